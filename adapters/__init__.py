@@ -1,0 +1,1 @@
+"""Everything that touches the outside world, one folder for each thing. Internal."""

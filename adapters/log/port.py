@@ -1,0 +1,66 @@
+"""The log, as the rest of Clew sees it: one ordered list of encoded events, with one writer at a time.
+
+Every call blocks. A `Log` and its `Blobs` may be used from any thread; a `Reader` or `Writer` from one at a time.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+MAX_RECORD_BYTES = 900_000
+"""Below the 1 MiB that a Kafka broker takes by default."""
+
+
+class Record(NamedTuple):
+    key: str
+    """The id of the event's subject."""
+    value: bytes
+    """Avro single-object encoding of a record whose first field is the position. Positions are dense, from 1."""
+
+
+class Reader(Protocol):
+    def read(self, wait: float = 0) -> list[bytes]:
+        """The next committed values, in order and in a batch of bounded size.
+
+        Empty means caught up: nothing more was committed when the call began, nor within `wait` seconds.
+        """
+
+    def close(self) -> None: ...
+
+
+class Writer(Protocol):
+    def append(self, records: Sequence[Record]) -> None:
+        """Make all the records durable, or none. Returns or raises within a bounded time.
+
+        After any error the outcome is unknown and this writer is spent. `FencedError` means a newer one exists.
+        """
+
+    def close(self) -> None: ...
+
+
+class Blobs(Protocol):
+    """Shipped files and checkpoints, stored beside the log under names that the caller chooses."""
+
+    def put(self, name: str, data: bytes) -> None:
+        """Durable, whole or not at all, on return."""
+
+    def get(self, name: str) -> bytes | None: ...
+
+    def names(self) -> set[str]: ...
+
+    def delete(self, name: str) -> None: ...
+
+
+class Log(Protocol):
+    @property
+    def url(self) -> str: ...
+
+    @property
+    def blobs(self) -> Blobs: ...
+
+    def reader(self, after: int = 0) -> Reader:
+        """Read from the position that follows `after`."""
+
+    def fence(self) -> Writer:
+        """Become the only writer. On return, a reader that catches up has seen all that older writers ever commit."""
+
+    def close(self) -> None: ...

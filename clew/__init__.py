@@ -1,0 +1,1 @@
+"""Clew: a cluster resource manager whose only truth is its event log."""

@@ -1,0 +1,1 @@
+"""Clew's rules, with no I/O, clock, randomness or threads. Internal."""

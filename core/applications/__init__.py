@@ -1,0 +1,1 @@
+"""Applications, their attempts, and what they ask for."""

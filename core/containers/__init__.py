@@ -1,0 +1,1 @@
+"""Containers: room on one node, and the process that runs in it."""

@@ -1,0 +1,26 @@
+"""YARN's container exit statuses. From 0 up, a status is the process's own exit code."""
+
+from enum import IntEnum
+
+
+class ExitStatus(IntEnum):
+    SUCCESS = 0
+    INVALID = -1000
+    ABORTED = -100
+    DISKS_FAILED = -101
+    PREEMPTED = -102
+    KILLED_EXCEEDED_VMEM = -103
+    KILLED_EXCEEDED_PMEM = -104
+    KILLED_BY_APPMASTER = -105
+    KILLED_BY_RESOURCEMANAGER = -106
+    KILLED_AFTER_APP_COMPLETION = -107
+    KILLED_BY_CONTAINER_SCHEDULER = -108
+    KILLED_FOR_EXCESS_LOGS = -109
+
+
+_BLAMELESS = {ExitStatus.ABORTED, ExitStatus.DISKS_FAILED, ExitStatus.PREEMPTED, ExitStatus.KILLED_BY_RESOURCEMANAGER}
+
+
+def uses_up_an_attempt(exit_status: int) -> bool:
+    """Whether a failure with this status is the application's own, and not the cluster's."""
+    return exit_status not in _BLAMELESS

@@ -1,0 +1,99 @@
+"""Every error that Clew raises on purpose. A message is a sentence that names the cause and the fix."""
+
+from collections.abc import Iterable
+
+
+class ClewError(Exception):
+    """The base of all Clew's errors."""
+
+
+class InvalidRequestError(ClewError, ValueError):
+    """The request is malformed, or past a stated limit."""
+
+
+class QueueFileError(InvalidRequestError):
+    """A queue configuration cannot be used."""
+
+
+class ConflictError(ClewError):
+    """The request is well formed, but the present state does not allow it."""
+
+
+class AuthenticationError(ClewError):
+    """The caller did not prove who they are."""
+
+
+class AccessDeniedError(ClewError):
+    """The caller is known, and may not do this."""
+
+
+class NotFoundError(ClewError):
+    """The thing named does not exist."""
+
+
+class ApplicationNotFoundError(NotFoundError):
+    """No application ever had this id."""
+
+
+class AttemptNotFoundError(NotFoundError):
+    """No attempt has this id, or it has ended and the call needs a live one."""
+
+
+class ContainerNotFoundError(NotFoundError):
+    """No container ever had this id."""
+
+
+class NodeNotFoundError(NotFoundError):
+    """No node has this name, or it must register again."""
+
+
+class QueueNotFoundError(NotFoundError):
+    """No queue has this name."""
+
+
+class ReservationNotFoundError(NotFoundError):
+    """No reservation has this id."""
+
+
+class PlanningError(ConflictError):
+    """A reservation does not fit in its queue's plan."""
+
+
+class PlanningQuotaError(PlanningError):
+    """A reservation would take its user over their part of the plan."""
+
+
+class OverCommitError(PlanningError):
+    """A reservation would take the plan over its capacity."""
+
+
+class UnavailableError(ClewError):
+    """The cluster cannot answer now. Trying again is safe."""
+
+
+class WaitTimeoutError(ClewError, TimeoutError):
+    """What was waited for did not happen in time."""
+
+
+class LogError(ClewError):
+    """The log cannot be used."""
+
+
+class LogUnavailableError(LogError, UnavailableError):
+    """The log cannot be reached or written for now. An append that raises this may still have happened."""
+
+
+class FencedError(LogError):
+    """A newer writer has taken over the log."""
+
+
+class DamagedLogError(LogError):
+    """The log holds something that cannot be trusted: a gap, a bad checksum or an unknown schema."""
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """' Did you mean "x"?' if one of `choices` is close to `word`, else nothing."""
+    from difflib import get_close_matches
+
+    close = get_close_matches(word, list(choices), n=1)
+    return f' Did you mean "{close[0]}"?' if close else ""

@@ -1,0 +1,135 @@
+"""What an agent and the leader tell each other.
+
+Each side states all that it knows, not what changed, so a lost or repeated message does no harm.
+"""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from clew.core.resources import Resource
+
+
+class NodeDescription(Struct, frozen=True, kw_only=True):
+    """A machine, as its agent offers it."""
+
+    name: str
+    instance: str
+    """Names the agent's work directory. Another instance knows nothing of the node's earlier containers."""
+    host: str
+    """Where other machines reach this one's containers."""
+    capacity: Resource
+    labels: tuple[str, ...] = ()
+    rack: str = "/default-rack"
+
+
+class ShippedFile(Struct, frozen=True):
+    """A blob to put in a container's directory."""
+
+    name: str
+    """A path inside the directory."""
+    digest: str
+    unpack: bool = False
+    """The blob is a tar or zip archive, and `name` is the directory to unpack it into."""
+    executable: bool = False
+
+
+class LaunchOrder(Struct, frozen=True, kw_only=True):
+    """How to start a container's process."""
+
+    user: str
+    command: tuple[str, ...]
+    env: dict[str, str] = {}
+    """The submitter's variables and Clew's own. The agent adds those that only it can know."""
+    files: tuple[ShippedFile, ...] = ()
+    chdir: str | None = None
+    port_variables: tuple[str, ...] = ()
+    """If any, the agent finds a free port, sets these variables to it, and reports it."""
+
+
+class ContainerOrder(Struct, frozen=True, kw_only=True):
+    """A container that the leader counts as being on this node."""
+
+    container_id: str
+    resource: Resource
+    version: int = 0
+    """Rises with each change of `resource`."""
+    force: bool = False
+    """Take this size even if the processes use more."""
+    launch: LaunchOrder | None = None
+    """Given until the start has been reported."""
+    preempt_at: int | None = None
+    stop_grace_ms: int | None = None
+    """If set, stop the container: TERM now, and KILL after this long."""
+
+
+class Stream(StrEnum):
+    """What to read from a container."""
+
+    STDOUT = "stdout"
+    STDERR = "stderr"
+    FILE = "file"
+
+
+class ReadOrder(Struct, frozen=True, kw_only=True):
+    """Someone is waiting at the server for a piece of a container's output, or of a file that it left."""
+
+    read_id: str
+    container_id: str
+    stream: Stream
+    path: str = ""
+    offset: int = 0
+    limit: int = 2**20
+    wait_ms: int = 0
+    """How long to wait for output past `offset` while the container runs."""
+
+
+class Chunk(Struct, frozen=True):
+    """A piece of output or of a file."""
+
+    data: bytes = b""
+    at_end: bool = False
+    """Nothing follows, now or later."""
+
+
+class ReadResult(Struct, frozen=True):
+    """An agent's answer to a read."""
+
+    chunk: Chunk = Chunk()
+    error: str | None = None
+
+
+class Orders(Struct, frozen=True, kw_only=True):
+    """Everything that should be on a node, as of a position in the log."""
+
+    cluster_id: str
+    epoch: int
+    position: int
+    containers: tuple[ContainerOrder, ...] | None
+    """None if nothing has changed since the position that the agent named."""
+    reads: tuple[ReadOrder, ...] = ()
+
+
+class ContainerStatus(Struct, frozen=True, kw_only=True):
+    """What an agent knows of a container that has started, or has ended without starting."""
+
+    container_id: str
+    started: bool
+    port: int | None = None
+    version: int = 0
+    """That of the size now in force."""
+    refused_version: int | None = None
+    """That of a smaller size which the agent did not take, because the processes use more."""
+    memory_mb: int = 0
+    peak_memory_mb: int = 0
+    exit_status: int | None = None
+    """Set only once every process of the container is gone. Death by signal N is 128 + N."""
+    diagnostics: str = ""
+
+
+class NodeStatus(Struct, frozen=True, kw_only=True):
+    """An agent's report: its health, and each container that it has been ordered to have."""
+
+    containers: tuple[ContainerStatus, ...] = ()
+    problem: str | None = None
+    """Why the node cannot take containers, such as a full disk. None when it is healthy."""

@@ -1,0 +1,1 @@
+"""Queues: the tree through which teams share the cluster."""

@@ -1,0 +1,1 @@
+"""Reservations: room promised for a later time."""

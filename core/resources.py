@@ -1,0 +1,192 @@
+"""The resource vector: memory, vcores and named counts such as GPUs."""
+
+from __future__ import annotations
+
+import operator
+import re
+from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
+
+from clew.core.errors import InvalidRequestError
+from clew.core.units import FOREVER, format_size, plural
+
+MEMORY = "memory_mb"
+VCORES = "vcores"
+GPUS = "gpus"
+MAX_AMOUNT = 2**40
+MAX_TYPES = 16
+_TYPE_NAME = re.compile(r"[A-Za-z][\w./-]{0,63}", re.ASCII)
+
+_Named = tuple[tuple[str, int], ...]
+
+
+class Resource:
+    """An amount of each resource type: `Resource(memory_mb=512, vcores=1, gpus=2)`. Immutable, and equal by value.
+
+    A type that is not named is 0, but for memory and vcores, which default to those of one standard container.
+    """
+
+    __slots__ = ("_memory_mb", "_named", "_vcores")
+    _memory_mb: int
+    _vcores: int
+    _named: _Named
+
+    def __init__(self, memory_mb: int = 1024, vcores: int = 1, **named: int) -> None:
+        self._memory_mb = memory_mb
+        self._vcores = vcores
+        self._named = tuple(sorted(item for item in named.items() if item[1]))
+
+    @staticmethod
+    def of(amounts: Mapping[str, int]) -> Resource:
+        """From the JSON form, in which every type left out is 0."""
+        return _shared(tuple(amounts.items()))
+
+    @staticmethod
+    def total(resources: Iterable[Resource]) -> Resource:
+        return sum(resources, NOTHING)
+
+    @property
+    def memory_mb(self) -> int:
+        return self._memory_mb
+
+    @property
+    def vcores(self) -> int:
+        return self._vcores
+
+    @property
+    def gpus(self) -> int:
+        return self[GPUS]
+
+    @property
+    def named(self) -> _Named:
+        """The counts other than memory and vcores that are not 0, in name order."""
+        return self._named
+
+    def as_dict(self) -> dict[str, int]:
+        amounts = {MEMORY: self._memory_mb, VCORES: self._vcores}
+        if self._named:
+            amounts.update(self._named)
+        return amounts
+
+    def __getitem__(self, name: str) -> int:
+        if name == MEMORY:
+            return self._memory_mb
+        if name == VCORES:
+            return self._vcores
+        return next((count for other, count in self._named if other == name), 0)
+
+    def __add__(self, other: Resource) -> Resource:
+        named = _combine(self._named, other._named, operator.add) if other._named else self._named
+        return _make(self._memory_mb + other._memory_mb, self._vcores + other._vcores, named)
+
+    def __sub__(self, other: Resource) -> Resource:
+        named = _combine(self._named, other._named, operator.sub) if other._named else self._named
+        return _make(self._memory_mb - other._memory_mb, self._vcores - other._vcores, named)
+
+    def __mul__(self, times: int) -> Resource:
+        named = tuple((name, count * times) for name, count in self._named) if self._named and times else ()
+        return _make(self._memory_mb * times, self._vcores * times, named)
+
+    def upper(self, other: Resource) -> Resource:
+        """The larger amount of each type."""
+        named = _combine(self._named, other._named, max)
+        return _make(max(self._memory_mb, other._memory_mb), max(self._vcores, other._vcores), named)
+
+    def lower(self, other: Resource) -> Resource:
+        """The smaller amount of each type."""
+        named = _combine(self._named, other._named, min)
+        return _make(min(self._memory_mb, other._memory_mb), min(self._vcores, other._vcores), named)
+
+    def beyond(self, room: Resource) -> Resource:
+        """The part of this that `room` cannot hold."""
+        return (self - room).upper(NOTHING)
+
+    def fits_in(self, room: Resource) -> bool:
+        if self._memory_mb > room._memory_mb or self._vcores > room._vcores:
+            return False
+        return not self._named or all(count <= room[name] for name, count in self._named)
+
+    def times_in(self, room: Resource) -> int:
+        """How many of these `room` holds."""
+        times = room._memory_mb // self._memory_mb if self._memory_mb else FOREVER
+        if self._vcores:
+            times = min(times, room._vcores // self._vcores)
+        for name, count in self._named:
+            times = min(times, room[name] // count)
+        return max(times, 0)
+
+    def share_of(self, whole: Resource) -> float:
+        """The dominant share: the largest part that this is of any type that `whole` has."""
+        share = self._memory_mb / whole._memory_mb if whole._memory_mb else 0.0
+        if whole._vcores:
+            share = max(share, self._vcores / whole._vcores)
+        for name, count in self._named:
+            if total := whole[name]:
+                share = max(share, count / total)
+        return share
+
+    def __bool__(self) -> bool:
+        return bool(self._memory_mb or self._vcores or self._named)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Resource):
+            return NotImplemented
+        return self._memory_mb == other._memory_mb and self._vcores == other._vcores and self._named == other._named
+
+    def __hash__(self) -> int:
+        return hash((self._memory_mb, self._vcores, self._named))
+
+    def __repr__(self) -> str:
+        return f"Resource({', '.join(f'{name}={count}' for name, count in self.as_dict().items())})"
+
+    def __str__(self) -> str:
+        return ", ".join(format_amount(name, count) for name, count in self.as_dict().items() if count) or "nothing"
+
+
+def format_amount(name: str, count: int) -> str:
+    """An amount of one type, such as `2 GiB` or `1 vcore`."""
+    if name == MEMORY:
+        return format_size(count)
+    return plural(count, {VCORES: "vcore", GPUS: "GPU"}[name]) if name in (VCORES, GPUS) else f"{count:,} {name}"
+
+
+def require_valid(resource: Resource, what: str) -> None:
+    """Refuse amounts that no machine could have. Whatever brings a vector from outside calls this."""
+    amounts = resource.as_dict()
+    if len(amounts) > MAX_TYPES:
+        raise InvalidRequestError(f"{what} names {len(amounts)} resource types, and the limit is {MAX_TYPES}.")
+    for name, count in amounts.items():
+        if not _TYPE_NAME.fullmatch(name):
+            raise InvalidRequestError(f"{what} names {name!r}, which is not a resource type such as gpus.")
+        if type(count) is not int or not 0 <= count <= MAX_AMOUNT:
+            raise InvalidRequestError(f"{what} has {name} = {count!r}. Give a whole number from 0 to {MAX_AMOUNT:,}.")
+
+
+def _make(memory_mb: int, vcores: int, named: _Named) -> Resource:
+    # Arithmetic is the scheduler's inner loop, so it skips the constructor's keyword handling.
+    resource = object.__new__(Resource)
+    resource._memory_mb = memory_mb
+    resource._vcores = vcores
+    resource._named = named
+    return resource
+
+
+def _combine(left: _Named, right: _Named, combine: Callable[[int, int], int]) -> _Named:
+    if not left and not right:
+        return ()
+    a, b = dict(left), dict(right)
+    counts = ((name, combine(a.get(name, 0), b.get(name, 0))) for name in sorted(a.keys() | b.keys()))
+    return tuple(item for item in counts if item[1])
+
+
+@lru_cache(maxsize=4096)
+def _shared(items: tuple[tuple[str, int], ...]) -> Resource:
+    """A cluster has few distinct sizes, so its containers share their vectors."""
+    amounts = dict(items)
+    memory_mb, vcores = amounts.pop(MEMORY, 0), amounts.pop(VCORES, 0)
+    return _make(memory_mb, vcores, tuple(sorted(item for item in amounts.items() if item[1])))
+
+
+NOTHING = Resource(0, 0)
+STANDARD = Resource()
+"""What a container gets unless it says otherwise."""

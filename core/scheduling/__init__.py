@@ -1,0 +1,1 @@
+"""Who gets room next, where, and why the others wait."""

@@ -1,0 +1,1 @@
+"""The Avro schemas of every event, as package data."""
