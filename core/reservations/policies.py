@@ -1,0 +1,164 @@
+"""The sharing policies: whether a plan may take one more booking. Reaching a limit exactly is allowed."""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from fractions import Fraction
+from itertools import accumulate
+from operator import mul, sub
+
+from msgspec import Struct
+
+from clew.core.errors import OverCommitError, PlanningQuotaError
+from clew.core.queues.config import PlanSettings, SharingPolicy
+from clew.core.reservations.definition import Segment
+from clew.core.reservations.load import Effort, Load
+from clew.core.reservations.plan import Booking, Plan
+from clew.core.reservations.steps import Steps
+from clew.core.resources import Resource, format_amount
+from clew.core.units import format_duration, format_time
+
+MAX_EFFORT = 500_000
+"""How many changes of a plan one admission may look at."""
+
+
+class Limit(Struct, frozen=True):
+    """What is booked, and the most that it may be at any one time."""
+
+    load: Load
+    room: Resource
+
+
+class Policy:
+    """The limits that one user's next booking must keep, in a plan without the booking that it replaces."""
+
+    def __init__(
+        self, plan: Plan, *, user: str, capacity: Resource, settings: PlanSettings, replacing: str | None = None
+    ) -> None:
+        self.effort = Effort(MAX_EFFORT)
+        self._settings = settings
+        self._everyone = Limit(plan.load(without=replacing), capacity)
+        self._own_load = plan.load(user=user, without=replacing)
+        self._peak: Limit | None = None
+        if self._binds(settings.user_peak_percent):
+            part = _fraction(settings.user_peak_percent)
+            room = Resource.of({name: int(amount * part) for name, amount in capacity.as_dict().items()})
+            self._peak = Limit(self._own_load, room)
+
+    @property
+    def limits(self) -> list[Limit]:
+        """Those that hold at every moment, which the planner steers by."""
+        return [self._everyone, self._peak] if self._peak else [self._everyone]
+
+    def require_allowed(self, booking: Booking, since: int) -> None:
+        """Refuse a booking that would break a limit at some time from `since` on."""
+        if booking.end_time <= since:
+            return
+        since = max(since, booking.start_time)
+        if self._peak and (short := self._first_shortfall(self._peak, booking, since)):
+            raise PlanningQuotaError(
+                f"{booking.user} may reserve {self._settings.user_peak_percent:g}% of the plan at once "
+                f"({self._peak.room}), which is {_describe(short)}. Ask for less, or for another time."
+            )
+        if short := self._first_shortfall(self._everyone, booking, since):
+            raise OverCommitError(
+                f"The plan ({self._everyone.room}) is {_describe(short)}. Ask for less, or for another time."
+            )
+        if self._binds(self._settings.user_average_percent):
+            self._require_average(booking, since)
+
+    def _binds(self, percent: float) -> bool:
+        return self._settings.policy is SharingPolicy.CAPACITY_OVER_TIME and percent < 100
+
+    def _first_shortfall(self, limit: Limit, booking: Booking, since: int) -> Segment | None:
+        """The first unbroken excess that the booking has a part in, and the most that is lacking during it."""
+        load = _with(limit.load, booking)
+        spans = load.spans(since, booking.end_time)
+        firsts = {}
+        for name in _types(booking):
+            room = limit.room[name]
+            for steps in load.over(name, spans, above=room, effort=self.effort):
+                if excess := next(_excesses(steps, room, booking, name), None):
+                    firsts[name] = excess, steps
+                    break
+        if not firsts:
+            return None
+        start, end = min(excess for excess, _ in firsts.values())
+        lacking = {
+            name: steps.peak(excess[0], min(end, excess[1])) - limit.room[name]
+            for name, (excess, steps) in firsts.items()
+            if excess[0] < end
+        }
+        return Segment(start, end, Resource.of(lacking))
+
+    def _require_average(self, booking: Booking, since: int) -> None:
+        window, percent = self._settings.window_ms, self._settings.user_average_percent
+        load = _with(self._own_load, booking)
+        spans = load.spans(since, booking.end_time, reach=window)
+        for name in _types(booking):
+            allowed = self._everyone.room[name] * _fraction(percent)
+            for steps in load.over(name, spans, above=int(allowed), effort=self.effort):
+                self.effort.spend(2 * len(steps.levels))
+                for total, start in _windows_above(steps, window, int(allowed * window)):
+                    # A window that only touches the booking is as good as one that overlaps it by an instant.
+                    parts = booking.occurrences(max(start - 1, since), start + window + 1)
+                    self.effort.spend(len(parts))
+                    if any(part.resource[name] for part in parts):
+                        raise PlanningQuotaError(
+                            f"{booking.user} may reserve {percent:g}% of the plan on average over any "
+                            f"{format_duration(window)}. From {format_time(start)} to {format_time(start + window)} "
+                            f"that is {_held_for(name, int(allowed * window), window)}, and this would go over it by "
+                            f"{_held_for(name, total - int(allowed * window), window)}. "
+                            "Ask for less, for a shorter time, or for another time."
+                        )
+
+
+def _fraction(percent: float) -> Fraction:
+    """By way of its decimal digits, so that 0.3% of 1,000 is 3 and not a hair less."""
+    return Fraction(str(percent)) / 100
+
+
+def _with(load: Load, booking: Booking) -> Load:
+    load = load.copy()
+    load.add(booking.allocation, booking.period_ms)
+    return load
+
+
+def _types(booking: Booking) -> list[str]:
+    sizes = {segment.resource for segment in booking.allocation}
+    return [name for name, amount in Resource.total(sizes).as_dict().items() if amount]
+
+
+def _excesses(steps: Steps, room: int, booking: Booking, name: str) -> Iterator[tuple[int, int]]:
+    """Each unbroken stretch in which the level is above `room` and the booking holds some of that type."""
+    for start, end, exceeds in Steps(steps.times, [level > room for level in steps.levels]).pieces():
+        parts = [part for part in booking.occurrences(start, end) if part.resource[name]] if exceeds else []
+        starts, ends = {part.start_time for part in parts}, {part.end_time for part in parts}
+        yield from zip(sorted(starts - ends), sorted(ends - starts), strict=True)
+
+
+def _windows_above(steps: Steps, window: int, allowed: int) -> list[tuple[int, int]]:
+    """The integral and start of windows that hold more than `allowed`, fullest and then earliest first.
+
+    The integral is linear in the window's start until either end meets a change, so only those windows are tried.
+    """
+    times, levels = steps.times, [*steps.levels, 0]
+    integrals = list(accumulate(map(mul, levels, map(sub, times[1:], times)), initial=0))
+
+    def until(time: int) -> int:
+        index = bisect_right(times, time) - 1
+        return integrals[index] + levels[index] * (time - times[index])
+
+    first, last = steps.start, steps.end - window
+    starts = {start for time in times for start in (time, time - window) if first <= start <= last}
+    found = [(total, start) for start in starts if (total := until(start + window) - until(start)) > allowed]
+    return sorted(found, key=lambda window: (-window[0], window[1]))
+
+
+def _describe(short: Segment) -> str:
+    return f"short of {short.resource} from {format_time(short.start_time)} to {format_time(short.end_time)}"
+
+
+def _held_for(name: str, integral: int, window: int) -> str:
+    """An integral in words, such as `6 vcores for 24h`, or `1 vcore for 5m` if it is small."""
+    amount = -(-integral // window)
+    return f"{format_amount(name, amount)} for {format_duration(integral // amount)}" if amount else f"no {name}"
