@@ -1,0 +1,1 @@
+"""The log on Kafka. Nothing outside this folder imports kafka-python."""

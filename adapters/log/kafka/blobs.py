@@ -1,0 +1,165 @@
+"""Blobs on the compacted topic `<cluster>.files`.
+
+Partition 0 is a catalogue with one small entry for each upload, and partition 1 holds the chunks, so that listing
+blobs reads none of their bytes. An upload is entered before its first chunk and removed after its last, so whatever
+a crash leaves behind can be found and deleted.
+"""
+
+import io
+import threading
+import time
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+
+import msgspec
+from msgspec import Struct, structs
+
+from clew.adapters.log.kafka.connection import Connection, Deadline, Producer
+from clew.adapters.log.kafka.cursor import Cursor
+from clew.adapters.log.kafka.topics import CLEAN_ELECTION, Rule, Topic
+from clew.adapters.log.port import MAX_RECORD_BYTES
+from clew.core.errors import DamagedLogError
+
+CATALOGUE, CHUNKS = 0, 1
+CHUNK_BYTES = MAX_RECORD_BYTES
+ABANDONED_SECONDS = 3600
+STALE_SECONDS = 3600
+"""Kafka forgets a deletion after a day, so a copy of the catalogue that has been idle for long is read afresh."""
+
+
+def files_topic(cluster: str) -> Topic:
+    return Topic(
+        f"{cluster}.files",
+        rules=(Rule("cleanup.policy", "compact", "deletes files that are still needed"), CLEAN_ELECTION),
+        partitions=2,
+        # Deletions are too small to make the log look worth compacting, so compact by the clock.
+        tuning={"segment.ms": "600000", "max.compaction.lag.ms": "3600000", "delete.retention.ms": "86400000"},
+    )
+
+
+class Upload(Struct, frozen=True):
+    id: str
+    name: str
+    chunks: int
+    expires: float
+    """When it counts as abandoned, unless it is whole."""
+    offset: int | None = None
+    """Where its chunks begin. Set only while all of them are there."""
+
+    @property
+    def is_whole(self) -> bool:
+        return self.offset is not None
+
+    def chunk_key(self, number: int) -> bytes:
+        return f"{self.id}/{number}".encode()
+
+
+class KafkaBlobs:
+    def __init__(self, connection: Connection, topic: str) -> None:
+        self._connection = connection
+        self._topic = topic
+        self._lock = threading.Lock()
+        self._cursor: Cursor | None = None
+        self._catalogue: dict[bytes | None, Upload] = {}
+        self._read_at = 0.0
+
+    def put(self, name: str, data: bytes) -> None:
+        starts = range(0, len(data) or 1, CHUNK_BYTES)
+        upload = Upload(uuid.uuid4().hex, name, len(starts), time.time() + ABANDONED_SECONDS)
+        with self._producer() as producer:
+            replaced = [old for old in self._uploads() if old.name == name and old.is_whole]
+            self._enter(producer, upload)
+            offsets = [
+                self._send(producer, CHUNKS, [(upload.chunk_key(number), data[start : start + CHUNK_BYTES])])
+                for number, start in enumerate(starts)
+            ]
+            self._enter(producer, structs.replace(upload, offset=offsets[0]))
+            self._remove(producer, replaced)
+
+    def get(self, name: str) -> bytes | None:
+        tried = None
+        with self._connection.explained():
+            # A second pass is for a blob that was replaced or deleted while it was being read.
+            while upload := {each.name: each for each in self._uploads() if each.is_whole}.get(name):
+                if upload == tried:
+                    raise DamagedLogError(f"Topic {self._topic} is damaged: it lacks part of {name}.")
+                if (data := self._download(upload)) is not None:
+                    return data
+                tried = upload
+        return None
+
+    def names(self) -> set[str]:
+        with self._connection.explained():
+            return {upload.name for upload in self._uploads() if upload.is_whole}
+
+    def delete(self, name: str) -> None:
+        with self._producer() as producer:
+            self._remove(producer, [upload for upload in self._uploads() if upload.name == name and upload.is_whole])
+
+    def close(self) -> None:
+        with self._lock:
+            if self._cursor:
+                self._cursor.close()
+                self._cursor = None
+
+    def _uploads(self) -> list[Upload]:
+        """The catalogue as it is now, oldest entry first."""
+        with self._lock:
+            if self._cursor is None or time.time() - self._read_at > STALE_SECONDS:
+                self._cursor = self._cursor or Cursor(self._connection, self._topic, CATALOGUE)
+                self._cursor.seek(self._cursor.start())
+                self._catalogue.clear()
+            while messages := self._cursor.read():
+                for message in messages:
+                    self._catalogue.pop(message.key, None)
+                    if message.value is not None:
+                        self._catalogue[message.key] = self._decode(message.offset, message.value)
+            self._read_at = time.time()
+            return list(self._catalogue.values())
+
+    def _decode(self, offset: int, entry: bytes) -> Upload:
+        try:
+            return msgspec.json.decode(entry, type=Upload)
+        except msgspec.DecodeError as error:
+            self._read_at = 0  # The rest of this batch must not be skipped by the next call.
+            raise DamagedLogError(
+                f"Topic {self._topic} is damaged: offset {offset} of partition {CATALOGUE} was not written by Clew. "
+                "Write a tombstone for its key, and wait for compaction."
+            ) from error
+
+    def _download(self, upload: Upload) -> bytes | None:
+        data, number = io.BytesIO(), 0
+        with closing(Cursor(self._connection, self._topic, CHUNKS)) as cursor:
+            cursor.seek(upload.offset or 0)
+            while messages := cursor.read():
+                for message in messages:
+                    if message.key == upload.chunk_key(number) and message.value is not None:
+                        data.write(message.value)
+                        number += 1
+                        if number == upload.chunks:
+                            return data.getvalue()
+        return None
+
+    @contextmanager
+    def _producer(self) -> Iterator[Producer]:
+        """One for each change, so that neither a large upload nor a failure touches another."""
+        with self._connection.explained(), self._connection.producer() as producer:
+            yield producer
+
+    def _remove(self, producer: Producer, uploads: list[Upload]) -> None:
+        """Remove these uploads, and any that were abandoned."""
+        abandoned = [upload for upload in self._uploads() if not upload.is_whole and upload.expires < time.time()]
+        for upload in uploads + abandoned:
+            self._enter(producer, structs.replace(upload, offset=None, expires=0))
+            self._send(producer, CHUNKS, [(upload.chunk_key(number), None) for number in range(upload.chunks)])
+            self._send(producer, CATALOGUE, [(upload.id.encode(), None)])
+
+    def _enter(self, producer: Producer, upload: Upload) -> None:
+        self._send(producer, CATALOGUE, [(upload.id.encode(), msgspec.json.encode(upload))])
+
+    def _send(self, producer: Producer, partition: int, messages: Iterable[tuple[bytes, bytes | None]]) -> int:
+        """Make the messages durable, and give the offset of the first."""
+        sends = [producer.send(self._topic, value, key, partition=partition) for key, value in messages]
+        deadline = Deadline()
+        return min(int(send.get(deadline.seconds).offset) for send in sends)

@@ -1,0 +1,178 @@
+"""Makes kafka-python's clients, so that every wait is bounded, no thread is left behind and errors are Clew's.
+
+This is the one file that reaches below the library's public interface, which is why its version is pinned.
+"""
+
+import logging
+import os
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, errors
+from kafka.net.compat import KafkaNetClient
+from kafka.net.manager import KafkaConnectionManager
+from kafka.net.selector import NetworkSelector
+
+from clew.adapters.log.kafka.security import security_options
+from clew.core.errors import DamagedLogError, FencedError, LogError, LogUnavailableError
+
+CONNECT_SECONDS = 4
+ANSWER_SECONDS = 10
+
+# The library logs each retry as an error, hundreds a second. A program that wants that can set the level itself.
+if logging.getLogger("kafka").level == logging.NOTSET:
+    logging.getLogger("kafka").setLevel(logging.CRITICAL)
+
+
+class Deadline:
+    def __init__(self, seconds: float = ANSWER_SECONDS) -> None:
+        self._end = time.monotonic() + seconds
+
+    @property
+    def seconds(self) -> float:
+        return max(0, self._end - time.monotonic())
+
+    @property
+    def milliseconds(self) -> float:
+        return self.seconds * 1000
+
+
+class Producer(KafkaProducer):  # type: ignore[misc]
+    """The library's own commit waits for ever, and its `close` leaves the thread running if the broker is down."""
+
+    def transact(self, messages: Iterable[tuple[str, bytes, bytes]]) -> None:
+        """Commit each (topic, key, value) to its topic's first partition, all or none."""
+        try:
+            self._transact(messages)
+        except errors.KafkaError as error:
+            # Once the transaction has failed, the library's calls raise an error that hides the first.
+            raise (self._transaction_manager.last_error or error) from None
+
+    def _transact(self, messages: Iterable[tuple[str, bytes, bytes]]) -> None:
+        self.begin_transaction()
+        sends = [self.send(topic, value, key, partition=0) for topic, key, value in messages]
+        deadline = Deadline()
+        # The library's commit can succeed after a send was lost.
+        for send in sends:
+            send.get(deadline.seconds)
+        result = self._transaction_manager.begin_commit()
+        self._sender.wakeup()
+        if not result.wait(deadline.milliseconds):
+            raise errors.KafkaTimeoutError
+
+    def close(self, *_: object, **__: object) -> None:
+        """Stop at once, dropping whatever has not been sent."""
+        self._unregister_cleanup()
+        if getattr(self, "_closed", True):
+            return
+        self._closed = True
+        self._sender.force_close()
+        # If the thread is waiting on a silent broker, it ends when that request times out.
+        self._sender.join(0.5)
+
+
+class _Dialler(KafkaConnectionManager):  # type: ignore[misc]
+    """Remembers why a connection failed, which the library only logs."""
+
+    failure: BaseException | None = None
+
+    def get_connection(self, *args: Any, **options: Any) -> Any:
+        connection = super().get_connection(*args, **options)
+        if not self.bootstrapped:
+            connection.init_future.add_errback(lambda error: setattr(self, "failure", error))
+        return connection
+
+
+class Connection:
+    """The way to one Kafka cluster. It holds no socket: each client that it makes is closed by its user."""
+
+    def __init__(self, brokers: Sequence[str]) -> None:
+        self.address = ",".join(brokers)
+        self._options = {
+            "bootstrap_servers": list(brokers),
+            "bootstrap_timeout_ms": CONNECT_SECONDS * 1000,
+            "client_id": "clew",
+            "kafka_client": self._dial,
+            "request_timeout_ms": ANSWER_SECONDS * 1000,
+            "reconnect_backoff_max_ms": 500,
+            **security_options(os.environ),
+        }
+
+    def admin(self) -> KafkaAdminClient:
+        return KafkaAdminClient(**self._options)
+
+    def consumer(self, isolation: str) -> KafkaConsumer:
+        return KafkaConsumer(
+            **self._options,
+            isolation_level=isolation,
+            auto_offset_reset="none",
+            enable_auto_commit=False,
+            allow_auto_create_topics=False,
+            metrics_enabled=False,
+            # A broker answers a connection's requests in turn, so a seek waits this long behind an idle fetch.
+            fetch_max_wait_ms=100,
+            retry_backoff_ms=20,
+        )
+
+    def producer(self, transactional_id: str | None = None) -> Producer:
+        return Producer(
+            **self._options,
+            transactional_id=transactional_id,
+            enable_idempotence=True,
+            allow_auto_create_topics=False,
+            metrics_enabled=False,
+            batch_size=2**18,
+            max_block_ms=ANSWER_SECONDS * 1000,
+            # How long a dead writer's open transaction can outlive it when no other takes over.
+            transaction_timeout_ms=30_000,
+            # A transaction that closely follows another is told to retry, and sleeps this long: 100 ms by default.
+            retry_backoff_ms=1 if transactional_id else 20,
+        )
+
+    def _dial(self, **options: Any) -> KafkaNetClient:
+        """Connect before the client starts its thread, which it would not stop on failure."""
+        selector = NetworkSelector(**options)
+        dialler = _Dialler(selector, **options)
+        client = KafkaNetClient(selector, dialler)
+        try:
+            dialler.bootstrap(CONNECT_SECONDS * 1000)
+        except errors.KafkaError as error:
+            cause = dialler.failure or error
+            client.close()
+            raise self._explanation(cause if isinstance(error, errors.KafkaTimeoutError) else error) from error
+        return client
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        """Turn the library's errors into Clew's."""
+        try:
+            yield
+        except errors.KafkaError as error:
+            raise self._explanation(error) from error
+
+    def _explanation(self, error: BaseException) -> LogError:
+        kafka = f"Kafka at {self.address}"
+        match error:
+            case errors.ProducerFencedError() | errors.InvalidProducerEpochError():
+                return FencedError(f"A newer server has taken over the log on {kafka}.")
+            case errors.SaslAuthenticationFailedError() | errors.UnsupportedSaslMechanismError():
+                return LogError(
+                    f"{kafka} refused the login ({error}). Check sasl.mechanism, the user and the password."
+                )
+            case errors.AuthorizationError():
+                return LogError(f"{kafka} denied access ({error}). Grant the ACLs that docs/log.md lists.")
+            case errors.CorruptRecordError():
+                return DamagedLogError(f"{kafka} holds a damaged record ({error}). Restore the topic from a replica.")
+            case errors.KafkaTimeoutError():
+                return LogUnavailableError(
+                    f"{kafka} did not answer in time. Check that its brokers run, and that enough of them are in sync."
+                )
+            case errors.KafkaConnectionError() | errors.NodeNotReadyError() | OSError():
+                return LogUnavailableError(
+                    f"Cannot reach {kafka} ({error}). Check the address, that the broker runs, "
+                    f"and that it speaks {self._options['security_protocol']}."
+                )
+            case _:
+                return LogUnavailableError(f"{kafka} failed a request ({error}). See the broker's log.")

@@ -1,0 +1,89 @@
+"""Reads the committed records of one partition, and knows when it has caught up."""
+
+from contextlib import ExitStack
+from typing import Protocol
+
+from kafka import TopicPartition, errors
+
+from clew.adapters.log.kafka.connection import Connection, Deadline
+from clew.core.errors import DamagedLogError
+
+BATCH_RECORDS = 4000
+MARKER_SECONDS = 1
+"""How long to wait for an open transaction. A commit is acknowledged just before its marker makes it readable."""
+
+
+class Message(Protocol):
+    offset: int
+    key: bytes | None
+    value: bytes | None
+
+
+class Cursor:
+    """For one thread at a time. Its errors are the library's, for `Connection.explained` to explain."""
+
+    def __init__(self, connection: Connection, topic: str, partition: int = 0) -> None:
+        self._partition = TopicPartition(topic, partition)
+        with ExitStack() as clients:
+            self._consumer = clients.enter_context(connection.consumer("read_committed"))
+            # Asked on the first consumer, each question would wait behind its idle fetch.
+            self._gauge = clients.enter_context(connection.consumer("read_uncommitted"))
+            self._consumer.assign([self._partition])
+            self._gauge.assign([self._partition])
+            self._clients = clients.pop_all()
+        self._stalled_at: int | None = None
+        self.seek(0)
+
+    def start(self) -> int:
+        """The first offset that the partition still holds."""
+        return int(self._gauge.beginning_offsets([self._partition])[self._partition])
+
+    def end(self) -> int:
+        """The offset after the last record, committed or not."""
+        return int(self._gauge.end_offsets([self._partition])[self._partition])
+
+    def seek(self, offset: int) -> None:
+        self._consumer.seek(self._partition, offset)
+
+    def read(self, wait: float = 0, limit: int = BATCH_RECORDS) -> list[Message]:
+        """The next records. Empty means that nothing more was committed when the call began, nor within `wait`."""
+        if messages := self._poll(wait, limit):
+            return messages
+        end = self.end()
+        deadline, grace = Deadline(), Deadline(MARKER_SECONDS)
+        while (offset := self._offset(deadline)) < end:
+            if offset == self._stalled_at or not grace.seconds:
+                committed_end = self._consumer.end_offsets([self._partition])[self._partition]
+                if offset >= committed_end:
+                    self._stalled_at = offset
+                    return []
+            if not deadline.seconds:
+                raise errors.KafkaTimeoutError
+            # A poll that finds only markers moves on but does not return, so keep it short.
+            if messages := self._poll(0.002, limit):
+                return messages
+        if offset > end and offset > self.end():
+            raise self._truncated()
+        return []
+
+    def _offset(self, deadline: Deadline) -> int:
+        offset = self._consumer.position(self._partition, deadline.milliseconds)
+        if offset is None:
+            raise errors.KafkaTimeoutError
+        return int(offset)
+
+    def _poll(self, seconds: float, limit: int) -> list[Message]:
+        try:
+            messages: list[Message] = self._consumer.poll(seconds * 1000, limit).get(self._partition, [])
+        except (errors.OffsetOutOfRangeError, errors.LogTruncationError) as error:
+            raise self._truncated() from error
+        return messages
+
+    def _truncated(self) -> DamagedLogError:
+        return DamagedLogError(
+            f"Topic {self._partition.topic} no longer holds offset {self._offset(Deadline())}: "
+            "it was truncated, or deleted and made again. Restore it from a backup."
+        )
+
+    def close(self) -> None:
+        self._clients.close()

@@ -1,0 +1,147 @@
+"""The Kafka log. An event is one record of `<cluster>.events`, and a group is one transaction."""
+
+from collections.abc import Sequence
+
+from clew.adapters.log.kafka import topics
+from clew.adapters.log.kafka.blobs import KafkaBlobs, files_topic
+from clew.adapters.log.kafka.connection import Connection, Deadline
+from clew.adapters.log.kafka.cursor import Cursor, Message
+from clew.adapters.log.port import Record
+from clew.adapters.log.records import position_of, require_within_limit
+from clew.core.errors import DamagedLogError, LogError, LogUnavailableError
+
+NEAR_OFFSETS = 500
+"""Reading through this many records costs about as much as one more step of a search."""
+
+
+class KafkaLog:
+    def __init__(self, brokers: Sequence[str], cluster: str, *, create: bool) -> None:
+        self._connection = connection = Connection(brokers)
+        self._topic = f"{cluster}.events"
+        self.url = f"kafka://{connection.address}/{cluster}"
+        events, files = topics.Topic(self._topic, topics.KEEP_EVERYTHING), files_topic(cluster)
+        with connection.explained(), connection.admin() as admin:
+            if create:
+                topics.ensure(admin, events)
+                topics.ensure(admin, files)
+            elif topics.exists(admin, events.name):
+                topics.check(admin, events)
+            else:
+                raise LogError(
+                    f"There is no log at {self.url}: topic {events.name} does not exist. "
+                    "Check the cluster's name, or start a server on it to make one."
+                )
+        self.blobs = KafkaBlobs(connection, files.name)
+
+    def reader(self, after: int = 0) -> "KafkaReader":
+        with self._connection.explained():
+            return KafkaReader(self._connection, self._topic, after)
+
+    def fence(self) -> "KafkaWriter":
+        with self._connection.explained():
+            return KafkaWriter(self._connection, self._topic)
+
+    def close(self) -> None:
+        self.blobs.close()
+
+
+class KafkaWriter:
+    def __init__(self, connection: Connection, topic: str) -> None:
+        self._connection = connection
+        self._topic = topic
+        self._failure: LogError | None = None
+        self._producer = connection.producer(transactional_id=topic)
+        try:
+            self._producer.partitions_for(topic)
+            # Returns only once the last writer's transaction is committed or aborted, and marked so in the topic.
+            self._producer.init_transactions()
+        except BaseException:
+            self._producer.close()
+            raise
+
+    def append(self, records: Sequence[Record]) -> None:
+        if self._failure:
+            raise self._failure
+        if not records:
+            return
+        try:
+            require_within_limit(records)
+            with self._connection.explained():
+                self._producer.transact((self._topic, key.encode(), value) for key, value in records)
+        except LogError as error:
+            self._producer.close()
+            self._failure = error
+            raise
+
+    def close(self) -> None:
+        self._producer.close()
+        self._failure = self._failure or LogUnavailableError(f"This writer of {self._topic} is closed.")
+
+
+class KafkaReader:
+    def __init__(self, connection: Connection, topic: str, after: int) -> None:
+        self._connection = connection
+        self._topic = topic
+        self._after = after
+        self._cursor = Cursor(connection, topic)
+        try:
+            if start := self._cursor.start():
+                raise self._damaged(f"it was truncated, and its records before offset {start} are gone")
+            offset, self._next = self._find(after + 1)
+            self._cursor.seek(offset)
+        except BaseException:
+            self._cursor.close()
+            raise
+
+    def _find(self, position: int) -> tuple[int, int]:
+        """An offset a little before `position`, and the position of the first event from there on.
+
+        Markers and aborted records take offsets too, so this bisects. Events are at least one offset apart, which
+        lets each event that is seen rule out more than its half.
+        """
+        found = 0, 1
+        low, high = position - 1, self._cursor.end()
+        while position - found[1] > NEAR_OFFSETS and high - found[0] > NEAR_OFFSETS:
+            probe = min((low + high) // 2, high - NEAR_OFFSETS)
+            self._cursor.seek(probe)
+            messages = self._cursor.read(limit=1)
+            seen = position_of(messages[0].value or b"") if messages else None
+            if seen is None:
+                high = probe
+            elif seen > position:
+                high = min(probe, messages[0].offset - (seen - position))
+            else:
+                found = messages[0].offset, seen
+                low = messages[0].offset + position - seen
+        return found
+
+    def read(self, wait: float = 0) -> list[bytes]:
+        deadline = Deadline(wait)
+        with self._connection.explained():
+            while messages := self._cursor.read(deadline.seconds):
+                if values := self._in_order(messages):
+                    return values
+        return []
+
+    def _in_order(self, messages: list[Message]) -> list[bytes]:
+        """The values that follow `after`. Damage is raised once all before it has been read."""
+        values: list[bytes] = []
+        for message in messages:
+            value = message.value or b""
+            position = position_of(value)
+            if position != self._next:
+                self._cursor.seek(message.offset)
+                if values:
+                    break
+                held = "a record that is not an event" if position is None else f"position {position}"
+                raise self._damaged(f"offset {message.offset} holds {held}, where position {self._next} belongs")
+            if self._next > self._after:
+                values.append(value)
+            self._next += 1
+        return values
+
+    def _damaged(self, problem: str) -> DamagedLogError:
+        return DamagedLogError(f"Topic {self._topic} is damaged: {problem}. Restore it from a backup.")
+
+    def close(self) -> None:
+        self._cursor.close()

@@ -1,0 +1,30 @@
+"""The little that both logs know of a record: where its position is, and how large it may be."""
+
+from collections.abc import Sequence
+
+from clew.adapters.log.port import MAX_RECORD_BYTES, Record
+from clew.core.errors import LogError
+
+_MARKER = b"\xc3\x01"
+_AFTER_FINGERPRINT = 10
+_LONGEST_LONG = 10
+
+
+def position_of(value: bytes) -> int | None:
+    """The Avro long that follows the single-object header, or None if `value` is not an event."""
+    if value.startswith(_MARKER):
+        zigzag = shift = 0
+        for byte in value[_AFTER_FINGERPRINT : _AFTER_FINGERPRINT + _LONGEST_LONG]:
+            zigzag |= (byte & 0x7F) << shift
+            if byte < 0x80:
+                return (zigzag >> 1) ^ -(zigzag & 1)
+            shift += 7
+    return None
+
+
+def require_within_limit(records: Sequence[Record]) -> None:
+    for key, value in records:
+        if len(value) > MAX_RECORD_BYTES:
+            raise LogError(
+                f"An event about {key} takes {len(value):,} bytes, and the log takes at most {MAX_RECORD_BYTES:,}."
+            )

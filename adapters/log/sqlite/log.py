@@ -1,0 +1,157 @@
+"""The SQLite log. A group of events is one checksummed row, or several rows of one transaction if it is large."""
+
+import time
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+
+from msgspec import msgpack
+
+from clew.adapters.log.port import Record
+from clew.adapters.log.records import position_of, require_within_limit
+from clew.adapters.log.sqlite.blobs import FolderBlobs
+from clew.adapters.log.sqlite.database import connect, explained, is_frozen, prepare
+from clew.core.errors import DamagedLogError, FencedError, LogError, LogUnavailableError
+
+ROW_BYTES = 2**18
+"""A row, and a batch that is read, ends with the event or row that takes it past this size."""
+POLL_SECONDS = 0.004
+
+# The casts keep a value of the wrong type, which SQLite allows, from failing anything but the checksum.
+_ROWS_AFTER = """
+    SELECT CAST(first AS INTEGER), last, checksum, CAST(events AS BLOB) FROM groups WHERE last > ? ORDER BY last
+"""
+_unpack = msgpack.Decoder(list[bytes]).decode
+
+
+class SqliteLog:
+    def __init__(self, path: Path, *, create: bool) -> None:
+        with explained(path):
+            prepare(path, create=create)
+        self._path = path
+        self.url = f"sqlite:///{path}"
+        self.blobs = FolderBlobs(Path(f"{path}.files"))
+
+    def reader(self, after: int = 0) -> "SqliteReader":
+        with explained(self._path):
+            return SqliteReader(self._path, after)
+
+    def fence(self) -> "SqliteWriter":
+        with explained(self._path):
+            return SqliteWriter(self._path)
+
+    def close(self) -> None:
+        """Readers and writers hold the only connections."""
+
+
+class SqliteWriter:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._db = connect(path, frozen=is_frozen(path))
+        self._failure: LogError | None = None
+        with self._db:
+            self._db.execute("BEGIN IMMEDIATE")
+            self._db.execute("UPDATE head SET epoch = epoch + 1")
+            (self._epoch,) = self._db.execute("SELECT epoch FROM head").fetchone()
+
+    def append(self, records: Sequence[Record]) -> None:
+        if self._failure:
+            raise self._failure
+        if not records:
+            return
+        try:
+            require_within_limit(records)
+            with explained(self._path), self._db:
+                self._insert([record.value for record in records])
+        except LogError as error:
+            self._db.close()
+            self._failure = error
+            raise
+
+    def _insert(self, values: list[bytes]) -> None:
+        self._db.execute("BEGIN IMMEDIATE")
+        epoch, position = self._db.execute("SELECT epoch, position FROM head").fetchone()
+        if epoch != self._epoch:
+            raise FencedError(f"A newer server has taken over {self._path}.")
+        first, last = position_of(values[0]), position_of(values[-1])
+        if (first, last) != (position + 1, position + len(values)):
+            raise LogError(
+                f"{len(values)} events from position {first} to {last} cannot follow position {position} "
+                f"in {self._path}. Catch up before appending."
+            )
+        self._db.executemany("INSERT INTO groups VALUES (?, ?, ?, ?)", _rows(values, position))
+        self._db.execute("UPDATE head SET position = ?", (last,))
+
+    def close(self) -> None:
+        self._db.close()
+        self._failure = self._failure or LogUnavailableError(f"This writer of {self._path} is closed.")
+
+
+def _rows(values: list[bytes], after: int) -> Iterator[tuple[int, int, int, bytes]]:
+    start = size = 0
+    for end, value in enumerate(values, 1):
+        size += len(value)
+        if size >= ROW_BYTES or end == len(values):
+            events = msgpack.encode(values[start:end])
+            yield after + end, after + start + 1, _checksum(after + start + 1, after + end, events), events
+            start, size = end, 0
+
+
+def _checksum(first: int, last: int, events: bytes) -> int:
+    return zlib.crc32(events, zlib.crc32(b"%d-%d" % (first, last)))
+
+
+class SqliteReader:
+    def __init__(self, path: Path, after: int) -> None:
+        self._path = path
+        self._position = after
+        self._connect()
+
+    def _connect(self) -> None:
+        self._frozen = is_frozen(self._path)
+        self._db = connect(self._path, frozen=self._frozen)
+
+    def read(self, wait: float = 0) -> list[bytes]:
+        deadline = time.monotonic() + wait
+        with explained(self._path):
+            while (head := self._head()) <= self._position:
+                left = deadline - time.monotonic()
+                if left <= 0:
+                    return []
+                time.sleep(min(POLL_SECONDS, left))
+            return self._batch(head)
+
+    def _head(self) -> int:
+        if self._frozen:  # Such a connection never notices that a writer has come.
+            self._db.close()
+            self._connect()
+        return int(self._db.execute("SELECT position FROM head").fetchone()[0])
+
+    def _batch(self, head: int) -> list[bytes]:
+        """The sound rows that come next. Damage is raised once all before it has been read."""
+        values: list[bytes] = []
+        position, size = self._position, 0
+        problem = None
+        # An open cursor would keep the writer from emptying the WAL.
+        with closing(self._db.execute(_ROWS_AFTER, (position,))) as rows:
+            for first, last, checksum, events in rows:
+                if first is None or events is None or checksum != _checksum(first, last, events):
+                    problem = f"the row that ends at position {last} fails its checksum"
+                    break
+                if first > position + 1:
+                    problem = f"positions {position + 1} to {first - 1} are missing"
+                    break
+                values += _unpack(events)[position + 1 - first :]
+                position = last
+                size += len(events)
+                if size >= ROW_BYTES:
+                    break
+        if not values:
+            problem = problem or f"positions {position + 1} to {head} are missing"
+            raise DamagedLogError(f"{self._path} is damaged: {problem}. Restore it from a backup.")
+        self._position = position
+        return values
+
+    def close(self) -> None:
+        self._db.close()

@@ -1,0 +1,95 @@
+"""Fixtures for every test: a real Kafka broker, and a fresh log of each kind."""
+
+import fcntl
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.shared_data import unavailable
+from tools.broker import NO_BROKER_EXIT
+
+# The folder in which the workers of one run agree on their broker, and the process that the broker must not outlive.
+RUN = pytest.StashKey[tuple[str, int]]()
+
+
+def pytest_configure(config):
+    if hasattr(config, "workerinput"):
+        config.stash[RUN] = config.workerinput["clew_run"]
+    else:
+        config.stash[RUN] = tempfile.mkdtemp(prefix="clew-tests-"), os.getpid()
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node):
+    node.workerinput["clew_run"] = node.config.stash[RUN]
+
+
+def pytest_unconfigure(config):
+    folder, owner = config.stash[RUN]
+    if owner != os.getpid():
+        return
+    with suppress(FileNotFoundError, psutil.NoSuchProcess):
+        keeper = psutil.Process(int(Path(folder, "pid").read_text()))
+        if f"--owner={owner}" in keeper.cmdline():
+            keeper.terminate()
+            while keeper.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.02)
+    shutil.rmtree(folder)
+
+
+def start_broker(folder, owner):
+    """The broker runs under a process of its own, because the worker that starts it may finish first."""
+    with (folder / "errors").open("w") as errors:
+        keeper = subprocess.Popen(
+            [sys.executable, "-m", "tools.broker", "--port=0", f"--owner={owner}"],
+            cwd=Path(__file__).parents[1],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=errors,
+            text=True,
+        )
+    (folder / "pid").write_text(str(keeper.pid))
+    with keeper.stdout:
+        address = keeper.stdout.readline().strip()
+    if not address:
+        give_up = unavailable if keeper.wait() == NO_BROKER_EXIT else pytest.fail
+        give_up((folder / "errors").read_text())
+    return address
+
+
+@pytest.fixture(scope="session")
+def kafka(pytestconfig):
+    """The bootstrap address of the one broker that all tests of this run share."""
+    if address := os.environ.get("CLEW_TEST_KAFKA"):
+        return address
+    folder, owner = pytestconfig.stash[RUN]
+    with Path(folder, "address").open("a+") as shared:
+        fcntl.flock(shared, fcntl.LOCK_EX)
+        shared.seek(0)
+        if not (address := shared.read()):
+            address = start_broker(Path(folder), owner)
+            shared.write(address)
+    return address
+
+
+@pytest.fixture
+def kafka_url(kafka):
+    """The URL of a Kafka log that does not exist yet."""
+    return f"kafka://{kafka}/test-{uuid.uuid4().hex[:12]}"
+
+
+@pytest.fixture(params=["sqlite", pytest.param("kafka", marks=pytest.mark.kafka)])
+def log_url(request, tmp_path):
+    """The URL of a log that does not exist yet, once for each kind."""
+    if request.param == "kafka":
+        return request.getfixturevalue("kafka_url")
+    return f"sqlite:///{tmp_path / 'events.db'}"

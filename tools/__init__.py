@@ -1,0 +1,1 @@
+"""Code for developing Clew. It is not installed."""
