@@ -73,7 +73,7 @@ class Load:
         Where no booking begins or ends, the load only repeats itself, so one cycle stands for the rest. The cycle is
         also a multiple of `period_ms`. `reach` widens each part, for a caller that looks that far to both sides.
         """
-        if not self._periods and end < FOREVER:
+        if not self._periods and not period_ms:
             return [(start - reach, end + reach)]
         cycle = math.lcm(period_ms or 1, *self._periods)
         spans: list[Span] = []

@@ -14,8 +14,8 @@ from clew.core.reservations.definition import Segment
 from clew.core.reservations.load import Effort, Load
 from clew.core.reservations.plan import Booking, Plan
 from clew.core.reservations.steps import Steps
-from clew.core.resources import Resource, format_amount
-from clew.core.units import format_duration, format_time
+from clew.core.resources import GPUS, MEMORY, VCORES, Resource
+from clew.core.units import HOUR, SECOND, format_duration, format_time
 
 MAX_EFFORT = 500_000
 """How many changes of a plan one admission may look at."""
@@ -95,10 +95,10 @@ class Policy:
         load = _with(self._own_load, booking)
         spans = load.spans(since, booking.end_time, reach=window)
         for name in _types(booking):
-            allowed = self._everyone.room[name] * _fraction(percent)
-            for steps in load.over(name, spans, above=int(allowed), effort=self.effort):
+            quota = int(self._everyone.room[name] * _fraction(percent) * window)
+            for steps in load.over(name, spans, above=quota // window, effort=self.effort):
                 self.effort.spend(2 * len(steps.levels))
-                for total, start in _windows_above(steps, window, int(allowed * window)):
+                for total, start in _windows_above(steps, window, quota):
                     # A window that only touches the booking is as good as one that overlaps it by an instant.
                     parts = booking.occurrences(max(start - 1, since), start + window + 1)
                     self.effort.spend(len(parts))
@@ -106,8 +106,8 @@ class Policy:
                         raise PlanningQuotaError(
                             f"{booking.user} may reserve {percent:g}% of the plan on average over any "
                             f"{format_duration(window)}. From {format_time(start)} to {format_time(start + window)} "
-                            f"that is {_held_for(name, int(allowed * window), window)}, and this would go over it by "
-                            f"{_held_for(name, total - int(allowed * window), window)}. "
+                            f"that is {_usage(name, quota)}, and this would go over it by "
+                            f"{_usage(name, total - quota)}. "
                             "Ask for less, for a shorter time, or for another time."
                         )
 
@@ -151,14 +151,16 @@ def _windows_above(steps: Steps, window: int, allowed: int) -> list[tuple[int, i
     first, last = steps.start, steps.end - window
     starts = {start for time in times for start in (time, time - window) if first <= start <= last}
     found = [(total, start) for start in starts if (total := until(start + window) - until(start)) > allowed]
-    return sorted(found, key=lambda window: (-window[0], window[1]))
+    return sorted(found, key=lambda over: (-over[0], over[1]))
 
 
 def _describe(short: Segment) -> str:
     return f"short of {short.resource} from {format_time(short.start_time)} to {format_time(short.end_time)}"
 
 
-def _held_for(name: str, integral: int, window: int) -> str:
-    """An integral in words, such as `6 vcores for 24h`, or `1 vcore for 5m` if it is small."""
-    amount = -(-integral // window)
-    return f"{format_amount(name, amount)} for {format_duration(integral // amount)}" if amount else f"no {name}"
+def _usage(name: str, integral: int) -> str:
+    """An amount times milliseconds in words, such as `60 vcore-hours`."""
+    unit, size = {MEMORY: ("GiB", 1024), VCORES: ("vcore", 1), GPUS: ("GPU", 1)}.get(name, (name, 1))
+    time, length = ("hour", HOUR) if integral >= size * HOUR else ("second", SECOND)
+    amount = f"{integral / (size * length):,.3f}".rstrip("0").rstrip(".")
+    return f"{amount} {unit}-{time}{'' if amount == '1' else 's'}"
