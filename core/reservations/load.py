@@ -1,22 +1,22 @@
 """How much is booked at each time, from now until for ever.
 
-A load is kept as its changes: "4 more vcores at 02:00, and again every day". Adding a booking is then cheap, and
-repeats are spelled out only over the time that a question needs.
+Periodic bookings are kept as rules, such as "4 more vcores at 02:00, and again every day". Their repeats are spelled
+out only over the time that a question needs.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
+
+from msgspec import Struct
 
 from clew.core.errors import PlanningError
 from clew.core.reservations.definition import Segment
-from clew.core.reservations.steps import Steps
+from clew.core.reservations.steps import Steps, folded
 from clew.core.units import FOREVER
 
 Span = tuple[int, int]
-_Changes = dict[int, int]
-"""By how much a level changes at each time."""
 
 
 class Effort:
@@ -34,38 +34,82 @@ class Effort:
             )
 
 
+class _Repeats(Struct):
+    """The bookings of one resource type that share a period."""
+
+    firsts: dict[int, int]
+    """Each change in level, at the first time that it happens."""
+    cycle: Steps
+    """The level over one period, once every booking has begun."""
+
+    def copy(self) -> _Repeats:
+        return _Repeats(self.firsts.copy(), self.cycle.copy())
+
+    def add(self, start: int, end: int, amount: int) -> None:
+        _count(self.firsts, start, amount)
+        _count(self.firsts, end, -amount)
+        for first, last, _ in folded([(start, end, amount)], 0, self.cycle.end):
+            self.cycle.add(first, last, amount)
+
+    def spell_out(self, changes: dict[int, int], start: int, end: int, effort: Effort) -> None:
+        """Add to `changes` the level at `start`, and every change from then until `end`."""
+        period, before = self.cycle.end, changes.get
+        effort.spend(len(self.firsts) * ((end - start) // period + 1))
+        for first, amount in self.firsts.items():
+            past = (start - first) // period + 1 if first <= start else 0
+            changes[start] += past * amount
+            for time in range(first + past * period, end, period):
+                changes[time] = before(time, 0) + amount
+
+
 class Load:
     """The sum of some allocations, one-off and periodic."""
 
     def __init__(self) -> None:
-        self._changes: dict[tuple[str, int], _Changes] = {}
-        """By resource type and period. A periodic change is listed at the first time that it happens."""
-        # These two count segments, because one booking's end can cancel the next one's start in `_changes`.
+        self._once: dict[str, Steps] = {}
+        self._repeats: dict[tuple[str, int], _Repeats] = {}
+        """By resource type and period."""
+        # These two count segments, because in a sum one booking's end can hide the next one's start.
         self._edges: dict[int, int] = {}
         self._periods: dict[int, int] = {}
 
-    def copy(self) -> Load:
+    def plus(self, allocation: Iterable[Segment], period_ms: int, sign: int = 1) -> Load:
+        """As `add`, but on a copy."""
         load = Load()
-        load._changes = {key: changes.copy() for key, changes in self._changes.items()}
+        load._once = {name: steps.copy() for name, steps in self._once.items()}
+        load._repeats = {key: repeats.copy() for key, repeats in self._repeats.items()}
         load._edges, load._periods = self._edges.copy(), self._periods.copy()
+        load.add(allocation, period_ms, sign)
         return load
 
     def add(self, allocation: Iterable[Segment], period_ms: int, sign: int = 1) -> None:
         """With `sign` -1, take the allocation away."""
         for segment in allocation:
-            _count(self._edges, segment.start_time, sign)
-            _count(self._edges, segment.end_time, sign)
+            start, end = segment.start_time, segment.end_time
+            _count(self._edges, start, sign)
+            _count(self._edges, end, sign)
             if period_ms:
                 _count(self._periods, period_ms, sign)
             for name, amount in segment.resource.as_dict().items():
-                changes = self._changes.setdefault((name, period_ms), {})
-                _count(changes, segment.start_time, sign * amount)
-                _count(changes, segment.end_time, -sign * amount)
-                if not changes:
-                    del self._changes[name, period_ms]
+                if period_ms:
+                    self._add_repeating(name, period_ms, start, end, sign * amount)
+                else:
+                    self._add_once(name, start, end, sign * amount)
+
+    def _add_once(self, name: str, start: int, end: int, amount: int) -> None:
+        steps = self._once.setdefault(name, _zero(-FOREVER, FOREVER))
+        steps.add(start, end, amount)
+        if steps.levels == [0]:
+            del self._once[name]
+
+    def _add_repeating(self, name: str, period: int, start: int, end: int, amount: int) -> None:
+        repeats = self._repeats.setdefault((name, period), _Repeats({}, _zero(0, period)))
+        repeats.add(start, end, amount)
+        if not repeats.firsts:
+            del self._repeats[name, period]
 
     def types(self) -> set[str]:
-        return {name for name, _ in self._changes}
+        return {*self._once, *(name for name, _ in self._repeats)}
 
     def spans(self, start: int, end: int, *, period_ms: int = 0, reach: int = 0) -> list[Span]:
         """Parts of `start` to `end` that show all that happens in it, however long it is.
@@ -87,19 +131,19 @@ class Load:
 
     def over(self, name: str, spans: Iterable[Span], *, above: int, effort: Effort) -> Iterator[Steps]:
         """The level of one type over each span, leaving out spans in which it never goes `above` that much."""
-        once = Steps.of({-FOREVER: 0} | self._changes.get((name, 0), {}), FOREVER)
-        repeating = {period: changes for (other, period), changes in self._changes.items() if other == name and period}
-        effort.spend(len(once.levels))
+        once = self._once.get(name) or _zero(-FOREVER, FOREVER)
+        repeating = [repeats for (other, _), repeats in self._repeats.items() if other == name]
         # Periods may peak at different times, so this is only a bound. It spares a roomy plan all spelling out.
-        most_repeating = sum(_peak(period, changes, effort) for period, changes in repeating.items())
+        most_repeating = sum(max(repeats.cycle.levels) for repeats in repeating)
         for start, end in spans:
+            effort.spend(1)
             if once.peak(start, end) + most_repeating <= above:
                 continue
-            within = once.indexes(start, end)
-            levels = once.levels[within]
-            times = [start, *once.times[within][1:]]
-            changes = dict(zip(times, map(int.__sub__, levels, [0, *levels]), strict=False))
-            steps = _spell_out(repeating, changes, start, end, effort)
+            changes = once.changes(start, end)
+            effort.spend(len(changes))
+            for repeats in repeating:
+                repeats.spell_out(changes, start, end, effort)
+            steps = Steps.of(changes, end)
             if max(steps.levels) > above:
                 yield steps
 
@@ -110,20 +154,5 @@ def _count(counts: dict[int, int], key: int, amount: int) -> None:
         del counts[key]
 
 
-def _peak(period: int, changes: _Changes, effort: Effort) -> int:
-    all_begun = max(changes)
-    return max(_spell_out({period: changes}, {all_begun: 0}, all_begun, all_begun + period, effort).levels)
-
-
-def _spell_out(repeating: Mapping[int, _Changes], changes: _Changes, start: int, end: int, effort: Effort) -> Steps:
-    """`changes`, which begin at `start`, together with every repeat until `end`."""
-    for period, firsts in repeating.items():
-        effort.spend(len(firsts))
-        for first, amount in firsts.items():
-            past = max((start - first) // period + 1, 0)
-            changes[start] += past * amount
-            repeats = range(first + past * period, end, period)
-            effort.spend(len(repeats))
-            for time in repeats:
-                changes[time] = changes.get(time, 0) + amount
-    return Steps.of(changes, end)
+def _zero(start: int, end: int) -> Steps:
+    return Steps([start, end], [0])

@@ -86,12 +86,10 @@ class Plan:
             del self._user_loads[booking.user]
 
     def load(self, *, user: str | None = None, without: str | None = None) -> Load:
-        """A copy of what `user` has booked, or else everyone, less the reservation `without`."""
-        load = (self._load if user is None else self._user_loads.get(user, Load())).copy()
+        """What `user` has booked, or else everyone, less the reservation `without`. Not for the caller to change."""
+        load = self._load if user is None else self._user_loads.get(user, Load())
         absent = self._bookings.get(without) if without else None
-        if absent and user in (None, absent.user):
-            load.add(absent.allocation, absent.period_ms, -1)
-        return load
+        return load.plus(absent.allocation, absent.period_ms, -1) if absent and user in (None, absent.user) else load
 
     def overbooked(self, capacity: Resource, start: int, end: int) -> list[str]:
         """The ids to drop so that the rest fit from `start` to `end`: the latest accepted that are in an excess."""

@@ -13,7 +13,7 @@ from clew.core.reservations.definition import Interpreter, ReservationDefinition
 from clew.core.reservations.load import Effort, Load, Span
 from clew.core.reservations.plan import Booking, Plan
 from clew.core.reservations.policies import Limit, Policy
-from clew.core.reservations.steps import Piece, Steps
+from clew.core.reservations.steps import Piece, Steps, folded
 from clew.core.reservations.validation import ORDERED, require_container_fits, require_few_segments
 from clew.core.resources import NOTHING, Resource
 from clew.core.units import FOREVER, SECOND, format_duration, format_time, plural
@@ -102,7 +102,8 @@ class _Planner:
                 self._narrow_window(pieces)
         booking = self._booking(self._placed)
         require_few_segments(len(booking.allocation))
-        self._policy.require_allowed(booking, self._present)
+        # The stages were placed within the policy's other limits.
+        self._policy.require_average(booking, self._present)
         return booking.allocation
 
     def _narrow_window(self, pieces: list[Piece]) -> None:
@@ -130,36 +131,40 @@ class _Planner:
 
     def _search(self, stage: _Stage, held_until: int) -> list[Piece]:
         """A stage usually fits near the edge of its window, so look there first and widen the view as needed."""
-        whole = self._end - self._start
+        whole, effort = self._end - self._start, self._policy.effort
+        period = self._definition.period_ms
+        limits = [Limit(limit.load.plus(self._placed, period), limit.room) for limit in self._policy.limits]
+        tight = set(self._tight_in_past(stage, held_until))
         # Every occurrence of a periodic stage is looked at anyway, so a narrow view of one would save nothing.
-        view = whole if self._definition.period_ms else 2 * stage.duration
+        seen, view = 0, whole if period else min(2 * stage.duration, whole)
         while True:
-            view = whole if 8 * view > whole else view
-            start, end = (self._end - view, self._end) if self._late else (self._start, self._start + view)
-            free = self._free_gangs(stage, start, end, held_until)
-            pieces = _pack(free.mirrored() if self._late else free, stage, self._policy.effort)
+            for limit in limits:
+                tight.update(self._tight_ahead(stage, limit, self._from_near_edge(seen, view)))
+            effort.spend(4 * len(tight) + 16 * len(self._placed))
+            free = Steps.lowest(tight, *self._from_near_edge(0, view), ceiling=stage.gangs)
+            pieces = _pack(free.mirrored() if self._late else free, stage, effort)
             if view == whole or _gangs_in(pieces) == stage.gangs:
                 return [(-end, -start, gangs) for start, end, gangs in pieces] if self._late else pieces
-            view *= 8
+            seen, view = view, min(3 * view, whole)
 
-    def _free_gangs(self, stage: _Stage, start: int, end: int, held_until: int) -> Steps:
-        """How many of the stage's gangs there is room for at each time, in every occurrence."""
+    def _from_near_edge(self, near: int, far: int) -> Span:
+        return (self._end - far, self._end - near) if self._late else (self._start + near, self._start + far)
+
+    def _tight_ahead(self, stage: _Stage, limit: Limit, span: Span) -> Iterable[Piece]:
+        """Where in `span` the stage is short of room, in any occurrence that is still to come."""
         period, effort = self._definition.period_ms, self._policy.effort
+        start, end = span
         since = max(start, self._present)
-        tight: set[Piece] = set()
-        for limit in self._policy.limits if period or since < end else []:
-            load = limit.load.copy()
-            load.add(self._placed, period)
-            spans = load.spans(since, FOREVER, period_ms=period) if period else [(since, end)]
-            pieces = _tight_pieces(Limit(load, limit.room), spans, stage, effort)
-            tight.update(_folded(pieces, start, period) if period else pieces)
-        if start < held_until:
-            unused = Load()
-            unused.add(self._placed, 0)
-            unused.add(self._held, 0, -1)
-            tight.update(_tight_pieces(Limit(unused, NOTHING), [(start, min(held_until, end))], stage, effort))
-        effort.spend(4 * len(tight) + 16 * len(self._placed))
-        return Steps.lowest(tight, start, end, stage.gangs)
+        if period:
+            spans = limit.load.spans(since, FOREVER, period_ms=period)
+            return folded(_tight_pieces(limit, spans, stage, effort), start, period)
+        return _tight_pieces(limit, [(since, end)], stage, effort) if since < end else []
+
+    def _tight_in_past(self, stage: _Stage, held_until: int) -> Iterable[Piece]:
+        if held_until <= self._start:
+            return []
+        beyond_held = Load().plus(self._placed, 0).plus(self._held, 0, -1)
+        return _tight_pieces(Limit(beyond_held, NOTHING), [(self._start, held_until)], stage, self._policy.effort)
 
     def _refuse(self, stage: _Stage, pieces: list[Piece]) -> NoReturn:
         """Say what is lacking, by putting the gangs that are left at the near edge and asking the policy."""
@@ -196,7 +201,7 @@ class _Planner:
     def _blame(self, problem: str, wanted: list[Segment]) -> None:
         """Raise the policy's objection to `wanted`. It has none if all that is lacking lies in the past."""
         try:
-            self._policy.require_allowed(self._booking([*self._placed, *wanted]), self._present)
+            self._policy.require_room(self._booking([*self._placed, *wanted]), self._present)
         except PlanningError as objection:
             raise type(objection)(f"{problem}. {objection}") from None
 
@@ -232,16 +237,6 @@ def _tight_pieces(limit: Limit, spans: list[Span], stage: _Stage, effort: Effort
         for steps in limit.load.over(name, spans, above=roomy, effort=effort):
             gangs = [wanted if level <= roomy else (room - level) // size for level in steps.levels]
             yield from (piece for piece in Steps(steps.times, gangs).pieces() if piece[2] < wanted)
-
-
-def _folded(pieces: Iterable[Piece], origin: int, period: int) -> Iterator[Piece]:
-    """Each piece, moved back by whole periods into the one that starts at `origin`."""
-    for start, end, level in pieces:
-        first = origin + (start - origin) % period
-        last = first + min(end - start, period)
-        yield first, last, level
-        if last > origin + period:
-            yield origin, last - period, level
 
 
 def _segments(stage: _Stage, pieces: Iterable[Piece]) -> list[Segment]:

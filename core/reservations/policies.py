@@ -11,7 +11,7 @@ from msgspec import Struct
 from clew.core.errors import OverCommitError, PlanningQuotaError
 from clew.core.queues.config import PlanSettings, SharingPolicy
 from clew.core.reservations.definition import Segment
-from clew.core.reservations.load import Effort, Load
+from clew.core.reservations.load import Effort, Load, Span
 from clew.core.reservations.plan import Booking, Plan
 from clew.core.reservations.steps import Steps
 from clew.core.resources import GPUS, MEMORY, VCORES, Resource
@@ -49,11 +49,8 @@ class Policy:
         """Those that hold at every moment, which the planner steers by."""
         return [self._everyone, self._peak] if self._peak else [self._everyone]
 
-    def require_allowed(self, booking: Booking, since: int) -> None:
-        """Refuse a booking that would break a limit at some time from `since` on."""
-        if booking.end_time <= since:
-            return
-        since = max(since, booking.start_time)
+    def require_room(self, booking: Booking, since: int) -> None:
+        """Refuse a booking that would break one of `limits` at some time from `since` on."""
         if self._peak and (short := self._first_shortfall(self._peak, booking, since)):
             raise PlanningQuotaError(
                 f"{booking.user} may reserve {self._settings.user_peak_percent:g}% of the plan at once "
@@ -63,22 +60,22 @@ class Policy:
             raise OverCommitError(
                 f"The plan ({self._everyone.room}) is {_describe(short)}. Ask for less, or for another time."
             )
-        if self._binds(self._settings.user_average_percent):
-            self._require_average(booking, since)
 
     def _binds(self, percent: float) -> bool:
         return self._settings.policy is SharingPolicy.CAPACITY_OVER_TIME and percent < 100
 
     def _first_shortfall(self, limit: Limit, booking: Booking, since: int) -> Segment | None:
         """The first unbroken excess that the booking has a part in, and the most that is lacking during it."""
-        load = _with(limit.load, booking)
-        spans = load.spans(since, booking.end_time)
+        load = limit.load.plus(booking.allocation, booking.period_ms)
+        spans = _spans(load, booking, since)
         firsts = {}
         for name in _types(booking):
             room = limit.room[name]
             for steps in load.over(name, spans, above=room, effort=self.effort):
                 if excess := next(_excesses(steps, room, booking, name), None):
                     firsts[name] = excess, steps
+                    # Other types matter only if they run short before this excess is over.
+                    spans = [(start, min(end, excess[1])) for start, end in spans if start < excess[1]]
                     break
         if not firsts:
             return None
@@ -90,10 +87,13 @@ class Policy:
         }
         return Segment(start, end, Resource.of(lacking))
 
-    def _require_average(self, booking: Booking, since: int) -> None:
+    def require_average(self, booking: Booking, since: int) -> None:
+        """Refuse a booking that would take its user over their average in a window that ends from `since` on."""
         window, percent = self._settings.window_ms, self._settings.user_average_percent
-        load = _with(self._own_load, booking)
-        spans = load.spans(since, booking.end_time, reach=window)
+        if not self._binds(percent):
+            return
+        load = self._own_load.plus(booking.allocation, booking.period_ms)
+        spans = _spans(load, booking, since, reach=window)
         for name in _types(booking):
             quota = int(self._everyone.room[name] * _fraction(percent) * window)
             for steps in load.over(name, spans, above=quota // window, effort=self.effort):
@@ -117,10 +117,9 @@ def _fraction(percent: float) -> Fraction:
     return Fraction(str(percent)) / 100
 
 
-def _with(load: Load, booking: Booking) -> Load:
-    load = load.copy()
-    load.add(booking.allocation, booking.period_ms)
-    return load
+def _spans(load: Load, booking: Booking, since: int, reach: int = 0) -> list[Span]:
+    start = max(since, booking.start_time)
+    return load.spans(start, booking.end_time, reach=reach) if start < booking.end_time else []
 
 
 def _types(booking: Booking) -> list[str]:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from heapq import heappop, heappush
 from itertools import accumulate, compress
-from operator import ne
+from operator import ne, sub
 
 from msgspec import Struct
 
@@ -67,6 +67,15 @@ class Steps(Struct):
         starts = list(compress(self.times, differs))
         return zip(starts, [*starts[1:], self.end], compress(self.levels, differs), strict=True)
 
+    def copy(self) -> Steps:
+        return Steps(self.times.copy(), self.levels.copy())
+
+    def changes(self, start: int, end: int) -> dict[int, int]:
+        """What `of` would need to give these steps from `start` to `end`."""
+        within = self.indexes(start, end)
+        levels = self.levels[within]
+        return dict(zip([start, *self.times[within][1:]], map(sub, levels, [0, *levels]), strict=True))
+
     def mirrored(self) -> Steps:
         """With time running backwards, so that `t` becomes `-t`."""
         return Steps([-time for time in reversed(self.times)], self.levels[::-1])
@@ -74,6 +83,9 @@ class Steps(Struct):
     def add(self, start: int, end: int, amount: int) -> None:
         first, last = self._split(max(start, self.start)), self._split(min(end, self.end))
         self.levels[first:last] = [level + amount for level in self.levels[first:last]]
+        for index in last, first:
+            if 0 < index < len(self.levels) and self.levels[index] == self.levels[index - 1]:
+                del self.times[index], self.levels[index]
 
     def _split(self, time: int) -> int:
         index = bisect_left(self.times, time)
@@ -81,3 +93,13 @@ class Steps(Struct):
             self.times.insert(index, time)
             self.levels.insert(index, self.levels[index - 1])
         return index
+
+
+def folded(pieces: Iterable[Piece], origin: int, period: int) -> Iterator[Piece]:
+    """Each piece, moved back by whole periods into the one that starts at `origin`."""
+    for start, end, level in pieces:
+        first = origin + (start - origin) % period
+        last = first + min(end - start, period)
+        yield first, last, level
+        if last > origin + period:
+            yield origin, last - period, level

@@ -80,7 +80,8 @@ def test_sharing_policy(case):
     def submit(user):
         booking = Booking(user, segments([case["each"]]), case["each"]["period_ms"])
         policy = Policy(plan, user=user, capacity=Resource.of(case["plan_capacity"]), settings=settings)
-        policy.require_allowed(booking, since=0)
+        policy.require_room(booking, since=0)
+        policy.require_average(booking, since=0)
         plan.add(str(len(plan.bookings)), booking)
 
     for user in case["submitters"][: case["expected_accepted"]]:
