@@ -22,6 +22,8 @@ RUN = pytest.StashKey[tuple[str, int]]()
 
 
 def pytest_configure(config):
+    # kafka-python raises these by the hundred when it is imported.
+    config.addinivalue_line("filterwarnings", "ignore:(read|open)_text is deprecated:DeprecationWarning")
     if hasattr(config, "workerinput"):
         config.stash[RUN] = config.workerinput["clew_run"]
     else:

@@ -10,9 +10,18 @@ from contextlib import closing, contextmanager, suppress
 
 import psutil
 
-from tools.jar_cluster import BrokerError, NoBrokerError, can_run_jars, free_ports, is_free, jar_cluster
+from tools.jar_cluster import (
+    PATIENCE_SECONDS,
+    BrokerError,
+    NoBrokerError,
+    can_run_jars,
+    free_ports,
+    is_free,
+    jar_cluster,
+)
 
 IMAGE = "confluentinc/cp-kafka:7.9.10"
+NO_BROKER_EXIT = 3
 
 
 @contextmanager
@@ -54,16 +63,16 @@ def _container(port: int) -> Iterator[str]:
     testcontainers_config.ryuk_disabled = True
     testcontainers_config.tc_host_override = "127.0.0.1"
     container = KafkaContainer(IMAGE).with_kraft()
-    container.with_bind_ports(container.port, ("127.0.0.1", port))
+    # `with_bind_ports` takes no address. This mapping goes to Docker as it is.
+    container.ports[str(container.port)] = ("127.0.0.1", port)  # type: ignore[assignment]
     container.with_env("KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR", "1")
     container.with_env("KAFKA_TRANSACTION_STATE_LOG_MIN_ISR", "1")
     container.with_env("KAFKA_TRANSACTION_STATE_LOG_NUM_PARTITIONS", "1")
     container.with_env("KAFKA_LOG_CLEANER_BACKOFF_MS", "500")
-    with container:
-        yield container.get_bootstrap_server()
-
-
-NO_BROKER_EXIT = 3
+    try:
+        yield container.start(PATIENCE_SECONDS).get_bootstrap_server()
+    finally:
+        container.stop()
 
 
 def main() -> int:

@@ -74,14 +74,26 @@ class Producer(KafkaProducer):  # type: ignore[misc]
 
 
 class _Dialler(KafkaConnectionManager):  # type: ignore[misc]
-    """Remembers why a connection failed, which the library only logs."""
+    """Bootstraps once, and raises the reason for a failure where the library would log it and try again."""
 
-    failure: BaseException | None = None
+    _failure: BaseException | None = None
+
+    def connect(self, seconds: float) -> None:
+        try:
+            super().bootstrap(seconds * 1000)
+        except (errors.KafkaError, OSError) as error:
+            raise self._failure or error from None
+
+    def bootstrap(self, *_: object, **__: object) -> None:
+        """`connect` has done it."""
 
     def get_connection(self, *args: Any, **options: Any) -> Any:
+        if self.bootstrapped:
+            return super().get_connection(*args, **options)
+        if self._failure:
+            raise self._failure
         connection = super().get_connection(*args, **options)
-        if not self.bootstrapped:
-            connection.init_future.add_errback(lambda error: setattr(self, "failure", error))
+        connection.init_future.add_errback(lambda error: setattr(self, "_failure", error))
         return connection
 
 
@@ -90,9 +102,10 @@ class Connection:
 
     def __init__(self, brokers: Sequence[str]) -> None:
         self.address = ",".join(brokers)
+        self._brokers = brokers
+        self._answered: str | None = None
         self._options = {
             "bootstrap_servers": list(brokers),
-            "bootstrap_timeout_ms": CONNECT_SECONDS * 1000,
             "client_id": "clew",
             "kafka_client": self._dial,
             "request_timeout_ms": ANSWER_SECONDS * 1000,
@@ -109,7 +122,6 @@ class Connection:
             isolation_level=isolation,
             auto_offset_reset="none",
             enable_auto_commit=False,
-            allow_auto_create_topics=False,
             metrics_enabled=False,
             # A broker answers a connection's requests in turn, so a seek waits this long behind an idle fetch.
             fetch_max_wait_ms=100,
@@ -121,7 +133,6 @@ class Connection:
             **self._options,
             transactional_id=transactional_id,
             enable_idempotence=True,
-            allow_auto_create_topics=False,
             metrics_enabled=False,
             batch_size=2**18,
             max_block_ms=ANSWER_SECONDS * 1000,
@@ -132,24 +143,34 @@ class Connection:
         )
 
     def _dial(self, **options: Any) -> KafkaNetClient:
-        """Connect before the client starts its thread, which it would not stop on failure."""
-        selector = NetworkSelector(**options)
-        dialler = _Dialler(selector, **options)
-        client = KafkaNetClient(selector, dialler)
-        try:
-            dialler.bootstrap(CONNECT_SECONDS * 1000)
-        except errors.KafkaError as error:
-            cause = dialler.failure or error
-            client.close()
-            raise self._explanation(cause if isinstance(error, errors.KafkaTimeoutError) else error) from error
-        return client
+        """Connect before the client starts its thread, which it would not stop on failure.
+
+        Brokers are tried in turn, starting with the last that answered. The library picks one at random, and would
+        spend all its time on a machine that is switched off.
+        """
+        for broker in sorted(self._brokers, key=lambda broker: broker != self._answered):
+            selector = NetworkSelector(**options)
+            dialler = _Dialler(selector, **options | {"bootstrap_servers": [broker]})
+            # The library does not pass these on. Left alone, it would have the broker make any topic that it asks
+            # about, with a week's retention, and each new client would idle for 100 ms before it asks.
+            dialler.cluster.config.update(allow_auto_create_topics=False, retry_backoff_ms=10)
+            client = KafkaNetClient(selector, dialler)
+            try:
+                dialler.connect(CONNECT_SECONDS / min(2, len(self._brokers)))
+            except (errors.KafkaError, OSError) as error:
+                client.close()
+                failure = error
+            else:
+                self._answered = broker
+                return client
+        raise self._explanation(failure) from failure
 
     @contextmanager
     def explained(self) -> Iterator[None]:
         """Turn the library's errors into Clew's."""
         try:
             yield
-        except errors.KafkaError as error:
+        except (errors.KafkaError, OSError) as error:
             raise self._explanation(error) from error
 
     def _explanation(self, error: BaseException) -> LogError:
@@ -163,6 +184,8 @@ class Connection:
                 )
             case errors.AuthorizationError():
                 return LogError(f"{kafka} denied access ({error}). Grant the ACLs that docs/log.md lists.")
+            case errors.MessageSizeTooLargeError():
+                return LogError(f"{kafka} refused a record as too large. Raise the topic's max.message.bytes to 1 MiB.")
             case errors.CorruptRecordError():
                 return DamagedLogError(f"{kafka} holds a damaged record ({error}). Restore the topic from a replica.")
             case errors.KafkaTimeoutError():

@@ -47,8 +47,16 @@ class Cursor:
 
     def read(self, wait: float = 0, limit: int = BATCH_RECORDS) -> list[Message]:
         """The next records. Empty means that nothing more was committed when the call began, nor within `wait`."""
-        if messages := self._poll(wait, limit):
-            return messages
+        try:
+            return self._poll(wait, limit) or self._read_to_end(limit)
+        except (errors.OffsetOutOfRangeError, errors.LogTruncationError) as error:
+            raise DamagedLogError(
+                f"Topic {self._partition.topic} no longer holds the offset that was being read: "
+                "it was truncated, or deleted and made again. Restore it from a backup."
+            ) from error
+
+    def _read_to_end(self, limit: int) -> list[Message]:
+        """An empty poll proves nothing, so compare offsets with the broker's."""
         end = self.end()
         deadline, grace = Deadline(), Deadline(MARKER_SECONDS)
         while (offset := self._offset(deadline)) < end:
@@ -63,7 +71,7 @@ class Cursor:
             if messages := self._poll(0.002, limit):
                 return messages
         if offset > end and offset > self.end():
-            raise self._truncated()
+            raise errors.OffsetOutOfRangeError
         return []
 
     def _offset(self, deadline: Deadline) -> int:
@@ -73,17 +81,8 @@ class Cursor:
         return int(offset)
 
     def _poll(self, seconds: float, limit: int) -> list[Message]:
-        try:
-            messages: list[Message] = self._consumer.poll(seconds * 1000, limit).get(self._partition, [])
-        except (errors.OffsetOutOfRangeError, errors.LogTruncationError) as error:
-            raise self._truncated() from error
+        messages: list[Message] = self._consumer.poll(seconds * 1000, limit).get(self._partition, [])
         return messages
-
-    def _truncated(self) -> DamagedLogError:
-        return DamagedLogError(
-            f"Topic {self._partition.topic} no longer holds offset {self._offset(Deadline())}: "
-            "it was truncated, or deleted and made again. Restore it from a backup."
-        )
 
     def close(self) -> None:
         self._clients.close()

@@ -1,5 +1,6 @@
 """TLS and SASL settings, under librdkafka's names, from the file that CLEW_KAFKA_CONFIG names and from CLEW_KAFKA_*."""
 
+import re
 import ssl
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -68,7 +69,7 @@ def _from_file(path: Path) -> dict[str, str]:
         name, equals, value = (part.strip() for part in line.partition("="))
         if not line.strip() or name.startswith("#"):
             continue
-        if not equals:  # The line is not quoted, as it may hold a password.
+        if not equals or not re.fullmatch(r"[\w.]+", name):  # The line is not quoted, as it may hold a password.
             raise LogError(f"Line {number} of {path} is not a setting. Write NAME=VALUE.")
         if name not in SETTINGS:
             hint = suggestion(name, SETTINGS) or f" It knows {', '.join(SETTINGS)}."

@@ -1,5 +1,6 @@
 """The SQLite log. A group of events is one checksummed row, or several rows of one transaction if it is large."""
 
+import sqlite3
 import time
 import zlib
 from collections.abc import Iterator, Sequence
@@ -53,7 +54,7 @@ class SqliteWriter:
         with self._db:
             self._db.execute("BEGIN IMMEDIATE")
             self._db.execute("UPDATE head SET epoch = epoch + 1")
-            (self._epoch,) = self._db.execute("SELECT epoch FROM head").fetchone()
+            self._epoch, _ = _head(self._db, path)
 
     def append(self, records: Sequence[Record]) -> None:
         if self._failure:
@@ -71,7 +72,7 @@ class SqliteWriter:
 
     def _insert(self, values: list[bytes]) -> None:
         self._db.execute("BEGIN IMMEDIATE")
-        epoch, position = self._db.execute("SELECT epoch, position FROM head").fetchone()
+        epoch, position = _head(self._db, self._path)
         if epoch != self._epoch:
             raise FencedError(f"A newer server has taken over {self._path}.")
         first, last = position_of(values[0]), position_of(values[-1])
@@ -86,6 +87,13 @@ class SqliteWriter:
     def close(self) -> None:
         self._db.close()
         self._failure = self._failure or LogUnavailableError(f"This writer of {self._path} is closed.")
+
+
+def _head(db: sqlite3.Connection, path: Path) -> tuple[int, int]:
+    match db.execute("SELECT epoch, position FROM head").fetchall():
+        case [(int(epoch), int(position))]:
+            return epoch, position
+    raise DamagedLogError(f"{path} is damaged: its head row is missing or changed. Restore it from a backup.")
 
 
 def _rows(values: list[bytes], after: int) -> Iterator[tuple[int, int, int, bytes]]:
@@ -115,20 +123,20 @@ class SqliteReader:
     def read(self, wait: float = 0) -> list[bytes]:
         deadline = time.monotonic() + wait
         with explained(self._path):
-            while (head := self._head()) <= self._position:
+            while (end := self._end()) <= self._position:
                 left = deadline - time.monotonic()
                 if left <= 0:
                     return []
                 time.sleep(min(POLL_SECONDS, left))
-            return self._batch(head)
+            return self._batch(end)
 
-    def _head(self) -> int:
+    def _end(self) -> int:
         if self._frozen:  # Such a connection never notices that a writer has come.
             self._db.close()
             self._connect()
-        return int(self._db.execute("SELECT position FROM head").fetchone()[0])
+        return _head(self._db, self._path)[1]
 
-    def _batch(self, head: int) -> list[bytes]:
+    def _batch(self, end: int) -> list[bytes]:
         """The sound rows that come next. Damage is raised once all before it has been read."""
         values: list[bytes] = []
         position, size = self._position, 0
@@ -148,7 +156,7 @@ class SqliteReader:
                 if size >= ROW_BYTES:
                     break
         if not values:
-            problem = problem or f"positions {position + 1} to {head} are missing"
+            problem = problem or f"positions {position + 1} to {end} are missing"
             raise DamagedLogError(f"{self._path} is damaged: {problem}. Restore it from a backup.")
         self._position = position
         return values

@@ -1,6 +1,7 @@
 """Made-up events for the logs' tests: a real header and position, then any bytes."""
 
 import io
+import time
 from contextlib import closing
 
 from fastavro import schemaless_writer
@@ -35,3 +36,10 @@ def write(log, *groups):
     with closing(log.fence()) as writer:
         for group in groups:
             writer.append(group)
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.05)

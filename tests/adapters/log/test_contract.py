@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -105,7 +106,7 @@ def test_a_takeover_under_load_sees_all_that_the_old_writer_ever_commits(log):
                 old.append(events(first, first + 4))
                 acknowledged.append(first + 4)
                 busy.set()
-                os.sched_yield()
+                time.sleep(0.001)  # SQLite's lock is not fair: leave the newcomer a gap.
 
     with ThreadPoolExecutor(1) as pool:
         leading = pool.submit(lead)

@@ -1,0 +1,79 @@
+"""Brokers that die, hang and come back."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+
+import pytest
+from kafka.admin import ConfigResource
+
+from clew.adapters.log.kafka.connection import Connection
+from clew.adapters.log.urls import open_log
+from clew.core.errors import LogUnavailableError
+from tests.adapters.log.events import catch_up, events, read_all, values, wait_until, write
+from tests.tools.jars import own_cluster
+
+pytestmark = [pytest.mark.kafka, pytest.mark.timeout(400)]
+
+
+def extend_to(log, position):
+    """Do as a leader does after an outage: fence, catch up and write what is missing, until that works."""
+
+    def attempt():
+        with suppress(LogUnavailableError), closing(log.fence()) as writer:
+            writer.append(events(len(read_all(log)) + 1, position))
+            return True
+        return False
+
+    wait_until(attempt)
+
+
+def assert_all_unavailable(*calls):
+    with ThreadPoolExecutor(len(calls)) as pool:
+        for outcome in [pool.submit(call) for call in calls]:
+            with pytest.raises(LogUnavailableError, match=r"Kafka at 127\.0\.0\.1"):
+                outcome.result(timeout=60)
+
+
+@pytest.mark.parametrize("fault", ["killed", "hung"])
+def test_without_its_broker_every_call_fails_in_time_and_nothing_is_lost(fault):
+    threads = set(threading.enumerate())
+    with own_cluster() as kafka, closing(open_log(f"kafka://{kafka.address}/clew", create=True)) as log:
+        (broker,) = kafka.brokers
+        with closing(log.fence()) as writer, closing(log.reader()) as reader:
+            writer.append(events(1, 3))
+            log.blobs.put("file", b"content")
+            assert catch_up(reader) == values(events(1, 3))
+            calls = [lambda: writer.append(events(4, 6)), reader.read, log.fence, log.reader, log.blobs.names]
+
+            if fault == "killed":
+                broker.kill()
+                assert_all_unavailable(*calls)
+                broker.start()
+            else:
+                with broker.paused():
+                    assert_all_unavailable(*calls)
+
+            extend_to(log, 9)
+            assert catch_up(reader) == values(events(4, 9))
+            assert log.blobs.get("file") == b"content"
+
+    wait_until(lambda: set(threading.enumerate()) <= threads)
+
+
+def test_three_brokers_hold_three_copies_and_outlive_the_partitions_leader():
+    with own_cluster(3) as kafka, closing(open_log(f"kafka://{kafka.address}/clew", create=True)) as log:
+        with Connection(kafka.address.split(",")).admin() as admin:
+            admin.wait_for_topics(["clew.events"])
+            (partition,) = admin.describe_topics(["clew.events"])[0]["partitions"]
+            settings = admin.describe_configs([ConfigResource("topic", "clew.events")])["topic"]["clew.events"]
+        assert (len(partition["replica_nodes"]), settings["min.insync.replicas"]["value"]) == (3, "2")
+        extend_to(log, 3)
+        with closing(log.reader()) as standby:
+            assert catch_up(standby) == values(events(1, 3))
+
+            kafka.brokers[partition["leader_id"] - 1].kill()
+
+            extend_to(log, 6)
+            write(log, events(7, 9))
+            assert catch_up(standby) == values(events(4, 9))
