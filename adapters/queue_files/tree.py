@@ -1,0 +1,27 @@
+"""Completes the tree that a file declares."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from msgspec.structs import replace
+
+from clew.core.queues.config import ROOT, QueueConfig
+
+
+def with_parents(declared: Iterable[QueueConfig]) -> tuple[QueueConfig, ...]:
+    """The queues depth first, siblings as declared, with every ancestor that the file leaves out."""
+    queues = {queue.path: queue for queue in declared}
+    children: defaultdict[str, dict[str, None]] = defaultdict(dict)
+    for path in queues:
+        while path != ROOT:
+            parent = path.rpartition(".")[0]
+            children[parent][path] = None
+            path = parent
+
+    def walk(path: str) -> Iterator[QueueConfig]:
+        queue = queues.get(path, QueueConfig(path))
+        yield replace(queue, is_parent=True) if children[path] or path == ROOT else queue
+        for child in children[path]:
+            yield from walk(child)
+
+    return tuple(walk(ROOT))
