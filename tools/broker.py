@@ -45,7 +45,7 @@ def broker(port: int | None = None) -> Iterator[str]:
 
 
 def _docker_runs() -> bool:
-    import docker
+    import docker  # type: ignore[import-untyped]
 
     try:
         with closing(docker.from_env(timeout=5)) as client:

@@ -1,9 +1,4 @@
-"""The little that both logs know of a record: where its position is, and how large it may be."""
-
-from collections.abc import Sequence
-
-from clew.adapters.log.port import MAX_RECORD_BYTES, Record
-from clew.core.errors import LogError
+"""The little that both logs know of a record: where its position is."""
 
 _MARKER = b"\xc3\x01"
 _AFTER_FINGERPRINT = 10
@@ -20,11 +15,3 @@ def position_of(value: bytes) -> int | None:
                 return (zigzag >> 1) ^ -(zigzag & 1)
             shift += 7
     return None
-
-
-def require_within_limit(records: Sequence[Record]) -> None:
-    for key, value in records:
-        if len(value) > MAX_RECORD_BYTES:
-            raise LogError(
-                f"An event about {key} takes {len(value):,} bytes, and the log takes at most {MAX_RECORD_BYTES:,}."
-            )

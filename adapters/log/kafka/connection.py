@@ -150,7 +150,8 @@ class Connection:
         """
         for broker in sorted(self._brokers, key=lambda broker: broker != self._answered):
             selector = NetworkSelector(**options)
-            dialler = _Dialler(selector, **options | {"bootstrap_servers": [broker]})
+            # A second dialler would fail to register the same metrics as the first.
+            dialler = _Dialler(selector, **options | {"bootstrap_servers": [broker], "metrics": None})
             # The library does not pass these on. Left alone, it would have the broker make any topic that it asks
             # about, with a week's retention, and each new client would idle for 100 ms before it asks.
             dialler.cluster.config.update(allow_auto_create_topics=False, retry_backoff_ms=10)

@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 
+from kafka import errors
+
 from clew.adapters.log.kafka import topics
 from clew.adapters.log.kafka.blobs import KafkaBlobs, files_topic
 from clew.adapters.log.kafka.connection import Connection, Deadline
 from clew.adapters.log.kafka.cursor import Cursor, Message
 from clew.adapters.log.port import Record
-from clew.adapters.log.records import position_of, require_within_limit
+from clew.adapters.log.records import position_of
+from clew.adapters.log.writer import CheckedWriter
 from clew.core.errors import DamagedLogError, LogError, LogUnavailableError
 
 NEAR_OFFSETS = 500
@@ -45,37 +48,36 @@ class KafkaLog:
         self.blobs.close()
 
 
-class KafkaWriter:
+class KafkaWriter(CheckedWriter):
     def __init__(self, connection: Connection, topic: str) -> None:
+        super().__init__(f"topic {topic}")
         self._connection = connection
         self._topic = topic
-        self._failure: LogError | None = None
         self._producer = connection.producer(transactional_id=topic)
         try:
             self._producer.partitions_for(topic)
-            # Returns only once the last writer's transaction is committed or aborted, and marked so in the topic.
-            self._producer.init_transactions()
+            self._fence()
         except BaseException:
             self._producer.close()
             raise
 
-    def append(self, records: Sequence[Record]) -> None:
-        if self._failure:
-            raise self._failure
-        if not records:
-            return
+    def _fence(self) -> None:
+        """Returns only once the last writer's transaction is committed or aborted, and marked so in the topic."""
         try:
-            require_within_limit(records)
-            with self._connection.explained():
-                self._producer.transact((self._topic, key.encode(), value) for key, value in records)
-        except LogError as error:
-            self._producer.close()
-            self._failure = error
-            raise
+            self._producer.init_transactions()
+        except errors.KafkaTimeoutError as error:
+            raise LogUnavailableError(
+                f"Kafka at {self._connection.address} has no transaction coordinator that answers. Check that its "
+                "brokers run. With fewer than three, lower their transaction.state.log.replication.factor and "
+                "transaction.state.log.min.isr."
+            ) from error
 
-    def close(self) -> None:
+    def _commit(self, records: Sequence[Record]) -> None:
+        with self._connection.explained():
+            self._producer.transact((self._topic, key.encode(), value) for key, value in records)
+
+    def _disconnect(self) -> None:
         self._producer.close()
-        self._failure = self._failure or LogUnavailableError(f"This writer of {self._topic} is closed.")
 
 
 class KafkaReader:

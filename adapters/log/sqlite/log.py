@@ -10,10 +10,11 @@ from pathlib import Path
 from msgspec import msgpack
 
 from clew.adapters.log.port import Record
-from clew.adapters.log.records import position_of, require_within_limit
+from clew.adapters.log.records import position_of
 from clew.adapters.log.sqlite.blobs import FolderBlobs
 from clew.adapters.log.sqlite.database import connect, explained, is_frozen, prepare
-from clew.core.errors import DamagedLogError, FencedError, LogError, LogUnavailableError
+from clew.adapters.log.writer import CheckedWriter
+from clew.core.errors import DamagedLogError, FencedError
 
 ROW_BYTES = 2**18
 """A row, and a batch that is read, ends with the event or row that takes it past this size."""
@@ -46,47 +47,33 @@ class SqliteLog:
         """Readers and writers hold the only connections."""
 
 
-class SqliteWriter:
+class SqliteWriter(CheckedWriter):
     def __init__(self, path: Path) -> None:
+        super().__init__(str(path))
         self._path = path
         self._db = connect(path, frozen=is_frozen(path))
-        self._failure: LogError | None = None
-        with self._db:
-            self._db.execute("BEGIN IMMEDIATE")
-            self._db.execute("UPDATE head SET epoch = epoch + 1")
-            self._epoch, _ = _head(self._db, path)
-
-    def append(self, records: Sequence[Record]) -> None:
-        if self._failure:
-            raise self._failure
-        if not records:
-            return
         try:
-            require_within_limit(records)
-            with explained(self._path), self._db:
-                self._insert([record.value for record in records])
-        except LogError as error:
+            with self._db:
+                self._db.execute("BEGIN IMMEDIATE")
+                self._db.execute("UPDATE head SET epoch = epoch + 1")
+                self._epoch, _ = _head(self._db, path)
+        except BaseException:
             self._db.close()
-            self._failure = error
             raise
 
-    def _insert(self, values: list[bytes]) -> None:
-        self._db.execute("BEGIN IMMEDIATE")
-        epoch, position = _head(self._db, self._path)
-        if epoch != self._epoch:
-            raise FencedError(f"A newer server has taken over {self._path}.")
-        first, last = position_of(values[0]), position_of(values[-1])
-        if (first, last) != (position + 1, position + len(values)):
-            raise LogError(
-                f"{len(values)} events from position {first} to {last} cannot follow position {position} "
-                f"in {self._path}. Catch up before appending."
-            )
-        self._db.executemany("INSERT INTO groups VALUES (?, ?, ?, ?)", _rows(values, position))
-        self._db.execute("UPDATE head SET position = ?", (last,))
+    def _commit(self, records: Sequence[Record]) -> None:
+        values = [record.value for record in records]
+        with explained(self._path), self._db:
+            self._db.execute("BEGIN IMMEDIATE")
+            epoch, position = _head(self._db, self._path)
+            if epoch != self._epoch:
+                raise FencedError(f"A newer server has taken over {self._path}.")
+            self._require_next(position_of(values[0]), after=position)
+            self._db.executemany("INSERT INTO groups VALUES (?, ?, ?, ?)", _rows(values, position))
+            self._db.execute("UPDATE head SET position = ?", (position + len(values),))
 
-    def close(self) -> None:
+    def _disconnect(self) -> None:
         self._db.close()
-        self._failure = self._failure or LogUnavailableError(f"This writer of {self._path} is closed.")
 
 
 def _head(db: sqlite3.Connection, path: Path) -> tuple[int, int]:

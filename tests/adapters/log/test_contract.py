@@ -142,6 +142,21 @@ def test_a_group_with_an_oversized_event_is_refused_whole_and_spends_its_writer(
     assert read_all(log) == []
 
 
+@pytest.mark.parametrize(
+    ("group", "message"),
+    [
+        (events(5, 6), "Position 5 cannot follow position 3"),
+        ([event(4), event(4), event(6)], "Position 4 cannot follow position 4"),
+        ([event(4), Record("key", b"hello")], "not an event"),
+    ],
+)
+def test_a_group_that_would_damage_the_log_is_refused_whole(log, group, message):
+    with pytest.raises(LogError, match=message):
+        write(log, events(1, 3), group)
+
+    assert read_all(log) == values(events(1, 3))
+
+
 @pytest.mark.parametrize("size", [0, 5, 2 * MAX_RECORD_BYTES, 9_000_001])
 def test_a_blob_is_readable_elsewhere_at_once(log, size):
     data = os.urandom(size)

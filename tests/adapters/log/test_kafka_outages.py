@@ -9,7 +9,7 @@ from kafka.admin import ConfigResource
 
 from clew.adapters.log.kafka.connection import Connection
 from clew.adapters.log.urls import open_log
-from clew.core.errors import LogUnavailableError
+from clew.core.errors import LogError, LogUnavailableError
 from tests.adapters.log.events import catch_up, events, read_all, values, wait_until, write
 from tests.tools.jars import own_cluster
 
@@ -77,3 +77,34 @@ def test_three_brokers_hold_three_copies_and_outlive_the_partitions_leader():
             extend_to(log, 6)
             write(log, events(7, 9))
             assert catch_up(standby) == values(events(4, 9))
+
+
+def test_a_lone_broker_with_kafkas_default_of_three_transaction_replicas_is_told_what_to_set():
+    with (
+        own_cluster(settings={"transaction.state.log.replication.factor": 3}) as kafka,
+        closing(open_log(f"kafka://{kafka.address}/clew", create=True)) as log,
+        pytest.raises(LogUnavailableError, match=r"lower their transaction\.state\.log\.replication\.factor"),
+    ):
+        log.fence()
+
+
+def test_a_writer_so_idle_that_kafka_forgot_it_cannot_unseat_its_successor():
+    forgetful = {
+        "transactional.id.expiration.ms": 3000,
+        "transaction.remove.expired.transaction.cleanup.interval.ms": 100,
+    }
+    with (
+        own_cluster(settings=forgetful) as kafka,
+        closing(open_log(f"kafka://{kafka.address}/clew", create=True)) as log,
+        Connection([kafka.address]).admin() as admin,
+        closing(log.fence()) as old,
+    ):
+        old.append(events(1, 3))
+        wait_until(lambda: not any(admin.list_transactions().values()))
+
+        with closing(log.fence()) as new:
+            with pytest.raises(LogError):
+                old.append(events(4, 6, b"stale"))
+            new.append(events(4, 6))
+
+        assert read_all(log) == values(events(1, 6))

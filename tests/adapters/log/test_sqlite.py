@@ -132,9 +132,11 @@ def test_a_newer_layout_is_refused(log, path):
         open_log(log.url)
 
 
-def test_events_that_would_leave_a_gap_are_refused(log):
-    with pytest.raises(LogError, match="from position 5 to 6 cannot follow position 3"):
-        write(log, events(1, 3), events(5, 6))
+def test_a_new_writer_that_has_not_caught_up_is_refused(log):
+    write(log, events(1, 3))
+
+    with pytest.raises(LogError, match="Position 2 cannot follow position 3"):
+        write(log, events(2, 6))
 
     assert read_all(log) == values(events(1, 3))
 
