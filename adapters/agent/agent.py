@@ -1,0 +1,147 @@
+"""A node's agent: it runs the containers that the leader orders, and reports on them.
+
+One loop owns all state, and never waits on the link. Threads do what blocks (the link's calls, reads and clean-up)
+and post their results to it. Each container has a supervisor process, which is why it outlives the agent.
+"""
+
+import logging
+import threading
+import time
+from contextlib import ExitStack, closing
+
+from clew.adapters.agent import machine, own_cgroup
+from clew.adapters.agent.blob_cache import BlobCache
+from clew.adapters.agent.launching import Outfitter
+from clew.adapters.agent.link import Link
+from clew.adapters.agent.loop import Loop
+from clew.adapters.agent.reads import Reads
+from clew.adapters.agent.reconciler import ContainerKey, Reconciler
+from clew.adapters.agent.runtime import ProcessRuntime
+from clew.adapters.agent.settings import AgentSettings
+from clew.adapters.agent.uplink import Delivery, Uplink
+from clew.adapters.agent.work_dir import WorkDir
+from clew.core.errors import InvalidRequestError
+from clew.core.nodes.protocol import ReadOrder
+
+log = logging.getLogger(__name__)
+
+EXIT_GRACE_MS = 2000
+_EXIT_PATIENCE_SECONDS = 30
+_REFRESH_SECONDS = 1.0
+_LONGEST_SWEEP_PAUSE = 600.0
+
+
+class Agent:
+    def __init__(self, settings: AgentSettings, link: Link) -> None:
+        """Checks the settings, and takes the work directory until `run` returns. An agent runs once."""
+        if settings.keep_output_ms < 0 or settings.max_output_bytes < 0:
+            raise InvalidRequestError("--keep-output and --max-output cannot be negative.")
+        machine.require_usable_account(settings.run_as)
+        gpus = machine.gpu_devices(settings.gpus)
+        self._settings = settings
+        self._stopping = False
+        self._closed = threading.Event()
+        self._sweeping = False
+        self._registration = 0
+        self._ignored_epoch: int | None = None
+        self._stirred: set[ContainerKey] = set()
+        self._new_reads: list[tuple[str, ReadOrder]] = []
+        with ExitStack() as stack:
+            self._work_dir = stack.enter_context(closing(WorkDir(settings.work_dir)))
+            identity = self._work_dir.identity
+            self.node = machine.describe(settings, identity.instance, len(gpus))
+            cgroup = own_cgroup.parent_for_containers() if settings.cgroups else None
+            log.info("Memory limits are enforced by %s.", f"cgroups in {cgroup}" if cgroup else "watching processes")
+            self._loop = stack.enter_context(closing(Loop()))
+            blobs = BlobCache(self._work_dir.blobs, link.blob)
+            self._outfitter = Outfitter(settings, self.node.name, gpus, cgroup, blobs)
+            runtime = ProcessRuntime(self._work_dir, self._outfitter, blobs, self._loop, self._stirred.add)
+            self._runtime = stack.enter_context(closing(runtime))
+            self._reconciler = Reconciler(runtime, _monotonic_ms, identity.cluster_id, identity.epoch)
+            self._reads = stack.enter_context(closing(Reads(link, self._work_dir, self._loop, settings.keep_output_ms)))
+            self._uplink = Uplink(link, self.node)
+            self._resources = stack.pop_all()
+
+    def run(self, stop_containers_on_exit: bool = False) -> None:
+        """Work until `stop`. Raises the link's final errors, such as a refused token."""
+        with self._resources:
+            try:
+                self._loop.in_background("orders", lambda: self._uplink.receive_orders(self._deliver))
+                self._loop.in_background("reports", self._uplink.send_reports)
+                self._serve()
+            finally:
+                self._closed.set()
+                self._uplink.close()
+                if stop_containers_on_exit:
+                    self._stop_containers()
+
+    def stop(self) -> None:
+        """Make `run` return. Safe from any thread and from a signal handler."""
+        self._stopping = True
+        self._loop.post(lambda: None)
+
+    def _serve(self) -> None:
+        refresh_at = time.monotonic() + _REFRESH_SECONDS
+        while not self._stopping:
+            self._loop.turn(max(0.0, refresh_at - time.monotonic()))
+            if time.monotonic() >= refresh_at:
+                self._runtime.refresh()
+                refresh_at = time.monotonic() + _REFRESH_SECONDS
+            if report := self._reconciler.step():
+                self._uplink.report(report, self._registration)
+                # Only now is it known which old directories the leader still asks about.
+                if not self._sweeping:
+                    self._sweeping = True
+                    self._loop.in_background("sweep", self._sweep)
+            self._reads.update(self._reconciler.unfinished(), self._stirred)
+            self._stirred.clear()
+            while self._new_reads:
+                self._reads.begin(*self._new_reads.pop(0))
+
+    def _deliver(self, delivery: Delivery) -> None:
+        self._loop.post(lambda: self._receive(delivery))
+
+    def _receive(self, delivery: Delivery) -> None:
+        orders = delivery.orders
+        self._new_reads += ((orders.cluster_id, read) for read in orders.reads)
+        if not self._reconciler.receive(orders):
+            newest = self._work_dir.identity.epoch
+            if orders.epoch < newest and orders.epoch != self._ignored_epoch:
+                self._ignored_epoch = orders.epoch
+                log.warning(
+                    "Ignoring a leader of epoch %d, having seen epoch %d. If the log was restored from a backup, "
+                    "give this agent a new --work-dir.",
+                    orders.epoch,
+                    newest,
+                )
+        elif orders.containers is not None:
+            self._work_dir.remember(orders.cluster_id, orders.epoch)
+            self._outfitter.server_env = delivery.server_env
+            if delivery.registration != self._registration:
+                self._registration = delivery.registration
+                self._reconciler.report_again()
+
+    def _sweep(self) -> None:
+        keep_seconds = self._settings.keep_output_ms / 1000
+        while not self._closed.wait(min(max(keep_seconds / 10, _REFRESH_SECONDS), _LONGEST_SWEEP_PAUSE)):
+            try:
+                self._runtime.sweep(time.time() - keep_seconds)
+            except OSError as error:
+                log.warning("Could not remove old output: %s", error)
+
+    def _stop_containers(self) -> None:
+        deadline = time.monotonic() + _EXIT_PATIENCE_SECONDS
+        while live := [key for key, status in self._runtime.statuses().items() if status.exit_status is None]:
+            if time.monotonic() > deadline:
+                log.warning("Could not stop %s.", ", ".join(key.container_id for key in live))
+                return
+            for key in live:
+                self._runtime.abort(key, "Stopped, because the node's agent was shut down.", EXIT_GRACE_MS)
+            try:
+                self._loop.turn(0.1)
+            except Exception as error:  # A call to a server that is going down too must not leave containers running.
+                log.debug("While stopping: %s", error)
+
+
+def _monotonic_ms() -> int:
+    return time.monotonic_ns() // 1_000_000

@@ -1,0 +1,142 @@
+"""Make what runs on a node match the leader's orders, and decide what to tell the leader.
+
+There are no processes, threads or files here: the clock and the runtime are arguments.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple, Protocol
+
+from msgspec.structs import replace
+
+from clew.core.nodes.protocol import ContainerOrder, ContainerStatus, LaunchOrder, NodeStatus, Orders
+from clew.core.units import SECOND
+
+REPORT_EVERY_MS = 3 * SECOND
+
+
+class ContainerKey(NamedTuple):
+    """Two clusters can issue the same container id."""
+
+    cluster_id: str
+    container_id: str
+
+
+class Runtime(Protocol):
+    """Where containers run. No call waits for a container, and repeating `direct` or `abort` does no harm."""
+
+    def statuses(self) -> Mapping[ContainerKey, ContainerStatus]:
+        """Every container that may have processes, and every ended one that has not been forgotten."""
+
+    def recall(self, key: ContainerKey) -> bool:
+        """Whether the node has any record of a container. If so, it is now among the statuses."""
+
+    def launch(self, key: ContainerKey, order: ContainerOrder, launch: LaunchOrder) -> None:
+        """Record the launch so that it outlasts a crash, then start the container."""
+
+    def decline(self, key: ContainerKey, reason: str) -> None:
+        """Record that a container is ABORTED without having started."""
+
+    def direct(self, key: ContainerKey, order: ContainerOrder) -> None:
+        """Pass on the container's size, preemption notice and order to stop."""
+
+    def abort(self, key: ContainerKey, reason: str, grace_ms: int) -> None: ...
+
+    def forget(self, key: ContainerKey) -> None:
+        """Drop an ended container from the statuses. Its record stays for as long as its output."""
+
+    def problem(self) -> str | None: ...
+
+
+class Reconciler:
+    def __init__(self, runtime: Runtime, clock: Callable[[], int], cluster_id: str | None, epoch: int) -> None:
+        """`cluster_id` and `epoch` are those of the last orders that the node obeyed, before any restart."""
+        self._runtime = runtime
+        self._clock = clock
+        self._cluster_id = cluster_id
+        self._newest = (epoch, 0)
+        self._orders: dict[ContainerKey, ContainerOrder] | None = None
+        self._reported: NodeStatus | None = None
+        self._reported_at = 0
+
+    def receive(self, orders: Orders) -> bool:
+        """False if the orders are older than some already obeyed."""
+        if orders.cluster_id == self._cluster_id and (orders.epoch, orders.position) < self._newest:
+            return False
+        if orders.containers is not None:
+            if (orders.cluster_id, orders.epoch) != (self._cluster_id, self._newest[0]):
+                self.report_again()
+            self._cluster_id, self._newest = orders.cluster_id, (orders.epoch, orders.position)
+            self._orders = {ContainerKey(orders.cluster_id, order.container_id): order for order in orders.containers}
+        if self._leader_is_behind():
+            self.report_again()
+        return True
+
+    def report_again(self) -> None:
+        self._reported = None
+
+    def step(self) -> NodeStatus | None:
+        """Act on the orders and on the runtime's news. Gives the report to send, if one is due."""
+        if self._orders is None:
+            return None
+        strays = self._clear_strays(self._orders)
+        for key, order in self._orders.items():
+            self._obey(key, order, may_launch=not strays)
+        return self._report(self._orders)
+
+    def unfinished(self) -> set[ContainerKey]:
+        """The containers that may yet write output."""
+        statuses = self._runtime.statuses()
+        keys = {*statuses, *(self._orders or ())}
+        return {key for key in keys if key not in statuses or statuses[key].exit_status is None}
+
+    def _clear_strays(self, orders: Mapping[ContainerKey, ContainerOrder]) -> bool:
+        """True while something still holds room that the leader counts as free."""
+        statuses = self._runtime.statuses()
+        strays = [key for key in statuses if key not in orders]
+        for key in strays:
+            if statuses[key].exit_status is None:
+                self._runtime.abort(key, "Killed, because the leader no longer counts it as on this node.", 0)
+        statuses = self._runtime.statuses()
+        ended = [key for key in strays if statuses[key].exit_status is not None]
+        for key in ended:
+            self._runtime.forget(key)
+        return len(ended) < len(strays)
+
+    def _obey(self, key: ContainerKey, order: ContainerOrder, may_launch: bool) -> None:
+        if self._runtime.recall(key):
+            self._runtime.direct(key, order)
+        elif order.stop_grace_ms is not None:
+            self._runtime.decline(key, "Stopped before it started.")
+        elif order.launch is None:
+            self._runtime.decline(key, "The node has no record of this container. Its work directory may be new.")
+        elif may_launch:
+            self._runtime.launch(key, order, order.launch)
+
+    def _leader_is_behind(self) -> bool:
+        statuses = self._runtime.statuses()
+        return any(
+            status.exit_status is not None or (status.started and order.launch is not None)
+            for key, order in (self._orders or {}).items()
+            if (status := statuses.get(key))
+        )
+
+    def _report(self, orders: Mapping[ContainerKey, ContainerOrder]) -> NodeStatus | None:
+        statuses = self._runtime.statuses()
+        known = (statuses[key] for key in orders if key in statuses)
+        containers = tuple(status for status in known if status.started or status.exit_status is not None)
+        report = NodeStatus(containers=containers, problem=self._runtime.problem())
+        now = self._clock()
+        routine = bool(containers) and now - self._reported_at >= REPORT_EVERY_MS
+        if self._reported is not None and not routine and not _has_news(report, self._reported):
+            return None
+        self._reported, self._reported_at = report, now
+        return report
+
+
+def _has_news(report: NodeStatus, earlier: NodeStatus) -> bool:
+    """Memory figures move all the time, so they wait for the routine report."""
+
+    def facts(status: NodeStatus) -> set[ContainerStatus]:
+        return {replace(container, memory_mb=0, peak_memory_mb=0) for container in status.containers}
+
+    return report.problem != earlier.problem or not facts(report) <= facts(earlier)

@@ -1,0 +1,28 @@
+"""What an operator can say about an agent."""
+
+from pathlib import Path
+
+from msgspec import Struct
+
+from clew.core.units import DAY
+
+
+class AgentSettings(Struct, frozen=True, kw_only=True):
+    """Whatever is None is detected."""
+
+    work_dir: Path
+    name: str | None = None
+    memory_mb: int | None = None
+    vcores: int | None = None
+    gpus: int | None = None
+    labels: tuple[str, ...] = ()
+    rack: str | None = None
+    advertise: str | None = None
+    """Where other machines reach this one's containers. The host name by default."""
+    run_as: str | None = None
+    """The account for every container. By default an agent that is root uses each submitter's own."""
+    keep_output_ms: int = 7 * DAY
+    max_output_bytes: int = 256 * 2**20
+    """For each stream of each container."""
+    cgroups: bool = True
+    """False enforces memory by watching processes, even where cgroups could do it."""

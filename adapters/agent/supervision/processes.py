@@ -1,0 +1,62 @@
+"""Find, measure and signal the processes of a container.
+
+They are held as `psutil.Process`, which checks a process's start time before it signals the id.
+"""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+
+import psutil
+
+MARK_VARIABLE = "CLEW_PROCESS_MARK"
+_OWN_PAGES = (b"Pss_Anon:", b"Pss_Shmem:")
+
+
+def find_family(mark: str, known: Iterable[psutil.Process]) -> list[psutil.Process]:
+    """A container's live processes, when they cannot be found as the descendants of a supervisor.
+
+    They are those `known`, those that carry the mark in their environment, and whatever descends from one or shares
+    its session. A container begins in a session of its own, so none of its sessions holds an outsider.
+    """
+    family = {process.pid for process in known if process.is_running()}
+    live: dict[int, psutil.Process] = {}
+    sessions: dict[int, int] = {}
+    in_session: defaultdict[int, list[int]] = defaultdict(list)
+    children: defaultdict[int, list[int]] = defaultdict(list)
+    for pid in psutil.pids():
+        with suppress(psutil.Error, OSError):
+            process = psutil.Process(pid)
+            if process.status() == psutil.STATUS_ZOMBIE:
+                continue
+            sessions[pid] = os.getsid(pid)
+            in_session[sessions[pid]].append(pid)
+            children[process.ppid()].append(pid)
+            live[pid] = process
+            if process.environ().get(MARK_VARIABLE) == mark:
+                family.add(pid)
+    unvisited = list(family & live.keys())
+    while unvisited:
+        pid = unvisited.pop()
+        relatives = {*children[pid], *in_session.pop(sessions[pid], ())} - family
+        family |= relatives
+        unvisited += relatives
+    return [process for pid, process in live.items() if pid in family]
+
+
+def send_signal(processes: Iterable[psutil.Process], number: int) -> None:
+    for process in processes:
+        with suppress(psutil.Error):
+            process.send_signal(number)
+
+
+def memory_used(process: psutil.Process) -> int:
+    """Bytes that only swap could free. A page shared after a fork is divided among its sharers."""
+    with suppress(OSError), open(f"/proc/{process.pid}/smaps_rollup", "rb") as file:
+        if kilobytes := [int(line.split()[1]) for line in file if line.startswith(_OWN_PAGES)]:
+            return sum(kilobytes) * 1024
+    try:
+        return int(process.memory_info().rss)
+    except psutil.Error:
+        return 0

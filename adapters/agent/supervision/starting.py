@@ -1,0 +1,118 @@
+"""The steps from a fork of the supervisor to the container's own program."""
+
+import errno
+import os
+import pwd
+import signal
+import warnings  # noqa: F401  (os.execvpe loads it, when the container's user may be unable to read Python's files.)
+from typing import IO, NoReturn
+
+import msgspec
+
+from .cgroup import Cgroup
+from .messages import COULD_NOT_START, DISK_ERRORS, NOT_EXECUTABLE, NOT_FOUND, Ending, Job, Layout, Shipment, ending
+from .unpacking import deliver
+
+EXECUTING = b"!"
+"""Sent to the supervisor just before exec. Anything after it, or in its place, is the `Ending` of a failed start."""
+
+
+class StartError(Exception):
+    def __init__(self, status: int | str, diagnostics: str) -> None:
+        self.ending = ending(status, diagnostics)
+
+
+def failure(error: Exception, doing: str) -> Ending:
+    if isinstance(error, StartError):
+        return error.ending
+    if isinstance(error, OSError) and error.errno in DISK_ERRORS:
+        return ending("DISKS_FAILED", f"Could not {doing}, because the node's disk failed: {error.strerror}.")
+    return ending(COULD_NOT_START, f"Could not {doing}: {error}.")
+
+
+def other_account(user: str | None) -> pwd.struct_passwd | None:
+    """The account to change to, unless it is the agent's own."""
+    if user is None:
+        return None
+    try:
+        account = pwd.getpwnam(user)
+    except KeyError:
+        raise StartError(
+            COULD_NOT_START,
+            f'This node has no account "{user}" to run the container as. '
+            "Create it, or start the agent with --run-as and an account that exists.",
+        ) from None
+    return account if account.pw_uid != os.geteuid() else None
+
+
+def become_container(job: Job, account: pwd.struct_passwd | None, cgroup: Cgroup | None, outcome: int) -> NoReturn:
+    """Runs in the child. What the submitter chose is acted on only after the agent's privileges are gone."""
+    try:
+        os.setsid()
+        for number in (signal.SIGCHLD, signal.SIGPIPE, signal.SIGXFSZ):
+            signal.signal(number, signal.SIG_DFL)
+        if cgroup:
+            cgroup.join()
+        blobs = [open(shipment.blob, "rb") for shipment in job.shipments]  # noqa: SIM115  (Closed by exec.)
+        env = dict(job.inherited_env)
+        if account:
+            os.initgroups(account.pw_name, account.pw_gid)
+            os.setgid(account.pw_gid)
+            os.setuid(account.pw_uid)
+            env.update(HOME=account.pw_dir, USER=account.pw_name, LOGNAME=account.pw_name)
+        work = Layout(job.root).work
+        _enter(work, "Give the agent a --work-dir that the container's user can reach.")
+        for shipment, blob in zip(job.shipments, blobs, strict=True):
+            _deliver(shipment, blob, work)
+        if job.chdir:
+            _enter(job.chdir, "Give --chdir a directory that this user can enter on every node.")
+        os.write(outcome, EXECUTING)
+        _execute(job.command, env | job.env)
+    except Exception as error:
+        os.write(outcome, msgspec.msgpack.encode(failure(error, "start the container")))
+    finally:
+        os._exit(COULD_NOT_START)
+
+
+def _enter(directory: str, advice: str) -> None:
+    try:
+        os.chdir(directory)
+    except OSError as error:
+        raise StartError(COULD_NOT_START, f'Could not enter "{directory}": {error.strerror}. {advice}') from None
+
+
+def _deliver(shipment: Shipment, blob: IO[bytes], work: str) -> None:
+    try:
+        deliver(shipment, blob, work)
+    except Exception as error:  # Each decompressor has errors of its own.
+        doing = "unpack the archive" if shipment.unpack else "write the file"
+        why = failure(error, f'{doing} "{shipment.name}"')
+        raise StartError(why.status, why.diagnostics) from None
+
+
+def _execute(command: tuple[str, ...], env: dict[str, str]) -> NoReturn:
+    program = command[0]
+    try:
+        os.execvpe(program, command, env)
+    except OSError as error:
+        raise _explain(program, env, error) from None
+
+
+def _explain(program: str, env: dict[str, str], error: OSError) -> StartError:
+    search = os.get_exec_path(env)
+    places = [program] if "/" in program else [os.path.join(directory, program) for directory in search]
+    if not any(map(os.path.exists, places)):
+        where = "" if "/" in program else f" in PATH ({os.pathsep.join(search)})"
+        advice = f'Write it as "./{program}".' if os.path.isfile(program) else "Install it there, or ship it."
+        return StartError(NOT_FOUND, f'The program "{program}" was not found on the node{where}. {advice}')
+    if error.errno == errno.ENOENT:
+        return StartError(
+            NOT_FOUND,
+            f'The interpreter that "{program}" names was not found on the node. '
+            "Check its #! line, and that its lines do not end in CRLF.",
+        )
+    advice = {
+        errno.EACCES: " It must be a file with execute permission (chmod +x).",
+        errno.ENOEXEC: " A script needs a first line such as #!/bin/sh.",
+    }.get(error.errno or 0, "")
+    return StartError(NOT_EXECUTABLE, f'The program "{program}" cannot be executed: {error.strerror}.{advice}')

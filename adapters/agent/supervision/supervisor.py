@@ -1,0 +1,317 @@
+"""The life of one container, from its start until its last process is gone."""
+
+import ctypes
+import math
+import os
+import pwd
+import resource
+import select
+import signal
+import sys
+import time
+from contextlib import suppress
+
+import msgspec
+import psutil
+
+from .capture import Capture
+from .cgroup import Cgroup
+from .messages import Abort, Directive, Ending, Job, Layout, Progress, Request, Watch, ending, write_progress
+from .processes import find_family, memory_used, send_signal
+from .starting import EXECUTING, become_container, failure, other_account
+
+LEFTOVER_GRACE_MS = 2000
+_MIB = 2**20
+_MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
+_SAMPLE_SECONDS = 0.2
+_SAMPLING_SHARE = 0.02
+"""The most of one CPU that measuring may take. Large process trees are measured less often."""
+_RECHECK_SECONDS = 0.05
+_PR_SET_CHILD_SUBREAPER = 36
+_prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
+_requests = msgspec.json.Decoder(Request)
+
+
+class Supervisor:
+    def __init__(self, job: Job, inbox: int, bell: int) -> None:
+        self._job = job
+        self._layout = Layout(job.root)
+        self._inbox = inbox
+        self._bell = bell
+        self._unread = b""
+        self._progress = Progress(version=job.directive.version)
+        self._resource = job.directive.resource
+        self._preempt_at = job.directive.preempt_at
+        self._account: pwd.struct_passwd | None = None
+        self._cgroup: Cgroup | None = None
+        self._captures: dict[str, Capture] = {}
+        self._watches: dict[str, int] = {}
+        self._outcome: int | None = None
+        self._outcome_text = b""
+        self._family: list[psutil.Process] = []
+        self._exit_code: int | None = None
+        self._verdict: Ending | None = None
+        """An ending that takes the place of the exit code."""
+        self._kill_at = math.inf
+        self._sample_at = time.monotonic() + _RECHECK_SECONDS
+        self._was_over = False
+        # As a subreaper, this process inherits every orphan, so no daemon can leave its tree.
+        self._subreaper = _prctl is not None and _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0
+
+    def run(self) -> None:
+        child_exits, wakeup = os.pipe()
+        os.set_blocking(wakeup, False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
+        try:
+            self._prepare()
+            self._fork()
+        except Exception as error:
+            self._verdict = failure(error, "prepare the container")
+        else:
+            self._attend(child_exits)
+        if self._cgroup:
+            self._cgroup.remove()
+        self._progress.memory_mb = 0
+        self._progress.ending = self._ending()
+        self._publish()
+
+    def _prepare(self) -> None:
+        # The directory is the record that this container was launched. It must survive a power cut.
+        containers = os.open(os.path.dirname(self._layout.root), os.O_RDONLY)
+        os.fsync(containers)
+        os.close(containers)
+        self._account = other_account(self._job.user)
+        for directory in (self._layout.work, self._layout.tmp):
+            os.mkdir(directory, 0o700)
+            self._hand_over(directory)
+        for stream in ("stdout", "stderr"):
+            self._captures[stream] = Capture(self._layout.output(stream), self._job.max_output_bytes)
+            # Opening /dev/stdout checks the owner of the pipe.
+            with suppress(OSError):
+                self._hand_over(self._captures[stream].sink)
+        self._write_status()
+        if self._job.cgroup:
+            cgroup = Cgroup.at(self._job.cgroup)
+            try:
+                cgroup.create(self._limit_mb * _MIB)
+                self._cgroup = cgroup
+            except OSError as error:
+                cgroup.remove()
+                print(f"Watching memory without a cgroup: {error}", file=sys.stderr)
+
+    def _fork(self) -> None:
+        self._outcome, outcome = os.pipe()
+        pid = os.fork()
+        if pid == 0:
+            signal.set_wakeup_fd(-1)
+            os.close(self._inbox)
+            os.close(self._bell)
+            os.dup2(self._captures["stdout"].sink, 1)
+            os.dup2(self._captures["stderr"].sink, 2)
+            become_container(self._job, self._account, self._cgroup, outcome)
+        for descriptor in (outcome, *(capture.sink for capture in self._captures.values())):
+            os.close(descriptor)
+        self._family = [psutil.Process(pid)]
+        self._progress.pid, self._progress.born = pid, self._family[0].create_time()
+
+    def _attend(self, child_exits: int) -> None:
+        while self._reap() or self._outcome is not None:
+            now = time.monotonic()
+            if now >= self._kill_at:
+                # Again and again, since a process may fork between being found and being killed.
+                send_signal(self._processes(), signal.SIGKILL)
+                self._kill_at = now + _RECHECK_SECONDS
+            if now >= self._sample_at:
+                self._sample()
+            captures = [capture for capture in self._captures.values() if capture.open]
+            sources = [child_exits, self._inbox, *(capture.source for capture in captures)]
+            if self._outcome is not None:
+                sources.append(self._outcome)
+            timeout = max(0.0, min(self._kill_at, self._sample_at) - time.monotonic())
+            ready, _, _ = select.select(sources, [], [], timeout)
+            if child_exits in ready:
+                os.read(child_exits, 4096)
+            if self._outcome in ready:
+                self._read_outcome(self._outcome)
+            for capture in captures:
+                if capture.source in ready:
+                    capture.copy()
+            if self._inbox in ready:
+                self._read_requests()
+            for stream, offset in list(self._watches.items()):
+                if self._captures[stream].size > offset:
+                    del self._watches[stream]
+                    self._ring()
+        self._check_kernel_kill()
+        for capture in self._captures.values():
+            capture.drain()
+
+    def _read_outcome(self, outcome: int) -> None:
+        if text := os.read(outcome, 4096):
+            self._outcome_text += text
+            return
+        os.close(outcome)
+        self._outcome = None
+        if self._outcome_text == EXECUTING:
+            self._progress.started = True
+            self._publish()
+        elif reason := self._outcome_text.removeprefix(EXECUTING):
+            self._verdict = msgspec.msgpack.decode(reason, type=Ending)
+
+    def _reap(self) -> bool:
+        """Collect what has exited. True while any process of the container remains."""
+        try:
+            while (exited := os.wait4(-1, os.WNOHANG))[0]:
+                pid, status, usage = exited
+                self._note_peak(usage.ru_maxrss)
+                if pid == self._progress.pid and self._exit_code is None:
+                    self._exit_code = os.waitstatus_to_exitcode(status)
+            remains = True
+        except ChildProcessError:
+            remains = not self._subreaper and bool(self._processes())
+        if remains and self._exit_code is not None and self._kill_at == math.inf:
+            self._stop(LEFTOVER_GRACE_MS)
+        return remains
+
+    def _processes(self) -> list[psutil.Process]:
+        if self._subreaper:
+            return psutil.Process().children(recursive=True)
+        # Until the child has exec'd, it may still share this process's session.
+        if self._outcome is None:
+            self._family = find_family(self._job.mark, self._family)
+        return self._family
+
+    def _stop(self, grace_ms: int) -> None:
+        if grace_ms and self._kill_at == math.inf:
+            processes = self._processes()
+            send_signal(processes, signal.SIGTERM)
+            send_signal(processes, signal.SIGCONT)
+        self._kill_at = min(self._kill_at, time.monotonic() + grace_ms / 1000)
+
+    def _read_requests(self) -> None:
+        *lines, self._unread = (self._unread + os.read(self._inbox, 2**16)).split(b"\n")
+        for line in lines:
+            match _requests.decode(line):
+                case Watch(stream, offset):
+                    self._watches[stream] = min(offset, self._watches.get(stream, offset))
+                case Abort(reason, grace_ms):
+                    if self._exit_code is None:
+                        self._verdict = self._verdict or ending("ABORTED", reason)
+                    self._stop(grace_ms)
+                case Directive() as directive:
+                    self._follow(directive)
+
+    def _follow(self, directive: Directive) -> None:
+        before = (self._progress.version, self._preempt_at)
+        self._preempt_at = directive.preempt_at
+        refused = directive.version == self._progress.refused_version and not directive.force
+        if directive.version > self._progress.version and not refused:
+            self._resize(directive)
+        if (self._progress.version, self._preempt_at) != before:
+            try:
+                self._write_status()
+            except OSError as error:
+                print(f"Could not rewrite {self._layout.status}: {error}", file=sys.stderr)
+        if directive.stop_grace_ms is not None:
+            self._stop(directive.stop_grace_ms)
+        self._publish()
+
+    def _resize(self, directive: Directive) -> None:
+        limit_mb = directive.resource["memory_mb"]
+        used_mb = self._measure()
+        fits = limit_mb >= min(used_mb, self._limit_mb)
+        if fits and self._cgroup:
+            fits = self._cgroup.set_limit(limit_mb * _MIB)
+        if not fits and not directive.force:
+            self._progress.refused_version = directive.version
+            return
+        self._resource = directive.resource
+        self._progress.version, self._progress.refused_version = directive.version, None
+        if not fits:
+            self._kill_for_memory(f"used {used_mb:,} MiB when its limit was lowered by force to {limit_mb:,} MiB")
+
+    @property
+    def _limit_mb(self) -> int:
+        return self._resource["memory_mb"]
+
+    def _measure(self) -> int:
+        used = self._cgroup.used() if self._cgroup else sum(map(memory_used, self._processes()))
+        self._progress.memory_mb = math.ceil(used / _MIB)
+        return self._progress.memory_mb
+
+    def _sample(self) -> None:
+        began, before = time.process_time(), self._progress.memory_mb
+        used_mb = self._measure()
+        pause = max(_SAMPLE_SECONDS, (time.process_time() - began) / _SAMPLING_SHARE)
+        over = not self._cgroup and self._progress.started and used_mb > self._limit_mb
+        if over and not self._was_over:
+            # Between vfork and exec a child shows all its parent's memory as its own, so look twice.
+            pause = _RECHECK_SECONDS
+        else:
+            self._progress.peak_memory_mb = max(self._progress.peak_memory_mb, used_mb)
+            if over:
+                self._kill_for_memory(f"used {used_mb:,} MiB, and its limit is {self._limit_mb:,} MiB")
+        self._was_over = over
+        self._check_kernel_kill()
+        self._sample_at = time.monotonic() + pause
+        if used_mb != before:
+            self._save()
+
+    def _note_peak(self, maxrss: int) -> None:
+        """Count a process's high-water mark, which sampling can miss. It starts at the size of this process."""
+        if maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 2:
+            # The mark includes mapped files, which the limit does not.
+            peak_mb = min(maxrss * _MAXRSS_UNIT // _MIB, self._limit_mb)
+            self._progress.peak_memory_mb = max(self._progress.peak_memory_mb, peak_mb)
+
+    def _check_kernel_kill(self) -> None:
+        if self._cgroup and self._cgroup.killed_at_limit():
+            self._progress.peak_memory_mb = max(self._progress.peak_memory_mb, self._limit_mb)
+            self._kill_for_memory(f"needed more than its limit of {self._limit_mb:,} MiB")
+
+    def _kill_for_memory(self, what: str) -> None:
+        reason = f"Killed for its use of memory: the container {what}. Ask for more with --memory."
+        self._verdict = self._verdict or Ending("KILLED_EXCEEDED_PMEM", reason)
+        self._progress.peak_memory_mb = max(self._progress.peak_memory_mb, self._progress.memory_mb)
+        self._stop(0)
+
+    def _ending(self) -> Ending:
+        if self._verdict:
+            return self._verdict
+        assert self._exit_code is not None
+        status, notes = self._exit_code, []
+        if status < 0:
+            notes.append(f"The process was ended by signal {-status} ({signal.strsignal(-status)}).")
+            status = 128 - status
+        for stream, capture in self._captures.items():
+            if capture.write_error:
+                notes.append(f"Its {stream} is cut at {capture.size:,} bytes: {capture.write_error}.")
+        return Ending(status, " ".join(notes))
+
+    def _hand_over(self, file: str | int) -> None:
+        if self._account:
+            os.chown(file, self._account.pw_uid, self._account.pw_gid)
+
+    def _write_status(self) -> None:
+        status = {"resource": self._resource, "version": self._progress.version, "preempt_at": self._preempt_at}
+        draft = f"{self._layout.status}.new"
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+            file.write(msgspec.json.encode(status) + b"\n")
+            self._hand_over(file.fileno())
+        os.replace(draft, self._layout.status)
+
+    def _save(self) -> None:
+        try:
+            write_progress(self._layout, self._progress)
+        except OSError as error:
+            print(f"Could not write {self._layout.progress}: {error}", file=sys.stderr)
+
+    def _publish(self) -> None:
+        self._save()
+        self._ring()
+
+    def _ring(self) -> None:
+        # The pipe fills up only while no agent is listening.
+        with suppress(BlockingIOError):
+            os.write(self._bell, b".")

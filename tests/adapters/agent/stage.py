@@ -1,0 +1,236 @@
+"""A real agent with real processes, under a leader that the test plays by hand."""
+
+import os
+import pwd
+import sys
+import threading
+import time
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+
+import psutil
+from msgspec.structs import replace
+
+from clew.adapters.agent.agent import Agent
+from clew.adapters.agent.settings import AgentSettings
+from clew.core.errors import NodeNotFoundError, NotFoundError, UnavailableError
+from clew.core.nodes.protocol import ContainerOrder, LaunchOrder, Orders, ReadOrder, ShippedFile, Stream
+from clew.core.resources import Resource
+
+ME = pwd.getpwuid(os.geteuid()).pw_name
+PATIENCE = 60
+LONG = 10 * PATIENCE * 1000
+"""Milliseconds that no test waits out."""
+
+
+def until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "Waited in vain."
+        time.sleep(0.01)
+    return result
+
+
+def running(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def python(source):
+    return (sys.executable, "-S", "-c", source)
+
+
+class MemoryLink:
+    def __init__(self):
+        self.changed = threading.Condition()
+        self.cluster_id, self.epoch, self.position = "cluster-a", 1, 1
+        self.containers = {}
+        self.blobs, self.downloads = {}, []
+        self.registrations, self.asked_after, self.reports = [], [], []
+        self.statuses, self.reads, self.answers = {}, [], {}
+        self.known, self.down, self.refusal = False, False, None
+        self.refused_calls = 0
+        self.polls = 0
+
+    def container_env(self):
+        return {"CLEW_SERVER": "the-server"}
+
+    def register(self, node):
+        with self.changed:
+            self._admit(registering=True)
+            self.known = True
+            self.registrations.append(node)
+
+    def orders(self, after):
+        with self.changed:
+            self._admit()
+            self.asked_after.append(after)
+            self.polls += 1
+            poll = self.polls
+            self.changed.notify_all()
+            self.changed.wait_for(
+                lambda: self.position > after or self.reads or self.polls != poll or self._trouble(), PATIENCE * 2
+            )
+            self._admit()
+            if self.polls != poll:
+                raise UnavailableError("A newer poll has taken this one's place.")
+            reads, self.reads = tuple(self.reads), []
+            containers = tuple(self.containers.values()) if self.position > after else None
+            return Orders(
+                cluster_id=self.cluster_id, epoch=self.epoch, position=self.position, containers=containers, reads=reads
+            )
+
+    def report(self, status):
+        with self.changed:
+            self._admit()
+            self.reports.append(status)
+            self.statuses.update({container.container_id: container for container in status.containers})
+            self.changed.notify_all()
+
+    def answer(self, read_id, result):
+        with self.changed:
+            self.answers[read_id] = result
+            self.changed.notify_all()
+
+    def blob(self, digest):
+        self.downloads.append(digest)
+        if digest not in self.blobs:
+            raise NotFoundError("No blob has this digest.")
+        if self.blobs[digest] is None:
+            raise UnavailableError("The blob store is away.")
+        return self.blobs[digest]
+
+    def set(self, **changes):
+        with self.changed:
+            vars(self).update(changes)
+            self.changed.notify_all()
+
+    def order(self, *orders):
+        with self.changed:
+            self.set(containers=self.containers | {o.container_id: o for o in orders}, position=self.position + 1)
+
+    def amend(self, container_id, **changes):
+        self.order(replace(self.containers[container_id], **changes))
+
+    def withdraw(self, container_id):
+        with self.changed:
+            del self.containers[container_id]
+            self.order()
+
+    def hang_up(self):
+        """End the poll of an agent that has stopped, as a closed connection would."""
+        with self.changed:
+            self.set(polls=self.polls + 1)
+
+    def wait(self, condition):
+        with self.changed:
+            result = self.changed.wait_for(condition, PATIENCE)
+        assert result, f"Waited in vain, with {self.statuses}."
+        return result
+
+    def _trouble(self):
+        return self.down or self.refusal or not self.known
+
+    def _admit(self, registering=False):
+        if self.refusal:
+            raise self.refusal
+        if self.down:
+            self.refused_calls += 1
+            raise UnavailableError("The server is down.")
+        if not self.known and not registering:
+            raise NodeNotFoundError("Register again.")
+
+
+class Stage:
+    def __init__(self, work_dir, **settings):
+        self.work_dir = Path(work_dir)
+        self.link = MemoryLink()
+        self.settings = AgentSettings(work_dir=self.work_dir, name="n1", advertise="127.0.0.1", gpus=0)
+        self.settings = replace(self.settings, **settings)
+        self.agent = self.thread = None
+        self._numbers = count(1)
+
+    def start(self, stop_containers_on_exit=False, **settings):
+        self.settings = replace(self.settings, **settings)
+        self.agent = Agent(self.settings, self.link)
+        self.thread = threading.Thread(target=self.agent.run, args=(stop_containers_on_exit,), daemon=True)
+        self.thread.start()
+        return self
+
+    def stop(self):
+        if self.agent:
+            self.agent.stop()
+            self.thread.join(PATIENCE)
+            assert not self.thread.is_alive()
+            self.link.hang_up()
+            self.agent = None
+
+    def close(self):
+        """Leave nothing running."""
+        self.stop()
+        if any(self.work_dir.glob("containers/*/bell")):
+            agent = Agent(self.settings, MemoryLink())
+            agent.stop()
+            agent.run(stop_containers_on_exit=True)
+
+    def launch(self, command, memory_mb=1024, gpus=0, user=ME, container_id=None, **launch):
+        container_id = container_id or f"container_{next(self._numbers)}"
+        command = ("sh", "-c", command) if isinstance(command, str) else command
+        launch = LaunchOrder(user=user, command=command, **launch)
+        resource = Resource(memory_mb, gpus=gpus)
+        self.link.order(ContainerOrder(container_id=container_id, resource=resource, launch=launch))
+        return container_id
+
+    def ship(self, name, content, **options):
+        digest = f"digest/{next(self._numbers)}"
+        self.link.blobs[digest] = content
+        return ShippedFile(name, digest, **options)
+
+    def status(self, container_id, condition=lambda status: True):
+        return self.link.wait(lambda: (status := self.link.statuses.get(container_id)) and condition(status) and status)
+
+    def ended(self, container_id):
+        return self.status(container_id, lambda status: status.exit_status is not None)
+
+    def ask(self, container_id, stream=Stream.STDOUT, **options):
+        read = ReadOrder(read_id=f"read_{next(self._numbers)}", container_id=container_id, stream=stream, **options)
+        with self.link.changed:
+            self.link.set(reads=[*self.link.reads, read])
+        return read.read_id
+
+    def answer(self, read_id):
+        return self.link.wait(lambda: self.link.answers.get(read_id))
+
+    def read(self, container_id, stream=Stream.STDOUT, **options):
+        return self.answer(self.ask(container_id, stream, **options))
+
+    def output(self, container_id, stream=Stream.STDOUT):
+        self.ended(container_id)
+        return self.read(container_id, stream).chunk.data.decode()
+
+    def lines(self, container_id, number):
+        """The first lines of a running container's stdout."""
+        text = b""
+        while text.count(b"\n") < number:
+            chunk = self.read(container_id, offset=len(text), wait_ms=LONG).chunk
+            text += chunk.data
+            assert chunk.data, f"Ended with {text} and {self.ended(container_id)}."
+        return text.decode().splitlines()[:number]
+
+    def processes(self, container_id, number):
+        """The processes whose ids a container prints, one a line."""
+        return [psutil.Process(int(line)) for line in self.lines(container_id, number)]
+
+    def directory(self, container_id):
+        return self.work_dir / "containers" / f"{container_id}+{self.link.cluster_id}"
+
+    def signal(self, container_id, name="go"):
+        """Make the file that a container is waiting for."""
+        (self.directory(container_id) / "work" / name).touch()
+
+
+def wait_for(name="go"):
+    """Shell that waits for `Stage.signal`."""
+    return f"until [ -e {name} ]; do sleep 0.02; done"
