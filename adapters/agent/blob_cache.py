@@ -35,17 +35,16 @@ class BlobCache:
 
     def fetch(self, digest: str) -> None:
         """Blocks until the blob is at `path(digest)`."""
+        path = self.path(digest)
         with self._changed:
-            self._changed.wait_for(lambda: digest not in self._fetching)
-            if self.path(digest).exists():
-                os.utime(self.path(digest))
+            while not path.exists() and (digest in self._fetching or len(self._fetching) >= _FETCHES_AT_ONCE):
+                self._changed.wait()
+            if path.exists():
+                os.utime(path)
                 return
-            if len(self._fetching) >= _FETCHES_AT_ONCE:
-                self._changed.wait_for(lambda: digest not in self._fetching and len(self._fetching) < _FETCHES_AT_ONCE)
             self._fetching.add(digest)
         try:
-            if not self.path(digest).exists():
-                write_whole(self.path(digest), self._download(digest))
+            write_whole(path, self._download(digest))
         finally:
             with self._changed:
                 self._fetching.remove(digest)

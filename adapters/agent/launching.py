@@ -46,8 +46,8 @@ class Outfitter:
         )
 
     def job(self, order: ContainerOrder, launch: LaunchOrder, layout: Layout, record: Record) -> Job:
+        # No TMPDIR: a path this deep leaves no room for the Unix sockets that multiprocessing and PyTorch put there.
         env = {
-            "TMPDIR": layout.tmp,
             **self.server_env,
             "CLEW_WORK_DIR": layout.work,
             "CLEW_NODE": self._node,

@@ -47,9 +47,9 @@ def cpu_limits(proc: Path = _PROC) -> list[float]:
     return [int(quota[0]) / int(quota[1]) for quota in quotas if quota and quota[0].isdigit()]
 
 
-def parent_for_containers() -> Path | None:
+def parent_for_containers(proc: Path = _PROC) -> Path | None:
     """The agent's own memory group, if it may make groups there."""
-    groups = lineage("memory")
+    groups = lineage("memory", proc)
     if not groups:
         return None
     parent = groups[0].parent if groups[0].name == _AGENT_LEAF else groups[0]
@@ -73,7 +73,8 @@ def _delegate_memory(group: Path) -> None:
     control = group / "cgroup.subtree_control"
     if "memory" not in _words(group / "cgroup.controllers") or "memory" in _words(control):
         return
-    if _words(group / "cgroup.procs") == [str(os.getpid())]:
+    # Empty if the agent was started in the leaf, as systemd's DelegateSubgroup does.
+    if set(_words(group / "cgroup.procs")) <= {str(os.getpid())}:
         (group / _AGENT_LEAF).mkdir(exist_ok=True)
         (group / _AGENT_LEAF / "cgroup.procs").write_text("0")
         control.write_text("+memory")

@@ -1,6 +1,7 @@
 """Make what runs on a node match the leader's orders, and decide what to tell the leader.
 
-There are no processes, threads or files here: the clock and the runtime are arguments.
+There are no processes, threads or files here: the clock and the runtime are arguments, orders come in through
+`receive` and reports go out through `step`. Whoever carries them calls `report_again` if a report may have been lost.
 """
 
 from collections.abc import Callable, Mapping
@@ -12,6 +13,7 @@ from clew.core.nodes.protocol import ContainerOrder, ContainerStatus, LaunchOrde
 from clew.core.units import SECOND
 
 REPORT_EVERY_MS = 3 * SECOND
+STRAY_PATIENCE_MS = 10 * SECOND
 
 
 class ContainerKey(NamedTuple):
@@ -55,6 +57,8 @@ class Reconciler:
         self._cluster_id = cluster_id
         self._newest = (epoch, 0)
         self._orders: dict[ContainerKey, ContainerOrder] | None = None
+        self._dying_since: dict[ContainerKey, int] = {}
+        """Containers that still hold room which the leader counts as free."""
         self._reported: NodeStatus | None = None
         self._reported_at = 0
 
@@ -78,9 +82,9 @@ class Reconciler:
         """Act on the orders and on the runtime's news. Gives the report to send, if one is due."""
         if self._orders is None:
             return None
-        strays = self._clear_strays(self._orders)
+        self._clear_strays(self._orders)
         for key, order in self._orders.items():
-            self._obey(key, order, may_launch=not strays)
+            self._obey(key, order)
         return self._report(self._orders)
 
     def unfinished(self) -> set[ContainerKey]:
@@ -89,27 +93,33 @@ class Reconciler:
         keys = {*statuses, *(self._orders or ())}
         return {key for key in keys if key not in statuses or statuses[key].exit_status is None}
 
-    def _clear_strays(self, orders: Mapping[ContainerKey, ContainerOrder]) -> bool:
-        """True while something still holds room that the leader counts as free."""
+    def _clear_strays(self, orders: Mapping[ContainerKey, ContainerOrder]) -> None:
         statuses = self._runtime.statuses()
         strays = [key for key in statuses if key not in orders]
         for key in strays:
             if statuses[key].exit_status is None:
                 self._runtime.abort(key, "Killed, because the leader no longer counts it as on this node.", 0)
-        statuses = self._runtime.statuses()
-        ended = [key for key in strays if statuses[key].exit_status is not None]
-        for key in ended:
-            self._runtime.forget(key)
-        return len(ended) < len(strays)
+        statuses, now = self._runtime.statuses(), self._clock()
+        dying = [key for key in strays if statuses[key].exit_status is None]
+        self._dying_since = {key: self._dying_since.get(key, now) for key in dying}
+        for key in strays:
+            if key not in self._dying_since:
+                self._runtime.forget(key)
 
-    def _obey(self, key: ContainerKey, order: ContainerOrder, may_launch: bool) -> None:
+    def _problem(self) -> str | None:
+        for key, since in self._dying_since.items():
+            if self._clock() - since >= STRAY_PATIENCE_MS:
+                return f"The processes of {key.container_id} do not die when killed. Look for a hung disk or driver."
+        return self._runtime.problem()
+
+    def _obey(self, key: ContainerKey, order: ContainerOrder) -> None:
         if self._runtime.recall(key):
             self._runtime.direct(key, order)
         elif order.stop_grace_ms is not None:
             self._runtime.decline(key, "Stopped before it started.")
         elif order.launch is None:
             self._runtime.decline(key, "The node has no record of this container. Its work directory may be new.")
-        elif may_launch:
+        elif not self._dying_since:
             self._runtime.launch(key, order, order.launch)
 
     def _leader_is_behind(self) -> bool:
@@ -124,7 +134,7 @@ class Reconciler:
         statuses = self._runtime.statuses()
         known = (statuses[key] for key in orders if key in statuses)
         containers = tuple(status for status in known if status.started or status.exit_status is not None)
-        report = NodeStatus(containers=containers, problem=self._runtime.problem())
+        report = NodeStatus(containers=containers, problem=self._problem())
         now = self._clock()
         routine = bool(containers) and now - self._reported_at >= REPORT_EVERY_MS
         if self._reported is not None and not routine and not _has_news(report, self._reported):

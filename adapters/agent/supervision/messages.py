@@ -17,12 +17,11 @@ _PROGRESS_BYTES = 4096
 
 
 class Layout:
-    """A container's directory. The container owns `work` and `tmp`, and can replace nothing else."""
+    """A container's directory. The container owns `work`, and can replace nothing else."""
 
     def __init__(self, root: str) -> None:
         self.root = root
         self.work = f"{root}/work"
-        self.tmp = f"{root}/tmp"
         self.status = f"{root}/status.json"
         self.record = f"{root}/launch.json"
         self.progress = f"{root}/progress"

@@ -82,9 +82,8 @@ class Supervisor:
         os.fsync(containers)
         os.close(containers)
         self._account = other_account(self._job.user)
-        for directory in (self._layout.work, self._layout.tmp):
-            os.mkdir(directory, 0o700)
-            self._hand_over(directory)
+        os.mkdir(self._layout.work, 0o700)
+        self._hand_over(self._layout.work)
         for stream in ("stdout", "stderr"):
             self._captures[stream] = Capture(self._layout.output(stream), self._job.max_output_bytes)
             # Opening /dev/stdout checks the owner of the pipe.

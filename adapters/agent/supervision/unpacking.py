@@ -17,6 +17,8 @@ from .messages import Shipment
 MAX_UNPACKED_BYTES = 8 * 2**30
 MAX_ENTRIES = 500_000
 _MAX_LINK_BYTES = 4096
+_MADE_ON_WINDOWS = 0
+_UTF8_NAME = 0x800
 
 
 def deliver(shipment: Shipment, blob: IO[bytes], work: str) -> None:
@@ -106,8 +108,7 @@ def _unpack_zip(blob: IO[bytes], destination: _Destination) -> None:
         for entry in archive.infolist():
             destination.admit(entry.file_size)
             mode = entry.external_attr >> 16
-            # Some Windows tools separate names with backslashes.
-            path = entry.filename.replace("\\", "/") if entry.create_system == 0 else entry.filename
+            path = _zip_path(entry)
             if path.endswith("/"):
                 destination.directory(path)
                 continue
@@ -116,3 +117,10 @@ def _unpack_zip(blob: IO[bytes], destination: _Destination) -> None:
                     destination.symbolic_link(path, os.fsdecode(content.read(_MAX_LINK_BYTES)))
                 else:
                     destination.file(path, content, bool(mode & stat.S_IXUSR))
+
+
+def _zip_path(entry: zipfile.ZipInfo) -> str:
+    if entry.create_system == _MADE_ON_WINDOWS:
+        return entry.filename.replace("\\", "/")
+    # On Linux and macOS, `zip` stores the file system's own bytes, which zipfile takes for a DOS code page.
+    return entry.filename if entry.flag_bits & _UTF8_NAME else os.fsdecode(entry.orig_filename.encode("cp437"))

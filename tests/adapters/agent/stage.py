@@ -2,10 +2,11 @@
 
 import os
 import pwd
+import shlex
 import sys
 import threading
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
@@ -13,7 +14,9 @@ import psutil
 from msgspec.structs import replace
 
 from clew.adapters.agent.agent import Agent
+from clew.adapters.agent.container import send
 from clew.adapters.agent.settings import AgentSettings
+from clew.adapters.agent.supervision.messages import Layout, Watch
 from clew.core.errors import NodeNotFoundError, NotFoundError, UnavailableError
 from clew.core.nodes.protocol import ContainerOrder, LaunchOrder, Orders, ReadOrder, ShippedFile, Stream
 from clew.core.resources import Resource
@@ -42,13 +45,19 @@ def python(source):
     return (sys.executable, "-S", "-c", source)
 
 
+DAEMON = shlex.join(
+    python("import os, time\nif not os.fork(): os.setsid(); os.write(1, b'%d\\n' % os.getpid()); time.sleep(600)")
+)
+"""Shell that starts a process with no parent and a session of its own, which prints its id."""
+
+
 class MemoryLink:
     def __init__(self):
         self.changed = threading.Condition()
         self.cluster_id, self.epoch, self.position = "cluster-a", 1, 1
         self.containers = {}
         self.blobs, self.downloads = {}, []
-        self.registrations, self.asked_after, self.reports = [], [], []
+        self.registrations, self.reports = [], []
         self.statuses, self.reads, self.answers = {}, [], {}
         self.known, self.down, self.refusal = False, False, None
         self.refused_calls = 0
@@ -66,7 +75,6 @@ class MemoryLink:
     def orders(self, after):
         with self.changed:
             self._admit()
-            self.asked_after.append(after)
             self.polls += 1
             poll = self.polls
             self.changed.notify_all()
@@ -166,6 +174,17 @@ class Stage:
             assert not self.thread.is_alive()
             self.link.hang_up()
             self.agent = None
+
+    @contextmanager
+    def away(self):
+        """No agent runs during the block, and a new one starts after it."""
+        self.stop()
+        yield
+        self.start()
+
+    def wait_for_supervisor(self, container_id):
+        """Until it has exited, which needs no agent."""
+        until(lambda: not send(Layout(str(self.directory(container_id))), Watch("stdout", 0)))
 
     def close(self):
         """Leave nothing running."""

@@ -44,7 +44,6 @@ def test_the_environment_holds_nothing_else_of_the_agents(unstarted, monkeypatch
     inherited = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "CUDA_DEVICE_ORDER")
     assert env.pop("CLEW_PROCESS_MARK")
     assert env == {name: os.environ[name] for name in inherited if name in os.environ} | {
-        "TMPDIR": f"{directory}/tmp",
         "CLEW_SERVER": "the-server",
         "CLEW_WORK_DIR": f"{directory}/work",
         "CLEW_NODE": "n1",
@@ -75,6 +74,12 @@ def test_a_container_inherits_no_descriptors_and_no_ignored_signals(node):
 
     assert [int(line.split()[1], 16) & (2**31 - 1) for line in node.output(ignored).splitlines()] == [0, 0]
     assert sorted(os.listdir(f"/proc/{process.pid}/fd")) == ["0", "1", "2"]
+
+
+def test_multiprocessing_has_room_for_its_socket_however_deep_the_directory(node):
+    job = node.launch(python("import multiprocessing; print(multiprocessing.Manager().list([1]))"))
+
+    assert node.output(job) == "[1]\n"
 
 
 def test_a_large_environment_arrives_whole(node):

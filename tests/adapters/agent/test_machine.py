@@ -1,0 +1,143 @@
+"""What a node offers, and how it says that it cannot."""
+
+import os
+import socket
+import subprocess
+import threading
+
+import psutil
+import pytest
+from msgspec.structs import replace
+
+from clew.adapters.agent import machine
+from clew.adapters.agent.agent import Agent
+from clew.adapters.agent.settings import AgentSettings
+from clew.core.containers.exits import ExitStatus
+from clew.core.errors import InvalidRequestError
+from clew.core.resources import Resource
+from tests.adapters.agent.stage import until, wait_for
+
+SHOW_GPUS = f"echo $CUDA_VISIBLE_DEVICES; {wait_for()}"
+
+
+def test_what_is_not_stated_is_detected(tmp_path):
+    node = machine.describe(AgentSettings(work_dir=tmp_path), "instance", gpus=0)
+
+    assert node.name == node.host == socket.gethostname()
+    assert 0 < node.capacity.memory_mb <= psutil.virtual_memory().total >> 20
+    assert 0 < node.capacity.vcores <= os.cpu_count()
+
+
+def test_the_node_registers_as_it_was_told(unstarted):
+    node = unstarted.start(memory_mb=4096, vcores=3, gpus=2, labels=("ssd",), rack="/r7")
+    node.link.wait(lambda: node.link.reports)
+
+    (told,) = node.link.registrations
+
+    assert (told.name, told.capacity, told.labels, told.rack) == ("n1", Resource(4096, 3, gpus=2), ("ssd",), "/r7")
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"memory_mb": -1}, "memory_mb = -1"),
+        ({"gpus": -1}, "--gpus is -1"),
+        ({"keep_output_ms": -1}, "cannot be negative"),
+        ({"run_as": "no-such-user"}, "no such account"),
+        ({"work_dir": f"{os.devnull}/agent"}, "Give another --work-dir"),
+    ],
+)
+def test_bad_settings_are_refused_at_once(unstarted, settings, words):
+    with pytest.raises(InvalidRequestError, match=words):
+        Agent(replace(unstarted.settings, **settings), unstarted.link)
+
+
+def test_an_agent_listens_on_no_port_and_leaves_nothing_open(unstarted):
+    me, threads = psutil.Process(), set(threading.enumerate())
+    before = (me.num_fds(), me.net_connections(), me.children())
+    node = unstarted.start()
+    node.output(node.launch("true"))
+    assert me.net_connections() == before[1]
+
+    node.stop()
+
+    until(lambda: set(threading.enumerate()) <= threads)
+    assert me.num_fds() <= before[0]
+    assert set(me.children()) <= set(before[2])
+
+
+@pytest.mark.parametrize(
+    ("nvidia_smi", "visible", "stated", "offered"),
+    [
+        ("echo 0; echo 1; echo 2", None, None, ("0", "1", "2")),
+        ("echo 0; echo 1; echo 2", "2, 0", None, ("2", "0")),
+        ("echo 0; echo 1; echo 2", "2,0", 1, ("2",)),
+        ("echo 0; echo 1; echo 2", "1,7,0", None, ("1",)),
+        ("echo 0", "GPU-8f6e", None, ("GPU-8f6e",)),
+        ("echo 0", "-1", None, ()),
+        ("echo 0", "", None, ()),
+        ("echo No devices were found; exit 6", None, None, ()),
+        ("exit 9", None, 2, ("0", "1")),
+        (None, None, None, ()),
+    ],
+)
+def test_gpus_are_those_installed_and_visible(tmp_path, monkeypatch, nvidia_smi, visible, stated, offered):
+    if nvidia_smi:
+        (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\n{nvidia_smi}\n")
+        (tmp_path / "nvidia-smi").chmod(0o700)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    if visible is not None:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+
+    assert machine.gpu_devices(stated) == offered
+
+
+def test_more_gpus_than_are_visible_cannot_be_offered(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3")
+
+    with pytest.raises(InvalidRequestError, match="lets this agent use 1 GPU"):
+        machine.gpu_devices(2)
+
+
+def test_no_gpu_is_given_twice_even_across_a_restart(unstarted):
+    node = unstarted.start(gpus=3)
+    first = node.launch(SHOW_GPUS, gpus=2)
+    assert node.lines(first, 1) == ["0,1"]
+
+    with node.away():
+        second = node.launch(SHOW_GPUS, gpus=1)
+
+    assert node.lines(second, 1) == ["2"]
+    assert "has 0 free" in node.ended(node.launch(SHOW_GPUS, gpus=1)).diagnostics
+    node.signal(first)
+    node.ended(first)
+    assert node.lines(node.launch(SHOW_GPUS, gpus=1), 1) == ["0"]
+
+
+@pytest.fixture
+def small_disk(unstarted):
+    unstarted.work_dir.mkdir()
+    mount = f"mount -t tmpfs -o size=1m clew-test {unstarted.work_dir}"
+    if subprocess.run(mount, shell=True, capture_output=True).returncode:
+        pytest.skip("This user may not mount a file system.")
+    yield unstarted.start()
+    unstarted.close()
+    subprocess.run(["umount", "--lazy", unstarted.work_dir], check=True)
+
+
+def test_a_full_disk_is_reported_and_loses_no_exit_code(small_disk):
+    node = small_disk
+    job = node.launch(f"{wait_for()}; yes | head -c 2000000; exit 3")
+    node.status(job)
+
+    node.signal(job)
+
+    status = node.ended(job)
+    assert status.exit_status == 3
+    assert "stdout is cut" in status.diagnostics
+    assert node.ended(node.launch("true")).exit_status == ExitStatus.DISKS_FAILED
+    assert "Make room" in node.link.reports[-1].problem
+    (node.directory(job) / "stdout").unlink()
+    node.link.wait(lambda: node.link.reports[-1].problem is None)
+    assert node.output(node.launch("echo again")) == "again\n"

@@ -1,0 +1,118 @@
+"""The agent's decisions, with a made-up clock and no processes."""
+
+import pytest
+from msgspec.structs import replace
+
+from clew.adapters.agent.reconciler import REPORT_EVERY_MS, STRAY_PATIENCE_MS, ContainerKey, Reconciler
+from clew.core.nodes.protocol import ContainerOrder, ContainerStatus, LaunchOrder, Orders
+from clew.core.resources import Resource
+
+
+class PaperNode:
+    """A runtime whose containers start at once, and end only when the test says so."""
+
+    def __init__(self):
+        self.now = 0
+        self.known, self.launched, self.aborted = {}, [], set()
+        self.reconciler = Reconciler(self, lambda: self.now, None, 0)
+
+    def statuses(self):
+        return self.known
+
+    def recall(self, key):
+        return key in self.known
+
+    def launch(self, key, order, launch):
+        self.launched.append(key.container_id)
+        self.known[key] = ContainerStatus(container_id=key.container_id, started=True)
+
+    def direct(self, key, order):
+        pass
+
+    def abort(self, key, reason, grace_ms):
+        self.aborted.add(key.container_id)
+
+    def forget(self, key):
+        del self.known[key]
+
+    def problem(self):
+        return None
+
+    def hear(self, *names, epoch=1, position):
+        launch = LaunchOrder(user="ann", command=("true",))
+        containers = tuple(ContainerOrder(container_id=name, resource=Resource(), launch=launch) for name in names)
+        self.reconciler.receive(Orders(cluster_id="c", epoch=epoch, position=position, containers=containers))
+        return self.reconciler.step()
+
+    def change(self, name, **changes):
+        key = ContainerKey("c", name)
+        self.known[key] = replace(self.known[key], **changes)
+        return self.reconciler.step()
+
+    def wait(self, ms):
+        self.now += ms
+        return self.reconciler.step()
+
+
+@pytest.fixture
+def paper():
+    return PaperNode()
+
+
+def test_nothing_is_stopped_or_reported_before_the_first_orders(paper):
+    paper.launch(ContainerKey("c", "inherited"), None, None)
+
+    assert paper.wait(STRAY_PATIENCE_MS) is None
+    assert not paper.aborted
+
+
+@pytest.mark.parametrize(("epoch", "position"), [(2, 9), (1, 99)])
+def test_older_orders_neither_start_nor_stop_anything(paper, epoch, position):
+    paper.hear("a", epoch=2, position=10)
+
+    paper.hear("b", epoch=epoch, position=position)
+
+    assert (paper.launched, paper.aborted) == (["a"], set())
+
+
+def test_repeated_orders_launch_once(paper):
+    paper.hear("a", position=1)
+    paper.hear("a", position=1)
+
+    assert paper.launched == ["a"]
+
+
+def test_an_exit_is_reported_until_the_orders_drop_the_container(paper):
+    paper.hear("a", position=1)
+
+    report = paper.change("a", exit_status=0)
+
+    assert report.containers[0].exit_status == 0
+    assert paper.wait(1) is None
+    assert paper.hear("a", position=2) == report
+    paper.hear(position=3)
+    assert not paper.known
+
+
+def test_memory_figures_wait_for_the_routine_report(paper):
+    paper.hear("a", position=1)
+
+    assert paper.change("a", memory_mb=70) is None
+    assert paper.wait(REPORT_EVERY_MS).containers[0].memory_mb == 70
+
+
+def test_an_idle_node_reports_once_to_each_leader(paper):
+    assert paper.hear(position=1) is not None
+    assert paper.wait(10 * REPORT_EVERY_MS) is None
+    assert paper.hear(epoch=2, position=2) is not None
+
+
+def test_a_stray_that_will_not_die_holds_up_launches_and_makes_the_node_unhealthy(paper):
+    paper.hear("stuck", position=1)
+
+    paper.hear("next", position=2)
+
+    assert (paper.launched, paper.aborted) == (["stuck"], {"stuck"})
+    assert "stuck do not die" in paper.wait(STRAY_PATIENCE_MS).problem
+    assert paper.change("stuck", exit_status=137).problem is None
+    assert paper.launched == ["stuck", "next"]
