@@ -1,8 +1,10 @@
 """Clew's own queue file."""
 
+import re
 import tomllib
 from collections.abc import Iterator
 from difflib import get_close_matches
+from typing import Any
 
 from clew.adapters.queue_files import toml_values as read
 from clew.adapters.queue_files.toml_values import Keys
@@ -24,16 +26,7 @@ from clew.core.queues.validation import full_path, located, path_problem, quoted
 
 
 def read_toml(data: bytes) -> SharingConfig:
-    try:
-        document = tomllib.loads(data.decode("utf-8-sig"))
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise QueueFileError(f"line {line}: this is not UTF-8, which TOML requires. Save the file as UTF-8.") from None
-    except ValueError as error:
-        raise QueueFileError(f"The file is not valid TOML: {error}.") from None
-    except RecursionError:
-        raise QueueFileError("The file nests its values too deeply to be a queue file.") from None
-
+    document = _parse(data)
     queues: dict[str, QueueConfig] = {}
     with located("queues"):
         tables = read.table(document.pop("queues", {}))
@@ -44,6 +37,23 @@ def read_toml(data: bytes) -> SharingConfig:
     config = SharingConfig(queues=with_parents(queues.values()), **read.fields(document, CLUSTER_KEYS))
     _require_named_queues(config)
     return config
+
+
+def _parse(data: bytes) -> dict[str, Any]:
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise QueueFileError(f"line {line}: this is not UTF-8, which TOML requires. Save the file as UTF-8.") from None
+    try:
+        return tomllib.loads(text)
+    except ValueError as error:
+        # Quoting the line shows what an editor hides, such as a no-break space.
+        at = re.search(r"\(at line (\d+), column \d+\)$", str(error))
+        shown = " The line is " + quoted(text.split("\n")[int(at[1]) - 1].strip(" \r")) + "." if at else ""
+        raise QueueFileError(f"The file is not valid TOML: {error}.{shown}") from None
+    except RecursionError:
+        raise QueueFileError("The file nests its values too deeply to be a queue file.") from None
 
 
 def _require_named_queues(config: SharingConfig) -> None:
