@@ -9,6 +9,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 import uuid
@@ -49,6 +50,7 @@ def _fetch_jars() -> Path:
     with (CACHE / "kafka.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not folder.exists():
+            print(f"Fetching Kafka's jars into {folder} with Maven.", file=sys.stderr)
             with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
                 pom = shutil.copy(POM, scratch)
                 _run(["mvn", "-B", "-q", "-f", pom, "dependency:copy-dependencies"], "Maven could not fetch Kafka")

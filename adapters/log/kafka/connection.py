@@ -96,6 +96,18 @@ class _Dialler(KafkaConnectionManager):  # type: ignore[misc]
         connection.init_future.add_errback(lambda error: setattr(self, "_failure", error))
         return connection
 
+    async def _build_transport(self, *args: Any, **options: Any) -> Any:
+        """The library drops an answer that arrives together with a hang-up, as that to a wrong password does."""
+        transport = await super()._build_transport(*args, **options)
+        receive = transport._sock_recv
+
+        def receive_answer_first() -> tuple[bytes, Exception | None]:
+            data, error = receive()
+            return data, None if data else error
+
+        transport._sock_recv = receive_answer_first
+        return transport
+
 
 class Connection:
     """The way to one Kafka cluster. It holds no socket: each client that it makes is closed by its user."""
@@ -191,7 +203,8 @@ class Connection:
                 return DamagedLogError(f"{kafka} holds a damaged record ({error}). Restore the topic from a replica.")
             case errors.KafkaTimeoutError():
                 return LogUnavailableError(
-                    f"{kafka} did not answer in time. Check that its brokers run, and that enough of them are in sync."
+                    f"{kafka} did not answer in time. Check that its brokers run, that enough of them are in sync, "
+                    "and that the log's topics still exist."
                 )
             case errors.KafkaConnectionError() | errors.NodeNotReadyError() | OSError():
                 return LogUnavailableError(

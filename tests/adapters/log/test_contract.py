@@ -10,7 +10,7 @@ import pytest
 
 from clew.adapters.log.port import MAX_RECORD_BYTES, Record
 from clew.adapters.log.urls import open_log
-from clew.core.errors import FencedError, LogError
+from clew.core.errors import FencedError, LogError, LogUnavailableError
 from tests.adapters.log.events import catch_up, event, events, read_all, values, write
 
 
@@ -101,7 +101,8 @@ def test_a_takeover_under_load_sees_all_that_the_old_writer_ever_commits(log):
     busy = threading.Event()
 
     def lead():
-        with closing(log.fence()) as old, pytest.raises(FencedError):
+        # A broker answers a commit that collides with the fence itself with an unknown error.
+        with closing(log.fence()) as old, pytest.raises((FencedError, LogUnavailableError)):
             for first in range(1, 1_000_000, 5):
                 old.append(events(first, first + 4))
                 acknowledged.append(first + 4)

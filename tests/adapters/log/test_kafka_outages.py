@@ -35,7 +35,7 @@ def assert_all_unavailable(*calls):
                 outcome.result(timeout=60)
 
 
-@pytest.mark.parametrize("fault", ["killed", "hung"])
+@pytest.mark.parametrize("fault", ["killed", pytest.param("hung", marks=pytest.mark.slow)])
 def test_without_its_broker_every_call_fails_in_time_and_nothing_is_lost(fault):
     threads = set(threading.enumerate())
     with own_cluster() as kafka, closing(open_log(f"kafka://{kafka.address}/clew", create=True)) as log:
@@ -61,6 +61,7 @@ def test_without_its_broker_every_call_fails_in_time_and_nothing_is_lost(fault):
     wait_until(lambda: set(threading.enumerate()) <= threads)
 
 
+@pytest.mark.slow
 def test_three_brokers_hold_three_copies_and_outlive_the_partitions_leader():
     with own_cluster(3) as kafka, closing(open_log(f"kafka://{kafka.address}/clew", create=True)) as log:
         with Connection(kafka.address.split(",")).admin() as admin:
@@ -79,6 +80,18 @@ def test_three_brokers_hold_three_copies_and_outlive_the_partitions_leader():
             assert catch_up(standby) == values(events(4, 9))
 
 
+@pytest.mark.slow
+def test_a_rolling_restart_of_three_brokers_loses_nothing():
+    with own_cluster(3) as kafka, closing(open_log(f"kafka://{kafka.address}/clew", create=True)) as log:
+        for position, broker in enumerate(kafka.brokers, 1):
+            broker.stop()
+            extend_to(log, position)
+            broker.start()
+
+        assert read_all(log) == values(events(1, 3))
+
+
+@pytest.mark.slow
 def test_a_lone_broker_with_kafkas_default_of_three_transaction_replicas_is_told_what_to_set():
     with (
         own_cluster(settings={"transaction.state.log.replication.factor": 3}) as kafka,
@@ -88,6 +101,7 @@ def test_a_lone_broker_with_kafkas_default_of_three_transaction_replicas_is_told
         log.fence()
 
 
+@pytest.mark.slow
 def test_a_writer_so_idle_that_kafka_forgot_it_cannot_unseat_its_successor():
     forgetful = {
         "transactional.id.expiration.ms": 3000,

@@ -153,7 +153,8 @@ def test_a_secured_broker_serves_those_with_the_documented_rights_and_tells_the_
                 log.fence()
         with pytest.raises(LogError, match="denied access"):
             open_as("auditor", cluster="other")
-        with pytest.raises(LogError, match="refused the login"):
-            open_as("auditor", SASL_PASSWORD="wrong")
+        for _ in range(10):  # The broker's answer races with its hang-up.
+            with pytest.raises(LogError, match="refused the login"):
+                open_as("auditor", SASL_PASSWORD="wrong")
         with pytest.raises(LogError, match="certificate verify failed"):
             open_as("auditor", SSL_CA_LOCATION=tmp_path / "client.crt")
