@@ -11,6 +11,7 @@ from contextlib import suppress
 import psutil
 
 MARK_VARIABLE = "CLEW_PROCESS_MARK"
+LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
 _OWN_PAGES = (b"Pss_Anon:", b"Pss_Shmem:")
 
 
@@ -45,18 +46,35 @@ def find_family(mark: str, known: Iterable[psutil.Process]) -> list[psutil.Proce
     return [process for pid, process in live.items() if pid in family]
 
 
+def descendants(pid: int) -> list[int]:
+    """Costs as much as the tree, where psutil reads every process of the machine. Needs `LISTS_CHILDREN`.
+
+    It can miss a process while another exits, so it is for measuring and not for signalling.
+    """
+    found, unvisited = set[int](), [pid]
+    while unvisited:
+        tasks = f"/proc/{unvisited.pop()}/task"
+        with suppress(OSError):
+            for thread in os.listdir(tasks):
+                with suppress(OSError), open(f"{tasks}/{thread}/children", "rb") as file:
+                    children = set(map(int, file.read().split())) - found
+                    found |= children
+                    unvisited += children
+    return list(found)
+
+
 def send_signal(processes: Iterable[psutil.Process], number: int) -> None:
     for process in processes:
         with suppress(psutil.Error):
             process.send_signal(number)
 
 
-def memory_used(process: psutil.Process) -> int:
+def memory_used(pid: int) -> int:
     """Bytes that only swap could free. A page shared after a fork is divided among its sharers."""
-    with suppress(OSError), open(f"/proc/{process.pid}/smaps_rollup", "rb") as file:
+    with suppress(OSError), open(f"/proc/{pid}/smaps_rollup", "rb") as file:
         if kilobytes := [int(line.split()[1]) for line in file if line.startswith(_OWN_PAGES)]:
             return sum(kilobytes) * 1024
     try:
-        return int(process.memory_info().rss)
+        return int(psutil.Process(pid).memory_info().rss)
     except psutil.Error:
         return 0

@@ -17,7 +17,7 @@ import psutil
 from .capture import Capture
 from .cgroup import Cgroup
 from .messages import Abort, Directive, Ending, Job, Layout, Progress, Request, Watch, ending, write_progress
-from .processes import find_family, memory_used, send_signal
+from .processes import LISTS_CHILDREN, descendants, find_family, memory_used, send_signal
 from .starting import EXECUTING, become_container, failure, other_account
 
 LEFTOVER_GRACE_MS = 2000
@@ -235,7 +235,12 @@ class Supervisor:
         return self._resource["memory_mb"]
 
     def _measure(self) -> int:
-        used = self._cgroup.used() if self._cgroup else sum(map(memory_used, self._processes()))
+        if self._cgroup:
+            used = self._cgroup.used()
+        elif self._subreaper and LISTS_CHILDREN:
+            used = sum(map(memory_used, descendants(os.getpid())))
+        else:
+            used = sum(memory_used(process.pid) for process in self._processes())
         self._progress.memory_mb = math.ceil(used / _MIB)
         return self._progress.memory_mb
 

@@ -162,6 +162,7 @@ class Stage:
 
     def start(self, stop_containers_on_exit=False, **settings):
         self.settings = replace(self.settings, **settings)
+        self._earlier_threads = set(threading.enumerate())
         self.agent = Agent(self.settings, self.link)
         self.thread = threading.Thread(target=self.agent.run, args=(stop_containers_on_exit,), daemon=True)
         self.thread.start()
@@ -172,8 +173,14 @@ class Stage:
             self.agent.stop()
             self.thread.join(PATIENCE)
             assert not self.thread.is_alive()
-            self.link.hang_up()
+            # A poll that outlived its agent would take reads meant for the next.
+            while self._pollers():
+                self.link.hang_up()
+                time.sleep(0.001)
             self.agent = None
+
+    def _pollers(self):
+        return [new for new in set(threading.enumerate()) - self._earlier_threads if new.name == "clew-agent-orders"]
 
     @contextmanager
     def away(self):

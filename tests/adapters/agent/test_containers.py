@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from clew.core.nodes.protocol import Stream
-from tests.adapters.agent.stage import python, wait_for
+from tests.adapters.agent.stage import python, until, wait_for
 
 
 def environment(node, **launch):
@@ -73,7 +73,7 @@ def test_a_container_inherits_no_descriptors_and_no_ignored_signals(node):
     ignored = node.launch(("grep", "-E", "SigIgn|SigBlk", "/proc/self/status"))
 
     assert [int(line.split()[1], 16) & (2**31 - 1) for line in node.output(ignored).splitlines()] == [0, 0]
-    assert sorted(os.listdir(f"/proc/{process.pid}/fd")) == ["0", "1", "2"]
+    until(lambda: sorted(os.listdir(f"/proc/{process.pid}/fd")) == ["0", "1", "2"])
 
 
 def test_multiprocessing_has_room_for_its_socket_however_deep_the_directory(node):

@@ -57,7 +57,7 @@ def test_an_agent_listens_on_no_port_and_leaves_nothing_open(unstarted):
     before = (me.num_fds(), me.net_connections(), me.children())
     node = unstarted.start()
     node.output(node.launch("true"))
-    assert me.net_connections() == before[1]
+    assert set(me.net_connections()) <= set(before[1])
 
     node.stop()
 

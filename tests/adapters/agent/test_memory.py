@@ -48,6 +48,17 @@ def test_the_limit_covers_the_sum_of_all_processes(either_node):
     assert status.peak_memory_mb >= 64
 
 
+def test_the_limit_covers_an_orphan_and_the_child_of_a_thread(either_node):
+    hogs = python(
+        "import os, threading, time\n"
+        "def hog(): held = b'x' * (40 << 20); time.sleep(600)\n"
+        "if not os.fork(): os._exit(0) if os.fork() else hog()\n"
+        "threading.Thread(target=lambda: time.sleep(600) if os.fork() else hog()).start()"
+    )
+
+    assert either_node.ended(either_node.launch(hogs, memory_mb=72)).exit_status == ExitStatus.KILLED_EXCEEDED_PMEM
+
+
 def test_memory_shared_after_a_fork_counts_once(either_node):
     sharers = python("import os, time; held = b'x' * (50 << 20); os.fork(); os.fork(); print(); time.sleep(600)")
     job = either_node.launch(sharers, memory_mb=128)

@@ -7,7 +7,7 @@ from tests.adapters.agent.stage import DAEMON, LONG, ME, running, wait_for
 
 
 def test_term_reaches_the_whole_tree_and_leaves_time_to_tidy_up(either_node):
-    job = either_node.launch(f"trap 'echo saved; exit 7' TERM; {DAEMON}; sleep 600 & echo $!; wait")
+    job = either_node.launch(f"sleep 600 & trap 'echo saved; exit 7' TERM; {DAEMON}; echo $!; wait")
     processes = either_node.processes(job, 2)
 
     either_node.link.amend(job, stop_grace_ms=LONG)
