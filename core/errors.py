@@ -71,6 +71,18 @@ class UnavailableError(ClewError):
     """The cluster cannot answer now. Trying again is safe."""
 
 
+class NotLeaderError(UnavailableError):
+    """This server is a standby, and only the leader can do this."""
+
+    def __init__(self, message: str, leader: str = "") -> None:
+        super().__init__(message)
+        self.leader = leader
+
+
+class OverloadedError(UnavailableError):
+    """The leader has more work than it can take. Try again after a pause."""
+
+
 class WaitTimeoutError(ClewError, TimeoutError):
     """What was waited for did not happen in time."""
 

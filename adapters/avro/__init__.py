@@ -1,0 +1,1 @@
+"""Avro: the schemas that the records give, and the bytes of events."""

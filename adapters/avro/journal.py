@@ -1,0 +1,37 @@
+"""Encodes an engine's decisions, and keeps them until they are appended to a log."""
+
+from clew.adapters.avro.events import encode_body, extend_chain, with_header
+from clew.adapters.log.port import MAX_RECORD_BYTES, Record
+from clew.core.cluster import Cluster
+from clew.core.errors import InvalidRequestError
+from clew.core.event import Event
+
+_ROOM_FOR_HEADER = 4096
+
+
+class AvroJournal:
+    def __init__(self, cluster: Cluster, chain: bytes) -> None:
+        self.chain = chain
+        """Over every event of every closed decision."""
+        self.records: list[Record] = []
+        self._cluster = cluster
+        self._staged: list[tuple[Event, bytes]] = []
+
+    def stage(self, event: Event) -> None:
+        body = encode_body(event)
+        if len(body) > MAX_RECORD_BYTES - _ROOM_FOR_HEADER:
+            raise InvalidRequestError(f"This would be an event of {len(body):,} bytes, which is too large. Send less.")
+        self._staged.append((event, body))
+
+    def close_decision(self, time: int, actor: str, request_id: str | None) -> None:
+        staged, self._staged, last = self._staged, [], self._cluster.position
+        header = {"epoch": self._cluster.epoch, "time": time, "actor": actor, "request_id": request_id}
+        for position, (event, body) in enumerate(staged, last - len(staged) + 1):
+            header["position"], header["ends_decision"] = position, position == last
+            value = with_header(event, body, header)
+            self.chain = extend_chain(self.chain, value)
+            self.records.append(Record(event.subject, value))
+
+    def take(self) -> list[Record]:
+        records, self.records = self.records, []
+        return records

@@ -1,0 +1,48 @@
+"""Records to and from JSON and plain values. msgspec does the work, but for resource vectors and ids."""
+
+from functools import cache
+from typing import Any, TypeVar
+
+import msgspec
+
+from clew.core.resources import STANDARD, Resource
+
+T = TypeVar("T")
+_STANDARD = STANDARD.as_dict()
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, Resource):
+        return value.as_dict()
+    if isinstance(value, str):
+        return str(value)
+    raise TypeError(f"{type(value).__name__} cannot be sent or stored")
+
+
+def _rich(kind: type, value: Any) -> Resource:
+    if isinstance(value, Resource):
+        return value
+    return Resource.of(_STANDARD | msgspec.convert(value, dict[str, int]))
+
+
+to_json = msgspec.json.Encoder(enc_hook=_plain).encode
+
+
+def to_plain(value: object) -> Any:
+    """Dicts, sequences and scalars. Bytes stay bytes."""
+    return msgspec.to_builtins(value, enc_hook=_plain, builtin_types=(bytes,))
+
+
+def from_plain(value: object, kind: type[T], *, strict: bool = True) -> T:
+    """With `strict` off, text is read as the number or truth value that is wanted, as a URL needs."""
+    return msgspec.convert(value, kind, strict=strict, dec_hook=_rich)
+
+
+def from_json(data: bytes, kind: type[T]) -> T:
+    decoded: T = _decoder(kind).decode(data)
+    return decoded
+
+
+@cache
+def _decoder(kind: Any) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(kind, dec_hook=_rich)

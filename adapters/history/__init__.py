@@ -1,0 +1,1 @@
+"""Reading the log: replay, the past, and the caches that make both quick."""

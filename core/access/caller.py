@@ -1,0 +1,38 @@
+"""Who sent a request."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+
+class Role(StrEnum):
+    USER = "user"
+    AGENT = "agent"
+    MASTER = "master"
+    CONTAINER = "container"
+
+
+class Caller(Struct, frozen=True):
+    user: str
+    """For a master or a container, the owner of its application."""
+    groups: tuple[str, ...] = ()
+    admin: bool = False
+    role: Role = Role.USER
+    subject: str = ""
+    """The one node, attempt or container for which the caller speaks."""
+    application_id: str | None = None
+    """The only application that a master or a container may see."""
+    token_id: str | None = None
+
+    @property
+    def actor(self) -> str:
+        return self.user if self.role is Role.USER else f"{self.role}:{self.subject}"
+
+
+CLEW = Caller("clew", admin=True)
+"""The cluster itself, and whoever reads the log directly."""
+
+PEOPLE = frozenset({Role.USER})
+PEOPLE_AND_JOBS = frozenset({Role.USER, Role.MASTER, Role.CONTAINER})
+MASTERS = frozenset({Role.MASTER})
+PEOPLE_AND_AGENTS = frozenset({Role.USER, Role.AGENT})

@@ -1,0 +1,212 @@
+"""The one place where tallies change: what each application, node, queue, user and reservation uses and awaits.
+
+Only `apply` methods call this. `invariants.py` counts everything again from the containers and asks.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from clew.core.applications.asks import Ask, Hold, Purpose
+from clew.core.containers.state import Charge, Container
+from clew.core.resources import NOTHING, Resource
+
+if TYPE_CHECKING:
+    from clew.core.applications.state import Application
+    from clew.core.cluster import Cluster
+
+
+def add_container(cluster: Cluster, app: Application, container: Container, resource: Resource) -> None:
+    cluster.containers[container.id] = app.containers[container.id] = container
+    if container.node is not None:
+        cluster.nodes[container.node].containers[container.id] = app.nodes[container.node] = None
+    if not app.launch_time:
+        app.launch_time = cluster.time
+        _count(cluster, app, live=0, running=1)
+    charge(cluster, container, resource)
+
+
+def charge(cluster: Cluster, container: Container, resource: Resource) -> None:
+    """Make `resource` what the container is charged for."""
+    if resource != container.resource:
+        app = cluster.applications[container.application_id]
+        change = resource - container.resource
+        _use(cluster, app, container, change)
+        if change.memory_mb < 0 or change.vcores < 0:
+            expect_release(cluster, container)
+        container.resource = resource
+        container.charges.append(Charge(cluster.time, app.queue, resource))
+
+
+def remove_container(cluster: Cluster, app: Application, container: Container) -> None:
+    _use(cluster, app, container, container.resource * -1)
+    expect_release(cluster, container)
+    del cluster.containers[container.id], app.containers[container.id]
+    if container.node is not None:
+        del cluster.nodes[container.node].containers[container.id]
+
+
+def expect_release(cluster: Cluster, container: Container) -> None:
+    """Note that a container's room is free, or will be sooner than was thought, for whatever waits on it."""
+    cluster.changes.eased_queues.add(cluster.applications[container.application_id].queue)
+    if container.node is not None:
+        cluster.changes.eased_nodes.add(container.node)
+
+
+def _use(cluster: Cluster, app: Application, container: Container, change: Resource) -> None:
+    if app.used:
+        app.consumed = app.consumption(cluster.time)
+    app.consumed_until = cluster.time
+    app.used += change
+    if container.node is not None:
+        node = cluster.nodes[container.node]
+        node.free -= change
+        cluster.vacancies.stale.add(node.name)
+    _use_queue(cluster, app, change, change if container.purpose is Purpose.MASTER else None)
+
+
+def _use_queue(cluster: Cluster, app: Application, change: Resource, by_master: Resource | None) -> None:
+    leaf = cluster.queues[app.queue]
+    for queue in leaf.chain:
+        queue.used += change
+        queue.used_by[app.user] = queue.used_by.get(app.user, NOTHING) + change
+    if by_master is not None:
+        leaf.used_by_masters += by_master
+    if app.spec.reservation_id and (reservation := cluster.reservation_of(app)):
+        reservation.used += change
+        cluster.changes.applications.update(reservation.applications)
+
+
+def recount(cluster: Cluster, app: Application, ask: Ask, count: int, granted: int) -> None:
+    change = ask.demand.resource * (max(count - granted, 0) - ask.pending)
+    ask.count, ask.granted = count, granted
+    app.pending += change
+    for queue in cluster.queues[app.queue].chain:
+        queue.pending += change
+
+
+def satisfy(cluster: Cluster, app: Application, ask: Ask, node: str | None) -> None:
+    """Count one grant against an ask, and against its hold: on the same node if that was held, else on the last."""
+    recount(cluster, app, ask, ask.count, ask.granted + 1)
+    if hold := ask.hold:
+        nodes = dict(hold.nodes)
+        if nodes:
+            name = node if node is not None and node in nodes else next(reversed(nodes))
+            nodes[name] -= 1
+            if not nodes[name]:
+                del nodes[name]
+        # A gang is granted in one decision, so its hold has done its work.
+        spent = hold.count == 1 or ask.demand.gang
+        set_hold(cluster, app, ask, None if spent else replace(hold, count=hold.count - 1, nodes=nodes))
+
+
+def drop_ask(cluster: Cluster, app: Application, ask: Ask) -> None:
+    set_hold(cluster, app, ask, None)
+    if ask.pending:
+        recount(cluster, app, ask, ask.granted, ask.granted)
+    del app.asks[ask.key]
+
+
+def set_hold(cluster: Cluster, app: Application, ask: Ask, hold: Hold | None) -> None:
+    if ask.hold:
+        _list_hold(cluster, app, ask, ask.hold, listed=False)
+        cluster.changes.ended_holds.add(app.queue)
+    ask.hold = hold
+    if hold:
+        _list_hold(cluster, app, ask, hold, listed=True)
+
+
+def drop_holds(cluster: Cluster, app: Application) -> None:
+    for ask in app.asks.values():
+        set_hold(cluster, app, ask, None)
+
+
+def _list_hold(cluster: Cluster, app: Application, ask: Ask, hold: Hold, *, listed: bool) -> None:
+    lists = [queue.holds for queue in cluster.queues[app.queue].chain]
+    lists += [cluster.holds.setdefault(name, {}) for name in hold.nodes]
+    for holds in lists:
+        if listed:
+            holds[ask] = hold
+        else:
+            del holds[ask]
+    for name in hold.nodes:
+        if not cluster.holds[name]:
+            del cluster.holds[name]
+    cluster.vacancies.stale.update(hold.nodes)
+    cluster.changes.applications.add(app.id)
+    cluster.changes.eased_nodes.update(hold.nodes)
+    cluster.changes.eased_queues.add(app.queue)
+
+
+def enter_queue(cluster: Cluster, app: Application) -> None:
+    """Charge an application's queue, and its reservation, for all that it has."""
+    cluster.queues[app.queue].applications[app.id] = app
+    if reservation := cluster.reservation_of(app):
+        reservation.applications[app.id] = None
+    _tally(cluster, app, 1)
+
+
+def leave_queue(cluster: Cluster, app: Application) -> None:
+    _tally(cluster, app, -1)
+    del cluster.queues[app.queue].applications[app.id]
+    if reservation := cluster.reservation_of(app):
+        del reservation.applications[app.id]
+
+
+def move(cluster: Cluster, app: Application, target: str) -> None:
+    drop_holds(cluster, app)
+    leave_queue(cluster, app)
+    app.queue = target
+    enter_queue(cluster, app)
+    for container in app.containers.values():
+        container.charges.append(Charge(cluster.time, target, container.resource))
+
+
+def recount_queues(cluster: Cluster) -> None:
+    """Fill the tallies of a new queue tree."""
+    cluster.running_by_user.clear()
+    cluster.holds.clear()
+    for reservation in cluster.reservations.values():
+        reservation.used, reservation.applications = NOTHING, {}
+    for app in cluster.applications.values():
+        enter_queue(cluster, app)
+        for ask in app.asks.values():
+            if ask.hold:
+                _list_hold(cluster, app, ask, ask.hold, listed=True)
+    for queue in cluster.queues.values():
+        queue.follow_settings(cluster)
+    cluster.changes.everything = True
+
+
+def count_finish(cluster: Cluster, app: Application) -> None:
+    """An application stops counting against limits on their number when it ends, though its containers linger."""
+    _count(cluster, app, live=-1, running=-1 if app.launch_time else 0)
+
+
+def _tally(cluster: Cluster, app: Application, sign: int) -> None:
+    if app.used:
+        masters = Resource.total(c.resource for c in app.containers.values() if c.purpose is Purpose.MASTER)
+        _use_queue(cluster, app, app.used * sign, masters * sign)
+    if app.pending:
+        for queue in cluster.queues[app.queue].chain:
+            queue.pending += app.pending * sign
+    if app.live:
+        _count(cluster, app, live=sign, running=sign if app.launch_time else 0)
+
+
+def _count(cluster: Cluster, app: Application, *, live: int, running: int) -> None:
+    for queue in cluster.queues[app.queue].chain:
+        queue.running_apps += running
+        if live:
+            queue.live_apps += live
+            if queue.live_apps == (1 if live > 0 else 0):
+                cluster.queues.instantaneous_shares.clear()
+                cluster.changes.shares = True
+                queue.follow_settings(cluster)
+    if running:
+        cluster.running_by_user[app.user] = cluster.running_by_user.get(app.user, 0) + running
+    if live < 0:
+        cluster.changes.eased_queues.add(app.queue)
+        cluster.changes.eased_users.add(app.user)

@@ -1,0 +1,182 @@
+"""What users do to applications."""
+
+from collections.abc import Iterator
+
+from clew.core import limits
+from clew.core.access.caller import Caller
+from clew.core.access.rules import require_modify, require_submit
+from clew.core.applications.events import (
+    ApplicationAccepted,
+    ApplicationMoved,
+    ApplicationSubmitted,
+    DeadlineChanged,
+    PriorityChanged,
+)
+from clew.core.applications.lifecycle import ApplicationState
+from clew.core.applications.outcomes import begin_attempt, end_application
+from clew.core.applications.spec import ApplicationSpec, Kind
+from clew.core.applications.state import Application
+from clew.core.cluster import Cluster
+from clew.core.errors import ConflictError, InvalidRequestError
+from clew.core.event import Event
+from clew.core.queues.events import QueueCreated
+from clew.core.queues.placement import place
+from clew.core.queues.sizes import require_grantable, rounded
+from clew.core.queues.tree import Queue
+from clew.core.request import Command, Instruction
+from clew.core.reservations.commands import own_reservation
+from clew.core.resources import format_amount
+from clew.core.scheduling.ceilings import exceeded
+from clew.core.units import FOREVER, format_time, plural
+from clew.core.view import View
+
+MASTER_ATTEMPTS = 2
+
+
+class SubmitApplication(Command[str], frozen=True):
+    """A submission, once the server has given it an id and sealed its environment."""
+
+    application_id: str
+    spec: ApplicationSpec
+    sealed_env: bytes = b""
+    request_key: str | None = None
+    digest: str = ""
+
+    def decide(self, cluster: Cluster, caller: Caller, now: int) -> Iterator[Event]:
+        spec = self.spec
+        if earlier := self.earlier(cluster, caller):
+            if (earlier.user, earlier.digest, earlier.spec) != (caller.user, self.digest, spec):
+                key = earlier.id if earlier.id == self.application_id else f'The request id "{self.request_key}"'
+                raise ConflictError(f"{key} was already used for a different submission. Use a new one.")
+            return
+        spec.require_valid()
+        limits.require_length(self.request_key or "", "The request id")
+        path = _place(cluster, caller, spec)
+        queue = cluster.queues.get(path) or cluster.queues.sketch(path)
+        require_submit(caller, queue)
+        _require_open(queue)
+        if spec.kind is not Kind.UNMANAGED:
+            size = rounded(cluster.queues, spec.resource)
+            require_grantable(queue, size, spec.labels, spec.tasks if spec.gang else 1)
+        settings = queue.settings
+        priority = settings.default_priority or 0 if spec.priority is None else spec.priority
+        attempts = spec.attempts or (MASTER_ATTEMPTS if spec.kind is Kind.MASTER else 1)
+        life = min(spec.lifetime_ms or settings.default_lifetime_ms or FOREVER, settings.max_lifetime_ms or FOREVER)
+
+        yield ApplicationSubmitted(
+            self.application_id, caller.user, spec, self.sealed_env, self.request_key, self.digest
+        )
+        if path not in cluster.queues:
+            yield QueueCreated(path)
+        yield ApplicationAccepted(self.application_id, path, priority, attempts, now + life if life < FOREVER else None)
+        yield from begin_attempt(cluster, cluster.applications[self.application_id])
+
+    def reply(self, view: View) -> str:
+        return (self.earlier(view.cluster, view.caller) or view.cluster.application(self.application_id)).id
+
+    def earlier(self, cluster: Cluster, caller: Caller) -> Application | None:
+        """The application of which this may be a retry."""
+        by_key = cluster.submitted_as(caller.user, self.request_key) if self.request_key is not None else None
+        return by_key or cluster.find_application(self.application_id)
+
+
+class KillApplication(Instruction, frozen=True):
+    """End an application and stop its containers. One that has already ended keeps its outcome."""
+
+    application_id: str
+    reason: str = ""
+
+    def decide(self, cluster: Cluster, caller: Caller, now: int) -> Iterator[Event]:
+        app = cluster.application(self.application_id)
+        require_modify(cluster, caller, app)
+        if app.live:
+            diagnostics = f"Killed by {caller.actor}" + (f": {self.reason}" if self.reason else ".")
+            yield from end_application(cluster, app, ApplicationState.KILLED, diagnostics, now)
+
+
+class MoveApplication(Instruction, frozen=True):
+    """Charge an application, whose containers run on, to another queue."""
+
+    application_id: str
+    queue: str
+
+    def decide(self, cluster: Cluster, caller: Caller, now: int) -> Iterator[Event]:
+        app = _changeable(cluster, caller, self.application_id)
+        source, target = cluster.queues[app.queue], cluster.queues.leaf(self.queue)
+        require_submit(caller, target)
+        if target is source:
+            return
+        _require_open(target, leaving=source)
+        for ask in app.asks.values():
+            if ask.pending:
+                require_grantable(target, ask.demand.resource, ask.demand.labels, ask.batch)
+        for queue in target.chain:
+            if queue not in source.chain:
+                _require_room(queue, app)
+        yield ApplicationMoved(app.id, source.path, target.path)
+
+
+class SetPriority(Instruction, frozen=True):
+    """Within a queue, the higher priority goes first."""
+
+    application_id: str
+    priority: int
+
+    def decide(self, cluster: Cluster, caller: Caller, now: int) -> Iterator[Event]:
+        app = _changeable(cluster, caller, self.application_id)
+        limits.require_range(self.priority, "The priority", -limits.MAX_PRIORITY, limits.MAX_PRIORITY)
+        if self.priority != app.priority:
+            yield PriorityChanged(app.id, self.priority)
+
+
+class SetDeadline(Instruction, frozen=True):
+    """Say when an application is killed if it has not ended. The queue's longest lifetime still binds it."""
+
+    application_id: str
+    deadline: int
+
+    def decide(self, cluster: Cluster, caller: Caller, now: int) -> Iterator[Event]:
+        app = _changeable(cluster, caller, self.application_id)
+        if self.deadline <= now:
+            raise InvalidRequestError(f"That deadline has passed: it is now {format_time(now)}. Give a later one.")
+        longest = cluster.queues[app.queue].settings.max_lifetime_ms or limits.MAX_DURATION
+        if (deadline := min(self.deadline, app.start_time + longest)) != app.deadline:
+            yield DeadlineChanged(app.id, deadline)
+
+
+def _changeable(cluster: Cluster, caller: Caller, application_id: str) -> Application:
+    require_modify(cluster, caller, cluster.application(application_id))
+    return cluster.live_application(application_id)
+
+
+def _place(cluster: Cluster, caller: Caller, spec: ApplicationSpec) -> str:
+    queues = cluster.queues
+    if spec.reservation_id is None:
+        return place(queues.config.placement, spec.queue, caller.user, caller.groups, queues.is_parent)
+    reservation = own_reservation(cluster, caller, spec.reservation_id)
+    if reservation.id != spec.reservation_id:
+        raise InvalidRequestError(f"Write the reservation's id in full: {reservation.id}.")
+    if spec.queue not in (None, "", "default") and queues.named(spec.queue or "").path != reservation.queue:
+        raise InvalidRequestError(f"{reservation.id} is in {reservation.queue}. Name that queue, or none.")
+    return reservation.queue
+
+
+def _require_open(leaf: Queue, leaving: Queue | None = None) -> None:
+    if leaf.settings.stopped:
+        raise ConflictError(f"{leaf.path} is stopped, and takes no applications. Choose another queue.")
+    for queue in leaf.chain:
+        most = queue.settings.max_apps
+        if most is not None and queue.live_apps >= most and not (leaving and queue in leaving.chain):
+            raise ConflictError(f"{queue.path} has its limit of {plural(most, 'application')}. Try again later.")
+
+
+def _require_room(queue: Queue, app: Application) -> None:
+    most = queue.settings.max_running_apps
+    if app.launch_time and most is not None and queue.running_apps >= most:
+        raise ConflictError(f"{queue.path} runs its limit of {plural(most, 'application')}. Wait for one to end.")
+    for name in exceeded(queue.bounds.max, queue.used, app.used):
+        raise ConflictError(
+            f"{queue.path} may use {format_amount(name, queue.bounds.max[name])}, "
+            f"{format_amount(name, queue.used[name])} is in use, and {app.id} would bring "
+            f"{format_amount(name, app.used[name])}. Wait, or raise the maximum."
+        )

@@ -1,0 +1,317 @@
+"""What happens to applications, their attempts and their asks."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from clew.core import accounting
+from clew.core.applications.asks import Ask, Demand, Hold, HoldKind, Purpose
+from clew.core.applications.lifecycle import (
+    APPLICATION,
+    ATTEMPT,
+    END_TRIGGERS,
+    ApplicationState,
+    AttemptState,
+    FinalStatus,
+)
+from clew.core.applications.spec import ApplicationSpec, Kind
+from clew.core.applications.state import Application, Attempt, Tasks
+from clew.core.event import Event
+from clew.core.units import FOREVER
+
+if TYPE_CHECKING:
+    from clew.core.cluster import Cluster
+
+
+class ApplicationSubmitted(Event, frozen=True):
+    """A user submitted an application."""
+
+    application_id: str
+    user: str
+    spec: ApplicationSpec
+    sealed_env: bytes = b""
+    """The environment, encrypted under a key that the log does not hold."""
+    request_key: str | None = None
+    """A later submission by this user under this key is a retry."""
+    digest: str = ""
+    """A keyed hash of the submission, which tells a retry from a different one."""
+
+    def apply(self, cluster: Cluster) -> None:
+        state = cluster.step(APPLICATION, APPLICATION.initial, "submit")
+        cluster.applications[self.application_id] = Application(
+            self.application_id,
+            self.user,
+            self.spec,
+            self.sealed_env,
+            self.request_key,
+            self.digest,
+            state,
+            cluster.position,
+            cluster.time,
+            Tasks(),
+        )
+        if self.request_key is not None:
+            cluster.requests[self.user, self.request_key] = self.application_id
+
+
+class ApplicationAccepted(Event, frozen=True):
+    """An application was placed in a queue, on these terms."""
+
+    application_id: str
+    queue: str
+    priority: int
+    max_attempts: int
+    deadline: int | None = None
+    """When its lifetime ends."""
+
+    def apply(self, cluster: Cluster) -> None:
+        app = cluster.changing(self.application_id)
+        app.state = cluster.step(APPLICATION, app.state, "accept")
+        app.queue, app.priority, app.max_attempts = self.queue, self.priority, self.max_attempts
+        app.deadline = self.deadline
+        accounting.enter_queue(cluster, app)
+        cluster.set_timer(app.id, app.deadline)
+
+
+class AttemptStarted(Event, frozen=True):
+    """An application began its next attempt, and is ACCEPTED until that runs."""
+
+    application_id: str
+    attempt_id: str
+
+    def apply(self, cluster: Cluster) -> None:
+        app = cluster.changing(self.application_id)
+        app.state = cluster.step(APPLICATION, app.state, "start_attempt")
+        state = cluster.step(ATTEMPT, ATTEMPT.initial, "launch" if app.spec.kind is Kind.UNMANAGED else "schedule")
+        app.attempts.append(Attempt(self.attempt_id, len(app.attempts) + 1, state, cluster.time))
+        if app.spec.gang:
+            app.tasks = Tasks()
+
+
+class ApplicationStarted(Event, frozen=True):
+    """An application and its attempt are RUNNING: a task has started, or the master has registered."""
+
+    application_id: str
+
+    def apply(self, cluster: Cluster) -> None:
+        app = cluster.changing(self.application_id)
+        app.state = cluster.step(APPLICATION, app.state, "run")
+        app.attempt.state = cluster.step(ATTEMPT, app.attempt.state, "run")
+
+
+class MasterRegistered(Event, frozen=True):
+    """The master of the current attempt said where it can be reached."""
+
+    application_id: str
+    host: str
+    rpc_port: int
+    tracking_url: str
+
+    def apply(self, cluster: Cluster) -> None:
+        attempt = cluster.changing(self.application_id).attempt
+        attempt.host, attempt.rpc_port, attempt.tracking_url = self.host, self.rpc_port, self.tracking_url
+
+
+class MasterUnregistered(Event, frozen=True):
+    """The master has given its verdict. Its attempt is FINISHING until its container ends."""
+
+    application_id: str
+    tracking_url: str
+
+    def apply(self, cluster: Cluster) -> None:
+        attempt = cluster.changing(self.application_id).attempt
+        attempt.state = cluster.step(ATTEMPT, attempt.state, "unregister")
+        attempt.tracking_url = self.tracking_url
+
+
+class ProgressReported(Event, frozen=True):
+    """A master said how far it has come. Only some of its reports are logged."""
+
+    application_id: str
+    progress: float
+    note: str = ""
+
+    def apply(self, cluster: Cluster) -> None:
+        cluster.changing(self.application_id).progress = self.progress
+
+
+class CheckpointSaved(Event, frozen=True):
+    """A master stored a blob from which a later attempt can go on."""
+
+    application_id: str
+    digest: str
+    note: str = ""
+
+    def apply(self, cluster: Cluster) -> None:
+        cluster.changing(self.application_id).checkpoint = self.digest
+
+
+class AskPlaced(Event, frozen=True):
+    """An application asked for containers, or changed how many it wants or of what kind."""
+
+    application_id: str
+    key: str
+    purpose: Purpose
+    demand: Demand
+    count: int
+    """All that were ever wanted under this key in this attempt, those already granted included."""
+
+    def apply(self, cluster: Cluster) -> None:
+        app = cluster.changing(self.application_id)
+        ask = app.asks.get(self.key)
+        if ask is None:
+            ask = app.asks[self.key] = Ask(app.id, self.key, self.purpose, self.demand, cluster.position, cluster.time)
+        elif not ask.pending:
+            ask.since = cluster.time
+        if ask.demand != self.demand:
+            accounting.set_hold(cluster, app, ask, None)
+            accounting.recount(cluster, app, ask, ask.granted, ask.granted)
+            ask.demand = self.demand
+        accounting.recount(cluster, app, ask, self.count, ask.granted)
+        if ask.hold and (ask.hold.count > ask.pending or ask.demand.gang):
+            accounting.set_hold(cluster, app, ask, None)
+
+
+class BlacklistChanged(Event, frozen=True):
+    """A master named the nodes, hosts and racks on which it wants no more containers."""
+
+    application_id: str
+    blacklist: tuple[str, ...]
+
+    def apply(self, cluster: Cluster) -> None:
+        app = cluster.changing(self.application_id)
+        app.blacklist = self.blacklist
+        accounting.drop_holds(cluster, app)
+
+
+class RoomHeld(Event, frozen=True):
+    """Room is kept for an ask as others leave it. This replaces the ask's earlier hold."""
+
+    application_id: str
+    key: str
+    kind: HoldKind
+    count: int
+    nodes: dict[str, int]
+    """How many of the containers each node is to take. Empty if the ask waits only under a queue's limit."""
+    expected_start: int | None
+    """Work that is sure to end by then may use the room. Null if the work in the way has no time limit."""
+    renewed: bool = True
+    """False if only the expected start has changed."""
+    queue: str | None = None
+    """With no nodes, the highest queue under whose limits room is kept. Otherwise it is kept under them all."""
+    user_only: bool = False
+    """In that queue, room is kept only under the limit for one user."""
+
+    def apply(self, cluster: Cluster) -> None:
+        app = cluster.changing(self.application_id)
+        ask = app.asks[self.key]
+        old = ask.hold if ask.hold and ask.hold.kind is self.kind else None
+        position = old.position if old else cluster.position
+        since = old.since if old and not self.renewed else cluster.time
+        expected = FOREVER if self.expected_start is None else self.expected_start
+        hold = Hold(self.kind, self.count, dict(self.nodes), expected, position, since, self.queue, self.user_only)
+        accounting.set_hold(cluster, app, ask, hold)
+
+
+class HoldEnded(Event, frozen=True):
+    """Room is no longer kept for an ask that still waits."""
+
+    application_id: str
+    key: str
+
+    def apply(self, cluster: Cluster) -> None:
+        app = cluster.changing(self.application_id)
+        accounting.set_hold(cluster, app, app.asks[self.key], None)
+
+
+class TaskRequeued(Event, frozen=True):
+    """A task that did not succeed will run again."""
+
+    application_id: str
+    task: int
+    counted: bool
+    """Whether the failure used up one of its attempts."""
+
+    def apply(self, cluster: Cluster) -> None:
+        tasks = cluster.changing(self.application_id).tasks
+        tasks.again.append(self.task)
+        if self.counted:
+            tasks.failures[self.task] = tasks.failures.get(self.task, 0) + 1
+
+
+class ApplicationMoved(Event, frozen=True):
+    """An application, with all that it uses and asks for, went to another queue."""
+
+    application_id: str
+    source: str
+    target: str
+
+    def apply(self, cluster: Cluster) -> None:
+        accounting.move(cluster, cluster.changing(self.application_id), self.target)
+
+
+class PriorityChanged(Event, frozen=True):
+    """An application was given another priority within its queue."""
+
+    application_id: str
+    priority: int
+
+    def apply(self, cluster: Cluster) -> None:
+        cluster.changing(self.application_id).priority = self.priority
+
+
+class DeadlineChanged(Event, frozen=True):
+    """An application's lifetime was given another end."""
+
+    application_id: str
+    deadline: int
+
+    def apply(self, cluster: Cluster) -> None:
+        cluster.changing(self.application_id).deadline = self.deadline
+        cluster.set_timer(self.application_id, self.deadline)
+
+
+class AttemptFinished(Event, frozen=True):
+    """The current attempt ended, and its asks with it."""
+
+    application_id: str
+    attempt_id: str
+    state: AttemptState
+    diagnostics: str = ""
+    counted: bool = False
+    """Whether this failure uses up one of the application's attempts."""
+
+    def apply(self, cluster: Cluster) -> None:
+        app = cluster.changing(self.application_id)
+        attempt = app.attempt
+        attempt.state = cluster.step(ATTEMPT, attempt.state, END_TRIGGERS[self.state])
+        attempt.finish_time, attempt.diagnostics, attempt.counted = cluster.time, self.diagnostics, self.counted
+        app.blacklist = ()
+        for ask in list(app.asks.values()):
+            # A container that outlives the attempt goes on waiting to grow.
+            if ask.purpose is not Purpose.INCREASE:
+                accounting.drop_ask(cluster, app, ask)
+        cluster.retire_if_over(app)
+
+
+class ApplicationFinished(Event, frozen=True):
+    """An application ended. Containers that it still has are being stopped."""
+
+    application_id: str
+    state: ApplicationState
+    final_status: FinalStatus
+    diagnostics: str = ""
+    exit_status: int | None = None
+    """Of the task or master that settled the outcome."""
+
+    def apply(self, cluster: Cluster) -> None:
+        app = cluster.changing(self.application_id)
+        for ask in list(app.asks.values()):
+            accounting.drop_ask(cluster, app, ask)
+        accounting.count_finish(cluster, app)
+        app.state = cluster.step(APPLICATION, app.state, END_TRIGGERS[self.state])
+        app.final_status, app.diagnostics, app.exit_status = self.final_status, self.diagnostics, self.exit_status
+        app.finish_time = cluster.time
+        cluster.finished[app.state] = cluster.finished.get(app.state, 0) + 1
+        cluster.set_timer(app.id, None)
+        cluster.retire_if_over(app)

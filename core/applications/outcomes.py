@@ -1,0 +1,184 @@
+"""What follows when a container starts or ends: retries, the next attempt, and the application's own end."""
+
+from collections.abc import Iterator
+
+from clew.core import ids, limits
+from clew.core.applications.asks import MASTER_KEY, TASKS_KEY, Demand, Purpose
+from clew.core.applications.events import (
+    ApplicationFinished,
+    ApplicationStarted,
+    AskPlaced,
+    AttemptFinished,
+    AttemptStarted,
+    TaskRequeued,
+)
+from clew.core.applications.lifecycle import ApplicationState, AttemptState, FinalStatus
+from clew.core.applications.spec import Kind
+from clew.core.applications.state import Application
+from clew.core.cluster import Cluster
+from clew.core.containers.events import (
+    ContainerFinished,
+    ContainerLaunched,
+    ContainerStarted,
+    ContainerStartIgnored,
+    ContainerStopOrdered,
+)
+from clew.core.containers.exits import ExitStatus, uses_up_an_attempt
+from clew.core.containers.lifecycle import GRANTED, LAUNCHING, RUNNING
+from clew.core.containers.state import Container
+from clew.core.event import Event
+from clew.core.nodes.events import NodeDrained
+from clew.core.nodes.lifecycle import NodeState
+from clew.core.queues.sizes import rounded
+from clew.core.units import SECOND
+
+STOP_GRACE = 5 * SECOND
+_VERDICTS = {
+    ApplicationState.FINISHED: FinalStatus.SUCCEEDED,
+    ApplicationState.FAILED: FinalStatus.FAILED,
+    ApplicationState.KILLED: FinalStatus.KILLED,
+}
+
+
+def begin_attempt(cluster: Cluster, app: Application) -> Iterator[Event]:
+    yield AttemptStarted(app.id, ids.attempt_id(app.id, len(app.attempts) + 1))
+    spec = app.spec
+    labels = spec.labels or cluster.queues[app.queue].settings.default_labels or ()
+    demand = Demand(resource=rounded(cluster.queues, spec.resource), labels=labels, gang=spec.gang)
+    if spec.kind is Kind.MASTER:
+        yield AskPlaced(app.id, MASTER_KEY, Purpose.MASTER, demand, 1)
+    elif spec.kind is Kind.TASKS:
+        yield AskPlaced(app.id, TASKS_KEY, Purpose.TASK, demand, spec.tasks - app.tasks.fresh + len(app.tasks.again))
+        if any(container.started for container in app.containers.values()):
+            yield ApplicationStarted(app.id)
+
+
+def container_started(cluster: Cluster, container: Container, port: int | None) -> Iterator[Event]:
+    if container.phase is not LAUNCHING:
+        yield ContainerStartIgnored(container.id)
+        return
+    app = cluster.applications[container.application_id]
+    leads_gang = app.spec.gang and container.task == 0
+    yield ContainerStarted(container.id, (port or 0) if leads_gang else None)
+    if container.purpose is Purpose.TASK and app.state is ApplicationState.ACCEPTED:
+        yield ApplicationStarted(app.id)
+    if leads_gang:
+        yield from [ContainerLaunched(other.id) for other in app.containers.values() if other.phase is GRANTED]
+
+
+def stop_container(
+    cluster: Cluster, container: Container, exit_status: int, diagnostics: str, now: int, grace_ms: int = STOP_GRACE
+) -> Iterator[Event]:
+    if container.phase is GRANTED:
+        yield from container_ended(cluster, container, exit_status, diagnostics, now)
+    elif container.phase in (LAUNCHING, RUNNING):
+        yield ContainerStopOrdered(container.id, int(exit_status), limits.cut(diagnostics), grace_ms)
+
+
+def container_ended(
+    cluster: Cluster, container: Container, exit_status: int, diagnostics: str, now: int, peak_memory_mb: int = 0
+) -> Iterator[Event]:
+    app = cluster.applications[container.application_id]
+    if container.stop:
+        exit_status, diagnostics = container.stop.exit_status, container.stop.diagnostics
+    yield ContainerFinished(container.id, int(exit_status), limits.cut(diagnostics), peak_memory_mb)
+    node = cluster.nodes.get(container.node or "")
+    if node and node.state is NodeState.DECOMMISSIONING and not node.containers:
+        yield NodeDrained(node.name)
+    if container.id == app.attempt.master_container_id:
+        yield from _master_ended(cluster, app, container, now)
+    elif container.task is not None and app.live:
+        yield from _task_ended(cluster, app, container, container.task, now)
+
+
+def _master_ended(cluster: Cluster, app: Application, master: Container, now: int) -> Iterator[Event]:
+    attempt = app.attempt
+    if attempt.state is AttemptState.FINISHING:
+        yield AttemptFinished(app.id, attempt.id, AttemptState.FINISHED)
+    elif attempt.state is AttemptState.LAUNCHED and master.exit_status == 0:
+        yield from end_application(cluster, app, ApplicationState.FINISHED, "", now, exit_status=0)
+    elif attempt.under_way:
+        unfinished = " It had registered, so it should have called finish first." if master.exit_status == 0 else ""
+        yield from fail_attempt(cluster, app, _ending("The master", master) + unfinished, now, master.exit_status)
+
+
+def _task_ended(cluster: Cluster, app: Application, container: Container, task: int, now: int) -> Iterator[Event]:
+    status = container.exit_status or 0
+    if not app.attempt.under_way:
+        yield from _retry(cluster, app)
+    elif app.tasks.succeeded == app.spec.tasks:
+        yield from end_application(cluster, app, ApplicationState.FINISHED, "", now, exit_status=0)
+    elif status and app.spec.gang:
+        yield from fail_attempt(cluster, app, _ending(f"Task {task}", container), now, status)
+    elif status:
+        counted, diagnostics = uses_up_an_attempt(status), _ending(f"Task {task}", container)
+        failures = app.tasks.failures.get(task, 0) + counted
+        if failures >= app.max_attempts:
+            yield from end_application(cluster, app, ApplicationState.FAILED, diagnostics, now, exit_status=status)
+            return
+        yield TaskRequeued(app.id, task, counted)
+        if failures >= len(app.attempts):
+            yield AttemptFinished(app.id, app.attempt.id, AttemptState.FAILED, diagnostics, counted=True)
+            yield from begin_attempt(cluster, app)
+        else:
+            ask = app.asks[TASKS_KEY]
+            yield AskPlaced(app.id, ask.key, ask.purpose, ask.demand, ask.count + 1)
+
+
+def fail_attempt(
+    cluster: Cluster, app: Application, diagnostics: str, now: int, exit_status: int | None = None
+) -> Iterator[Event]:
+    """A master or a gang has failed. Try again if the application has attempts left."""
+    counted = exit_status is None or uses_up_an_attempt(exit_status)
+    window = app.spec.failure_window_ms or now
+    failures = counted + sum(each.counted and each.finish_time >= now - window for each in app.attempts)
+    if app.spec.kind is Kind.UNMANAGED or failures >= app.max_attempts:
+        yield from end_application(cluster, app, ApplicationState.FAILED, diagnostics, now, exit_status=exit_status)
+        return
+    failed = app.attempt.id
+    yield AttemptFinished(app.id, failed, AttemptState.FAILED, diagnostics, counted)
+    for container in list(app.containers.values()):
+        if not (app.spec.keep_containers and container.purpose is Purpose.WORKER and container.phase is not GRANTED):
+            yield from stop_container(cluster, container, ExitStatus.ABORTED, f"{failed} failed.", now)
+    yield from _retry(cluster, app)
+
+
+def _retry(cluster: Cluster, app: Application) -> Iterator[Event]:
+    # A gang waits until its old members are gone, so that two of one rank never run together.
+    if not app.attempt.under_way and not (app.spec.gang and app.containers):
+        yield from begin_attempt(cluster, app)
+
+
+def end_application(
+    cluster: Cluster,
+    app: Application,
+    state: ApplicationState,
+    diagnostics: str,
+    now: int,
+    *,
+    exit_status: int | None = None,
+) -> Iterator[Event]:
+    diagnostics = limits.cut(diagnostics)
+    if app.attempt.under_way:
+        counted = state is ApplicationState.FAILED
+        yield AttemptFinished(app.id, app.attempt.id, AttemptState(state), diagnostics, counted)
+    yield ApplicationFinished(app.id, state, _VERDICTS[state], diagnostics, exit_status)
+    yield from stop_leftovers(cluster, app, now)
+
+
+def stop_leftovers(cluster: Cluster, app: Application, now: int) -> Iterator[Event]:
+    """Stop the containers of an application that has ended. A master that has said so is left to exit by itself."""
+    if app.state is ApplicationState.KILLED:
+        status, why = ExitStatus.KILLED_BY_RESOURCEMANAGER, app.diagnostics
+    else:
+        status, why = ExitStatus.KILLED_AFTER_APP_COMPLETION, f"Its application is {app.state}."
+    spared = app.attempt.master_container_id if app.attempt.state is AttemptState.FINISHING else None
+    for container in list(app.containers.values()):
+        if container.id != spared:
+            yield from stop_container(cluster, container, status, why, now)
+
+
+def _ending(who: str, container: Container) -> str:
+    status = container.exit_status or 0
+    how = f"exited with code {status}" if status >= 0 else f"ended with status {status}"
+    return limits.cut(f"{who} ({container.id} on {container.node}) {how}. {container.diagnostics}".rstrip())

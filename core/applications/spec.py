@@ -1,0 +1,110 @@
+"""What a submitter asks for, as it is logged."""
+
+from enum import StrEnum
+from pathlib import PurePosixPath
+
+from msgspec import Struct
+
+from clew.core import limits, resources
+from clew.core.access.acl import NOBODY, Acl
+from clew.core.errors import InvalidRequestError
+from clew.core.nodes.protocol import ShippedFile
+from clew.core.resources import STANDARD, Resource
+
+
+class Kind(StrEnum):
+    """Who launches an application's containers."""
+
+    TASKS = "TASKS"
+    MASTER = "MASTER"
+    UNMANAGED = "UNMANAGED"
+
+
+class Launch(Struct, frozen=True, forbid_unknown_fields=True):
+    """How to start a process. Its environment is sealed, and travels beside this."""
+
+    command: tuple[str, ...] = ()
+    files: tuple[ShippedFile, ...] = ()
+    chdir: str | None = None
+
+    def require_valid(self) -> None:
+        if not self.command or not self.command[0]:
+            raise InvalidRequestError("There is no command to run. Give the program and its arguments as a list.")
+        limits.require_bytes(self.command, "The command", limits.MAX_COMMAND_BYTES)
+        limits.require_length(self.chdir or "", "The directory to start in", limits.MAX_URL)
+        limits.require_count(self.files, "files to ship", limits.MAX_FILES)
+        names = set()
+        for file in self.files:
+            limits.require_length(file.name, "A shipped file's name")
+            limits.require_length(file.digest, "A shipped file's digest")
+            path = PurePosixPath(file.name)
+            if not path.parts or path.is_absolute() or ".." in path.parts:
+                raise InvalidRequestError(f"{file.name!r} is not a path inside the container's directory.")
+            if path in names:
+                raise InvalidRequestError(f"Two shipped files are named {file.name!r}. Rename one, as in PATH#NAME.")
+            names.add(path)
+
+
+class ApplicationSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A submission."""
+
+    kind: Kind = Kind.TASKS
+    launch: Launch = Launch()
+    """Of each task, or of the master."""
+    resource: Resource = STANDARD
+    """Of each task, or of the master."""
+    name: str = ""
+    queue: str | None = None
+    application_type: str = "YARN"
+    tags: tuple[str, ...] = ()
+    tasks: int = 1
+    gang: bool = False
+    labels: tuple[str, ...] = ()
+    priority: int | None = None
+    attempts: int | None = None
+    """How often a task or the master may be tried: once for tasks and twice for a master, unless set."""
+    failure_window_ms: int | None = None
+    """A master's failures older than this no longer count."""
+    keep_containers: bool = False
+    time_limit_ms: int | None = None
+    """How long each task may run, or an application with a master from its first container on."""
+    lifetime_ms: int | None = None
+    """How long the application may exist, waiting included."""
+    reservation_id: str | None = None
+    view_acl: Acl = NOBODY
+    modify_acl: Acl = NOBODY
+
+    def require_valid(self) -> None:
+        if self.kind is not Kind.UNMANAGED:
+            self.launch.require_valid()
+            require_size(self.resource)
+        elif self.launch != Launch() or self.resource != STANDARD:
+            raise InvalidRequestError("You start an unmanaged master yourself: leave out its command, files and size.")
+        if self.kind is not Kind.TASKS and (self.tasks != 1 or self.gang):
+            raise InvalidRequestError("A master asks for its own containers: leave out tasks and gang.")
+        limits.require_length(self.name, "The name")
+        limits.require_length(self.queue or "", "The queue's name", limits.MAX_URL)
+        limits.require_length(self.application_type, "The application type")
+        limits.require_names(self.tags, "tags", limits.MAX_TAGS)
+        limits.require_names(self.labels, "labels")
+        limits.require_range(self.tasks, "The number of tasks", 1, limits.MAX_GANG if self.gang else limits.MAX_TASKS)
+        limits.require_range(self.attempts, "The number of attempts", 1, limits.MAX_ATTEMPTS)
+        limits.require_range(self.priority, "The priority", -limits.MAX_PRIORITY, limits.MAX_PRIORITY)
+        limits.require_range(self.time_limit_ms, "The time limit in milliseconds", 1, limits.MAX_DURATION)
+        limits.require_range(self.lifetime_ms, "The lifetime in milliseconds", 1, limits.MAX_DURATION)
+        limits.require_range(self.failure_window_ms, "The failure window in milliseconds", 1, limits.MAX_DURATION)
+        for acl in (self.view_acl, self.modify_acl):
+            limits.require_names(acl.users + acl.groups, "names in an ACL")
+
+
+def require_size(resource: Resource) -> None:
+    resources.require_valid(resource, "The container's size")
+    if not resource.memory_mb:
+        raise InvalidRequestError("A container with no memory could not run. Give it at least 1 MiB.")
+
+
+def require_env(env: dict[str, str]) -> None:
+    for name in env:
+        if not name or "=" in name:
+            raise InvalidRequestError(f"{name[:80]!r} cannot be the name of an environment variable.")
+    limits.require_bytes([*env, *env.values()], "The environment", limits.MAX_ENV_BYTES)

@@ -1,0 +1,99 @@
+"""What is known of an application. Only events change it."""
+
+from pathlib import PurePosixPath
+
+from msgspec import Struct
+
+from clew.core.applications.asks import Ask
+from clew.core.applications.lifecycle import ATTEMPT_UNDER_WAY, LIVE_STATES, ApplicationState, AttemptState, FinalStatus
+from clew.core.applications.spec import ApplicationSpec
+from clew.core.containers.state import Container
+from clew.core.resources import NOTHING, Resource
+
+
+class Attempt(Struct):
+    id: str
+    number: int
+    state: AttemptState
+    start_time: int
+    finish_time: int = 0
+    master_container_id: str | None = None
+    host: str | None = None
+    """Set, with the port and the URL, when the master registers."""
+    rpc_port: int = -1
+    tracking_url: str = ""
+    gang_address: tuple[str, int] | None = None
+    """Task 0's host, and a free port there."""
+    diagnostics: str = ""
+    counted: bool = False
+    """Whether it failed by the application's own fault."""
+    granted: int = 0
+
+    @property
+    def under_way(self) -> bool:
+        return self.state in ATTEMPT_UNDER_WAY
+
+
+class Tasks(Struct):
+    """Which tasks have yet to run, in little room however many there are."""
+
+    fresh: int = 0
+    """Tasks from this index up have never had a container."""
+    again: list[int] = []
+    failures: dict[int, int] = {}
+    succeeded: int = 0
+
+
+class Application(Struct, eq=False):
+    id: str
+    user: str
+    spec: ApplicationSpec
+    sealed_env: bytes
+    request_id: str | None
+    digest: str
+    state: ApplicationState
+    position: int
+    start_time: int
+    tasks: Tasks
+    queue: str = ""
+    priority: int = 0
+    max_attempts: int = 1
+    deadline: int | None = None
+    launch_time: int = 0
+    """When it was first given a container. From then on it counts as running, for the limits on that."""
+    attempts: list[Attempt] = []
+    asks: dict[str, Ask] = {}
+    blacklist: tuple[str, ...] = ()
+    containers: dict[str, Container] = {}
+    """The live ones."""
+    nodes: dict[str, None] = {}
+    """Every node on which it has had a container."""
+    used: Resource = NOTHING
+    pending: Resource = NOTHING
+    consumed: Resource = NOTHING
+    """Resource-milliseconds up to `consumed_until`."""
+    consumed_until: int = 0
+    progress: float = 0.0
+    checkpoint: str | None = None
+    final_status: FinalStatus = FinalStatus.UNDEFINED
+    diagnostics: str = ""
+    exit_status: int | None = None
+    finish_time: int = 0
+    changed: int = 0
+    """The position at which it, or one of its containers, last changed."""
+
+    @property
+    def name(self) -> str:
+        command = self.spec.launch.command
+        return self.spec.name or (PurePosixPath(command[0]).name[:256] if command else "N/A")
+
+    @property
+    def live(self) -> bool:
+        return self.state in LIVE_STATES
+
+    @property
+    def attempt(self) -> Attempt:
+        return self.attempts[-1]
+
+    def consumption(self, now: int) -> Resource:
+        return self.consumed + self.used * (now - self.consumed_until)

@@ -1,0 +1,29 @@
+"""What recent events touched. It is not logged state: it only spares its readers from looking at everything."""
+
+
+class Changes:
+    """Read and cleared by the scheduler. A state with no scheduler clears it now and then."""
+
+    def __init__(self) -> None:
+        self.applications: set[str] = set()
+        self.eased_nodes: set[str] = set()
+        self.eased_queues: set[str] = set()
+        self.eased_users: set[str] = set()
+        self.ended_holds: set[str] = set()
+        """The queues that had them."""
+        self.shares = False
+        self.plans = False
+        self.everything = True
+        """The nodes or the queues changed."""
+
+    def __bool__(self) -> bool:
+        # Whatever eases a node, a queue or a user also changes an application.
+        return bool(self.applications) or self.plans or self.everything
+
+    def clear(self) -> None:
+        self.applications.clear()
+        self.eased_nodes.clear()
+        self.eased_queues.clear()
+        self.eased_users.clear()
+        self.ended_holds.clear()
+        self.shares = self.plans = self.everything = False

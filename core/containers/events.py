@@ -1,0 +1,251 @@
+"""What happens to containers."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from clew.core import accounting
+from clew.core.applications.asks import Ask, Demand, Purpose
+from clew.core.applications.lifecycle import ATTEMPT
+from clew.core.applications.spec import Launch
+from clew.core.containers.lifecycle import CONTAINER, GRANTED
+from clew.core.containers.state import Container, Preemption, Resize, Stop
+from clew.core.event import Event
+from clew.core.resources import NOTHING, Resource
+
+if TYPE_CHECKING:
+    from clew.core.cluster import Cluster
+
+
+class ContainerGranted(Event, frozen=True):
+    """The scheduler gave room on a node to an ask."""
+
+    container_id: str
+    application_id: str
+    key: str
+    """The ask's."""
+    node: str | None
+    """Null only in imported history."""
+    resource: Resource
+    task: int | None = None
+    expires: int | None = None
+    """When the grant lapses if it has not been launched."""
+    deadline: int | None = None
+    """When its time limit ends."""
+
+    def apply(self, cluster: Cluster) -> None:
+        app = cluster.changing(self.application_id)
+        ask, attempt = app.asks[self.key], app.attempt
+        container = Container(
+            self.container_id,
+            app.id,
+            attempt.id,
+            ask.key,
+            ask.purpose,
+            self.task,
+            self.node,
+            NOTHING,
+            ask.demand.priority,
+            GRANTED,
+            cluster.position,
+            cluster.time,
+            self.expires,
+            self.deadline,
+            [],
+            cluster.position,
+        )
+        attempt.granted += 1
+        if self.task is not None:
+            if self.task < app.tasks.fresh:
+                app.tasks.again.remove(self.task)
+            else:
+                app.tasks.fresh = self.task + 1
+        elif ask.purpose is Purpose.MASTER:
+            attempt.state = cluster.step(ATTEMPT, attempt.state, "allocate")
+            attempt.master_container_id = container.id
+        accounting.satisfy(cluster, app, ask, self.node)
+        accounting.add_container(cluster, app, container, self.resource)
+        if self.expires or self.deadline:
+            cluster.set_timer(container.id, container.due)
+
+
+class _ContainerChanged(Event, frozen=True):
+    container_id: str
+
+    def apply(self, cluster: Cluster) -> None:
+        container = cluster.containers[self.container_id]
+        due = container.due
+        self.change(cluster, container)
+        cluster.note_change(container)
+        if container.due != due:
+            cluster.set_timer(container.id, container.due)
+
+    def change(self, cluster: Cluster, container: Container) -> None:
+        raise NotImplementedError
+
+
+class ContainerLaunched(_ContainerChanged, frozen=True):
+    """A container's node is to start its process."""
+
+    launch: Launch | None = None
+    """Null for tasks and masters, which run what was submitted."""
+    sealed_env: bytes = b""
+
+    def change(self, cluster: Cluster, container: Container) -> None:
+        container.phase = cluster.step(CONTAINER, container.phase, "launch")
+        container.launch, container.sealed_env = self.launch, self.sealed_env
+        if container.purpose is Purpose.MASTER:
+            attempt = cluster.applications[container.application_id].attempt
+            attempt.state = cluster.step(ATTEMPT, attempt.state, "launch")
+
+
+class ContainerStarted(_ContainerChanged, frozen=True):
+    """The node reported that a container's process is running."""
+
+    port: int | None = None
+    """For task 0 of a gang, the free port that the others are told."""
+
+    def change(self, cluster: Cluster, container: Container) -> None:
+        container.phase = cluster.step(CONTAINER, container.phase, "start")
+        container.started = True
+        if self.port is not None and container.node is not None:
+            host = cluster.nodes[container.node].description.host
+            cluster.applications[container.application_id].attempt.gang_address = host, self.port
+
+
+class ContainerStartIgnored(_ContainerChanged, frozen=True):
+    """The node reported a start after the container had been told to stop. It is still to stop."""
+
+    def change(self, cluster: Cluster, container: Container) -> None:
+        container.started = True
+
+
+class ContainerStopOrdered(_ContainerChanged, frozen=True):
+    """A container's node is to stop it. Its room stays taken until its processes are gone."""
+
+    exit_status: int
+    """What it will end with, however its process exits."""
+    diagnostics: str
+    grace_ms: int
+    """The time between TERM and KILL."""
+
+    def change(self, cluster: Cluster, container: Container) -> None:
+        container.phase = cluster.step(CONTAINER, container.phase, "stop")
+        container.stop = Stop(self.exit_status, self.diagnostics, self.grace_ms, cluster.time + self.grace_ms)
+        _withdraw_increase(cluster, container)
+        accounting.expect_release(cluster, container)
+
+
+class PreemptionWarned(_ContainerChanged, frozen=True):
+    """A container will be stopped to make room for another application, unless that finds room first."""
+
+    preemption: Preemption
+
+    def change(self, cluster: Cluster, container: Container) -> None:
+        container.preemption = self.preemption
+        cluster.preempting[container.id] = container
+        accounting.expect_release(cluster, container)
+
+
+class PreemptionWithdrawn(_ContainerChanged, frozen=True):
+    """A warned container's room is no longer needed."""
+
+    def change(self, cluster: Cluster, container: Container) -> None:
+        container.preemption = None
+        del cluster.preempting[container.id]
+
+
+class IncreaseRequested(_ContainerChanged, frozen=True):
+    """A container waits for room on its node in order to grow. This replaces any increase that it was waiting for."""
+
+    target: Resource
+
+    def change(self, cluster: Cluster, container: Container) -> None:
+        _withdraw_increase(cluster, container)
+        app = cluster.applications[container.application_id]
+        demand = Demand(resource=self.target - container.resource, priority=container.priority)
+        ask = app.asks[container.id] = Ask(
+            app.id, container.id, Purpose.INCREASE, demand, cluster.position, cluster.time
+        )
+        accounting.recount(cluster, app, ask, 1, 0)
+        container.resize_problem = ""
+
+
+class IncreaseWithdrawn(_ContainerChanged, frozen=True):
+    """A container no longer waits to grow."""
+
+    def change(self, cluster: Cluster, container: Container) -> None:
+        _withdraw_increase(cluster, container)
+
+
+class ResizeOrdered(_ContainerChanged, frozen=True):
+    """A container's node is to give it another size. More room is charged now, and less only once it is confirmed."""
+
+    target: Resource
+    version: int
+    force: bool = False
+    expires: int | None = None
+    """When an increase rolls back if it has not been confirmed."""
+
+    def change(self, cluster: Cluster, container: Container) -> None:
+        _withdraw_increase(cluster, container)
+        confirmed = container.resize.confirmed if container.resize else container.resource
+        container.resize = Resize(self.target, confirmed, self.force, self.expires)
+        container.version, container.resize_problem = self.version, ""
+        accounting.charge(cluster, container, container.resource.upper(self.target))
+
+
+class ContainerResized(_ContainerChanged, frozen=True):
+    """The node confirmed a container's new size."""
+
+    resource: Resource
+
+    def change(self, cluster: Cluster, container: Container) -> None:
+        container.resize = None
+        accounting.charge(cluster, container, self.resource)
+
+
+class ResizeRolledBack(_ContainerChanged, frozen=True):
+    """A resize was refused by the node or not confirmed in time. The container runs on at its last confirmed size."""
+
+    resource: Resource
+    version: int
+    reason: str
+
+    def change(self, cluster: Cluster, container: Container) -> None:
+        container.resize, container.version, container.resize_problem = None, self.version, self.reason
+        accounting.charge(cluster, container, self.resource)
+
+
+class ContainerFinished(Event, frozen=True):
+    """A container's processes are gone, or its node is. Its room is free."""
+
+    container_id: str
+    exit_status: int
+    diagnostics: str = ""
+    peak_memory_mb: int = 0
+
+    def apply(self, cluster: Cluster) -> None:
+        container = cluster.containers[self.container_id]
+        app = cluster.applications[container.application_id]
+        if container.due:
+            cluster.set_timer(container.id, None)
+        container.phase = cluster.step(CONTAINER, container.phase, "finish")
+        container.finish_time, container.exit_status = cluster.time, self.exit_status
+        container.diagnostics, container.peak_memory_mb = self.diagnostics, self.peak_memory_mb
+        if container.task is not None and self.exit_status == 0:
+            app.tasks.succeeded += 1
+        if container.preemption:
+            del cluster.preempting[container.id]
+        _withdraw_increase(cluster, container)
+        cluster.note_change(container)
+        accounting.remove_container(cluster, app, container)
+        cluster.past.keep_container(container)
+        cluster.retire_if_over(app)
+
+
+def _withdraw_increase(cluster: Cluster, container: Container) -> None:
+    app = cluster.applications[container.application_id]
+    ask = app.asks.get(container.id)
+    if ask is not None:
+        accounting.drop_ask(cluster, app, ask)

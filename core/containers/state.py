@@ -1,0 +1,105 @@
+"""What is known of a container. Only events change it."""
+
+from msgspec import Struct
+
+from clew.core.applications.asks import Purpose
+from clew.core.applications.spec import Launch
+from clew.core.containers.lifecycle import GRANTED, ContainerPhase
+from clew.core.resources import Resource
+from clew.core.units import FOREVER
+
+
+class Charge(Struct, frozen=True, array_like=True):
+    """From `since` until the next charge, or the container's end, `queue` pays for `resource`."""
+
+    since: int
+    queue: str
+    resource: Resource
+
+
+class Stop(Struct, frozen=True):
+    exit_status: int
+    diagnostics: str
+    grace_ms: int
+    kill_at: int
+
+
+class Preemption(Struct, frozen=True):
+    """A warning that a container will be stopped, and for whom."""
+
+    stop_at: int
+    for_application: str
+    for_ask: str
+    for_node: str | None
+    """The held node on which this makes room. Null if it makes room under a queue's maximum."""
+    reason: str
+    grace_ms: int
+    """The time between TERM and KILL."""
+
+
+class Resize(Struct, frozen=True):
+    """A size that the node has been told, and has yet to confirm."""
+
+    target: Resource
+    confirmed: Resource
+    force: bool
+    expires: int | None
+
+
+class Container(Struct, eq=False):
+    id: str
+    application_id: str
+    attempt_id: str
+    key: str
+    purpose: Purpose
+    task: int | None
+    node: str | None
+    """Imported history may name no node."""
+    resource: Resource
+    """What it is charged for. During a resize, the larger of its sizes."""
+    priority: int
+    phase: ContainerPhase
+    position: int
+    start_time: int
+    expires: int | None
+    deadline: int | None
+    charges: list[Charge]
+    changed: int
+    launch: Launch | None = None
+    """Set on workers. Tasks and masters use their application's."""
+    sealed_env: bytes = b""
+    started: bool = False
+    version: int = 0
+    resize: Resize | None = None
+    resize_problem: str = ""
+    """Why the last resize was rolled back."""
+    preemption: Preemption | None = None
+    stop: Stop | None = None
+    finish_time: int = 0
+    exit_status: int | None = None
+    diagnostics: str = ""
+    peak_memory_mb: int = 0
+
+    @property
+    def size(self) -> Resource:
+        """The size that its node should give it."""
+        return self.resize.target if self.resize else self.resource
+
+    @property
+    def ends_by(self) -> int:
+        """The latest time at which its room should come free."""
+        if self.stop:
+            return self.stop.kill_at
+        return min(self.deadline or FOREVER, self.preemption.stop_at if self.preemption else FOREVER)
+
+    @property
+    def due(self) -> int | None:
+        """The next time at which something happens to it unasked."""
+        if self.stop:
+            return None
+        due = self.ends_by
+        if self.expires and self.phase is GRANTED:
+            due = min(due, self.expires)
+        if self.resize and self.resize.expires:
+            due = min(due, self.resize.expires)
+        return due if due < FOREVER else None

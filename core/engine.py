@@ -1,0 +1,117 @@
+"""Turns commands and the passing of time into events, and applies each one as it is made."""
+
+from collections.abc import Iterable
+from typing import Any, Protocol
+
+from clew.core import timers
+from clew.core.access.caller import CLEW, Caller
+from clew.core.applications.lifecycle import AttemptState
+from clew.core.cluster import Cluster
+from clew.core.errors import AccessDeniedError
+from clew.core.event import Event
+from clew.core.nodes.lifecycle import PRESENT
+from clew.core.request import Command, Request
+from clew.core.scheduling.scheduler import Scheduler
+from clew.core.units import FOREVER, MINUTE, SECOND
+from clew.core.view import Live
+
+NODE_TIMEOUT = MINUTE
+MASTER_TIMEOUT = 10 * MINUTE
+_LONGEST_ATTENTION_GAP = 3 * SECOND
+
+
+class Journal(Protocol):
+    """Where events go on their way to the log."""
+
+    def stage(self, event: Event) -> None:
+        """Take an event before it is applied. Raising here refuses it."""
+
+    def close_decision(self, time: int, actor: str, request_id: str | None) -> None: ...
+
+
+class BrokenDecisionError(Exception):
+    """A decision failed after it had changed the state, which can no longer be trusted."""
+
+
+class Engine:
+    def __init__(
+        self,
+        cluster: Cluster,
+        journal: Journal,
+        *,
+        node_timeout: int = NODE_TIMEOUT,
+        master_timeout: int = MASTER_TIMEOUT,
+    ) -> None:
+        self.cluster = cluster
+        self.live = Live()
+        self._journal = journal
+        self._scheduler = Scheduler(cluster)
+        self._node_timeout, self._master_timeout = node_timeout, master_timeout
+        self._watched: int | None = None
+
+    @property
+    def due(self) -> int:
+        """When `advance` next has something to do."""
+        order = self.cluster.timers.order
+        return 0 if self.cluster.changes else min(self._scheduler.due, order[0][0][0] if order else FOREVER)
+
+    def execute(self, command: Command[Any], caller: Caller, now: int, request_id: str | None = None) -> None:
+        """Decide a command, or raise its refusal having changed nothing."""
+        require_role(command, caller)
+        now = max(now, self.cluster.time)
+        self.record(command.decide(self.cluster, caller, now), now, caller.actor, request_id)
+
+    def record(self, events: Iterable[Event], now: int, actor: str = CLEW.actor, request_id: str | None = None) -> None:
+        """Make the events one decision."""
+        cluster, journal = self.cluster, self._journal
+        now, before = max(now, cluster.time), cluster.position
+        try:
+            for event in events:
+                journal.stage(event)
+                cluster.apply(event, now)
+        except Exception as error:
+            if cluster.position > before:
+                raise BrokenDecisionError(f"A decision of {actor}'s failed at position {cluster.position}.") from error
+            raise
+        if cluster.position > before:
+            journal.close_decision(now, actor, request_id)
+
+    def advance(self, now: int, most_events: int = FOREVER) -> None:
+        """Act on deadlines that have come, and hand out room. A large pass is left unfinished, as `due` shows."""
+        cluster = self.cluster
+        now = max(now, cluster.time)
+        if cluster.preempting and cluster.changes:
+            # The claimant may have gone, or found room, just before its victims' time came.
+            self.record(self._scheduler.run(now, most_events), now)
+        order, last = cluster.timers.order, cluster.position + most_events
+        while order and order[0][0][0] <= now and cluster.position < last:
+            self.record(timers.fire(cluster, order[0][1], now), now)
+        if cluster.changes or self._scheduler.due <= now:
+            self.record(self._scheduler.run(now, most_events), now)
+
+    def watch(self, now: int) -> None:
+        """Give up on silent nodes and masters. Call it about once a second.
+
+        Time in which this leader was not listening, before it led or while it was paused, counts against no one.
+        """
+        cluster, heard = self.cluster, self.live.heard
+        gap = now - self._watched if self._watched is not None else 0
+        deaf = 0 if 0 <= gap <= _LONGEST_ATTENTION_GAP else gap
+        self._watched = now
+        timeouts = {node.timer: self._node_timeout for node in cluster.nodes.values() if node.state in PRESENT}
+        for app in cluster.applications.values():
+            attempt = app.attempts[-1]
+            awaited = attempt.host is not None or (attempt.state is AttemptState.LAUNCHED and not app.containers)
+            if awaited and not attempt.finish_time:
+                timeouts[attempt.id] = self._master_timeout
+        self.live.heard = {subject: min(heard.get(subject, now) + deaf, now) for subject in timeouts}
+        self.live.progress = {attempt: part for attempt, part in self.live.progress.items() if attempt in timeouts}
+        for subject, last in self.live.heard.items():
+            if now - last > timeouts[subject]:
+                self.record(timers.fell_silent(cluster, subject, now - last, max(now, cluster.time)), now)
+
+
+def require_role(request: Request[Any], caller: Caller) -> None:
+    if caller.role not in request.roles:
+        allowed = " or ".join(sorted(request.roles))
+        raise AccessDeniedError(f"{caller.actor} may not do this: it takes the token of a {allowed}.")

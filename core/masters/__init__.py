@@ -1,0 +1,1 @@
+"""Application masters: programs that ask for containers and launch them."""

@@ -1,0 +1,220 @@
+"""What a master tells the cluster. Each command can be repeated without harm."""
+
+import math
+from collections.abc import Iterator
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from clew.core import limits
+from clew.core.access.caller import MASTERS, Caller
+from clew.core.applications.asks import MASTER_KEY, Demand, Purpose
+from clew.core.applications.events import (
+    ApplicationFinished,
+    ApplicationStarted,
+    AskPlaced,
+    AttemptFinished,
+    BlacklistChanged,
+    CheckpointSaved,
+    MasterRegistered,
+    MasterUnregistered,
+    ProgressReported,
+)
+from clew.core.applications.lifecycle import ApplicationState, AttemptState, FinalStatus
+from clew.core.applications.outcomes import stop_container, stop_leftovers
+from clew.core.applications.spec import Kind, Launch, require_size
+from clew.core.applications.state import Application
+from clew.core.cluster import Cluster
+from clew.core.containers.events import ContainerLaunched
+from clew.core.containers.exits import ExitStatus
+from clew.core.containers.lifecycle import GRANTED
+from clew.core.containers.state import Container
+from clew.core.errors import AccessDeniedError, ConflictError, InvalidRequestError
+from clew.core.event import Event
+from clew.core.masters.updates import Registration, attempt_of, registration
+from clew.core.queues.sizes import require_grantable, rounded
+from clew.core.request import Command, Instruction
+from clew.core.view import View
+
+PROGRESS_STEP = 0.05
+"""Progress is logged when it has risen by this much. The leader shows it as it comes."""
+
+
+class RegisterMaster(Command[Registration], frozen=True):
+    """Say where the master can be reached. The application is RUNNING from then on."""
+
+    host: str = ""
+    rpc_port: int = -1
+    tracking_url: str = ""
+    roles = MASTERS
+
+    def decide(self, cluster: Cluster, caller: Caller, now: int) -> Iterator[Event]:
+        app = attempt_of(cluster, caller)
+        limits.require_length(self.host, "The host")
+        limits.require_range(self.rpc_port, "The port", -1, 65535)
+        limits.require_length(self.tracking_url, "The tracking URL", limits.MAX_URL)
+        attempt = app.attempt
+        if (attempt.host, attempt.rpc_port, attempt.tracking_url) != (self.host, self.rpc_port, self.tracking_url):
+            yield MasterRegistered(app.id, self.host, self.rpc_port, self.tracking_url)
+        if attempt.state is AttemptState.LAUNCHED:
+            yield ApplicationStarted(app.id)
+
+    def reply(self, view: View) -> Registration:
+        return registration(view)
+
+
+class Wanted(Struct, frozen=True, forbid_unknown_fields=True):
+    """How many containers of one kind a master wants."""
+
+    key: str
+    """Names the kind. Grants carry it."""
+    demand: Demand
+    count: int
+    """All that were ever wanted under this key in this attempt, those already granted included."""
+
+
+class PlaceAsks(Instruction, frozen=True):
+    """Ask for containers, or for fewer than before. Asks that are not named stay as they are."""
+
+    asks: tuple[Wanted, ...] = ()
+    blacklist: tuple[str, ...] | None = None
+    """Replaces the nodes, hosts and racks on which the master wants no more containers."""
+    roles = MASTERS
+
+    def decide(self, cluster: Cluster, caller: Caller, now: int) -> Iterator[Event]:
+        app = _registered(cluster, caller)
+        keys = {wanted.key for wanted in self.asks}
+        if len(keys) < len(self.asks):
+            raise InvalidRequestError("Two of the asks have the same key. Give each kind of container its own.")
+        waiting = {key for key, ask in app.asks.items() if ask.pending}
+        limits.require_count(keys | waiting, "asks waiting at once", limits.MAX_ASKS)
+        limits.require_names(self.blacklist or (), "names in the blacklist")
+        if "*" in (self.blacklist or ()):
+            raise InvalidRequestError('A blacklist cannot hold "*". To get no containers, ask for none.')
+        placed = [event for wanted in self.asks if (event := _place(cluster, app, wanted))]
+        if self.blacklist is not None and (blacklist := tuple(sorted(set(self.blacklist)))) != app.blacklist:
+            yield BlacklistChanged(app.id, blacklist)
+        yield from placed
+
+
+class LaunchContainer(Instruction, frozen=True):
+    """A launch, once the server has sealed its environment."""
+
+    container_id: str
+    launch: Launch
+    sealed_env: bytes = b""
+    roles = MASTERS
+
+    def decide(self, cluster: Cluster, caller: Caller, now: int) -> Iterator[Event]:
+        container = _worker(cluster, caller, self.container_id)
+        self.launch.require_valid()
+        if container.phase is GRANTED:
+            yield ContainerLaunched(container.id, self.launch, self.sealed_env)
+        elif container.launch is None:
+            raise ConflictError(f"{container.id} ended before it was launched. {container.diagnostics} Ask again.")
+        elif container.launch != self.launch:
+            raise ConflictError(f"{container.id} was already launched with another command. Ask for a new container.")
+
+
+class ReleaseContainer(Instruction, frozen=True):
+    """Give a container back. If it is running, it is stopped."""
+
+    container_id: str
+    kill: bool = False
+    """Its exit status is then KILLED_BY_APPMASTER, and not ABORTED."""
+    roles = MASTERS
+
+    def decide(self, cluster: Cluster, caller: Caller, now: int) -> Iterator[Event]:
+        container = _worker(cluster, caller, self.container_id)
+        if self.kill:
+            return stop_container(cluster, container, ExitStatus.KILLED_BY_APPMASTER, "Stopped by its master.", now)
+        return stop_container(cluster, container, ExitStatus.ABORTED, "Released by its master.", now)
+
+
+class ReportProgress(Instruction, frozen=True):
+    """Say how far the application has come, from 0 to 1."""
+
+    progress: float
+    note: str = ""
+    roles = MASTERS
+
+    @property
+    def fraction(self) -> float:
+        return 0.0 if math.isnan(self.progress) else min(max(float(self.progress), 0.0), 1.0)
+
+    def decide(self, cluster: Cluster, caller: Caller, now: int) -> Iterator[Event]:
+        app = _registered(cluster, caller)
+        limits.require_length(self.note, "The note")
+        if self.fraction >= app.progress + PROGRESS_STEP or self.fraction == 1 > app.progress:
+            yield ProgressReported(app.id, self.fraction, self.note)
+
+
+class SaveCheckpoint(Instruction, frozen=True):
+    """Name a stored blob as the one from which a later attempt should go on."""
+
+    digest: str
+    note: str = ""
+    roles = MASTERS
+
+    def decide(self, cluster: Cluster, caller: Caller, now: int) -> Iterator[Event]:
+        app = _registered(cluster, caller)
+        limits.require_names((self.digest, self.note), "digest and note")
+        if self.digest != app.checkpoint:
+            yield CheckpointSaved(app.id, self.digest, self.note)
+
+
+class FinishApplication(Instruction, frozen=True):
+    """Give the application's verdict. Its other containers are stopped, and the master should exit."""
+
+    final_status: FinalStatus = FinalStatus.SUCCEEDED
+    diagnostics: str = ""
+    tracking_url: str | None = None
+    roles = MASTERS
+
+    def decide(self, cluster: Cluster, caller: Caller, now: int) -> Iterator[Event]:
+        app = cluster.application(caller.application_id or "")
+        if app.state is ApplicationState.FINISHED and app.attempt.id == caller.subject:
+            return
+        attempt = _registered(cluster, caller).attempt
+        limits.require_length(self.tracking_url or "", "The tracking URL", limits.MAX_URL)
+        yield MasterUnregistered(app.id, attempt.tracking_url if self.tracking_url is None else self.tracking_url)
+        yield ApplicationFinished(app.id, ApplicationState.FINISHED, self.final_status, limits.cut(self.diagnostics))
+        yield from stop_leftovers(cluster, app, now)
+        if app.spec.kind is Kind.UNMANAGED:
+            yield AttemptFinished(app.id, attempt.id, AttemptState.FINISHED)
+
+
+def _registered(cluster: Cluster, caller: Caller) -> Application:
+    app = attempt_of(cluster, caller)
+    if app.attempt.state is not AttemptState.RUNNING:
+        raise ConflictError(f"The master of {app.attempt.id} has not registered. Call register first.")
+    return app
+
+
+def _worker(cluster: Cluster, caller: Caller, container_id: str) -> Container:
+    app, container = _registered(cluster, caller), cluster.container(container_id)
+    if container.application_id != app.id or container.purpose is not Purpose.WORKER:
+        raise AccessDeniedError(f"{container.id} is not one of the containers that were granted to this master.")
+    return container
+
+
+def _place(cluster: Cluster, app: Application, wanted: Wanted) -> AskPlaced | None:
+    demand, leaf, old = wanted.demand, cluster.queues[app.queue], app.asks.get(wanted.key)
+    limits.require_length(wanted.key, "An ask's key")
+    if wanted.key == MASTER_KEY or wanted.key.startswith("container_"):
+        raise InvalidRequestError(f'The key "{wanted.key}" is kept for Clew\'s own asks. Choose another.')
+    granted = old.granted if old else 0
+    most = limits.MAX_GANG if demand.gang else limits.MAX_TASKS
+    limits.require_range(wanted.count, "The number of containers", 0, granted + most)
+    limits.require_range(demand.priority, "The priority", -limits.MAX_PRIORITY, limits.MAX_PRIORITY)
+    limits.require_names(demand.labels + demand.hosts + demand.racks, "labels, hosts and racks")
+    require_size(demand.resource)
+    if not demand.relax_locality and not demand.hosts and not demand.racks:
+        raise InvalidRequestError("An ask that is confined to its hosts and racks must name at least one.")
+    labels = demand.labels or app.spec.labels or leaf.settings.default_labels or ()
+    demand = replace(demand, resource=rounded(cluster.queues, demand.resource), labels=labels)
+    if old and (old.demand, old.count) == (demand, wanted.count):
+        return None
+    if wanted.count > granted:
+        require_grantable(leaf, demand.resource, labels, wanted.count - granted if demand.gang else 1)
+    return AskPlaced(app.id, wanted.key, Purpose.WORKER, demand, wanted.count)

@@ -1,0 +1,105 @@
+"""What a master is told. It is the state since a position, not a stream, so nothing can be lost or told twice."""
+
+from msgspec import Struct
+
+from clew.core.access.caller import MASTERS, Caller
+from clew.core.applications.asks import Purpose
+from clew.core.applications.state import Application
+from clew.core.cluster import Cluster
+from clew.core.containers import reports
+from clew.core.containers.reports import ContainerReport
+from clew.core.errors import AttemptNotFoundError
+from clew.core.request import Watch
+from clew.core.resources import NOTHING, Resource
+from clew.core.view import View
+
+
+class AskCount(Struct, frozen=True):
+    count: int
+    granted: int
+
+
+class Registration(Struct, frozen=True, kw_only=True):
+    application_id: str
+    attempt_id: str
+    user: str
+    queue: str
+    max_container: Resource
+    """The queue's limit, or in each type that it does not limit, the most that a node has."""
+    containers: list[ContainerReport]
+    """Its live containers, such as those kept from an earlier attempt."""
+    asks: dict[str, AskCount]
+    checkpoint: str | None
+    position: int
+
+
+class Changed(Struct, frozen=True, kw_only=True):
+    containers: list[ContainerReport]
+    """Each of the master's containers that changed, as it is now."""
+    asks: dict[str, AskCount]
+    """Those that are waiting."""
+    master_preempt_at: int | None
+    headroom: Resource
+    nodes: int
+    position: int
+    """What to name in the next call."""
+
+
+class GetChanges(Watch[Changed], frozen=True):
+    """What has become of a master's containers since a position. It also shows that the master is alive."""
+
+    after: int
+    roles = MASTERS
+
+    def awaits(self, view: View) -> str | None:
+        app = attempt_of(view.cluster, view.caller)
+        return app.id if app.changed <= self.after else None
+
+    def answer(self, view: View) -> Changed:
+        cluster = view.cluster
+        app = attempt_of(cluster, view.caller)
+        master = app.containers.get(app.attempt.master_container_id or "")
+        headroom = cluster.capacity - cluster.queues.root.used
+        for queue in cluster.queues[app.queue].chain:
+            for most, used in (queue.bounds.max, queue.used), (queue.bounds.user_max, queue.used_by.get(app.user)):
+                left = {name: amount - (used or NOTHING)[name] for name, amount in most.items()}
+                headroom = headroom.lower(Resource.of(headroom.as_dict() | left))
+        return Changed(
+            containers=[
+                each for each in reports.changed_since(view, app, self.after) if each.purpose is Purpose.WORKER
+            ],
+            asks={key: count for key, count in _asks(app).items() if count.count > count.granted},
+            master_preempt_at=master.preemption.stop_at if master and master.preemption else None,
+            headroom=headroom.upper(NOTHING),
+            nodes=cluster.vacancies.count(),
+            position=cluster.position,
+        )
+
+
+def attempt_of(cluster: Cluster, caller: Caller) -> Application:
+    """The application whose present attempt the caller is the master of."""
+    app = cluster.application(caller.application_id or "")
+    if app.attempt.id != caller.subject or not app.attempt.under_way:
+        raise AttemptNotFoundError(f"{caller.subject} has ended, so its master should exit. {app.diagnostics}".strip())
+    return app
+
+
+def registration(view: View) -> Registration:
+    cluster = view.cluster
+    app = attempt_of(cluster, view.caller)
+    workers = [container for container in app.containers.values() if container.purpose is Purpose.WORKER]
+    return Registration(
+        application_id=app.id,
+        attempt_id=app.attempt.id,
+        user=app.user,
+        queue=app.queue,
+        max_container=Resource.of(cluster.vacancies.largest().as_dict() | cluster.queues[app.queue].max_container()),
+        containers=[reports.report(view, app, container) for container in workers],
+        asks=_asks(app),
+        checkpoint=app.checkpoint,
+        position=cluster.position,
+    )
+
+
+def _asks(app: Application) -> dict[str, AskCount]:
+    return {key: AskCount(ask.count, ask.granted) for key, ask in app.asks.items() if ask.purpose is Purpose.WORKER}

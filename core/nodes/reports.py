@@ -1,0 +1,63 @@
+"""What is told of nodes."""
+
+from msgspec import Struct
+
+from clew.core.nodes.lifecycle import NodeState
+from clew.core.nodes.state import Node
+from clew.core.request import Query
+from clew.core.resources import Resource
+from clew.core.view import View
+
+
+class NodeReport(Struct, frozen=True, kw_only=True):
+    node_id: str
+    name: str
+    host: str
+    state: NodeState
+    capacity: Resource
+    used: Resource
+    containers: int
+    labels: tuple[str, ...]
+    rack: str
+    since: int
+    """When it came to be in this state."""
+    diagnostics: str
+    last_heard: int | None
+    """Known to the leader alone."""
+
+
+class GetNode(Query[NodeReport], frozen=True):
+    """One node."""
+
+    node: str
+
+    def answer(self, view: View) -> NodeReport:
+        return _report(view, view.cluster.node(self.node))
+
+
+class ListNodes(Query[list[NodeReport]], frozen=True):
+    """The nodes in any of these states, or all of them, in name order."""
+
+    states: tuple[NodeState, ...] = ()
+
+    def answer(self, view: View) -> list[NodeReport]:
+        nodes = view.cluster.nodes
+        return [_report(view, nodes[name]) for name in sorted(nodes) if nodes[name].state in (self.states or NodeState)]
+
+
+def _report(view: View, node: Node) -> NodeReport:
+    description = node.description
+    return NodeReport(
+        node_id=node.name,
+        name=node.name,
+        host=description.host,
+        state=node.state,
+        capacity=node.capacity,
+        used=node.used,
+        containers=len(node.containers),
+        labels=description.labels,
+        rack=description.rack,
+        since=node.since,
+        diagnostics=node.diagnostics,
+        last_heard=view.live.heard.get(node.timer),
+    )

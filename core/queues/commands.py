@@ -1,0 +1,47 @@
+"""Changing the queue configuration."""
+
+from collections.abc import Iterator
+
+from clew.core.access.caller import Caller
+from clew.core.access.rules import require_admin
+from clew.core.cluster import Cluster
+from clew.core.errors import QueueFileError
+from clew.core.event import Event
+from clew.core.queues.config import DEFAULT_QUEUE, SharingConfig
+from clew.core.queues.events import QueuesConfigured
+from clew.core.queues.validation import require_valid
+from clew.core.request import Instruction
+from clew.core.units import plural
+
+
+class ConfigureQueues(Instruction, frozen=True):
+    """Replace the whole queue configuration, or else leave it as it is."""
+
+    config: SharingConfig
+
+    def decide(self, cluster: Cluster, caller: Caller, now: int) -> Iterator[Event]:
+        require_admin(caller, "change the queues")
+        require_valid(self.config)
+        if self.config == cluster.queues.config:
+            return
+        declared = {queue.path: queue for queue in self.config.queues}
+        for reservation in cluster.reservations.values():
+            planned = declared.get(reservation.queue)
+            if reservation.live and (planned is None or planned.settings.plan is None):
+                raise QueueFileError(
+                    f"{reservation.queue} must stay reservable while it holds {reservation.id}. Delete that first."
+                )
+        kept = []
+        for path, queue in cluster.queues.items():
+            if not queue.applications or (path in declared and not declared[path].is_parent):
+                continue
+            parent = declared.get(path.rpartition(".")[0])
+            made_by_rule = not queue.declared or path == DEFAULT_QUEUE
+            if path in declared or not made_by_rule or parent is None or not parent.is_parent:
+                change = "make it a parent" if path in declared else "remove it"
+                raise QueueFileError(
+                    f"{path} has {plural(len(queue.applications), 'application')}, so the new configuration cannot "
+                    f"{change}. Move them, or stop the queue and let them finish."
+                )
+            kept.append(path)
+        yield QueuesConfigured(self.config, tuple(kept))

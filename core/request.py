@@ -1,0 +1,64 @@
+"""Commands and queries. Each is one record, which every interface builds and hands to the same code."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
+
+from msgspec import Struct
+
+from clew.core.access.caller import PEOPLE, Caller, Role
+
+if TYPE_CHECKING:
+    from clew.core.cluster import Cluster
+    from clew.core.event import Event
+    from clew.core.view import View
+
+R = TypeVar("R")
+
+
+class Request(Struct, Generic[R], frozen=True, forbid_unknown_fields=True):
+    """Something that a caller wants, with an answer of type R."""
+
+    roles: ClassVar[frozenset[Role]] = PEOPLE
+    """The kinds of caller that may send it at all."""
+
+
+class Query(Request[R], frozen=True):
+    """A question, answered alike by the leader, a standby, and a replay of the log."""
+
+    def answer(self, view: View) -> R:
+        raise NotImplementedError
+
+
+class Watch(Query[R], frozen=True, kw_only=True):
+    """A question that a server keeps open until there is something to tell."""
+
+    wait_ms: int = 0
+    """How long it may stay open. A server waits 30 seconds at most."""
+
+    def awaits(self, view: View) -> str | None:
+        """The application that must change before there is anything to tell. None once there is."""
+        raise NotImplementedError
+
+
+class Command(Request[R], frozen=True):
+    """A change."""
+
+    def decide(self, cluster: Cluster, caller: Caller, now: int) -> Iterable[Event]:
+        """Give the events, or raise a refusal before the first. A command that was already obeyed gives none.
+
+        Each event is applied before the next is asked for, so a generator sees the effects of what it has yielded.
+        """
+        raise NotImplementedError
+
+    def reply(self, view: View) -> R:
+        """What the caller is told afterwards."""
+        raise NotImplementedError
+
+
+class Instruction(Command[None], frozen=True):
+    """A command with nothing to say afterwards."""
+
+    def reply(self, view: View) -> None:
+        return None

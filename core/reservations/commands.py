@@ -1,0 +1,124 @@
+"""Making, changing and giving up reservations."""
+
+from collections.abc import Iterator
+
+from clew.core.access.caller import Caller
+from clew.core.access.rules import lets_in, may_administer, require_submit
+from clew.core.cluster import Cluster
+from clew.core.errors import AccessDeniedError, ConflictError
+from clew.core.event import Event
+from clew.core.ids import ReservationId
+from clew.core.queues.config import PlanSettings
+from clew.core.queues.tree import Queue
+from clew.core.request import Command, Instruction
+from clew.core.reservations import validation
+from clew.core.reservations.definition import ReservationDefinition, Segment
+from clew.core.reservations.events import ReservationAccepted, ReservationDeleted, ReservationUpdated
+from clew.core.reservations.follower import follow
+from clew.core.reservations.lifecycle import ReservationState
+from clew.core.reservations.plan import Plan
+from clew.core.reservations.planner import admit
+from clew.core.reservations.state import Reservation
+from clew.core.scheduling.shares import plan_capacity
+from clew.core.view import View
+
+
+class SubmitReservation(Command[str], frozen=True):
+    """Reserve room in a queue's plan under a new reservation id, and give that id."""
+
+    reservation_id: str
+    queue: str
+    definition: ReservationDefinition
+
+    def decide(self, cluster: Cluster, caller: Caller, now: int) -> Iterator[Event]:
+        reservation_id = str(ReservationId(validation.require_id(self.reservation_id)))
+        queue = cluster.queues.named(validation.require_queue(self.queue))
+        if earlier := cluster.reservations.get(reservation_id) or cluster.past.reservation(reservation_id):
+            if (earlier.user, earlier.queue, earlier.definition) != (caller.user, queue.path, self.definition):
+                raise ConflictError(f"{reservation_id} is a different reservation. Update it, or use a new id.")
+            return
+        settings = validation.require_reservable(queue.path, queue.settings.plan)
+        if settings.submit is None:
+            require_submit(caller, queue)
+        elif not lets_in(settings.submit, caller) and not administers_plan(caller, queue):
+            raise AccessDeniedError(f"{caller.user} may not reserve in {queue.path}. Ask one of its administrators.")
+        if queue.settings.stopped:
+            raise ConflictError(f"{queue.path} is stopped, and takes no reservations. Choose another queue.")
+        allocation = _plan(cluster, queue, settings, self.definition, caller.user, now)
+        yield ReservationAccepted(reservation_id, caller.user, queue.path, self.definition, allocation)
+        yield from follow(cluster, cluster.reservations[reservation_id], now)
+
+    def reply(self, view: View) -> str:
+        return str(ReservationId(self.reservation_id))
+
+
+class UpdateReservation(Instruction, frozen=True):
+    """Replace a reservation's definition. If the new one does not fit, the old one stands."""
+
+    reservation_id: str
+    definition: ReservationDefinition
+
+    def decide(self, cluster: Cluster, caller: Caller, now: int) -> Iterator[Event]:
+        reservation = own_reservation(cluster, caller, self.reservation_id)
+        if reservation.definition == self.definition:
+            return
+        queue = cluster.queues[reservation.queue]
+        settings = validation.require_plan(reservation.id, queue.settings.plan)
+        allocation = _plan(cluster, queue, settings, self.definition, reservation.user, now, reservation.id)
+        yield ReservationUpdated(reservation.id, self.definition, allocation)
+        yield from follow(cluster, reservation, now)
+
+
+class DeleteReservation(Instruction, frozen=True):
+    """Give up a reservation. Its applications run on as ordinary work."""
+
+    reservation_id: str
+
+    def decide(self, cluster: Cluster, caller: Caller, now: int) -> Iterator[Event]:
+        earlier = cluster.past.reservation(str(ReservationId(validation.require_id(self.reservation_id))))
+        if earlier and earlier.state is ReservationState.DELETED:
+            _require_owner(cluster, caller, earlier)
+        else:
+            yield ReservationDeleted(own_reservation(cluster, caller, self.reservation_id).id)
+
+
+def administers_plan(caller: Caller, queue: Queue) -> bool:
+    plan = queue.settings.plan
+    return may_administer(caller, queue) or (plan is not None and lets_in(plan.administer, caller))
+
+
+def own_reservation(cluster: Cluster, caller: Caller, reservation_id: str) -> Reservation:
+    """A live reservation that the caller may change and use."""
+    text = str(ReservationId(validation.require_id(reservation_id)))
+    reservation = cluster.past.reservation(text) or validation.require_known(text, cluster.reservations)
+    _require_owner(cluster, caller, reservation)
+    if not reservation.live:
+        raise ConflictError(f"{text} is {reservation.state}. Make a new reservation.")
+    return reservation
+
+
+def _require_owner(cluster: Cluster, caller: Caller, reservation: Reservation) -> None:
+    if caller.user != reservation.user and not administers_plan(caller, cluster.queues.nearest(reservation.queue)):
+        raise AccessDeniedError(f"{reservation.id} belongs to {reservation.user}. Ask them, or make your own.")
+
+
+def _plan(
+    cluster: Cluster,
+    queue: Queue,
+    settings: PlanSettings,
+    definition: ReservationDefinition,
+    user: str,
+    now: int,
+    replacing: str | None = None,
+) -> tuple[Segment, ...]:
+    capacity = plan_capacity(cluster.queues, queue)
+    return admit(
+        cluster.plans.get(queue.path) or Plan(),
+        validation.require_valid(definition, now=now, capacity=capacity),
+        user=user,
+        capacity=capacity,
+        settings=settings,
+        now=now,
+        max_container=queue.max_container(),
+        replacing=replacing,
+    )

@@ -1,0 +1,152 @@
+"""What happens to reservations."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from clew.core import accounting
+from clew.core.event import Event
+from clew.core.reservations.definition import ReservationDefinition, Segment
+from clew.core.reservations.lifecycle import RESERVATION
+from clew.core.reservations.plan import Booking, Plan
+from clew.core.reservations.state import Reservation
+from clew.core.resources import NOTHING, Resource
+
+if TYPE_CHECKING:
+    from clew.core.cluster import Cluster
+
+
+class ReservationAccepted(Event, frozen=True):
+    """A user was promised room in a queue's plan."""
+
+    reservation_id: str
+    user: str
+    queue: str
+    definition: ReservationDefinition
+    allocation: tuple[Segment, ...]
+    """Where the planner put it. For one that repeats, the first occurrence."""
+
+    def apply(self, cluster: Cluster) -> None:
+        booking = Booking(self.user, self.allocation, self.definition.period_ms)
+        reservation = Reservation(
+            self.reservation_id,
+            self.user,
+            self.queue,
+            self.definition,
+            booking,
+            RESERVATION.initial,
+            cluster.time,
+            None,
+        )
+        _book(cluster, reservation)
+
+
+class ReservationUpdated(Event, frozen=True):
+    """A reservation's definition and allocation were replaced. It now counts as the most recently accepted."""
+
+    reservation_id: str
+    definition: ReservationDefinition
+    allocation: tuple[Segment, ...]
+
+    def apply(self, cluster: Cluster) -> None:
+        reservation = cluster.reservations.pop(self.reservation_id)
+        reservation.definition, reservation.accept_time = self.definition, cluster.time
+        reservation.booking = Booking(reservation.user, self.allocation, self.definition.period_ms)
+        _book(cluster, reservation)
+        _drop_holds(cluster, reservation)
+
+
+class ReservedRoomChanged(Event, frozen=True):
+    """A reservation reached a start or an end of one of its segments."""
+
+    reservation_id: str
+    room: Resource
+    """What its applications are promised from now on."""
+
+    def apply(self, cluster: Cluster) -> None:
+        reservation = cluster.reservations[self.reservation_id]
+        if self.room or reservation.room:
+            reservation.state = cluster.step(RESERVATION, reservation.state, "activate" if self.room else "pause")
+        if not reservation.room.fits_in(self.room):
+            _drop_holds(cluster, reservation)
+        reservation.room = self.room
+        _set_due(cluster, reservation, reservation.booking.next_change(cluster.time))
+
+
+class ReservationExpired(Event, frozen=True):
+    """A reservation's last segment ended. Its applications run on as ordinary work of its queue."""
+
+    reservation_id: str
+    kept_until: int
+    """Until then it stays in the plan, where it counts toward its user's average."""
+
+    def apply(self, cluster: Cluster) -> None:
+        _set_due(cluster, _end(cluster, self.reservation_id, "expire"), self.kept_until)
+
+
+class ReservationRetired(Event, frozen=True):
+    """An expired reservation left the plan."""
+
+    reservation_id: str
+
+    def apply(self, cluster: Cluster) -> None:
+        _retire(cluster, cluster.reservations[self.reservation_id])
+
+
+class ReservationDeleted(Event, frozen=True):
+    """A reservation was given up. Its applications run on as ordinary work of its queue."""
+
+    reservation_id: str
+
+    def apply(self, cluster: Cluster) -> None:
+        _retire(cluster, _end(cluster, self.reservation_id, "delete"))
+
+
+class ReservationDropped(Event, frozen=True):
+    """A reservation could not be kept, because its queue lost capacity."""
+
+    reservation_id: str
+    reason: str
+
+    def apply(self, cluster: Cluster) -> None:
+        reservation = _end(cluster, self.reservation_id, "drop")
+        reservation.diagnostics = self.reason
+        _retire(cluster, reservation)
+
+
+def _book(cluster: Cluster, reservation: Reservation) -> None:
+    cluster.reservations[reservation.id] = reservation
+    cluster.plans.setdefault(reservation.queue, Plan()).add(reservation.id, reservation.booking)
+    _set_due(cluster, reservation, reservation.booking.next_change(cluster.time))
+
+
+def _set_due(cluster: Cluster, reservation: Reservation, due: int | None) -> None:
+    reservation.due, reservation.changed = due, cluster.position
+    cluster.set_timer(reservation.id, due)
+    cluster.changes.applications.update(reservation.applications)
+    cluster.changes.plans = True
+
+
+def _drop_holds(cluster: Cluster, reservation: Reservation) -> None:
+    for application_id in reservation.applications:
+        accounting.drop_holds(cluster, cluster.applications[application_id])
+
+
+def _end(cluster: Cluster, reservation_id: str, trigger: str) -> Reservation:
+    reservation = cluster.reservations[reservation_id]
+    reservation.state = cluster.step(RESERVATION, reservation.state, trigger)
+    _drop_holds(cluster, reservation)
+    cluster.changes.applications.update(reservation.applications)
+    reservation.room, reservation.used, reservation.applications = NOTHING, NOTHING, {}
+    reservation.finish_time = cluster.time
+    return reservation
+
+
+def _retire(cluster: Cluster, reservation: Reservation) -> None:
+    _set_due(cluster, reservation, None)
+    del cluster.reservations[reservation.id]
+    plan = cluster.plans[reservation.queue]
+    plan.remove(reservation.id)
+    if not plan.bookings:
+        del cluster.plans[reservation.queue]
+    cluster.past.keep_reservation(reservation)

@@ -1,0 +1,31 @@
+"""What is known of a reservation. Only events change it."""
+
+from msgspec import Struct
+
+from clew.core.reservations.definition import ReservationDefinition
+from clew.core.reservations.lifecycle import LIVE_STATES, ReservationState
+from clew.core.reservations.plan import Booking
+from clew.core.resources import NOTHING, Resource
+
+
+class Reservation(Struct, eq=False):
+    id: str
+    user: str
+    queue: str
+    definition: ReservationDefinition
+    booking: Booking
+    state: ReservationState
+    accept_time: int
+    due: int | None
+    """When its room next changes, or once it has expired, when it leaves the plan."""
+    room: Resource = NOTHING
+    """What its applications are promised now."""
+    used: Resource = NOTHING
+    applications: dict[str, None] = {}
+    finish_time: int = 0
+    diagnostics: str = ""
+    changed: int = 0
+
+    @property
+    def live(self) -> bool:
+        return self.state in LIVE_STATES

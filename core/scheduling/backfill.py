@@ -1,0 +1,70 @@
+"""When work may use room that is held for someone else: whenever that cannot delay the holder."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from clew.core.applications.asks import Hold
+from clew.core.containers.state import Container
+from clew.core.resources import NOTHING, Resource
+from clew.core.units import FOREVER
+
+Claim = tuple[Hold, Resource]
+Shortfall = Callable[[Resource, Resource], Resource]
+"""Given what is to be added, and what has first been given back, how much is still missing."""
+
+
+def delayed_hold(
+    need: Resource,
+    ends_by: int,
+    claims: Sequence[Claim],
+    shortfall: Shortfall,
+    containers: Callable[[], Iterable[Container]],
+) -> Hold | None:
+    """The first hold that would be delayed if `need`, which fits now, were taken until `ends_by`."""
+    promised = NOTHING
+    for hold, amount in sorted(claims, key=lambda claim: claim[0].rank):
+        promised += amount
+        if ends_by < FOREVER and ends_by <= hold.expected_start:
+            continue
+        missing = _in_types_of(need, shortfall(promised + need, NOTHING))
+        if not missing:
+            continue
+        if hold.expected_start < FOREVER:
+            harmless = time_of_room(missing, containers()) <= hold.expected_start
+        else:
+            harmless = _any_end_will_do(hold, promised, missing, shortfall, containers())
+        if not harmless:
+            return hold
+    return None
+
+
+def _any_end_will_do(
+    hold: Hold, promised: Resource, missing: Resource, shortfall: Shortfall, containers: Iterable[Container]
+) -> bool:
+    """The holder must wait for one of the containers that it found there, and whichever ends makes room for both."""
+    newer, waits = NOTHING, False
+    for container in containers:
+        if container.position > hold.position:
+            newer += container.resource
+        elif missing.fits_in(container.resource):
+            waits = True
+        else:
+            return False
+    return waits and bool(shortfall(promised, newer))
+
+
+def time_of_room(missing: Resource, containers: Iterable[Container]) -> int:
+    """When enough of the containers are sure to have ended. 0 if nothing is missing."""
+    if not missing:
+        return 0
+    bounded = ((ends_by, each.position, each.resource) for each in containers if (ends_by := each.ends_by) < FOREVER)
+    for ends_by, _, resource in sorted(bounded):
+        missing = missing.beyond(resource)
+        if not missing:
+            return ends_by
+    return FOREVER
+
+
+def _in_types_of(need: Resource, amounts: Resource) -> Resource:
+    if not amounts:
+        return amounts
+    return Resource.of({name: amount for name, amount in amounts.as_dict().items() if need[name]})

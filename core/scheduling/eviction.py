@@ -1,0 +1,159 @@
+"""Which containers must go so that an ask fits. Only room that the ask can use is freed."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from itertools import chain
+
+from clew.core.applications.asks import HoldKind, Purpose, rank_of_new
+from clew.core.applications.state import Application
+from clew.core.cluster import Cluster
+from clew.core.containers.state import Container
+from clew.core.nodes.lifecycle import NodeState
+from clew.core.nodes.state import Node
+from clew.core.queues.tree import Queue
+from clew.core.resources import NOTHING, Resource
+from clew.core.scheduling.candidate import Candidate
+from clew.core.scheduling.ceilings import Ceiling
+
+Rule = Callable[[Queue, Resource, Resource, list[str]], bool]
+"""Whether a queue that would be using so much may lose this much more, to make up a lack of these types."""
+
+
+def comrades(cluster: Cluster, container: Container) -> list[Container]:
+    """The containers that are lost with this one, itself included."""
+    app = cluster.applications[container.application_id]
+    takes_all = app.spec.gang or (container.purpose is Purpose.MASTER and not app.spec.keep_containers)
+    return list(app.containers.values()) if takes_all else [container]
+
+
+class Eviction:
+    """A plan to make room for up to `count` of an ask's containers by `start`."""
+
+    def __init__(self, candidate: Candidate, kind: HoldKind, start: int, stop_at: int, rule: Rule) -> None:
+        self.nodes: dict[str, int] = {}
+        self.victims: dict[Container, str | None] = {}
+        """Each with the node on which it makes room, or None if it makes room under a maximum."""
+        self._candidate, self._cluster = candidate, candidate.cluster
+        self._rank = rank_of_new(kind, candidate.cluster.position)
+        self._start, self._stop_at, self._rule = start, stop_at, rule
+        self._lost: dict[str, Resource] = {}
+        """By queue and by reservation."""
+
+    def plan(self, count: int) -> bool:
+        candidate = self._candidate
+        while count >= candidate.ask.batch:
+            self.nodes, self.victims, self._lost = {}, {}, {}
+            for container in self._cluster.preempting.values():
+                if self._is_leaving(container):
+                    self._count_loss(container, 1)
+            if not all(self._clear_under(ceiling, count) for ceiling in candidate.ceilings if ceiling.user is None):
+                count //= 2
+            elif (placed := self._clear_nodes(count)) == count:
+                return True
+            else:
+                count = placed
+        return False
+
+    def _clear_under(self, ceiling: Ceiling, count: int) -> bool:
+        promised = Resource.total(amount for _, amount in self._candidate.claims_under(ceiling, self._rank))
+        need = self._candidate.size * count + promised
+        if not ceiling.shortfall(need, ceiling.used):
+            return True
+        containers = list(ceiling.containers())
+        return self._free(ceiling.shortfall(need, ceiling.used - self._leaving(containers)), containers, None)
+
+    def _clear_nodes(self, wanted: int) -> int:
+        """Room that is free or on its way is counted first, and then room that must be taken."""
+        candidate, placed = self._candidate, 0
+        for taking in (False, True):
+            for node in candidate.choices(self._nodes_to_try(taking)):
+                containers = candidate.containers_on(node)
+                promised = Resource.total(amount for _, amount in candidate.claims_on(node, self._rank))
+                while placed < wanted:
+                    need = promised + candidate.size * (self.nodes.get(node.name, 0) + 1)
+                    missing = need.beyond(node.free + self._leaving(containers))
+                    if not self._free(missing, containers if taking else [], node.name):
+                        break
+                    self.nodes[node.name] = self.nodes.get(node.name, 0) + 1
+                    placed += 1
+                if placed == wanted:
+                    return placed
+        return placed
+
+    def _nodes_to_try(self, taking: bool) -> Iterator[Node]:
+        cluster, candidate = self._cluster, self._candidate
+        if not taking:
+            yield from cluster.vacancies.fitting(candidate.size, candidate.ask.demand.labels)
+        containers = self._takeable if taking else chain(list(self.victims), cluster.preempting.values())
+        for name in dict.fromkeys(container.node for container in containers):
+            if name is not None and cluster.nodes[name].state is NodeState.RUNNING:
+                yield cluster.nodes[name]
+
+    @cached_property
+    def _takeable(self) -> list[Container]:
+        types = [name for name, amount in self._candidate.size.as_dict().items() if amount]
+        leaves = (leaf for leaf in self._cluster.queues.root.leaves() if self._rule(leaf, leaf.used, NOTHING, types))
+        apps = (app for leaf in leaves for app in leaf.applications.values())
+        return self._cheapest_first(container for app in apps for container in app.containers.values())
+
+    def _cheapest_first(self, containers: Iterable[Container]) -> list[Container]:
+        """The newest has done the least work. Gangs and masters take others with them."""
+        apps = self._cluster.applications
+        return sorted(
+            containers, key=lambda c: (c.purpose is Purpose.MASTER or apps[c.application_id].spec.gang, -c.position)
+        )
+
+    def _free(self, missing: Resource, containers: list[Container], node: str | None) -> bool:
+        """Add victims among the containers until nothing is missing. If that cannot be done, add none."""
+        if not missing:
+            return True
+        here, left = set(containers), missing
+        units: list[tuple[list[Container], Resource]] = []
+        for container in self._cheapest_first(containers):
+            if self._is_leaving(container) or not left.lower(container.resource):
+                continue
+            unit = [each for each in comrades(self._cluster, container) if not self._is_leaving(each)]
+            if self._may_take(self._cluster.applications[container.application_id], unit, left):
+                self._mark(unit, node)
+                units.append((unit, Resource.total(each.resource for each in unit if each in here)))
+                if not (left := left.beyond(units[-1][1])):
+                    break
+        freed = Resource.total(room for _, room in units)
+        for unit, room in units:
+            # A large victim may have made an earlier, smaller one needless.
+            if left or missing.fits_in(freed - room):
+                freed -= room
+                self._spare(unit)
+        return not left
+
+    def _may_take(self, app: Application, unit: list[Container], missing: Resource) -> bool:
+        reservation = self._cluster.reservation_of(app)
+        if reservation is not None:
+            kept = reservation.used - self._lost.get(reservation.id, NOTHING)
+            if kept.fits_in(reservation.booking.room_at(self._start)):
+                return False
+        leaf, amount = self._cluster.queues[app.queue], Resource.total(each.resource for each in unit)
+        types = [name for name, lacking in missing.as_dict().items() if lacking and amount[name]]
+        used = leaf.used - self._lost.get(leaf.path, NOTHING)
+        return app is not self._candidate.app and self._rule(leaf, used, amount, types)
+
+    def _is_leaving(self, container: Container) -> bool:
+        return container in self.victims or container.stop is not None or container.ends_by <= self._stop_at
+
+    def _leaving(self, containers: list[Container]) -> Resource:
+        return Resource.total(container.resource for container in containers if self._is_leaving(container))
+
+    def _mark(self, unit: list[Container], node: str | None) -> None:
+        for container in unit:
+            self.victims[container] = node
+            self._count_loss(container, 1)
+
+    def _spare(self, unit: list[Container]) -> None:
+        for container in unit:
+            del self.victims[container]
+            self._count_loss(container, -1)
+
+    def _count_loss(self, container: Container, sign: int) -> None:
+        app = self._cluster.applications[container.application_id]
+        for owner in (app.queue, app.spec.reservation_id or ""):
+            self._lost[owner] = self._lost.get(owner, NOTHING) + container.resource * sign
