@@ -40,7 +40,7 @@ def _formats() -> dict[bytes | type[Event], _Format]:
 def encode_body(event: Event) -> bytes:
     """An event's own fields. They are encoded before it is applied, and its header once its decision is over."""
     out = BytesIO()
-    schemaless_writer(out, _formats()[type(event)].body, to_plain(event))
+    schemaless_writer(out, _formats()[type(event)].body, to_plain(event), disable_tuple_notation=True)
     return out.getvalue()
 
 
