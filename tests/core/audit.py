@@ -1,0 +1,111 @@
+"""What must hold in every story: of each grant, after each decision, after each pass, and of the log as a whole."""
+
+import json
+
+from clew.adapters.avro.journal import AvroJournal
+from clew.adapters.conversion import from_json, to_json
+from clew.adapters.history.replica import Replica
+from clew.core import invariants
+from clew.core.applications.asks import TASKS_KEY, Purpose
+from clew.core.cluster import Cluster
+from clew.core.containers.events import ContainerGranted, ResizeOrdered
+from clew.core.nodes.lifecycle import NodeState
+from clew.core.past import Past
+from clew.core.scheduling.why import reasons
+from clew.core.snapshot import Snapshot
+
+
+class AuditedJournal(AvroJournal):
+    def __init__(self, cluster, chain, log):
+        super().__init__(cluster, chain)
+        self.cluster, self.log = cluster, log
+
+    def stage(self, event):
+        cluster = self.cluster
+        if isinstance(event, ContainerGranted):
+            app = cluster.applications[event.application_id]
+            _check_admission(cluster, app, app.asks[event.key], event)
+            _check_room(cluster, app, cluster.nodes[event.node], event.resource)
+        elif isinstance(event, ResizeOrdered):
+            container = cluster.containers[event.container_id]
+            if more := event.target.beyond(container.resource):
+                _check_room(
+                    cluster, cluster.applications[container.application_id], cluster.nodes[container.node], more
+                )
+        super().stage(event)
+
+    def close_decision(self, time, actor, request_id):
+        super().close_decision(time, actor, request_id)
+        self.log += [record.value for record in self.take()]
+        assert invariants.violations(self.cluster) == []
+        for app in self.cluster.applications.values():
+            if app.spec.gang and app.containers and app.attempt.under_way:
+                assert not app.asks[TASKS_KEY].pending, "half a gang"
+            tasks = [container.task for container in app.containers.values() if container.task is not None]
+            assert len(tasks) == len(set(tasks)), "a task runs twice"
+
+
+def _check_admission(cluster, app, ask, grant):
+    leaf, offer = cluster.queues[app.queue], cluster.nodes[grant.node].description
+    places = {offer.name, offer.host, offer.rack}
+    assert ask.pending
+    assert set(ask.demand.labels) <= set(offer.labels) and leaf.may_use(offer.labels)
+    assert places.isdisjoint(app.blacklist)
+    assert ask.demand.relax_locality or not places.isdisjoint(ask.demand.hosts + ask.demand.racks)
+    if not app.launch_time and not _is_promised(cluster, app, grant.resource):
+        for queue in leaf.chain:
+            assert queue.settings.max_running_apps is None or queue.running_apps < queue.settings.max_running_apps
+    assert (grant.task is not None) == (ask.purpose is Purpose.TASK)
+
+
+def _check_room(cluster, app, node, more):
+    assert node.state is NodeState.RUNNING
+    asked = [name for name, amount in more.as_dict().items() if amount]
+    assert all(more[name] <= node.free[name] for name in asked), f"{node.name} is overfilled"
+    for queue in cluster.queues[app.queue].chain:
+        limits = [(queue.bounds.max, queue.used + more)]
+        if not _is_promised(cluster, app, more):
+            limits.append((queue.bounds.user_max, queue.used_by.get(app.user, more * 0) + more))
+        for most, then in limits:
+            assert all(then[name] <= most[name] for name in asked if name in most), f"{queue.path} passes a limit"
+
+
+def _is_promised(cluster, app, more):
+    reservation = cluster.reservation_of(app)
+    return reservation is not None and (reservation.used + more).fits_in(reservation.room)
+
+
+def check_nothing_is_left_waiting(cluster, now):
+    for app in cluster.applications.values():
+        if waiting := {key for key, ask in app.asks.items() if ask.pending}:
+            found = reasons(cluster, app, now)
+            assert {reason.ask for reason in found} == waiting
+            assert "unblocked" not in [reason.code for reason in found], f"{app.id} waits for nothing"
+
+
+def state_of(cluster):
+    """The logged state, and all the tallies that are built from it."""
+    tallies = {
+        path: (queue.state, queue.used, queue.pending, queue.live_apps, queue.running_apps, sorted(queue.applications))
+        for path, queue in cluster.queues.items()
+    }
+    state = json.loads(to_json(Snapshot.of(cluster)))
+    for reservation in state["reservations"]:
+        reservation["applications"] = sorted(reservation["applications"])
+    plans = {path: list(plan.bookings.items()) for path, plan in cluster.plans.items()}
+    return state, tallies, plans, cluster.requests, cluster.timers.order
+
+
+def check_replays(world):
+    live, past = state_of(world.cluster), to_json(world.cluster.past.unarchived)
+    for cluster in Cluster(), Cluster(fire_triggers=True):
+        replica = world.replay(cluster)
+        assert state_of(cluster) == live
+        assert to_json(cluster.past.unarchived) == past
+        assert replica.chain == world.journal.chain
+    for third in (1, 2, 3):
+        head = world.replay(position=len(world.log) * third // 3)
+        restored = from_json(to_json(Snapshot.of(head.cluster)), Snapshot).restore(Past())
+        assert invariants.violations(restored) == []
+        Replica(restored, head.chain).feed(world.log[restored.position :])
+        assert state_of(restored) == live

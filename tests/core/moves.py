@@ -1,0 +1,307 @@
+"""Everything that can be done to a cluster, with arguments drawn from a source of chance. Many are refused."""
+
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from clew.core.access import tokens
+from clew.core.applications import commands as applications
+from clew.core.applications import reports as application_reports
+from clew.core.applications.asks import Demand, Purpose
+from clew.core.applications.spec import Kind
+from clew.core.containers.lifecycle import GRANTED
+from clew.core.containers.reports import ListContainers
+from clew.core.containers.resizing import ResizeContainer
+from clew.core.errors import ClewError
+from clew.core.masters import commands as masters
+from clew.core.masters.updates import GetChanges
+from clew.core.nodes import commands as nodes
+from clew.core.nodes.reports import ListNodes
+from clew.core.queues.config import Bound, IfMissing, Order, PlacementRule, PlanSettings
+from clew.core.queues.pools import GetFairness, GetPoolMetadata
+from clew.core.queues.reports import ListQueues
+from clew.core.refusals import RefusalBudget
+from clew.core.reservations import commands as reservations
+from clew.core.reservations.reports import ListReservations
+from clew.core.resources import Resource
+from clew.core.scheduling.why import Explain
+from clew.core.status import GetClusterMetrics
+from clew.core.timers import fell_silent
+from clew.core.units import HOUR, MINUTE, SECOND
+from tests.core.world import ADMIN, ALICE, BOB, MIDNIGHT, WORK, Job, bound, size
+
+LEAVES = ["prod", "default", "lab.x", "lab.y"]
+NODES = ["n1", "n2", "n3", "n4", "n5"]
+WEIGHTS = {}
+"""How often the plain random driver makes each move."""
+
+
+class NothingToChooseError(ClewError):
+    pass
+
+
+def move(weight):
+    def register(method):
+        WEIGHTS[method.__name__] = weight
+        return method
+
+    return register
+
+
+class Moves:
+    def __init__(self, world, chance):
+        self.world, self.chance = world, chance
+        self.submissions = []
+        self.budget = RefusalBudget()
+        self.configure()
+
+    def make(self, name):
+        """Now and then the next move comes before the engine has followed this one up, as it does under load."""
+        world = self.world
+        try:
+            getattr(self, name)()
+        except NothingToChooseError:
+            pass
+        except ClewError as error:
+            world.engine.record(filter(None, [self.budget.event("", name, error, "alice", world.now)]), world.now)
+        if self.sometimes(0.1):
+            world.engine.advance(world.now, most_events=self.one(1, 3))
+        elif not self.sometimes(0.15):
+            world.settle()
+
+    def one(self, *choices):
+        if not choices:
+            raise NothingToChooseError
+        return self.chance.choice(choices)
+
+    def sometimes(self, odds):
+        return self.chance.random() > 1 - odds
+
+    def some(self, odds, **options):
+        return {name: self.one(*choices) for name, choices in options.items() if self.sometimes(odds)}
+
+    def person(self):
+        return self.one(ALICE, BOB)
+
+    def app(self):
+        return self.one(*self.world.cluster.applications)
+
+    def container(self):
+        return self.one(*self.world.cluster.containers.values())
+
+    def agent(self):
+        return self.one(*self.world.agents.values())
+
+    def master(self):
+        apps = self.world.cluster.applications.values()
+        job = Job(self.world, self.one(*(app.id for app in apps if app.spec.kind is not Kind.TASKS)))
+        if self.world.cluster.applications[job.id].attempt.state == "LAUNCHED" and not self.sometimes(0.1):
+            self.world.send(masters.RegisterMaster("host", 1, "url"), job.master)
+        return job
+
+    def settings(self):
+        return self.some(
+            0.15,
+            weight=[0, 3],
+            min=[bound("4G", vcores=4), Bound(percents={"*": 30}), bound(gpus=1)],
+            max=[bound("12G"), Bound(percents={"*": 50}), bound(vcores=6)],
+            user_max=[bound("6G"), bound(vcores=4), Bound(percents={"*": 40})],
+            order=[Order.FAIR, Order.FIFO],
+            max_running_apps=[1, 3],
+            max_master_share=[0.1, 1],
+        ) | self.some(
+            0.04,
+            max_apps=[3],
+            stopped=[True],
+            preemptable=[False],
+            labels=[()],
+            max_container=[bound("4G")],
+            max_lifetime_ms=[5 * MINUTE],
+        )
+
+    @move(2)
+    def configure(self):
+        tree = {name: self.settings() for name in ["root", "lab", *LEAVES]}
+        tree["root"] = {key: value for key, value in tree["root"].items() if key not in ("stopped", "max_apps")}
+        tree["root"] |= self.some(0.6, preempt_for_min_after_ms=[0, 5000], preempt_for_share_after_ms=[0, 20_000])
+        tree["prod"]["plan"] = PlanSettings(window_ms=10 * MINUTE)
+        tree["prod"].setdefault("weight", 2)
+        if self.sometimes(0.1):
+            del tree[self.one(*LEAVES)]
+        rest = self.some(0.2, user_max_running_apps=[{"*": 2}, {"bob": 1}], round_up_to=[Resource(2048, 1)])
+        rest |= self.some(0.3, preemption_grace_ms=[0, SECOND])
+        rules = PlacementRule("{requested}"), PlacementRule("lab.{user}", IfMissing.CREATE)
+        with suppress(ClewError):
+            self.world.configure(tree, placement=rules, **rest)
+
+    @move(4)
+    def add_node(self):
+        old = self.world.agents.get(name := self.one(*NODES))
+        if old and self.sometimes(0.6):
+            self.world.send(nodes.RegisterNode(old.offer), old.caller)
+            return
+        rest = self.some(0.25, gpus=[1, 2], labels=[("ssd",)], rack=["/r2"], instance=["second"])
+        self.world.add_node(self.one("8G", "4G", "16G"), self.one(8, 4), name=name, **rest)
+
+    @move(2)
+    def trouble_node(self):
+        world, agent = self.world, self.agent()
+        match self.one("drain", "ill", "slow", "leave", "lose"):
+            case "drain":
+                world.send(nodes.DrainNode(agent.name, self.one(None, 0, 20 * SECOND)))
+            case "ill":
+                agent.problem = "Its disk is full."
+            case "slow":
+                agent.prompt = False
+            case "leave":
+                world.send(nodes.LeaveCluster(agent.name, agent.offer.instance), agent.caller)
+            case "lose":
+                world.engine.record(fell_silent(world.cluster, agent.node.timer, MINUTE, world.now), world.now)
+
+    @move(5)
+    def mend_node(self):
+        agent = self.agent()
+        agent.prompt, agent.problem = True, None
+        self.world.send(nodes.RegisterNode(agent.offer), agent.caller)
+        self.world.send(nodes.ResumeNode(agent.name))
+
+    def submit(self, caller=None, **spec):
+        spec = {"queue": self.one(*LEAVES, "elsewhere")} | spec
+        spec |= self.some(0.3, time_limit=["10s", "1m", "10m"], attempts=[1, 3], request_key=["a", "b", None, None])
+        spec |= self.some(0.1, priority=[1, -1], lifetime_ms=[MINUTE], labels=[("ssd",)], gpus=[1])
+        sizes = self.one("1G", "1G", "2G", "3G", "6G"), self.one(1, 1, 2, 4, 0)
+        self.submissions.append((self.world.submission(*sizes, **spec), caller or self.person()))
+        self.world.send(*self.submissions[-1])
+
+    @move(14)
+    def submit_tasks(self):
+        self.submit(tasks=self.one(1, 1, 3, 10))
+
+    @move(5)
+    def submit_gang(self):
+        self.submit(tasks=self.one(2, 4), gang=True)
+
+    @move(5)
+    def submit_master(self):
+        self.submit(kind=self.one(Kind.MASTER, Kind.UNMANAGED), **self.some(0.4, keep_containers=[True]))
+
+    @move(4)
+    def submit_reserved(self):
+        reservation = self.one(*self.world.cluster.reservations.values())
+        spec = self.one({"tasks": 4}, {"tasks": 2, "gang": True}, {"kind": Kind.MASTER})
+        self.submit(ALICE, queue=None, reservation_id=reservation.id, **spec)
+
+    @move(1)
+    def retry_submission(self):
+        self.world.send(*self.one(*self.submissions))
+
+    @move(8)
+    def kill(self):
+        self.world.send(applications.KillApplication(self.app()), self.one(ADMIN, ADMIN, BOB))
+
+    @move(4)
+    def change_application(self):
+        app = self.app()
+        self.world.send(
+            self.one(
+                applications.MoveApplication(app, self.one(*LEAVES)),
+                applications.SetPriority(app, self.one(0, 1, 5)),
+                applications.SetDeadline(app, self.world.now + self.one(0, MINUTE, HOUR)),
+            )
+        )
+
+    @move(25)
+    def end_container(self):
+        container = self.container()
+        self.world.agents[container.node].end(container.id, self.one(0, 0, 0, 0, 1, -104, -101))
+
+    @move(6)
+    def resize(self):
+        container = self.container()
+        if self.sometimes(0.2):
+            self.world.agents[container.node].memory_mb[container.id] = 1500
+        target = size(self.one("1G", "2G", "4G"), container.resource.vcores, gpus=container.resource.gpus)
+        self.world.send(ResizeContainer(container.id, target, **self.some(0.2, version=[0, 1], force=[True])))
+
+    @move(9)
+    def place_asks(self):
+        job, key = self.master(), self.one("small", "large")
+        wishes = self.some(0.2, gang=[True], priority=[1], hosts=[("n1",), ("n2.test", "n3")], racks=[("/r2",)])
+        wishes |= self.some(0.15, relax_locality=[False], labels=[("ssd",)])
+        demand = Demand(resource=size(self.one("1G", "2G", "5G"), self.one(1, 2)), **wishes)
+        asks = (masters.Wanted(key, demand, self.one(2, 0, 1, 4, 9)),)
+        self.world.send(masters.PlaceAsks(asks, **self.some(0.15, blacklist=[(), ("n1",), ("/r1",)])), job.master)
+
+    @move(6)
+    def launch(self):
+        job = self.master()
+        for container in list(self.world.cluster.applications[job.id].containers.values()):
+            if container.phase is GRANTED and container.purpose is Purpose.WORKER:
+                self.world.send(masters.LaunchContainer(container.id, WORK), job.master)
+
+    @move(5)
+    def speak_as_master(self):
+        job = self.master()
+        container_id = self.one(*(each.container_id for each in job.all_containers), "container_1_1_1_1")
+        command = self.one(
+            masters.ReleaseContainer(container_id, self.one(False, True)),
+            masters.ReportProgress(self.one(0.01, 0.5, 1)),
+            masters.SaveCheckpoint(self.one("digest", "another")),
+            masters.FinishApplication(),
+        )
+        self.world.ask(GetChanges(0), job.master)
+        self.world.send(command, job.master)
+
+    @move(1)
+    def silence_master(self):
+        world = self.world
+        world.engine.record(fell_silent(world.cluster, self.master().current_attempt_id, HOUR, world.now), world.now)
+
+    def booking(self):
+        start = self.world.now - MIDNIGHT + self.one(0, 5, 30, 120) * SECOND
+        return self.one(2, 1, 4), f"{start // SECOND + 1}s", self.one("1m", "20s", "5m"), self.one("1G", "2G")
+
+    @move(3)
+    def reserve(self):
+        self.world.reserve(*self.booking(), **self.some(0.2, period_ms=[10 * MINUTE]))
+
+    @move(2)
+    def change_reservation(self):
+        reservation_id = self.one(*self.world.cluster.reservations)
+        update = reservations.UpdateReservation(reservation_id, self.world.booking(*self.booking()))
+        self.world.send(self.one(update, reservations.DeleteReservation(reservation_id)), self.person())
+
+    @move(2)
+    def handle_token(self):
+        fresh, old = f"token{self.world.cluster.position}", self.one(*self.world.cluster.tokens, "unknown")
+        command = self.one(
+            tokens.IssueToken(fresh, tokens.Grant(name="alice", life_ms=self.one(MINUTE, None))),
+            tokens.IssueDelegationToken(fresh, "bob"),
+            tokens.RenewToken(old),
+            tokens.CancelToken(old),
+        )
+        self.world.send(command, self.one(ADMIN, BOB, replace(ALICE, token_id=old)))
+
+    @move(18)
+    def wait(self):
+        self.world.settle()
+        self.world.wait(self.one(SECOND, 1, 300, 6 * SECOND, 16 * SECOND, 40 * SECOND, 3 * MINUTE))
+
+    @move(1)
+    def stall(self):
+        """The leader was paused, so several deadlines are overdue at once."""
+        self.world.now += self.one(20 * SECOND, 11 * MINUTE)
+
+    @move(0.3)
+    def restart(self):
+        self.world.restart()
+
+    @move(1)
+    def look(self):
+        world, caller = self.world, self.one(ADMIN, BOB)
+        for query in GetClusterMetrics(), ListNodes(), ListQueues(), GetFairness(), ListReservations(ended=True):
+            world.ask(query, caller)
+        world.ask(GetPoolMetadata("lab"))
+        for app in world.ask(application_reports.ListApplications(limit=5), caller):
+            for query in Explain, ListContainers, application_reports.ListAttempts:
+                world.ask(query(app.application_id))

@@ -1,0 +1,89 @@
+"""Whatever is done to a cluster, in whatever order, the audit holds and the log gives the same cluster again."""
+
+import random
+
+import pytest
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
+
+from clew.core.applications.commands import KillApplication
+from clew.core.resources import NOTHING
+from tests.core.audit import check_replays
+from tests.core.moves import WEIGHTS, Moves
+from tests.core.world import World
+
+
+class AnyHistory(RuleBasedStateMachine):
+    @initialize(chance=st.randoms(use_true_random=False))
+    def begin(self, chance):
+        self.moves = Moves(World(), chance)
+        self.moves.make("add_node")
+
+    @rule(name=st.sampled_from([name for name, weight in WEIGHTS.items() for _ in range(int(weight) or 1)]))
+    def move(self, name):
+        self.moves.make(name)
+
+    def teardown(self):
+        if hasattr(self, "moves"):
+            check_replays(self.moves.world)
+
+
+def explore(examples):
+    chosen = settings(
+        max_examples=examples,
+        stateful_step_count=80,
+        derandomize=True,
+        deadline=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    run_state_machine_as_test(AnyHistory, settings=chosen)
+
+
+def live_through(seed, steps=400):
+    chance = random.Random(seed)
+    moves = Moves(world := World(), chance)
+    for name in ["add_node"] * 3 + chance.choices(list(WEIGHTS), list(WEIGHTS.values()), k=steps):
+        moves.make(name)
+    check_comes_to_rest(world)
+    check_replays(world)
+    check_empties(world)
+
+
+def check_comes_to_rest(world):
+    """Left alone, the cluster stops taking containers away: preemption does not go round in circles."""
+    for agent in world.agents.values():
+        agent.prompt = True
+    world.settle()
+    world.wait("30m")
+    stable = set(world.cluster.containers)
+    if not world.cluster.timers.order:
+        world.wait("30m")
+        assert stable <= set(world.cluster.containers)
+
+
+def check_empties(world):
+    for app in list(world.cluster.applications.values()):
+        world.send(KillApplication(app.id))
+    world.settle()
+    for container in list(world.cluster.containers.values()):
+        world.agents[container.node].end(container.id, 0)
+    root = world.cluster.queues.root
+    assert (root.used, root.pending, root.holds, world.cluster.applications) == (NOTHING, NOTHING, {}, {})
+
+
+def test_short_histories_that_hypothesis_chooses():
+    explore(60)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_long_random_histories(seed):
+    live_through(seed)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(3600)
+def test_many_more_of_both():
+    explore(1000)
+    for seed in range(20, 500):
+        live_through(seed)
