@@ -1,7 +1,7 @@
 """Records to and from JSON and plain values. msgspec does the work, but for resource vectors and ids."""
 
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import msgspec
 
@@ -39,8 +39,7 @@ def from_plain(value: object, kind: type[T], *, strict: bool = True) -> T:
 
 
 def from_json(data: bytes, kind: type[T]) -> T:
-    decoded: T = _decoder(kind).decode(data)
-    return decoded
+    return cast(T, _decoder(cast(Any, kind)).decode(data))
 
 
 @cache

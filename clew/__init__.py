@@ -1,1 +1,176 @@
-"""Clew: a cluster resource manager whose only truth is its event log."""
+"""Clew: a cluster resource manager with YARN's semantics, whose only truth is an Avro event log.
+
+The names in `__all__` are public. `clew.core` and `clew.adapters` are internal.
+"""
+
+from typing import TYPE_CHECKING
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from clew.adapters.api.requests import IssuedToken
+    from clew.adapters.client.client import Client
+    from clew.adapters.client.master import Master, MasterUpdate
+    from clew.adapters.client.queries import Queries
+    from clew.adapters.client.submission import Submission
+    from clew.adapters.local.cluster import LocalCluster
+    from clew.adapters.local.replay import Replay, replay
+    from clew.core.access.acl import Acl
+    from clew.core.access.tokens import TokenReport
+    from clew.core.applications.lifecycle import ApplicationState, AttemptState, FinalStatus
+    from clew.core.applications.reports import ApplicationReport, AttemptReport
+    from clew.core.containers.exits import ExitStatus
+    from clew.core.containers.lifecycle import ContainerState
+    from clew.core.containers.reports import ContainerReport
+    from clew.core.containers.resizing import ContainerResourceDecrease, ContainerResourceIncrease
+    from clew.core.errors import (
+        AccessDeniedError,
+        ApplicationNotFoundError,
+        AttemptNotFoundError,
+        AuthenticationError,
+        ClewError,
+        ConflictError,
+        ContainerNotFoundError,
+        DamagedLogError,
+        InvalidRequestError,
+        LogError,
+        NodeNotFoundError,
+        NotFoundError,
+        OverCommitError,
+        OverloadedError,
+        PlanningError,
+        PlanningQuotaError,
+        QueueFileError,
+        QueueNotFoundError,
+        ReservationNotFoundError,
+        UnavailableError,
+        WaitTimeoutError,
+    )
+    from clew.core.ids import ApplicationId, AttemptId, ContainerId, ReservationId
+    from clew.core.masters.updates import Registration
+    from clew.core.nodes.lifecycle import NodeState
+    from clew.core.nodes.reports import NodeReport
+    from clew.core.queues.fairness import PoolMetadata, ResourceMetadata
+    from clew.core.queues.lifecycle import QueueState
+    from clew.core.queues.pools import FairnessReport
+    from clew.core.queues.reports import QueueAcls, QueueInfo
+    from clew.core.reservations.definition import Interpreter, ReservationDefinition, ReservationStage
+    from clew.core.reservations.lifecycle import ReservationState
+    from clew.core.reservations.reports import ReservationReport
+    from clew.core.resources import Resource
+    from clew.core.scheduling.why import Explanation, Reason
+    from clew.core.status import ClusterMetrics
+
+__all__ = [
+    "AccessDeniedError",
+    "Acl",
+    "ApplicationId",
+    "ApplicationNotFoundError",
+    "ApplicationReport",
+    "ApplicationState",
+    "AttemptId",
+    "AttemptNotFoundError",
+    "AttemptReport",
+    "AttemptState",
+    "AuthenticationError",
+    "ClewError",
+    "Client",
+    "ClusterMetrics",
+    "ConflictError",
+    "ContainerId",
+    "ContainerNotFoundError",
+    "ContainerReport",
+    "ContainerResourceDecrease",
+    "ContainerResourceIncrease",
+    "ContainerState",
+    "DamagedLogError",
+    "ExitStatus",
+    "Explanation",
+    "FairnessReport",
+    "FinalStatus",
+    "Interpreter",
+    "InvalidRequestError",
+    "IssuedToken",
+    "LocalCluster",
+    "LogError",
+    "Master",
+    "MasterUpdate",
+    "NodeNotFoundError",
+    "NodeReport",
+    "NodeState",
+    "NotFoundError",
+    "OverCommitError",
+    "OverloadedError",
+    "PlanningError",
+    "PlanningQuotaError",
+    "PoolMetadata",
+    "Queries",
+    "QueueAcls",
+    "QueueFileError",
+    "QueueInfo",
+    "QueueNotFoundError",
+    "QueueState",
+    "Reason",
+    "Registration",
+    "Replay",
+    "ReservationDefinition",
+    "ReservationId",
+    "ReservationNotFoundError",
+    "ReservationReport",
+    "ReservationStage",
+    "ReservationState",
+    "Resource",
+    "ResourceMetadata",
+    "Submission",
+    "TokenReport",
+    "UnavailableError",
+    "WaitTimeoutError",
+    "replay",
+]
+
+# Each name is imported when it is first used, so that a command or a worker loads only what it needs.
+_HOMES = {
+    "adapters.api.requests": "IssuedToken",
+    "adapters.client.client": "Client",
+    "adapters.client.master": "Master MasterUpdate",
+    "adapters.client.queries": "Queries",
+    "adapters.client.submission": "Submission",
+    "adapters.local.cluster": "LocalCluster",
+    "adapters.local.replay": "Replay replay",
+    "core.access.acl": "Acl",
+    "core.access.tokens": "TokenReport",
+    "core.applications.lifecycle": "ApplicationState AttemptState FinalStatus",
+    "core.applications.reports": "ApplicationReport AttemptReport",
+    "core.containers.exits": "ExitStatus",
+    "core.containers.lifecycle": "ContainerState",
+    "core.containers.reports": "ContainerReport",
+    "core.containers.resizing": "ContainerResourceDecrease ContainerResourceIncrease",
+    "core.errors": " ".join(name for name in __all__ if name.endswith("Error")),
+    "core.ids": "ApplicationId AttemptId ContainerId ReservationId",
+    "core.masters.updates": "Registration",
+    "core.nodes.lifecycle": "NodeState",
+    "core.nodes.reports": "NodeReport",
+    "core.queues.fairness": "PoolMetadata ResourceMetadata",
+    "core.queues.lifecycle": "QueueState",
+    "core.queues.pools": "FairnessReport",
+    "core.queues.reports": "QueueAcls QueueInfo",
+    "core.reservations.definition": "Interpreter ReservationDefinition ReservationStage",
+    "core.reservations.lifecycle": "ReservationState",
+    "core.reservations.reports": "ReservationReport",
+    "core.resources": "Resource",
+    "core.scheduling.why": "Explanation Reason",
+    "core.status": "ClusterMetrics",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        from importlib import import_module
+
+        for module, names in _HOMES.items():
+            if name in names.split():
+                return globals().setdefault(name, getattr(import_module(f"clew.{module}"), name))
+        raise AttributeError(f"module 'clew' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -1,6 +1,6 @@
 """Every type of event. A public `Event` class in one of these modules is in the catalog."""
 
-from clew.core import leadership, refusals
+from clew.core import leadership, producers, refusals, restores
 from clew.core.access import tokens
 from clew.core.applications import events as applications
 from clew.core.containers import events as containers
@@ -18,6 +18,8 @@ _MODULES = {
     "Reservations": reservations,
     "Tokens": tokens,
     "Refusals": refusals,
+    "Requests from producers": producers,
+    "Restores": restores,
 }
 
 EVENTS_BY_TOPIC: dict[str, list[type[Event]]] = {

@@ -26,6 +26,7 @@ from clew.core.leadership import ClusterCreated, LeaderElected
 from clew.core.lifecycle import Lifecycle
 from clew.core.nodes.state import Node
 from clew.core.past import Past
+from clew.core.producers import Intake
 from clew.core.queues.config import SharingConfig
 from clew.core.queues.tree import QueueTree
 from clew.core.ranking import Ranking
@@ -51,6 +52,7 @@ class Cluster:
         self.reservations: dict[str, Reservation] = {}
         self.tokens: dict[str, Token] = {}
         self.finished: dict[ApplicationState, int] = {}
+        self.intake = Intake()
         self.past = past or Past()
 
         # Indexes over the above.

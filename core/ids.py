@@ -175,15 +175,15 @@ class IdIssuer:
     """One leader's ids. Each leader logs a later timestamp than all before it, so issuing one needs no event."""
 
     def __init__(self, timestamp: int) -> None:
-        self._timestamp = timestamp
+        self.timestamp = timestamp
         self._issued: dict[type[_Id], int] = {ApplicationId: 0, ReservationId: 0}
 
     def issue(self, kind: type[ApplicationId] | type[ReservationId]) -> str:
         self._issued[kind] += 1
-        return kind.text(self._timestamp, self._issued[kind])
+        return kind.text(self.timestamp, self._issued[kind])
 
     def accept(self, offered: ApplicationId | ReservationId) -> str:
         """The id as text, unless it is one that may yet be issued to someone else."""
-        if (offered.cluster_timestamp, offered.number) > (self._timestamp, self._issued[type(offered)]):
+        if (offered.cluster_timestamp, offered.number) > (self.timestamp, self._issued[type(offered)]):
             raise InvalidRequestError(f"This cluster did not issue {offered}. Leave the id out to be given one.")
         return str(offered)

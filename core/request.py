@@ -22,6 +22,10 @@ class Request(Struct, Generic[R], frozen=True, forbid_unknown_fields=True):
 
     roles: ClassVar[frozenset[Role]] = PEOPLE
     """The kinds of caller that may send it at all."""
+    changes_state: ClassVar[bool] = False
+    """If so, a refusal of it goes on record."""
+    may_be_slow: ClassVar[bool] = False
+    """If so, a long silence does not mean that the server is lost."""
 
 
 class Query(Request[R], frozen=True):
@@ -44,6 +48,8 @@ class Watch(Query[R], frozen=True, kw_only=True):
 
 class Command(Request[R], frozen=True):
     """A change."""
+
+    changes_state = True
 
     def decide(self, cluster: Cluster, caller: Caller, now: int) -> Iterable[Event]:
         """Give the events, or raise a refusal before the first. A command that was already obeyed gives none.

@@ -12,6 +12,7 @@ from clew.core.cluster import Cluster
 from clew.core.leadership import ClusterCreated, LeaderElected
 from clew.core.nodes.state import Node
 from clew.core.past import Past
+from clew.core.producers import Intake
 from clew.core.queues.config import SharingConfig
 from clew.core.queues.tree import QueueTree
 from clew.core.reservations.plan import Plan
@@ -35,6 +36,7 @@ class Snapshot(Struct, frozen=True):
     reservations: list[Reservation]
     tokens: list[Token]
     finished: dict[ApplicationState, int]
+    intake: Intake
 
     @staticmethod
     def of(cluster: Cluster) -> Snapshot:
@@ -52,12 +54,14 @@ class Snapshot(Struct, frozen=True):
             list(cluster.reservations.values()),
             list(cluster.tokens.values()),
             cluster.finished,
+            cluster.intake,
         )
 
     def restore(self, past: Past) -> Cluster:
         cluster = Cluster(past)
         cluster.position, cluster.time, cluster.resigned = self.position, self.time, self.resigned
         cluster.identity, cluster.leader, cluster.finished = self.identity, self.leader, self.finished
+        cluster.intake = self.intake
         cluster.queues = QueueTree(self.config, self.capacity, self.created_queues)
         for node in self.nodes:
             cluster.nodes[node.name] = node

@@ -18,13 +18,13 @@ ROOT = Path(__file__).parents[1]
 NOTICE = "<!-- Made by `make schemas`. Change the source, not this page. -->"
 EVENTS_INTRO = """# Events
 
-Each event is one record in the log, keyed by the id of its subject, which is its first field after the header. Its bytes
-are Avro's single-object encoding: `C3 01`, the schema's 8-byte CRC-64-AVRO fingerprint, then the record. The schemas are
-in [`schemas/events`](../schemas/events), and `clew schemas DIR` writes them out. A resource is a map such as
-`{"memory_mb": 1024, "vcores": 1}`. Times are epoch milliseconds.
+Each event is one record in the log, keyed by the id of its subject, which is its first field after the header. Its
+bytes are Avro's single-object encoding: `C3 01`, the schema's 8-byte CRC-64-AVRO fingerprint, then the record. The
+schemas are in [`schemas/events`](../schemas/events), and `clew schemas DIR` writes them out. A resource is a map such
+as `{"memory_mb": 1024, "vcores": 1}`. Times are epoch milliseconds.
 
-Commands, names and diagnostics stay readable in the log for ever, and reading the log directly bypasses all ACLs. Tokens
-and environments are never readable there.
+Commands, names and diagnostics stay readable in the log for ever, and reading the log directly bypasses all ACLs.
+Tokens and environments are never readable there.
 
 ## The header
 

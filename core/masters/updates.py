@@ -37,7 +37,6 @@ class Changed(Struct, frozen=True, kw_only=True):
     containers: list[ContainerReport]
     """Each of the master's containers that changed, as it is now."""
     asks: dict[str, AskCount]
-    """Those that are waiting."""
     master_preempt_at: int | None
     headroom: Resource
     nodes: int
@@ -68,7 +67,7 @@ class GetChanges(Watch[Changed], frozen=True):
             containers=[
                 each for each in reports.changed_since(view, app, self.after) if each.purpose is Purpose.WORKER
             ],
-            asks={key: count for key, count in _asks(app).items() if count.count > count.granted},
+            asks=_asks(app),
             master_preempt_at=master.preemption.stop_at if master and master.preemption else None,
             headroom=headroom.upper(NOTHING),
             nodes=cluster.vacancies.count(),

@@ -1,0 +1,207 @@
+"""`Client`: everything that YARN's client does, and more."""
+
+import secrets
+import time
+from collections.abc import Iterable, Iterator
+from typing import Self, TypeVar
+
+from clew.adapters.api import requests
+from clew.adapters.api.moments import Moment, When
+from clew.adapters.api.requests import IssuedToken
+from clew.adapters.client.queries import Queries, milliseconds, names
+from clew.adapters.client.shipping import ship
+from clew.adapters.client.submission import Submission
+from clew.adapters.client.transport import Transport
+from clew.core.access.tokens import CancelToken, ListTokens, RenewToken, TokenReport
+from clew.core.applications.commands import KillApplication, MoveApplication, SetDeadline, SetPriority
+from clew.core.applications.lifecycle import LIVE_STATES
+from clew.core.applications.reports import ApplicationReport, WaitForApplication
+from clew.core.containers.reports import ContainerReport, GetContainer
+from clew.core.containers.resizing import ContainerResourceDecrease, ContainerResourceIncrease, ResizeContainer
+from clew.core.errors import InvalidRequestError, WaitTimeoutError
+from clew.core.ids import ApplicationId, ReservationId
+from clew.core.nodes.commands import DrainNode, ResumeNode
+from clew.core.nodes.protocol import Stream
+from clew.core.request import Request
+from clew.core.reservations.commands import DeleteReservation, SubmitReservation, UpdateReservation
+from clew.core.reservations.definition import ReservationDefinition
+from clew.core.resources import Resource
+
+R = TypeVar("R")
+Resize = ContainerResourceDecrease | ContainerResourceIncrease
+
+POLL_MS = 5_000
+
+
+class Client(Queries):
+    """A connection to a cluster. It finds the leader, and tries again through a restart or a failover.
+
+    With no arguments it uses `CLEW_SERVER` and `CLEW_TOKEN`, or else the server of this machine's `CLEW_HOME`.
+    `server` may be a comma list. `user` is the name to claim under `--auth simple`. `patience` is how many seconds a
+    call keeps trying while the cluster cannot answer. One client may be shared between threads.
+    """
+
+    def __init__(
+        self,
+        server: str | None = None,
+        *,
+        token: str | None = None,
+        user: str | None = None,
+        ca_file: str | None = None,
+        patience: float | None = None,
+    ) -> None:
+        self._transport = Transport(server, token=token, user=user, ca_file=ca_file, patience=patience)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def _ask(self, request: Request[R]) -> R:
+        return self._transport.send(request)
+
+    def at(self, when: When) -> Queries:
+        """The same queries, answered as of a position in the log, a datetime, an ISO time, or `10m ago`."""
+        return Earlier(self._transport, Moment.parse(when))
+
+    def create_application(self) -> ApplicationId:
+        """An id for `Submission.application_id`. A submission that has none is given one."""
+        return ApplicationId(self._ask(requests.NewApplicationId()))
+
+    def submit_application(self, submission: Submission) -> ApplicationId:
+        """Returns once the application is accepted, and that is durable. It is submitted once, however often sent."""
+        submission.spec().require_valid()
+        spec = submission.spec(ship(self._transport, submission.files, submission.archives))
+        request_id = submission.request_id or (None if submission.application_id else secrets.token_hex(12))
+        request = requests.Submit(spec, dict(submission.env), submission.application_id, request_id)
+        return ApplicationId(self._ask(request))
+
+    def wait_for_application(self, application_id: str, timeout: float | None = None) -> ApplicationReport:
+        """Its report once it has ended. After `timeout` seconds, raises `WaitTimeoutError` and leaves it running."""
+        started = time.monotonic()
+        while True:
+            left_ms = POLL_MS if timeout is None else int((started + timeout - time.monotonic()) * 1000)
+            report = self._ask(WaitForApplication(application_id, wait_ms=min(max(left_ms, 0), POLL_MS)))
+            if report.state not in LIVE_STATES:
+                return report
+            if left_ms <= 0:
+                raise WaitTimeoutError(f"{report.application_id} is still {report.state} after {timeout:g} seconds.")
+
+    def kill_application(self, application_id: str, reason: str = "") -> None:
+        self._ask(KillApplication(application_id, reason))
+
+    def move_application_across_queues(self, application_id: str, queue: str) -> None:
+        self._ask(MoveApplication(application_id, queue))
+
+    def update_application_priority(self, application_id: str, priority: int) -> None:
+        self._ask(SetPriority(application_id, priority))
+
+    def update_application_deadline(self, application_id: str, deadline: When) -> None:
+        self._ask(SetDeadline(application_id, milliseconds(deadline) or 0))
+
+    def resize_container(
+        self, container: str | Resize, capability: Resource | None = None, *, force: bool = False
+    ) -> ContainerReport:
+        """Takes an id and a size, or a decrease or increase. One that waits for room shows in `resizing_to`."""
+        return resize(self._transport, container, capability, force)
+
+    def read_output(self, container_id: str, stream: str = "stdout", *, follow: bool = False) -> Iterator[bytes]:
+        """A container's `stdout` or `stderr` so far, or with `follow` until it ends."""
+        if stream not in (Stream.STDOUT, Stream.STDERR):
+            raise InvalidRequestError(f'The stream is "stdout" or "stderr", and not {stream!r}.')
+        return self._read(container_id, Stream(stream), "", POLL_MS if follow else 0)
+
+    def read_file(self, container_id: str, path: str) -> Iterator[bytes]:
+        """A file that a container left in its working directory."""
+        return self._read(container_id, Stream.FILE, path, 0)
+
+    def drain_node(self, node: str, timeout_ms: int | None = None) -> None:
+        self._ask(DrainNode(node, timeout_ms))
+
+    def resume_node(self, node: str) -> None:
+        self._ask(ResumeNode(node))
+
+    def submit_reservation(
+        self, queue: str, definition: ReservationDefinition, reservation_id: str | None = None
+    ) -> ReservationId:
+        reservation_id = reservation_id or self._ask(requests.NewReservationId())
+        return ReservationId(self._ask(SubmitReservation(reservation_id, queue, definition)))
+
+    def update_reservation(self, reservation_id: str, definition: ReservationDefinition) -> None:
+        """If the new definition is refused, the old one stands."""
+        self._ask(UpdateReservation(reservation_id, definition))
+
+    def delete_reservation(self, reservation_id: str) -> None:
+        self._ask(DeleteReservation(reservation_id))
+
+    def get_amrm_token(self, application_id: str) -> str | None:
+        """For `Master(token=...)`. Only the owner of an unmanaged, ACCEPTED application gets one."""
+        return self._ask(requests.GetMasterToken(application_id))
+
+    def get_delegation_token(self, renewer: str) -> str:
+        """A token with the caller's rights. It lasts a day, and `renewer` can extend it for up to a week."""
+        return self._ask(requests.CreateDelegationToken(renewer)).token
+
+    def create_token(
+        self,
+        *,
+        user: str | None = None,
+        agent: str | None = None,
+        groups: Iterable[str] = (),
+        admin: bool = False,
+        life_ms: int | None = None,
+    ) -> IssuedToken:
+        return self._ask(
+            requests.CreateToken(user=user, agent=agent, groups=names(groups), admin=admin, life_ms=life_ms)
+        )
+
+    def renew_token(self, token: str) -> int | None:
+        """Takes a token or its id, and gives the new expiry."""
+        return self._ask(RenewToken(_token_id(token)))
+
+    def cancel_token(self, token: str) -> None:
+        self._ask(CancelToken(_token_id(token)))
+
+    def list_tokens(self) -> list[TokenReport]:
+        return self._ask(ListTokens())
+
+    def _read(self, container_id: str, stream: Stream, path: str, wait_ms: int) -> Iterator[bytes]:
+        offset = 0
+        while True:
+            chunk = self._ask(
+                requests.ReadOutput(container_id=container_id, stream=stream, path=path, offset=offset, wait_ms=wait_ms)
+            )
+            offset += len(chunk.data)
+            if chunk.data:
+                yield chunk.data
+            if chunk.at_end or not (chunk.data or wait_ms):
+                return
+
+
+class Earlier(Queries):
+    def __init__(self, transport: Transport, moment: Moment) -> None:
+        self._transport, self._moment = transport, moment
+
+    def _ask(self, request: Request[R]) -> R:
+        return self._transport.send(request, self._moment)
+
+
+def resize(transport: Transport, change: str | Resize, capability: Resource | None, force: bool) -> ContainerReport:
+    container_id, target = (change, capability) if isinstance(change, str) else (change.container_id, change.capability)
+    if target is None:
+        raise InvalidRequestError("Say what size the container should have.")
+    now = transport.send(GetContainer(container_id))
+    if isinstance(change, ContainerResourceDecrease) and not target.fits_in(now.allocated_resource):
+        raise InvalidRequestError(f"{container_id} has {now.allocated_resource}, so {target} is not a decrease.")
+    if isinstance(change, ContainerResourceIncrease) and not now.allocated_resource.fits_in(target):
+        raise InvalidRequestError(f"{container_id} has {now.allocated_resource}, so {target} is not an increase.")
+    return transport.send(ResizeContainer(container_id, target, now.version, force))
+
+
+def _token_id(token: str) -> str:
+    parts = token.strip().split(".")
+    return ".".join(parts[1:-1]) if len(parts) > 2 else parts[0]

@@ -1,0 +1,161 @@
+"""The questions that can be asked of a cluster: now, at a past moment, or of its log with no server."""
+
+from collections.abc import Iterable
+from enum import StrEnum
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from clew.adapters.api.moments import When, parse_time
+from clew.core.applications.lifecycle import ApplicationState, FinalStatus
+from clew.core.applications.reports import (
+    PAGE,
+    ApplicationReport,
+    AttemptReport,
+    GetApplication,
+    GetAttempt,
+    ListApplications,
+    ListAttempts,
+)
+from clew.core.containers.reports import ContainerReport, GetContainer, ListContainers
+from clew.core.errors import InvalidRequestError
+from clew.core.nodes.lifecycle import NodeState
+from clew.core.nodes.reports import GetNode, ListNodes, NodeReport
+from clew.core.queues.config import ROOT
+from clew.core.queues.fairness import PoolMetadata
+from clew.core.queues.pools import FairnessReport, GetFairness, GetPoolMetadata
+from clew.core.queues.reports import GetQueue, ListQueueAcls, ListQueues, QueueAcls, QueueInfo
+from clew.core.request import Request
+from clew.core.reservations.reports import ListReservations, ReservationReport
+from clew.core.scheduling.why import Explain, Explanation
+from clew.core.status import ClusterMetrics, GetClusterMetrics
+
+R = TypeVar("R")
+E = TypeVar("E", bound=StrEnum)
+Names = Iterable[str] | str | None
+"""One or several."""
+
+
+class Queries:
+    """Ids may be objects or text. A time is epoch milliseconds, a datetime, or text such as `10m ago`."""
+
+    def _ask(self, request: Request[R]) -> R:
+        raise NotImplementedError
+
+    def get_application_report(self, application_id: str) -> ApplicationReport:
+        return self._ask(GetApplication(str(application_id)))
+
+    def get_applications(
+        self,
+        types: Names = None,
+        states: Names = None,
+        *,
+        final_statuses: Names = None,
+        users: Names = None,
+        queues: Names = None,
+        tags: Names = None,
+        node: str | None = None,
+        search: str | None = None,
+        since: When | None = None,
+        until: When | None = None,
+        before: str | None = None,
+        limit: int | None = None,
+    ) -> list[ApplicationReport]:
+        """Live and finished, newest first. For one page, give `limit`, and the last id of the page before."""
+        query = ListApplications(
+            states=members(ApplicationState, states),
+            final_statuses=members(FinalStatus, final_statuses),
+            types=names(types),
+            users=names(users),
+            queues=names(queues),
+            tags=names(tags),
+            node=node,
+            search=search,
+            since=milliseconds(since),
+            until=milliseconds(until),
+        )
+        found: list[ApplicationReport] = []
+        while (size := PAGE if limit is None else min(PAGE, limit - len(found))) > 0:
+            page = self._ask(replace(query, before=found[-1].application_id if found else before, limit=size))
+            found += page
+            if len(page) < size:
+                break
+        return found
+
+    def get_application_attempt_report(self, attempt_id: str) -> AttemptReport:
+        return self._ask(GetAttempt(str(attempt_id)))
+
+    def get_application_attempts(self, application_id: str) -> list[AttemptReport]:
+        return self._ask(ListAttempts(str(application_id)))
+
+    def get_container_report(self, container_id: str) -> ContainerReport:
+        return self._ask(GetContainer(str(container_id)))
+
+    def get_containers(self, attempt_id: str) -> list[ContainerReport]:
+        """Live and finished. An application's id gives those of all its attempts."""
+        return self._ask(ListContainers(str(attempt_id)))
+
+    def get_cluster_metrics(self) -> ClusterMetrics:
+        return self._ask(GetClusterMetrics())
+
+    def get_node_report(self, node: str) -> NodeReport:
+        return self._ask(GetNode(node))
+
+    def get_node_reports(self, *states: str) -> list[NodeReport]:
+        return self._ask(ListNodes(members(NodeState, states)))
+
+    def get_queue_info(self, queue: str) -> QueueInfo:
+        return self._ask(GetQueue(queue))
+
+    def get_all_queues(self) -> list[QueueInfo]:
+        """Every queue beneath the root, as in YARN."""
+        return self._ask(ListQueues())[1:]
+
+    def get_root_queue_infos(self) -> list[QueueInfo]:
+        """The root's children."""
+        return self.get_child_queue_infos(ROOT)
+
+    def get_child_queue_infos(self, parent: str) -> list[QueueInfo]:
+        return self._ask(ListQueues(parent))
+
+    def get_queue_acls_info(self) -> list[QueueAcls]:
+        return self._ask(ListQueueAcls())
+
+    def get_pool_metadata(self, queue: str) -> PoolMetadata:
+        return self._ask(GetPoolMetadata(queue))
+
+    def get_fairness(self) -> FairnessReport:
+        return self._ask(GetFairness())
+
+    def list_reservations(
+        self,
+        queue: str | None = None,
+        reservation_id: str | None = None,
+        *,
+        start: When | None = None,
+        end: When | None = None,
+        ended: bool = False,
+    ) -> list[ReservationReport]:
+        first, last = milliseconds(start), milliseconds(end)
+        return self._ask(
+            ListReservations(queue=queue, reservation_id=reservation_id, start=first, end=last, ended=ended)
+        )
+
+    def explain(self, application_id: str) -> Explanation:
+        """Why an application waits."""
+        return self._ask(Explain(str(application_id)))
+
+
+def names(given: Names) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given or ())
+
+
+def members(kind: type[E], given: Names) -> tuple[E, ...]:
+    try:
+        return tuple(kind[name.strip().upper()] for name in names(given))
+    except KeyError as error:
+        raise InvalidRequestError(f"{error} is not one of {', '.join(kind)}.") from None
+
+
+def milliseconds(when: When | None) -> int | None:
+    return when if when is None or isinstance(when, int) else parse_time(when)

@@ -1,0 +1,78 @@
+"""What a user submits."""
+
+import os
+from collections.abc import Mapping, Sequence
+
+import msgspec
+from msgspec import Struct
+
+from clew.adapters.client.shipping import Source
+from clew.adapters.conversion import from_plain, to_plain
+from clew.core.access.acl import NOBODY, Acl
+from clew.core.applications.spec import ApplicationSpec, Kind, Launch
+from clew.core.errors import InvalidRequestError
+from clew.core.ids import ReservationId
+from clew.core.nodes.protocol import ShippedFile
+from clew.core.resources import STANDARD, Resource
+
+Words = Sequence[str | os.PathLike[str]]
+
+
+class Submission(Struct, frozen=True, kw_only=True):
+    """An application: `tasks` copies of a command, or with `master` one copy that asks for its own containers."""
+
+    command: Words = ()
+    resource: Resource = STANDARD
+    """Of each task, or of the master."""
+    name: str = ""
+    queue: str | None = None
+    tasks: int = 1
+    gang: bool = False
+    """All the tasks start together, or none does."""
+    env: Mapping[str, str] = {}
+    files: Sequence[Source] = ()
+    archives: Sequence[Source] = ()
+    chdir: str | os.PathLike[str] | None = None
+    labels: Sequence[str] = ()
+    priority: int | None = None
+    attempts: int | None = None
+    time_limit_ms: int | None = None
+    """How long each task may run. Work with a limit can use room that is being kept for larger work."""
+    lifetime_ms: int | None = None
+    """How long the application may exist, waiting included."""
+    application_type: str = "YARN"
+    tags: Sequence[str] = ()
+    view_acl: Acl | str = NOBODY
+    """As text, `users groups`: each a comma list, or `*`."""
+    modify_acl: Acl | str = NOBODY
+    reservation_id: str | None = None
+    master: bool = False
+    unmanaged: bool = False
+    """The submitter runs the master, with the token from `get_amrm_token`."""
+    keep_containers: bool = False
+    """A master's containers outlive it, and go to its next attempt."""
+    failure_window_ms: int | None = None
+    application_id: str | None = None
+    request_id: str | None = None
+    """Submitting again under the same one gives the same application."""
+
+    def spec(self, files: tuple[ShippedFile, ...] = ()) -> ApplicationSpec:
+        """As it is logged, given the files once they have been shipped."""
+        fields = {name: getattr(self, name, None) for name in ApplicationSpec.__struct_fields__} | {
+            "kind": Kind.UNMANAGED if self.unmanaged else Kind.MASTER if self.master else Kind.TASKS,
+            "launch": launch_of(self.command, files, self.chdir),
+            "view_acl": Acl.parse(self.view_acl) if isinstance(self.view_acl, str) else self.view_acl,
+            "modify_acl": Acl.parse(self.modify_acl) if isinstance(self.modify_acl, str) else self.modify_acl,
+            "reservation_id": self.reservation_id and str(ReservationId(self.reservation_id)),
+        }
+        try:
+            spec = from_plain(to_plain(fields), ApplicationSpec)
+        except (msgspec.ValidationError, TypeError) as error:
+            raise InvalidRequestError(f"The submission is malformed: {error}.") from None
+        return spec
+
+
+def launch_of(command: Words, files: tuple[ShippedFile, ...], chdir: str | os.PathLike[str] | None) -> Launch:
+    if isinstance(command, str):
+        raise InvalidRequestError(f'Give the command as a list of words, such as ["sh", "-c", {command[:80]!r}].')
+    return Launch(tuple(map(str, command)), files, None if chdir is None else os.fspath(chdir))

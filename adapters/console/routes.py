@@ -1,0 +1,9 @@
+"""The web console, and metrics."""
+
+from starlette.routing import BaseRoute
+
+from clew.adapters.server.service import Service
+
+
+def routes(service: Service) -> list[BaseRoute]:
+    return []

@@ -1,0 +1,53 @@
+"""The Starlette application: the API's routes, health, and whatever else is mounted beside them."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import BaseRoute, Route
+
+from clew.adapters.api.errors import Refusal
+from clew.adapters.api.routes import ROUTES
+from clew.adapters.conversion import to_json
+from clew.adapters.http.endpoints import JSON, container_log, endpoint_for, refuse
+from clew.adapters.server.service import Service
+from clew.core.errors import ClewError
+
+
+def application(service: Service, others: Sequence[BaseRoute] = ()) -> Starlette:
+    member = service.member
+
+    async def healthz(http: Request) -> Response:
+        leads = member.leader.cluster.id if member.leader else None
+        return Response(to_json({"leads": leads}), media_type=JSON)
+
+    async def readyz(http: Request) -> Response:
+        position = member.cluster.position
+        if member.leader:
+            await member.leader.durable()
+        return Response(to_json({"position": position, "leader": member.leader is not None}), media_type=JSON)
+
+    routes = [
+        *(Route(each.path, endpoint_for(service, each), methods=[each.method]) for each in ROUTES),
+        Route("/v1/containers/{container_id}/log", partial(container_log, service)),
+        Route("/v1/openapi.json", _openapi),
+        Route("/healthz", healthz),
+        Route("/readyz", readyz),
+        *others,
+    ]
+    return Starlette(routes=routes, exception_handlers={ClewError: refuse, HTTPException: _no_route, Exception: refuse})
+
+
+async def _openapi(http: Request) -> Response:
+    from clew.adapters.http.openapi import document
+
+    return Response(document(), media_type=JSON)
+
+
+async def _no_route(http: Request, error: Exception) -> Response:
+    status = error.status_code if isinstance(error, HTTPException) else 404
+    message = f"There is no {http.method} {http.url.path[:200]}. /v1/openapi.json lists the routes."
+    return Response(to_json(Refusal("NotFoundError", message)), status, media_type=JSON)

@@ -1,0 +1,128 @@
+"""Turns each route of the API's table into an endpoint."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any
+
+import msgspec
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response, StreamingResponse
+
+from clew.adapters.api.errors import Refusal, status_of
+from clew.adapters.api.moments import Moment
+from clew.adapters.api.requests import (
+    MAX_FILE_BYTES,
+    MAX_READ_BYTES,
+    MAX_REQUEST_BYTES,
+    AnswerRead,
+    PutFile,
+    ReadOutput,
+)
+from clew.adapters.api.routes import CLUSTER_HEADER, POSITION_HEADER, Route
+from clew.adapters.conversion import from_plain, to_json
+from clew.adapters.http.callers import identify
+from clew.adapters.server.service import Service
+from clew.core.errors import AccessDeniedError, ClewError, InvalidRequestError, NotLeaderError, UnavailableError
+from clew.core.nodes.commands import ReportNode
+from clew.core.nodes.protocol import Chunk, Stream
+
+JSON = "application/json"
+_BODY_LIMITS: dict[type, int] = {PutFile: MAX_FILE_BYTES, AnswerRead: 2 * MAX_READ_BYTES, ReportNode: 16 * 2**20}
+
+Endpoint = Callable[[Request], Awaitable[Response]]
+
+
+def endpoint_for(service: Service, route: Route) -> Endpoint:
+    fields = msgspec.inspect.type_info(route.request)
+    assert isinstance(fields, msgspec.inspect.StructType)
+    lists = {field.name for field in fields.fields if isinstance(field.type, msgspec.inspect.VarTupleType)}
+
+    async def endpoint(http: Request) -> Response:
+        cluster = service.member.cluster
+        seen = http.headers.get(POSITION_HEADER, "")
+        if http.headers.get(CLUSTER_HEADER, cluster.id) == cluster.id and seen.isdecimal() and len(seen) < 19:
+            await service.reach(int(seen))
+        caller = identify(service, http)
+        query = http.query_params
+        values: dict[str, Any] = {name: query.getlist(name) if name in lists else query[name] for name in query}
+        at = Moment.parse(values.pop("at")) if "at" in values else None
+        if route.has_body:
+            if caller.role not in route.request.roles and route.request in _BODY_LIMITS:
+                raise AccessDeniedError(f"{caller.actor} may not do this.")
+            values |= await _read_fields(http, route)
+        try:
+            request = from_plain(values | http.path_params, route.request, strict=route.has_body)
+        except msgspec.ValidationError as error:
+            raise InvalidRequestError(f"The request is malformed: {error}.") from None
+        value, position = await service.reply(request, caller, at)
+        headers = {POSITION_HEADER: str(position), CLUSTER_HEADER: cluster.id}
+        if isinstance(value, bytes):
+            return Response(value, headers=headers, media_type="application/octet-stream")
+        return Response(to_json(value), headers=headers, media_type=JSON)
+
+    return endpoint
+
+
+async def _read_fields(http: Request, route: Route) -> dict[str, Any]:
+    body = await read_body(http, _BODY_LIMITS.get(route.request, MAX_REQUEST_BYTES))
+    if route.request is PutFile:
+        return {"data": body}
+    try:
+        return msgspec.json.decode(body or b"{}", type=dict[str, Any])
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+        raise InvalidRequestError(f"The body is not a JSON object: {error}.") from None
+
+
+async def read_body(http: Request, limit: int) -> bytes:
+    too_large = InvalidRequestError(f"The request is larger than the limit of {limit:,} bytes. Send less.")
+    if int(http.headers.get("content-length", 0)) > limit:
+        raise too_large
+    chunks, size = [], 0
+    try:
+        async for chunk in http.stream():
+            size += len(chunk)
+            if size > limit:
+                raise too_large
+            chunks.append(chunk)
+    except ClientDisconnect:
+        raise InvalidRequestError("The request was cut short.") from None
+    return b"".join(chunks)
+
+
+async def container_log(service: Service, http: Request) -> Response:
+    """What a container has written so far: its standard output and then its standard error, or one `stream`."""
+    caller, name = identify(service, http), http.query_params.get("stream")
+    streams = [stream for stream in (Stream.STDOUT, Stream.STDERR) if name in (None, stream)]
+    if not streams:
+        raise InvalidRequestError("The stream is stdout or stderr.")
+
+    async def read(stream: Stream, offset: int) -> Chunk:
+        request = ReadOutput(container_id=http.path_params["container_id"], stream=stream, offset=offset)
+        return await service.call(request, caller)
+
+    async def text(first: Chunk) -> AsyncIterator[bytes]:
+        for stream in streams:
+            chunk, offset = first if stream is streams[0] else await read(stream, 0), 0
+            yield chunk.data
+            while chunk.data and not chunk.at_end:
+                offset += len(chunk.data)
+                chunk = await read(stream, offset)
+                yield chunk.data
+
+    headers = {"X-Content-Type-Options": "nosniff", "Content-Security-Policy": "sandbox"}
+    return StreamingResponse(text(await read(streams[0], 0)), headers=headers, media_type="text/plain; charset=utf-8")
+
+
+async def refuse(http: Request, error: Exception) -> Response:
+    if not isinstance(error, ClewError):
+        error = ClewError("The server met a fault of its own. Its log has the details.")
+    headers = {}
+    if isinstance(error, NotLeaderError):
+        headers["Location"] = leader_location(http, error)
+    elif isinstance(error, UnavailableError):
+        headers["Retry-After"] = "1"
+    return Response(to_json(Refusal.of(error)), status_of(error), headers, JSON)
+
+
+def leader_location(http: Request, error: NotLeaderError) -> str:
+    path, query = (http.scope[part].decode("latin-1") for part in ("raw_path", "query_string"))
+    return f"{error.leader}{path}?{query}".removesuffix("?")

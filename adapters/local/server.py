@@ -1,0 +1,189 @@
+"""A server process: its home, its sockets, and its event loop."""
+
+import asyncio
+import fcntl
+import logging
+import socket
+import ssl
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+
+import uvicorn
+import uvloop
+
+from clew.adapters.console import routes as console
+from clew.adapters.history.caches import Caches
+from clew.adapters.history.timeline import Timeline
+from clew.adapters.home import Home
+from clew.adapters.http.app import application
+from clew.adapters.http.callers import is_loopback
+from clew.adapters.log.urls import open_log
+from clew.adapters.server import credentials
+from clew.adapters.server.assembly import Assembly
+from clew.adapters.server.keys import Keys
+from clew.adapters.server.member import Member
+from clew.adapters.server.settings import Auth, ServerSettings
+from clew.adapters.server.surroundings import Surroundings
+from clew.adapters.yarn_rest import routes as yarn_rest
+from clew.core.errors import ClewError, ConflictError, InvalidRequestError, UnavailableError
+
+log = logging.getLogger(__name__)
+
+
+class Server:
+    def __init__(self, settings: ServerSettings) -> None:
+        """Takes the home, the port and the log, or says at once why it cannot. A server runs once."""
+        self.settings, self.home = settings, Home(settings.home)
+        self.token: str | None = None
+        """An administrator's, once the server is ready."""
+        self._stopping = threading.Event()
+        self._interrupt: Callable[[], object] = lambda: None
+        _require_usable_tls(settings)
+        with ExitStack() as stack:
+            stack.enter_context(_locked(self.home))
+            self._socket = stack.enter_context(listen(settings.host, settings.port))
+            self.local_url = self._url("127.0.0.1" if settings.host in ("0.0.0.0", "::") else settings.host)
+            own = self._url(socket.getfqdn()) if settings.host in ("0.0.0.0", "::") else self.local_url
+            self.url = (settings.advertise or own).rstrip("/")
+            if not self.url.startswith(("http://", "https://")):
+                raise InvalidRequestError(f'--advertise takes a URL such as {own}, and not "{self.url}".')
+            self._log = stack.enter_context(closing(open_log(settings.log or self.home.log_url, create=True)))
+            self._caches = stack.enter_context(closing(Caches(self.home.caches, self._log)))
+            self._around = stack.enter_context(closing(Surroundings()))
+            self._resources = stack.pop_all()
+        if not is_loopback(settings.host) and settings.auth is Auth.SIMPLE:
+            log.warning("With --auth simple, anyone who can reach %s can run commands as anyone.", self.url)
+        elif not is_loopback(settings.host) and not settings.tls_cert:
+            log.warning("Tokens cross the network unencrypted. Give --tls-cert and --tls-key.")
+
+    def run(self, on_ready: Callable[[], None] = lambda: None) -> None:
+        """Serve until `stop`. `on_ready` is called, on the server's thread, once it has caught up."""
+        with self._resources:
+            uvloop.run(self._main(on_ready))
+
+    def stop(self) -> None:
+        """From any thread, or a signal handler."""
+        self._stopping.set()
+        self._interrupt()
+
+    def _url(self, host: str) -> str:
+        scheme, port = "https" if self.settings.tls_cert else "http", self._socket.getsockname()[1]
+        return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
+
+    async def _main(self, on_ready: Callable[[], None]) -> None:
+        settings, home, loop = self.settings, self.home, asyncio.get_running_loop()
+        member = Member(
+            self._log,
+            self._caches,
+            lambda is_new: Keys.load(settings.key_file or home.key_file, create=is_new),
+            self._around,
+            settings,
+            url=self.url,
+            former_url=home.read("advertised"),
+        )
+        parts = Assembly(member, Timeline(self._log, self._caches))
+        web = _Web(
+            uvicorn.Config(
+                application(parts.service, [*yarn_rest.routes(parts.service), *console.routes(parts.service)]),
+                http="httptools",
+                ws="none",
+                lifespan="off",
+                log_config=None,
+                log_level="warning",
+                access_log=False,
+                proxy_headers=False,
+                server_header=False,
+                timeout_keep_alive=120,
+                timeout_graceful_shutdown=2,
+                ssl_certfile=settings.tls_cert,
+                ssl_keyfile=settings.tls_key,
+            )
+        )
+        self._interrupt = lambda: loop.call_soon_threadsafe(member.stop)
+        if self._stopping.is_set():
+            member.stop()
+        serving = asyncio.create_task(web.serve([self._socket]))
+        announcing = asyncio.create_task(self._announce(member, on_ready))
+        announcing.add_done_callback(lambda task: None if task.cancelled() or not task.exception() else member.stop())
+        try:
+            await parts.run()
+            if announcing.done():
+                announcing.result()
+        finally:
+            self._interrupt = lambda: None
+            announcing.cancel()
+            web.should_exit = True
+            await serving
+
+    async def _announce(self, member: Member, on_ready: Callable[[], None]) -> None:
+        """Leave in the home what commands on this machine need."""
+        while self.token is None:
+            await member.caught_up.wait()
+            try:
+                cluster_id = member.cluster.id
+                if member.leader:
+                    await member.leader.durable()
+            except UnavailableError:
+                await asyncio.sleep(0.1)
+                continue
+            self.token = credentials.token_for(member.keys, cluster_id, credentials.OWNER + credentials.own_user())
+        settings = self.settings
+        facts = {
+            "token": self.token if settings.auth is Auth.TOKEN else "",
+            "ca": str(settings.tls_cert.absolute()) if settings.tls_cert else "",
+            "log": self._log.url,
+            "advertised": self.url,
+            "url": self.url if settings.tls_cert else self.local_url,
+        }
+        for name, text in facts.items():
+            if (self.home.read(name) or "") != text:
+                self.home.write(name, text)
+        on_ready()
+
+
+class _Web(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Signals are for whoever runs the server, which must resign before it stops answering."""
+        yield
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family, backlog=4096)
+    except (OSError, OverflowError) as error:
+        cause = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
+        raise ConflictError(f"Cannot listen on {host} port {port}: {cause}. Choose another host or port.") from None
+
+
+@contextmanager
+def _locked(home: Home) -> Iterator[None]:
+    try:
+        home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        lock = (home.path / "lock").open("a")
+    except OSError as error:
+        raise ClewError(f"{home.path} cannot be used: {error.strerror}. Set CLEW_HOME to another folder.") from None
+    with lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise ConflictError(
+                f"Another server is using {home.path}, at {home.read('url') or 'an address not yet known'}. "
+                "Stop it, or set CLEW_HOME to another folder."
+            ) from None
+        yield
+
+
+def _require_usable_tls(settings: ServerSettings) -> None:
+    if (settings.tls_cert is None) != (settings.tls_key is None):
+        raise InvalidRequestError("TLS needs both --tls-cert and --tls-key.")
+    if settings.tls_cert:
+        try:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(settings.tls_cert, settings.tls_key, password="")
+        except OSError as error:
+            raise InvalidRequestError(
+                f"{settings.tls_cert} and {settings.tls_key} are not a certificate and its unencrypted key, in PEM: "
+                f"{error.strerror}."
+            ) from None

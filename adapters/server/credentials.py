@@ -1,0 +1,93 @@
+"""Tokens as callers hold them: `clew_KEY.SUBJECT.SIGNATURE`.
+
+The subject is a logged token's id, an attempt (for its master), a container, or `owner_NAME` for whoever holds the key
+file. The signature follows from the subject, the cluster's id and the key, so no secret is ever stored.
+"""
+
+import getpass
+import grp
+import hmac
+import os
+import pwd
+import time
+from functools import cache, lru_cache
+
+from clew.adapters.server.keys import Keys
+from clew.core import ids, limits
+from clew.core.access.caller import Caller, Role
+from clew.core.access.tokens import valid_token
+from clew.core.applications.lifecycle import AttemptState
+from clew.core.cluster import Cluster
+from clew.core.errors import AuthenticationError
+from clew.core.units import FOREVER, MINUTE
+
+OWNER = "owner_"
+_PREFIX = "clew_"
+_FINISH_RETRY = MINUTE
+
+
+def token_for(keys: Keys, cluster_id: str, subject: str, key_id: str | None = None) -> str:
+    signature = keys.derive("token", f"{cluster_id}\0{subject}".encode(), key_id)
+    return f"{_PREFIX}{key_id or keys.current}.{subject}.{signature[:24].hex()}"
+
+
+def authenticate(keys: Keys, cluster: Cluster, token: str, now: int) -> Caller:
+    key_id, _, rest = token.removeprefix(_PREFIX).partition(".")
+    subject = rest.rpartition(".")[0]
+    due = token_for(keys, cluster.id, subject, key_id) if key_id in keys.ids and token.isascii() else ""
+    if not due or not hmac.compare_digest(due, token):
+        raise AuthenticationError("The token is not one of this cluster's. Get one with `clew token create`.")
+    return caller_for(cluster, subject, now)
+
+
+def caller_for(cluster: Cluster, subject: str, now: int) -> Caller:
+    """Whom a subject's token stands for, while it is valid."""
+    if subject.startswith(OWNER):
+        user = subject.removeprefix(OWNER)
+        return Caller(user, system_groups(user), admin=True, token_id=subject)
+    application_id = ids.application_of(subject)
+    if application_id is None:
+        return valid_token(cluster, subject, now).caller()
+    app = cluster.find_application(application_id)
+    if app and subject in app.containers:
+        return Caller(app.user, role=Role.CONTAINER, subject=subject, application_id=app.id)
+    if app and app.attempt.id == subject and app.attempt.state not in (AttemptState.FAILED, AttemptState.KILLED):
+        finished = app.attempt.finish_time or FOREVER
+        if now < finished + _FINISH_RETRY:
+            return Caller(app.user, role=Role.MASTER, subject=subject, application_id=app.id)
+    raise AuthenticationError(f"{subject} has ended, and its token with it. {app.diagnostics if app else ''}".strip())
+
+
+def claimed(user: str) -> Caller:
+    """Under `--auth simple`. The account that runs the server is its administrator."""
+    limits.require_word(user, "The user's name")
+    return Caller(user, system_groups(user), admin=user == own_user())
+
+
+def claimed_agent(node: str) -> Caller:
+    limits.require_word(node, "The node's name")
+    return Caller(node, role=Role.AGENT, subject=node)
+
+
+@cache
+def own_user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return f"uid{os.getuid()}"
+
+
+def system_groups(user: str) -> tuple[str, ...]:
+    """The primary group first. An account is looked up once a minute, since that may go over the network."""
+    return _groups(user, int(time.monotonic() // 60))
+
+
+@lru_cache(maxsize=1024)
+def _groups(user: str, minute: int) -> tuple[str, ...]:
+    try:
+        primary = pwd.getpwnam(user).pw_gid
+        return tuple(
+            grp.getgrgid(number).gr_name for number in dict.fromkeys([primary, *os.getgrouplist(user, primary)])
+        )
+    except KeyError:
+        return ()

@@ -1,0 +1,81 @@
+"""The key file, which stays outside the log, and all that is signed and sealed with it.
+
+It holds one key a line, in hexadecimal. The last is used for new values, and each value names the key that made it.
+"""
+
+import hashlib
+import hmac
+import os
+import secrets
+from contextlib import suppress
+from pathlib import Path
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from clew.adapters.home import write_privately
+from clew.core.errors import ClewError
+
+_KEY_BYTES, _ID_BYTES, _SALT_BYTES = 32, 4, 16
+_NONCE = bytes(12)
+"""Each value has a key of its own, derived with a random salt, so the nonce need not vary."""
+
+
+class KeyFileError(ClewError):
+    """The key file is missing, malformed, or not this cluster's."""
+
+
+class Keys:
+    def __init__(self, keys: list[bytes]) -> None:
+        self._keys = {hashlib.sha256(key).digest()[:_ID_BYTES].hex(): key for key in keys}
+        self.ids = list(self._keys)
+        self.current = self.ids[-1]
+
+    @staticmethod
+    def load(path: Path, *, create: bool) -> "Keys":
+        try:
+            if create and not path.exists():
+                _create(path)
+            keys = [bytes.fromhex(line) for line in path.read_text(encoding="utf-8-sig").split()]
+        except OSError as error:
+            raise KeyFileError(
+                f"The key file {path} cannot be used: {error.strerror}. All of a cluster's servers need the one that "
+                "was made with its log: name a copy with --key-file."
+            ) from None
+        except ValueError:
+            keys = []
+        if not keys or any(len(key) != _KEY_BYTES for key in keys):
+            raise KeyFileError(f"{path} is not a key file, in which each line is 64 hexadecimal digits.")
+        return Keys(keys)
+
+    def derive(self, purpose: str, data: bytes, key_id: str | None = None) -> bytes:
+        key = self._keys.get(key_id or self.current)
+        if key is None:
+            raise KeyFileError(f"The key file lacks key {key_id}. Use the file that the other servers have.")
+        return hmac.digest(key, purpose.encode() + b"\0" + data, "sha256")
+
+    def digest(self, purpose: str, data: bytes) -> str:
+        """A hash that cannot be guessed at without the key. It uses the first key, so that it never changes."""
+        return self.derive(purpose, hashlib.sha256(data).digest(), self.ids[0])[:16].hex()
+
+    def seal(self, data: bytes, belongs_to: str) -> bytes:
+        salt = secrets.token_bytes(_SALT_BYTES)
+        sealed = AESGCM(self.derive("seal", salt)).encrypt(_NONCE, data, belongs_to.encode())
+        return bytes.fromhex(self.current) + salt + sealed
+
+    def unseal(self, value: bytes, belongs_to: str) -> bytes:
+        start = _ID_BYTES + _SALT_BYTES
+        key = self.derive("seal", value[_ID_BYTES:start], value[:_ID_BYTES].hex())
+        try:
+            return AESGCM(key).decrypt(_NONCE, memoryview(value)[start:], belongs_to.encode())
+        except InvalidTag:
+            raise KeyFileError(f"What was sealed for {belongs_to} has been altered, and cannot be opened.") from None
+
+
+def _create(path: Path) -> None:
+    """Of two servers that start together, both get the file of the first."""
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    write_privately(draft, f"{secrets.token_hex(_KEY_BYTES)}\n".encode())
+    with suppress(FileExistsError):
+        os.link(draft, path)
+    draft.unlink()

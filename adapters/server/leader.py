@@ -1,0 +1,192 @@
+"""One term as leader: decide, apply at once, commit in groups, and let replies go when their state is durable."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+from clew.adapters.avro.journal import AvroJournal
+from clew.adapters.history.replica import Replica
+from clew.adapters.log.port import Writer
+from clew.adapters.server.keeper import Keeper
+from clew.adapters.server.settings import ServerSettings
+from clew.adapters.server.surroundings import Surroundings
+from clew.adapters.server.vitals import Vitals
+from clew.adapters.server.watchers import EVERYTHING, Watchers
+from clew.core.access.caller import CLEW, Caller
+from clew.core.engine import BrokenDecisionError, Engine
+from clew.core.errors import ClewError, OverloadedError, UnavailableError
+from clew.core.event import Event
+from clew.core.ids import IdIssuer
+from clew.core.leadership import ChainMarked, LeaderResigned
+from clew.core.refusals import RefusalBudget
+from clew.core.request import Command
+from clew.core.units import MINUTE, SECOND
+
+EVENTS_PER_PASS = 2_000
+"""A larger pass goes on after a commit, so that requests are not kept waiting behind it."""
+MAX_UNCOMMITTED = 20_000
+COMMIT_PATIENCE = 4.0
+MARK_EVERY_EVENTS = 10_000
+MARK_EVERY = 10 * MINUTE
+
+
+class Leader:
+    def __init__(
+        self,
+        replica: Replica,
+        writer: Writer,
+        keeper: Keeper,
+        watchers: Watchers,
+        vitals: Vitals,
+        around: Surroundings,
+        settings: ServerSettings,
+    ) -> None:
+        self.cluster = cluster = replica.cluster
+        self.committed = cluster.position
+        self._journal = AvroJournal(cluster, replica.chain)
+        self.engine = Engine(
+            cluster, self._journal, node_timeout=settings.node_timeout_ms, master_timeout=settings.master_timeout_ms
+        )
+        self.ids = IdIssuer(max(around.now(), cluster.leader.id_timestamp + 1 if cluster.leader else 0))
+        self._replica, self._writer, self._keeper = replica, writer, keeper
+        self._watchers, self._vitals, self._around = watchers, vitals, around
+        self._refusals = RefusalBudget()
+        self._stirred = asyncio.Event()
+        self._replies: deque[tuple[int, asyncio.Future[None]]] = deque()
+        self._failure: Exception | None = None
+        self._resigning = self._overdue = False
+        self._marked = cluster.position, around.now()
+        self._watched = 0
+
+    def execute(self, command: Command[Any], caller: Caller, request_id: str | None = None) -> None:
+        """Decide and apply, or raise a refusal. Tell no one of either until `durable` has returned."""
+        self._require_willing()
+        try:
+            self.engine.execute(command, caller, self._around.now(), request_id)
+        except BrokenDecisionError as error:
+            self.fail(error)
+            raise self._stepped_down() from error
+        self._stir()
+
+    def record(self, events: Iterable[Event], actor: str = CLEW.actor, request_id: str | None = None) -> None:
+        self._require_willing()
+        self.engine.record(events, self._around.now(), actor, request_id)
+        self._stir()
+
+    def record_refusal(self, subject: str, command: str, error: ClewError, caller: Caller) -> None:
+        if event := self._refusals.event(subject, command, error, caller.actor, self._around.now()):
+            self.record([event], caller.actor)
+
+    async def durable(self) -> None:
+        """Return once the state as it is now has been committed."""
+        if self._failure:
+            raise self._stepped_down()
+        if self.cluster.position > self.committed:
+            if self._overdue:
+                raise _log_is_slow()
+            reply = asyncio.get_running_loop().create_future()
+            self._replies.append((self.cluster.position, reply))
+            await reply
+
+    async def run(self) -> None:
+        """Lead until `resign`. After any error the state must be thrown away."""
+        loop = asyncio.get_running_loop()
+        try:
+            while not self._resigning:
+                self._stirred.clear()
+                self._advance()
+                await self._commit()
+                alarm = loop.call_later(min(self.engine.due - self._around.now(), SECOND) / SECOND, self._stirred.set)
+                await self._stirred.wait()
+                alarm.cancel()
+                if self._failure:
+                    raise self._failure
+            self.engine.record([LeaderResigned(self.cluster.id)], self._around.now())
+            self._mark()
+            await self._commit()
+        except Exception as error:
+            self.fail(error)
+            raise
+
+    def resign(self) -> None:
+        self._resigning = True
+        self._stirred.set()
+
+    def fail(self, error: Exception) -> None:
+        self._failure = self._failure or error
+        self._refuse_replies(self._stepped_down())
+        self._stirred.set()
+
+    def _stir(self) -> None:
+        if self._journal.records:
+            self._stirred.set()
+
+    def _advance(self) -> None:
+        now, started, before = self._around.now(), time.perf_counter(), self.cluster.position
+        if abs(now - self._watched) >= SECOND:
+            self._watched = now
+            self.engine.watch(now)
+        self.engine.advance(now, EVENTS_PER_PASS)
+        if self.cluster.position > before:
+            self._vitals.passes.observe(time.perf_counter() - started)
+        unmarked = self.cluster.position - self._marked[0]
+        if unmarked >= MARK_EVERY_EVENTS or (unmarked and now - self._marked[1] >= MARK_EVERY):
+            self._mark()
+
+    def _mark(self) -> None:
+        now = self._around.now()
+        self.engine.record([ChainMarked(self.cluster.id, self._journal.chain.hex())], now)
+        self._marked = self.cluster.position, now
+
+    async def _commit(self) -> None:
+        records = self._journal.take()
+        if not records:
+            return
+        cluster, position = self.cluster, self.cluster.position
+        self._replica.chain, self._replica.last = self._journal.chain, records[-1].value
+        capture = self._keeper.capture()
+        # Watchers work out their replies while the append is under way, and then wait for it like any other.
+        self._watchers.wake(cluster.touched)
+        cluster.touched.clear()
+        watchdog = asyncio.get_running_loop().call_later(COMMIT_PATIENCE, self._lose_patience)
+        try:
+            with self._vitals.commits.time():
+                await self._around.blocking(partial(self._writer.append, records))
+        finally:
+            watchdog.cancel()
+        self.committed, self._overdue = position, False
+        self._vitals.events.inc(len(records))
+        while self._replies and self._replies[0][0] <= position:
+            reply = self._replies.popleft()[1]
+            if not reply.done():
+                reply.set_result(None)
+        self._watchers.wake([EVERYTHING])
+        self._keeper.store(capture)
+
+    def _lose_patience(self) -> None:
+        self._overdue = True
+        self._refuse_replies(_log_is_slow())
+
+    def _refuse_replies(self, error: UnavailableError) -> None:
+        while self._replies:
+            reply = self._replies.popleft()[1]
+            if not reply.done():
+                reply.set_exception(error)
+
+    def _require_willing(self) -> None:
+        if self._failure or self._resigning:
+            raise self._stepped_down()
+        if self._overdue:
+            raise _log_is_slow()
+        if len(self._journal.records) > MAX_UNCOMMITTED:
+            raise OverloadedError("The server has more changes than it can commit. Try again in a second.")
+
+    def _stepped_down(self) -> UnavailableError:
+        return UnavailableError(f"The server has stopped leading. {self._failure or 'It is shutting down.'}")
+
+
+def _log_is_slow() -> UnavailableError:
+    return UnavailableError("The log is not taking writes. Running containers go on. It is safe to try again.")

@@ -1,0 +1,143 @@
+"""The one door into a server. Every interface builds a request, says who sent it, and calls this."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from clew.adapters.api.moments import Moment
+from clew.adapters.api.requests import MAX_WAIT_MS
+from clew.adapters.history.timeline import Timeline
+from clew.adapters.server import credentials
+from clew.adapters.server.leader import Leader
+from clew.adapters.server.member import Member
+from clew.adapters.server.watchers import EVERYTHING
+from clew.core.access.caller import Caller, Role
+from clew.core.engine import require_role
+from clew.core.errors import AuthenticationError, ClewError, InvalidRequestError, UnavailableError
+from clew.core.request import Command, Query, Request, Watch
+from clew.core.units import SECOND
+from clew.core.view import Live, View
+
+R = TypeVar("R")
+Q = TypeVar("Q", bound=Request[Any])
+Handler = Callable[[Q, Caller], Awaitable[Any]]
+
+_SUBJECT_FIELDS = ("application_id", "container_id", "reservation_id", "node", "queue", "token_id")
+_CATCH_UP_PATIENCE = SECOND
+
+
+class Reply(NamedTuple, Generic[R]):
+    value: R
+    position: int
+
+
+class Service:
+    def __init__(self, member: Member, timeline: Timeline) -> None:
+        self.member, self.timeline = member, timeline
+        self._handlers: dict[type, Handler[Any]] = {}
+
+    def handle(self, kind: type[Q], handler: Handler[Q]) -> None:
+        """For requests that need more than the state. `call` waits for durability after the handler."""
+        self._handlers[kind] = handler
+
+    def authenticate(self, token: str) -> Caller:
+        member = self.member
+        try:
+            return credentials.authenticate(member.keys, member.cluster, token, member.around.now())
+        except AuthenticationError as error:
+            member.vitals.refusals.labels(type(error).__name__).inc()
+            if member.cluster.leader and not member.leader:
+                # The token may be newer than this standby's state.
+                member.leading()
+            raise
+
+    async def call(self, request: Request[R], caller: Caller, at: Moment | None = None) -> R:
+        return (await self.reply(request, caller, at)).value
+
+    async def reply(self, request: Request[R], caller: Caller, at: Moment | None = None) -> Reply[R]:
+        member = self.member
+        if at is not None:
+            return await self._from_the_past(request, caller, at)
+        leader, cluster = member.leader, member.cluster
+        if leader and caller.role is Role.MASTER:
+            leader.engine.live.heard[caller.subject] = member.around.now()
+        try:
+            require_role(request, caller)
+            value: R = await self._dispatch(request, caller)
+        except UnavailableError as error:
+            member.vitals.refusals.labels(type(error).__name__).inc()
+            raise
+        except ClewError as error:
+            self.note_refusal(request, caller, error)
+            await self._settle(leader)
+            raise
+        position = cluster.position
+        await self._settle(leader)
+        return Reply(value, position)
+
+    def view(self, caller: Caller) -> View:
+        member = self.member
+        cluster, live = member.cluster, member.leader.engine.live if member.leader else Live()
+        # History that was imported or simulated stops where its log does.
+        now = max(member.around.now(), cluster.time) if cluster.leader else cluster.time
+        return View(cluster, caller, now, live)
+
+    def execute(self, command: Command[R], caller: Caller, request_id: str | None = None) -> R:
+        """Decide a command at once. Its outcome is not durable yet."""
+        self.member.leading().execute(command, caller, request_id)
+        return command.reply(self.view(caller))
+
+    async def watch(self, wait_ms: int, awaits: Callable[[], str | None]) -> None:
+        """Wait while `awaits` names a subject that has yet to change, for a bounded time and within one term."""
+        member, clock = self.member, asyncio.get_running_loop().time
+        deadline, leader = clock() + min(wait_ms, MAX_WAIT_MS) / SECOND, member.leader
+        while (subject := awaits()) is not None and (left := deadline - clock()) > 0:
+            await member.watchers.wait(subject, left)
+            if member.leader is not leader or member.stopping:
+                raise UnavailableError("The cluster's leader has changed. Try again.")
+
+    async def reach(self, position: int) -> None:
+        """Return once this server's state is as new as one that the client has already seen."""
+        member = self.member
+        if member.cluster.position < position:
+            await self.watch(_CATCH_UP_PATIENCE, lambda: EVERYTHING if member.cluster.position < position else None)
+            if member.cluster.position < position:
+                member.leading()
+                raise UnavailableError(f"This server has not reached position {position:,}, which the client has seen.")
+
+    def note_refusal(self, request: Request[Any], caller: Caller, error: ClewError) -> None:
+        member = self.member
+        member.vitals.refusals.labels(type(error).__name__).inc()
+        if member.leader and request.changes_state:
+            subject = next((name for field in _SUBJECT_FIELDS if (name := getattr(request, field, None))), "")
+            member.leader.record_refusal(subject, type(request).__name__, error, caller)
+
+    async def _dispatch(self, request: Request[Any], caller: Caller) -> Any:
+        if handler := self._handlers.get(type(request)):
+            return await handler(request, caller)
+        if isinstance(request, Command):
+            return self.execute(request, caller)
+        if caller.role is Role.MASTER:
+            # Only the leader can take a call as a sign of life.
+            self.member.leading()
+        if isinstance(request, Watch):
+            await self.watch(request.wait_ms, lambda: request.awaits(self.view(caller)))
+        if isinstance(request, Query):
+            return request.answer(self.view(caller))
+        raise TypeError(f"Nothing handles {type(request).__name__}.")
+
+    async def _settle(self, leader: Leader | None) -> None:
+        if leader := leader or self.member.leader:
+            await leader.durable()
+
+    async def _from_the_past(self, request: Request[R], caller: Caller, at: Moment) -> Reply[R]:
+        require_role(request, caller)
+        if not isinstance(request, Query):
+            raise InvalidRequestError("Only a query can be about the past. Leave out `at`.")
+        query: Query[R] = request
+
+        def answer() -> Reply[R]:
+            view = self.timeline.view(at, caller)
+            return Reply(query.answer(view), view.cluster.position)
+
+        return await self.member.around.blocking(answer)

@@ -1,0 +1,36 @@
+"""What an operator can say about a server."""
+
+from enum import StrEnum
+from pathlib import Path
+
+from msgspec import Struct
+
+from clew.core.engine import MASTER_TIMEOUT, NODE_TIMEOUT
+from clew.core.queues.config import SharingConfig
+
+
+class Auth(StrEnum):
+    TOKEN = "token"
+    SIMPLE = "simple"
+
+
+class ServerSettings(Struct, frozen=True, kw_only=True):
+    home: Path | None = None
+    host: str = "127.0.0.1"
+    port: int = 8088
+    """0 takes any free one."""
+    advertise: str | None = None
+    log: str | None = None
+    """A URL. The home's own SQLite file unless set."""
+    queues: SharingConfig | None = None
+    """Seeds a new log."""
+    auth: Auth = Auth.TOKEN
+    key_file: Path | None = None
+    node_timeout_ms: int = NODE_TIMEOUT
+    master_timeout_ms: int = MASTER_TIMEOUT
+    rpc_port: int | None = None
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    max_applications: int = 100_000
+    """Live ones. Further submissions are told to try again."""
+    snapshot_every: int = 50_000

@@ -1,0 +1,97 @@
+"""What applications and their masters need from the server itself: ids, sealed environments, and a node's answer."""
+
+from msgspec import json
+
+from clew.adapters.api.requests import LaunchWorker, NewApplicationId, NewReservationId, Submit
+from clew.adapters.server.files import Files
+from clew.adapters.server.service import Service
+from clew.core.access.caller import Caller
+from clew.core.applications.commands import SubmitApplication
+from clew.core.applications.spec import require_env
+from clew.core.containers.lifecycle import COMPLETE, GRANTED
+from clew.core.containers.reports import ContainerReport
+from clew.core.containers.resizing import ResizeContainer
+from clew.core.errors import ConflictError, OverloadedError
+from clew.core.ids import ApplicationId, ContainerId, ReservationId
+from clew.core.masters.commands import LaunchContainer, ReportProgress
+from clew.core.reservations.commands import SubmitReservation
+from clew.core.units import SECOND
+
+RESIZE_PATIENCE = 5 * SECOND
+
+
+class Submissions:
+    def __init__(self, service: Service, files: Files) -> None:
+        self._service, self._member, self._files = service, service.member, files
+        service.handle(NewApplicationId, self._new_application_id)
+        service.handle(NewReservationId, self._new_reservation_id)
+        service.handle(Submit, self._submit)
+        service.handle(SubmitReservation, self._reserve)
+        service.handle(LaunchWorker, self._launch)
+        service.handle(ReportProgress, self._progress)
+        service.handle(ResizeContainer, self._resize)
+
+    def command_for(self, request: Submit, caller: Caller) -> SubmitApplication:
+        """A submission as the core takes it. If it ships files, `Files.load` must have been called in this term."""
+        leader, keys = self._member.leading(), self._member.keys
+        require_env(request.env)
+        if request.application_id is None:
+            application_id = leader.ids.issue(ApplicationId)
+        else:
+            application_id = leader.ids.accept(ApplicationId(request.application_id))
+        env = json.encode(request.env, order="sorted") if request.env else b""
+        sealed, digest = (
+            (keys.seal(env, application_id), keys.digest(f"env of {caller.user}", env)) if env else (b"", "")
+        )
+        command = SubmitApplication(application_id, request.spec, sealed, request.request_id, digest)
+        files, most = request.spec.launch.files, self._member.settings.max_applications
+        crowded = len(leader.cluster.applications) >= most
+        if (files or crowded) and not command.earlier(leader.cluster, caller):
+            self._files.require((file.digest for file in files), caller)
+            if crowded:
+                raise OverloadedError(f"The cluster has its limit of {most:,} live applications. Try again later.")
+        return command
+
+    async def _new_application_id(self, request: NewApplicationId, caller: Caller) -> str:
+        return self._member.leading().ids.issue(ApplicationId)
+
+    async def _new_reservation_id(self, request: NewReservationId, caller: Caller) -> str:
+        return self._member.leading().ids.issue(ReservationId)
+
+    async def _submit(self, request: Submit, caller: Caller) -> str:
+        if request.spec.launch.files:
+            await self._files.load()
+        return self._service.execute(self.command_for(request, caller), caller, request.request_id)
+
+    async def _reserve(self, request: SubmitReservation, caller: Caller) -> str:
+        if request.reservation_id:
+            self._member.leading().ids.accept(ReservationId(request.reservation_id))
+        return self._service.execute(request, caller)
+
+    async def _launch(self, request: LaunchWorker, caller: Caller) -> None:
+        require_env(request.env)
+        container_id = str(ContainerId(request.container_id))
+        if request.launch.files:
+            await self._files.load()
+            if self._member.cluster.container(container_id).phase is GRANTED:
+                self._files.require((file.digest for file in request.launch.files), caller)
+        sealed = self._member.keys.seal(json.encode(request.env), container_id) if request.env else b""
+        self._service.execute(LaunchContainer(container_id, request.launch, sealed), caller)
+
+    async def _progress(self, request: ReportProgress, caller: Caller) -> None:
+        self._service.execute(request, caller)
+        self._member.leading().engine.live.progress[caller.subject] = request.fraction
+
+    async def _resize(self, request: ResizeContainer, caller: Caller) -> ContainerReport:
+        """The reply waits a little for the node, which alone can say whether a decrease is safe."""
+        if self._service.execute(request, caller).resizing_to:
+            leader = self._member.leading()
+            container = leader.cluster.container(request.container_id)
+            await leader.durable()
+            await self._service.watch(
+                RESIZE_PATIENCE,
+                lambda: container.application_id if container.resize and container.phase is not COMPLETE else None,
+            )
+            if container.resize_problem:
+                raise ConflictError(container.resize_problem)
+        return request.reply(self._service.view(caller))

@@ -1,0 +1,9 @@
+"""YARN's REST API."""
+
+from starlette.routing import BaseRoute
+
+from clew.adapters.server.service import Service
+
+
+def routes(service: Service) -> list[BaseRoute]:
+    return []

@@ -1,0 +1,1 @@
+"""The restoring of a log from an export."""
