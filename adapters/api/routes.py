@@ -8,7 +8,7 @@ import re
 from functools import cache
 from typing import Any, NamedTuple, get_args
 
-from clew.adapters.api import requests
+from clew.adapters.api import history, requests
 from clew.core import status
 from clew.core.access import tokens
 from clew.core.applications import commands as applications
@@ -106,6 +106,12 @@ ROUTES = [
     Route("GET", "/v1/reservations", reservation_reports.ListReservations),
     Route("PUT", "/v1/reservations/{reservation_id}", reservations.UpdateReservation),
     Route("DELETE", "/v1/reservations/{reservation_id}", reservations.DeleteReservation),
+    # History
+    Route("GET", "/v1/events", history.ListEvents),
+    Route("GET", "/v1/audit/{subject}", history.GetAudit),
+    Route("GET", "/v1/usage", history.GetUsage),
+    Route("GET", "/v1/use-over-time", history.GetUseOverTime),
+    Route("GET", "/v1/log-span", history.GetLogSpan),
     # Tokens
     Route("GET", "/v1/tokens", tokens.ListTokens),
     Route("POST", "/v1/tokens", requests.CreateToken),

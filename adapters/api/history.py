@@ -1,0 +1,156 @@
+"""Questions about the log itself, and about long stretches of it. Times are epoch milliseconds."""
+
+from enum import StrEnum
+from typing import Any, TypeVar
+
+from msgspec import Struct
+
+from clew.core.request import Request
+
+R = TypeVar("R")
+
+EVENTS_PAGE = 1_000
+MAX_EVENTS_PAGE = 10_000
+MAX_BUCKETS = 2_000
+
+
+class HistoryQuery(Request[R], frozen=True):
+    """A question that takes more than one state to answer. Like any query, it can be asked as of a past moment."""
+
+    may_be_slow = True
+
+
+class EventReport(Struct, frozen=True, kw_only=True):
+    """An event. Its own fields can be read from the report too, as in `event.application_id`."""
+
+    position: int
+    time: int
+    type: str
+    actor: str
+    epoch: int
+    request_id: str | None
+    subject: str
+    sentence: str
+    """What happened, in words."""
+    fields: dict[str, Any]
+    """The event's own. A sealed value that is not empty reads `sealed`."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name in self.fields:
+            return self.fields[name]
+        raise AttributeError(f"{self.type} has no field {name}.")
+
+    def as_dict(self) -> dict[str, Any]:
+        """The header and the event's own fields, side by side."""
+        header = {name: getattr(self, name) for name in ("position", "time", "type", "actor", "epoch", "request_id")}
+        return header | {name: value for name, value in self.fields.items() if name not in header}
+
+
+class EventPage(Struct, frozen=True):
+    events: list[EventReport]
+    """Oldest first."""
+    position: int
+    """How far the log has been searched. To go on, send it as `after`, or with `newest` send it as `before`."""
+    more: bool
+    """Whether some of the log has yet to be searched. If so, even an empty page is not the last."""
+
+
+class ListEvents(HistoryQuery[EventPage], frozen=True, kw_only=True):
+    """The events that pass every filter given, among those that the caller may see."""
+
+    after: int = 0
+    before: int | None = None
+    """Positions, both left out."""
+    limit: int = EVENTS_PAGE
+    newest: bool = False
+    """Give the last that match, and not the first."""
+    types: tuple[str, ...] = ()
+    subject: str | None = None
+    """An id or a name. The events of an application or a node include those of its containers."""
+    actor: str | None = None
+    since: int | None = None
+    until: int | None = None
+    wait_ms: int = 0
+    """How long to wait for an event if none matches yet. A server waits 30 seconds at most."""
+
+
+class AuditLine(Struct, frozen=True):
+    position: int
+    time: int
+    actor: str
+    type: str
+    """The event's, or `Waited` for a line that says what an application was waiting for."""
+    sentence: str
+
+
+class Audit(Struct, frozen=True):
+    subject: str
+    """In its full form."""
+    kind: str
+    """application, container, node, queue, reservation or token."""
+    lines: list[AuditLine]
+    """Oldest first."""
+    omitted: int = 0
+    """How many lines were left out of the middle of a story that is longer than the limit."""
+
+
+class GetAudit(HistoryQuery[Audit], frozen=True):
+    """The story of an application, a container, a node, a queue, a reservation or a token."""
+
+    subject: str
+    limit: int = EVENTS_PAGE
+
+
+class UsageKey(StrEnum):
+    USER = "user"
+    QUEUE = "queue"
+    APP = "app"
+
+
+class UsageReport(Struct, frozen=True):
+    key: str
+    """A user, a leaf queue or an application."""
+    vcore_seconds: float
+    memory_mb_seconds: float
+    named_seconds: dict[str, float] = {}
+    """For GPUs and other named resources."""
+
+
+class GetUsage(HistoryQuery[list[UsageReport]], frozen=True):
+    """Resource-seconds within a window, the most vcore-seconds first."""
+
+    by: UsageKey = UsageKey.USER
+    since: int | None = None
+    until: int | None = None
+
+
+class MeanUse(Struct, frozen=True):
+    vcores: float
+    memory_mb: float
+
+
+class UseOverTime(Struct, frozen=True):
+    times: list[int]
+    """Where the buckets begin, and then where the last one ends."""
+    queues: dict[str, list[MeanUse]]
+    """For each leaf queue that used anything in the window, its mean use in each bucket."""
+
+
+class GetUseOverTime(HistoryQuery[UseOverTime], frozen=True):
+    """What each leaf queue used, in equal stretches of a window. By default that is from the first event until now."""
+
+    since: int | None = None
+    until: int | None = None
+    buckets: int = 100
+
+
+class LogSpan(Struct, frozen=True):
+    first_time: int
+    last_time: int
+    """Both are 0 for an empty log."""
+    position: int
+    """Of the last event."""
+
+
+class GetLogSpan(HistoryQuery[LogSpan], frozen=True):
+    """When the log's first and last events happened."""
