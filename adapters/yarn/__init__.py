@@ -1,0 +1,1 @@
+"""What YARN's REST API and its RPC protocols have in common."""
