@@ -1,8 +1,12 @@
 """What a server measures as it works."""
 
-from prometheus_client import CollectorRegistry, Counter, Histogram
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+
+from clew.core.cluster import Cluster
+from clew.core.units import SECOND
 
 _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5)
+_WAITS = (0.01, 0.1, 1, 10, 60, 300, 1_800, 3_600, 4 * 3_600, 24 * 3_600)
 
 
 class Vitals:
@@ -12,3 +16,23 @@ class Vitals:
         self.passes = Histogram("clew_scheduling_seconds", "Time of a pass.", buckets=_SECONDS, registry=registry)
         self.events = Counter("clew_events", "Events committed by this server.", registry=registry)
         self.refusals = Counter("clew_refusals", "Requests refused, by error.", ["error"], registry=registry)
+        self.lag = Gauge(
+            "clew_standby_lag_seconds",
+            "Age of the last event applied by a standby, while it has more to read.",
+            registry=registry,
+        )
+        self._waits = Histogram(
+            "clew_queue_wait_seconds",
+            "Time from an application's submission to its first container.",
+            ["queue"],
+            buckets=_WAITS,
+            registry=registry,
+        )
+
+    def note_starts(self, cluster: Cluster, after: int) -> None:
+        """Record the wait of each touched application that was given its first container after the position."""
+        for subject in cluster.touched:
+            if (app := cluster.applications.get(subject)) and app.containers:
+                oldest = next(iter(app.containers.values()))
+                if oldest.position > after and oldest.start_time == app.launch_time:
+                    self._waits.labels(app.queue).observe((app.launch_time - app.start_time) / SECOND)
