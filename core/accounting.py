@@ -50,7 +50,8 @@ def remove_container(cluster: Cluster, app: Application, container: Container) -
 
 def expect_release(cluster: Cluster, container: Container) -> None:
     """Note that a container's room is free, or will be sooner than was thought, for whatever waits on it."""
-    cluster.changes.eased_queues.add(cluster.applications[container.application_id].queue)
+    app = cluster.applications[container.application_id]
+    cluster.changes.eased_queues.add((app.queue, app.user))
     if container.node is not None:
         cluster.changes.eased_nodes.add(container.node)
 
@@ -90,6 +91,7 @@ def recount(cluster: Cluster, app: Application, ask: Ask, count: int, granted: i
 def satisfy(cluster: Cluster, app: Application, ask: Ask, node: str | None) -> None:
     """Count one grant against an ask, and against its hold: on the same node if that was held, else on the last."""
     recount(cluster, app, ask, ask.count, ask.granted + 1)
+    ask.granted_at = cluster.time
     if hold := ask.hold:
         nodes = dict(hold.nodes)
         if nodes:
@@ -125,19 +127,21 @@ def drop_holds(cluster: Cluster, app: Application) -> None:
 
 def _list_hold(cluster: Cluster, app: Application, ask: Ask, hold: Hold, *, listed: bool) -> None:
     lists = [queue.holds for queue in cluster.queues[app.queue].chain]
-    lists += [cluster.holds.setdefault(name, {}) for name in hold.nodes]
+    indexes = (cluster.holds, hold.nodes), (cluster.awaited, hold.awaited)
+    lists += [index.setdefault(name, {}) for index, names in indexes for name in names]
     for holds in lists:
         if listed:
             holds[ask] = hold
         else:
             del holds[ask]
-    for name in hold.nodes:
-        if not cluster.holds[name]:
-            del cluster.holds[name]
+    for index, names in indexes:
+        for name in names:
+            if not index[name]:
+                del index[name]
     cluster.vacancies.stale.update(hold.nodes)
-    cluster.changes.applications.add(app.id)
+    cluster.changes.applications.update((app.id, *hold.awaited))
     cluster.changes.eased_nodes.update(hold.nodes)
-    cluster.changes.eased_queues.add(app.queue)
+    cluster.changes.eased_queues.add((app.queue, app.user))
 
 
 def enter_queue(cluster: Cluster, app: Application) -> None:
@@ -157,6 +161,7 @@ def leave_queue(cluster: Cluster, app: Application) -> None:
 
 def move(cluster: Cluster, app: Application, target: str) -> None:
     drop_holds(cluster, app)
+    cluster.changes.eased_queues.add((app.queue, app.user))
     leave_queue(cluster, app)
     app.queue = target
     enter_queue(cluster, app)
@@ -168,6 +173,7 @@ def recount_queues(cluster: Cluster) -> None:
     """Fill the tallies of a new queue tree."""
     cluster.running_by_user.clear()
     cluster.holds.clear()
+    cluster.awaited.clear()
     for reservation in cluster.reservations.values():
         reservation.used, reservation.applications = NOTHING, {}
     for app in cluster.applications.values():
@@ -208,5 +214,4 @@ def _count(cluster: Cluster, app: Application, *, live: int, running: int) -> No
     if running:
         cluster.running_by_user[app.user] = cluster.running_by_user.get(app.user, 0) + running
     if live < 0:
-        cluster.changes.eased_queues.add(app.queue)
-        cluster.changes.eased_users.add(app.user)
+        cluster.changes.ended_applications.add((app.queue, app.user))

@@ -7,8 +7,10 @@ class Changes:
     def __init__(self) -> None:
         self.applications: set[str] = set()
         self.eased_nodes: set[str] = set()
-        self.eased_queues: set[str] = set()
-        self.eased_users: set[str] = set()
+        self.eased_queues: set[tuple[str, str]] = set()
+        """Each leaf with the user whose room it was."""
+        self.ended_applications: set[tuple[str, str]] = set()
+        """Likewise."""
         self.ended_holds: set[str] = set()
         """The queues that had them."""
         self.shares = False
@@ -17,13 +19,13 @@ class Changes:
         """The nodes or the queues changed."""
 
     def __bool__(self) -> bool:
-        # Whatever eases a node, a queue or a user also changes an application.
+        # Whatever eases a node or a queue also changes an application.
         return bool(self.applications) or self.plans or self.everything
 
     def clear(self) -> None:
         self.applications.clear()
         self.eased_nodes.clear()
         self.eased_queues.clear()
-        self.eased_users.clear()
+        self.ended_applications.clear()
         self.ended_holds.clear()
         self.shares = self.plans = self.everything = False

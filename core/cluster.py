@@ -62,6 +62,8 @@ class Cluster:
         self.running_by_user: dict[str, int] = {}
         self.holds: dict[str, dict[Ask, Hold]] = {}
         """By node."""
+        self.awaited: dict[str, dict[Ask, Hold]] = {}
+        """By the application that they wait for."""
         self.plans: dict[str, Plan] = {}
         """By queue."""
         self.timers: Ranking[str] = Ranking()

@@ -5,6 +5,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from clew.core.resources import STANDARD, Resource
+from clew.core.units import FOREVER
 
 TASKS_KEY = "tasks"
 MASTER_KEY = "master"
@@ -60,6 +61,7 @@ class Hold(Struct):
     """When these nodes were chosen."""
     queue: str | None = None
     user_only: bool = False
+    awaited: tuple[str, ...] = ()
 
     @property
     def rank(self) -> tuple[int, int]:
@@ -82,6 +84,7 @@ class Ask(Struct, eq=False):
     count: int = 0
     """All that were ever wanted under this key, so that a repeated message asks for nothing more."""
     granted: int = 0
+    granted_at: int = -FOREVER
     hold: Hold | None = None
 
     @property

@@ -196,11 +196,13 @@ class RoomHeld(Event, frozen=True):
     expected_start: int | None
     """Work that is sure to end by then may use the room. Null if the work in the way has no time limit."""
     renewed: bool = True
-    """False if only the expected start has changed."""
+    """False if it waits in the same place as before, and only its outlook has changed."""
     queue: str | None = None
     """With no nodes, the highest queue under whose limits room is kept. Otherwise it is kept under them all."""
     user_only: bool = False
     """In that queue, room is kept only under the limit for one user."""
+    awaited: tuple[str, ...] = ()
+    """Applications with masters that are in the way. They may use the room, or they might never end."""
 
     def apply(self, cluster: Cluster) -> None:
         app = cluster.changing(self.application_id)
@@ -209,7 +211,8 @@ class RoomHeld(Event, frozen=True):
         position = old.position if old else cluster.position
         since = old.since if old and not self.renewed else cluster.time
         expected = FOREVER if self.expected_start is None else self.expected_start
-        hold = Hold(self.kind, self.count, dict(self.nodes), expected, position, since, self.queue, self.user_only)
+        terms = self.queue, self.user_only, self.awaited
+        hold = Hold(self.kind, self.count, dict(self.nodes), expected, position, since, *terms)
         accounting.set_hold(cluster, app, ask, hold)
 
 

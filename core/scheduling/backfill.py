@@ -12,6 +12,10 @@ Shortfall = Callable[[Resource, Resource], Resource]
 """Given what is to be added, and what has first been given back, how much is still missing."""
 
 
+def promised(claims: Iterable[Claim]) -> Resource:
+    return Resource.total(amount for _, amount in claims)
+
+
 def delayed_hold(
     need: Resource,
     ends_by: int,
@@ -20,25 +24,25 @@ def delayed_hold(
     containers: Callable[[], Iterable[Container]],
 ) -> Hold | None:
     """The first hold that would be delayed if `need`, which fits now, were taken until `ends_by`."""
-    promised = NOTHING
+    kept = NOTHING
     for hold, amount in sorted(claims, key=lambda claim: claim[0].rank):
-        promised += amount
+        kept += amount
         if ends_by < FOREVER and ends_by <= hold.expected_start:
             continue
-        missing = _in_types_of(need, shortfall(promised + need, NOTHING))
+        missing = _in_types_of(need, shortfall(kept + need, NOTHING))
         if not missing:
             continue
         if hold.expected_start < FOREVER:
             harmless = time_of_room(missing, containers()) <= hold.expected_start
         else:
-            harmless = _any_end_will_do(hold, promised, missing, shortfall, containers())
+            harmless = _any_end_will_do(hold, kept, missing, shortfall, containers())
         if not harmless:
             return hold
     return None
 
 
 def _any_end_will_do(
-    hold: Hold, promised: Resource, missing: Resource, shortfall: Shortfall, containers: Iterable[Container]
+    hold: Hold, kept: Resource, missing: Resource, shortfall: Shortfall, containers: Iterable[Container]
 ) -> bool:
     """The holder must wait for one of the containers that it found there, and whichever ends makes room for both."""
     newer, waits = NOTHING, False
@@ -49,7 +53,7 @@ def _any_end_will_do(
             waits = True
         else:
             return False
-    return waits and bool(shortfall(promised, newer))
+    return waits and bool(shortfall(kept, newer))
 
 
 def time_of_room(missing: Resource, containers: Iterable[Container]) -> int:

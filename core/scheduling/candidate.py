@@ -86,11 +86,11 @@ class Candidate:
         if not self.reserved:
             yield from self._admission()
         for ceiling in self.ceilings:
-            block = Block.QUEUE_MAX if ceiling.user is None else Block.USER_MAX
-            if exceeded(ceiling.most, ceiling.used, self.need):
-                yield Obstacle(block, ceiling.queue, ceiling)
-            elif ceiling.queue.holds and (hold := self._delayed_under(ceiling)):
-                yield Obstacle(block, ceiling.queue, ceiling, hold)
+            hold = None
+            if not ceiling.admits(self.need) or (ceiling.queue.holds and (hold := self._delayed_under(ceiling))):
+                yield Obstacle(
+                    Block.QUEUE_MAX if ceiling.user is None else Block.USER_MAX, ceiling.queue, ceiling, hold
+                )
 
     def _admission(self) -> Iterator[Obstacle]:
         cluster, app, leaf = self.cluster, self.app, self.leaf
@@ -129,15 +129,18 @@ class Candidate:
         return [
             (hold, ask.demand.resource * hold.count)
             for ask, hold in ceiling.queue.holds.items()
-            if hold.rank < rank and ask is not self.ask and ceiling.is_kept_by(hold, apps[ask.application_id].user)
+            if self._yields_to(ask, hold, rank) and ceiling.is_kept_by(hold, apps[ask.application_id].user)
         ]
 
     def claims_on(self, node: Node, rank: tuple[int, int]) -> list[Claim]:
         return [
             (hold, ask.demand.resource * hold.nodes[node.name])
             for ask, hold in self.cluster.holds.get(node.name, {}).items()
-            if hold.rank < rank and ask is not self.ask
+            if self._yields_to(ask, hold, rank)
         ]
+
+    def _yields_to(self, ask: Ask, hold: Hold, rank: tuple[int, int]) -> bool:
+        return hold.rank < rank and ask is not self.ask and self.app.id not in hold.awaited
 
     def _delayed_under(self, ceiling: Ceiling) -> Hold | None:
         claims, used = self.claims_under(ceiling, self.rank), ceiling.used

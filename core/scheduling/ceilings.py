@@ -23,6 +23,9 @@ class Ceiling(NamedTuple):
     def used(self) -> Resource:
         return self.queue.used if self.user is None else self.queue.used_by.get(self.user, NOTHING)
 
+    def admits(self, need: Resource) -> bool:
+        return not exceeded(self.most, self.used, need)
+
     def shortfall(self, need: Resource, used: Resource) -> Resource:
         """What would have to be given back before `need` could be added to `used`."""
         most = self.most

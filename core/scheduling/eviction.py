@@ -12,6 +12,7 @@ from clew.core.nodes.lifecycle import NodeState
 from clew.core.nodes.state import Node
 from clew.core.queues.tree import Queue
 from clew.core.resources import NOTHING, Resource
+from clew.core.scheduling.backfill import promised
 from clew.core.scheduling.candidate import Candidate
 from clew.core.scheduling.ceilings import Ceiling
 
@@ -55,8 +56,7 @@ class Eviction:
         return False
 
     def _clear_under(self, ceiling: Ceiling, count: int) -> bool:
-        promised = Resource.total(amount for _, amount in self._candidate.claims_under(ceiling, self._rank))
-        need = self._candidate.size * count + promised
+        need = self._candidate.size * count + promised(self._candidate.claims_under(ceiling, self._rank))
         if not ceiling.shortfall(need, ceiling.used):
             return True
         containers = list(ceiling.containers())
@@ -68,9 +68,9 @@ class Eviction:
         for taking in (False, True):
             for node in candidate.choices(self._nodes_to_try(taking)):
                 containers = candidate.containers_on(node)
-                promised = Resource.total(amount for _, amount in candidate.claims_on(node, self._rank))
+                kept = promised(candidate.claims_on(node, self._rank))
                 while placed < wanted:
-                    need = promised + candidate.size * (self.nodes.get(node.name, 0) + 1)
+                    need = kept + candidate.size * (self.nodes.get(node.name, 0) + 1)
                     missing = need.beyond(node.free + self._leaving(containers))
                     if not self._free(missing, containers if taking else [], node.name):
                         break

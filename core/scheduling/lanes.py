@@ -1,36 +1,66 @@
 """The waiting asks, in the order in which they are offered room.
 
-Asks that the same things would block share a lane, so one look at its head answers for them all. A blocked lane is
-parked until something that it waits on changes. The others play a tournament up the queue tree.
+Asks that the same things would block share a lane, so one look at its head answers for them all. Lanes play a
+tournament up the queue tree. One that finds no room is passed over until a node has some, and one that a limit blocks
+is parked until something that it waits on changes.
 """
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable, Iterable
+from enum import IntEnum, auto
 
-from clew.core.applications.asks import Ask, HoldKind, Purpose, rank_of_new
+from clew.core.applications.asks import UNHELD, Ask, HoldKind, Purpose, rank_of_new
 from clew.core.applications.spec import Kind
 from clew.core.applications.state import Application
 from clew.core.cluster import Cluster
 from clew.core.queues.tree import Queue
 from clew.core.ranking import Key, Ranking
 from clew.core.resources import Resource
-from clew.core.scheduling.candidate import is_reserved
+from clew.core.scheduling.candidate import Obstacle, is_reserved
 from clew.core.scheduling.order import application_key, queue_key
 from clew.core.units import FOREVER
 
-Signal = tuple[str, Hashable]
-"""Something that a parked lane waits on."""
+OPEN = (FOREVER,)
+
+
+class Wake(IntEnum):
+    """What a parked lane waits on."""
+
+    ROOM = auto()
+    RELEASE = auto()
+    APPLICATION_ENDS = auto()
+    SHARES = auto()
+    HOLD_ENDS = auto()
+    OVERTAKEN = auto()
+    LATER = auto()
+
+
+Signal = tuple[Wake, Hashable]
+
+
+class Want:
+    """What lanes need of the nodes. If one lane finds no room, neither would any that comes after it."""
+
+    __slots__ = ("full_from", "key", "lack", "lanes", "size")
+
+    def __init__(self, key: Hashable, size: Resource) -> None:
+        self.key, self.size = key, size
+        self.lanes = 0
+        self.lack: Obstacle | None = None
+        """Why no node will do, whenever none does."""
+        self.full_from: Key = OPEN
+        """The urgency of the first lane that found none."""
 
 
 class Lane:
-    __slots__ = ("asks", "key", "leaf", "ready", "signals", "size", "urgency")
+    __slots__ = ("asks", "key", "leaf", "ready", "signals", "urgency", "want")
 
-    def __init__(self, key: Hashable, leaf: Queue, size: Resource, urgency: Key | None) -> None:
-        self.key, self.leaf, self.size = key, leaf, size
+    def __init__(self, key: Hashable, leaf: Queue, want: Want, urgency: Key) -> None:
+        self.key, self.leaf, self.want = key, leaf, want
         self.urgency = urgency
-        """Set for an ask with a hold or a reservation, which goes before the tournament."""
+        """UNHELD, but for an ask with a hold or a reservation, which goes before the tournament."""
         self.asks: Ranking[Ask] = Ranking()
         self.ready = False
         self.signals: list[Signal] | None = None
@@ -42,33 +72,49 @@ class Lane:
 
 class Lanes:
     def __init__(self, cluster: Cluster) -> None:
-        self.ready_sizes: Counter[Resource] = Counter()
-        self.parked: dict[str, dict[Hashable, dict[Lane, None]]] = {}
+        self.parked: dict[Signal, dict[Lane, None]] = {}
+        self.passed: list[Lane] = []
+        """Those that `first` passed over for want of room."""
+        self.all: dict[Hashable, Lane] = {}
         self._cluster = cluster
-        self._lanes: dict[Hashable, Lane] = {}
         self._filed: dict[str, dict[Ask, Lane]] = {}
+        self._wants: dict[Hashable, Want] = {}
+        self._ready_wants: Counter[Want] = Counter()
+        self._full: Ranking[Want] = Ranking()
         self._urgent: Ranking[Lane] = Ranking()
         self._ready: dict[Queue, Ranking[Lane | Queue]] = {queue: Ranking() for queue in cluster.queues.values()}
+        self._closed: set[Queue] = set()
         self._unranked: set[Queue] = set()
         for application_id in cluster.applications:
             self.file(application_id)
 
     def first(self) -> Lane | None:
+        self.passed.clear()
+        for _, lane in self._urgent.order:
+            if lane.urgency < lane.want.full_from:
+                return lane
+        if all(want.full_from is not OPEN for want in self._ready_wants):
+            return None
         while self._unranked:
             self._rank(self._unranked.pop())
-        if self._urgent.order:
-            return self._urgent.order[0][1]
-        member: Lane | Queue = self._cluster.queues.root
-        while isinstance(member, Queue):
-            order = self._ready[member].order
-            if not order:
-                return None
-            member = order[0][1]
-        return member
+        return self._first_in(self._cluster.queues.root)
+
+    def _first_in(self, queue: Queue) -> Lane | None:
+        if queue in self._closed:
+            return None
+        for _, member in self._ready[queue].order:
+            if isinstance(member, Queue):
+                if lane := self._first_in(member):
+                    return lane
+            elif member.want.full_from is OPEN:
+                return member
+            else:
+                self.passed.append(member)
+        return None
 
     def precedes(self, one: Lane, other: Lane) -> bool:
         """Whether a lane would go before another, were both ready."""
-        if one.urgency is not None:
+        if one.urgency is not UNHELD:
             return True
         for mine, theirs in zip(reversed(one.leaf.chain), reversed(other.leaf.chain), strict=False):
             if mine is not theirs and mine.parent:
@@ -84,7 +130,12 @@ class Lanes:
             leaf = cluster.queues[app.queue]
             self._unranked.add(leaf)
             if app.pending:
-                new = self._filed[application_id] = self._join(app, leaf)
+                app_key = application_key(app, leaf, cluster.capacity)
+                for ask in app.asks.values():
+                    if ask.count > ask.granted:
+                        lane = new[ask] = self._lane_for(app, ask, leaf, old.get(ask))
+                        lane.asks.set(ask, (*app_key, ask.demand.priority, ask.position))
+                self._filed[application_id] = new
         for ask, lane in old.items():
             if new.get(ask) is not lane:
                 lane.asks.discard(ask)
@@ -92,82 +143,114 @@ class Lanes:
         for lane in new.values():
             self._enter(lane)
 
-    def note_use(self, leaf: Queue) -> None:
+    def note_no_room(self, lane: Lane) -> None:
+        want = lane.want
+        want.full_from = lane.urgency
+        self._full.set(want, (want.size.memory_mb, id(want)))
+
+    def note_room(self, room: Resource) -> None:
+        """Some node may now have this much to give."""
+        opened = []
+        for (memory_mb, _), want in self._full.order:
+            if memory_mb > room.memory_mb:
+                break
+            if want.size.fits_in(room):
+                opened.append(want)
+        for want in opened:
+            want.full_from = OPEN
+            self._full.discard(want)
+            self.signal(Wake.ROOM, want)
+
+    def close(self, queue: Queue) -> None:
+        """Pass over a whole queue until a release in it, or a new lane, which saves parking each of its lanes."""
+        self._closed.add(queue)
+
+    def ready_sizes(self) -> Iterable[Resource]:
+        return (want.size for want in self._ready_wants)
+
+    def note_release(self, leaf: Queue, user: str) -> None:
         self._unranked.add(leaf)
+        self._closed.difference_update(leaf.chain)
+        for queue in leaf.chain:
+            self.signal(Wake.RELEASE, (queue, None))
+            self.signal(Wake.RELEASE, (queue, user))
 
     def park(self, lane: Lane, signals: list[Signal]) -> None:
         self._unpark(lane)
         lane.signals = signals
-        for kind, which in signals:
-            self.parked.setdefault(kind, {}).setdefault(which, {})[lane] = None
+        for signal in signals:
+            self.parked.setdefault(signal, {})[lane] = None
         self._enter(lane)
 
-    def wake(self, lanes: Iterable[Lane]) -> None:
-        for lane in list(lanes):
+    def wake(self, lane: Lane) -> None:
+        self._unpark(lane)
+        self._enter(lane)
+
+    def signal(self, kind: Wake, which: Hashable = None) -> None:
+        if waiting := self.parked.get((kind, which)):
+            for lane in list(waiting):
+                self.wake(lane)
+
+    def _lane_for(self, app: Application, ask: Ask, leaf: Queue, lane: Lane | None) -> Lane:
+        cluster, spec = self._cluster, app.spec
+        urgency: Key = (*ask.rank, ask.position) if ask.hold else UNHELD
+        if spec.reservation_id and is_reserved(cluster, app, ask):
+            urgency = min(urgency, (*rank_of_new(HoldKind.RESERVATION, FOREVER), ask.position))
+        # All that `Candidate.nodes` goes by, but for the ask's rank.
+        special = ask if ask.purpose is Purpose.INCREASE or app.id in cluster.awaited else None
+        clock = spec.time_limit_ms and (spec.time_limit_ms, spec.kind is Kind.TASKS or app.launch_time)
+        wanted = ask.demand, ask.batch, leaf.settings.labels, app.blacklist, clock, special
+        # All that `Candidate.limits` goes by besides.
+        key = wanted, leaf, urgency, ask.purpose, app.user, app.launch_time > 0, spec.reservation_id and ask
+        if lane is None or lane.key != key:
+            lane = self.all.get(key)
+        if lane is None:
+            want = self._wants.setdefault(wanted, Want(wanted, ask.demand.resource))
+            want.lanes += 1
+            lane = self.all[key] = Lane(key, leaf, want, urgency)
+        elif spec.reservation_id or special:
             self._unpark(lane)
-            self._enter(lane)
-
-    def signal(self, kind: str, which: Hashable) -> None:
-        if (waiting := self.parked.get(kind)) and (lanes := waiting.get(which)):
-            self.wake(lanes)
-
-    def _join(self, app: Application, leaf: Queue) -> dict[Ask, Lane]:
-        joined, spec = {}, app.spec
-        app_key = application_key(app, leaf, self._cluster.capacity)
-        for ask in app.asks.values():
-            if not ask.pending:
-                continue
-            urgency = (*ask.rank, ask.position) if ask.hold else None
-            if spec.reservation_id and not ask.hold and is_reserved(self._cluster, app, ask):
-                urgency = (*rank_of_new(HoldKind.RESERVATION, FOREVER), ask.position)
-            plain = ask.purpose is Purpose.TASK or (spec.kind is Kind.MASTER and not app.launch_time)
-            alone = not plain or urgency is not None or spec.reservation_id is not None
-            key: Hashable = (leaf, ask.demand, ask, urgency)
-            if not alone:
-                key = (leaf, ask.demand, ask.purpose, ask.batch, app.user, app.launch_time > 0, spec.time_limit_ms)
-            lane = self._lanes.get(key)
-            if lane is None:
-                lane = self._lanes[key] = Lane(key, leaf, ask.demand.resource, urgency)
-            elif alone:
-                self._unpark(lane)
-            lane.asks.set(ask, (*app_key, ask.demand.priority, ask.position))
-            joined[ask] = lane
-        return joined
+        return lane
 
     def _enter(self, lane: Lane) -> None:
         """Give a lane its place in the order, or take it out if it is parked or empty."""
-        asks = lane.asks.order
+        asks, want = lane.asks.order, lane.want
         ready = bool(asks) and lane.signals is None
-        ranking = self._ready[lane.leaf] if lane.urgency is None else self._urgent
+        ranking = self._ready[lane.leaf] if lane.urgency is UNHELD else self._urgent
         if ready:
-            ranking.set(lane, lane.urgency or asks[0][0])
-        elif lane.ready:
-            ranking.discard(lane)
-        if ready or lane.ready:
+            ranking.set(lane, asks[0][0] if lane.urgency is UNHELD else lane.urgency)
             self._unranked.add(lane.leaf)
-        if ready != lane.ready:
-            lane.ready = ready
-            self.ready_sizes[lane.size] += 1 if ready else -1
-            if not self.ready_sizes[lane.size]:
-                del self.ready_sizes[lane.size]
-        if not asks:
+        if ready and not lane.ready:
+            self._ready_wants[want] += 1
+            self._closed.difference_update(lane.leaf.chain)
+        elif lane.ready and not ready:
+            ranking.discard(lane)
+            self._unranked.add(lane.leaf)
+            self._ready_wants[want] -= 1
+            if not self._ready_wants[want]:
+                del self._ready_wants[want]
+        lane.ready = ready
+        if not asks and self.all.pop(lane.key, None):
             self._unpark(lane)
-            self._lanes.pop(lane.key, None)
+            want.lanes -= 1
+            if not want.lanes:
+                del self._wants[want.key]
+                self._full.discard(want)
 
     def _unpark(self, lane: Lane) -> None:
-        for kind, which in lane.signals or ():
-            waiting = self.parked[kind]
-            del waiting[which][lane]
-            if not waiting[which]:
-                del waiting[which]
+        for signal in lane.signals or ():
+            del self.parked[signal][lane]
+            if not self.parked[signal]:
+                del self.parked[signal]
         lane.signals = None
 
     def _rank(self, queue: Queue) -> None:
         capacity = self._cluster.capacity
         while parent := queue.parent:
             if order := self._ready[queue].order:
-                # Of equal queues, the one whose ask is older goes first.
-                self._ready[parent].set(queue, (*queue_key(queue, parent, capacity), order[0][0][-1]))
+                # Of equal queues, the one whose ask is older goes first. Just after a move, two may claim one ask.
+                key = queue_key(queue, parent, capacity), order[0][0][-2 if queue.is_parent else -1], queue.path
+                self._ready[parent].set(queue, key)
             else:
                 self._ready[parent].discard(queue)
             queue = parent

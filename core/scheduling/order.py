@@ -1,5 +1,6 @@
 """Who is offered the next container. The lowest key goes first."""
 
+from clew.core.applications.spec import Kind
 from clew.core.applications.state import Application
 from clew.core.queues.config import Order
 from clew.core.queues.tree import Queue
@@ -34,7 +35,10 @@ def queue_key(queue: Queue, parent: Queue, capacity: Resource) -> Key:
 
 
 def application_key(app: Application, leaf: Queue, capacity: Resource) -> Key:
-    order = leaf.settings.order
+    """A master's own container does not count, or every newcomer would go before its first worker."""
+    order, used = leaf.settings.order, app.used
+    if app.spec.kind is Kind.MASTER and (master := app.containers.get(app.attempt.master_container_id or "")):
+        used -= master.resource
     if order is Order.DRF:
-        return -app.priority, app.used.share_of(capacity), app.position
-    return -app.priority, app.used.memory_mb if order is Order.FAIR else 0, app.position
+        return -app.priority, used.share_of(capacity), app.position
+    return -app.priority, used.memory_mb if order is Order.FAIR else 0, app.position

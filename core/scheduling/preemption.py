@@ -17,10 +17,12 @@ from clew.core.event import Event
 from clew.core.queues.tree import Queue
 from clew.core.reservations.state import Reservation
 from clew.core.resources import NOTHING, Resource
+from clew.core.scheduling.backfill import promised
 from clew.core.scheduling.candidate import Block, Candidate
 from clew.core.scheduling.eviction import Eviction, Rule, comrades
 from clew.core.scheduling.order import application_key
 from clew.core.scheduling.shares import instantaneous_share
+from clew.core.scheduling.turns import crowding
 from clew.core.units import FOREVER, SECOND, format_time
 
 SHARE_THRESHOLD = 0.5
@@ -35,7 +37,9 @@ Remind = Callable[[int], None]
 def claim(cluster: Cluster, now: int, remind: Remind) -> Iterator[Event]:
     for ask, hold in list(cluster.queues.root.holds.items()):
         if hold.kind is not HoldKind.TURN:
-            if hold.expected_start + CLAIM_PATIENCE > now:
+            if hold.kind is HoldKind.PREEMPTION and not crowding(Candidate(cluster, ask, now)):
+                yield HoldEnded(ask.application_id, ask.key)
+            elif hold.expected_start + CLAIM_PATIENCE > now:
                 remind(hold.expected_start + CLAIM_PATIENCE)
             elif not any(_is_for(container, ask) for container in cluster.preempting.values()):
                 yield HoldEnded(ask.application_id, ask.key)
@@ -162,7 +166,7 @@ def _within_user_limits(candidate: Candidate) -> int:
     most, rank = FOREVER, candidate.rank
     for ceiling in candidate.ceilings:
         if ceiling.user is not None:
-            used = sum((amount for _, amount in candidate.claims_under(ceiling, rank)), ceiling.used)
+            used = ceiling.used + promised(candidate.claims_under(ceiling, rank))
             for name, limit in ceiling.most.items():
                 if candidate.size[name]:
                     most = min(most, (limit - used[name]) // candidate.size[name])

@@ -1,0 +1,103 @@
+"""Noticing that an ask is being overtaken, which is when it takes a hold."""
+
+from collections.abc import Iterator
+
+from clew.core.applications.asks import UNHELD
+from clew.core.applications.events import RoomHeld
+from clew.core.applications.state import Application
+from clew.core.cluster import Cluster
+from clew.core.queues.config import Order
+from clew.core.queues.tree import Queue
+from clew.core.resources import NOTHING
+from clew.core.scheduling import turns
+from clew.core.scheduling.candidate import Block, Candidate, Obstacle
+from clew.core.scheduling.ceilings import Ceiling, exceeded
+from clew.core.scheduling.lanes import Lane, Lanes, Signal, Wake
+from clew.core.scheduling.shares import instantaneous_share
+from clew.core.units import SECOND
+
+SERVED_WITHIN = 5 * SECOND
+"""An ask that had a grant this recently is not starving, and takes no hold."""
+NEGLECTED_AFTER = 30 * SECOND
+
+
+def park(lanes: Lanes, lane: Lane, candidate: Candidate, obstacle: Obstacle) -> None:
+    """With no signals, only a change to the application, its reservation, the nodes or the queues can help."""
+    signals: list[Signal] = []
+    ceiling = obstacle.ceiling
+    if ceiling and not exceeded(ceiling.most, NOTHING, candidate.need):
+        signals.append((Wake.RELEASE, (ceiling.queue, ceiling.user)))
+        if lane.urgency is UNHELD and _may_starve(lane, candidate.now):
+            signals.append((Wake.OVERTAKEN, ceiling))
+    elif obstacle.block is Block.MASTER_SHARE:
+        signals += [(Wake.RELEASE, (obstacle.queue, None)), (Wake.SHARES, None)]
+    elif obstacle.block in (Block.QUEUE_RUNNING_APPS, Block.USER_RUNNING_APPS):
+        signals.append((Wake.APPLICATION_ENDS, obstacle.queue or candidate.app.user))
+    lanes.park(lane, signals)
+
+
+def protect(lanes: Lanes, lane: Lane, candidate: Candidate) -> RoomHeld | None:
+    """Before a grant, a hold for an ask that comes first, and was passed over for want of room."""
+    cluster, now = candidate.cluster, candidate.now
+    for other in lanes.passed:
+        if _may_starve(other, now) and (held := _turn_on_nodes(lanes, other, cluster, now)):
+            return held
+    for ceiling in candidate.ceilings:
+        while waiting := lanes.parked.get((Wake.OVERTAKEN, ceiling)):
+            other = next(iter(waiting))
+            if not lanes.precedes(other, lane):
+                lanes.wake(other)
+            elif held := _take_turn(lanes, other, Candidate(cluster, other.head, now), ceiling):
+                return held
+    return None
+
+
+def _may_starve(lane: Lane, now: int) -> bool:
+    return lane.head.granted_at + SERVED_WITHIN <= now
+
+
+def _turn_on_nodes(lanes: Lanes, lane: Lane, cluster: Cluster, now: int) -> RoomHeld | None:
+    candidate = Candidate(cluster, lane.head, now)
+    if obstacle := next(candidate.limits(), None):
+        park(lanes, lane, candidate, obstacle)
+        return None
+    return _take_turn(lanes, lane, candidate, None)
+
+
+def _take_turn(lanes: Lanes, lane: Lane, candidate: Candidate, ceiling: Ceiling | None) -> RoomHeld | None:
+    """A lane that cannot have a hold now is parked until it might."""
+    taken = turns.is_taken(candidate, ceiling)
+    held = None if taken else turns.plan(candidate, ceiling)
+    if held is None:
+        room = (Wake.RELEASE, (ceiling.queue, ceiling.user)) if ceiling else (Wake.ROOM, lane.want)
+        lanes.park(lane, [room, (Wake.HOLD_ENDS, lane.leaf) if taken else (Wake.LATER, None)])
+    return held
+
+
+def protect_neglected(lanes: Lanes, cluster: Cluster, served: dict[Queue, int], now: int) -> Iterator[RoomHeld]:
+    """Holds for asks that never come first, because what they have is more than each newcomer has.
+
+    `served` has the lowest priority that each leaf has lately granted to.
+    """
+    neglected = [
+        lane
+        for lane in lanes.all.values()
+        if lane.urgency is UNHELD and lane.signals != [] and _is_neglected(cluster, lane, served, now)
+    ]
+    for lane in sorted(neglected, key=lambda lane: lane.asks.order[0][0]):
+        candidate = Candidate(cluster, lane.head, now)
+        obstacle = turns.crowding(candidate)
+        if obstacle and not turns.is_taken(candidate, obstacle.ceiling):
+            yield from filter(None, [turns.plan(candidate, obstacle.ceiling)])
+
+
+def _is_neglected(cluster: Cluster, lane: Lane, served: dict[Queue, int], now: int) -> bool:
+    ask, leaf = lane.head, lane.leaf
+    if max(ask.since, ask.granted_at) + NEGLECTED_AFTER > now or not leaf.used:
+        return False
+    share = instantaneous_share(cluster.queues, leaf)
+    if leaf not in served:
+        return bool(share) and leaf.used.share_of(share) < 1 and not leaf.holds
+    app: Application = cluster.applications[ask.application_id]
+    outranked = leaf.settings.order is Order.FIFO or app.priority < served[leaf]
+    return not outranked and 0 < app.used.share_of(share) * max(leaf.running_apps, 2) < 1
