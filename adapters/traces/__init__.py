@@ -1,0 +1,1 @@
+"""History that other systems recorded, as Clew's events."""

@@ -1,0 +1,61 @@
+"""Writes a trace as a log of its own."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from clew.adapters.traces.trace import Finding, Trace
+from clew.adapters.transfer.draft import draft
+from clew.adapters.transfer.progress import Progress, silent
+from clew.adapters.transfer.recorder import Recorder
+from clew.core.leadership import Origin
+
+_STEPS_BETWEEN_REPORTS = 500
+
+
+class Imported(Struct, frozen=True, kw_only=True):
+    events: int
+    head: str
+    """The checksum of them all, as `clew verify` prints it."""
+    jobs: int
+    start_time: int
+    end_time: int
+    skipped: int
+    skipped_records: list[Finding]
+    oddities: list[Finding]
+    """Records that break a rule, and were kept."""
+    notes: list[str]
+
+
+def import_trace(trace: Trace, url: str, progress: Progress = silent) -> Imported:
+    with draft(url, progress) as writer:
+        recorder, start = Recorder(writer), 0
+        for time in play(trace, recorder, "Writing events", progress):
+            start = start or time
+            recorder.settle()
+        recorder.finish()
+    cluster = recorder.cluster
+    return Imported(
+        events=cluster.position,
+        head=recorder.head,
+        jobs=sum(cluster.finished.values()) + sum(app.live for app in cluster.applications.values()),
+        start_time=start,
+        end_time=cluster.time,
+        skipped=trace.skipped.total,
+        skipped_records=list(trace.skipped.values()),
+        oddities=list(trace.oddities.values()),
+        notes=trace.notes,
+    )
+
+
+def play(trace: Trace, recorder: Recorder, stage: str, progress: Progress) -> Iterator[int]:
+    """Record the trace's steps. Before each, give its time."""
+    cluster = recorder.cluster
+    for done, step in enumerate(trace.steps):
+        if not done:
+            recorder.begin(Origin.IMPORTED, trace.digest, step.time)
+        if done % _STEPS_BETWEEN_REPORTS == 0:
+            progress(stage, done, trace.length)
+            cluster.changes.clear()
+        yield step.time
+        recorder.engine.record(step.decide(cluster), step.time, step.actor)

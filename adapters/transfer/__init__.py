@@ -1,0 +1,1 @@
+"""Moving history out of a log and into a new one."""

@@ -1,0 +1,60 @@
+"""An engine with no server around it, whose decisions go to a new log, or nowhere."""
+
+import uuid
+
+from clew.adapters.avro.events import CHAIN_START
+from clew.adapters.avro.journal import AvroJournal
+from clew.adapters.log.port import Writer
+from clew.core.cluster import Cluster
+from clew.core.engine import Engine
+from clew.core.event import Event
+from clew.core.leadership import FORMAT_LEVEL, ChainMarked, ClusterCreated, Origin
+from clew.core.past import Record
+
+EVENTS_PER_GROUP = 10_000
+
+
+class _Unkept:
+    """A journal for a run of which only the outcome is wanted."""
+
+    def stage(self, event: Event) -> None:
+        pass
+
+    def close_decision(self, time: int, actor: str, request_id: str | None) -> None:
+        pass
+
+
+class Recorder:
+    def __init__(self, writer: Writer | None, cluster: Cluster | None = None, chain: bytes = CHAIN_START) -> None:
+        """`cluster` and `chain` are those of the events that the writer already has."""
+        self.cluster = cluster or Cluster()
+        self._writer = writer
+        self._journal = AvroJournal(self.cluster, chain)
+        self.engine = Engine(self.cluster, self._journal if writer else _Unkept())
+
+    @property
+    def head(self) -> str:
+        return self._journal.chain.hex()
+
+    def begin(self, origin: Origin, seed: str, time: int) -> None:
+        """The cluster's id follows from the seed, so that the same input gives the same log."""
+        self.engine.record([ClusterCreated(str(uuid.uuid5(uuid.NAMESPACE_OID, seed)), FORMAT_LEVEL, origin)], time)
+
+    def settle(self) -> list[Record]:
+        """Call it between decisions. Writes what is due, and gives what has ended since the last call."""
+        if len(self._journal.records) >= EVENTS_PER_GROUP:
+            self.finish()
+        return take_ended(self.cluster)
+
+    def finish(self) -> None:
+        if self._writer:
+            self.engine.record([ChainMarked(self.cluster.id, self.head)], self.cluster.time)
+            self._writer.append(self._journal.take())
+
+
+def take_ended(cluster: Cluster) -> list[Record]:
+    """Remove finished work from a state that has no archive, so that memory does not grow with the log."""
+    ended, cluster.past.unarchived = cluster.past.unarchived, []
+    cluster.past.forget(ended)
+    cluster.touched.clear()
+    return ended
