@@ -18,15 +18,16 @@ class Ranking(Generic[M]):
         self._entries: dict[M, tuple[Key, M]] = {}
 
     def set(self, member: M, key: Key) -> None:
-        old = self._entries.get(member)
+        old, order = self._entries.get(member), self.order
         if old is not None:
             if old[0] == key:
                 return
-            del self.order[bisect_left(self.order, old)]
+            # It is usually the first that has been served, and so moves.
+            del order[0 if order[0] is old else bisect_left(order, old)]
         entry = self._entries[member] = (key, member)
-        insort(self.order, entry)
+        insort(order, entry)
 
     def discard(self, member: M) -> None:
         old = self._entries.pop(member, None)
         if old is not None:
-            del self.order[bisect_left(self.order, old)]
+            del self.order[0 if self.order[0] is old else bisect_left(self.order, old)]

@@ -17,6 +17,7 @@ MAX_AMOUNT = 2**40
 MAX_TYPES = 16
 _TYPE_NAME = re.compile(r"[A-Za-z][\w./-]{0,63}", re.ASCII)
 
+_new = object.__new__
 _Named = tuple[tuple[str, int], ...]
 
 
@@ -73,11 +74,18 @@ class Resource:
             return self._memory_mb
         if name == VCORES:
             return self._vcores
-        return next((count for other, count in self._named if other == name), 0)
+        for other, count in self._named:
+            if other == name:
+                return count
+        return 0
 
     def __add__(self, other: Resource) -> Resource:
-        named = _combine(self._named, other._named, operator.add) if other._named else self._named
-        return _make(self._memory_mb + other._memory_mb, self._vcores + other._vcores, named)
+        # A grant adds ten times, so this is `_make` written out.
+        total = _new(Resource)
+        total._memory_mb = self._memory_mb + other._memory_mb
+        total._vcores = self._vcores + other._vcores
+        total._named = _combine(self._named, other._named, operator.add) if other._named else self._named
+        return total
 
     def __sub__(self, other: Resource) -> Resource:
         named = _combine(self._named, other._named, operator.sub) if other._named else self._named
@@ -106,6 +114,14 @@ class Resource:
             return False
         return not self._named or all(count <= room[name] for name, count in self._named)
 
+    def passes(self, used: Resource, most: Mapping[str, int]) -> bool:
+        """Whether adding this to `used` would pass a limit. A type that this has none of never stands in the way."""
+        if self._memory_mb and self._memory_mb + used._memory_mb > most.get(MEMORY, FOREVER):
+            return True
+        if self._vcores and self._vcores + used._vcores > most.get(VCORES, FOREVER):
+            return True
+        return bool(self._named) and any(count + used[name] > most.get(name, FOREVER) for name, count in self._named)
+
     def times_in(self, room: Resource) -> int:
         """How many of these `room` holds."""
         times = room._memory_mb // self._memory_mb if self._memory_mb else FOREVER
@@ -118,12 +134,24 @@ class Resource:
     def share_of(self, whole: Resource) -> float:
         """The dominant share: the largest part that this is of any type that `whole` has."""
         share = self._memory_mb / whole._memory_mb if whole._memory_mb else 0.0
-        if whole._vcores:
-            share = max(share, self._vcores / whole._vcores)
+        if whole._vcores and (part := self._vcores / whole._vcores) > share:
+            share = part
         for name, count in self._named:
             if total := whole[name]:
                 share = max(share, count / total)
         return share
+
+    def parts_of(self, whole: Resource) -> list[tuple[float, int, str]]:
+        """The share and the amount of each type that `whole` has, and of memory and vcores, the dominant first."""
+        parts = [
+            (self._memory_mb / (whole._memory_mb or 1), self._memory_mb, MEMORY),
+            (self._vcores / (whole._vcores or 1), self._vcores, VCORES),
+        ]
+        for name, total in whole._named:
+            amount = self[name]
+            parts.append((amount / total, amount, name))
+        parts.sort(reverse=True)
+        return parts
 
     def __bool__(self) -> bool:
         return bool(self._memory_mb or self._vcores or self._named)
@@ -164,7 +192,7 @@ def require_valid(resource: Resource, what: str) -> None:
 
 def _make(memory_mb: int, vcores: int, named: _Named) -> Resource:
     # Arithmetic is the scheduler's inner loop, so it skips the constructor's keyword handling.
-    resource = object.__new__(Resource)
+    resource = _new(Resource)
     resource._memory_mb = memory_mb
     resource._vcores = vcores
     resource._named = named

@@ -21,7 +21,6 @@ class _Format(NamedTuple):
     event: type[Event]
     prefix: bytes
     whole: Any
-    header: Any
     body: Any
 
 
@@ -29,12 +28,15 @@ class _Format(NamedTuple):
 def _formats() -> dict[bytes | type[Event], _Format]:
     formats: dict[bytes | type[Event], _Format] = {}
     for prefix, schema in schemas_in("events").items():
-        fields, event = schema["fields"], EVENTS[schema["name"]]
-        parts = (
-            parse_schema(schema | {"fields": part}) for part in (fields, fields[: len(HEADER)], fields[len(HEADER) :])
-        )
-        formats[prefix] = formats[event] = _Format(event, prefix, *parts)
+        event, body = EVENTS[schema["name"]], schema | {"fields": schema["fields"][len(HEADER) :]}
+        formats[prefix] = formats[event] = _Format(event, prefix, parse_schema(schema), parse_schema(body))
     return formats
+
+
+@cache
+def _decision_schema() -> Any:
+    schema = next(iter(schemas_in("events").values()))
+    return parse_schema(schema | {"fields": schema["fields"][1 : len(HEADER) - 1]})
 
 
 def encode_body(event: Event) -> bytes:
@@ -44,14 +46,23 @@ def encode_body(event: Event) -> bytes:
     return out.getvalue()
 
 
-def with_header(event: Event, body: bytes, header: dict[str, Any]) -> bytes:
-    form, out = _formats()[type(event)], BytesIO()
-    schemaless_writer(out, form.header, header)
-    return form.prefix + out.getvalue() + body
+def encode_decision(epoch: int, time: int, actor: str, request_id: str | None) -> bytes:
+    """The part of the header that is the same for all the events of a decision."""
+    out = BytesIO()
+    schemaless_writer(out, _decision_schema(), {"epoch": epoch, "time": time, "actor": actor, "request_id": request_id})
+    return out.getvalue()
+
+
+def join(event: Event, position: int, decision: bytes, ends_decision: bool, body: bytes) -> bytes:
+    """An Avro record is its fields one after another, so its parts can be encoded apart."""
+    out = BytesIO()
+    schemaless_writer(out, "long", position)
+    return b"".join((_formats()[type(event)].prefix, out.getvalue(), decision, b"\1" if ends_decision else b"\0", body))
 
 
 def encode(entry: Entry) -> bytes:
-    return with_header(entry.event, encode_body(entry.event), {name: getattr(entry, name) for name in HEADER})
+    decision = encode_decision(entry.epoch, entry.time, entry.actor, entry.request_id)
+    return join(entry.event, entry.position, decision, entry.ends_decision, encode_body(entry.event))
 
 
 def decode(value: bytes, position: int) -> Entry:

@@ -1,6 +1,6 @@
 """Encodes an engine's decisions, and keeps them until they are appended to a log."""
 
-from clew.adapters.avro.events import encode_body, extend_chain, with_header
+from clew.adapters.avro.events import encode_body, encode_decision, extend_chain, join
 from clew.adapters.log.port import MAX_RECORD_BYTES, Record
 from clew.core.cluster import Cluster
 from clew.core.errors import InvalidRequestError
@@ -25,10 +25,9 @@ class AvroJournal:
 
     def close_decision(self, time: int, actor: str, request_id: str | None) -> None:
         staged, self._staged, last = self._staged, [], self._cluster.position
-        header = {"epoch": self._cluster.epoch, "time": time, "actor": actor, "request_id": request_id}
+        decision = encode_decision(self._cluster.epoch, time, actor, request_id)
         for position, (event, body) in enumerate(staged, last - len(staged) + 1):
-            header["position"], header["ends_decision"] = position, position == last
-            value = with_header(event, body, header)
+            value = join(event, position, decision, position == last, body)
             self.chain = extend_chain(self.chain, value)
             self.records.append(Record(event.subject, value))
 

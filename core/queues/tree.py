@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from clew.core.applications.asks import Ask, Hold
     from clew.core.applications.state import Application
     from clew.core.cluster import Cluster
+    from clew.core.scheduling.ceilings import Ceiling
 
 _INHERITED = (
     "max_master_share",
@@ -121,6 +122,7 @@ class QueueTree(dict[str, Queue]):
         self.steady_shares: dict[str, Resource] = {}
         self.instantaneous_shares: dict[str, Resource] = {}
         self.declared_shares: dict[str, Resource] = {}
+        self.ceilings: dict[tuple[Queue, str | None], list[Ceiling]] = {}
         for declared in config.queues:
             self._add(Queue(self, declared, declared=True))
         for path in created:
@@ -150,8 +152,8 @@ class QueueTree(dict[str, Queue]):
 
     def resize(self, capacity: Resource) -> None:
         self.capacity = capacity
-        for shares in (self.steady_shares, self.instantaneous_shares, self.declared_shares):
-            shares.clear()
+        for known in (self.steady_shares, self.instantaneous_shares, self.declared_shares, self.ceilings):
+            known.clear()
 
     def named(self, name: str) -> Queue:
         """A queue as a user names it."""

@@ -52,7 +52,7 @@ class Obstacle(NamedTuple):
 
 def is_reserved(cluster: Cluster, app: Application, ask: Ask) -> bool:
     """Whether the ask's next grant is within what its application's reservation promises now."""
-    reservation = cluster.reservation_of(app) if app.spec.reservation_id else None
+    reservation = cluster.reservation_of(app)
     return reservation is not None and (reservation.used + ask.need).fits_in(reservation.room)
 
 
@@ -66,9 +66,9 @@ class Candidate:
         self.app = app = cluster.applications[ask.application_id]
         self.leaf = cluster.queues[app.queue]
         self.size, self.need = ask.demand.resource, ask.need
-        self.reserved = is_reserved(cluster, app, ask)
+        self.reserved = app.spec.reservation_id is not None and is_reserved(cluster, app, ask)
         self.rank = min(ask.rank, rank_of_new(HoldKind.RESERVATION, cluster.position)) if self.reserved else ask.rank
-        self.ceilings = ceilings(self.leaf, None if self.reserved else app.user)
+        self.ceilings = ceilings(cluster.queues, self.leaf, None if self.reserved else app.user)
         self.ends_by = FOREVER
         if ask.purpose is Purpose.INCREASE:
             self.ends_by = app.containers[ask.key].deadline or FOREVER
@@ -211,11 +211,13 @@ class Candidate:
         return Obstacle(Block.NO_ROOM)
 
     def hold_in_the_way(self) -> Hold | None:
-        """A hold that keeps it from a node where it would fit."""
-        for node in self.choices(self.cluster.vacancies.fitting(self.size, self.ask.demand.labels)):
-            if hold := self._delayed_on(node, min(self.size.times_in(node.free), self.ask.batch)):
-                return hold
-        return None
+        """The first hold that keeps it from room that is free and would be enough."""
+        nodes = self.choices(self.cluster.vacancies.fitting(self.size, self.ask.demand.labels))
+        counts = {node: min(self.size.times_in(node.free), self.ask.batch) for node in nodes}
+        if sum(counts.values()) < self.ask.batch:
+            return None
+        holds = (self._delayed_on(node, count) for node, count in counts.items() if count)
+        return min(filter(None, holds), key=lambda hold: hold.rank, default=None)
 
     def staying(self, containers: Iterable[Container]) -> Resource:
         """Those of the containers that will not end while the ask waits: its master, and the one that is to grow."""

@@ -1,30 +1,28 @@
 """The maxima that bind an application: its user's and its queue's, at each level of the tree."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from clew.core.applications.asks import Hold
 from clew.core.containers.state import Container
-from clew.core.queues.tree import Queue
+from clew.core.queues.tree import Queue, QueueTree
 from clew.core.resources import NOTHING, Resource
 
 
-class Ceiling(NamedTuple):
-    queue: Queue
-    user: str | None
-    """None for the maximum of the whole queue."""
+class Ceiling:
+    """The maximum of a user in a queue, or with no user that of the whole queue, on a cluster of one size."""
 
-    @property
-    def most(self) -> dict[str, int]:
-        bounds = self.queue.bounds
-        return bounds.max if self.user is None else bounds.user_max
+    __slots__ = ("most", "queue", "user")
+
+    def __init__(self, queue: Queue, user: str | None) -> None:
+        self.queue, self.user = queue, user
+        self.most = queue.bounds.max if user is None else queue.bounds.user_max
 
     @property
     def used(self) -> Resource:
         return self.queue.used if self.user is None else self.queue.used_by.get(self.user, NOTHING)
 
     def admits(self, need: Resource) -> bool:
-        return not exceeded(self.most, self.used, need)
+        return not need.passes(self.used, self.most)
 
     def shortfall(self, need: Resource, used: Resource) -> Resource:
         """What would have to be given back before `need` could be added to `used`."""
@@ -46,15 +44,15 @@ class Ceiling(NamedTuple):
         return hold.queue is None or len(hold.queue) < len(self.queue.path)
 
 
-def ceilings(leaf: Queue, user: str | None) -> list[Ceiling]:
+def ceilings(queues: QueueTree, queue: Queue, user: str | None) -> list[Ceiling]:
     """Narrowest first. With no user, only those of whole queues."""
-    found = []
-    for queue in leaf.chain:
-        bounds = queue.bounds
-        if bounds.user_max and user is not None:
-            found.append(Ceiling(queue, user))
-        if bounds.max:
-            found.append(Ceiling(queue, None))
+    found = queues.ceilings.get((queue, user))
+    if found is None:
+        own = [Ceiling(queue, user)]
+        if user is not None:
+            own += [each for each in ceilings(queues, queue, None) if each.queue is queue]
+        above = ceilings(queues, queue.parent, user) if queue.parent else []
+        found = queues.ceilings[queue, user] = [each for each in own if each.most] + above
     return found
 
 

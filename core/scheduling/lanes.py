@@ -95,8 +95,9 @@ class Lanes:
                 return lane
         if all(want.full_from is not OPEN for want in self._ready_wants):
             return None
-        while self._unranked:
-            self._rank(self._unranked.pop())
+        for leaf in self._unranked:
+            self._rank(leaf)
+        self._unranked.clear()
         return self._first_in(self._cluster.queues.root)
 
     def _first_in(self, queue: Queue) -> Lane | None:
@@ -230,7 +231,8 @@ class Lanes:
             if not self._ready_wants[want]:
                 del self._ready_wants[want]
         lane.ready = ready
-        if not asks and self.all.pop(lane.key, None):
+        if not asks and lane.key in self.all:
+            del self.all[lane.key]
             self._unpark(lane)
             want.lanes -= 1
             if not want.lanes:
@@ -249,7 +251,7 @@ class Lanes:
         while parent := queue.parent:
             if order := self._ready[queue].order:
                 # Of equal queues, the one whose ask is older goes first. Just after a move, two may claim one ask.
-                key = queue_key(queue, parent, capacity), order[0][0][-2 if queue.is_parent else -1], queue.path
+                key = *queue_key(queue, parent, capacity), order[0][0][-2 if queue.is_parent else -1], queue.path
                 self._ready[parent].set(queue, key)
             else:
                 self._ready[parent].discard(queue)

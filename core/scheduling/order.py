@@ -12,16 +12,12 @@ _NEEDY, _WEIGHTED, _WEIGHTLESS = range(3)
 
 def drf_key(used: Resource, least: Resource, weight: float, capacity: Resource) -> Key:
     """First those below their minimum of their dominant resource. Types are compared in turn, dominant first."""
-    parts = [
-        (used.memory_mb / (capacity.memory_mb or 1), used.memory_mb, least.memory_mb),
-        (used.vcores / (capacity.vcores or 1), used.vcores, least.vcores),
-    ]
-    if capacity.named:
-        parts += [(used[name] / total, used[name], least[name]) for name, total in capacity.named]
-    parts.sort(reverse=True)
-    if parts[0][1] < parts[0][2] or (least and not used):
-        return _NEEDY, [amount / minimum for _, amount, minimum in parts if minimum]
-    return _WEIGHTED if weight else _WEIGHTLESS, [part[0] / (weight or 1) for part in parts]
+    parts = used.parts_of(capacity)
+    _, most_used, dominant = parts[0]
+    if most_used < least[dominant] or (not most_used and any(least[name] for *_, name in parts)):
+        met = [amount / minimum for _, amount, name in parts if (minimum := least[name])]
+        return _NEEDY, *met, *[0] * (len(parts) - len(met))
+    return _WEIGHTED if weight else _WEIGHTLESS, *[part[0] / (weight or 1) for part in parts]
 
 
 def queue_key(queue: Queue, parent: Queue, capacity: Resource) -> Key:

@@ -11,7 +11,7 @@ from clew.core.queues.tree import Queue
 from clew.core.resources import NOTHING
 from clew.core.scheduling import turns
 from clew.core.scheduling.candidate import Block, Candidate, Obstacle
-from clew.core.scheduling.ceilings import Ceiling, exceeded
+from clew.core.scheduling.ceilings import Ceiling
 from clew.core.scheduling.lanes import Lane, Lanes, Signal, Wake
 from clew.core.scheduling.shares import instantaneous_share
 from clew.core.units import SECOND
@@ -25,7 +25,7 @@ def park(lanes: Lanes, lane: Lane, candidate: Candidate, obstacle: Obstacle) -> 
     """With no signals, only a change to the application, its reservation, the nodes or the queues can help."""
     signals: list[Signal] = []
     ceiling = obstacle.ceiling
-    if ceiling and not exceeded(ceiling.most, NOTHING, candidate.need):
+    if ceiling and not candidate.need.passes(NOTHING, ceiling.most):
         signals.append((Wake.RELEASE, (ceiling.queue, ceiling.user)))
         if lane.urgency is UNHELD and _may_starve(lane, candidate.now):
             signals.append((Wake.OVERTAKEN, ceiling))

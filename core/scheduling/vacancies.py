@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from bisect import insort
+from collections import Counter, OrderedDict
 from collections.abc import Container, Iterator, Mapping
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from clew.core.nodes.protocol import NodeDescription
 from clew.core.nodes.state import Node
 from clew.core.ranking import Ranking
 from clew.core.resources import NOTHING, Resource
+from clew.core.units import FOREVER
 
 
 class _Shelf(NamedTuple):
@@ -24,6 +26,35 @@ class _Shelf(NamedTuple):
     named: tuple[tuple[str, int], ...]
 
 
+class _Stock:
+    """A shelf's nodes by free memory, and then in the order in which they came to have that much."""
+
+    def __init__(self) -> None:
+        self._levels: list[int] = []
+        self._nodes: dict[int, OrderedDict[str, Node]] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._levels)
+
+    def add(self, node: Node, memory_mb: int) -> None:
+        if memory_mb not in self._nodes:
+            self._nodes[memory_mb] = OrderedDict()
+            insort(self._levels, memory_mb)
+        self._nodes[memory_mb][node.name] = node
+
+    def remove(self, name: str, memory_mb: int) -> None:
+        del self._nodes[memory_mb][name]
+        if not self._nodes[memory_mb]:
+            del self._nodes[memory_mb]
+            self._levels.remove(memory_mb)
+
+    def with_free(self, memory_mb: int) -> Iterator[Node]:
+        for level in reversed(self._levels):
+            if level < memory_mb:
+                break
+            yield from self._nodes[level].values()
+
+
 class Shape(NamedTuple):
     labels: tuple[str, ...]
     capacity: Resource
@@ -35,29 +66,26 @@ class Vacancies:
         """Nodes that have changed. They are filed again when the index is next read."""
         self._nodes, self._held = nodes, held
         self._order: Ranking[_Shelf] = Ranking()
-        self._shelves: dict[_Shelf, Ranking[str]] = {}
-        self._filed: dict[str, tuple[_Shelf, NodeDescription]] = {}
+        self._shelves: dict[_Shelf, _Stock] = {}
+        self._filed: dict[str, tuple[_Shelf, int, NodeDescription]] = {}
         self._shapes: Counter[Shape] = Counter()
         self._places: dict[str, dict[str, None]] = {}
 
     def fitting(self, size: Resource, labels: tuple[str, ...] = ()) -> Iterator[Node]:
         """The nodes with these labels and this much free, best first."""
         self._refresh()
-        memory_mb, lacking, nodes = size.memory_mb, -size.vcores, self._nodes
+        memory_mb, lacking, named = size.memory_mb, -size.vcores, size.named
         for _, shelf in self._order.order:
             if shelf.lacking_vcores > lacking or (labels and not set(labels).issubset(shelf.labels)):
                 continue
-            for _, name in self._shelves[shelf].order:
-                node = nodes[name]
-                if node.free.memory_mb < memory_mb or (size.named and not size.fits_in(node.free)):
-                    break
-                yield node
+            if not named or (shelf.named and all(count <= dict(shelf.named).get(name, 0) for name, count in named)):
+                yield from self._shelves[shelf].with_free(memory_mb)
 
     def all(self, labels: tuple[str, ...] = ()) -> Iterator[Node]:
         self._refresh()
         for _, shelf in self._order.order:
             if set(labels).issubset(shelf.labels):
-                yield from (self._nodes[name] for _, name in self._shelves[shelf].order)
+                yield from self._shelves[shelf].with_free(-FOREVER)
 
     def at(self, place: str) -> list[Node]:
         """The nodes with this name, host or rack."""
@@ -79,33 +107,35 @@ class Vacancies:
         return largest
 
     def _refresh(self) -> None:
-        while self.stale:
-            node = self._nodes[self.stale.pop()]
-            old_shelf, old = self._filed.pop(node.name, (None, None))
-            if old_shelf is not None:
-                self._unshelve(node.name, old_shelf)
+        for name in sorted(self.stale):
+            node = self._nodes[name]
+            old = self._unshelve(name) if name in self._filed else None
             new = node.description if node.state is NodeState.RUNNING else None
             if new is not None:
                 self._shelve(node)
             if old is not new:
                 self._describe(old, new)
+        self.stale.clear()
 
     def _shelve(self, node: Node) -> None:
         description, free = node.description, node.free
         specialities = len(description.labels) + len(description.capacity.named)
         shelf = _Shelf(node.name in self._held, specialities, -free.vcores, description.labels, free.named)
-        if shelf not in self._shelves:
-            self._shelves[shelf] = Ranking()
+        members = self._shelves.get(shelf)
+        if members is None:
+            members = self._shelves[shelf] = _Stock()
             self._order.set(shelf, shelf)
-        self._shelves[shelf].set(node.name, (-free.memory_mb,))
-        self._filed[node.name] = shelf, description
+        members.add(node, free.memory_mb)
+        self._filed[node.name] = shelf, free.memory_mb, description
 
-    def _unshelve(self, name: str, shelf: _Shelf) -> None:
+    def _unshelve(self, name: str) -> NodeDescription:
+        shelf, memory_mb, description = self._filed.pop(name)
         members = self._shelves[shelf]
-        members.discard(name)
-        if not members.order:
+        members.remove(name, memory_mb)
+        if not members:
             del self._shelves[shelf]
             self._order.discard(shelf)
+        return description
 
     def _describe(self, old: NodeDescription | None, new: NodeDescription | None) -> None:
         if old is not None:

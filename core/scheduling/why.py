@@ -138,7 +138,7 @@ def _running_limit(candidate: Candidate, obstacle: Obstacle) -> Reason:
     running = [app.id for app in apps if app.live and app.launch_time and (queue or app.user == user)]
     limit = (queue.settings.max_running_apps or 0) if queue else candidate.user_running_limit()
     who, setting = (queue.path, "max_running_apps") if queue else (user, "user_max_running_apps")
-    holders = tuple(running[:_NAMED])
+    holders = tuple(sorted(running)[:_NAMED])
     message = f"{who} may run {plural(limit, 'application')} at once, and runs {len(running):,}. Raise {setting}"
     message += f", or wait for {_list(holders)}." if holders else "."
     path = queue.path if queue else None
@@ -177,7 +177,7 @@ def _no_match(candidate: Candidate) -> str:
 def _too_large(candidate: Candidate) -> Reason:
     size, capacities = candidate.size, candidate.capacities()
     most = sum(size.times_in(capacity) * count for capacity, count in capacities)
-    best = min((capacity for capacity, _ in capacities), key=lambda capacity: size.beyond(capacity).share_of(size))
+    best = min((each for each, _ in capacities), key=lambda each: (size.beyond(each).share_of(size), repr(each)))
     if most:
         message = (
             f"The gang needs {candidate.ask.batch:,} containers of {size} at once, and the nodes could hold {most:,}."
@@ -197,7 +197,7 @@ def _no_room(candidate: Candidate) -> Reason:
     every = candidate.choices(candidate.cluster.vacancies.all(ask.demand.labels))
     nodes = [node for node in every if size.fits_in(node.capacity)]
     fit = sum(size.times_in(node.free) for node in nodes)
-    best = min(nodes, key=lambda node: size.beyond(node.free).share_of(size))
+    best = min(nodes, key=lambda node: (size.beyond(node.free).share_of(size), node.name))
     lacking = size.beyond(best.free) or size
     scarce = max(lacking.as_dict(), key=lambda name: lacking[name] / (size[name] or 1))
     holders = _holders((container for node in nodes for container in candidate.containers_on(node)), scarce)
