@@ -5,11 +5,12 @@ import threading
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from itertools import count as numbers
 from typing import Self
 
 from msgspec import Struct
 
-from clew.adapters.api.requests import GetFile, LaunchWorker, PutFile
+from clew.adapters.api.requests import MAX_FILE_BYTES, GetFile, LaunchWorker, PutFile
 from clew.adapters.client.client import POLL_MS, Resize, resize
 from clew.adapters.client.queries import members, names
 from clew.adapters.client.shipping import Source, ship
@@ -17,22 +18,27 @@ from clew.adapters.client.submission import Words, launch_of
 from clew.adapters.client.transport import Transport
 from clew.core.applications.asks import Demand
 from clew.core.applications.lifecycle import FinalStatus
+from clew.core.applications.reports import GetAttempt
 from clew.core.containers.lifecycle import COMPLETE, GRANTED
 from clew.core.containers.lifecycle import ContainerState as State
-from clew.core.containers.reports import ContainerReport
+from clew.core.containers.reports import ContainerReport, GetContainer
 from clew.core.errors import ClewError, ConflictError, InvalidRequestError
 from clew.core.limits import cut
 from clew.core.masters import commands
 from clew.core.masters.updates import GetChanges, Registration
+from clew.core.nodes.protocol import ShippedFile
 from clew.core.resources import STANDARD, Resource
-from clew.core.units import FOREVER
+from clew.core.units import FOREVER, format_size
 
 PATIENCE = 600.0
 HEARTBEAT = 10.0
 
 
 class MasterUpdate(Struct, frozen=True, kw_only=True):
-    """What happened since the last one. Each grant, start and end is told once. False if there is nothing to tell."""
+    """What happened since the last one. Nothing is told twice. It is false if all its lists are empty.
+
+    A container that has ended is among the completed only, even if its grant or its start was never told.
+    """
 
     granted: list[ContainerReport]
     """Launch or release each within ten minutes."""
@@ -42,19 +48,24 @@ class MasterUpdate(Struct, frozen=True, kw_only=True):
     """A resize took effect, or did not: see `resize_problem`."""
     preempting: list[ContainerReport]
     """Each is stopped at its `preempt_at`, unless that is withdrawn."""
+    spared: list[ContainerReport]
+    """Their preemption was withdrawn."""
     master_preempt_at: int | None
+    """When the master's own container will be stopped. A change in this also ends a `poll`."""
     headroom: Resource
+    """What is free, within the limits of the queue and the user."""
     nodes: int
 
     def __bool__(self) -> bool:
-        return bool(self.granted or self.started or self.completed or self.resized or self.preempting)
+        return any((self.granted, self.started, self.completed, self.resized, self.preempting, self.spared))
 
 
 class Master:
     """In a managed master's container it needs no arguments. An unmanaged one is given `get_amrm_token`'s token.
 
-    Calls wait through a restart or a failover of the server. A thread tells the cluster that the master is alive.
-    Any thread may call any method, but only one at a time should call `poll`.
+    Calls wait up to `patience` seconds through a restart or a failover of the server. From `register` to `finish`, a
+    thread tells the cluster every `heartbeat` seconds that the master is alive. Any thread may call any method, but
+    only one at a time should call `poll`.
     """
 
     def __init__(
@@ -64,16 +75,22 @@ class Master:
         token: str | None = None,
         ca_file: str | None = None,
         patience: float = PATIENCE,
+        heartbeat: float = HEARTBEAT,
     ) -> None:
         self._transport = Transport(server, token=token, ca_file=ca_file, patience=patience)
+        self._heartbeat = heartbeat
         self._registration: Registration | None = None
         self._containers: dict[str, ContainerReport] = {}
+        self._inherited_grants: list[ContainerReport] = []
         self._position = 0
         self._master_preempt_at: int | None = None
-        self._asks: dict[str, commands.Wanted] = {}
-        self._counts: dict[str, int] = {}
-        self._asking = threading.Lock()
-        self._closed = threading.Event()
+        self._checkpoint: str | None = None
+        self._demands: dict[str, Demand] = {}
+        # Both are totals for the attempt, so a repeated ask or reply changes nothing.
+        self._wanted: dict[str, int] = {}
+        self._granted: dict[str, int] = {}
+        self._lock = threading.Lock()
+        self._done = threading.Event()
 
     def __enter__(self) -> Self:
         return self
@@ -83,7 +100,7 @@ class Master:
 
     def close(self) -> None:
         """Without `finish` first, the attempt has failed."""
-        self._closed.set()
+        self._done.set()
         self._transport.close()
 
     @property
@@ -91,14 +108,26 @@ class Master:
         """The master's live containers, as of the last `poll`."""
         return list(self._containers.values())
 
+    def own_container(self) -> ContainerReport | None:
+        """Where a managed master runs, and its size. Other nodes reach it at `host`. An unmanaged one has none."""
+        attempt_id = self._registration.attempt_id if self._registration else os.environ.get("CLEW_ATTEMPT_ID")
+        container_id = attempt_id and self._transport.send(GetAttempt(attempt_id)).master_container_id
+        return self._transport.send(GetContainer(container_id)) if container_id else None
+
     def register(self, host: str = "", rpc_port: int = -1, tracking_url: str = "") -> Registration:
-        """The reply has the containers that were kept from an earlier attempt."""
+        """The reply has the containers that were kept from an earlier attempt. Call it again to change the address."""
         registration = self._transport.send(commands.RegisterMaster(host, rpc_port, tracking_url))
-        if self._registration is None:
-            self._registration, self._position = registration, registration.position
-            self._containers = {each.container_id: each for each in registration.containers}
-            self._counts = {key: ask.count for key, ask in registration.asks.items()}
-            threading.Thread(target=self._beat, name="clew-heartbeat", daemon=True).start()
+        with self._lock:
+            if self._registration is None:
+                self._position, self._checkpoint = registration.position, registration.checkpoint
+                self._inherited_grants = [each for each in registration.containers if each.phase is GRANTED]
+                self._containers = {
+                    each.container_id: each for each in registration.containers if each.phase != GRANTED
+                }
+                self._wanted = {key: max(ask.count, ask.granted) for key, ask in registration.asks.items()}
+                self._granted = {key: ask.granted for key, ask in registration.asks.items()}
+                self._registration = registration
+                threading.Thread(target=self._beat, name="clew-heartbeat", daemon=True).start()
         return registration
 
     def ask(
@@ -114,7 +143,10 @@ class Master:
         labels: Iterable[str] = (),
         gang: bool = False,
     ) -> str:
-        """Ask for `count` more containers. Gives the key that their reports will have. Lower priorities go first."""
+        """Ask for `count` more containers. Gives the key that their reports will have. Lower priorities go first.
+
+        A key has one kind of container: asking under it for another kind changes those that still wait, too.
+        """
         if count < 1:
             raise InvalidRequestError(f"Ask for at least 1 container, and not {count}. `cancel` withdraws an ask.")
         demand = Demand(
@@ -126,18 +158,24 @@ class Master:
             relax_locality=relax_locality,
             gang=gang,
         )
-        with self._asking:
-            alike = (each.key for each in self._asks.values() if each.demand == demand and each.key.startswith("ask-"))
-            key = key or next(alike, f"ask-{len(self._counts) + 1}")
-            self._want(commands.Wanted(key, demand, self._counts.get(key, 0) + count))
+        with self._lock:
+            key = key or self._key_for(demand)
+            total = self._wanted.get(key, 0) + count
+            self._transport.send(commands.PlaceAsks((commands.Wanted(key, demand, total),)))
+            self._demands[key], self._wanted[key] = demand, total
         return key
+
+    def pending(self, key: str) -> int:
+        """How many of the containers asked for under a key `poll` has yet to tell of."""
+        return max(self._wanted.get(key, 0) - self._granted.get(key, 0), 0)
 
     def cancel(self, key: str) -> None:
         """Withdraw what is still wanted under a key. Grants that were already made still arrive."""
-        with self._asking:
-            if wanted := self._asks.get(key):
-                self._want(commands.Wanted(key, wanted.demand, 0))
-                self._counts[key] = self._transport.send(GetChanges(FOREVER)).asks[key].granted
+        with self._lock:
+            if key not in self._wanted:
+                raise InvalidRequestError(f"Nothing was asked for under the key {key!r}. Use the one that `ask` gave.")
+            self._transport.send(commands.PlaceAsks((commands.Wanted(key, self._demands.get(key, Demand()), 0),)))
+            self._wanted[key] = self._transport.send(GetChanges(FOREVER)).asks[key].granted
 
     def blacklist(self, places: Iterable[str]) -> None:
         """Name all the nodes, hosts and racks on which no more containers are wanted."""
@@ -145,13 +183,14 @@ class Master:
 
     def poll(self, timeout: float | None = None) -> MasterUpdate:
         """Returns as soon as there is something to tell, or after `timeout` seconds."""
-        if self._registration is None:
-            raise ConflictError("The master has not registered. Call register first.")
+        self._require_registered()
         started = time.monotonic()
         while True:
+            if self._done.is_set():
+                raise ConflictError("The master has finished or was closed, so there is nothing more to wait for.")
             left_ms = POLL_MS if timeout is None else int((started + timeout - time.monotonic()) * 1000)
             warned = self._master_preempt_at
-            update = self._fetch(min(max(left_ms, 0), POLL_MS))
+            update = self._fetch(0 if self._inherited_grants else min(max(left_ms, 0), POLL_MS))
             if update or left_ms <= 0 or update.master_preempt_at != warned:
                 return update
 
@@ -161,11 +200,14 @@ class Master:
         command: Words,
         *,
         env: Mapping[str, str] | None = None,
-        files: Sequence[Source] = (),
+        files: Sequence[Source | ShippedFile] = (),
         archives: Sequence[Source] = (),
         chdir: str | os.PathLike[str] | None = None,
     ) -> None:
-        launch = launch_of(command, ship(self._transport, files, archives), chdir)
+        """Among `files` may be those of `Registration.files`, which are passed on without being sent again."""
+        stored = tuple(each for each in files if isinstance(each, ShippedFile))
+        local = files if isinstance(files, str) else [each for each in files if not isinstance(each, ShippedFile)]
+        launch = launch_of(command, stored + ship(self._transport, local, archives), chdir)
         self._transport.send(LaunchWorker(_id(container), launch, dict(env or {})))
 
     def release(self, container: ContainerReport | str) -> None:
@@ -175,52 +217,65 @@ class Master:
     def resize(
         self, container: ContainerReport | str | Resize, capability: Resource | None = None, *, force: bool = False
     ) -> ContainerReport:
+        """As `Client.resize_container`. An increase that has to wait for room is later among the resized."""
         change = container.container_id if isinstance(container, ContainerReport) else container
         return resize(self._transport, change, capability, force)
 
     def progress(self, fraction: float, note: str = "") -> None:
+        """From 0 to 1. Reports show it at once, and the log gets it, with the note, at each twentieth."""
         self._transport.send(commands.ReportProgress(commands.ReportProgress(fraction).fraction, note))
 
     def save_checkpoint(self, data: bytes, note: str = "") -> None:
         """Store bytes for a later attempt. They are durable on return, and replace the last checkpoint."""
-        self._transport.send(commands.SaveCheckpoint(self._transport.send(PutFile(data)), note))
+        if len(data) > MAX_FILE_BYTES:
+            raise InvalidRequestError(
+                f"The checkpoint is {len(data):,} bytes, and the limit is {format_size(MAX_FILE_BYTES >> 20)}. Keep "
+                "large state on storage that the nodes can read, and save its path."
+            )
+        digest = self._transport.send(PutFile(data))
+        self._transport.send(commands.SaveCheckpoint(digest, note))
+        self._checkpoint = digest
 
     def load_checkpoint(self) -> bytes | None:
-        """What an earlier attempt last saved."""
-        digest = self._registration.checkpoint if self._registration else None
-        return self._transport.send(GetFile(digest)) if digest else None
+        """What was last saved, by this attempt or an earlier one."""
+        self._require_registered()
+        return self._transport.send(GetFile(self._checkpoint)) if self._checkpoint else None
 
     def finish(self, final_status: str = "SUCCEEDED", diagnostics: str = "", tracking_url: str | None = None) -> None:
         """Give the application's verdict. Its other containers are stopped, and the master should then exit."""
         (status,) = members(FinalStatus, final_status)
         self._transport.send(commands.FinishApplication(status, cut(diagnostics), tracking_url))
+        self._done.set()
 
-    def _want(self, wanted: commands.Wanted) -> None:
-        self._transport.send(commands.PlaceAsks((wanted,)))
-        self._asks[wanted.key], self._counts[wanted.key] = wanted, wanted.count
+    def _require_registered(self) -> None:
+        if self._registration is None:
+            raise ConflictError("The master has not registered. Call register first.")
+
+    def _key_for(self, demand: Demand) -> str:
+        alike = (key for key, each in self._demands.items() if each == demand and key.startswith("ask-"))
+        return next(alike, None) or next(key for number in numbers(1) if (key := f"ask-{number}") not in self._wanted)
 
     def _fetch(self, wait_ms: int) -> MasterUpdate:
         changes = self._transport.send(GetChanges(self._position, wait_ms=wait_ms))
+        changed = {each.container_id: each for each in (*self._inherited_grants, *changes.containers)}
+        live = [(self._containers.get(key), new) for key, new in changed.items() if new.phase is not COMPLETE]
+        self._containers = {key: each for key, each in (self._containers | changed).items() if each.phase != COMPLETE}
         self._position, self._master_preempt_at = changes.position, changes.master_preempt_at
-        pairs = [(self._containers.get(each.container_id), each) for each in changes.containers]
-        live = [(old, new) for old, new in pairs if new.phase is not COMPLETE]
-        for _, new in pairs:
-            self._containers[new.container_id] = new
-            if new.phase is COMPLETE:
-                del self._containers[new.container_id]
+        self._granted, self._inherited_grants = {key: ask.granted for key, ask in changes.asks.items()}, []
         return MasterUpdate(
             granted=[new for old, new in live if old is None and new.phase is GRANTED],
             started=[new for old, new in live if new.state is State.RUNNING and (not old or old.state is State.NEW)],
-            completed=[new for _, new in pairs if new.phase is COMPLETE],
+            completed=[new for new in changed.values() if new.phase is COMPLETE],
             resized=[new for old, new in live if old and _settled_size(new) not in (None, _settled_size(old))],
             preempting=[new for old, new in live if new.preempt_at and (not old or old.preempt_at != new.preempt_at)],
+            spared=[new for old, new in live if old and old.preempt_at and not new.preempt_at],
             master_preempt_at=changes.master_preempt_at,
             headroom=changes.headroom,
             nodes=changes.nodes,
         )
 
     def _beat(self) -> None:
-        while not self._closed.wait(HEARTBEAT):
+        while not self._done.wait(self._heartbeat):
             with suppress(ClewError):
                 self._transport.send(GetChanges(FOREVER))
 

@@ -1,0 +1,93 @@
+"""A job once it has been checked: all that its processes need, in a folder that is shipped with it."""
+
+import os
+import shutil
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from msgspec import Struct, json
+from msgspec.structs import replace
+
+from clew import InvalidRequestError
+from clew.iterative.classes import resolve
+from clew.iterative.computables import Interceptor, MasterComputable, WorkerComputable
+from clew.iterative.job import Job, Stragglers
+from clew.iterative.splits import Share
+
+FOLDER = "clew-job"
+MAX_SHIPPED_INPUT = 64 * 2**20
+_PLAN = "plan.json"
+
+
+class Classes(NamedTuple):
+    """Of each side: its computable, and then its interceptors."""
+
+    worker: list[type[Any]]
+    master: list[type[Any]]
+
+    @classmethod
+    def of(cls, job: Job, folders: Iterable[Path] = ()) -> Self:
+        folders = [*folders, Path.cwd()]
+        return cls(
+            side_classes(WorkerComputable, [job.worker, *job.worker_interceptors], folders),
+            side_classes(MasterComputable, [job.master, *job.master_interceptors], folders),
+        )
+
+
+def side_classes(base: type[Any], given: Iterable[type[Any] | str], folders: Iterable[Path] = ()) -> list[type[Any]]:
+    return [resolve(each, Interceptor if index else base, folders) for index, each in enumerate(given)]
+
+
+class Plan(Struct, frozen=True, kw_only=True):
+    worker_classes: list[str]
+    master_classes: list[str]
+    shares: list[Share]
+    iterations: int
+    props: dict[str, str]
+    stragglers: Stragglers
+    checkpoint_every: float | None
+    attempts: int
+    resource: dict[str, int]
+    """Of each worker."""
+    python: list[str]
+    """The words that start the interpreter."""
+    env_names: list[str]
+    """The submitter's variables, which the master passes on."""
+    chdir: str | None
+
+    def write(self, folder: Path, modules: dict[Path, Path], ship_input: bool | None) -> None:
+        inputs = list(dict.fromkeys(split.path for share in self.shares for split in share))
+        size = sum(map(os.path.getsize, inputs))
+        if ship_input and size > MAX_SHIPPED_INPUT:
+            raise InvalidRequestError(
+                f"The input is {size:,} bytes, and at most {MAX_SHIPPED_INPUT >> 20} MiB is shipped. Put it on storage "
+                "that the nodes can read."
+            )
+        shipped = inputs if ship_input is not False and size <= MAX_SHIPPED_INPUT else []
+        moved = {path: f"input/{index}/{Path(path).name}" for index, path in enumerate(shipped)}
+        copies = {Path("modules", name): file for name, file in modules.items()}
+        for name, file in (copies | {Path(name): Path(path) for path, name in moved.items()}).items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, folder / name)
+        shares = [tuple(replace(each, path=moved.get(each.path, each.path)) for each in one) for one in self.shares]
+        folder.mkdir(exist_ok=True)
+        (folder / _PLAN).write_bytes(json.encode(replace(self, shares=shares)))
+
+    @classmethod
+    def unpack(cls) -> Self:
+        """In a container: read the plan, and make the user's modules and files importable."""
+        folder = work_dir() / FOLDER
+        sys.path[:0] = [str(folder / "modules"), str(work_dir())]
+        plan = json.decode((folder / _PLAN).read_bytes(), type=cls)
+        shares = [tuple(replace(each, path=str(folder / each.path)) for each in one) for one in plan.shares]
+        return replace(plan, shares=shares)
+
+    def command(self, role: str) -> list[str]:
+        # With -P, a user's file in the starting directory cannot stand in for a module that Clew itself imports.
+        return [*self.python, "-P", "-m", f"clew.iterative.{role}"]
+
+
+def work_dir() -> Path:
+    return Path(os.environ["CLEW_WORK_DIR"])
