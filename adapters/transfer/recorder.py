@@ -14,23 +14,26 @@ from clew.core.past import Record
 EVENTS_PER_GROUP = 10_000
 
 
-class _Unkept:
-    """A journal for a run of which only the outcome is wanted."""
-
-    def stage(self, event: Event) -> None:
-        pass
-
-    def close_decision(self, time: int, actor: str, request_id: str | None) -> None:
-        pass
-
-
 class Recorder:
+    """It is its engine's journal. With no writer nothing is encoded, for runs of which only the outcome is wanted."""
+
     def __init__(self, writer: Writer | None, cluster: Cluster | None = None, chain: bytes = CHAIN_START) -> None:
         """`cluster` and `chain` are those of the events that the writer already has."""
         self.cluster = cluster or Cluster()
+        self.engine = Engine(self.cluster, self)
+        self.news: list[Event] = []
+        """The events since `settle` was last called."""
         self._writer = writer
         self._journal = AvroJournal(self.cluster, chain)
-        self.engine = Engine(self.cluster, self._journal if writer else _Unkept())
+
+    def stage(self, event: Event) -> None:
+        if self._writer:
+            self._journal.stage(event)
+        self.news.append(event)
+
+    def close_decision(self, time: int, actor: str, request_id: str | None) -> None:
+        if self._writer:
+            self._journal.close_decision(time, actor, request_id)
 
     @property
     def head(self) -> str:
@@ -44,6 +47,7 @@ class Recorder:
         """Call it between decisions. Writes what is due, and gives what has ended since the last call."""
         if len(self._journal.records) >= EVENTS_PER_GROUP:
             self.finish()
+        self.news.clear()
         return take_ended(self.cluster)
 
     def finish(self) -> None:

@@ -1,0 +1,1 @@
+"""What-if runs: recorded work through the real scheduler, on a virtual clock."""

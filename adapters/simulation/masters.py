@@ -1,0 +1,78 @@
+"""A master that asks for its workers when the recorded one did, and finishes once they have all done their work."""
+
+from collections import Counter, deque
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Protocol
+
+from clew.adapters.simulation.fitting import NO_COMMAND
+from clew.adapters.simulation.jobs import Job, Worker
+from clew.core.access.caller import CLEW, Caller, Role
+from clew.core.applications.asks import Demand
+from clew.core.applications.commands import KillApplication
+from clew.core.containers.state import Container
+from clew.core.engine import Engine
+from clew.core.errors import ClewError
+from clew.core.masters.commands import FinishApplication, LaunchContainer, PlaceAsks, RegisterMaster, Wanted
+from clew.core.request import Command
+
+
+class Clock(Protocol):
+    now: int
+
+    def at(self, time: int, action: Callable[[], None]) -> None: ...
+
+
+class PlayedMaster:
+    """One attempt. If it is preempted, the next begins from nothing."""
+
+    def __init__(self, job: Job, engine: Engine, clock: Clock, leave: Callable[[], None]) -> None:
+        self._job, self._engine, self._clock, self._leave = job, engine, clock, leave
+        self._attempt = engine.cluster.applications[job.id].attempt
+        self._caller = Caller(job.user, role=Role.MASTER, subject=self._attempt.id, application_id=job.id)
+        self._keys: dict[Demand, str] = {}
+        self._counts = Counter[str]()
+        self._waiting: dict[str, deque[Worker]] = {}
+        self._running: dict[str, Worker] = {}
+        self._left = len(job.workers)
+        self._send(RegisterMaster())
+        for worker in job.workers:
+            clock.at(clock.now + worker.offset, partial(self._ask, worker))
+        self._finish_if_done()
+
+    def launch(self, container: Container) -> None:
+        self._running[container.id] = self._waiting[container.key].popleft()
+        self._send(LaunchContainer(container.id, NO_COMMAND))
+
+    def duration(self, container: Container) -> int:
+        return self._running[container.id].duration
+
+    def note_end(self, container: Container) -> None:
+        worker = self._running.pop(container.id, None)
+        if worker and container.stop:
+            self._ask(worker)
+        elif worker:
+            self._left -= 1
+            self._finish_if_done()
+
+    def _ask(self, worker: Worker) -> None:
+        key = self._keys.setdefault(worker.demand, f"workers {len(self._keys) + 1}")
+        self._waiting.setdefault(key, deque()).append(worker)
+        self._counts[key] += 1
+        self._send(PlaceAsks((Wanted(key, worker.demand, self._counts[key]),)))
+
+    def _finish_if_done(self) -> None:
+        if not self._left:
+            self._clock.at(self._clock.now + self._job.durations[0], self._finish)
+
+    def _finish(self) -> None:
+        self._send(FinishApplication())
+        self._leave()
+
+    def _send(self, command: Command[Any]) -> None:
+        if self._attempt.under_way:
+            try:
+                self._engine.execute(command, self._caller, self._clock.now)
+            except ClewError as refusal:
+                reason = f"its master was refused: {refusal}"
+                self._engine.execute(KillApplication(self._job.id, reason), CLEW, self._clock.now)

@@ -1,0 +1,78 @@
+"""One simulation, from recorded jobs to its figures and, if wanted, its log."""
+
+from contextlib import nullcontext
+from copy import deepcopy
+
+from msgspec.structs import asdict
+
+from clew.adapters.conversion import to_json
+from clew.adapters.simulation.figures import Measures
+from clew.adapters.simulation.fitting import Fitter
+from clew.adapters.simulation.recorded import Recorded
+from clew.adapters.simulation.stage import Stage
+from clew.adapters.traces.trace import Finding
+from clew.adapters.transfer.draft import draft
+from clew.adapters.transfer.progress import Progress, silent
+from clew.adapters.transfer.recorder import Recorder
+from clew.core.errors import InvalidRequestError
+from clew.core.leadership import Origin
+from clew.core.nodes.events import NodeRegistered
+from clew.core.nodes.protocol import NodeDescription
+from clew.core.queues.config import SharingConfig
+from clew.core.queues.events import QueuesConfigured
+from clew.core.resources import Resource
+
+
+class Simulated(Measures, frozen=True, kw_only=True):
+    skipped: int
+    skipped_records: list[Finding]
+    unfinished: list[Finding]
+    """Jobs that were submitted, and killed before their work was done."""
+    nodes: int
+    capacity: Resource
+    counts_memory: bool
+    events: int
+    recorded: Measures
+
+
+def what_if(
+    recorded: Recorded,
+    *,
+    nodes: list[NodeDescription] | None = None,
+    config: SharingConfig | None = None,
+    url: str | None = None,
+    progress: Progress = silent,
+) -> Simulated:
+    """The nodes and the queues are the recorded ones, unless others are given."""
+    if not recorded.jobs:
+        raise InvalidRequestError("No job that was submitted in that stretch ever ran. Choose another stretch.")
+    if not (nodes or recorded.nodes):
+        raise InvalidRequestError("That stretch has no nodes on record. Describe some, as in --nodes 10x8cores,32G.")
+    fitter, config = Fitter(nodes or recorded.nodes), config or recorded.config
+    skipped, jobs = deepcopy(recorded.skipped), []
+    for job in recorded.jobs:
+        if fitted := fitter.fit(job):
+            jobs.append(fitted)
+        else:
+            skipped.add("it needs more than these nodes have", job.id)
+    start = recorded.jobs[0].submit_time
+    seed = to_json([recorded.digest, start, len(recorded.jobs), fitter.nodes, config]).decode()
+    with draft(url, progress) if url else nullcontext() as writer:
+        recorder = Recorder(writer)
+        recorder.begin(Origin.SIMULATED, seed, start)
+        registrations = (NodeRegistered(node.name, node) for node in fitter.nodes)
+        recorder.engine.record([QueuesConfigured(config), *registrations], start)
+        stage = Stage(recorder, skipped)
+        stage.run(jobs, progress)
+        recorder.finish()
+    return Simulated(
+        **asdict(stage.gauge.measures()),
+        skipped=skipped.total,
+        skipped_records=list(skipped.values()),
+        unfinished=list(stage.unfinished.values()),
+        nodes=len(fitter.nodes),
+        capacity=recorder.cluster.capacity,
+        counts_memory=fitter.counts_memory,
+        events=recorder.cluster.position,
+        recorded=recorded.measures,
+    )

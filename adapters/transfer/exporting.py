@@ -1,0 +1,96 @@
+"""Writes a log out. An export appears under its name only once it is whole, and only if the log is sound."""
+
+import os
+import tempfile
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import StrEnum
+from importlib.util import find_spec
+from pathlib import Path
+from typing import IO
+
+from msgspec import Struct
+
+from clew.adapters.api.moments import Moment
+from clew.adapters.log.port import Log
+from clew.adapters.log.sqlite.database import sync_folder
+from clew.adapters.transfer.avro_file import AvroExport
+from clew.adapters.transfer.following import Follower
+from clew.adapters.transfer.json_lines import JsonExport
+from clew.adapters.transfer.progress import Progress, silent
+from clew.adapters.transfer.source import FileError
+
+
+class Format(StrEnum):
+    AVRO = "avro"
+    JSONL = "jsonl"
+    PARQUET = "parquet"
+
+
+class Exported(Struct, frozen=True):
+    events: int
+    head: str
+    """The checksum of them all, as `clew verify` prints it."""
+    end_time: int
+
+    @staticmethod
+    def of(follower: Follower) -> "Exported":
+        return Exported(follower.cluster.position, follower.chain.hex(), follower.cluster.time)
+
+
+def export_log(
+    log: Log, path: Path, form: Format, *, until: Moment | None = None, progress: Progress = silent
+) -> Exported:
+    if form is Format.PARQUET and not find_spec("pyarrow"):
+        raise FileError("Parquet needs pyarrow. Install it with: pip install 'clew[parquet]'")
+    with _aside(path) as scratch:
+        if form is Format.PARQUET:
+            return _write_tables(log, scratch, until, progress)
+        scratch.touch(mode=0o600)
+        with scratch.open("r+b") as file:
+            exported = (write_avro if form is Format.AVRO else write_json_lines)(log, file, until, progress)
+            file.flush()
+            os.fsync(file.fileno())
+            return exported
+
+
+@contextmanager
+def _aside(path: Path) -> Iterator[Path]:
+    if os.path.lexists(path):
+        raise FileError(f"{path} exists, and an export never overwrites. Remove it, or give another name.")
+    try:
+        with tempfile.TemporaryDirectory(prefix=".clew-export-", dir=path.parent) as folder:
+            yield (scratch := Path(folder, "export"))
+            scratch.rename(path)
+            sync_folder(path.parent)
+    except OSError as error:
+        raise FileError(f"{path} cannot be written: {error.strerror or error}.") from None
+
+
+def write_avro(log: Log, file: IO[bytes], until: Moment | None, progress: Progress) -> Exported:
+    out = AvroExport(file)
+    follower = Follower(lambda entry, value: out.add(value))
+    deque(follower.follow(log, until, progress), maxlen=0)
+    out.finish(follower.chain.hex())
+    return Exported.of(follower)
+
+
+def write_json_lines(log: Log, file: IO[bytes], until: Moment | None, progress: Progress) -> Exported:
+    out = JsonExport(file)
+    follower = Follower(lambda entry, value: out.add(entry))
+    deque(follower.follow(log, until, progress), maxlen=0)
+    out.finish(follower.chain.hex())
+    return Exported.of(follower)
+
+
+def _write_tables(log: Log, folder: Path, until: Moment | None, progress: Progress) -> Exported:
+    from clew.adapters.transfer.parquet import ParquetExport
+
+    folder.mkdir(mode=0o700)
+    out = ParquetExport(folder)
+    follower = Follower(lambda entry, value: out.add(entry))
+    for record in follower.follow(log, until, progress):
+        out.add_ended(record, follower.cluster.time)
+    out.finish(follower.cluster)
+    return Exported.of(follower)

@@ -1,0 +1,76 @@
+"""An export as JSON Lines: one object for each event, with its type, its header and its own fields."""
+
+from collections.abc import Iterator
+from typing import IO, Any
+
+import msgspec
+
+from clew.adapters.avro.events import HEADER, encode
+from clew.adapters.conversion import from_json, to_json
+from clew.adapters.transfer.source import Source
+from clew.core.catalog import EVENTS
+from clew.core.event import Entry
+
+_HEAD = "export_head"
+"""On the last line alone, so that a file cut between two lines is noticed."""
+_LINES_PER_BATCH = 2_000
+
+
+class _Header(msgspec.Struct):
+    type: str
+    position: int
+    epoch: int
+    time: int
+    actor: str
+    request_id: str | None
+    ends_decision: bool
+    export_head: str | None = None
+
+
+class JsonExport:
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._last: dict[str, Any] | None = None
+
+    def add(self, entry: Entry) -> None:
+        if self._last:
+            self._file.write(to_json(self._last) + b"\n")
+        header = {name: getattr(entry, name) for name in HEADER}
+        self._last = {"type": entry.type, **header, **msgspec.structs.asdict(entry.event)}
+
+    def finish(self, head: str) -> None:
+        self._file.write(to_json((self._last or {}) | {_HEAD: head}) + b"\n")
+
+
+class JsonImport:
+    def __init__(self, source: Source) -> None:
+        self.head: str | None = None
+        self.place = "line 1"
+        self._source = source
+
+    def batches(self) -> Iterator[list[bytes]]:
+        """Encoding is deterministic, so these are the bytes that were stored. The checksums prove it."""
+        batch: list[bytes] = []
+        first = number = 1
+        for number, line in self._source.lines():
+            if line.strip():
+                batch.append(self._encode(line.encode(), number))
+            if len(batch) == _LINES_PER_BATCH:
+                self.place = f"lines {first:,} to {number:,}"
+                yield batch
+                batch, first = [], number + 1
+        self.place = f"lines {first:,} to {number:,}"
+        yield batch
+        self.place = f"after line {number:,}"
+
+    def _encode(self, line: bytes, number: int) -> bytes:
+        try:
+            header = from_json(line, _Header)
+            if header.type not in EVENTS:
+                raise ValueError(f"this Clew knows no event of type {header.type[:80]!r}")
+            self.head = header.export_head
+            event = from_json(line, EVENTS[header.type])
+            return encode(Entry(**{name: getattr(header, name) for name in HEADER}, event=event))
+        except (msgspec.DecodeError, ValueError, OverflowError) as error:
+            problem = f"it is not an event as `clew export` writes them ({error}). Get another copy of the export."
+            raise self._source.error(f"line {number:,}", problem) from None
