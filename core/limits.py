@@ -13,6 +13,7 @@ MAX_ASKS = 1_000
 MAX_FILES = 256
 MAX_TAGS = 10
 MAX_LIST = 1_000
+MAX_LIST_BYTES = 128 * 1024
 MAX_NAME = 256
 MAX_URL = 2_048
 MAX_COMMAND_BYTES = 128 * 1024
@@ -47,6 +48,8 @@ def require_names(names: tuple[str, ...], what: str, limit: int = MAX_LIST) -> N
     require_count(names, what, limit)
     for name in names:
         require_length(name, f"One of the {what}")
+    if (size := len("".join(names).encode(errors="replace"))) > MAX_LIST_BYTES:
+        raise InvalidRequestError(f"The {what} take {size:,} bytes, and the limit is {MAX_LIST_BYTES:,}.")
 
 
 def require_range(number: int | None, what: str, lowest: int, highest: int) -> None:

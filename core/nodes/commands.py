@@ -39,7 +39,7 @@ class RegisterNode(Instruction, frozen=True):
         require_agent(caller, offer.name)
         limits.require_word(offer.name, "The node's name")
         limits.require_names((offer.instance, offer.host, offer.rack), "node's instance, host and rack")
-        limits.require_count(offer.labels, "labels")
+        limits.require_names(offer.labels, "labels")
         for label in offer.labels:
             limits.require_word(label, "A label")
         resources.require_valid(offer.capacity, "The node's capacity")

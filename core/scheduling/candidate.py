@@ -13,7 +13,7 @@ from clew.core.containers.state import Container
 from clew.core.nodes.lifecycle import NodeState
 from clew.core.nodes.state import Node
 from clew.core.queues.tree import Queue
-from clew.core.resources import NOTHING, Resource
+from clew.core.resources import Resource
 from clew.core.scheduling.backfill import Claim, delayed_hold
 from clew.core.scheduling.ceilings import Ceiling, ceilings, exceeded
 from clew.core.scheduling.shares import instantaneous_share
@@ -219,10 +219,12 @@ class Candidate:
         holds = (self._delayed_on(node, count) for node, count in counts.items() if count)
         return min(filter(None, holds), key=lambda hold: hold.rank, default=None)
 
+    def outlasts(self, container: Container) -> bool:
+        """Whether a container will not end while the ask waits: its master, or the one that is to grow."""
+        return container.id == self.ask.key or container.id == self.app.attempt.master_container_id
+
     def staying(self, containers: Iterable[Container]) -> Resource:
-        """Those of the containers that will not end while the ask waits: its master, and the one that is to grow."""
-        own = (self.ask.key, self.app.attempt.master_container_id)
-        return sum((container.resource for container in containers if container.id in own), NOTHING)
+        return Resource.total(each.resource for each in containers if self.outlasts(each))
 
 
 def _emptiest(nodes: list[Node]) -> list[Node]:

@@ -123,6 +123,10 @@ class Lanes:
                 return (keys[0], one.head.position) < (keys[1], other.head.position)
         return one.asks.order[0][0] < other.asks.order[0][0]
 
+    def leads_its_leaf(self, lane: Lane) -> bool:
+        ready = self._ready[lane.leaf].order
+        return not ready or lane.asks.order[0][0] <= ready[0][0]
+
     def file(self, application_id: str) -> None:
         """Put an application's asks where they now belong."""
         cluster = self._cluster

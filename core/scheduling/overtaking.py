@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from clew.core.applications.asks import UNHELD
 from clew.core.applications.events import RoomHeld
-from clew.core.applications.state import Application
 from clew.core.cluster import Cluster
 from clew.core.queues.config import Order
 from clew.core.queues.tree import Queue
@@ -82,7 +81,7 @@ def protect_neglected(lanes: Lanes, cluster: Cluster, served: dict[Queue, int], 
     neglected = [
         lane
         for lane in lanes.all.values()
-        if lane.urgency is UNHELD and lane.signals != [] and _is_neglected(cluster, lane, served, now)
+        if lane.urgency is UNHELD and lane.signals != [] and _is_neglected(lanes, cluster, lane, served, now)
     ]
     for lane in sorted(neglected, key=lambda lane: lane.asks.order[0][0]):
         candidate = Candidate(cluster, lane.head, now)
@@ -91,13 +90,14 @@ def protect_neglected(lanes: Lanes, cluster: Cluster, served: dict[Queue, int], 
             yield from filter(None, [turns.plan(candidate, obstacle.ceiling)])
 
 
-def _is_neglected(cluster: Cluster, lane: Lane, served: dict[Queue, int], now: int) -> bool:
+def _is_neglected(lanes: Lanes, cluster: Cluster, lane: Lane, served: dict[Queue, int], now: int) -> bool:
     ask, leaf = lane.head, lane.leaf
     if max(ask.since, ask.granted_at) + NEGLECTED_AFTER > now or not leaf.used:
         return False
     share = instantaneous_share(cluster.queues, leaf)
     if leaf not in served:
         return bool(share) and leaf.used.share_of(share) < 1 and not leaf.holds
-    app: Application = cluster.applications[ask.application_id]
-    outranked = leaf.settings.order is Order.FIFO or app.priority < served[leaf]
-    return not outranked and 0 < app.used.share_of(share) * max(leaf.running_apps, 2) < 1
+    app = cluster.applications[ask.application_id]
+    if leaf.settings.order is Order.FIFO or app.priority < served[leaf] or not app.used:
+        return False
+    return lanes.leads_its_leaf(lane) or app.used.share_of(share) * leaf.running_apps < 1

@@ -90,7 +90,8 @@ def _unclaimed(app: Application, kind: HoldKind) -> list[Ask]:
 
 
 def _claim_reserved(cluster: Cluster, reservation: Reservation, now: int, remind: Remind) -> Iterator[Event]:
-    moments = [(now, reservation.room)]
+    # Room that is about to be given up is not worth stopping anything for.
+    moments = [(now, reservation.room.lower(reservation.booking.room_at(now + 2 * RESERVATION_GRACE)))]
     if reservation.due is not None:
         warn_at = reservation.due - max(cluster.queues.config.preemption_grace_ms, 2 * RESERVATION_GRACE)
         if warn_at <= now:

@@ -7,6 +7,7 @@ from clew.core.applications.asks import Ask, Hold, HoldKind, Purpose, rank_of_ne
 from clew.core.applications.events import HoldEnded, RoomHeld
 from clew.core.containers.state import Container
 from clew.core.event import Event
+from clew.core.limits import MAX_LIST
 from clew.core.nodes.state import Node
 from clew.core.resources import NOTHING, Resource
 from clew.core.scheduling.backfill import promised, time_of_room
@@ -135,7 +136,7 @@ def _held(
     candidate: Candidate, nodes: Mapping[str, int], ceiling: Ceiling | None, time: int, awaited: list[str], since: int
 ) -> RoomHeld:
     ask, now = candidate.ask, candidate.now
-    start, waits_for = (max(time, now), ()) if time < FOREVER else (None, tuple(sorted(set(awaited))))
+    start, waits_for = (max(time, now), ()) if time < FOREVER else (None, tuple(sorted(set(awaited))[:MAX_LIST]))
     return RoomHeld(
         ask.application_id,
         ask.key,

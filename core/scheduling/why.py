@@ -200,7 +200,8 @@ def _no_room(candidate: Candidate) -> Reason:
     best = min(nodes, key=lambda node: (size.beyond(node.free).share_of(size), node.name))
     lacking = size.beyond(best.free) or size
     scarce = max(lacking.as_dict(), key=lambda name: lacking[name] / (size[name] or 1))
-    holders = _holders((container for node in nodes for container in candidate.containers_on(node)), scarce)
+    in_the_way = (each for node in nodes for each in candidate.containers_on(node) if not candidate.outlasts(each))
+    holders = _holders(in_the_way, scarce)
     free = best.free.upper(NOTHING)
     found = f"there is room for {fit:,}" if fit else f"the node that comes nearest, {best.name}, has {free} free"
     message = f"It needs {wants}, and {found}. Wait for {_list(holders)}, or add a node."

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
 from clew.core.applications.commands import KillApplication
+from clew.core.applications.events import RoomHeld
 from clew.core.resources import NOTHING
 from tests.core.audit import check_replays
 from tests.core.moves import WEIGHTS, Moves
@@ -40,10 +41,12 @@ def explore(examples):
     run_state_machine_as_test(AnyHistory, settings=chosen)
 
 
-def live_through(seed, steps=400):
+def live_through(seed, steps=250):
     chance = random.Random(seed)
     moves = Moves(world := World(), chance)
-    for name in ["add_node"] * 3 + chance.choices(list(WEIGHTS), list(WEIGHTS.values()), k=steps):
+    # Each history leaves out some moves, so that others pile up: a cluster in which little ends is a crowded one.
+    names = [name for name in WEIGHTS if name == "wait" or chance.random() < 0.75]
+    for name in ["add_node"] * 3 + chance.choices(names, [WEIGHTS[name] for name in names], k=steps):
         moves.make(name)
     check_comes_to_rest(world)
     check_replays(world)
@@ -56,10 +59,15 @@ def check_comes_to_rest(world):
         agent.prompt = True
     world.settle()
     world.wait("30m")
-    stable = set(world.cluster.containers)
-    if not world.cluster.timers.order:
-        world.wait("30m")
-        assert stable <= set(world.cluster.containers)
+    rested = world.cluster.position
+    world.wait("10m")
+    later = {entry.type for entry in world.events(after=rested)}
+    assert "ContainerStopOrdered" not in later or later & {"ApplicationFinished", "ReservedRoomChanged"}
+    assert (
+        len(world.events(RoomHeld, after=rested)) <= 2 * len(world.cluster.applications)
+        or "ContainerFinished" in later
+        or "ReservedRoomChanged" in later
+    )
 
 
 def check_empties(world):

@@ -84,8 +84,8 @@ class World:
         replica.feed(self.log, **until)
         return replica
 
-    def events(self, kind):
-        entries = (decode(value, position) for position, value in enumerate(self.log, 1))
+    def events(self, kind=object, after=0):
+        entries = (decode(value, position) for position, value in enumerate(self.log[after:], after + 1))
         return [entry for entry in entries if isinstance(entry.event, kind)]
 
     def view(self, caller=ADMIN):
@@ -131,6 +131,9 @@ class World:
         while self.now < end:
             self.now = min(end, self.engine.due)
             self.settle()
+
+    def wait_until(self, time):
+        self.wait(MIDNIGHT + parse_duration(time) - self.now)
 
     def wait_in_silence(self, duration, *silent):
         """Let time pass second by second, in which the leader hears from all but these agents and masters."""
