@@ -6,6 +6,7 @@ from pathlib import Path
 from clew.adapters.avro.derive import event_schema, record_schema
 from clew.adapters.avro.events import HEADER
 from clew.adapters.avro.registry import prefix_of
+from clew.adapters.producer.requests import MESSAGES
 from clew.core.applications.lifecycle import APPLICATION, ATTEMPT
 from clew.core.catalog import EVENTS, EVENTS_BY_TOPIC
 from clew.core.containers.lifecycle import CONTAINER
@@ -35,6 +36,7 @@ Every event begins with these fields.
 def generated() -> dict[str, str]:
     """Each file's text, by its path."""
     files = {f"schemas/events/{name}.avsc": _text(event_schema(event)) for name, event in EVENTS.items()}
+    files |= {f"schemas/requests/{name}.avsc": _text(record_schema(kind)) for name, kind in MESSAGES.items()}
     return files | {"docs/events.md": _events_page(), "docs/lifecycles.md": _lifecycles_page()}
 
 

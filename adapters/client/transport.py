@@ -3,11 +3,12 @@
 import getpass
 import http.client
 import os
+import selectors
 import ssl
 import time
 from contextlib import closing, suppress
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import SplitResult, quote, urlencode, urlsplit
 
 import msgspec
@@ -18,7 +19,7 @@ from clew.adapters.api.requests import MAX_REQUEST_BYTES, GetOrders, PutFile, Su
 from clew.adapters.api.routes import AGENT_HEADER, CLUSTER_HEADER, POSITION_HEADER, ROUTE_OF, USER_HEADER, reply_type
 from clew.adapters.conversion import from_json, to_json, to_plain
 from clew.adapters.home import Home
-from clew.core.errors import ClewError, InvalidRequestError, UnavailableError
+from clew.core.errors import ClewError, InvalidRequestError, NotLeaderError, UnavailableError
 from clew.core.request import Request
 
 R = TypeVar("R")
@@ -29,7 +30,24 @@ _FIRST_CONTACT_PATIENCE = 1.0
 _CONNECT_TIMEOUT = 2.0
 _REPLY_TIMEOUT = 6.0
 _LONG_WORK_TIMEOUT = 600.0
+_SUSPECT_AFTER = 2.0
+_PROBE_TIMEOUT = 1.0
+_LONGEST_PAUSE = 0.1
 _NETWORK_ERRORS = (OSError, http.client.HTTPException)
+
+SERVERS_HEADER = "Clew-Servers"
+"""In a reply, a comma list of the cluster's other servers."""
+STANDBY_HEADER = "Clew-Standby"
+"""In a probe of `/healthz`, the standby's introduction."""
+
+
+class _Call(NamedTuple):
+    method: str
+    target: str
+    body: bytes | None
+    wait: float
+    """Seconds for which the server was asked to hold its reply."""
+    timeout: float
 
 
 class Transport:
@@ -52,7 +70,9 @@ class Transport:
             raise UnavailableError(
                 f"No server has run in {home.path}. Start one with `clew up`, or name one with --server or CLEW_SERVER."
             )
-        self.servers = [_normal(url) for url in listed.split(",") if url.strip()] or [_normal(listed)]
+        self._listed = [_normal(url) for url in listed.split(",") if url.strip()] or [_normal(listed)]
+        self._current = self._listed[0]
+        self._named: list[str] = []
         self.position = 0
         """The newest that any reply has reflected."""
         user = user or os.environ.get("CLEW_USER")
@@ -63,43 +83,49 @@ class Transport:
         self._identity = _identity(token, user, agent)
         self._patience, self._cluster_id = patience, ""
         self._idle: dict[str, list[http.client.HTTPConnection]] = {}
-        self._current = self.servers[0]
         self._closed = False
 
+    @property
+    def servers(self) -> list[str]:
+        """Those that were listed, and those that the cluster has named since."""
+        return list(dict.fromkeys([*self._listed, self._current, *self._named]))
+
     def send(self, request: Request[R], at: Moment | None = None) -> R:
-        method, target, body = _encode(request, at)
         slow = at is not None or request.may_be_slow
-        wait_ms = 5000 if isinstance(request, GetOrders) else getattr(request, "wait_ms", 0)
-        timeout = _LONG_WORK_TIMEOUT if slow else _REPLY_TIMEOUT + wait_ms / 1000
-        failing_since, pause, tries, answered = None, 0.01, 0, bool(self._cluster_id)
+        wait = (5000 if isinstance(request, GetOrders) else getattr(request, "wait_ms", 0)) / 1000
+        call = _Call(*_encode(request, at), wait, _LONG_WORK_TIMEOUT if slow else _REPLY_TIMEOUT + wait)
+        failing_since, pause, answered = None, 0.01, bool(self._cluster_id)
         while True:
-            server = self._current
-            try:
-                reply, data = self._exchange(server, method, target, body, timeout)
-            except ssl.SSLCertVerificationError as error:
-                message = f"The certificate of {server} is not trusted: {error.verify_message}. Set CLEW_CA_FILE."
-                raise ClewError(message) from None
-            except _NETWORK_ERRORS as error:
-                cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
-                problem: ClewError = UnavailableError(
-                    f"Cannot reach {', '.join(self.servers)}: {cause}. Is it running?"
-                )
-                self._turn_from(server)
-            else:
-                answered = True
+            refusals: list[ClewError] = []
+            untried, tried = list(dict.fromkeys([self._current, *self.servers])), set()
+            while untried:
+                tried.add(server := untried.pop(0))
+                try:
+                    reply, data = self._exchange(server, call)
+                except ssl.SSLCertVerificationError as error:
+                    message = f"The certificate of {server} is not trusted: {error.verify_message}. Set CLEW_CA_FILE."
+                    raise ClewError(message) from None
+                except _NETWORK_ERRORS as error:
+                    cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+                    unreachable = UnavailableError(f"Cannot reach {server}: {cause}. Is it running?")
+                    continue
+                answered, self._current = True, server
                 if reply.status == 200:
                     return self._accept(request, reply, data, server)
-                problem = _error(server, reply, data)
-                if not isinstance(problem, UnavailableError):
-                    raise problem
-                self._turn_from(server, reply.getheader("Location"))
-            failing_since, tries = failing_since or time.monotonic(), tries + 1
+                refusals.append(_error(server, reply, data))
+                if not isinstance(refusals[-1], UnavailableError):
+                    raise refusals[-1]
+                # The leader may call itself by an address that cannot be reached from here, and be listed by another.
+                leader = _followable(server, reply.getheader("Location", ""))
+                untried = [each for each in dict.fromkeys([*leader, *untried]) if each not in tried]
+            failing_since = failing_since or time.monotonic()
             patience = (PATIENCE if answered else _FIRST_CONTACT_PATIENCE) if self._patience is None else self._patience
-            if tries > len(self.servers):
-                if self._closed or time.monotonic() - failing_since >= patience:
-                    raise problem
-                time.sleep(pause)
-                pause = min(pause * 2, 0.2)
+            if self._closed or time.monotonic() - failing_since >= patience:
+                # A leader that cannot write knows why. A standby knows only whom to ask.
+                telling = [each for each in refusals if not isinstance(each, NotLeaderError)]
+                raise telling[0] if telling else unreachable if len(refusals) < len(tried) else refusals[0]
+            time.sleep(pause)
+            pause = min(pause * 2, _LONGEST_PAUSE)
 
     def close(self) -> None:
         self._closed = True
@@ -108,18 +134,20 @@ class Transport:
                 while True:
                     idle.pop().close()
 
-    def _exchange(
-        self, server: str, method: str, target: str, body: bytes | None, timeout: float
+    def _exchange(self, server: str, call: _Call) -> tuple[http.client.HTTPResponse, bytes]:
+        # An idle connection may have been closed by a server that is well.
+        with suppress(IndexError, ConnectionError):
+            return self._exchange_on(self._idle.get(server, []).pop(), server, call)
+        return self._exchange_on(_connect(server, self.ca_file, _CONNECT_TIMEOUT), server, call)
+
+    def _exchange_on(
+        self, connection: http.client.HTTPConnection, server: str, call: _Call
     ) -> tuple[http.client.HTTPResponse, bytes]:
         headers = self._identity | {POSITION_HEADER: str(self.position), CLUSTER_HEADER: self._cluster_id}
-        idle = self._idle.setdefault(server, [])
         try:
-            connection = idle.pop()
-        except IndexError:
-            connection = _connect(server, self.ca_file, _CONNECT_TIMEOUT)
-        try:
-            connection.sock.settimeout(timeout)
-            connection.request(method, target, body, headers)
+            connection.sock.settimeout(call.timeout)
+            connection.request(call.method, call.target, call.body, headers)
+            self._await_reply(connection, server, call)
             reply = connection.getresponse()
             data = reply.read()
         except BaseException:
@@ -130,17 +158,24 @@ class Transport:
         if reply.will_close or self._closed:
             connection.close()
         else:
-            idle.append(connection)
+            self._idle.setdefault(server, []).append(connection)
         return reply, data
 
-    def _turn_from(self, server: str, location: str | None = None) -> None:
-        leader = _normal(location) if location else None
-        if leader and not (server.startswith("https:") and leader.startswith("http:")):
-            if leader not in self.servers:
-                self.servers.append(leader)
-            self._current = leader
-        elif self._current == server:
-            self._current = self.servers[(self.servers.index(server) + 1) % len(self.servers)]
+    def _await_reply(self, connection: http.client.HTTPConnection, server: str, call: _Call) -> None:
+        """A leader that hangs, or whose machine is gone, closes no connection. Leave it once another has taken over."""
+        others = [each for each in self.servers if each != server]
+        if not others or not self._cluster_id or call.timeout == _LONG_WORK_TIMEOUT:
+            return
+        deadline = time.monotonic() + call.timeout
+        with selectors.DefaultSelector() as selector:
+            selector.register(connection.sock, selectors.EVENT_READ)
+            pause = call.wait + _SUSPECT_AFTER
+            while not selector.select(pause):
+                # One server can be known by two addresses, so the silent one is asked too.
+                replaced = any(leads(each, self._cluster_id) for each in others) and not leads(server, self._cluster_id)
+                if replaced or time.monotonic() > deadline:
+                    raise TimeoutError("timed out")
+                pause = _LONGEST_PAUSE
 
     def _accept(self, request: Request[R], reply: http.client.HTTPResponse, data: bytes, server: str) -> R:
         cluster_id, position = reply.getheader(CLUSTER_HEADER), reply.getheader(POSITION_HEADER, "")
@@ -148,15 +183,19 @@ class Transport:
             raise _not_clew(server, reply)
         self.position = max(self.position if cluster_id == self._cluster_id else 0, int(position))
         self._cluster_id = cluster_id
+        self._named = _followable(server, *reply.getheader(SERVERS_HEADER, "").split(","))
         kind = reply_type(type(request))
         value: Any = data if kind is bytes else from_json(data, kind)
         return value  # type: ignore[no-any-return]
 
 
-def leads(url: str, cluster_id: str) -> bool:
+def leads(url: str, cluster_id: str, introduction: str = "") -> bool:
     """Whether the server says that it leads the cluster. This is only a hint, so no certificate is checked."""
-    with suppress(*_NETWORK_ERRORS, msgspec.MsgspecError, ClewError), closing(_connect(url, None, 0.5, False)) as link:
-        link.request("GET", "/healthz")
+    with (
+        suppress(*_NETWORK_ERRORS, msgspec.MsgspecError, ValueError),
+        closing(_connect(url, None, _PROBE_TIMEOUT, verify=False)) as link,
+    ):
+        link.request("GET", "/healthz", headers={STANDBY_HEADER: introduction})
         return msgspec.json.decode(link.getresponse().read(), type=dict[str, Any]).get("leads") == cluster_id
     return False
 
@@ -218,6 +257,15 @@ def _split(url: str) -> SplitResult:
 def _normal(url: str) -> str:
     parts = _split(url.strip())
     return f"{parts.scheme}://{parts.netloc}"
+
+
+def _followable(server: str, *urls: str) -> list[str]:
+    """Of the addresses that a server gave, those that would not take a token from TLS to plain text."""
+    followable = []
+    for url in urls:
+        with suppress(InvalidRequestError):
+            followable += [_normal(url)] if url.startswith(("https://", server.partition("//")[0])) else []
+    return followable
 
 
 def _same_server(one: str, other: str) -> bool:

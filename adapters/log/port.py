@@ -50,6 +50,35 @@ class Blobs(Protocol):
     def delete(self, name: str) -> None: ...
 
 
+class Extent(NamedTuple):
+    topic: str
+    topic_id: str
+    """Changes if the topic is made again."""
+    start: int
+    end: int
+
+
+class Arrival(NamedTuple):
+    offset: int
+    value: bytes | None
+    """None if it cannot be unpacked."""
+
+
+class Inbox(Protocol):
+    """What producers write beside the log. For one thread at a time. After an error, open another."""
+
+    @property
+    def extent(self) -> Extent:
+        """As it was on opening."""
+
+    def seek(self, offset: int) -> None: ...
+
+    def read(self, wait: float) -> list[Arrival]:
+        """The next committed records. Empty if none came within `wait` seconds."""
+
+    def close(self) -> None: ...
+
+
 class Log(Protocol):
     @property
     def url(self) -> str: ...
@@ -62,5 +91,8 @@ class Log(Protocol):
 
     def fence(self) -> Writer:
         """Become the only writer. On return, a reader that catches up has seen all that older writers ever commit."""
+
+    def inbox(self) -> Inbox | None:
+        """None if this kind of log takes no requests from producers."""
 
     def close(self) -> None: ...

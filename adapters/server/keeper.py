@@ -25,7 +25,7 @@ class Keeper:
     def capture(self, *, final: bool = False) -> Capture | None:
         """What is due to be stored, if anything. The replica's chain must be up to its state."""
         cluster = self._replica.cluster
-        if (self._storing and not self._storing.done()) or asyncio.get_running_loop().time() < self._retry_at:
+        if (self._storing and not self._storing.done()) or self._around.elapsed() < self._retry_at:
             return None
         snapshot = cluster.position - self._snapshot_at >= (1 if final else self._snapshot_every)
         if snapshot or len(cluster.past.unarchived) >= ARCHIVE_EVERY:
@@ -52,7 +52,7 @@ class Keeper:
             await self._around.blocking(lambda: self._caches.store(capture))
         except (OSError, sqlite3.Error) as error:
             log.warning("The caches cannot be written (%s). Finished work stays in memory meanwhile.", error)
-            self._retry_at = asyncio.get_running_loop().time() + _PAUSE_AFTER_FAILURE
+            self._retry_at = self._around.elapsed() + _PAUSE_AFTER_FAILURE
             return
         release(self._replica, capture)
         if capture.snapshot is not None:

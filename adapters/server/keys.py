@@ -7,6 +7,7 @@ import hashlib
 import hmac
 import os
 import secrets
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -26,7 +27,8 @@ class KeyFileError(ClewError):
 
 
 class Keys:
-    def __init__(self, keys: list[bytes]) -> None:
+    def __init__(self, keys: list[bytes], random: Callable[[int], bytes] = secrets.token_bytes) -> None:
+        self._random = random
         self._keys = {hashlib.sha256(key).digest()[:_ID_BYTES].hex(): key for key in keys}
         self.ids = list(self._keys)
         self.current = self.ids[-1]
@@ -59,7 +61,7 @@ class Keys:
         return self.derive(purpose, hashlib.sha256(data).digest(), self.ids[0])[:16].hex()
 
     def seal(self, data: bytes, belongs_to: str) -> bytes:
-        salt = secrets.token_bytes(_SALT_BYTES)
+        salt = self._random(_SALT_BYTES)
         sealed = AESGCM(self.derive("seal", salt)).encrypt(_NONCE, data, belongs_to.encode())
         return bytes.fromhex(self.current) + salt + sealed
 

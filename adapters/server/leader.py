@@ -1,9 +1,9 @@
 """One term as leader: decide, apply at once, commit in groups, and let replies go when their state is durable."""
 
 import asyncio
-import time
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -31,6 +31,8 @@ MAX_UNCOMMITTED = 20_000
 COMMIT_PATIENCE = 4.0
 MARK_EVERY_EVENTS = 10_000
 MARK_EVERY = 10 * MINUTE
+TIME_TO_RETURN = 15 * SECOND
+"""An agent or a master can be stuck for nearly this long in a call to a leader that hangs."""
 
 
 class Leader:
@@ -60,21 +62,27 @@ class Leader:
         self._resigning = self._overdue = False
         self._marked = cluster.position, around.now()
         self._watched = 0
+        self._ended = asyncio.Event()
+        self._lenient_until = 0
+        if cluster.nodes and not cluster.resigned:
+            shortest = min(settings.node_timeout_ms, settings.master_timeout_ms)
+            self._lenient_until = around.now() + TIME_TO_RETURN - shortest
+
+    @property
+    def uncommitted(self) -> int:
+        return self.cluster.position - self.committed
+
+    @property
+    def broke(self) -> bool:
+        """Whether the term ended through a fault in Clew, and not in the log."""
+        return isinstance(self._failure, BrokenDecisionError)
 
     def execute(self, command: Command[Any], caller: Caller, request_id: str | None = None) -> None:
         """Decide and apply, or raise a refusal. Tell no one of either until `durable` has returned."""
-        self._require_willing()
-        try:
-            self.engine.execute(command, caller, self._around.now(), request_id)
-        except BrokenDecisionError as error:
-            self.fail(error)
-            raise self._stepped_down() from error
-        self._stir()
+        self._decide(partial(self.engine.execute, command, caller, self._around.now(), request_id))
 
     def record(self, events: Iterable[Event], actor: str = CLEW.actor, request_id: str | None = None) -> None:
-        self._require_willing()
-        self.engine.record(events, self._around.now(), actor, request_id)
-        self._stir()
+        self._decide(partial(self.engine.record, events, self._around.now(), actor, request_id))
 
     def record_refusal(self, subject: str, command: str, error: ClewError, caller: Caller) -> None:
         if event := self._refusals.event(subject, command, error, caller.actor, self._around.now()):
@@ -84,7 +92,7 @@ class Leader:
         """Return once the state as it is now has been committed."""
         if self._failure:
             raise self._stepped_down()
-        if self.cluster.position > self.committed:
+        if self.uncommitted:
             if self._overdue:
                 raise _log_is_slow()
             reply = asyncio.get_running_loop().create_future()
@@ -110,6 +118,13 @@ class Leader:
         except Exception as error:
             self.fail(error)
             raise
+        finally:
+            self._ended.set()
+
+    async def ends_within(self, seconds: float) -> bool:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._ended.wait(), seconds)
+        return self._ended.is_set()
 
     def resign(self) -> None:
         self._resigning = True
@@ -120,18 +135,27 @@ class Leader:
         self._refuse_replies(self._stepped_down())
         self._stirred.set()
 
-    def _stir(self) -> None:
+    def _decide(self, decision: Callable[[], None]) -> None:
+        self.require_willing()
+        try:
+            decision()
+        except BrokenDecisionError as error:
+            self.fail(error)
+            raise self._stepped_down() from error
         if self._journal.records:
             self._stirred.set()
 
     def _advance(self) -> None:
-        now, started, before = self._around.now(), time.perf_counter(), self.cluster.position
-        if abs(now - self._watched) >= SECOND:
-            self._watched = now
-            self.engine.watch(now)
-        self.engine.advance(now, EVENTS_PER_PASS)
+        now, started, before = self._around.now(), self._around.elapsed(), self.cluster.position
+        try:
+            if abs(now - self._watched) >= SECOND and now >= self._lenient_until:
+                self._watched = now
+                self.engine.watch(now)
+            self.engine.advance(now, EVENTS_PER_PASS)
+        except Exception as error:
+            raise BrokenDecisionError(f"Scheduling failed at position {self.cluster.position}.") from error
         if self.cluster.position > before:
-            self._vitals.passes.observe(time.perf_counter() - started)
+            self._vitals.passes.observe(self._around.elapsed() - started)
         unmarked = self.cluster.position - self._marked[0]
         if unmarked >= MARK_EVERY_EVENTS or (unmarked and now - self._marked[1] >= MARK_EVERY):
             self._mark()
@@ -150,13 +174,15 @@ class Leader:
         capture = self._keeper.capture()
         # Watchers work out their replies while the append is under way, and then wait for it like any other.
         self._watchers.wake(cluster.touched)
+        self._vitals.note_starts(cluster, after=self.committed)
         cluster.touched.clear()
         watchdog = asyncio.get_running_loop().call_later(COMMIT_PATIENCE, self._lose_patience)
+        started = self._around.elapsed()
         try:
-            with self._vitals.commits.time():
-                await self._around.blocking(partial(self._writer.append, records))
+            await self._around.blocking(partial(self._writer.append, records))
         finally:
             watchdog.cancel()
+            self._vitals.commits.observe(self._around.elapsed() - started)
         self.committed, self._overdue = position, False
         self._vitals.events.inc(len(records))
         while self._replies and self._replies[0][0] <= position:
@@ -176,7 +202,7 @@ class Leader:
             if not reply.done():
                 reply.set_exception(error)
 
-    def _require_willing(self) -> None:
+    def require_willing(self) -> None:
         if self._failure or self._resigning:
             raise self._stepped_down()
         if self._overdue:
@@ -189,4 +215,6 @@ class Leader:
 
 
 def _log_is_slow() -> UnavailableError:
-    return UnavailableError("The log is not taking writes. Running containers go on. It is safe to try again.")
+    return UnavailableError(
+        "The log is not taking writes: check its disk or its Kafka brokers. Running containers go on. Try again later."
+    )

@@ -4,34 +4,39 @@ import asyncio
 import logging
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from functools import partial
 
-from clew.adapters.avro.events import decode
 from clew.adapters.history.caches import Caches
 from clew.adapters.history.replica import Replica
-from clew.adapters.log.port import Log, Reader
-from clew.adapters.log.records import position_of
+from clew.adapters.log.port import Log, Reader, Writer
 from clew.adapters.server.keeper import ARCHIVE_EVERY, Keeper
 from clew.adapters.server.keys import KeyFileError, Keys
 from clew.adapters.server.leader import Leader
+from clew.adapters.server.lookout import LOOK_EVERY, TAKEOVER_AFTER, Silence, look_for_successor
+from clew.adapters.server.peers import Peers, introduce
 from clew.adapters.server.settings import ServerSettings
 from clew.adapters.server.surroundings import Surroundings
 from clew.adapters.server.vitals import Vitals
 from clew.adapters.server.watchers import EVERYTHING, Watchers
 from clew.core.cluster import Cluster
 from clew.core.engine import BrokenDecisionError
-from clew.core.errors import ConflictError, DamagedLogError, FencedError, LogError, NotLeaderError, UnavailableError
+from clew.core.errors import (
+    ConflictError,
+    DamagedLogError,
+    FencedError,
+    LogError,
+    LogUnavailableError,
+    NotLeaderError,
+    UnavailableError,
+)
 from clew.core.event import Event
 from clew.core.leadership import FORMAT_LEVEL, ClusterCreated, LeaderElected, Origin
 from clew.core.queues.changes import describe_changes
 from clew.core.queues.events import QueuesConfigured
+from clew.core.units import SECOND
 
 log = logging.getLogger(__name__)
 
-TAKEOVER_AFTER = 2.0
-"""Seconds for which the logged leader must fail to answer."""
-_PROBE_EVERY = 0.25
 _PAUSE_AFTER_FAULT = 0.5
 
 
@@ -47,28 +52,33 @@ class Member:
         url: str,
         former_url: str | None = None,
     ) -> None:
-        """`load_keys` is told whether the log is new. `former_url` is that of an earlier run, known to have ended."""
+        """`load_keys` is told whether any key will do. `former_url` is that of an earlier run, known to have ended."""
         self.log, self.around, self.settings, self.url = source, around, settings, url
         self.watchers, self.vitals = Watchers(), Vitals()
         self.leader: Leader | None = None
         self.caught_up = asyncio.Event()
         self.stopping = False
-        self._caches, self._load_keys, self._own_urls = caches, load_keys, (url, former_url)
+        self._caches, self._load_keys, self._former_url = caches, load_keys, former_url
         self._keys: Keys | None = None
         self._replica = Replica()
-        self._trouble = "The server is catching up with its log."
+        self._trouble: str | None = None
+        self._peers = Peers(around)
+        self._own_terms: set[LeaderElected | None] = set()
+        """Those that this server, or an earlier run of it, began. Not all of them reached the log."""
+        self._outbid = False
+        self._starting = True
         self._queues_compared = False
 
     @property
     def cluster(self) -> Cluster:
         if not self.caught_up.is_set():
-            raise UnavailableError(f"{self._trouble} Try again shortly.")
+            raise self._unavailable("The server is catching up with its log.")
         return self._replica.cluster
 
     @property
     def keys(self) -> Keys:
         if self._keys is None:
-            raise UnavailableError(f"{self._trouble} Try again shortly.")
+            raise self._unavailable("The server is catching up with its log.")
         return self._keys
 
     def leading(self) -> Leader:
@@ -78,9 +88,19 @@ class Member:
         cluster = self.cluster
         if not _is_live(cluster):
             raise ConflictError("This log holds imported or simulated history, which can be read and not changed.")
-        if cluster.leader is None or cluster.resigned or cluster.leader.url in self._own_urls:
-            raise UnavailableError("The cluster is choosing a leader. Try again shortly.")
+        if cluster.leader is None or self._is_vacant():
+            raise self._unavailable("The cluster is choosing a leader.")
         raise NotLeaderError(f"This server is a standby. The leader is {cluster.leader.url}.", cluster.leader.url)
+
+    def answer_probe(self, introduction: str = "") -> str | None:
+        """The id of the cluster that this server leads, if it does."""
+        if self.leader and introduction:
+            self._peers.hear(introduction, self.keys, self.leader.cluster.id)
+        return self.leader.cluster.id if self.leader else None
+
+    def other_servers(self) -> list[str]:
+        logged = self._replica.cluster.leader
+        return self._peers.standbys() if self.leader else [logged.url] if logged and not self._is_vacant() else []
 
     async def run(self) -> None:
         """Until `stop`. Raises only what an operator must mend."""
@@ -90,17 +110,28 @@ class Member:
             except DamagedLogError:
                 raise
             except (LogError, BrokenDecisionError) as error:
-                bug = isinstance(error, BrokenDecisionError)
-                log.warning("%s Rebuilding the state from the log.", error, exc_info=bug)
-                self._trouble = str(error)
-                await asyncio.sleep(_PAUSE_AFTER_FAULT)
+                self._outbid = isinstance(error, FencedError)
+                await self._suffer(error)
 
     def stop(self) -> None:
         self.stopping = True
         if self.leader:
             self.leader.resign()
+        self.watchers.wake_all()
+
+    def _unavailable(self, otherwise: str) -> UnavailableError:
+        cause = "The server is shutting down." if self.stopping else self._trouble or otherwise
+        return UnavailableError(f"{cause} Try again shortly.")
+
+    async def _suffer(self, error: Exception) -> None:
+        if str(error) != self._trouble:
+            bug = error if isinstance(error, BrokenDecisionError) else None
+            log.warning("%s Running containers go on, and this server keeps trying.", error, exc_info=bug)
+        self._trouble = str(error)
+        await asyncio.sleep(_PAUSE_AFTER_FAULT)
 
     async def _serve(self) -> None:
+        """From the caches and the log to the end of one term. What a leader had not committed goes with its state."""
         blocking = self.around.blocking
         self._replica = await blocking(self._caches.open)
         keeper = Keeper(self._caches, self._replica, self.around, self.settings.snapshot_every)
@@ -108,9 +139,13 @@ class Member:
             reader = await blocking(partial(self.log.reader, self._replica.cluster.position))
             try:
                 await self._catch_up(reader, keeper)
-                self._check_keys()
-                if await self._stand_by(reader, keeper):
-                    await self._lead(reader, keeper)
+                if not self.stopping and (writer := await self._stand_by(reader, keeper)):
+                    try:
+                        await self._catch_up(reader, keeper)
+                        if not self.stopping:
+                            await self._lead(writer, keeper)
+                    finally:
+                        await blocking(writer.close)
             finally:
                 await blocking(reader.close)
             await keeper.finish()
@@ -128,7 +163,9 @@ class Member:
         values = await self.around.blocking(partial(reader.read, wait))
         cluster = self._replica.cluster
         self._replica.feed(values)
+        self.vitals.lag.set(max(self.around.now() - cluster.time, 0) / SECOND if values else 0)
         if values:
+            self._trouble = None
             self.watchers.wake([*cluster.touched, EVERYTHING])
             cluster.touched.clear()
             if len(cluster.past.unarchived) > 10 * ARCHIVE_EVERY:
@@ -140,60 +177,95 @@ class Member:
         while await self._follow(reader, keeper) and not self.stopping:
             pass
 
-    def _check_keys(self) -> None:
+    async def _stand_by(self, reader: Reader, keeper: Keeper) -> Writer | None:
+        """Follow the log until it is time to take over, and then fence it. None if the server is stopped first.
+
+        A standby's state is all durable, so it goes on answering queries while the log is out of reach.
+        """
         cluster = self._replica.cluster
-        self._keys = self._load_keys(cluster.leader is None or not _is_live(cluster))
-        if cluster.leader and _is_live(cluster) and cluster.leader.key_id not in self._keys.ids:
+        await self._recognise_earlier_run()
+        self._meet_leader()
+        silence, known = Silence(self._leader_answers, self.around), None
+        # Servers that fenced each other would do so for ever if both tried again at once, or after the same pause.
+        patience = TAKEOVER_AFTER * (1 + self.around.random(1)[0] / 255) if self._outbid else TAKEOVER_AFTER
+        async with silence.probing():
+            while not self.stopping:
+                try:
+                    vacant = self._is_vacant() and not self._outbid
+                    if _is_live(cluster) and (vacant or silence.seconds() >= patience):
+                        return await self.around.blocking(self.log.fence)
+                    if cluster.leader is not known:
+                        known = cluster.leader
+                        self._meet_leader()
+                        if known and not self._is_vacant():
+                            log.info("Standing by. The leader is %s.", known.url)
+                            self._outbid, self._trouble, patience = False, None, TAKEOVER_AFTER
+                    if cluster.identity:
+                        self.caught_up.set()
+                    if await self._follow(reader, keeper, LOOK_EVERY):
+                        # A leader that writes is alive, even if this server cannot reach it.
+                        silence.end()
+                except LogUnavailableError as error:
+                    await self._suffer(error)
+                    # The leader could not write either, and must be given time to start again.
+                    silence.end()
+        return None
+
+    def _is_vacant(self) -> bool:
+        cluster = self._replica.cluster
+        return cluster.leader is None or cluster.resigned or cluster.leader in self._own_terms
+
+    async def _recognise_earlier_run(self) -> None:
+        """A server that starts again need not wait for itself. Another may have been given its former address."""
+        logged = self._replica.cluster.leader if self._starting and not self._is_vacant() else None
+        self._starting = False
+        if logged and logged.url in (self.url, self._former_url) and not await self._leader_answers():
+            self._own_terms.add(logged)
+
+    async def _leader_answers(self) -> bool:
+        cluster = self._replica.cluster
+        if cluster.leader is None or not _is_live(cluster):
+            return False
+        introduction = introduce(self.url, self._keys, cluster.id) if self._keys else ""
+        return await self.around.leads(cluster.leader.url, cluster.id, introduction)
+
+    def _meet_leader(self) -> None:
+        """Make sure that this server could follow the logged leader into office."""
+        cluster = self._replica.cluster
+        logged = cluster.leader if _is_live(cluster) else None
+        key_id = logged.key_id if logged else ""
+        if self._keys is None or (key_id and key_id not in self._keys.ids):
+            self._keys = self._load_keys(not key_id)
+        if key_id and key_id not in self._keys.ids:
             raise KeyFileError(
-                f"The key file lacks key {cluster.leader.key_id}, which this log uses. Name the file that was made "
+                f"The key file lacks key {key_id}, which this log uses. Name the file that was made "
                 "with the log, or a copy of it, with --key-file."
             )
+        if logged and logged.url == self.url and not self._is_vacant():
+            raise ConflictError(
+                f"Another server leads this log as {self.url}, which is this server's address too. "
+                "Give each the address at which the others reach it, with --advertise."
+            )
 
-    async def _stand_by(self, reader: Reader, keeper: Keeper) -> bool:
-        """Follow the log until it is time to take over. False if the server is stopped first."""
-        cluster, clock = self._replica.cluster, asyncio.get_running_loop().time
-        answered, probed, known = clock(), 0.0, None
-        while not self.stopping:
-            logged = cluster.leader
-            if _is_live(cluster) and (logged is None or cluster.resigned or logged.url in self._own_urls):
-                return True
-            self.caught_up.set()
-            if logged and _is_live(cluster):
-                if logged is not known:
-                    log.info("Standing by. The leader is %s.", logged.url)
-                    known, answered = logged, clock()
-                if clock() - probed >= _PROBE_EVERY:
-                    probed = clock()
-                    if await self.around.leads(logged.url, cluster.id):
-                        answered = clock()
-            if await self._follow(reader, keeper, _PROBE_EVERY):
-                # A leader that writes is alive, even if this server cannot reach it.
-                answered = clock()
-            elif _is_live(cluster) and clock() - answered >= TAKEOVER_AFTER:
-                return True
-        return False
-
-    async def _lead(self, reader: Reader, keeper: Keeper) -> None:
-        writer = await self.around.blocking(self.log.fence)
+    async def _lead(self, writer: Writer, keeper: Keeper) -> None:
+        self._meet_leader()
+        leader = Leader(self._replica, writer, keeper, self.watchers, self.vitals, self.around, self.settings)
+        leader.record(self._opening(leader))
+        self._own_terms.add(leader.cluster.leader)
+        self.leader, self._trouble = leader, None
+        self.caught_up.set()
+        self.watchers.wake_all()
+        log.info("Leading as epoch %d, from position %d.", leader.cluster.epoch, leader.committed)
+        lookout = asyncio.create_task(look_for_successor(leader, self.log, self.around))
         try:
-            await self._catch_up(reader, keeper)
-            if self.stopping:
-                return
-            self._check_keys()
-            leader = Leader(self._replica, writer, keeper, self.watchers, self.vitals, self.around, self.settings)
-            leader.record(self._opening(leader))
-            self.leader = leader
-            self.caught_up.set()
-            self.watchers.wake_all()
-            log.info("Leading as epoch %d, from position %d.", leader.cluster.epoch, leader.committed)
-            lookout = asyncio.create_task(self._look_for_successor(leader))
-            try:
-                await leader.run()
-            finally:
-                self._withdraw()
-                lookout.cancel()
+            await leader.run()
+        except LogError as error:
+            log.warning("No longer leading. %s", error)
+            self._trouble = str(error)
+            raise
         finally:
-            await self.around.blocking(writer.close)
+            self._withdraw()
+            await lookout
 
     def _opening(self, leader: Leader) -> Iterator[Event]:
         cluster, config = leader.cluster, self.settings.queues
@@ -209,25 +281,6 @@ class Member:
                 "; ".join(changes),
             )
         self._queues_compared = True
-
-    async def _look_for_successor(self, leader: Leader) -> None:
-        """A busy leader learns that it was fenced from its next append. An idle one must look."""
-        blocking, seen = self.around.blocking, -1
-        while True:
-            await asyncio.sleep(_PROBE_EVERY)
-            idle, seen = seen == leader.cluster.position, leader.cluster.position
-            if not idle:
-                continue
-            with suppress(LogError):
-                reader = await blocking(partial(self.log.reader, leader.committed))
-                try:
-                    while seen == leader.cluster.position:
-                        for value in (await blocking(partial(reader.read, _PROBE_EVERY)))[-1:]:
-                            if decode(value, position_of(value) or 0).epoch > leader.cluster.epoch:
-                                leader.fail(FencedError("Another server has taken over the log."))
-                                return
-                finally:
-                    await blocking(reader.close)
 
 
 def _is_live(cluster: Cluster) -> bool:

@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -19,6 +20,10 @@ class Surroundings:
     def now(self) -> int:
         return moments.now()
 
+    def elapsed(self) -> float:
+        """Seconds from some fixed moment, on a clock that is never set."""
+        return time.monotonic()
+
     def random(self, count: int) -> bytes:
         return secrets.token_bytes(count)
 
@@ -26,9 +31,9 @@ class Surroundings:
         """Run work that may wait, away from the decision thread."""
         return await asyncio.get_running_loop().run_in_executor(self._threads, work)
 
-    async def leads(self, url: str, cluster_id: str) -> bool:
-        """Whether the server there says that it leads this cluster."""
-        return await self.blocking(lambda: leads(url, cluster_id))
+    async def leads(self, url: str, cluster_id: str, introduction: str) -> bool:
+        """Whether the server there says that it leads this cluster: its `Member.answer_probe(introduction)`."""
+        return await self.blocking(lambda: leads(url, cluster_id, introduction))
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)

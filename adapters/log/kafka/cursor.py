@@ -45,6 +45,12 @@ class Cursor:
     def seek(self, offset: int) -> None:
         self._consumer.seek(self._partition, offset)
 
+    def skip(self) -> int:
+        """Pass over the next offset, and give it."""
+        offset = self._offset(Deadline())
+        self.seek(offset + 1)
+        return offset
+
     def read(self, wait: float = 0, limit: int = BATCH_RECORDS) -> list[Message]:
         """The next records. Empty means that nothing more was committed when the call began, nor within `wait`."""
         try:

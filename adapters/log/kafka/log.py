@@ -1,6 +1,7 @@
 """The Kafka log. An event is one record of `<cluster>.events`, and a group is one transaction."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from kafka import errors
 
@@ -8,6 +9,7 @@ from clew.adapters.log.kafka import topics
 from clew.adapters.log.kafka.blobs import KafkaBlobs, files_topic
 from clew.adapters.log.kafka.connection import Connection, Deadline
 from clew.adapters.log.kafka.cursor import Cursor, Message
+from clew.adapters.log.kafka.inbox import KafkaInbox, requests_topic
 from clew.adapters.log.port import Record
 from clew.adapters.log.records import position_of
 from clew.adapters.log.writer import CheckedWriter
@@ -20,13 +22,16 @@ NEAR_OFFSETS = 500
 class KafkaLog:
     def __init__(self, brokers: Sequence[str], cluster: str, *, create: bool) -> None:
         self._connection = connection = Connection(brokers)
-        self._topic = f"{cluster}.events"
+        self._topic, self._requests = f"{cluster}.events", requests_topic(cluster)
         self.url = f"kafka://{connection.address}/{cluster}"
         events, files = topics.Topic(self._topic, topics.KEEP_EVERYTHING), files_topic(cluster)
         with connection.explained(), connection.admin() as admin:
             if create:
                 topics.ensure(admin, events)
                 topics.ensure(admin, files)
+                # A cluster can do without producers. `inbox` tries again, and says what is wrong.
+                with suppress(LogError, errors.AuthorizationError):
+                    topics.ensure(admin, self._requests)
             elif topics.exists(admin, events.name):
                 topics.check(admin, events)
             else:
@@ -43,6 +48,10 @@ class KafkaLog:
     def fence(self) -> "KafkaWriter":
         with self._connection.explained():
             return KafkaWriter(self._connection, self._topic)
+
+    def inbox(self) -> KafkaInbox:
+        with self._connection.explained():
+            return KafkaInbox(self._connection, self._requests)
 
     def close(self) -> None:
         self.blobs.close()

@@ -19,8 +19,9 @@ class Rule(Struct, frozen=True):
 
 
 CLEAN_ELECTION = Rule("unclean.leader.election.enable", "false", "lets a replica that lacks records become the leader")
+NO_COMPACTION = Rule("cleanup.policy", "delete", "drops all but the last record of each key")
 KEEP_EVERYTHING = (
-    Rule("cleanup.policy", "delete", "drops all but the last record of each key"),
+    NO_COMPACTION,
     Rule("retention.ms", "-1", "deletes old records"),
     Rule("retention.bytes", "-1", "deletes old records"),
     CLEAN_ELECTION,

@@ -43,6 +43,9 @@ class SqliteLog:
         with explained(self._path):
             return SqliteWriter(self._path)
 
+    def inbox(self) -> None:
+        """Producers need Kafka."""
+
     def close(self) -> None:
         """Readers and writers hold the only connections."""
 

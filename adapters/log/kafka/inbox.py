@@ -1,0 +1,67 @@
+"""The topic `<cluster>.requests`, as the leader reads it. Anyone who can write to it may have written anything."""
+
+from contextlib import ExitStack
+
+from kafka import errors
+
+from clew.adapters.log.kafka import topics
+from clew.adapters.log.kafka.connection import Connection
+from clew.adapters.log.kafka.cursor import Cursor
+from clew.adapters.log.port import Arrival, Extent
+from clew.core.errors import LogUnavailableError
+from clew.core.units import DAY
+
+BATCH_RECORDS = 200
+
+
+def requests_topic(cluster: str) -> topics.Topic:
+    return topics.Topic(
+        f"{cluster}.requests",
+        rules=(topics.NO_COMPACTION,),
+        tuning={
+            # The broker then unpacks what producers compress, and applies its size limit to the result.
+            "compression.type": "uncompressed",
+            "retention.ms": str(7 * DAY),
+            "unclean.leader.election.enable": "false",
+        },
+    )
+
+
+class KafkaInbox:
+    def __init__(self, connection: Connection, topic: topics.Topic) -> None:
+        self._connection, self._topic = connection, topic.name
+        with ExitStack() as clients:
+            self._admin = clients.enter_context(connection.admin())
+            topics.ensure(self._admin, topic)
+            topic_id = self._topic_id()
+            self._cursor = Cursor(connection, topic.name)
+            clients.callback(self._cursor.close)
+            self.extent = Extent(topic.name, topic_id, self._cursor.start(), self._cursor.end())
+            self._require_same_topic()
+            self._clients = clients.pop_all()
+
+    def seek(self, offset: int) -> None:
+        self._cursor.seek(offset)
+
+    def read(self, wait: float) -> list[Arrival]:
+        with self._connection.explained():
+            self._require_same_topic()
+            try:
+                arrivals = [Arrival(each.offset, each.value or b"") for each in self._cursor.read(wait, BATCH_RECORDS)]
+            except (errors.UnsupportedCodecError, UnicodeDecodeError):
+                # The library cannot get past an unknown compression, or a header's name that is not UTF-8.
+                arrivals = [Arrival(self._cursor.skip(), None)]
+            if arrivals:
+                # Had the topic been made again during the read, these would be from the middle of the new one.
+                self._require_same_topic()
+        return arrivals
+
+    def close(self) -> None:
+        self._clients.close()
+
+    def _topic_id(self) -> str:
+        return str(self._admin.describe_topics([self._topic])[0].get("topic_id") or "")
+
+    def _require_same_topic(self) -> None:
+        if self._topic_id() != self.extent.topic_id:
+            raise LogUnavailableError(f"Topic {self._topic} was deleted while it was being read.")

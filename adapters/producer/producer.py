@@ -1,0 +1,188 @@
+"""`Producer`: drives a cluster through Kafka, with no connection to its servers."""
+
+import os
+import secrets
+import threading
+from contextlib import ExitStack, closing
+from getpass import getuser
+from typing import Any, Self
+
+from clew.adapters.api import moments
+from clew.adapters.api.requests import MAX_REQUEST_BYTES
+from clew.adapters.client.submission import Submission
+from clew.adapters.home import Home
+from clew.adapters.log.kafka import topics
+from clew.adapters.log.kafka.connection import ANSWER_SECONDS, Connection
+from clew.adapters.log.urls import parse_kafka_url
+from clew.adapters.producer import requests, sealing
+from clew.adapters.producer.outcomes import Outcome, Outcomes, Tracked
+from clew.core import limits
+from clew.core.applications.spec import require_env
+from clew.core.containers.resizing import ContainerResourceDecrease, ContainerResourceIncrease
+from clew.core.errors import AuthenticationError, InvalidRequestError, LogError, LogUnavailableError
+from clew.core.event import Entry
+from clew.core.producers import LONGEST_LIFE
+from clew.core.reservations.definition import ReservationDefinition
+from clew.core.resources import Resource
+from clew.core.units import HOUR
+
+
+class Producer:
+    """Writes requests to a cluster's topic, where they wait for its leader. One may be shared between threads.
+
+    Each method returns the request's id once Kafka holds it, and `wait` gives the outcome. `log` is a `kafka://` URL,
+    by default `CLEW_LOG` or that of this machine's server. With a token, by default `CLEW_TOKEN`, requests are sealed
+    and lapse after `life_ms`. With none they name `user`, which only `--auth simple` accepts. A producer that is told
+    the `cluster_id` needs no right to read the events until it waits.
+    """
+
+    def __init__(
+        self,
+        log: str | None = None,
+        *,
+        token: str | None = None,
+        user: str | None = None,
+        cluster_id: str | None = None,
+        life_ms: int = HOUR,
+    ) -> None:
+        home = Home()
+        log = log or os.environ.get("CLEW_LOG") or home.read("log") or ""
+        if not log.startswith("kafka://"):
+            raise InvalidRequestError("A producer needs a log on Kafka: give kafka://HOST:PORT/CLUSTER, or use Client.")
+        limits.require_range(life_ms, "A request's life in milliseconds", 1, LONGEST_LIFE)
+        user = user or os.environ.get("CLEW_USER")
+        at_home = log == home.read("log") and not user
+        token = (token or os.environ.get("CLEW_TOKEN") or (at_home and home.read("token")) or "").strip()
+        self._token_id, self._life_ms = sealing.token_id_of(token), life_ms
+        self._user = "" if token else user or getuser()
+        if not token:
+            limits.require_word(self._user, "The user's name")
+        elif not self._token_id or not token.isascii():
+            raise AuthenticationError("That is not a Clew token. Get one with `clew token create`.")
+        brokers, self._cluster = parse_kafka_url(log)
+        self._connection, self._topic = Connection(brokers), f"{self._cluster}.requests"
+        self._kafka: Any = None
+        self._connecting = threading.Lock()
+        with self._connection.explained(), self._connection.admin() as admin:
+            if not topics.exists(admin, self._topic):
+                raise LogError(
+                    f"Topic {self._topic} does not exist. Check the cluster's name, or start a server on it."
+                )
+        with ExitStack() as stack:
+            self._outcomes = None if cluster_id else stack.enter_context(closing(self._follow(at_end=True)))
+            if token and self._outcomes:
+                cluster_id = self._outcomes.cluster_id()
+            self._key = sealing.sealing_key(token, cluster_id or "") if token else None
+            self._resources = stack.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._disconnect(self._kafka)
+        self._resources.close()
+
+    def submit(self, submission: Submission, *, request_id: str | None = None) -> str:
+        """The outcome gives the application's id."""
+        if submission.files or submission.archives or submission.application_id:
+            raise InvalidRequestError("A producer can neither ship files nor name an application's id. Use Client.")
+        spec, env = submission.spec(), dict(submission.env)
+        spec.require_valid()
+        require_env(env)
+        return self._send(requests.SubmitRequest, request_id or submission.request_id, spec=spec, env=env)
+
+    def kill(self, application_id: str, reason: str = "", *, request_id: str | None = None) -> str:
+        return self._send(requests.KillRequest, request_id, application_id=application_id, reason=reason)
+
+    def move(self, application_id: str, queue: str, *, request_id: str | None = None) -> str:
+        return self._send(requests.MoveRequest, request_id, application_id=application_id, queue=queue)
+
+    def resize(
+        self,
+        container: str | ContainerResourceDecrease | ContainerResourceIncrease,
+        capability: Resource | None = None,
+        *,
+        version: int | None = None,
+        force: bool = False,
+        request_id: str | None = None,
+    ) -> str:
+        """Takes an id and a size, or a decrease or increase. Its node makes the change after the outcome."""
+        if not isinstance(container, str):
+            container, capability = container.container_id, container.capability
+        if capability is None:
+            raise InvalidRequestError("Say what size the container should have.")
+        fields = {"container_id": container, "resource": capability, "version": version, "force": force}
+        return self._send(requests.ResizeRequest, request_id, **fields)
+
+    def submit_reservation(
+        self, queue: str, definition: ReservationDefinition, *, request_id: str | None = None
+    ) -> str:
+        """The outcome gives the reservation's id."""
+        return self._send(requests.SubmitReservationRequest, request_id, queue=queue, definition=definition)
+
+    def update_reservation(
+        self, reservation_id: str, definition: ReservationDefinition, *, request_id: str | None = None
+    ) -> str:
+        kind = requests.UpdateReservationRequest
+        return self._send(kind, request_id, reservation_id=reservation_id, definition=definition)
+
+    def delete_reservation(self, reservation_id: str, *, request_id: str | None = None) -> str:
+        return self._send(requests.DeleteReservationRequest, request_id, reservation_id=reservation_id)
+
+    def wait(self, request_id: str, timeout: float | None = 60) -> Outcome:
+        """The outcome once the request is obeyed. A refusal is raised, as the error that `Client` would raise.
+
+        For a request that an earlier producer sent with the same token or user, this searches the whole log.
+        """
+        tracked = self._outcomes.tracked(request_id) if self._outcomes else None
+        if self._outcomes and tracked:
+            return self._outcomes.wait(request_id, tracked, timeout)
+        with closing(self._follow(at_end=False)) as search:
+            return search.wait(request_id, search.track(request_id), timeout)
+
+    def _follow(self, *, at_end: bool) -> Outcomes:
+        return Outcomes(self._connection, self._cluster, self._is_own, at_end=at_end)
+
+    def _is_own(self, outcome: Entry) -> bool:
+        """Each user has request ids of their own."""
+        return bool(outcome.seal.token_id == self._token_id if outcome.seal else outcome.user == self._user)
+
+    def _send(self, kind: type[requests.PlainRequest], request_id: str | None, **fields: Any) -> str:
+        request_id = request_id or secrets.token_hex(12)
+        limits.require_length(request_id, "The request id")
+        value = requests.encode(kind(request_id=request_id, user=self._user, **fields))
+        if self._key:
+            now, nonce = moments.now(), secrets.token_bytes(sealing.NONCE_BYTES)
+            value = requests.encode(sealing.seal(value, self._key, self._token_id, now, now + self._life_ms, nonce))
+        if len(value) > MAX_REQUEST_BYTES:
+            raise InvalidRequestError(
+                f"The request is larger than the limit of {MAX_REQUEST_BYTES:,} bytes. Send less."
+            )
+        tracked = self._outcomes.track(request_id) if self._outcomes else Tracked()
+        try:
+            tracked.offset = self._write(value)
+        except LogUnavailableError as error:
+            raise LogUnavailableError(
+                f'{error} The request may have been written, so send it again only with request_id="{request_id}".'
+            ) from error
+        return request_id
+
+    def _write(self, value: bytes) -> int:
+        with self._connection.explained():
+            with self._connecting:
+                kafka = self._kafka = self._kafka or self._connection.producer()
+            try:
+                return int(kafka.send(self._topic, value, partition=0).get(ANSWER_SECONDS).offset)
+            except Exception:
+                # Left alone, the library would go on sending it for minutes after the caller was told of a failure.
+                self._disconnect(kafka)
+                raise
+
+    def _disconnect(self, kafka: Any) -> None:
+        with self._connecting:
+            if kafka and kafka is self._kafka:
+                self._kafka = None
+                kafka.close()

@@ -1,0 +1,136 @@
+"""The records of the topic of requests, and their bytes: Avro single-object encoding, as for events."""
+
+from functools import cache
+from io import BytesIO
+from typing import Any
+
+from fastavro import parse_schema, schemaless_reader, schemaless_writer
+from msgspec import Struct
+
+from clew.adapters.avro.registry import MARKER, PREFIX_BYTES, schemas_in
+from clew.adapters.conversion import from_plain, to_plain
+from clew.core.applications.spec import ApplicationSpec
+from clew.core.errors import InvalidRequestError
+from clew.core.reservations.definition import ReservationDefinition
+from clew.core.resources import Resource
+
+
+class PlainRequest(Struct, frozen=True, kw_only=True):
+    request_id: str
+    """Chosen by the sender: 1 to 256 characters. The same request under the same id is obeyed once."""
+    user: str = ""
+    """Who sends it, under `--auth simple`. In a sealed request, empty or the token's user."""
+
+
+class SubmitRequest(PlainRequest, frozen=True, kw_only=True):
+    """Submit an application. The outcome gives its id."""
+
+    spec: ApplicationSpec
+    env: dict[str, str] = {}
+
+
+class KillRequest(PlainRequest, frozen=True, kw_only=True):
+    """End an application and stop its containers."""
+
+    application_id: str
+    reason: str = ""
+
+
+class MoveRequest(PlainRequest, frozen=True, kw_only=True):
+    """Charge an application to another queue."""
+
+    application_id: str
+    queue: str
+
+
+class ResizeRequest(PlainRequest, frozen=True, kw_only=True):
+    """Give a running container another size. `ContainerResized` follows once its node has done so."""
+
+    container_id: str
+    resource: Resource
+    version: int | None = None
+    """If set, the request is refused unless the container is still at this version."""
+    force: bool = False
+    """Decrease even below what the container is using, which then ends it."""
+
+
+class SubmitReservationRequest(PlainRequest, frozen=True, kw_only=True):
+    """Reserve room in a queue's plan. The outcome gives the reservation's id."""
+
+    queue: str
+    definition: ReservationDefinition
+
+
+class UpdateReservationRequest(PlainRequest, frozen=True, kw_only=True):
+    """Replace a reservation's definition. If the new one does not fit, the old one stands."""
+
+    reservation_id: str
+    definition: ReservationDefinition
+
+
+class DeleteReservationRequest(PlainRequest, frozen=True, kw_only=True):
+    """Give up a reservation."""
+
+    reservation_id: str
+
+
+class SealedRequest(Struct, frozen=True, kw_only=True):
+    """Another request, encrypted under a key that only a token's holder and the servers can derive."""
+
+    token_id: str
+    """What stands between the token's first dot and its last."""
+    sent_time: int
+    """Epoch milliseconds."""
+    expiry_time: int
+    """From then on the request is refused. At most a day after `sent_time`."""
+    nonce: bytes
+    """12 random bytes, new for each record."""
+    payload: bytes
+    """The request's single-object encoding under AES-256-GCM, followed by the 16-byte tag."""
+
+
+Message = PlainRequest | SealedRequest
+MESSAGES: dict[str, type[Message]] = {each.__name__: each for each in (*PlainRequest.__subclasses__(), SealedRequest)}
+
+
+class UnreadableError(InvalidRequestError):
+    """A record is no one's request. The message quotes nothing from it, so that a run of them has few reasons."""
+
+
+@cache
+def _formats() -> dict[bytes | type[Message], tuple[type[Message], bytes, Any]]:
+    formats: dict[bytes | type[Message], tuple[type[Message], bytes, Any]] = {}
+    for prefix, schema in schemas_in("requests").items():
+        kind = MESSAGES[schema["name"]]
+        formats[prefix] = formats[kind] = kind, prefix, parse_schema(schema)
+    return formats
+
+
+def encode(message: Message) -> bytes:
+    kind, prefix, schema = _formats()[type(message)]
+    out = BytesIO()
+    try:
+        # Avro's writer is lax, and would write 1.9 as 1.
+        fields = to_plain(from_plain(to_plain(message), kind))
+        schemaless_writer(out, schema, fields, disable_tuple_notation=True)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InvalidRequestError(f"The request is malformed: {error}.") from None
+    return prefix + out.getvalue()
+
+
+def decode(value: bytes) -> Message:
+    """Only Clew's own schemas are used. None is recursive or has items of no width, so the work follows the size."""
+    if not value.startswith(MARKER):
+        raise UnreadableError("It is not in Avro's single-object encoding, which begins with C3 01.")
+    if value[:PREFIX_BYTES] not in _formats():
+        raise UnreadableError("Its fingerprint is not that of a schema in schemas/requests.")
+    kind, _, schema = _formats()[value[:PREFIX_BYTES]]
+    source = BytesIO(value)
+    source.seek(PREFIX_BYTES)
+    try:
+        message = from_plain(schemaless_reader(source, schema), kind)
+    except (EOFError, ValueError, IndexError, OverflowError, MemoryError):
+        message = None
+    if message is None or source.tell() != len(value):
+        raise UnreadableError(f"Its bytes do not fit its schema, {kind.__name__}.")
+    return message

@@ -1,0 +1,28 @@
+"""The other servers of a cluster. Replies name them, so that a client given one address outlives that server."""
+
+import hmac
+
+from clew.adapters.server.keys import Keys
+from clew.adapters.server.surroundings import Surroundings
+
+_FORGET_AFTER = 10.0
+
+
+class Peers:
+    def __init__(self, around: Surroundings) -> None:
+        self._around = around
+        self._heard: dict[str, float] = {}
+
+    def hear(self, introduction: str, keys: Keys, cluster_id: str) -> None:
+        """Clients will send their tokens there, so only a holder of the cluster's key can name a standby."""
+        url = introduction.partition(" ")[0]
+        if hmac.compare_digest(introduce(url, keys, cluster_id).encode(), introduction.encode()):
+            self._heard = {each: self._heard[each] for each in self.standbys()} | {url: self._around.elapsed()}
+
+    def standbys(self) -> list[str]:
+        return [url for url, heard in self._heard.items() if self._around.elapsed() - heard < _FORGET_AFTER]
+
+
+def introduce(url: str, keys: Keys, cluster_id: str) -> str:
+    """What a standby sends with each probe of its leader."""
+    return f"{url} {keys.digest('standby', f'{cluster_id} {url}'.encode())}"

@@ -1,0 +1,86 @@
+"""Who sent a record on the topic of requests, and what it says."""
+
+from typing import NamedTuple
+
+from clew.adapters.api.requests import MAX_REQUEST_BYTES
+from clew.adapters.producer.requests import PlainRequest, SealedRequest, UnreadableError, decode
+from clew.adapters.producer.sealing import sealing_key, unseal
+from clew.adapters.server import credentials
+from clew.adapters.server.keys import Keys
+from clew.adapters.server.settings import Auth
+from clew.core import limits
+from clew.core.access.caller import Caller, Role
+from clew.core.cluster import Cluster
+from clew.core.errors import AccessDeniedError, AuthenticationError, InvalidRequestError
+from clew.core.producers import LONGEST_LIFE, Seal
+from clew.core.units import MINUTE, format_time
+
+CLOCK_SKEW = 5 * MINUTE
+
+
+class Sent(NamedTuple):
+    request: PlainRequest
+    caller: Caller
+    seal: Seal | None = None
+    expiry_time: int = 0
+
+    def require_valid(self, now: int) -> None:
+        if self.seal is None:
+            return
+        if self.request.user not in ("", self.caller.user):
+            raise AccessDeniedError(
+                f"The token is {self.caller.user}'s, and cannot act as another. Leave `user` empty."
+            )
+        if not 0 < self.expiry_time - self.seal.sent_time <= LONGEST_LIFE:
+            raise InvalidRequestError("A request's expiry_time must follow its sent_time, by a day at most.")
+        if self.expiry_time <= now:
+            raise AuthenticationError(
+                f"The request expired at {format_time(self.expiry_time)}, before the leader read it. Send it again."
+            )
+
+
+def identify(value: bytes | None, cluster: Cluster, keys: Keys, auth: Auth, now: int) -> Sent:
+    """Raises `UnreadableError` for a record that cannot be answered under a sender's name and a request's id."""
+    if value is None:
+        raise UnreadableError("Its compression or its headers cannot be read. Send it with neither.")
+    if len(value) > MAX_REQUEST_BYTES:
+        raise UnreadableError(f"It is larger than the limit of {MAX_REQUEST_BYTES:,} bytes.")
+    message = decode(value)
+    sent = _opened(message, cluster, keys, now) if isinstance(message, SealedRequest) else _claimed(message, auth)
+    if not 0 < len(sent.request.request_id) <= limits.MAX_NAME or "\0" in sent.request.request_id:
+        raise UnreadableError(f"Its request_id is not 1 to {limits.MAX_NAME} characters other than NUL.")
+    return sent
+
+
+def _claimed(request: PlainRequest, auth: Auth) -> Sent:
+    if auth is not Auth.SIMPLE:
+        raise UnreadableError("It is not sealed, and this cluster needs a token.")
+    try:
+        return Sent(request, credentials.claimed(request.user or "anonymous"))
+    except InvalidRequestError:
+        raise UnreadableError("Its user is not a name made of letters, digits and . _ @ + - only.") from None
+
+
+def _opened(sealed: SealedRequest, cluster: Cluster, keys: Keys, now: int) -> Sent:
+    tokens = (credentials.token_for(keys, cluster.id, sealed.token_id, key_id) for key_id in reversed(keys.ids))
+    tries = (unseal(sealed, sealing_key(token, cluster.id)) for token in tokens)
+    payload = next((each for each in tries if each is not None), None)
+    if payload is None:
+        raise UnreadableError("Its seal does not open. Check the token, the cluster's id and the associated data.")
+    try:
+        caller = credentials.caller_for(cluster, sealed.token_id, now)
+    except AuthenticationError:
+        raise UnreadableError("Its token has expired or was cancelled.") from None
+    if caller.role is not Role.USER:
+        raise UnreadableError("Its token is not a user's.")
+    seal = Seal(sealed.token_id, sealed.nonce.hex(), sealed.sent_time)
+    if cluster.intake.has_taken(seal):
+        raise UnreadableError("It is a copy of an earlier record, or repeats its nonce.")
+    if cluster.intake.may_have_forgotten(seal, now):
+        raise UnreadableError("Its sent_time is so early that it cannot be told from a copy. Seal it again.")
+    if seal.sent_time > now + CLOCK_SKEW:
+        raise UnreadableError("Its sent_time is over five minutes ahead of the leader's clock. Give milliseconds.")
+    request = decode(payload)
+    if isinstance(request, SealedRequest):
+        raise UnreadableError("It is sealed twice.")
+    return Sent(request, caller, seal, sealed.expiry_time)
