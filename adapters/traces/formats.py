@@ -1,11 +1,20 @@
-"""Tells what kind of file someone has brought, by what is in it."""
+"""Tells what kind of file someone has brought, by what is in it, and reads the foreign kinds."""
 
+import re
+from datetime import UTC, timedelta, timezone, tzinfo
 from enum import StrEnum
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
+from clew.adapters.traces.swf_history import swf_trace
+from clew.adapters.traces.trace import Trace
+from clew.adapters.traces.yarn_history import yarn_trace
 from clew.adapters.traces.yarn_log import RECORD
 from clew.adapters.transfer.avro_file import MAGIC
 from clew.adapters.transfer.source import FileError, Source
+from clew.core.errors import InvalidRequestError
+from clew.core.queues.validation import quoted
 
+_OFFSET = re.compile(r"(?:UTC|GMT)?([+-])([01]?\d|2[0-3])(?::?([0-5]\d))?", re.ASCII | re.IGNORECASE)
 _SAMPLE_BYTES = 2**16
 _UNSUPPORTED = {
     b"PAR1": "a Parquet table, which is for analysis. To restore a log, import an Avro or JSON Lines export",
@@ -40,3 +49,18 @@ def kind_of(source: Source) -> Kind:
     if any(RECORD.match(line) for line in text.splitlines()):
         return Kind.YARN
     return Kind.JSONL if text.startswith(("{", "[")) else Kind.SWF
+
+
+def read_trace(source: Source, kind: Kind, zone: tzinfo | None = None) -> Trace:
+    if kind in (Kind.AVRO, Kind.JSONL):
+        raise FileError(f"{source.path} is not a trace. If it is an export, import it, and name the log with --log.")
+    return yarn_trace(source, zone) if kind is Kind.YARN else swf_trace(source)
+
+
+def parse_zone(text: str) -> tzinfo:
+    if offset := _OFFSET.fullmatch(text.strip()):
+        return timezone(timedelta(hours=int(offset[2]), minutes=int(offset[3] or 0)) * int(f"{offset[1]}1"))
+    try:
+        return UTC if text.upper() in ("UTC", "Z") else ZoneInfo(text)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise InvalidRequestError(f"{quoted(text)} is not a time zone. Write Europe/Prague, UTC or -07:00.") from None

@@ -4,7 +4,6 @@ Its schema is the union of the events' schemas. A datum of a union is the number
 encoding. So each datum is an event's stored bytes, with that number in place of the ten that name its schema.
 """
 
-import json
 import zlib
 from collections.abc import Iterator
 from io import BytesIO
@@ -90,13 +89,13 @@ class AvroImport:
                 blocks = block_reader(file)
                 branches = self._branches(blocks.metadata)
                 self.place = f"the block at byte {file.tell():,}"
-                for block in blocks:
-                    yield _values(cast(BytesIO, block.bytes_).getvalue(), block.num_records, branches)
+                for block in cast(Any, blocks):
+                    yield _values(block.bytes_.getvalue(), block.num_records, branches)
                     self.place = f"the block at byte {file.tell():,}"
                     self._source.report()
             except FileError:
                 raise
-            except (*_UNREADABLE, SchemaParseException, UnknownType, json.JSONDecodeError):
+            except (*_UNREADABLE, SchemaParseException, UnknownType):
                 problem = "it is damaged or cut short. Get another copy of the export."
                 raise self._source.error(self.place, problem) from None
 
@@ -109,7 +108,7 @@ class AvroImport:
 
 
 def _values(data: bytes, count: int, branches: list[tuple[bytes, Any]]) -> list[bytes]:
-    values, block = [], BytesIO(data)
+    values, block = list[bytes](), BytesIO(data)
     for _ in range(count):
         prefix, schema = branches[cast(int, schemaless_reader(block, "long"))]
         if schema is None:

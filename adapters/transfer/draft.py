@@ -11,7 +11,7 @@ from clew.adapters.log.port import Log, Record, Writer
 from clew.adapters.log.sqlite.database import explained, sync_folder
 from clew.adapters.log.urls import open_log
 from clew.adapters.transfer.progress import Progress, silent
-from clew.core.errors import ConflictError, DamagedLogError
+from clew.core.errors import ConflictError, DamagedLogError, LogError
 
 UNFINISHED = "unfinished-import"
 """The blob that a Kafka log has while a draft is being copied into it. Topics cannot be renamed, as files can."""
@@ -21,8 +21,8 @@ _SQLITE = "sqlite:///"
 @contextmanager
 def draft(url: str, progress: Progress = silent) -> Iterator[Writer]:
     """A writer whose events become the log at `url`, unless the block raises. Append whole decisions."""
-    path = Path(url.removeprefix(_SQLITE)).expanduser().absolute() if url.startswith(_SQLITE) else None
-    _require_vacant(url, path)
+    require_vacant(url)
+    path = _path(url)
     # A rename is atomic only within one file system.
     beside = next(folder for folder in path.parents if folder.exists()) if path else None
     with explained(path or Path(tempfile.gettempdir())):
@@ -33,7 +33,7 @@ def draft(url: str, progress: Progress = silent) -> Iterator[Writer]:
         with closing(written.fence()) as writer:
             yield writer
         if path:
-            _require_vacant(url, path)
+            require_vacant(url)
             _rename(file, path)
         else:
             with closing(open_log(url, create=True)) as target:
@@ -45,17 +45,21 @@ def require_finished(log: Log) -> None:
         raise DamagedLogError(f"An import into {log.url} was cut off. Run the same command again to finish it.")
 
 
-def _require_vacant(url: str, path: Path | None) -> None:
-    if path is None or path.exists():
-        with closing(open_log(url, create=True)) as log, closing(log.reader()) as reader:
+def _path(url: str) -> Path | None:
+    return Path(url.removeprefix(_SQLITE)).expanduser().resolve() if url.startswith(_SQLITE) else None
+
+
+def require_vacant(url: str) -> None:
+    try:
+        with closing(open_log(url)) as log, closing(log.reader()) as reader:
             if reader.read() and UNFINISHED not in log.blobs.names():
-                raise _occupied(log)
+                raise ConflictError(f"{log.url} already holds events, and a log is never overwritten. Name a new one.")
+    except LogError as error:
+        if not str(error).startswith("There is no log"):
+            raise
+    path = _path(url)
     if path and (leftover := Path(f"{path}-wal")).exists():
         raise ConflictError(f"{leftover} is in use, or is part of a log that was moved. Name another path for the log.")
-
-
-def _occupied(log: Log) -> ConflictError:
-    return ConflictError(f"{log.url} already holds events, and a log is never overwritten. Name a new one with --log.")
 
 
 def _rename(file: Path, path: Path) -> None:
@@ -67,7 +71,7 @@ def _rename(file: Path, path: Path) -> None:
 
 def _copy(written: Log, target: Log, progress: Progress) -> None:
     """Go on from wherever an earlier copy of the same events stopped."""
-    _require_vacant(target.url, None)
+    require_vacant(target.url)
     total = sum(1 for _ in _values(written))
     target.blobs.put(UNFINISHED, b"")
     with closing(target.fence()) as writer:

@@ -1,0 +1,101 @@
+"""`clew import`."""
+
+import shlex
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from clew.adapters.api.moments import now
+from clew.adapters.cli.options import Json
+from clew.adapters.cli.output import local_time, safe, show_json, show_record, show_table, tell
+from clew.adapters.cli.progress_bar import progress_bar
+from clew.adapters.traces.formats import Kind, kind_of, parse_zone, read_trace
+from clew.adapters.traces.importing import Imported, import_trace
+from clew.adapters.traces.trace import Finding
+from clew.adapters.transfer.avro_file import AvroImport
+from clew.adapters.transfer.json_lines import JsonImport
+from clew.adapters.transfer.restoring import Restored, restore_export
+from clew.adapters.transfer.source import Source
+from clew.core.leadership import Origin
+from clew.core.units import plural
+
+Timezone = Annotated[
+    str | None,
+    Option(
+        "--timezone",
+        metavar="ZONE",
+        help="Of a ResourceManager's log, such as Europe/Prague or -07:00. By default, what the log itself shows.",
+    ),
+]
+_MOST_REASONS = 20
+
+
+def import_(
+    file: Annotated[Path, Argument(help="Plain or gzipped.", show_default=False)],
+    log: Annotated[str, Option("--log", metavar="URL", help="The log to make.", show_default=False)],
+    kind: Annotated[Kind | None, Option("--format", help="By default, told from what is in the file.")] = None,
+    timezone: Timezone = None,
+    as_json: Json = False,
+) -> None:
+    """Make a new log from a file of `clew export`, a Standard Workload Format trace or a YARN ResourceManager log.
+
+    Importing the export of a live cluster restores it: work that was live is ended, and all tokens are void.
+    """
+    zone = None if timezone is None else parse_zone(timezone)
+    with progress_bar() as progress:
+        source = Source(file, progress)
+        kind = kind or kind_of(source)
+        done: Imported | Restored
+        if kind in (Kind.AVRO, Kind.JSONL):
+            from clew.adapters.server.credentials import own_user
+
+            export = AvroImport(source) if kind is Kind.AVRO else JsonImport(source)
+            done = restore_export(export, source, log, actor=own_user(), now=now(), progress=progress)
+        else:
+            done = import_trace(read_trace(source, kind, zone), log, progress)
+    if as_json:
+        show_json(done)
+    elif isinstance(done, Restored):
+        _show_restored(done, log)
+    else:
+        _show_imported(done, log)
+
+
+def _show_imported(done: Imported, log: str) -> None:
+    fields = {
+        "Jobs": f"{done.jobs:,}, from {local_time(done.start_time)} to {local_time(done.end_time)}",
+        "Events": f"{done.events:,}",
+        "Skipped": describe(done.skipped_records),
+        "Kept": describe(done.oddities),
+        "Notes": "\n".join(done.notes),
+    }
+    show_record(done, fields, as_json=False)
+    tell(f"Try: clew usage --by user --log {shlex.quote(log)}")
+
+
+def _show_restored(done: Restored, log: str) -> None:
+    fields = {"Events": f"{done.events:,}, up to {local_time(done.end_time)}", "Head": done.head}
+    show_record(done, fields | {"Cluster": done.cluster_id}, as_json=False)
+    if done.ended:
+        print(f"\n{plural(len(done.ended), 'application')} had not ended, and will not run unless submitted again:")
+        rows = ((each.application_id, each.user, each.name, shlex.join(each.command)) for each in done.ended)
+        show_table(["application", "user", "name", "command"], rows)
+    if done.origin is Origin.LIVE:
+        tell(
+            f"\nStop the old cluster's servers, and run: clew serve --log {shlex.quote(log)}\n"
+            "Then give users and agents new tokens, with `clew token create`."
+        )
+
+
+def describe(findings: Iterable[Finding]) -> str:
+    """One line for each reason, the commonest first."""
+    ranked = sorted(findings, key=lambda each: -each.count)
+    lines = [
+        f"{each.count:,}: {safe(each.reason)} ({'; '.join(each.examples[:2])}{'; ...' if each.count > 2 else ''})"
+        for each in ranked[:_MOST_REASONS]
+    ]
+    if rest := ranked[_MOST_REASONS:]:
+        lines.append(f"{sum(each.count for each in rest):,} for other reasons, which --json lists")
+    return "\n".join(lines)

@@ -1,0 +1,104 @@
+"""`clew simulate`."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from clew.adapters.api.moments import parse_time
+from clew.adapters.cli.export import own_log
+from clew.adapters.cli.import_ import Timezone, describe
+from clew.adapters.cli.options import Json
+from clew.adapters.cli.output import local_time, show_json, show_record, show_table, tell
+from clew.adapters.cli.progress_bar import progress_bar
+from clew.adapters.log.urls import open_log
+from clew.adapters.queue_files.load import load_queue_file
+from clew.adapters.simulation.figures import Figures
+from clew.adapters.simulation.machines import parse_nodes
+from clew.adapters.simulation.recorded import Recorded
+from clew.adapters.simulation.what_if import Simulated, what_if
+from clew.adapters.traces.formats import kind_of, parse_zone, read_trace
+from clew.adapters.transfer.draft import require_vacant
+from clew.adapters.transfer.source import Source
+from clew.core.errors import InvalidRequestError
+from clew.core.resources import VCORES, format_amount
+from clew.core.units import FOREVER, SECOND, format_duration, plural
+
+_HEADINGS = ("queue", "", "jobs", "mean wait", "median", "p95", "max", "utilisation", "preemptions", "fairness")
+
+
+def simulate(
+    file: Annotated[
+        Path | None, Argument(help="A Standard Workload Format trace or a ResourceManager log.", show_default=False)
+    ] = None,
+    log: Annotated[
+        str | None, Option("--log", metavar="URL", help="With no file, the log to read. By default, this machine's.")
+    ] = None,
+    queues: Annotated[Path | None, Option("--queues", metavar="FILE", help="By default, the recorded ones.")] = None,
+    nodes: Annotated[
+        list[str] | None,
+        Option("--nodes", metavar="NODES", help="Such as 100x1core or 4x16cores,64G,2gpus. May be repeated."),
+    ] = None,
+    since: Annotated[str | None, Option("--since", metavar="TIME", help="Only jobs submitted from then.")] = None,
+    until: Annotated[str | None, Option("--until", metavar="TIME", help="Only jobs submitted before then.")] = None,
+    output: Annotated[str | None, Option("--output", metavar="URL", help="Keep the run as a new log.")] = None,
+    timezone: Timezone = None,
+    as_json: Json = False,
+) -> None:
+    """Run recorded jobs through the scheduler again, with other queues or nodes, and compare with what was recorded."""
+    if file and log:
+        raise InvalidRequestError("Give a file or --log to read, and not both. To keep the run, use --output URL.")
+    machines = parse_nodes(nodes) if nodes else None
+    queue_file = load_queue_file(queues) if queues else None
+    for ignored in queue_file.ignored if queue_file else ():
+        tell(f"{queues}: {ignored}")
+    zone = None if timezone is None else parse_zone(timezone)
+    stretch = parse_time(since) if since else 0, parse_time(until) if until else FOREVER
+    if output:
+        require_vacant(output)
+    with progress_bar() as progress:
+        if file:
+            source = Source(file, progress)
+            recorded = Recorded(read_trace(source, kind_of(source), zone), *stretch, progress)
+        else:
+            with closing(open_log(log or own_log())) as history:
+                recorded = Recorded(history, *stretch, progress)
+        config = queue_file.config if queue_file else None
+        result = what_if(recorded, nodes=machines, config=config, url=output, progress=progress)
+    if as_json:
+        show_json(result)
+    else:
+        _show(result)
+
+
+def _show(result: Simulated) -> None:
+    cores = format_amount(VCORES, result.capacity.vcores)
+    size = result.capacity if result.counts_memory else f"{cores}; memory is left out"
+    fields = {
+        "Jobs": f"{result.jobs:,}, using {result.vcore_seconds:,.0f} vcore-seconds",
+        "Nodes": f"{plural(result.nodes, 'node')} with {size}",
+        "From": local_time(result.start_time),
+        "To": result.jobs and f"{local_time(result.end_time)} (recorded: {local_time(result.recorded.end_time)})",
+        "Skipped": describe(result.skipped_records),
+        "Unfinished": describe(result.unfinished),
+    }
+    show_record(result, {name: value for name, value in fields.items() if value}, as_json=False)
+    print()
+    rows = list(_rows("all", result, result.recorded))
+    if len(names := sorted({*result.queues, *result.recorded.queues})) > 1:
+        rows += [
+            row for name in names for row in _rows(name, result.queues.get(name), result.recorded.queues.get(name))
+        ]
+    show_table([heading or " " for heading in _HEADINGS], rows)
+
+
+def _rows(name: str, simulated: Figures | None, recorded: Figures | None) -> Iterator[tuple[object, ...]]:
+    for which, figures in ("simulated", simulated), ("recorded", recorded):
+        if figures:
+            waits = figures.wait_seconds
+            shown = (format_duration(round(each * SECOND)) for each in (waits.mean, waits.median, waits.p95, waits.max))
+            usage = f"{figures.utilisation:.1%}", f"{figures.preemptions:,}", f"{figures.fairness:.0%}"
+            yield name, which, f"{figures.jobs:,}", *shown, *usage
+            name = " "
