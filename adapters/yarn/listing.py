@@ -1,0 +1,67 @@
+"""Listing applications as a YARN client does: all in one reply, under filters of which Clew's own lack a few."""
+
+import asyncio
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from clew.adapters.server.service import Service
+from clew.core.access.caller import Caller
+from clew.core.applications.lifecycle import LIVE_STATES, ApplicationState
+from clew.core.applications.reports import ApplicationReport, ListApplications
+from clew.core.units import FOREVER
+
+REMEMBERED = 1_000
+"""The finished applications that a ResourceManager keeps. Its clients do not expect to be sent a whole history."""
+MAX_LISTED = 100_000
+_PAGE = 500
+
+
+class Selection(Struct, frozen=True, kw_only=True):
+    wanted: ListApplications = ListApplications()
+    name: str | None = None
+    started: tuple[int, int] = (0, FOREVER)
+    finished: tuple[int, int] = (0, FOREVER)
+    """Both ends are included. An application that has not ended counts as having finished at 0."""
+    limit: int | None = None
+
+    def admits(self, app: ApplicationReport) -> bool:
+        return (
+            self.name in (None, app.name)
+            and self.started[0] <= app.start_time <= self.started[1]
+            and self.finished[0] <= app.finish_time <= self.finished[1]
+        )
+
+
+async def select(service: Service, caller: Caller, selection: Selection) -> list[ApplicationReport]:
+    """Newest first. With no limit, every live application that matches and the newest of the finished ones."""
+    states = frozenset(selection.wanted.states or ApplicationState)
+    limit = min(selection.limit or MAX_LISTED, MAX_LISTED)
+    found: dict[str, ApplicationReport] = {}
+    # The live ones go first, so that one which ends meanwhile is not missed.
+    for group, most in (states & LIVE_STATES, limit), (states - LIVE_STATES, limit if selection.limit else REMEMBERED):
+        if group:
+            found |= {app.application_id: app for app in await _newest(service, caller, selection, group, most)}
+    return sorted(found.values(), key=lambda app: app.start_time, reverse=True)[:limit]
+
+
+async def _newest(
+    service: Service, caller: Caller, selection: Selection, states: frozenset[ApplicationState], most: int
+) -> list[ApplicationReport]:
+    query = replace(
+        selection.wanted,
+        states=tuple(states),
+        search=selection.name,
+        since=min(max(selection.started[0], selection.finished[0]), FOREVER),
+        until=min(selection.started[1], FOREVER if states <= LIVE_STATES else selection.finished[1], FOREVER),
+        limit=min(most, _PAGE),
+    )
+    found: list[ApplicationReport] = []
+    while True:
+        page = await service.call(query, caller)
+        found += filter(selection.admits, page)
+        if len(found) >= most or len(page) < query.limit or page[-1].start_time < selection.started[0]:
+            return found[:most]
+        query = replace(query, before=page[-1].application_id, limit=_PAGE)
+        # This is the thread that decides, and a long listing must not hold it.
+        await asyncio.sleep(0)

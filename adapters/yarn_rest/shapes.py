@@ -1,0 +1,84 @@
+"""The parts of YARN's JSON that many routes share."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Generic, TypeVar
+
+from msgspec import Struct, field
+
+from clew.adapters.yarn.capacity import CLEW_NAMES, YARN_NAMES
+from clew.core.resources import MEMORY, STANDARD, VCORES, Resource
+
+T = TypeVar("T")
+Json = dict[str, Any]
+
+
+def listed(items: list[T] | T) -> list[T]:
+    """Wherever YARN takes a list, it also takes one item alone."""
+    return items if isinstance(items, list) else [items]
+
+
+def holding(key: str, items: Sequence[object]) -> Json:
+    """An empty list loses its key."""
+    return {key: items} if items else {}
+
+
+def entries(mapping: Mapping[str, object]) -> Json:
+    return {"entry": [{"key": key, "value": value} for key, value in mapping.items()]}
+
+
+def by_yarn_name(amounts: Mapping[str, int]) -> dict[str, int]:
+    return {YARN_NAMES.get(name, name): amount for name, amount in amounts.items()}
+
+
+def resource(amount: Resource) -> Json:
+    types = [
+        {"name": name, "value": value, "units": "Mi" if name == YARN_NAMES[MEMORY] else "", "resourceType": "COUNTABLE"}
+        for name, value in by_yarn_name(amount.as_dict()).items()
+    ]
+    return {"memory": amount.memory_mb, "vCores": amount.vcores, "resourceInformations": {"resourceInformation": types}}
+
+
+def usages(**amounts: Resource) -> Json:
+    """YARN reports by label. Here all is under the empty one."""
+    return {"resourceUsagesByPartition": [{"partitionName": "", **{key: resource(amounts[key]) for key in amounts}}]}
+
+
+def address(host: str | None) -> str:
+    """Clients split these at the colon. An agent listens on no port, hence the 0."""
+    return f"{host}:0" if host else ""
+
+
+class Entry(Struct, Generic[T]):
+    key: str
+    value: T
+
+
+class Map(Struct, Generic[T], forbid_unknown_fields=True):
+    """Unknown fields are refused, or else a plain JSON object would pass for an empty map."""
+
+    entry: list[Entry[T]] | Entry[T] = []
+
+    def as_dict(self) -> dict[str, T]:
+        pairs: list[Entry[T]] = listed(self.entry)
+        return {each.key: each.value for each in pairs}
+
+
+class _Amount(Struct):
+    name: str
+    value: int
+
+
+class _Amounts(Struct, rename="camel"):
+    resource_information: list[_Amount] | _Amount = []
+
+
+class Size(Struct, rename="camel"):
+    memory: int | None = None
+    v_cores: int | None = None
+    resource_informations: _Amounts = field(default_factory=_Amounts)
+
+    def as_resource(self) -> Resource:
+        amounts: list[_Amount] = listed(self.resource_informations.resource_information)
+        named = {CLEW_NAMES.get(each.name, each.name): each.value for each in amounts}
+        plain = {name: amount for name, amount in ((MEMORY, self.memory), (VCORES, self.v_cores)) if amount is not None}
+        return Resource.of(STANDARD.as_dict() | named | plain)
