@@ -48,7 +48,7 @@ class KafkaInbox:
             self._require_same_topic()
             try:
                 arrivals = [Arrival(each.offset, each.value or b"") for each in self._cursor.read(wait, BATCH_RECORDS)]
-            except (errors.UnsupportedCodecError, UnicodeDecodeError):
+            except (errors.UnsupportedCodecError, errors.CorruptRecordError):
                 # The library cannot get past an unknown compression, or a header's name that is not UTF-8.
                 arrivals = [Arrival(self._cursor.skip(), None)]
             if arrivals:
