@@ -12,6 +12,8 @@ R = TypeVar("R")
 EVENTS_PAGE = 1_000
 MAX_EVENTS_PAGE = 10_000
 MAX_BUCKETS = 2_000
+SEALED = "sealed"
+WAITED = "Waited"
 
 
 class HistoryQuery(Request[R], frozen=True):
@@ -36,7 +38,7 @@ class EventReport(Struct, frozen=True, kw_only=True):
     """The event's own. A sealed value that is not empty reads `sealed`."""
 
     def __getattr__(self, name: str) -> Any:
-        if name in self.fields:
+        if name != "fields" and name in self.fields:
             return self.fields[name]
         raise AttributeError(f"{self.type} has no field {name}.")
 
@@ -66,7 +68,7 @@ class ListEvents(HistoryQuery[EventPage], frozen=True, kw_only=True):
     """Give the last that match, and not the first."""
     types: tuple[str, ...] = ()
     subject: str | None = None
-    """An id or a name. The events of an application or a node include those of its containers."""
+    """An id or a name. An application's events include those of its containers, and a node's its grants."""
     actor: str | None = None
     since: int | None = None
     until: int | None = None
@@ -87,11 +89,11 @@ class Audit(Struct, frozen=True):
     subject: str
     """In its full form."""
     kind: str
-    """application, container, node, queue, reservation or token."""
+    """application, container, node, queue, reservation, or other."""
     lines: list[AuditLine]
     """Oldest first."""
     omitted: int = 0
-    """How many lines were left out of the middle of a story that is longer than the limit."""
+    """How many events were left out of the middle of a story that is longer than the limit."""
 
 
 class GetAudit(HistoryQuery[Audit], frozen=True):
@@ -99,6 +101,7 @@ class GetAudit(HistoryQuery[Audit], frozen=True):
 
     subject: str
     limit: int = EVENTS_PAGE
+    """The most events of its own to tell: half from its beginning, and half from its end."""
 
 
 class UsageKey(StrEnum):
@@ -134,6 +137,9 @@ class UseOverTime(Struct, frozen=True):
     """Where the buckets begin, and then where the last one ends."""
     queues: dict[str, list[MeanUse]]
     """For each leaf queue that used anything in the window, its mean use in each bucket."""
+    capacity: list[MeanUse] = []
+    waiting: list[MeanUse] = []
+    """What was asked for and not yet granted, in the whole cluster."""
 
 
 class GetUseOverTime(HistoryQuery[UseOverTime], frozen=True):
@@ -154,3 +160,35 @@ class LogSpan(Struct, frozen=True):
 
 class GetLogSpan(HistoryQuery[LogSpan], frozen=True):
     """When the log's first and last events happened."""
+
+
+class Problem(Struct, frozen=True):
+    first: int | None
+    last: int | None
+    """The stretch of positions that is in doubt. Both are null if only a cache is at fault."""
+    message: str
+
+
+class Verification(Struct, frozen=True, kw_only=True):
+    ok: bool
+    cluster_id: str
+    position: int
+    """How far the log could be replayed."""
+    head: str
+    """The hash of every event up to the position."""
+    marked: int
+    """The position of the last checksum in the log that was found to be right."""
+    earlier_head_position: int | None
+    """Where the log had the head hash that was given."""
+    caches: int
+    """How many files were compared with the replay."""
+    problems: list[Problem]
+
+
+class VerifyLog(HistoryQuery[Verification], frozen=True, kw_only=True):
+    """Replay the whole log, and check its transitions, invariants, checksums and caches. For administrators."""
+
+    head: str | None = None
+    """A hash from an earlier verification, to prove that nothing before it has changed."""
+    every_decision: bool = False
+    """Count every tally again after each decision, however large the state."""

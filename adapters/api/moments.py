@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from clew.core.errors import InvalidRequestError
-from clew.core.units import parse_duration
+from clew.core.units import FOREVER, parse_duration
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
@@ -26,6 +26,11 @@ class Moment(NamedTuple):
         if text.isascii() and text.isdigit() and len(text) < 19:
             return Moment(position=int(text))
         return Moment(time=parse_time(when if isinstance(when, datetime) else text))
+
+    @property
+    def bounds(self) -> tuple[int, int]:
+        """The last position and the last time that it takes in."""
+        return FOREVER if self.position is None else self.position, FOREVER if self.time is None else self.time
 
     def __str__(self) -> str:
         """Means the same on any machine, and at any later time."""

@@ -112,6 +112,7 @@ ROUTES = [
     Route("GET", "/v1/usage", history.GetUsage),
     Route("GET", "/v1/use-over-time", history.GetUseOverTime),
     Route("GET", "/v1/log-span", history.GetLogSpan),
+    Route("GET", "/v1/verification", history.VerifyLog),
     # Tokens
     Route("GET", "/v1/tokens", tokens.ListTokens),
     Route("POST", "/v1/tokens", requests.CreateToken),

@@ -1,11 +1,12 @@
 """The questions that can be asked of a cluster: now, at a past moment, or of its log with no server."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from enum import StrEnum
 from typing import TypeVar
 
 from msgspec.structs import replace
 
+from clew.adapters.api import history
 from clew.adapters.api.moments import When, parse_time
 from clew.core.applications.lifecycle import ApplicationState, FinalStatus
 from clew.core.applications.reports import (
@@ -34,6 +35,8 @@ R = TypeVar("R")
 E = TypeVar("E", bound=StrEnum)
 Names = Iterable[str] | str | None
 """One or several."""
+
+_FOLLOW_MS = 5_000
 
 
 class Queries:
@@ -144,6 +147,71 @@ class Queries:
     def explain(self, application_id: str) -> Explanation:
         """Why an application waits."""
         return self._ask(Explain(str(application_id)))
+
+    def events(
+        self,
+        after: int = 0,
+        *,
+        types: Names = None,
+        subject: str | None = None,
+        actor: str | None = None,
+        since: When | None = None,
+        until: When | None = None,
+        last: int | None = None,
+        follow: bool = False,
+    ) -> Iterator[history.EventReport]:
+        """The events after a position that pass every filter, oldest first, or only the `last` so many.
+
+        With `follow` it goes on to wait for new ones. To resume, give the position of the last one that you handled.
+        """
+        query = history.ListEvents(
+            after=after,
+            types=names(types),
+            subject=subject and str(subject),
+            actor=actor,
+            since=milliseconds(since),
+            until=milliseconds(until),
+        )
+        if last is not None:
+            end = self._ask(replace(query, limit=1, newest=True, after=0, types=(), subject=None, actor=None))
+            head = max(after, end.events[-1].position if end.events else 0)
+            yield from self._last_events(replace(query, before=head + 1, newest=True), last)
+            query = replace(query, after=head)
+        while follow or last is None:
+            page = self._ask(query)
+            yield from page.events
+            if not page.more and not follow:
+                return
+            query = replace(query, after=page.position, wait_ms=0 if page.more else _FOLLOW_MS)
+
+    def _last_events(self, query: history.ListEvents, count: int) -> list[history.EventReport]:
+        found: list[history.EventReport] = []
+        while len(found) < count:
+            page = self._ask(replace(query, limit=min(count - len(found), history.EVENTS_PAGE)))
+            found[:0] = page.events
+            if not page.more:
+                break
+            query = replace(query, before=page.position)
+        return found
+
+    def audit(self, subject: str, limit: int = history.EVENTS_PAGE) -> history.Audit:
+        """The story of an application, a container, a node, a queue or a reservation."""
+        return self._ask(history.GetAudit(str(subject), limit))
+
+    def get_usage(
+        self, by: str = "user", *, since: When | None = None, until: When | None = None
+    ) -> list[history.UsageReport]:
+        """Resource-seconds by `user`, `queue` or `app`, the most vcore-seconds first."""
+        return self._ask(history.GetUsage(members(history.UsageKey, [by])[0], milliseconds(since), milliseconds(until)))
+
+    def get_use_over_time(
+        self, *, since: When | None = None, until: When | None = None, buckets: int = 100
+    ) -> history.UseOverTime:
+        return self._ask(history.GetUseOverTime(milliseconds(since), milliseconds(until), buckets))
+
+    def verify(self, head: str | None = None, *, every_decision: bool = False) -> history.Verification:
+        """Check the whole log. `head` is a hash from an earlier check, before which nothing may have changed."""
+        return self._ask(history.VerifyLog(head=head, every_decision=every_decision))
 
 
 def names(given: Names) -> tuple[str, ...]:

@@ -1,86 +1,115 @@
 """Finished work in SQLite. Its records never change, so the same file answers for any past position too."""
 
 import json
-import sqlite3
-from collections.abc import Iterable
-from pathlib import Path
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import lru_cache
 from typing import TypeVar
 
+from clew.adapters.api.history import UsageKey
 from clew.adapters.conversion import from_json, to_json
+from clew.adapters.history.database import CacheError, Database, Row, marks
+from clew.adapters.history.stamps import Stamp
 from clew.core.applications.filters import ApplicationFilter
 from clew.core.applications.state import Application
 from clew.core.containers.state import Container
 from clew.core.past import Record
 from clew.core.reservations.state import Reservation
+from clew.core.resources import Resource
+from clew.core.usage import stretches
 
 T = TypeVar("T")
 
-_TABLES = """
-PRAGMA journal_mode = WAL;
-PRAGMA synchronous = NORMAL;
-CREATE TABLE IF NOT EXISTS stamp (only INTEGER PRIMARY KEY, value BLOB);
+TABLES = """
 CREATE TABLE IF NOT EXISTS applications (
     position INTEGER PRIMARY KEY, id TEXT UNIQUE, changed INTEGER, user TEXT, request_id TEXT, state TEXT,
     final_status TEXT, type TEXT, queue TEXT, name TEXT, tags TEXT, nodes TEXT, start_time INTEGER,
-    finish_time INTEGER, record BLOB
+    finish_time INTEGER, audience TEXT, record BLOB
 );
 CREATE INDEX IF NOT EXISTS applications_by_request ON applications (user, request_id) WHERE request_id IS NOT NULL;
+CREATE INDEX IF NOT EXISTS applications_by_user ON applications (user);
+CREATE INDEX IF NOT EXISTS applications_by_end ON applications (finish_time);
 CREATE TABLE IF NOT EXISTS containers (
     position INTEGER PRIMARY KEY, id TEXT UNIQUE, changed INTEGER, application_id TEXT, record BLOB
 );
 CREATE INDEX IF NOT EXISTS containers_by_application ON containers (application_id, changed);
+CREATE TABLE IF NOT EXISTS charges (
+    until INTEGER, changed INTEGER, since INTEGER, user TEXT, queue TEXT, app TEXT, resource BLOB,
+    PRIMARY KEY (until, changed)
+) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS reservations (id TEXT PRIMARY KEY, changed INTEGER, record BLOB);
 """
+_FIRST_SINCE = "SELECT min(+position) FROM applications INDEXED BY applications_by_end WHERE finish_time >= ?"
+_STEPS_BETWEEN_LOOKS = 2_000
+_resource_json = lru_cache(maxsize=1024)(to_json)
 
 
-class ArchiveWriter:
-    def __init__(self, path: Path) -> None:
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        path.touch(mode=0o600)
-        self._db = sqlite3.connect(path, check_same_thread=False)
-        self._db.executescript(_TABLES)
-
-    def add(self, records: Iterable[Record], stamp: bytes) -> None:
-        """`stamp` says up to where the archive is then complete."""
-        rows: dict[str, list[tuple[object, ...]]] = {}
-        for record in records:
-            table, row = _row(record)
-            rows.setdefault(table, []).append((*row, to_json(record)))
-        with self._db:
-            for table, many in rows.items():
-                self._db.executemany(f"INSERT OR IGNORE INTO {table} VALUES ({_marks(many[0])})", many)
-            self._db.execute("INSERT OR REPLACE INTO stamp VALUES (1, ?)", [stamp])
-
-    def close(self) -> None:
-        self._db.close()
+class LongSearchError(Exception):
+    """A search took longer than the archive's patience."""
 
 
-def _row(record: Record) -> tuple[str, tuple[object, ...]]:
-    if isinstance(record, Container):
-        return "containers", (record.position, record.id, record.changed, record.application_id)
-    if isinstance(record, Reservation):
-        return "reservations", (record.id, record.changed)
-    app, spec = record, record.spec
-    tags, nodes = json.dumps([tag.lower() for tag in spec.tags]), json.dumps(list(app.nodes))
-    return "applications", (
+def rows_of(records: Iterable[Record], owners: Mapping[str, str]) -> dict[str, list[Row]]:
+    """By table. `owners` has the user of each container's application."""
+    rows: dict[str, list[Row]] = {"applications": [], "containers": [], "charges": [], "reservations": []}
+    for record in records:
+        if isinstance(record, Container):
+            app = record.application_id
+            rows["containers"].append((record.position, record.id, record.changed, app, to_json(record)))
+            rows["charges"] += (
+                (until, record.changed, since, owners[app], queue, app, _resource_json(resource))
+                for queue, resource, since, until in stretches(record, record.finish_time)
+            )
+        elif isinstance(record, Reservation):
+            rows["reservations"].append((record.id, record.changed, to_json(record)))
+        else:
+            rows["applications"].append(_application_row(record))
+    return rows
+
+
+def _application_row(app: Application) -> Row:
+    spec = app.spec
+    tags, nodes = to_json([tag.lower() for tag in spec.tags]).decode(), to_json(list(app.nodes)).decode()
+    audience = to_json([app.user, app.queue, spec.view_acl]).decode()
+    return (
         *(app.position, app.id, app.changed, app.user, app.request_id, app.state.value, app.final_status.value),
         *(spec.application_type.lower(), app.queue, app.name.lower(), tags, nodes, app.start_time, app.finish_time),
+        *(audience, to_json(app)),
     )
 
 
-def _marks(values: tuple[object, ...]) -> str:
-    return ", ".join("?" * len(values))
-
-
 class SqliteArchive:
-    """What had ended by `position`. One thread may use it at a time."""
+    """What had ended by `position`. One thread may ask while another adds."""
 
-    def __init__(self, path: Path, position: int = 0) -> None:
-        self.position = position
-        self._db = sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, check_same_thread=False)
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self.position = 0
+        self.patience: float | None = None
+        """The seconds after which a search for applications gives up."""
 
-    def stamp(self) -> bytes | None:
-        return next((value for (value,) in self._db.execute("SELECT value FROM stamp").fetchall()), None)
+    def add(self, records: list[Record], owners: Mapping[str, str], stamp: Stamp) -> None:
+        """All that ended after `position`, up to the stamp. Another process may have added some of it."""
+        with self.database.extending(stamp) as reached:
+            for table, rows in rows_of((each for each in records if each.changed > reached), owners).items():
+                self.database.insert(table, rows)
+
+    def charges(self, by: UsageKey, since: int, until: int, *, apart: bool) -> Iterator[tuple[str, str, Resource, int]]:
+        """Milliseconds in the window, for each key and size, each with one of the applications that they are from.
+
+        `apart` sums together only applications that the same people may view.
+        """
+        audience = "(SELECT audience FROM applications a WHERE a.id = app AND a.changed <= ?3)"
+        rows = self.database.scan(
+            f"""SELECT {by}, min(app), resource, sum(min(until, ?2) - max(since, ?1)) FROM charges
+            WHERE until > ?1 AND since < ?2 AND changed <= ?3
+            GROUP BY {by}, resource{f", coalesce({audience}, app)" if apart else ""}""",
+            *(since, until, self.position),
+        )
+        sizes: dict[bytes, Resource] = {}
+        for key, application_id, size, milliseconds in rows:
+            if size not in sizes:
+                sizes[size] = Resource.of(json.loads(size))
+            yield key, application_id, sizes[size], milliseconds
 
     def application(self, application_id: str) -> Application | None:
         return next(iter(self._select(Application, "applications", "id = ?", application_id)), None)
@@ -94,20 +123,22 @@ class SqliteArchive:
         choices = {"state": wanted.states, "final_status": wanted.final_statuses, "type": wanted.types}
         for column, values in (choices | {"user": wanted.users}).items():
             if values:
-                tests.append((f"{column} IN ({_marks(values)})", tuple(map(str, values))))
+                tests.append((f"{column} IN ({marks(values)})", tuple(map(str, values))))
         for column, values in ("tags", wanted.tags), ("nodes", (wanted.node,) if wanted.node is not None else ()):
             if values:
-                tests.append((f"EXISTS (SELECT 1 FROM json_each({column}) WHERE value IN ({_marks(values)}))", values))
+                tests.append((f"EXISTS (SELECT 1 FROM json_each({column}) WHERE value IN ({marks(values)}))", values))
         if wanted.queues:
             tests.append((" OR ".join(["instr(queue || '.', ? || '.') = 1"] * len(wanted.queues)), wanted.queues))
         if wanted.search is not None:
             tests.append(("instr(name, ?) OR instr(id, ?)", (wanted.search, wanted.search)))
         if wanted.since is not None:
             tests.append(("finish_time >= ?", (wanted.since,)))
+            tests.append((f"position >= ({_FIRST_SINCE})", (wanted.since,)))
         if wanted.until is not None:
             tests.append(("start_time <= ?", (wanted.until,)))
         where = " AND ".join(f"({test})" for test, _ in tests) + " ORDER BY position DESC LIMIT ?"
-        return self._select(Application, "applications", where, *(v for _, values in tests for v in values), limit)
+        with self._bounded():
+            return self._select(Application, "applications", where, *(v for _, each in tests for v in each), limit)
 
     def container(self, container_id: str) -> Container | None:
         return next(iter(self._select(Container, "containers", "id = ?", container_id)), None)
@@ -125,9 +156,20 @@ class SqliteArchive:
     def reservations(self) -> list[Reservation]:
         return self._select(Reservation, "reservations", "1")
 
-    def close(self) -> None:
-        self._db.close()
-
     def _select(self, kind: type[T], table: str, where: str, *values: object) -> list[T]:
-        rows = self._db.execute(f"SELECT record FROM {table} WHERE changed <= ? AND {where}", (self.position, *values))
-        return [from_json(record, kind) for (record,) in rows.fetchall()]
+        rows = self.database.rows(f"SELECT record FROM {table} WHERE changed <= ? AND {where}", self.position, *values)
+        with self.database.explained():
+            return [from_json(record, kind) for (record,) in rows]
+
+    @contextmanager
+    def _bounded(self) -> Iterator[None]:
+        deadline, reader = time.monotonic() + (self.patience or float("inf")), self.database.reader
+        reader.set_progress_handler(lambda: time.monotonic() > deadline, _STEPS_BETWEEN_LOOKS)
+        try:
+            yield
+        except CacheError as error:
+            if time.monotonic() > deadline:
+                raise LongSearchError from error
+            raise
+        finally:
+            reader.set_progress_handler(None, 0)

@@ -1,6 +1,7 @@
 """A state that follows a log, one whole decision at a time."""
 
 from collections.abc import Iterable
+from typing import Protocol
 
 from clew.adapters.avro.events import CHAIN_START, decode, extend_chain
 from clew.core.cluster import Cluster
@@ -10,6 +11,15 @@ from clew.core.leadership import FORMAT_LEVEL, ChainMarked, ClusterCreated
 from clew.core.lifecycle import IllegalTransitionError
 from clew.core.units import FOREVER
 
+Decision = list[tuple[Entry, bytes]]
+"""Its events, each with its stored bytes."""
+
+
+class Witness(Protocol):
+    def before(self, decision: Decision) -> None: ...
+
+    def after(self, decision: Decision) -> None: ...
+
 
 class Replica:
     def __init__(self, cluster: Cluster | None = None, chain: bytes = CHAIN_START, last: bytes = b"") -> None:
@@ -17,11 +27,17 @@ class Replica:
         self.chain = chain
         self.last = last
         """The stored bytes of the event at the state's position."""
-        self._undecided: list[tuple[Entry, bytes]] = []
+        self.witness: Witness | None = None
+        self._undecided: Decision = []
+
+    @property
+    def received(self) -> int:
+        """The position of the last event that it took. That of the state is earlier while a decision is open."""
+        return self.cluster.position + len(self._undecided)
 
     def feed(self, values: Iterable[bytes], *, position: int = FOREVER, time: int = FOREVER) -> bool:
-        """Apply the next stored events. False on meeting one past the position or the time: feed it no more."""
-        cluster, undecided = self.cluster, self._undecided
+        """Apply the next stored events. False on meeting one past the position or the time, which it does not take."""
+        cluster, undecided, witness = self.cluster, self._undecided, self.witness
         try:
             for value in values:
                 entry = decode(value, cluster.position + len(undecided) + 1)
@@ -29,8 +45,12 @@ class Replica:
                     return False
                 undecided.append((entry, value))
                 if entry.ends_decision:
+                    if witness:
+                        witness.before(undecided)
                     for each in undecided:
                         self._apply(*each)
+                    if witness:
+                        witness.after(undecided)
                     undecided.clear()
             return True
         finally:

@@ -2,11 +2,14 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import Any, Generic, NamedTuple, TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
+from clew.adapters.api.history import EventPage, HistoryQuery, ListEvents
 from clew.adapters.api.moments import Moment
 from clew.adapters.api.requests import MAX_WAIT_MS
-from clew.adapters.history.timeline import Timeline
+from clew.adapters.history.archive import LongSearchError, SqliteArchive
+from clew.adapters.history.timeline import Historian, Lane, Reply
 from clew.adapters.server import credentials
 from clew.adapters.server.leader import Leader
 from clew.adapters.server.member import Member
@@ -24,16 +27,15 @@ Handler = Callable[[Q, Caller], Awaitable[Any]]
 
 _SUBJECT_FIELDS = ("application_id", "container_id", "reservation_id", "node", "queue", "token_id")
 _CATCH_UP_PATIENCE = SECOND
-
-
-class Reply(NamedTuple, Generic[R]):
-    value: R
-    position: int
+_SEARCH_PATIENCE = 0.02
+"""Seconds for which the decision thread may search the archive."""
+_FOLLOW_PAUSE = 0.02
 
 
 class Service:
-    def __init__(self, member: Member, timeline: Timeline) -> None:
-        self.member, self.timeline = member, timeline
+    def __init__(self, member: Member, historian: Historian) -> None:
+        self.member, self._historian = member, historian
+        self._lanes = {lane: asyncio.Lock() for lane in Lane}
         self._handlers: dict[type, Handler[Any]] = {}
 
     def handle(self, kind: type[Q], handler: Handler[Q]) -> None:
@@ -56,7 +58,7 @@ class Service:
 
     async def reply(self, request: Request[R], caller: Caller, at: Moment | None = None) -> Reply[R]:
         member = self.member
-        if at is not None:
+        if at is not None or isinstance(request, HistoryQuery):
             return await self._from_the_past(request, caller, at)
         leader, cluster = member.leader, member.cluster
         if leader and caller.role is Role.MASTER:
@@ -64,6 +66,9 @@ class Service:
         try:
             require_role(request, caller)
             value: R = await self._dispatch(request, caller)
+        except LongSearchError:
+            await self._settle(leader)
+            return await self._from_the_past(request, caller, None)
         except UnavailableError as error:
             member.vitals.refusals.labels(type(error).__name__).inc()
             raise
@@ -123,21 +128,42 @@ class Service:
         if isinstance(request, Watch):
             await self.watch(request.wait_ms, lambda: request.awaits(self.view(caller)))
         if isinstance(request, Query):
-            return request.answer(self.view(caller))
+            return self._answer(request, self.view(caller))
         raise TypeError(f"Nothing handles {type(request).__name__}.")
 
     async def _settle(self, leader: Leader | None) -> None:
         if leader := leader or self.member.leader:
             await leader.durable()
 
-    async def _from_the_past(self, request: Request[R], caller: Caller, at: Moment) -> Reply[R]:
+    def _answer(self, query: Query[R], view: View) -> R:
+        archive = view.cluster.past.archive
+        if not isinstance(archive, SqliteArchive):
+            return query.answer(view)
+        archive.patience = _SEARCH_PATIENCE
+        try:
+            return query.answer(view)
+        finally:
+            archive.patience = None
+
+    async def _from_the_past(self, request: Request[R], caller: Caller, at: Moment | None) -> Reply[R]:
         require_role(request, caller)
-        if not isinstance(request, Query):
+        if not isinstance(request, Query | HistoryQuery):
             raise InvalidRequestError("Only a query can be about the past. Leave out `at`.")
-        query: Query[R] = request
+        member, clock = self.member, asyncio.get_running_loop().time
+        wait_ms = request.wait_ms if isinstance(request, ListEvents) and at is None else 0
+        deadline = clock() + min(wait_ms, MAX_WAIT_MS) / SECOND
+        while True:
+            # Those who wait their turn do so here, and not on the threads that commits need.
+            async with self._lanes[Lane.of(request)]:
+                reply: Reply[R] = await member.around.blocking(
+                    partial(self._historian.ask, request, caller, at, member.around.now())
+                )
+            page = reply.value
+            if not isinstance(page, EventPage) or page.events or page.more or clock() >= deadline:
+                return reply
+            await self._await_events(reply.position, deadline - clock())
 
-        def answer() -> Reply[R]:
-            view = self.timeline.view(at, caller)
-            return Reply(query.answer(view), view.cluster.position)
-
-        return await self.member.around.blocking(answer)
+    async def _await_events(self, after: int, seconds: float) -> None:
+        await asyncio.sleep(_FOLLOW_PAUSE)
+        await self.watch(int(seconds * SECOND), lambda: EVERYTHING if self.member.cluster.position <= after else None)
+        await self._settle(self.member.leader)

@@ -1,0 +1,111 @@
+"""Answers `GetAudit`: a subject's events as sentences, with what it waited for."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from clew.adapters.api.history import MAX_EVENTS_PAGE, WAITED, Audit, AuditLine, GetAudit
+from clew.adapters.history.events import entries, terms_of
+from clew.adapters.history.index import ABOUT, PLACE, TYPE, Index
+from clew.core import limits
+from clew.core.applications.events import AskPlaced
+from clew.core.audit.sentences import sentence
+from clew.core.audit.subjects import SubjectKind, identify
+from clew.core.audit.visibility import Audience
+from clew.core.containers.events import ContainerGranted
+from clew.core.errors import AccessDeniedError, NotFoundError, suggestion
+from clew.core.event import Entry
+from clew.core.queues.changes import describe_changes
+from clew.core.queues.config import ROOT, SharingConfig
+from clew.core.queues.events import QueuesConfigured
+from clew.core.reservations.reports import may_see
+from clew.core.units import SECOND, format_duration
+from clew.core.view import View
+
+LATEST_WORK = 20
+"""How many of the applications that a queue accepted, or the containers that a node was given, are told."""
+_SEARCHED_FOR_WORK = 2_000
+
+
+def audit(request: GetAudit, index: Index, view: View) -> Audit:
+    limits.require_range(request.limit, "The number of lines", 2, MAX_EVENTS_PAGE)
+    limits.require_length(request.subject, "The subject", limits.MAX_URL)
+    cluster = view.cluster
+    kind, subject = identify(view, request.subject.strip())
+    if kind is SubjectKind.RESERVATION and not may_see(view, cluster.reservation(subject)):
+        raise AccessDeniedError(f"{view.caller.actor} may not view {subject}. Ask an administrator of its queue.")
+    story = _Story(index, view, subject)
+    terms = terms_of(subject)[:1]
+    if kind is SubjectKind.QUEUE:
+        # A refusal names a queue as it was typed.
+        terms.append(ABOUT + subject.removeprefix(f"{ROOT}."))
+    lines, omitted = story.own(terms, request.limit)
+    if kind is SubjectKind.APPLICATION:
+        lines += story.waits()
+    elif kind is not SubjectKind.CONTAINER:
+        lines += story.work()
+    if kind is SubjectKind.QUEUE:
+        lines += story.settings()
+    if not lines and subject not in cluster.queues:
+        hint = suggestion(subject, [*cluster.nodes, *cluster.queues])
+        raise NotFoundError(
+            f'Nothing is known of "{subject}".{hint or " Name an application, container, node, queue or reservation."}'
+        )
+    return Audit(subject, kind, sorted(lines, key=lambda line: (line.position, line.type == WAITED)), omitted)
+
+
+class _Story:
+    def __init__(self, index: Index, view: View, subject: str) -> None:
+        self._index, self._view, self._subject = index, view, subject
+        self._audience, self._end = Audience(view), view.cluster.position + 1
+
+    def own(self, terms: list[str], limit: int) -> tuple[list[AuditLine], int]:
+        """Its beginning and its end, and how many events lie between them."""
+        first = list(islice(self._visible(terms, 0), limit // 2))
+        if len(first) < limit // 2:
+            return list(_tell(first)), 0
+        last = list(islice(self._visible(terms, first[-1].position, newest=True), limit - len(first)))[::-1]
+        full = len(first) + len(last) == limit
+        omitted = self._index.count(terms, first[-1].position, last[0].position) if full else 0
+        return [*_tell(first), *_tell(last)] if omitted else [*_tell(first + last)], omitted
+
+    def waits(self) -> Iterator[AuditLine]:
+        for wait in self._index.waits(self._subject):
+            if wait.position < self._end and wait.time <= self._view.now:
+                yield AuditLine(wait.position, wait.time, "clew", WAITED, wait.sentence)
+
+    def work(self) -> Iterator[AuditLine]:
+        found = islice(self._index.find([[PLACE + self._subject]], 0, self._end, newest=True), _SEARCHED_FOR_WORK)
+        visible = (entry for entry, _ in entries(found, "") if self._audience.may_see(entry))
+        return (_line(entry, sentence(entry)) for entry in islice(visible, LATEST_WORK))
+
+    def settings(self) -> Iterator[AuditLine]:
+        """The root's story has every change to the configuration, and another queue's has those to that queue."""
+        old, path = SharingConfig(), self._subject
+        for entry in self._visible([TYPE + QueuesConfigured.__name__], 0):
+            assert isinstance(entry.event, QueuesConfigured)
+            new = entry.event.config
+            for change in describe_changes(old, new):
+                verb, _, rest = change.partition(" ")
+                if path in (ROOT, rest.partition(":")[0]):
+                    yield _line(entry, f"{entry.actor} {verb.lower().removesuffix('e')}ed {rest}.")
+            old = new
+
+    def _visible(self, terms: list[str], after: int, *, newest: bool = False) -> Iterator[Entry]:
+        found = entries(self._index.find([terms], after, self._end, newest=newest), self._subject)
+        return (entry for entry, _ in found if self._audience.may_see(entry))
+
+
+def _tell(story: list[Entry]) -> Iterator[AuditLine]:
+    """A grant that was long in coming says how long."""
+    asked: dict[str, int] = {}
+    for entry in story:
+        event, text = entry.event, sentence(entry)
+        if isinstance(event, AskPlaced):
+            asked[event.key] = entry.time
+        elif isinstance(event, ContainerGranted) and (wait := entry.time - asked.get(event.key, entry.time)) >= SECOND:
+            text += f" That was {format_duration(wait)} after it was asked for."
+        yield _line(entry, text)
+
+
+def _line(entry: Entry, text: str) -> AuditLine:
+    return AuditLine(entry.position, entry.time, entry.actor, entry.type, text)

@@ -1,0 +1,79 @@
+"""Answers `GetUsage` from the containers' charges, and `GetUseOverTime` from the index's running totals."""
+
+from collections import Counter
+from collections.abc import Iterator
+from functools import cache
+from itertools import chain, pairwise
+
+from clew.adapters.api.history import MAX_BUCKETS, GetUsage, GetUseOverTime, MeanUse, UsageKey, UsageReport, UseOverTime
+from clew.adapters.history.caches import archive_of
+from clew.adapters.history.index import Index
+from clew.adapters.history.indexer import CAPACITY, WAITING
+from clew.core import limits
+from clew.core.access.rules import may_view
+from clew.core.containers.state import Container
+from clew.core.errors import InvalidRequestError
+from clew.core.resources import NOTHING, Resource
+from clew.core.units import FOREVER, SECOND
+from clew.core.usage import stretches
+from clew.core.view import View
+
+
+def usage(request: GetUsage, view: View) -> list[UsageReport]:
+    """Anyone may see what a queue uses. What an application uses is for those who may view it."""
+    cluster = view.cluster
+    since, until = _window(request.since, request.until, -FOREVER, view.now)
+    if until <= since:
+        return []
+    guarded = request.by is not UsageKey.QUEUE and not view.caller.admin
+    visible = cache(lambda application_id: may_view(cluster, view.caller, cluster.application(application_id)))
+    archived = archive_of(cluster).charges(request.by, since, until, apart=guarded)
+    times: Counter[tuple[str, Resource]] = Counter()
+    for key, application_id, resource, milliseconds in chain(archived, _in_memory(view, request.by, since, until)):
+        if not guarded or visible(application_id):
+            times[key, resource] += milliseconds
+    totals: dict[str, Resource] = {}
+    for (key, resource), milliseconds in times.items():
+        totals[key] = totals.get(key, NOTHING) + resource * milliseconds
+    return [
+        UsageReport(key, each.vcores / SECOND, each.memory_mb / SECOND, {name: n / SECOND for name, n in each.named})
+        for key, each in sorted(totals.items(), key=lambda item: (-item[1].vcores, item[0]))
+    ]
+
+
+def _in_memory(view: View, by: UsageKey, since: int, until: int) -> Iterator[tuple[str, str, Resource, int]]:
+    cluster = view.cluster
+    ended = (record for record in cluster.past.unarchived if isinstance(record, Container))
+    for container in chain(cluster.containers.values(), ended):
+        app = cluster.find_application(container.application_id)
+        for queue, resource, start, end in stretches(container, view.now):
+            if app and start < until and end > since:
+                key = queue if by is UsageKey.QUEUE else app.user if by is UsageKey.USER else app.id
+                yield key, app.id, resource, min(end, until) - max(start, since)
+
+
+def use_over_time(request: GetUseOverTime, index: Index, view: View, first_time: int) -> UseOverTime:
+    limits.require_range(request.buckets, "The number of buckets", 1, MAX_BUCKETS)
+    since, until = _window(request.since, request.until, first_time, view.now)
+    length = max(until - since, 0)
+    count = min(request.buckets, length)
+    times = [since + length * number // max(count, 1) for number in range(count + 1)]
+
+    def means(series: str) -> list[MeanUse]:
+        totals = [(time, *index.level(series, time).totals(time)) for time in times]
+        return [MeanUse((b[1] - a[1]) / (b[0] - a[0]), (b[2] - a[2]) / (b[0] - a[0])) for a, b in pairwise(totals)]
+
+    def used(series: str) -> bool:
+        return index.level(series, since).totals(since) != index.level(series, times[-1]).totals(times[-1])
+
+    with index.database.explained():
+        queues = {name: means(name) for name in index.series() if name not in (CAPACITY, WAITING) and used(name)}
+        return UseOverTime(times, queues, means(CAPACITY), means(WAITING))
+
+
+def _window(since: int | None, until: int | None, first: int, now: int) -> tuple[int, int]:
+    for time in (since, until):
+        limits.require_range(time, "A time in milliseconds", -FOREVER, FOREVER)
+    if since is not None and until is not None and until < since:
+        raise InvalidRequestError("The window ends before it begins. Swap `since` and `until`.")
+    return first if since is None else since, now if until is None else min(until, now)

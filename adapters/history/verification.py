@@ -1,0 +1,198 @@
+"""Answers `VerifyLog`: replays every event from the first, trusting no cache, and compares the caches with that."""
+
+import re
+from array import array
+from collections import Counter
+from contextlib import closing
+from typing import Any
+
+import msgspec
+
+from clew.adapters.api.history import Problem, Verification, VerifyLog
+from clew.adapters.api.moments import Moment
+from clew.adapters.conversion import to_json
+from clew.adapters.history import archive, index
+from clew.adapters.history.caches import Caches, owners
+from clew.adapters.history.database import CacheError, Database, stamp_in
+from clew.adapters.history.replica import Decision, Replica
+from clew.adapters.history.stamps import Stamp, code_version
+from clew.adapters.history.walk import Progress
+from clew.adapters.log.port import Log
+from clew.core.cluster import Cluster
+from clew.core.errors import DamagedLogError, InvalidRequestError
+from clew.core.invariants import violations
+from clew.core.leadership import ChainMarked
+from clew.core.restores import ClusterRestored
+from clew.core.snapshot import Snapshot
+
+EVERY_DECISION_UNTIL = 2_000
+"""After this position, invariants are counted again at intervals in proportion to the state, unless asked otherwise."""
+_REBUILD = "Run `clew verify --rebuild`."
+
+
+def verify(log: Log, caches: Caches, request: VerifyLog, at: Moment | None, progress: Progress) -> Verification:
+    head = request.head.strip().lower() if request.head is not None else None
+    if head is not None and not re.fullmatch("[0-9a-f]{64}", head):
+        raise InvalidRequestError("A head hash has 64 hexadecimal digits. Give one that `clew verify` printed.")
+    examiner = _Examiner(caches, head, request.every_decision)
+    replica, cluster = examiner.replica, examiner.replica.cluster
+    position, time = (at or Moment()).bounds
+    try:
+        with closing(log.reader()) as reader:
+            while (values := reader.read()) and replica.feed(values, position=position, time=time):
+                examiner.forget()
+                progress(cluster.position)
+        if not values and replica.received > cluster.position:
+            raise DamagedLogError(f"The log ends at position {replica.received:,}, in the middle of a decision.")
+        examiner.conclude(whole=not values)
+    except DamagedLogError as error:
+        # A changed event may do no harm until later, so all since the last sound checksum is in doubt.
+        examiner.problems.append(Problem(examiner.marked + 1, max(replica.received + 1, 1), str(error)))
+    return Verification(
+        ok=not examiner.problems,
+        cluster_id=cluster.id,
+        position=cluster.position,
+        head=replica.chain.hex(),
+        marked=examiner.marked,
+        earlier_head_position=examiner.head_position,
+        caches=examiner.compared,
+        problems=examiner.problems,
+    )
+
+
+class _Examiner:
+    def __init__(self, caches: Caches, head: str | None, every_decision: bool) -> None:
+        self.replica = Replica(Cluster(fire_triggers=True))
+        self.replica.witness = self
+        self.problems: list[Problem] = []
+        self.marked = self.compared = 0
+        self.head_position: int | None = None
+        self._caches, self._every_decision = caches, every_decision
+        self._head = bytes.fromhex(head) if head else None
+        self._checked, self._next_check = 0, 0
+        self._cluster_ids: set[str] = set()
+        self._former_ids: set[str] = set()
+        self._sums: Counter[str] = Counter()
+        self._snapshots = {mark.position: mark for mark in caches.snapshots.on_disk()}
+        self._stamps = {path: stamp_in(path) for path in (caches.archive_path, caches.index_path) if path.exists()}
+        self._due = {*self._snapshots, *(stamp.position for stamp in self._stamps.values() if stamp)}
+        self._disagreements: list[tuple[Stamp, Problem]] = []
+        indexed = self._stamps.get(caches.index_path)
+        self._indexed = indexed.position if indexed else 0
+
+    def before(self, decision: Decision) -> None:
+        time = self.replica.cluster.time
+        for entry, _ in decision:
+            if entry.time < time:
+                raise DamagedLogError(f"The event at position {entry.position:,} is earlier than the one before it.")
+            time = entry.time
+
+    def after(self, decision: Decision) -> None:
+        cluster = self.replica.cluster
+        self._cluster_ids.add(cluster.id)
+        for entry, value in decision:
+            if type(entry.event) is ChainMarked:
+                self.marked = entry.position
+            elif type(entry.event) is ClusterRestored:
+                self._former_ids.add(entry.event.former_id)
+            if entry.position <= self._indexed:
+                facts: list[object] = [value, *index.Indexed.of(entry, value).terms]
+                self._sums["index"] += sum(hash((entry.position, fact)) for fact in facts)
+        if self.replica.chain == self._head:
+            self.head_position = cluster.position
+        if cluster.position >= self._next_check:
+            self._check_invariants()
+        if cluster.position in self._due:
+            self._compare()
+
+    def forget(self) -> None:
+        cluster, past = self.replica.cluster, self.replica.cluster.past
+        for table, rows in archive.rows_of(past.unarchived, owners(cluster)).items():
+            self._sums[table] += sum(map(hash, rows))
+        past.forget(past.unarchived)
+        past.unarchived.clear()
+        cluster.touched.clear()
+
+    def conclude(self, *, whole: bool) -> None:
+        position = self.replica.cluster.position
+        self._check_invariants()
+        if self._head and self.head_position is None:
+            message = "The log never had the head hash that was given: an event before it has changed or is gone."
+            self.problems.append(Problem(1, position, message))
+        found = (self._caches.snapshots.read(mark) for mark in self._snapshots.values() if whole)
+        for stamp in [*(each[0] for each in found if each), *(self._stamps.values() if whole else ())]:
+            if stamp and stamp.position > position:
+                message = f"The log ends at position {position:,}, and a cache has seen it reach {stamp.position:,}."
+                self._disagreements.append((stamp, Problem(position + 1, stamp.position, message)))
+        # Caches of another cluster, or of the future that a restore left behind, say nothing of this log.
+        own = [
+            problem
+            for stamp, problem in self._disagreements
+            if stamp.cluster_id in self._cluster_ids - self._former_ids
+        ]
+        self.problems += own[:1]
+        for path, stamp in self._stamps.items():
+            if stamp is None:
+                self._bad_cache(f"{path} cannot be read.")
+
+    def _check_invariants(self) -> None:
+        cluster = self.replica.cluster
+        if found := violations(cluster):
+            since = f"between positions {self._checked + 1:,} and {cluster.position:,}"
+            raise DamagedLogError(f"The state goes wrong {since}: {'; '.join(found[:3])}.")
+        size = len(cluster.applications) + len(cluster.containers) + len(cluster.nodes) + len(cluster.queues)
+        closely = self._every_decision or (cluster.position < EVERY_DECISION_UNTIL and size < 200)
+        self._checked, self._next_check = cluster.position, cluster.position + (1 if closely else 5 * size)
+
+    def _compare(self) -> None:
+        cluster, caches = self.replica.cluster, self._caches
+        if mark := self._snapshots.pop(cluster.position, None):
+            found, path = caches.snapshots.read(mark), caches.snapshots.path(mark)
+            if found is None and path.exists():
+                self._bad_cache(f"{path} cannot be read.")
+            elif (
+                found
+                and self._is_of_this_replay(found[0])
+                and _plain(found[1]) != _plain(to_json(Snapshot.of(cluster)))
+            ):
+                self._bad_cache(f"{path} differs from the replay.")
+        for path, stamp in self._stamps.items():
+            if stamp and stamp.position == cluster.position and self._is_of_this_replay(stamp):
+                self.forget()
+                try:
+                    with closing(Database(path, "")) as database:
+                        stored = (_index_sums if path == caches.index_path else _archive_sums)(database, stamp.position)
+                    if any(self._sums[name] != total for name, total in stored.items()):
+                        self._bad_cache(f"{path} differs from the replay.")
+                except CacheError:
+                    self._bad_cache(f"{path} cannot be read.")
+
+    def _is_of_this_replay(self, stamp: Stamp) -> bool:
+        if stamp.chain != self.replica.chain:
+            message = f"The events up to position {stamp.position:,} are not those from which a cache was built."
+            self._disagreements.append((stamp, Problem(self.marked + 1, stamp.position, message)))
+            return False
+        self.compared += stamp.code == code_version()
+        return stamp.code == code_version()
+
+    def _bad_cache(self, message: str) -> None:
+        self.problems.append(Problem(None, None, f"{message} The log is unharmed. {_REBUILD}"))
+
+
+def _plain(state: bytes) -> Any:
+    """A state that came by way of a snapshot may have its keys in another order."""
+    return msgspec.json.decode(state)
+
+
+def _archive_sums(database: Database, position: int) -> dict[str, int]:
+    """A sum of hashes does not depend on the order of the rows, and takes no memory."""
+    tables = archive.rows_of([], {})
+    return {
+        each: sum(map(hash, database.scan(f"SELECT * FROM {each} WHERE changed <= ?", position))) for each in tables
+    }
+
+
+def _index_sums(database: Database, position: int) -> dict[str, int]:
+    total = sum(map(hash, index.Index(database).find([], 0, position + 1)))
+    terms = database.scan("SELECT term, first, offsets FROM terms JOIN blocks USING (last) WHERE last <= ?", position)
+    return {"index": total + sum(hash((first + at, term)) for term, first, each in terms for at in array("H", each))}

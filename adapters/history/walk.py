@@ -1,0 +1,77 @@
+"""A replay that goes forward on demand. As it goes it fills the caches, and lets finished work leave memory."""
+
+from collections.abc import Callable
+
+from clew.adapters.history.caches import Caches, Capture, archive_of, release
+from clew.adapters.history.replica import Replica
+from clew.adapters.log.port import Log, Reader
+from clew.core.cluster import Cluster
+from clew.core.units import FOREVER
+
+STRIDE = 5_000
+"""Events between the pauses at which it stores, and between the snapshots that it keeps in memory."""
+SNAPSHOT_EVERY = 40_000
+
+Progress = Callable[[int], None]
+"""Is told each position that a long replay reaches."""
+
+
+class Walk:
+    """After any error it is spent."""
+
+    def __init__(self, log: Log, caches: Caches, replica: Replica, progress: Progress) -> None:
+        self.replica, self.cluster = replica, replica.cluster
+        self.at_pause: Callable[[], None] = lambda: None
+        self._log, self._caches, self._progress = log, caches, progress
+        self._reader: Reader | None = None
+        self._unread: list[bytes] = []
+        self._paused = self._remembered = self.cluster.position
+
+    def advance(self, position: int = FOREVER, time: int = FOREVER, *, remember: bool = False) -> bool:
+        """Go to the last whole decision up to the position and the time. True if the log ended first.
+
+        `remember` keeps snapshots along the way, for whoever comes back to this stretch.
+        """
+        replica, cluster, start = self.replica, self.cluster, self.cluster.position
+        while replica.received < position:
+            self._reader = self._reader or self._log.reader(after=replica.received)
+            values, before = self._unread or self._reader.read(), replica.received
+            if not values:
+                if cluster.position - start >= _stride(cluster):
+                    self._pause(remember=False, snapshot_every=_stride(cluster))
+                return True
+            whole = replica.feed(values, position=position, time=time)
+            self._unread = values[replica.received - before :]
+            cluster.touched.clear()
+            if cluster.position - self._paused >= STRIDE:
+                self._pause(remember=remember, snapshot_every=SNAPSHOT_EVERY)
+            if not whole:
+                break
+        return False
+
+    def close(self) -> None:
+        if self._reader:
+            self._reader.close()
+        archive_of(self.cluster).database.close()
+
+    def _pause(self, *, remember: bool, snapshot_every: int) -> None:
+        cluster, snapshots = self.cluster, self._caches.snapshots
+        # One that lies just ahead will do too. Otherwise a server and its workers would each write their own.
+        near = range(cluster.position - snapshot_every + 1, cluster.position + snapshot_every // 2)
+        to_disk = not any(mark.position in near for mark in snapshots.on_disk())
+        remember = remember and cluster.position - self._remembered >= _stride(cluster)
+        capture = Capture.of(self.replica, snapshot=to_disk or remember)
+        with capture.archive.database.explained():
+            capture.archive.add(capture.records, capture.owners, capture.stamp)
+            if capture.snapshot:
+                (snapshots.write if to_disk else snapshots.remember)(capture.stamp, capture.time, capture.snapshot)
+                self._remembered = cluster.position
+        self.at_pause()
+        release(self.replica, capture)
+        self._paused = cluster.position
+        self._progress(cluster.position)
+
+
+def _stride(cluster: Cluster) -> int:
+    """A large state is not worth a snapshot until replaying costs more than restoring."""
+    return max(STRIDE, 2 * (len(cluster.applications) + len(cluster.containers) + len(cluster.nodes)))

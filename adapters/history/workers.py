@@ -1,0 +1,115 @@
+"""A server's questions about the past, answered in other processes.
+
+A thread would share Python's lock with the decision thread, and so slow every submission while it replayed. Each lane
+has one process, which starts with its first question, yields the CPU to the server, and ends when it has been idle.
+"""
+
+import logging
+import os
+import pickle
+import select
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from clew.adapters.api.errors import Refusal
+from clew.adapters.api.moments import Moment
+from clew.adapters.history.caches import Caches
+from clew.adapters.history.timeline import Lane, Reply, Timeline
+from clew.adapters.log.urls import open_log
+from clew.core.access.caller import Caller
+from clew.core.errors import ClewError, UnavailableError
+from clew.core.request import Request
+
+R = TypeVar("R")
+log = logging.getLogger(__name__)
+
+IDLE_SECONDS = 600.0
+_NICENESS = 5
+
+
+class Workers:
+    def __init__(self, log_url: str, caches: Path) -> None:
+        self._workers = {lane: _Worker(log_url, caches) for lane in Lane}
+
+    def ask(self, request: Request[R], caller: Caller, at: Moment | None = None, now: int = 0) -> Reply[R]:
+        answer = self._workers[Lane.of(request)].exchange(pickle.dumps((request, caller, at, now)))
+        if isinstance(answer, Refusal):
+            raise answer.as_error()
+        return Reply(*answer)
+
+    def close(self) -> None:
+        for worker in self._workers.values():
+            worker.close()
+
+
+class _Worker:
+    def __init__(self, log_url: str, caches: Path) -> None:
+        # The server's own path finds the same Clew, and nothing that merely lies in its working directory.
+        start = f"import sys; sys.path[:] = {sys.path!r}; from {__name__} import serve; serve(*sys.argv[1:])"
+        self._command = [sys.executable, "-P", "-c", start, log_url, str(caches)]
+        self._process: subprocess.Popen[bytes] | None = None
+        self._lock = threading.Lock()
+        self._closed = False
+
+    def exchange(self, question: bytes) -> Any:
+        """Asks twice, since the process may have ended out of idleness."""
+        with self._lock:
+            for _ in range(2):
+                if self._closed:
+                    break
+                process = self._process = self._process or subprocess.Popen(
+                    self._command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
+                )
+                assert process.stdin and process.stdout
+                try:
+                    process.stdin.write(question)
+                    process.stdin.flush()
+                    return pickle.load(process.stdout)
+                except (OSError, EOFError, pickle.UnpicklingError):
+                    self._end()
+        raise UnavailableError("The server's process for history ended before it answered. Try again.")
+
+    def close(self) -> None:
+        self._closed = True
+        if process := self._process:
+            process.kill()
+        with self._lock:
+            self._end()
+
+    def _end(self) -> None:
+        if process := self._process:
+            self._process = None
+            with suppress(BrokenPipeError), process:
+                process.kill()
+
+
+def serve(log_url: str, caches: str) -> None:
+    """Answer the questions on standard input, until it closes or falls silent."""
+    os.nice(_NICENESS)
+    server = os.getppid()
+    timeline: Timeline | None = None
+
+    def end_with_server(position: int) -> None:
+        if os.getppid() != server:
+            sys.exit()
+
+    with suppress(EOFError, BrokenPipeError):
+        while select.select([sys.stdin], [], [], IDLE_SECONDS)[0]:
+            question = pickle.load(sys.stdin.buffer)
+            answer: object
+            try:
+                if timeline is None:
+                    source = open_log(log_url)
+                    timeline = Timeline(source, Caches(Path(caches), source), end_with_server)
+                answer = tuple(timeline.ask(*question))
+            except ClewError as error:
+                answer = Refusal.of(error)
+            except Exception:
+                log.exception("A question about history met a fault.")
+                answer = Refusal.of(ClewError("The server met a fault of its own. Its log has the details."))
+            pickle.dump(answer, sys.stdout.buffer)
+            sys.stdout.buffer.flush()

@@ -1,0 +1,1 @@
+"""Events as people read them: what each is about, who may see it, and how it is said."""

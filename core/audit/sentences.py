@@ -1,0 +1,205 @@
+"""Each event as a sentence, from the event and its actor alone."""
+
+import shlex
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from clew.core import leadership, producers
+from clew.core.access import tokens
+from clew.core.applications import events as applications
+from clew.core.applications.asks import HoldKind, Purpose
+from clew.core.applications.spec import Kind
+from clew.core.containers import events as containers
+from clew.core.containers.exits import ExitStatus
+from clew.core.event import Entry, Event
+from clew.core.nodes import events as nodes
+from clew.core.queues import events as queues
+from clew.core.refusals import CommandRefused
+from clew.core.reservations import events as reservations
+from clew.core.reservations.definition import Segment
+from clew.core.restores import ClusterRestored
+from clew.core.units import format_duration, format_time, plural
+
+E = TypeVar("E", bound=Event)
+_LONGEST_QUOTE = 300
+_EXITS = {status.value: f" ({status.name})" for status in ExitStatus if status < 0}
+_HOLDS = {
+    HoldKind.RESERVATION: "it has a reservation",
+    HoldKind.PREEMPTION: "its queue is owed it",
+    HoldKind.TURN: "its turn had come",
+}
+
+WORDINGS: dict[type[Event], Callable[[Any, str], str]] = {}
+
+
+def sentence(entry: Entry) -> str:
+    return WORDINGS[type(entry.event)](entry.event, entry.actor).strip()
+
+
+def _say(kind: type[E], wording: Callable[[E, str], str]) -> None:
+    WORDINGS[kind] = wording
+
+
+def _quote(text: str) -> str:
+    """Someone's text, on one line. The event has all of it."""
+    line = " ".join(text[: 2 * _LONGEST_QUOTE].split())
+    return line if len(line) <= _LONGEST_QUOTE else f"{line[:_LONGEST_QUOTE]}…"
+
+
+def _until(time: int | None, words: str = "until") -> str:
+    return "" if time is None else f" {words} {format_time(time)}"
+
+
+def _submitted(e: applications.ApplicationSubmitted, who: str) -> str:
+    spec = e.spec
+    what = {
+        Kind.TASKS: f"{'a gang of ' if spec.gang else ''}{plural(spec.tasks, 'task')} of {spec.resource}",
+        Kind.MASTER: f"a master of {spec.resource}",
+        Kind.UNMANAGED: "an unmanaged master",
+    }[spec.kind]
+    name = f' "{_quote(spec.name)}"' if spec.name else ""
+    command = f", to run `{_quote(shlex.join(spec.launch.command))}`" if spec.launch.command else ""
+    return f"{e.user} submitted {e.application_id}{name}: {what}{command}."
+
+
+def _asked(e: applications.AskPlaced, who: str) -> str:
+    what = "a master" if e.purpose is Purpose.MASTER else plural(e.count, e.purpose.lower())
+    under = f' in all under "{_quote(e.key)}"' if e.purpose is Purpose.WORKER else ""
+    return f"{e.application_id} asked for {what} of {e.demand.resource}{under}."
+
+
+def _held(e: applications.RoomHeld, who: str) -> str:
+    where = f"on {plural(len(e.nodes), 'node')}" if e.nodes else f"in {e.queue or 'its queues'}"
+    start = f" It was to start by {format_time(e.expected_start)}." if e.expected_start else ""
+    return f"Room {where} was kept for {e.application_id}, because {_HOLDS[e.kind]}.{start}"
+
+
+def _finished(e: applications.ApplicationFinished, who: str) -> str:
+    if e.state == "KILLED":
+        return f"{who} killed {e.application_id}. {_quote(e.diagnostics)}"
+    return f"{e.application_id} {e.state.lower()}, with final status {e.final_status}. {_quote(e.diagnostics)}"
+
+
+def _granted(e: containers.ContainerGranted, who: str) -> str:
+    where, task = f" on {e.node}" if e.node else "", "" if e.task is None else f" for task {e.task}"
+    return f"{e.container_id} was granted {e.resource}{where}{task}."
+
+
+def _warned(e: containers.PreemptionWarned, who: str) -> str:
+    warning = e.preemption
+    when = _until(warning.stop_at, "at")
+    return f"{e.container_id} was to be preempted for {warning.for_application}{when}. {_quote(warning.reason)}"
+
+
+def _ended(e: containers.ContainerFinished, who: str) -> str:
+    return f"{e.container_id} ended with status {e.exit_status}{_EXITS.get(e.exit_status, '')}. {_quote(e.diagnostics)}"
+
+
+def _booked(allocation: tuple[Segment, ...]) -> str:
+    if not allocation:
+        return "no room"
+    most = allocation[0].resource
+    for segment in allocation:
+        most = most.upper(segment.resource)
+    start, end = min(each.start_time for each in allocation), max(each.end_time for each in allocation)
+    return f"{'up to ' if len(allocation) > 1 else ''}{most} from {format_time(start)} to {format_time(end)}"
+
+
+def _issued(e: tokens.TokenIssued, who: str) -> str:
+    holder = f"{'the agent of ' if e.grant.agent else 'the administrator ' if e.grant.admin else ''}{e.grant.name}"
+    return f"{who} issued the token {e.token_id} to {holder}{_until(e.expiry_time, 'to last until')}."
+
+
+def _refused(e: CommandRefused, who: str) -> str:
+    verdict = "denied" if e.error == "AccessDeniedError" else "refused"
+    subject = f" on {_quote(e.subject_id)}" if e.subject_id else ""
+    omitted = f" {plural(e.omitted, 'earlier refusal')} went unrecorded." if e.omitted else ""
+    return f"{who} was {verdict} {e.command}{subject}: {_quote(e.message)}{omitted}"
+
+
+_say(leadership.ClusterCreated, lambda e, who: f"The {e.origin.lower()} cluster {e.cluster_id} was created.")
+_say(leadership.LeaderElected, lambda e, who: f"{e.url} became the leader, as epoch {e.leader_epoch}.")
+_say(leadership.LeaderResigned, lambda e, who: "The leader stopped in good order.")
+_say(leadership.ChainMarked, lambda e, who: f"The events so far have the hash {e.chain}.")
+_say(ClusterRestored, lambda e, who: f"The cluster {e.former_id} was restored from an export, as {e.cluster_id}.")
+
+_say(applications.ApplicationSubmitted, _submitted)
+_say(applications.ApplicationAccepted, lambda e, who: f"{e.queue} accepted {e.application_id}.")
+_say(applications.AttemptStarted, lambda e, who: f"{e.attempt_id} began.")
+_say(applications.ApplicationStarted, lambda e, who: f"{e.application_id} began to run.")
+_say(applications.MasterRegistered, lambda e, who: f"The master of {e.application_id} registered.")
+_say(applications.MasterUnregistered, lambda e, who: f"The master of {e.application_id} gave its verdict.")
+_say(applications.ProgressReported, lambda e, who: f"{e.application_id} was {e.progress:.0%} done. {_quote(e.note)}")
+_say(applications.CheckpointSaved, lambda e, who: f"{e.application_id} saved a checkpoint. {_quote(e.note)}")
+_say(applications.AskPlaced, _asked)
+_say(
+    applications.BlacklistChanged,
+    lambda e, who: f"{e.application_id} chose to avoid {_quote(', '.join(e.blacklist)) or 'no node'}.",
+)
+_say(applications.RoomHeld, _held)
+_say(applications.HoldEnded, lambda e, who: f"Room was no longer kept for {e.application_id}.")
+_say(applications.TaskRequeued, lambda e, who: f"Task {e.task} of {e.application_id} was to run again.")
+_say(applications.ApplicationMoved, lambda e, who: f"{who} moved {e.application_id} from {e.source} to {e.target}.")
+_say(applications.PriorityChanged, lambda e, who: f"{who} gave {e.application_id} the priority {e.priority}.")
+_say(applications.DeadlineChanged, lambda e, who: f"{who} gave {e.application_id}{_until(e.deadline)} to end.")
+_say(applications.AttemptFinished, lambda e, who: f"{e.attempt_id} ended as {e.state}. {_quote(e.diagnostics)}")
+_say(applications.ApplicationFinished, _finished)
+
+_say(containers.ContainerGranted, _granted)
+_say(containers.ContainerLaunched, lambda e, who: f"{e.container_id} was launched.")
+_say(containers.ContainerStarted, lambda e, who: f"{e.container_id} started.")
+_say(
+    containers.ContainerStartIgnored,
+    lambda e, who: f"{e.container_id} was reported to have started after it was told to stop. That was ignored.",
+)
+_say(containers.ContainerStopOrdered, lambda e, who: f"{who} told {e.container_id} to stop. {_quote(e.diagnostics)}")
+_say(containers.PreemptionWarned, _warned)
+_say(containers.PreemptionWithdrawn, lambda e, who: f"{e.container_id} was no longer to be preempted.")
+_say(containers.IncreaseRequested, lambda e, who: f"{who} asked for {e.container_id} to grow to {e.target}.")
+_say(containers.IncreaseWithdrawn, lambda e, who: f"{e.container_id} no longer waited to grow.")
+_say(containers.ResizeOrdered, lambda e, who: f"{who} ordered {e.container_id} to be resized to {e.target}.")
+_say(containers.ContainerResized, lambda e, who: f"{e.container_id} was resized to {e.resource}.")
+_say(containers.ResizeRolledBack, lambda e, who: f"{e.container_id} stayed at {e.resource}. {_quote(e.reason)}")
+_say(containers.ContainerFinished, _ended)
+
+_say(nodes.NodeRegistered, lambda e, who: f"{e.node} registered with {e.description.capacity}.")
+_say(nodes.NodeFellIll, lambda e, who: f"{e.node} became unhealthy. {_quote(e.problem)}")
+_say(nodes.NodeRecovered, lambda e, who: f"{e.node} was healthy again.")
+_say(nodes.NodeDrainStarted, lambda e, who: f"{who} began to drain {e.node}{_until(e.deadline, 'with a deadline of')}.")
+_say(nodes.NodeDrainTimedOut, lambda e, who: f"The time to drain {e.node} ran out.")
+_say(nodes.NodeDrained, lambda e, who: f"{e.node} was drained.")
+_say(nodes.NodeResumed, lambda e, who: f"{who} put {e.node} back in service.")
+_say(nodes.NodeLost, lambda e, who: f"{e.node} was lost, after {format_duration(e.silent_ms)} of silence.")
+_say(nodes.NodeRebooted, lambda e, who: f"{e.node} came back knowing nothing of its containers.")
+_say(nodes.NodeShutDown, lambda e, who: f"{e.node} shut down.")
+
+_say(queues.QueuesConfigured, lambda e, who: f"{who} configured {plural(len(e.config.queues), 'queue')}.")
+_say(queues.QueueCreated, lambda e, who: f"A placement rule made {e.queue} for {who}.")
+
+_say(
+    reservations.ReservationAccepted,
+    lambda e, who: f"{e.user} booked {e.reservation_id} in {e.queue}: {_booked(e.allocation)}.",
+)
+_say(reservations.ReservationUpdated, lambda e, who: f"{who} changed {e.reservation_id} to {_booked(e.allocation)}.")
+_say(reservations.ReservedRoomChanged, lambda e, who: f"{e.reservation_id} began to hold {e.room}.")
+_say(reservations.ReservationExpired, lambda e, who: f"{e.reservation_id} expired.")
+_say(reservations.ReservationRetired, lambda e, who: f"{e.reservation_id} left the plan.")
+_say(reservations.ReservationDeleted, lambda e, who: f"{who} deleted {e.reservation_id}.")
+_say(reservations.ReservationDropped, lambda e, who: f"{e.reservation_id} was dropped. {_quote(e.reason)}")
+
+_say(tokens.TokenIssued, _issued)
+_say(tokens.TokenRenewed, lambda e, who: f"{who} renewed the token {e.token_id}{_until(e.expiry_time)}.")
+_say(tokens.TokenCancelled, lambda e, who: f"{who} cancelled the token {e.token_id}.")
+_say(tokens.TokenExpired, lambda e, who: f"The token {e.token_id} expired.")
+
+_say(CommandRefused, _refused)
+_say(producers.RequestTopicOpened, lambda e, who: f"The leader began to read {e.topic}. {_quote(e.problem or '')}")
+_say(producers.RequestAccepted, lambda e, who: f'{e.user} sent "{_quote(e.request_key)}" ({e.request}) through Kafka.')
+_say(
+    producers.RequestRefused,
+    lambda e, who: f'{e.user} was refused "{_quote(e.request_key)}" ({e.request}): {_quote(e.message)}',
+)
+_say(
+    producers.RecordsRefused,
+    lambda e, who: f"{plural(sum(e.reasons.values()), 'record')} on {e.topic} could not be read as requests.",
+)

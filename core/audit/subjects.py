@@ -1,0 +1,78 @@
+"""What an event is about, and what a name that someone asks for stands for."""
+
+from enum import StrEnum
+
+from clew.core import ids
+from clew.core.applications.events import ApplicationAccepted, ApplicationMoved
+from clew.core.applications.reports import viewable, viewable_attempt
+from clew.core.containers.events import ContainerGranted, PreemptionWarned
+from clew.core.errors import QueueNotFoundError
+from clew.core.event import Event
+from clew.core.producers import RequestAccepted
+from clew.core.queues.validation import full_path
+from clew.core.refusals import CommandRefused
+from clew.core.reservations.events import ReservationAccepted
+from clew.core.view import View
+
+
+class SubjectKind(StrEnum):
+    APPLICATION = "application"
+    CONTAINER = "container"
+    NODE = "node"
+    QUEUE = "queue"
+    RESERVATION = "reservation"
+    OTHER = "other"
+
+
+def concerns(event: Event) -> list[str]:
+    """The stories that the event is part of. That of a container is told within its application's."""
+    subject = event.subject
+    found = [ids.application_of(subject) or subject]
+    if type(event) is PreemptionWarned:
+        found.append(event.preemption.for_application)
+    elif type(event) is ApplicationMoved:
+        found += event.source, event.target
+    elif type(event) is ReservationAccepted:
+        found.append(event.queue)
+    elif type(event) is RequestAccepted:
+        found += filter(None, (event.application_id, event.reservation_id))
+    return found
+
+
+def place_of(event: Event) -> str | None:
+    """The queue or the node that took on work. Such events would drown the rest of its story, so they stand apart."""
+    if type(event) is ContainerGranted:
+        return event.node
+    return event.queue if type(event) is ApplicationAccepted else None
+
+
+def application_in(event: Event) -> str | None:
+    """The application whose ACL guards the event."""
+    if isinstance(event, RequestAccepted):
+        return event.application_id
+    if isinstance(event, CommandRefused) or event.__struct_fields__[0] in ("application_id", "container_id"):
+        return ids.application_of(event.subject)
+    return None
+
+
+def identify(view: View, name: str) -> tuple[SubjectKind, str]:
+    """The full form of an id or a name. An id must exist, and be one that the caller may view."""
+    cluster = view.cluster
+    if name in cluster.nodes:
+        return SubjectKind.NODE, name
+    match name.partition("_")[0] if name[-1:].isdigit() else None:
+        case "application":
+            return SubjectKind.APPLICATION, viewable(view, name).id
+        case "appattempt":
+            return SubjectKind.APPLICATION, viewable_attempt(view, name)[0].id
+        case "container":
+            container = cluster.container(name)
+            viewable(view, container.application_id)
+            return SubjectKind.CONTAINER, container.id
+        case "reservation":
+            return SubjectKind.RESERVATION, cluster.reservation(name).id
+    try:
+        return SubjectKind.QUEUE, cluster.queues.named(name).path
+    except QueueNotFoundError:
+        # History may hold queues that are gone.
+        return SubjectKind.QUEUE if name == full_path(name) else SubjectKind.OTHER, name

@@ -1,0 +1,16 @@
+"""Resource-time. A container is charged from its grant to its end, to the queue and at the size of each instant."""
+
+from collections.abc import Iterator
+
+from clew.core.containers.state import Container
+from clew.core.resources import Resource
+
+
+def stretches(container: Container, now: int) -> Iterator[tuple[str, Resource, int, int]]:
+    """The queue, the size, the start and the end of each part of its life. A live one is counted until now."""
+    ends = [charge.since for charge in container.charges[1:]]
+    ends.append(now if container.exit_status is None else container.finish_time)
+    # A container of no size has no charges.
+    for charge, end in zip(container.charges, ends, strict=False):
+        if charge.since < end:
+            yield charge.queue, charge.resource, charge.since, end
