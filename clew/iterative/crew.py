@@ -95,17 +95,20 @@ class Crew:
         worker = self._roster.pop(container.container_id, None)
         if worker is None or self._barrier.is_done(worker):
             return
-        dismissal = self._dismissals.pop(container.container_id, None)
-        why, failed = dismissal or (_cause(container), container.exit_status not in _NOT_ITS_FAULT)
+        ending = f"It ended with status {container.exit_status}. {container.diagnostics}".rstrip()
+        why, failed = self._dismissals.pop(
+            container.container_id, (ending, container.exit_status not in _NOT_ITS_FAULT)
+        )
         failures = self._failures[worker] = self._failures.get(worker, 0) + failed
         where = f"{container.container_id} on {container.assigned_node}"
         if failures >= self._plan.attempts:
+            why = _last_words(container) or why
             raise JobFailedError(f"Worker {worker} failed in attempt {failures} of {failures} ({where}). {why}")
         print(f"Worker {worker} is being replaced ({where}). {why}", file=sys.stderr)
 
 
-def _cause(container: ContainerReport) -> str:
-    if container.exit_status == 1:
-        with suppress(ClewError), Client() as client:
-            return b"".join(client.read_file(container.container_id, FAILURE_FILE)).decode().rstrip()
-    return f"It ended with status {container.exit_status}. {container.diagnostics}".rstrip()
+def _last_words(container: ContainerReport) -> str | None:
+    """The traceback that a worker left, if it lived to do so."""
+    with suppress(ClewError), Client() as client:
+        return b"".join(client.read_file(container.container_id, FAILURE_FILE)).decode()
+    return None

@@ -88,7 +88,6 @@ def _give_up(master: Master, error: BaseException) -> int:
     """A worker that keeps failing, or a refused request, would be the same in another attempt."""
     if not isinstance(error, JobFailedError | InvalidRequestError):
         raise error
-    print(error, file=sys.stderr)
     master.finish("FAILED", str(error))
     return 1
 

@@ -6,6 +6,8 @@ from __future__ import annotations
 import os
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from msgspec import json
@@ -54,9 +56,15 @@ def run(job: Job, client: clew.Client | None = None, options: clew.Submission | 
 
 def submit(job: Job, client: clew.Client, options: clew.Submission | None = None) -> SubmittedJob:
     """`options` is a submission with no command: its `resource` is each worker's, and its files and `env` go to all."""
+    with prepared(job, client, options or clew.Submission()) as submission:
+        return SubmittedJob(client, client.submit_application(submission))
+
+
+@contextmanager
+def prepared(job: Job, client: clew.Client, options: clew.Submission) -> Iterator[clew.Submission]:
+    """The job as an application. Its files exist until the block ends."""
     if _INSIDE_VARIABLE in os.environ:
         raise clew.InvalidRequestError('A job\'s module submits a job when imported. Add `if __name__ == "__main__":`.')
-    options = options or clew.Submission()
     if options.command or options.tasks != 1 or options.unmanaged:
         raise clew.InvalidRequestError("An iterative job starts its own processes: leave out command and tasks.")
     job.require_valid()
@@ -81,7 +89,7 @@ def submit(job: Job, client: clew.Client, options: clew.Submission | None = None
     with tempfile.TemporaryDirectory(prefix="clew-") as scratch:
         folder = Path(scratch, FOLDER)
         plan.write(folder, sources(classes.worker + classes.master), job.ship_input)
-        submission = replace(
+        yield replace(
             options,
             command=plan.command("master"),
             resource=master,
@@ -94,7 +102,6 @@ def submit(job: Job, client: clew.Client, options: clew.Submission | None = None
             master=True,
             keep_containers=True,
         )
-        return SubmittedJob(client, client.submit_application(submission))
 
 
 def _require_room(client: clew.Client, master: clew.Resource, options: clew.Submission, workers: int) -> None:

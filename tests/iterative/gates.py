@@ -1,0 +1,19 @@
+"""The tests' side of `jobs.Gate`."""
+
+from tests.processes import eventually
+
+
+class Gates:
+    def __init__(self, folder):
+        self.folder = folder
+
+    def props(self, iterations_by_container):
+        return {"gates": str(self.folder)} | {f"gate.{key}": at for key, at in iterations_by_container.items()}
+
+    def reached(self, container, iteration):
+        """The pid of the process that is held there."""
+        eventually((path := self.folder / f"{container}-{iteration}.pid").exists)
+        return int(path.read_text())
+
+    def open(self, container, iteration):
+        (self.folder / f"{container}-{iteration}.go").touch()
