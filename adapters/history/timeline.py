@@ -80,8 +80,10 @@ class Timeline:
         return Reply(value, position)
 
     def close(self) -> None:
-        for each in (*self._recent, *filter(None, [self._indexer])):
-            each.close()
+        for walk in self._recent:
+            walk.close()
+        if self._indexer:
+            self._indexer.close()
         self._recent, self._indexer = [], None
 
     def _answer(self, request: Request[Any], caller: Caller, at: Moment | None, now: int) -> tuple[Any, int]:

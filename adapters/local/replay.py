@@ -23,6 +23,7 @@ from clew.core.status import GetClusterMetrics
 R = TypeVar("R")
 
 _FOLLOW_PAUSE = 0.1
+_OF_THE_WHOLE_LOG = (ListEvents, VerifyLog)
 
 
 class Replay(Queries):
@@ -62,9 +63,9 @@ class Replay(Queries):
         self._timeline.ask(GetLogSpan(), CLEW)
 
     def _ask(self, request: Request[R]) -> R:
-        if isinstance(request, ListEvents) and request.wait_ms:
+        if getattr(request, "wait_ms", 0):
             time.sleep(_FOLLOW_PAUSE)
-        if isinstance(request, ListEvents | VerifyLog):
+        if type(request) in _OF_THE_WHOLE_LOG:
             return self._timeline.ask(request, CLEW, self._asked).value
         value, position = self._timeline.ask(request, CLEW, self._moment)
         self._moment = self._moment or Moment(position=position)

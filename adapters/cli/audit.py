@@ -1,0 +1,35 @@
+"""`clew audit`."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from clew.adapters.api.history import EVENTS_PAGE
+from clew.adapters.cli.options import At, Json, Log, Server
+from clew.adapters.cli.output import local_time, safe, show_json, tell
+from clew.adapters.cli.replaying import history
+from clew.core.units import plural
+
+
+def audit(
+    subject: Annotated[str, Argument(metavar="ID", help="An id, or a node's or a queue's name.", show_default=False)],
+    limit: Annotated[int, Option("--limit", metavar="N", help="A longer story loses its middle.")] = EVENTS_PAGE,
+    as_json: Json = False,
+    server: Server = None,
+    log: Log = None,
+    at: At = None,
+) -> None:
+    """Tell the story of an application, container, node, queue or reservation: who did what, and what it waited for."""
+    with history(server, log, at) as cluster:
+        story = cluster.audit(subject, limit)
+    if as_json:
+        show_json(story)
+        return
+    for line in story.lines:
+        print(safe(f"{line.position:>6}  {local_time(line.time)}  {line.sentence}"))
+    if story.omitted:
+        tell(
+            f"Left out of the middle: {plural(story.omitted, 'event')}. `clew events --subject {story.subject}` has all."
+        )
+    elif not story.lines:
+        tell(f"Nothing that you may see has happened to {story.subject}.")

@@ -1,0 +1,54 @@
+"""`clew usage`."""
+
+import csv
+import sys
+from typing import Annotated
+
+from typer import Option
+
+from clew.adapters.api.history import UsageKey, UsageReport
+from clew.adapters.cli.options import At, Json, Log, Server
+from clew.adapters.cli.output import safe, show_json, show_table, tell
+from clew.adapters.cli.replaying import Since, Until, history
+from clew.core.errors import InvalidRequestError
+
+
+def usage(
+    by: Annotated[UsageKey, Option("--by", case_sensitive=False)] = UsageKey.USER,
+    since: Since = None,
+    until: Until = None,
+    as_json: Json = False,
+    as_csv: Annotated[bool, Option("--csv", help="Give CSV.")] = False,
+    server: Server = None,
+    log: Log = None,
+    at: At = None,
+) -> None:
+    """Add up the resource-seconds of containers, from each grant to its end, by user, queue or application."""
+    if as_json and as_csv:
+        raise InvalidRequestError("Give --json or --csv, and not both.")
+    with history(server, log, at) as cluster:
+        reports = cluster.get_usage(by, since=since, until=until)
+    named = sorted({name for report in reports for name in report.named_seconds})
+    if as_json:
+        show_json(reports)
+    elif as_csv:
+        writer = csv.writer(sys.stdout, lineterminator="\n")
+        writer.writerow(["key", "vcore_seconds", "memory_mb_seconds", *(f"{name}_seconds" for name in named)])
+        writer.writerows([_as_text(each.key), *(f"{n:.3f}" for n in _amounts(each, named))] for each in reports)
+    elif reports:
+        headings = [by, "vcore-seconds", "MiB-seconds", *(f"{name}-seconds" for name in named)]
+        rows = [[each.key, *(f"{n:,.1f}" for n in _amounts(each, named))] for each in reports]
+        widths = [max(len(row[column]) for row in [headings, *rows]) for column in range(1, len(headings))]
+        show_table(headings, ([row[0], *map(str.rjust, row[1:], widths)] for row in rows))
+    else:
+        tell("Nothing that you may see was used in that time.")
+
+
+def _amounts(report: UsageReport, named: list[str]) -> list[float]:
+    return [report.vcore_seconds, report.memory_mb_seconds, *(report.named_seconds.get(name, 0.0) for name in named)]
+
+
+def _as_text(name: str) -> str:
+    """A spreadsheet would take a name that begins so for a formula."""
+    text = safe(name)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

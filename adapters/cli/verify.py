@@ -1,0 +1,68 @@
+"""`clew verify`."""
+
+import os
+from typing import Annotated
+
+from msgspec.structs import replace
+from typer import Exit, Option
+
+from clew.adapters.api.history import Verification
+from clew.adapters.cli.options import At, Json, Log, Server
+from clew.adapters.cli.output import safe, show_json, tell
+from clew.adapters.cli.replaying import history, replaying
+from clew.adapters.home import Home
+from clew.core.errors import InvalidRequestError
+from clew.core.units import plural
+
+
+def verify(
+    head: Annotated[
+        str | None,
+        Option("--head", metavar="HASH", help="An earlier head hash, before which nothing may have changed."),
+    ] = None,
+    rebuild: Annotated[
+        bool, Option("--rebuild", help="Build this machine's caches again, if the log is sound.")
+    ] = False,
+    every_decision: Annotated[
+        bool, Option("--every-decision", help="Count every tally again after each decision. Slow on a large cluster.")
+    ] = False,
+    as_json: Json = False,
+    server: Server = None,
+    log: Log = None,
+    at: At = None,
+) -> None:
+    """Replay the whole log, and check its transitions, invariants, hash chain and caches. Prints the head hash.
+
+    Unless a server is named it reads this machine's log itself, so it works when the server will not start.
+    """
+    if log is None and server is None and (rebuild or not os.environ.get("CLEW_SERVER")):
+        home = Home()
+        log = home.read("log") or home.log_url
+    if rebuild and (server or at):
+        raise InvalidRequestError("--rebuild reads the whole log itself. Leave out --server and --at.")
+    with history(server, log, at) as cluster:
+        result = cluster.verify(head, every_decision=every_decision)
+    if rebuild and log and all(problem.first is None for problem in result.problems):
+        with replaying(log, None) as replay:
+            replay.build_caches(afresh=True)
+        result = replace(result, ok=True, problems=[])
+        tell("The caches are rebuilt. A server that is running here goes on with its old ones until it restarts.")
+    if as_json:
+        show_json(result)
+    else:
+        _show(result)
+    raise Exit(0 if result.ok else 1)
+
+
+def _show(result: Verification) -> None:
+    for problem in result.problems:
+        stretch = "" if problem.first is None else f"Positions {problem.first:,} to {problem.last:,} are in doubt. "
+        tell(safe(stretch + problem.message))
+    if not result.ok:
+        return
+    print(f"The log is sound: {plural(result.position, 'event')}, and {plural(result.caches, 'cache file')}.")
+    if result.earlier_head_position is not None:
+        print(f"Nothing up to position {result.earlier_head_position:,} has changed since it had the hash given.")
+    if result.marked < result.position:
+        print(f"No checksum in the log covers the last {plural(result.position - result.marked, 'event')} yet.")
+    print(f"Head: {result.head}")
