@@ -11,6 +11,8 @@ from contextlib import ExitStack, closing, contextmanager
 
 import uvicorn
 import uvloop
+from starlette.responses import JSONResponse
+from starlette.routing import Route
 
 from clew.adapters.console import routes as console
 from clew.adapters.history.caches import Caches
@@ -23,6 +25,7 @@ from clew.adapters.server import credentials
 from clew.adapters.server.assembly import Assembly
 from clew.adapters.server.keys import Keys
 from clew.adapters.server.member import Member
+from clew.adapters.server.service import Service
 from clew.adapters.server.settings import Auth, ServerSettings
 from clew.adapters.server.surroundings import Surroundings
 from clew.adapters.yarn_rest import routes as yarn_rest
@@ -43,6 +46,9 @@ class Server:
         with ExitStack() as stack:
             stack.enter_context(_locked(self.home))
             self._socket = stack.enter_context(listen(settings.host, settings.port))
+            self._rpc_socket = (
+                None if settings.rpc_port is None else stack.enter_context(listen(settings.host, settings.rpc_port))
+            )
             self.local_url = self._url("127.0.0.1" if settings.host in ("0.0.0.0", "::") else settings.host)
             own = self._url(socket.getfqdn()) if settings.host in ("0.0.0.0", "::") else self.local_url
             self.url = (settings.advertise or own).rstrip("/")
@@ -56,6 +62,8 @@ class Server:
             log.warning("With --auth simple, anyone who can reach %s can run commands as anyone.", self.url)
         elif not is_loopback(settings.host) and not settings.tls_cert:
             log.warning("Tokens cross the network unencrypted. Give --tls-cert and --tls-key.")
+        if not is_loopback(settings.host) and self._rpc_socket:
+            log.warning("Hadoop RPC crosses the network unencrypted. Keep its port to a network that you trust.")
 
     def run(self, on_ready: Callable[[], None] = lambda: None) -> None:
         """Serve until `stop`. `on_ready` is called, on the server's thread, once it has caught up."""
@@ -83,9 +91,13 @@ class Server:
             former_url=home.read("advertised"),
         )
         parts = Assembly(member, Timeline(self._log, self._caches))
+        pages = [*yarn_rest.routes(parts.service), *console.routes(parts.service)]
+        if self._rpc_socket:
+            port = self._rpc_socket.getsockname()[1]
+            pages.append(Route("/rpc-port", JSONResponse(port), methods=["GET"]))
         web = _Web(
             uvicorn.Config(
-                application(parts.service, [*yarn_rest.routes(parts.service), *console.routes(parts.service)]),
+                application(parts.service, pages),
                 http="httptools",
                 ws="none",
                 lifespan="off",
@@ -104,7 +116,7 @@ class Server:
         if self._stopping.is_set():
             member.stop()
         serving = asyncio.create_task(web.serve([self._socket]))
-        announcing = asyncio.create_task(self._announce(member, on_ready))
+        announcing = asyncio.create_task(self._once_caught_up(parts.service, on_ready))
         announcing.add_done_callback(lambda task: None if task.cancelled() or not task.exception() else member.stop())
         try:
             await parts.run()
@@ -116,8 +128,17 @@ class Server:
             web.should_exit = True
             await serving
 
-    async def _announce(self, member: Member, on_ready: Callable[[], None]) -> None:
-        """Leave in the home what commands on this machine need."""
+    async def _once_caught_up(self, service: Service, on_ready: Callable[[], None]) -> None:
+        """Hadoop's clients wait in the port's backlog until then, since no token can be checked before."""
+        cluster_id = await self._announce(service.member)
+        on_ready()
+        if self._rpc_socket:
+            from clew.adapters.hadoop_rpc import listener
+
+            await listener.serve(service, self._rpc_socket, cluster_id)
+
+    async def _announce(self, member: Member) -> str:
+        """Leave in the home what commands on this machine need, and give the cluster's id."""
         while self.token is None:
             await member.caught_up.wait()
             try:
@@ -139,7 +160,7 @@ class Server:
         for name, text in facts.items():
             if (self.home.read(name) or "") != text:
                 self.home.write(name, text)
-        on_ready()
+        return cluster_id
 
 
 class _Web(uvicorn.Server):

@@ -1,0 +1,45 @@
+"""Gives a node on another machine than the leader's the port at which YARN's masters expect to find it.
+
+It passes bytes to the leader and back. The master and the leader authenticate each other, so it holds no secret.
+"""
+
+import asyncio
+import socket
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
+
+_CONNECT_SECONDS = 5
+
+Leader = Callable[[], tuple[str, int]]
+"""Gives the host and the RPC port of the server that leads now."""
+
+
+@contextmanager
+def relaying(listening: socket.socket, leader: Leader) -> Iterator[None]:
+    stopping: Future[None] = Future()
+    with listening, ThreadPoolExecutor(1, thread_name_prefix="relay") as thread:
+        running = thread.submit(asyncio.run, _serve(listening, leader, stopping))
+        try:
+            yield
+        finally:
+            stopping.set_result(None)
+            running.result()
+
+
+async def _serve(listening: socket.socket, leader: Leader, stopping: Future[None]) -> None:
+    async def connect(from_master: asyncio.StreamReader, to_master: asyncio.StreamWriter) -> None:
+        # A master whose connection closes calls again, by when there may be a leader.
+        with closing(to_master), suppress(OSError, asyncio.CancelledError):
+            from_leader, to_leader = await asyncio.wait_for(asyncio.open_connection(*leader()), _CONNECT_SECONDS)
+            await asyncio.gather(_pass_on(from_master, to_leader), _pass_on(from_leader, to_master))
+
+    with closing(await asyncio.start_server(connect, sock=listening)):
+        await asyncio.wrap_future(stopping)
+
+
+async def _pass_on(source: asyncio.StreamReader, sink: asyncio.StreamWriter) -> None:
+    with closing(sink), suppress(OSError):
+        while data := await source.read(2**16):
+            sink.write(data)
+            await sink.drain()
