@@ -5,9 +5,8 @@ Only `apply` methods call this. `invariants.py` counts everything again from the
 
 from __future__ import annotations
 
+from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING
-
-from msgspec.structs import replace
 
 from clew.core.applications.asks import Ask, Hold, Purpose
 from clew.core.containers.state import Charge, Container
@@ -92,16 +91,21 @@ def satisfy(cluster: Cluster, app: Application, ask: Ask, node: str | None) -> N
     """Count one grant against an ask, and against its hold: on the same node if that was held, else on the last."""
     recount(cluster, app, ask, ask.count, ask.granted + 1)
     ask.granted_at = cluster.time
-    if hold := ask.hold:
-        nodes = dict(hold.nodes)
-        if nodes:
-            name = node if node is not None and node in nodes else next(reversed(nodes))
-            nodes[name] -= 1
-            if not nodes[name]:
-                del nodes[name]
-        # A gang is granted in one decision, so its hold has done its work.
-        spent = hold.count == 1 or ask.demand.gang
-        set_hold(cluster, app, ask, None if spent else replace(hold, count=hold.count - 1, nodes=nodes))
+    hold = ask.hold
+    if hold is None:
+        return
+    # A gang is granted in one decision, so its hold has done its work.
+    if hold.count == 1 or ask.demand.gang:
+        set_hold(cluster, app, ask, None)
+        return
+    hold.count -= 1
+    if hold.nodes:
+        name = node if node is not None and node in hold.nodes else next(reversed(hold.nodes))
+        hold.nodes[name] -= 1
+        if not hold.nodes[name]:
+            del hold.nodes[name]
+            _index(cluster.holds, [name], ask, None)
+        _ease(cluster, app, [name])
 
 
 def drop_ask(cluster: Cluster, app: Application, ask: Ask) -> None:
@@ -126,21 +130,30 @@ def drop_holds(cluster: Cluster, app: Application) -> None:
 
 
 def _list_hold(cluster: Cluster, app: Application, ask: Ask, hold: Hold, *, listed: bool) -> None:
-    lists = [queue.holds for queue in cluster.queues[app.queue].chain]
-    indexes = (cluster.holds, hold.nodes), (cluster.awaited, hold.awaited)
-    lists += [index.setdefault(name, {}) for index, names in indexes for name in names]
-    for holds in lists:
+    for queue in cluster.queues[app.queue].chain:
         if listed:
-            holds[ask] = hold
+            queue.holds[ask] = hold
         else:
-            del holds[ask]
-    for index, names in indexes:
-        for name in names:
+            del queue.holds[ask]
+    _index(cluster.holds, hold.nodes, ask, hold if listed else None)
+    _index(cluster.awaited, hold.awaited, ask, hold if listed else None)
+    cluster.changes.applications.update((app.id, *hold.awaited))
+    _ease(cluster, app, hold.nodes)
+
+
+def _index(index: dict[str, dict[Ask, Hold]], names: Iterable[str], ask: Ask, hold: Hold | None) -> None:
+    for name in names:
+        if hold:
+            index.setdefault(name, {})[ask] = hold
+        else:
+            del index[name][ask]
             if not index[name]:
                 del index[name]
-    cluster.vacancies.stale.update(hold.nodes)
-    cluster.changes.applications.update((app.id, *hold.awaited))
-    cluster.changes.eased_nodes.update(hold.nodes)
+
+
+def _ease(cluster: Cluster, app: Application, nodes: Collection[str]) -> None:
+    cluster.vacancies.stale.update(nodes)
+    cluster.changes.eased_nodes.update(nodes)
     cluster.changes.eased_queues.add((app.queue, app.user))
 
 

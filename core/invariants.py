@@ -70,6 +70,8 @@ def _indexes(cluster: Cluster) -> Iterator[tuple[str, object, object]]:
     yield "The set of holds", set(cluster.queues.root.holds), {ask for ask, _ in holders}
     held = {(name, ask) for name, holds in cluster.holds.items() for ask in holds}
     yield "The held nodes", held, {(name, ask) for ask, hold in holders for name in hold.nodes}
+    awaited = {(name, ask) for name, holds in cluster.awaited.items() for ask in holds}
+    yield "The awaited applications", awaited, {(name, ask) for ask, hold in holders for name in hold.awaited}
     deadlines = [(each.id, each.due) for each in containers] + [(app.id, app.deadline) for app in apps if app.live]
     deadlines += [(node.timer, node.drain_deadline) for node in cluster.nodes.values()]
     deadlines += [(token.id, token.expiry_time) for token in cluster.tokens.values()]

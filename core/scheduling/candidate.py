@@ -181,7 +181,7 @@ class Candidate:
             return [node] if node.state is NodeState.RUNNING else []
         if hold is None and not demand.hosts and not demand.racks:
             return filter(self._accepts, anywhere)
-        held = [cluster.nodes[name] for name in hold.nodes] if hold else []
+        held = (cluster.nodes[name] for name in (hold.nodes if hold else ()))
         named = (node for place in demand.hosts + demand.racks for node in _emptiest(cluster.vacancies.at(place)))
         return filter(self._accepts, _once(chain(held, named, anywhere if demand.relax_locality else ())))
 

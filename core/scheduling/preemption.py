@@ -52,10 +52,13 @@ def claim(cluster: Cluster, now: int, remind: Remind) -> Iterator[Event]:
             yield from _claim_share(cluster, leaf, now, remind)
 
 
-def withdraw_needless(cluster: Cluster) -> Iterator[Event]:
+def withdraw_needless(cluster: Cluster, eased_nodes: set[str]) -> Iterator[Event]:
     """Spare warned containers whose room is no longer needed, the oldest first."""
     for container in reversed(list(cluster.preempting.values())):
-        if container.preemption and not container.stop and not _is_needed(cluster, container, container.preemption):
+        warning = None if container.stop else container.preemption
+        if warning is None or (warning.for_node is not None and warning.for_node not in eased_nodes):
+            continue
+        if not _is_needed(cluster, container, warning):
             yield PreemptionWithdrawn(container.id)
 
 
@@ -71,7 +74,7 @@ def _is_needed(cluster: Cluster, container: Container, warning: Preemption) -> b
     if warning.for_node is None:
         return ask is not None and ask.hold is not None and ask.hold.kind is not HoldKind.TURN
     claims = [each.demand.resource * h.nodes[warning.for_node] for each, h in holds.items() if h.kind != HoldKind.TURN]
-    node, unit = cluster.nodes[warning.for_node], comrades(cluster, container)
+    node, unit = cluster.nodes[warning.for_node], set(comrades(cluster, container))
     others = (cluster.containers[each] for each in node.containers)
     leaving = Resource.total(c.resource for c in others if (c.stop or c.preemption) and c not in unit)
     return bool(claims) and not Resource.total(claims).fits_in(node.free + leaving)
@@ -148,9 +151,11 @@ def _claim_share(cluster: Cluster, leaf: Queue, now: int, remind: Remind) -> Ite
             claims += [(within, True, reason), (max(within, ask.batch), False, reason)]
         if below_share() and has_waited(ask, settings.preempt_for_share_after_ms):
             claims.append((ask.pending, False, f"{leaf.path} has {has}, and its fair share is {share}."))
+        kind = ask.demand, ask.batch, cluster.applications[ask.application_id].blacklist, len(claims)
+        if not claims or kind in hopeless or not (size * ask.batch).fits_in((share - has).upper(NOTHING)):
+            continue
         candidate = Candidate(cluster, ask, now)
-        kind = ask.demand, ask.batch, candidate.app.blacklist, len(claims)
-        if not claims or kind in hopeless or any(each.block is not Block.QUEUE_MAX for each in candidate.limits()):
+        if not crowding(candidate) or any(each.block is not Block.QUEUE_MAX for each in candidate.limits()):
             continue
         most = min(ask.pending, size.times_in(share - has), _within_user_limits(candidate))
         for count, firm, reason in claims:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import reduce
 
 from clew.core import ids
-from clew.core.applications.asks import UNHELD, HoldKind, Purpose
+from clew.core.applications.asks import UNHELD, Ask, HoldKind, Purpose
 from clew.core.cluster import Cluster
 from clew.core.containers.events import ContainerGranted, ContainerLaunched, ResizeOrdered
 from clew.core.containers.resizing import CONFIRM_WITHIN
@@ -24,6 +24,7 @@ from clew.core.units import FOREVER, MINUTE
 LAUNCH_WITHIN = 10 * MINUTE
 REVIEW_EVERY = 250
 """At most this often, in milliseconds, it looks for room to take back and for holds to move."""
+REVISIONS_AT_ONCE = 8
 
 
 class Scheduler:
@@ -35,6 +36,9 @@ class Scheduler:
         self._reviewed = self._surveyed = -FOREVER
         self._review_at = 0
         self._served: dict[Queue, int] = {}
+        self._revised: dict[Ask, int] = {}
+        self._eased: set[str] = set()
+        """The nodes on which a warning may have become needless."""
         cluster.changes.everything = True
 
     def run(self, now: int, most_events: int = FOREVER) -> Iterator[Event]:
@@ -53,7 +57,8 @@ class Scheduler:
             if cluster.position > before:
                 self._remind(now + REVIEW_EVERY)
         if cluster.preempting:
-            yield from preemption.withdraw_needless(cluster)
+            yield from preemption.withdraw_needless(cluster, self._eased | cluster.changes.eased_nodes)
+        self._eased.clear()
         self.due = now if cluster.position >= last or cluster.changes else self._review_at
 
     def _remind(self, time: int) -> None:
@@ -68,10 +73,25 @@ class Scheduler:
             yield from overtaking.protect_neglected(self._lanes, cluster, served, now)
             self._lanes.signal(Wake.LATER)
         yield from preemption.claim(cluster, now, self._remind)
-        for ask, hold in sorted(cluster.queues.root.holds.items(), key=lambda item: item[1].rank):
-            if hold.kind is HoldKind.TURN:
-                yield from filter(None, [turns.revise(Candidate(cluster, ask, now), hold)])
-                self._remind(turns.out_of_patience(ask, ask.hold) if ask.hold else FOREVER)
+        yield from self._revise_turns(now)
+
+    def _revise_turns(self, now: int) -> Iterator[Event]:
+        """A few at a time, those revised longest ago first, so that hundreds of holds cannot stall the leader."""
+        cluster = self._cluster
+        holds = {ask: hold for ask, hold in cluster.queues.root.holds.items() if hold.kind is HoldKind.TURN}
+        revised = self._revised = {ask: self._revised.get(ask, 0) for ask in holds}
+        stale = [
+            ask
+            for ask, hold in holds.items()
+            if revised[ask] < cluster.position or turns.out_of_patience(ask, hold) <= now
+        ]
+        for ask in sorted(stale, key=lambda ask: (revised[ask], ask.rank))[:REVISIONS_AT_ONCE]:
+            yield from filter(None, [turns.revise(Candidate(cluster, ask, now), holds[ask])])
+            revised[ask] = cluster.position
+        if len(stale) > REVISIONS_AT_ONCE:
+            self._remind(now + REVIEW_EVERY)
+        else:
+            self._remind(min((turns.out_of_patience(ask, ask.hold) for ask in holds if ask.hold), default=FOREVER))
 
     def _place(self, now: int, last: int) -> Iterator[Event]:
         cluster = self._cluster
@@ -111,6 +131,7 @@ class Scheduler:
 
     def _absorb(self) -> None:
         cluster, changes = self._cluster, self._cluster.changes
+        self._eased.update(cluster.nodes if changes.everything and cluster.preempting else changes.eased_nodes)
         if changes.everything:
             self._lanes = Lanes(cluster)
             changes.clear()

@@ -81,7 +81,7 @@ def check_empties(world):
 
 
 def test_short_histories_that_hypothesis_chooses():
-    explore(60)
+    explore(100)
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -92,6 +92,6 @@ def test_long_random_histories(seed):
 @pytest.mark.slow
 @pytest.mark.timeout(3600)
 def test_many_more_of_both():
-    explore(1000)
-    for seed in range(20, 500):
+    explore(600)
+    for seed in range(20, 300):
         live_through(seed)

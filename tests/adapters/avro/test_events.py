@@ -24,7 +24,7 @@ DECIDED = {event.__name__ for topic in TOPICS for event in EVENTS_BY_TOPIC[topic
 
 @pytest.fixture(scope="module")
 def samples():
-    """The stored bytes of one event of every type that the core decides, each with its position, from real histories."""
+    """The stored bytes of one event of every type that the core decides, each with its position."""
     found = {}
     for seed in range(40):
         world, chance = World(), random.Random(seed)
@@ -72,6 +72,20 @@ def test_an_event_that_is_cut_short_or_runs_on_is_damage(samples):
         for damaged in [value[:length] for length in range(len(value))] + [value + b"\0"]:
             with pytest.raises(DamagedLogError, match=f"position {position:,}"):
                 decode(damaged, position)
+
+
+def test_garbled_bytes_give_some_event_or_damage_and_no_other_error(samples):
+    chance, refused = random.Random(0), 0
+    for value, position in samples.values():
+        for _ in range(200):
+            offset = chance.randrange(10, len(value))
+            try:
+                decode(
+                    value[:offset] + chance.choice([chance.randbytes(3), b"\xff" * 9]) + value[offset + 3 :], position
+                )
+            except DamagedLogError:
+                refused += 1
+    assert refused > 100 * len(samples)
 
 
 def test_a_change_to_any_byte_of_a_log_is_noticed_by_its_next_checksum(world):
