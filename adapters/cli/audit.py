@@ -28,8 +28,6 @@ def audit(
     for line in story.lines:
         print(safe(f"{line.position:>6}  {local_time(line.time)}  {line.sentence}"))
     if story.omitted:
-        tell(
-            f"Left out of the middle: {plural(story.omitted, 'event')}. `clew events --subject {story.subject}` has all."
-        )
+        tell(f"The middle is left out: {plural(story.omitted, 'event')}. See `clew events --subject {story.subject}`.")
     elif not story.lines:
         tell(f"Nothing that you may see has happened to {story.subject}.")
