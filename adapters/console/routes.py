@@ -1,9 +1,97 @@
-"""The web console, and metrics."""
+"""The console's routes, and what every page goes through: who asks, about when, and what to show if it is refused."""
 
-from starlette.routing import BaseRoute
+from collections.abc import Awaitable, Callable
+from functools import partial
+from pathlib import Path
 
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+from starlette.routing import BaseRoute, Mount, Route
+from starlette.staticfiles import StaticFiles
+
+from clew.adapters.api.errors import status_of
+from clew.adapters.console import forms, metrics
+from clew.adapters.console.doorway import Doorway
+from clew.adapters.console.pages import application, applications, events, nodes, overview, queues, reservations
+from clew.adapters.console.rendering import HEADERS, Page, render
+from clew.adapters.console.sessions import Sessions
+from clew.adapters.console.visit import Visit
 from clew.adapters.server.service import Service
+from clew.core.errors import AuthenticationError, ClewError, NotLeaderError
+
+Show = Callable[[Visit], Awaitable[Page | Response]]
+Endpoint = Callable[[Request], Awaitable[Response]]
+
+PAGES: list[tuple[str, str, Show]] = [
+    ("GET", "/", overview.show),
+    ("GET", "/queues", queues.show),
+    ("GET", "/apps", applications.show),
+    ("GET", "/apps/{application_id}", application.show),
+    ("POST", "/apps/{application_id}/kill", application.kill),
+    ("POST", "/apps/{application_id}/move", application.move),
+    ("GET", "/nodes", nodes.show),
+    ("GET", "/reservations", reservations.show),
+    ("GET", "/events", events.show),
+]
 
 
 def routes(service: Service) -> list[BaseRoute]:
-    return []
+    sessions = Sessions(service)
+    doorway = Doorway(service, sessions)
+
+    async def page(show: Show, http: Request) -> Response:
+        visit = await Visit.begin(service, http, sessions.identify(http))
+        if http.method != "POST" and (address := visit.lasting_address):
+            return RedirectResponse(address, 303)
+        try:
+            shown, status = await show(visit), 200
+        except ClewError as error:
+            shown, status = _problem(http, error)
+        if isinstance(shown, Response):
+            return shown
+        return await service.member.around.blocking(partial(render, shown, visit, status))
+
+    async def output(http: Request) -> Response:
+        from clew.adapters.http.endpoints import output_text
+
+        container_id, stream = http.path_params["container_id"], forms.text(http, "stream")
+        return await output_text(service, sessions.identify(http), container_id, stream)
+
+    async def scrape(http: Request) -> Response:
+        return await metrics.scrape(service, sessions.identify(http))
+
+    def for_browsers(endpoint: Endpoint) -> Endpoint:
+        async def answer(http: Request) -> Response:
+            try:
+                response = await endpoint(http)
+            except AuthenticationError as error:
+                back = f"{http.url.path}?{http.url.query}".removesuffix("?") if http.method == "GET" else "/"
+                response = doorway.form(back, error)
+            except ClewError as error:
+                shown, status = _problem(http, error)
+                response = render(shown, status=status)
+            for name, value in HEADERS.items():
+                response.headers.setdefault(name, value)
+            return response
+
+        return answer
+
+    endpoints: list[tuple[str, str, Endpoint]] = [
+        *((method, path, partial(page, show)) for method, path, show in PAGES),
+        ("GET", "/containers/{container_id}/output", output),
+        ("GET", "/sign-in", doorway.arrive),
+        ("POST", "/sign-in", doorway.sign_in),
+        ("POST", "/sign-out", doorway.sign_out),
+    ]
+    return [
+        *(Route(path, for_browsers(endpoint), methods=[method]) for method, path, endpoint in endpoints),
+        Route("/metrics", scrape),
+        Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
+    ]
+
+
+def _problem(http: Request, error: ClewError) -> tuple[Page, int]:
+    leader = error.leader if isinstance(error, NotLeaderError) else None
+    # A form that a standby refuses cannot simply be sent on: the leader would see it come from another origin.
+    status = 503 if leader else status_of(error)
+    return Page("problem", problem=error, status=status, leader=leader, request=http), status

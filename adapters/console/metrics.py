@@ -1,0 +1,106 @@
+"""`/metrics`, for Prometheus. Amounts are read from the state at each scrape, so they cannot drift from it."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from msgspec import Struct
+from prometheus_client import generate_latest
+from prometheus_client.core import GaugeMetricFamily, Metric
+from starlette.responses import Response
+
+from clew.adapters.server.service import Service
+from clew.core.access.caller import Caller
+from clew.core.queues.pools import FairnessReport, GetFairness
+from clew.core.queues.reports import ListQueues, QueueInfo
+from clew.core.request import Query
+from clew.core.resources import MEMORY, Resource
+from clew.core.status import ClusterMetrics, GetClusterMetrics
+from clew.core.units import SECOND
+from clew.core.view import View
+
+_CLUSTER_AMOUNTS = {"capacity": "Of the nodes in service", "used": "Held by containers", "pending": "Waited for"}
+_QUEUE_AMOUNTS = {
+    "used": "Held by the queue's containers",
+    "pending": "Waited for in the queue",
+    "min": "The queue's guarantee",
+    "max": "The queue's limit",
+    "fair_share": "The queue's share among those that have work",
+}
+
+
+class GetLongestWaits(Query[dict[str, int]], frozen=True):
+    """For each leaf queue, the milliseconds since its oldest application that has had no container was submitted."""
+
+    def answer(self, view: View) -> dict[str, int]:
+        waits: dict[str, int] = {}
+        for app in view.cluster.applications.values():
+            if not app.launch_time and app.queue not in waits and app.live and app.pending:
+                waits[app.queue] = view.now - app.start_time
+        return waits
+
+
+class Readings(Struct, frozen=True):
+    cluster: ClusterMetrics
+    queues: list[QueueInfo]
+    fairness: FairnessReport
+    waits: dict[str, int]
+    leads: bool
+
+    def collect(self) -> Iterator[Metric]:
+        cluster, queues = self.cluster, self.queues
+        yield GaugeMetricFamily("clew_leader", "1 if this server leads.", self.leads)
+        yield GaugeMetricFamily("clew_epoch", "Rises by one with each new leader.", cluster.epoch)
+        yield GaugeMetricFamily("clew_log_position", "The last event that this server has applied.", cluster.position)
+        yield GaugeMetricFamily("clew_containers", "Live containers.", cluster.containers)
+        yield _gauge("nodes", "Nodes, by state.", ["state"], {(k,): n for k, n in cluster.nodes.items()})
+        by_state = {(state.value,): count for state, count in cluster.applications.items()}
+        yield _gauge("applications", "Applications in all history, by state.", ["state"], by_state)
+        names = sorted((cluster.capacity + cluster.used + cluster.pending).as_dict())
+        for field, meaning in _CLUSTER_AMOUNTS.items():
+            amounts = dict(_amounts(getattr(cluster, field), names))
+            yield _gauge(f"cluster_{field}", f"{meaning}.", ["resource"], {(k,): n for k, n in amounts.items()})
+        for field, meaning in _QUEUE_AMOUNTS.items():
+            held = {(q.name, name): n for q in queues for name, n in _amounts(getattr(q, field), names)}
+            yield _gauge(f"queue_{field}", f"{meaning}.", ["queue", "resource"], held)
+        counts = {(q.name, "running"): q.running_applications for q in queues}
+        counts |= {(q.name, "waiting"): q.waiting_applications for q in queues}
+        yield _gauge("queue_applications", "Live applications.", ["queue", "state"], counts)
+        waits = {(q.name,): self.waits.get(q.name, 0) / SECOND for q in queues if not q.is_parent}
+        yield _gauge("queue_longest_wait_seconds", "Of the applications yet to be given a container.", ["queue"], waits)
+        unfair = {
+            (view, _label(name)): measures.percent_unfair / 100
+            for view, fairness in (("equal", self.fairness.equal), ("weighted", self.fairness.weighted))
+            for name, measures in fairness.by_type.items()
+        }
+        yield _gauge(
+            "unfairness_ratio", "The part of what is used that is in the wrong queue.", ["view", "resource"], unfair
+        )
+
+
+async def scrape(service: Service, caller: Caller) -> Response:
+    member = service.member
+    readings = Readings(
+        await service.call(GetClusterMetrics(), caller),
+        await service.call(ListQueues(), caller),
+        await service.call(GetFairness(), caller),
+        await service.call(GetLongestWaits(), caller),
+        member.leader is not None,
+    )
+    text = await member.around.blocking(lambda: generate_latest(readings) + generate_latest(member.vitals.registry))
+    return Response(text, media_type="text/plain; version=0.0.4")
+
+
+def _gauge(name: str, meaning: str, labels: list[str], values: Mapping[Any, float]) -> Metric:
+    family = GaugeMetricFamily(f"clew_{name}", meaning, labels=labels)
+    for key, value in values.items():
+        family.add_metric(key, value)
+    return family
+
+
+def _amounts(resource: Resource, names: Iterable[str]) -> Iterator[tuple[str, int]]:
+    return ((_label(name), resource[name] << 20 if name == MEMORY else resource[name]) for name in names)
+
+
+def _label(resource: str) -> str:
+    """Prometheus counts in base units."""
+    return "memory_bytes" if resource == MEMORY else resource

@@ -1,0 +1,72 @@
+"""One application: why it waits, its containers, its output and its story, and what can be done to it."""
+
+from starlette.responses import RedirectResponse, Response
+
+from clew.adapters.api.history import GetAudit
+from clew.adapters.console import forms
+from clew.adapters.console.pages import output, timeline
+from clew.adapters.console.rendering import Page
+from clew.adapters.console.visit import Visit
+from clew.core.applications.commands import KillApplication, MoveApplication
+from clew.core.applications.lifecycle import LIVE_STATES
+from clew.core.applications.reports import GetApplication
+from clew.core.containers.reports import ListContainers
+from clew.core.errors import AccessDeniedError, ApplicationNotFoundError, InvalidRequestError
+from clew.core.queues.reports import ListQueueAcls, ListQueues, QueueOperation
+from clew.core.scheduling.why import Explain
+
+_STORY_LINES = 200
+
+
+async def show(visit: Visit) -> Page:
+    query = GetApplication(visit.http.path_params["application_id"])
+    try:
+        app = await visit.ask(query)
+    except ApplicationNotFoundError:
+        if visit.at is None:
+            raise
+        return Page("not_yet", app=await visit.service.call(query, visit.caller))
+    live = app.state in LIVE_STATES
+    try:
+        containers = await visit.ask(ListContainers(app.application_id))
+    except AccessDeniedError as refusal:
+        return Page("application", app=app, live=live, refusal=refusal, targets=await _targets(visit, app.queue))
+    return Page(
+        "application",
+        app=app,
+        live=live,
+        refusal=None,
+        targets=await _targets(visit, app.queue),
+        reasons=(await visit.ask(Explain(app.application_id))).reasons if live else [],
+        timeline=await timeline.draw(visit, app, containers),
+        output=await output.tail(visit, containers),
+        story=await visit.ask(GetAudit(app.application_id, _STORY_LINES)),
+    )
+
+
+async def kill(visit: Visit) -> Response:
+    reason = (await forms.read_form(visit.http)).get("reason", "").strip()
+    return await _obey(visit, KillApplication(visit.http.path_params["application_id"], reason))
+
+
+async def move(visit: Visit) -> Response:
+    queue = (await forms.read_form(visit.http)).get("queue")
+    if not queue:
+        raise InvalidRequestError("The form names no queue. Choose the one to move to.")
+    return await _obey(visit, MoveApplication(visit.http.path_params["application_id"], queue))
+
+
+async def _obey(visit: Visit, command: KillApplication | MoveApplication) -> Response:
+    await visit.ask(command)
+    return RedirectResponse(visit.to(f"/apps/{command.application_id}"), 303)
+
+
+async def _targets(visit: Visit, present: str) -> list[str]:
+    """The other queues that the visitor could move work to."""
+    if not visit.is_live:
+        return []
+    leaves = {queue.name for queue in await visit.ask(ListQueues()) if not queue.is_parent} - {present}
+    rights = await visit.ask(ListQueueAcls())
+    return [
+        each.queue for each in rights if each.queue in leaves and QueueOperation.SUBMIT_APPLICATIONS in each.operations
+    ]

@@ -1,0 +1,30 @@
+"""The log, newest first."""
+
+from clew.adapters.api.history import ListEvents
+from clew.adapters.console import forms
+from clew.adapters.console.rendering import Page
+from clew.adapters.console.visit import Visit
+from clew.core.catalog import EVENTS_BY_TOPIC
+
+PAGE = 100
+
+
+async def show(visit: Visit) -> Page:
+    filters = {name: forms.text(visit.http, name) for name in ("type", "subject", "actor")}
+    found = await visit.ask(
+        ListEvents(
+            newest=True,
+            before=forms.number(visit.http, "before"),
+            limit=PAGE,
+            types=(filters["type"],) if filters["type"] else (),
+            subject=filters["subject"],
+            actor=filters["actor"],
+        )
+    )
+    return Page(
+        "events",
+        events=found.events[::-1],
+        older=found.position if found.more else None,
+        filters=filters,
+        topics={topic: [each.__name__ for each in kinds] for topic, kinds in EVENTS_BY_TOPIC.items()},
+    )

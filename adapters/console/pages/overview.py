@@ -1,0 +1,47 @@
+"""The cluster at a glance."""
+
+import math
+
+from clew.adapters.api.history import MeanUse
+from clew.adapters.console import charts, forms
+from clew.adapters.console.rendering import Page
+from clew.adapters.console.visit import Visit
+from clew.core.applications.lifecycle import ApplicationState
+from clew.core.applications.reports import ListApplications
+from clew.core.errors import AccessDeniedError
+from clew.core.nodes.reports import ListNodes
+from clew.core.queues.reports import ListQueues
+from clew.core.resources import MEMORY, VCORES
+from clew.core.scheduling.why import Explain
+
+_WAITING_SHOWN = 4
+_WAITING_SEARCHED = 300
+
+
+async def show(visit: Visit) -> Page:
+    resource = forms.choice(visit.http, "resource", (VCORES, MEMORY)) or VCORES
+    use = visit.use
+    series = {queue: _amounts(means, resource) for queue, means in use.queues.items()}
+    backlog = _amounts(use.waiting, resource)
+    waiting = await visit.ask(ListApplications(states=(ApplicationState.ACCEPTED,), limit=_WAITING_SEARCHED))
+    return Page(
+        "overview",
+        resource=resource,
+        chart=charts.stack(series, _amounts(use.capacity, resource), resource),
+        backlog=charts.area(backlog, max(backlog)) if any(backlog) else None,
+        peak_backlog=math.ceil(max(backlog, default=0)),
+        queues={queue.name: queue for queue in await visit.ask(ListQueues())},
+        waiting=[(app, await _first_reason(visit, app.application_id)) for app in waiting[::-1][:_WAITING_SHOWN]],
+        nodes=await visit.ask(ListNodes()),
+    )
+
+
+def _amounts(means: list[MeanUse], resource: str) -> list[float]:
+    return [getattr(each, resource) for each in means]
+
+
+async def _first_reason(visit: Visit, application_id: str) -> str:
+    try:
+        return next((reason.message for reason in (await visit.ask(Explain(application_id))).reasons), "")
+    except AccessDeniedError:
+        return ""

@@ -1,0 +1,28 @@
+"""The tree of queues, with what each uses against what it is due."""
+
+from clew.adapters.console import forms
+from clew.adapters.console.rendering import Page
+from clew.adapters.console.visit import Visit
+from clew.core.queues.pools import GetFairness
+from clew.core.queues.reports import ListQueues
+from clew.core.resources import MEMORY, VCORES
+
+
+def resource_choices(visit: Visit) -> tuple[str, list[str]]:
+    """The type of resource to show, and all those that the cluster has."""
+    names = [VCORES, MEMORY, *(name for name, _ in (visit.cluster.capacity + visit.cluster.used).named)]
+    # One that is gone at this moment is no mistake in the address.
+    chosen = forms.text(visit.http, "resource")
+    return chosen if chosen and chosen in names else VCORES, names
+
+
+async def show(visit: Visit) -> Page:
+    resource, resources = resource_choices(visit)
+    return Page(
+        "queues",
+        resource=resource,
+        resources=resources,
+        queues=await visit.ask(ListQueues()),
+        fairness=(await visit.ask(GetFairness())).weighted.by_type.get(resource),
+        whole=max(visit.cluster.capacity[resource], visit.cluster.used[resource]),
+    )

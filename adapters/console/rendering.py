@@ -1,0 +1,74 @@
+"""Pages as HTML. Every value is escaped, and the browser is told to load nothing but the console's own files."""
+
+import re
+import shlex
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from starlette.responses import HTMLResponse, Response
+
+from clew.adapters.api.moments import Moment
+from clew.adapters.console.prose import prose
+from clew.adapters.console.visit import KEPT, MOMENTARY, SPANS, Visit
+from clew.adapters.http.callers import ANONYMOUS
+from clew.core.resources import GPUS, MEMORY, VCORES, format_amount
+from clew.core.units import SECOND, format_duration, format_size, plural
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
+
+HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+    "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    # With no referrer at all, browsers would not name the origin of the console's own forms.
+    "Referrer-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+_UNSEEN = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_RESOURCE_NAMES = {MEMORY: "Memory", VCORES: "Vcores", GPUS: "GPUs"}
+
+
+class Page:
+    """A template, and what it shows."""
+
+    def __init__(self, template: str, **values: object) -> None:
+        self.template, self.values = template, values
+
+
+def render(page: Page, visit: Visit | None = None, status: int = 200) -> Response:
+    html = _templates().get_template(f"{page.template}.html").render(page.values, visit=visit)
+    # Controls could turn the text that follows them around, and so make one name look like another.
+    return HTMLResponse(_UNSEEN.sub("\ufffd", html).encode(errors="replace"), status, HEADERS)
+
+
+@cache
+def _templates() -> "Environment":
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    templates = Environment(
+        loader=PackageLoader("clew.adapters.console"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    templates.globals |= {"SPANS": SPANS, "MOMENTARY": MOMENTARY, "KEPT": KEPT, "ANONYMOUS": ANONYMOUS}
+    templates.globals |= {"plural": plural, "format_amount": format_amount}
+    filters: dict[str, Any] = {
+        "count": "{:,.0f}".format,
+        "size": format_size,
+        "duration": lambda ms: format_duration(max(ms, 0) if ms < SECOND else ms // SECOND * SECOND),
+        "iso": lambda time: str(Moment(time=time)),
+        "amount": lambda count, name: format_size(count) if name == MEMORY else f"{count:,}",
+        "resource_name": lambda name: _RESOURCE_NAMES.get(name, name),
+        "percent_of": lambda part, whole: round(min(100 * part / whole, 100), 1) if whole > 0 else 0,
+        "queue": lambda path: path.removeprefix("root."),
+        "prose": prose,
+        "command": shlex.join,
+        "of": lambda resource, name: resource[name],
+    }
+    templates.filters |= filters
+    return templates

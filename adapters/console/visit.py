@@ -1,0 +1,122 @@
+"""One request for a page: who asks, and about which moment."""
+
+from typing import NamedTuple, TypeVar
+from urllib.parse import unquote, urlencode
+
+from starlette.requests import Request as HttpRequest
+
+from clew.adapters.api.history import GetLogSpan, GetUseOverTime, UseOverTime
+from clew.adapters.api.moments import Moment
+from clew.adapters.console import charts, forms
+from clew.adapters.console.charts import Window
+from clew.adapters.console.clock import Clock
+from clew.adapters.server.service import Service
+from clew.core.access.caller import Caller
+from clew.core.leadership import Origin
+from clew.core.request import Request
+from clew.core.status import ClusterMetrics, GetClusterMetrics
+from clew.core.units import DAY, FOREVER, HOUR, MINUTE, SECOND
+
+R = TypeVar("R")
+
+ZONE_COOKIE = "clew-zone"
+SPANS = {"5m": 5 * MINUTE, "1h": HOUR, "1d": DAY, "1w": 7 * DAY, "all": FOREVER}
+_BUCKETS = 240
+KEPT = ("at", "span", "until")
+"""What follows the visitor from page to page."""
+MOMENTARY = ("before", "skip")
+"""What would mean something else at another moment."""
+
+
+class Visit(NamedTuple):
+    service: Service
+    http: HttpRequest
+    caller: Caller
+    clock: Clock
+    at: Moment | None
+    """None at the end of the log."""
+    now: int
+    """The time that the page shows."""
+    cluster: ClusterMetrics
+    history: Window
+    """From the log's first event until the present."""
+    span: str
+    window: Window
+    """The part of the history that the time control covers."""
+    use: UseOverTime
+    """Within the window."""
+
+    @staticmethod
+    async def begin(service: Service, http: HttpRequest, caller: Caller) -> "Visit":
+        clock = Clock(unquote(http.cookies.get(ZONE_COOKIE, "")))
+        cluster, logged = await service.call(GetClusterMetrics(), caller), await service.call(GetLogSpan(), caller)
+        live = cluster.origin is Origin.LIVE
+        now = max(service.member.around.now(), logged.last_time) if live else logged.last_time
+        history = Window(logged.first_time, now)
+        typed = forms.text(http, "at")
+        at = _within(clock.read(typed, now), history) if typed and typed.lower() != "now" else None
+        if at:
+            cluster = await service.call(GetClusterMetrics(), caller, at)
+            now = cluster.time if at.time is None else at.time
+        span = forms.choice(http, "span", SPANS) or ("1d" if live and history.end - history.start > DAY else "all")
+        window = _window(history, now, SPANS[span], forms.number(http, "until"))
+        use = await service.call(GetUseOverTime(window.start, window.end, _BUCKETS), caller)
+        return Visit(service, http, caller, clock, at, now, cluster, history, span, window, use)
+
+    async def ask(self, request: Request[R]) -> R:
+        return await self.service.call(request, self.caller, self.at)
+
+    @property
+    def is_recording(self) -> bool:
+        return self.cluster.origin is not Origin.LIVE
+
+    @property
+    def is_live(self) -> bool:
+        return self.at is None and not self.is_recording
+
+    @property
+    def lasting_address(self) -> str | None:
+        """Where to go instead, if this address would show a colleague another moment, as `10m ago` would."""
+        at = str(self.at) if self.at else None
+        return None if self.http.query_params.get("at") == at else self.here(at=at)
+
+    @property
+    def sparkline(self) -> str:
+        totals = charts.totals([[each.vcores for each in amounts] for amounts in self.use.queues.values()])
+        return charts.area(totals, 1.1 * max([1, *totals]))
+
+    def to(self, path: str, **parameters: object) -> str:
+        """The address of another page, at the same moment."""
+        given = self.http.query_params
+        return address(path, {name: given.get(name) for name in KEPT} | parameters)
+
+    def here(self, **changes: object) -> str:
+        """The address of this page, with some choices changed. None removes one."""
+        given = {
+            name: value for name, value in self.http.query_params.items() if not ("at" in changes and name in MOMENTARY)
+        }
+        return address(self.http.scope["raw_path"].decode("latin-1"), given | changes)
+
+    def shifted(self, direction: int) -> str:
+        """The address of this page a tenth of the window later, or earlier."""
+        time = self.now + direction * (self.window.end - self.window.start) // 10
+        return self.here(at=_within(Moment(time=time), self.history))
+
+
+def address(path: str, parameters: dict[str, object]) -> str:
+    query = urlencode({name: value for name, value in parameters.items() if value not in (None, "")}, safe=":")
+    return f"{path}?{query}" if query else path
+
+
+def _window(history: Window, now: int, span: int, until: int | None) -> Window:
+    """It ends at `until`, where a drag left it, for as long as that shows the moment. Otherwise it is centred."""
+    length = max(min(span, history.end - history.start), SECOND)
+    end = until if until and until - length <= now <= until else now + length // 2
+    end = min(max(end, history.start + length), history.end)
+    return Window(end - length, end)
+
+
+def _within(moment: Moment, history: Window) -> Moment | None:
+    if moment.time is None:
+        return Moment(position=max(moment.position or 0, 1))
+    return Moment(time=max(moment.time, history.start)) if moment.time < history.end else None
