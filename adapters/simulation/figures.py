@@ -127,11 +127,11 @@ class Gauge:
         changes = pairwise([*self._vcores, (FOREVER, 0)])
         room = sum(vcores * max(min(to, end) - max(since, start), 0) for (since, vcores), (to, _) in changes)
         by_queue: dict[str, list[_Served]] = {}
-        for each in sorted(self._served):
+        for each in self._served:
             by_queue.setdefault(each.queue, []).append(each)
         queues = {
             queue: _figures(served, room, [sample[queue] for sample in self._samples if queue in sample])
-            for queue, served in by_queue.items()
+            for queue, served in sorted(by_queue.items())
         }
         whole = _figures(self._served, room, [share for sample in self._samples for share in sample.values()])
         return Measures(**asdict(whole), start_time=start, end_time=end, queues=queues)

@@ -56,7 +56,7 @@ class Recorded:
         event = entry.event
         if type(event) is ContainerGranted and (app := self._cluster.applications.get(event.application_id)):
             ask = app.asks.get(event.key)
-            if ask and ask.purpose is Purpose.WORKER:
+            if ask and ask.pending and ask.purpose is Purpose.WORKER:
                 self._asked[event.container_id] = ask.since, ask.demand
 
     def _reach(self, time: int) -> None:

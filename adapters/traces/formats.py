@@ -46,9 +46,10 @@ def kind_of(source: Source) -> Kind:
     text = sample.decode("utf-8-sig", "replace").strip()
     if not text:
         raise FileError(f"{source.path} is empty.")
-    if any(RECORD.match(line) for line in text.splitlines()):
+    lines = text.splitlines()
+    if any(map(RECORD.match, lines)):
         return Kind.YARN
-    return Kind.JSONL if text.startswith(("{", "[")) else Kind.SWF
+    return Kind.JSONL if any(line.lstrip().startswith("{") for line in lines) else Kind.SWF
 
 
 def read_trace(source: Source, kind: Kind, zone: tzinfo | None = None) -> Trace:

@@ -87,16 +87,15 @@ class ResourceManagerLog:
         self.skipped = Findings()
         self._last: Mark | None = None
         for number, line in source.lines():
-            if record := RECORD.match(line):
+            if not line.endswith("\n") and RECORD.match(line):
+                self.skipped.add("the file ends within this line, so it may have been cut", f"line {number:,}")
+            elif record := RECORD.match(line):
                 try:
                     mark = Mark(self._time(record[1], zone), number)
                 except (ValueError, OverflowError):
                     raise source.error(f"line {number:,}", f'"{record[1]}" is not a time.') from None
                 if message := _MESSAGES.search(line, record.end()):
-                    if line.endswith("\n") or message.end() < len(line) or message["restart"]:
-                        self._note(message, mark)
-                    else:
-                        self.skipped.add("the file ends within this record", f"line {number:,}")
+                    self._note(message, mark)
                 self._last = mark
 
     def _time(self, stamp: str, zone: tzinfo) -> int:

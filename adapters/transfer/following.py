@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 
 from clew.adapters.api.moments import Moment
-from clew.adapters.history.replica import Replica
+from clew.adapters.history.replica import Decision, Replica
 from clew.adapters.log.port import Log
 from clew.adapters.transfer.progress import Progress
 from clew.adapters.transfer.recorder import take_ended
@@ -16,26 +16,28 @@ from clew.core.units import FOREVER
 
 class Follower(Replica):
     def __init__(self, observe: Callable[[Entry, bytes], None]) -> None:
-        """`observe` is shown each event of a whole decision, and its bytes, just before it is applied."""
+        """`observe` is shown each event, and its bytes, just before its decision is applied."""
         super().__init__()
-        self._observe = observe
+        self.witness, self._observe = self, observe
 
-    def _apply(self, entry: Entry, value: bytes) -> None:
-        self._observe(entry, value)
-        super()._apply(entry, value)
+    def before(self, decision: Decision) -> None:
+        for entry, value in decision:
+            self._observe(entry, value)
+
+    def after(self, decision: Decision) -> None:
+        pass
 
     def follow(self, log: Log, until: Moment | None, progress: Progress) -> Iterator[Record]:
         """Read the log, and give each piece of work as it ends."""
-        position = FOREVER if until is None or until.position is None else until.position
-        time = FOREVER if until is None or until.time is None else until.time
+        position, time = (until or Moment()).bounds
         with closing(log.reader()) as reader:
             # Reading no further than asked lets a damaged log be saved up to its damage.
             more = True
-            while more and self.cluster.position < position and (values := reader.read()):
-                more = self.feed(values[: position - self.cluster.position + 1], position=position, time=time)
+            while more and self.received < position and (values := reader.read()):
+                more = self.feed(values[: position - self.received], time=time)
                 yield from take_ended(self.cluster)
                 progress("Reading events", self.cluster.position, position if position < FOREVER else None)
-        if more and self.cluster.position < position < FOREVER:
+        if more and self.received < position < FOREVER:
             raise InvalidRequestError(f"The log ends at position {self.cluster.position:,}, so it has no {position:,}.")
         if not self.cluster.position:
             raise InvalidRequestError(f"{log.url} holds no events" + (f" up to {until}." if until else "."))
