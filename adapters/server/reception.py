@@ -36,7 +36,7 @@ from clew.core.reservations.commands import DeleteReservation, SubmitReservation
 
 log = logging.getLogger(__name__)
 
-_READ_WAIT = 0.5
+_READ_WAIT = 0.25
 _PAUSE_AFTER_FAULT = 0.5
 _TURN = 0.005
 """Seconds for which requests are decided before anything else is served."""

@@ -1,5 +1,6 @@
 """Who sent a record on the topic of requests, and what it says."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 from clew.adapters.api.requests import MAX_REQUEST_BYTES
@@ -61,9 +62,16 @@ def _claimed(request: PlainRequest, auth: Auth) -> Sent:
         raise UnreadableError("Its user is not a name made of letters, digits and . _ @ + - only.") from None
 
 
+@lru_cache(maxsize=1024)
+def _sealing_keys(keys: Keys, cluster_id: str, token_id: str) -> list[bytes]:
+    """A token's id does not say which of the cluster's keys signed it."""
+    tokens = (credentials.token_for(keys, cluster_id, token_id, key_id) for key_id in reversed(keys.ids))
+    return [sealing_key(token, cluster_id) for token in tokens]
+
+
 def _opened(sealed: SealedRequest, cluster: Cluster, keys: Keys, now: int) -> Sent:
-    tokens = (credentials.token_for(keys, cluster.id, sealed.token_id, key_id) for key_id in reversed(keys.ids))
-    tries = (unseal(sealed, sealing_key(token, cluster.id)) for token in tokens)
+    plausible = len(sealed.token_id) <= 2 * limits.MAX_NAME
+    tries = (unseal(sealed, key) for key in (_sealing_keys(keys, cluster.id, sealed.token_id) if plausible else ()))
     payload = next((each for each in tries if each is not None), None)
     if payload is None:
         raise UnreadableError("Its seal does not open. Check the token, the cluster's id and the associated data.")

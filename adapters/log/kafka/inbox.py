@@ -8,10 +8,10 @@ from clew.adapters.log.kafka import topics
 from clew.adapters.log.kafka.connection import Connection
 from clew.adapters.log.kafka.cursor import Cursor
 from clew.adapters.log.port import Arrival, Extent
-from clew.core.errors import LogUnavailableError
+from clew.core.errors import DamagedLogError, LogUnavailableError
 from clew.core.units import DAY
 
-BATCH_RECORDS = 200
+BATCH_RECORDS = 1_000
 
 
 def requests_topic(cluster: str) -> topics.Topic:
@@ -45,15 +45,15 @@ class KafkaInbox:
 
     def read(self, wait: float) -> list[Arrival]:
         with self._connection.explained():
-            self._require_same_topic()
             try:
                 arrivals = [Arrival(each.offset, each.value or b"") for each in self._cursor.read(wait, BATCH_RECORDS)]
             except (errors.UnsupportedCodecError, errors.CorruptRecordError):
                 # The library cannot get past an unknown compression, or a header's name that is not UTF-8.
                 arrivals = [Arrival(self._cursor.skip(), None)]
-            if arrivals:
-                # Had the topic been made again during the read, these would be from the middle of the new one.
-                self._require_same_topic()
+            except DamagedLogError as error:
+                raise self._changed() from error
+            # Had the topic been made again, these would be from the middle of the new one.
+            self._require_same_topic()
         return arrivals
 
     def close(self) -> None:
@@ -64,4 +64,7 @@ class KafkaInbox:
 
     def _require_same_topic(self) -> None:
         if self._topic_id() != self.extent.topic_id:
-            raise LogUnavailableError(f"Topic {self._topic} was deleted while it was being read.")
+            raise self._changed()
+
+    def _changed(self) -> LogUnavailableError:
+        return LogUnavailableError(f"Topic {self._topic} was truncated or deleted while it was being read.")

@@ -46,7 +46,10 @@ def test_a_producer_submits_resizes_moves_kills_and_reserves(start, tmp_path):
             container = client.get_containers(app)[0].container_id
             assert next(client.read_output(container, follow=True)) == b"yarn\n"
 
-            assert producer.wait(producer.resize(ContainerResourceDecrease(container, Resource(512)))).application_id == app
+            assert (
+                producer.wait(producer.resize(ContainerResourceDecrease(container, Resource(512)))).application_id
+                == app
+            )
             wait_until(lambda: client.get_container_report(container).allocated_resource == Resource(512))
             producer.wait(producer.move(app, "prod"))
             producer.wait(producer.kill(app, "no longer needed"))
