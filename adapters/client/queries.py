@@ -173,8 +173,7 @@ class Queries:
             until=milliseconds(until),
         )
         if last is not None:
-            end = self._ask(replace(query, limit=1, newest=True, after=0, types=(), subject=None, actor=None))
-            head = max(after, end.events[-1].position if end.events else 0)
+            head = self._ask(history.GetLogSpan()).position
             yield from self._last_events(replace(query, before=head + 1, newest=True), last)
             query = replace(query, after=head)
         while follow or last is None:

@@ -17,6 +17,7 @@ from clew.core.event import Entry
 from clew.core.queues.changes import describe_changes
 from clew.core.queues.config import ROOT, SharingConfig
 from clew.core.queues.events import QueuesConfigured
+from clew.core.queues.validation import full_path
 from clew.core.reservations.reports import may_see
 from clew.core.units import SECOND, format_duration
 from clew.core.view import View
@@ -33,27 +34,34 @@ def audit(request: GetAudit, index: Index, view: View) -> Audit:
     kind, subject = identify(view, request.subject.strip())
     if kind is SubjectKind.RESERVATION and not may_see(view, cluster.reservation(subject)):
         raise AccessDeniedError(f"{view.caller.actor} may not view {subject}. Ask an administrator of its queue.")
-    story = _Story(index, view, subject)
-    terms = terms_of(subject)[:1]
-    if kind is SubjectKind.QUEUE:
-        # A refusal names a queue as it was typed.
-        terms.append(ABOUT + subject.removeprefix(f"{ROOT}."))
-    lines, omitted = story.own(terms, request.limit)
-    if kind is SubjectKind.APPLICATION:
-        lines += story.waits()
-    elif kind is not SubjectKind.CONTAINER:
-        lines += story.work()
-    if kind is SubjectKind.QUEUE:
-        lines += story.settings()
-    if not lines and subject not in cluster.queues:
+    story = _story(index, view, kind, subject, request.limit)
+    if not story.lines and kind is SubjectKind.OTHER:
+        # It may be the short name of a queue that is gone.
+        story = _story(index, view, SubjectKind.QUEUE, full_path(subject), request.limit)
+    if not story.lines and story.subject not in cluster.queues:
         hint = suggestion(subject, [*cluster.nodes, *cluster.queues])
         raise NotFoundError(
             f'Nothing is known of "{subject}".{hint or " Name an application, container, node, queue or reservation."}'
         )
-    return Audit(subject, kind, sorted(lines, key=lambda line: (line.position, line.type == WAITED)), omitted)
+    return story
 
 
-class _Story:
+def _story(index: Index, view: View, kind: SubjectKind, subject: str, limit: int) -> Audit:
+    sources, terms = _Sources(index, view, subject), terms_of(subject)[:1]
+    if kind is SubjectKind.QUEUE:
+        # A refusal names a queue as it was typed.
+        terms.append(ABOUT + subject.removeprefix(f"{ROOT}."))
+    lines, omitted = sources.own(terms, limit)
+    if kind is SubjectKind.APPLICATION:
+        lines += sources.waits(limit)
+    elif kind is SubjectKind.NODE:
+        lines += sources.work()
+    elif kind is SubjectKind.QUEUE:
+        lines += (*sources.work(), *sources.settings())
+    return Audit(subject, kind.value, sorted(lines, key=lambda line: (line.position, line.type == WAITED)), omitted)
+
+
+class _Sources:
     def __init__(self, index: Index, view: View, subject: str) -> None:
         self._index, self._view, self._subject = index, view, subject
         self._audience, self._end = Audience(view), view.cluster.position + 1
@@ -64,12 +72,11 @@ class _Story:
         if len(first) < limit // 2:
             return list(_tell(first)), 0
         last = list(islice(self._visible(terms, first[-1].position, newest=True), limit - len(first)))[::-1]
-        full = len(first) + len(last) == limit
-        omitted = self._index.count(terms, first[-1].position, last[0].position) if full else 0
+        omitted = self._count(terms, first[-1].position, last[0].position) if len(first + last) == limit else 0
         return [*_tell(first), *_tell(last)] if omitted else [*_tell(first + last)], omitted
 
-    def waits(self) -> Iterator[AuditLine]:
-        for wait in self._index.waits(self._subject):
+    def waits(self, limit: int) -> Iterator[AuditLine]:
+        for wait in self._index.waits(self._subject, limit):
             if wait.position < self._end and wait.time <= self._view.now:
                 yield AuditLine(wait.position, wait.time, "clew", WAITED, wait.sentence)
 
@@ -89,6 +96,11 @@ class _Story:
                 if path in (ROOT, rest.partition(":")[0]):
                     yield _line(entry, f"{entry.actor} {verb.lower().removesuffix('e')}ed {rest}.")
             old = new
+
+    def _count(self, terms: list[str], after: int, before: int) -> int:
+        if self._subject.startswith("container_"):
+            return sum(1 for _ in entries(self._index.find([terms], after, before), self._subject))
+        return self._index.count(terms, after, before)
 
     def _visible(self, terms: list[str], after: int, *, newest: bool = False) -> Iterator[Entry]:
         found = entries(self._index.find([terms], after, self._end, newest=newest), self._subject)

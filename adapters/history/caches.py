@@ -51,9 +51,11 @@ class Caches:
 
     def open(self) -> Replica:
         """The newest cached state, for a server to go on from. It is good until the next `open`, or `close`."""
+        # While the old connections are open, new ones need no room on a disk that may be full.
+        replica = self.restore()
         self.close()
-        self._opened = self.restore()
-        return self._opened
+        self._opened = replica
+        return replica
 
     def close(self) -> None:
         if self._opened:

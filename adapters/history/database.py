@@ -1,9 +1,10 @@
 """A cache in SQLite. It is complete up to its stamp, and any number of processes may read it and add to it."""
 
+import os
 import sqlite3
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from clew.adapters.log.port import Log
 from clew.core.errors import ClewError
 
 _LOCK_PATIENCE = 30.0
-_BAD_FILE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+_BAD_FILE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 _BAD_BYTES = (msgspec.MsgspecError, zlib.error)
 
 Row = tuple[Any, ...]
@@ -23,6 +24,10 @@ Row = tuple[Any, ...]
 
 class CacheError(ClewError, OSError):
     """A cache cannot be read or written. The log is unharmed."""
+
+
+class DamagedCacheError(CacheError):
+    """It holds something that Clew did not write."""
 
 
 class Database:
@@ -39,12 +44,12 @@ class Database:
             self._writer.execute("PRAGMA synchronous = NORMAL")
             if not self.rows("SELECT 1 FROM sqlite_master"):
                 self._create(tables)
+            self._file = path.stat()
 
     @staticmethod
     def fitting(path: Path, tables: str, log: Log) -> "Database":
         """The file if it was built from this log by this code, and otherwise an empty one in its place."""
-        stamp = stamp_in(path)
-        if path.exists() and not (stamp and stamp.fits(log)):
+        if path.exists() and not ((stamp := stamp_in(path)) and stamp.fits(log)):
             with suppress(OSError):
                 _remove(path)
         return Database(path, tables)
@@ -56,6 +61,12 @@ class Database:
             INSERT OR IGNORE INTO stamp VALUES (1, x'{to_json(Stamp(code_version())).hex()}'); COMMIT;"""
         )
         self.rows("SELECT 1 FROM stamp")
+
+    def is_in_place(self) -> bool:
+        """False once the file has been deleted, or replaced."""
+        with suppress(OSError):
+            return os.path.samestat(self._file, self.path.stat())
+        return False
 
     def stamp(self) -> Stamp:
         with self.explained():
@@ -87,27 +98,30 @@ class Database:
         self.reader.close()
         self._writer.close()
 
-    @contextmanager
-    def explained(self) -> Iterator[None]:
-        try:
-            yield
-        except CacheError:
-            raise
-        except (sqlite3.Error, OSError, *_BAD_BYTES) as error:
-            damaged = isinstance(error, _BAD_BYTES) or getattr(error, "sqlite_errorcode", 0) in _BAD_FILE
-            fix = "Run `clew verify --rebuild`" if damaged else "Make room there, or set CLEW_HOME to another folder"
-            raise CacheError(f"The cache {self.path} cannot be used: {error}. The log is unharmed. {fix}.") from error
+    def explained(self) -> AbstractContextManager[None]:
+        return _explained(self.path)
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except CacheError:
+        raise
+    except (sqlite3.Error, OSError, *_BAD_BYTES) as error:
+        cause = f"The cache {path} cannot be used: {error}. The log is unharmed."
+        if isinstance(error, _BAD_BYTES) or getattr(error, "sqlite_errorcode", 0) in _BAD_FILE:
+            raise DamagedCacheError(f"{cause} Run `clew verify --rebuild`.") from error
+        raise CacheError(f"{cause} Make room there, or set CLEW_HOME to another folder.") from error
 
 
 def stamp_in(path: Path) -> Stamp | None:
-    """None if the file cannot be read. One that is still being made is as good as an empty one."""
-    with suppress(sqlite3.Error, msgspec.MsgspecError, TypeError):
-        db = _connect(path)
-        try:
+    """None if the file is damaged. One that is still being made is as good as an empty one."""
+    try:
+        with _explained(path), closing(_connect(path)) as db:
             return _stamp(db) if db.execute("SELECT 1 FROM sqlite_master").fetchall() else Stamp(code_version())
-        finally:
-            db.close()
-    return None
+    except DamagedCacheError:
+        return None
 
 
 def marks(values: Sequence[object]) -> str:

@@ -126,9 +126,9 @@ class Index:
         )
         return rows[0] if rows else None
 
-    def waits(self, application_id: str) -> list[Wait]:
-        rows = self.database.rows("SELECT * FROM waits WHERE application_id = ? ORDER BY time, key", application_id)
-        return [Wait(*row) for row in rows]
+    def waits(self, application_id: str, limit: int) -> list[Wait]:
+        query = "SELECT * FROM waits WHERE application_id = ? ORDER BY time, position, key, code LIMIT ?"
+        return [Wait(*row) for row in self.database.rows(query, application_id, limit)]
 
     def series(self) -> list[str]:
         return [name for (name,) in self.database.rows("SELECT name FROM series")]

@@ -50,6 +50,9 @@ class Indexer:
         self._store()
         return ended
 
+    def is_current(self) -> bool:
+        return self._walk.is_current() and self.index.database.is_in_place()
+
     def close(self) -> None:
         self._walk.close()
         self.index.database.close()

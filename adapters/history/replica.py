@@ -11,6 +11,7 @@ from clew.core.leadership import FORMAT_LEVEL, ChainMarked, ClusterCreated
 from clew.core.lifecycle import IllegalTransitionError
 from clew.core.units import FOREVER
 
+SEE_VERIFY = " `clew verify` finds the stretch."
 Decision = list[tuple[Entry, bytes]]
 """Its events, each with its stored bytes."""
 
@@ -40,8 +41,8 @@ class Replica:
         cluster, undecided, witness = self.cluster, self._undecided, self.witness
         try:
             for value in values:
-                entry = decode(value, cluster.position + len(undecided) + 1)
-                if entry.position > position or entry.time > time:
+                following = cluster.position + len(undecided) + 1
+                if following > position or (entry := decode(value, following)).time > time:
                     return False
                 undecided.append((entry, value))
                 if entry.ends_decision:
@@ -61,13 +62,13 @@ class Replica:
         if type(event) is ChainMarked and event.chain != self.chain.hex():
             raise DamagedLogError(
                 f"The checksum at position {entry.position:,} does not match the events before it, so one of them "
-                "has changed. `clew verify` finds the stretch."
+                f"has changed.{SEE_VERIFY}"
             )
         if type(event) is ClusterCreated and event.format_level > FORMAT_LEVEL:
             raise DamagedLogError(f"This log has format level {event.format_level}, which needs a newer Clew.")
         try:
             self.cluster.apply(event, entry.time)
-        except (IllegalTransitionError, LookupError, ValueError) as error:
+        except (IllegalTransitionError, LookupError, ValueError, ArithmeticError, AttributeError) as error:
             raise DamagedLogError(
                 f"{entry.type} at position {entry.position:,} cannot follow the events before it: {error}."
             ) from error

@@ -70,13 +70,20 @@ class Timeline:
         with self._lock:
             walk = self._walk_to(moment)
             self._recent.remove(walk)
+        walk.stop()
         return _view(walk.cluster, caller, moment, 0)
 
     def ask(self, request: Request[R], caller: Caller, at: Moment | None = None, now: int = 0) -> Reply[R]:
         if not isinstance(request, Query | history.HistoryQuery):
             raise InvalidRequestError("Only a query can be asked of the past, or of a log with no server.")
         with self._lock:
+            if not all(walk.is_current() for walk in self._recent) or (
+                self._indexer and not self._indexer.is_current()
+            ):
+                self.close()
             value, position = self._answer(request, caller, at, now)
+        if isinstance(request, history.ListEvents) and at is None:
+            _require_reached(request.after > position and not value.more, position, request.after)
         return Reply(value, position)
 
     def close(self) -> None:
@@ -136,7 +143,7 @@ class Timeline:
             ended = not passed and indexer.advance(position, time)
         if passed:
             return self._walk_to(at).cluster
-        _require_reached(ended, indexer.cluster, position)
+        _require_reached(ended, indexer.cluster.position, position)
         return indexer.cluster
 
     @contextmanager
@@ -166,7 +173,7 @@ class Timeline:
         self._recent.append(walk)
         if len(self._recent) > RECENT_STATES:
             self._recent.pop(0).close()
-        _require_reached(ended, walk.cluster, position)
+        _require_reached(ended, walk.cluster.position, position)
         return walk
 
     def _start(self) -> int:
@@ -176,9 +183,9 @@ class Timeline:
         return self._first_time
 
 
-def _require_reached(ended: bool, cluster: Cluster, position: int) -> None:
+def _require_reached(ended: bool, end: int, position: int) -> None:
     if ended and position < FOREVER:
-        raise InvalidRequestError(f"The log ends at position {cluster.position:,}, so it has no {position:,}.")
+        raise InvalidRequestError(f"The log ends at position {end:,}, so it has no {position:,}.")
 
 
 def _view(cluster: Cluster, caller: Caller, at: Moment | None, now: int) -> View:

@@ -14,7 +14,7 @@ from clew.adapters.conversion import to_json
 from clew.adapters.history import archive, index
 from clew.adapters.history.caches import Caches, owners
 from clew.adapters.history.database import CacheError, Database, stamp_in
-from clew.adapters.history.replica import Decision, Replica
+from clew.adapters.history.replica import SEE_VERIFY, Decision, Replica
 from clew.adapters.history.stamps import Stamp, code_version
 from clew.adapters.history.walk import Progress
 from clew.adapters.log.port import Log
@@ -46,8 +46,9 @@ def verify(log: Log, caches: Caches, request: VerifyLog, at: Moment | None, prog
             raise DamagedLogError(f"The log ends at position {replica.received:,}, in the middle of a decision.")
         examiner.conclude(whole=not values)
     except DamagedLogError as error:
-        # A changed event may do no harm until later, so all since the last sound checksum is in doubt.
-        examiner.problems.append(Problem(examiner.marked + 1, max(replica.received + 1, 1), str(error)))
+        # A changed event may do no harm until later, so all after the last sound checksum is in doubt.
+        last = examiner.deciding or replica.received + 1
+        examiner.problems.append(Problem(max(examiner.marked, 1), last, str(error).removesuffix(SEE_VERIFY)))
     return Verification(
         ok=not examiner.problems,
         cluster_id=cluster.id,
@@ -66,6 +67,8 @@ class _Examiner:
         self.replica.witness = self
         self.problems: list[Problem] = []
         self.marked = self.compared = 0
+        self.deciding = 0
+        """Where the decision that is being applied ends."""
         self.head_position: int | None = None
         self._caches, self._every_decision = caches, every_decision
         self._head = bytes.fromhex(head) if head else None
@@ -81,7 +84,7 @@ class _Examiner:
         self._indexed = indexed.position if indexed else 0
 
     def before(self, decision: Decision) -> None:
-        time = self.replica.cluster.time
+        time, self.deciding = self.replica.cluster.time, decision[-1][0].position
         for entry, _ in decision:
             if entry.time < time:
                 raise DamagedLogError(f"The event at position {entry.position:,} is earlier than the one before it.")
@@ -104,6 +107,7 @@ class _Examiner:
             self._check_invariants()
         if cluster.position in self._due:
             self._compare()
+        self.deciding = 0
 
     def forget(self) -> None:
         cluster, past = self.replica.cluster, self.replica.cluster.past
@@ -170,7 +174,7 @@ class _Examiner:
     def _is_of_this_replay(self, stamp: Stamp) -> bool:
         if stamp.chain != self.replica.chain:
             message = f"The events up to position {stamp.position:,} are not those from which a cache was built."
-            self._disagreements.append((stamp, Problem(self.marked + 1, stamp.position, message)))
+            self._disagreements.append((stamp, Problem(1, stamp.position, message)))
             return False
         self.compared += stamp.code == code_version()
         return stamp.code == code_version()

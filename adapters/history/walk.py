@@ -49,9 +49,17 @@ class Walk:
                 break
         return False
 
-    def close(self) -> None:
+    def is_current(self) -> bool:
+        """False once the caches that it fills have been deleted."""
+        return archive_of(self.cluster).database.is_in_place()
+
+    def stop(self) -> None:
+        """Its state can still be asked about."""
         if self._reader:
             self._reader.close()
+
+    def close(self) -> None:
+        self.stop()
         archive_of(self.cluster).database.close()
 
     def _pause(self, *, remember: bool, snapshot_every: int) -> None:

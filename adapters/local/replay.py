@@ -3,7 +3,7 @@
 import os
 import tempfile
 import time
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -17,13 +17,14 @@ from clew.adapters.home import Home
 from clew.adapters.log.port import Log
 from clew.adapters.log.urls import open_log
 from clew.core.access.caller import CLEW
+from clew.core.errors import DamagedLogError
 from clew.core.request import Request
 from clew.core.status import GetClusterMetrics
 
 R = TypeVar("R")
 
 _FOLLOW_PAUSE = 0.1
-_OF_THE_WHOLE_LOG = (ListEvents, VerifyLog)
+_OF_THE_WHOLE_LOG = (ListEvents, GetLogSpan, VerifyLog)
 
 
 class Replay(Queries):
@@ -77,8 +78,9 @@ def _worth_keeping(caches: Caches, log: Log) -> bool:
     nearest = next(folder for folder in (caches.folder, *caches.folder.parents) if os.path.exists(folder))
     if not os.access(nearest, os.W_OK) or nearest == caches.folder:
         return os.access(nearest, os.W_OK)
-    with closing(log.reader(after=STRIDE)) as reader:
+    with suppress(DamagedLogError), closing(log.reader(after=STRIDE)) as reader:
         return bool(reader.read())
+    return False
 
 
 def replay(log_url: str, at: When | None = None) -> Replay:

@@ -1,0 +1,36 @@
+from contextlib import ExitStack, closing
+
+import pytest
+
+from clew.adapters.history import index, snapshots, timeline, walk
+from clew.adapters.log.sqlite import log
+from tests.adapters.history.logs import Recording
+from tests.core.world import World
+
+
+@pytest.fixture
+def world():
+    return World()
+
+
+@pytest.fixture
+def record(tmp_path):
+    with ExitStack() as stack:
+        yield lambda world, url=None: stack.enter_context(closing(Recording(world, tmp_path, url)))
+
+
+@pytest.fixture
+def recording(world, record):
+    return record(world)
+
+
+@pytest.fixture
+def miniature(monkeypatch):
+    """A thousand events then pass through as many batches, blocks and snapshots as a million would."""
+    monkeypatch.setattr(log, "ROW_BYTES", 2_000)
+    monkeypatch.setattr(walk, "STRIDE", 30)
+    monkeypatch.setattr(walk, "SNAPSHOT_EVERY", 150)
+    monkeypatch.setattr(timeline, "STRIDE", 30)
+    monkeypatch.setattr(timeline, "_INDEXED_FOR_A_PAGE", 120)
+    monkeypatch.setattr(index, "BLOCK_EVENTS", 17)
+    monkeypatch.setattr(snapshots, "CLOSEST", 100)

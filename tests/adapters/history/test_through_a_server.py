@@ -1,0 +1,84 @@
+"""A real server, agent and client."""
+
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+
+import pytest
+
+import clew
+from clew import AccessDeniedError, ApplicationNotFoundError, LocalCluster, Submission
+from clew.adapters.history.replica import Replica
+from clew.adapters.server import service
+from tools.long_log import write_long_log
+
+
+@pytest.fixture(autouse=True)
+def own_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("CLEW_HOME", str(tmp_path / "reader"))
+
+
+def run(client, *command, **options):
+    app = client.submit_application(Submission(command=list(command), **options))
+    client.wait_for_application(app, 60)
+    return app
+
+
+def answers(cluster, app):
+    return cluster.audit(app), list(cluster.events()), cluster.get_usage("app"), cluster.get_applications()
+
+
+def test_a_server_and_its_bare_log_give_the_same_history(log_url, tmp_path):
+    with LocalCluster(log=log_url) as cluster, ThreadPoolExecutor() as threads:
+        admin, alice, bob = cluster.client(), cluster.client("alice"), cluster.client("bob")
+        followed = threads.submit(list, islice(alice.events(types="ApplicationFinished", follow=True), 2))
+        app = run(alice, "true", env={"PASSWORD": "hunter2"})
+        run(bob, "true")
+        with pytest.raises(AccessDeniedError):
+            bob.kill_application(app)
+        second = run(alice, "false")
+        assert [event.application_id for event in followed.result(60)] == [app, second]
+
+        end = next(admin.events(last=1)).position
+        served = answers(admin.at(end), app)
+        assert "bob was denied" in served[0].lines[-1].sentence and "hunter2" not in str(served)
+        assert [each.key for each in bob.get_usage()] == ["bob"]
+        assert admin.verify().ok
+
+        shutil.rmtree(cluster.home / "cache")
+        assert answers(admin.at(end), app) == served
+
+    with clew.replay(log_url, at=end) as log:
+        assert answers(log, app) == served
+    assert not (tmp_path / "reader").exists(), "a short log leaves no caches behind"
+
+
+@pytest.mark.parametrize("others", [2_000, pytest.param(20_000, marks=pytest.mark.slow)])
+def test_field_case_2_a_finished_job_does_not_vanish(tmp_path, monkeypatch, others):
+    def about(client):
+        report = client.get_application_report(app)
+        facts = report.final_status, report.start_time, report.finish_time, report.diagnostics, report.usage
+        return facts, client.get_application_attempts(app)
+
+    with LocalCluster(home=tmp_path) as cluster:
+        app = run(cluster.client(), "true", name="the needle")
+        before = about(cluster.client())
+    write_long_log(cluster.log_url, applications=others, most_tasks=1)
+    with LocalCluster(0, home=tmp_path):
+        pass
+    replayed, feed = [], Replica.feed
+    monkeypatch.setattr(
+        Replica, "feed", lambda self, values, **end: replayed.extend(values) or feed(self, values, **end)
+    )
+
+    with LocalCluster(0, home=tmp_path) as cluster:
+        client = cluster.client()
+        assert replayed == [], "a restart costs the same however much has finished"
+        assert about(client) == before and before[0][0] == "SUCCEEDED"
+        assert len(client.get_applications()) == others + 1
+        with pytest.raises(ApplicationNotFoundError):
+            client.get_application_report("application_1_0001")
+
+        # A search too long for the decision thread gives the same answer from elsewhere.
+        monkeypatch.setattr(service, "_SEARCH_PATIENCE", 1e-9)
+        assert [each.application_id for each in client.get_applications(search="needle")] == [app]

@@ -1,0 +1,127 @@
+from collections import Counter
+
+import pytest
+
+from clew.adapters.api.history import MeanUse, UsageReport
+from clew.core.access.acl import Acl
+from clew.core.applications.commands import MoveApplication
+from clew.core.errors import InvalidRequestError
+from clew.core.units import MINUTE, SECOND
+from tests.adapters.history.logs import random_world
+from tests.core.world import ALICE, BOB, MIDNIGHT
+
+pytestmark = pytest.mark.usefixtures("miniature")
+
+
+def vcore_seconds(reports):
+    return {each.key: each.vcore_seconds for each in reports if each.vcore_seconds}
+
+
+def test_field_case_3_usage_is_split_between_the_queues_at_the_instant_of_the_move(world, recording):
+    world.configure({"adhoc": {}, "prod": {}})
+    world.add_node("4G", 4)
+    job = world.run(queue="adhoc", tasks=6)
+    world.wait("100s")
+    world.do(MoveApplication(job.id, "prod"), ALICE)
+    world.wait("10s")
+    world.restart()
+    assert vcore_seconds(recording.seen_by().get_usage("queue")) == {"root.adhoc": 400, "root.prod": 40}
+
+    world.wait("40s")
+    job.kill()
+    world.wait("1h")
+
+    cluster = recording.seen_by()
+    assert vcore_seconds(cluster.get_usage("queue")) == {"root.adhoc": 400, "root.prod": 200}
+    assert vcore_seconds(cluster.get_usage("queue", since=MIDNIGHT + 100 * SECOND)) == {"root.prod": 200}
+    assert vcore_seconds(cluster.get_usage()) == {"alice": 600}
+
+
+def test_field_case_4_a_shrunk_container_is_charged_800_gb_seconds(world, recording):
+    world.add_node("8G")
+    a, b = world.run("6G"), world.run("4G", caller=BOB)
+    world.wait("100s")
+    world.resize(a.container, "2G")
+    world.resize(a.container, "2G")
+    world.wait("100s")
+    a.finish()
+    b.finish()
+
+    assert recording.seen_by().get_usage("app") == [
+        UsageReport(a.id, 200, 800 * 1024),
+        UsageReport(b.id, 100, 400 * 1024),
+    ]
+    assert [each for each in recording.seen_by().audit(a.id).lines if "was resized to 2 GiB" in each.sentence][1:] == []
+
+
+def test_gpus_are_counted_and_nothing_is_rounded(world, recording):
+    world.add_node(gpus=2)
+    world.run("1M", gpus=2)
+    world.wait(1501)
+
+    assert recording.seen_by().get_usage() == [UsageReport("alice", 1.501, 1.501, {"gpus": 3.002})]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_any_window_agrees_with_watching_the_queues_and_applications(record, seed):
+    recording = record(world := random_world(seed))
+    replica, watched = world.replay(position=0), []
+    for value in world.log:
+        replica.feed([value])
+        apps = replica.cluster.applications.values()
+        watched.append((replica.cluster.time, [(app.user, app.queue, app.id, app.used.vcores) for app in apps]))
+    span = world.now - MIDNIGHT
+
+    for since, until in (MIDNIGHT, world.now), (MIDNIGHT + span // 3, MIDNIGHT + span // 2):
+        expected = {by: Counter() for by in ("user", "queue", "app")}
+        for (start, apps), (end, _) in zip(watched, [*watched[1:], (world.now, None)], strict=True):
+            for *keys, vcores in apps:
+                for sums, key in zip(expected.values(), keys, strict=True):
+                    sums[key] += vcores * max(min(end, until) - max(start, since), 0)
+        for by, sums in expected.items():
+            due = {key: total / SECOND for key, total in (+sums).items()}
+            assert vcore_seconds(recording.seen_by().get_usage(by, since=since, until=until)) == due != {}
+            assert vcore_seconds(recording.seen_by(time=until).get_usage(by, since=since)) == due
+        chart = recording.seen_by().get_use_over_time(since=since, until=until, buckets=9)
+        widths = [end - start for start, end in zip(chart.times, chart.times[1:], strict=False)]
+        areas = {
+            q: sum(use.vcores * width for use, width in zip(uses, widths, strict=True))
+            for q, uses in chart.queues.items()
+        }
+        assert areas == pytest.approx(dict(+expected["queue"]))
+
+
+def test_use_over_time_has_the_queues_the_capacity_and_the_backlog(world, recording):
+    world.add_node("2G", 2)
+    world.wait("30s")
+    job = world.run(tasks=3)
+    world.wait("90s")
+    job.kill()
+    world.wait("1m")
+
+    chart = recording.seen_by(BOB).get_use_over_time(buckets=3)
+
+    assert chart.times == [MIDNIGHT + minutes * MINUTE for minutes in range(4)]
+    assert chart.queues == {"root.default": [MeanUse(1, 1024), MeanUse(2, 2048), MeanUse(0, 0)]}
+    assert ([use.vcores for use in chart.capacity], [use.vcores for use in chart.waiting]) == ([2, 2, 2], [0.5, 1, 0])
+
+
+def test_a_user_is_told_of_every_queue_and_of_the_applications_that_they_may_view(world, recording):
+    world.add_node("16G", 16)
+    for still_running in [False] * 5 + [True]:
+        jobs = [world.run(), world.run(vcores=2, view_acl=Acl(groups=("vision",))), world.run(vcores=4, caller=BOB)]
+        world.wait("1s")
+        for job in () if still_running else jobs:
+            job.finish()
+
+    assert vcore_seconds(recording.seen_by(BOB).get_usage("queue")) == {"root.default": 42}
+    assert vcore_seconds(recording.seen_by(BOB).get_usage("user")) == {"bob": 24, "alice": 12}
+    assert vcore_seconds(recording.seen_by(ALICE).get_usage("user")) == {"alice": 18}
+    assert len(recording.seen_by(BOB).get_usage("app")) == 12
+
+
+def test_a_window_must_end_after_it_begins(recording):
+    with pytest.raises(InvalidRequestError, match="ends before it begins"):
+        recording.seen_by().get_usage(since=2, until=1)
+    assert recording.seen_by().get_usage(since=2 * MIDNIGHT) == []
+    assert recording.seen_by().get_use_over_time(since=2 * MIDNIGHT).queues == {}
