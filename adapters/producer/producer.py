@@ -111,7 +111,7 @@ class Producer:
     ) -> str:
         """Takes an id and a size, or a decrease or increase. Its node makes the change after the outcome."""
         if not isinstance(container, str):
-            container, capability = container.container_id, container.capability
+            capability, container = container.capability, container.container_id
         if capability is None:
             raise InvalidRequestError("Say what size the container should have.")
         fields = {"container_id": container, "resource": capability, "version": version, "force": force}

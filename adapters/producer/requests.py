@@ -90,7 +90,8 @@ class SealedRequest(Struct, frozen=True, kw_only=True):
 
 
 Message = PlainRequest | SealedRequest
-MESSAGES: dict[str, type[Message]] = {each.__name__: each for each in (*PlainRequest.__subclasses__(), SealedRequest)}
+_KINDS: list[type[Message]] = [*PlainRequest.__subclasses__(), SealedRequest]
+MESSAGES = {each.__name__: each for each in _KINDS}
 
 
 class UnreadableError(InvalidRequestError):

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from clew.adapters.history.timeline import Timeline
+from clew.adapters.history.timeline import Historian
 from clew.adapters.server.agents import Agents
 from clew.adapters.server.files import Files
 from clew.adapters.server.history import History
@@ -14,25 +14,28 @@ from clew.adapters.server.tokens import Tokens
 
 
 class Assembly:
-    def __init__(self, member: Member, timeline: Timeline) -> None:
+    def __init__(self, member: Member, historian: Historian) -> None:
         self.member = member
-        self.service = service = Service(member, timeline)
+        self.service = service = Service(member, historian)
         self.files = Files(service)
         self.submissions = Submissions(service, self.files)
         self._reception = Reception(member, self.submissions, self.files)
         Agents(service)
         Tokens(service)
-        History(service)
+        self._history = History(service)
 
     async def run(self) -> None:
         """Until the member is stopped."""
-        sweeping = asyncio.create_task(self.files.sweep_for_ever())
+        chores = [asyncio.create_task(chore) for chore in (self.files.sweep_for_ever(), self._history.index_for_ever())]
         receiving = asyncio.create_task(self._reception.run())
         # A leader that had stopped hearing producers must not go on as if all were well.
-        receiving.add_done_callback(lambda task: task.cancelled() or (task.exception() and self.member.stop()))
+        receiving.add_done_callback(
+            lambda task: self.member.stop() if not task.cancelled() and task.exception() else None
+        )
         try:
             await self.member.run()
         finally:
             self.member.stop()
-            sweeping.cancel()
+            for chore in chores:
+                chore.cancel()
             await receiving

@@ -65,7 +65,8 @@ class Member:
         self._peers = Peers(around)
         self._own_terms: set[LeaderElected | None] = set()
         """Those that this server, or an earlier run of it, began. Not all of them reached the log."""
-        self._outbid = False
+        self._outbid = 0
+        """How often in a row this server was fenced, with no other then found to lead."""
         self._starting = True
         self._queues_compared = False
 
@@ -110,7 +111,7 @@ class Member:
             except DamagedLogError:
                 raise
             except (LogError, BrokenDecisionError) as error:
-                self._outbid = isinstance(error, FencedError)
+                self._outbid = min(self._outbid + 1, 4) if isinstance(error, FencedError) else 0
                 await self._suffer(error)
 
     def stop(self) -> None:
@@ -138,7 +139,7 @@ class Member:
         try:
             reader = await blocking(partial(self.log.reader, self._replica.cluster.position))
             try:
-                await self._catch_up(reader, keeper)
+                await self._join(reader, keeper)
                 if not self.stopping and (writer := await self._stand_by(reader, keeper)):
                     try:
                         await self._catch_up(reader, keeper)
@@ -177,34 +178,40 @@ class Member:
         while await self._follow(reader, keeper) and not self.stopping:
             pass
 
+    async def _join(self, reader: Reader, keeper: Keeper) -> None:
+        """Catch up, if only with the present: the log of a busy leader has no end."""
+        began, cluster = self.around.now(), self._replica.cluster
+        while await self._follow(reader, keeper) and not self.stopping:
+            if cluster.time > began and await self._leader_answers():
+                return
+
     async def _stand_by(self, reader: Reader, keeper: Keeper) -> Writer | None:
         """Follow the log until it is time to take over, and then fence it. None if the server is stopped first.
 
         A standby's state is all durable, so it goes on answering queries while the log is out of reach.
         """
-        cluster = self._replica.cluster
+        cluster, known = self._replica.cluster, None
         await self._recognise_earlier_run()
         self._meet_leader()
-        silence, known = Silence(self._leader_answers, self.around), None
-        # Servers that fenced each other would do so for ever if both tried again at once, or after the same pause.
-        patience = TAKEOVER_AFTER * (1 + self.around.random(1)[0] / 255) if self._outbid else TAKEOVER_AFTER
+        silence, luck = Silence(self._leader_answers, self.around), self.around.random(1)[0] / 255
         async with silence.probing():
             while not self.stopping:
+                if cluster.leader is not known:
+                    known = cluster.leader
+                    self._meet_leader()
+                    if known and not self._is_vacant():
+                        log.info("Standing by. The leader is %s.", known.url)
+                # Servers that fenced each other would do so for ever, unless each waited longer, and not alike.
+                patience = TAKEOVER_AFTER * (1 + luck * (2**self._outbid - 1))
+                due = _is_live(cluster) and (silence.seconds() >= patience or (self._is_vacant() and not self._outbid))
+                if cluster.identity and not due:
+                    self.caught_up.set()
                 try:
-                    vacant = self._is_vacant() and not self._outbid
-                    if _is_live(cluster) and (vacant or silence.seconds() >= patience):
-                        return await self.around.blocking(self.log.fence)
-                    if cluster.leader is not known:
-                        known = cluster.leader
-                        self._meet_leader()
-                        if known and not self._is_vacant():
-                            log.info("Standing by. The leader is %s.", known.url)
-                            self._outbid, self._trouble, patience = False, None, TAKEOVER_AFTER
-                    if cluster.identity:
-                        self.caught_up.set()
-                    if await self._follow(reader, keeper, LOOK_EVERY):
+                    if await self._follow(reader, keeper, 0 if due else LOOK_EVERY):
                         # A leader that writes is alive, even if this server cannot reach it.
                         silence.end()
+                    elif due:
+                        return await self.around.blocking(self.log.fence)
                 except LogUnavailableError as error:
                     await self._suffer(error)
                     # The leader could not write either, and must be given time to start again.
@@ -227,7 +234,9 @@ class Member:
         if cluster.leader is None or not _is_live(cluster):
             return False
         introduction = introduce(self.url, self._keys, cluster.id) if self._keys else ""
-        return await self.around.leads(cluster.leader.url, cluster.id, introduction)
+        if answers := await self.around.leads(cluster.leader.url, cluster.id, introduction):
+            self._outbid = 0
+        return answers
 
     def _meet_leader(self) -> None:
         """Make sure that this server could follow the logged leader into office."""

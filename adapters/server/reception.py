@@ -30,7 +30,14 @@ from clew.core.cluster import Cluster
 from clew.core.containers.resizing import ResizeContainer
 from clew.core.errors import ClewError, ConflictError, LogError, UnavailableError
 from clew.core.ids import ApplicationId, ContainerId, ReservationId
-from clew.core.producers import AcceptRequest, RecordsRefused, RequestAccepted, RequestRefused, RequestTopicOpened
+from clew.core.producers import (
+    AcceptRequest,
+    RecordsRefused,
+    RequestAccepted,
+    RequestRefused,
+    RequestTopicOpened,
+    Seal,
+)
 from clew.core.request import Command
 from clew.core.reservations.commands import DeleteReservation, SubmitReservation, UpdateReservation
 
@@ -207,7 +214,7 @@ class Reception:
         return max(self._around.now(), leader.cluster.time)
 
 
-def _heading(sent: Sent, offset: int) -> tuple[Any, ...]:
+def _heading(sent: Sent, offset: int) -> tuple[str, int, str, str, Seal | None]:
     return sent.request.request_id, offset, type(sent.request).__name__, sent.caller.user, sent.seal
 
 

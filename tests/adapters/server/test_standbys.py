@@ -101,6 +101,43 @@ def test_servers_that_start_together_agree_on_one_cluster_and_one_leader(servers
     eventually(lambda: sum(ask(server, "POST", "/v1/application-ids").status == 200 for server, _ in launched) == 1)
 
 
+def test_a_standby_that_lags_does_not_unseat_the_successor_of_a_leader_that_resigned(servers, monkeypatch):
+    first, read, readers, released = servers.start("first"), SqliteReader.read, [], Event()
+
+    def held_back(reader, wait=0):
+        # Only a standby waits for events.
+        if wait and not readers:
+            readers.append(reader)
+        if reader in readers:
+            released.wait(60)
+        return read(reader, wait)
+
+    monkeypatch.setattr(SqliteReader, "read", held_back)
+    monkeypatch.setattr("clew.adapters.log.sqlite.log.ROW_BYTES", 50)
+    laggard = servers.start("laggard")
+    eventually(lambda: readers)
+    servers.stop(first)
+    successor = servers.start("successor")
+    app = servers.client(successor).submit_application(JOB)
+
+    released.set()
+
+    eventually(lambda: ask(laggard, "GET", f"/v1/applications/{app}").status == 200)
+    assert servers.leaders() == [first.url, successor.url]
+
+
+def test_a_server_that_joins_is_ready_though_the_leader_never_stops_writing(servers, monkeypatch):
+    client, read = servers.client(servers.start("first")), SqliteReader.read
+
+    def never_empty(reader, wait=0):
+        client.submit_application(JOB)
+        return read(reader, wait)
+
+    monkeypatch.setattr(SqliteReader, "read", never_empty)
+
+    assert ask(servers.start("second"), "GET", "/readyz").status == 200
+
+
 def test_a_client_given_only_the_leader_learns_of_the_standby(servers):
     first, second = servers.start("first"), servers.start("second")
     ask(first, "GET", "/healthz", **{"Clew-Standby": "http://127.0.0.1:1 00000000000000000000000000000000"})
