@@ -1,13 +1,17 @@
-"""Sentences as HTML: Clew's commands become code, and long ids become short links. All the rest stays text."""
+"""Sentences as HTML: Clew's commands become code, long ids short links, and times local. The rest stays text."""
 
 import re
 
 from markupsafe import Markup
 
+from clew.adapters.api.moments import parse_time
 from clew.adapters.console.visit import Visit
+from clew.core.errors import InvalidRequestError
 
 _MENTION = re.compile(
     r"`(?P<command>clew [^`]+)`"
+    r"|\b(?P<time>2\d{3}-\d\d-\d\dT\d\d:\d\d:\d\dZ)"
+    r"|\b(?P<reservation>reservation_\d+_\d+)\b"
     r"|\b(?P<kind>application|appattempt|container)_(?:e\d+_)?(?P<app>\d+_\d+)(?P<within>(?:_\d+)*)\b",
     re.ASCII,
 )
@@ -18,25 +22,39 @@ def prose(text: object, visit: Visit | None = None) -> Markup:
     done, text = 0, str(text)
     for found in _MENTION.finditer(text):
         if found["command"]:
-            shown = Markup("<code>{}</code>").format(found["command"])
+            shown: str = Markup("<code>{}</code>").format(found["command"])
+        elif visit is None:
+            shown = found[0]
         else:
-            shown = _mention(found, visit) if visit else found[0]
+            shown = _local(found[0], visit) if found["time"] else _mention(found, visit)
         pieces += [text[done : found.start()], shown]
         done = found.end()
     return Markup().join([*pieces, text[done:]])
 
 
+def _local(time: str, visit: Visit) -> str:
+    try:
+        return Markup('<time title="{}">{}</time>').format(time, visit.clock.short(parse_time(time), visit.now))
+    except InvalidRequestError:
+        return time
+
+
 def _mention(found: re.Match[str], visit: Visit) -> str:
-    kind, app = found["kind"].replace("appattempt", "attempt"), f"application_{found['app']}"
+    kind, app = (found["kind"] or "reservation").replace("appattempt", "attempt"), f"application_{found['app']}"
     is_this_page = app == visit.http.path_params.get("application_id")
-    name = f"{kind} {_number(found[0])}"
+    name = f"{kind}\N{NO-BREAK SPACE}{_number(found[0])}"
     if found["within"] and not is_this_page:
-        name += f" of application {_number(app)}"
+        name += f" of application\N{NO-BREAK SPACE}{_number(app)}"
     name = name if found.start() else name.capitalize()
-    if is_this_page and kind != "container":
+    if found["reservation"]:
+        target = visit.to("/events", subject=found[0])
+    elif kind == "container":
+        target = visit.to(f"/apps/{app}", container=found[0])
+    elif is_this_page:
         return name
-    target = visit.to(f"/apps/{app}", container=found[0] if kind == "container" else None)
-    return Markup('<a href="{}" title="{}">{}</a>').format(target, found[0], name.replace(" ", "\N{NO-BREAK SPACE}", 1))
+    else:
+        target = visit.to(f"/apps/{app}")
+    return Markup('<a href="{}" title="{}">{}</a>').format(target, found[0], name)
 
 
 def _number(identifier: str) -> str:

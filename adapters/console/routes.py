@@ -11,6 +11,7 @@ from starlette.staticfiles import StaticFiles
 
 from clew.adapters.api.errors import status_of
 from clew.adapters.console import forms, metrics
+from clew.adapters.console.actions import ACTIONS, Action, obey
 from clew.adapters.console.doorway import Doorway
 from clew.adapters.console.pages import application, applications, events, nodes, overview, queues, reservations
 from clew.adapters.console.rendering import HEADERS, Page, render
@@ -19,20 +20,18 @@ from clew.adapters.console.visit import Visit
 from clew.adapters.server.service import Service
 from clew.core.errors import AuthenticationError, ClewError, NotLeaderError
 
-Show = Callable[[Visit], Awaitable[Page | Response]]
+Show = Callable[[Visit], Awaitable[Page]]
 Endpoint = Callable[[Request], Awaitable[Response]]
 
-PAGES: list[tuple[str, str, Show]] = [
-    ("GET", "/", overview.show),
-    ("GET", "/queues", queues.show),
-    ("GET", "/apps", applications.show),
-    ("GET", "/apps/{application_id}", application.show),
-    ("POST", "/apps/{application_id}/kill", application.kill),
-    ("POST", "/apps/{application_id}/move", application.move),
-    ("GET", "/nodes", nodes.show),
-    ("GET", "/reservations", reservations.show),
-    ("GET", "/events", events.show),
-]
+PAGES: dict[str, Show] = {
+    "/": overview.show,
+    "/queues": queues.show,
+    "/apps": applications.show,
+    "/apps/{application_id}": application.show,
+    "/nodes": nodes.show,
+    "/reservations": reservations.show,
+    "/events": events.show,
+}
 
 
 def routes(service: Service) -> list[BaseRoute]:
@@ -41,15 +40,16 @@ def routes(service: Service) -> list[BaseRoute]:
 
     async def page(show: Show, http: Request) -> Response:
         visit = await Visit.begin(service, http, sessions.identify(http))
-        if http.method != "POST" and (address := visit.lasting_address):
+        if address := visit.lasting_address:
             return RedirectResponse(address, 303)
         try:
             shown, status = await show(visit), 200
         except ClewError as error:
             shown, status = _problem(http, error)
-        if isinstance(shown, Response):
-            return shown
         return await service.member.around.blocking(partial(render, shown, visit, status))
+
+    async def act(action: Action, http: Request) -> Response:
+        return await obey(service, action, http, sessions.identify(http))
 
     async def output(http: Request) -> Response:
         from clew.adapters.http.endpoints import output_text
@@ -77,7 +77,8 @@ def routes(service: Service) -> list[BaseRoute]:
         return answer
 
     endpoints: list[tuple[str, str, Endpoint]] = [
-        *((method, path, partial(page, show)) for method, path, show in PAGES),
+        *(("GET", path, partial(page, show)) for path, show in PAGES.items()),
+        *(("POST", f"/apps/{{application_id}}/{name}", partial(act, action)) for name, action in ACTIONS.items()),
         ("GET", "/containers/{container_id}/output", output),
         ("GET", "/sign-in", doorway.arrive),
         ("POST", "/sign-in", doorway.sign_in),

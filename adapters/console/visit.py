@@ -1,17 +1,21 @@
 """One request for a page: who asks, and about which moment."""
 
+import asyncio
 from typing import NamedTuple, TypeVar
 from urllib.parse import unquote, urlencode
 
+from msgspec.structs import replace
 from starlette.requests import Request as HttpRequest
 
-from clew.adapters.api.history import GetLogSpan, GetUseOverTime, UseOverTime
+from clew.adapters.api.history import GetLogSpan, GetUseOverTime, LogSpan, UseOverTime
 from clew.adapters.api.moments import Moment
 from clew.adapters.console import charts, forms
 from clew.adapters.console.charts import Window
 from clew.adapters.console.clock import Clock
+from clew.adapters.server.history import INDEX_EVERY
 from clew.adapters.server.service import Service
 from clew.core.access.caller import Caller
+from clew.core.errors import UnavailableError
 from clew.core.leadership import Origin
 from clew.core.request import Request
 from clew.core.status import ClusterMetrics, GetClusterMetrics
@@ -22,6 +26,7 @@ R = TypeVar("R")
 ZONE_COOKIE = "clew-zone"
 SPANS = {"5m": 5 * MINUTE, "1h": HOUR, "1d": DAY, "1w": 7 * DAY, "all": FOREVER}
 _BUCKETS = 240
+_INDEX_PATIENCE = 5.0
 KEPT = ("at", "span", "until")
 """What follows the visitor from page to page."""
 MOMENTARY = ("before", "skip")
@@ -49,15 +54,17 @@ class Visit(NamedTuple):
     @staticmethod
     async def begin(service: Service, http: HttpRequest, caller: Caller) -> "Visit":
         clock = Clock(unquote(http.cookies.get(ZONE_COOKIE, "")))
-        cluster, logged = await service.call(GetClusterMetrics(), caller), await service.call(GetLogSpan(), caller)
+        cluster = await service.call(GetClusterMetrics(), caller)
+        logged = await _once_indexed(service, caller, cluster.position)
         live = cluster.origin is Origin.LIVE
         now = max(service.member.around.now(), logged.last_time) if live else logged.last_time
         history = Window(logged.first_time, now)
         typed = forms.text(http, "at")
         at = _within(clock.read(typed, now), history) if typed and typed.lower() != "now" else None
         if at:
-            cluster = await service.call(GetClusterMetrics(), caller, at)
-            now = cluster.time if at.time is None else at.time
+            # Part way into the log's first decision, the state has neither an origin nor a time.
+            cluster = replace(await service.call(GetClusterMetrics(), caller, at), origin=cluster.origin)
+            now = max(cluster.time, history.start) if at.time is None else at.time
         span = forms.choice(http, "span", SPANS) or ("1d" if live and history.end - history.start > DAY else "all")
         window = _window(history, now, SPANS[span], forms.number(http, "until"))
         use = await service.call(GetUseOverTime(window.start, window.end, _BUCKETS), caller)
@@ -108,6 +115,16 @@ def address(path: str, parameters: dict[str, object]) -> str:
     return f"{path}?{query}" if query else path
 
 
+async def _once_indexed(service: Service, caller: Caller, events: int) -> LogSpan:
+    """The first index of a long log takes a while, and a page that says so is better than a blank one."""
+    try:
+        async with asyncio.timeout(_INDEX_PATIENCE if events >= INDEX_EVERY else None):
+            # A question that was given up on keeps its turn, so that those behind it wait without a thread each.
+            return await asyncio.shield(service.call(GetLogSpan(), caller))
+    except TimeoutError:
+        raise UnavailableError(f"The server is indexing the log's {events:,} events. This page will follow.") from None
+
+
 def _window(history: Window, now: int, span: int, until: int | None) -> Window:
     """It ends at `until`, where a drag left it, for as long as that shows the moment. Otherwise it is centred."""
     length = max(min(span, history.end - history.start), SECOND)
@@ -118,5 +135,5 @@ def _window(history: Window, now: int, span: int, until: int | None) -> Window:
 
 def _within(moment: Moment, history: Window) -> Moment | None:
     if moment.time is None:
-        return Moment(position=max(moment.position or 0, 1))
+        return moment
     return Moment(time=max(moment.time, history.start)) if moment.time < history.end else None

@@ -1,17 +1,13 @@
-"""One application: why it waits, its containers, its output and its story, and what can be done to it."""
-
-from starlette.responses import RedirectResponse, Response
+"""One application: why it waits, its containers, its output and its story."""
 
 from clew.adapters.api.history import GetAudit
-from clew.adapters.console import forms
 from clew.adapters.console.pages import output, timeline
 from clew.adapters.console.rendering import Page
 from clew.adapters.console.visit import Visit
-from clew.core.applications.commands import KillApplication, MoveApplication
 from clew.core.applications.lifecycle import LIVE_STATES
 from clew.core.applications.reports import GetApplication
 from clew.core.containers.reports import ListContainers
-from clew.core.errors import AccessDeniedError, ApplicationNotFoundError, InvalidRequestError
+from clew.core.errors import AccessDeniedError, ApplicationNotFoundError
 from clew.core.queues.reports import ListQueueAcls, ListQueues, QueueOperation
 from clew.core.scheduling.why import Explain
 
@@ -42,23 +38,6 @@ async def show(visit: Visit) -> Page:
         output=await output.tail(visit, containers),
         story=await visit.ask(GetAudit(app.application_id, _STORY_LINES)),
     )
-
-
-async def kill(visit: Visit) -> Response:
-    reason = (await forms.read_form(visit.http)).get("reason", "").strip()
-    return await _obey(visit, KillApplication(visit.http.path_params["application_id"], reason))
-
-
-async def move(visit: Visit) -> Response:
-    queue = (await forms.read_form(visit.http)).get("queue")
-    if not queue:
-        raise InvalidRequestError("The form names no queue. Choose the one to move to.")
-    return await _obey(visit, MoveApplication(visit.http.path_params["application_id"], queue))
-
-
-async def _obey(visit: Visit, command: KillApplication | MoveApplication) -> Response:
-    await visit.ask(command)
-    return RedirectResponse(visit.to(f"/apps/{command.application_id}"), 303)
 
 
 async def _targets(visit: Visit, present: str) -> list[str]:

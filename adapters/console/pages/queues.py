@@ -6,6 +6,7 @@ from clew.adapters.console.visit import Visit
 from clew.core.queues.pools import GetFairness
 from clew.core.queues.reports import ListQueues
 from clew.core.resources import MEMORY, VCORES
+from clew.core.units import FOREVER
 
 
 def resource_choices(visit: Visit) -> tuple[str, list[str]]:
@@ -18,11 +19,17 @@ def resource_choices(visit: Visit) -> tuple[str, list[str]]:
 
 async def show(visit: Visit) -> Page:
     resource, resources = resource_choices(visit)
+    queues = await visit.ask(ListQueues())
+    limits: dict[str, int] = {}
+    for queue in queues:
+        # A parent's limit binds its children too, and it comes before them.
+        limits[queue.name] = min(queue.max[resource], limits.get(queue.name.rpartition(".")[0], FOREVER))
     return Page(
         "queues",
         resource=resource,
         resources=resources,
-        queues=await visit.ask(ListQueues()),
+        queues=queues,
+        limits=limits,
         fairness=(await visit.ask(GetFairness())).weighted.by_type.get(resource),
         whole=max(visit.cluster.capacity[resource], visit.cluster.used[resource]),
     )
