@@ -56,7 +56,7 @@ def expect_release(cluster: Cluster, container: Container) -> None:
 
 
 def _use(cluster: Cluster, app: Application, container: Container, change: Resource) -> None:
-    if app.used:
+    if app.consumed_until != cluster.time:
         app.consumed = app.consumption(cluster.time)
     app.consumed_until = cluster.time
     app.used += change
