@@ -1,8 +1,10 @@
 """`Client`: everything that YARN's client does, and more."""
 
+import os
 import secrets
 import time
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Self, TypeVar
 
 from clew.adapters.api import requests
@@ -16,12 +18,15 @@ from clew.core.access.tokens import CancelToken, ListTokens, RenewToken, TokenRe
 from clew.core.applications.commands import KillApplication, MoveApplication, SetDeadline, SetPriority
 from clew.core.applications.lifecycle import LIVE_STATES
 from clew.core.applications.reports import ApplicationReport, WaitForApplication
-from clew.core.containers.reports import ContainerReport, GetContainer
+from clew.core.containers.reports import ApplicationChanges, ContainerReport, GetContainer, WatchApplication
 from clew.core.containers.resizing import ContainerResourceDecrease, ContainerResourceIncrease, ResizeContainer
 from clew.core.errors import InvalidRequestError, WaitTimeoutError
 from clew.core.ids import ApplicationId, ReservationId
 from clew.core.nodes.commands import DrainNode, ResumeNode
 from clew.core.nodes.protocol import Stream
+from clew.core.queues.commands import ConfigureQueues
+from clew.core.queues.config import SharingConfig
+from clew.core.queues.reports import GetQueueConfig
 from clew.core.request import Request
 from clew.core.reservations.commands import DeleteReservation, SubmitReservation, UpdateReservation
 from clew.core.reservations.definition import ReservationDefinition
@@ -91,6 +96,10 @@ class Client(Queries):
             if left_ms <= 0:
                 raise WaitTimeoutError(f"{report.application_id} is still {report.state} after {timeout:g} seconds.")
 
+    def watch_application(self, application_id: str, after: int = 0, timeout: float = 5) -> ApplicationChanges:
+        """Its report, and the containers that changed after a position. It waits up to `timeout` for a change."""
+        return self._ask(WatchApplication(application_id, after, wait_ms=int(timeout * 1000)))
+
     def kill_application(self, application_id: str, reason: str = "") -> None:
         self._ask(KillApplication(application_id, reason))
 
@@ -118,6 +127,17 @@ class Client(Queries):
     def read_file(self, container_id: str, path: str) -> Iterator[bytes]:
         """A file that a container left in its working directory."""
         return self._read(container_id, Stream.FILE, path, 0)
+
+    def get_queue_config(self) -> SharingConfig:
+        return self._ask(GetQueueConfig())
+
+    def configure_queues(self, config: SharingConfig | str | os.PathLike[str]) -> None:
+        """Replace the whole queue configuration with a queue file's, or with one that `get_queue_config` gave."""
+        from clew.adapters.queue_files.load import load_queue_file
+
+        self._ask(
+            ConfigureQueues(config if isinstance(config, SharingConfig) else load_queue_file(Path(config)).config)
+        )
 
     def drain_node(self, node: str, timeout_ms: int | None = None) -> None:
         self._ask(DrainNode(node, timeout_ms))

@@ -1,0 +1,45 @@
+"""`clew agent`."""
+
+from typing import Annotated
+
+from typer import Option
+
+from clew.adapters.agent.settings import AgentSettings
+from clew.adapters.cli import daemon, options
+from clew.adapters.local.node import Node
+from clew.core.units import parse_duration, parse_size
+
+
+def agent(
+    server: options.Server = None,
+    name: daemon.Name = None,
+    memory: options.Memory = None,
+    vcores: options.Vcores = None,
+    gpus: options.Gpus = None,
+    labels: daemon.Labels = None,
+    rack: daemon.Rack = None,
+    advertise: Annotated[str | None, Option(metavar="HOST", help="Where others reach this node's containers.")] = None,
+    run_as: daemon.RunAs = None,
+    work_dir: daemon.WorkDir = None,
+    keep_output: daemon.KeepOutput = "7d",
+    max_output: daemon.MaxOutput = "256M",
+    log_format: daemon.Format = daemon.LogFormat.LOGFMT,
+) -> None:
+    """Offer this machine as a node. Memory, vcores and GPUs are detected. Containers outlive the agent."""
+    daemon.settle_in(log_format)
+    settings = AgentSettings(
+        work_dir=work_dir or daemon.default_work_dir(name),
+        name=name,
+        memory_mb=None if memory is None else parse_size(memory),
+        vcores=vcores,
+        gpus=gpus,
+        labels=options.split(labels),
+        rack=rack,
+        advertise=advertise,
+        run_as=run_as,
+        keep_output_ms=parse_duration(keep_output),
+        max_output_bytes=parse_size(max_output) << 20,
+    )
+    node = Node(settings, server)
+    daemon.stop_on_signals(node.stop)
+    node.run()

@@ -1,0 +1,235 @@
+"""`clew app`."""
+
+import shlex
+import sys
+from pathlib import Path, PurePosixPath
+from typing import Annotated
+
+from typer import Argument, Exit, Option, Typer
+
+from clew.adapters.cli import following
+from clew.adapters.cli.containers import Follow, Streams, streams_of
+from clew.adapters.cli.options import App, At, Json, Log, Server, duration, queries, split
+from clew.adapters.cli.output import Columns, local_time, show_json, show_list, show_record, tell
+from clew.adapters.client.client import Client
+from clew.core.applications.lifecycle import LIVE_STATES
+from clew.core.applications.reports import ApplicationReport, AttemptReport
+from clew.core.containers.lifecycle import ContainerState
+from clew.core.containers.reports import ContainerReport
+from clew.core.errors import ClewError, InvalidRequestError, NotFoundError
+
+group = Typer()
+
+TABLE_ROWS = 100
+Many = list[str] | None
+Task = Annotated[int | None, Option("--task", metavar="N", help="Only this task.")]
+
+_COLUMNS: Columns[ApplicationReport] = {
+    "id": lambda app: app.application_id,
+    "name": lambda app: app.name,
+    "user": lambda app: app.user,
+    "queue": lambda app: app.queue,
+    "state": lambda app: app.state,
+    "result": lambda app: None if app.state in LIVE_STATES else app.final_status,
+    "using": lambda app: app.used if app.containers > 0 else None,
+    "submitted": lambda app: local_time(app.start_time),
+}
+_ATTEMPT_COLUMNS: Columns[AttemptReport] = {
+    "id": lambda attempt: attempt.attempt_id,
+    "state": lambda attempt: attempt.state,
+    "started": lambda attempt: local_time(attempt.start_time),
+    "finished": lambda attempt: local_time(attempt.finish_time),
+    "master": lambda attempt: attempt.master_container_id,
+    "diagnostics": lambda attempt: attempt.diagnostics,
+}
+
+
+@group.command("list")
+def list_(
+    everything: Annotated[bool, Option("--all", "-a", help="Finished ones too.")] = False,
+    state: Annotated[Many, Option(help="Such as RUNNING. Each filter may be repeated, or a comma list.")] = None,
+    final_status: Annotated[Many, Option(help="Such as FAILED.")] = None,
+    types: Annotated[Many, Option("--type")] = None,
+    user: Many = None,
+    queue: Annotated[Many, Option(help="A parent stands for all beneath it.")] = None,
+    tag: Many = None,
+    node: Annotated[str | None, Option(help="Those that have had a container there.")] = None,
+    search: Annotated[str | None, Option(help="Part of the name or the id.")] = None,
+    since: Annotated[str | None, Option(metavar="TIME", help="Those that existed at or after this time.")] = None,
+    until: Annotated[str | None, Option(metavar="TIME", help="Those that existed at or before this time.")] = None,
+    limit: Annotated[int | None, Option(min=1, help=f"A table has {TABLE_ROWS}, and JSON all, unless set.")] = None,
+    before: Annotated[str | None, Option(metavar="APP", help="Go on from the last one of a page.")] = None,
+    as_json: Json = False,
+    server: Server = None,
+    log: Log = None,
+    at: At = None,
+) -> None:
+    """List live applications, newest first. A filter on the outcome or the time looks at finished ones too."""
+    historic = everything or final_status or since or until
+    rows = limit or (None if as_json else TABLE_ROWS)
+    with queries(server, log, at) as cluster:
+        found = cluster.get_applications(
+            split(types),
+            split(state) or (() if historic else sorted(LIVE_STATES)),
+            final_statuses=split(final_status),
+            users=split(user),
+            queues=split(queue),
+            tags=split(tag),
+            node=node,
+            search=search,
+            since=since,
+            until=until,
+            before=before,
+            limit=rows and rows + 1,
+        )
+    empty = "No application matches." if historic or state else "No live application matches. Add --all for the rest."
+    show_list(found[:rows], _COLUMNS, as_json=as_json, empty=empty)
+    if rows and len(found) > rows:
+        tell(f"There are more. Add --before {found[rows - 1].application_id}, or a larger --limit.")
+
+
+@group.command()
+def status(app: App, as_json: Json = False, server: Server = None, log: Log = None, at: At = None) -> None:
+    """Show an application, live or finished."""
+    with queries(server, log, at) as cluster:
+        report = cluster.get_application_report(app)
+    fields: dict[str, object] = {name.capitalize(): cell(report) for name, cell in _COLUMNS.items()}
+    fields |= {"Started": local_time(report.launch_time), "Finished": local_time(report.finish_time)}
+    fields |= {"Deadline": local_time(report.deadline), "Type": report.application_type, "Priority": report.priority}
+    if report.containers >= 0:
+        usage = report.usage
+        fields |= {
+            "Command": shlex.join(report.command),
+            "Tasks": report.tasks if report.tasks > 1 else None,
+            "Waiting for": report.pending or None,
+            "Progress": f"{report.progress:.0%}",
+            "Usage": f"{usage.vcore_seconds:,.1f} vcore-seconds, {usage.memory_mb_seconds / 1024:,.1f} GiB-seconds",
+            "Attempt": report.current_attempt_id,
+            "Master": report.host and f"{report.host}:{report.rpc_port}",
+            "Reservation": report.reservation_id,
+            "URL": report.tracking_url,
+        }
+    show_record(report, fields | {"Diagnostics": report.diagnostics}, as_json=as_json)
+
+
+@group.command()
+def wait(
+    app: App,
+    timeout: Annotated[str | None, Option(metavar="DURATION", help="Give up after this long.")] = None,
+    as_json: Json = False,
+    server: Server = None,
+) -> None:
+    """Wait for an application's end, print its final status, and exit as `clew run` would."""
+    timeout_ms = duration(timeout)
+    with Client(server) as client:
+        client.get_application_report(app)
+    with Client(server, patience=following.PATIENCE if timeout_ms is None else timeout_ms / 1000) as client:
+        report = client.wait_for_application(app, None if timeout_ms is None else timeout_ms / 1000)
+    if as_json:
+        show_json(report)
+    else:
+        print(report.final_status)
+        if report.diagnostics:
+            tell(report.diagnostics)
+    raise Exit(following.exit_code(report))
+
+
+@group.command()
+def logs(app: App, task: Task = None, stream: Streams = None, follow: Follow = False, server: Server = None) -> None:
+    """Print the output of an application's containers, one after another."""
+    with Client(server) as client:
+        containers = _started(client, app, task)
+        if follow:
+            if task is not None or stream is not None:
+                raise InvalidRequestError("To follow one task or one stream, use `clew container logs ID --follow`.")
+            following.follow(server, app, narrate=False)
+            return
+        if not containers:
+            tell(f"No container of {app} has started. `clew why {app}` says why.")
+        failures = []
+        for container in containers:
+            if len(containers) > 1:
+                tell(f"==> {container.container_id} on {container.assigned_node} <==")
+            try:
+                following.copy_output(client, container.container_id, streams_of(stream))
+            except ClewError as error:
+                failures.append(error)
+                tell(str(error))
+    if failures:
+        raise Exit(1)
+
+
+@group.command()
+def fetch(
+    app: App,
+    path: Annotated[str, Argument(help="Within the container's working directory.", show_default=False)],
+    destination: Annotated[str | None, Argument(help="A file, a folder, or - to print it.")] = None,
+    task: Task = None,
+    output: Annotated[str | None, Option("--output", "-o", help="The destination, as an option.")] = None,
+    server: Server = None,
+) -> None:
+    """Copy a file that a job left in its working directory, by default to here. It is task 0's or the master's."""
+    destination = output or destination
+    with Client(server) as client:
+        started = _started(client, app, task)
+        chosen = [each for each in started if each.task == (task or 0) or each.key == "master"]
+        if not chosen:
+            raise NotFoundError(f"Task {task or 0} of {app} has not run, so it has left no files.")
+        pieces = client.read_file(chosen[-1].container_id, path)
+        first = next(pieces, b"")
+        if destination == "-":
+            sys.stdout.buffer.write(first)
+            sys.stdout.buffer.writelines(pieces)
+            return
+        target = Path(destination or ".")
+        target = target / PurePosixPath(path).name if target.is_dir() else target
+        draft = target.with_name(f".{target.name}.part")
+        try:
+            with draft.open("wb") as file:
+                file.write(first)
+                file.writelines(pieces)
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    tell(f"Wrote {target}.")
+
+
+@group.command()
+def kill(
+    apps: Annotated[list[str], Argument(metavar="APP...", show_default=False)],
+    reason: Annotated[str, Option(help="Goes into the diagnostics.")] = "",
+    server: Server = None,
+) -> None:
+    """Kill applications. One that has already ended keeps its outcome."""
+    with Client(server) as client:
+        for app in apps:
+            client.kill_application(app, reason)
+            tell(f"{app} is {client.get_application_report(app).state}.")
+
+
+@group.command()
+def move(app: App, queue: str, server: Server = None) -> None:
+    """Move an application to another queue. Its containers run on."""
+    with Client(server) as client:
+        client.move_application_across_queues(app, queue)
+        tell(f"{app} is in {client.get_application_report(app).queue}.")
+
+
+@group.command(context_settings={"ignore_unknown_options": True})
+def priority(app: App, priority: int, server: Server = None) -> None:
+    """Change an application's priority. Within a queue, the higher goes first."""
+    with Client(server) as client:
+        client.update_application_priority(app, priority)
+
+
+@group.command()
+def attempts(app: App, as_json: Json = False, server: Server = None, log: Log = None, at: At = None) -> None:
+    """List an application's attempts."""
+    with queries(server, log, at) as cluster:
+        found = cluster.get_application_attempts(app)
+    show_list(found, _ATTEMPT_COLUMNS, as_json=as_json, empty="It has had no attempt.")
+
+
+def _started(client: Client, app: str, task: int | None) -> list[ContainerReport]:
+    containers = client.get_containers(app)
+    return [each for each in containers if each.state is not ContainerState.NEW and task in (None, each.task)]

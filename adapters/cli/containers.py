@@ -1,0 +1,113 @@
+"""`clew container`."""
+
+import sys
+from enum import StrEnum
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+from clew.adapters.cli import following, options
+from clew.adapters.cli.options import At, Json, Log, Server, queries
+from clew.adapters.cli.output import Columns, local_time, show_json, show_list, show_record, tell
+from clew.adapters.client.client import Client
+from clew.core.containers.reports import ContainerReport
+from clew.core.errors import InvalidRequestError
+from clew.core.units import format_size
+
+group = Typer()
+
+
+class StreamName(StrEnum):
+    STDOUT = "stdout"
+    STDERR = "stderr"
+
+
+Id = Annotated[str, Argument(metavar="CONTAINER", help="A container's id.", show_default=False)]
+Streams = Annotated[StreamName | None, Option("--stream", help="Only this one. Otherwise stdout and then stderr.")]
+Follow = Annotated[bool, Option("--follow", "-f", help="Go on as it is written, until the end.")]
+
+_COLUMNS: Columns[ContainerReport] = {
+    "id": lambda each: each.container_id,
+    "for": lambda each: each.purpose.lower() if each.task is None else f"task {each.task}",
+    "state": lambda each: each.state,
+    "node": lambda each: each.assigned_node,
+    "size": lambda each: each.allocated_resource,
+    "peak": lambda each: format_size(each.peak_memory_mb) if each.peak_memory_mb else None,
+    "started": lambda each: local_time(each.start_time),
+    "exit": lambda each: each.exit_status,
+}
+
+
+def streams_of(stream: StreamName | None) -> list[str]:
+    return [stream] if stream else list(StreamName)
+
+
+@group.command("list")
+def list_(
+    owner: Annotated[str, Argument(metavar="APP", help="An application's id, or an attempt's.", show_default=False)],
+    as_json: Json = False,
+    server: Server = None,
+    log: Log = None,
+    at: At = None,
+) -> None:
+    """List an application's containers, live and finished."""
+    with queries(server, log, at) as cluster:
+        found = cluster.get_containers(owner)
+    show_list(found, _COLUMNS, as_json=as_json, empty="It has had no container. `clew why APP` says why.")
+
+
+@group.command()
+def status(container: Id, as_json: Json = False, server: Server = None, log: Log = None, at: At = None) -> None:
+    """Show a container, live or finished."""
+    with queries(server, log, at) as cluster:
+        report = cluster.get_container_report(container)
+    fields: dict[str, object] = {name.capitalize(): cell(report) for name, cell in _COLUMNS.items()}
+    fields |= {
+        "Finished": local_time(report.finish_time),
+        "Using": format_size(report.memory_mb) if report.memory_mb else None,
+        "Resizing to": report.resizing_to,
+        "Last resize": report.resize_problem,
+        "Preempted at": local_time(report.preempt_at),
+        "Output": report.log_url,
+        "Diagnostics": report.diagnostics,
+    }
+    show_record(report, fields, as_json=as_json)
+
+
+@group.command()
+def logs(container: Id, stream: Streams = None, follow: Follow = False, server: Server = None) -> None:
+    """Print a container's output."""
+    with Client(server) as client:
+        if not follow:
+            following.copy_output(client, container, streams_of(stream))
+        elif stream:
+            for data in client.read_output(container, stream, follow=True):
+                sys.stdout.buffer.write(data)
+                sys.stdout.buffer.flush()
+        else:
+            copier = following.Copier(client, whole_lines=False)
+            copier.add(client.get_container_report(container).container_id)
+            copier.finish()
+
+
+@group.command()
+def resize(
+    container: Id,
+    memory: options.Memory = None,
+    vcores: options.Vcores = None,
+    force: Annotated[bool, Option("--force", help="Shrink it even below what it is using.")] = False,
+    as_json: Json = False,
+    server: Server = None,
+) -> None:
+    """Give a running container another size. An increase waits for room on its node."""
+    if memory is None and vcores is None:
+        raise InvalidRequestError("Give the new size with --memory, --vcores or both.")
+    with Client(server) as client:
+        target = options.resource(memory, vcores, None, client.get_container_report(container).allocated_resource)
+        report = client.resize_container(container, target, force=force)
+    if as_json:
+        show_json(report)
+    elif report.resizing_to:
+        tell(f"{container} waits to have {report.resizing_to}. `clew why {report.application_id}` says what for.")
+    else:
+        tell(f"{container} has {report.allocated_resource}.")

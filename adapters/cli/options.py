@@ -1,0 +1,53 @@
+"""The options that many commands share, and what they lead to."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Annotated
+
+from typer import Argument, Option
+
+from clew.adapters.client.client import Client
+from clew.adapters.client.queries import Queries
+from clew.core.errors import InvalidRequestError
+from clew.core.resources import GPUS, MEMORY, STANDARD, VCORES, Resource
+from clew.core.units import parse_duration, parse_size
+
+Server = Annotated[
+    str | None,
+    Option("--server", metavar="URL", help="The server, or a comma list. By default CLEW_SERVER, or this machine's."),
+]
+Log = Annotated[str | None, Option("--log", metavar="URL", help="Read this log itself, with no server.")]
+At = Annotated[str | None, Option("--at", metavar="WHEN", help='As of a position, an ISO time, or "10m ago".')]
+Json = Annotated[bool, Option("--json", help="Give JSON.")]
+Memory = Annotated[str | None, Option("--memory", metavar="SIZE", help="Such as 512M or 2G.")]
+Vcores = Annotated[int | None, Option("--vcores", metavar="N")]
+Gpus = Annotated[int | None, Option("--gpus", metavar="N")]
+App = Annotated[str, Argument(metavar="APP", help="An application's id.", show_default=False)]
+
+
+@contextmanager
+def queries(server: str | None, log: str | None, at: str | None) -> Iterator[Queries]:
+    if log is None:
+        with Client(server) as client:
+            yield client if at is None else client.at(at)
+        return
+    if server is not None:
+        raise InvalidRequestError("--log reads with no server. Give --log or --server, and not both.")
+    from clew.adapters.local.replay import replay
+
+    with replay(log, at) as replayed:
+        yield replayed
+
+
+def resource(memory: str | None, vcores: int | None, gpus: int | None, otherwise: Resource = STANDARD) -> Resource:
+    given = {MEMORY: None if memory is None else parse_size(memory), VCORES: vcores, GPUS: gpus}
+    return Resource.of(otherwise.as_dict() | {name: amount for name, amount in given.items() if amount is not None})
+
+
+def duration(text: str | None) -> int | None:
+    return None if text is None else parse_duration(text)
+
+
+def split(values: Iterable[str] | None) -> tuple[str, ...]:
+    """An option may be repeated, or given a comma list."""
+    return tuple(filter(None, (part.strip() for value in values or () for part in value.split(","))))

@@ -1,0 +1,78 @@
+"""Results go to standard output, and all else to standard error. Users' text never reaches a terminal as controls."""
+
+import re
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import TypeVar
+
+T = TypeVar("T")
+Columns = Mapping[str, Callable[[T], object]]
+
+# Control characters, the marks that reorder text, and lone surrogates.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_WIDEST_CELL = 60
+
+
+def safe(value: object) -> str:
+    """One line of plain text."""
+    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), str(value))
+
+
+def safe_lines(text: str) -> str:
+    return "\n".join(safe(line.expandtabs()) for line in text.split("\n"))
+
+
+def tell(message: str) -> None:
+    print(safe_lines(message), file=sys.stderr, flush=True)
+
+
+def show_json(value: object) -> None:
+    from clew.adapters.conversion import to_json
+
+    sys.stdout.buffer.write(to_json(value) + b"\n")
+
+
+def show_list(records: Sequence[T], columns: Columns[T], *, as_json: bool, empty: str) -> None:
+    """`empty` says what to do next."""
+    if as_json:
+        show_json(records)
+    elif records:
+        show_table(list(columns), ([cell(record) for cell in columns.values()] for record in records))
+    else:
+        tell(empty)
+
+
+def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    lines = [[heading.upper() for heading in headings], *([_cell(value) for value in row] for row in rows)]
+    widths = [max(_width(line[column]) for line in lines) for column in range(len(headings))]
+    for line in lines:
+        print("  ".join(cell + " " * (width - _width(cell)) for cell, width in zip(line, widths, strict=True)).rstrip())
+
+
+def show_record(record: object, fields: Mapping[str, object], *, as_json: bool) -> None:
+    """Fields that are empty are left out of the text."""
+    if as_json:
+        show_json(record)
+        return
+    width = max(map(len, fields)) + 2
+    for name, value in fields.items():
+        if value not in (None, ""):
+            print(f"{name:{width}}" + safe_lines(str(value)).replace("\n", "\n" + " " * width))
+
+
+def local_time(milliseconds: int | None) -> str:
+    return datetime.fromtimestamp(milliseconds / 1000).strftime("%Y-%m-%d %H:%M:%S") if milliseconds else ""
+
+
+def _cell(value: object) -> str:
+    text = "-" if value in (None, "") else safe(value)
+    return text if len(text) <= _WIDEST_CELL else f"{text[: _WIDEST_CELL - 3]}..."
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)

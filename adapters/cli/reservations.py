@@ -1,0 +1,217 @@
+"""`clew reservation`."""
+
+import re
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+from msgspec.structs import replace
+from typer import Argument, Option, Typer
+
+from clew.adapters.api.moments import now, parse_time
+from clew.adapters.cli import options
+from clew.adapters.cli.options import At, Json, Log, Server, queries
+from clew.adapters.cli.output import Columns, local_time, show_json, show_list, tell
+from clew.adapters.client.client import Client
+from clew.adapters.conversion import from_json
+from clew.core.errors import InvalidRequestError, ReservationNotFoundError
+from clew.core.reservations.definition import ReservationDefinition, ReservationStage
+from clew.core.reservations.reports import ReservationReport
+from clew.core.resources import NOTHING, STANDARD
+from clew.core.units import SECOND, format_duration, parse_duration
+
+group = Typer()
+
+_TRAVEL_TIME = 5 * SECOND
+"""A reservation that starts now does so when it reaches the server, so its window needs a little slack."""
+
+Id = Annotated[str, Argument(metavar="RESERVATION", help="A reservation's id.", show_default=False)]
+Containers = Annotated[int | None, Option("--containers", metavar="N", help="1 unless set.")]
+Start = Annotated[str | None, Option("--start", metavar="TIME", help='02:00, an ISO time, "in 10m", or now.')]
+Duration = Annotated[str | None, Option("--duration", metavar="DURATION", help="How long each container is needed.")]
+Deadline = Annotated[str | None, Option("--deadline", metavar="TIME", help="Let it go anywhere up to this time.")]
+Together = Annotated[int | None, Option("--together", metavar="N", help="How many must run at once. All unless set.")]
+Every = Annotated[str | None, Option("--every", metavar="DURATION", help="Repeat it. This must divide a day.")]
+Name = Annotated[str | None, Option("--name")]
+File = Annotated[Path | None, Option("--file", help="A whole definition as JSON, for several stages.")]
+
+_COLUMNS: Columns[ReservationReport] = {
+    "id": lambda each: each.reservation_id,
+    "name": lambda each: each.definition.name,
+    "user": lambda each: each.user,
+    "queue": lambda each: each.queue,
+    "state": lambda each: f"{each.state} (at risk)" if each.at_risk else each.state,
+    "from": lambda each: local_time(each.allocation[0].start_time),
+    "to": lambda each: local_time(each.allocation[-1].end_time),
+    "every": lambda each: format_duration(each.definition.period_ms) if each.definition.period_ms else None,
+    "at most": lambda each: _peak(each),
+    "used": lambda each: each.used or None,
+}
+
+
+@group.command()
+def submit(
+    queue: Annotated[str, Option("--queue", "-q", help="A reservable queue.", show_default=False)],
+    containers: Containers = None,
+    memory: options.Memory = None,
+    vcores: options.Vcores = None,
+    gpus: options.Gpus = None,
+    start: Start = None,
+    duration: Duration = None,
+    deadline: Deadline = None,
+    together: Together = None,
+    every: Every = None,
+    name: Name = None,
+    file: File = None,
+    as_json: Json = False,
+    server: Server = None,
+) -> None:
+    """Reserve room, and print the id to give to `clew run --reservation`. Sizes are for each container."""
+    wishes = _Wishes(containers, memory, vcores, gpus, start, duration, deadline, together, every, name)
+    definition = _read(file, wishes) if file else wishes.definition(None)
+    with Client(server) as client:
+        reservation_id = client.submit_reservation(queue, definition)
+        _confirm(client, reservation_id, as_json)
+    if not as_json:
+        print(reservation_id)
+
+
+@group.command()
+def update(
+    reservation: Id,
+    containers: Containers = None,
+    memory: options.Memory = None,
+    vcores: options.Vcores = None,
+    gpus: options.Gpus = None,
+    start: Start = None,
+    duration: Duration = None,
+    deadline: Deadline = None,
+    together: Together = None,
+    every: Every = None,
+    name: Name = None,
+    file: File = None,
+    as_json: Json = False,
+    server: Server = None,
+) -> None:
+    """Change what you name, and keep the rest. If that does not fit, the reservation stays as it was."""
+    wishes = _Wishes(containers, memory, vcores, gpus, start, duration, deadline, together, every, name)
+    with Client(server) as client:
+        definition = _read(file, wishes) if file else wishes.definition(_find(client, reservation))
+        client.update_reservation(reservation, definition)
+        _confirm(client, reservation, as_json)
+
+
+@group.command()
+def delete(reservation: Id, server: Server = None) -> None:
+    """Give up a reservation. Its applications run on as ordinary work."""
+    with Client(server) as client:
+        client.delete_reservation(reservation)
+
+
+@group.command("list")
+def list_(
+    queue: Annotated[str | None, Option("--queue", "-q")] = None,
+    since: Annotated[str | None, Option(metavar="TIME", help="Those that end after this.")] = None,
+    until: Annotated[str | None, Option(metavar="TIME", help="Those that start by this.")] = None,
+    everything: Annotated[bool, Option("--all", "-a", help="Deleted, dropped and long expired ones too.")] = False,
+    as_json: Json = False,
+    server: Server = None,
+    log: Log = None,
+    at: At = None,
+) -> None:
+    """List reservations, in order of their start."""
+    with queries(server, log, at) as cluster:
+        found = cluster.list_reservations(queue, start=since, end=until, ended=everything)
+    show_list(found, _COLUMNS, as_json=as_json, empty="There are none. Make one with `clew reservation submit`.")
+
+
+class _Wishes(msgspec.Struct, frozen=True):
+    containers: int | None = None
+    memory: str | None = None
+    vcores: int | None = None
+    gpus: int | None = None
+    start: str | None = None
+    duration: str | None = None
+    deadline: str | None = None
+    together: int | None = None
+    every: str | None = None
+    name: str | None = None
+
+    def definition(self, old: ReservationReport | None) -> ReservationDefinition:
+        if old is None and self.duration is None:
+            raise InvalidRequestError("Say how long the room is needed, as in --duration 2h.")
+        if old and len(old.definition.stages) > 1:
+            raise InvalidRequestError(f"{old.reservation_id} has several stages. Give its new definition with --file.")
+        nothing = ReservationStage(capability=STANDARD, num_containers=1, duration_ms=0)
+        before = old.definition if old else ReservationDefinition(arrival=now(), deadline=0, stages=(nothing,))
+        stage = self._stage(before.stages[0])
+        arrival = before.arrival if self.start is None else _coming(self.start, now())
+        if self.deadline is not None:
+            deadline = _coming(self.deadline, arrival)
+        else:
+            slack = _TRAVEL_TIME if arrival <= now() else 0
+            needed = _whole_seconds(stage.duration_ms) * (stage.num_containers // max(stage.concurrency, 1))
+            deadline = max(
+                _whole_seconds(arrival) + needed + slack, 0 if self.start or self.duration else before.deadline
+            )
+        period = before.period_ms if self.every is None else parse_duration(self.every)
+        name = before.name if self.name is None else self.name
+        return replace(before, arrival=arrival, deadline=deadline, stages=(stage,), period_ms=period, name=name)
+
+    def _stage(self, before: ReservationStage) -> ReservationStage:
+        count = before.num_containers if self.containers is None else self.containers
+        together = count if before.concurrency == before.num_containers else before.concurrency
+        return ReservationStage(
+            capability=options.resource(self.memory, self.vcores, self.gpus, before.capability),
+            num_containers=count,
+            concurrency=together if self.together is None else self.together,
+            duration_ms=before.duration_ms if self.duration is None else parse_duration(self.duration),
+        )
+
+
+def _coming(text: str, after: int) -> int:
+    """A time of day is the next one after `after`."""
+    text = text.strip().lower()
+    if match := re.fullmatch(r"(?:in\s+|\+)(.+)", text):
+        return now() + parse_duration(match[1])
+    if not (match := re.fullmatch(r"([01]?\d|2[0-3]):([0-5]\d)(?::([0-5]\d))?", text)):
+        return parse_time(text)
+    hour, minute, second = (int(part or 0) for part in match.groups())
+    day = datetime.fromtimestamp(after / SECOND).replace(hour=hour, minute=minute, second=second, microsecond=0)
+    return parse_time(day) if parse_time(day) > after else parse_time(day + timedelta(days=1))
+
+
+def _whole_seconds(milliseconds: int) -> int:
+    return milliseconds + -milliseconds % SECOND
+
+
+def _read(file: Path, wishes: _Wishes) -> ReservationDefinition:
+    if wishes != _Wishes():
+        raise InvalidRequestError("--file gives the whole definition. Leave out the options that give parts of one.")
+    try:
+        return from_json(file.read_text(encoding="utf-8-sig").encode(), ReservationDefinition)
+    except (msgspec.MsgspecError, UnicodeDecodeError) as error:
+        raise InvalidRequestError(f"{file} is not a reservation's definition in UTF-8 JSON: {error}.") from None
+
+
+def _find(client: Client, reservation_id: str) -> ReservationReport:
+    for report in client.list_reservations(reservation_id=reservation_id):
+        return report
+    raise ReservationNotFoundError(f"There is no {reservation_id}. `clew reservation list` shows which exist.")
+
+
+def _confirm(client: Client, reservation_id: str, as_json: bool) -> None:
+    report = _find(client, reservation_id)
+    if as_json:
+        show_json(report)
+    else:
+        start, end = local_time(report.allocation[0].start_time), local_time(report.allocation[-1].end_time)
+        tell(f"{_peak(report)} in {report.queue} is yours from {start} to {end}.")
+
+
+def _peak(report: ReservationReport) -> object:
+    peak = NOTHING
+    for segment in report.allocation:
+        peak = peak.upper(segment.resource)
+    return peak

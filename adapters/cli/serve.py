@@ -1,0 +1,71 @@
+"""`clew serve`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from clew.adapters.cli import daemon
+from clew.adapters.cli.output import tell
+from clew.adapters.local.server import Server
+from clew.adapters.server.settings import Auth, ServerSettings
+from clew.core.errors import InvalidRequestError
+from clew.core.queues.config import SharingConfig
+from clew.core.units import SECOND, parse_duration
+
+
+def serve(
+    host: daemon.Host = "127.0.0.1",
+    port: daemon.Port = 8088,
+    log: daemon.LogUrl = None,
+    queues: daemon.Queues = None,
+    auth: daemon.AuthMode = Auth.TOKEN,
+    key_file: daemon.KeyFile = None,
+    node_timeout: daemon.NodeTimeout = "1m",
+    master_timeout: daemon.MasterTimeout = "10m",
+    max_applications: daemon.MaxApplications = 100_000,
+    rpc_port: daemon.RpcPort = None,
+    advertise: Annotated[str | None, Option(metavar="URL", help="Where others reach this server.")] = None,
+    tls_cert: daemon.TlsCert = None,
+    tls_key: daemon.TlsKey = None,
+    log_format: daemon.Format = daemon.LogFormat.LOGFMT,
+) -> None:
+    """Run a server. If another already leads the log, this one stands by. Its files are in CLEW_HOME."""
+    daemon.settle_in(log_format)
+    server = Server(
+        ServerSettings(
+            host=host,
+            port=port,
+            log=log,
+            queues=seed(queues),
+            auth=auth,
+            key_file=key_file,
+            node_timeout_ms=timeout(node_timeout),
+            master_timeout_ms=timeout(master_timeout),
+            max_applications=max_applications,
+            rpc_port=rpc_port,
+            advertise=advertise,
+            tls_cert=tls_cert,
+            tls_key=tls_key,
+        )
+    )
+    daemon.stop_on_signals(server.stop)
+    server.run()
+
+
+def seed(path: Path | None) -> SharingConfig | None:
+    if path is None:
+        return None
+    from clew.adapters.queue_files.load import load_queue_file
+
+    loaded = load_queue_file(path)
+    for line in loaded.ignored:
+        tell(f"Not honoured in {path}: {line}")
+    return loaded.config
+
+
+def timeout(text: str) -> int:
+    milliseconds = parse_duration(text)
+    if milliseconds < SECOND:
+        raise InvalidRequestError(f"A timeout of {text} is too short to tell silence from a pause. Give 1s or more.")
+    return milliseconds

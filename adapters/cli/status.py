@@ -1,0 +1,29 @@
+"""`clew status`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from clew.adapters.cli.options import At, Json, Log, Server, queries
+from clew.adapters.cli.output import local_time, show_record
+
+
+def status(as_json: Json = False, server: Server = None, log: Log = None, at: At = None) -> None:
+    """Show who leads, the nodes and applications by state, and what is in use."""
+    with queries(server, log, at) as cluster:
+        metrics = cluster.get_cluster_metrics()
+    fields = {
+        "Cluster": metrics.cluster_id,
+        "Leader": metrics.leader and f"{metrics.leader} (epoch {metrics.epoch})",
+        "Position": f"{metrics.position} at {local_time(metrics.time)}" if metrics.position else "0",
+        "Nodes": _counts(metrics.nodes),
+        "Applications": _counts(metrics.applications),
+        "Containers": f"{metrics.containers:,}",
+        "Capacity": metrics.capacity,
+        "Used": metrics.used,
+        "Waiting for": metrics.pending,
+    }
+    show_record(metrics, fields, as_json=as_json)
+
+
+def _counts(by_state: Mapping[Any, int]) -> str:
+    return ", ".join(f"{count:,} {state}" for state, count in by_state.items() if count) or "none"

@@ -1,0 +1,63 @@
+"""`clew token`."""
+
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+from clew.adapters.cli.options import Json, Server, duration, split
+from clew.adapters.cli.output import Columns, local_time, show_list, tell
+from clew.adapters.client.client import Client
+from clew.core.access.tokens import TokenReport
+
+group = Typer()
+
+Token = Annotated[str, Argument(help="A token, or its id.", show_default=False)]
+
+_COLUMNS: Columns[TokenReport] = {
+    "id": lambda token: token.token_id,
+    "for": lambda token: f"agent:{token.grant.name}" if token.grant.agent else token.grant.name,
+    "groups": lambda token: ",".join(token.grant.groups),
+    "admin": lambda token: "yes" if token.grant.admin else None,
+    "renewer": lambda token: token.grant.renewer,
+    "issued": lambda token: local_time(token.issue_time),
+    "expires": lambda token: local_time(token.expiry_time) or "never",
+}
+
+
+@group.command()
+def create(
+    user: Annotated[str | None, Option(metavar="NAME", help="For this user.")] = None,
+    groups: Annotated[list[str] | None, Option("--group", help="The user's groups, the primary first.")] = None,
+    admin: Annotated[bool, Option("--admin", help="The user may do everything.")] = False,
+    agent: Annotated[str | None, Option(metavar="NAME", help="For the agent of this node.")] = None,
+    expires: Annotated[str | None, Option(metavar="DURATION", help="30d for a user, and never for an agent.")] = None,
+    server: Server = None,
+) -> None:
+    """Print a new token, to be used as CLEW_TOKEN. It cannot be shown again."""
+    with Client(server) as client:
+        issued = client.create_token(
+            user=user, agent=agent, groups=split(groups), admin=admin, life_ms=duration(expires)
+        )
+    print(issued.token)
+
+
+@group.command()
+def renew(token: Token, server: Server = None) -> None:
+    """Make a token last its life again from now."""
+    with Client(server) as client:
+        expiry = client.renew_token(token)
+    tell(f"It lasts until {local_time(expiry)}." if expiry else "It never expires.")
+
+
+@group.command()
+def cancel(token: Token, server: Server = None) -> None:
+    """Withdraw a token at once."""
+    with Client(server) as client:
+        client.cancel_token(token)
+
+
+@group.command("list")
+def list_(as_json: Json = False, server: Server = None) -> None:
+    """List your valid tokens, or as an administrator everyone's."""
+    with Client(server) as client:
+        show_list(client.list_tokens(), _COLUMNS, as_json=as_json, empty="There are none. See `clew token create`.")

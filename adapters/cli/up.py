@@ -1,0 +1,103 @@
+"""`clew up`."""
+
+import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from typing import Annotated
+from urllib.parse import urlsplit
+
+from msgspec.structs import replace
+from typer import Option
+
+from clew.adapters.agent.settings import AgentSettings
+from clew.adapters.cli import daemon, options
+from clew.adapters.cli.output import tell
+from clew.adapters.cli.serve import seed, timeout
+from clew.adapters.console.sign_in import link
+from clew.adapters.local.node import Node
+from clew.adapters.local.server import Server
+from clew.adapters.server.settings import Auth, ServerSettings
+from clew.core.units import parse_duration, parse_size
+
+
+def up(
+    host: daemon.Host = "127.0.0.1",
+    port: daemon.Port = 8088,
+    log: daemon.LogUrl = None,
+    queues: daemon.Queues = None,
+    auth: daemon.AuthMode = Auth.TOKEN,
+    key_file: daemon.KeyFile = None,
+    node_timeout: daemon.NodeTimeout = "1m",
+    master_timeout: daemon.MasterTimeout = "10m",
+    max_applications: daemon.MaxApplications = 100_000,
+    rpc_port: daemon.RpcPort = None,
+    advertise: Annotated[str | None, Option(metavar="URL|HOST", help="Where others reach this machine.")] = None,
+    tls_cert: daemon.TlsCert = None,
+    tls_key: daemon.TlsKey = None,
+    name: daemon.Name = None,
+    memory: options.Memory = None,
+    vcores: options.Vcores = None,
+    gpus: options.Gpus = None,
+    labels: daemon.Labels = None,
+    rack: daemon.Rack = None,
+    run_as: daemon.RunAs = None,
+    work_dir: daemon.WorkDir = None,
+    keep_output: daemon.KeepOutput = "7d",
+    max_output: daemon.MaxOutput = "256M",
+    stop_jobs: Annotated[bool, Option("--stop-jobs", help="On exit, stop the containers too.")] = False,
+    log_format: daemon.Format = daemon.LogFormat.LOGFMT,
+) -> None:
+    """Run a server and an agent on this machine. Containers outlive it, and the next `clew up` takes them over."""
+    daemon.settle_in(log_format)
+    is_url = advertise is not None and "://" in advertise
+    machine = AgentSettings(
+        work_dir=work_dir or daemon.default_work_dir(name),
+        name=name or socket.gethostname(),
+        memory_mb=None if memory is None else parse_size(memory),
+        vcores=vcores,
+        gpus=gpus,
+        labels=options.split(labels),
+        rack=rack,
+        advertise=None if is_url else advertise,
+        run_as=run_as,
+        keep_output_ms=parse_duration(keep_output),
+        max_output_bytes=parse_size(max_output) << 20,
+    )
+    settings = ServerSettings(
+        host=host,
+        port=port,
+        log=log,
+        queues=seed(queues),
+        auth=auth,
+        key_file=key_file,
+        node_timeout_ms=timeout(node_timeout),
+        master_timeout_ms=timeout(master_timeout),
+        max_applications=max_applications,
+        rpc_port=rpc_port,
+        advertise=advertise if is_url else None,
+        tls_cert=tls_cert,
+        tls_key=tls_key,
+    )
+    _run_both(Server(settings), machine, stop_jobs)
+
+
+def _run_both(server: Server, machine: AgentSettings, stop_jobs: bool) -> None:
+    """The agent stops first, so that it can still tell the server."""
+    settled = threading.Event()
+    with ThreadPoolExecutor(1, thread_name_prefix="server") as thread:
+        serving = thread.submit(server.run, settled.set)
+        serving.add_done_callback(lambda _: settled.set())
+        try:
+            daemon.stop_on_signals(server.stop)
+            settled.wait()
+            if not serving.done():
+                machine = replace(machine, advertise=machine.advertise or urlsplit(server.url).hostname)
+                node = Node(machine, server.home.read("url"), server.token)
+                daemon.stop_on_signals(node.stop)
+                serving.add_done_callback(lambda _: node.stop())
+                tell(f"Clew is up, with {node.description.capacity}. In another terminal: clew run -- echo hello")
+                print(f"Console: {link(server.url, server.token or '')}", flush=True)
+                node.run(stop_containers_on_exit=stop_jobs)
+        finally:
+            server.stop()
+        serving.result()
