@@ -116,9 +116,10 @@ def _read(layout: Layout, read: ReadOrder, ended: bool) -> Chunk | None:
     except FileNotFoundError:
         return None
     try:
-        waiting = max(0, os.fstat(file).st_size - read.offset)
+        size = os.fstat(file).st_size
+        waiting = max(0, size - read.offset)
         data = os.pread(file, min(waiting, read.limit, MAX_CHUNK_BYTES), read.offset)
-        return Chunk(data, at_end=ended and len(data) == waiting)
+        return Chunk(data, at_end=ended and len(data) == waiting, size=size)
     finally:
         os.close(file)
 

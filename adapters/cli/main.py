@@ -24,6 +24,7 @@ COMMANDS = {
         "serve": Entry("serve", "Run a server."),
         "agent": Entry("agent", "Offer this machine as a node."),
         "status": Entry("status", "Show who leads, and what is in use."),
+        "console": Entry("console", "Print a link that signs you in to the web console."),
         "node": Entry("nodes", "List, drain and resume nodes."),
         "queue": Entry("queues", "Show, check and change queues."),
         "token": Entry("tokens", "Create, renew and cancel tokens."),

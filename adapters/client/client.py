@@ -66,6 +66,15 @@ class Client(Queries):
     def close(self) -> None:
         self._transport.close()
 
+    @property
+    def server(self) -> str:
+        """The URL that is in use."""
+        return self._transport.server
+
+    @property
+    def token(self) -> str | None:
+        return self._transport.token
+
     def _ask(self, request: Request[R]) -> R:
         return self._transport.send(request)
 

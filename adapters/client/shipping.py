@@ -61,7 +61,7 @@ def _pack(folder: Path) -> bytes:
     def plain(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
         _require_small(folder, out.tell() + member.size)
         skipped = "__pycache__" in member.name.split("/")
-        return None if skipped else member.replace(mtime=0, uid=0, gid=0, uname="", gname="")
+        return None if skipped else member.replace(mtime=0, uid=0, gid=0, uname="", gname="", deep=False)
 
     with tarfile.open(fileobj=out, mode="w") as archive:
         for child in sorted(folder.iterdir()):

@@ -11,6 +11,7 @@ from starlette.routing import BaseRoute, Route
 
 from clew.adapters.api.errors import Refusal
 from clew.adapters.api.routes import ROUTES
+from clew.adapters.client.transport import STANDBY_HEADER
 from clew.adapters.conversion import to_json
 from clew.adapters.http.endpoints import JSON, container_log, endpoint_for, refuse
 from clew.adapters.server.service import Service
@@ -21,7 +22,7 @@ def application(service: Service, others: Sequence[BaseRoute] = ()) -> Starlette
     member = service.member
 
     async def healthz(http: Request) -> Response:
-        leads = member.leader.cluster.id if member.leader else None
+        leads = member.answer_probe(http.headers.get(STANDBY_HEADER, ""))
         return Response(to_json({"leads": leads}), media_type=JSON)
 
     async def readyz(http: Request) -> Response:

@@ -18,9 +18,11 @@ from clew.adapters.api.requests import (
     ReadOutput,
 )
 from clew.adapters.api.routes import CLUSTER_HEADER, POSITION_HEADER, Route
+from clew.adapters.client.transport import SERVERS_HEADER
 from clew.adapters.conversion import from_plain, to_json
 from clew.adapters.http.callers import identify
 from clew.adapters.server.service import Service
+from clew.core.access.caller import Caller
 from clew.core.errors import AccessDeniedError, ClewError, InvalidRequestError, NotLeaderError, UnavailableError
 from clew.core.nodes.commands import ReportNode
 from clew.core.nodes.protocol import Chunk, Stream
@@ -55,6 +57,8 @@ def endpoint_for(service: Service, route: Route) -> Endpoint:
             raise InvalidRequestError(f"The request is malformed: {error}.") from None
         value, position = await service.reply(request, caller, at)
         headers = {POSITION_HEADER: str(position), CLUSTER_HEADER: cluster.id}
+        if others := service.member.other_servers():
+            headers[SERVERS_HEADER] = ",".join(others)
         if isinstance(value, bytes):
             return Response(value, headers=headers, media_type="application/octet-stream")
         return Response(to_json(value), headers=headers, media_type=JSON)
@@ -89,14 +93,18 @@ async def read_body(http: Request, limit: int) -> bytes:
 
 
 async def container_log(service: Service, http: Request) -> Response:
-    """What a container has written so far: its standard output and then its standard error, or one `stream`."""
-    caller, name = identify(service, http), http.query_params.get("stream")
+    caller = identify(service, http)
+    return await output_text(service, caller, http.path_params["container_id"], http.query_params.get("stream"))
+
+
+async def output_text(service: Service, caller: Caller, container_id: str, name: str | None) -> Response:
+    """What a container has written so far: the stream of this name, or its standard output and then its error."""
     streams = [stream for stream in (Stream.STDOUT, Stream.STDERR) if name in (None, stream)]
     if not streams:
         raise InvalidRequestError("The stream is stdout or stderr.")
 
     async def read(stream: Stream, offset: int) -> Chunk:
-        request = ReadOutput(container_id=http.path_params["container_id"], stream=stream, offset=offset)
+        request = ReadOutput(container_id=container_id, stream=stream, offset=offset)
         return await service.call(request, caller)
 
     async def text(first: Chunk) -> AsyncIterator[bytes]:

@@ -16,7 +16,7 @@ from starlette.routing import Route
 
 from clew.adapters.console import routes as console
 from clew.adapters.history.caches import Caches
-from clew.adapters.history.timeline import Timeline
+from clew.adapters.history.workers import Workers
 from clew.adapters.home import Home
 from clew.adapters.http.app import application
 from clew.adapters.http.callers import is_loopback
@@ -28,6 +28,7 @@ from clew.adapters.server.member import Member
 from clew.adapters.server.service import Service
 from clew.adapters.server.settings import Auth, ServerSettings
 from clew.adapters.server.surroundings import Surroundings
+from clew.adapters.transfer.draft import require_finished
 from clew.adapters.yarn_rest import routes as yarn_rest
 from clew.core.errors import ClewError, ConflictError, InvalidRequestError, UnavailableError
 
@@ -55,6 +56,8 @@ class Server:
             if not self.url.startswith(("http://", "https://")):
                 raise InvalidRequestError(f'--advertise takes a URL such as {own}, and not "{self.url}".')
             self._log = stack.enter_context(closing(open_log(settings.log or self.home.log_url, create=True)))
+            require_finished(self._log)
+            self._workers = stack.enter_context(closing(Workers(self._log.url, self.home.caches)))
             self._caches = stack.enter_context(closing(Caches(self.home.caches, self._log)))
             self._around = stack.enter_context(closing(Surroundings()))
             self._resources = stack.pop_all()
@@ -90,7 +93,7 @@ class Server:
             url=self.url,
             former_url=home.read("advertised"),
         )
-        parts = Assembly(member, Timeline(self._log, self._caches))
+        parts = Assembly(member, self._workers)
         pages = [*yarn_rest.routes(parts.service), *console.routes(parts.service)]
         if self._rpc_socket:
             port = self._rpc_socket.getsockname()[1]

@@ -9,6 +9,7 @@ from clew.core.cluster import Cluster
 from clew.core.containers import reports
 from clew.core.containers.reports import ContainerReport
 from clew.core.errors import AttemptNotFoundError
+from clew.core.nodes.protocol import ShippedFile
 from clew.core.request import Watch
 from clew.core.resources import NOTHING, Resource
 from clew.core.view import View
@@ -29,6 +30,8 @@ class Registration(Struct, frozen=True, kw_only=True):
     containers: list[ContainerReport]
     """Its live containers, such as those kept from an earlier attempt."""
     asks: dict[str, AskCount]
+    files: tuple[ShippedFile, ...]
+    """Those shipped with the application, which a launch can pass on."""
     checkpoint: str | None
     position: int
 
@@ -95,6 +98,7 @@ def registration(view: View) -> Registration:
         max_container=Resource.of(cluster.vacancies.largest().as_dict() | cluster.queues[app.queue].max_container()),
         containers=[reports.report(view, app, container) for container in workers],
         asks=_asks(app),
+        files=app.spec.launch.files,
         checkpoint=app.checkpoint,
         position=cluster.position,
     )

@@ -90,6 +90,8 @@ class Chunk(Struct, frozen=True):
     data: bytes = b""
     at_end: bool = False
     """Nothing follows, now or later."""
+    size: int = 0
+    """How much there is in all, so far."""
 
 
 class ReadResult(Struct, frozen=True):
