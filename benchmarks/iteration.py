@@ -15,7 +15,7 @@ from clew.iterative import Job, MasterComputable, MasterContext, WorkerComputabl
 WORKERS = 4
 TARGET = 8
 TRIALS = 3
-CASES = (("a tiny result", 0, 5_000), ("a 10 MB array", 10_000_000, 15))
+CASES = (("a tiny result", 0, 5_000), ("a 10 MB array", 10_000_000, 10))
 """Each has a name, the size in bytes of what goes both ways, and a number of iterations."""
 
 
@@ -67,8 +67,9 @@ def bare_round(size: int, rounds: int) -> float:
             link.send(value)
         value, *_ = [link.recv() for link in links]
         times.append(time.perf_counter())
-    for link, worker in zip(links, workers, strict=True):
+    for link in links:
         link.send(None)
+    for worker in workers:
         worker.join()
     return mean_gap(times)
 

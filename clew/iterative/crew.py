@@ -96,15 +96,18 @@ class Crew:
         if worker is None or self._barrier.is_done(worker):
             return
         ending = f"It ended with status {container.exit_status}. {container.diagnostics}".rstrip()
-        why, failed = self._dismissals.pop(
-            container.container_id, (ending, container.exit_status not in _NOT_ITS_FAULT)
-        )
+        why, failed = self._dismissals.pop(container.container_id, (ending, has_failed(container)))
         failures = self._failures[worker] = self._failures.get(worker, 0) + failed
         where = f"{container.container_id} on {container.assigned_node}"
         if failures >= self._plan.attempts:
             why = _last_words(container) or why
             raise JobFailedError(f"Worker {worker} failed in attempt {failures} of {failures} ({where}). {why}")
         print(f"Worker {worker} is being replaced ({where}). {why}", file=sys.stderr)
+
+
+def has_failed(container: ContainerReport) -> bool:
+    """Whether it ended in a way that uses up an attempt. A worker or a master that is still needed never exits 0."""
+    return container.exit_status is not None and container.exit_status not in _NOT_ITS_FAULT
 
 
 def _last_words(container: ContainerReport) -> str | None:

@@ -25,8 +25,6 @@ class Checkpoint(Struct, frozen=True):
     """How many are done."""
     order: bytes
     """For the next iteration."""
-    errors: int = 0
-    """How often the master's own code has raised."""
 
 
 class Ledger:
@@ -36,7 +34,7 @@ class Ledger:
             self._saved = msgpack.decode(data, type=Checkpoint)
         else:
             self._saved = Checkpoint(secrets.token_bytes(32), {}, 0, Order(1, None).packed())
-        self.secret, self.roster, self.errors = self._saved.secret, self._saved.roster, self._saved.errors
+        self.secret, self.roster = self._saved.secret, self._saved.roster
         self.newest = self._saved.iterations, self._saved.order
         """The master's loop sets this after each iteration, and that is all that a checkpoint costs it."""
         self._saving = threading.Lock()
@@ -44,10 +42,6 @@ class Ledger:
 
     def save_roster(self, roster: dict[str, int]) -> None:
         self.roster = dict(roster)
-        self._save()
-
-    def count_error(self) -> None:
-        self.errors += 1
         self._save()
 
     def hurry(self) -> None:
@@ -75,6 +69,6 @@ class Ledger:
     def _save(self) -> None:
         with self._saving:
             iterations, order = self.newest
-            new = replace(self._saved, roster=self.roster, errors=self.errors, iterations=iterations, order=order)
+            new = replace(self._saved, roster=self.roster, iterations=iterations, order=order)
             self._master.save_checkpoint(msgpack.encode(new), f"after iteration {iterations:,}")
             self._saved = new

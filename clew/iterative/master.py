@@ -3,13 +3,12 @@
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
-from clew import ClewError, InvalidRequestError, Master, Registration
+from clew import ClewError, Client, InvalidRequestError, Master, Registration
 from clew.iterative.barrier import Barrier
 from clew.iterative.computables import MasterComputable, MasterContext
-from clew.iterative.crew import Crew
+from clew.iterative.crew import Crew, has_failed
 from clew.iterative.hub import Hub, listen
 from clew.iterative.job import JobFailedError, Outcome
 from clew.iterative.ledger import Ledger
@@ -43,7 +42,7 @@ def main() -> int:
         except AbortedError as aborted:
             return _give_up(master, aborted.args[0])
         except BaseException as error:
-            return _fail(master, plan, ledger, users_traceback(error))
+            return _fail(master, plan, registration.application_id, users_traceback(error))
         ledger.tell_progress(outcome.iterations)
         # Otherwise their containers would be stopped, and would not show that they succeeded.
         crew.wait_until_gone(_WORKERS_EXIT_WITHIN)
@@ -92,14 +91,13 @@ def _give_up(master: Master, error: BaseException) -> int:
     return 1
 
 
-def _fail(master: Master, plan: Plan, ledger: Ledger, traceback: str) -> int:
+def _fail(master: Master, plan: Plan, application_id: str, traceback: str) -> int:
     """The user's code has raised. The cluster starts another attempt, unless this is the last and gives the verdict."""
     print(traceback, file=sys.stderr)
-    if ledger.errors + 1 >= plan.attempts:
-        master.finish("FAILED", f"The master failed in attempt {plan.attempts} of {plan.attempts}. {traceback}")
-    else:
-        with suppress(ClewError):
-            ledger.count_error()
+    with Client() as client:
+        earlier = sum(each.purpose == "MASTER" and has_failed(each) for each in client.get_containers(application_id))
+    if earlier + 1 >= plan.attempts:
+        master.finish("FAILED", f"The master failed in attempt {earlier + 1} of {plan.attempts}. {traceback}")
     return 1
 
 

@@ -16,10 +16,15 @@ from clew.iterative.job import Outcome
 
 PICKLE_FILE = "result.pickle"
 JSON_FILE = "result.json"
+MAX_JSON_RESULT = 16 * 2**20
+"""As lists and text, an array takes over ten times its size, and could end a finished job for want of memory."""
 
 
 def write_outcome(outcome: Outcome, folder: Path) -> None:
-    (folder / PICKLE_FILE).write_bytes(pickle.dumps(outcome, pickle.HIGHEST_PROTOCOL))
+    size = (folder / PICKLE_FILE).write_bytes(pickle.dumps(outcome, pickle.HIGHEST_PROTOCOL))
+    if size > MAX_JSON_RESULT:
+        fetch = f"clew app fetch {outcome.application_id} {PICKLE_FILE}"
+        outcome = structs.replace(outcome, result=f"The result is {size:,} bytes, too large for JSON. Run `{fetch}`.")
     (folder / JSON_FILE).write_text(json.dumps(_plain(outcome)))
 
 

@@ -1,11 +1,11 @@
-"""A job once it has been checked: all that its processes need, in a folder that is shipped with it."""
+"""A job once it has been checked: all that its processes need, in an archive that is shipped with it."""
 
 import os
-import shutil
 import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple, Self
+from zipfile import ZipFile, ZipInfo
 
 from msgspec import Struct, json
 from msgspec.structs import replace
@@ -57,7 +57,8 @@ class Plan(Struct, frozen=True, kw_only=True):
     """The submitter's variables, which the master passes on."""
     chdir: str | None
 
-    def write(self, folder: Path, modules: dict[Path, Path], ship_input: bool | None) -> None:
+    def pack(self, archive: Path, modules: dict[Path, Path], ship_input: bool | None) -> None:
+        """The same job gives the same bytes, so that a retried submission is seen to be the same one."""
         inputs = list(dict.fromkeys(split.path for share in self.shares for split in share))
         size = sum(map(os.path.getsize, inputs))
         if ship_input and size > MAX_SHIPPED_INPUT:
@@ -67,19 +68,19 @@ class Plan(Struct, frozen=True, kw_only=True):
             )
         shipped = inputs if ship_input is not False and size <= MAX_SHIPPED_INPUT else []
         moved = {path: f"input/{index}/{Path(path).name}" for index, path in enumerate(shipped)}
-        copies = {Path("modules", name): file for name, file in modules.items()}
-        for name, file in (copies | {Path(name): Path(path) for path, name in moved.items()}).items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(file, folder / name)
+        files = {f"modules/{name.as_posix()}": file for name, file in modules.items()}
+        files |= {name: Path(path) for path, name in moved.items()}
         shares = [tuple(replace(each, path=moved.get(each.path, each.path)) for each in one) for one in self.shares]
-        folder.mkdir(exist_ok=True)
-        (folder / _PLAN).write_bytes(json.encode(replace(self, shares=shares)))
+        with ZipFile(archive, "w") as packed:
+            packed.writestr(ZipInfo(_PLAN), json.encode(replace(self, shares=shares)))
+            for name, file in sorted(files.items()):
+                packed.writestr(ZipInfo(name), file.read_bytes())
 
     @classmethod
     def unpack(cls) -> Self:
         """In a container: read the plan, and make the user's modules and files importable."""
         folder = work_dir() / FOLDER
-        sys.path[:0] = [str(folder / "modules"), str(work_dir())]
+        sys.path[:0] = [str(work_dir()), str(folder / "modules")]
         plan = json.decode((folder / _PLAN).read_bytes(), type=cls)
         shares = [tuple(replace(each, path=str(folder / each.path)) for each in one) for one in plan.shares]
         return replace(plan, shares=shares)

@@ -8,10 +8,9 @@ import os
 import zlib
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from io import BufferedIOBase
-from itertools import accumulate, pairwise
+from itertools import accumulate, islice, pairwise
 from pathlib import Path
+from typing import Any
 
 from msgspec import Struct
 
@@ -20,7 +19,7 @@ from clew import InvalidRequestError
 BLOCK_BYTES = 128 * 2**20
 MAX_WORKERS = 1_000
 
-_COMPRESSED: dict[str, Callable[[str], BufferedIOBase]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_COMPRESSED: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _NEVER_CUT = {*_COMPRESSED, ".parquet", ".npy", ".npz"}
 
 
@@ -33,20 +32,16 @@ class Split(Struct, frozen=True):
 
     def numbered_lines(self) -> Iterator[tuple[int, str]]:
         """Those that are not blank, numbered from the split's start."""
-        with _opened(self.path) as file:
-            file.seek(self.offset)
-            left, number = float("inf") if _suffix(self.path) in _COMPRESSED else self.length, 0
-            for chunk in file:
-                for data in chunk.splitlines():
-                    number += 1
-                    try:
-                        line = data.decode().removeprefix("\ufeff")
-                    except UnicodeDecodeError:
-                        raise InvalidRequestError(f"{self.place(number)} is not UTF-8. Save it as that.") from None
-                    if line.strip():
-                        yield number, line
-                if (left := left - len(chunk)) <= 0:
-                    return
+        end = float("inf") if _suffix(self.path) in _COMPRESSED else self.offset + self.length
+        for number, (offset, data) in enumerate(_lines(self.path, self.offset), 1):
+            if offset >= end:
+                return
+            if _is_text(data):
+                try:
+                    line = data.decode().removeprefix("\ufeff").rstrip("\r\n")
+                except UnicodeDecodeError:
+                    raise InvalidRequestError(f"{self.place(number)} is not UTF-8. Save it as that.") from None
+                yield number, line
 
     def place(self, number: int) -> str:
         return f"{self.path}, line {number:,}" + (f" after byte {self.offset:,}" if self.offset else "")
@@ -110,10 +105,8 @@ class _Span:
             return position
         path, offset = self._files[index].path, None
         if _suffix(path) not in _NEVER_CUT:
-            with _opened(path) as file:
-                file.seek(max(position - start - 1, _next_text(file) or 0))
-                file.readline()
-                offset = _next_text(file)
+            after = islice(_lines(path, max(position - start - 1, _first_text(_lines(path)) or 0)), 1, None)
+            offset = _first_text(after)
         return start + offset if offset else self._starts[index + 1]
 
     def _shares(self, edges: list[int]) -> list[Share]:
@@ -151,23 +144,26 @@ def _beneath(path: str) -> Iterator[str]:
 
 
 def _has_text(path: str) -> bool:
-    with _opened(path) as file:
-        return _next_text(file) is not None
+    return _first_text(_lines(path)) is not None
 
 
-def _next_text(file: BufferedIOBase) -> int | None:
-    """Where the next line that is not blank starts."""
-    while line := file.readline():
-        if line.removeprefix(codecs.BOM_UTF8).strip():
-            return file.tell() - len(line)
-    return None
+def _first_text(lines: Iterable[tuple[int, bytes]]) -> int | None:
+    return next((offset for offset, data in lines if _is_text(data)), None)
 
 
-@contextmanager
-def _opened(path: str) -> Iterator[BufferedIOBase]:
+def _is_text(line: bytes) -> bool:
+    return bool(line.removeprefix(codecs.BOM_UTF8).strip())
+
+
+def _lines(path: str, offset: int = 0) -> Iterator[tuple[int, bytes]]:
+    """From `offset` on, each line with the offset at which it starts."""
     try:
-        with _COMPRESSED[_suffix(path)](path) if _suffix(path) in _COMPRESSED else open(path, "rb") as file:
-            yield file
+        # Text mode finds every kind of line ending, and in Latin-1 a character is a byte.
+        with _COMPRESSED.get(_suffix(path), open)(path, "rt", encoding="latin-1", newline="") as file:
+            file.seek(offset)
+            for line in file:
+                yield offset, line.encode("latin-1")
+                offset += len(line)
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         raise InvalidRequestError(
             f"The input {path} cannot be read: {getattr(error, 'strerror', 0) or error}."

@@ -65,10 +65,13 @@ def prepared(job: Job, client: clew.Client, options: clew.Submission) -> Iterato
     """The job as an application. Its files exist until the block ends."""
     if _INSIDE_VARIABLE in os.environ:
         raise clew.InvalidRequestError('A job\'s module submits a job when imported. Add `if __name__ == "__main__":`.')
+    if isinstance(options.files, str) or isinstance(options.archives, str):
+        raise clew.InvalidRequestError("Give the files to ship as a list, even if there is only one.")
     if options.command or options.tasks != 1 or options.unmanaged:
         raise clew.InvalidRequestError("An iterative job starts its own processes: leave out command and tasks.")
     job.require_valid()
-    classes = Classes.of(job, [Path(os.fspath(file)).expanduser().absolute().parent for file in options.files])
+    shipped = (Path(file).expanduser().absolute() for file in options.files)
+    classes = Classes.of(job, [path.parent for path in shipped if path.suffix == ".py" or path.is_dir()])
     plan = Plan(
         worker_classes=[name_of(kind) for kind in classes.worker],
         master_classes=[name_of(kind) for kind in classes.master],
@@ -87,15 +90,15 @@ def prepared(job: Job, client: clew.Client, options: clew.Submission) -> Iterato
     master = job.master_resource or clew.Resource(options.resource.memory_mb, vcores=0)
     _require_room(client, master, options, len(plan.shares))
     with tempfile.TemporaryDirectory(prefix="clew-") as scratch:
-        folder = Path(scratch, FOLDER)
-        plan.write(folder, sources(classes.worker + classes.master), job.ship_input)
+        archive = Path(scratch, f"{FOLDER}.zip")
+        plan.pack(archive, sources(classes.worker + classes.master), job.ship_input)
         yield replace(
             options,
             command=plan.command("master"),
             resource=master,
             name=options.name or plan.master_classes[0],
             env={**options.env, _INSIDE_VARIABLE: "1"},
-            files=[*options.files, folder],
+            archives=[*options.archives, archive],
             attempts=plan.attempts,
             application_type=APPLICATION_TYPE if options.application_type == "YARN" else options.application_type,
             gang=False,

@@ -49,7 +49,7 @@ def centroids(context: Context[Clusters]) -> Array | None:
 class Worker(LoadingWorker[Clusters, Tally | Candidates]):
     def load(self, context: WorkerContext[Clusters]) -> None:
         rows = (line.replace("|", ",") for line in context.lines())
-        self.points = np.asarray_chkfinite(np.loadtxt(rows, delimiter=",", quotechar='"', ndmin=2))
+        self.points = np.asarray_chkfinite(np.loadtxt(rows, delimiter=",", quotechar='"', comments=None, ndmin=2))
 
     def compute(self, context: WorkerContext[Clusters]) -> Tally | Candidates:
         if (centres := centroids(context)) is None:

@@ -62,7 +62,9 @@ class Worker(LoadingWorker[Network, Gradient]):
     def load(self, context: WorkerContext[Network]) -> None:
         columns = [int(context.props.get("label", "2")), *feature_columns(context)]
         lines = (line.replace("|", ",") for line in context.lines())
-        rows = np.asarray_chkfinite(np.loadtxt(lines, delimiter=",", quotechar='"', usecols=columns, ndmin=2))
+        rows = np.asarray_chkfinite(
+            np.loadtxt(lines, delimiter=",", quotechar='"', comments=None, usecols=columns, ndmin=2)
+        )
         self.labels, self.inputs = rows[:, 0], np.insert(rows[:, 1:], 0, 1, axis=1)
 
     def compute(self, context: WorkerContext[Network]) -> Gradient:

@@ -40,7 +40,7 @@ class Gradient(Combinable):
 
 class Linear(LoadingWorker[Model, Gradient]):
     def load(self, context: WorkerContext[Model]) -> None:
-        rows = np.asarray_chkfinite(np.loadtxt(context.lines(), delimiter=",", quotechar='"', ndmin=2))
+        rows = np.asarray_chkfinite(np.loadtxt(context.lines(), delimiter=",", quotechar='"', comments=None, ndmin=2))
         self.features, self.targets = np.insert(rows[:, :-1], 0, 1, axis=1), rows[:, -1]
 
     def compute(self, context: WorkerContext[Model]) -> Gradient:

@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 
 from clew import ExitStatus, Resource, Submission
@@ -166,3 +167,37 @@ def test_a_line_that_the_worker_cannot_read_fails_the_command_and_is_named(clust
     assert (done.returncode, done.stdout) == (1, "")
     for part in ("Worker 1 failed in attempt 1 of 1", "sum.py", "ValueError", "'two'", "a.txt, line 2"):
         assert part in done.stderr.rpartition("FAILED")[2]
+
+
+@pytest.mark.slow
+def test_a_job_outlives_the_loss_of_its_masters_node_while_the_old_processes_run_on(tmp_path):
+    gates, data = Gates(tmp_path), ROOT / "examples/iterative/data/numbers"
+    with Processes(tmp_path) as cluster:
+        cluster.add_server("--node-timeout", "3s")
+        doomed, client = cluster.add_agent(vcores=1), cluster.client()
+        command = start(cluster, *words(summing.Worker, summing.Master, data, 10, gates.props({0: "6"})), "--vcores=0")
+        old_master = psutil.Process(gates.reached(0, 6))
+        cluster.add_agent()
+        (app,) = (each.application_id for each in client.get_applications())
+        eventually(lambda: "after iteration 5" in cluster.clew("audit", app).stdout)
+
+        doomed.kill()
+        eventually(lambda: gates.reached(0, 6) != old_master.pid)
+        gates.open(0, 6)
+
+        outcome, said = finish(command)
+        assert outcome["result"] == 15345
+        assert "Going on from the checkpoint after iteration 5." in said
+        eventually(lambda: not old_master.is_running())
+
+
+@pytest.mark.slow
+def test_an_interrupt_kills_the_job(cluster, tmp_path):
+    gates, data = Gates(tmp_path), ROOT / "examples/iterative/data/numbers"
+    command = start(cluster, *words(summing.Worker, summing.Master, data, 10, gates.props({0: "2"})))
+    gates.reached(0, 2)
+
+    command.send_signal(signal.SIGINT)
+
+    assert (command.communicate(timeout=60)[0], command.returncode) == ("", 130)
+    assert cluster.client().get_applications(limit=1)[0].state == "KILLED"

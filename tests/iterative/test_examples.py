@@ -91,6 +91,13 @@ def test_the_network_loads_rows_that_have_extra_fields():
     assert round(worker.inputs[:, 1:].sum(), 6) == right["sum_of_all_features"]
 
 
+def test_a_spreadsheets_error_cell_is_not_taken_for_a_comment(tmp_path):
+    (tmp_path / "a.csv").write_text("1,2,0\n#DIV/0!,3,1\n")
+
+    with pytest.raises(ValueError, match=r"a\.csv, line 2"):
+        outcome(regression.Logistic, regression.Master, tmp_path)
+
+
 def test_the_network_learns_what_no_line_can_separate(tmp_path):
     (tmp_path / "xor.csv").write_text("0,0,0\n0,1,1\n1,0,1\n1,1,0\n")
 

@@ -60,7 +60,7 @@ TEXTS = st.lists(st.sampled_from(["", " ", "1", "é2", "x" * 40]), min_size=1, m
 
 
 @settings(max_examples=200, deadline=None)
-@given(st.lists(TEXTS, min_size=1, max_size=3), st.sampled_from(["\n", "\r\n"]), st.data())
+@given(st.lists(TEXTS, min_size=1, max_size=3), st.sampled_from(["\n", "\r\n", "\r"]), st.data())
 def test_any_number_of_workers_reads_every_line_once_and_in_order(files, ending, data):
     expected = [text for texts in files for text in texts if text.strip()]
     workers = data.draw(st.integers(1, len(expected)))
