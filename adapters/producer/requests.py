@@ -119,13 +119,17 @@ def encode(message: Message) -> bytes:
     return prefix + out.getvalue()
 
 
-def decode(value: bytes) -> Message:
-    """Only Clew's own schemas are used. None is recursive or has items of no width, so the work follows the size."""
+def kind_of(value: bytes) -> type[Message]:
     if not value.startswith(MARKER):
         raise UnreadableError("It is not in Avro's single-object encoding, which begins with C3 01.")
     if value[:PREFIX_BYTES] not in _formats():
         raise UnreadableError("Its fingerprint is not that of a schema in schemas/requests.")
-    kind, _, schema = _formats()[value[:PREFIX_BYTES]]
+    return _formats()[value[:PREFIX_BYTES]][0]
+
+
+def decode(value: bytes) -> Message:
+    """Only Clew's own schemas are used. None is recursive or has items of no width, so the work follows the size."""
+    kind, _, schema = _formats()[kind_of(value)]
     source = BytesIO(value)
     source.seek(PREFIX_BYTES)
     try:

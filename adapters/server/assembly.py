@@ -28,14 +28,11 @@ class Assembly:
         """Until the member is stopped."""
         chores = [asyncio.create_task(chore) for chore in (self.files.sweep_for_ever(), self._history.index_for_ever())]
         receiving = asyncio.create_task(self._reception.run())
-        # A leader that had stopped hearing producers must not go on as if all were well.
-        receiving.add_done_callback(
-            lambda task: self.member.stop() if not task.cancelled() and task.exception() else None
-        )
         try:
             await self.member.run()
         finally:
             self.member.stop()
             for chore in chores:
                 chore.cancel()
+            # It is not cancelled, since a thread may be using its connection.
             await receiving

@@ -28,7 +28,7 @@ from clew.adapters.server.watchers import EVERYTHING
 from clew.core.applications.commands import KillApplication, MoveApplication
 from clew.core.cluster import Cluster
 from clew.core.containers.resizing import ResizeContainer
-from clew.core.errors import ClewError, ConflictError, LogError, UnavailableError
+from clew.core.errors import ClewError, ConflictError, LogError
 from clew.core.ids import ApplicationId, ContainerId, ReservationId
 from clew.core.producers import (
     AcceptRequest,
@@ -50,7 +50,7 @@ _TURN = 0.005
 _BETWEEN_RUNS = 5.0
 _LONGEST_RUN = 60.0
 _LONGEST_MESSAGE = 1_000
-_OWN_FAULT = "The server met a fault of its own in deciding this request. Its log has the details."
+_OWN_FAULT = "The server met a fault of its own with this request. Its log has the details."
 
 
 class _Run:
@@ -83,12 +83,13 @@ class Reception:
             try:
                 if not await self._serve(leader):
                     return
-            except LogError as error:
-                if str(error) != self._trouble:
-                    log.warning("Requests from producers must wait. %s", error)
+            except Exception as error:
+                # The leader speaks of its own troubles.
+                if str(error) != self._trouble and (isinstance(error, LogError) or not isinstance(error, ClewError)):
+                    log.warning(
+                        "Requests from producers must wait. %s", error, exc_info=not isinstance(error, LogError)
+                    )
                 self._trouble = str(error)
-                await leader.ends_within(_PAUSE_AFTER_FAULT)
-            except UnavailableError:
                 await leader.ends_within(_PAUSE_AFTER_FAULT)
             if leader.broke and self._taken >= 0:
                 self._culprit = self._taken if self._taken <= self._suspect_to else None
@@ -101,11 +102,11 @@ class Reception:
         if inbox is None:
             return False
         try:
-            if opening := _opening(leader.cluster, inbox.extent):
-                if opening.problem:
-                    log.warning("%s", opening.problem)
+            if opened := opening(leader.cluster, inbox.extent):
+                if opened.problem:
+                    log.warning("%s", opened.problem)
                     self._suspect_to, self._culprit = -1, None
-                leader.record([opening])
+                leader.record([opened])
             await blocking(partial(inbox.seek, leader.cluster.intake.offset))
             while self._member.leader is leader and not self._member.stopping:
                 await self._take_batch(leader, inbox)
@@ -135,10 +136,11 @@ class Reception:
         try:
             sent = identify(arrival.value, leader.cluster, member.keys, member.settings.auth, self._now(leader))
         except UnreadableError as error:
-            self._run = self._run or _Run(offset, self._around.elapsed())
-            self._run.last = offset
-            self._run.reasons[str(error)] += 1
-            member.vitals.refusals.labels(type(error).__name__).inc()
+            self._extend_run(offset, str(error))
+            return
+        except Exception:
+            log.exception("The record at offset %d of %s could not be read.", offset, topic)
+            self._extend_run(offset, _OWN_FAULT)
             return
         request = sent.request
         if isinstance(request, SubmitRequest) and request.spec.launch.files:
@@ -205,6 +207,12 @@ class Reception:
         leader.record([event], sent.caller.actor, sent.request.request_id)
         self._member.vitals.refusals.labels(refusal.error).inc()
 
+    def _extend_run(self, offset: int, reason: str) -> None:
+        self._run = self._run or _Run(offset, self._around.elapsed())
+        self._run.last = offset
+        self._run.reasons[reason] += 1
+        self._member.vitals.refusals.labels(UnreadableError.__name__).inc()
+
     def _close_run(self, leader: Leader, topic: str) -> None:
         if run := self._run:
             leader.record([RecordsRefused(topic, run.first, run.last, dict(run.reasons))])
@@ -218,7 +226,7 @@ def _heading(sent: Sent, offset: int) -> tuple[str, int, str, str, Seal | None]:
     return sent.request.request_id, offset, type(sent.request).__name__, sent.caller.user, sent.seal
 
 
-def _opening(cluster: Cluster, extent: Extent) -> RequestTopicOpened | None:
+def opening(cluster: Cluster, extent: Extent) -> RequestTopicOpened | None:
     """None if the topic is as the last leader left it."""
     intake, (topic, topic_id, start, end) = cluster.intake, extent
     offset, lost = start, "Send again any request that has no outcome."

@@ -4,7 +4,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from clew.adapters.api.requests import MAX_REQUEST_BYTES
-from clew.adapters.producer.requests import PlainRequest, SealedRequest, UnreadableError, decode
+from clew.adapters.producer.requests import PlainRequest, SealedRequest, UnreadableError, decode, kind_of
 from clew.adapters.producer.sealing import sealing_key, unseal
 from clew.adapters.server import credentials
 from clew.adapters.server.keys import Keys
@@ -46,16 +46,16 @@ def identify(value: bytes | None, cluster: Cluster, keys: Keys, auth: Auth, now:
         raise UnreadableError("Its compression or its headers cannot be read. Send it with neither.")
     if len(value) > MAX_REQUEST_BYTES:
         raise UnreadableError(f"It is larger than the limit of {MAX_REQUEST_BYTES:,} bytes.")
+    if auth is not Auth.SIMPLE and kind_of(value) is not SealedRequest:
+        raise UnreadableError("It is not sealed, and this cluster needs a token.")
     message = decode(value)
-    sent = _opened(message, cluster, keys, now) if isinstance(message, SealedRequest) else _claimed(message, auth)
+    sent = _opened(message, cluster, keys, now) if isinstance(message, SealedRequest) else _claimed(message)
     if not 0 < len(sent.request.request_id) <= limits.MAX_NAME or "\0" in sent.request.request_id:
         raise UnreadableError(f"Its request_id is not 1 to {limits.MAX_NAME} characters other than NUL.")
     return sent
 
 
-def _claimed(request: PlainRequest, auth: Auth) -> Sent:
-    if auth is not Auth.SIMPLE:
-        raise UnreadableError("It is not sealed, and this cluster needs a token.")
+def _claimed(request: PlainRequest) -> Sent:
     try:
         return Sent(request, credentials.claimed(request.user or "anonymous"))
     except InvalidRequestError:

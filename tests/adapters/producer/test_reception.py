@@ -8,8 +8,13 @@ from kafka import KafkaProducer, TopicPartition
 
 from clew.adapters.log.kafka import topics
 from clew.adapters.log.kafka.cursor import Cursor
+from clew.adapters.log.port import Extent
 from clew.adapters.producer.requests import KillRequest, MoveRequest, encode
+from clew.adapters.server.reception import opening
 from clew.core.applications.events import ApplicationAccepted
+from clew.core.cluster import Cluster
+from clew.core.leadership import ClusterCreated, Origin
+from clew.core.producers import RequestTopicOpened
 from clew.core.units import DAY, HOUR
 from tests.adapters.log.events import wait_until
 from tests.adapters.producer.topic import sealed, submission
@@ -24,6 +29,15 @@ def identity(cluster, user):
 
 def names(cluster):
     return sorted(app.name for app in cluster.client().get_applications())
+
+
+def make_again(topic):
+    """With the broker's default settings, unless a leader makes it first."""
+    with topic.connection.admin() as admin:
+        old = admin.describe_topics([topic.name])[0]["topic_id"]
+        admin.delete_topics([topic.name])
+        wait_until(lambda: admin.describe_topics([topic.name])[0]["topic_id"] != old)
+        topics.ensure(admin, topics.Topic(topic.name, ()))
 
 
 def test_an_outcome_ends_the_decision_that_obeys_its_request(start, topic):
@@ -86,6 +100,19 @@ def test_a_record_that_kafkas_client_cannot_unpack_is_passed_over(start, topic):
 
         assert (run.first_offset, run.last_offset) == (1, 1)
         assert names(cluster) == ["after", "before"]
+
+
+def test_a_compression_that_the_leader_lacks_does_not_block_a_topic_that_keeps_it(start, topic, kafka, monkeypatch):
+    make_again(topic)
+    with KafkaProducer(bootstrap_servers=kafka, compression_type="gzip") as producer:
+        producer.send(topic.name, submission("packed", env={"PADDING": "x" * 9_000})).get(30)
+    topic.write(submission("after", name="after"))
+    monkeypatch.setattr("kafka.codec.has_gzip", lambda: False)
+
+    with start(auth="simple") as cluster:
+        run, _ = topic.outcomes(2)
+
+        assert (run.last_offset, names(cluster)) == (0, ["after"])
 
 
 def test_the_broker_unpacks_compressed_requests_and_aborted_ones_are_not_obeyed(start, topic, kafka):
@@ -169,29 +196,33 @@ def test_a_seals_times_must_make_sense(start, topic):
 
 
 def test_a_topic_that_is_made_again_is_reported_and_read_from_its_start(start, topic, caplog):
-    def make_again():
-        with topic.connection.admin() as admin:
-            admin.delete_topics([topic.name])
-            wait_until(lambda: not topics.exists(admin, topic.name) or topic.problems()[known:])
-            topics.ensure(admin, topics.Topic(topic.name, ()))
-
     with start(auth="simple"):
         topic.write(submission("a", name="a"))
         topic.outcomes(1)
-    known = 0
-    make_again()
+    make_again(topic)
     topic.write(submission("b", name="b"), submission("c", name="c"))
 
     with start(auth="simple") as cluster:
         topic.outcomes(3)
-        known = 1
-        make_again()
+        make_again(topic)
         topic.write(*(submission(name, name=name) for name in "def"))
         topic.outcomes(6)
 
         assert names(cluster) == list("abcdef")
     assert [problem.split(". ")[0][-8:] for problem in topic.problems()] == ["offset 1", "offset 2"]
     assert "was deleted and made again" in caplog.text
+
+
+def test_requests_from_before_a_restore_are_not_obeyed_after_it():
+    cluster = Cluster()
+    for event in ClusterCreated("old", 1, Origin.LIVE), RequestTopicOpened("requests", "id", 5, None):
+        cluster.apply(event, 0)
+    assert opening(cluster, Extent("requests", "id", 0, 9)) is None
+    assert "it was read to offset 5, and ends at 3" in opening(cluster, Extent("requests", "id", 0, 3)).problem
+
+    cluster.apply(ClusterCreated("new", 1, Origin.LIVE), 0)
+
+    assert opening(cluster, Extent("requests", "id", 0, 9)).offset == 9
 
 
 def test_requests_that_were_deleted_unread_are_reported(start, topic):

@@ -7,14 +7,18 @@ from threading import Event
 
 import pytest
 
-from clew import Client, ConflictError, Submission, UnavailableError
+from clew import Client, ConflictError, Resource, Submission, UnavailableError
 from clew.adapters.avro.events import decode
+from clew.adapters.client.transport import Transport
 from clew.adapters.local.server import Server
 from clew.adapters.log.sqlite.log import SqliteLog, SqliteReader, SqliteWriter
 from clew.adapters.log.urls import open_log
 from clew.adapters.server.keys import KeyFileError
 from clew.adapters.server.settings import ServerSettings
 from clew.core.errors import LogUnavailableError
+from clew.core.leadership import LeaderResigned
+from clew.core.nodes.commands import RegisterNode
+from clew.core.nodes.protocol import NodeDescription
 from tests.adapters.log.events import read_all
 from tests.processes import eventually, free_port
 
@@ -49,10 +53,13 @@ class Servers(ExitStack):
         urls = ",".join(server.local_url for server in servers)
         return self.enter_context(Client(urls, token=servers[0].token, patience=patience))
 
-    def leaders(self):
+    def events(self, kind):
         with closing(open_log(self.log_url)) as log:
             entries = [decode(value, position) for position, value in enumerate(read_all(log), 1)]
-        return [entry.url for entry in entries if entry.type == "LeaderElected"]
+        return [entry for entry in entries if entry.type == kind]
+
+    def leaders(self):
+        return [entry.url for entry in self.events("LeaderElected")]
 
 
 @pytest.fixture
@@ -177,6 +184,21 @@ def test_an_idle_leader_notices_its_successor(servers):
     eventually(lambda: ask(first, "POST", "/v1/application-ids").status == 307)
 
     assert servers.leaders() == [first.url, second.url]
+
+
+def test_after_a_crash_nodes_have_time_to_return_however_short_their_timeout(servers, monkeypatch):
+    monkeypatch.setattr("clew.adapters.server.leader.TIME_TO_RETURN", 3_000)
+    monkeypatch.setattr(LeaderResigned, "apply", lambda event, cluster: None)
+    server = servers.start("only")
+    node = NodeDescription(name="node1", instance="1", host="127.0.0.1", capacity=Resource())
+    with closing(Transport(server.url, token=server.token)) as transport:
+        transport.send(RegisterNode(node))
+    servers.stop(server)
+
+    servers.start("only", node_timeout_ms=500)
+
+    (lost,) = eventually(lambda: servers.events("NodeLost"))
+    assert lost.time - servers.events("LeaderElected")[1].time > 2_900
 
 
 def test_two_servers_with_one_address_do_not_fight(servers):
