@@ -32,7 +32,8 @@ async def select(call: Call, request: wire.GetClusterNodesRequest) -> wire.GetCl
 
 
 async def labels(call: Call, request: Empty) -> wire.GetClusterNodeLabelsResponse:
-    return wire.GetClusterNodeLabelsResponse(node_labels=[wire.NodeLabel(name=name) for name in await _labelled(call)])
+    found = [wire.NodeLabel(name=name, is_exclusive=False) for name in await _labelled(call)]
+    return wire.GetClusterNodeLabelsResponse(node_labels=found)
 
 
 async def labels_by_node(call: Call, request: Empty) -> wire.GetNodesToLabelsResponse:

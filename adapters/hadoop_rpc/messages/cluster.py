@@ -62,6 +62,7 @@ class GetClusterNodesResponse(Message):
 @message
 class NodeLabel(Message):
     name: str = field(1)
+    is_exclusive: bool = field(2, unset=True)
 
 
 @message
