@@ -1,5 +1,7 @@
 """`clew token`."""
 
+from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option, Typer
@@ -7,7 +9,10 @@ from typer import Argument, Option, Typer
 from clew.adapters.cli.options import Json, Server, duration, split
 from clew.adapters.cli.output import Columns, local_time, show_list, tell
 from clew.adapters.client.client import Client
+from clew.adapters.home import write_privately
+from clew.adapters.yarn.credentials import MAGIC
 from clew.core.access.tokens import TokenReport
+from clew.core.errors import ConflictError, InvalidRequestError
 
 group = Typer()
 
@@ -31,14 +36,33 @@ def create(
     admin: Annotated[bool, Option("--admin", help="The user may do everything.")] = False,
     agent: Annotated[str | None, Option(metavar="NAME", help="For the agent of this node.")] = None,
     expires: Annotated[str | None, Option(metavar="DURATION", help="30d for a user, and never for an agent.")] = None,
+    credentials: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write it for Hadoop's clients, as HADOOP_TOKEN_FILE_LOCATION.")
+    ] = None,
     server: Server = None,
 ) -> None:
     """Print a new token, to be used as CLEW_TOKEN. It cannot be shown again."""
+    write_file = _hadoop_writer(credentials, user, server) if credentials else None
     with Client(server) as client:
         issued = client.create_token(
             user=user, agent=agent, groups=split(groups), admin=admin, life_ms=duration(expires)
         )
     print(issued.token)
+    if write_file:
+        write_file(issued.token)
+
+
+def _hadoop_writer(path: Path, user: str | None, server: str | None) -> Callable[[str], None]:
+    """What can be known to fail does so here, before there is a token."""
+    from clew.adapters.hadoop_rpc.discovery import find_endpoints
+    from clew.adapters.hadoop_rpc.tokens import credentials_file
+
+    if user is None:
+        raise InvalidRequestError("A credentials file is for a user. Give --user NAME.")
+    if path.exists() and not (path.is_file() and path.read_bytes().startswith(MAGIC)):
+        raise ConflictError(f"{path} is not a credentials file, and is left as it is. Name another.")
+    addresses = [endpoint.address for endpoint in find_endpoints(server)]
+    return lambda token: write_privately(path, credentials_file(token, user, addresses))
 
 
 @group.command()

@@ -20,14 +20,15 @@ def find_endpoints(server: str | None) -> list[Endpoint]:
         urls = transport.servers
         # This says what is wrong, in the usual words, if the cluster cannot be reached or trusted.
         transport.send(GetClusterMetrics())
-    ports = {url: _port_of(url, transport.ca_file) for url in urls}
+    ports = {url: rpc_port_of(url, transport.ca_file) for url in urls}
     usual = next(filter(None, ports.values()), None)
     if usual is None:
         raise ConflictError(f"{', '.join(urls)} does not serve Hadoop RPC. Start it with --rpc-port 8032.")
     return [Endpoint(url, port or usual) for url, port in ports.items()]
 
 
-def _port_of(url: str, ca_file: str | None) -> int | None:
+def rpc_port_of(url: str, ca_file: str | None) -> int | None:
+    """None if the server does not serve RPC, or does not answer."""
     trust = ssl.create_default_context(cafile=ca_file)
     trust.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     opener = build_opener(ProxyHandler({}), HTTPSHandler(context=trust))

@@ -11,8 +11,8 @@ from contextlib import closing, contextmanager, suppress
 
 _CONNECT_SECONDS = 5
 
-Leader = Callable[[], tuple[str, int]]
-"""Gives the host and the RPC port of the server that leads now."""
+Leader = Callable[[], tuple[str, int] | None]
+"""Finds the host and the RPC port of the server that leads now, if any does."""
 
 
 @contextmanager
@@ -31,8 +31,9 @@ async def _serve(listening: socket.socket, leader: Leader, stopping: Future[None
     async def connect(from_master: asyncio.StreamReader, to_master: asyncio.StreamWriter) -> None:
         # A master whose connection closes calls again, by when there may be a leader.
         with closing(to_master), suppress(OSError, asyncio.CancelledError):
-            from_leader, to_leader = await asyncio.wait_for(asyncio.open_connection(*leader()), _CONNECT_SECONDS)
-            await asyncio.gather(_pass_on(from_master, to_leader), _pass_on(from_leader, to_master))
+            if address := await asyncio.to_thread(leader):
+                from_leader, to_leader = await asyncio.wait_for(asyncio.open_connection(*address), _CONNECT_SECONDS)
+                await asyncio.gather(_pass_on(from_master, to_leader), _pass_on(from_leader, to_master))
 
     with closing(await asyncio.start_server(connect, sock=listening)):
         await asyncio.wrap_future(stopping)

@@ -53,6 +53,16 @@ def test_a_credentials_file_is_private_and_holds_the_printed_token(cluster, tmp_
     assert path.stat().st_mode & 0o077 == 0
 
 
+def test_a_credentials_file_replaces_only_another(cluster, tmp_path):
+    (notes := tmp_path / "notes.txt").write_text("mine")
+    assert cluster.credentials("cy").read_bytes() != cluster.credentials("cy").read_bytes()
+
+    done = cluster.clew("token", "create", "--user", "cy", "--credentials", notes, check=False)
+
+    assert (done.returncode, done.stdout, notes.read_text()) == (1, "", "mine")
+    assert "is not a credentials file" in done.stderr
+
+
 def test_a_server_without_rpc_says_how_to_turn_it_on_and_issues_no_token(tmp_path):
     with Processes(tmp_path) as cluster:
         cluster.add_server()
