@@ -26,6 +26,20 @@ def eventually(condition, timeout=60):
     return value
 
 
+def running(client, application_id, count=1):
+    """The application's running containers, once there are so many."""
+
+    def enough():
+        found = [each for each in client.get_containers(application_id) if each.state == "RUNNING"]
+        return found if len(found) >= count else None
+
+    return eventually(enough)
+
+
+def output(client, container, stream="stdout"):
+    return b"".join(client.read_output(container.container_id, stream)).decode()
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
@@ -142,6 +156,16 @@ class Processes:
         """An administrator's, unless a token is given. It is patient, since test machines can be slow."""
         self._clients.append(Client(self.urls, token=token or self.servers[0].token, **{"patience": 60} | settings))
         return self._clients[-1]
+
+    def clear(self):
+        """End all live work."""
+        client = self.client()
+        for app in client.get_applications(states=["ACCEPTED", "RUNNING"]):
+            client.kill_application(app.application_id)
+        for reservation in client.list_reservations():
+            if not reservation.finish_time:
+                client.delete_reservation(reservation.reservation_id)
+        eventually(lambda: client.get_cluster_metrics().containers == 0)
 
     def env(self, token=None):
         home = str(self.folder / "user-home")

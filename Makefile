@@ -1,0 +1,46 @@
+PYTHON ?= python3
+PORT ?= 9092
+BIN := .venv/bin
+
+.PHONY: demo demo-kafka kafka test test-slow test-faults lint schemas bench
+
+demo: .venv/product
+	$(BIN)/python -m tools.demo
+
+demo-kafka: .venv/development
+	$(BIN)/python -m tools.demo --kafka
+
+kafka: .venv/development
+	$(BIN)/python -m tools.broker --port $(PORT)
+
+test: .venv/development
+	$(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal
+
+test-slow: .venv/development
+	$(BIN)/pytest -m slow
+
+test-faults: .venv/development
+	$(BIN)/pytest -m slow -s tests/faults
+
+lint: .venv/development
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+schemas: .venv/development
+	$(BIN)/python -m tools.generate
+
+bench: .venv/development
+	$(BIN)/python -m benchmarks $(ONLY)
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/product: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable .
+	touch $@
+
+.venv/development: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[dev]'
+	touch $@ .venv/product
