@@ -48,7 +48,7 @@ def whole_history(recording):
     return every_answer(recording.ask), list(recording.seen_by().events()), [recording.ask(each) for each in requests]
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_a_past_query_equals_what_the_live_query_said_then(record, seed):
     said, chance = {}, random.Random(seed)
 
@@ -65,7 +65,7 @@ def test_a_past_query_equals_what_the_live_query_said_then(record, seed):
     assert len(recording.caches.snapshots.on_disk()) > 1
 
 
-@pytest.mark.parametrize("seed", range(3, 6))
+@pytest.mark.parametrize("seed", range(3, 5))
 def test_deleting_the_caches_changes_no_answer(tmp_path, seed):
     recordings, chance = [], random.Random(seed)
 

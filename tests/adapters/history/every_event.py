@@ -1,0 +1,145 @@
+"""One story in which every type of event happens. A new type needs a line here."""
+
+from clew.core import producers
+from clew.core.access import tokens
+from clew.core.applications import commands as applications
+from clew.core.applications.asks import TASKS_KEY
+from clew.core.applications.events import HoldEnded
+from clew.core.applications.spec import Kind
+from clew.core.errors import AccessDeniedError
+from clew.core.leadership import LeaderResigned
+from clew.core.masters import commands as masters
+from clew.core.nodes import commands as nodes
+from clew.core.queues.config import IfMissing, PlacementRule, PlanSettings
+from clew.core.refusals import RefusalBudget
+from clew.core.reservations.commands import DeleteReservation, UpdateReservation
+from clew.core.restores import restore
+from clew.core.timers import fell_silent
+from clew.core.units import HOUR, MINUTE, SECOND
+from tests.adapters.history.logs import mark
+from tests.core.world import ALICE, BOB, MIDNIGHT, World, bound
+
+
+def world_of_every_event():
+    world = World()
+    prod = {"min": bound("4G", vcores=4), "plan": PlanSettings(), "preempt_for_min_after_ms": SECOND}
+    rules = PlacementRule("{requested}", IfMissing.CREATE), PlacementRule("default")
+    world.configure({"default": {}, "prod": prod}, placement=rules)
+    world.add_node(gpus=1)
+    for chapter in (_tasks, _master, _resizes, _preemption, _reservations, _nodes, _tokens, _requests, _restore):
+        chapter(world)
+        world.wait("1m")
+        mark(world)
+    return world
+
+
+def _tasks(world):
+    job = world.run(queue="lab", tasks=2, attempts=2, name="naïve", request_key="once")
+    world.wait("10s")
+    world.exit(job.container, 1, "It crashed.")
+    world.do(applications.MoveApplication(job.id, "default"), ALICE)
+    world.do(applications.SetPriority(job.id, 3), ALICE)
+    world.do(applications.SetDeadline(job.id, world.now + HOUR), ALICE)
+    world.wait("20s")
+    job.finish()
+    agent = world.agents["node1"]
+    agent.prompt = False
+    raced = world.run(gpus=1, caller=BOB)
+    orders = agent.orders()
+    raced.kill()
+    agent.report(*map(agent._obey, orders))
+    agent.prompt = True
+    world.settle()
+
+
+def _master(world):
+    job = world.run_master(kind=Kind.MASTER)
+    job.do(masters.PlaceAsks((), blacklist=("/r9",)))
+    job.want(2)
+    job.do(masters.ReportProgress(0.5))
+    job.do(masters.SaveCheckpoint("digest"))
+    world.wait("30s")
+    job.do(masters.FinishApplication())
+    job.finish()
+
+
+def _resizes(world):
+    job, other = world.run("4G"), world.run("4G")
+    world.wait("10s")
+    world.resize(job.container, "6G")
+    world.resize(job.container, "4G")
+    world.agents["node1"].memory_mb[job.container.container_id] = 1500
+    world.resize(job.container, "1G")
+    world.resize(job.container, "2G")
+    world.wait("10s")
+    job.finish()
+    other.finish()
+
+
+def _preemption(world):
+    victim = world.run("8G")
+    hasty = world.run(queue="prod", caller=BOB)
+    world.wait("5s")
+    hasty.kill()
+    patient = world.run(queue="prod", caller=BOB)
+    world.wait("1m")
+    world.do(applications.MoveApplication(patient.id, "default"))
+    victim.kill()
+    patient.finish()
+    full, large = world.run("8G"), world.run("8G", queue="prod")
+    world.wait("2m")
+    world.engine.record([HoldEnded(large.id, TASKS_KEY)], world.now)
+    large.kill()
+    full.kill()
+
+
+def _reservations(world):
+    def soon(minutes):
+        return f"{(world.now - MIDNIGHT) // SECOND + 60 * minutes}s"
+
+    kept, given_up = world.reserve(1, soon(1), "1m"), world.reserve(1, soon(5), "1m")
+    world.do(UpdateReservation(kept, world.booking(2, soon(1), "1m")), ALICE)
+    world.do(DeleteReservation(given_up), ALICE)
+    world.wait("2d")
+    world.reserve(1, soon(600), "1m")
+
+
+def _nodes(world):
+    agent = world.agents["node1"]
+    for agent.problem in ("Its disk is full.", None):
+        world.settle()
+    job = world.run()
+    world.do(nodes.DrainNode(agent.name, 20 * SECOND))
+    world.wait("1m")
+    job.kill()
+    world.do(nodes.ResumeNode(agent.name))
+    world.run()
+    world.add_node(name="node1", instance="second")
+    leaving, silent = world.add_node(name="node2"), world.add_node(name="node3")
+    world.do(nodes.LeaveCluster(leaving.name, leaving.offer.instance), leaving.caller)
+    world.engine.record(fell_silent(world.cluster, silent.node.timer, MINUTE, world.now), world.now)
+
+
+def _tokens(world):
+    for name in ("token_1", "token_2"):
+        world.do(tokens.IssueToken(name, tokens.Grant(name="alice", life_ms=30 * SECOND)))
+    world.do(tokens.RenewToken("token_1"))
+    world.do(tokens.CancelToken("token_2"))
+    refusal = RefusalBudget().event("token_1", "CancelToken", AccessDeniedError("It is alice's."), "bob", world.now)
+    world.engine.record([refusal], world.now, "bob")
+
+
+def _requests(world):
+    seal, topic = producers.Seal("token_1", "00ff", world.now), "fixture.requests"
+    for event in (
+        producers.RequestTopicOpened(topic, "topic-1", 0, None),
+        producers.RequestAccepted("first", 0, "Kill", "alice", seal, "digest", None, None),
+        producers.RequestRefused("second", 1, "Kill", "bob", None, "AccessDeniedError", "bob may not."),
+        producers.RecordsRefused(topic, 2, 4, {"not Avro": 3}),
+    ):
+        world.engine.record([event], world.now)
+
+
+def _restore(world):
+    world.engine.record([LeaderResigned(world.cluster.id)], world.now)
+    world.engine.record(restore(world.cluster, "the-restored-cluster", world.now), world.now)
