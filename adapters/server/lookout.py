@@ -57,7 +57,7 @@ async def look_for_successor(leader: Leader, source: Log, around: Surroundings) 
     reader: Reader | None = None
     seen = read_to = 0
     try:
-        while not await leader.ends_within(LOOK_EVERY):
+        while not await leader.ends_within(2 * LOOK_EVERY):
             idle, seen = seen == leader.cluster.position, leader.cluster.position
             if not idle:
                 continue

@@ -8,6 +8,7 @@ import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, errors
@@ -20,6 +21,8 @@ from clew.core.errors import DamagedLogError, FencedError, LogError, LogUnavaila
 
 CONNECT_SECONDS = 4
 ANSWER_SECONDS = 10
+IDLE_FETCH_MS = 100
+"""A broker answers a connection's requests in turn, so a seek waits this long behind an idle fetch."""
 
 # The library logs each retry as an error, hundreds a second. A program that wants that can set the level itself.
 if logging.getLogger("kafka").level == logging.NOTSET:
@@ -71,6 +74,26 @@ class Producer(KafkaProducer):  # type: ignore[misc]
         self._sender.force_close()
         # If the thread is waiting on a silent broker, it ends when that request times out.
         self._sender.join(0.5)
+
+
+class Consumer(KafkaConsumer):  # type: ignore[misc]
+    """The library cannot get past a batch that it fails to unpack, and does not say where that batch ends."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.batch_end = 0
+        """The offset after the last batch that it began to unpack."""
+        unpack = self._fetcher.PartitionRecords
+
+        def unpack_noting_batches(offset: int, partition: Any, records: Any, **settings: Any) -> Any:
+            def next_batch() -> Any:
+                if batch := records.next_batch():
+                    self.batch_end = batch.next_offset
+                return batch
+
+            return unpack(offset, partition, SimpleNamespace(next_batch=next_batch), **settings)
+
+        self._fetcher.PartitionRecords = unpack_noting_batches
 
 
 class _Dialler(KafkaConnectionManager):  # type: ignore[misc]
@@ -128,15 +151,14 @@ class Connection:
     def admin(self) -> KafkaAdminClient:
         return KafkaAdminClient(**self._options)
 
-    def consumer(self, isolation: str) -> KafkaConsumer:
-        return KafkaConsumer(
+    def consumer(self, isolation: str, idle_fetch_ms: int = IDLE_FETCH_MS) -> Consumer:
+        return Consumer(
             **self._options,
             isolation_level=isolation,
             auto_offset_reset="none",
             enable_auto_commit=False,
             metrics_enabled=False,
-            # A broker answers a connection's requests in turn, so a seek waits this long behind an idle fetch.
-            fetch_max_wait_ms=100,
+            fetch_max_wait_ms=idle_fetch_ms,
             retry_backoff_ms=20,
         )
 

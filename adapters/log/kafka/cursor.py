@@ -5,7 +5,7 @@ from typing import Protocol
 
 from kafka import TopicPartition, errors
 
-from clew.adapters.log.kafka.connection import Connection, Deadline
+from clew.adapters.log.kafka.connection import IDLE_FETCH_MS, Connection, Deadline
 from clew.core.errors import DamagedLogError
 
 BATCH_RECORDS = 4000
@@ -22,10 +22,12 @@ class Message(Protocol):
 class Cursor:
     """For one thread at a time. Its errors are the library's, for `Connection.explained` to explain."""
 
-    def __init__(self, connection: Connection, topic: str, partition: int = 0) -> None:
+    def __init__(
+        self, connection: Connection, topic: str, partition: int = 0, idle_fetch_ms: int = IDLE_FETCH_MS
+    ) -> None:
         self._partition = TopicPartition(topic, partition)
         with ExitStack() as clients:
-            self._consumer = clients.enter_context(connection.consumer("read_committed"))
+            self._consumer = clients.enter_context(connection.consumer("read_committed", idle_fetch_ms))
             # Asked on the first consumer, each question would wait behind its idle fetch.
             self._gauge = clients.enter_context(connection.consumer("read_uncommitted"))
             self._consumer.assign([self._partition])
@@ -45,16 +47,17 @@ class Cursor:
     def seek(self, offset: int) -> None:
         self._consumer.seek(self._partition, offset)
 
-    def skip(self) -> int:
-        """Pass over the next offset, and give it."""
+    def skip(self) -> range:
+        """Pass over the rest of a batch that could not be unpacked, and give its offsets."""
         offset = self._offset(Deadline())
-        self.seek(offset + 1)
-        return offset
+        skipped = range(offset, max(self._consumer.batch_end, offset + 1))
+        self.seek(skipped.stop)
+        return skipped
 
     def read(self, wait: float = 0, limit: int = BATCH_RECORDS) -> list[Message]:
         """The next records. Empty means that nothing more was committed when the call began, nor within `wait`."""
         try:
-            return self._poll(wait, limit) or self._read_to_end(limit)
+            return self.poll(wait, limit) or self._read_to_end(limit)
         except (errors.OffsetOutOfRangeError, errors.LogTruncationError) as error:
             raise DamagedLogError(
                 f"Topic {self._partition.topic} no longer holds the offset that was being read: "
@@ -74,7 +77,7 @@ class Cursor:
             if not deadline.seconds:
                 raise errors.KafkaTimeoutError
             # A poll that finds only markers moves on but does not return, so keep it short.
-            if messages := self._poll(0.002, limit):
+            if messages := self.poll(0.002, limit):
                 return messages
         if offset > end and offset > self.end():
             raise errors.OffsetOutOfRangeError
@@ -86,7 +89,8 @@ class Cursor:
             raise errors.KafkaTimeoutError
         return int(offset)
 
-    def _poll(self, seconds: float, limit: int) -> list[Message]:
+    def poll(self, seconds: float, limit: int) -> list[Message]:
+        """Like `read`, but an empty answer proves nothing."""
         messages: list[Message] = self._consumer.poll(seconds * 1000, limit).get(self._partition, [])
         return messages
 

@@ -5,13 +5,14 @@ from contextlib import ExitStack
 from kafka import errors
 
 from clew.adapters.log.kafka import topics
-from clew.adapters.log.kafka.connection import Connection
+from clew.adapters.log.kafka.connection import Connection, Deadline
 from clew.adapters.log.kafka.cursor import Cursor
 from clew.adapters.log.port import Arrival, Extent
-from clew.core.errors import DamagedLogError, LogUnavailableError
+from clew.core.errors import LogUnavailableError
 from clew.core.units import DAY
 
 BATCH_RECORDS = 1_000
+IDLE_CHECK_SECONDS = 2
 
 
 def requests_topic(cluster: str) -> topics.Topic:
@@ -34,7 +35,7 @@ class KafkaInbox:
             self._admin = clients.enter_context(connection.admin())
             topics.ensure(self._admin, topic)
             topic_id = self._topic_id()
-            self._cursor = Cursor(connection, topic.name)
+            self._cursor = Cursor(connection, topic.name, idle_fetch_ms=1_000)
             clients.callback(self._cursor.close)
             self.extent = Extent(topic.name, topic_id, self._cursor.start(), self._cursor.end())
             self._require_same_topic()
@@ -46,14 +47,15 @@ class KafkaInbox:
     def read(self, wait: float) -> list[Arrival]:
         with self._connection.explained():
             try:
-                arrivals = [Arrival(each.offset, each.value or b"") for each in self._cursor.read(wait, BATCH_RECORDS)]
+                arrivals = [Arrival(each.offset, each.value or b"") for each in self._cursor.poll(wait, BATCH_RECORDS)]
             except (errors.UnsupportedCodecError, errors.CorruptRecordError):
-                # The library cannot get past an unknown compression, or a header's name that is not UTF-8.
-                arrivals = [Arrival(self._cursor.skip(), None)]
-            except DamagedLogError as error:
+                # An unknown compression, or a header's name that is not UTF-8.
+                arrivals = [Arrival(offset, None) for offset in self._cursor.skip()]
+            except (errors.OffsetOutOfRangeError, errors.LogTruncationError) as error:
                 raise self._changed() from error
             # Had the topic been made again, these would be from the middle of the new one.
-            self._require_same_topic()
+            if arrivals or not self._checked.seconds:
+                self._require_same_topic()
         return arrivals
 
     def close(self) -> None:
@@ -65,6 +67,7 @@ class KafkaInbox:
     def _require_same_topic(self) -> None:
         if self._topic_id() != self.extent.topic_id:
             raise self._changed()
+        self._checked = Deadline(IDLE_CHECK_SECONDS)
 
     def _changed(self) -> LogUnavailableError:
         return LogUnavailableError(f"Topic {self._topic} was truncated or deleted while it was being read.")

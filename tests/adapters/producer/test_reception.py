@@ -92,13 +92,13 @@ def test_a_record_that_kafkas_client_cannot_unpack_is_passed_over(start, topic):
             return b"\xff\xfe"
 
     topic.write(submission("before", name="before"))
-    topic.write(submission("odd", name="odd"), headers=[(NotUtf8("ab"), b"")])
+    last = topic.write(*[submission("odd", name="odd")] * 3_000, headers=[(NotUtf8("ab"), b"")])
     topic.write(submission("after", name="after"))
 
     with start(auth="simple") as cluster:
         _, run, _ = topic.outcomes(3)
 
-        assert (run.first_offset, run.last_offset) == (1, 1)
+        assert (run.first_offset, run.last_offset) == (1, last)
         assert names(cluster) == ["after", "before"]
 
 
