@@ -34,7 +34,7 @@ class Clock:
         moment, today = self.local(milliseconds), self.local(seen_from)
         if moment.date() == today.date():
             return f"{moment:%H:%M:%S}"
-        return f"{moment.day} {moment:%b %H:%M}" if moment.year == today.year else f"{moment:%Y-%m-%d %H:%M}"
+        return f"{moment.day} {moment:%b %H:%M:%S}" if moment.year == today.year else self.full(milliseconds)
 
     def read(self, typed: str, latest: int) -> Moment:
         """All that `--at` takes, and a time of day such as `03:12`, which is the last such up to `latest`."""

@@ -60,7 +60,7 @@ def _templates() -> "Environment":
     filters: dict[str, Any] = {
         "count": "{:,.0f}".format,
         "size": format_size,
-        "duration": lambda ms: format_duration(max(ms, 0) if ms < SECOND else ms // SECOND * SECOND),
+        "duration": _duration,
         "iso": lambda time: str(Moment(time=time)),
         "amount": lambda count, name: format_size(count) if name == MEMORY else f"{count:,}",
         "resource_name": lambda name: _RESOURCE_NAMES.get(name, name),
@@ -72,3 +72,10 @@ def _templates() -> "Environment":
     }
     templates.filters |= filters
     return templates
+
+
+def _duration(milliseconds: int) -> str:
+    """Tenths of a second would only flicker on a live page."""
+    if milliseconds <= 0:
+        return "0s"
+    return format_duration(milliseconds if milliseconds < SECOND else milliseconds // SECOND * SECOND)

@@ -17,6 +17,7 @@ from clew.adapters.console.pages import application, applications, events, nodes
 from clew.adapters.console.rendering import HEADERS, Page, render
 from clew.adapters.console.sessions import Sessions
 from clew.adapters.console.visit import Visit
+from clew.adapters.http.endpoints import output_text
 from clew.adapters.server.service import Service
 from clew.core.errors import AuthenticationError, ClewError, NotLeaderError
 
@@ -52,8 +53,6 @@ def routes(service: Service) -> list[BaseRoute]:
         return await obey(service, action, http, sessions.identify(http))
 
     async def output(http: Request) -> Response:
-        from clew.adapters.http.endpoints import output_text
-
         container_id, stream = http.path_params["container_id"], forms.text(http, "stream")
         return await output_text(service, sessions.identify(http), container_id, stream)
 

@@ -37,7 +37,7 @@ async def tail(visit: Visit, containers: list[ContainerReport]) -> Output | None
     async def read(offset: int) -> tuple[bytes, int]:
         request = ReadOutput(container_id=container.container_id, stream=stream, offset=offset, limit=TAIL_BYTES)
         chunk = await visit.service.call(request, visit.caller)
-        return chunk.data, getattr(chunk, "size", 0)
+        return chunk.data, chunk.size
 
     try:
         async with asyncio.timeout(_PATIENCE):

@@ -7,7 +7,7 @@ from clew.adapters.console import charts, forms
 from clew.adapters.console.rendering import Page
 from clew.adapters.console.visit import Visit
 from clew.core.applications.lifecycle import ApplicationState
-from clew.core.applications.reports import ListApplications
+from clew.core.applications.reports import ApplicationReport, ListApplications
 from clew.core.errors import AccessDeniedError
 from clew.core.nodes.reports import ListNodes
 from clew.core.queues.reports import ListQueues
@@ -31,7 +31,7 @@ async def show(visit: Visit) -> Page:
         backlog=charts.area(backlog, max(backlog)) if any(backlog) else None,
         peak_backlog=math.ceil(max(backlog, default=0)),
         queues={queue.name: queue for queue in await visit.ask(ListQueues())},
-        waiting=[(app, await _first_reason(visit, app.application_id)) for app in waiting[::-1][:_WAITING_SHOWN]],
+        waiting=[(app, await _first_reason(visit, app)) for app in waiting[::-1][:_WAITING_SHOWN]],
         nodes=await visit.ask(ListNodes()),
     )
 
@@ -40,8 +40,11 @@ def _amounts(means: list[MeanUse], resource: str) -> list[float]:
     return [getattr(each, resource) for each in means]
 
 
-async def _first_reason(visit: Visit, application_id: str) -> str:
+async def _first_reason(visit: Visit, app: ApplicationReport) -> str:
     try:
-        return next((reason.message for reason in (await visit.ask(Explain(application_id))).reasons), "")
+        reasons = (await visit.ask(Explain(app.application_id))).reasons
     except AccessDeniedError:
         return ""
+    # In imported history, most work waited for reasons that were not recorded.
+    told = (reason.message for reason in reasons if reason.code != "unblocked")
+    return next(told, f"It asks for {app.pending}.")
