@@ -39,6 +39,8 @@ def words(worker, master, data, iterations, props):
         *("--worker", f"{worker.__module__}:{worker.__name__}", "--master", f"{master.__module__}:{master.__name__}"),
         *("--input", str(data), "-c", str(iterations), "--json"),
         *(f"-D{key}={value}" for key, value in props.items()),
+        # Another BLAS kernel would round differently from this process's.
+        *(f"--env={name}" for name in os.environ if name.startswith("OPENBLAS_")),
     ]
 
 
