@@ -32,6 +32,10 @@ POSITION_HEADER = "Clew-Position"
 """In a reply, the position that it reflects. In a request, the oldest position that the client will accept."""
 USER_HEADER = "Clew-User"
 AGENT_HEADER = "Clew-Agent"
+SERVERS_HEADER = "Clew-Servers"
+"""In a reply, a comma list of the cluster's other servers."""
+STANDBY_HEADER = "Clew-Standby"
+"""In a probe of `/healthz`, the standby's introduction."""
 
 
 class Route(NamedTuple):

@@ -16,7 +16,16 @@ import msgspec
 from clew.adapters.api.errors import Refusal
 from clew.adapters.api.moments import Moment
 from clew.adapters.api.requests import MAX_REQUEST_BYTES, GetOrders, PutFile, Submit
-from clew.adapters.api.routes import AGENT_HEADER, CLUSTER_HEADER, POSITION_HEADER, ROUTE_OF, USER_HEADER, reply_type
+from clew.adapters.api.routes import (
+    AGENT_HEADER,
+    CLUSTER_HEADER,
+    POSITION_HEADER,
+    ROUTE_OF,
+    SERVERS_HEADER,
+    STANDBY_HEADER,
+    USER_HEADER,
+    reply_type,
+)
 from clew.adapters.conversion import from_json, to_json, to_plain
 from clew.adapters.home import Home
 from clew.core.errors import ClewError, InvalidRequestError, NotLeaderError, UnavailableError
@@ -34,11 +43,6 @@ _SUSPECT_AFTER = 2.0
 _PROBE_TIMEOUT = 1.0
 _LONGEST_PAUSE = 0.1
 _NETWORK_ERRORS = (OSError, http.client.HTTPException)
-
-SERVERS_HEADER = "Clew-Servers"
-"""In a reply, a comma list of the cluster's other servers."""
-STANDBY_HEADER = "Clew-Standby"
-"""In a probe of `/healthz`, the standby's introduction."""
 
 
 class _Call(NamedTuple):
@@ -71,59 +75,40 @@ class Transport:
                 f"No server has run in {home.path}. Start one with `clew up`, or name one with --server or CLEW_SERVER."
             )
         self._listed = [_normal(url) for url in listed.split(",") if url.strip()] or [_normal(listed)]
-        self._current = self._listed[0]
+        self.server = self._listed[0]
+        """The last that answered."""
         self._named: list[str] = []
         self.position = 0
         """The newest that any reply has reflected."""
         user = user or os.environ.get("CLEW_USER")
         # The home's token is for the home's server, and is never sent anywhere else.
         at_home = own is not None and any(_same_server(own, url) for url in self.servers)
-        token = token or os.environ.get("CLEW_TOKEN") or (home.read("token") if at_home and not user else None)
+        self.token = token or os.environ.get("CLEW_TOKEN") or (home.read("token") if at_home and not user else None)
         self.ca_file = ca_file or os.environ.get("CLEW_CA_FILE") or (home.read("ca") if at_home else None)
-        self._identity = _identity(token, user, agent)
+        self._identity = _identity(self.token, user, agent)
         self._patience, self._cluster_id = patience, ""
         self._idle: dict[str, list[http.client.HTTPConnection]] = {}
-        self._closed = False
+        self._answered = self._closed = False
 
     @property
     def servers(self) -> list[str]:
         """Those that were listed, and those that the cluster has named since."""
-        return list(dict.fromkeys([*self._listed, self._current, *self._named]))
+        return list(dict.fromkeys([*self._listed, self.server, *self._named]))
 
     def send(self, request: Request[R], at: Moment | None = None) -> R:
         slow = at is not None or request.may_be_slow
         wait = (5000 if isinstance(request, GetOrders) else getattr(request, "wait_ms", 0)) / 1000
         call = _Call(*_encode(request, at), wait, _LONG_WORK_TIMEOUT if slow else _REPLY_TIMEOUT + wait)
-        failing_since, pause, answered = None, 0.01, bool(self._cluster_id)
+        failing_since, pause = None, 0.01
         while True:
-            refusals: list[ClewError] = []
-            untried, tried = list(dict.fromkeys([self._current, *self.servers])), set()
-            while untried:
-                tried.add(server := untried.pop(0))
-                try:
-                    reply, data = self._exchange(server, call)
-                except ssl.SSLCertVerificationError as error:
-                    message = f"The certificate of {server} is not trusted: {error.verify_message}. Set CLEW_CA_FILE."
-                    raise ClewError(message) from None
-                except _NETWORK_ERRORS as error:
-                    cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
-                    unreachable = UnavailableError(f"Cannot reach {server}: {cause}. Is it running?")
-                    continue
-                answered, self._current = True, server
-                if reply.status == 200:
-                    return self._accept(request, reply, data, server)
-                refusals.append(_error(server, reply, data))
-                if not isinstance(refusals[-1], UnavailableError):
-                    raise refusals[-1]
-                # The leader may call itself by an address that cannot be reached from here, and be listed by another.
-                leader = _followable(server, reply.getheader("Location", ""))
-                untried = [each for each in dict.fromkeys([*leader, *untried]) if each not in tried]
-            failing_since = failing_since or time.monotonic()
-            patience = (PATIENCE if answered else _FIRST_CONTACT_PATIENCE) if self._patience is None else self._patience
-            if self._closed or time.monotonic() - failing_since >= patience:
-                # A leader that cannot write knows why. A standby knows only whom to ask.
-                telling = [each for each in refusals if not isinstance(each, NotLeaderError)]
-                raise telling[0] if telling else unreachable if len(refusals) < len(tried) else refusals[0]
+            try:
+                return self._accept(request, *self._ask_each(call))
+            except UnavailableError:
+                failing_since = failing_since or time.monotonic()
+                usual = PATIENCE if self._answered else _FIRST_CONTACT_PATIENCE
+                patience = usual if self._patience is None else self._patience
+                if self._closed or time.monotonic() - failing_since >= patience:
+                    raise
             time.sleep(pause)
             pause = min(pause * 2, _LONGEST_PAUSE)
 
@@ -133,6 +118,38 @@ class Transport:
             with suppress(IndexError):
                 while True:
                     idle.pop().close()
+
+    def _ask_each(self, call: _Call) -> tuple[http.client.HTTPResponse, bytes, str]:
+        """Each server once, until one succeeds or refuses for good."""
+        troubles, failures, redirects = [], [], []
+        untried, tried = list(dict.fromkeys([self.server, *self.servers])), set()
+        while untried:
+            tried.add(server := untried.pop(0))
+            try:
+                reply, data = self._exchange(server, call)
+            except ssl.SSLCertVerificationError as error:
+                message = f"The certificate of {server} is not trusted: {error.verify_message}. Set CLEW_CA_FILE."
+                raise ClewError(message) from None
+            except _NETWORK_ERRORS as error:
+                failures.append(f"{server}: {getattr(error, 'strerror', None) or str(error) or type(error).__name__}")
+                continue
+            self._answered, self.server = True, server
+            if reply.status == 200:
+                return reply, data, server
+            refusal = _error(server, reply, data)
+            if isinstance(refusal, NotLeaderError):
+                redirects.append(refusal)
+                # The leader may call itself by an address that cannot be reached from here, and be listed by another.
+                leader = _followable(server, reply.getheader("Location", ""))
+                untried = [each for each in dict.fromkeys([*leader, *untried]) if each not in tried]
+            elif isinstance(refusal, UnavailableError):
+                troubles.append(refusal)
+            else:
+                raise refusal
+        # A leader that cannot write knows why. A standby knows only whom to ask.
+        if failures and not troubles:
+            raise UnavailableError(f"Cannot reach {'; '.join(failures)}. Is it running?")
+        raise (troubles or redirects)[0]
 
     def _exchange(self, server: str, call: _Call) -> tuple[http.client.HTTPResponse, bytes]:
         # An idle connection may have been closed by a server that is well.

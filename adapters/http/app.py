@@ -10,8 +10,7 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
 from clew.adapters.api.errors import Refusal
-from clew.adapters.api.routes import ROUTES
-from clew.adapters.client.transport import STANDBY_HEADER
+from clew.adapters.api.routes import ROUTES, STANDBY_HEADER
 from clew.adapters.conversion import to_json
 from clew.adapters.http.endpoints import JSON, container_log, endpoint_for, refuse
 from clew.adapters.server.service import Service

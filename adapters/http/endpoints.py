@@ -17,8 +17,7 @@ from clew.adapters.api.requests import (
     PutFile,
     ReadOutput,
 )
-from clew.adapters.api.routes import CLUSTER_HEADER, POSITION_HEADER, Route
-from clew.adapters.client.transport import SERVERS_HEADER
+from clew.adapters.api.routes import CLUSTER_HEADER, POSITION_HEADER, SERVERS_HEADER, Route
 from clew.adapters.conversion import from_plain, to_json
 from clew.adapters.http.callers import identify
 from clew.adapters.server.service import Service

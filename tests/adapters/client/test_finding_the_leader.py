@@ -93,7 +93,7 @@ def test_the_error_is_that_of_the_server_that_knows_most(pair):
             transport.send(NewApplicationId())
 
         b.stand_by(nowhere)
-        with pytest.raises(UnavailableError, match=f"Cannot reach {nowhere}"):
+        with pytest.raises(UnavailableError, match=f"Cannot reach {nowhere}: Connection refused"):
             transport.send(NewApplicationId())
 
 
