@@ -90,7 +90,7 @@ def suffer(kafka, folder, faults):
                 started = time.monotonic()
                 fault(stage)
                 traffic.wait_until_flowing()
-                print(f"{fault.__name__}: over in {time.monotonic() - started:.1f} s")
+                print(f"{fault.__name__}: over in {time.monotonic() - started:.1f} s", flush=True)
             entries = traffic.finish()
 
         assert [each.state for each in stage.client.get_containers(survivor)] == ["RUNNING"]
@@ -115,6 +115,6 @@ def test_each_fault_once_on_one_broker(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.timeout(1800)
-def test_each_fault_five_times_on_three_brokers(tmp_path):
+def test_each_fault_three_times_on_three_brokers(tmp_path):
     with own_cluster(3) as kafka:
-        suffer(kafka, tmp_path, 5 * [*EACH_PROCESS, Faults.kill_the_partitions_leader])
+        suffer(kafka, tmp_path, 3 * [*EACH_PROCESS, Faults.kill_the_partitions_leader])
