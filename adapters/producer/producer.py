@@ -13,6 +13,7 @@ from clew.adapters.client.submission import Submission
 from clew.adapters.home import Home
 from clew.adapters.log.kafka import topics
 from clew.adapters.log.kafka.connection import ANSWER_SECONDS, Connection
+from clew.adapters.log.kafka.connection import Producer as KafkaProducer
 from clew.adapters.log.urls import parse_kafka_url
 from clew.adapters.producer import requests, sealing
 from clew.adapters.producer.outcomes import Outcome, Outcomes, Tracked
@@ -61,7 +62,7 @@ class Producer:
             raise AuthenticationError("That is not a Clew token. Get one with `clew token create`.")
         brokers, self._cluster = parse_kafka_url(log)
         self._connection, self._topic = Connection(brokers), f"{self._cluster}.requests"
-        self._kafka: Any = None
+        self._kafka: KafkaProducer | None = None
         self._connecting = threading.Lock()
         with self._connection.explained(), self._connection.admin() as admin:
             if not topics.exists(admin, self._topic):
@@ -181,7 +182,7 @@ class Producer:
                 self._disconnect(kafka)
                 raise
 
-    def _disconnect(self, kafka: Any) -> None:
+    def _disconnect(self, kafka: KafkaProducer | None) -> None:
         with self._connecting:
             if kafka and kafka is self._kafka:
                 self._kafka = None

@@ -68,9 +68,9 @@ class Reception:
         self._run: _Run | None = None
         self._next_run_at = 0.0
         self._trouble = ""
-        self._taken = -1
-        # A request that trips a bug would do so again in each term. So those in doubt are then taken one at a time.
-        self._suspect_to = -1
+        # A request that trips a bug would end every term in turn. So after such an end, the offsets that had been
+        # taken are suspects, and each is committed alone. One that then ends a term is the culprit, and is refused.
+        self._taken = self._suspect_to = -1
         self._culprit: int | None = None
 
     async def run(self) -> None:
@@ -84,11 +84,10 @@ class Reception:
                 if not await self._serve(leader):
                     return
             except Exception as error:
+                bug = not isinstance(error, ClewError)
                 # The leader speaks of its own troubles.
-                if str(error) != self._trouble and (isinstance(error, LogError) or not isinstance(error, ClewError)):
-                    log.warning(
-                        "Requests from producers must wait. %s", error, exc_info=not isinstance(error, LogError)
-                    )
+                if (bug or isinstance(error, LogError)) and str(error) != self._trouble:
+                    log.warning("Requests from producers must wait. %s", error, exc_info=bug)
                 self._trouble = str(error)
                 await leader.ends_within(_PAUSE_AFTER_FAULT)
             if leader.broke and self._taken >= 0:
@@ -232,12 +231,13 @@ def opening(cluster: Cluster, extent: Extent) -> RequestTopicOpened | None:
     offset, lost = start, "Send again any request that has no outcome."
     if not intake.cluster_id:
         problem = f"Topic {topic} had lost its first {start:,} records before it was read. {lost}" if start else None
+    elif cluster.id != intake.cluster_id:
+        offset = end
+        problem = f"The log was restored, so the records that {topic} held are not obeyed. {lost}" if end else None
     elif topic_id != intake.topic_id:
         problem = (
             f"Topic {topic} was deleted and made again, and the old one was read to offset {intake.offset}. {lost}"
         )
-    elif cluster.id != intake.cluster_id:
-        offset, problem = end, f"The log was restored, so what {topic} holds before offset {end} is not obeyed. {lost}"
     elif intake.offset < start:
         problem = f"Topic {topic} was truncated: offsets {intake.offset} to {start - 1} went unread. {lost}"
     elif intake.offset > end:
