@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from clew.adapters.api.history import Audit, EventReport, UsageReport, Verification
     from clew.adapters.api.requests import IssuedToken
     from clew.adapters.client.client import Client
     from clew.adapters.client.master import Master, MasterUpdate
@@ -15,13 +16,15 @@ if TYPE_CHECKING:
     from clew.adapters.client.submission import Submission
     from clew.adapters.local.cluster import LocalCluster
     from clew.adapters.local.replay import Replay, replay
+    from clew.adapters.producer.outcomes import Outcome
+    from clew.adapters.producer.producer import Producer
     from clew.core.access.acl import Acl
     from clew.core.access.tokens import TokenReport
     from clew.core.applications.lifecycle import ApplicationState, AttemptState, FinalStatus
     from clew.core.applications.reports import ApplicationReport, AttemptReport
     from clew.core.containers.exits import ExitStatus
     from clew.core.containers.lifecycle import ContainerState
-    from clew.core.containers.reports import ContainerReport
+    from clew.core.containers.reports import ApplicationChanges, ContainerReport
     from clew.core.containers.resizing import ContainerResourceDecrease, ContainerResourceIncrease
     from clew.core.errors import (
         AccessDeniedError,
@@ -64,6 +67,7 @@ if TYPE_CHECKING:
 __all__ = [
     "AccessDeniedError",
     "Acl",
+    "ApplicationChanges",
     "ApplicationId",
     "ApplicationNotFoundError",
     "ApplicationReport",
@@ -72,6 +76,7 @@ __all__ = [
     "AttemptNotFoundError",
     "AttemptReport",
     "AttemptState",
+    "Audit",
     "AuthenticationError",
     "ClewError",
     "Client",
@@ -84,6 +89,7 @@ __all__ = [
     "ContainerResourceIncrease",
     "ContainerState",
     "DamagedLogError",
+    "EventReport",
     "ExitStatus",
     "Explanation",
     "FairnessReport",
@@ -99,11 +105,13 @@ __all__ = [
     "NodeReport",
     "NodeState",
     "NotFoundError",
+    "Outcome",
     "OverCommitError",
     "OverloadedError",
     "PlanningError",
     "PlanningQuotaError",
     "PoolMetadata",
+    "Producer",
     "Queries",
     "QueueAcls",
     "QueueFileError",
@@ -124,12 +132,17 @@ __all__ = [
     "Submission",
     "TokenReport",
     "UnavailableError",
+    "UsageReport",
+    "Verification",
     "WaitTimeoutError",
     "replay",
 ]
 
 # Each name is imported when it is first used, so that a command or a worker loads only what it needs.
 _HOMES = {
+    "adapters.api.history": "Audit EventReport UsageReport Verification",
+    "adapters.producer.outcomes": "Outcome",
+    "adapters.producer.producer": "Producer",
     "adapters.api.requests": "IssuedToken",
     "adapters.client.client": "Client",
     "adapters.client.master": "Master MasterUpdate",
@@ -143,7 +156,7 @@ _HOMES = {
     "core.applications.reports": "ApplicationReport AttemptReport",
     "core.containers.exits": "ExitStatus",
     "core.containers.lifecycle": "ContainerState",
-    "core.containers.reports": "ContainerReport",
+    "core.containers.reports": "ApplicationChanges ContainerReport",
     "core.containers.resizing": "ContainerResourceDecrease ContainerResourceIncrease",
     "core.errors": " ".join(name for name in __all__ if name.endswith("Error")),
     "core.ids": "ApplicationId AttemptId ContainerId ReservationId",

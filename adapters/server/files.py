@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 from collections.abc import Iterable, Iterator
 from functools import partial
 
@@ -19,6 +20,7 @@ log = logging.getLogger(__name__)
 KEEP_UNUSED = HOUR
 _SWEEP_EVERY = 30.0
 _OWNER_DIGITS = 12
+_DIGEST = re.compile("[0-9a-f]{44}")
 
 
 class Files:
@@ -85,6 +87,8 @@ class Files:
 
     async def _get(self, request: GetFile, caller: Caller) -> bytes:
         digest, keys = request.digest, self._member.keys
+        if not _DIGEST.fullmatch(digest):
+            raise InvalidRequestError(f"{digest[:80]!r} is not a file's digest.")
         cluster = self._member.leading().cluster
         if caller.role is Role.USER and (caller.admin or digest.startswith(self._mark(caller.user))):
             allowed = True

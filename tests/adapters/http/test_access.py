@@ -85,7 +85,7 @@ TABLE = {
     "GET /v1/audit/{subject}": OWNERS,
     "GET /v1/usage": PEOPLE,
     "GET /v1/use-over-time": PEOPLE,
-    "GET /v1/log": PEOPLE,
+    "GET /v1/log-span": PEOPLE,
     "GET /v1/verification": "admin",
     "DELETE /v1/master/containers/{container_id}": "master",
     "POST /v1/master/finish": "master",
@@ -167,11 +167,12 @@ def test_each_route_lets_in_exactly_those_whom_it_should(cluster, tmp_path):
         fields = getattr(requests.get(line), "__struct_fields__", ())
         values = {name: known[name] for name in fields if name in known and name not in re.findall(r"{(\w+)}", path)}
         sent = {"json": values} if method in ("POST", "PUT") else {"params": values}
-        reply = httpx.request(method, cluster.url + path.format_map(known), headers=bearer(tokens.get(caller)), **sent)
+        reply = http.request(method, path.format_map(known), headers=bearer(tokens.get(caller)), **sent)
         assert reply.status_code < 500 and "malformed" not in reply.text[:200], (line, reply.text)
         return reply.status_code not in (401, 403)
 
-    found = {line: {caller for caller in CALLERS if is_let_in(line, caller)} for line in TABLE}
+    with httpx.Client(base_url=cluster.url, timeout=60) as http:
+        found = {line: {caller for caller in CALLERS if is_let_in(line, caller)} for line in TABLE}
 
     assert found == {line: set(callers.split()) for line, callers in TABLE.items()}
     owner.close()

@@ -14,7 +14,7 @@ def cluster():
 
 @pytest.fixture
 def http(cluster):
-    with httpx.Client(base_url=cluster.url, headers={"Authorization": f"Bearer {cluster.token}"}) as http:
+    with httpx.Client(base_url=cluster.url, timeout=60, headers={"Authorization": f"Bearer {cluster.token}"}) as http:
         yield http
 
 
@@ -67,7 +67,7 @@ def test_a_bad_submission_is_refused_with_its_cause_and_leaves_nothing(cluster, 
     assert client.get_applications() == []
 
 
-@pytest.mark.parametrize("value", ["9" * 30, "-1", "%00", "%ff", "application_1_1", "x" * 5000])
+@pytest.mark.parametrize("value", ["9" * 30, "-1", "%00", "%ff", "application_1_1", "x" * 5000], ids=range(6))
 def test_no_value_in_a_path_or_a_query_is_a_fault_of_the_servers(http, value):
     for route in ROUTES:
         if route.method == "GET":

@@ -1,0 +1,92 @@
+"""A log in memory whose appends can fail or have an unknown outcome, and that checks every state that it reaches."""
+
+from clew.adapters.history.replica import Replica
+from clew.adapters.server.watchers import EVERYTHING, Watchers
+from clew.core import invariants
+from clew.core.errors import FencedError, LogUnavailableError
+
+
+class NothingYet(Exception):
+    """Stands for a read that blocks, which only the caller's loop can wait out."""
+
+    def __init__(self, reader, seconds):
+        self.reader, self.seconds = reader, seconds
+
+
+class FaultyLog:
+    url = "memory://"
+
+    def __init__(self, faults):
+        self.values, self.truth, self.writer, self.blobs = [], Replica(), None, NoBlobs()
+        self.growth, self.faults = Watchers(), faults
+
+    def require_up(self):
+        if self.faults.log_is_down:
+            raise LogUnavailableError("The log is down.")
+
+    def reader(self, after=0):
+        self.require_up()
+        return Reader(self, after)
+
+    def fence(self):
+        self.require_up()
+        self.writer = Writer(self)
+        return self.writer
+
+    def inbox(self):
+        return None
+
+    def commit(self, values):
+        self.values += values
+        self.truth.feed(values)
+        cluster = self.truth.cluster
+        assert cluster.position == len(self.values), "An append ended in the middle of a decision."
+        assert not (broken := invariants.violations(cluster)), broken
+        for node in cluster.nodes.values():
+            assert node.used.fits_in(node.capacity), f"{node.name} is over its capacity."
+        self.growth.wake([EVERYTHING])
+
+
+class Reader:
+    def __init__(self, log, after):
+        self._log, self._position = log, after
+
+    def read(self, wait=0):
+        self._log.require_up()
+        values = self._log.values[self._position : self._position + self._log.faults.random.choice([3, 1000, 1000])]
+        if wait and not values:
+            raise NothingYet(self, wait)
+        self._position += len(values)
+        return values
+
+    def close(self):
+        pass
+
+
+class Writer:
+    def __init__(self, log):
+        self._log, self._spent = log, False
+
+    def is_fenced(self):
+        return self._log.writer is not self
+
+    def append(self, records):
+        assert not self._spent, "A writer was used after an error."
+        self._spent = True
+        self._log.require_up()
+        if self.is_fenced():
+            raise FencedError("A newer writer has the log.")
+        if self._log.faults.strikes("append fails"):
+            raise LogUnavailableError("The append failed.")
+        self._log.commit([record.value for record in records])
+        if self._log.faults.strikes("append's outcome unknown"):
+            raise LogUnavailableError("The append's outcome is unknown.")
+        self._spent = False
+
+    def close(self):
+        pass
+
+
+class NoBlobs:
+    def names(self):
+        return set()

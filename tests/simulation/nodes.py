@@ -1,0 +1,141 @@
+"""Machines: the real reconciler, with pretend containers beneath it and a faulty line above."""
+
+import asyncio
+
+from msgspec.structs import replace
+
+from clew.adapters.agent.reconciler import Reconciler
+from clew.adapters.api.requests import GetOrders
+from clew.core.errors import ConflictError, NodeNotFoundError, UnavailableError
+from clew.core.nodes.commands import RegisterNode, ReportNode
+from clew.core.nodes.protocol import ContainerStatus, NodeDescription
+from clew.core.resources import Resource
+from tests.simulation.masters import run_master
+from tests.simulation.servers import Line
+
+CAPACITY = Resource(4096, 4)
+
+
+class Runtime:
+    """What is on a machine's disk, and its processes. A command is `task SECONDS CODE` or `master WORKERS`."""
+
+    def __init__(self, world, stir):
+        self._world, self._stir = world, stir
+        self._records, self._listed, self._live = {}, {}, {}
+        self.obeyed = None, 0
+
+    def statuses(self):
+        return {key: self._records[key] for key in self._listed}
+
+    def recall(self, key):
+        if key in self._records:
+            self._listed[key] = None
+        return key in self._records
+
+    def launch(self, key, order, launch):
+        world, container_id = self._world, key.container_id
+        assert container_id not in world.started, f"{container_id} started twice."
+        assert world.log.truth.cluster.container(container_id), "A launch left before its commit."
+        world.started[container_id] = None
+        port = 1 if launch.port_variables else None
+        self._records[key] = ContainerStatus(container_id=container_id, started=True, port=port, version=order.version)
+        self._listed[key], process = None, world.loop.process()
+        self._live[key] = process, order.resource
+        self._require_room()
+        process.spawn(self._run(key, launch))
+
+    def decline(self, key, reason):
+        self._records[key] = ContainerStatus(container_id=key.container_id, started=False, exit_status=-100)
+        self._listed[key] = None
+
+    def direct(self, key, order):
+        if key in self._live:
+            self._records[key] = replace(self._records[key], version=order.version)
+            self._live[key] = self._live[key][0], order.resource
+            if order.stop_grace_ms is not None:
+                self.abort(key, "", order.stop_grace_ms)
+
+    def abort(self, key, reason, grace_ms):
+        self._world.loop.call_later(self._world.faults.random.uniform(0, 0.05 + grace_ms / 1000), self._end, key, 143)
+
+    def forget(self, key):
+        del self._listed[key]
+
+    def problem(self):
+        return None
+
+    def lose_power(self):
+        for key in list(self._live):
+            self._end(key, -100)
+
+    def _require_room(self):
+        assert Resource.total(size for _, size in self._live.values()).fits_in(CAPACITY), "A machine is overfull."
+
+    async def _run(self, key, launch):
+        if launch.command[0] == "master":
+            code = await run_master(self._world, launch.env["CLEW_TOKEN"], int(launch.command[1]))
+        else:
+            await asyncio.sleep(float(launch.command[1]))
+            code = int(launch.command[2])
+        if code == 0:
+            self._world.succeeded.add(key.container_id)
+        self._end(key, code)
+
+    def _end(self, key, code):
+        if key in self._live:
+            self._live.pop(key)[0].alive = False
+            self._records[key] = replace(self._records[key], exit_status=code)
+            self._stir()
+
+
+class Machine:
+    def __init__(self, world, name):
+        self.name, self.line, self._world, self._disks = name, Line(world, world.admin_token), world, 0
+        self._stirred = asyncio.Event()
+        self.replace_disk()
+        self.start_agent()
+
+    def replace_disk(self):
+        self._disks += 1
+        self.runtime = Runtime(self._world, lambda: self._stirred.set())
+
+    def start_agent(self):
+        node = NodeDescription(name=self.name, instance=str(self._disks), host=self.name, capacity=CAPACITY)
+        reconciler = Reconciler(self.runtime, lambda: int(self._world.loop.time() * 1000), *self.runtime.obeyed)
+        self.agent, self._stirred, outbox = self._world.loop.process(), asyncio.Event(), asyncio.Queue()
+        self.agent.spawn(self._receive(node, reconciler))
+        self.agent.spawn(self._reconcile(reconciler, outbox))
+        self.agent.spawn(self._report(node, outbox))
+
+    async def _receive(self, node, reconciler):
+        while True:
+            try:
+                await self.line.send(RegisterNode(node))
+                after = 0
+                while True:
+                    orders = await self.line.send(GetOrders(node.name, node.instance, after))
+                    if reconciler.receive(orders):
+                        after, self.runtime.obeyed = orders.position, (orders.cluster_id, orders.epoch)
+                    self._stirred.set()
+            except (NodeNotFoundError, ConflictError):
+                # A real agent exits on a conflict, and its service manager starts it again.
+                await asyncio.sleep(0.5)
+
+    async def _reconcile(self, reconciler, outbox):
+        while True:
+            await self._stirred.wait()
+            self._stirred.clear()
+            if report := reconciler.step():
+                outbox.put_nowait(report)
+
+    async def _report(self, node, outbox):
+        while True:
+            report = await outbox.get()
+            while True:
+                while not outbox.empty():
+                    report = outbox.get_nowait()
+                try:
+                    await self.line.send_once(ReportNode(node.name, node.instance, report))
+                    break
+                except (UnavailableError, NodeNotFoundError, ConflictError):
+                    await asyncio.sleep(0.3)

@@ -1,0 +1,130 @@
+"""Real servers in pretend processes, and the network over which they are called."""
+
+import asyncio
+from contextlib import suppress
+
+from clew.adapters.history.caches import Caches
+from clew.adapters.history.timeline import Timeline
+from clew.adapters.server.assembly import Assembly
+from clew.adapters.server.keys import Keys
+from clew.adapters.server.member import Member
+from clew.adapters.server.settings import ServerSettings
+from clew.adapters.server.watchers import EVERYTHING
+from clew.core.errors import ClewError, NotLeaderError, UnavailableError
+from tests.simulation.log import NothingYet
+
+START = 1_700_000_000_000
+KEY = bytes(32)
+_REPLY_TIMEOUT = 12
+
+
+class Server:
+    """It is also its member's `Surroundings`."""
+
+    def __init__(self, world, url, settings: ServerSettings):
+        self.url, self.skew = url, 0
+        self._world, self._settings, self._faults = world, settings, world.faults
+        self.start()
+
+    def start(self):
+        log = self._world.log
+        caches = Caches(self._world.folder / self.url, log)
+        self._world.closing.callback(caches.close)
+        keys = Keys([KEY], self.random)
+        self.member = Member(log, caches, lambda is_new: keys, self, self._settings, url=self.url)
+        self.parts = Assembly(self.member, Timeline(log, caches))
+        self.process = self._world.loop.process()
+        self.running = self.process.spawn(self.parts.run())
+
+    @property
+    def is_up(self):
+        return self.process.alive and not self.running.done()
+
+    def now(self):
+        return START + int(self.elapsed() * 1000) + self.skew
+
+    def elapsed(self):
+        return self._world.loop.time()
+
+    def random(self, count):
+        return self._faults.random.randbytes(count)
+
+    async def blocking(self, work):
+        await asyncio.sleep(self._faults.delay("slow log"))
+        try:
+            result = work()
+        except NothingYet as read:
+            await self._world.log.growth.wait(EVERYTHING, read.seconds)
+            return read.reader.read()
+        await asyncio.sleep(self._faults.delay("slow log"))
+        return result
+
+    async def leads(self, url, cluster_id, introduction):
+        other = self._world.servers[url]
+        if other.process.paused or self._faults.strikes("request lost"):
+            await asyncio.sleep(0.5)
+            return False
+        return other.is_up and other.member.answer_probe(introduction) == cluster_id
+
+    async def serve(self, request, token, seen, answer):
+        """As the HTTP API does."""
+        service, process = self.parts.service, self.process
+        try:
+            await service.reach(seen)
+            outcome = await service.reply(request, service.authenticate(token))
+            assert outcome.position <= len(self._world.log.values), f"The reply to {request} left before its commit."
+        except ClewError as error:
+            outcome = error
+        if process.alive and not self._faults.strikes("reply lost"):
+            await asyncio.sleep(self._faults.delay("message late"))
+            if not answer.done():
+                answer.set_result(outcome)
+
+
+class Line:
+    """One caller's way to the cluster. Like the client's transport, it follows redirects and never goes back in time."""
+
+    def __init__(self, world, token):
+        self._world, self._faults, self._token, self._seen = world, world.faults, token, 0
+        self._url = self._faults.random.choice(list(world.servers))
+        self.cut = False
+
+    async def send(self, request):
+        while True:
+            with suppress(UnavailableError):
+                return await self.send_once(request)
+            await asyncio.sleep(0.2)
+
+    async def send_once(self, request):
+        server, loop, faults = self._world.servers[self._url], self._world.loop, self._faults
+        answer = loop.create_future()
+        if self.cut or not server.is_up:
+            loop.call_later(0.01, _give_up, answer)
+        elif not faults.strikes("request lost"):
+            server.process.spawn(self._deliver(server, request, answer, faults.delay("message late")))
+            if faults.strikes("message repeated"):
+                server.process.spawn(self._deliver(server, request, loop.create_future(), faults.random.uniform(0, 15)))
+        alarm = loop.call_later(_REPLY_TIMEOUT if faults.active else 6, _give_up, answer)
+        outcome = await answer
+        alarm.cancel()
+        if isinstance(outcome, UnavailableError):
+            leader = outcome.leader if isinstance(outcome, NotLeaderError) else None
+            self._url = leader or faults.random.choice(list(self._world.servers))
+        if isinstance(outcome, ClewError):
+            raise outcome
+        self._seen = max(self._seen, outcome.position)
+        return outcome.value
+
+    def _deliver(self, server, request, answer, delay):
+        seen = self._seen
+
+        async def deliver():
+            await asyncio.sleep(delay)
+            await server.serve(request, self._token, seen, answer)
+
+        return deliver()
+
+
+def _give_up(answer):
+    if not answer.done():
+        answer.set_result(UnavailableError("No reply."))

@@ -1,0 +1,54 @@
+import pytest
+
+from clew.adapters.server.leader import Leader
+from clew.core import accounting
+from tests.simulation import log
+from tests.simulation.world import SimulationError, simulate
+
+BATCH = 50
+
+
+@pytest.mark.parametrize("first", range(0, 10 * BATCH, BATCH))
+def test_the_cluster_stays_safe_under_faults_and_all_work_ends_after_them(first):
+    worlds = (simulate(seed) for seed in range(first, first + BATCH))
+
+    assert sum(world.log.truth.cluster.epoch for world in worlds) > 2 * BATCH
+
+
+def test_a_seed_repeats_its_run_to_the_byte():
+    assert [simulate(seed).log.values for seed in range(5)] == [simulate(seed).log.values for seed in range(5)]
+
+
+def is_caught(match):
+    with pytest.raises(SimulationError, match=f"(?s)({match}).*--seed") as caught:
+        for seed in range(200):
+            simulate(seed)
+    return caught.value
+
+
+def test_it_catches_a_reply_sent_before_its_commit(monkeypatch):
+    async def at_once(self):
+        pass
+
+    monkeypatch.setattr(Leader, "durable", at_once)
+
+    assert is_caught("left before its commit")
+
+
+def test_it_catches_missing_fencing(monkeypatch):
+    monkeypatch.setattr(log.Writer, "is_fenced", lambda self: False)
+
+    assert is_caught("DamagedLogError")
+
+
+def test_it_catches_a_double_release(monkeypatch):
+    remove = accounting.remove_container
+
+    def twice_if_it_was_stopped(cluster, app, container):
+        if container.stop:
+            cluster.nodes[container.node].free += container.resource
+        remove(cluster, app, container)
+
+    monkeypatch.setattr(accounting, "remove_container", twice_if_it_was_stopped)
+
+    assert is_caught("What is used on")

@@ -1,0 +1,219 @@
+"""A whole cluster under faults, in one process. The same seed gives the same run."""
+
+import asyncio
+import logging
+import tempfile
+from collections import Counter
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from clew import ConflictError, Resource, Submission
+from clew.adapters.api.requests import Submit
+from clew.adapters.conversion import to_json
+from clew.adapters.server.credentials import token_for
+from clew.adapters.server.keys import Keys
+from clew.adapters.server.settings import ServerSettings
+from clew.core.applications.commands import KillApplication, MoveApplication
+from clew.core.applications.filters import ApplicationFilter
+from clew.core.containers.reports import ListContainers
+from clew.core.containers.resizing import ResizeContainer
+from clew.core.queues.config import QueueConfig, QueueSettings, SharingConfig
+from clew.core.snapshot import Snapshot
+from clew.core.units import FOREVER
+from tests.simulation.faults import Faults
+from tests.simulation.log import FaultyLog
+from tests.simulation.loop import VirtualLoop
+from tests.simulation.nodes import Machine
+from tests.simulation.servers import KEY, Line, Server
+
+FAULTS_LAST = 40
+TIME_TO_SETTLE = 600
+
+_GREEDY = QueueSettings(preempt_for_share_after_ms=1000)
+QUEUES = SharingConfig(
+    queues=(
+        QueueConfig("root", True),
+        QueueConfig("root.a", settings=_GREEDY),
+        QueueConfig("root.b", settings=_GREEDY),
+    ),
+    preemption_grace_ms=1000,
+)
+
+
+class SimulationError(AssertionError):
+    pass
+
+
+def simulate(seed):
+    """Gives the finished world, or raises an error that names the seed."""
+    bugs = _Bugs(level=logging.WARNING)
+    with ExitStack() as closing:
+        logging.getLogger("clew").addHandler(bugs)
+        closing.callback(logging.getLogger("clew").removeHandler, bugs)
+        world = World(seed, Path(closing.enter_context(tempfile.TemporaryDirectory())), closing)
+        bugs.loop = world.loop
+        try:
+            world.loop.run(world.live())
+        except Exception as error:
+            raise SimulationError(f"{error!r}\nRepeat it with: python -m tests.simulation --seed {seed}") from error
+    return world
+
+
+class _Bugs(logging.Handler):
+    """A server survives a fault of its own by rebuilding its state. Here that is a failure."""
+
+    def emit(self, record):
+        if record.exc_info:
+            self.loop.failure = self.loop.failure or record.exc_info[1]
+
+
+class World:
+    def __init__(self, seed, folder, closing):
+        self.loop, self.faults, self.folder, self.closing = VirtualLoop(), Faults(seed), folder, closing
+        self.random, self.log = self.faults.random, FaultyLog(self.faults)
+        self.servers, self.machines = {}, []
+        self.started, self.succeeded, self.acknowledged, self.killed = {}, set(), {}, set()
+        self._busy = set()
+
+    async def live(self):
+        random = self.random
+        settings = ServerSettings(queues=QUEUES, node_timeout_ms=12_000, snapshot_every=random.choice([40, 10_000]))
+        for number in range(random.choice([1, 2, 2, 3])):
+            self.servers[f"server{number}"] = Server(self, f"server{number}", settings)
+        await self._until(lambda: self.log.values)
+        self.admin_token = token_for(Keys([KEY]), self.log.truth.cluster.id, "owner_admin")
+        self.machines = [Machine(self, f"node{number}") for number in range(random.randint(2, 3))]
+
+        self.faults.active = True
+        users = [asyncio.create_task(self._use(f"job{number}")) for number in range(random.randint(4, 8))]
+        harms = [asyncio.create_task(self._harm()) for _ in range(random.randint(1, 8))]
+        await asyncio.sleep(FAULTS_LAST)
+        await asyncio.gather(*harms)
+        self.faults.active = False
+
+        cluster = self.log.truth.cluster
+        await self._until(lambda: all(user.done() for user in users) and not cluster.applications)
+        await asyncio.gather(*users)
+        await self._until(lambda: all(self._is_level(server) for server in self.servers.values()))
+        self._check_outcomes()
+
+    async def _until(self, condition):
+        deadline = self.loop.time() + TIME_TO_SETTLE
+        while not condition():
+            assert self.loop.time() < deadline, f"Work is stuck: {list(self.log.truth.cluster.applications)}"
+            await asyncio.sleep(0.5)
+
+    async def _use(self, name):
+        random, line = self.random, Line(self, self.admin_token)
+        await asyncio.sleep(random.uniform(0, FAULTS_LAST * 0.7))
+        if random.random() < 0.3:
+            wishes = {
+                "command": ["master", random.randint(1, 3)],
+                "master": True,
+                "keep_containers": random.random() < 0.5,
+            }
+        else:
+            command = ["task", random.uniform(0.1, 10), random.choice([0, 0, 0, 1])]
+            size = Resource(random.choice([1024, 2048]), 1)
+            wishes = {
+                "command": command,
+                "tasks": random.randint(1, 4),
+                "gang": random.random() < 0.3,
+                "resource": size,
+            }
+        spec = Submission(name=name, queue=random.choice("ab"), attempts=2, **wishes).spec()
+        app = self.acknowledged[name] = await line.send(Submit(spec, {"SECRET": name}, request_id=name))
+
+        await asyncio.sleep(random.uniform(0, 4))
+        with suppress(ConflictError):
+            match random.choice(["kill", "move", "resize", "resize", "nothing"]):
+                case "kill":
+                    await line.send(KillApplication(app))
+                    assert not self.log.truth.cluster.application(app).live, "An acknowledged kill was lost."
+                    self.killed.add(app)
+                case "move":
+                    await line.send(MoveApplication(app, random.choice("ab")))
+                case "resize":
+                    for container in (await line.send(ListContainers(app)))[-1:]:
+                        size = Resource(random.choice([512, 3072]), 1)
+                        await line.send(ResizeContainer(container.container_id, size, container.version))
+
+    async def _harm(self):
+        random = self.random
+        await asyncio.sleep(random.uniform(0, FAULTS_LAST))
+        harm = random.choice([self._crash, self._stop, self._pause, self._set_clock, self._fell_log, self._fell_node])
+        leaders = [server for server in self.servers.values() if server.member.leader]
+        victim = random.choice(self.machines if harm == self._fell_node else [*self.servers.values(), *leaders * 3])
+        if victim not in self._busy:
+            self._busy.add(victim)
+            self.faults.struck[harm.__name__] += 1
+            await harm(victim, asyncio.sleep(random.choice([0.1, 1, 4, 20])))
+            self._busy.remove(victim)
+
+    async def _crash(self, server, a_while):
+        server.process.alive = False
+        await a_while
+        server.start()
+
+    async def _stop(self, server, a_while):
+        server.member.stop()
+        await a_while
+        await self._until(server.running.done)
+        await self._crash(server, asyncio.sleep(0))
+
+    async def _pause(self, server, a_while):
+        server.process.paused = True
+        await a_while
+        server.process.resume()
+
+    async def _set_clock(self, server, a_while):
+        server.skew = self.random.randint(-120_000, 120_000)
+        await a_while
+        server.skew = self.random.choice([0, server.skew])
+
+    async def _fell_log(self, server, a_while):
+        self.faults.log_is_down = True
+        await a_while
+        self.faults.log_is_down = False
+
+    async def _fell_node(self, machine, a_while):
+        how = self.random.choice(["cut off", "agent killed", "power lost", "machine replaced"])
+        machine.line.cut, machine.agent.alive = how == "cut off", how == "cut off"
+        if how in ("power lost", "machine replaced"):
+            machine.runtime.lose_power()
+        await a_while
+        machine.line.cut = False
+        if how == "machine replaced":
+            machine.replace_disk()
+        if how != "cut off":
+            machine.start_agent()
+
+    def _is_level(self, server):
+        member, truth = server.member, self.log.truth.cluster
+        if (
+            not member.caught_up.is_set()
+            or member.cluster.position != truth.position
+            or member.cluster.epoch != truth.epoch
+        ):
+            return False
+        if member.leader and member.leader.uncommitted:
+            return False
+        assert to_json(Snapshot.of(member.cluster)) == to_json(Snapshot.of(truth)), (
+            f"{server.url} differs from its log."
+        )
+        return True
+
+    def _check_outcomes(self):
+        past = self.log.truth.cluster.past
+        apps = past.applications(ApplicationFilter(), FOREVER, 1000)
+        assert Counter(app.name for app in apps) == Counter(list(self.acknowledged)), (
+            "A submission was lost or doubled."
+        )
+        for app in apps:
+            assert self.acknowledged[app.name] == app.id, "An acknowledged id was lost."
+            fails = app.spec.launch.command[-1] == "1" and app.spec.launch.command[0] == "task"
+            due = {"FAILED" if fails else "SUCCEEDED", *(["KILLED"] if app.id in self.killed else [])}
+            assert app.final_status in due, f"{app.id} is {app.final_status}: {app.diagnostics}"
+            if app.final_status == "SUCCEEDED" and app.spec.kind == "TASKS":
+                done = {each.task for each in past.containers(app.id) if each.id in self.succeeded}
+                assert done == set(range(app.spec.tasks)), f"{app.id} succeeded without running every task."
