@@ -13,6 +13,7 @@ from clew.core.applications.lifecycle import ApplicationState
 from clew.core.applications.outcomes import container_ended, end_application
 from clew.core.cluster import Cluster
 from clew.core.containers.exits import ExitStatus
+from clew.core.engine import Engine
 from clew.core.event import Event
 from clew.core.nodes.events import NodeLost
 from clew.core.nodes.lifecycle import PRESENT
@@ -21,7 +22,7 @@ from clew.core.units import format_time
 
 
 class ClusterRestored(Event, frozen=True):
-    """The events before this one were copied from an export. The rest of this decision ends all that was live."""
+    """The log was made from an export. The decision before this ended whatever work was live in that."""
 
     cluster_id: str
     """A new UUID."""
@@ -33,17 +34,29 @@ class ClusterRestored(Event, frozen=True):
         cluster.leader, cluster.resigned = cluster.leader and replace(cluster.leader, key_id=""), True
 
 
-def restore(cluster: Cluster, new_id: str, now: int) -> Iterator[Event]:
-    """Whatever was live may have run to its end since, so none of it runs again unless someone submits it again."""
-    exported = cluster.time
+def restore(engine: Engine, new_id: str, now: int, actor: str) -> None:
+    """Make the two decisions that follow an export's events.
+
+    Live work ends where the export does, so that no one is charged for the time in which the export lay on a shelf.
+    """
+    cluster, exported = engine.cluster, engine.cluster.time
     why = f"The cluster was restored from an export that ends at {format_time(exported)}."
-    yield ClusterRestored(new_id, cluster.id)
+    engine.record(_end_work(cluster, why, exported + 1), exported + 1)
+    engine.record(_begin_again(cluster, new_id, why, max(now - exported, 0)), now, actor)
+
+
+def _end_work(cluster: Cluster, why: str, now: int) -> Iterator[Event]:
+    """It may have run to its end since, so none of it runs again unless someone submits it again."""
     for app in list(cluster.applications.values()):
         if app.live:
-            unknown = f"{why} What became of this application after that is unknown. Submit it again if it is needed."
+            unknown = f"{why} What became of this application is unknown. Submit it again if it is needed."
             yield from end_application(cluster, app, ApplicationState.KILLED, unknown, now)
         for container in list(app.containers.values()):
             yield from container_ended(cluster, container, ExitStatus.ABORTED, why, now)
-    yield from [NodeLost(node.name, now - exported) for node in cluster.nodes.values() if node.state in PRESENT]
+
+
+def _begin_again(cluster: Cluster, new_id: str, why: str, silent_ms: int) -> Iterator[Event]:
+    yield ClusterRestored(new_id, cluster.id)
+    yield from [NodeLost(node.name, silent_ms) for node in cluster.nodes.values() if node.state in PRESENT]
     yield from [ReservationDropped(each.id, why) for each in cluster.reservations.values() if each.live]
     yield from [TokenCancelled(token_id) for token_id in cluster.tokens]

@@ -69,9 +69,9 @@ def restore_export(
             raise source.error(export.place, f"{problem} Get another copy of the export.")
         origin, ended = cluster.identity.origin, []
         if origin is Origin.LIVE:
-            ended, now = _live_work(cluster), max(now, end_time)
+            ended = _live_work(cluster)
             recorder = Recorder(writer, cluster, follower.chain)
-            recorder.engine.record(restore(cluster, str(uuid.uuid4()), now), now, actor)
+            restore(recorder.engine, str(uuid.uuid4()), now, actor)
             recorder.finish()
     return Restored(events=events, head=head, end_time=end_time, origin=origin, cluster_id=cluster.id, ended=ended)
 

@@ -10,12 +10,12 @@ import clew
 from clew import AuthenticationError, Client, LocalCluster, Submission
 from clew.core.nodes.lifecycle import PRESENT
 from clew.core.units import HOUR
-from tests.adapters.transfer.logs import audited, busy_world, export, restore, save, stored
+from tests.adapters.transfer.logs import audited, busy_world, export, restore, save
 from tests.processes import Daemon, Processes, clean_env, eventually, run_clew
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_whatever_was_live_is_ended_by_one_decision(seed, tmp_path):
+def test_whatever_was_live_is_ended_where_the_export_does(seed, tmp_path):
     world = busy_world(seed)
     live = [app.id for app in world.cluster.applications.values() if app.live]
     export(save(world, tmp_path / "old.db"), tmp_path / "backup.avro")
@@ -30,8 +30,10 @@ def test_whatever_was_live_is_ended_by_one_decision(seed, tmp_path):
     assert not [node for node in cluster.nodes.values() if node.state in PRESENT]
     assert cluster.id == restored.cluster_id != world.cluster.id
     assert cluster.queues.config == world.cluster.queues.config
-    with clew.replay(url, at=len(stored(url)) - 2) as before:
-        assert before.position == len(world.log)
+    assert {cluster.application(each).finish_time for each in live} == {world.cluster.time + 1}
+    with clew.replay(url) as past:
+        (event,) = past.events(types="ClusterRestored")
+    assert (event.time, event.actor, event.former_id) == (world.now + HOUR, "operator", world.cluster.id)
 
 
 def test_a_cluster_is_restored_in_place_and_trusts_nothing_from_its_lost_future(tmp_path):
@@ -83,5 +85,7 @@ def test_a_cluster_moves_to_another_log_even_without_its_key(log_url, tmp_path):
         client = new.client()
         moved = client.get_application_report(done)
         assert (moved.state, moved.finish_time, moved.usage) == (report.state, report.finish_time, report.usage)
+        proof = client.verify(exported["head"], every_decision=True)
+        assert (proof.problems, proof.earlier_head_position) == ([], exported["events"])
         later = client.submit_application(Submission(command=["true"]))
         assert client.wait_for_application(later, timeout=60).final_status == "SUCCEEDED"
