@@ -86,6 +86,10 @@ class Caches:
         if capture.snapshot is not None:
             self.snapshots.write(capture.stamp, capture.time, capture.snapshot)
 
+    def newest_snapshot(self) -> int:
+        """Its position, whoever wrote it."""
+        return max((mark.position for mark in self.snapshots.on_disk()), default=0)
+
     def clear(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
         self.snapshots = Snapshots(self.folder)

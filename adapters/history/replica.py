@@ -1,6 +1,7 @@
 """A state that follows a log, one whole decision at a time."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import count, islice
 from typing import Protocol
 
 from clew.adapters.avro.events import CHAIN_START, decode, extend_chain
@@ -12,6 +13,8 @@ from clew.core.lifecycle import IllegalTransitionError
 from clew.core.units import FOREVER
 
 SEE_VERIFY = " `clew verify` finds the stretch."
+_RUN = 250
+_ABOUT_THE_LOG = {ChainMarked, ClusterCreated}
 Decision = list[tuple[Entry, bytes]]
 """Its events, each with its stored bytes."""
 
@@ -38,38 +41,57 @@ class Replica:
 
     def feed(self, values: Iterable[bytes], *, position: int = FOREVER, time: int = FOREVER) -> bool:
         """Apply the next stored events. False on meeting one past the position or the time, which it does not take."""
-        cluster, undecided, witness = self.cluster, self._undecided, self.witness
+        undecided, values = self._undecided, iter(values)
+        wanted = islice(values, max(min(position, FOREVER) - self.received, 0))
         try:
-            for value in values:
-                following = cluster.position + len(undecided) + 1
-                if following > position or (entry := decode(value, following)).time > time:
+            for entry, value in _decoded(wanted, self.received + 1):
+                if entry.time > time:
                     return False
                 undecided.append((entry, value))
                 if entry.ends_decision:
-                    if witness:
-                        witness.before(undecided)
-                    for each in undecided:
-                        self._apply(*each)
-                    if witness:
-                        witness.after(undecided)
+                    self._apply(undecided)
                     undecided.clear()
-            return True
+            return next(values, None) is None
         finally:
-            cluster.changes.clear()
+            self.cluster.changes.clear()
 
-    def _apply(self, entry: Entry, value: bytes) -> None:
+    def _apply(self, decision: Decision) -> None:
+        cluster, witness = self.cluster, self.witness
+        if witness:
+            witness.before(decision)
+        for entry, value in decision:
+            event = entry.event
+            if type(event) in _ABOUT_THE_LOG:
+                self._check(entry)
+            try:
+                cluster.apply(event, entry.time)
+            except (IllegalTransitionError, LookupError, ValueError, ArithmeticError, AttributeError) as error:
+                raise DamagedLogError(
+                    f"{entry.type} at position {entry.position:,} cannot follow the events before it: {error}."
+                ) from error
+            self.chain, self.last = extend_chain(self.chain, value), value
+        if witness:
+            witness.after(decision)
+
+    def _check(self, entry: Entry) -> None:
         event = entry.event
-        if type(event) is ChainMarked and event.chain != self.chain.hex():
+        if isinstance(event, ChainMarked) and event.chain != self.chain.hex():
             raise DamagedLogError(
                 f"The checksum at position {entry.position:,} does not match the events before it, so one of them "
                 f"has changed.{SEE_VERIFY}"
             )
-        if type(event) is ClusterCreated and event.format_level > FORMAT_LEVEL:
+        if isinstance(event, ClusterCreated) and event.format_level > FORMAT_LEVEL:
             raise DamagedLogError(f"This log has format level {event.format_level}, which needs a newer Clew.")
+
+
+def _decoded(values: Iterator[bytes], first: int) -> Iterator[tuple[Entry, bytes]]:
+    """Decoding a run and then applying it is quicker than taking turns. Damage is raised only once it is reached."""
+    positions = count(first)
+    while run := list(islice(values, _RUN)):
+        entries: list[Entry] = []
         try:
-            self.cluster.apply(event, entry.time)
-        except (IllegalTransitionError, LookupError, ValueError, ArithmeticError, AttributeError) as error:
-            raise DamagedLogError(
-                f"{entry.type} at position {entry.position:,} cannot follow the events before it: {error}."
-            ) from error
-        self.chain, self.last = extend_chain(self.chain, value), value
+            entries.extend(map(decode, run, positions))
+        except DamagedLogError:
+            yield from zip(entries, run, strict=False)
+            raise
+        yield from zip(entries, run, strict=True)

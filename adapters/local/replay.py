@@ -10,6 +10,7 @@ from typing import Self, TypeVar
 from clew.adapters.api.history import GetLogSpan, ListEvents, VerifyLog
 from clew.adapters.api.moments import Moment, When
 from clew.adapters.client.queries import Queries
+from clew.adapters.conversion import to_json
 from clew.adapters.history.caches import Caches
 from clew.adapters.history.timeline import Timeline
 from clew.adapters.history.walk import STRIDE, Progress
@@ -17,7 +18,7 @@ from clew.adapters.home import Home
 from clew.adapters.log.port import Log
 from clew.adapters.log.urls import open_log
 from clew.core.access.caller import CLEW
-from clew.core.errors import DamagedLogError
+from clew.core.errors import DamagedLogError, InvalidRequestError
 from clew.core.request import Request
 from clew.core.status import GetClusterMetrics
 
@@ -64,6 +65,10 @@ class Replay(Queries):
         self._timeline.ask(GetLogSpan(), CLEW)
 
     def _ask(self, request: Request[R]) -> R:
+        try:
+            to_json(request)
+        except UnicodeEncodeError as error:
+            raise InvalidRequestError(f"{error.object[:80]!r} is not valid Unicode text.") from None
         if getattr(request, "wait_ms", 0):
             time.sleep(_FOLLOW_PAUSE)
         if type(request) in _OF_THE_WHOLE_LOG:

@@ -22,6 +22,7 @@ from clew.core.units import format_duration, format_time, plural
 
 E = TypeVar("E", bound=Event)
 _LONGEST_QUOTE = 300
+_YEAR_10000 = 253_402_300_800_000
 _EXITS = {status.value: f" ({status.name})" for status in ExitStatus if status < 0}
 _HOLDS = {
     HoldKind.RESERVATION: "it has a reservation",
@@ -46,8 +47,17 @@ def _quote(text: str) -> str:
     return line if len(line) <= _LONGEST_QUOTE else f"{line[:_LONGEST_QUOTE]}…"
 
 
+def _time(time: int) -> str:
+    return format_time(time) if time < _YEAR_10000 else "the far future"
+
+
+def _decider(actor: str) -> str:
+    """What follows from an agent's report is logged under its name, though the leader decides it."""
+    return "clew" if actor.startswith("agent:") else actor
+
+
 def _until(time: int | None, words: str = "until") -> str:
-    return "" if time is None else f" {words} {format_time(time)}"
+    return "" if time is None else f" {words} {_time(time)}"
 
 
 def _submitted(e: applications.ApplicationSubmitted, who: str) -> str:
@@ -70,13 +80,13 @@ def _asked(e: applications.AskPlaced, who: str) -> str:
 
 def _held(e: applications.RoomHeld, who: str) -> str:
     where = f"on {plural(len(e.nodes), 'node')}" if e.nodes else f"in {e.queue or 'its queues'}"
-    start = f" It was to start by {format_time(e.expected_start)}." if e.expected_start else ""
+    start = f" It was to start by {_time(e.expected_start)}." if e.expected_start else ""
     return f"Room {where} was kept for {e.application_id}, because {_HOLDS[e.kind]}.{start}"
 
 
 def _finished(e: applications.ApplicationFinished, who: str) -> str:
     if e.state == "KILLED":
-        return f"{who} killed {e.application_id}. {_quote(e.diagnostics)}"
+        return f"{_decider(who)} killed {e.application_id}. {_quote(e.diagnostics)}"
     return f"{e.application_id} {e.state.lower()}, with final status {e.final_status}. {_quote(e.diagnostics)}"
 
 
@@ -102,7 +112,7 @@ def _booked(allocation: tuple[Segment, ...]) -> str:
     for segment in allocation:
         most = most.upper(segment.resource)
     start, end = min(each.start_time for each in allocation), max(each.end_time for each in allocation)
-    return f"{'up to ' if len(allocation) > 1 else ''}{most} from {format_time(start)} to {format_time(end)}"
+    return f"{'up to ' if len(allocation) > 1 else ''}{most} from {_time(start)} to {_time(end)}"
 
 
 def _issued(e: tokens.TokenIssued, who: str) -> str:
@@ -152,7 +162,10 @@ _say(
     containers.ContainerStartIgnored,
     lambda e, who: f"{e.container_id} was reported to have started after it was told to stop. That was ignored.",
 )
-_say(containers.ContainerStopOrdered, lambda e, who: f"{who} told {e.container_id} to stop. {_quote(e.diagnostics)}")
+_say(
+    containers.ContainerStopOrdered,
+    lambda e, who: f"{_decider(who)} told {e.container_id} to stop. {_quote(e.diagnostics)}",
+)
 _say(containers.PreemptionWarned, _warned)
 _say(containers.PreemptionWithdrawn, lambda e, who: f"{e.container_id} was no longer to be preempted.")
 _say(containers.IncreaseRequested, lambda e, who: f"{who} asked for {e.container_id} to grow to {e.target}.")

@@ -68,6 +68,10 @@ def test_a_story_keeps_what_users_typed_from_the_terminal(clew, job):
     assert lines[-1].endswith(f"00:01:30  {job.id} finished, with final status SUCCEEDED.")
 
 
+def test_a_name_that_is_not_text_is_refused(clew):
+    assert "not valid Unicode" in clew("audit", "a\udcff", check=False).stderr
+
+
 def test_usage_as_a_table_and_for_a_spreadsheet(clew):
     table = clew("usage", "--by", "queue", "--since", "2024-10-04T00:01").stdout.splitlines()
     rows = list(csv.reader(clew("usage", "--csv").stdout.splitlines()))

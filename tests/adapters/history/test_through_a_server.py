@@ -8,8 +8,10 @@ import pytest
 
 import clew
 from clew import AccessDeniedError, ApplicationNotFoundError, LocalCluster, Submission
+from clew.adapters.history.database import stamp_in
 from clew.adapters.history.replica import Replica
 from clew.adapters.server import service
+from tests.processes import eventually
 from tools.long_log import write_long_log
 
 
@@ -78,6 +80,10 @@ def test_field_case_2_a_finished_job_does_not_vanish(tmp_path, monkeypatch, othe
         assert len(client.get_applications()) == others + 1
         with pytest.raises(ApplicationNotFoundError):
             client.get_application_report("application_1_0001")
+
+        # Unasked, the server indexes what it has not.
+        index = next(tmp_path.glob("cache/*")) / "index.db"
+        eventually(lambda: index.exists() and stamp_in(index).position > 11 * others)
 
         # A search too long for the decision thread gives the same answer from elsewhere.
         monkeypatch.setattr(service, "_SEARCH_PATIENCE", 1e-9)
