@@ -29,10 +29,9 @@ async def tail(visit: Visit, containers: list[ContainerReport]) -> Output | None
     if not containers or visit.is_recording:
         return None
     chosen = forms.text(visit.http, "container")
-    container = max(
-        containers, key=lambda each: (each.container_id == chosen, not each.finish_time, (each.exit_status or 0) > 0)
-    )
-    stream = Stream(forms.choice(visit.http, "stream", (Stream.STDOUT, Stream.STDERR)) or Stream.STDOUT)
+    container = max(containers, key=lambda each: (each.container_id == chosen, not each.finish_time, _failed(each)))
+    likeliest = Stream.STDERR if _failed(container) else Stream.STDOUT
+    stream = Stream(forms.choice(visit.http, "stream", (Stream.STDOUT, Stream.STDERR)) or likeliest)
 
     async def read(offset: int) -> tuple[bytes, int]:
         request = ReadOutput(container_id=container.container_id, stream=stream, offset=offset, limit=TAIL_BYTES)
@@ -49,6 +48,10 @@ async def tail(visit: Visit, containers: list[ContainerReport]) -> Output | None
     except ClewError as error:
         return Output(container, stream, problem=str(error))
     return Output(container, stream, _as_on_a_terminal(data), size > TAIL_BYTES)
+
+
+def _failed(container: ContainerReport) -> bool:
+    return (container.exit_status or 0) > 0
 
 
 def _as_on_a_terminal(data: bytes) -> str:

@@ -26,6 +26,7 @@ async function refresh() {
     took = performance.now() - started;
   }
   loading = false;
+  document.documentElement.classList.remove("travelling");
   // A page that is slow to draw is asked for less often, so that watching it does not load the server.
   alarm = setTimeout(keepLive, Math.min(Math.max(PAUSE_MS, 5 * took), 10 * PAUSE_MS));
 }
@@ -45,8 +46,8 @@ async function load(address) {
   patch(document.body, fresh.body);
   document.title = fresh.title;
   follow(behind);
-  if (!$("instant").matches(":focus")) $("instant").value = $("instant").defaultValue;
   if (!stale) {
+    if (!$("instant").matches(":focus")) $("instant").value = $("instant").defaultValue;
     if (!dragged) $("slider").value = $("slider").defaultValue;
     wanted = response.url;
     if (wanted !== location.href.split("#")[0]) history.replaceState(null, "", wanted);
@@ -69,6 +70,7 @@ function follow(except = []) {
 
 function travel(address) {
   wanted = address;
+  document.documentElement.classList.add("travelling");
   refresh();
 }
 
@@ -81,6 +83,7 @@ function slide() {
   const [start, end, part] = [Number(dragged.start), Number(dragged.end), slider.value / slider.max];
   const grain = end - start > 1000 * slider.max ? 1000 : 1;
   const time = new Date(Math.round((start + part * (end - start)) / grain) * grain);
+  $("instant").value = time.toLocaleString("sv-SE"); // Swedish is written as ISO 8601 is.
   const address = new URL(wanted);
   for (const name of ["at", "until", "before", "skip"]) address.searchParams.delete(name);
   if (part < 1 || !("reachesEnd" in dragged)) {

@@ -1,0 +1,88 @@
+import os
+import shutil
+
+import httpx
+import pytest
+
+from clew import LocalCluster, Resource
+from tests.shared_data import unavailable
+
+QUEUES = """
+[queues.default]
+
+[queues.prod]
+min = "50%"
+preempt_for_min_after = "1ms"
+reservable = true
+
+[queues.private]
+submit = { users = ["nobody-else"] }
+"""
+BROWSERS = ("chromium", "chromium-browser", "google-chrome")
+
+
+@pytest.fixture(scope="module")
+def running_cluster(tmp_path_factory):
+    queues = tmp_path_factory.mktemp("console") / "queues.toml"
+    queues.write_text(QUEUES)
+    with LocalCluster(capacity=Resource(8192, 8), queues=queues) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def cluster(running_cluster):
+    """Shared by a module's tests, each of which leaves it idle."""
+    yield running_cluster
+    admin = running_cluster.client()
+    for app in admin.get_applications(states=["ACCEPTED", "RUNNING"]):
+        admin.kill_application(app.application_id)
+
+
+@pytest.fixture
+def visitor():
+    """Makes HTTP clients that keep cookies and name their origin, as browsers do. Given a token, one signs in."""
+    clients = []
+
+    def make(url, token=None):
+        # These servers speak plain HTTP, and loading certificates is most of the cost of a client.
+        clients.append(client := httpx.Client(base_url=url, headers={"Origin": url}, verify=False, timeout=60))
+        if token:
+            assert client.post("/sign-in", data={"token": token}).status_code == 303
+        return client
+
+    yield make
+    for client in clients:
+        client.close()
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    path = os.environ.get("CLEW_TEST_BROWSER") or next(filter(None, map(shutil.which, BROWSERS)), None)
+    if not path:
+        unavailable("There is no browser: install Chromium, or name one with CLEW_TEST_BROWSER.")
+    from playwright.sync_api import expect, sync_playwright
+
+    expect.set_options(timeout=30_000)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=path, args=["--disable-quic"])
+        yield browser
+        browser.close()
+
+
+@pytest.fixture
+def open_tab(chromium):
+    """Opens tabs that share nothing. A script's error, a dialog or a breach of the content policy fails the test."""
+    contexts, troubles = [], []
+
+    def make(**settings):
+        contexts.append(chromium.new_context(**{"timezone_id": "UTC"} | settings))
+        tab = contexts[-1].new_page()
+        tab.on("pageerror", troubles.append)
+        tab.on("dialog", lambda dialog: (troubles.append(dialog.message), dialog.dismiss()))
+        tab.on("console", lambda line: troubles.append(line.text) if "Content Security Policy" in line.text else None)
+        return tab
+
+    yield make
+    for context in contexts:
+        context.close()
+    assert troubles == []

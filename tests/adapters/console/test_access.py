@@ -1,0 +1,97 @@
+"""Every route of the console, as every kind of caller."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from clew import Resource
+from clew.adapters.console.routes import routes
+from tests.adapters.console.jobs import start
+from tests.processes import eventually
+
+CALLERS = ("nobody", "stranger", "owner", "agent", "container", "admin")
+FOR_PEOPLE = 401, 200, 200, 403, 403, 200
+TABLE = {
+    "GET /": FOR_PEOPLE,
+    "GET /queues": FOR_PEOPLE,
+    "GET /apps": FOR_PEOPLE,
+    "GET /apps/{application_id}": FOR_PEOPLE,
+    "POST /apps/{application_id}/kill": (401, 403, 303, 403, 403, 303),
+    "POST /apps/{application_id}/move": (401, 403, 303, 403, 403, 303),
+    "GET /nodes": FOR_PEOPLE,
+    "GET /reservations": FOR_PEOPLE,
+    "GET /events": FOR_PEOPLE,
+    "GET /containers/{container_id}/output": (401, 403, 200, 403, 403, 200),
+    "GET /metrics": FOR_PEOPLE,
+    "GET /sign-in": (200,) * 6,
+    "POST /sign-in": (401, 303, 303, 403, 403, 303),
+    "POST /sign-out": (303,) * 6,
+    "GET /static/{path}": (200,) * 6,
+}
+SECRET = "hush-hush"
+
+
+@pytest.fixture(scope="module")
+def stage(running_cluster):
+    admin = running_cluster.client()
+    tokens = {name: admin.create_token(user=name).token for name in ("stranger", "owner")}
+    owner = running_cluster.client("owner")
+    app = start(owner, f"echo {SECRET} $CLEW_TOKEN; exec sleep 600")
+    container = owner.get_containers(app)[0].container_id
+    tokens["container"] = eventually(lambda: b"".join(owner.read_output(container)).split())[1].decode()
+    tokens |= {"nobody": "", "agent": admin.create_token(agent="spare").token, "admin": running_cluster.token}
+    ids = {"application_id": app, "container_id": container, "path": "console.js"}
+    return SimpleNamespace(url=running_cluster.url, owner=owner, tokens=tokens, ids=ids)
+
+
+def test_the_table_has_every_route():
+    service = SimpleNamespace(member=SimpleNamespace(around=SimpleNamespace(now=int)))
+    served = {
+        f"{method} {route.path_format}"
+        for route in routes(service)
+        for method in getattr(route, "methods", {"GET"}) - {"HEAD"}
+    }
+
+    assert served == set(TABLE)
+
+
+@pytest.mark.parametrize("means", ["bearer", "session"])
+@pytest.mark.parametrize("route", TABLE)
+def test_each_caller_gets_what_is_theirs(stage, visitor, route, means):
+    method, path = route.split()
+    for name, expected in zip(CALLERS, TABLE[route], strict=True):
+        token, ids, http = stage.tokens[name], stage.ids, visitor(stage.url)
+        if token and means == "bearer":
+            http.headers["Authorization"] = f"Bearer {token}"
+        elif token and http.post("/sign-in", data={"token": token}).status_code == 403:
+            # With no session, an agent or a container is nobody.
+            expected = expected if path == "/sign-in" else TABLE[route][0]
+        if changes := path.endswith(("kill", "move")):
+            ids = {"application_id": start(stage.owner, queue="default", resource=Resource(64, 1))}
+        form = {"token": token, "queue": "prod"} if method == "POST" else None
+
+        response = http.request(method, path.format(**ids), data=form)
+
+        assert response.status_code == expected, name
+        if name not in ("owner", "admin"):
+            assert SECRET not in response.text, name
+        elif path.startswith(("/apps/{", "/containers")) and method == "GET":
+            assert SECRET in response.text, name
+        if changes:
+            app = stage.owner.get_application_report(ids["application_id"])
+            assert ((app.state, app.queue) != ("RUNNING", "root.default")) == (expected == 303), name
+            stage.owner.kill_application(app.application_id)
+
+
+@pytest.mark.parametrize(
+    "path", ["/", "/apps", "/apps/{application_id}", "/events", "/events?subject={application_id}"]
+)
+def test_the_past_is_as_private_as_the_present(stage, visitor, path):
+    position = stage.owner.get_cluster_metrics().position
+    http = visitor(stage.url, stage.tokens["stranger"])
+
+    response = http.get(f"{path.format(**stage.ids)}{'&' if '?' in path else '?'}at={position}")
+
+    assert response.status_code in (200, 403)
+    assert SECRET not in response.text
+    assert stage.ids["container_id"] not in response.text
