@@ -27,6 +27,9 @@ class Keeper:
         cluster = self._replica.cluster
         if (self._storing and not self._storing.done()) or self._around.elapsed() < self._retry_at:
             return None
+        if cluster.position - self._snapshot_at >= self._snapshot_every and not final:
+            # Encoding a large state would hold up decisions, and the process that indexes has usually done it.
+            self._snapshot_at = max(self._snapshot_at, self._caches.newest_snapshot())
         snapshot = cluster.position - self._snapshot_at >= (1 if final else self._snapshot_every)
         if snapshot or len(cluster.past.unarchived) >= ARCHIVE_EVERY:
             return Capture.of(self._replica, snapshot=snapshot)

@@ -31,6 +31,8 @@ MAX_UNCOMMITTED = 20_000
 COMMIT_PATIENCE = 4.0
 MARK_EVERY_EVENTS = 10_000
 MARK_EVERY = 10 * MINUTE
+_WATCH_EVERY = 0.9
+"""Seconds. Under the second for which an idle leader sleeps, so that no waking is just too early."""
 TIME_TO_RETURN = 15 * SECOND
 """An agent or a master can be stuck for nearly this long in a call to a leader that hangs."""
 
@@ -61,12 +63,11 @@ class Leader:
         self._failure: Exception | None = None
         self._resigning = self._overdue = False
         self._marked = cluster.position, around.now()
-        self._watched = 0
         self._ended = asyncio.Event()
-        self._lenient_until = 0
+        self._watch_at = around.elapsed()
         if cluster.nodes and not cluster.resigned:
             shortest = min(settings.node_timeout_ms, settings.master_timeout_ms)
-            self._lenient_until = around.now() + TIME_TO_RETURN - shortest
+            self._watch_at += max(TIME_TO_RETURN - shortest, 0) / SECOND
 
     @property
     def uncommitted(self) -> int:
@@ -148,8 +149,8 @@ class Leader:
     def _advance(self) -> None:
         now, started, before = self._around.now(), self._around.elapsed(), self.cluster.position
         try:
-            if abs(now - self._watched) >= SECOND and now >= self._lenient_until:
-                self._watched = now
+            if started >= self._watch_at:
+                self._watch_at = started + _WATCH_EVERY
                 self.engine.watch(now)
             self.engine.advance(now, EVENTS_PER_PASS)
         except Exception as error:
