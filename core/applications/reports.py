@@ -16,7 +16,7 @@ from clew.core.errors import AttemptNotFoundError, QueueNotFoundError
 from clew.core.ids import AttemptId
 from clew.core.queues.validation import full_path
 from clew.core.request import Query, Watch
-from clew.core.resources import Resource
+from clew.core.resources import NOTHING, Resource
 from clew.core.units import FOREVER, SECOND
 from clew.core.view import View
 
@@ -66,6 +66,11 @@ class ApplicationReport(Struct, frozen=True, kw_only=True):
     used: Resource = Resource(-1, -1)
     pending: Resource = Resource(-1, -1)
     usage: Usage = Usage(-1, -1)
+    preempted: Resource = NOTHING
+    """The sum of the containers that it has lost to preemption. Nothing, like the two counts, if it is hidden."""
+    preempted_containers: int = 0
+    """How many of those were not its masters."""
+    preempted_masters: int = 0
     current_attempt_id: str | None = None
     host: str = HIDDEN
     rpc_port: int = -1
@@ -240,6 +245,9 @@ def report(view: View, app: Application) -> ApplicationReport:
         usage=Usage(
             consumed.memory_mb / SECOND, consumed.vcores / SECOND, {name: n / SECOND for name, n in consumed.named}
         ),
+        preempted=app.preempted,
+        preempted_containers=app.preempted_containers,
+        preempted_masters=app.preempted_masters,
         current_attempt_id=attempt.id if attempt else None,
         host=(attempt.host or "") if attempt else "",
         rpc_port=attempt.rpc_port if attempt else -1,

@@ -73,6 +73,11 @@ class Application(Struct, eq=False):
     consumed: Resource = NOTHING
     """Resource-milliseconds up to `consumed_until`."""
     consumed_until: int = 0
+    preempted: Resource = NOTHING
+    """The sum of the containers that it has lost to preemption."""
+    preempted_containers: int = 0
+    """How many of those were not its masters."""
+    preempted_masters: int = 0
     progress: float = 0.0
     checkpoint: str | None = None
     final_status: FinalStatus = FinalStatus.UNDEFINED

@@ -8,6 +8,7 @@ from clew.core import accounting
 from clew.core.applications.asks import Ask, Demand, Purpose
 from clew.core.applications.lifecycle import ATTEMPT
 from clew.core.applications.spec import Launch
+from clew.core.containers.exits import ExitStatus
 from clew.core.containers.lifecycle import CONTAINER, GRANTED
 from clew.core.containers.state import Container, Preemption, Resize, Stop
 from clew.core.event import Event
@@ -235,6 +236,12 @@ class ContainerFinished(Event, frozen=True):
         container.diagnostics, container.peak_memory_mb = self.diagnostics, self.peak_memory_mb
         if container.task is not None and self.exit_status == 0:
             app.tasks.succeeded += 1
+        if self.exit_status == ExitStatus.PREEMPTED:
+            app.preempted += container.resource
+            if container.purpose is Purpose.MASTER:
+                app.preempted_masters += 1
+            else:
+                app.preempted_containers += 1
         if container.preemption:
             del cluster.preempting[container.id]
         _withdraw_increase(cluster, container)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import chain
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -79,6 +80,8 @@ class PlaceAsks(Instruction, frozen=True):
     asks: tuple[Wanted, ...] = ()
     blacklist: tuple[str, ...] | None = None
     """Replaces the nodes, hosts and racks on which the master wants no more containers."""
+    release: tuple[str, ...] = ()
+    """Containers to give back first, each as by `ReleaseContainer`."""
     roles = MASTERS
 
     def decide(self, cluster: Cluster, caller: Caller, now: int) -> Iterator[Event]:
@@ -91,7 +94,10 @@ class PlaceAsks(Instruction, frozen=True):
         limits.require_names(self.blacklist or (), "names in the blacklist")
         if "*" in (self.blacklist or ()):
             raise InvalidRequestError('A blacklist cannot hold "*". To get no containers, ask for none.')
+        limits.require_count(self.release, "containers to release at once", limits.MAX_TASKS)
+        releases = [ReleaseContainer(each).decide(cluster, caller, now) for each in self.release]
         placed = [event for wanted in self.asks if (event := _place(cluster, app, wanted))]
+        yield from chain.from_iterable(releases)
         if self.blacklist is not None and (blacklist := tuple(sorted(set(self.blacklist)))) != app.blacklist:
             yield BlacklistChanged(app.id, blacklist)
         yield from placed

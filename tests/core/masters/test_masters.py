@@ -1,5 +1,6 @@
 import pytest
 
+from clew.core.applications.asks import Demand
 from clew.core.applications.events import ProgressReported
 from clew.core.applications.lifecycle import FinalStatus
 from clew.core.applications.reports import ListAttempts
@@ -13,6 +14,7 @@ from clew.core.masters.commands import (
     ReleaseContainer,
     ReportProgress,
     SaveCheckpoint,
+    Wanted,
 )
 from clew.core.masters.updates import GetChanges
 from clew.core.units import MINUTE
@@ -92,6 +94,32 @@ def test_the_next_master_is_given_the_running_workers_and_the_checkpoint(world):
 
     assert [each.container_id for each in registration.containers] == kept
     assert (registration.checkpoint, registration.asks) == ("abc", {})
+
+
+def test_one_request_gives_back_a_batch_and_asks_for_the_next_however_often_it_comes(world):
+    world.add_node("4G")
+    job = world.run_master()
+    job.want(2)
+    job.want(3, launch=False)
+    batch = tuple(each.container_id for each in job.workers)
+    swap = PlaceAsks((Wanted("workers", Demand(), 6),), release=batch + batch)
+
+    for _ in range(2):
+        job.do(swap)
+
+    assert [each.exit_status for each in job.all_containers if each.container_id in batch] == [ExitStatus.ABORTED] * 3
+    assert (len(job.workers), len(job.all_containers)) == (3, 7)
+
+
+def test_a_batch_that_holds_a_container_of_another_releases_none(world):
+    world.add_node()
+    job, other = world.run_master(), world.run()
+    job.want(1)
+
+    with pytest.raises(AccessDeniedError, match=other.container.container_id):
+        job.do(PlaceAsks(release=(job.workers[0].container_id, other.container.container_id)))
+
+    assert len(job.workers) == 1
 
 
 def test_no_grant_is_lost_or_doubled_by_a_repeated_ask_or_a_restart(world):

@@ -5,7 +5,7 @@ from clew.core.containers.events import PreemptionWarned
 from clew.core.containers.exits import ExitStatus
 from clew.core.masters.updates import GetChanges
 from clew.core.units import SECOND
-from tests.core.world import bound
+from tests.core.world import bound, size
 
 OWED = {"min": bound("4G", vcores=4), "preempt_for_min_after_ms": 10 * SECOND}
 EAGER = {"preempt_for_share_after_ms": 0}
@@ -41,6 +41,7 @@ def test_a_queue_below_its_minimum_waits_warns_and_then_takes_the_newest(world):
     assert owed.containers == []
     world.wait("1s")
     assert (preempted(borrower), len(owed.containers)) == ([4, 5, 6, 7], 4)
+    assert (borrower.preempted, borrower.preempted_containers, borrower.preempted_masters) == (size("4G", 4), 4, 0)
 
     world.wait("1h")
     warnings = [entry.preemption for entry in world.events(PreemptionWarned)]
