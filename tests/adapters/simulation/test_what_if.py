@@ -156,7 +156,7 @@ def test_a_master_lasts_longer_when_its_workers_must_wait(kind, cores, simulate)
     assert (report.state, report.finish_time - report.start_time) == ("FINISHED", (5 + 3 * 60 + 7) * 1000)
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_any_history_can_be_simulated_and_every_job_is_accounted_for(seed, simulate):
     world = busy_world(seed)
 

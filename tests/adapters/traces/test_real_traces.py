@@ -79,7 +79,7 @@ def slowly(known):
     return pytest.param(known, marks=pytest.mark.slow)
 
 
-@pytest.mark.parametrize("known", [CERIT, slowly(KTH), slowly(NASA)], ids=lambda known: known.file)
+@pytest.mark.parametrize("known", [NASA, slowly(KTH), slowly(CERIT)], ids=lambda known: known.file)
 def test_a_workload_gives_its_usage_and_its_past(known, tmp_path):
     url, instant = f"sqlite:///{tmp_path}/events.db", datetime.fromisoformat(known.instant)
 

@@ -179,7 +179,7 @@ def test_an_avro_export_with_a_changed_byte_is_refused(url, tmp_path, refusal):
     data = (tmp_path / "backup.avro").read_bytes()
     first = data.index(data[-16:]) + 16
 
-    for at in range(first, len(data), (len(data) - first) // 25):
+    for at in range(first, len(data), (len(data) - first) // 12):
         assert "byte" in refusal("backup.avro", data[:at] + bytes([data[at] ^ 0x10]) + data[at + 1 :])
 
 

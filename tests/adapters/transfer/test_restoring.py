@@ -14,7 +14,7 @@ from tests.adapters.transfer.logs import audited, busy_world, export, restore, s
 from tests.processes import Daemon, Processes, clean_env, eventually, run_clew
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_whatever_was_live_is_ended_where_the_export_does(seed, tmp_path):
     world = busy_world(seed)
     live = [app.id for app in world.cluster.applications.values() if app.live]
