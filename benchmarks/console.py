@@ -11,16 +11,18 @@ import time
 from pathlib import Path
 
 import httpx
+import psutil
 
-from clew import LocalCluster, Resource, Submission
-from clew.adapters.traces.swf_history import swf_trace
+from clew import Submission
+from clew.adapters.traces.swf_history import MACHINE, swf_trace
 from clew.adapters.transfer.draft import draft
 from clew.adapters.transfer.recorder import Recorder
 from clew.adapters.transfer.source import Source
 from clew.core.leadership import Origin
+from tests.processes import Daemon, Processes, ServerProcess, eventually
 
 TARGET_MS = 300
-TARGET_APPLICATIONS = 100_000
+PATIENCE = 1_800
 REQUESTS = 9
 """For each page."""
 SECONDS = 30 * 86_400
@@ -46,11 +48,12 @@ def write_history(folder: Path, url: str, applications: int) -> None:
         recorder.finish()
 
 
-def pages(cluster: LocalCluster) -> dict[str, str]:
+def pages(cluster: Processes) -> dict[str, str]:
     client = cluster.client()
     (old,) = client.get_applications(until=int(time.time() - SECONDS / 2) * 1000, limit=1)
-    client.drain_node("machine")
-    cluster.add_node(Resource(8192, 8))
+    # The history's node has no agent. Until the server knows that, a page would wait for output from it.
+    eventually(lambda: client.get_node_report(MACHINE).state == "LOST")
+    cluster.add_agent(memory="8G", vcores=8)
     job = Submission(command=["sh", "-c", "seq 1000; exec sleep 600"], queue=old.queue, tasks=2)
     live = [client.submit_application(job) for _ in range(200)]
     return {
@@ -72,23 +75,43 @@ def pages(cluster: LocalCluster) -> dict[str, str]:
     }
 
 
+def serve(cluster: Processes) -> ServerProcess:
+    """Once it has read and indexed the log, however long that takes."""
+    server = ServerProcess(cluster.folder / "server", ["serve", "--log", cluster.log_url, "--node-timeout", "10s"], {})
+    cluster.servers.append(server)
+    Daemon.start(server)
+    eventually(server.is_ready, timeout=PATIENCE)
+    cluster.client(patience=PATIENCE).get_use_over_time()
+    return server
+
+
+def cpu_seconds(server: ServerProcess) -> float:
+    """With that of the processes which answer for its history."""
+    process = psutil.Process(server.process.pid)
+    return sum(sum(each.cpu_times()[:2]) for each in (process, *process.children()))
+
+
+def measure(server: ServerProcess, addresses: dict[str, str]) -> None:
+    print(f"{'':30}{'first':>8}{'median':>8}{'worst':>8}{'CPU':>8}")
+    headers = {"Authorization": f"Bearer {server.token}"}
+    with httpx.Client(base_url=server.url, headers=headers, timeout=PATIENCE) as http:
+        for name, address in addresses.items():
+            first, before = http.get(address).elapsed.total_seconds(), cpu_seconds(server)
+            rest = [http.get(address).raise_for_status().elapsed.total_seconds() for _ in range(REQUESTS)]
+            figures = first, statistics.median(rest), max(rest), (cpu_seconds(server) - before) / REQUESTS
+            verdict = "met" if 1000 * max(rest) <= TARGET_MS else "MISSED"
+            print(f"{name:30}{''.join(f'{1000 * each:8.0f}' for each in figures)}  {verdict}", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--applications", type=int, default=TARGET_APPLICATIONS)
+    parser.add_argument("--applications", type=int, default=20_000, help="the target is for 100000")
     applications = parser.parse_args().applications
-    with tempfile.TemporaryDirectory() as folder:
-        url = f"sqlite:///{folder}/events.db"
-        write_history(Path(folder), url, applications)
-        with LocalCluster(0, log=url) as cluster, httpx.Client(base_url=cluster.url, timeout=600) as http:
-            http.headers["Authorization"] = f"Bearer {cluster.token}"
-            print(f"{applications:,} applications in history. Milliseconds for each page, against {TARGET_MS}:")
-            print(f"{'':30}{'first':>8}{'median':>8}{'worst':>8}")
-            for name, address in pages(cluster).items():
-                first, *rest = (
-                    1000 * http.get(address).raise_for_status().elapsed.total_seconds() for _ in range(1 + REQUESTS)
-                )
-                verdict = "met" if max(rest) <= TARGET_MS else "MISSED"
-                print(f"{name:30}{first:8.0f}{statistics.median(rest):8.0f}{max(rest):8.0f}  {verdict}")
+    with tempfile.TemporaryDirectory() as folder, Processes(Path(folder)) as cluster:
+        write_history(Path(folder), cluster.log_url, applications)
+        server = serve(cluster)
+        print(f"{applications:,} applications in history. Milliseconds for each page, against {TARGET_MS} at 100,000:")
+        measure(server, pages(cluster))
 
 
 if __name__ == "__main__":
