@@ -16,7 +16,9 @@ from clew.core.errors import ConflictError
 from clew.core.nodes.protocol import ContainerOrder, LaunchOrder
 from clew.core.units import plural
 
-_INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "CUDA_DEVICE_ORDER")
+# YARN's masters build their class paths from these.
+_HADOOP = ("HADOOP_CONF_DIR", "HADOOP_HOME", "HADOOP_COMMON_HOME", "HADOOP_HDFS_HOME", "HADOOP_YARN_HOME")
+_INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "CUDA_DEVICE_ORDER", *_HADOOP)
 
 
 class Outfitter:

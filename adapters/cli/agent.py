@@ -23,6 +23,9 @@ def agent(
     work_dir: daemon.WorkDir = None,
     keep_output: daemon.KeepOutput = "7d",
     max_output: daemon.MaxOutput = "256M",
+    rpc_port: Annotated[
+        int | None, Option(metavar="N", help="The servers' RPC port, for YARN's masters. Not on a server's machine.")
+    ] = None,
     log_format: daemon.Format = daemon.LogFormat.LOGFMT,
 ) -> None:
     """Offer this machine as a node. Memory, vcores and GPUs are detected. Containers outlive the agent."""
@@ -40,6 +43,6 @@ def agent(
         keep_output_ms=parse_duration(keep_output),
         max_output_bytes=parse_size(max_output) << 20,
     )
-    node = Node(settings, server)
+    node = Node(settings, server, rpc_port=rpc_port)
     daemon.stop_on_signals(node.stop)
     node.run()

@@ -13,31 +13,31 @@ class HttpLink:
     """It tries each server once. The agent does its own waiting."""
 
     def __init__(self, server: str | None, *, node: str, token: str | None = None, ca_file: str | None = None) -> None:
-        self._transport = Transport(server, token=token, agent=node, ca_file=ca_file, patience=0)
+        self.transport = Transport(server, token=token, agent=node, ca_file=ca_file, patience=0)
         self._node, self._instance = node, ""
 
     def container_env(self) -> dict[str, str]:
-        ca_file = self._transport.ca_file
-        return {"CLEW_SERVER": ",".join(self._transport.servers)} | ({"CLEW_CA_FILE": ca_file} if ca_file else {})
+        ca_file = self.transport.ca_file
+        return {"CLEW_SERVER": ",".join(self.transport.servers)} | ({"CLEW_CA_FILE": ca_file} if ca_file else {})
 
     def register(self, node: NodeDescription) -> None:
         self._node, self._instance = node.name, node.instance
-        self._transport.send(RegisterNode(node))
+        self.transport.send(RegisterNode(node))
 
     def orders(self, after: int) -> Orders:
-        return self._transport.send(GetOrders(self._node, self._instance, after))
+        return self.transport.send(GetOrders(self._node, self._instance, after))
 
     def report(self, status: NodeStatus) -> None:
-        self._transport.send(ReportNode(self._node, self._instance, status))
+        self.transport.send(ReportNode(self._node, self._instance, status))
 
     def answer(self, read_id: str, result: ReadResult) -> None:
-        self._transport.send(AnswerRead(self._node, read_id, result))
+        self.transport.send(AnswerRead(self._node, read_id, result))
 
     def blob(self, digest: str) -> bytes:
-        return self._transport.send(GetFile(digest))
+        return self.transport.send(GetFile(digest))
 
     def leave(self) -> None:
         """Say that the agent has stopped. If the leader cannot be told, it finds out in time."""
         with suppress(ClewError):
-            self._transport.send(LeaveCluster(self._node, self._instance))
-        self._transport.close()
+            self.transport.send(LeaveCluster(self._node, self._instance))
+        self.transport.close()

@@ -46,11 +46,11 @@ class Allocation:
         counts = (await call.send(command)).asks
         waiting = tuple(Wanted(key, Demand(), 0) for key, ask in counts.items() if ask.count > ask.granted)
         await call.send(PlaceAsks(waiting, blacklist=()))
-        for container in (await call.send(command)).containers:
-            if container.phase is GRANTED:
-                await call.send(ReleaseContainer(container.container_id))
+        live = (await call.send(command)).containers
+        await _release(call, [each.container_id for each in live if each.phase is GRANTED])
         registration = await call.send(command)
-        return Allocation(command, registration, News(registration, await call.send(GetChanges(call.told))))
+        news = News(registration, call.told, await call.send(GetChanges(call.told)))
+        return Allocation(command, registration, news)
 
     def welcome(self, call: Call, command: RegisterMaster) -> wire.RegisterApplicationMasterResponse:
         """The same again for a master that lost the answer, which shows in its having done nothing since."""
@@ -88,11 +88,7 @@ class Allocation:
 
     async def _exchange(self, call: Call, request: wire.AllocateRequest) -> wire.AllocateResponse:
         await self._ask(call, request)
-        for container_id in request.release:
-            try:
-                await call.send(ReleaseContainer(values.container_text(container_id)))
-            except (AccessDeniedError, ApplicationNotFoundError, ContainerNotFoundError, InvalidRequestError) as error:
-                raise JavaError(f"{YARN}InvalidContainerReleaseException", error) from None
+        await _release(call, [values.container_text(each) for each in request.release])
         await call.send(ReportProgress(request.progress))
         if request.tracking_url:
             await call.send(replace(self._command, tracking_url=request.tracking_url))
@@ -117,3 +113,11 @@ class Allocation:
             raise JavaError(f"{YARN}Invalid{culprit}RequestException", error) from None
         self._rows |= changed
         self._blacklist = blacklist
+
+
+async def _release(call: Call, container_ids: list[str]) -> None:
+    """Side by side, so that they share one commit."""
+    try:
+        await asyncio.gather(*(call.send(ReleaseContainer(each)) for each in container_ids))
+    except (AccessDeniedError, ApplicationNotFoundError, ContainerNotFoundError, InvalidRequestError) as error:
+        raise JavaError(f"{YARN}InvalidContainerReleaseException", error) from None

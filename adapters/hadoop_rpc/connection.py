@@ -71,6 +71,9 @@ class Connection:
             unproven = isinstance(error, AuthenticationError)
             code = RpcErrorCode.FATAL_UNAUTHORIZED if unproven else RpcErrorCode.FATAL_INVALID_RPC_HEADER
             self._reply(self._header, JavaError(JavaError.of(error).java_class, error, code), RpcStatus.FATAL)
+        except TimeoutError:
+            # Closing would wait for the client to read what it has been sent.
+            self._writer.transport.abort()
         except (OSError, asyncio.IncompleteReadError):
             pass
         finally:

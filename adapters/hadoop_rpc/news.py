@@ -12,15 +12,16 @@ from clew.core.masters.updates import Changed, Registration
 
 
 class News:
-    def __init__(self, registration: Registration, since_told: Changed) -> None:
-        """`since_told` is what has changed since the position in the master's token."""
+    def __init__(self, registration: Registration, told: int, since_told: Changed) -> None:
+        """`told` is the position in the master's token, and 0 if it has the one that it began with."""
         self.position, self.counts = registration.position, registration.asks
         self._attempt_id = registration.attempt_id
         live = {each.container_id: each for each in registration.containers}
         self.inherited = [each for each in live.values() if not self._is_own(each) and each.phase is not STOPPING]
         self._known = {each.container_id: each for each in (*filter(self._is_own, live.values()), *self.inherited)}
-        # A master that has made no ask is new, and never knew the containers that ended before it.
-        self._missed = [each for each in since_told.containers if each.container_id not in live and self.counts]
+        ended = (each for each in since_told.containers if each.container_id not in live)
+        self._missed = [each for each in ended if told or self._is_own(each)]
+        self._told = told
 
     def tell(self, call: Call, changes: Changed) -> wire.AllocateResponse:
         granted, ended, self._missed = [], self._missed, []
@@ -34,6 +35,11 @@ class News:
             if container.phase is COMPLETE:
                 ended.append(self._known.pop(container.container_id))
         self.position, self.counts = changes.position, changes.asks
+        # Clients take up a new token whenever they are given one. This one says how much they have heard, so that a
+        # later leader repeats no end: Spark would count each repeated failure against the job.
+        token = None
+        if ended or not self._told:
+            self._told, token = changes.position, tokens.master_token(call.token, changes.position)
         return wire.AllocateResponse(
             allocated_containers=[grant(call, each) for each in granted],
             nm_tokens=node_tokens(call, granted),
@@ -41,9 +47,7 @@ class News:
             limit=values.resource(changes.headroom),
             num_cluster_nodes=changes.nodes,
             preempt=self._warning(),
-            # Clients take up a new token whenever they are given one. This one says how much they had heard, so that
-            # a later leader repeats no end: Spark would count each repeated failure against the job.
-            am_rm_token=tokens.master_token(call.token, told=changes.position) if ended else None,
+            am_rm_token=token,
         )
 
     def _is_own(self, container: ContainerReport) -> bool:

@@ -5,21 +5,23 @@ It passes bytes to the leader and back. The master and the leader authenticate e
 
 import asyncio
 import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 
-_CONNECT_SECONDS = 5
+from clew.adapters.client.transport import Transport
+from clew.adapters.hadoop_rpc.discovery import rpc_port_of
+from clew.adapters.hadoop_rpc.site_files import Endpoint
 
-Leader = Callable[[], tuple[str, int] | None]
-"""Finds the host and the RPC port of the server that leads now, if any does."""
+_CONNECT_SECONDS = 5
 
 
 @contextmanager
-def relaying(listening: socket.socket, leader: Leader) -> Iterator[None]:
+def relaying(listening: socket.socket, link: Transport) -> Iterator[None]:
+    """`link` is the agent's, whose calls keep it pointed at the leader."""
     stopping: Future[None] = Future()
     with listening, ThreadPoolExecutor(1, thread_name_prefix="relay") as thread:
-        running = thread.submit(asyncio.run, _serve(listening, leader, stopping))
+        running = thread.submit(asyncio.run, _serve(listening, link, stopping))
         try:
             yield
         finally:
@@ -27,11 +29,13 @@ def relaying(listening: socket.socket, leader: Leader) -> Iterator[None]:
             running.result()
 
 
-async def _serve(listening: socket.socket, leader: Leader, stopping: Future[None]) -> None:
+async def _serve(listening: socket.socket, link: Transport, stopping: Future[None]) -> None:
     async def connect(from_master: asyncio.StreamReader, to_master: asyncio.StreamWriter) -> None:
         # A master whose connection closes calls again, by when there may be a leader.
         with closing(to_master), suppress(OSError, asyncio.CancelledError):
-            if address := await asyncio.to_thread(leader):
+            url = link.server
+            if port := await asyncio.to_thread(rpc_port_of, url, link.ca_file):
+                address = Endpoint(url, port).address
                 from_leader, to_leader = await asyncio.wait_for(asyncio.open_connection(*address), _CONNECT_SECONDS)
                 await asyncio.gather(_pass_on(from_master, to_leader), _pass_on(from_leader, to_master))
 

@@ -20,6 +20,7 @@ from clew.adapters.history.workers import Workers
 from clew.adapters.home import Home
 from clew.adapters.http.app import application
 from clew.adapters.http.callers import is_loopback
+from clew.adapters.local.ports import listen
 from clew.adapters.log.urls import open_log
 from clew.adapters.server import credentials
 from clew.adapters.server.assembly import Assembly
@@ -171,15 +172,6 @@ class _Web(uvicorn.Server):
     def capture_signals(self) -> Iterator[None]:
         """Signals are for whoever runs the server, which must resign before it stops answering."""
         yield
-
-
-def listen(host: str, port: int) -> socket.socket:
-    try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, port), family=family, backlog=4096)
-    except (OSError, OverflowError) as error:
-        cause = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
-        raise ConflictError(f"Cannot listen on {host} port {port}: {cause}. Choose another host or port.") from None
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from clew import Resource, Submission
+from clew import Client, Resource, Submission
 from tests.adapters.hadoop_rpc.cluster import YarnCluster
 
 CLI = "org.apache.hadoop.yarn.client.cli."
@@ -134,7 +134,9 @@ def test_a_client_with_no_credentials_is_told_at_once_how_to_get_them(cluster):
 def test_under_simple_authentication_a_client_is_who_it_says(tmp_path):
     (shipped := tmp_path / "data").write_text("shipped\n")
     with YarnCluster(tmp_path) as cluster:
-        cluster.add_server("--auth", "simple")
+        server = cluster.add_server("--auth", "simple")
+        with Client(server.url) as owner:
+            (server.home / "token").write_text(owner.create_token(user="ops", admin=True).token)
         cluster.add_agent()
 
         seen = facts(cluster.java("UnmanagedMaster", shipped, HADOOP_USER_NAME="bob"))

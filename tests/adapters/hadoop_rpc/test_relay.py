@@ -1,27 +1,29 @@
-import socket
+"""`clew agent --rpc-port`. On one machine its port cannot be the server's, as it would be on another."""
+
 from types import SimpleNamespace
 
-import pytest
-
-from clew.adapters.hadoop_rpc.relay import relaying
+from tests.adapters.hadoop_rpc.cluster import YarnCluster
 from tests.adapters.hadoop_rpc.masters import start_master
 from tests.processes import free_port
 
 
-@pytest.fixture
-def relay():
-    listening = socket.create_server(("127.0.0.1", 0))
-    relay = SimpleNamespace(rpc_port=listening.getsockname()[1], leader_port=free_port())
-    with relaying(listening, lambda: ("127.0.0.1", relay.leader_port)):
-        yield relay
+def test_a_master_reaches_whichever_server_leads_through_its_node(tmp_path, connect):
+    node = SimpleNamespace(rpc_port=free_port())
+    with YarnCluster(tmp_path) as cluster:
+        leader = cluster.add_server()
+        cluster.add_server()
+        agent = cluster.add_agent("remote", "--rpc-port", node.rpc_port)
+        master = start_master(cluster, connect(leader).log_in(leader.token), connect)
+        first, second = master.obtain(2)
 
+        master.connect(connect(node))
+        assert list(master.start(first).succeeded_requests) == [first.id]
 
-def test_a_master_reaches_whoever_leads_now_through_a_relay(cluster, ann, connect, relay):
-    master = start_master(cluster, ann, connect)
-    (container,) = master.obtain(1)
-    assert connect(relay).rest() == b""
+        leader.kill()
+        assert master.wire.rest() == b""
+        cluster.clew("run", "--", "true")
+        master.connect(connect(node))
+        assert list(master.start(second).succeeded_requests) == [second.id]
 
-    relay.leader_port = cluster.servers[0].rpc_port
-    master.connect(connect(relay))
-
-    assert list(master.start(container).succeeded_requests) == [container.id]
+        assert agent.stop() == 0
+        assert "Traceback" not in agent.output
