@@ -1,0 +1,14 @@
+"""`make bench` runs every benchmark in turn, and `make bench ONLY="start history"` those that are named."""
+
+import pkgutil
+import subprocess
+import sys
+from pathlib import Path
+
+every = [module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)]) if module.name != "__main__"]
+failed = []
+for name in sys.argv[1:] or every:
+    print(f"\n== {name} ==", flush=True)
+    if subprocess.run([sys.executable, "-m", f"benchmarks.{name}"]).returncode:
+        failed.append(name)
+sys.exit(f"These did not finish: {', '.join(failed)}." if failed else 0)
