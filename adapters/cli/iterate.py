@@ -14,7 +14,7 @@ from clew.adapters.cli.following import PATIENCE, follow
 from clew.adapters.cli.output import safe_lines, show_json, tell
 from clew.adapters.client.client import Client
 from clew.adapters.client.submission import Submission
-from clew.core.applications.lifecycle import FinalStatus
+from clew.core.applications.lifecycle import ApplicationState, FinalStatus
 from clew.core.errors import ClewError, InvalidRequestError
 from clew.core.resources import Resource
 from clew.core.units import SECOND, parse_duration, parse_size
@@ -166,7 +166,9 @@ def _tell_progress(server: str | None, application_id: str, total: int, ended: t
     told, pause = 0, 1.0
     with suppress(ClewError), Client(server, patience=PATIENCE) as client:
         while not ended.wait(pause):
-            if (done := round(client.get_application_report(application_id).progress * total)) != told:
+            report = client.get_application_report(application_id)
+            # Once it has finished its progress is 1, even if it halted early.
+            if report.state is ApplicationState.RUNNING and (done := round(report.progress * total)) != told:
                 tell(f"Iteration {done:,} of {total:,}.")
                 told, pause = done, min(pause * 1.2, 60)
 

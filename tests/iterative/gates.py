@@ -1,6 +1,10 @@
 """The tests' side of `jobs.Gate`."""
 
+from pathlib import Path
+
 from tests.processes import eventually
+
+JOBS = Path(__file__).with_name("jobs.py")
 
 
 class Gates:

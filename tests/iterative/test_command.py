@@ -14,13 +14,12 @@ from clew import ExitStatus, Resource, Submission
 from clew.iterative import Job, run_in_process
 from examples.iterative import kmeans, network, regression
 from examples.iterative import sum as summing
-from tests.iterative import jobs
-from tests.iterative.gates import Gates
+from tests.iterative.gates import JOBS, Gates
 from tests.processes import CLEW, Processes, eventually
 from tests.shared_data import shared_path
 
 ROOT = Path(__file__).parents[2]
-GATE = f"{jobs.__name__}:Gate"
+GATE = f"{JOBS}:Gate"
 QUEUES = 'preemption_grace = "1ms"\n[queues.default]\n[queues.urgent]\nmin = "100%"\npreempt_for_min_after = "1ms"\n'
 
 

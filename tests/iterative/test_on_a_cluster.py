@@ -8,8 +8,7 @@ import pytest
 from clew import ExitStatus, InvalidRequestError, LocalCluster, Resource, Submission
 from clew.iterative import Job, JobFailedError, Stragglers, run, submit
 from examples.iterative import sum as summing
-from tests.iterative import jobs
-from tests.iterative.gates import Gates
+from tests.iterative.gates import JOBS, Gates
 from tests.processes import eventually
 
 SMALL = Submission(resource=Resource(256, 1))
@@ -28,20 +27,33 @@ def client(cluster):
         client.kill_application(app.application_id)
 
 
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    """From the project's root, each job would ship every test module."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+
 @pytest.fixture
 def gates(tmp_path):
     return Gates(tmp_path)
 
 
 def where(**fields):
-    return Job(**{"worker": jobs.Where, "master": jobs.History, "workers": 2, "iterations": 3} | fields)
+    return Job(**{"worker": f"{JOBS}:Where", "master": f"{JOBS}:History", "workers": 2, "iterations": 3} | fields)
 
 
 def test_every_process_sees_the_result_at_the_end_and_exits_cleanly(client, tmp_path):
     (tmp_path / "a").write_text("1\n2\n3\n2\n3\n4\n")
-    hooks = {"worker_interceptors": [jobs.Farewell], "master_interceptors": [jobs.Farewell]}
+    hooks = {"worker_interceptors": [f"{JOBS}:Farewell"], "master_interceptors": [f"{JOBS}:Farewell"]}
 
-    outcome = run(Job(worker=summing.Worker, master=summing.Master, input=tmp_path, workers=2, **hooks), client, SMALL)
+    outcome = run(
+        Job(
+            worker=f"{summing.__file__}:Worker", master=f"{summing.__file__}:Master", input=tmp_path, workers=2, **hooks
+        ),
+        client,
+        SMALL,
+    )
 
     assert (outcome.iterations, outcome.halted, outcome.result) == (17, True, 1966065)
     eventually(lambda: [each.exit_status for each in client.get_containers(outcome.application_id)] == [0, 0, 0])
@@ -52,7 +64,7 @@ def test_every_process_sees_the_result_at_the_end_and_exits_cleanly(client, tmp_
 @pytest.mark.parametrize("shipped", [True, False])
 def test_workers_get_the_submissions_files_and_variables_and_the_input(client, tmp_path, shipped):
     (note := tmp_path / "note.txt").write_text("hello")
-    job = Job(worker=jobs.Surroundings, master=jobs.History, input=note, iterations=1, ship_input=shipped)
+    job = Job(worker=f"{JOBS}:Surroundings", master=f"{JOBS}:History", input=note, iterations=1, ship_input=shipped)
 
     outcome = run(job, client, Submission(env={"COLOUR": "red"}, files=[note]))
 
@@ -88,7 +100,9 @@ if __name__ == "__main__":
 
 @pytest.mark.parametrize(("container", "who", "containers"), [("2", "Worker 2", 4), ("0", "The master", 4)])
 def test_an_exception_ends_the_job_after_its_retries_with_the_traceback(client, container, who, containers):
-    job = where(props={"raise": container}, worker_interceptors=[jobs.Raise], master_interceptors=[jobs.Raise])
+    job = where(
+        props={"raise": container}, worker_interceptors=[f"{JOBS}:Raise"], master_interceptors=[f"{JOBS}:Raise"]
+    )
     submitted = submit(job, client, Submission(resource=SMALL.resource, attempts=2))
 
     with pytest.raises(JobFailedError) as raised:
@@ -101,14 +115,14 @@ def test_an_exception_ends_the_job_after_its_retries_with_the_traceback(client, 
 
 
 def test_a_worker_that_hangs_has_failed(client, gates):
-    job = where(props=gates.props({1: "2"}), worker_interceptors=[jobs.Gate], stragglers=Stragglers(timeout=1.5))
+    job = where(props=gates.props({1: "2"}), worker_interceptors=[f"{JOBS}:Gate"], stragglers=Stragglers(timeout=1.5))
 
     with pytest.raises(JobFailedError, match=r"Worker 1 failed .* no result in 1\.5 seconds"):
         run(job, client, Submission(resource=SMALL.resource, attempts=1))
 
 
 def test_the_job_goes_on_without_a_straggler_which_then_skips_ahead(client, gates):
-    hooks = {"worker_interceptors": [jobs.Gate], "master_interceptors": [jobs.Gate]}
+    hooks = {"worker_interceptors": [f"{JOBS}:Gate"], "master_interceptors": [f"{JOBS}:Gate"]}
     props = gates.props({0: "4", 1: "2,4"})
     job = where(iterations=5, props=props, stragglers=Stragglers(min_workers=0.5, wait=0.05), **hooks)
     submitted = submit(job, client, SMALL)
@@ -131,7 +145,7 @@ def test_a_worker_that_is_slow_three_times_is_replaced_and_nothing_is_lost(clien
 
 
 def test_a_stranger_at_the_masters_port_gets_nothing_unpickled_and_holds_nothing_up(client, gates, tmp_path):
-    submitted = submit(where(props=gates.props({1: "2"}), worker_interceptors=[jobs.Gate]), client, SMALL)
+    submitted = submit(where(props=gates.props({1: "2"}), worker_interceptors=[f"{JOBS}:Gate"]), client, SMALL)
     gates.reached(1, 2)
     report = client.get_application_report(submitted.application_id)
     makes_a_folder = b"cos\nmkdir\n(V%s\ntR." % bytes(tmp_path / "x")
@@ -146,7 +160,7 @@ def test_a_stranger_at_the_masters_port_gets_nothing_unpickled_and_holds_nothing
 
 
 def test_what_cannot_run_is_refused_before_anything_is_submitted(client, tmp_path):
-    class Local(jobs.Where):
+    class Local(summing.Worker):
         pass
 
     before = len(client.get_applications())
