@@ -71,8 +71,10 @@ class Walk:
         capture = Capture.of(self.replica, snapshot=to_disk or remember)
         with capture.archive.database.explained():
             capture.archive.add(capture.records, capture.owners, capture.stamp)
-            if capture.snapshot:
-                (snapshots.write if to_disk else snapshots.remember)(capture.stamp, capture.time, capture.snapshot)
+            if capture.snapshot and to_disk:
+                snapshots.write(capture.stamp, capture.time, capture.snapshot)
+            if capture.snapshot and remember:
+                snapshots.remember(capture.stamp, capture.time, capture.snapshot)
                 self._remembered = cluster.position
         self.at_pause()
         release(self.replica, capture)

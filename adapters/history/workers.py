@@ -95,7 +95,7 @@ def serve(log_url: str, caches: str) -> None:
 
     def end_with_server(position: int) -> None:
         if os.getppid() != server:
-            sys.exit()
+            os._exit(0)
 
     with suppress(EOFError, BrokenPipeError):
         while select.select([sys.stdin], [], [], IDLE_SECONDS)[0]:
@@ -113,3 +113,5 @@ def serve(log_url: str, caches: str) -> None:
                 answer = Refusal.of(ClewError("The server met a fault of its own. Its log has the details."))
             pickle.dump(answer, sys.stdout.buffer)
             sys.stdout.buffer.flush()
+    # A Kafka client's threads must not keep it alive when it no longer answers. The caches survive any end.
+    os._exit(0)
