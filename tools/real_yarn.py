@@ -38,10 +38,11 @@ _ADDRESSES = (
 )
 # Hadoop's own scripts open these on Java 17.
 _OPENS = [f"--add-opens=java.base/{package}=ALL-UNNAMED" for package in ("java.lang", "java.io", "java.util")]
-_LOGGING = """log4j.rootLogger={level},out
+_LOGGING = """log4j.rootLogger=${level},out
 log4j.appender.out=org.apache.log4j.ConsoleAppender
+log4j.appender.out.target=System.err
 log4j.appender.out.layout=org.apache.log4j.PatternLayout
-log4j.appender.out.layout.ConversionPattern=%d{{ISO8601}} %p %c: %m%n
+log4j.appender.out.layout.ConversionPattern=%d{ISO8601} %p %c: %m%n
 """
 # The file that Hadoop's distribution ships is in none of its jars. These are the values of it that have no default.
 _ONE_QUEUE = {"root.queues": "default", "root.default.capacity": 100}
@@ -102,6 +103,7 @@ class RealYarn:
             "yarn.nodemanager.hostname": _LOOPBACK,
             "yarn.resourcemanager.recovery.enabled": "true",
             "yarn.resourcemanager.fs.state-store.uri": (home / "state").as_uri(),
+            "yarn.resourcemanager.leveldb-state-store.path": home / "state",
             "yarn.nodemanager.recovery.enabled": "true",
             "yarn.nodemanager.log-dirs": home / "containers",
             # A NodeManager that starts beside its ResourceManager would otherwise wait 30 s to try again.
@@ -113,10 +115,13 @@ class RealYarn:
         _write(home / "core-site.xml", {"hadoop.tmp.dir": home / "tmp", "ipc.client.connect.retry.interval": 100})
         _write(home / "yarn-site.xml", {**site, **settings})
         capacity_file(home, queues)
-        (home / "log4j.properties").write_text(_LOGGING.format(level=log_level))
-        self.java = ["java", *_OPENS, f"-Djava.io.tmpdir={home}", *java_options]
+        (home / "log4j.properties").write_text(_LOGGING)
+        java = ["java", *_OPENS, f"-Djava.io.tmpdir={home}", *java_options]
+        self.client = [*java, "-Dlevel=ERROR"]
+        """Starts the command of a program that calls these daemons. It needs `class_path`."""
+        daemon = [*java, f"-Dlevel={log_level}", "-cp", self.class_path]
         self.resource_manager, self.node_manager = (
-            Daemon([*self.java, "-cp", self.class_path, f"{_PACKAGE}.{name.lower()}.{name}"], home / f"{name}.log")
+            Daemon([*daemon, f"{_PACKAGE}.{name.lower()}.{name}"], home / f"{name}.log")
             for name in ("ResourceManager", "NodeManager")
         )
 

@@ -206,6 +206,10 @@ def _amounts(app: ApplicationReport, placement: Placement) -> Json:
         "memorySeconds": seconds[MEMORY],
         "vcoreSeconds": seconds[VCORES],
         "resourceSecondsMap": entries(by_yarn_name(seconds)),
+        "preemptedResourceMB": app.preempted.memory_mb,
+        "preemptedResourceVCores": app.preempted.vcores,
+        "numAMContainerPreempted": app.preempted_masters,
+        "numNonAMContainerPreempted": app.preempted_containers,
         "queueUsagePercentage": 100 * placement.part_of_queue if live else 0.0,
         "clusterUsagePercentage": 100 * placement.part_of_cluster if live else 0.0,
     }

@@ -2,7 +2,7 @@
 
 from starlette.responses import Response
 
-from clew.adapters.http import endpoints
+from clew.adapters.http.endpoints import output_text
 from clew.adapters.yarn_rest.exchange import Exchange
 from clew.adapters.yarn_rest.shapes import Json, address, by_yarn_name, entries, holding
 from clew.core.applications.reports import AttemptReport, GetApplication, GetAttempt, ListAttempts
@@ -71,7 +71,7 @@ async def get_container(exchange: Exchange) -> Json:
 
 async def container_logs(exchange: Exchange) -> Response:
     stream = exchange.path.get("stream")
-    return await endpoints.output_text(exchange.service, exchange.caller, exchange.path["container_id"], stream)
+    return await output_text(exchange.service, exchange.caller, exchange.path["container_id"], stream)
 
 
 def log_link(exchange: Exchange, container_id: str, owner: str) -> str:
