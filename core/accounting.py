@@ -50,9 +50,9 @@ def remove_container(cluster: Cluster, app: Application, container: Container) -
 def expect_release(cluster: Cluster, container: Container) -> None:
     """Note that a container's room is free, or will be sooner than was thought, for whatever waits on it."""
     app = cluster.applications[container.application_id]
-    cluster.changes.eased_queues.add((app.queue, app.user))
+    cluster.changes.eased_queues[app.queue, app.user] = None
     if container.node is not None:
-        cluster.changes.eased_nodes.add(container.node)
+        cluster.changes.eased_nodes[container.node] = None
 
 
 def _use(cluster: Cluster, app: Application, container: Container, change: Resource) -> None:
@@ -118,7 +118,7 @@ def drop_ask(cluster: Cluster, app: Application, ask: Ask) -> None:
 def set_hold(cluster: Cluster, app: Application, ask: Ask, hold: Hold | None) -> None:
     if ask.hold:
         _list_hold(cluster, app, ask, ask.hold, listed=False)
-        cluster.changes.ended_holds.add(app.queue)
+        cluster.changes.ended_holds[app.queue] = None
     ask.hold = hold
     if hold:
         _list_hold(cluster, app, ask, hold, listed=True)
@@ -137,7 +137,7 @@ def _list_hold(cluster: Cluster, app: Application, ask: Ask, hold: Hold, *, list
             del queue.holds[ask]
     _index(cluster.holds, hold.nodes, ask, hold if listed else None)
     _index(cluster.awaited, hold.awaited, ask, hold if listed else None)
-    cluster.changes.applications.update((app.id, *hold.awaited))
+    cluster.changes.applications.update(dict.fromkeys((app.id, *hold.awaited)))
     _ease(cluster, app, hold.nodes)
 
 
@@ -153,8 +153,8 @@ def _index(index: dict[str, dict[Ask, Hold]], names: Iterable[str], ask: Ask, ho
 
 def _ease(cluster: Cluster, app: Application, nodes: Collection[str]) -> None:
     cluster.vacancies.stale.update(nodes)
-    cluster.changes.eased_nodes.update(nodes)
-    cluster.changes.eased_queues.add((app.queue, app.user))
+    cluster.changes.eased_nodes.update(dict.fromkeys(nodes))
+    cluster.changes.eased_queues[app.queue, app.user] = None
 
 
 def enter_queue(cluster: Cluster, app: Application) -> None:
@@ -174,7 +174,7 @@ def leave_queue(cluster: Cluster, app: Application) -> None:
 
 def move(cluster: Cluster, app: Application, target: str) -> None:
     drop_holds(cluster, app)
-    cluster.changes.eased_queues.add((app.queue, app.user))
+    cluster.changes.eased_queues[app.queue, app.user] = None
     leave_queue(cluster, app)
     app.queue = target
     enter_queue(cluster, app)
@@ -227,4 +227,4 @@ def _count(cluster: Cluster, app: Application, *, live: int, running: int) -> No
     if running:
         cluster.running_by_user[app.user] = cluster.running_by_user.get(app.user, 0) + running
     if live < 0:
-        cluster.changes.ended_applications.add((app.queue, app.user))
+        cluster.changes.ended_applications[app.queue, app.user] = None

@@ -2,16 +2,19 @@
 
 
 class Changes:
-    """Read and cleared by the scheduler. A state with no scheduler clears it now and then."""
+    """Read and cleared by the scheduler. A state with no scheduler clears it now and then.
+
+    These are dicts because the order of a set differs between processes, and would reach the scheduler's choices.
+    """
 
     def __init__(self) -> None:
-        self.applications: set[str] = set()
-        self.eased_nodes: set[str] = set()
-        self.eased_queues: set[tuple[str, str]] = set()
+        self.applications: dict[str, None] = {}
+        self.eased_nodes: dict[str, None] = {}
+        self.eased_queues: dict[tuple[str, str], None] = {}
         """Each leaf with the user whose room it was."""
-        self.ended_applications: set[tuple[str, str]] = set()
+        self.ended_applications: dict[tuple[str, str], None] = {}
         """Likewise."""
-        self.ended_holds: set[str] = set()
+        self.ended_holds: dict[str, None] = {}
         """The queues that had them."""
         self.shares = False
         self.plans = False

@@ -70,7 +70,7 @@ class Cluster:
         self.vacancies = Vacancies(self.nodes, self.holds)
 
         self.changes = Changes()
-        self.touched: set[str] = set()
+        self.touched: dict[str, None] = {}
         """Applications that changed and nodes whose orders did. Whoever serves their watchers clears it."""
         self.step: Callable[[Lifecycle[Any], Any, str], Any] = Lifecycle.fire if fire_triggers else Lifecycle.step
 
@@ -146,8 +146,8 @@ class Cluster:
     def changing(self, application_id: str) -> Application:
         app = self.applications[application_id]
         app.changed = self.position
-        self.changes.applications.add(application_id)
-        self.touched.add(application_id)
+        self.changes.applications[application_id] = None
+        self.touched[application_id] = None
         return app
 
     def note_change(self, container: Container) -> None:
@@ -155,7 +155,7 @@ class Cluster:
         self.changing(container.application_id)
         if container.node is not None:
             self.nodes[container.node].changed = self.position
-            self.touched.add(container.node)
+            self.touched[container.node] = None
 
     def set_timer(self, subject: str, due: int | None) -> None:
         if due is None:

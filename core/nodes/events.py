@@ -31,7 +31,7 @@ class _NodeChanged(Event, frozen=True):
             accounting.set_hold(cluster, cluster.applications[ask.application_id], ask, None)
         cluster.set_timer(node.timer, node.drain_deadline)
         cluster.vacancies.stale.add(node.name)
-        cluster.touched.add(node.name)
+        cluster.touched[node.name] = None
         cluster.changes.everything = True
 
     def change(self, node: Node) -> None:

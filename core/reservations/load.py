@@ -108,8 +108,8 @@ class Load:
         if not repeats.firsts:
             del self._repeats[name, period]
 
-    def types(self) -> set[str]:
-        return {*self._once, *(name for name, _ in self._repeats)}
+    def types(self) -> list[str]:
+        return sorted({*self._once, *(name for name, _ in self._repeats)})
 
     def spans(self, start: int, end: int, *, period_ms: int = 0, reach: int = 0) -> list[Span]:
         """Parts of `start` to `end` that show all that happens in it, however long it is.

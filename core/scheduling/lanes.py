@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable, Iterable
 from enum import IntEnum, auto
+from itertools import count
 
 from clew.core.applications.asks import UNHELD, Ask, HoldKind, Purpose, rank_of_new
 from clew.core.applications.spec import Kind
@@ -43,10 +44,10 @@ Signal = tuple[Wake, Hashable]
 class Want:
     """What lanes need of the nodes. If one lane finds no room, neither would any that comes after it."""
 
-    __slots__ = ("full_from", "key", "lack", "lanes", "size")
+    __slots__ = ("full_from", "key", "lack", "lanes", "number", "size")
 
-    def __init__(self, key: Hashable, size: Resource) -> None:
-        self.key, self.size = key, size
+    def __init__(self, key: Hashable, size: Resource, number: int) -> None:
+        self.key, self.size, self.number = key, size, number
         self.lanes = 0
         self.lack: Obstacle | None = None
         """Why no node will do, whenever none does."""
@@ -79,12 +80,13 @@ class Lanes:
         self._cluster = cluster
         self._filed: dict[str, dict[Ask, Lane]] = {}
         self._wants: dict[Hashable, Want] = {}
+        self._numbers = count()
         self._ready_wants: Counter[Want] = Counter()
         self._full: Ranking[Want] = Ranking()
         self._urgent: Ranking[Lane] = Ranking()
         self._ready: dict[Queue, Ranking[Lane | Queue]] = {queue: Ranking() for queue in cluster.queues.values()}
         self._closed: set[Queue] = set()
-        self._unranked: set[Queue] = set()
+        self._unranked: dict[Queue, None] = {}
         for application_id in cluster.applications:
             self.file(application_id)
 
@@ -133,7 +135,7 @@ class Lanes:
         old, new = self._filed.pop(application_id, {}), {}
         if app := cluster.applications.get(application_id):
             leaf = cluster.queues[app.queue]
-            self._unranked.add(leaf)
+            self._unranked[leaf] = None
             if app.pending:
                 app_key = application_key(app, leaf, cluster.capacity)
                 for ask in app.asks.values():
@@ -151,7 +153,7 @@ class Lanes:
     def note_no_room(self, lane: Lane) -> None:
         want = lane.want
         want.full_from = lane.urgency
-        self._full.set(want, (want.size.memory_mb, id(want)))
+        self._full.set(want, (want.size.memory_mb, want.number))
 
     def note_room(self, room: Resource) -> None:
         """Some node may now have this much to give."""
@@ -174,7 +176,7 @@ class Lanes:
         return (want.size for want in self._ready_wants)
 
     def note_release(self, leaf: Queue, user: str) -> None:
-        self._unranked.add(leaf)
+        self._unranked[leaf] = None
         self._closed.difference_update(leaf.chain)
         for queue in leaf.chain:
             self.signal(Wake.RELEASE, (queue, None))
@@ -210,7 +212,7 @@ class Lanes:
         if lane is None or lane.key != key:
             lane = self.all.get(key)
         if lane is None:
-            want = self._wants.setdefault(wanted, Want(wanted, ask.demand.resource))
+            want = self._wants.setdefault(wanted, Want(wanted, ask.demand.resource, next(self._numbers)))
             want.lanes += 1
             lane = self.all[key] = Lane(key, leaf, want, urgency)
         elif spec.reservation_id or special:
@@ -224,13 +226,13 @@ class Lanes:
         ranking = self._ready[lane.leaf] if lane.urgency is UNHELD else self._urgent
         if ready:
             ranking.set(lane, asks[0][0] if lane.urgency is UNHELD else lane.urgency)
-            self._unranked.add(lane.leaf)
+            self._unranked[lane.leaf] = None
         if ready and not lane.ready:
             self._ready_wants[want] += 1
             self._closed.difference_update(lane.leaf.chain)
         elif lane.ready and not ready:
             ranking.discard(lane)
-            self._unranked.add(lane.leaf)
+            self._unranked[lane.leaf] = None
             self._ready_wants[want] -= 1
             if not self._ready_wants[want]:
                 del self._ready_wants[want]

@@ -57,7 +57,7 @@ class Scheduler:
             if cluster.position > before:
                 self._remind(now + REVIEW_EVERY)
         if cluster.preempting:
-            yield from preemption.withdraw_needless(cluster, self._eased | cluster.changes.eased_nodes)
+            yield from preemption.withdraw_needless(cluster, self._eased.union(cluster.changes.eased_nodes))
         self._eased.clear()
         self.due = now if cluster.position >= last or cluster.changes else self._review_at
 
