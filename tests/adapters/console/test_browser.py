@@ -11,7 +11,7 @@ from clew import Resource, Submission
 from clew.adapters.console.routes import PAGES
 from clew.adapters.console.sign_in import link
 from tests.adapters.console.jobs import start
-from tests.processes import Processes
+from tests.processes import Processes, ServerProcess, eventually
 
 MARKUP = """<img src=x onerror="alert(1)">'"</title></pre><script>alert(2)</script>{{7*7}}"""
 
@@ -28,15 +28,20 @@ def every_page(app):
 
 def test_watch_a_job_run_kill_it_and_go_back_to_see_it_running(open_tab, tmp_path):
     with Processes(tmp_path) as cluster:
-        server = cluster.add_server()
-        cluster.add_agent()
+        server = ServerProcess(tmp_path, ["up", "--advertise", "127.0.0.1", "--memory", "2G"], {})
+        cluster.servers.append(server)
+        server.start()
         tab = open_tab()
-        tab.goto(link(server.url, server.token))
+        tab.goto(eventually(lambda: re.search(r"Console: (\S+)\n", server.output))[1])
         tab.get_by_role("link", name="Applications", exact=True).click()
         expect(tab.get_by_text("No application has been submitted")).to_be_visible()
 
         script = f"echo first; until [ -e {tmp_path}/go ]; do sleep 0.1; done; echo second; exec sleep 600"
         start(cluster.client(), script, name="watched")
+        expect(tab.get_by_role("link", name="watched")).to_be_visible()
+        tab.get_by_label("Name or id").fill("WATCH")
+        with tab.expect_navigation():
+            tab.get_by_role("button", name="Filter").click()
         tab.get_by_role("link", name="watched").click()
         expect(tab.locator("#state")).to_have_text("Running")
         expect(tab.locator("pre")).to_have_text("first")

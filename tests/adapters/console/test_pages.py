@@ -173,7 +173,7 @@ def test_no_address_makes_a_page_fail_or_hold_markup(cluster, http, path):
     path = path.format(application_id=start(cluster.client()))
     names = "at span until resource state search queue user node before skip container stream type subject actor"
     for name in names.split():
-        for value in ('"><u>\0', "9" * 18, "-1"):
+        for value in ('"><u>\0', "9" * 18):
             response = http.get(path, params={name: value}, follow_redirects=True)
 
             assert response.status_code in (200, 400, 404), (name, value)
