@@ -47,15 +47,17 @@ def test_a_cluster_is_restored_in_place_and_trusts_nothing_from_its_lost_future(
         late_token = old.create_token(user="mallory").token
         lost = old.submit_application(Submission(command=["true"]))
         old.wait_for_application(lost, timeout=60)
+        owners_token = server.token
         agent.stop(), server.stop()
         (tmp_path / "events.db").unlink()
 
         told = cluster.clew("import", tmp_path / "backup.avro", "--log", cluster.log_url).stdout
         server.start()
+        eventually(lambda: server.token != owners_token)
 
         assert running in told
         admin = cluster.client()
-        for token in early_token, late_token, agent.env["CLEW_TOKEN"]:
+        for token in owners_token, early_token, late_token, agent.env["CLEW_TOKEN"]:
             with Client(server.url, token=token) as stale, pytest.raises(AuthenticationError):
                 stale.get_cluster_metrics()
         assert [(app.application_id, app.state) for app in admin.get_applications()] == [(running, "KILLED")]
