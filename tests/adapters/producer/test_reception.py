@@ -68,6 +68,7 @@ def test_garbage_is_refused_as_one_range_and_the_next_request_is_obeyed(start, t
         assert names(cluster) == ["good"]
 
 
+@pytest.mark.slow
 def test_a_request_that_is_damaged_anywhere_gets_an_answer(start, topic):
     noise, mutants = random.Random(2), []
     for number in range(600):
@@ -102,6 +103,7 @@ def test_a_record_that_kafkas_client_cannot_unpack_is_passed_over(start, topic):
         assert names(cluster) == ["after", "before"]
 
 
+@pytest.mark.slow
 def test_a_compression_that_the_leader_lacks_does_not_block_a_topic_that_keeps_it(start, topic, kafka, monkeypatch):
     make_again(topic)
     with KafkaProducer(bootstrap_servers=kafka, compression_type="gzip") as producer:
@@ -251,6 +253,7 @@ def test_a_topic_with_several_partitions_is_named_and_the_server_goes_on(start, 
         assert cluster.client().create_application()
 
 
+@pytest.mark.slow
 def test_a_request_that_trips_a_bug_is_refused_and_its_neighbours_are_obeyed(start, topic, monkeypatch):
     sound = ApplicationAccepted.apply
 

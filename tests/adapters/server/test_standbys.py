@@ -167,6 +167,7 @@ def test_a_leader_that_cannot_be_reached_as_it_advertises_is_found_in_the_list(s
     assert app.number == 1
 
 
+@pytest.mark.slow
 def test_a_leader_that_was_fenced_steps_down_and_leads_again_if_no_one_else_does(servers):
     server = servers.start("only")
     with closing(open_log(servers.log_url)) as log:
