@@ -34,7 +34,7 @@ async def show(visit: Visit) -> Page:
         refusal=None,
         targets=await _targets(visit, app.queue),
         reasons=(await visit.ask(Explain(app.application_id))).reasons if live else [],
-        timeline=await timeline.draw(visit, app, containers),
+        timeline=await timeline.draw(visit, containers),
         output=await output.tail(visit, containers),
         story=await visit.ask(GetAudit(app.application_id, _STORY_LINES)),
     )

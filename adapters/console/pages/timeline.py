@@ -8,7 +8,6 @@ from clew.adapters.console import forms
 from clew.adapters.console.charts import Window
 from clew.adapters.console.visit import Visit
 from clew.adapters.conversion import from_plain
-from clew.core.applications.reports import ApplicationReport
 from clew.core.containers.exits import ExitStatus
 from clew.core.containers.reports import ContainerReport
 from clew.core.resources import NOTHING, Resource
@@ -41,11 +40,13 @@ class Timeline(NamedTuple):
     step: int = ROWS
 
 
-async def draw(visit: Visit, app: ApplicationReport, containers: list[ContainerReport]) -> Timeline:
+async def draw(visit: Visit, containers: list[ContainerReport]) -> Timeline:
     skip = forms.number(visit.http, "skip") or 0
     shown = containers[skip : skip + ROWS]
-    ends = [app.finish_time or visit.now, *(each.finish_time or visit.now for each in shown)]
-    window = Window(app.start_time, max(ends))
+    window = Window(
+        min((each.start_time for each in shown), default=visit.now),
+        max((each.finish_time or visit.now for each in shown), default=visit.now),
+    )
     events: dict[str, list[EventReport]] = {each.container_id: [] for each in shown}
     for each in shown:
         if each.version or each.preempt_at or each.exit_status == ExitStatus.PREEMPTED:
