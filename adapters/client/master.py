@@ -25,7 +25,7 @@ from clew.core.containers.reports import ContainerReport, GetContainer
 from clew.core.errors import ClewError, ConflictError, InvalidRequestError
 from clew.core.limits import cut
 from clew.core.masters import commands
-from clew.core.masters.updates import GetChanges, Registration
+from clew.core.masters.updates import AskCount, GetChanges, Registration
 from clew.core.nodes.protocol import ShippedFile
 from clew.core.resources import STANDARD, Resource
 from clew.core.units import FOREVER, format_size
@@ -257,6 +257,7 @@ class Master:
 
     def _fetch(self, wait_ms: int) -> MasterUpdate:
         changes = self._transport.send(GetChanges(self._position, wait_ms=wait_ms))
+        self._restate(changes.asks)
         changed = {each.container_id: each for each in (*self._inherited_grants, *changes.containers)}
         live = [(self._containers.get(key), new) for key, new in changed.items() if new.phase is not COMPLETE]
         self._containers = {key: each for key, each in (self._containers | changed).items() if each.phase != COMPLETE}
@@ -273,6 +274,14 @@ class Master:
             headroom=changes.headroom,
             nodes=changes.nodes,
         )
+
+    def _restate(self, asks: Mapping[str, AskCount]) -> None:
+        """A late copy of an earlier ask may have reached the cluster after the latest."""
+        with self._lock:
+            for key, demand in self._demands.items():
+                ask, wanted = asks.get(key), self._wanted[key]
+                if ask and max(ask.count, ask.granted) != max(wanted, ask.granted):
+                    self._transport.send(commands.PlaceAsks((commands.Wanted(key, demand, wanted),)))
 
     def _beat(self) -> None:
         while not self._done.wait(self._heartbeat):

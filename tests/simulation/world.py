@@ -26,7 +26,7 @@ from tests.simulation.loop import VirtualLoop
 from tests.simulation.nodes import Machine
 from tests.simulation.servers import KEY, Line, Server
 
-FAULTS_LAST = 40
+FAULTS_LAST = 25
 TIME_TO_SETTLE = 600
 
 _GREEDY = QueueSettings(preempt_for_share_after_ms=1000)

@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from functools import partial
 
 import psutil
@@ -20,7 +21,10 @@ from clew import (
     Resource,
     Submission,
 )
+from clew.adapters.client.transport import Transport
 from clew.adapters.server.settings import ServerSettings
+from clew.core.applications.asks import Demand
+from clew.core.masters.commands import PlaceAsks, Wanted
 from examples import master as example
 from tests.processes import Processes, eventually
 
@@ -331,3 +335,19 @@ def processes_of(container_id, folder):
         for process, env in environments
         if env.get("CLEW_CONTAINER_ID") == container_id and env["CLEW_WORK_DIR"].startswith(str(folder))
     ]
+
+
+def test_a_late_copy_of_an_earlier_ask_does_not_leave_the_master_waiting():
+    with LocalCluster(0) as cluster:
+        client = cluster.client()
+        app = client.submit_application(Submission(unmanaged=True))
+        token = client.get_amrm_token(app)
+        with Master(cluster.url, token=token) as master, closing(Transport(cluster.url, token=token)) as network:
+            master.register()
+            key = master.ask()
+            master.ask()
+
+            network.send(PlaceAsks((Wanted(key, Demand(), 1),)))
+            master.poll(0)
+
+            assert client.get_application_report(app).pending == Resource() * 2
