@@ -1,0 +1,1 @@
+"""Clew beside a real Hadoop ResourceManager, in one run and under one load."""

@@ -1,0 +1,67 @@
+"""The load on a server. It comes from a process of its own, which takes one order a line and answers with a number.
+
+Each side is driven through its own fastest interface: YARN by Hadoop RPC from Java, and Clew by its HTTP API.
+"""
+
+import subprocess
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+CALLERS = 32
+MASTERS = 4
+WINDOW = 500
+
+
+class LoadError(Exception):
+    """The load's process has ended."""
+
+
+class Load:
+    def __init__(self, process: subprocess.Popen[str]) -> None:
+        self._process = process
+
+    def launch(self, command: str) -> int:
+        """Submit one line of shell, and give the epoch nanoseconds just before."""
+        return self._order("launch", command)
+
+    def submit(self, count: int) -> None:
+        """Applications of one container each."""
+        self._order("submit", count, CALLERS)
+
+    def kill(self, count: int) -> None:
+        """The oldest of those that `submit` made."""
+        self._order("kill", count, CALLERS)
+
+    def add_nodes(self, count: int) -> None:
+        """Simulated ones of 16 GiB and 16 vcores, which from then on keep in touch as an idle real one does."""
+        self._order("add_nodes", count, CALLERS)
+
+    def churn(self) -> None:
+        """Start masters that each keep asking for `WINDOW` containers, and release all that they get, unlaunched."""
+        self._order("churn", WINDOW, MASTERS)
+
+    def hold(self, count: int) -> None:
+        """Start masters that ask for this many containers in all, and keep them, unlaunched."""
+        self._order("hold", count, MASTERS)
+
+    def counted(self) -> int:
+        """The containers released so far by `churn`, or granted to `hold`."""
+        return self._order("count", 0, 0)
+
+    def _order(self, *words: object) -> int:
+        assert self._process.stdin and self._process.stdout
+        print(*words, sep="\t", file=self._process.stdin, flush=True)
+        if not (answer := self._process.stdout.readline()):
+            raise LoadError(f"The load ended during `{words[0]}`. Its own message is above")
+        return int(answer)
+
+
+@contextmanager
+def load_from(command: Sequence[str], env: Mapping[str, str] | None = None) -> Iterator[Load]:
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=env) as process:
+        try:
+            load = Load(process)
+            load.counted()
+            yield load
+        finally:
+            process.kill()

@@ -1,0 +1,162 @@
+"""The measurements. Each trial starts a cluster of its own, and gives its figures as they come."""
+
+import random
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from benchmarks.versus_yarn.load import Load
+from benchmarks.versus_yarn.sides import Running, Side
+
+Figures = Iterator[tuple[str, float]]
+
+ROUND = 1_000
+LISTED = 20
+
+
+class TooSlowError(Exception):
+    """A trial has used up its time. An alarm raises this wherever the trial has got to."""
+
+
+def one_node(side: Side, scale: float) -> Figures:
+    """A real node, and real processes."""
+    began = time.monotonic()
+    with side.start(True) as cluster, tempfile.TemporaryDirectory() as folder:
+        _run_one_job(cluster, Path(folder, "first"))
+        yield "cold_start", time.monotonic() - began
+        time.sleep(2)
+        yield "idle_memory", _megabytes(cluster.pids())
+        with cluster.load() as load:
+            waits = [_wait_for_start(cluster, load, Path(folder, str(n))) for n in range(10 + round(15 * scale))]
+        yield "launch", 1000 * statistics.median(waits[10:])
+
+
+def many_applications(side: Side, scale: float) -> Figures:
+    """No node, so that applications wait. They come in rounds, and each round but the last are then killed."""
+    rounds, size, listed = 11, round(ROUND * scale), round(LISTED * scale)
+    rates: list[float] = []
+    costs: list[float] = []
+    with side.start(False) as cluster:
+        with cluster.load() as load:
+            load.submit(listed)
+            yield "list", 1000 * statistics.median(_time_to_list(cluster, listed) for _ in range(3))
+            load.kill(listed)
+            while len(rates) < rounds:
+                if rates:
+                    load.kill(size)
+                    _await(lambda: _metrics(cluster)["appsKilled"] == listed + size * len(rates))
+                began, cpu = time.monotonic(), _cpu_seconds(cluster)
+                load.submit(size)
+                # YARN replies first and stores afterwards. It counts an application once it has been stored.
+                _await(lambda: _metrics(cluster)["appsSubmitted"] == listed + size * (len(rates) + 1))
+                rates.append(size / (time.monotonic() - began))
+                costs.append((_cpu_seconds(cluster) - cpu) / size)
+        # The first half warms the JVM.
+        yield "submissions", statistics.median(rates[len(rates) // 2 :])
+        yield "submission_cpu", 1e6 * statistics.fmean(costs[len(costs) // 2 :])
+        finished = cluster.rest.get("/apps", params={"states": "KILLED", "limit": 1}).json()["apps"]["app"][0]["id"]
+        began = time.monotonic()
+        cluster.crash_and_start()
+        _await(lambda: _metrics(cluster)["appsPending"] == size)
+        _await(lambda: cluster.rest.get(f"/apps/{finished}/state").json() == {"state": "KILLED"})
+        yield "restart", time.monotonic() - began
+
+
+def churn(side: Side, scale: float) -> Figures:
+    with side.start(False) as cluster, cluster.load() as load:
+        _add_nodes(cluster, load, round(1_000 * scale))
+        load.churn()
+        time.sleep(10 * min(scale, 1))
+        before, began, cpu = load.counted(), time.monotonic(), _cpu_seconds(cluster)
+        time.sleep(8 * min(scale, 1))
+        _await(lambda: load.counted() > before)
+        released = load.counted() - before
+        yield "containers", released / (time.monotonic() - began)
+        yield "container_cpu", 1e6 * (_cpu_seconds(cluster) - cpu) / released
+
+
+def large_cluster(side: Side, scale: float) -> Figures:
+    containers = 100 * round(1_000 * scale)
+    with side.start(False) as cluster, cluster.load() as load:
+        _add_nodes(cluster, load, containers // 10)
+        load.hold(containers)
+        granted = 0
+        try:
+            while (granted := load.counted()) < containers:
+                time.sleep(0.2)
+        except TooSlowError as error:
+            raise TooSlowError(f"{error}, with {granted:,} of the containers granted") from None
+        app = cluster.rest.get("/apps").json()["apps"]["app"][0]["id"]
+        paths, waits = ["/metrics", "/scheduler", f"/apps/{app}", f"/apps/{app}/state"], []
+        deadline = time.monotonic() + 12 * min(scale, 1)
+        while time.monotonic() < deadline or len(waits) < 8:
+            began = time.monotonic()
+            cluster.rest.get(paths[len(waits) % len(paths)]).raise_for_status()
+            waits.append(time.monotonic() - began)
+            time.sleep(0.01)
+        yield "large_memory", _megabytes(cluster.pids())
+        # The first quarter warms the JVM.
+        yield "query_p99", 1000 * statistics.quantiles(waits[len(waits) // 4 :], n=100, method="inclusive")[98]
+
+
+def _run_one_job(cluster: Running, mark: Path) -> None:
+    """Over REST, so that no client's JVM has to start."""
+    app = cluster.rest.post("/apps/new-application").json()["application-id"]
+    job = {"am-container-spec": {"commands": {"command": f"touch {mark}"}}, "max-app-attempts": 1}
+    cluster.rest.post("/apps", json=job | {"application-id": app, "resource": {"memory": 1024, "vCores": 1}})
+    # YARN calls a job that never registers FAILED, so the mark is what shows that it ran.
+    _await(lambda: cluster.rest.get(f"/apps/{app}/state").json()["state"] in ("FINISHED", "FAILED"))
+    assert mark.exists(), cluster.rest.get(f"/apps/{app}").text
+
+
+def _wait_for_start(cluster: Running, load: Load, mark: Path) -> float:
+    """From before the submission to the clock as the job itself reads it. Pauses keep out of step with heartbeats."""
+    time.sleep(random.uniform(0.02, 0.2))
+    submitted = load.launch(f"date +%s%N > {mark}")
+    _await(lambda: mark.exists() and mark.read_text().endswith("\n"))
+    _await(lambda: not _metrics(cluster)["allocatedMB"])
+    return (int(mark.read_text()) - submitted) / 1e9
+
+
+def _time_to_list(cluster: Running, count: int) -> float:
+    _await(lambda: _metrics(cluster)["appsSubmitted"] == count)
+    began = time.monotonic()
+    done = subprocess.run(cluster.list_command, env=cluster.env, capture_output=True, text=True, check=True)
+    assert done.stdout.count("application_") == count, done.stdout
+    return time.monotonic() - began
+
+
+def _add_nodes(cluster: Running, load: Load, count: int) -> None:
+    load.add_nodes(count)
+    _await(lambda: _metrics(cluster)["totalVirtualCores"] == 16 * count)
+
+
+def _metrics(cluster: Running) -> dict[str, Any]:
+    return dict(cluster.rest.get("/metrics").json()["clusterMetrics"])
+
+
+def _await(condition: Callable[[], object]) -> None:
+    while not condition():
+        time.sleep(0.02)
+
+
+def _cpu_seconds(cluster: Running) -> float:
+    times = psutil.Process(cluster.pids()[0]).cpu_times()
+    return times.user + times.system
+
+
+def _megabytes(pids: list[int]) -> float:
+    """Of these processes and all beneath them, with a page that several share counted once."""
+    total = 0
+    for top in map(psutil.Process, pids):
+        for process in (top, *top.children(recursive=True)):
+            with suppress(psutil.NoSuchProcess):
+                total += process.memory_full_info().pss
+    return total / 1e6
