@@ -115,7 +115,6 @@ class _Examiner:
             self._sums[table] += sum(map(hash, rows))
         past.forget(past.unarchived)
         past.unarchived.clear()
-        cluster.touched.clear()
 
     def conclude(self, *, whole: bool) -> None:
         position = self.replica.cluster.position

@@ -42,7 +42,6 @@ class Walk:
                 return True
             whole = replica.feed(values, position=position, time=time)
             self._unread = values[replica.received - before :]
-            cluster.touched.clear()
             if cluster.position - self._paused >= STRIDE:
                 self._pause(remember=remember, snapshot_every=SNAPSHOT_EVERY)
             if not whole:
