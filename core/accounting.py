@@ -17,14 +17,16 @@ if TYPE_CHECKING:
     from clew.core.cluster import Cluster
 
 
-def add_container(cluster: Cluster, app: Application, container: Container, resource: Resource) -> None:
+def add_container(cluster: Cluster, app: Application, container: Container) -> None:
     cluster.containers[container.id] = app.containers[container.id] = container
     if container.node is not None:
         cluster.nodes[container.node].containers[container.id] = app.nodes[container.node] = None
     if not app.launch_time:
         app.launch_time = cluster.time
         _count(cluster, app, live=0, running=1)
-    charge(cluster, container, resource)
+    _use(cluster, app, container, container.resource)
+    if container.resource:
+        container.charges.append(Charge(cluster.time, app.queue, container.resource))
 
 
 def charge(cluster: Cluster, container: Container, resource: Resource) -> None:
@@ -80,11 +82,12 @@ def _use_queue(cluster: Cluster, app: Application, change: Resource, by_master: 
 
 
 def recount(cluster: Cluster, app: Application, ask: Ask, count: int, granted: int) -> None:
-    change = ask.demand.resource * (max(count - granted, 0) - ask.pending)
+    before = ask.pending
     ask.count, ask.granted = count, granted
-    app.pending += change
+    relief = ask.demand.resource * (before - ask.pending)
+    app.pending -= relief
     for queue in cluster.queues[app.queue].chain:
-        queue.pending += change
+        queue.pending -= relief
 
 
 def satisfy(cluster: Cluster, app: Application, ask: Ask, node: str | None) -> None:

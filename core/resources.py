@@ -80,7 +80,7 @@ class Resource:
         return 0
 
     def __add__(self, other: Resource) -> Resource:
-        # A grant adds ten times, so this is `_make` written out.
+        # A grant adds ten times, so this and the next are `_make` written out.
         total = _new(Resource)
         total._memory_mb = self._memory_mb + other._memory_mb
         total._vcores = self._vcores + other._vcores
@@ -88,11 +88,16 @@ class Resource:
         return total
 
     def __sub__(self, other: Resource) -> Resource:
-        named = _combine(self._named, other._named, operator.sub) if other._named else self._named
-        return _make(self._memory_mb - other._memory_mb, self._vcores - other._vcores, named)
+        rest = _new(Resource)
+        rest._memory_mb = self._memory_mb - other._memory_mb
+        rest._vcores = self._vcores - other._vcores
+        rest._named = _combine(self._named, other._named, operator.sub) if other._named else self._named
+        return rest
 
     def __mul__(self, times: int) -> Resource:
-        named = tuple((name, count * times) for name, count in self._named) if self._named and times else ()
+        if times == 1:
+            return self
+        named = tuple([(name, count * times) for name, count in self._named]) if self._named and times else ()
         return _make(self._memory_mb * times, self._vcores * times, named)
 
     def upper(self, other: Resource) -> Resource:
@@ -107,7 +112,9 @@ class Resource:
 
     def beyond(self, room: Resource) -> Resource:
         """The part of this that `room` cannot hold."""
-        return (self - room).upper(NOTHING)
+        memory_mb, vcores = self._memory_mb - room._memory_mb, self._vcores - room._vcores
+        named = _combine(self._named, room._named, _excess) if self._named or room._named else ()
+        return _make(memory_mb if memory_mb > 0 else 0, vcores if vcores > 0 else 0, named)
 
     def fits_in(self, room: Resource) -> bool:
         if self._memory_mb > room._memory_mb or self._vcores > room._vcores:
@@ -125,11 +132,11 @@ class Resource:
     def times_in(self, room: Resource) -> int:
         """How many of these `room` holds."""
         times = room._memory_mb // self._memory_mb if self._memory_mb else FOREVER
-        if self._vcores:
-            times = min(times, room._vcores // self._vcores)
+        if self._vcores and (by_vcores := room._vcores // self._vcores) < times:
+            times = by_vcores
         for name, count in self._named:
             times = min(times, room[name] // count)
-        return max(times, 0)
+        return times if times > 0 else 0
 
     def share_of(self, whole: Resource) -> float:
         """The dominant share: the largest part that this is of any type that `whole` has."""
@@ -148,7 +155,7 @@ class Resource:
             (self._vcores / (whole._vcores or 1), self._vcores, VCORES),
         ]
         for name, total in whole._named:
-            amount = self[name]
+            amount = self[name] if self._named else 0
             parts.append((amount / total, amount, name))
         parts.sort(reverse=True)
         return parts
@@ -199,9 +206,13 @@ def _make(memory_mb: int, vcores: int, named: _Named) -> Resource:
     return resource
 
 
+def _excess(count: int, room: int) -> int:
+    return max(count - room, 0)
+
+
+@lru_cache(maxsize=4096)
 def _combine(left: _Named, right: _Named, combine: Callable[[int, int], int]) -> _Named:
-    if not left and not right:
-        return ()
+    """Named counts are small, so the same sums come again and again."""
     a, b = dict(left), dict(right)
     counts = ((name, combine(a.get(name, 0), b.get(name, 0))) for name in sorted(a.keys() | b.keys()))
     return tuple(item for item in counts if item[1])

@@ -89,7 +89,7 @@ class Ask(Struct, eq=False):
 
     @property
     def pending(self) -> int:
-        return max(self.count - self.granted, 0)
+        return self.count - self.granted if self.count > self.granted else 0
 
     @property
     def batch(self) -> int:

@@ -12,7 +12,7 @@ from clew.core.containers.exits import ExitStatus
 from clew.core.containers.lifecycle import CONTAINER, GRANTED
 from clew.core.containers.state import Container, Preemption, Resize, Stop
 from clew.core.event import Event
-from clew.core.resources import NOTHING, Resource
+from clew.core.resources import Resource
 
 if TYPE_CHECKING:
     from clew.core.cluster import Cluster
@@ -45,7 +45,7 @@ class ContainerGranted(Event, frozen=True):
             ask.purpose,
             self.task,
             self.node,
-            NOTHING,
+            self.resource,
             ask.demand.priority,
             GRANTED,
             cluster.position,
@@ -65,7 +65,7 @@ class ContainerGranted(Event, frozen=True):
             attempt.state = cluster.step(ATTEMPT, attempt.state, "allocate")
             attempt.master_container_id = container.id
         accounting.satisfy(cluster, app, ask, self.node)
-        accounting.add_container(cluster, app, container, self.resource)
+        accounting.add_container(cluster, app, container)
         if self.expires or self.deadline:
             cluster.set_timer(container.id, container.due)
 

@@ -90,7 +90,8 @@ class Container(Struct, eq=False):
         """The latest time at which its room should come free."""
         if self.stop:
             return self.stop.kill_at
-        return min(self.deadline or FOREVER, self.preemption.stop_at if self.preemption else FOREVER)
+        deadline = self.deadline or FOREVER
+        return min(deadline, self.preemption.stop_at) if self.preemption else deadline
 
     @property
     def due(self) -> int | None:

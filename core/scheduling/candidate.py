@@ -1,6 +1,6 @@
 """Whether an ask can be granted now, and where. The scheduler and `why` both go by this, and by nothing else."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from enum import StrEnum
 from itertools import chain
 from typing import NamedTuple
@@ -164,14 +164,28 @@ class Candidate:
         """A node for each container of the next grant, if there is room for them all."""
         wanted = self.ask.batch
         chosen: list[Node] = []
+        holds = self.cluster.holds
+        spare: dict[Hashable, int] = {}
         for node in self.choices(self.cluster.vacancies.fitting(self.size, self.ask.demand.labels)):
             count = min(self.size.times_in(node.free), wanted - len(chosen))
-            while count and node.name in self.cluster.holds and self._delayed_on(node, count):
-                count -= 1
-            chosen += [node] * count
-            if len(chosen) == wanted:
-                return chosen
+            if (held := holds.get(node.name)) and count:
+                # A gang may hold hundreds of empty nodes, and one answer does for all that are alike.
+                terms = [(ask, hold.nodes[node.name]) for ask, hold in held.items()]
+                kind = node if node.containers else (count, node.free, *terms)
+                if kind not in spare:
+                    spare[kind] = self._spare_on(node, count)
+                count = spare[kind]
+            if count:
+                chosen += [node] * count
+                if len(chosen) == wanted:
+                    return chosen
         return None
+
+    def _spare_on(self, node: Node, count: int) -> int:
+        """How many of `count` containers a held node can take without delaying anyone."""
+        while count and self._delayed_on(node, count):
+            count -= 1
+        return count
 
     def choices(self, anywhere: Iterable[Node]) -> Iterable[Node]:
         """The nodes that would do, in order of preference: those it holds, those it names, and then `anywhere`."""

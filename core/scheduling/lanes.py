@@ -95,12 +95,11 @@ class Lanes:
         for _, lane in self._urgent.order:
             if lane.urgency < lane.want.full_from:
                 return lane
-        if all(want.full_from is not OPEN for want in self._ready_wants):
-            return None
-        for leaf in self._unranked:
-            self._rank(leaf)
-        self._unranked.clear()
-        return self._first_in(self._cluster.queues.root)
+        for want in self._ready_wants:
+            if want.full_from is OPEN:
+                self._rank()
+                return self._first_in(self._cluster.queues.root)
+        return None
 
     def _first_in(self, queue: Queue) -> Lane | None:
         if queue in self._closed:
@@ -252,13 +251,19 @@ class Lanes:
                 del self.parked[signal]
         lane.signals = None
 
-    def _rank(self, queue: Queue) -> None:
-        capacity = self._cluster.capacity
-        while parent := queue.parent:
+    def _rank(self) -> None:
+        """Bring the tournament up to date, from the leaves that changed to the root."""
+        capacity, unranked = self._cluster.capacity, self._unranked
+        while unranked:
+            queue = next(iter(unranked))
+            del unranked[queue]
+            if (parent := queue.parent) is None:
+                continue
             if order := self._ready[queue].order:
                 # Of equal queues, the one whose ask is older goes first. Just after a move, two may claim one ask.
                 key = *queue_key(queue, parent, capacity), order[0][0][-2 if queue.is_parent else -1], queue.path
                 self._ready[parent].set(queue, key)
             else:
                 self._ready[parent].discard(queue)
-            queue = parent
+            if parent.parent:
+                unranked[parent] = None

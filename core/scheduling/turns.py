@@ -65,11 +65,27 @@ def revise(candidate: Candidate, hold: Hold) -> Event | None:
         return (None if is_taken(candidate, ceiling) else plan(candidate, ceiling)) or ended
     if out_of_patience(candidate.ask, hold) <= candidate.now:
         return plan(candidate, ceiling, avoid=hold.nodes) or ended
+    if not ceiling and _is_on_course(candidate, hold):
+        return None
     held = _under(candidate, ceiling, hold.since) if ceiling else _on(candidate, hold.nodes, hold.since)
     if held is None:
         return plan(candidate, ceiling) or ended
     sooner = (held.expected_start or FOREVER) < hold.expected_start
     return held if sooner or (held.awaited != hold.awaited and hold.expected_start == FOREVER) else None
+
+
+def _is_on_course(candidate: Candidate, hold: Hold) -> bool:
+    """Whether tasks that have their nodes to themselves will start when expected and no sooner, as they mostly will.
+
+    One node can show that, and the last is the likeliest to, since they were chosen soonest first.
+    """
+    cluster = candidate.cluster
+    if hold.expected_start == FOREVER or candidate.ask.purpose is not Purpose.TASK:
+        return False
+    if any(len(cluster.holds[name]) > 1 for name in hold.nodes):
+        return False
+    sites = ((_Site(candidate, cluster.nodes[name]), count) for name, count in reversed(hold.nodes.items()))
+    return any(time_of_room(site.missing(count), site.containers) >= hold.expected_start for site, count in sites)
 
 
 def out_of_patience(ask: Ask, hold: Hold) -> int:
@@ -97,9 +113,12 @@ def _choose_nodes(candidate: Candidate, avoid: Collection[str]) -> Mapping[str, 
 
 def _on(candidate: Candidate, nodes: Mapping[str, int], since: int) -> RoomHeld | None:
     """None if it could not fit there however long it waited."""
-    expected, awaited = 0, []
+    expected, awaited, rank = 0, [], _rank(candidate)
     for name, count in nodes.items():
-        site = _Site(candidate, candidate.cluster.nodes[name])
+        node = candidate.cluster.nodes[name]
+        if not node.containers and not candidate.claims_on(node, rank):
+            continue
+        site = _Site(candidate, node)
         if site.most < count:
             return None
         expected = max(expected, time_of_room(site.missing(count), site.containers))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from clew.core.nodes.lifecycle import NodeState
 from clew.core.nodes.protocol import NodeDescription
 from clew.core.nodes.state import Node
-from clew.core.ranking import Ranking
+from clew.core.ranking import Key, Ranking
 from clew.core.resources import NOTHING, Resource
 from clew.core.units import FOREVER
 
@@ -29,30 +29,28 @@ class _Shelf(NamedTuple):
 class _Stock:
     """A shelf's nodes by free memory, and then in the order in which they came to have that much."""
 
-    def __init__(self) -> None:
-        self._levels: list[int] = []
-        self._nodes: dict[int, OrderedDict[str, Node]] = {}
-
-    def __bool__(self) -> bool:
-        return bool(self._levels)
+    def __init__(self, shelf: _Shelf) -> None:
+        self.shelf = shelf
+        self.levels: list[int] = []
+        self.nodes: dict[int, OrderedDict[str, Node]] = {}
 
     def add(self, node: Node, memory_mb: int) -> None:
-        if memory_mb not in self._nodes:
-            self._nodes[memory_mb] = OrderedDict()
-            insort(self._levels, memory_mb)
-        self._nodes[memory_mb][node.name] = node
+        if memory_mb not in self.nodes:
+            self.nodes[memory_mb] = OrderedDict()
+            insort(self.levels, memory_mb)
+        self.nodes[memory_mb][node.name] = node
 
     def remove(self, name: str, memory_mb: int) -> None:
-        del self._nodes[memory_mb][name]
-        if not self._nodes[memory_mb]:
-            del self._nodes[memory_mb]
-            self._levels.remove(memory_mb)
+        del self.nodes[memory_mb][name]
+        if not self.nodes[memory_mb]:
+            del self.nodes[memory_mb]
+            self.levels.remove(memory_mb)
 
     def with_free(self, memory_mb: int) -> Iterator[Node]:
-        for level in reversed(self._levels):
+        for level in reversed(self.levels):
             if level < memory_mb:
                 break
-            yield from self._nodes[level].values()
+            yield from self.nodes[level].values()
 
 
 class Shape(NamedTuple):
@@ -65,9 +63,9 @@ class Vacancies:
         self.stale: set[str] = set()
         """Nodes that have changed. They are filed again when the index is next read."""
         self._nodes, self._held = nodes, held
-        self._order: Ranking[_Shelf] = Ranking()
-        self._shelves: dict[_Shelf, _Stock] = {}
-        self._filed: dict[str, tuple[_Shelf, int, NodeDescription]] = {}
+        self._order: Ranking[_Stock] = Ranking()
+        self._shelves: dict[Key, _Stock] = {}
+        self._filed: dict[str, tuple[_Stock, int, NodeDescription]] = {}
         self._shapes: Counter[Shape] = Counter()
         self._places: dict[str, dict[str, None]] = {}
 
@@ -75,17 +73,18 @@ class Vacancies:
         """The nodes with these labels and this much free, best first."""
         self._refresh()
         memory_mb, lacking, named = size.memory_mb, -size.vcores, size.named
-        for _, shelf in self._order.order:
+        for _, stock in self._order.order:
+            shelf = stock.shelf
             if shelf.lacking_vcores > lacking or (labels and not set(labels).issubset(shelf.labels)):
                 continue
             if not named or (shelf.named and all(count <= dict(shelf.named).get(name, 0) for name, count in named)):
-                yield from self._shelves[shelf].with_free(memory_mb)
+                yield from stock.with_free(memory_mb)
 
     def all(self, labels: tuple[str, ...] = ()) -> Iterator[Node]:
         self._refresh()
-        for _, shelf in self._order.order:
-            if set(labels).issubset(shelf.labels):
-                yield from self._shelves[shelf].with_free(-FOREVER)
+        for _, stock in self._order.order:
+            if set(labels).issubset(stock.shelf.labels):
+                yield from stock.with_free(-FOREVER)
 
     def at(self, place: str) -> list[Node]:
         """The nodes with this name, host or rack."""
@@ -118,23 +117,22 @@ class Vacancies:
         self.stale.clear()
 
     def _shelve(self, node: Node) -> None:
-        description, free = node.description, node.free
+        description, free, memory_mb = node.description, node.free, node.free.memory_mb
         specialities = len(description.labels) + len(description.capacity.named)
-        shelf = _Shelf(node.name in self._held, specialities, -free.vcores, description.labels, free.named)
-        members = self._shelves.get(shelf)
-        if members is None:
-            members = self._shelves[shelf] = _Stock()
-            self._order.set(shelf, shelf)
-        members.add(node, free.memory_mb)
-        self._filed[node.name] = shelf, free.memory_mb, description
+        key = node.name in self._held, specialities, -free.vcores, description.labels, free.named
+        stock = self._shelves.get(key)
+        if stock is None:
+            stock = self._shelves[key] = _Stock(_Shelf(*key))
+            self._order.set(stock, key)
+        stock.add(node, memory_mb)
+        self._filed[node.name] = stock, memory_mb, description
 
     def _unshelve(self, name: str) -> NodeDescription:
-        shelf, memory_mb, description = self._filed.pop(name)
-        members = self._shelves[shelf]
-        members.remove(name, memory_mb)
-        if not members:
-            del self._shelves[shelf]
-            self._order.discard(shelf)
+        stock, memory_mb, description = self._filed.pop(name)
+        stock.remove(name, memory_mb)
+        if not stock.levels:
+            del self._shelves[stock.shelf]
+            self._order.discard(stock)
         return description
 
     def _describe(self, old: NodeDescription | None, new: NodeDescription | None) -> None:
