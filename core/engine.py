@@ -5,19 +5,17 @@ from typing import Any, Protocol
 
 from clew.core import timers
 from clew.core.access.caller import CLEW, Caller
-from clew.core.applications.lifecycle import AttemptState
 from clew.core.cluster import Cluster
 from clew.core.errors import AccessDeniedError
 from clew.core.event import Event
-from clew.core.nodes.lifecycle import PRESENT
 from clew.core.request import Command, Request
 from clew.core.scheduling.scheduler import Scheduler
-from clew.core.units import FOREVER, MINUTE, SECOND
+from clew.core.units import FOREVER, MINUTE
 from clew.core.view import Live
+from clew.core.vigil import Vigil
 
 NODE_TIMEOUT = MINUTE
 MASTER_TIMEOUT = 10 * MINUTE
-_LONGEST_ATTENTION_GAP = 3 * SECOND
 
 
 class Journal(Protocol):
@@ -46,8 +44,7 @@ class Engine:
         self.live = Live()
         self._journal = journal
         self._scheduler = Scheduler(cluster)
-        self._node_timeout, self._master_timeout = node_timeout, master_timeout
-        self._watched: int | None = None
+        self._vigil = Vigil(cluster, self.live, node_timeout, master_timeout)
 
     @property
     def due(self) -> int:
@@ -90,25 +87,9 @@ class Engine:
             self.record(self._scheduler.run(now, most_events), now)
 
     def watch(self, now: int) -> None:
-        """Give up on silent nodes and masters. Call it about once a second.
-
-        Time in which this leader was not listening, before it led or while it was paused, counts against no one.
-        """
-        cluster, heard = self.cluster, self.live.heard
-        gap = now - self._watched if self._watched is not None else 0
-        deaf = 0 if 0 <= gap <= _LONGEST_ATTENTION_GAP else gap
-        self._watched = now
-        timeouts = {node.timer: self._node_timeout for node in cluster.nodes.values() if node.state in PRESENT}
-        for app in cluster.applications.values():
-            attempt = app.attempts[-1]
-            awaited = attempt.host is not None or (attempt.state is AttemptState.LAUNCHED and not app.containers)
-            if awaited and not attempt.finish_time:
-                timeouts[attempt.id] = self._master_timeout
-        self.live.heard = {subject: min(heard.get(subject, now) + deaf, now) for subject in timeouts}
-        self.live.progress = {attempt: part for attempt, part in self.live.progress.items() if attempt in timeouts}
-        for subject, last in self.live.heard.items():
-            if now - last > timeouts[subject]:
-                self.record(timers.fell_silent(cluster, subject, now - last, max(now, cluster.time)), now)
+        """Give up on silent nodes and masters. Call it about once a second."""
+        for subject, silent_ms in self._vigil.overdue(now):
+            self.record(timers.fell_silent(self.cluster, subject, silent_ms, max(now, self.cluster.time)), now)
 
 
 def require_role(request: Request[Any], caller: Caller) -> None:

@@ -138,7 +138,9 @@ class World:
     def wait_in_silence(self, duration, *silent):
         """Let time pass second by second, in which the leader hears from all but these agents and masters."""
         for _ in range(parse_duration(duration) // SECOND):
-            self.engine.live.heard.update(dict.fromkeys(self.engine.live.heard.keys() - set(silent), self.now))
+            callers = {node.timer for node in self.cluster.nodes.values()}
+            callers |= {app.attempt.id for app in self.cluster.applications.values()}
+            self.engine.live.heard.update(dict.fromkeys(sorted(callers - set(silent)), self.now))
             self.engine.watch(self.now)
             self.settle()
             self.wait(SECOND)

@@ -38,6 +38,27 @@ def test_time_in_which_the_leader_was_paused_counts_against_no_node(world):
     assert state(world, node) == "RUNNING"
 
 
+def test_the_silence_of_a_node_that_never_calls_counts_from_when_it_registered(world):
+    world.add_node()
+    world.wait_in_silence("20s")
+    late = world.add_node()
+
+    world.wait_in_silence("60s", "node:node2")
+    assert state(world, late) == "RUNNING"
+    world.wait_in_silence("2s", "node:node2")
+    assert state(world, late) == "LOST"
+
+
+def test_a_clock_that_is_set_back_loses_no_node_that_calls_and_spares_none_that_does_not(world):
+    calling, silent = world.add_node(), world.add_node()
+    world.wait_in_silence("5s")
+
+    world.now -= HOUR
+    world.wait_in_silence("62s", "node:node2")
+
+    assert (state(world, calling), state(world, silent)) == ("RUNNING", "LOST")
+
+
 def test_an_agent_that_restarts_keeps_its_containers_and_the_log_does_not_grow(world):
     node = world.add_node()
     job, before = world.run(), len(world.log)
