@@ -18,11 +18,13 @@ class Changes:
         """The queues that had them."""
         self.shares = False
         self.plans = False
+        self.nodes = False
+        """One came, went or changed, and with it every share and bound."""
         self.everything = True
-        """The nodes or the queues changed."""
+        """The queue tree is a new one."""
 
     def __bool__(self) -> bool:
-        # Whatever eases a node or a queue also changes an application.
+        # Whatever eases a node or a queue also changes an application, and a node changes what plans can promise.
         return bool(self.applications) or self.plans or self.everything
 
     def clear(self) -> None:
@@ -31,4 +33,4 @@ class Changes:
         self.eased_queues.clear()
         self.ended_applications.clear()
         self.ended_holds.clear()
-        self.shares = self.plans = self.everything = False
+        self.shares = self.plans = self.nodes = self.everything = False

@@ -32,7 +32,7 @@ class _NodeChanged(Event, frozen=True):
         cluster.set_timer(node.timer, node.drain_deadline)
         cluster.vacancies.stale.add(node.name)
         cluster.touched[node.name] = None
-        cluster.changes.everything = True
+        cluster.changes.nodes = cluster.changes.plans = True
 
     def change(self, node: Node) -> None:
         pass

@@ -38,4 +38,4 @@ class QueueCreated(Event, frozen=True):
 
     def apply(self, cluster: Cluster) -> None:
         cluster.queues.create(self.queue).follow_settings(cluster)
-        cluster.changes.everything = True
+        cluster.changes.shares = cluster.changes.plans = True

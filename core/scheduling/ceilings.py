@@ -11,10 +11,12 @@ from clew.core.resources import NOTHING, Resource
 class Ceiling:
     """The maximum of a user in a queue, or with no user that of the whole queue, on a cluster of one size."""
 
-    __slots__ = ("most", "queue", "user")
+    __slots__ = ("most", "queue", "scope", "user")
 
     def __init__(self, queue: Queue, user: str | None) -> None:
         self.queue, self.user = queue, user
+        self.scope = queue, user
+        """The same whatever the cluster's size."""
         self.most = queue.bounds.max if user is None else queue.bounds.user_max
 
     @property

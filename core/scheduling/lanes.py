@@ -7,7 +7,7 @@ is parked until something that it waits on changes.
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
 from enum import IntEnum, auto
 from itertools import count
@@ -16,6 +16,7 @@ from clew.core.applications.asks import UNHELD, Ask, HoldKind, Purpose, rank_of_
 from clew.core.applications.spec import Kind
 from clew.core.applications.state import Application
 from clew.core.cluster import Cluster
+from clew.core.queues.config import Order
 from clew.core.queues.tree import Queue
 from clew.core.ranking import Key, Ranking
 from clew.core.resources import Resource
@@ -84,7 +85,7 @@ class Lanes:
         self._ready_wants: Counter[Want] = Counter()
         self._full: Ranking[Want] = Ranking()
         self._urgent: Ranking[Lane] = Ranking()
-        self._ready: dict[Queue, Ranking[Lane | Queue]] = {queue: Ranking() for queue in cluster.queues.values()}
+        self._ready: dict[Queue, Ranking[Lane | Queue]] = defaultdict(Ranking)
         self._closed: set[Queue] = set()
         self._unranked: dict[Queue, None] = {}
         for application_id in cluster.applications:
@@ -166,6 +167,22 @@ class Lanes:
             want.full_from = OPEN
             self._full.discard(want)
             self.signal(Wake.ROOM, want)
+
+    def note_other_nodes(self) -> None:
+        """Forget whatever was found of the nodes, or measured by the cluster's size. A backlog keeps its order."""
+        self._full = Ranking()
+        self._closed.clear()
+        for want in self._wants.values():
+            want.full_from, want.lack = OPEN, None
+        for lane in self.all.values():
+            if lane.signals is not None:
+                self.wake(lane)
+        for leaf in self._cluster.queues.root.leaves():
+            self._unranked[leaf] = None
+            if leaf.used and leaf.settings.order is Order.DRF:
+                for app in leaf.applications.values():
+                    if app.containers and app.id in self._filed:
+                        self.file(app.id)
 
     def close(self, queue: Queue) -> None:
         """Pass over a whole queue until a release in it, or a new lane, which saves parking each of its lanes."""

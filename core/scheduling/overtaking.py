@@ -25,9 +25,9 @@ def park(lanes: Lanes, lane: Lane, candidate: Candidate, obstacle: Obstacle) -> 
     signals: list[Signal] = []
     ceiling = obstacle.ceiling
     if ceiling and not candidate.need.passes(NOTHING, ceiling.most):
-        signals.append((Wake.RELEASE, (ceiling.queue, ceiling.user)))
+        signals.append((Wake.RELEASE, ceiling.scope))
         if lane.urgency is UNHELD and _may_starve(lane, candidate.now):
-            signals.append((Wake.OVERTAKEN, ceiling))
+            signals.append((Wake.OVERTAKEN, ceiling.scope))
     elif obstacle.block is Block.MASTER_SHARE:
         signals += [(Wake.RELEASE, (obstacle.queue, None)), (Wake.SHARES, None)]
     elif obstacle.block in (Block.QUEUE_RUNNING_APPS, Block.USER_RUNNING_APPS):
@@ -42,7 +42,7 @@ def protect(lanes: Lanes, lane: Lane, candidate: Candidate) -> RoomHeld | None:
         if _may_starve(other, now) and (held := _turn_on_nodes(lanes, other, cluster, now)):
             return held
     for ceiling in candidate.ceilings:
-        while waiting := lanes.parked.get((Wake.OVERTAKEN, ceiling)):
+        while waiting := lanes.parked.get((Wake.OVERTAKEN, ceiling.scope)):
             other = next(iter(waiting))
             if not lanes.precedes(other, lane):
                 lanes.wake(other)
@@ -68,7 +68,7 @@ def _take_turn(lanes: Lanes, lane: Lane, candidate: Candidate, ceiling: Ceiling 
     taken = turns.is_taken(candidate, ceiling)
     held = None if taken else turns.plan(candidate, ceiling)
     if held is None:
-        room = (Wake.RELEASE, (ceiling.queue, ceiling.user)) if ceiling else (Wake.ROOM, lane.want)
+        room = (Wake.RELEASE, ceiling.scope) if ceiling else (Wake.ROOM, lane.want)
         lanes.park(lane, [room, (Wake.HOLD_ENDS, lane.leaf) if taken else (Wake.LATER, None)])
     return held
 

@@ -131,7 +131,8 @@ class Scheduler:
 
     def _absorb(self) -> None:
         cluster, changes = self._cluster, self._cluster.changes
-        self._eased.update(cluster.nodes if changes.everything and cluster.preempting else changes.eased_nodes)
+        anywhere = cluster.preempting and (changes.everything or changes.nodes)
+        self._eased.update(cluster.nodes if anywhere else changes.eased_nodes)
         if changes.everything:
             self._lanes = Lanes(cluster)
             changes.clear()
@@ -139,6 +140,8 @@ class Scheduler:
         lanes, queues = self._lanes, cluster.queues
         for application_id in changes.applications:
             lanes.file(application_id)
+        if changes.nodes:
+            lanes.note_other_nodes()
         for path, user in changes.eased_queues:
             lanes.note_release(queues[path], user)
         for path, user in changes.ended_applications:

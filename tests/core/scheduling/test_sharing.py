@@ -7,7 +7,7 @@ from clew.core.queues.config import Bound, IfMissing, Order, PlacementRule
 from clew.core.queues.pools import GetFairness, GetPoolMetadata
 from clew.core.queues.reports import ListQueues
 from clew.core.resources import Resource
-from tests.core.world import BOB, bound, size
+from tests.core.world import BOB, Job, bound, size
 
 
 def counts(*jobs):
@@ -33,6 +33,19 @@ def test_a_minimum_comes_before_weights_and_weight_zero_gets_the_leftovers(world
 
     world.add_node("4G", 4)
     assert counts(owed, heavy, last) == [5, 5, 2]
+
+
+def test_a_node_of_another_shape_changes_which_application_has_less(world):
+    world.add_node("8G", 8)
+    memory_heavy, cpu_heavy = (
+        Job(world, world.send(world.submission(*each, tasks=9))) for each in [("3G", 1), ("1G", 2)]
+    )
+    world.settle()
+    assert counts(memory_heavy, cpu_heavy) == [2, 2]
+
+    world.add_node("100G", 2)
+
+    assert counts(memory_heavy, cpu_heavy) == [4, 2]
 
 
 def test_dominant_shares_come_out_equal(world):
