@@ -108,7 +108,8 @@ def test_a_simulation_keeps_the_jobs_and_their_core_seconds_in_a_log_that_verifi
 
     assert (result.jobs, result.skipped, result.vcore_seconds) == (*known.jobs[:2], known.core_seconds)
     waits = result.recorded.wait_seconds
-    assert (waits.median, waits.max) == ((300, 980_040) if known is KTH else (370, 3_650_805))
+    # CERIT-SC's median is 370 with its two unusable jobs, which are not counted here.
+    assert (waits.median, waits.max) == ((300, 980_040) if known is KTH else (370.5, 3_650_805))
     with clew.replay(url) as simulated:
         assert [(each.key, each.vcore_seconds) for each in simulated.get_usage("user")[:3]] == known.top_users
         assert not simulated.verify().problems
