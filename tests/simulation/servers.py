@@ -82,7 +82,7 @@ class Server:
 
 
 class Line:
-    """One caller's way to the cluster. Like the client's transport, it follows redirects and never goes back in time."""
+    """One caller's way to the cluster. Like the client's, it follows redirects and never goes back in time."""
 
     def __init__(self, world, token):
         self._world, self._faults, self._token, self._seen = world, world.faults, token, 0

@@ -86,7 +86,7 @@ def test_an_id_that_never_existed_and_one_that_is_malformed_get_different_answer
         client.get_application_report("application_1_0001")
     with pytest.raises(clew.InvalidRequestError, match="not an id like"):
         client.get_application_report("job_1")
-    with pytest.raises(clew.QueueNotFoundError, match='Did you mean "root.default"'):
+    with pytest.raises(clew.QueueNotFoundError, match=r'Did you mean "root\.default"'):
         client.get_queue_info("defualt")
 
 
