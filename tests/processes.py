@@ -102,7 +102,7 @@ class ServerProcess(Daemon):
     def is_ready(self):
         self.require_alive()
         with suppress(OSError), urllib.request.urlopen(f"{self.url}/readyz", timeout=5):
-            return (self.home / "url").exists()
+            return True
         return False
 
 

@@ -1,6 +1,6 @@
 """The Starlette application: the API's routes, health, and whatever else is mounted beside them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from starlette.applications import Starlette
@@ -14,10 +14,13 @@ from clew.adapters.api.routes import ROUTES, STANDBY_HEADER
 from clew.adapters.conversion import to_json
 from clew.adapters.http.endpoints import JSON, container_log, endpoint_for, refuse
 from clew.adapters.server.service import Service
-from clew.core.errors import ClewError
+from clew.core.errors import ClewError, UnavailableError
 
 
-def application(service: Service, others: Sequence[BaseRoute] = ()) -> Starlette:
+def application(
+    service: Service, others: Sequence[BaseRoute] = (), is_open: Callable[[], bool] = lambda: True
+) -> Starlette:
+    """It is not ready until it has caught up, and `is_open` says that whoever runs it is ready too."""
     member = service.member
 
     async def healthz(http: Request) -> Response:
@@ -28,6 +31,8 @@ def application(service: Service, others: Sequence[BaseRoute] = ()) -> Starlette
         position = member.cluster.position
         if member.leader:
             await member.leader.durable()
+        if not is_open():
+            raise UnavailableError("The server is starting. Try again shortly.")
         return Response(to_json({"position": position, "leader": member.leader is not None}), media_type=JSON)
 
     routes = [

@@ -42,6 +42,7 @@ class Server:
         self.settings, self.home = settings, Home(settings.home)
         self.token: str | None = None
         """An administrator's, once the server is ready."""
+        self._announced = False
         self._stopping = threading.Event()
         self._interrupt: Callable[[], object] = lambda: None
         _require_usable_tls(settings)
@@ -101,7 +102,7 @@ class Server:
             pages.append(Route("/rpc-port", JSONResponse(port), methods=["GET"]))
         web = _Web(
             uvicorn.Config(
-                application(parts.service, pages),
+                application(parts.service, pages, lambda: self._announced),
                 http="httptools",
                 ws="none",
                 lifespan="off",
@@ -135,6 +136,7 @@ class Server:
     async def _once_caught_up(self, service: Service, on_ready: Callable[[], None]) -> None:
         """Hadoop's clients wait in the port's backlog until then, since no token can be checked before."""
         cluster_id = await self._announce(service.member)
+        self._announced = True
         on_ready()
         if self._rpc_socket:
             from clew.adapters.hadoop_rpc import listener
