@@ -1,5 +1,6 @@
 """A state that follows a log, one whole decision at a time."""
 
+import gc
 from collections.abc import Iterable, Iterator
 from itertools import count, islice
 from typing import Protocol
@@ -44,6 +45,9 @@ class Replica:
         self.cluster.touched.clear()
         undecided, values = self._undecided, iter(values)
         wanted = islice(values, max(min(position, FOREVER) - self.received, 0))
+        # Replay makes many objects and next to no cycles, so one collection after a batch does the work of many in it.
+        if collecting := gc.isenabled():
+            gc.disable()
         try:
             for entry, value in _decoded(wanted, self.received + 1):
                 if entry.time > time:
@@ -55,6 +59,8 @@ class Replica:
             return next(values, None) is None
         finally:
             self.cluster.changes.clear()
+            if collecting:
+                gc.enable()
 
     def _apply(self, decision: Decision) -> None:
         cluster, witness = self.cluster, self.witness

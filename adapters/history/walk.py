@@ -10,7 +10,7 @@ from clew.core.units import FOREVER
 
 STRIDE = 5_000
 """Events between the pauses at which it stores, and between the snapshots that it keeps in memory."""
-SNAPSHOT_EVERY = 40_000
+SNAPSHOT_EVERY = 30_000
 
 Progress = Callable[[int], None]
 """Is told each position that a long replay reaches."""

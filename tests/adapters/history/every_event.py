@@ -142,4 +142,4 @@ def _requests(world):
 
 def _restore(world):
     world.engine.record([LeaderResigned(world.cluster.id)], world.now)
-    world.engine.record(restore(world.cluster, "the-restored-cluster", world.now), world.now)
+    restore(world.engine, "the-restored-cluster", world.now, "admin")
