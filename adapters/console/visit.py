@@ -57,10 +57,16 @@ class Visit(NamedTuple):
         cluster = await service.call(GetClusterMetrics(), caller)
         logged = await _once_indexed(service, caller, cluster.position)
         live = cluster.origin is Origin.LIVE
-        now = max(service.member.around.now(), logged.last_time) if live else logged.last_time
-        history = Window(logged.first_time, now)
+
+        def present() -> int:
+            return max(service.member.around.now(), logged.last_time) if live else logged.last_time
+
         typed = forms.text(http, "at")
-        at = _within(clock.read(typed, now), history) if typed and typed.lower() != "now" else None
+        asked = clock.read(typed, present()) if typed and typed.lower() != "now" else None
+        # Read after the typed time, so that a moment ago is never in the future.
+        now = present()
+        history = Window(logged.first_time, now)
+        at = _within(asked, history) if asked else None
         if at:
             # Part way into the log's first decision, the state has neither an origin nor a time.
             cluster = replace(await service.call(GetClusterMetrics(), caller, at), origin=cluster.origin)
