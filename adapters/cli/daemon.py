@@ -49,8 +49,11 @@ MaxOutput = Annotated[str, Option("--max-output", metavar="SIZE", help="For each
 
 
 def default_work_dir(name: str | None) -> Path:
-    """Root's own folders are closed to the accounts that its containers run as."""
-    base = Path("/var/lib/clew") if os.geteuid() == 0 and not os.environ.get("CLEW_HOME") else Home().path
+    """Root's containers run as other accounts, which must be able to pass through to it."""
+    base = Home().path if os.geteuid() or os.environ.get("CLEW_HOME") else Path("/var/lib/clew")
+    base.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if os.geteuid() == 0:
+        base.chmod(base.stat().st_mode | 0o011)
     return base / "nodes" / (name or socket.gethostname())
 
 

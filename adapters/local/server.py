@@ -180,6 +180,8 @@ class _Web(uvicorn.Server):
 def _locked(home: Home) -> Iterator[None]:
     try:
         home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        home.caches.mkdir(mode=0o700, exist_ok=True)
+        (home.path / "lock").touch(mode=0o600)
         lock = (home.path / "lock").open("a")
     except OSError as error:
         raise ClewError(f"{home.path} cannot be used: {error.strerror}. Set CLEW_HOME to another folder.") from None

@@ -1,9 +1,12 @@
 """The commands, in this process, against a real cluster."""
 
 import json
+import os
 import socket
 import sys
+import tempfile
 from datetime import datetime
+from pathlib import Path
 
 import pytest
 
@@ -180,4 +183,20 @@ def test_up_runs_jobs_with_no_flags_logs_json_and_keeps_its_files_private(tmp_pa
         assert up.stop() == 0
 
     assert json.loads(up.output.partition("\n")[0])["level"] == "info"
-    assert [name for name in ("", "key", "token", "events.db") if (up.home / name).stat().st_mode & 0o077] == []
+    assert [
+        name for name in ("", "key", "token", "events.db", "cache") if (up.home / name).stat().st_mode & 0o066
+    ] == []
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="Only root can run containers as another account.")
+def test_roots_up_runs_jobs_as_another_account_that_cannot_read_the_key():
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o711)
+        up = Daemon(Path(folder), ["up", "--port", 0, "--stop-jobs", "--run-as", "nobody"], {}).start()
+        try:
+            eventually(lambda: up.require_alive() or "Console: " in up.output)
+            done = run_clew("run", "--", "sh", "-c", f"touch x && id -un && ! cat {up.home}/key", env=up.env)
+        finally:
+            up.stop()
+
+    assert done.stdout == "nobody\n"
