@@ -43,8 +43,10 @@ def endpoint_for(service: Service, route: Route) -> Endpoint:
         if http.headers.get(CLUSTER_HEADER, cluster.id) == cluster.id and seen.isdecimal() and len(seen) < 19:
             await service.reach(int(seen))
         caller = identify(service, http)
-        query = http.query_params
-        values: dict[str, Any] = {name: query.getlist(name) if name in lists else query[name] for name in query}
+        values: dict[str, Any] = {}
+        if http.scope["query_string"]:
+            query = http.query_params
+            values = {name: query.getlist(name) if name in lists else query[name] for name in query}
         at = Moment.parse(values.pop("at")) if "at" in values else None
         if route.has_body:
             if caller.role not in route.request.roles and route.request in _BODY_LIMITS:
@@ -76,19 +78,21 @@ async def _read_fields(http: Request, route: Route) -> dict[str, Any]:
 
 
 async def read_body(http: Request, limit: int) -> bytes:
-    too_large = InvalidRequestError(f"The request is larger than the limit of {limit:,} bytes. Send less.")
-    if int(http.headers.get("content-length", 0)) > limit:
-        raise too_large
+    _require_within(int(http.headers.get("content-length", 0)), limit)
     chunks, size = [], 0
     try:
         async for chunk in http.stream():
             size += len(chunk)
-            if size > limit:
-                raise too_large
+            _require_within(size, limit)
             chunks.append(chunk)
     except ClientDisconnect:
         raise InvalidRequestError("The request was cut short.") from None
     return b"".join(chunks)
+
+
+def _require_within(size: int, limit: int) -> None:
+    if size > limit:
+        raise InvalidRequestError(f"The request is larger than the limit of {limit:,} bytes. Send less.")
 
 
 async def container_log(service: Service, http: Request) -> Response:

@@ -32,12 +32,17 @@ def token_for(keys: Keys, cluster_id: str, subject: str, key_id: str | None = No
 
 
 def authenticate(keys: Keys, cluster: Cluster, token: str, now: int) -> Caller:
+    return caller_for(cluster, _signed_subject(keys, cluster.id, token), now)
+
+
+@lru_cache(maxsize=16_384)
+def _signed_subject(keys: Keys, cluster_id: str, token: str) -> str:
     key_id, _, rest = token.removeprefix(_PREFIX).partition(".")
     subject = rest.rpartition(".")[0]
-    due = token_for(keys, cluster.id, subject, key_id) if key_id in keys.ids and token.isascii() else ""
+    due = token_for(keys, cluster_id, subject, key_id) if key_id in keys.ids and token.isascii() else ""
     if not due or not hmac.compare_digest(due, token):
         raise AuthenticationError("The token is not one of this cluster's. Get one with `clew token create`.")
-    return caller_for(cluster, subject, now)
+    return subject
 
 
 def caller_for(cluster: Cluster, subject: str, now: int) -> Caller:
