@@ -130,6 +130,8 @@ def figures(phase: str, trials: dict[str, Trial]) -> dict[str, float]:
 
 
 def measure() -> dict[str, float]:
+    # As in a server.
+    gc.set_threshold(50_000, 20, 100)
     trials = {"whole": Trial(1), "tenth": Trial(0.1), "behind": Trial(1, UNPLACEABLE)}
     filling = list(trials.values())
     while filling:

@@ -163,6 +163,8 @@ class Candidate:
     def nodes(self) -> list[Node] | None:
         """A node for each container of the next grant, if there is room for them all."""
         wanted = self.ask.batch
+        if wanted > 1 and not self.cluster.vacancies.may_hold(self.size, wanted):
+            return None
         chosen: list[Node] = []
         holds = self.cluster.holds
         spare: dict[Hashable, int] = {}
@@ -170,8 +172,10 @@ class Candidate:
             count = min(self.size.times_in(node.free), wanted - len(chosen))
             if (held := holds.get(node.name)) and count:
                 # A gang may hold hundreds of empty nodes, and one answer does for all that are alike.
-                terms = [(ask, hold.nodes[node.name]) for ask, hold in held.items()]
-                kind = node if node.containers else (count, node.free, *terms)
+                kind: Hashable = node
+                if len(held) == 1 and not node.containers:
+                    [(ask, hold)] = held.items()
+                    kind = ask, hold.nodes[node.name], count, node.free
                 if kind not in spare:
                     spare[kind] = self._spare_on(node, count)
                 count = spare[kind]

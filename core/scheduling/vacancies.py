@@ -80,6 +80,16 @@ class Vacancies:
             if not named or (shelf.named and all(count <= dict(shelf.named).get(name, 0) for name, count in named)):
                 yield from stock.with_free(memory_mb)
 
+    def may_hold(self, size: Resource, count: int) -> bool:
+        """Whether so many fit in the free room, held or not. It looks at one node of all that are alike."""
+        self._refresh()
+        for _, stock in self._order.order:
+            for nodes in stock.nodes.values():
+                count -= len(nodes) * size.times_in(next(iter(nodes.values())).free)
+                if count <= 0:
+                    return True
+        return False
+
     def all(self, labels: tuple[str, ...] = ()) -> Iterator[Node]:
         self._refresh()
         for _, stock in self._order.order:
