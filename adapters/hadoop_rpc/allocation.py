@@ -21,7 +21,7 @@ from clew.core.errors import (
     ContainerNotFoundError,
     InvalidRequestError,
 )
-from clew.core.masters.commands import PlaceAsks, RegisterMaster, ReleaseContainer, ReportProgress, Wanted
+from clew.core.masters.commands import PlaceAsks, RegisterMaster, ReportProgress, Wanted
 from clew.core.masters.updates import GetChanges, Registration
 
 _BAD_REQUEST = f"{YARN}InvalidApplicationMasterRequestException"
@@ -47,7 +47,7 @@ class Allocation:
         waiting = tuple(Wanted(key, Demand(), 0) for key, ask in counts.items() if ask.count > ask.granted)
         await call.send(PlaceAsks(waiting, blacklist=()))
         live = (await call.send(command)).containers
-        await _release(call, [each.container_id for each in live if each.phase is GRANTED])
+        await call.send(PlaceAsks(release=tuple(each.container_id for each in live if each.phase is GRANTED)))
         registration = await call.send(command)
         news = News(registration, call.told, await call.send(GetChanges(call.told)))
         return Allocation(command, registration, news)
@@ -88,7 +88,6 @@ class Allocation:
 
     async def _exchange(self, call: Call, request: wire.AllocateRequest) -> wire.AllocateResponse:
         await self._ask(call, request)
-        await _release(call, [values.container_text(each) for each in request.release])
         await call.send(ReportProgress(request.progress))
         if request.tracking_url:
             await call.send(replace(self._command, tracking_url=request.tracking_url))
@@ -104,20 +103,15 @@ class Allocation:
         change = request.blacklist_request
         blacklist = self._blacklist.union(change.blacklist_additions).difference(change.blacklist_removals)
         changed = asks.revised(self._rows, request.ask, self._news.counts)
-        if not changed and blacklist == self._blacklist:
+        release = tuple(values.container_text(each) for each in request.release)
+        if not changed and not release and blacklist == self._blacklist:
             return
         try:
-            await call.send(PlaceAsks(asks.wanted(changed), tuple(blacklist)))
+            await call.send(PlaceAsks(asks.wanted(changed), tuple(blacklist), release))
+        except (AccessDeniedError, ApplicationNotFoundError, ContainerNotFoundError) as error:
+            raise JavaError(f"{YARN}InvalidContainerReleaseException", error) from None
         except InvalidRequestError as error:
             culprit = "ResourceBlacklist" if asks.ANYWHERE in blacklist else "Resource"
             raise JavaError(f"{YARN}Invalid{culprit}RequestException", error) from None
         self._rows |= changed
         self._blacklist = blacklist
-
-
-async def _release(call: Call, container_ids: list[str]) -> None:
-    """Side by side, so that they share one commit."""
-    try:
-        await asyncio.gather(*(call.send(ReleaseContainer(each)) for each in container_ids))
-    except (AccessDeniedError, ApplicationNotFoundError, ContainerNotFoundError, InvalidRequestError) as error:
-        raise JavaError(f"{YARN}InvalidContainerReleaseException", error) from None

@@ -99,7 +99,7 @@ def test_a_refused_call_changes_nothing_and_the_next_has_its_id(cluster, ann, co
     refusals = {
         "InvalidResourceRequestException: This needs 3 GiB": {"ask": [row(1), row(1, memory=3072)]},
         "InvalidResourceBlacklistRequestException": {"blacklist_request": {"blacklist_additions": ["*"]}},
-        "InvalidContainerReleaseException": {"release": [foreign.id]},
+        "InvalidContainerReleaseException": {"ask": [row(1)], "release": [foreign.id]},
         "YarnException: Clew does not support placement constraints": {"scheduling_requests": [{}]},
     }
     for thrown, fields in refusals.items():
