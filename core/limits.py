@@ -45,6 +45,8 @@ def require_count(items: Sized, what: str, limit: int = MAX_LIST) -> None:
 
 
 def require_names(names: tuple[str, ...], what: str, limit: int = MAX_LIST) -> None:
+    if not names:
+        return
     require_count(names, what, limit)
     for name in names:
         require_length(name, f"One of the {what}")

@@ -43,7 +43,9 @@ class Submissions:
         sealed, digest = (
             (keys.seal(env, application_id), keys.digest(f"env of {caller.user}", env)) if env else (b"", "")
         )
-        command = SubmitApplication(application_id, request.spec, sealed, request.request_id, digest)
+        command = SubmitApplication(
+            application_id, request.spec, sealed, request.request_id, digest, id_is_new=request.application_id is None
+        )
         files, most = request.spec.launch.files, self._member.settings.max_applications
         crowded = len(leader.cluster.applications) >= most
         if (files or crowded) and not command.earlier(leader.cluster, caller):

@@ -41,6 +41,8 @@ class SubmitApplication(Command[str], frozen=True):
     sealed_env: bytes = b""
     request_key: str | None = None
     digest: str = ""
+    id_is_new: bool = False
+    """The id was issued for this very command, so the archive need not be searched for it."""
 
     def decide(self, cluster: Cluster, caller: Caller, now: int) -> Iterator[Event]:
         spec = self.spec
@@ -77,7 +79,8 @@ class SubmitApplication(Command[str], frozen=True):
     def earlier(self, cluster: Cluster, caller: Caller) -> Application | None:
         """The application of which this may be a retry."""
         by_key = cluster.submitted_as(caller.user, self.request_key) if self.request_key is not None else None
-        return by_key or cluster.find_application(self.application_id)
+        by_id = cluster.applications.get if self.id_is_new else cluster.find_application
+        return by_key or by_id(self.application_id)
 
 
 class KillApplication(Instruction, frozen=True):

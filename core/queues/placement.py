@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from difflib import get_close_matches
+from functools import lru_cache
 
 from clew.core.errors import (
     AccessDeniedError,
@@ -55,7 +56,7 @@ def _follow(
         if rule.queue is None:
             advice = _advice(requested, queues)
             raise AccessDeniedError(f"Placement rule {number} refuses this submission from {quoted(user)}. {advice}")
-        names = list(_fill(rule.queue, requested, user, groups))
+        names = _names(rule.queue, requested, user, tuple(groups))
         for name in names:
             path = _locate(name, queues)
             if queues.get(path) is False:
@@ -74,6 +75,12 @@ def _follow(
             raise _unusable(names[0], queues)
     advice = _advice(requested, queues)
     raise QueueNotFoundError(f"No placement rule gives a queue for this submission from {quoted(user)}. {advice}")
+
+
+@lru_cache(maxsize=4096)
+def _names(template: str, requested: str | None, user: str, groups: tuple[str, ...]) -> tuple[str, ...]:
+    """The same people submit to the same queues again and again."""
+    return tuple(_fill(template, requested, user, groups))
 
 
 def _fill(template: str, requested: str | None, user: str, groups: Sequence[str]) -> Iterator[str]:
