@@ -110,7 +110,7 @@ def measure(cluster: Processes, server: ServerProcess, apps: list[str]) -> None:
     show("--at, the first, which starts a process", [past(end // 2)], 2)
     show("--at, anywhere", [past(chance.randint(1, end)) for _ in range(12)], 2)
     show("--at, a slider moving back", [past(end // 2 - 700 * step) for step in range(20)], 2)
-    show("audit, the first, which starts a process", [timed(lambda: client.audit(apps[0]))])
+    show("audit, the first", [timed(lambda: client.audit(apps[0]))])
     subjects = [*apps, "rote0", "root.team0"]
     show("audit", [timed(lambda each=each: client.audit(each)) for each in subjects], 0.2)
     show("the last 100 events of a user", [timed(lambda: list(client.events(actor="user1", last=100)))])
@@ -131,6 +131,7 @@ def measure(cluster: Processes, server: ServerProcess, apps: list[str]) -> None:
     looking.join()
     server.kill()
     show("restart after kill -9", [timed(server.start)], 3)
+    show("  of which the server's CPU time", [sum(psutil.Process(server.process.pid).cpu_times()[:2])])
 
 
 def main() -> None:
