@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from clew.adapters.api.history import Audit, EventReport, UsageReport, Verification
+    from clew.adapters.api.history import Audit, EventReport, UsageReport, UseOverTime, Verification
     from clew.adapters.api.requests import IssuedToken
     from clew.adapters.client.client import Client
     from clew.adapters.client.master import Master, MasterUpdate
@@ -133,6 +133,7 @@ __all__ = [
     "TokenReport",
     "UnavailableError",
     "UsageReport",
+    "UseOverTime",
     "Verification",
     "WaitTimeoutError",
     "replay",
@@ -140,7 +141,7 @@ __all__ = [
 
 # Each name is imported when it is first used, so that a command or a worker loads only what it needs.
 _HOMES = {
-    "adapters.api.history": "Audit EventReport UsageReport Verification",
+    "adapters.api.history": "Audit EventReport UsageReport UseOverTime Verification",
     "adapters.producer.outcomes": "Outcome",
     "adapters.producer.producer": "Producer",
     "adapters.api.requests": "IssuedToken",

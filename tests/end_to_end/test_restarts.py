@@ -42,7 +42,8 @@ def test_after_kill_9_under_load_each_acknowledged_submission_is_there_once_and_
         for thread in submitters:
             thread.start()
         for _ in range(2):
-            eventually(lambda before=len(acknowledged): len(acknowledged) > before + 100)
+            enough_more = len(acknowledged) + 100
+            eventually(lambda goal=enough_more: len(acknowledged) > goal)
             server.kill()
             server.start()
         enough.set()
