@@ -76,6 +76,8 @@ _FOR_BOTH = {
     f"{_RM}.store.class": "org.apache.hadoop.yarn.server.resourcemanager.recovery.LeveldbRMStateStore",
     f"{_RM}.max-completed-applications": 1_000_000,
 }
+_NO_PAUSE = {f"{_RM}.work-preserving-recovery.scheduling-wait-ms": 0}
+"""With recovery on, YARN grants nothing for its first 10 seconds. Only a cold start counts them."""
 _QUEUES = {"maximum-applications": 1_000_000}
 
 
@@ -84,7 +86,7 @@ def _yarn(name: str, with_real_node: Settings, queues: Settings, java: Sequence[
 
     @contextmanager
     def start(with_node: bool) -> Iterator[Running]:
-        settings = {**_FOR_BOTH, **(with_real_node if with_node else {})}
+        settings = {**_FOR_BOTH, **(with_real_node if with_node else _NO_PAUSE)}
         with real_yarn(settings, {**_QUEUES, **queues}, java, log_level) as yarn:
             yarn.start(with_node)
             daemons = [yarn.resource_manager, yarn.node_manager] if with_node else [yarn.resource_manager]
@@ -112,6 +114,6 @@ def yarn_defaults() -> Side:
 
 def yarn_tuned() -> Side:
     """Quicker heartbeats suit a small cluster alone. With thousands of nodes they would be the whole load."""
-    heartbeats = {f"{_RM}.nodemanagers.heartbeat-interval-ms": 100}
+    heartbeats = {f"{_RM}.nodemanagers.heartbeat-interval-ms": 100, **_NO_PAUSE}
     scheduling = {"schedule-asynchronously.scheduling-interval-ms": 1}
     return _yarn("YARN tuned", heartbeats, scheduling, ["-XX:+UseParallelGC", "-Xms64m"], "WARN")

@@ -19,6 +19,7 @@ Figures = Iterator[tuple[str, float]]
 
 ROUND = 1_000
 LISTED = 20
+WARM_UP_SECONDS = 12
 
 
 class TooSlowError(Exception):
@@ -73,7 +74,8 @@ def churn(side: Side, scale: float) -> Figures:
     with side.start(False) as cluster, cluster.load() as load:
         _add_nodes(cluster, load, round(1_000 * scale))
         load.churn()
-        time.sleep(10 * min(scale, 1))
+        _await(load.counted)
+        time.sleep(WARM_UP_SECONDS * min(scale, 1))
         before, began, cpu = load.counted(), time.monotonic(), _cpu_seconds(cluster)
         time.sleep(8 * min(scale, 1))
         _await(lambda: load.counted() > before)
@@ -95,7 +97,7 @@ def large_cluster(side: Side, scale: float) -> Figures:
             raise TooSlowError(f"{error}, with {granted:,} of the containers granted") from None
         app = cluster.rest.get("/apps").json()["apps"]["app"][0]["id"]
         paths, waits = ["/metrics", "/scheduler", f"/apps/{app}", f"/apps/{app}/state"], []
-        deadline = time.monotonic() + 12 * min(scale, 1)
+        deadline = time.monotonic() + 10 * min(scale, 1)
         while time.monotonic() < deadline or len(waits) < 8:
             began = time.monotonic()
             cluster.rest.get(paths[len(waits) % len(paths)]).raise_for_status()
