@@ -1,6 +1,6 @@
 """Records to and from JSON and plain values. msgspec does the work, but for resource vectors and ids."""
 
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, TypeVar, cast
 
 import msgspec
@@ -22,7 +22,18 @@ def _plain(value: object) -> object:
 def _rich(kind: type, value: Any) -> Resource:
     if isinstance(value, Resource):
         return value
-    return Resource.of(_STANDARD | msgspec.convert(value, dict[str, int]))
+    try:
+        return _resource(*value, *value.values())
+    except (AttributeError, TypeError):
+        raise TypeError("Expected an object of whole numbers") from None
+
+
+@lru_cache(maxsize=4096, typed=True)
+def _resource(*names_then_amounts: Any) -> Resource:
+    """A log names the same few sizes over and over, so each is checked once."""
+    half = len(names_then_amounts) // 2
+    amounts = dict(zip(names_then_amounts[:half], names_then_amounts[half:], strict=True))
+    return Resource.of(_STANDARD | msgspec.convert(amounts, dict[str, int]))
 
 
 to_json = msgspec.json.Encoder(enc_hook=_plain).encode
