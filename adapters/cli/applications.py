@@ -2,6 +2,8 @@
 
 import shlex
 import sys
+from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path, PurePosixPath
 from typing import Annotated
 
@@ -16,7 +18,7 @@ from clew.core.applications.lifecycle import LIVE_STATES
 from clew.core.applications.reports import ApplicationReport, AttemptReport
 from clew.core.containers.lifecycle import ContainerState
 from clew.core.containers.reports import ContainerReport
-from clew.core.errors import ClewError, InvalidRequestError, NotFoundError
+from clew.core.errors import AccessDeniedError, ClewError, InvalidRequestError, NotFoundError
 
 group = Typer()
 
@@ -145,7 +147,8 @@ def logs(app: App, task: Task = None, stream: Streams = None, follow: Follow = F
             following.follow(server, app, narrate=False)
             return
         if not containers:
-            tell(f"No container of {app} has started. `clew why {app}` says why.")
+            which = "No container" if task is None else f"No task {task}"
+            tell(f"{which} of {app} has started. `clew why {app}` says what it waits for.")
         failures = []
         for container in containers:
             if len(containers) > 1:
@@ -176,21 +179,15 @@ def fetch(
         if not chosen:
             raise NotFoundError(f"Task {task or 0} of {app} has not run, so it has left no files.")
         pieces = client.read_file(chosen[-1].container_id, path)
-        first = next(pieces, b"")
+        # A file that is not there is found out before anything here is touched.
+        contents = chain([next(pieces, b"")], pieces)
         if destination == "-":
-            sys.stdout.buffer.write(first)
-            sys.stdout.buffer.writelines(pieces)
+            sys.stdout.buffer.writelines(contents)
             return
         target = Path(destination or ".")
-        target = target / PurePosixPath(path).name if target.is_dir() else target
-        draft = target.with_name(f".{target.name}.part")
-        try:
-            with draft.open("wb") as file:
-                file.write(first)
-                file.writelines(pieces)
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+        if target.is_dir() or (destination or "").endswith("/"):
+            target /= PurePosixPath(path).name
+        _save(target, contents)
     tell(f"Wrote {target}.")
 
 
@@ -201,10 +198,17 @@ def kill(
     server: Server = None,
 ) -> None:
     """Kill applications. One that has already ended keeps its outcome."""
+    refused = False
     with Client(server) as client:
         for app in apps:
-            client.kill_application(app, reason)
-            tell(f"{app} is {client.get_application_report(app).state}.")
+            try:
+                client.kill_application(app, reason)
+                tell(f"{app} is {client.get_application_report(app).state}.")
+            except (NotFoundError, AccessDeniedError, InvalidRequestError) as error:
+                refused = True
+                tell(str(error))
+    if refused:
+        raise Exit(1)
 
 
 @group.command()
@@ -228,6 +232,22 @@ def attempts(app: App, as_json: Json = False, server: Server = None, log: Log = 
     with queries(server, log, at) as cluster:
         found = cluster.get_application_attempts(app)
     show_list(found, _ATTEMPT_COLUMNS, as_json=as_json, empty="It has had no attempt.")
+
+
+def _save(target: Path, contents: Iterable[bytes]) -> None:
+    """A file is replaced only once all has come. A link, a pipe or a device is written through."""
+    if target.is_symlink() or (target.exists() and not target.is_file()):
+        with target.open("wb") as file:
+            file.writelines(contents)
+        return
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f".{target.name}.part")
+    try:
+        with draft.open("wb") as file:
+            file.writelines(contents)
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def _started(client: Client, app: str, task: int | None) -> list[ContainerReport]:

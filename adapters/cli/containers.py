@@ -4,7 +4,7 @@ import sys
 from enum import StrEnum
 from typing import Annotated
 
-from typer import Argument, Option, Typer
+from typer import Argument, Exit, Option, Typer
 
 from clew.adapters.cli import following, options
 from clew.adapters.cli.options import At, Json, Log, Server, queries
@@ -88,6 +88,8 @@ def logs(container: Id, stream: Streams = None, follow: Follow = False, server: 
             copier = following.Copier(client, whole_lines=False)
             copier.add(client.get_container_report(container).container_id)
             copier.finish()
+            if copier.troubles:
+                raise Exit(1)
 
 
 @group.command()

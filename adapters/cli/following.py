@@ -87,6 +87,8 @@ class Copier:
         self._writing = threading.Lock()
         self._threads = 0
         self._failure: OSError | None = None
+        self.troubles: set[str] = set()
+        """Why some output could not be read. Each has been told once."""
 
     def add(self, container_id: str) -> None:
         for stream, out in ("stdout", sys.stdout.buffer), ("stderr", sys.stderr.buffer):
@@ -111,8 +113,10 @@ class Copier:
             except OSError as error:
                 self._failure = error
             except ClewError as error:
-                if stream == "stdout":
-                    tell(str(error))
+                with self._writing:
+                    if str(error) not in self.troubles:
+                        self.troubles.add(str(error))
+                        tell(str(error))
             finally:
                 self._waiting.task_done()
 

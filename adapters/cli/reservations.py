@@ -121,8 +121,9 @@ def list_(
     at: At = None,
 ) -> None:
     """List reservations, in order of their start."""
+    start, end = (None if text is None else _coming(text, now()) for text in (since, until))
     with queries(server, log, at) as cluster:
-        found = cluster.list_reservations(queue, start=since, end=until, ended=everything)
+        found = cluster.list_reservations(queue, start=start, end=end, ended=everything)
     show_list(found, _COLUMNS, as_json=as_json, empty="There are none. Make one with `clew reservation submit`.")
 
 
@@ -151,10 +152,9 @@ class _Wishes(msgspec.Struct, frozen=True):
             deadline = _coming(self.deadline, arrival)
         else:
             slack = _TRAVEL_TIME if arrival <= now() else 0
-            needed = _whole_seconds(stage.duration_ms) * (stage.num_containers // max(stage.concurrency, 1))
-            deadline = max(
-                _whole_seconds(arrival) + needed + slack, 0 if self.start or self.duration else before.deadline
-            )
+            was_chosen = before.deadline > _earliest_end(before.arrival, before.stages[0]) + _TRAVEL_TIME
+            stands = was_chosen or not (self.start or self.duration)
+            deadline = max(_earliest_end(arrival, stage) + slack, before.deadline if stands else 0)
         period = before.period_ms if self.every is None else parse_duration(self.every)
         name = before.name if self.name is None else self.name
         return replace(before, arrival=arrival, deadline=deadline, stages=(stage,), period_ms=period, name=name)
@@ -175,11 +175,21 @@ def _coming(text: str, after: int) -> int:
     text = text.strip().lower()
     if match := re.fullmatch(r"(?:in\s+|\+)(.+)", text):
         return now() + parse_duration(match[1])
-    if not (match := re.fullmatch(r"([01]?\d|2[0-3]):([0-5]\d)(?::([0-5]\d))?", text)):
-        return parse_time(text)
-    hour, minute, second = (int(part or 0) for part in match.groups())
-    day = datetime.fromtimestamp(after / SECOND).replace(hour=hour, minute=minute, second=second, microsecond=0)
-    return parse_time(day) if parse_time(day) > after else parse_time(day + timedelta(days=1))
+    try:
+        if not (match := re.fullmatch(r"([01]?\d|2[0-3]):([0-5]\d)(?::([0-5]\d))?", text)):
+            return parse_time(text)
+        hour, minute, second = (int(part or 0) for part in match.groups())
+        day = datetime.fromtimestamp(after / SECOND).replace(hour=hour, minute=minute, second=second, microsecond=0)
+        return parse_time(day) if parse_time(day) > after else parse_time(day + timedelta(days=1))
+    except (InvalidRequestError, OverflowError, ValueError):
+        raise InvalidRequestError(
+            f'"{text[:80]}" is not a time to plan for. Write it as 02:00, as 2026-03-01T14:30, or as "in 10m".'
+        ) from None
+
+
+def _earliest_end(arrival: int, stage: ReservationStage) -> int:
+    rounds = stage.num_containers // max(stage.concurrency, 1)
+    return _whole_seconds(arrival) + _whole_seconds(stage.duration_ms) * rounds
 
 
 def _whole_seconds(milliseconds: int) -> int:

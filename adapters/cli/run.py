@@ -14,7 +14,7 @@ from clew.adapters.cli.following import exit_code, follow
 from clew.adapters.cli.output import tell
 from clew.adapters.client.client import Client
 from clew.adapters.client.submission import Submission
-from clew.core.errors import ApplicationNotFoundError, InvalidRequestError
+from clew.core.errors import ApplicationNotFoundError, ClewError, InvalidRequestError
 
 CONTEXT = {"allow_interspersed_args": False}
 
@@ -128,11 +128,14 @@ def submitted(client: Client, submission: Submission) -> Iterator[str]:
         signal.signal(number, interrupt)
     try:
         application_id = client.submit_application(replace(submission, application_id=application_id))
-        yield application_id
+        try:
+            yield application_id
+        except (ClewError, OSError) as error:
+            if not isinstance(error, BrokenPipeError):
+                tell(f"{application_id} was not stopped. Follow it again with `clew app logs --follow`, or kill it.")
+            raise
     except (KeyboardInterrupt, BrokenPipeError) as error:
         with suppress(ApplicationNotFoundError):
             client.kill_application(application_id, "the command that ran it was interrupted.")
             tell(f"Killed {application_id}.")
-        if isinstance(error, BrokenPipeError):
-            raise
-        raise Exit(128 + error.args[0]) from None
+        raise Exit(128 + (signal.SIGPIPE if isinstance(error, BrokenPipeError) else error.args[0])) from None

@@ -98,12 +98,12 @@ class Client(Queries):
         """Its report once it has ended. After `timeout` seconds, raises `WaitTimeoutError` and leaves it running."""
         started = time.monotonic()
         while True:
-            left_ms = POLL_MS if timeout is None else int((started + timeout - time.monotonic()) * 1000)
-            report = self._ask(WaitForApplication(application_id, wait_ms=min(max(left_ms, 0), POLL_MS)))
+            left_ms = POLL_MS if timeout is None else (started + timeout - time.monotonic()) * 1000
+            report = self._ask(WaitForApplication(application_id, wait_ms=int(min(max(left_ms, 0), POLL_MS))))
             if report.state not in LIVE_STATES:
                 return report
-            if left_ms <= 0:
-                raise WaitTimeoutError(f"{report.application_id} is still {report.state} after {timeout:g} seconds.")
+            if left_ms < 1:
+                raise WaitTimeoutError(f"{report.application_id} is still {report.state} after {timeout:g}s.")
 
     def watch_application(self, application_id: str, after: int = 0, timeout: float = 5) -> ApplicationChanges:
         """Its report, and the containers that changed after a position. It waits up to `timeout` for a change."""
@@ -224,6 +224,8 @@ def resize(transport: Transport, change: str | Resize, capability: Resource | No
     if target is None:
         raise InvalidRequestError("Say what size the container should have.")
     now = transport.send(GetContainer(container_id))
+    # GPUs and the like cannot change, so they need not be repeated.
+    target = Resource.of(now.allocated_resource.as_dict() | target.as_dict())
     if isinstance(change, ContainerResourceDecrease) and not target.fits_in(now.allocated_resource):
         raise InvalidRequestError(f"{container_id} has {now.allocated_resource}, so {target} is not a decrease.")
     if isinstance(change, ContainerResourceIncrease) and not now.allocated_resource.fits_in(target):

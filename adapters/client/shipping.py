@@ -22,7 +22,7 @@ _ARCHIVE_ENDINGS = (".tar.gz", ".tar.bz2", ".tar.xz", ".tgz", ".tar", ".zip", ".
 
 def ship(transport: Transport, files: Iterable[Source], archives: Iterable[Source]) -> tuple[ShippedFile, ...]:
     """A folder arrives as a folder. An archive is unpacked into one, which has its name without the ending."""
-    if isinstance(files, str) or isinstance(archives, str):
+    if isinstance(files, str | os.PathLike) or isinstance(archives, str | os.PathLike):
         raise InvalidRequestError("Give the files to ship as a list, even if there is only one.")
     sources = [(each, False) for each in files] + [(each, True) for each in archives]
     limits.require_count(sources, "files to ship", limits.MAX_FILES)
@@ -31,7 +31,10 @@ def ship(transport: Transport, files: Iterable[Source], archives: Iterable[Sourc
 
 def _ship(transport: Transport, source: str, is_archive: bool) -> ShippedFile:
     text, _, name = source.rpartition("#") if "#" in source and not os.path.exists(source) else (source, "", "")
-    path = Path(text).expanduser()
+    if not text or "\0" in text:
+        # An unset shell variable would otherwise ship the whole working directory.
+        raise InvalidRequestError(f"{source[:80]!r} is not a path. Name the file or folder to ship.")
+    path = Path(os.path.expanduser(text))
     try:
         is_folder = path.is_dir()
         data = _pack(path) if is_folder else _read(path)
@@ -59,9 +62,14 @@ def _pack(folder: Path) -> bytes:
     out = io.BytesIO()
 
     def plain(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
+        if "__pycache__" in member.name.split("/"):
+            return None
+        if member.isdev():
+            raise InvalidRequestError(f"{folder / member.name} is a pipe or a device. Ship a folder without it.")
         _require_small(folder, out.tell() + member.size)
-        skipped = "__pycache__" in member.name.split("/")
-        return None if skipped else member.replace(mtime=0, uid=0, gid=0, uname="", gname="", deep=False)
+        member.mtime = member.uid = member.gid = 0
+        member.uname = member.gname = ""
+        return member
 
     with tarfile.open(fileobj=out, mode="w") as archive:
         for child in sorted(folder.iterdir()):

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from clew.adapters.client.shipping import Source
-from clew.adapters.conversion import from_plain, to_plain
+from clew.adapters.conversion import from_json, to_json
 from clew.core.access.acl import NOBODY, Acl
 from clew.core.applications.spec import ApplicationSpec, Kind, Launch
 from clew.core.errors import InvalidRequestError
@@ -66,13 +66,15 @@ class Submission(Struct, frozen=True, kw_only=True):
             "reservation_id": self.reservation_id and str(ReservationId(self.reservation_id)),
         }
         try:
-            spec = from_plain(to_plain(fields), ApplicationSpec)
+            return from_json(to_json(fields), ApplicationSpec)
+        except UnicodeEncodeError as error:
+            raise InvalidRequestError(f"{error.object[:80]!r} is not valid Unicode text. Give it in UTF-8.") from None
         except (msgspec.ValidationError, TypeError) as error:
             raise InvalidRequestError(f"The submission is malformed: {error}.") from None
-        return spec
 
 
 def launch_of(command: Words, files: tuple[ShippedFile, ...], chdir: str | os.PathLike[str] | None) -> Launch:
-    if isinstance(command, str):
-        raise InvalidRequestError(f'Give the command as a list of words, such as ["sh", "-c", {command[:80]!r}].')
-    return Launch(tuple(map(str, command)), files, None if chdir is None else os.fspath(chdir))
+    if isinstance(command, str | os.PathLike):
+        raise InvalidRequestError(f'Give the command as a list of words, such as ["sh", "-c", {str(command)[:80]!r}].')
+    words = (os.fsdecode(word) if isinstance(word, bytes | os.PathLike) else str(word) for word in command)
+    return Launch(tuple(words), files, None if chdir is None else os.fspath(chdir))

@@ -2,7 +2,9 @@
 
 import json
 import os
+import shutil
 import socket
+import subprocess
 import sys
 import tempfile
 from datetime import datetime
@@ -10,9 +12,9 @@ from pathlib import Path
 
 import pytest
 
-from clew import LocalCluster, Submission
+from clew import ContainerResourceDecrease, InvalidRequestError, LocalCluster, Resource, Submission
 from clew.adapters.cli.main import COMMANDS, main
-from tests.processes import Daemon, clean_env, eventually, run_clew, running
+from tests.processes import CLEW, Daemon, clean_env, eventually, run_clew, running
 
 QUEUES = '[queues.default]\n[queues.prod]\nweight = 3\nmin = "40%"\nreservable = true\n'
 
@@ -147,6 +149,85 @@ def test_resize_keeps_what_is_not_named(cluster, clew):
         "memory_mb": 512,
         "vcores": 2,
     }
+
+
+def test_a_resize_from_python_keeps_the_gpus(cluster):
+    cluster.add_node(Resource(gpus=1))
+    client = cluster.client()
+    app = client.submit_application(Submission(command=["sleep", "600"], resource=Resource(gpus=1)))
+    decrease = ContainerResourceDecrease(running(client, app)[0].container_id, Resource(memory_mb=512))
+
+    assert client.resize_container(decrease).allocated_resource == Resource(memory_mb=512, gpus=1)
+
+
+def test_an_update_keeps_a_deadline_that_was_chosen_and_moves_one_that_was_not(cluster, clew):
+    def hours_after_halving(*options):
+        booked = clew("reservation", "submit", "-q", "prod", "--start", "in 1h", "--duration", "2h", *options).strip()
+        definition = clew("reservation", "update", booked, "--duration", "1h", "--json")["definition"]
+        return round((definition["deadline"] - definition["arrival"]) / 3_600_000)
+
+    assert (hours_after_halving("--deadline", "in 9h"), hours_after_halving()) == (8, 1)
+    assert [len(clew("reservation", "list", "--until", until, "--json")) for until in ("in 1m", "in 9h")] == [0, 2]
+    assert "as 02:00" in clew("reservation", "submit", "-q", "prod", "--start", "2am", "--duration", "1h", fails=True)
+
+
+def test_fetch_makes_a_folder_and_writes_through_a_link_or_a_pipe(cluster, clew, tmp_path):
+    app = clew("run", "--detach", "--", "sh", "-c", "echo 42 > answer").strip()
+    clew("app", "wait", app)
+    (tmp_path / "link").symlink_to(tmp_path / "linked")
+    os.mkfifo(tmp_path / "pipe")
+
+    with open(os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK)) as pipe:
+        for destination in ("new/", "link", "pipe"):
+            clew("app", "fetch", app, "answer", f"{tmp_path}/{destination}")
+
+        assert pipe.read() == (tmp_path / "new/answer").read_text() == (tmp_path / "linked").read_text() == "42\n"
+
+
+def test_kill_goes_on_past_an_id_that_it_refuses(cluster, clew):
+    app = clew("run", "--detach", "--", "sleep", "600").strip()
+
+    told = clew("app", "kill", "application_1_0001", app, fails=True)
+
+    assert "There is no application_1_0001" in told and f"{app} is KILLED" in told
+
+
+def test_following_output_that_is_gone_fails(cluster, clew):
+    app = clew("run", "--detach", "--", "echo", "hello").strip()
+    clew("app", "wait", app)
+    container = cluster.client().get_containers(app)[0].container_id
+    for folder in list(cluster.home.rglob(f"{container}*")):
+        shutil.rmtree(folder)
+
+    assert clew("container", "logs", container, "--follow", fails=True).count("\n") == 1
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="It stands in for a full disk.")
+def test_run_names_the_job_that_it_leaves_running_when_output_cannot_be_written(cluster):
+    with open("/dev/full", "w") as full:
+        command = [*CLEW, "run", "--", "sh", "-c", "echo hello; sleep 600"]
+        env = clean_env(CLEW_HOME=str(cluster.home))
+        done = subprocess.run(command, env=env, stdout=full, stderr=subprocess.PIPE, text=True, timeout=150)
+
+    (app,) = cluster.client().get_applications(states="RUNNING")
+    assert f"{app.application_id} was not stopped" in done.stderr and "No space left" in done.stderr
+
+
+def test_what_cannot_be_shipped_or_logged_is_refused_before_anything_runs(cluster, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    client = cluster.client()
+    mistakes = {
+        "is not a path": {"files": [""]},
+        "is a pipe": {"files": [tmp_path]},
+        "as a list": {"files": tmp_path},
+        "No such file": {"files": ["~nobody-at-all/x"]},
+        "not valid Unicode": {"command": ["cat", b"caf\xe9"]},
+    }
+
+    for message, fields in mistakes.items():
+        with pytest.raises(InvalidRequestError, match=message):
+            client.submit_application(Submission(**{"command": ["true"]} | fields))
+    assert client.get_applications() == []
 
 
 def test_mistakes_get_a_sentence(cluster, clew):
