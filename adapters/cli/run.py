@@ -120,6 +120,9 @@ def submitted(client: Client, submission: Submission) -> Iterator[str]:
 
     def interrupt(number: int, frame: object) -> None:
         signal.signal(number, signal.SIG_DFL)
+        # Python drops an exception that is raised within a finalizer, so this one comes again until it has arrived.
+        signal.signal(signal.SIGALRM, lambda *_: interrupt(number, frame))
+        signal.alarm(1)
         raise KeyboardInterrupt(number)
 
     # The id comes first, so that a submission that is interrupted on its way can be killed too.
@@ -135,6 +138,7 @@ def submitted(client: Client, submission: Submission) -> Iterator[str]:
                 tell(f"{application_id} was not stopped. Follow it again with `clew app logs --follow`, or kill it.")
             raise
     except (KeyboardInterrupt, BrokenPipeError) as error:
+        signal.alarm(0)
         with suppress(ApplicationNotFoundError):
             client.kill_application(application_id, "the command that ran it was interrupted.")
             tell(f"Killed {application_id}.")

@@ -1,9 +1,7 @@
 import pytest
 
-pytest.register_assert_rewrite("tests.core.audit", "tests.core.world")
-
-from tests.core.audit import check_replays  # noqa: E402
-from tests.core.world import World  # noqa: E402
+from tests.core.audit import check_replays
+from tests.core.world import World
 
 
 @pytest.fixture

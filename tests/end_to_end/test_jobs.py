@@ -128,6 +128,26 @@ def test_ctrl_c_kills_the_job_with_all_its_processes(cluster, client):
     assert not child.is_running() or child.status() == psutil.STATUS_ZOMBIE
 
 
+def test_an_interrupt_that_lands_in_a_finalizer_still_kills_the_job(cluster, client):
+    script = """
+import signal, time
+from clew import Client, Submission
+from clew.adapters.cli.run import submitted
+
+class Garbage:
+    def __del__(self):
+        signal.raise_signal(signal.SIGTERM)
+
+with submitted(Client(), Submission(command=["sleep", "600"])):
+    Garbage()
+    time.sleep(60)
+"""
+    done = subprocess.run([sys.executable, "-c", script], env=cluster.env(), capture_output=True, text=True)
+
+    assert "Exception ignored" in done.stderr
+    assert client.get_applications(limit=1)[0].state == "KILLED"
+
+
 def test_a_job_that_fits_no_node_waits_and_run_says_why(cluster):
     command = [*CLEW, "run", "--memory", "64G", "--", "true"]
     with subprocess.Popen(command, env=cluster.env(), stderr=subprocess.PIPE, text=True) as run:

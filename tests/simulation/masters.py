@@ -16,8 +16,7 @@ class _Switch:
 
 def _program(master, workers, random):
     """Run so many workers to success, asking for them one at a time. It checks that nothing is told twice."""
-    with patch.object(master_module.threading, "Thread"):
-        kept = master.register().containers
+    kept = master.register().containers
     granted, completed, succeeded = set(), set(), 0
     for _ in range(workers - len(kept)):
         master.ask()
@@ -43,6 +42,8 @@ async def run_master(world, token, workers):
     """Gives the process's exit code."""
     with patch.object(master_module, "Transport", lambda *arguments, **options: _Switch()):
         master = Master()
+    # Its polls are its signs of life, since a thread would run on the real clock.
+    master._beat = lambda: None
     line, program = Line(world, token), greenlet(_program)
     try:
         request = program.switch(master, workers, world.faults.random)

@@ -8,25 +8,25 @@ from tests.adapters.agent.stage import LONG, until, wait_for
 
 def test_output_is_followed_as_it_comes_and_to_its_end(node):
     job = node.launch(f"echo one; {wait_for('a')}; echo two; {wait_for('b')}")
-    assert node.read(job, wait_ms=LONG).chunk == Chunk(b"one\n")
+    assert node.read(job, wait_ms=LONG).chunk == Chunk(b"one\n", size=4)
 
     followers = [node.ask(job, offset=4, wait_ms=LONG) for _ in range(2)]
     last = node.ask(job, offset=8, wait_ms=LONG)
-    assert node.read(job, offset=4).chunk == Chunk()
+    assert node.read(job, offset=4).chunk == Chunk(size=4)
 
     node.signal(job, "a")
-    assert [node.answer(read).chunk for read in followers] == [Chunk(b"two\n")] * 2
+    assert [node.answer(read).chunk for read in followers] == [Chunk(b"two\n", size=8)] * 2
     node.signal(job, "b")
-    assert node.answer(last).chunk == Chunk(at_end=True)
+    assert node.answer(last).chunk == Chunk(at_end=True, size=8)
 
 
 def test_bytes_come_back_unchanged_and_in_pieces(node):
     job = node.launch(r"printf '\377\000\r\n\376'")
     node.ended(job)
 
-    assert node.read(job, limit=3).chunk == Chunk(b"\xff\0\r")
-    assert node.read(job, offset=3, limit=3).chunk == Chunk(b"\n\xfe", at_end=True)
-    assert node.read(job, offset=99).chunk == Chunk(at_end=True)
+    assert node.read(job, limit=3).chunk == Chunk(b"\xff\0\r", size=5)
+    assert node.read(job, offset=3, limit=3).chunk == Chunk(b"\n\xfe", at_end=True, size=5)
+    assert node.read(job, offset=99).chunk == Chunk(at_end=True, size=5)
 
 
 def test_output_past_the_cap_is_cut_and_marked_and_the_job_goes_on(unstarted):
@@ -42,7 +42,7 @@ def test_a_file_that_the_job_left_can_be_fetched(node):
     job = node.launch("mkdir out; echo 42 > out/answer")
     node.ended(job)
 
-    assert node.read(job, Stream.FILE, path="./out/answer").chunk == Chunk(b"42\n", at_end=True)
+    assert node.read(job, Stream.FILE, path="./out/answer").chunk == Chunk(b"42\n", at_end=True, size=3)
     assert 'no file "out/question"' in node.read(job, Stream.FILE, path="out/question").error
 
 

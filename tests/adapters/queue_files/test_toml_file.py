@@ -24,7 +24,7 @@ def test_the_example_does_what_its_comments_say():
     assert placed(file, "prod") == "root.prod"
     assert placed(file, groups=["vision"]) == "root.research.vision"
     assert placed(file, groups=["sales"]) == "root.users.ann"
-    assert queues.create("root.users.ann").bounds.max["memory_mb"] == 25_000
+    assert queues.create("root.users.ann").bounds.max["memory_mb"] == 50_000
 
 
 def test_every_setting_has_a_key(load):
