@@ -11,6 +11,7 @@ from clew.core.applications.asks import Ask, Hold
 from clew.core.applications.lifecycle import ApplicationState, AttemptState
 from clew.core.applications.state import Application
 from clew.core.changes import Changes
+from clew.core.containers.lifecycle import GRANTED
 from clew.core.containers.state import Container
 from clew.core.errors import (
     ApplicationNotFoundError,
@@ -153,7 +154,8 @@ class Cluster:
     def note_change(self, container: Container) -> None:
         container.changed = self.position
         self.changing(container.application_id)
-        if container.node is not None:
+        # A node hears nothing of a container until it is launched.
+        if container.node is not None and container.phase is not GRANTED:
             self.nodes[container.node].changed = self.position
             self.touched[container.node] = None
 

@@ -231,6 +231,7 @@ class ContainerFinished(Event, frozen=True):
         app = cluster.applications[container.application_id]
         if container.due:
             cluster.set_timer(container.id, None)
+        cluster.note_change(container)
         container.phase = cluster.step(CONTAINER, container.phase, "finish")
         container.finish_time, container.exit_status = cluster.time, self.exit_status
         container.diagnostics, container.peak_memory_mb = self.diagnostics, self.peak_memory_mb
@@ -245,7 +246,6 @@ class ContainerFinished(Event, frozen=True):
         if container.preemption:
             del cluster.preempting[container.id]
         _withdraw_increase(cluster, container)
-        cluster.note_change(container)
         accounting.remove_container(cluster, app, container)
         cluster.past.keep_container(container)
         cluster.retire_if_over(app)

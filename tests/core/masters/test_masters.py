@@ -246,3 +246,18 @@ def test_headroom_is_what_the_tightest_limit_leaves(world):
     job = world.run_master()
 
     assert world.ask(GetChanges(0), job.master).headroom == size("5G", 2)
+
+
+def test_a_node_is_not_woken_for_a_container_that_was_never_launched(world):
+    world.add_node()
+    job = world.run_master()
+    job.want(2, launch=False)
+    unused, used = job.workers
+    node = world.cluster.nodes[used.assigned_node]
+    before = node.changed
+
+    job.do(ReleaseContainer(unused.container_id))
+    assert node.changed == before
+
+    job.do(LaunchContainer(used.container_id, WORK))
+    assert node.changed > before
