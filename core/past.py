@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Protocol
 
 from clew.core.applications.filters import ApplicationFilter
@@ -24,6 +24,10 @@ class Archive(Protocol):
     def container(self, container_id: str) -> Container | None: ...
 
     def containers(self, application_id: str, changed_after: int) -> list[Container]: ...
+
+    def container_positions(self, application_id: str) -> list[int]: ...
+
+    def containers_at(self, positions: Sequence[int]) -> list[Container]: ...
 
     def reservation(self, reservation_id: str) -> Reservation | None: ...
 
@@ -89,6 +93,14 @@ class Past:
         recent = self._containers.get(application_id, {})
         older = self.archive.containers(application_id, changed_after) if self.archive else []
         return [c for c in older if c.id not in recent] + [c for c in recent.values() if c.changed > changed_after]
+
+    def container_page(self, app: Application, page: slice) -> list[Container]:
+        """Part of all its containers, live ones too, in the order of their grants. No others are read."""
+        at_hand = {c.position: c for c in (*app.containers.values(), *self._containers.get(app.id, {}).values())}
+        positions = sorted({*at_hand, *(self.archive.container_positions(app.id) if self.archive else ())})[page]
+        if self.archive:
+            at_hand |= {c.position: c for c in self.archive.containers_at([p for p in positions if p not in at_hand])}
+        return [at_hand[position] for position in positions]
 
     def reservation(self, reservation_id: str) -> Reservation | None:
         found = self._reservations.get(reservation_id)

@@ -5,9 +5,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from clew.adapters.api.history import EVENTS_PAGE
-from clew.adapters.cli.options import At, Json, Log, Server
+from clew.adapters.cli.options import At, Json, Log, Server, queries
 from clew.adapters.cli.output import local_time, safe, show_json, tell
-from clew.adapters.cli.replaying import history
 from clew.core.units import plural
 
 
@@ -20,7 +19,7 @@ def audit(
     at: At = None,
 ) -> None:
     """Tell the story of an application, container, node, queue or reservation: who did what, and what it waited for."""
-    with history(server, log, at) as cluster:
+    with queries(server, log, at) as cluster:
         story = cluster.audit(subject, limit)
     if as_json:
         show_json(story)

@@ -6,9 +6,8 @@ from typing import Annotated
 from typer import Option
 
 from clew.adapters.api.history import EventReport
-from clew.adapters.cli.options import At, Json, Log, Server, split
+from clew.adapters.cli.options import At, Json, Log, Server, Since, Until, queries, split
 from clew.adapters.cli.output import local_time, safe, show_json, tell
-from clew.adapters.cli.replaying import Since, Until, history
 from clew.core.errors import InvalidRequestError
 
 
@@ -32,7 +31,7 @@ def events(
     if follow and (at or until):
         raise InvalidRequestError("No new event can come before --at or --until. Leave them out, or else --follow.")
     shown = False
-    with history(server, log, at, bar=False) as cluster:
+    with queries(server, log, at, bar=False) as cluster:
         for event in cluster.events(
             max(start - 1, 0),
             types=split(types),

@@ -18,6 +18,8 @@ Server = Annotated[
 ]
 Log = Annotated[str | None, Option("--log", metavar="URL", help="Read this log itself, with no server.")]
 At = Annotated[str | None, Option("--at", metavar="WHEN", help='As of a position, an ISO time, or "10m ago".')]
+Since = Annotated[str | None, Option("--since", metavar="TIME", help='An ISO time, or such as "2h ago".')]
+Until = Annotated[str | None, Option("--until", metavar="TIME", help="Likewise.")]
 Json = Annotated[bool, Option("--json", help="Give JSON.")]
 Memory = Annotated[str | None, Option("--memory", metavar="SIZE", help="Such as 512M or 2G.")]
 Vcores = Annotated[int | None, Option("--vcores", metavar="N")]
@@ -26,16 +28,17 @@ App = Annotated[str, Argument(metavar="APP", help="An application's id.", show_d
 
 
 @contextmanager
-def queries(server: str | None, log: str | None, at: str | None) -> Iterator[Queries]:
+def queries(server: str | None, log: str | None, at: str | None, *, bar: bool = True) -> Iterator[Queries]:
+    """Leave out the progress bar where results are printed as they come."""
     if log is None:
         with Client(server) as client:
             yield client if at is None else client.at(at)
         return
     if server is not None:
         raise InvalidRequestError("--log reads with no server. Give --log or --server, and not both.")
-    from clew.adapters.local.replay import replay
+    from clew.adapters.cli.replaying import replaying
 
-    with replay(log, at) as replayed:
+    with replaying(log, at, bar=bar) as replayed:
         yield replayed
 
 

@@ -92,7 +92,8 @@ def status(queue: str, as_json: Json = False, server: Server = None, log: Log = 
 def acls(as_json: Json = False, server: Server = None, log: Log = None, at: At = None) -> None:
     """Show what you may do in each queue."""
     with queries(server, log, at) as cluster:
-        show_list(cluster.get_queue_acls_info(), _ACL_COLUMNS, as_json=as_json, empty="")
+        found = cluster.get_queue_acls_info()
+    show_list(found, _ACL_COLUMNS, as_json=as_json, empty="")
 
 
 @group.command()

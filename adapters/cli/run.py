@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Annotated
@@ -17,6 +18,7 @@ from clew.adapters.client.submission import Submission
 from clew.core.errors import ApplicationNotFoundError, ClewError, InvalidRequestError
 
 CONTEXT = {"allow_interspersed_args": False}
+_INTERRUPTS = signal.SIGINT, signal.SIGTERM
 
 Name = Annotated[str, Option("--name", help="The program's name by default.", show_default=False)]
 Queue = Annotated[str | None, Option("--queue", "-q")]
@@ -118,16 +120,20 @@ def environment(settings: list[str] | None) -> dict[str, str]:
 def submitted(client: Client, submission: Submission) -> Iterator[str]:
     """The application is killed if the block is interrupted, as a local command would be."""
 
+    arrived = threading.Event()
+
+    def repeat(number: int) -> None:
+        """Python drops an exception that is raised within a finalizer, so an interrupt may never arrive."""
+        if not arrived.wait(1):
+            signal.raise_signal(number)
+
     def interrupt(number: int, frame: object) -> None:
-        signal.signal(number, signal.SIG_DFL)
-        # Python drops an exception that is raised within a finalizer, so this one comes again until it has arrived.
-        signal.signal(signal.SIGALRM, lambda *_: interrupt(number, frame))
-        signal.alarm(1)
+        threading.Thread(target=repeat, args=[number], daemon=True).start()
         raise KeyboardInterrupt(number)
 
     # The id comes first, so that a submission that is interrupted on its way can be killed too.
     application_id: str = client.create_application()
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in _INTERRUPTS:
         signal.signal(number, interrupt)
     try:
         application_id = client.submit_application(replace(submission, application_id=application_id))
@@ -138,8 +144,10 @@ def submitted(client: Client, submission: Submission) -> Iterator[str]:
                 tell(f"{application_id} was not stopped. Follow it again with `clew app logs --follow`, or kill it.")
             raise
     except (KeyboardInterrupt, BrokenPipeError) as error:
-        signal.alarm(0)
+        arrived.set()
+        for number in _INTERRUPTS:
+            signal.signal(number, signal.SIG_DFL)
         with suppress(ApplicationNotFoundError):
             client.kill_application(application_id, "the command that ran it was interrupted.")
             tell(f"Killed {application_id}.")
-        raise Exit(128 + (signal.SIGPIPE if isinstance(error, BrokenPipeError) else error.args[0])) from None
+        raise Exit(141 if isinstance(error, BrokenPipeError) else 128 + error.args[0]) from None

@@ -7,9 +7,8 @@ from typing import Annotated
 from typer import Option
 
 from clew.adapters.api.history import UsageKey, UsageReport
-from clew.adapters.cli.options import At, Json, Log, Server
+from clew.adapters.cli.options import At, Json, Log, Server, Since, Until, queries
 from clew.adapters.cli.output import safe, show_json, show_table, tell
-from clew.adapters.cli.replaying import Since, Until, history
 from clew.core.errors import InvalidRequestError
 
 
@@ -26,7 +25,7 @@ def usage(
     """Add up the resource-seconds of containers, from each grant to its end, by user, queue or application."""
     if as_json and as_csv:
         raise InvalidRequestError("Give --json or --csv, and not both.")
-    with history(server, log, at) as cluster:
+    with queries(server, log, at) as cluster:
         reports = cluster.get_usage(by, since=since, until=until)
     named = sorted({name for report in reports for name in report.named_seconds})
     if as_json:

@@ -7,9 +7,8 @@ from msgspec.structs import replace
 from typer import Exit, Option
 
 from clew.adapters.api.history import Verification
-from clew.adapters.cli.options import At, Json, Log, Server
+from clew.adapters.cli.options import At, Json, Log, Server, queries
 from clew.adapters.cli.output import safe, show_json, tell
-from clew.adapters.cli.replaying import history, replaying
 from clew.adapters.home import Home
 from clew.core.errors import InvalidRequestError
 from clew.core.units import plural
@@ -40,9 +39,11 @@ def verify(
         log = home.read("log") or home.log_url
     if rebuild and (server or at):
         raise InvalidRequestError("--rebuild reads the whole log itself. Leave out --server and --at.")
-    with history(server, log, at) as cluster:
+    with queries(server, log, at) as cluster:
         result = cluster.verify(head, every_decision=every_decision)
     if rebuild and log and all(problem.first is None for problem in result.problems):
+        from clew.adapters.cli.replaying import replaying
+
         with replaying(log, None) as replay:
             replay.build_caches(afresh=True)
         result = replace(result, ok=True, problems=[])

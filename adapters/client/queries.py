@@ -96,7 +96,11 @@ class Queries:
 
     def get_containers(self, attempt_id: str) -> list[ContainerReport]:
         """Live and finished. An application's id gives those of all its attempts."""
-        return self._ask(ListContainers(str(attempt_id)))
+        found: list[ContainerReport] = []
+        while True:
+            found += (page := self._ask(ListContainers(str(attempt_id), skip=len(found))))
+            if len(page) < PAGE:
+                return found
 
     def get_cluster_metrics(self) -> ClusterMetrics:
         return self._ask(GetClusterMetrics())

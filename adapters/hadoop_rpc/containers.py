@@ -13,9 +13,10 @@ from clew.adapters.hadoop_rpc.messages import containers as node
 from clew.adapters.hadoop_rpc.messages.records import ContainerId, ContainerState, ContainerStatus, Priority
 from clew.adapters.hadoop_rpc.messages.security import ContainerTokenIdentifier, Token
 from clew.adapters.hadoop_rpc.tokens import read_identifier
+from clew.adapters.yarn import listing
 from clew.core.containers.exits import ExitStatus
 from clew.core.containers.lifecycle import COMPLETE, GRANTED, STOPPING
-from clew.core.containers.reports import ContainerReport, GetContainer, ListContainers
+from clew.core.containers.reports import ContainerReport, GetContainer
 from clew.core.errors import ClewError, ConflictError, UnavailableError
 from clew.core.masters.commands import ReleaseContainer
 
@@ -28,7 +29,7 @@ async def get(call: Call, request: client.GetContainerReportRequest) -> client.G
 async def list_of_attempt(
     call: Call, request: client.GetApplicationAttemptReportRequest
 ) -> client.GetContainersResponse:
-    found = await call.send(ListContainers(values.attempt_text(request.application_attempt_id)))
+    found = await listing.containers(call.service, call.caller, values.attempt_text(request.application_attempt_id))
     return client.GetContainersResponse(containers=[_report(call, container) for container in found])
 
 

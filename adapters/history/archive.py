@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import TypeVar
@@ -149,6 +149,13 @@ class SqliteArchive:
         return self._select(
             Container, "containers", "application_id = ? AND changed > ?", application_id, changed_after
         )
+
+    def container_positions(self, application_id: str) -> list[int]:
+        query = "SELECT position FROM containers WHERE application_id = ? AND changed <= ?"
+        return [position for (position,) in self.database.rows(query, application_id, self.position)]
+
+    def containers_at(self, positions: Sequence[int]) -> list[Container]:
+        return self._select(Container, "containers", f"position IN ({marks(positions)})", *positions)
 
     def reservation(self, reservation_id: str) -> Reservation | None:
         return next(iter(self._select(Reservation, "reservations", "id = ?", reservation_id)), None)

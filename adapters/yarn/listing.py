@@ -1,4 +1,4 @@
-"""Listing applications as a YARN client does: all in one reply, under filters of which Clew's own lack a few."""
+"""Listing as a YARN client does: all in one reply, under filters of which Clew's own lack a few."""
 
 import asyncio
 
@@ -9,6 +9,7 @@ from clew.adapters.server.service import Service
 from clew.core.access.caller import Caller
 from clew.core.applications.lifecycle import LIVE_STATES, ApplicationState
 from clew.core.applications.reports import ApplicationReport, ListApplications
+from clew.core.containers.reports import ContainerReport, ListContainers
 from clew.core.units import FOREVER
 
 REMEMBERED = 1_000
@@ -64,4 +65,14 @@ async def _newest(
             return found[:most]
         query = replace(query, before=page[-1].application_id, limit=_PAGE)
         # This is the thread that decides, and a long listing must not hold it.
+        await asyncio.sleep(0)
+
+
+async def containers(service: Service, caller: Caller, attempt_id: str) -> list[ContainerReport]:
+    found: list[ContainerReport] = []
+    while True:
+        query = ListContainers(attempt_id, skip=len(found))
+        found += (page := await service.call(query, caller))
+        if len(page) < query.limit:
+            return found
         await asyncio.sleep(0)

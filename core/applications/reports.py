@@ -90,6 +90,7 @@ class AttemptReport(Struct, frozen=True, kw_only=True):
     master_container_id: str | None
     start_time: int
     finish_time: int
+    containers_granted: int
 
 
 class GetApplication(Query[ApplicationReport], frozen=True):
@@ -276,6 +277,7 @@ def _attempt_report(attempt: Attempt) -> AttemptReport:
         master_container_id=attempt.master_container_id,
         start_time=attempt.start_time,
         finish_time=attempt.finish_time,
+        containers_granted=attempt.granted,
     )
 
 

@@ -2,14 +2,16 @@
 
 from msgspec import Struct
 
+from clew.core import limits
 from clew.core.access.caller import PEOPLE_AND_JOBS
 from clew.core.applications.asks import Purpose
-from clew.core.applications.reports import ApplicationReport, GetApplication, viewable, viewable_attempt
+from clew.core.applications.reports import MAX_PAGE, PAGE, ApplicationReport, GetApplication, viewable, viewable_attempt
 from clew.core.applications.state import Application
 from clew.core.containers.lifecycle import COMPLETE, ContainerPhase, ContainerState
 from clew.core.containers.state import Container
 from clew.core.request import Query, Watch
 from clew.core.resources import Resource
+from clew.core.units import FOREVER
 from clew.core.view import View
 
 
@@ -58,17 +60,27 @@ class GetContainer(Query[ContainerReport], frozen=True):
 
 
 class ListContainers(Query[list[ContainerReport]], frozen=True):
-    """The containers of an application or of one attempt, live and finished, oldest first."""
+    """The containers of an application or of one attempt, live and finished, oldest first.
+
+    New ones come only at the end, so `skip` gives the same page however long after the last.
+    """
 
     owner_id: str
     """An application id or an attempt id."""
+    skip: int = 0
+    limit: int = PAGE
     roles = PEOPLE_AND_JOBS
 
     def answer(self, view: View) -> list[ContainerReport]:
-        if not self.owner_id.startswith("appattempt"):
-            return changed_since(view, viewable(view, self.owner_id), 0)
-        app, attempt = viewable_attempt(view, self.owner_id)
-        return [each for each in changed_since(view, app, 0) if each.attempt_id == attempt.id]
+        limits.require_range(self.skip, "The number to skip", 0, FOREVER)
+        limits.require_range(self.limit, "The page's size", 1, MAX_PAGE)
+        if self.owner_id.startswith("appattempt"):
+            app, attempt = viewable_attempt(view, self.owner_id)
+            earlier = sum(each.granted for each in app.attempts if each.number < attempt.number)
+            page = slice(earlier + self.skip, earlier + min(self.skip + self.limit, attempt.granted))
+        else:
+            app, page = viewable(view, self.owner_id), slice(self.skip, self.skip + self.limit)
+        return [report(view, app, container) for container in view.cluster.past.container_page(app, page)]
 
 
 class ApplicationChanges(Struct, frozen=True):

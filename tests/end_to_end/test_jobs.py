@@ -140,7 +140,8 @@ class Garbage:
 
 with submitted(Client(), Submission(command=["sleep", "600"])):
     Garbage()
-    time.sleep(60)
+    for _ in range(600):
+        time.sleep(0.1)
 """
     done = subprocess.run([sys.executable, "-c", script], env=cluster.env(), capture_output=True, text=True)
 

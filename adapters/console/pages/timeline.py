@@ -4,7 +4,6 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from clew.adapters.api.history import MAX_EVENTS_PAGE, EventReport, ListEvents
-from clew.adapters.console import forms
 from clew.adapters.console.charts import Window
 from clew.adapters.console.visit import Visit
 from clew.adapters.conversion import from_plain
@@ -40,9 +39,9 @@ class Timeline(NamedTuple):
     step: int = ROWS
 
 
-async def draw(visit: Visit, containers: list[ContainerReport]) -> Timeline:
-    skip = forms.number(visit.http, "skip") or 0
-    shown = containers[skip : skip + ROWS]
+async def draw(visit: Visit, containers: list[ContainerReport], skip: int, total: int) -> Timeline:
+    """The containers are those from `skip` on."""
+    shown = containers[:ROWS]
     window = Window(
         min((each.start_time for each in shown), default=visit.now),
         max((each.finish_time or visit.now for each in shown), default=visit.now),
@@ -67,7 +66,7 @@ async def draw(visit: Visit, containers: list[ContainerReport]) -> Timeline:
             stretches.append(Stretch(min(window.x(since), 100 - width), width, _thickness(size, largest), size))
         marks = [(_MARKS[event.type], event) for event in events[each.container_id] if event.type in _MARKS]
         rows.append(Row(each, _outcome(each), stretches, marks))
-    return Timeline(window, rows, skip, len(containers))
+    return Timeline(window, rows, skip, total)
 
 
 def _sizes(container: ContainerReport, events: list[EventReport]) -> list[tuple[int, Resource]]:

@@ -7,10 +7,11 @@ from itertools import islice
 import pytest
 
 import clew
-from clew import AccessDeniedError, ApplicationNotFoundError, LocalCluster, Submission
+from clew import AccessDeniedError, ApplicationNotFoundError, LocalCluster, Master, Resource, Submission
 from clew.adapters.history.database import stamp_in
 from clew.adapters.history.replica import Replica
 from clew.adapters.server import service
+from clew.core.containers.reports import ListContainers
 from tests.processes import eventually
 from tools.long_log import write_long_log
 
@@ -88,3 +89,32 @@ def test_field_case_2_a_finished_job_does_not_vanish(tmp_path, monkeypatch, othe
         # A search too long for the decision thread gives the same answer from elsewhere.
         monkeypatch.setattr(service, "_SEARCH_PATIENCE", 1e-9)
         assert [each.application_id for each in client.get_applications(search="needle")] == [app]
+
+
+def test_containers_come_in_pages_whether_live_recent_or_archived(tmp_path):
+    with LocalCluster(home=tmp_path, capacity=Resource(memory_mb=2_000, vcores=2_000)) as cluster:
+        client = cluster.client()
+        app = client.submit_application(Submission(unmanaged=True))
+        token = client.get_amrm_token(app)
+        with Master(cluster.url, token=token) as master:
+            master.register()
+            master.ask(Resource(memory_mb=1), 1_100)
+            granted = []
+            while len(granted) < 1_100:
+                granted += [each.container_id for each in master.poll().granted]
+            for container in granted[:1_090:2]:
+                master.release(container)
+    with LocalCluster(0, home=tmp_path) as cluster:
+        client = cluster.client()
+        with Master(cluster.url, token=token) as master:
+            master.register()
+            master.release(granted[999])
+        (attempt,) = client.get_application_attempts(app)
+
+        assert attempt.containers_granted == 1_100
+        for owner in app, attempt.attempt_id:
+            assert [each.container_id for each in client.get_containers(owner)] == granted
+        page = client._ask(ListContainers(app, skip=998, limit=4))
+        assert [(each.container_id, each.state) for each in page] == list(
+            zip(granted[998:], ["COMPLETE", "COMPLETE", "COMPLETE", "NEW"], strict=False)
+        )

@@ -6,6 +6,7 @@ from clew.core.applications.lifecycle import FinalStatus
 from clew.core.applications.reports import ListAttempts
 from clew.core.applications.spec import Kind, Launch
 from clew.core.containers.exits import ExitStatus
+from clew.core.containers.reports import ListContainers
 from clew.core.errors import AccessDeniedError, AttemptNotFoundError, ConflictError
 from clew.core.masters.commands import (
     FinishApplication,
@@ -261,3 +262,19 @@ def test_a_node_is_not_woken_for_a_container_that_was_never_launched(world):
 
     job.do(LaunchContainer(used.container_id, WORK))
     assert node.changed > before
+
+
+def test_each_attempt_lists_its_own_containers_in_pages(world):
+    world.add_node()
+    job = world.run_master()
+    job.want(2)
+    world.exit(job.container, 1)
+    job.register()
+    job.want(3)
+    every = world.ask(ListContainers(job.id))
+    first, second = (attempt.attempt_id for attempt in world.ask(ListAttempts(job.id)))
+
+    assert [each.attempt_id for each in every] == [first] * 3 + [second] * 4
+    assert world.ask(ListContainers(first, skip=1)) == every[1:3]
+    assert world.ask(ListContainers(first, skip=5)) == []
+    assert world.ask(ListContainers(second, skip=1, limit=2)) == every[4:6]
