@@ -59,14 +59,8 @@ class _Id(str):
         return not self < other
 
 
-class ApplicationId(_Id):
+class _IssuedId(_Id):
     __slots__ = ()
-    _pattern = re.compile(r"application_(\d{1,19})_(\d{1,19})", re.ASCII)
-    _example = "application_1700000000000_0001"
-
-    @staticmethod
-    def text(*parts: int) -> str:
-        return "application_{}_{:04}".format(*parts)
 
     @property
     def cluster_timestamp(self) -> int:
@@ -75,6 +69,16 @@ class ApplicationId(_Id):
     @property
     def number(self) -> int:
         return self._parts[1]
+
+
+class ApplicationId(_IssuedId):
+    __slots__ = ()
+    _pattern = re.compile(r"application_(\d{1,19})_(\d{1,19})", re.ASCII)
+    _example = "application_1700000000000_0001"
+
+    @staticmethod
+    def text(*parts: int) -> str:
+        return "application_{}_{:04}".format(*parts)
 
 
 class AttemptId(_Id):
@@ -136,7 +140,7 @@ class ContainerId(_Id):
         return self.epoch << _SEQUENCE_BITS | self.sequence
 
 
-class ReservationId(_Id):
+class ReservationId(_IssuedId):
     __slots__ = ()
     _pattern = re.compile(r"reservation_(\d{1,19})_(\d{1,19})", re.ASCII)
     _example = "reservation_1700000000000_0001"
@@ -144,14 +148,6 @@ class ReservationId(_Id):
     @staticmethod
     def text(*parts: int) -> str:
         return "reservation_{}_{:04}".format(*parts)
-
-    @property
-    def cluster_timestamp(self) -> int:
-        return self._parts[0]
-
-    @property
-    def number(self) -> int:
-        return self._parts[1]
 
 
 def attempt_id(application_id: str, number: int) -> str:
@@ -176,13 +172,13 @@ class IdIssuer:
 
     def __init__(self, timestamp: int) -> None:
         self.timestamp = timestamp
-        self._issued: dict[type[_Id], int] = {ApplicationId: 0, ReservationId: 0}
+        self._issued: dict[type[_IssuedId], int] = {ApplicationId: 0, ReservationId: 0}
 
-    def issue(self, kind: type[ApplicationId] | type[ReservationId]) -> str:
+    def issue(self, kind: type[_IssuedId]) -> str:
         self._issued[kind] += 1
         return kind.text(self.timestamp, self._issued[kind])
 
-    def accept(self, offered: ApplicationId | ReservationId) -> str:
+    def accept(self, offered: _IssuedId) -> str:
         """The id as text, unless it is one that may yet be issued to someone else."""
         if (offered.cluster_timestamp, offered.number) > (self.timestamp, self._issued[type(offered)]):
             raise InvalidRequestError(f"This cluster did not issue {offered}. Leave the id out to be given one.")

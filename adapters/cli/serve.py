@@ -1,5 +1,7 @@
 """`clew serve`."""
 
+import resource
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -32,6 +34,9 @@ def serve(
 ) -> None:
     """Run a server. If another already leads the log, this one stands by. Its files are in CLEW_HOME."""
     daemon.settle_in(log_format)
+    # Each node keeps connections open, and most systems allow only 1,024 until a program asks for more.
+    with suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     server = Server(
         ServerSettings(
             host=host,

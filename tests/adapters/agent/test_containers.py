@@ -36,12 +36,15 @@ def test_death_by_a_signal_is_128_plus_its_number(node):
 
 def test_the_environment_holds_nothing_else_of_the_agents(unstarted, monkeypatch):
     monkeypatch.setenv("CLEW_TOKEN", "the agent's own")
+    for name in [name for name in os.environ if name.startswith("HADOOP_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("HADOOP_HOME", "/opt/hadoop")
     node = unstarted.start()
 
     env = environment(node, env={"GREETING": "héllo\nthere", "CUDA_VISIBLE_DEVICES": "0,1"})
 
     directory = node.directory("container_1")
-    inherited = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "CUDA_DEVICE_ORDER")
+    inherited = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "CUDA_DEVICE_ORDER", "HADOOP_HOME")
     assert env.pop("CLEW_PROCESS_MARK")
     assert env == {name: os.environ[name] for name in inherited if name in os.environ} | {
         "CLEW_SERVER": "the-server",

@@ -2,19 +2,22 @@
 
 import json
 import os
+import resource
 import shutil
 import socket
 import subprocess
 import sys
 import tempfile
+from contextlib import ExitStack, closing
 from datetime import datetime
+from http.client import HTTPConnection
 from pathlib import Path
 
 import pytest
 
 from clew import ContainerResourceDecrease, InvalidRequestError, LocalCluster, Resource, Submission
 from clew.adapters.cli.main import COMMANDS, main
-from tests.processes import CLEW, Daemon, clean_env, eventually, run_clew, running
+from tests.processes import CLEW, Daemon, Processes, clean_env, eventually, run_clew, running
 
 QUEUES = '[queues.default]\n[queues.prod]\nweight = 3\nmin = "40%"\nreservable = true\n'
 
@@ -281,3 +284,17 @@ def test_roots_up_runs_jobs_as_another_account_that_cannot_read_the_key():
             up.stop()
 
     assert done.stdout == "nobody\n"
+
+
+def test_a_server_takes_more_connections_than_its_inherited_limit_on_open_files(tmp_path):
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with Processes(tmp_path) as cluster, ExitStack() as nodes:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (256, hard))
+        try:
+            server = cluster.add_server()
+        finally:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+        for _ in range(300):
+            node = nodes.enter_context(closing(HTTPConnection(server.url.removeprefix("http://"), timeout=60)))
+            node.request("GET", "/healthz")
+            assert node.getresponse().status == 200
