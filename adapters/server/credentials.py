@@ -63,6 +63,25 @@ def caller_for(cluster: Cluster, subject: str, now: int) -> Caller:
     raise AuthenticationError(f"{subject} has ended, and its token with it. {app.diagnostics if app else ''}".strip())
 
 
+def may_be_good_elsewhere(keys: Keys, cluster: Cluster, token: str, committed: int) -> bool:
+    """Whether a job's token was refused on a state that is not the last word. A refusal would end its master.
+
+    Work that is signed for and not known was started by a later leader, and what is not committed may yet be lost.
+    """
+    try:
+        subject = _signed_subject(keys, cluster.id, token)
+    except AuthenticationError:
+        return False
+    if (application_id := ids.application_of(subject)) is None:
+        return False
+    app = cluster.find_application(application_id)
+    if app is None or app.changed > committed:
+        return True
+    if subject.startswith("appattempt"):
+        return ids.AttemptId(subject).number > app.attempt.number
+    return cluster.past.container(app.id, subject) is None
+
+
 def claimed(user: str) -> Caller:
     """Under `--auth simple`. The account that runs the server is its administrator."""
     limits.require_word(user, "The user's name")

@@ -48,9 +48,10 @@ class Service:
             return credentials.authenticate(member.keys, member.cluster, token, member.around.now())
         except AuthenticationError as error:
             member.vitals.refusals.labels(type(error).__name__).inc()
-            if member.cluster.leader and not member.leader:
-                # The token may be newer than this standby's state.
-                member.leading()
+            # The token may be newer than a standby's state, or than that of a leader which has been replaced.
+            leader = member.leading() if member.cluster.leader else None
+            if leader and credentials.may_be_good_elsewhere(member.keys, leader.cluster, token, leader.committed):
+                raise UnavailableError("This server cannot yet tell whether the token is valid. Try again.") from None
             raise
 
     async def call(self, request: Request[R], caller: Caller, at: Moment | None = None) -> R:

@@ -1,50 +1,12 @@
-import asyncio
-
 import pytest
 
 from clew import InvalidRequestError, Submission
 from clew.adapters.api.requests import GetFile, PutFile, Submit
-from clew.adapters.history.caches import Caches
-from clew.adapters.history.timeline import Timeline
-from clew.adapters.log.urls import open_log
-from clew.adapters.server.assembly import Assembly
 from clew.adapters.server.files import KEEP_UNUSED
-from clew.adapters.server.keys import Keys
-from clew.adapters.server.member import Member
-from clew.adapters.server.settings import ServerSettings
-from clew.adapters.server.surroundings import Surroundings
-from clew.core.access.caller import Caller
 from clew.core.applications.commands import KillApplication
 from clew.core.errors import OverloadedError
 from clew.core.nodes.protocol import ShippedFile
-
-ANN = Caller("ann")
-
-
-class Hastened(Surroundings):
-    ahead = 0
-
-    def now(self):
-        return super().now() + self.ahead
-
-
-def serve(tmp_path, story, **settings):
-    async def main():
-        member = Member(log, caches, lambda is_new: Keys([bytes(32)]), around, ServerSettings(**settings), url="here")
-        parts = Assembly(member, Timeline(log, caches))
-        running = asyncio.create_task(parts.run())
-        await member.caught_up.wait()
-        try:
-            await story(parts, around)
-        finally:
-            member.stop()
-            await running
-
-    log, around = open_log(f"sqlite:///{tmp_path / 'events.db'}", create=True), Hastened()
-    caches = Caches(tmp_path, log)
-    asyncio.run(main())
-    for each in (caches, around, log):
-        each.close()
+from tests.adapters.server.in_process import ANN, serve
 
 
 def shipping(digest, request_id=None):
