@@ -16,6 +16,11 @@ class Home:
         self.key_file = self.path / "key"
         self.caches = self.path / "cache"
 
+    @property
+    def last_log(self) -> str:
+        """The one that the last server here used."""
+        return self.read("log") or self.log_url
+
     def read(self, name: str) -> str | None:
         """`url`, `token`, `log` or `ca`, as the last server here left it."""
         try:

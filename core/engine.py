@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any, Protocol
 
 from clew.core import timers
-from clew.core.access.caller import CLEW, Caller
+from clew.core.access.caller import CLEW, MASTERS, Caller, Role
 from clew.core.cluster import Cluster
 from clew.core.errors import AccessDeniedError
 from clew.core.event import Event
@@ -95,4 +95,5 @@ class Engine:
 def require_role(request: Request[Any], caller: Caller) -> None:
     if caller.role not in request.roles:
         allowed = " or ".join(sorted(request.roles))
-        raise AccessDeniedError(f"{caller.actor} may not do this: it takes the token of a {allowed}.")
+        advice = " Submit the job with --master." if caller.role is Role.CONTAINER and request.roles == MASTERS else ""
+        raise AccessDeniedError(f"{caller.actor} may not do this: it takes the token of a {allowed}.{advice}")

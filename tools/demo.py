@@ -44,7 +44,7 @@ class Terminal:
 @contextmanager
 def cluster(terminal: Terminal, folder: Path, log: str) -> Iterator[None]:
     (folder / "queues.toml").write_text(QUEUES)
-    options = f"--port 0 --name node1 --memory 8G --vcores 4 --stop-jobs --log {shlex.quote(log)}"
+    options = f"--port 0 --name node1 --memory 8G --vcores 4 --stop-containers --log {shlex.quote(log)}"
     print(f"$ clew up --queues queues.toml {options} &", flush=True)
     command = [sys.executable, "-m", "clew", "up", "--queues", str(folder / "queues.toml"), *shlex.split(options)]
     with (folder / "output").open("w") as output:

@@ -99,7 +99,8 @@ class Reads:
         if ended and not os.path.isdir(self._work_dir.layout(key).root):
             raise NotFoundError(
                 f"The node has nothing of {key.container_id}. It removes output and files "
-                f"{format_duration(self._keep_output_ms)} after a container ends (the agent's --keep-output)."
+                f"{format_duration(self._keep_output_ms)} after a container ends (the agent's --keep-output), "
+                "and does not serve those from before a restore."
             )
         if read.stream is Stream.FILE:
             raise NotFoundError(f'{key.container_id} has no file "{read.path}" in its working directory.')

@@ -41,7 +41,7 @@ def export(
     if piped and (form is not Format.JSONL or as_json):
         raise InvalidRequestError("Standard output can take JSON Lines, and nothing beside them. Name a file.")
     until = None if at is None else Moment.parse(at)
-    with closing(open_log(log or own_log())) as source:
+    with closing(open_log(log or Home().last_log)) as source:
         if piped:
             write_json_lines(source, sys.stdout.buffer, until, silent)
             return
@@ -51,9 +51,3 @@ def export(
         show_json(done)
     else:
         tell(f"Wrote {plural(done.events, 'event')}, up to {local_time(done.end_time)}, to {file}.\nHead: {done.head}")
-
-
-def own_log() -> str:
-    """The one that the last server on this machine used."""
-    home = Home()
-    return home.read("log") or home.log_url

@@ -44,7 +44,7 @@ CheckpointEvery = Annotated[
     str | None, Option(metavar="DURATION", help="By default from 1s to 1m, as the job ages.", rich_help_panel=_JOB)
 ]
 Python = Annotated[str | None, Option(metavar="PATH", help="The interpreter on the nodes.", rich_help_panel=_JOB)]
-MinWorkers = Annotated[
+Quorum = Annotated[
     float, Option(metavar="PART", help="Go on with this part of the results, from 0 to 1.", rich_help_panel=_SLOW)
 ]
 Wait = Annotated[str, Option(metavar="DURATION", help="Wait this long for the rest first.", rich_help_panel=_SLOW)]
@@ -66,7 +66,7 @@ def iterate(
     ship_input: ShipInput = None,
     checkpoint_every: CheckpointEvery = None,
     python: Python = None,
-    min_workers: MinWorkers = _USUAL.min_workers,
+    quorum: Quorum = _USUAL.quorum,
     straggler_wait: Wait = f"{_USUAL.wait:g}s",
     slow_after: Slow = None,
     iteration_timeout: Timeout = f"{_USUAL.timeout:g}s",
@@ -108,7 +108,7 @@ def iterate(
         worker_interceptors=options.split(worker_interceptor),
         master_interceptors=options.split(master_interceptor),
         stragglers=Stragglers(
-            min_workers=min_workers,
+            quorum=quorum,
             wait=_seconds(straggler_wait),
             slow=None if slow_after is None else _seconds(slow_after),
             timeout=_seconds(iteration_timeout),

@@ -1,5 +1,6 @@
 """The options that many commands share, and what they lead to."""
 
+import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Annotated
@@ -8,7 +9,8 @@ from typer import Argument, Option
 
 from clew.adapters.client.client import Client
 from clew.adapters.client.queries import Queries
-from clew.core.errors import InvalidRequestError
+from clew.adapters.home import Home
+from clew.core.errors import InvalidRequestError, UnavailableError
 from clew.core.resources import GPUS, MEMORY, STANDARD, VCORES, Resource
 from clew.core.units import parse_duration, parse_size
 
@@ -31,7 +33,7 @@ App = Annotated[str, Argument(metavar="APP", help="An application's id.", show_d
 def queries(server: str | None, log: str | None, at: str | None, *, bar: bool = True) -> Iterator[Queries]:
     """Leave out the progress bar where results are printed as they come."""
     if log is None:
-        with Client(server) as client:
+        with Client(server) as client, _offering_the_log(client.server):
             yield client if at is None else client.at(at)
         return
     if server is not None:
@@ -40,6 +42,17 @@ def queries(server: str | None, log: str | None, at: str | None, *, bar: bool = 
 
     with replaying(log, at, bar=bar) as replayed:
         yield replayed
+
+
+@contextmanager
+def _offering_the_log(server: str) -> Iterator[None]:
+    try:
+        yield
+    except UnavailableError as error:
+        home = Home()
+        if server == home.read("url"):
+            raise UnavailableError(f"{error} To do without it, add --log {shlex.quote(home.last_log)}") from None
+        raise
 
 
 def resource(memory: str | None, vcores: int | None, gpus: int | None, otherwise: Resource = STANDARD) -> Resource:

@@ -126,7 +126,7 @@ def fairness(as_json: Json = False, server: Server = None, log: Log = None, at: 
         for name, each in (view.by_type | {"all": view.overall}).items()
         for numbers in [(each.percent_unfair, each.difference_per_pool, each.unfair_std_dev)]
     )
-    show_table(["against", "type", "difference", "% unfair", "per pool", "std dev"], metrics)
+    show_table(["against", "type", "difference", "% unfair", "per queue", "std dev"], metrics)
 
 
 @group.command()
@@ -144,7 +144,7 @@ def check(file: File, as_json: Json = False) -> None:
         return
     show_list(declared, _DECLARED_COLUMNS, as_json=False, empty="")
     if ignored:
-        print("\nNot honoured:", *map(safe, ignored), sep="\n  ")
+        print("\nSettings that are not honoured, and others that may surprise you:", *map(safe, ignored), sep="\n  ")
 
 
 @group.command()
@@ -164,7 +164,7 @@ def apply(
         show_json({"changes": changes, "ignored": ignored})
         return
     for line in ignored:
-        tell(f"Not honoured: {line}")
+        tell(f"{file}: {line}")
     print(*map(safe, changes or ["Nothing changes."]), sep="\n")
 
 

@@ -16,6 +16,7 @@ from clew.adapters.cli.output import tell
 from clew.adapters.client.client import Client
 from clew.adapters.client.submission import Submission
 from clew.core.errors import ApplicationNotFoundError, ClewError, InvalidRequestError
+from clew.core.units import format_duration
 
 CONTEXT = {"allow_interspersed_args": False}
 _INTERRUPTS = signal.SIGINT, signal.SIGTERM
@@ -99,11 +100,23 @@ def run(
     )
     with Client(server) as client:
         if detach:
-            print(client.submit_application(submission))
+            application_id: str = client.submit_application(submission)
+            print(application_id)
+            _tell_if_cut_short(client, application_id, submission.lifetime_ms)
             return
         with submitted(client, submission) as application_id:
+            _tell_if_cut_short(client, application_id, submission.lifetime_ms)
             report = follow(server, application_id)
     raise Exit(exit_code(report))
+
+
+def _tell_if_cut_short(client: Client, application_id: str, lifetime_ms: int | None) -> None:
+    if lifetime_ms:
+        report = client.get_application_report(application_id)
+        if report.deadline and (given := report.deadline - report.start_time) < lifetime_ms:
+            tell(
+                f"{report.queue} allows a lifetime of {format_duration(given)} at most, so this job has that."
+            )
 
 
 def environment(settings: list[str] | None) -> dict[str, str]:

@@ -65,7 +65,7 @@ def seed(path: Path | None) -> SharingConfig | None:
 
     loaded = load_queue_file(path)
     for line in loaded.ignored:
-        tell(f"Not honoured in {path}: {line}")
+        tell(f"{path}: {line}")
     return loaded.config
 
 

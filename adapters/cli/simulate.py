@@ -8,11 +8,11 @@ from typing import Annotated
 from typer import Argument, Option
 
 from clew.adapters.api.moments import parse_time
-from clew.adapters.cli.export import own_log
 from clew.adapters.cli.import_ import Timezone, describe
 from clew.adapters.cli.options import Json
 from clew.adapters.cli.output import local_time, show_json, show_record, show_table, tell
 from clew.adapters.cli.progress_bar import progress_bar
+from clew.adapters.home import Home
 from clew.adapters.log.urls import open_log
 from clew.adapters.queue_files.load import load_queue_file
 from clew.adapters.simulation.figures import Figures
@@ -63,7 +63,7 @@ def simulate(
             source = Source(file, progress)
             recorded = Recorded(read_trace(source, kind_of(source), zone), *stretch, progress)
         else:
-            with closing(open_log(log or own_log())) as history:
+            with closing(open_log(log or Home().last_log)) as history:
                 recorded = Recorded(history, *stretch, progress)
         config = queue_file.config if queue_file else None
         result = what_if(recorded, nodes=machines, config=config, url=output, progress=progress)
@@ -98,7 +98,9 @@ def _rows(name: str, simulated: Figures | None, recorded: Figures | None) -> Ite
     for which, figures in ("simulated", simulated), ("recorded", recorded):
         if figures:
             waits = figures.wait_seconds
-            shown = (format_duration(round(each * SECOND)) for each in (waits.mean, waits.median, waits.p95, waits.max))
+            seconds = waits.mean, waits.median, waits.p95, waits.max
+            none_started = not waits.max and not figures.vcore_seconds
+            shown = (None if none_started else format_duration(round(each * SECOND)) for each in seconds)
             usage = f"{figures.utilisation:.1%}", f"{figures.preemptions:,}", f"{figures.fairness:.0%}"
             yield name, which, f"{figures.jobs:,}", *shown, *usage
             name = " "

@@ -44,7 +44,9 @@ def up(
     work_dir: daemon.WorkDir = None,
     keep_output: daemon.KeepOutput = "7d",
     max_output: daemon.MaxOutput = "256M",
-    stop_jobs: Annotated[bool, Option("--stop-jobs", help="On exit, stop the containers too.")] = False,
+    stop_containers: Annotated[
+        bool, Option("--stop-containers", help="Stop them on exit. Their tasks run again at the next start.")
+    ] = False,
     log_format: daemon.Format = daemon.LogFormat.LOGFMT,
 ) -> None:
     """Run a server and an agent on this machine. Containers outlive it, and the next `clew up` takes them over."""
@@ -78,10 +80,10 @@ def up(
         tls_cert=tls_cert,
         tls_key=tls_key,
     )
-    _run_both(Server(settings), machine, stop_jobs)
+    _run_both(Server(settings), machine, stop_containers)
 
 
-def _run_both(server: Server, machine: AgentSettings, stop_jobs: bool) -> None:
+def _run_both(server: Server, machine: AgentSettings, stop_containers: bool) -> None:
     """The agent stops first, so that it can still tell the server."""
     settled = threading.Event()
     with ThreadPoolExecutor(1, thread_name_prefix="server") as thread:
@@ -97,7 +99,7 @@ def _run_both(server: Server, machine: AgentSettings, stop_jobs: bool) -> None:
                 serving.add_done_callback(lambda _: node.stop())
                 tell(f"Clew is up, with {node.description.capacity}. In another terminal: clew run -- echo hello")
                 print(f"Console: {link(server.url, server.token or '')}", flush=True)
-                node.run(stop_containers_on_exit=stop_jobs)
+                node.run(stop_containers_on_exit=stop_containers)
         finally:
             server.stop()
         serving.result()

@@ -35,8 +35,7 @@ def verify(
     Unless a server is named it reads this machine's log itself, so it works when the server will not start.
     """
     if log is None and server is None and (rebuild or not os.environ.get("CLEW_SERVER")):
-        home = Home()
-        log = home.read("log") or home.log_url
+        log = Home().last_log
     if rebuild and (server or at):
         raise InvalidRequestError("--rebuild reads the whole log itself. Leave out --server and --at.")
     with queries(server, log, at) as cluster:
@@ -59,6 +58,8 @@ def _show(result: Verification) -> None:
     for problem in result.problems:
         stretch = "" if problem.first is None else f"Positions {problem.first:,} to {problem.last:,} are in doubt. "
         tell(safe(stretch + problem.message))
+    if any(problem.first is not None for problem in result.problems):
+        tell("`clew export --at POSITION` saves the log up to a position before the damage.")
     if not result.ok:
         return
     print(f"The log is sound: {plural(result.position, 'event')}, and {plural(result.caches, 'cache file')}.")

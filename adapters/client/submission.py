@@ -61,8 +61,8 @@ class Submission(Struct, frozen=True, kw_only=True):
         fields = {name: getattr(self, name, None) for name in ApplicationSpec.__struct_fields__} | {
             "kind": Kind.UNMANAGED if self.unmanaged else Kind.MASTER if self.master else Kind.TASKS,
             "launch": launch_of(self.command, files, self.chdir),
-            "view_acl": Acl.parse(self.view_acl) if isinstance(self.view_acl, str) else self.view_acl,
-            "modify_acl": Acl.parse(self.modify_acl) if isinstance(self.modify_acl, str) else self.modify_acl,
+            "view_acl": _acl(self.view_acl),
+            "modify_acl": _acl(self.modify_acl),
             "reservation_id": self.reservation_id and str(ReservationId(self.reservation_id)),
         }
         try:
@@ -71,6 +71,17 @@ class Submission(Struct, frozen=True, kw_only=True):
             raise InvalidRequestError(f"{error.object[:80]!r} is not valid Unicode text. Give it in UTF-8.") from None
         except (msgspec.ValidationError, TypeError) as error:
             raise InvalidRequestError(f"The submission is malformed: {error}.") from None
+
+
+def _acl(given: Acl | str) -> Acl:
+    if not isinstance(given, str):
+        return given
+    if given.partition(" ")[0].endswith(",") and given.partition(" ")[2].strip():
+        raise InvalidRequestError(
+            f"In the ACL {given[:80]!r}, the names after the space would be groups. "
+            'Write users with no spaces, and then any groups: "ann,bo" or "ann,bo team".'
+        )
+    return Acl.parse(given)
 
 
 def launch_of(command: Words, files: tuple[ShippedFile, ...], chdir: str | os.PathLike[str] | None) -> Launch:

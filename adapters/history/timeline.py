@@ -83,7 +83,7 @@ class Timeline:
                 self.close()
             value, position = self._answer(request, caller, at, now)
         if isinstance(request, history.ListEvents) and at is None:
-            _require_reached(request.after > position and not value.more, position, request.after)
+            _require_reached(request.after > position and not value.more, position, request.after + 1)
         return Reply(value, position)
 
     def close(self) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import fcntl
 import logging
+import shlex
 import socket
 import ssl
 import threading
@@ -48,6 +49,7 @@ class Server:
         _require_usable_tls(settings)
         with ExitStack() as stack:
             stack.enter_context(_locked(self.home))
+            _require_plain_choice_of_log(settings, self.home)
             self._socket = stack.enter_context(listen(settings.host, settings.port))
             self._rpc_socket = (
                 None if settings.rpc_port is None else stack.enter_context(listen(settings.host, settings.rpc_port))
@@ -159,7 +161,8 @@ class Server:
         facts = {
             "token": self.token if settings.auth is Auth.TOKEN else "",
             "ca": str(settings.tls_cert.absolute()) if settings.tls_cert else "",
-            "log": self._log.url,
+            # The embedded log is left unnamed, so that the home can be moved.
+            "log": "" if settings.log in (None, self.home.log_url) else self._log.url,
             "advertised": self.url,
             "url": self.url if settings.tls_cert else self.local_url,
         }
@@ -194,6 +197,15 @@ def _locked(home: Home) -> Iterator[None]:
                 "Stop it, or set CLEW_HOME to another folder."
             ) from None
         yield
+
+
+def _require_plain_choice_of_log(settings: ServerSettings, home: Home) -> None:
+    """After a restore, going back to the embedded log unasked would run again whatever was live in it."""
+    if settings.log is None and home.last_log != home.log_url:
+        raise ConflictError(
+            f"The last server in {home.path} used another log than the embedded one. "
+            f"Give --log {shlex.quote(home.last_log)} to go on with it, or --log {shlex.quote(home.log_url)}."
+        )
 
 
 def _require_usable_tls(settings: ServerSettings) -> None:

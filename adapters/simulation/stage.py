@@ -15,17 +15,20 @@ from clew.adapters.traces.trace import Findings
 from clew.adapters.transfer.progress import Progress
 from clew.adapters.transfer.recorder import Recorder
 from clew.core.access.caller import CLEW, Caller
-from clew.core.applications.asks import Purpose
+from clew.core.applications.asks import Ask, Purpose
 from clew.core.applications.commands import KillApplication, SubmitApplication
 from clew.core.applications.lifecycle import ApplicationState
 from clew.core.applications.outcomes import container_ended, container_started
 from clew.core.applications.spec import Kind
+from clew.core.applications.state import Application
 from clew.core.containers.events import ContainerGranted, ContainerLaunched, ContainerStopOrdered
 from clew.core.containers.lifecycle import GRANTED, LAUNCHING
 from clew.core.containers.state import Container
 from clew.core.errors import ClewError, QueueNotFoundError
 from clew.core.event import Event
 from clew.core.queues.config import DEFAULT_QUEUE
+from clew.core.resources import NOTHING
+from clew.core.scheduling.candidate import Candidate
 from clew.core.units import DAY, FOREVER
 
 STALL = DAY
@@ -83,8 +86,16 @@ class Stage:
             self._skipped.add(f"it was refused: {refusal}".removesuffix("."), job.id)
             return
         self._jobs[job.id] = job
+        app = self._cluster.applications[job.id]
         if job.spec.kind is Kind.UNMANAGED:
             self._start_master(job, None)
+        elif any(self._is_beyond_its_queue(ask) for ask in app.asks.values()):
+            # Left to wait, it would count as demand that goes unmet for ever.
+            self._kill(app)
+
+    def _is_beyond_its_queue(self, ask: Ask) -> bool:
+        """The nodes never change, and so neither do maxima that are given as percentages."""
+        return any(ask.need.passes(NOTHING, each.most) for each in Candidate(self._cluster, ask, self.now).ceilings)
 
     def _react(self) -> None:
         """Nodes and masters answer at once: a launched container starts, and one that is told to stop does."""
@@ -132,7 +143,10 @@ class Stage:
         """Masters may be in one another's way, so those that hold room go one at a time, the youngest first."""
         live = [app for app in self._cluster.applications.values() if app.live]
         for app in [app for app in live if app.containers][-1:] or live:
-            self._engine.execute(KillApplication(app.id, "it would never have been given room."), CLEW, self.now)
+            self._kill(app)
+
+    def _kill(self, app: Application) -> None:
+        self._engine.execute(KillApplication(app.id, "it would never have been given room."), CLEW, self.now)
 
     def _retire(self) -> None:
         for app, _ in self.gauge.take(self._recorder.settle()):

@@ -72,5 +72,6 @@ class JsonImport:
             event = from_json(line, EVENTS[header.type])
             return encode(Entry(**{name: getattr(header, name) for name in HEADER}, event=event))
         except (msgspec.DecodeError, ValueError, OverflowError) as error:
-            problem = f"it is not an event as `clew export` writes them ({error}). Get another copy of the export."
+            advice = "Get another copy of the export." if number > 1 else "Clew imports no other kind of JSON."
+            problem = f"it is not an event as `clew export` writes them ({error}). {advice}"
             raise self._source.error(f"line {number:,}", problem) from None

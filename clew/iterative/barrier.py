@@ -16,7 +16,7 @@ class Barrier:
     def __init__(self, workers: int, rules: Stragglers) -> None:
         self._workers, self._rules = workers, rules
         # The small addition keeps 0.29 of 100 from being 28.
-        self._quorum = max(int(workers * rules.min_workers + 1e-9), 1)
+        self._quorum = max(int(workers * rules.quorum + 1e-9), 1)
         lock = threading.Lock()
         self._ordered, self._replied = threading.Condition(lock), threading.Condition(lock)
         self._round, self._order, self._ending = 0, b"", False

@@ -21,7 +21,7 @@ class JobFailedError(ClewError):
 class Stragglers(Struct, frozen=True, kw_only=True):
     """What to do about slow workers. Times are in seconds."""
 
-    min_workers: float = 1.0
+    quorum: float = 1.0
     """The part of the workers with whose results an iteration may go on, once it has lasted for `wait`."""
     wait: float = 5.0
     slow: float | None = None
@@ -58,7 +58,7 @@ class Job(Struct, frozen=True, kw_only=True):
         for what, number, lowest, highest in (
             ("The number of iterations", self.iterations, 1, 10**12),
             ("The number of workers", self.workers, 1, MAX_WORKERS),
-            ("The part of the workers to wait for", rules.min_workers, 0, 1),
+            ("The part of the workers to wait for", rules.quorum, 0, 1),
             ("The wait for stragglers, in seconds,", rules.wait, 0, _LONGEST_WAIT),
             ("The time that makes a worker slow, in seconds,", rules.slow, 0.001, _LONGEST_WAIT),
             ("The timeout of an iteration, in seconds,", rules.timeout, 0.001, _LONGEST_WAIT),

@@ -84,8 +84,8 @@ class _Span:
         while len(edges) <= count:
             if not uncut:
                 raise InvalidRequestError(
-                    f"The input has too few lines for {count:,} workers, as a compressed or binary file is never cut. "
-                    f"Use {len(edges) - 1:,} at most."
+                    f"The input has too few lines for {count:,} workers. Use {len(edges) - 1:,} at most. "
+                    "(A compressed or binary file counts as one line.)"
                 )
             start, end = max(uncut, key=lambda share: (share[1] - share[0], share))
             uncut.remove((start, end))

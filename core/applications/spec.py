@@ -82,6 +82,8 @@ class ApplicationSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
             raise InvalidRequestError("You start an unmanaged master yourself: leave out its command, files and size.")
         if self.kind is not Kind.TASKS and (self.tasks != 1 or self.gang):
             raise InvalidRequestError("A master asks for its own containers: leave out tasks and gang.")
+        if self.kind is Kind.TASKS and self.keep_containers:
+            raise InvalidRequestError("Only a master's containers can be kept. Make it a master, or leave that out.")
         limits.require_length(self.name, "The name")
         limits.require_length(self.queue or "", "The queue's name", limits.MAX_URL)
         limits.require_length(self.application_type, "The application type")

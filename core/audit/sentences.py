@@ -73,6 +73,10 @@ def _submitted(e: applications.ApplicationSubmitted, who: str) -> str:
 
 
 def _asked(e: applications.AskPlaced, who: str) -> str:
+    if e.purpose is Purpose.TASK and e.count > 1:
+        return (
+            f"{e.application_id} asked for {e.count:,} task containers of {e.demand.resource} in all, reruns included."
+        )
     what = "a master" if e.purpose is Purpose.MASTER else plural(e.count, e.purpose.lower())
     under = f' in all under "{_quote(e.key)}"' if e.purpose is Purpose.WORKER else ""
     return f"{e.application_id} asked for {what} of {e.demand.resource}{under}."

@@ -1,9 +1,9 @@
-"""k-means by Lloyd's algorithm. It halts when an update changes nothing.
+r"""k-means by Lloyd's algorithm. It halts when an update changes nothing.
 
 A row is a point's coordinates, separated by commas or by |. `-D start="1,2;2,3"` gives the first centroids. Without it,
 iteration 1 takes the first k distinct points of the input (`-D k=2`).
 
-clew iterate --worker examples/iterative/kmeans.py:Worker --master examples/iterative/kmeans.py:Master \\
+clew iterate --worker examples/iterative/kmeans.py:Worker --master examples/iterative/kmeans.py:Master \
     --input examples/iterative/data/points -D k=3
 """
 

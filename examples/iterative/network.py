@@ -1,9 +1,9 @@
-"""A neural network with one hidden layer, for labels of 0 or 1, trained by full-batch descent with momentum.
+r"""A neural network with one hidden layer, for labels of 0 or 1, trained by full-batch descent with momentum.
 
 A row is numbers separated by commas or by |. `-D label=2` is the label's column and `-D features=0:2` the features',
 counted from 0 as in a slice. Other properties: `hidden=8`, `rate=0.5`, `momentum=0.9` and `seed=0`.
 
-clew iterate --worker examples/iterative/network.py:Worker --master examples/iterative/network.py:Master \\
+clew iterate --worker examples/iterative/network.py:Worker --master examples/iterative/network.py:Master \
     --input examples/iterative/data/labelled -c 500
 """
 

@@ -1,9 +1,9 @@
-"""Linear and logistic regression by gradient descent from zero. Each iteration makes one update.
+r"""Linear and logistic regression by gradient descent from zero. Each iteration makes one update.
 
 A row is the features and then the target, separated by commas. `-D rate=0.1` is the learning rate, and
 `-D gradient=mean` or `sum` says whether the gradient is divided by the number of rows.
 
-clew iterate --worker examples/iterative/regression.py:Logistic --master examples/iterative/regression.py:Master \\
+clew iterate --worker examples/iterative/regression.py:Logistic --master examples/iterative/regression.py:Master \
     --input examples/iterative/data/labelled -c 200
 """
 

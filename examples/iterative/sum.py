@@ -1,6 +1,6 @@
-"""The smallest job: each worker adds its numbers to the last total, and the master adds up what they give.
+r"""The smallest job: each worker adds its numbers to the last total, and the master adds up what they give.
 
-clew iterate --worker examples/iterative/sum.py:Worker --master examples/iterative/sum.py:Master \\
+clew iterate --worker examples/iterative/sum.py:Worker --master examples/iterative/sum.py:Master \
     --input examples/iterative/data/numbers -c 10
 """
 

@@ -23,7 +23,7 @@ def test_replies_come_out_in_worker_order_and_only_the_first_of_this_round_count
 
 
 def test_a_partial_barrier_leaves_stragglers_behind_but_not_while_they_load():
-    barrier = Barrier(4, Stragglers(min_workers=0.5, wait=0))
+    barrier = Barrier(4, Stragglers(quorum=0.5, wait=0))
 
     assert len(round_of(barrier, 1, [(worker, 1, b"") for worker in (4, 3, 2, 1)])) == 4
     assert round_of(barrier, 2, [(4, 2, b"d"), (2, 2, b"b")]) == [(2, b"b"), (4, b"d")]

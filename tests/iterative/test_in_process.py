@@ -177,7 +177,7 @@ class Demanding(Echo):
         ({"workers": 1001}, "from 1 to 1,000"),
         ({"workers": None}, "has no input"),
         ({"props": {"rate": 0.1}}, "as text"),
-        ({"stragglers": Stragglers(min_workers=75)}, "from 0 to 1"),
+        ({"stragglers": Stragglers(quorum=75)}, "from 0 to 1"),
     ],
 )
 def test_a_job_that_cannot_run_is_refused(fields, message, monkeypatch):

@@ -124,7 +124,7 @@ def test_a_worker_that_hangs_has_failed(client, gates):
 def test_the_job_goes_on_without_a_straggler_which_then_skips_ahead(client, gates):
     hooks = {"worker_interceptors": [f"{JOBS}:Gate"], "master_interceptors": [f"{JOBS}:Gate"]}
     props = gates.props({0: "4", 1: "2,4"})
-    job = where(iterations=5, props=props, stragglers=Stragglers(min_workers=0.5, wait=0.05), **hooks)
+    job = where(iterations=5, props=props, stragglers=Stragglers(quorum=0.5, wait=0.05), **hooks)
     submitted = submit(job, client, SMALL)
 
     gates.reached(0, 4)

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 
-from clew import ContainerResourceDecrease, InvalidRequestError, LocalCluster, Resource, Submission
+from clew import ConflictError, ContainerResourceDecrease, InvalidRequestError, LocalCluster, Resource, Submission
 from clew.adapters.cli.main import COMMANDS, main
 from tests.processes import CLEW, Daemon, Processes, clean_env, eventually, run_clew, running
 
@@ -259,7 +259,7 @@ def test_a_busy_port_and_a_home_in_use_are_refused(cluster, tmp_path):
 
 
 def test_up_runs_jobs_with_no_flags_logs_json_and_keeps_its_files_private(tmp_path):
-    up = Daemon(tmp_path, ["up", "--port", 0, "--stop-jobs", "--log-format", "json"], {}).start()
+    up = Daemon(tmp_path, ["up", "--port", 0, "--stop-containers", "--log-format", "json"], {}).start()
     try:
         eventually(lambda: up.require_alive() or "Console: " in up.output)
         assert run_clew("run", "--", "echo", "hello", env=up.env).stdout == "hello\n"
@@ -276,7 +276,7 @@ def test_up_runs_jobs_with_no_flags_logs_json_and_keeps_its_files_private(tmp_pa
 def test_roots_up_runs_jobs_as_another_account_that_cannot_read_the_key():
     with tempfile.TemporaryDirectory() as folder:
         os.chmod(folder, 0o711)
-        up = Daemon(Path(folder), ["up", "--port", 0, "--stop-jobs", "--run-as", "nobody"], {}).start()
+        up = Daemon(Path(folder), ["up", "--port", 0, "--stop-containers", "--run-as", "nobody"], {}).start()
         try:
             eventually(lambda: up.require_alive() or "Console: " in up.output)
             done = run_clew("run", "--", "sh", "-c", f"touch x && id -un && ! cat {up.home}/key", env=up.env)
@@ -298,3 +298,40 @@ def test_a_server_takes_more_connections_than_its_inherited_limit_on_open_files(
             node = nodes.enter_context(closing(HTTPConnection(server.url.removeprefix("http://"), timeout=60)))
             node.request("GET", "/healthz")
             assert node.getresponse().status == 200
+
+
+def test_a_server_does_not_go_back_to_the_embedded_log_unasked(tmp_path):
+    other = f"sqlite:///{tmp_path}/restored.db"
+    with LocalCluster(0, home=tmp_path / "home", log=other):
+        pass
+
+    with pytest.raises(ConflictError, match=f"Give --log {other} to go on"), LocalCluster(0, home=tmp_path / "home"):
+        pass
+    with LocalCluster(0, home=tmp_path / "home", log=f"sqlite:///{tmp_path}/home/events.db"):
+        pass
+    with LocalCluster(0, home=(tmp_path / "home").rename(tmp_path / "moved")) as cluster:
+        assert cluster.client().get_cluster_metrics().epoch == 2
+
+
+def test_a_query_whose_server_is_down_names_the_log_to_read(clew, tmp_path, monkeypatch):
+    monkeypatch.setenv("CLEW_HOME", str(tmp_path))
+    with LocalCluster(0, home=tmp_path) as cluster:
+        pass
+
+    assert clew("usage", fails=True).endswith(f"add --log {cluster.log_url}\n")
+
+
+def test_run_says_when_its_queue_lowers_the_lifetime(cluster, clew, tmp_path):
+    (tmp_path / "short.toml").write_text('[queues.default]\nmax_lifetime = "1h"\n')
+    clew("queue", "apply", tmp_path / "short.toml")
+
+    assert "lifetime of 1h at most" in clew("run", "--lifetime", "2h", "--", "false", fails=True)
+    assert "lifetime" not in clew("run", "--lifetime", "1h", "--", "false", fails=True)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [(["--view-acl", "ann, bob"], "would be groups"), (["--keep-containers"], "Only a master's")],
+)
+def test_options_that_would_not_do_what_was_meant_are_refused(cluster, clew, options, words):
+    assert words in clew("run", *options, "--", "true", fails=True)

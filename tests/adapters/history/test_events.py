@@ -137,7 +137,7 @@ def test_sealed_bytes_are_named_and_not_shown(world, recording):
     ("request_", "message"),
     [
         (ListEvents(types=("NodeLots",)), 'Did you mean "NodeLost"'),
-        (ListEvents(after=3), "ends at position 2, so it has no 3"),
+        (ListEvents(after=3), "ends at position 2, so it has no 4"),
         (ListEvents(limit=0), "page's size"),
         (ListEvents(after=2**70), "position or a time"),
         (ListEvents(subject="application_1"), "not an id like"),

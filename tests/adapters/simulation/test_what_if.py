@@ -111,6 +111,15 @@ def test_a_job_that_could_never_start_is_reported_and_does_not_hang_the_run(simu
     assert (result.vcore_seconds, reasons(result.unfinished)) == (9, {"it would never have been given room": 1})
 
 
+def test_a_job_above_its_queues_maximum_is_no_unfairness(simulate):
+    config = queues({"default": {"user_max": Bound(percents={"*": 50})}, "other": {}})
+
+    result, past = simulate([job(1, 0, 10, 8), job(2, 20, 1000, 4)], config=config)
+
+    first = past.get_applications()[-1]
+    assert (first.state, first.finish_time, result.fairness) == ("KILLED", first.start_time, 1)
+
+
 def test_a_stretch_is_the_jobs_that_were_submitted_in_it(simulate):
     jobs = [job(number, number * 100, 150, 1) for number in range(5)]
 
