@@ -12,9 +12,7 @@ from clew.core.units import plural
 
 def audit(
     subject: Annotated[str, Argument(metavar="ID", help="An id, or a node's or a queue's name.", show_default=False)],
-    limit: Annotated[
-        int, Option("--limit", metavar="N", help="Past so many events, cut the middle.")
-    ] = EVENTS_PAGE,
+    limit: Annotated[int, Option("--limit", metavar="N", help="Past so many events, cut the middle.")] = EVENTS_PAGE,
     as_json: Json = False,
     server: Server = None,
     log: Log = None,

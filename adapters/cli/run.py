@@ -114,9 +114,7 @@ def _tell_if_cut_short(client: Client, application_id: str, lifetime_ms: int | N
     if lifetime_ms:
         report = client.get_application_report(application_id)
         if report.deadline and (given := report.deadline - report.start_time) < lifetime_ms:
-            tell(
-                f"{report.queue} allows a lifetime of {format_duration(given)} at most, so this job has that."
-            )
+            tell(f"{report.queue} allows a lifetime of {format_duration(given)} at most, so this job has that.")
 
 
 def environment(settings: list[str] | None) -> dict[str, str]:
