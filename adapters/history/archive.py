@@ -119,7 +119,8 @@ class SqliteArchive:
         return next(iter(found), None)
 
     def applications(self, wanted: ApplicationFilter, before: int, limit: int) -> list[Application]:
-        tests: list[tuple[str, tuple[object, ...]]] = [("position < ?", (before,))]
+        # A question about the past would otherwise read its way back through all that came later.
+        tests: list[tuple[str, tuple[object, ...]]] = [("position < ?", (min(before, self.position + 1),))]
         choices = {"state": wanted.states, "final_status": wanted.final_statuses, "type": wanted.types}
         for column, values in (choices | {"user": wanted.users}).items():
             if values:
