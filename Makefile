@@ -32,6 +32,7 @@ schemas: .venv/development
 	$(BIN)/python -m tools.generate
 
 bench: .venv/development
+	$(BIN)/python -m compileall -q clew core adapters
 	$(BIN)/python -m benchmarks $(ONLY)
 
 $(BIN)/python:

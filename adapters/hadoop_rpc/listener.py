@@ -8,7 +8,7 @@ from clew.adapters.hadoop_rpc.methods import Methods
 from clew.adapters.server.service import Service
 
 
-async def serve(service: Service, listening: socket.socket, cluster_id: str) -> None:
+async def serve(service: Service, listening: list[socket.socket], cluster_id: str) -> None:
     """Until cancelled."""
     methods = Methods()
     connections: set[asyncio.Task[None]] = set()
@@ -18,10 +18,11 @@ async def serve(service: Service, listening: socket.socket, cluster_id: str) -> 
         connections.add(task)
         task.add_done_callback(connections.discard)
 
-    server = await asyncio.start_server(accept, sock=listening, backlog=socket.SOMAXCONN)
+    servers = [await asyncio.start_server(accept, sock=each, backlog=socket.SOMAXCONN) for each in listening]
     try:
         await asyncio.Future()
     finally:
-        server.close()
+        for server in servers:
+            server.close()
         for task in connections:
             task.cancel()

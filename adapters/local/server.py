@@ -21,7 +21,7 @@ from clew.adapters.history.workers import Workers
 from clew.adapters.home import Home
 from clew.adapters.http.app import application
 from clew.adapters.http.callers import is_loopback
-from clew.adapters.local.ports import listen
+from clew.adapters.local.ports import BACKLOG, listen, with_copies
 from clew.adapters.log.urls import open_log
 from clew.adapters.server import credentials
 from clew.adapters.server.assembly import Assembly
@@ -86,6 +86,9 @@ class Server:
         scheme, port = "https" if self.settings.tls_cert else "http", self._socket.getsockname()[1]
         return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
 
+    def _copies(self, listening: socket.socket) -> list[socket.socket]:
+        return [self._resources.enter_context(each) for each in with_copies(listening)]
+
     async def _main(self, on_ready: Callable[[], None]) -> None:
         settings, home, loop = self.settings, self.home, asyncio.get_running_loop()
         member = Member(
@@ -107,6 +110,7 @@ class Server:
                 application(parts.service, pages, lambda: self._announced),
                 http="httptools",
                 ws="none",
+                backlog=BACKLOG,
                 lifespan="off",
                 log_config=None,
                 log_level="warning",
@@ -122,7 +126,7 @@ class Server:
         self._interrupt = lambda: loop.call_soon_threadsafe(member.stop)
         if self._stopping.is_set():
             member.stop()
-        serving = asyncio.create_task(web.serve([self._socket]))
+        serving = asyncio.create_task(web.serve(self._copies(self._socket)))
         announcing = asyncio.create_task(self._once_caught_up(parts.service, on_ready))
         announcing.add_done_callback(lambda task: None if task.cancelled() or not task.exception() else member.stop())
         try:
@@ -143,7 +147,7 @@ class Server:
         if self._rpc_socket:
             from clew.adapters.hadoop_rpc import listener
 
-            await listener.serve(service, self._rpc_socket, cluster_id)
+            await listener.serve(service, self._copies(self._rpc_socket), cluster_id)
 
     async def _announce(self, member: Member) -> str:
         """Leave in the home what commands on this machine need, and give the cluster's id."""
