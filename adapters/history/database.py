@@ -5,6 +5,7 @@ import sqlite3
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from clew.adapters.log.port import Log
 from clew.core.errors import ClewError
 
 _LOCK_PATIENCE = 30.0
+_ROWS_AT_ONCE = 50
 _BAD_FILE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 _BAD_BYTES = (msgspec.MsgspecError, zlib.error)
 
@@ -91,8 +93,11 @@ class Database:
                 self._writer.execute("UPDATE stamp SET value = ?", [to_json(stamp)])
 
     def insert(self, table: str, rows: Sequence[Row], *, on_conflict: str = "IGNORE") -> None:
-        if rows:
-            self._writer.executemany(f"INSERT OR {on_conflict} INTO {table} VALUES ({marks(rows[0])})", rows)
+        """Many rows to a statement, since after each this thread must win the GIL back from the one that decides."""
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            some = rows[start : start + _ROWS_AT_ONCE]
+            values = ", ".join([f"({marks(some[0])})"] * len(some))
+            self._writer.execute(f"INSERT OR {on_conflict} INTO {table} VALUES {values}", list(chain(*some)))
 
     def close(self) -> None:
         self.reader.close()
