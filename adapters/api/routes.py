@@ -53,7 +53,12 @@ class Route(NamedTuple):
 
 
 ROUTES = [
-    Route("GET", "/v1/cluster", status.GetClusterMetrics),
+    # Agents. Routes are tried in order, and theirs are most of a large cluster's calls.
+    Route("POST", "/v1/nodes", nodes.RegisterNode),
+    Route("GET", "/v1/nodes/{node}/orders", requests.GetOrders),
+    Route("PUT", "/v1/nodes/{node}/status", nodes.ReportNode),
+    Route("PUT", "/v1/nodes/{node}/reads/{read_id}", requests.AnswerRead),
+    Route("POST", "/v1/nodes/{node}/leave", nodes.LeaveCluster),
     # Applications
     Route("POST", "/v1/application-ids", requests.NewApplicationId),
     Route("POST", "/v1/applications", requests.Submit),
@@ -93,17 +98,12 @@ ROUTES = [
     Route("GET", "/v1/queue-config", queue_reports.GetQueueConfig),
     Route("PUT", "/v1/queue-config", queues.ConfigureQueues),
     Route("GET", "/v1/fairness", pools.GetFairness),
-    # Nodes
+    # The cluster and its nodes
+    Route("GET", "/v1/cluster", status.GetClusterMetrics),
     Route("GET", "/v1/nodes", node_reports.ListNodes),
     Route("GET", "/v1/nodes/{node}", node_reports.GetNode),
     Route("POST", "/v1/nodes/{node}/drain", nodes.DrainNode),
     Route("POST", "/v1/nodes/{node}/resume", nodes.ResumeNode),
-    # Agents
-    Route("POST", "/v1/nodes", nodes.RegisterNode),
-    Route("GET", "/v1/nodes/{node}/orders", requests.GetOrders),
-    Route("PUT", "/v1/nodes/{node}/status", nodes.ReportNode),
-    Route("PUT", "/v1/nodes/{node}/reads/{read_id}", requests.AnswerRead),
-    Route("POST", "/v1/nodes/{node}/leave", nodes.LeaveCluster),
     # Reservations
     Route("POST", "/v1/reservation-ids", requests.NewReservationId),
     Route("POST", "/v1/reservations", reservations.SubmitReservation),
