@@ -30,7 +30,8 @@ class Server:
         log = self._world.log
         caches = Caches(self._world.folder / self.url, log)
         self._world.closing.callback(caches.close)
-        keys = Keys([KEY], self.random)
+        # Checked tokens are cached with their keys, so a method of this object would keep every world alive.
+        keys = Keys([KEY], self._faults.random.randbytes)
         self.member = Member(log, caches, lambda is_new: keys, self, self._settings, url=self.url)
         self.parts = Assembly(self.member, Timeline(log, caches))
         self.process = self._world.loop.process()

@@ -1,3 +1,6 @@
+import gc
+import weakref
+
 import pytest
 
 from clew.adapters.server.leader import Leader
@@ -17,6 +20,13 @@ def test_the_cluster_stays_safe_under_faults_and_all_work_ends_after_them(first)
 
 def test_a_seed_repeats_its_run_to_the_byte():
     assert [simulate(seed).log.values for seed in range(5)] == [simulate(seed).log.values for seed in range(5)]
+
+
+def test_a_finished_run_is_freed():
+    world = weakref.ref(simulate(0))
+    gc.collect()
+
+    assert world() is None
 
 
 def is_caught(match):
