@@ -22,7 +22,9 @@ def test_a_seed_repeats_its_run_to_the_byte():
     assert [simulate(seed).log.values for seed in range(5)] == [simulate(seed).log.values for seed in range(5)]
 
 
-def test_a_finished_run_is_freed():
+def test_a_finished_run_is_freed(caplog):
+    # A captured record holds its exception, and so the frames of the run.
+    caplog.set_level("CRITICAL", logger="clew")
     world = weakref.ref(simulate(0))
     gc.collect()
 
