@@ -60,7 +60,7 @@ def clew(kafka: str | None = None) -> Side:
                     lambda: load_from([sys.executable, str(Path(__file__).with_name("clew_load.py"))], cluster.env()),
                     lambda: [each.process.pid for each in (server, *cluster.agents.values())],
                     crash_and_start,
-                    [*CLEW, "app", "list"],
+                    [*CLEW, "app", "list", "--limit", "1000"],
                     cluster.env(),
                 )
 
