@@ -9,6 +9,8 @@ from contextlib import contextmanager
 
 CALLERS = 32
 MASTERS = 4
+MOST_HELD = 25_000
+"""By one master, give or take. Clew limits how many containers an application may ask for."""
 WINDOW = 500
 
 
@@ -42,7 +44,7 @@ class Load:
 
     def hold(self, count: int) -> None:
         """Start masters that ask for this many containers in all, and keep them, unlaunched."""
-        self._order("hold", count, MASTERS)
+        self._order("hold", count, max(MASTERS, count // MOST_HELD))
 
     def counted(self) -> int:
         """The containers released so far by `churn`, or granted to `hold`."""
