@@ -18,7 +18,7 @@ class Link(Protocol):
     def register(self, node: NodeDescription) -> None: ...
 
     def orders(self, after: int) -> Orders:
-        """Wait a few seconds at most for orders newer than position `after`, or for reads. This is the heartbeat."""
+        """Wait a bounded time for orders newer than position `after`, or for reads. This is the heartbeat."""
 
     def report(self, status: NodeStatus) -> None: ...
 

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from clew.core.access.caller import MASTERS, PEOPLE_AND_AGENTS, PEOPLE_AND_JOBS, Role
 from clew.core.applications.spec import ApplicationSpec, Launch
-from clew.core.nodes.protocol import Chunk, Orders, ReadResult, Stream
+from clew.core.nodes.protocol import USUAL_WAIT_MS, Chunk, Orders, ReadResult, Stream
 from clew.core.request import Request
 
 MAX_REQUEST_BYTES = 768 * 1024
@@ -71,11 +71,13 @@ class ReadOutput(Request[Chunk], frozen=True, kw_only=True):
 
 
 class GetOrders(Request[Orders], frozen=True):
-    """What should be on a node. It stays open for some seconds unless that changed after the position."""
+    """What should be on a node. It stays open unless that changed after the position."""
 
     node: str
     instance: str
     after: int = 0
+    wait_ms: int = USUAL_WAIT_MS
+    """How long it may stay open. Give the `next_wait_ms` of the last reply."""
     roles = PEOPLE_AND_AGENTS
 
 

@@ -6,7 +6,7 @@ from clew.adapters.api.requests import AnswerRead, GetFile, GetOrders
 from clew.adapters.client.transport import Transport
 from clew.core.errors import ClewError
 from clew.core.nodes.commands import LeaveCluster, RegisterNode, ReportNode
-from clew.core.nodes.protocol import NodeDescription, NodeStatus, Orders, ReadResult
+from clew.core.nodes.protocol import USUAL_WAIT_MS, NodeDescription, NodeStatus, Orders, ReadResult
 
 
 class HttpLink:
@@ -15,6 +15,7 @@ class HttpLink:
     def __init__(self, server: str | None, *, node: str, token: str | None = None, ca_file: str | None = None) -> None:
         self.transport = Transport(server, token=token, agent=node, ca_file=ca_file, patience=0)
         self._node, self._instance = node, ""
+        self._wait_ms = USUAL_WAIT_MS
 
     def container_env(self) -> dict[str, str]:
         ca_file = self.transport.ca_file
@@ -25,7 +26,9 @@ class HttpLink:
         self.transport.send(RegisterNode(node))
 
     def orders(self, after: int) -> Orders:
-        return self.transport.send(GetOrders(self._node, self._instance, after))
+        orders = self.transport.send(GetOrders(self._node, self._instance, after, self._wait_ms))
+        self._wait_ms = orders.next_wait_ms
+        return orders
 
     def report(self, status: NodeStatus) -> None:
         self.transport.send(ReportNode(self._node, self._instance, status))

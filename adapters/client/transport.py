@@ -15,7 +15,7 @@ import msgspec
 
 from clew.adapters.api.errors import Refusal
 from clew.adapters.api.moments import Moment
-from clew.adapters.api.requests import MAX_REQUEST_BYTES, GetOrders, PutFile, Submit
+from clew.adapters.api.requests import MAX_REQUEST_BYTES, PutFile, Submit
 from clew.adapters.api.routes import (
     AGENT_HEADER,
     CLUSTER_HEADER,
@@ -97,7 +97,7 @@ class Transport:
 
     def send(self, request: Request[R], at: Moment | None = None) -> R:
         slow = at is not None or request.may_be_slow
-        wait = (5000 if isinstance(request, GetOrders) else getattr(request, "wait_ms", 0)) / 1000
+        wait = getattr(request, "wait_ms", 0) / 1000
         call = _Call(*_encode(request, at), wait, _LONG_WORK_TIMEOUT if slow else _REPLY_TIMEOUT + wait)
         failing_since, pause = None, 0.01
         while True:

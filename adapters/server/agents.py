@@ -19,10 +19,10 @@ from clew.core.errors import ConflictError, NotFoundError, UnavailableError
 from clew.core.nodes.commands import RegisterNode, ReportNode, served_node
 from clew.core.nodes.lifecycle import PRESENT
 from clew.core.nodes.orders import orders_for
-from clew.core.nodes.protocol import Chunk, Orders, ReadOrder, ReadResult, Stream
+from clew.core.nodes.protocol import USUAL_WAIT_MS, Chunk, Orders, ReadOrder, ReadResult, Stream
 from clew.core.units import FOREVER, SECOND
 
-LONGEST_POLL = 5 * SECOND
+_IDLE_POLLS_A_SECOND = 500
 _ANSWER_PATIENCE = 5 * SECOND
 _RIVAL_PATIENCE_SECONDS = 1.5
 
@@ -30,7 +30,7 @@ _RIVAL_PATIENCE_SECONDS = 1.5
 class Agents:
     def __init__(self, service: Service) -> None:
         self._service, self._member = service, service.member
-        self._poll_ms = min(LONGEST_POLL, self._member.settings.node_timeout_ms // 3)
+        self._longest_poll_ms = min(MAX_WAIT_MS, self._member.settings.node_timeout_ms // 3)
         self._unsent: dict[str, dict[str, ReadOrder]] = {}
         self._readers: dict[tuple[str, str], asyncio.Future[ReadResult]] = {}
         self._polls: dict[str, int] = {}
@@ -63,8 +63,10 @@ class Agents:
         node = served_node(leader.cluster, caller, request.node, request.instance)
         leader.engine.live.heard[node.timer] = member.around.now()
         self._polls[node.name] = self._polls.get(node.name, 0) + 1
+        # Thousands of idle nodes would fill this thread with their polls, so the more there are, the longer each waits.
+        poll_ms = min(max(USUAL_WAIT_MS, len(self._polls) * SECOND // _IDLE_POLLS_A_SECOND), self._longest_poll_ms)
         await self._service.watch(
-            self._poll_ms,
+            min(request.wait_ms, poll_ms),
             lambda: node.name if node.changed <= request.after and node.name not in self._unsent else None,
         )
         cluster = leader.cluster
@@ -75,6 +77,7 @@ class Agents:
             position=cluster.position,
             containers=orders_for(cluster, node, self._secrets) if node.changed > request.after else None,
             reads=tuple(self._unsent.pop(node.name, {}).values()),
+            next_wait_ms=poll_ms,
         )
 
     def _secrets(self, app: Application, container: Container) -> dict[str, str]:

@@ -58,6 +58,10 @@ class _Position(Struct):
     position: int
 
 
+class _Orders(_Position):
+    next_wait_ms: int
+
+
 class _Changes(_Position):
     containers: list[_Container]
 
@@ -165,10 +169,10 @@ async def _share(count: int, callers: int, work: Callable[[Connection], Awaitabl
 
 
 async def _poll(node: str, connection: Connection) -> None:
-    position = 0
+    last = _Orders(position=0, next_wait_ms=0)
     while True:
-        reply = await connection.call(f"GET /v1/nodes/{node}/orders?instance=1&after={position}")
-        position = json.decode(reply, type=_Position).position
+        query = f"instance=1&after={last.position}&wait_ms={last.next_wait_ms}"
+        last = json.decode(await connection.call(f"GET /v1/nodes/{node}/orders?{query}"), type=_Orders)
 
 
 async def main() -> None:

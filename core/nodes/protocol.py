@@ -9,6 +9,9 @@ from msgspec import Struct
 
 from clew.core.resources import Resource
 
+USUAL_WAIT_MS = 5_000
+"""For orders. An agent's asking for them again is its heartbeat."""
+
 
 class NodeDescription(Struct, frozen=True, kw_only=True):
     """A machine, as its agent offers it."""
@@ -110,6 +113,8 @@ class Orders(Struct, frozen=True, kw_only=True):
     containers: tuple[ContainerOrder, ...] | None
     """None if nothing has changed since the position that the agent named."""
     reads: tuple[ReadOrder, ...] = ()
+    next_wait_ms: int = USUAL_WAIT_MS
+    """How long the agent should wait for its next orders."""
 
 
 class ContainerStatus(Struct, frozen=True, kw_only=True):
