@@ -3,6 +3,7 @@
 Each side is driven through its own fastest interface: YARN by Hadoop RPC from Java, and Clew by its HTTP API.
 """
 
+import math
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -10,7 +11,7 @@ from contextlib import contextmanager
 CALLERS = 32
 MASTERS = 4
 MOST_HELD = 25_000
-"""By one master, give or take. Clew limits how many containers an application may ask for."""
+"""By one master. Clew limits how many containers an application may ask for."""
 WINDOW = 500
 
 
@@ -44,7 +45,9 @@ class Load:
 
     def hold(self, count: int) -> None:
         """Start masters that ask for this many containers in all, and keep them, unlaunched."""
-        self._order("hold", count, max(MASTERS, count // MOST_HELD))
+        masters = max(MASTERS, math.ceil(count / MOST_HELD))
+        # They take equal parts, so round up.
+        self._order("hold", masters * math.ceil(count / masters), masters)
 
     def counted(self) -> int:
         """The containers released so far by `churn`, or granted to `hold`."""
