@@ -144,9 +144,9 @@ class Reconciler:
 
 
 def _has_news(report: NodeStatus, earlier: NodeStatus) -> bool:
-    """Memory figures move all the time, so they wait for the routine report."""
+    """Memory and CPU figures move all the time, so they wait for the routine report."""
 
     def facts(status: NodeStatus) -> set[ContainerStatus]:
-        return {replace(container, memory_mb=0, peak_memory_mb=0) for container in status.containers}
+        return {replace(container, memory_mb=0, peak_memory_mb=0, cpu_ms=None) for container in status.containers}
 
     return report.problem != earlier.problem or not facts(report) <= facts(earlier)

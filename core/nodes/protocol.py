@@ -129,6 +129,8 @@ class ContainerStatus(Struct, frozen=True, kw_only=True):
     """That of a smaller size which the agent did not take, because the processes use more."""
     memory_mb: int = 0
     peak_memory_mb: int = 0
+    cpu_ms: int | None = None
+    """The CPU time that its whole process tree has used. None if it was not measured."""
     exit_status: int | None = None
     """Set only once every process of the container is gone. Death by signal N is 128 + N."""
     diagnostics: str = ""
