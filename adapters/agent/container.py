@@ -57,6 +57,7 @@ class Container:
             refused_version=progress.refused_version,
             memory_mb=progress.memory_mb,
             peak_memory_mb=progress.peak_memory_mb,
+            cpu_ms=progress.cpu_ms,
             exit_status=exit_status,
             diagnostics=ending.diagnostics if ending else "",
         )
@@ -71,6 +72,9 @@ class Container:
         except BlockingIOError:
             alive = True
         self.progress = read_progress(self.layout) or self.progress
+        if not alive and not self.progress.ending:
+            # The processes may have run on for any time since the last measurement.
+            self.progress.cpu_ms = None
         return alive
 
     def tell(self, request: Request) -> None:

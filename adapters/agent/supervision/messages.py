@@ -50,6 +50,8 @@ class Abort(Struct, frozen=True, tag=True):
 
     reason: str
     grace_ms: int
+    status: str = "ABORTED"
+    """The name of the `ExitStatus` to end with. A supervisor that 0.1.0 started always ends with ABORTED."""
 
 
 class Watch(Struct, frozen=True, tag=True):
@@ -108,6 +110,8 @@ class Progress(Struct, kw_only=True):
     memory_mb: int = 0
     peak_memory_mb: int = 0
     ending: Ending | None = None
+    cpu_ms: int | None = None
+    """The CPU time of all the container's processes so far. A supervisor that 0.1.0 started does not measure it."""
 
 
 def ending(status: int | str, diagnostics: str) -> Ending:

@@ -49,16 +49,17 @@ def find_family(mark: str, known: Iterable[psutil.Process]) -> list[psutil.Proce
 def descendants(pid: int) -> list[int]:
     """Costs as much as the tree, where psutil reads every process of the machine. Needs `LISTS_CHILDREN`.
 
-    It can miss a process while another exits, so it is for measuring and not for signalling.
+    Parents come before their children. It can miss a process while another exits, so it is for measuring and not for
+    signalling.
     """
-    found, unvisited = set[int](), [pid]
+    found, unvisited = dict[int, None](), [pid]
     while unvisited:
         tasks = f"/proc/{unvisited.pop()}/task"
         with suppress(OSError):
             for thread in os.listdir(tasks):
                 with suppress(OSError), open(f"{tasks}/{thread}/children", "rb") as file:
-                    children = set(map(int, file.read().split())) - found
-                    found |= children
+                    children = [child for child in map(int, file.read().split()) if child not in found]
+                    found |= dict.fromkeys(children)
                     unvisited += children
     return list(found)
 

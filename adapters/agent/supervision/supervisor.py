@@ -16,6 +16,7 @@ import psutil
 
 from .capture import Capture
 from .cgroup import Cgroup
+from .cpu_time import CpuMeter
 from .messages import Abort, Directive, Ending, Job, Layout, Progress, Request, Watch, ending, write_progress
 from .processes import LISTS_CHILDREN, descendants, find_family, memory_used, send_signal
 from .starting import EXECUTING, become_container, failure, other_account
@@ -39,7 +40,8 @@ class Supervisor:
         self._inbox = inbox
         self._bell = bell
         self._unread = b""
-        self._progress = Progress(version=job.directive.version)
+        self._progress = Progress(version=job.directive.version, cpu_ms=0)
+        self._cpu = CpuMeter()
         self._resource = job.directive.resource
         self._preempt_at = job.directive.preempt_at
         self._account: pwd.struct_passwd | None = None
@@ -70,6 +72,7 @@ class Supervisor:
             self._verdict = failure(error, "prepare the container")
         else:
             self._attend(child_exits)
+        self._measure_cpu([])
         if self._cgroup:
             self._cgroup.remove()
         self._progress.memory_mb = 0
@@ -164,6 +167,7 @@ class Supervisor:
             while (exited := os.wait4(-1, os.WNOHANG))[0]:
                 pid, status, usage = exited
                 self._note_peak(usage.ru_maxrss)
+                self._cpu.note_reaped(pid)
                 if pid == self._progress.pid and self._exit_code is None:
                     self._exit_code = os.waitstatus_to_exitcode(status)
             remains = True
@@ -194,9 +198,9 @@ class Supervisor:
             match _requests.decode(line):
                 case Watch(stream, offset):
                     self._watches[stream] = min(offset, self._watches.get(stream, offset))
-                case Abort(reason, grace_ms):
+                case Abort(reason, grace_ms, status):
                     if self._exit_code is None:
-                        self._verdict = self._verdict or ending("ABORTED", reason)
+                        self._verdict = self._verdict or ending(status, reason)
                     self._stop(grace_ms)
                 case Directive() as directive:
                     self._follow(directive)
@@ -235,17 +239,22 @@ class Supervisor:
         return self._resource["memory_mb"]
 
     def _measure(self) -> int:
-        if self._cgroup:
-            used = self._cgroup.used()
-        elif self._subreaper and LISTS_CHILDREN:
-            used = sum(map(memory_used, descendants(os.getpid())))
+        """Update the figures for CPU time and memory. Gives the memory in MiB."""
+        if self._subreaper and LISTS_CHILDREN:
+            pids = descendants(os.getpid())
         else:
-            used = sum(memory_used(process.pid) for process in self._processes())
+            pids = [process.pid for process in self._processes()]
+        self._measure_cpu(pids)
+        used = self._cgroup.used() if self._cgroup else sum(map(memory_used, pids))
         self._progress.memory_mb = math.ceil(used / _MIB)
         return self._progress.memory_mb
 
+    def _measure_cpu(self, pids: list[int]) -> None:
+        # A sample can miss a process that is exiting, and the figure must never fall.
+        self._progress.cpu_ms = max(self._progress.cpu_ms or 0, self._cpu.milliseconds(pids))
+
     def _sample(self) -> None:
-        began, before = time.process_time(), self._progress.memory_mb
+        began, before = time.process_time(), (self._progress.memory_mb, self._progress.cpu_ms)
         used_mb = self._measure()
         pause = max(_SAMPLE_SECONDS, (time.process_time() - began) / _SAMPLING_SHARE)
         over = not self._cgroup and self._progress.started and used_mb > self._limit_mb
@@ -259,7 +268,7 @@ class Supervisor:
         self._was_over = over
         self._check_kernel_kill()
         self._sample_at = time.monotonic() + pause
-        if used_mb != before:
+        if (used_mb, self._progress.cpu_ms) != before:
             self._save()
 
     def _note_peak(self, maxrss: int) -> None:
