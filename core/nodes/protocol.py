@@ -48,6 +48,8 @@ class LaunchOrder(Struct, frozen=True, kw_only=True):
     chdir: str | None = None
     port_variables: tuple[str, ...] = ()
     """If any, the agent finds a free port, sets these variables to it, and reports it."""
+    disk_mb: int | None = None
+    """The most that the container's directory may hold."""
 
 
 class ContainerOrder(Struct, frozen=True, kw_only=True):
@@ -134,6 +136,9 @@ class ContainerStatus(Struct, frozen=True, kw_only=True):
     exit_status: int | None = None
     """Set only once every process of the container is gone. Death by signal N is 128 + N."""
     diagnostics: str = ""
+    node_fault: bool = False
+    """The node could not set the container up, for a reason that another node need not share: a missing account, no
+    file descriptors, a full disk. False if the submitter's command, archive or directory was at fault."""
 
 
 class NodeStatus(Struct, frozen=True, kw_only=True):
