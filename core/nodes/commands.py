@@ -32,6 +32,8 @@ class RegisterNode(Instruction, frozen=True):
     """An agent offers its machine."""
 
     description: NodeDescription
+    session: str = ""
+    """Tells this agent from one on a copy of its work directory. It is not logged."""
     roles = PEOPLE_AND_AGENTS
 
     def decide(self, cluster: Cluster, caller: Caller, now: int) -> Iterator[Event]:
