@@ -21,6 +21,8 @@ def add_container(cluster: Cluster, app: Application, container: Container) -> N
     cluster.containers[container.id] = app.containers[container.id] = container
     if container.node is not None:
         cluster.nodes[container.node].containers[container.id] = app.nodes[container.node] = None
+    if not container.resource.vcores:
+        _use_slots(cluster, container, 1)
     if not app.launch_time:
         app.launch_time = cluster.time
         _count(cluster, app, live=0, running=1)
@@ -37,12 +39,17 @@ def charge(cluster: Cluster, container: Container, resource: Resource) -> None:
         _use(cluster, app, container, change)
         if change.memory_mb < 0 or change.vcores < 0:
             expect_release(cluster, container)
+        if slots := bool(container.resource.vcores) - bool(resource.vcores):
+            _use_slots(cluster, container, slots)
+            expect_release(cluster, container)
         container.resource = resource
         container.charges.append(Charge(cluster.time, app.queue, resource))
 
 
 def remove_container(cluster: Cluster, app: Application, container: Container) -> None:
     _use(cluster, app, container, container.resource * -1)
+    if not container.resource.vcores:
+        _use_slots(cluster, container, -1)
     expect_release(cluster, container)
     del cluster.containers[container.id], app.containers[container.id]
     if container.node is not None:
@@ -67,6 +74,11 @@ def _use(cluster: Cluster, app: Application, container: Container, change: Resou
         node.free -= change
         cluster.vacancies.stale.add(node.name)
     _use_queue(cluster, app, change, change if container.purpose is Purpose.MASTER else None)
+
+
+def _use_slots(cluster: Cluster, container: Container, change: int) -> None:
+    if container.node is not None:
+        cluster.nodes[container.node].used_slots += change
 
 
 def _use_queue(cluster: Cluster, app: Application, change: Resource, by_master: Resource | None) -> None:

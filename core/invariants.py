@@ -28,6 +28,7 @@ def _tallies(cluster: Cluster) -> Iterator[tuple[str, object, object]]:
         yield f"What {app.id} awaits", app.pending, pending
         for container in app.containers.values():
             sums["node", container.node or ""] += container.resource
+            counts["slots", container.node or ""] += not container.resource.vcores
             if container.purpose is Purpose.MASTER:
                 sums["masters", app.queue] += container.resource
         if reservation := cluster.reservation_of(app):
@@ -52,6 +53,7 @@ def _tallies(cluster: Cluster) -> Iterator[tuple[str, object, object]]:
         yield f"The number of applications that {user} runs", count, counts["user", user]
     for node in cluster.nodes.values():
         yield f"What is used on {node.name}", node.used, sums["node", node.name]
+        yield f"The number of containers with no vcores on {node.name}", node.used_slots, counts["slots", node.name]
     for reservation in cluster.reservations.values():
         yield f"What {reservation.id} uses", reservation.used, sums["reservation", reservation.id]
     in_service = (node.capacity for node in cluster.nodes.values() if node.state is NodeState.RUNNING)

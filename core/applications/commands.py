@@ -21,7 +21,7 @@ from clew.core.errors import ConflictError, InvalidRequestError
 from clew.core.event import Event
 from clew.core.queues.events import QueueCreated
 from clew.core.queues.placement import place
-from clew.core.queues.sizes import require_grantable, rounded
+from clew.core.queues.sizes import counts_vcores, require_grantable, rounded
 from clew.core.queues.tree import Queue
 from clew.core.request import Command, Instruction
 from clew.core.reservations.commands import own_reservation
@@ -58,7 +58,7 @@ class SubmitApplication(Command[str], frozen=True):
         require_submit(caller, queue)
         _require_open(queue)
         if spec.kind is not Kind.UNMANAGED:
-            size = rounded(cluster.queues, spec.resource)
+            size = rounded(cluster.queues, queue, spec.resource)
             require_grantable(queue, size, spec.labels, spec.tasks if spec.gang else 1)
         settings = queue.settings
         priority = settings.default_priority or 0 if spec.priority is None else spec.priority
@@ -113,6 +113,8 @@ class MoveApplication(Instruction, frozen=True):
         for ask in app.asks.values():
             if ask.pending:
                 require_grantable(target, ask.demand.resource, ask.demand.labels, ask.batch)
+        if counts_vcores(cluster.queues, target) and not counts_vcores(cluster.queues, source):
+            _require_vcores(target, app)
         for queue in target.chain:
             if queue not in source.chain:
                 _require_room(queue, app)
@@ -171,6 +173,15 @@ def _require_open(leaf: Queue, leaving: Queue | None = None) -> None:
         most = queue.settings.max_apps
         if most is not None and queue.live_apps >= most and not (leaving and queue in leaving.chain):
             raise ConflictError(f"{queue.path} has its limit of {plural(most, 'application')}. Try again later.")
+
+
+def _require_vcores(target: Queue, app: Application) -> None:
+    for container in app.containers.values():
+        if not container.resource.vcores:
+            raise ConflictError(
+                f"{target.path} limits vcores, so each container there has one at least, and {container.id} has none. "
+                "Resize it to 1 vcore first."
+            )
 
 
 def _require_room(queue: Queue, app: Application) -> None:

@@ -42,9 +42,9 @@ _VERDICTS = {
 
 def begin_attempt(cluster: Cluster, app: Application) -> Iterator[Event]:
     yield AttemptStarted(app.id, ids.attempt_id(app.id, len(app.attempts) + 1))
-    spec = app.spec
-    labels = spec.labels or cluster.queues[app.queue].settings.default_labels or ()
-    demand = Demand(resource=rounded(cluster.queues, spec.resource), labels=labels, gang=spec.gang)
+    spec, leaf = app.spec, cluster.queues[app.queue]
+    labels = spec.labels or leaf.settings.default_labels or ()
+    demand = Demand(resource=rounded(cluster.queues, leaf, spec.resource), labels=labels, gang=spec.gang)
     if spec.kind is Kind.MASTER:
         yield AskPlaced(app.id, MASTER_KEY, Purpose.MASTER, demand, 1)
     elif spec.kind is Kind.TASKS:

@@ -64,7 +64,11 @@ class ResizeContainer(Command[ContainerReport], frozen=True):
         if container.phase not in (LAUNCHING, RUNNING) or not app.live:
             raise ConflictError(f"{container.id} is {container.phase}, and only a running container can be resized.")
         require_size(self.resource)
-        target, waiting = rounded(cluster.queues, self.resource), app.asks.get(container.id)
+        leaf, waiting = cluster.queues[app.queue], app.asks.get(container.id)
+        target = rounded(cluster.queues, leaf, self.resource)
+        if not self.resource.vcores and not container.resource.vcores:
+            # It may have been granted before its queue limited vcores. Its memory can still be changed alone.
+            target -= Resource(0, target.vcores)
         if target == (container.resource + waiting.demand.resource if waiting else container.size):
             return
         if self.version is not None and self.version != container.version:
@@ -76,9 +80,11 @@ class ResizeContainer(Command[ContainerReport], frozen=True):
         elif target.named != container.resource.named:
             raise InvalidRequestError("Only memory and vcores can change while a container runs. Keep the rest.")
         elif target.fits_in(container.resource):
+            if container.resource.vcores and not target.vcores and cluster.node(container.node or "").free_slots <= 0:
+                raise ConflictError(f"{container.node} has its limit of containers with no vcores. Keep 1 vcore.")
             yield ResizeOrdered(container.id, target, container.version + 1, self.force)
         elif container.resource.fits_in(target):
-            require_grantable(cluster.queues[app.queue], target)
+            require_grantable(leaf, target)
             capacity = cluster.node(container.node or "").capacity
             if not target.fits_in(capacity):
                 raise InvalidRequestError(f"{container.node} has {capacity} in all, so {target} cannot fit there.")

@@ -35,6 +35,7 @@ from clew.core.event import Event
 from clew.core.masters.updates import Registration, attempt_of, registration
 from clew.core.queues.sizes import require_grantable, rounded
 from clew.core.request import Command, Instruction
+from clew.core.resources import NOTHING
 from clew.core.view import View
 
 PROGRESS_STEP = 0.05
@@ -218,9 +219,12 @@ def _place(cluster: Cluster, app: Application, wanted: Wanted) -> AskPlaced | No
     if not demand.relax_locality and not demand.hosts and not demand.racks:
         raise InvalidRequestError("An ask that is confined to its hosts and racks must name at least one.")
     labels = demand.labels or app.spec.labels or leaf.settings.default_labels or ()
-    demand = replace(demand, resource=rounded(cluster.queues, demand.resource), labels=labels)
+    demand = replace(demand, resource=rounded(cluster.queues, leaf, demand.resource), labels=labels)
     if old and (old.demand, old.count) == (demand, wanted.count):
         return None
-    if wanted.count > granted:
-        require_grantable(leaf, demand.resource, labels, wanted.count - granted if demand.gang else 1)
+    if wanted.count > granted and demand.gang:
+        master = app.containers.get(app.attempt.master_container_id or "")
+        require_grantable(leaf, demand.resource, labels, wanted.count - granted, master.resource if master else NOTHING)
+    elif wanted.count > granted:
+        require_grantable(leaf, demand.resource, labels)
     return AskPlaced(app.id, wanted.key, Purpose.WORKER, demand, wanted.count)

@@ -7,6 +7,16 @@ from clew.core.nodes.protocol import NodeDescription
 from clew.core.resources import Resource
 
 TIMER_PREFIX = "node:"
+_BASE_SLOTS = 16
+_MEMORY_MB_PER_SLOT = 256
+
+
+def slots_in(capacity: Resource) -> int:
+    """How many containers with no vcores a node takes. Its vcores bound the number of all the others.
+
+    Each container costs the node a supervisor process, which is not charged to it, however small the container is.
+    """
+    return _BASE_SLOTS + capacity.memory_mb // _MEMORY_MB_PER_SLOT
 
 
 class Node(Struct, eq=False):
@@ -21,6 +31,8 @@ class Node(Struct, eq=False):
     """An operator took it out of service. That outlasts its agent's restarts."""
     drain_deadline: int | None = None
     containers: dict[str, None] = {}
+    used_slots: int = 0
+    """How many of those have no vcores."""
     changed: int = 0
     """The position at which its orders last changed."""
 
@@ -31,6 +43,10 @@ class Node(Struct, eq=False):
     @property
     def used(self) -> Resource:
         return self.description.capacity - self.free
+
+    @property
+    def free_slots(self) -> int:
+        return slots_in(self.description.capacity) - self.used_slots
 
     @property
     def timer(self) -> str:

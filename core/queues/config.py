@@ -22,6 +22,10 @@ class Bound(Struct, frozen=True):
     percents: dict[str, float] = {}
     """The key `*` stands for every type that is not named."""
 
+    def covers(self, name: str) -> bool:
+        """Whether this type is bounded, and not left open."""
+        return name in self.amounts or name in self.percents or EVERY_TYPE in self.percents
+
     def resolve(self, cluster: Resource) -> dict[str, int]:
         """The amount of each type that is not left open, rounded down."""
         resolved = {}

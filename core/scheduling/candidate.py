@@ -11,7 +11,7 @@ from clew.core.applications.state import Application
 from clew.core.cluster import Cluster
 from clew.core.containers.state import Container
 from clew.core.nodes.lifecycle import NodeState
-from clew.core.nodes.state import Node
+from clew.core.nodes.state import Node, slots_in
 from clew.core.queues.tree import Queue
 from clew.core.resources import Resource
 from clew.core.scheduling.backfill import Claim, delayed_hold
@@ -169,7 +169,7 @@ class Candidate:
         holds = self.cluster.holds
         spare: dict[Hashable, int] = {}
         for node in self.choices(self.cluster.vacancies.fitting(self.size, self.ask.demand.labels)):
-            count = min(self.size.times_in(node.free), wanted - len(chosen))
+            count = min(self.times_on(node), wanted - len(chosen))
             if (held := holds.get(node.name)) and count:
                 # A gang may hold hundreds of empty nodes, and one answer does for all that are alike.
                 kind: Hashable = node
@@ -184,6 +184,24 @@ class Candidate:
                 if len(chosen) == wanted:
                     return chosen
         return None
+
+    def times_on(self, node: Node) -> int:
+        """How many of its containers fit in a node's free room, held or not."""
+        times = self.size.times_in(node.free)
+        return times if self.size.vcores else min(times, self.slots_on(node))
+
+    def times_in(self, capacity: Resource) -> int:
+        """How many of its containers fit on an empty node of this size."""
+        times = self.size.times_in(capacity)
+        return min(times, slots_in(capacity)) if self._takes_slots else times
+
+    def slots_on(self, node: Node) -> int:
+        """How many more of its containers a node would take if it had the room."""
+        return max(node.free_slots, 0) if self._takes_slots else FOREVER
+
+    @property
+    def _takes_slots(self) -> bool:
+        return not self.size.vcores and self.ask.purpose is not Purpose.INCREASE
 
     def _spare_on(self, node: Node, count: int) -> int:
         """How many of `count` containers a held node can take without delaying anyone."""
@@ -224,14 +242,14 @@ class Candidate:
         capacities = self.capacities()
         if not capacities:
             return Obstacle(Block.NO_MATCHING_NODE if self.cluster.vacancies.count() else Block.NO_NODES)
-        if sum(self.size.times_in(capacity) * count for capacity, count in capacities) < self.ask.batch:
+        if sum(self.times_in(capacity) * count for capacity, count in capacities) < self.ask.batch:
             return Obstacle(Block.TOO_LARGE)
         return Obstacle(Block.NO_ROOM)
 
     def hold_in_the_way(self) -> Hold | None:
         """The first hold that keeps it from room that is free and would be enough."""
         nodes = self.choices(self.cluster.vacancies.fitting(self.size, self.ask.demand.labels))
-        counts = {node: min(self.size.times_in(node.free), self.ask.batch) for node in nodes}
+        counts = {node: min(self.times_on(node), self.ask.batch) for node in nodes}
         if sum(counts.values()) < self.ask.batch:
             return None
         holds = (self._delayed_on(node, count) for node, count in counts.items() if count)

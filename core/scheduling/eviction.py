@@ -69,7 +69,7 @@ class Eviction:
             for node in candidate.choices(self._nodes_to_try(taking)):
                 containers = candidate.containers_on(node)
                 kept = promised(candidate.claims_on(node, self._rank))
-                while placed < wanted:
+                while placed < wanted and self.nodes.get(node.name, 0) < candidate.slots_on(node):
                     need = kept + candidate.size * (self.nodes.get(node.name, 0) + 1)
                     missing = need.beyond(node.free + self._leaving(containers))
                     if not self._free(missing, containers if taking else [], node.name):

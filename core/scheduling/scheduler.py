@@ -6,13 +6,17 @@ It keeps indexes and nothing else, so a new one on the same state makes the same
 from collections.abc import Iterator
 from functools import reduce
 
+from msgspec.structs import replace
+
 from clew.core import ids
 from clew.core.applications.asks import UNHELD, Ask, HoldKind, Purpose
+from clew.core.applications.events import AskPlaced
 from clew.core.cluster import Cluster
 from clew.core.containers.events import ContainerGranted, ContainerLaunched, ResizeOrdered
 from clew.core.containers.resizing import CONFIRM_WITHIN
 from clew.core.event import Event
 from clew.core.nodes.state import Node
+from clew.core.queues.sizes import counts_vcores, rounded
 from clew.core.queues.tree import Queue
 from clew.core.reservations.follower import shed
 from clew.core.resources import Resource
@@ -108,6 +112,8 @@ class Scheduler:
                 self._lacks_nodes(lane, candidate)
             elif obstacle := next(candidate.limits(), None):
                 self._is_limited(lane, candidate, obstacle)
+            elif not candidate.size.vcores and (resized := _round_up(candidate)):
+                yield resized
             elif lane.urgency is UNHELD and (held := overtaking.protect(lanes, lane, candidate)):
                 yield held
             else:
@@ -154,6 +160,15 @@ class Scheduler:
         if changes.eased_nodes:
             lanes.note_room(reduce(Resource.upper, (cluster.nodes[name].free for name in changes.eased_nodes)))
         changes.clear()
+
+
+def _round_up(candidate: Candidate) -> AskPlaced | None:
+    """An ask for no vcores may have been placed before it moved to this queue, or before the queue limited them."""
+    ask, queues = candidate.ask, candidate.cluster.queues
+    if ask.purpose is Purpose.INCREASE or not counts_vcores(queues, candidate.leaf):
+        return None
+    demand = replace(ask.demand, resource=rounded(queues, candidate.leaf, candidate.size))
+    return AskPlaced(ask.application_id, ask.key, ask.purpose, demand, ask.count)
 
 
 def _grant(candidate: Candidate, nodes: list[Node]) -> Iterator[Event]:

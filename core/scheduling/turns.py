@@ -26,7 +26,8 @@ class _Site:
         self.size, self.containers = candidate.size, candidate.containers_on(node)
         kept = promised(candidate.claims_on(node, _rank(candidate)))
         self.free, self.capacity = node.free - kept, node.capacity - kept
-        self.most = self.size.times_in(self.capacity - candidate.staying(self.containers))
+        most = self.size.times_in(self.capacity - candidate.staying(self.containers))
+        self.most = min(most, candidate.slots_on(node))
 
     def missing(self, count: int) -> Resource:
         return (self.size * count).beyond(self.free)

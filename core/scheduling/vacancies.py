@@ -24,6 +24,7 @@ class _Shelf(NamedTuple):
     """The free vcores, negated: the emptiest nodes go first."""
     labels: tuple[str, ...]
     named: tuple[tuple[str, int], ...]
+    out_of_slots: bool
 
 
 class _Stock:
@@ -70,12 +71,14 @@ class Vacancies:
         self._places: dict[str, dict[str, None]] = {}
 
     def fitting(self, size: Resource, labels: tuple[str, ...] = ()) -> Iterator[Node]:
-        """The nodes with these labels and this much free, best first."""
+        """The nodes with these labels and room for a container of this size, best first."""
         self._refresh()
         memory_mb, lacking, named = size.memory_mb, -size.vcores, size.named
         for _, stock in self._order.order:
             shelf = stock.shelf
             if shelf.lacking_vcores > lacking or (labels and not set(labels).issubset(shelf.labels)):
+                continue
+            if not lacking and shelf.out_of_slots:
                 continue
             if not named or (shelf.named and all(count <= dict(shelf.named).get(name, 0) for name, count in named)):
                 yield from stock.with_free(memory_mb)
@@ -129,7 +132,8 @@ class Vacancies:
     def _shelve(self, node: Node) -> None:
         description, free, memory_mb = node.description, node.free, node.free.memory_mb
         specialities = len(description.labels) + len(description.capacity.named)
-        key = node.name in self._held, specialities, -free.vcores, description.labels, free.named
+        out_of_slots = node.used_slots > 0 and node.free_slots <= 0
+        key = node.name in self._held, specialities, -free.vcores, description.labels, free.named, out_of_slots
         stock = self._shelves.get(key)
         if stock is None:
             stock = self._shelves[key] = _Stock(_Shelf(*key))

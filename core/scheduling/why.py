@@ -15,6 +15,7 @@ from clew.core.applications.spec import Kind
 from clew.core.applications.state import Application
 from clew.core.cluster import Cluster
 from clew.core.containers.state import Container
+from clew.core.nodes.state import Node, slots_in
 from clew.core.request import Query
 from clew.core.resources import NOTHING, Resource, format_amount
 from clew.core.scheduling.candidate import Block, Candidate, Obstacle
@@ -176,7 +177,7 @@ def _no_match(candidate: Candidate) -> str:
 
 def _too_large(candidate: Candidate) -> Reason:
     size, capacities = candidate.size, candidate.capacities()
-    most = sum(size.times_in(capacity) * count for capacity, count in capacities)
+    most = sum(candidate.times_in(capacity) * count for capacity, count in capacities)
     best = min((each for each, _ in capacities), key=lambda each: (size.beyond(each).share_of(size), repr(each)))
     if most:
         message = (
@@ -197,6 +198,9 @@ def _no_room(candidate: Candidate) -> Reason:
     every = candidate.choices(candidate.cluster.vacancies.all(ask.demand.labels))
     nodes = [node for node in every if size.fits_in(node.capacity)]
     fit = sum(size.times_in(node.free) for node in nodes)
+    short_of_slots = [node for node in nodes if candidate.slots_on(node) < size.times_in(node.free)]
+    if fit >= ask.batch and short_of_slots:
+        return _no_slots(candidate, short_of_slots[0])
     best = min(nodes, key=lambda node: (size.beyond(node.free).share_of(size), node.name))
     lacking = size.beyond(best.free) or size
     scarce = max(lacking.as_dict(), key=lambda name: lacking[name] / (size[name] or 1))
@@ -206,6 +210,16 @@ def _no_room(candidate: Candidate) -> Reason:
     found = f"there is room for {fit:,}" if fit else f"the node that comes nearest, {best.name}, has {free} free"
     message = f"It needs {wants}, and {found}. Wait for {_list(holders)}, or add a node."
     return Reason(Block.NO_ROOM, message, free=free.as_dict(), holders=holders)
+
+
+def _no_slots(candidate: Candidate, node: Node) -> Reason:
+    most = slots_in(node.capacity)
+    holders = _holders((each for each in candidate.containers_on(node) if not each.resource.vcores), "memory_mb")
+    message = (
+        f"The nodes that have the memory take no more containers with no vcores: {node.name} takes {most:,}, "
+        f"and has {node.used_slots:,}. Ask for 1 vcore, or wait for {_list(holders)}."
+    )
+    return Reason("container_limit", message, limit=most, used=node.used_slots, holders=holders)
 
 
 def _own_hold(candidate: Candidate, hold: Hold) -> Reason:

@@ -11,6 +11,7 @@ from clew.core.cluster import Cluster
 from clew.core.containers.events import ContainerGranted, ResizeOrdered
 from clew.core.nodes.lifecycle import NodeState
 from clew.core.past import Past
+from clew.core.queues.sizes import counts_vcores
 from clew.core.scheduling.why import reasons
 from clew.core.snapshot import Snapshot
 
@@ -26,6 +27,8 @@ class AuditedJournal(AvroJournal):
             app = cluster.applications[event.application_id]
             _check_admission(cluster, app, app.asks[event.key], event)
             _check_room(cluster, app, cluster.nodes[event.node], event.resource)
+            assert event.resource.vcores or cluster.nodes[event.node].free_slots > 0, "too many containers"
+            assert event.resource.vcores or not counts_vcores(cluster.queues, cluster.queues[app.queue])
         elif isinstance(event, ResizeOrdered):
             container = cluster.containers[event.container_id]
             if more := event.target.beyond(container.resource):

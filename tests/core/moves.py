@@ -181,6 +181,11 @@ class Moves:
     def submit_gang(self):
         self.submit(tasks=self.one(2, 4), gang=True)
 
+    @move(1)
+    def submit_tiny_tasks(self):
+        """Enough to reach the nodes' limits on containers with no vcores."""
+        self.submit(resource=size("1M", 0), **self.one({"tasks": 60}, {"tasks": 40, "gang": True}))
+
     @move(5)
     def submit_master(self):
         self.submit(kind=self.one(Kind.MASTER, Kind.UNMANAGED), **self.some(0.4, keep_containers=[True]))
@@ -220,7 +225,8 @@ class Moves:
         container = self.container()
         if self.sometimes(0.2):
             self.world.agents[container.node].memory_mb[container.id] = 1500
-        target = size(self.one("1G", "2G", "4G"), container.resource.vcores, gpus=container.resource.gpus)
+        vcores = self.one(0, 1) if self.sometimes(0.1) else container.resource.vcores
+        target = size(self.one("1G", "2G", "4G"), vcores, gpus=container.resource.gpus)
         self.world.send(ResizeContainer(container.id, target, **self.some(0.2, version=[0, 1], force=[True])))
 
     @move(9)
