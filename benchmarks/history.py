@@ -21,7 +21,7 @@ import psutil
 from fastavro import parse_schema, schemaless_reader
 
 from clew import Client, Submission
-from clew.adapters.avro.registry import PREFIX_BYTES, schemas_in
+from clew.adapters.avro.registry import PREFIX_BYTES, versions_in
 from clew.adapters.history.replica import Replica
 from clew.adapters.local.replay import Replay
 from clew.adapters.log.urls import open_log
@@ -46,7 +46,7 @@ def show(what: str, seconds: Iterable[float], target: float | None = None) -> No
 
 def replay_speed(url: str) -> None:
     """In CPU time, turn about, so that a busy machine slows both alike. Only the replay has to read the log."""
-    schemas = {prefix: parse_schema(schema) for prefix, schema in schemas_in("events").items()}
+    schemas = {prefix: parse_schema(each.schema) for prefix, each in versions_in("events").items()}
     replica, bare, whole = Replica(), 0.0, 0.0
     with closing(open_log(url)) as log, closing(log.reader()) as reader:
         while replica.cluster.position < REPLAYED:

@@ -5,11 +5,11 @@ The names in `__all__` are public. `clew.core` and `clew.adapters` are internal.
 
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from clew.adapters.api.history import Audit, EventReport, UsageReport, UseOverTime, Verification
-    from clew.adapters.api.requests import IssuedToken
+    from clew.adapters.api.requests import IssuedToken, UpgradePlan
     from clew.adapters.client.client import Client
     from clew.adapters.client.master import Master, MasterUpdate
     from clew.adapters.client.queries import Queries
@@ -47,6 +47,7 @@ if TYPE_CHECKING:
         QueueNotFoundError,
         ReservationNotFoundError,
         UnavailableError,
+        UpgradeRequiredError,
         WaitTimeoutError,
     )
     from clew.core.ids import ApplicationId, AttemptId, ContainerId, ReservationId
@@ -132,6 +133,8 @@ __all__ = [
     "Submission",
     "TokenReport",
     "UnavailableError",
+    "UpgradePlan",
+    "UpgradeRequiredError",
     "UsageReport",
     "UseOverTime",
     "Verification",
@@ -144,7 +147,7 @@ _HOMES = {
     "adapters.api.history": "Audit EventReport UsageReport UseOverTime Verification",
     "adapters.producer.outcomes": "Outcome",
     "adapters.producer.producer": "Producer",
-    "adapters.api.requests": "IssuedToken",
+    "adapters.api.requests": "IssuedToken UpgradePlan",
     "adapters.client.client": "Client",
     "adapters.client.master": "Master MasterUpdate",
     "adapters.client.queries": "Queries",

@@ -22,6 +22,7 @@ from clew.core.errors import (
     suggestion,
 )
 from clew.core.event import Event
+from clew.core.format import FORMAT_LEVEL, upgrade_required
 from clew.core.ids import ApplicationId, ContainerId, ReservationId
 from clew.core.leadership import ClusterCreated, LeaderElected
 from clew.core.lifecycle import Lifecycle
@@ -83,6 +84,15 @@ class Cluster:
     @property
     def id(self) -> str:
         return self.identity.cluster_id if self.identity else ""
+
+    @property
+    def format_level(self) -> int:
+        return self.identity.format_level if self.identity else FORMAT_LEVEL
+
+    def require_level(self, level: int, what: str) -> None:
+        """For a command whose events need this format level. Call it before the first of them."""
+        if self.format_level < level:
+            raise upgrade_required(what, level, self.format_level)
 
     @property
     def epoch(self) -> int:

@@ -21,8 +21,8 @@ MASTER_TIMEOUT = 10 * MINUTE
 class Journal(Protocol):
     """Where events go on their way to the log."""
 
-    def stage(self, event: Event) -> None:
-        """Take an event before it is applied. Raising here refuses it."""
+    def stage(self, event: Event) -> Event:
+        """Take an event, and give it as the log will hold it, which is what is applied. Raising here refuses it."""
 
     def close_decision(self, time: int, actor: str, request_id: str | None) -> None: ...
 
@@ -64,8 +64,7 @@ class Engine:
         now, before = max(now, cluster.time), cluster.position
         try:
             for event in events:
-                journal.stage(event)
-                cluster.apply(event, now)
+                cluster.apply(journal.stage(event), now)
         except Exception as error:
             if cluster.position > before:
                 raise BrokenDecisionError(f"A decision of {actor}'s failed at position {cluster.position}.") from error

@@ -67,6 +67,10 @@ class OverCommitError(PlanningError):
     """A reservation would take the plan over its capacity."""
 
 
+class UpgradeRequiredError(ConflictError):
+    """The request needs a newer server or agent, or a higher format level."""
+
+
 class UnavailableError(ClewError):
     """The cluster cannot answer now. Trying again is safe."""
 

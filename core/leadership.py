@@ -5,12 +5,12 @@ from __future__ import annotations
 from enum import StrEnum
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from clew.core.event import Event
 
 if TYPE_CHECKING:
     from clew.core.cluster import Cluster
-
-FORMAT_LEVEL = 1
 
 
 class Origin(StrEnum):
@@ -31,6 +31,19 @@ class ClusterCreated(Event, frozen=True):
 
     def apply(self, cluster: Cluster) -> None:
         cluster.identity = self
+
+
+class FormatLevelRaised(Event, frozen=True):
+    """The cluster was upgraded. This event and all that follow use the schemas of the new level."""
+
+    cluster_id: str
+    format_level: int
+
+    def apply(self, cluster: Cluster) -> None:
+        cluster.identity = cluster.identity and replace(cluster.identity, format_level=self.format_level)
+
+
+SETS_FORMAT_LEVEL = (ClusterCreated, FormatLevelRaised)
 
 
 class LeaderElected(Event, frozen=True):

@@ -17,8 +17,11 @@ if TYPE_CHECKING:
 R = TypeVar("R")
 
 
-class Request(Struct, Generic[R], frozen=True, forbid_unknown_fields=True):
-    """Something that a caller wants, with an answer of type R."""
+class Request(Struct, Generic[R], frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """Something that a caller wants, with an answer of type R.
+
+    A field is not sent while it has its default, so a request that uses nothing new still suits an older server.
+    """
 
     roles: ClassVar[frozenset[Role]] = PEOPLE
     """The kinds of caller that may send it at all."""

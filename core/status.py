@@ -30,6 +30,8 @@ class ClusterMetrics(Struct, frozen=True, kw_only=True):
     """Of the nodes that take new containers."""
     used: Resource
     pending: Resource
+    format_level: int = 1
+    """Chooses the schemas that the leader writes. `clew upgrade` raises it."""
 
 
 class GetClusterMetrics(Query[ClusterMetrics], frozen=True):
@@ -54,4 +56,5 @@ class GetClusterMetrics(Query[ClusterMetrics], frozen=True):
             capacity=cluster.capacity,
             used=cluster.queues.root.used,
             pending=cluster.queues.root.pending,
+            format_level=cluster.format_level,
         )

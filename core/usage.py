@@ -6,6 +6,16 @@ from clew.core.containers.state import Container
 from clew.core.resources import Resource
 
 
+def cpu_rate(container: Container) -> float | None:
+    """The CPUs that it used on average, from its grant to its end. None unless it has ended and was measured.
+
+    Only its total CPU time is logged, so each part of its life is given a share in proportion to its length.
+    """
+    if container.cpu_ms is None:
+        return None
+    return container.cpu_ms / max(container.finish_time - container.start_time, 1)
+
+
 def stretches(container: Container, now: int) -> Iterator[tuple[str, Resource, int, int]]:
     """The queue, the size, the start and the end of each part of its life. A live one is counted until now."""
     ends = [charge.since for charge in container.charges[1:]]

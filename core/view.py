@@ -19,6 +19,10 @@ class Live(Struct):
     """When each node, and the master of each attempt, last called."""
     memory_mb: dict[str, tuple[int, int]] = {}
     """Each running container's present and peak use."""
+    cpu_ms: dict[str, int] = {}
+    """The CPU time that each running container has used so far."""
+    agent_versions: dict[str, str] = {}
+    """By node. A log at format level 1 cannot hold them."""
     progress: dict[str, float] = {}
     """By attempt."""
 

@@ -1,1 +1,1 @@
-"""The Avro schemas of every event, as package data."""
+"""Every version of the Avro schema of every event and request, as package data."""

@@ -13,8 +13,9 @@ import typer
 import clew
 import clew.iterative
 from clew.adapters.api.routes import ROUTES, reply_type
-from clew.adapters.avro.registry import FOLDER, schemas_in
+from clew.adapters.avro.registry import KINDS, versions_in
 from clew.adapters.cli.main import COMMANDS, command_line
+from tools.schemas import RELEASED_LEVEL
 
 PINNED = Path(__file__).with_name("public.txt")
 
@@ -29,8 +30,9 @@ def surface():
         yield f"{route.method} {route.path}: {' '.join(route.request.__struct_fields__)}".rstrip(": ")
         if fields := getattr(replied, "__struct_fields__", ()):
             yield f"{route.method} {route.path} gives: {' '.join(fields)}"
-    for folder in sorted(path.name for path in FOLDER.iterdir() if any(path.glob("*.avsc"))):
-        yield from (f"schema {schema['name']} {prefix[2:].hex()}" for prefix, schema in schemas_in(folder).items())
+    for kind in KINDS:
+        released = (each for each in versions_in(kind).values() if each.level <= RELEASED_LEVEL)
+        yield from (f"schema {each.name} {each.fingerprint}" for each in released)
 
 
 def python_lines(name, value):

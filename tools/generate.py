@@ -1,28 +1,30 @@
 """Writes the files that are made from the source: the Avro schemas, and the pages on events and lifecycles."""
 
-import json
+import sys
 from pathlib import Path
 
 from clew.adapters.avro.derive import event_schema, record_schema
 from clew.adapters.avro.events import HEADER
-from clew.adapters.avro.registry import prefix_of
-from clew.adapters.producer.requests import MESSAGES
+from clew.adapters.avro.registry import file_name
 from clew.core.applications.lifecycle import APPLICATION, ATTEMPT
-from clew.core.catalog import EVENTS, EVENTS_BY_TOPIC
+from clew.core.catalog import EVENTS_BY_TOPIC
 from clew.core.containers.lifecycle import CONTAINER
 from clew.core.event import Entry
 from clew.core.nodes.lifecycle import NODE
 from clew.core.queues.lifecycle import QUEUE
 from clew.core.reservations.lifecycle import RESERVATION
+from tools.schemas import RELEASED_LEVEL, SchemaChangeError, added_at, all_versions, schema_files
 
 ROOT = Path(__file__).parents[1]
 NOTICE = "<!-- Made by `make schemas`. Change the source, not this page. -->"
 EVENTS_INTRO = """# Events
 
 Each event is one record in the log, keyed by the id of its subject, which is its first field after the header. Its
-bytes are Avro's single-object encoding: `C3 01`, the schema's 8-byte CRC-64-AVRO fingerprint, then the record. The
-schemas are in [`schemas/events`](../schemas/events), and `clew schemas DIR` writes them out. A resource is a map such
-as `{"memory_mb": 1024, "vcores": 1}`. Times are epoch milliseconds.
+bytes are Avro's single-object encoding: `C3 01`, the schema's 8-byte CRC-64-AVRO fingerprint, then the record. A
+resource is a map such as `{"memory_mb": 1024, "vcores": 1}`. Times are epoch milliseconds.
+
+An event that has gained fields has several schemas, and one log can hold them all, so choose the schema by its
+fingerprint. [Formats](formats.md) says where to get them. The tables here show the newest version.
 
 Commands, names and diagnostics stay readable in the log for ever, and reading the log directly bypasses all ACLs.
 Tokens and environments are never readable there.
@@ -35,42 +37,47 @@ Every event begins with these fields.
 
 def generated() -> dict[str, str]:
     """Each file's text, by its path."""
-    files = {f"schemas/events/{name}.avsc": _text(event_schema(event)) for name, event in EVENTS.items()}
-    files |= {f"schemas/requests/{name}.avsc": _text(record_schema(kind)) for name, kind in MESSAGES.items()}
-    return files | {"docs/events.md": _events_page(), "docs/lifecycles.md": _lifecycles_page()}
+    return schema_files() | {"docs/events.md": _events_page(), "docs/lifecycles.md": _lifecycles_page()}
 
 
-def _text(schema: dict) -> str:
-    """A field to a line, which is how people read a schema."""
-    heading = "".join(
-        f"  {json.dumps(key)}: {json.dumps(value)},\n" for key, value in schema.items() if key != "fields"
-    )
-    fields = ",\n".join(f"    {json.dumps(field)}" for field in schema["fields"])
-    return f'{{\n{heading}  "fields": [\n{fields}\n  ]\n}}\n'
+def stale(files: dict[str, str]) -> list[Path]:
+    """Schemas of the open format level that the source no longer gives."""
+    open_level = ROOT.glob(f"schemas/*/*.v{RELEASED_LEVEL + 1}.avsc")
+    return [path for path in open_level if str(path.relative_to(ROOT)) not in files]
 
 
 def _events_page() -> str:
     named: dict[str, dict] = {}
-    parts = [NOTICE, EVENTS_INTRO.rstrip(), _table(record_schema(Entry)["fields"][: len(HEADER)], named)]
+    versions = all_versions("events")
+    added = added_at(versions)
+    parts = [NOTICE, EVENTS_INTRO.rstrip(), _table(record_schema(Entry)["fields"][: len(HEADER)], named, {})]
     for topic, events in EVENTS_BY_TOPIC.items():
         parts.append(f"## {topic}")
         for event in events:
             schema = event_schema(event)
-            parts += [f"### {schema['name']}", f"{schema['doc']} Fingerprint `{prefix_of(schema)[2:].hex()}`."]
-            parts.append(_table(schema["fields"][len(HEADER) :], named))
+            name = schema["name"]
+            files = (
+                f"`{file_name(name, each.level)}` is `{each.fingerprint}`" for each in versions if each.name == name
+            )
+            parts += [f"### {name}", schema["doc"], f"Fingerprints: {'; '.join(files)}."]
+            parts.append(_table(schema["fields"][len(HEADER) :], named, added.get(name, {})))
     parts.append("## Types within events")
     shown: set[str] = set()
     while waiting := sorted(named.keys() - shown):
         for name in waiting:
             schema = named[name]
-            body = ", ".join(f"`{symbol}`" for symbol in schema.get("symbols", ())) or _table(schema["fields"], named)
+            symbols = ", ".join(f"`{symbol}`" for symbol in schema.get("symbols", ()))
+            body = symbols or _table(schema["fields"], named, added.get(name, {}))
             parts += [f"### {name}", *filter(None, [schema.get("doc")]), body]
         shown.update(waiting)
     return "\n\n".join(parts) + "\n"
 
 
-def _table(fields: list[dict], named: dict[str, dict]) -> str:
-    rows = (f"| `{field['name']}` | {_type(field['type'], named)} | {field.get('doc', '')} |" for field in fields)
+def _table(fields: list[dict], named: dict[str, dict], levels: dict[str, int]) -> str:
+    rows = []
+    for field in fields:
+        since = f" From format level {levels[field['name']]}." if field["name"] in levels else ""
+        rows.append(f"| `{field['name']}` | {_type(field['type'], named)} | {(field.get('doc', '') + since).strip()} |")
     return "\n".join(["| Field | Type | Meaning |", "|---|---|---|", *rows])
 
 
@@ -94,7 +101,16 @@ def _lifecycles_page() -> str:
     return "\n\n".join(parts) + "\n"
 
 
+def main() -> None:
+    try:
+        files = generated()
+    except SchemaChangeError as error:
+        sys.exit(str(error))
+    for path in stale(files):
+        path.unlink()
+    for name, text in files.items():
+        (ROOT / name).write_text(text)
+
+
 if __name__ == "__main__":
-    for path, text in generated().items():
-        (ROOT / path).parent.mkdir(exist_ok=True)
-        (ROOT / path).write_text(text)
+    main()

@@ -18,7 +18,8 @@ from clew.core.applications.state import Application
 from clew.core.containers import events as containers
 from clew.core.engine import Engine
 from clew.core.event import Event
-from clew.core.leadership import FORMAT_LEVEL, ChainMarked, ClusterCreated, LeaderElected, LeaderResigned, Origin
+from clew.core.format import FORMAT_LEVEL
+from clew.core.leadership import ChainMarked, ClusterCreated, LeaderElected, LeaderResigned, Origin
 from clew.core.nodes.events import NodeRegistered, NodeShutDown
 from clew.core.nodes.protocol import NodeDescription
 from clew.core.queues.config import QueueConfig, SharingConfig

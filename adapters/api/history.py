@@ -117,6 +117,8 @@ class UsageReport(Struct, frozen=True):
     memory_mb_seconds: float
     named_seconds: dict[str, float] = {}
     """For GPUs and other named resources."""
+    cpu_seconds: float | None = None
+    """The CPU time that its finished containers really used. Null if none of them was measured."""
 
 
 class GetUsage(HistoryQuery[list[UsageReport]], frozen=True):

@@ -78,6 +78,10 @@ class GetOrders(Request[Orders], frozen=True):
     after: int = 0
     wait_ms: int = USUAL_WAIT_MS
     """How long it may stay open. Give the `next_wait_ms` of the last reply."""
+    paged: bool = False
+    """Give only the launches that are new since `after`, each once for all its containers, and a page at a time."""
+    session: str = ""
+    """As in the agent's registration."""
     roles = PEOPLE_AND_AGENTS
 
 
@@ -88,6 +92,20 @@ class AnswerRead(Request[None], frozen=True):
     read_id: str
     result: ReadResult
     roles = PEOPLE_AND_AGENTS
+
+
+class UpgradePlan(Struct, frozen=True, kw_only=True):
+    format_level: int
+    newest_level: int
+    """The highest that the leader knows."""
+    old_servers: dict[str, str]
+    """By URL, the version of each standby that does not know the newest level. Any of them prevents the upgrade."""
+    old_agents: dict[str, str | None]
+    """By node, the version of each agent that does not know it, or null if the agent has yet to call this leader."""
+
+
+class GetUpgradePlan(Request[UpgradePlan], frozen=True):
+    """The format level that the cluster is at, the one that it could have, and what is too old for that."""
 
 
 class IssuedToken(Struct, frozen=True):

@@ -9,7 +9,7 @@ from functools import cache
 from typing import Any, NamedTuple, get_args
 
 from clew.adapters.api import history, requests
-from clew.core import status
+from clew.core import status, upgrades
 from clew.core.access import tokens
 from clew.core.applications import commands as applications
 from clew.core.applications import reports as application_reports
@@ -36,6 +36,10 @@ SERVERS_HEADER = "Clew-Servers"
 """In a reply, a comma list of the cluster's other servers."""
 STANDBY_HEADER = "Clew-Standby"
 """In a probe of `/healthz`, the standby's introduction."""
+VERSION_HEADER = "Clew-Version"
+"""In a request or a reply, the release of Clew that sent it. 0.1.0 sends none."""
+NEEDS_LEVEL = "needs_level"
+"""In a query, the format level that the request needs. A server that does not know the level refuses the request."""
 
 
 class Route(NamedTuple):
@@ -100,6 +104,8 @@ ROUTES = [
     Route("GET", "/v1/fairness", pools.GetFairness),
     # The cluster and its nodes
     Route("GET", "/v1/cluster", status.GetClusterMetrics),
+    Route("GET", "/v1/upgrade", requests.GetUpgradePlan),
+    Route("POST", "/v1/upgrade", upgrades.RaiseFormatLevel),
     Route("GET", "/v1/nodes", node_reports.ListNodes),
     Route("GET", "/v1/nodes/{node}", node_reports.GetNode),
     Route("POST", "/v1/nodes/{node}/drain", nodes.DrainNode),

@@ -1,4 +1,4 @@
-"""Events as the log stores them: Avro single-object encoding, one schema for each type."""
+"""Events as the log stores them: Avro single-object encoding. All versions of a type are read into one Struct."""
 
 import hashlib
 from functools import cache
@@ -7,43 +7,69 @@ from typing import Any, NamedTuple
 
 from fastavro import parse_schema, schemaless_reader, schemaless_writer
 
-from clew.adapters.avro.registry import PREFIX_BYTES, schemas_in
+from clew.adapters.avro.registry import PREFIX_BYTES, versions_in
 from clew.adapters.conversion import from_plain, to_plain
 from clew.core.catalog import EVENTS
 from clew.core.errors import DamagedLogError
 from clew.core.event import Entry, Event
+from clew.core.format import FORMAT_LEVEL, upgrade_required
 
 CHAIN_START = bytes(32)
 HEADER = Entry.__struct_fields__[:-1]
+_UUID_LENGTH = 36
 
 
-class _Format(NamedTuple):
+class EventFormat(NamedTuple):
+    """One version of one event's schema, parsed."""
+
     event: type[Event]
+    level: int
     prefix: bytes
     whole: Any
     body: Any
 
+    def encode_body(self, event: Event) -> bytes:
+        """An event's own fields. They are encoded before it is applied, and its header once its decision is over."""
+        out = BytesIO()
+        schemaless_writer(out, self.body, to_plain(event), disable_tuple_notation=True)
+        return out.getvalue()
+
+    def join(self, position: int, decision: bytes, ends_decision: bool, body: bytes) -> bytes:
+        """An Avro record is its fields one after another, so its parts can be encoded apart."""
+        out = BytesIO()
+        schemaless_writer(out, "long", position)
+        return b"".join((self.prefix, out.getvalue(), decision, b"\1" if ends_decision else b"\0", body))
+
+    def encode(self, entry: Entry) -> bytes:
+        decision = encode_decision(entry.epoch, entry.time, entry.actor, entry.request_id)
+        return self.join(entry.position, decision, entry.ends_decision, self.encode_body(entry.event))
+
 
 @cache
-def _formats() -> dict[bytes | type[Event], _Format]:
-    formats: dict[bytes | type[Event], _Format] = {}
-    for prefix, schema in schemas_in("events").items():
-        event, body = EVENTS[schema["name"]], schema | {"fields": schema["fields"][len(HEADER) :]}
-        formats[prefix] = formats[event] = _Format(event, prefix, parse_schema(schema), parse_schema(body))
-    return formats
+def formats() -> dict[bytes, EventFormat]:
+    """By prefix."""
+    found = {}
+    for name, level, prefix, schema in versions_in("events").values():
+        body = schema | {"fields": schema["fields"][len(HEADER) :]}
+        found[prefix] = EventFormat(EVENTS[name], level, prefix, parse_schema(schema), parse_schema(body))
+    return found
+
+
+@cache
+def format_at(kind: type[Event], level: int) -> EventFormat:
+    """The version in which a log of this format level holds this type of event."""
+    versions = [form for form in formats().values() if form.event is kind]
+    if not versions:
+        raise LookupError(f"{kind.__name__} has no schema. Run `make schemas`.")
+    if versions[0].level > level:
+        raise upgrade_required(f"The event {kind.__name__}", versions[0].level, level)
+    return [form for form in versions if form.level <= level][-1]
 
 
 @cache
 def _decision_schema() -> Any:
-    schema = next(iter(schemas_in("events").values()))
+    schema = next(iter(versions_in("events").values())).schema
     return parse_schema(schema | {"fields": schema["fields"][1 : len(HEADER) - 1]})
-
-
-def encode_body(event: Event) -> bytes:
-    """An event's own fields. They are encoded before it is applied, and its header once its decision is over."""
-    out = BytesIO()
-    schemaless_writer(out, _formats()[type(event)].body, to_plain(event), disable_tuple_notation=True)
-    return out.getvalue()
 
 
 def encode_decision(epoch: int, time: int, actor: str, request_id: str | None) -> bytes:
@@ -53,21 +79,23 @@ def encode_decision(epoch: int, time: int, actor: str, request_id: str | None) -
     return out.getvalue()
 
 
-def join(event: Event, position: int, decision: bytes, ends_decision: bool, body: bytes) -> bytes:
-    """An Avro record is its fields one after another, so its parts can be encoded apart."""
-    out = BytesIO()
-    schemaless_writer(out, "long", position)
-    return b"".join((_formats()[type(event)].prefix, out.getvalue(), decision, b"\1" if ends_decision else b"\0", body))
+def encode(entry: Entry, level: int = FORMAT_LEVEL) -> bytes:
+    return format_at(type(entry.event), level).encode(entry)
 
 
-def encode(entry: Entry) -> bytes:
-    decision = encode_decision(entry.epoch, entry.time, entry.actor, entry.request_id)
-    return join(entry.event, entry.position, decision, entry.ends_decision, encode_body(entry.event))
+def key_of(event: Event, value: bytes) -> str:
+    """The key of a stored event's record: its subject.
+
+    To find the cluster's id, the `Producer` of 0.1.0 decodes every record whose key is as long as a UUID, and it fails
+    on a schema that it does not know. Such a key therefore gains a slash when the schema is a later one.
+    """
+    key = event.subject
+    return f"{key}/" if len(key.encode()) == _UUID_LENGTH and formats()[value[:PREFIX_BYTES]].level > 1 else key
 
 
 def decode(value: bytes, position: int) -> Entry:
     """The event that should be at `position`."""
-    form = _formats().get(value[:PREFIX_BYTES])
+    form = formats().get(value[:PREFIX_BYTES])
     if form is None:
         raise DamagedLogError(
             f"The event at position {position:,} has a schema that this Clew does not know "

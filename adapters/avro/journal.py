@@ -1,10 +1,13 @@
-"""Encodes an engine's decisions, and keeps them until they are appended to a log."""
+"""Encodes an engine's decisions in the schemas of the log's format level, and keeps them until they are appended."""
 
-from clew.adapters.avro.events import encode_body, encode_decision, extend_chain, join
+from clew.adapters.avro.events import EventFormat, encode_decision, extend_chain, format_at, key_of
+from clew.adapters.levels import at_level
 from clew.adapters.log.port import MAX_RECORD_BYTES, Record
 from clew.core.cluster import Cluster
 from clew.core.errors import InvalidRequestError
 from clew.core.event import Event
+from clew.core.format import FORMAT_LEVEL
+from clew.core.leadership import SETS_FORMAT_LEVEL
 
 _ROOM_FOR_HEADER = 4096
 
@@ -15,21 +18,26 @@ class AvroJournal:
         """Over every event of every closed decision."""
         self.records: list[Record] = []
         self._cluster = cluster
-        self._staged: list[tuple[Event, bytes]] = []
+        self._staged: list[tuple[Event, EventFormat, bytes]] = []
 
-    def stage(self, event: Event) -> None:
-        body = encode_body(event)
+    def stage(self, event: Event) -> Event:
+        level = event.format_level if isinstance(event, SETS_FORMAT_LEVEL) else self._cluster.format_level
+        form = format_at(type(event), level)
+        if level < FORMAT_LEVEL and form is not format_at(type(event), FORMAT_LEVEL):
+            event = at_level(event, level)
+        body = form.encode_body(event)
         if len(body) > MAX_RECORD_BYTES - _ROOM_FOR_HEADER:
             raise InvalidRequestError(f"This would be an event of {len(body):,} bytes, which is too large. Send less.")
-        self._staged.append((event, body))
+        self._staged.append((event, form, body))
+        return event
 
     def close_decision(self, time: int, actor: str, request_id: str | None) -> None:
         staged, self._staged, last = self._staged, [], self._cluster.position
         decision = encode_decision(self._cluster.epoch, time, actor, request_id)
-        for position, (event, body) in enumerate(staged, last - len(staged) + 1):
-            value = join(event, position, decision, position == last, body)
+        for position, (event, form, body) in enumerate(staged, last - len(staged) + 1):
+            value = form.join(position, decision, position == last, body)
             self.chain = extend_chain(self.chain, value)
-            self.records.append(Record(event.subject, value))
+            self.records.append(Record(key_of(event, value), value))
 
     def take(self) -> list[Record]:
         records, self.records = self.records, []

@@ -12,7 +12,7 @@ from clew.adapters.cli.output import Columns, local_time, show_json, show_list, 
 from clew.adapters.client.client import Client
 from clew.core.containers.reports import ContainerReport
 from clew.core.errors import InvalidRequestError
-from clew.core.units import format_size
+from clew.core.units import format_duration, format_size
 
 group = Typer()
 
@@ -33,6 +33,7 @@ _COLUMNS: Columns[ContainerReport] = {
     "node": lambda each: each.assigned_node,
     "size": lambda each: each.allocated_resource,
     "peak": lambda each: format_size(each.peak_memory_mb) if each.peak_memory_mb else None,
+    "cpu": lambda each: None if each.cpu_ms is None else format_duration(each.cpu_ms),
     "started": lambda each: local_time(each.start_time),
     "exit": lambda each: each.exit_status,
 }

@@ -17,6 +17,7 @@ from typer import Option
 from clew.adapters.api.moments import Moment
 from clew.adapters.home import Home
 from clew.adapters.server.settings import Auth
+from clew.core.format import FORMAT_LEVEL
 
 
 class LogFormat(StrEnum):
@@ -30,6 +31,10 @@ Host = Annotated[str, Option("--host", help="The address to listen on.")]
 Port = Annotated[int, Option("--port", help="0 takes any free one.")]
 LogUrl = Annotated[str | None, Option("--log", metavar="URL", help="sqlite:///PATH or kafka://HOST:PORT/CLUSTER.")]
 Queues = Annotated[Path | None, Option("--queues", metavar="FILE", help="The queues of a new log.")]
+FormatLevel = Annotated[
+    int | None,
+    Option("--format-level", metavar="N", min=1, max=FORMAT_LEVEL, help="Of a new log. By default the newest."),
+]
 AuthMode = Annotated[Auth, Option("--auth", help="simple trusts the name that a caller claims.")]
 KeyFile = Annotated[Path | None, Option("--key-file", metavar="FILE", help="Shared by a cluster's servers.")]
 NodeTimeout = Annotated[str, Option("--node-timeout", metavar="DURATION", help="The silence after which one is lost.")]

@@ -28,6 +28,7 @@ COMMANDS = {
         "node": Entry("nodes", "List, drain and resume nodes."),
         "queue": Entry("queues", "Show, check and change queues."),
         "token": Entry("tokens", "Create, renew and cancel tokens."),
+        "upgrade": Entry("upgrade", "Raise the log's format level, once every server is upgraded."),
     },
     "Run work": {
         "run": Entry("run", "Run a command on the cluster."),

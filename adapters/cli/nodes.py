@@ -19,6 +19,7 @@ _COLUMNS: Columns[NodeReport] = {
     "containers": lambda node: node.containers,
     "labels": lambda node: ",".join(node.labels),
     "rack": lambda node: node.rack,
+    "version": lambda node: node.version,
 }
 
 

@@ -15,6 +15,7 @@ def status(as_json: Json = False, server: Server = None, log: Log = None, at: At
         "Cluster": metrics.cluster_id,
         "Leader": metrics.leader and f"{metrics.leader} (epoch {metrics.epoch})",
         "Position": f"{metrics.position} at {local_time(metrics.time)}" if metrics.position else "0",
+        "Format level": metrics.format_level,
         "Nodes": _counts(metrics.nodes),
         "Applications": _counts(metrics.applications),
         "Containers": f"{metrics.containers:,}",

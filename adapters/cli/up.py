@@ -14,6 +14,7 @@ from clew.adapters.cli import daemon, options
 from clew.adapters.cli.output import tell
 from clew.adapters.cli.serve import seed, timeout
 from clew.adapters.console.sign_in import link
+from clew.adapters.home import Home
 from clew.adapters.local.node import Node
 from clew.adapters.local.server import Server
 from clew.adapters.server.settings import Auth, ServerSettings
@@ -25,6 +26,7 @@ def up(
     port: daemon.Port = 8088,
     log: daemon.LogUrl = None,
     queues: daemon.Queues = None,
+    format_level: daemon.FormatLevel = None,
     auth: daemon.AuthMode = Auth.TOKEN,
     key_file: daemon.KeyFile = None,
     node_timeout: daemon.NodeTimeout = "1m",
@@ -70,6 +72,8 @@ def up(
         port=port,
         log=log,
         queues=seed(queues),
+        format_level=format_level,
+        auto_upgrade=log in (None, Home().log_url),
         auth=auth,
         key_file=key_file,
         node_timeout_ms=timeout(node_timeout),

@@ -22,7 +22,10 @@ def usage(
     log: Log = None,
     at: At = None,
 ) -> None:
-    """Add up the resource-seconds of containers, from each grant to its end, by user, queue or application."""
+    """Add up the resource-seconds of containers, from each grant to its end, by user, queue or application.
+
+    CPU-seconds are what finished containers really used. The other columns are what containers held.
+    """
     if as_json and as_csv:
         raise InvalidRequestError("Give --json or --csv, and not both.")
     with queries(server, log, at) as cluster:
@@ -32,19 +35,22 @@ def usage(
         show_json(reports)
     elif as_csv:
         writer = csv.writer(sys.stdout, lineterminator="\n")
-        writer.writerow(["key", "vcore_seconds", "memory_mb_seconds", *(f"{name}_seconds" for name in named)])
-        writer.writerows([_as_text(each.key), *(f"{n:.3f}" for n in _amounts(each, named))] for each in reports)
+        writer.writerow(
+            ["key", "vcore_seconds", "memory_mb_seconds", *(f"{name}_seconds" for name in named), "cpu_seconds"]
+        )
+        writer.writerows([_as_text(each.key), *_amounts(each, named, ".3f", unknown="")] for each in reports)
     elif reports:
-        headings = [by, "vcore-seconds", "MiB-seconds", *(f"{name}-seconds" for name in named)]
-        rows = [[each.key, *(f"{n:,.1f}" for n in _amounts(each, named))] for each in reports]
+        headings = [by, "vcore-seconds", "MiB-seconds", *(f"{name}-seconds" for name in named), "CPU-seconds"]
+        rows = [[each.key, *_amounts(each, named, ",.1f", unknown="-")] for each in reports]
         widths = [max(len(row[column]) for row in [headings, *rows]) for column in range(1, len(headings))]
         show_table(headings, ([row[0], *map(str.rjust, row[1:], widths)] for row in rows))
     else:
         tell("Nothing that you may see was used in that time.")
 
 
-def _amounts(report: UsageReport, named: list[str]) -> list[float]:
-    return [report.vcore_seconds, report.memory_mb_seconds, *(report.named_seconds.get(name, 0.0) for name in named)]
+def _amounts(report: UsageReport, named: list[str], form: str, *, unknown: str) -> list[str]:
+    held = [report.vcore_seconds, report.memory_mb_seconds, *(report.named_seconds.get(name, 0.0) for name in named)]
+    return [unknown if amount is None else format(amount, form) for amount in (*held, report.cpu_seconds)]
 
 
 def _as_text(name: str) -> str:

@@ -9,7 +9,7 @@ from typing import Self, TypeVar
 
 from clew.adapters.api import requests
 from clew.adapters.api.moments import Moment, When
-from clew.adapters.api.requests import IssuedToken
+from clew.adapters.api.requests import IssuedToken, UpgradePlan
 from clew.adapters.client.queries import Queries, milliseconds, names
 from clew.adapters.client.shipping import ship
 from clew.adapters.client.submission import Submission
@@ -31,6 +31,7 @@ from clew.core.request import Request
 from clew.core.reservations.commands import DeleteReservation, SubmitReservation, UpdateReservation
 from clew.core.reservations.definition import ReservationDefinition
 from clew.core.resources import Resource
+from clew.core.upgrades import RaiseFormatLevel
 
 R = TypeVar("R")
 Resize = ContainerResourceDecrease | ContainerResourceIncrease
@@ -153,6 +154,14 @@ class Client(Queries):
 
     def resume_node(self, node: str) -> None:
         self._ask(ResumeNode(node))
+
+    def get_upgrade_plan(self) -> UpgradePlan:
+        """The cluster's format level, the newest one, and the servers and agents that are too old for that."""
+        return self._ask(requests.GetUpgradePlan())
+
+    def upgrade(self, format_level: int | None = None) -> int:
+        """Raise the log's format level, by default to the leader's newest, and give it. This cannot be undone."""
+        return self._ask(RaiseFormatLevel(format_level))
 
     def submit_reservation(
         self, queue: str, definition: ReservationDefinition, reservation_id: str | None = None

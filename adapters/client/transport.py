@@ -19,16 +19,20 @@ from clew.adapters.api.requests import MAX_REQUEST_BYTES, PutFile, Submit
 from clew.adapters.api.routes import (
     AGENT_HEADER,
     CLUSTER_HEADER,
+    NEEDS_LEVEL,
     POSITION_HEADER,
     ROUTE_OF,
     SERVERS_HEADER,
     STANDBY_HEADER,
     USER_HEADER,
+    VERSION_HEADER,
     reply_type,
 )
-from clew.adapters.conversion import from_json, to_json, to_plain
+from clew.adapters.conversion import from_json, to_json
 from clew.adapters.home import Home
-from clew.core.errors import ClewError, InvalidRequestError, NotLeaderError, UnavailableError
+from clew.adapters.levels import compatible_plain, level_needed
+from clew.core.errors import ClewError, InvalidRequestError, NotLeaderError, UnavailableError, UpgradeRequiredError
+from clew.core.format import FIRST_VERSION, VERSION
 from clew.core.request import Request
 
 R = TypeVar("R")
@@ -42,6 +46,8 @@ _LONG_WORK_TIMEOUT = 600.0
 _SUSPECT_AFTER = 2.0
 _PROBE_TIMEOUT = 1.0
 _LONGEST_PAUSE = 0.1
+_NOT_UNDERSTOOD = ("Object contains unknown field", "/v1/openapi.json lists the routes")
+"""How every release refuses a field, and a route, that it does not know."""
 _NETWORK_ERRORS = (OSError, http.client.HTTPException)
 
 
@@ -85,7 +91,7 @@ class Transport:
         at_home = own is not None and any(_same_server(own, url) for url in self.servers)
         self.token = token or os.environ.get("CLEW_TOKEN") or (home.read("token") if at_home and not user else None)
         self.ca_file = ca_file or os.environ.get("CLEW_CA_FILE") or (home.read("ca") if at_home else None)
-        self._identity = _identity(self.token, user, agent)
+        self._identity = _identity(self.token, user, agent) | {VERSION_HEADER: VERSION}
         self._patience, self._cluster_id = patience, ""
         self._idle: dict[str, list[http.client.HTTPConnection]] = {}
         self._answered = self._closed = False
@@ -212,7 +218,7 @@ def leads(url: str, cluster_id: str, introduction: str = "") -> bool:
         suppress(*_NETWORK_ERRORS, msgspec.MsgspecError, ValueError),
         closing(_connect(url, None, _PROBE_TIMEOUT, verify=False)) as link,
     ):
-        link.request("GET", "/healthz", headers={STANDBY_HEADER: introduction})
+        link.request("GET", "/healthz", headers={STANDBY_HEADER: introduction, VERSION_HEADER: VERSION})
         return msgspec.json.decode(link.getresponse().read(), type=dict[str, Any]).get("leads") == cluster_id
     return False
 
@@ -220,7 +226,7 @@ def leads(url: str, cluster_id: str, introduction: str = "") -> bool:
 def _encode(request: Request[Any], at: Moment | None) -> tuple[str, str, bytes | None]:
     route, body = ROUTE_OF[type(request)], None
     try:
-        fields = to_plain(request)
+        fields = compatible_plain(request)
         in_path = {name: str(fields.pop(name)) for name in route.in_path}
         for name, value in in_path.items():
             if not value or "/" in value:
@@ -228,6 +234,8 @@ def _encode(request: Request[Any], at: Moment | None) -> tuple[str, str, bytes |
         target = route.path.format_map({name: quote(value, safe="") for name, value in in_path.items()})
         if route.has_body:
             body, fields = request.data if isinstance(request, PutFile) else to_json(fields), {}
+        if (level := level_needed(request)) > 1:
+            fields[NEEDS_LEVEL] = level
         fields["at"] = None if at is None else str(at)
         query = urlencode({name: value for name, value in fields.items() if value is not None}, doseq=True)
     except UnicodeEncodeError as error:
@@ -251,9 +259,15 @@ def _identity(token: str | None, user: str | None, agent: str | None) -> dict[st
 
 def _error(server: str, reply: http.client.HTTPResponse, data: bytes) -> ClewError:
     try:
-        return from_json(data, Refusal).as_error()
+        refusal = from_json(data, Refusal)
     except (msgspec.MsgspecError, ValueError):
         return _not_clew(server, reply)
+    version = reply.getheader(VERSION_HEADER, FIRST_VERSION)
+    if version != VERSION and any(words in refusal.message for words in _NOT_UNDERSTOOD):
+        return UpgradeRequiredError(
+            f"{server} runs Clew {version}, which is too old for this request from Clew {VERSION}. Upgrade the cluster."
+        )
+    return refusal.as_error()
 
 
 def _not_clew(server: str, reply: http.client.HTTPResponse) -> ClewError:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from clew.adapters.api.history import UsageKey
 from clew.adapters.conversion import from_json, to_json
@@ -17,7 +17,7 @@ from clew.core.containers.state import Container
 from clew.core.past import Record
 from clew.core.reservations.state import Reservation
 from clew.core.resources import Resource
-from clew.core.usage import stretches
+from clew.core.usage import cpu_rate, stretches
 
 T = TypeVar("T")
 
@@ -35,7 +35,7 @@ CREATE TABLE IF NOT EXISTS containers (
 );
 CREATE INDEX IF NOT EXISTS containers_by_application ON containers (application_id, changed);
 CREATE TABLE IF NOT EXISTS charges (
-    until INTEGER, changed INTEGER, since INTEGER, user TEXT, queue TEXT, app TEXT, resource BLOB,
+    until INTEGER, changed INTEGER, since INTEGER, user TEXT, queue TEXT, app TEXT, resource BLOB, cpu_rate REAL,
     PRIMARY KEY (until, changed)
 ) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS reservations (id TEXT PRIMARY KEY, changed INTEGER, record BLOB);
@@ -43,6 +43,15 @@ CREATE TABLE IF NOT EXISTS reservations (id TEXT PRIMARY KEY, changed INTEGER, r
 _FIRST_SINCE = "SELECT min(+position) FROM applications INDEXED BY applications_by_end WHERE finish_time >= ?"
 _STEPS_BETWEEN_LOOKS = 2_000
 _resource_json = lru_cache(maxsize=1024)(to_json)
+
+
+class Use(NamedTuple):
+    key: str
+    application_id: str
+    resource: Resource
+    milliseconds: int
+    """For which the resource was held."""
+    cpu_ms: float | None
 
 
 class LongSearchError(Exception):
@@ -57,7 +66,7 @@ def rows_of(records: Iterable[Record], owners: Mapping[str, str]) -> dict[str, l
             app = record.application_id
             rows["containers"].append((record.position, record.id, record.changed, app, to_json(record)))
             rows["charges"] += (
-                (until, record.changed, since, owners[app], queue, app, _resource_json(resource))
+                (until, record.changed, since, owners[app], queue, app, _resource_json(resource), cpu_rate(record))
                 for queue, resource, since, until in stretches(record, record.finish_time)
             )
         elif isinstance(record, Reservation):
@@ -93,23 +102,24 @@ class SqliteArchive:
             for table, rows in rows_of((each for each in records if each.changed > reached), owners).items():
                 self.database.insert(table, rows)
 
-    def charges(self, by: UsageKey, since: int, until: int, *, apart: bool) -> Iterator[tuple[str, str, Resource, int]]:
-        """Milliseconds in the window, for each key and size, each with one of the applications that they are from.
+    def charges(self, by: UsageKey, since: int, until: int, *, apart: bool) -> Iterator[Use]:
+        """The use in the window for each key and size, each with one of the applications that it is from.
 
         `apart` sums together only applications that the same people may view.
         """
         audience = "(SELECT audience FROM applications a WHERE a.id = app AND a.changed <= ?3)"
+        length = "(min(until, ?2) - max(since, ?1))"
         rows = self.database.scan(
-            f"""SELECT {by}, min(app), resource, sum(min(until, ?2) - max(since, ?1)) FROM charges
+            f"""SELECT {by}, min(app), resource, sum({length}), sum(cpu_rate * {length}) FROM charges
             WHERE until > ?1 AND since < ?2 AND changed <= ?3
             GROUP BY {by}, resource{f", coalesce({audience}, app)" if apart else ""}""",
             *(since, until, self.position),
         )
         sizes: dict[bytes, Resource] = {}
-        for key, application_id, size, milliseconds in rows:
+        for key, application_id, size, milliseconds, cpu_ms in rows:
             if size not in sizes:
                 sizes[size] = Resource.of(json.loads(size))
-            yield key, application_id, sizes[size], milliseconds
+            yield Use(key, application_id, sizes[size], milliseconds, cpu_ms)
 
     def application(self, application_id: str) -> Application | None:
         return next(iter(self._select(Application, "applications", "id = ?", application_id)), None)

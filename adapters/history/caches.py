@@ -14,7 +14,7 @@ from clew.adapters.history.archive import TABLES, SqliteArchive
 from clew.adapters.history.database import Database
 from clew.adapters.history.replica import Replica
 from clew.adapters.history.snapshots import Snapshots
-from clew.adapters.history.stamps import Stamp
+from clew.adapters.history.stamps import ARCHIVE_VERSION, SNAPSHOT_VERSION, Stamp
 from clew.adapters.log.port import Log
 from clew.core.cluster import Cluster
 from clew.core.containers.state import Container
@@ -64,20 +64,20 @@ class Caches:
 
     def restore(self, position: int = FOREVER, time: int = FOREVER) -> Replica:
         """The newest cached state that is not past the position or the time. What does not fit the log is removed."""
-        archive = SqliteArchive(Database.fitting(self.archive_path, TABLES, self._log))
+        archive = SqliteArchive(Database.fitting(self.archive_path, TABLES, ARCHIVE_VERSION, self._log))
         archived = archive.database.stamp()
         for mark in self.snapshots.up_to(position, time):
             # A snapshot holds only live work, so it is of use only if the archive has all that ended before it.
             if mark.position > archived.position:
                 continue
             found = self.snapshots.read(mark)
-            if found and (found[0] == archived or found[0].fits(self._log)):
+            if found and self._can_use(found[0], archived):
                 stamp, state = found
                 archive.position = stamp.position
                 return Replica(from_json(state, Snapshot).restore(Past(archive)), stamp.chain, stamp.last)
             self.snapshots.discard(mark)
         if not archived.position:
-            self._discard_misfits()
+            self._discard_misfits(archived)
         return Replica(Cluster(Past(archive)))
 
     def store(self, capture: Capture) -> None:
@@ -94,11 +94,16 @@ class Caches:
         shutil.rmtree(self.folder, ignore_errors=True)
         self.snapshots = Snapshots(self.folder)
 
-    def _discard_misfits(self) -> None:
+    def _can_use(self, snapshot: Stamp, archived: Stamp) -> bool:
+        """The archive is known to fit the log, so a snapshot of the same moment needs no look at the log."""
+        same_moment = snapshot.with_version(archived.version) == archived
+        return snapshot.version == SNAPSHOT_VERSION and (same_moment or snapshot.fits(self._log))
+
+    def _discard_misfits(self, archived: Stamp) -> None:
         """Those of another history or version would otherwise pass for reasons not to write new ones."""
         for mark in reversed(self.snapshots.on_disk()):
             found = self.snapshots.read(mark)
-            if found and found[0].fits(self._log):
+            if found and self._can_use(found[0], archived):
                 return
             self.snapshots.discard(mark)
 

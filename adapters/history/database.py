@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from clew.adapters.conversion import from_json, to_json
-from clew.adapters.history.stamps import Stamp, code_version
+from clew.adapters.history.stamps import Stamp
 from clew.adapters.log.port import Log
 from clew.core.errors import ClewError
 
@@ -35,8 +35,8 @@ class DamagedCacheError(CacheError):
 class Database:
     """One thread may write while another reads. If the file is deleted, both go on with what it held."""
 
-    def __init__(self, path: Path, tables: str) -> None:
-        self.path = path
+    def __init__(self, path: Path, tables: str, version: int) -> None:
+        self.path, self._version = path, version
         with self.explained():
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             if not path.exists():
@@ -49,18 +49,18 @@ class Database:
             self._file = path.stat()
 
     @staticmethod
-    def fitting(path: Path, tables: str, log: Log) -> "Database":
-        """The file if it was built from this log by this code, and otherwise an empty one in its place."""
-        if path.exists() and not ((stamp := stamp_in(path)) and stamp.fits(log)):
+    def fitting(path: Path, tables: str, version: int, log: Log) -> "Database":
+        """The file if it has this version and was built from this log, and otherwise an empty one in its place."""
+        if path.exists() and not ((stamp := stamp_in(path, version)) and stamp.version == version and stamp.fits(log)):
             with suppress(OSError):
                 _remove(path)
-        return Database(path, tables)
+        return Database(path, tables, version)
 
     def _create(self, tables: str) -> None:
         self._writer.executescript(
             f"""PRAGMA journal_mode = WAL; BEGIN IMMEDIATE; {tables}
             CREATE TABLE IF NOT EXISTS stamp (only INTEGER PRIMARY KEY, value BLOB);
-            INSERT OR IGNORE INTO stamp VALUES (1, x'{to_json(Stamp(code_version())).hex()}'); COMMIT;"""
+            INSERT OR IGNORE INTO stamp VALUES (1, x'{to_json(Stamp(version=self._version)).hex()}'); COMMIT;"""
         )
         self.rows("SELECT 1 FROM stamp")
 
@@ -90,7 +90,7 @@ class Database:
             reached = _stamp(self._writer).position
             yield reached
             if stamp.position > reached:
-                self._writer.execute("UPDATE stamp SET value = ?", [to_json(stamp)])
+                self._writer.execute("UPDATE stamp SET value = ?", [to_json(stamp.with_version(self._version))])
 
     def insert(self, table: str, rows: Sequence[Row], *, on_conflict: str = "IGNORE") -> None:
         """Many rows to a statement, since after each this thread must win the GIL back from the one that decides."""
@@ -120,11 +120,11 @@ def _explained(path: Path) -> Iterator[None]:
         raise CacheError(f"{cause} Make room there, or set CLEW_HOME to another folder.") from error
 
 
-def stamp_in(path: Path) -> Stamp | None:
-    """None if the file is damaged. One that is still being made is as good as an empty one."""
+def stamp_in(path: Path, version: int = 0) -> Stamp | None:
+    """None if the file is damaged. One that is still being made counts as an empty one of the given version."""
     try:
         with _explained(path), closing(_connect(path)) as db:
-            return _stamp(db) if db.execute("SELECT 1 FROM sqlite_master").fetchall() else Stamp(code_version())
+            return _stamp(db) if db.execute("SELECT 1 FROM sqlite_master").fetchall() else Stamp(version=version)
     except DamagedCacheError:
         return None
 

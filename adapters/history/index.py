@@ -12,7 +12,7 @@ from typing import NamedTuple
 from msgspec import msgpack
 
 from clew.adapters.history.database import Database, Row, marks
-from clew.adapters.history.stamps import Stamp
+from clew.adapters.history.stamps import INDEX_VERSION, Stamp
 from clew.adapters.log.port import Log
 from clew.core.audit.subjects import concerns, place_of
 from clew.core.audit.waits import Wait
@@ -77,7 +77,7 @@ class Index:
 
     @staticmethod
     def fitting(path: Path, log: Log) -> "Index":
-        return Index(Database.fitting(path, TABLES, log))
+        return Index(Database.fitting(path, TABLES, INDEX_VERSION, log))
 
     def add(self, events: list[Indexed], waits: list[Wait], levels: list[tuple[int, Level]], stamp: Stamp) -> None:
         """Each level comes with its position, since another process may have added some of all this."""

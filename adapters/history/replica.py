@@ -9,13 +9,14 @@ from clew.adapters.avro.events import CHAIN_START, decode, extend_chain
 from clew.core.cluster import Cluster
 from clew.core.errors import DamagedLogError
 from clew.core.event import Entry
-from clew.core.leadership import FORMAT_LEVEL, ChainMarked, ClusterCreated
+from clew.core.format import FORMAT_LEVEL
+from clew.core.leadership import SETS_FORMAT_LEVEL, ChainMarked
 from clew.core.lifecycle import IllegalTransitionError
 from clew.core.units import FOREVER
 
 SEE_VERIFY = " `clew verify` finds the stretch."
 _RUN = 250
-_ABOUT_THE_LOG = {ChainMarked, ClusterCreated}
+_ABOUT_THE_LOG = {ChainMarked, *SETS_FORMAT_LEVEL}
 Decision = list[tuple[Entry, bytes]]
 """Its events, each with its stored bytes."""
 
@@ -87,7 +88,7 @@ class Replica:
                 f"The checksum at position {entry.position:,} does not match the events before it, so one of them "
                 f"has changed.{SEE_VERIFY}"
             )
-        if isinstance(event, ClusterCreated) and event.format_level > FORMAT_LEVEL:
+        if isinstance(event, SETS_FORMAT_LEVEL) and event.format_level > FORMAT_LEVEL:
             raise DamagedLogError(f"This log has format level {event.format_level}, which needs a newer Clew.")
 
 

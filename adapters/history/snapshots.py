@@ -11,7 +11,7 @@ from typing import NamedTuple
 import msgspec
 
 from clew.adapters.conversion import from_json, to_json
-from clew.adapters.history.stamps import Stamp
+from clew.adapters.history.stamps import SNAPSHOT_VERSION, Stamp
 from clew.adapters.home import write_privately
 
 log = logging.getLogger(__name__)
@@ -88,4 +88,4 @@ class Snapshots:
 
 
 def _pack(stamp: Stamp, state: bytes) -> bytes:
-    return gzip.compress(to_json(stamp) + b"\n" + state, compresslevel=1)
+    return gzip.compress(to_json(stamp.with_version(SNAPSHOT_VERSION)) + b"\n" + state, compresslevel=1)

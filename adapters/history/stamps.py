@@ -1,40 +1,39 @@
 """What a cache was built from, and whether a log still fits it."""
 
-import hashlib
 from contextlib import closing
-from functools import cache
-from pathlib import Path
 
 import msgspec
 
-import clew.core
 from clew.adapters.avro.events import CHAIN_START
 from clew.adapters.history.replica import Replica
 from clew.adapters.log.port import Log
 
+# Raise a cache's version whenever what it holds for a given log changes. A cache of another version is rebuilt.
+# tests/adapters/history/test_cache_versions.py fails when one changes and keeps its version.
+SNAPSHOT_VERSION = 1
+ARCHIVE_VERSION = 1
+INDEX_VERSION = 1
+
 
 class Stamp(msgspec.Struct, frozen=True):
-    code: str
     cluster_id: str = ""
     position: int = 0
     chain: bytes = CHAIN_START
     last: bytes = b""
     """The stored bytes of the event at the position."""
+    version: int = 0
+    """That of the cache which holds the stamp. It is 0 before the stamp is stored, and in the caches of 0.1.0."""
 
     @staticmethod
     def of(replica: Replica) -> "Stamp":
-        return Stamp(code_version(), replica.cluster.id, replica.cluster.position, replica.chain, replica.last)
+        return Stamp(replica.cluster.id, replica.cluster.position, replica.chain, replica.last)
+
+    def with_version(self, version: int) -> "Stamp":
+        return msgspec.structs.replace(self, version=version)
 
     def fits(self, log: Log) -> bool:
         """One event is compared, which tells one history from another. `verify` compares the chain."""
-        if self.code != code_version() or not self.position:
-            return self.code == code_version()
+        if not self.position:
+            return True
         with closing(log.reader(after=self.position - 1)) as reader:
             return reader.read()[:1] == [self.last]
-
-
-@cache
-def code_version() -> str:
-    """Any change to the core may change what replay gives."""
-    sources = sorted([*Path(clew.core.__file__).parent.rglob("*.py"), *Path(__file__).parent.glob("*.py")])
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:16]

@@ -6,6 +6,7 @@ from functools import cache
 from itertools import chain, pairwise
 
 from clew.adapters.api.history import MAX_BUCKETS, GetUsage, GetUseOverTime, MeanUse, UsageKey, UsageReport, UseOverTime
+from clew.adapters.history.archive import Use
 from clew.adapters.history.caches import archive_of
 from clew.adapters.history.index import Index
 from clew.adapters.history.indexer import CAPACITY, WAITING
@@ -15,7 +16,7 @@ from clew.core.containers.state import Container
 from clew.core.errors import InvalidRequestError
 from clew.core.resources import NOTHING, Resource
 from clew.core.units import FOREVER, SECOND
-from clew.core.usage import stretches
+from clew.core.usage import cpu_rate, stretches
 from clew.core.view import View
 
 
@@ -29,19 +30,28 @@ def usage(request: GetUsage, view: View) -> list[UsageReport]:
     visible = cache(lambda application_id: may_view(cluster, view.caller, cluster.application(application_id)))
     archived = archive_of(cluster).charges(request.by, since, until, apart=guarded)
     times: Counter[tuple[str, Resource]] = Counter()
-    for key, application_id, resource, milliseconds in chain(archived, _in_memory(view, request.by, since, until)):
-        if not guarded or visible(application_id):
-            times[key, resource] += milliseconds
+    cpu_ms: dict[str, float] = {}
+    for use in chain(archived, _in_memory(view, request.by, since, until)):
+        if not guarded or visible(use.application_id):
+            times[use.key, use.resource] += use.milliseconds
+            if use.cpu_ms is not None:
+                cpu_ms[use.key] = cpu_ms.get(use.key, 0) + use.cpu_ms
     totals: dict[str, Resource] = {}
     for (key, resource), milliseconds in times.items():
         totals[key] = totals.get(key, NOTHING) + resource * milliseconds
     return [
-        UsageReport(key, each.vcores / SECOND, each.memory_mb / SECOND, {name: n / SECOND for name, n in each.named})
+        UsageReport(
+            key,
+            each.vcores / SECOND,
+            each.memory_mb / SECOND,
+            {name: amount / SECOND for name, amount in each.named},
+            round(cpu_ms[key]) / SECOND if key in cpu_ms else None,
+        )
         for key, each in sorted(totals.items(), key=lambda item: (-item[1].vcores, item[0]))
     ]
 
 
-def _in_memory(view: View, by: UsageKey, since: int, until: int) -> Iterator[tuple[str, str, Resource, int]]:
+def _in_memory(view: View, by: UsageKey, since: int, until: int) -> Iterator[Use]:
     cluster = view.cluster
     ended = (record for record in cluster.past.unarchived if isinstance(record, Container))
     for container in chain(cluster.containers.values(), ended):
@@ -49,7 +59,8 @@ def _in_memory(view: View, by: UsageKey, since: int, until: int) -> Iterator[tup
         for queue, resource, start, end in stretches(container, view.now):
             if app and start < until and end > since:
                 key = queue if by is UsageKey.QUEUE else app.user if by is UsageKey.USER else app.id
-                yield key, app.id, resource, min(end, until) - max(start, since)
+                length, rate = min(end, until) - max(start, since), cpu_rate(container)
+                yield Use(key, app.id, resource, length, None if rate is None else rate * length)
 
 
 def use_over_time(request: GetUseOverTime, index: Index, view: View, first_time: int) -> UseOverTime:

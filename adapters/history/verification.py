@@ -15,7 +15,7 @@ from clew.adapters.history import archive, index
 from clew.adapters.history.caches import Caches, owners
 from clew.adapters.history.database import CacheError, Database, stamp_in
 from clew.adapters.history.replica import SEE_VERIFY, Decision, Replica
-from clew.adapters.history.stamps import Stamp, code_version
+from clew.adapters.history.stamps import ARCHIVE_VERSION, INDEX_VERSION, SNAPSHOT_VERSION, Stamp
 from clew.adapters.history.walk import Progress
 from clew.adapters.log.port import Log
 from clew.core.cluster import Cluster
@@ -155,28 +155,29 @@ class _Examiner:
                 self._bad_cache(f"{path} cannot be read.")
             elif (
                 found
-                and self._is_of_this_replay(found[0])
+                and self._is_of_this_replay(found[0], SNAPSHOT_VERSION)
                 and _plain(found[1]) != _plain(to_json(Snapshot.of(cluster)))
             ):
                 self._bad_cache(f"{path} differs from the replay.")
         for path, stamp in self._stamps.items():
-            if stamp and stamp.position == cluster.position and self._is_of_this_replay(stamp):
+            version = INDEX_VERSION if path == caches.index_path else ARCHIVE_VERSION
+            if stamp and stamp.position == cluster.position and self._is_of_this_replay(stamp, version):
                 self.forget()
                 try:
-                    with closing(Database(path, "")) as database:
+                    with closing(Database(path, "", version)) as database:
                         stored = (_index_sums if path == caches.index_path else _archive_sums)(database, stamp.position)
                     if any(self._sums[name] != total for name, total in stored.items()):
                         self._bad_cache(f"{path} differs from the replay.")
                 except CacheError:
                     self._bad_cache(f"{path} cannot be read.")
 
-    def _is_of_this_replay(self, stamp: Stamp) -> bool:
+    def _is_of_this_replay(self, stamp: Stamp, version: int) -> bool:
         if stamp.chain != self.replica.chain:
             message = f"The events up to position {stamp.position:,} are not those from which a cache was built."
             self._disagreements.append((stamp, Problem(1, stamp.position, message)))
             return False
-        self.compared += stamp.code == code_version()
-        return stamp.code == code_version()
+        self.compared += stamp.version == version
+        return stamp.version == version
 
     def _bad_cache(self, message: str) -> None:
         self.problems.append(Problem(None, None, f"{message} The log is unharmed. {_REBUILD}"))

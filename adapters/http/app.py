@@ -11,10 +11,13 @@ from starlette.routing import BaseRoute, Route
 
 from clew.adapters.api.errors import Refusal
 from clew.adapters.api.routes import ROUTES, STANDBY_HEADER
+from clew.adapters.avro.registry import KINDS, versions_in
 from clew.adapters.conversion import to_json
+from clew.adapters.http.callers import version_of
 from clew.adapters.http.endpoints import JSON, container_log, endpoint_for, refuse
 from clew.adapters.server.service import Service
-from clew.core.errors import ClewError, UnavailableError
+from clew.core.errors import ClewError, NotFoundError, UnavailableError
+from clew.core.format import VERSION
 
 
 def application(
@@ -24,7 +27,7 @@ def application(
     member = service.member
 
     async def healthz(http: Request) -> Response:
-        leads = member.answer_probe(http.headers.get(STANDBY_HEADER, ""))
+        leads = member.answer_probe(http.headers.get(STANDBY_HEADER, ""), version_of(http))
         return Response(to_json({"leads": leads}), media_type=JSON)
 
     async def readyz(http: Request) -> Response:
@@ -39,6 +42,7 @@ def application(
         *(Route(each.path, endpoint_for(service, each), methods=[each.method]) for each in ROUTES),
         Route("/v1/containers/{container_id}/log", partial(container_log, service)),
         Route("/v1/openapi.json", _openapi),
+        Route("/v1/schemas/{fingerprint}", _schema),
         Route("/healthz", healthz),
         Route("/readyz", readyz),
         *others,
@@ -50,6 +54,19 @@ async def _openapi(http: Request) -> Response:
     from clew.adapters.http.openapi import document
 
     return Response(document(), media_type=JSON)
+
+
+async def _schema(http: Request) -> Response:
+    """Schemas are no secret, and a consumer of the Kafka topic may have no token, so this asks for none."""
+    wanted = http.path_params["fingerprint"].lower()
+    for kind in KINDS:
+        for version in versions_in(kind).values():
+            if version.fingerprint == wanted:
+                return Response(to_json(version.schema), media_type=JSON)
+    raise NotFoundError(
+        f"Clew {VERSION} has no schema with the fingerprint {wanted[:80]!r}. "
+        "Give the 8 bytes that follow C3 01 in the record, as 16 hexadecimal digits."
+    )
 
 
 async def _no_route(http: Request, error: Exception) -> Response:

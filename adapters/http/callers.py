@@ -3,20 +3,33 @@
 import ipaddress
 from urllib.parse import urlsplit
 
+from msgspec.structs import replace
 from starlette.requests import HTTPConnection
 
-from clew.adapters.api.routes import AGENT_HEADER, USER_HEADER
+from clew.adapters.api.routes import AGENT_HEADER, USER_HEADER, VERSION_HEADER
 from clew.adapters.server import credentials
 from clew.adapters.server.service import Service
 from clew.adapters.server.settings import Auth
 from clew.core.access.caller import Caller
 from clew.core.errors import AccessDeniedError, AuthenticationError
+from clew.core.format import FIRST_VERSION, VERSION, version_numbers
 
 ANONYMOUS = "anonymous"
 
 
 def identify(service: Service, request: HTTPConnection, claimed_user: str | None = None) -> Caller:
     """By its bearer token or, under `--auth simple`, by the name that it claims."""
+    return replace(_authenticate(service, request, claimed_user), version=version_of(request))
+
+
+def version_of(request: HTTPConnection) -> str:
+    version = request.headers.get(VERSION_HEADER, FIRST_VERSION)
+    if version != VERSION:
+        version_numbers(version)
+    return version
+
+
+def _authenticate(service: Service, request: HTTPConnection, claimed_user: str | None) -> Caller:
     require_own_origin(service, request)
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() == "bearer":

@@ -17,12 +17,20 @@ from clew.adapters.api.requests import (
     PutFile,
     ReadOutput,
 )
-from clew.adapters.api.routes import CLUSTER_HEADER, POSITION_HEADER, SERVERS_HEADER, Route
+from clew.adapters.api.routes import CLUSTER_HEADER, NEEDS_LEVEL, POSITION_HEADER, SERVERS_HEADER, Route
 from clew.adapters.conversion import from_plain, to_json
 from clew.adapters.http.callers import identify
 from clew.adapters.server.service import Service
 from clew.core.access.caller import Caller
-from clew.core.errors import AccessDeniedError, ClewError, InvalidRequestError, NotLeaderError, UnavailableError
+from clew.core.errors import (
+    AccessDeniedError,
+    ClewError,
+    InvalidRequestError,
+    NotLeaderError,
+    UnavailableError,
+    UpgradeRequiredError,
+)
+from clew.core.format import RELEASES, VERSION
 from clew.core.nodes.commands import ReportNode
 from clew.core.nodes.protocol import Chunk, Stream
 
@@ -48,6 +56,8 @@ def endpoint_for(service: Service, route: Route) -> Endpoint:
             query = http.query_params
             values = {name: query.getlist(name) if name in lists else query[name] for name in query}
         at = Moment.parse(values.pop("at")) if "at" in values else None
+        if NEEDS_LEVEL in values and values.pop(NEEDS_LEVEL) not in map(str, RELEASES):
+            raise UpgradeRequiredError(f"This server runs Clew {VERSION}, which is too old for the request.")
         if route.has_body:
             if caller.role not in route.request.roles and route.request in _BODY_LIMITS:
                 raise AccessDeniedError(f"{caller.actor} may not do this.")

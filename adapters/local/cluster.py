@@ -29,6 +29,7 @@ class LocalCluster:
     """A server and `nodes` agents on 127.0.0.1, each with a folder of its own. Leaving the block stops all its jobs.
 
     `queues` is a queue file, and `log` a log's URL. With no `home`, a temporary one is used and then removed.
+    `format_level` is that of a new log, and by default the newest.
     """
 
     def __init__(
@@ -40,7 +41,9 @@ class LocalCluster:
         log: str | None = None,
         home: str | os.PathLike[str] | None = None,
         auth: str = "token",
+        format_level: int | None = None,
     ) -> None:
+        self._format_level = format_level
         self._nodes, self._capacity, self._log, self._auth = nodes, capacity, log, Auth(auth)
         self._queues = load_queue_file(Path(queues)).config if queues else None
         self._home = Path(home) if home else None
@@ -103,7 +106,11 @@ class LocalCluster:
         home = self._home or Path(tempfile.mkdtemp(prefix="clew-"))
         if self._home is None:
             self._running.callback(shutil.rmtree, home, ignore_errors=True)
-        self._server = Server(ServerSettings(home=home, port=0, log=self._log, queues=self._queues, auth=self._auth))
+        self._server = Server(
+            ServerSettings(
+                home=home, port=0, log=self._log, queues=self._queues, auth=self._auth, format_level=self._format_level
+            )
+        )
         ready = threading.Event()
         _wait(ready.is_set, self._in_thread(lambda: self._server.run(ready.set), self._server.stop))
         self._admin = self.client()

@@ -10,7 +10,6 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 
-import uvicorn
 import uvloop
 from starlette.responses import JSONResponse
 from starlette.routing import Route
@@ -21,6 +20,7 @@ from clew.adapters.history.workers import Workers
 from clew.adapters.home import Home
 from clew.adapters.http.app import application
 from clew.adapters.http.callers import is_loopback
+from clew.adapters.http.web import WebServer
 from clew.adapters.local.ports import BACKLOG, listen, with_copies
 from clew.adapters.log.urls import open_log
 from clew.adapters.server import credentials
@@ -105,24 +105,7 @@ class Server:
         if self._rpc_socket:
             port = self._rpc_socket.getsockname()[1]
             pages.append(Route("/rpc-port", JSONResponse(port), methods=["GET"]))
-        web = _Web(
-            uvicorn.Config(
-                application(parts.service, pages, lambda: self._announced),
-                http="httptools",
-                ws="none",
-                backlog=BACKLOG,
-                lifespan="off",
-                log_config=None,
-                log_level="warning",
-                access_log=False,
-                proxy_headers=False,
-                server_header=False,
-                timeout_keep_alive=120,
-                timeout_graceful_shutdown=2,
-                ssl_certfile=settings.tls_cert,
-                ssl_keyfile=settings.tls_key,
-            )
-        )
+        web = WebServer(application(parts.service, pages, lambda: self._announced), settings, BACKLOG)
         self._interrupt = lambda: loop.call_soon_threadsafe(member.stop)
         if self._stopping.is_set():
             member.stop()
@@ -174,13 +157,6 @@ class Server:
             if (self.home.read(name) or "") != text:
                 self.home.write(name, text)
         return cluster_id
-
-
-class _Web(uvicorn.Server):
-    @contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        """Signals are for whoever runs the server, which must resign before it stops answering."""
-        yield
 
 
 @contextmanager

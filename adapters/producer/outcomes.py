@@ -12,8 +12,16 @@ from clew.adapters.avro.events import decode
 from clew.adapters.log.kafka.connection import Connection, Deadline
 from clew.adapters.log.kafka.cursor import Cursor, Message
 from clew.adapters.log.records import position_of
-from clew.core.errors import AuthenticationError, LogUnavailableError, UnavailableError, WaitTimeoutError
+from clew.adapters.producer.requests import UNKNOWN_SCHEMA
+from clew.core.errors import (
+    AuthenticationError,
+    LogUnavailableError,
+    UnavailableError,
+    UpgradeRequiredError,
+    WaitTimeoutError,
+)
 from clew.core.event import Entry
+from clew.core.format import RELEASES
 from clew.core.producers import RecordsRefused, RequestAccepted, RequestRefused, RequestTopicOpened
 
 TRACKED = 100_000
@@ -35,6 +43,8 @@ class Tracked(Struct):
     offset: int | None = None
     """Of its record, once Kafka has said."""
     answers: list[Entry] = []
+    level: int = 1
+    """The format level of the schema that it was sent in."""
 
 
 class Outcomes:
@@ -126,6 +136,11 @@ class Outcomes:
             raise Refusal(answers[-1].error, answers[-1].message).as_error()
         for run in list(self._runs):
             if tracked.offset is not None and run.first_offset <= tracked.offset <= run.last_offset:
+                if tracked.level > 1 and UNKNOWN_SCHEMA in run.reasons:
+                    raise UpgradeRequiredError(
+                        f'Request "{request_id}" needs Clew {RELEASES[tracked.level]}, and the leader is older. '
+                        "Upgrade the cluster."
+                    )
                 doubt = " for one of these reasons" if len(run.reasons) > 1 else ""
                 raise AuthenticationError(f'Request "{request_id}" was refused{doubt}. {" ".join(run.reasons)}')
         return None

@@ -154,7 +154,8 @@ class Producer:
     def _send(self, kind: type[requests.PlainRequest], request_id: str | None, **fields: Any) -> str:
         request_id = request_id or secrets.token_hex(12)
         limits.require_length(request_id, "The request id")
-        value = requests.encode(kind(request_id=request_id, user=self._user, **fields))
+        request = kind(request_id=request_id, user=self._user, **fields)
+        value = requests.encode(request)
         if self._key:
             now, nonce = moments.now(), secrets.token_bytes(sealing.NONCE_BYTES)
             value = requests.encode(sealing.seal(value, self._key, self._token_id, now, now + self._life_ms, nonce))
@@ -163,6 +164,7 @@ class Producer:
                 f"The request is larger than the limit of {MAX_REQUEST_BYTES:,} bytes. Send less."
             )
         tracked = self._outcomes.track(request_id) if self._outcomes else Tracked()
+        tracked.level = requests.version_for(request).level
         try:
             tracked.offset = self._write(value)
         except LogUnavailableError as error:

@@ -7,8 +7,9 @@ from typing import Any
 from fastavro import parse_schema, schemaless_reader, schemaless_writer
 from msgspec import Struct
 
-from clew.adapters.avro.registry import MARKER, PREFIX_BYTES, schemas_in
+from clew.adapters.avro.registry import MARKER, PREFIX_BYTES, SchemaVersion, in_use_at, versions_in
 from clew.adapters.conversion import from_plain, to_plain
+from clew.adapters.levels import level_needed
 from clew.core.applications.spec import ApplicationSpec
 from clew.core.errors import InvalidRequestError
 from clew.core.reservations.definition import ReservationDefinition
@@ -92,6 +93,8 @@ class SealedRequest(Struct, frozen=True, kw_only=True):
 Message = PlainRequest | SealedRequest
 _KINDS: list[type[Message]] = [*PlainRequest.__subclasses__(), SealedRequest]
 MESSAGES = {each.__name__: each for each in _KINDS}
+UNKNOWN_SCHEMA = "Its fingerprint is not that of a schema in schemas/requests."
+"""Producers recognise this reason in `RecordsRefused`, so its words must stay as they are."""
 
 
 class UnreadableError(InvalidRequestError):
@@ -99,16 +102,26 @@ class UnreadableError(InvalidRequestError):
 
 
 @cache
-def _formats() -> dict[bytes | type[Message], tuple[type[Message], bytes, Any]]:
-    formats: dict[bytes | type[Message], tuple[type[Message], bytes, Any]] = {}
-    for prefix, schema in schemas_in("requests").items():
-        kind = MESSAGES[schema["name"]]
-        formats[prefix] = formats[kind] = kind, prefix, parse_schema(schema)
-    return formats
+def _formats() -> dict[bytes, tuple[type[Message], Any]]:
+    """By prefix, every version that a release has had."""
+    return {each.prefix: (MESSAGES[each.name], parse_schema(each.schema)) for each in versions_in("requests").values()}
+
+
+@cache
+def _oldest_version(kind: type[Message], level: int) -> SchemaVersion:
+    """The first that has all that the level has."""
+    versions = [each for each in versions_in("requests").values() if each.name == kind.__name__]
+    return in_use_at(versions, level).get(kind.__name__, versions[0])
+
+
+def version_for(message: Message) -> SchemaVersion:
+    """The oldest schema that holds the message, so that older servers can read all that is not new to them."""
+    return _oldest_version(type(message), level_needed(message))
 
 
 def encode(message: Message) -> bytes:
-    kind, prefix, schema = _formats()[type(message)]
+    prefix = version_for(message).prefix
+    kind, schema = _formats()[prefix]
     out = BytesIO()
     try:
         # Avro's writer is lax, and would write 1.9 as 1.
@@ -123,13 +136,14 @@ def kind_of(value: bytes) -> type[Message]:
     if not value.startswith(MARKER):
         raise UnreadableError("It is not in Avro's single-object encoding, which begins with C3 01.")
     if value[:PREFIX_BYTES] not in _formats():
-        raise UnreadableError("Its fingerprint is not that of a schema in schemas/requests.")
+        raise UnreadableError(UNKNOWN_SCHEMA)
     return _formats()[value[:PREFIX_BYTES]][0]
 
 
 def decode(value: bytes) -> Message:
     """Only Clew's own schemas are used. None is recursive or has items of no width, so the work follows the size."""
-    kind, _, schema = _formats()[kind_of(value)]
+    kind = kind_of(value)
+    schema = _formats()[value[:PREFIX_BYTES]][1]
     source = BytesIO(value)
     source.seek(PREFIX_BYTES)
     try:

@@ -3,6 +3,7 @@
 import asyncio
 
 from msgspec import json
+from msgspec.structs import replace
 
 from clew.adapters.api.requests import MAX_READ_BYTES, MAX_WAIT_MS, AnswerRead, GetOrders, ReadOutput
 from clew.adapters.server.credentials import token_for
@@ -19,7 +20,7 @@ from clew.core.errors import ConflictError, NotFoundError, UnavailableError
 from clew.core.nodes.commands import RegisterNode, ReportNode, served_node
 from clew.core.nodes.lifecycle import PRESENT
 from clew.core.nodes.orders import orders_for
-from clew.core.nodes.protocol import USUAL_WAIT_MS, Chunk, Orders, ReadOrder, ReadResult, Stream
+from clew.core.nodes.protocol import USUAL_WAIT_MS, Chunk, NodeDescription, Orders, ReadOrder, ReadResult, Stream
 from clew.core.units import FOREVER, SECOND
 
 _IDLE_POLLS_A_SECOND = 500
@@ -46,7 +47,13 @@ class Agents:
         node = self._member.leading().cluster.nodes.get(offer.name)
         if node and node.state in PRESENT and node.description.instance != offer.instance:
             await self._require_silent(offer.name)
-        self._service.execute(request, caller)
+        self._register_with_version(offer, caller)
+
+    def _register_with_version(self, offer: NodeDescription, caller: Caller) -> None:
+        leader = self._member.leading()
+        version = caller.version if leader.cluster.format_level > 1 else None
+        self._service.execute(RegisterNode(replace(offer, version=version)), caller)
+        leader.engine.live.agent_versions[offer.name] = caller.version
 
     async def _require_silent(self, name: str) -> None:
         """An agent that is alive answers the end of its poll with another, so ending it finds out."""
@@ -62,6 +69,10 @@ class Agents:
         leader = member.leading()
         node = served_node(leader.cluster, caller, request.node, request.instance)
         leader.engine.live.heard[node.timer] = member.around.now()
+        leader.engine.live.agent_versions[node.name] = caller.version
+        if node.description.version != caller.version and leader.cluster.format_level > 1:
+            # The node registered before the upgrade, when the log could not hold its agent's version.
+            self._register_with_version(node.description, caller)
         self._polls[node.name] = self._polls.get(node.name, 0) + 1
         # Thousands of idle nodes would fill this thread with their polls, so the more there are, the longer each waits.
         poll_ms = min(max(USUAL_WAIT_MS, len(self._polls) * SECOND // _IDLE_POLLS_A_SECOND), self._longest_poll_ms)
@@ -90,14 +101,15 @@ class Agents:
     async def _report(self, request: ReportNode, caller: Caller) -> None:
         leader = self._member.leading()
         self._service.execute(request, caller)
-        node, memory = leader.cluster.nodes[request.node], leader.engine.live.memory_mb
+        node, live, running = leader.cluster.nodes[request.node], leader.engine.live, leader.cluster.containers
         for status in request.status.containers:
             if status.container_id in node.containers:
-                memory[status.container_id] = status.memory_mb, status.peak_memory_mb
-        if len(memory) > 2 * len(leader.cluster.containers) + 1000:
-            leader.engine.live.memory_mb = {
-                each: use for each, use in memory.items() if each in leader.cluster.containers
-            }
+                live.memory_mb[status.container_id] = status.memory_mb, status.peak_memory_mb
+                if status.cpu_ms is not None:
+                    live.cpu_ms[status.container_id] = status.cpu_ms
+        if len(live.memory_mb) > 2 * len(running) + 1000:
+            live.memory_mb = {each: use for each, use in live.memory_mb.items() if each in running}
+            live.cpu_ms = {each: used for each, used in live.cpu_ms.items() if each in running}
 
     async def _read(self, request: ReadOutput, caller: Caller) -> Chunk:
         cluster = self._member.leading().cluster

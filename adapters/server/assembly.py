@@ -11,6 +11,7 @@ from clew.adapters.server.reception import Reception
 from clew.adapters.server.service import Service
 from clew.adapters.server.submissions import Submissions
 from clew.adapters.server.tokens import Tokens
+from clew.adapters.server.upgrades import Upgrades
 
 
 class Assembly:
@@ -22,6 +23,7 @@ class Assembly:
         self._reception = Reception(member, self.submissions, self.files)
         Agents(service)
         Tokens(service)
+        Upgrades(service)
         self._history = History(service)
 
     async def run(self) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 from clew.adapters.avro.journal import AvroJournal
 from clew.adapters.history.replica import Replica
+from clew.adapters.levels import require_level
 from clew.adapters.log.port import Writer
 from clew.adapters.server.keeper import Keeper
 from clew.adapters.server.settings import ServerSettings
@@ -19,6 +20,7 @@ from clew.core.access.caller import CLEW, Caller
 from clew.core.engine import BrokenDecisionError, Engine
 from clew.core.errors import ClewError, OverloadedError, UnavailableError
 from clew.core.event import Event
+from clew.core.format import FORMAT_LEVEL
 from clew.core.ids import IdIssuer
 from clew.core.leadership import ChainMarked, LeaderResigned
 from clew.core.refusals import RefusalBudget
@@ -64,7 +66,7 @@ class Leader:
         self._resigning = self._overdue = False
         self._marked = cluster.position, around.now()
         self._ended = asyncio.Event()
-        self._watch_at = around.elapsed()
+        self.began = self._watch_at = around.elapsed()
         if cluster.nodes and not cluster.resigned:
             shortest = min(settings.node_timeout_ms, settings.master_timeout_ms)
             self._watch_at += max(TIME_TO_RETURN - shortest, 0) / SECOND
@@ -80,6 +82,8 @@ class Leader:
 
     def execute(self, command: Command[Any], caller: Caller, request_id: str | None = None) -> None:
         """Decide and apply, or raise a refusal. Tell no one of either until `durable` has returned."""
+        if self.cluster.format_level < FORMAT_LEVEL:
+            require_level(command, self.cluster.format_level)
         self._decide(partial(self.engine.execute, command, caller, self._around.now(), request_id))
 
     def record(self, events: Iterable[Event], actor: str = CLEW.actor, request_id: str | None = None) -> None:

@@ -30,7 +30,8 @@ from clew.core.errors import (
     UnavailableError,
 )
 from clew.core.event import Event
-from clew.core.leadership import FORMAT_LEVEL, ClusterCreated, LeaderElected, Origin
+from clew.core.format import FORMAT_LEVEL, VERSION
+from clew.core.leadership import ClusterCreated, FormatLevelRaised, LeaderElected, Origin
 from clew.core.queues.changes import describe_changes
 from clew.core.queues.events import QueuesConfigured
 from clew.core.units import SECOND
@@ -62,7 +63,7 @@ class Member:
         self._keys: Keys | None = None
         self._replica = Replica()
         self._trouble: str | None = None
-        self._peers = Peers(around)
+        self.peers = Peers(around)
         self._own_terms: set[LeaderElected | None] = set()
         """Those that this server, or an earlier run of it, began. Not all of them reached the log."""
         self._outbid = 0
@@ -93,15 +94,17 @@ class Member:
             raise self._unavailable("The cluster is choosing a leader.")
         raise NotLeaderError(f"This server is a standby. The leader is {cluster.leader.url}.", cluster.leader.url)
 
-    def answer_probe(self, introduction: str = "") -> str | None:
+    def answer_probe(self, introduction: str = "", version: str = VERSION) -> str | None:
         """The id of the cluster that this server leads, if it does."""
         if self.leader and introduction:
-            self._peers.hear(introduction, self.keys, self.leader.cluster.id)
+            self.peers.hear(introduction, version, self.keys, self.leader.cluster.id)
         return self.leader.cluster.id if self.leader else None
 
     def other_servers(self) -> list[str]:
         logged = self._replica.cluster.leader
-        return self._peers.standbys() if self.leader else [logged.url] if logged and not self._is_vacant() else []
+        if self.leader:
+            return list(self.peers.standbys())
+        return [logged.url] if logged and not self._is_vacant() else []
 
     async def run(self) -> None:
         """Until `stop`. Raises only what an operator must mend."""
@@ -279,9 +282,17 @@ class Member:
     def _opening(self, leader: Leader) -> Iterator[Event]:
         cluster, config = leader.cluster, self.settings.queues
         is_new = cluster.identity is None
+        level = self.settings.format_level or FORMAT_LEVEL
         if is_new:
-            yield ClusterCreated(str(uuid.UUID(bytes=self.around.random(16), version=4)), FORMAT_LEVEL, Origin.LIVE)
+            yield ClusterCreated(str(uuid.UUID(bytes=self.around.random(16), version=4)), level, Origin.LIVE)
         yield LeaderElected(cluster.id, cluster.epoch + 1, self.url, leader.ids.timestamp, self.keys.current)
+        if cluster.format_level < level and self.settings.auto_upgrade:
+            log.info("Raising the log's format level from %d to %d.", cluster.format_level, level)
+            yield FormatLevelRaised(cluster.id, level)
+        elif cluster.format_level < level:
+            log.info("The log is at format level %d. `clew upgrade` raises it to %d.", cluster.format_level, level)
+        elif cluster.format_level > level:
+            log.warning("--format-level is ignored: the log is already at level %d.", cluster.format_level)
         if config and is_new:
             yield QueuesConfigured(config)
         elif config and not self._queues_compared and (changes := describe_changes(cluster.queues.config, config)):

@@ -11,16 +11,20 @@ _FORGET_AFTER = 10.0
 class Peers:
     def __init__(self, around: Surroundings) -> None:
         self._around = around
-        self._heard: dict[str, float] = {}
+        self._heard: dict[str, tuple[float, str]] = {}
+        """By URL, when each standby last probed this leader, and its version."""
 
-    def hear(self, introduction: str, keys: Keys, cluster_id: str) -> None:
+    def hear(self, introduction: str, version: str, keys: Keys, cluster_id: str) -> None:
         """Clients will send their tokens there, so only a holder of the cluster's key can name a standby."""
         url = introduction.partition(" ")[0]
         if hmac.compare_digest(introduce(url, keys, cluster_id).encode(), introduction.encode()):
-            self._heard = {each: self._heard[each] for each in self.standbys()} | {url: self._around.elapsed()}
+            self._heard = {each: self._heard[each] for each in self.standbys()}
+            self._heard[url] = self._around.elapsed(), version
 
-    def standbys(self) -> list[str]:
-        return [url for url, heard in self._heard.items() if self._around.elapsed() - heard < _FORGET_AFTER]
+    def standbys(self) -> dict[str, str]:
+        """The version of each, by its URL."""
+        now = self._around.elapsed()
+        return {url: version for url, (heard, version) in self._heard.items() if now - heard < _FORGET_AFTER}
 
 
 def introduce(url: str, keys: Keys, cluster_id: str) -> str:

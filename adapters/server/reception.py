@@ -15,7 +15,7 @@ from msgspec import json, structs
 
 from clew.adapters.api.errors import Refusal
 from clew.adapters.api.requests import Submit
-from clew.adapters.conversion import to_plain
+from clew.adapters.levels import compatible_plain
 from clew.adapters.log.port import Arrival, Extent, Inbox
 from clew.adapters.producer import requests
 from clew.adapters.producer.requests import PlainRequest, SubmitRequest, UnreadableError
@@ -162,7 +162,9 @@ class Reception:
     def _obey(self, leader: Leader, sent: Sent, offset: int) -> None:
         request, caller, cluster = sent.request, sent.caller, leader.cluster
         sent.require_valid(self._now(leader))
-        content = json.encode([type(request).__name__, to_plain(structs.replace(request, user=""))], order="sorted")
+        # The digest of a request must not change when its record gains a field, or a retry would be a conflict.
+        fields = compatible_plain(structs.replace(request, user=""))
+        content = json.encode([type(request).__name__, fields], order="sorted")
         digest = self._member.keys.digest(f"request of {caller.user}", content)
         accepted = partial(RequestAccepted, *_heading(sent, offset), digest)
         if earlier := cluster.intake.obeyed(caller.user, request.request_id):

@@ -24,6 +24,10 @@ class ServerSettings(Struct, frozen=True, kw_only=True):
     """A URL. The home's own SQLite file unless set."""
     queues: SharingConfig | None = None
     """Seeds a new log."""
+    format_level: int | None = None
+    """Of a new log. The newest unless set."""
+    auto_upgrade: bool = False
+    """Raise an existing log to that level too. This is safe only if no other server reads the log."""
     auth: Auth = Auth.TOKEN
     key_file: Path | None = None
     node_timeout_ms: int = NODE_TIMEOUT

@@ -2,6 +2,8 @@
 
 Its schema is the union of the events' schemas. A datum of a union is the number of its branch, then the branch's own
 encoding. So each datum is an event's stored bytes, with that number in place of the ten that name its schema.
+
+A union cannot hold one name twice, so the versions that an upgrade to level N brought are in the namespace `clew.vN`.
 """
 
 import zlib
@@ -14,7 +16,8 @@ from fastavro import block_reader, parse_schema, schemaless_reader, schemaless_w
 from fastavro.schema import SchemaParseException, UnknownType
 from fastavro.write import Writer
 
-from clew.adapters.avro.registry import PREFIX_BYTES, schemas_in
+from clew.adapters.avro.derive import NAMESPACE
+from clew.adapters.avro.registry import PREFIX_BYTES, in_use_at, versions_in
 from clew.adapters.transfer.source import FileError, Source
 
 MAGIC = b"Obj\x01"
@@ -25,15 +28,14 @@ _UNREADABLE = (EOFError, ValueError, LookupError, TypeError, OverflowError, Memo
 
 
 class AvroExport:
-    def __init__(self, file: IO[bytes]) -> None:
-        schemas = schemas_in("events")
+    def __init__(self, file: IO[bytes], first_level: int) -> None:
+        schemas = _union(first_level)
         self._file = file
         self._branches = {prefix: _long(number) for number, prefix in enumerate(schemas)}
         self._data: list[bytes] = []
         self._size = 0
         metadata = {_HEAD: _UNKNOWN_HEAD, _PREFIXES: " ".join(prefix.hex() for prefix in schemas)}
-        union = _each_name_once(list(schemas.values()), set())
-        self._writer = Writer(file, union, codec="deflate", metadata=metadata)
+        self._writer = Writer(file, list(schemas.values()), codec="deflate", metadata=metadata)
         self._header_bytes = file.tell()
 
     def add(self, value: bytes) -> None:
@@ -60,6 +62,20 @@ def _long(number: int) -> bytes:
     out = BytesIO()
     schemaless_writer(out, "long", number)
     return out.getvalue()
+
+
+def _union(first_level: int) -> dict[bytes, Any]:
+    """By prefix, a branch for each schema that a log which began at this format level can hold."""
+    versions = versions_in("events").values()
+    first = in_use_at(versions, first_level)
+    defined: dict[str, set[str]] = {}
+    branches = {}
+    for version in versions:
+        if version.level > first_level or first[version.name] is version:
+            namespace = NAMESPACE if version.level <= first_level else f"{NAMESPACE}.v{version.level}"
+            schema = version.schema | {"namespace": namespace}
+            branches[version.prefix] = _each_name_once(schema, defined.setdefault(namespace, set()))
+    return branches
 
 
 def _each_name_once(schema: Any, defined: set[str]) -> Any:
@@ -102,9 +118,9 @@ class AvroImport:
     def _branches(self, metadata: dict[str, str]) -> list[tuple[bytes, Any]]:
         if _PREFIXES not in metadata:
             raise FileError(f"{self._source.path} is an Avro file, but not one that `clew export` wrote.")
-        self.head, known = metadata[_HEAD], schemas_in("events")
+        self.head, known = metadata[_HEAD], versions_in("events")
         prefixes = map(bytes.fromhex, metadata[_PREFIXES].split())
-        return [(prefix, parse_schema(known[prefix]) if prefix in known else None) for prefix in prefixes]
+        return [(prefix, parse_schema(known[prefix].schema) if prefix in known else None) for prefix in prefixes]
 
 
 def _values(data: bytes, count: int, branches: list[tuple[bytes, Any]]) -> list[bytes]:

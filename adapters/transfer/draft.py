@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from clew.adapters.avro.events import decode
+from clew.adapters.avro.events import decode, key_of
 from clew.adapters.log.port import Log, Record, Writer
 from clew.adapters.log.sqlite.database import explained, sync_folder
 from clew.adapters.log.urls import open_log
@@ -92,7 +92,7 @@ def _next_group(values: Iterator[bytes], position: int, events: int = 5_000, siz
     group: list[Record] = []
     for value in values:
         entry = decode(value, position + len(group) + 1)
-        group.append(Record(entry.event.subject, value))
+        group.append(Record(key_of(entry.event, value), value))
         size -= len(value)
         if entry.ends_decision and (len(group) >= events or size <= 0):
             break

@@ -4,7 +4,7 @@ import os
 import tempfile
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from enum import StrEnum
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,6 +13,7 @@ from typing import IO
 from msgspec import Struct
 
 from clew.adapters.api.moments import Moment
+from clew.adapters.avro.events import decode
 from clew.adapters.log.port import Log
 from clew.adapters.log.sqlite.database import sync_folder
 from clew.adapters.transfer.avro_file import AvroExport
@@ -20,6 +21,7 @@ from clew.adapters.transfer.following import Follower
 from clew.adapters.transfer.json_lines import JsonExport
 from clew.adapters.transfer.progress import Progress, silent
 from clew.adapters.transfer.source import FileError
+from clew.core.leadership import ClusterCreated
 
 
 class Format(StrEnum):
@@ -69,16 +71,22 @@ def _aside(path: Path) -> Iterator[Path]:
 
 
 def write_avro(log: Log, file: IO[bytes], until: Moment | None, progress: Progress) -> Exported:
-    out = AvroExport(file)
+    out = AvroExport(file, _first_level(log))
     follower = Follower(lambda entry, value: out.add(value))
     deque(follower.follow(log, until, progress), maxlen=0)
     out.finish(follower.chain.hex())
     return Exported.of(follower)
 
 
+def _first_level(log: Log) -> int:
+    with closing(log.reader()) as reader:
+        first = [decode(value, 1).event for value in reader.read()[:1]]
+    return next((event.format_level for event in first if isinstance(event, ClusterCreated)), 1)
+
+
 def write_json_lines(log: Log, file: IO[bytes], until: Moment | None, progress: Progress) -> Exported:
     out = JsonExport(file)
-    follower = Follower(lambda entry, value: out.add(entry))
+    follower = Follower(out.add)
     deque(follower.follow(log, until, progress), maxlen=0)
     out.finish(follower.chain.hex())
     return Exported.of(follower)

@@ -46,6 +46,7 @@ TABLES = {
         "peak_memory_mb": _NUMBER,
         **_SPAN,
         **_SIZE,
+        "cpu_ms": _NUMBER,
     },
     "usage": {**_texts("container_id application_id user queue"), **_SPAN, **_SIZE, **_USE},
     "nodes": {**_texts("name host rack state"), "labels": pa.list_(_TEXT), **_SIZE},
@@ -117,7 +118,7 @@ class ParquetExport:
         self._tables["containers"].add(
             *(container.id, container.attempt_id, container.application_id, container.node, container.purpose),
             *(container.diagnostics, container.task, container.exit_status, container.peak_memory_mb),
-            *(container.start_time, container.finish_time or None, *_size(container.resource)),
+            *(container.start_time, container.finish_time or None, *_size(container.resource), container.cpu_ms),
         )
         times = [*(charge.since for charge in container.charges), container.finish_time or now]
         for charge, (start, end) in zip(container.charges, pairwise(times), strict=True):

@@ -8,7 +8,8 @@ from clew.adapters.log.port import Writer
 from clew.core.cluster import Cluster
 from clew.core.engine import Engine
 from clew.core.event import Event
-from clew.core.leadership import FORMAT_LEVEL, ChainMarked, ClusterCreated, Origin
+from clew.core.format import FORMAT_LEVEL
+from clew.core.leadership import ChainMarked, ClusterCreated, Origin
 from clew.core.past import Record
 
 EVENTS_PER_GROUP = 10_000
@@ -26,10 +27,11 @@ class Recorder:
         self._writer = writer
         self._journal = AvroJournal(self.cluster, chain)
 
-    def stage(self, event: Event) -> None:
+    def stage(self, event: Event) -> Event:
         if self._writer:
-            self._journal.stage(event)
+            event = self._journal.stage(event)
         self.news.append(event)
+        return event
 
     def close_decision(self, time: int, actor: str, request_id: str | None) -> None:
         if self._writer:

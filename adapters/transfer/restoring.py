@@ -6,6 +6,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from clew.adapters.avro.events import key_of
 from clew.adapters.log.port import Record
 from clew.adapters.transfer.draft import draft
 from clew.adapters.transfer.following import Follower
@@ -50,7 +51,7 @@ def restore_export(
 ) -> Restored:
     """The export of a live log is restored. That of an imported or simulated one is only copied."""
     records: list[Record] = []
-    follower = Follower(lambda entry, value: records.append(Record(entry.event.subject, value)))
+    follower = Follower(lambda entry, value: records.append(Record(key_of(entry.event, value), value)))
     cluster = follower.cluster
     with draft(url, progress) as writer:
         for values in export.batches():

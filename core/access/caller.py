@@ -4,6 +4,8 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from clew.core.format import VERSION
+
 
 class Role(StrEnum):
     USER = "user"
@@ -23,6 +25,8 @@ class Caller(Struct, frozen=True):
     application_id: str | None = None
     """The only application that a master or a container may see."""
     token_id: str | None = None
+    version: str = VERSION
+    """The release of Clew that it calls with."""
 
     @property
     def actor(self) -> str:

@@ -76,12 +76,18 @@ def stop_container(
 
 
 def container_ended(
-    cluster: Cluster, container: Container, exit_status: int, diagnostics: str, now: int, peak_memory_mb: int = 0
+    cluster: Cluster,
+    container: Container,
+    exit_status: int,
+    diagnostics: str,
+    now: int,
+    peak_memory_mb: int = 0,
+    cpu_ms: int | None = None,
 ) -> Iterator[Event]:
     app = cluster.applications[container.application_id]
     if container.stop:
         exit_status, diagnostics = container.stop.exit_status, container.stop.diagnostics
-    yield ContainerFinished(container.id, int(exit_status), limits.cut(diagnostics), peak_memory_mb)
+    yield ContainerFinished(container.id, int(exit_status), limits.cut(diagnostics), peak_memory_mb, cpu_ms)
     node = cluster.nodes.get(container.node or "")
     if node and node.state is NodeState.DECOMMISSIONING and not node.containers:
         yield NodeDrained(node.name)

@@ -133,6 +133,7 @@ def _refused(e: CommandRefused, who: str) -> str:
 
 _say(leadership.ClusterCreated, lambda e, who: f"The {e.origin.lower()} cluster {e.cluster_id} was created.")
 _say(leadership.LeaderElected, lambda e, who: f"{e.url} became the leader, as epoch {e.leader_epoch}.")
+_say(leadership.FormatLevelRaised, lambda e, who: f"{who} raised the format level to {e.format_level}.")
 _say(leadership.LeaderResigned, lambda e, who: "The leader stopped in good order.")
 _say(leadership.ChainMarked, lambda e, who: f"The events so far have the hash {e.chain}.")
 _say(ClusterRestored, lambda e, who: f"The cluster {e.former_id} was restored from an export, as {e.cluster_id}.")

@@ -12,6 +12,7 @@ from clew.core.containers.exits import ExitStatus
 from clew.core.containers.lifecycle import CONTAINER, GRANTED
 from clew.core.containers.state import Container, Preemption, Resize, Stop
 from clew.core.event import Event
+from clew.core.format import Ignorable
 from clew.core.resources import Resource
 
 if TYPE_CHECKING:
@@ -225,6 +226,8 @@ class ContainerFinished(Event, frozen=True):
     exit_status: int
     diagnostics: str = ""
     peak_memory_mb: int = 0
+    cpu_ms: Ignorable[int | None] = None
+    """The CPU time that its whole process tree used. Null if it was not measured."""
 
     def apply(self, cluster: Cluster) -> None:
         container = cluster.containers[self.container_id]
@@ -235,6 +238,7 @@ class ContainerFinished(Event, frozen=True):
         container.phase = cluster.step(CONTAINER, container.phase, "finish")
         container.finish_time, container.exit_status = cluster.time, self.exit_status
         container.diagnostics, container.peak_memory_mb = self.diagnostics, self.peak_memory_mb
+        container.cpu_ms = self.cpu_ms
         if container.task is not None and self.exit_status == 0:
             app.tasks.succeeded += 1
         if self.exit_status == ExitStatus.PREEMPTED:

@@ -46,6 +46,8 @@ class ContainerReport(Struct, frozen=True, kw_only=True):
     """Why the last resize did not happen."""
     preempt_at: int | None
     """When it will be stopped to make room for other work."""
+    cpu_ms: int | None = None
+    """The CPU time that its whole process tree has used. Null if it was not measured."""
 
 
 class GetContainer(Query[ContainerReport], frozen=True):
@@ -147,4 +149,5 @@ def report(view: View, app: Application, container: Container) -> ContainerRepor
         resizing_to=resizing_to,
         resize_problem=container.resize_problem,
         preempt_at=container.preemption.stop_at if container.preemption and live else None,
+        cpu_ms=view.live.cpu_ms.get(container.id) if live else container.cpu_ms,
     )

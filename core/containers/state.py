@@ -79,6 +79,7 @@ class Container(Struct, eq=False):
     exit_status: int | None = None
     diagnostics: str = ""
     peak_memory_mb: int = 0
+    cpu_ms: int | None = None
 
     @property
     def size(self) -> Resource:

@@ -65,7 +65,7 @@ class RegisterMaster(Command[Registration], frozen=True):
         return registration(view)
 
 
-class Wanted(Struct, frozen=True, forbid_unknown_fields=True):
+class Wanted(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """How many containers of one kind a master wants."""
 
     key: str

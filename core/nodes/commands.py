@@ -71,6 +71,7 @@ class ReportNode(Instruction, frozen=True):
             limits.require_range(status.exit_status, "An exit status", -(2**31), 2**31 - 1)
             limits.require_range(status.port, "A port", 0, 65535)
             limits.require_range(status.peak_memory_mb, "A container's memory", 0, resources.MAX_AMOUNT)
+            limits.require_range(status.cpu_ms, "A container's CPU time", 0, limits.MAX_CPU_MS)
         if self.status.problem is not None and node.state is NodeState.RUNNING:
             yield NodeFellIll(node.name, limits.cut(self.status.problem))
         elif self.status.problem is None and node.state is NodeState.UNHEALTHY:
@@ -85,7 +86,13 @@ class ReportNode(Instruction, frozen=True):
                 yield from resizing.settle(container, status)
             else:
                 yield from container_ended(
-                    cluster, container, status.exit_status, status.diagnostics, now, status.peak_memory_mb
+                    cluster,
+                    container,
+                    status.exit_status,
+                    status.diagnostics,
+                    now,
+                    status.peak_memory_mb,
+                    status.cpu_ms,
                 )
 
 

@@ -7,6 +7,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from clew.core.format import Ignorable
 from clew.core.resources import Resource
 
 USUAL_WAIT_MS = 5_000
@@ -24,6 +25,8 @@ class NodeDescription(Struct, frozen=True, kw_only=True):
     capacity: Resource
     labels: tuple[str, ...] = ()
     rack: str = "/default-rack"
+    version: Ignorable[str | None] = None
+    """The release of Clew that its agent runs. The leader takes it from the agent's calls."""
 
 
 class ShippedFile(Struct, frozen=True):

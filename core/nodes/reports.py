@@ -24,6 +24,8 @@ class NodeReport(Struct, frozen=True, kw_only=True):
     diagnostics: str
     last_heard: int | None
     """Known to the leader alone."""
+    version: str | None = None
+    """The release of Clew that its agent runs. At format level 1, only the leader knows it."""
 
 
 class GetNode(Query[NodeReport], frozen=True):
@@ -60,4 +62,5 @@ def _report(view: View, node: Node) -> NodeReport:
         since=node.since,
         diagnostics=node.diagnostics,
         last_heard=view.live.heard.get(node.timer),
+        version=view.live.agent_versions.get(node.name, description.version),
     )

@@ -35,7 +35,7 @@ class AuditedJournal(AvroJournal):
                 _check_room(
                     cluster, cluster.applications[container.application_id], cluster.nodes[container.node], more
                 )
-        super().stage(event)
+        return super().stage(event)
 
     def close_decision(self, time, actor, request_id):
         super().close_decision(time, actor, request_id)

@@ -12,8 +12,9 @@ from clew.core.containers.reports import GetContainer, ListContainers
 from clew.core.containers.resizing import ResizeContainer
 from clew.core.engine import Engine
 from clew.core.errors import ClewError
+from clew.core.format import FORMAT_LEVEL
 from clew.core.ids import ApplicationId, IdIssuer, ReservationId
-from clew.core.leadership import FORMAT_LEVEL, ClusterCreated, LeaderElected, Origin
+from clew.core.leadership import ClusterCreated, LeaderElected, Origin
 from clew.core.masters.commands import LaunchContainer, PlaceAsks, RegisterMaster, Wanted
 from clew.core.nodes.commands import RegisterNode, ReportNode
 from clew.core.nodes.lifecycle import PRESENT
@@ -56,12 +57,12 @@ def queues(tree, **rest):
 
 
 class World:
-    def __init__(self):
+    def __init__(self, format_level=FORMAT_LEVEL):
         self.now = MIDNIGHT
         self.agents = {}
         self.log = []
         self.cluster = Cluster()
-        self._lead(CHAIN_START, ClusterCreated("the-cluster", FORMAT_LEVEL, Origin.LIVE))
+        self._lead(CHAIN_START, ClusterCreated("the-cluster", format_level, Origin.LIVE))
 
     def _lead(self, chain, *first):
         self.journal = AuditedJournal(self.cluster, chain, self.log)

@@ -8,15 +8,16 @@ from fastavro.schema import fingerprint, to_parsing_canonical_form
 from msgspec.structs import replace
 
 from clew.adapters.avro.events import decode, encode
-from clew.adapters.avro.registry import FOLDER
+from clew.adapters.avro.registry import FOLDER, versions_in
 from clew.adapters.history.replica import Replica
 from clew.core.catalog import EVENTS, EVENTS_BY_TOPIC
 from clew.core.containers.events import ContainerFinished, ContainerGranted
 from clew.core.errors import DamagedLogError
-from clew.core.leadership import FORMAT_LEVEL, ChainMarked, LeaderResigned
+from clew.core.format import FORMAT_LEVEL
+from clew.core.leadership import ChainMarked, LeaderResigned
 from tests.core.moves import WEIGHTS, Moves
 from tests.core.world import World
-from tools.generate import ROOT, generated
+from tools.generate import ROOT, generated, stale
 
 TOPICS = "Applications", "Containers", "Nodes", "Queues", "Reservations", "Tokens"
 DECIDED = {event.__name__ for topic in TOPICS for event in EVENTS_BY_TOPIC[topic]}
@@ -50,7 +51,8 @@ def world():
 def test_the_schemas_and_the_generated_pages_are_what_the_source_gives():
     files = generated()
     assert [path for path, text in files.items() if (ROOT / path).read_text() != text] == [], "run `make schemas`"
-    assert {path.stem for path in (FOLDER / "events").glob("*.avsc")} == set(EVENTS)
+    assert stale(files) == []
+    assert {each.name for each in versions_in("events").values()} == set(EVENTS)
 
 
 def test_every_type_of_event_is_encoded_again_to_the_same_bytes(samples):
@@ -60,10 +62,12 @@ def test_every_type_of_event_is_encoded_again_to_the_same_bytes(samples):
 
 
 def test_any_avro_reader_can_read_events_with_the_schemas_alone(samples):
+    schemas = [json.loads(path.read_text()) for path in FOLDER.glob("events/*.avsc")]
+    by_prefix = {"c301" + fingerprint(to_parsing_canonical_form(each), "CRC-64-AVRO"): each for each in schemas}
     for name, (value, position) in samples.items():
-        schema = json.loads((FOLDER / "events" / f"{name}.avsc").read_text())
+        schema = by_prefix[value[:10].hex()]
         record = schemaless_reader(BytesIO(value[10:]), schema)
-        assert value[:10].hex() == "c301" + fingerprint(to_parsing_canonical_form(schema), "CRC-64-AVRO")
+        assert schema["name"] == name
         assert (record["position"], record["actor"]) == (position, decode(value, position).actor)
 
 

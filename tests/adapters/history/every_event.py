@@ -16,16 +16,19 @@ from clew.core.reservations.commands import DeleteReservation, UpdateReservation
 from clew.core.restores import restore
 from clew.core.timers import fell_silent
 from clew.core.units import HOUR, MINUTE, SECOND
+from clew.core.upgrades import RaiseFormatLevel
 from tests.adapters.history.logs import mark
 from tests.core.world import ALICE, BOB, MIDNIGHT, World, bound
 
 
 def world_of_every_event():
-    world = World()
+    world = World(format_level=1)
     prod = {"min": bound("4G", vcores=4), "plan": PlanSettings(), "preempt_for_min_after_ms": SECOND}
     rules = PlacementRule("{requested}", IfMissing.CREATE), PlacementRule("default")
     world.configure({"default": {}, "prod": prod}, placement=rules)
     world.add_node(gpus=1)
+    world.run(name="before the upgrade").finish()
+    world.do(RaiseFormatLevel())
     for chapter in (_tasks, _master, _resizes, _preemption, _reservations, _nodes, _tokens, _requests, _restore):
         chapter(world)
         world.wait("1m")

@@ -9,7 +9,7 @@ import pytest
 
 from clew.adapters.api.history import GetAudit, GetLogSpan, GetUsage, GetUseOverTime, ListEvents, UsageKey, VerifyLog
 from clew.adapters.api.moments import Moment
-from clew.adapters.history import database, snapshots, stamps
+from clew.adapters.history import snapshots, stamps
 from clew.adapters.history.archive import LongSearchError
 from clew.adapters.history.caches import archive_of
 from clew.adapters.history.database import CacheError
@@ -135,8 +135,7 @@ def test_caches_of_another_version_are_not_believed(record, monkeypatch):
     with closing(sqlite3.connect(recording.caches.archive_path)) as db, db:
         assert db.execute("DELETE FROM applications").rowcount
 
-    for module in (stamps, database):
-        monkeypatch.setattr(module, "code_version", lambda: "the next")
+    monkeypatch.setattr("clew.adapters.history.caches.ARCHIVE_VERSION", stamps.ARCHIVE_VERSION + 1)
 
     assert whole_history(recording) == before
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from clew.adapters.avro.registry import schemas_in
+from clew.adapters.avro.registry import versions_in
 from clew.adapters.producer import sealing
 from clew.adapters.producer.requests import KillRequest, decode, encode
 
@@ -36,10 +36,12 @@ def test_the_vector_follows_from_the_documented_steps():
 def test_the_documented_fingerprints_are_those_of_the_schemas():
     documented = dict(re.findall(r"^\| `(\w+)` \| `([0-9a-f]{16})` ", PAGE, re.MULTILINE))
 
-    assert documented == {schema["name"]: prefix[2:].hex() for prefix, schema in schemas_in("requests").items()}
+    assert documented == {each.name: each.fingerprint for each in versions_in("requests").values() if each.level == 1}
 
 
-@pytest.mark.parametrize("schema", schemas_in("requests").values(), ids=lambda schema: schema["name"])
+@pytest.mark.parametrize(
+    "schema", [each.schema for each in versions_in("requests").values()], ids=lambda schema: schema["name"]
+)
 def test_no_schema_lets_a_few_bytes_ask_for_endless_work(schema):
     """Avro's reader would loop over a huge list of nothings, and overflow its stack on a type that holds itself."""
 

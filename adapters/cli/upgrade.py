@@ -1,0 +1,45 @@
+"""`clew upgrade`."""
+
+from typing import Annotated
+
+from typer import Option, confirm
+
+from clew.adapters.api.requests import UpgradePlan
+from clew.adapters.cli.options import Server
+from clew.adapters.cli.output import tell
+from clew.adapters.client.client import Client
+from clew.core.format import RELEASES
+
+_MOST_NAMED = 50
+
+
+def upgrade(
+    yes: Annotated[bool, Option("--yes", "-y", help="Do not ask first.")] = False,
+    server: Server = None,
+) -> None:
+    """Raise the log's format level to the newest, which turns on the features that need it.
+
+    Upgrade every server first, and everything else that reads the log. Older releases cannot read it afterwards.
+    """
+    with Client(server) as client:
+        plan = client.get_upgrade_plan()
+        _name_old_agents(plan)
+        if plan.format_level == plan.newest_level:
+            tell(f"The cluster is already at format level {plan.format_level}, the newest that its leader knows.")
+            return
+        # With an old server in the way, the leader refuses and names it, so there is nothing to ask.
+        if not yes and not plan.old_servers:
+            tell(f"This cannot be undone, and Clew {RELEASES[plan.format_level]} cannot read the log afterwards.")
+            question = f"Raise the format level from {plan.format_level} to {plan.newest_level}?"
+            confirm(question, abort=True, err=True)
+        tell(f"The cluster is at format level {client.upgrade(plan.newest_level)}.")
+
+
+def _name_old_agents(plan: UpgradePlan) -> None:
+    names = [f"{node} ({version or 'version unknown'})" for node, version in plan.old_agents.items()]
+    if names:
+        more = f", and {len(names) - _MOST_NAMED:,} more in `clew node list`" if len(names) > _MOST_NAMED else ""
+        tell(
+            f"These agents are too old for format level {plan.newest_level}: {', '.join(names[:_MOST_NAMED])}{more}. "
+            "They go on working, and get no work that needs a newer agent."
+        )

@@ -1,0 +1,48 @@
+"""Format levels, and the release of Clew that brought each.
+
+A format level names one version of every schema. The log records its level, the leader writes that level's schemas,
+and only an administrator raises it. Readers can therefore be upgraded before the log holds anything new.
+"""
+
+import re
+from typing import Annotated, TypeVar
+
+from clew.core.errors import InvalidRequestError, UpgradeRequiredError
+
+VERSION = "0.2.0"
+RELEASES = {1: "0.1.0", 2: "0.2.0"}
+"""For each format level, the first release that knows it."""
+FORMAT_LEVEL = max(RELEASES)
+"""The newest."""
+FIRST_VERSION = RELEASES[1]
+"""The only release whose clients, agents and servers do not say their version."""
+
+T = TypeVar("T")
+IGNORABLE = "ignorable"
+Ignorable = Annotated[T, IGNORABLE]
+"""Marks a field that only informs, such as a measurement. A log whose level lacks the field leaves the value out.
+
+Any other value that the log's level cannot hold is refused.
+"""
+
+_VERSION = re.compile(r"(\d{1,4})\.(\d{1,4})\.(\d{1,4})[\w.+-]{0,32}", re.ASCII)
+
+
+def level_of(version: str | None) -> int:
+    """The newest format level that a release knows, as far as this one can tell. An unknown release knows level 1."""
+    numbers = version_numbers(version or FIRST_VERSION)
+    return max((level for level, first in RELEASES.items() if version_numbers(first) <= numbers), default=1)
+
+
+def version_numbers(version: str) -> tuple[int, ...]:
+    match = _VERSION.fullmatch(version)
+    if not match:
+        raise InvalidRequestError(f"{version[:80]!r} is not a version of Clew, such as {VERSION}.")
+    return tuple(map(int, match.groups()))
+
+
+def upgrade_required(what: str, needed: int, level: int) -> UpgradeRequiredError:
+    return UpgradeRequiredError(
+        f"{what} needs format level {needed}, and this cluster is at level {level}. "
+        "An administrator can raise it with `clew upgrade`."
+    )

@@ -1,0 +1,10 @@
+"""Made by `make schemas`: the format level at which each field or symbol was added to its type."""
+
+ADDED: dict[str, dict[str, int]] = {
+    "ContainerFinished": {
+        "cpu_ms": 2,
+    },
+    "NodeDescription": {
+        "version": 2,
+    },
+}
