@@ -1,10 +1,21 @@
 """What an operator can say about an agent."""
 
+from enum import StrEnum
 from pathlib import Path
 
 from msgspec import Struct
 
 from clew.core.units import DAY
+
+
+class CpuLimit(StrEnum):
+    """How a container's vcores are enforced, where cgroups allow it."""
+
+    WEIGHT = "weight"
+    """Busy CPUs are divided in proportion to vcores. A container may use idle ones."""
+    QUOTA = "quota"
+    """The same weights, and a container never uses more CPUs than it has vcores."""
+    NONE = "none"
 
 
 class AgentSettings(Struct, frozen=True, kw_only=True):
@@ -26,3 +37,8 @@ class AgentSettings(Struct, frozen=True, kw_only=True):
     """For each stream of each container."""
     cgroups: bool = True
     """False enforces memory by watching processes, even where cgroups could do it."""
+    cgroup_parent: str | None = None
+    """The cgroup to put containers beneath, as /proc/PID/cgroup would name it. The agent's own by default."""
+    cpu_limit: CpuLimit = CpuLimit.WEIGHT
+    max_processes: int = 8192
+    """For each container, threads included. 0 means no limit."""

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
-from clew.adapters.agent.settings import AgentSettings
+from clew.adapters.agent.settings import AgentSettings, CpuLimit
 from clew.adapters.cli import daemon, options
 from clew.adapters.local.node import Node
 from clew.core.units import parse_duration, parse_size
@@ -23,6 +23,9 @@ def agent(
     work_dir: daemon.WorkDir = None,
     keep_output: daemon.KeepOutput = "7d",
     max_output: daemon.MaxOutput = "256M",
+    cpu_limit: daemon.CpuLimitMode = CpuLimit.WEIGHT,
+    max_processes: daemon.MaxProcesses = 8192,
+    cgroup_parent: daemon.CgroupParent = None,
     rpc_port: Annotated[
         int | None, Option(metavar="N", help="The servers' RPC port, for YARN's masters. Not on a server's machine.")
     ] = None,
@@ -42,6 +45,9 @@ def agent(
         run_as=run_as,
         keep_output_ms=parse_duration(keep_output),
         max_output_bytes=parse_size(max_output) << 20,
+        cpu_limit=cpu_limit,
+        max_processes=max_processes,
+        cgroup_parent=cgroup_parent,
     )
     node = Node(settings, server, rpc_port=rpc_port)
     daemon.stop_on_signals(node.stop)

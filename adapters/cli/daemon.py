@@ -14,6 +14,7 @@ from typing import Annotated
 
 from typer import Option
 
+from clew.adapters.agent.settings import CpuLimit
 from clew.adapters.api.moments import Moment
 from clew.adapters.home import Home
 from clew.adapters.server.settings import Auth
@@ -51,6 +52,15 @@ RunAs = Annotated[str | None, Option("--run-as", metavar="USER", help="As root, 
 WorkDir = Annotated[Path | None, Option("--work-dir", metavar="DIR", help="For containers' files and output.")]
 KeepOutput = Annotated[str, Option("--keep-output", metavar="DURATION", help="After a container's end.")]
 MaxOutput = Annotated[str, Option("--max-output", metavar="SIZE", help="For each stream of each container.")]
+CpuLimitMode = Annotated[
+    CpuLimit, Option("--cpu-limit", help="weight divides busy CPUs by vcores. quota also caps use at the vcores.")
+]
+MaxProcesses = Annotated[
+    int, Option("--max-processes", min=0, help="For each container, threads included. 0 means no limit.")
+]
+CgroupParent = Annotated[
+    str | None, Option("--cgroup-parent", metavar="PATH", help="Put containers beneath this cgroup, not the agent's.")
+]
 
 
 def default_work_dir(name: str | None) -> Path:

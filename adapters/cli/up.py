@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from msgspec.structs import replace
 from typer import Option
 
-from clew.adapters.agent.settings import AgentSettings
+from clew.adapters.agent.settings import AgentSettings, CpuLimit
 from clew.adapters.cli import daemon, options
 from clew.adapters.cli.output import tell
 from clew.adapters.cli.serve import seed, timeout
@@ -46,6 +46,9 @@ def up(
     work_dir: daemon.WorkDir = None,
     keep_output: daemon.KeepOutput = "7d",
     max_output: daemon.MaxOutput = "256M",
+    cpu_limit: daemon.CpuLimitMode = CpuLimit.WEIGHT,
+    max_processes: daemon.MaxProcesses = 8192,
+    cgroup_parent: daemon.CgroupParent = None,
     stop_containers: Annotated[
         bool, Option("--stop-containers", help="Stop them on exit. Their tasks run again at the next start.")
     ] = False,
@@ -66,6 +69,9 @@ def up(
         run_as=run_as,
         keep_output_ms=parse_duration(keep_output),
         max_output_bytes=parse_size(max_output) << 20,
+        cpu_limit=cpu_limit,
+        max_processes=max_processes,
+        cgroup_parent=cgroup_parent,
     )
     settings = ServerSettings(
         host=host,
