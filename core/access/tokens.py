@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from clew.core import limits
 from clew.core.access.caller import Caller, Role
 from clew.core.access.rules import require_admin
-from clew.core.errors import AccessDeniedError, AuthenticationError, InvalidRequestError
+from clew.core.errors import AccessDeniedError, AuthenticationError, ConflictError, InvalidRequestError
 from clew.core.event import Event
 from clew.core.request import Command, Instruction, Query
 from clew.core.units import DAY, FOREVER
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 USER_TOKEN_LIFE = 30 * DAY
 DELEGATION_LIFE = DAY
 DELEGATION_MAX_LIFE = 7 * DAY
+TOKEN_ENDED = "The token has expired or was cancelled. Get another with `clew token create`."
 
 
 class Grant(Struct, frozen=True, kw_only=True):
@@ -110,7 +112,7 @@ class IssueToken(Instruction, frozen=True):
         limits.require_range(grant.life_ms, "The token's life in milliseconds", 1, limits.MAX_DURATION)
         if grant.agent and (grant.admin or grant.groups):
             raise InvalidRequestError("An agent's token speaks for its node alone: leave out admin and groups.")
-        yield TokenIssued(self.token_id, grant, grant.expiry(now))
+        yield from _issue(cluster, self.token_id, grant, now)
 
 
 class IssueDelegationToken(Instruction, frozen=True):
@@ -128,7 +130,7 @@ class IssueDelegationToken(Instruction, frozen=True):
             renewer=self.renewer,
             max_time=now + DELEGATION_MAX_LIFE,
         )
-        yield TokenIssued(self.token_id, grant, grant.expiry(now))
+        yield from _issue(cluster, self.token_id, grant, now)
 
 
 class RenewToken(Command[int | None], frozen=True):
@@ -150,12 +152,14 @@ class RenewToken(Command[int | None], frozen=True):
 
 
 class CancelToken(Instruction, frozen=True):
-    """Withdraw a token at once."""
+    """Withdraw a token at once. Cancelling one that has already ended does nothing."""
 
     token_id: str
 
     def decide(self, cluster: Cluster, caller: Caller, now: int) -> Iterator[Event]:
-        grant = valid_token(cluster, self.token_id, now).grant
+        if self.token_id not in cluster.tokens:
+            return
+        grant = cluster.tokens[self.token_id].grant
         if grant.agent or caller.user not in (grant.name, grant.renewer):
             require_admin(caller, "cancel someone else's token")
         yield TokenCancelled(self.token_id)
@@ -182,8 +186,16 @@ class ListTokens(Query[list[TokenReport]], frozen=True):
 def valid_token(cluster: Cluster, token_id: str, now: int) -> Token:
     token = cluster.tokens.get(token_id)
     if token is None or (token.expiry_time or FOREVER) <= now:
-        raise AuthenticationError("The token has expired or was cancelled. Get another with `clew token create`.")
+        raise AuthenticationError(TOKEN_ENDED)
     return token
+
+
+def _issue(cluster: Cluster, token_id: str, grant: Grant, now: int) -> Iterator[Event]:
+    earlier = cluster.tokens.get(token_id)
+    if earlier is None:
+        yield TokenIssued(token_id, grant, grant.expiry(now))
+    elif replace(earlier.grant, max_time=grant.max_time) != grant:
+        raise ConflictError("The request id was already used for a different token. Use a new one.")
 
 
 def _require_own_token(cluster: Cluster, caller: Caller) -> None:

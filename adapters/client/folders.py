@@ -1,0 +1,59 @@
+"""Packs a folder as a tar archive, so that it can be shipped as one file."""
+
+import hashlib
+import stat
+import tarfile
+from collections.abc import Callable, Iterator
+from decimal import Decimal
+from pathlib import Path
+from typing import IO
+
+from clew.core.errors import InvalidRequestError
+
+
+def pack(folder: Path, out: IO[bytes], require_size: Callable[[int], None]) -> str:
+    """Write the archive, and give a hash of everything in it but the dates.
+
+    The hash identifies a retry, which may come after the same files were checked out or generated again.
+    `require_size` is told the size that the archive is about to reach, and raises if that is too large.
+    """
+    contents = hashlib.sha256()
+    with tarfile.open(fileobj=out, mode="w", format=tarfile.PAX_FORMAT) as archive:
+        for path, name in _walk(folder.resolve(), "."):
+            if not (member := _describe(archive, path, name)):
+                continue
+            require_size(out.tell() + member.size)
+            contents.update(ascii((name, member.type, member.mode & stat.S_IXUSR, member.linkname)).encode())
+            if member.isfile():
+                with path.open("rb") as file:
+                    contents.update(hashlib.file_digest(file, "sha256").digest())
+                    file.seek(0)
+                    archive.addfile(member, file)
+            else:
+                archive.addfile(member)
+    require_size(out.tell())
+    return contents.hexdigest()
+
+
+def _walk(path: Path, name: str) -> Iterator[tuple[Path, str]]:
+    yield path, name
+    if path.is_dir() and not path.is_symlink():
+        for child in sorted(path.iterdir()):
+            if child.name != "__pycache__":
+                yield from _walk(child, f"{name}/{child.name}".removeprefix("./"))
+
+
+def _describe(archive: tarfile.TarFile, path: Path, name: str) -> tarfile.TarInfo | None:
+    """None for a socket, which tar leaves out."""
+    member: tarfile.TarInfo | None = archive.gettarinfo(path, name)
+    if member is None:
+        return None
+    if member.isdev():
+        raise InvalidRequestError(f"{path} is a pipe or a device. Ship a folder without it.")
+    member.uid = member.gid = 0
+    member.uname = member.gname = ""
+    # The container may change its own copy, even of a folder that is read-only here.
+    member.mode |= stat.S_IRWXU if member.isdir() else stat.S_IRUSR | stat.S_IWUSR
+    # make compares dates to the nanosecond, which a float cannot hold.
+    member.pax_headers = {"mtime": f"{Decimal(path.lstat().st_mtime_ns).scaleb(-9):f}"}
+    return member
