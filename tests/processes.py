@@ -50,9 +50,10 @@ def clean_env(**variables):
 
 
 class Daemon:
-    """A command that can be stopped, killed and started again as it was."""
+    """A command that can be stopped, killed and started again as it was. `program` chooses the release."""
 
-    def __init__(self, folder, arguments, env):
+    def __init__(self, folder, arguments, env, program=CLEW):
+        self.program = program
         folder.mkdir(parents=True, exist_ok=True)
         self.folder, self.home = folder, folder / "home"
         self.arguments, self.env = [str(each) for each in arguments], clean_env(CLEW_HOME=str(self.home), **env)
@@ -65,7 +66,7 @@ class Daemon:
     def start(self):
         with (self.folder / "output").open("a") as output:
             self.process = subprocess.Popen(
-                [*CLEW, *self.arguments], env=self.env, stdin=subprocess.DEVNULL, stdout=output, stderr=output
+                [*self.program, *self.arguments], env=self.env, stdin=subprocess.DEVNULL, stdout=output, stderr=output
             )
         return self
 
@@ -85,10 +86,10 @@ class Daemon:
 
 
 class ServerProcess(Daemon):
-    def __init__(self, folder, arguments, env):
+    def __init__(self, folder, arguments, env, program=CLEW):
         port = free_port()
         self.url = f"http://127.0.0.1:{port}"
-        super().__init__(folder, [*arguments, "--port", port], env)
+        super().__init__(folder, [*arguments, "--port", port], env, program)
 
     @property
     def token(self):
@@ -129,19 +130,20 @@ class Processes:
     def urls(self):
         return ",".join(server.url for server in self.servers)
 
-    def add_server(self, *options, env=None):
+    def add_server(self, *options, env=None, program=CLEW):
         arguments = ["serve", "--log", self.log_url, "--key-file", self.folder / "key", *options]
-        self.servers.append(ServerProcess(self.folder / f"server{len(self.servers) + 1}", arguments, env or {}))
+        folder = self.folder / f"server{len(self.servers) + 1}"
+        self.servers.append(ServerProcess(folder, arguments, env or {}, program))
         return self.servers[-1].start()
 
-    def add_agent(self, name=None, *options, memory="4G", vcores=4):
+    def add_agent(self, name=None, *options, memory="4G", vcores=4, program=CLEW):
         name, admin = name or f"node{len(self.agents) + 1}", self.client()
         # As root, an agent would look for an account of each submitter's name.
         account = ["--run-as", "root"] if os.geteuid() == 0 else []
         sizes = ["--memory", memory, "--vcores", vcores, "--gpus", 0]
         arguments = ["agent", "--name", name, "--advertise", "127.0.0.1", *sizes, *account, *options]
         env = {"CLEW_SERVER": self.urls, "CLEW_TOKEN": admin.create_token(agent=name).token}
-        agent = self.agents[name] = Daemon(self.folder / name, arguments, env)
+        agent = self.agents[name] = Daemon(self.folder / name, arguments, env, program)
         agent.start()
 
         def in_service():
@@ -179,9 +181,9 @@ class Processes:
         return json.loads(self.clew(*arguments, "--json", token=token).stdout)
 
 
-def run_clew(*arguments, env, check=True, **settings):
+def run_clew(*arguments, env, check=True, program=CLEW, **settings):
     done = subprocess.run(
-        [*CLEW, *map(str, arguments)], env=env, capture_output=True, text=True, timeout=150, **settings
+        [*program, *map(str, arguments)], env=env, capture_output=True, text=True, timeout=150, **settings
     )
     assert "Traceback (most recent call last)" not in done.stderr or not check, done.stderr
     assert done.returncode == 0 or not check, done.stderr
