@@ -5,6 +5,7 @@ and only an administrator raises it. Readers can therefore be upgraded before th
 """
 
 import re
+from functools import lru_cache
 from typing import Annotated, TypeVar
 
 from clew.core.errors import InvalidRequestError, UpgradeRequiredError
@@ -28,6 +29,7 @@ Any other value that the log's level cannot hold is refused.
 _VERSION = re.compile(r"(\d{1,4})\.(\d{1,4})\.(\d{1,4})[\w.+-]{0,32}", re.ASCII)
 
 
+@lru_cache(maxsize=64)
 def level_of(version: str | None) -> int:
     """The newest format level that a release knows, as far as this one can tell. An unknown release knows level 1."""
     numbers = version_numbers(version or FIRST_VERSION)

@@ -4,6 +4,9 @@ ADDED: dict[str, dict[str, int]] = {
     "ContainerFinished": {
         "cpu_ms": 2,
     },
+    "Launch": {
+        "disk_mb": 2,
+    },
     "NodeDescription": {
         "version": 2,
     },

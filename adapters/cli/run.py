@@ -16,13 +16,14 @@ from clew.adapters.cli.output import tell
 from clew.adapters.client.client import Client
 from clew.adapters.client.submission import Submission
 from clew.core.errors import ApplicationNotFoundError, ClewError, InvalidRequestError
-from clew.core.units import format_duration
+from clew.core.units import format_duration, parse_size
 
 CONTEXT = {"allow_interspersed_args": False}
 _INTERRUPTS = signal.SIGINT, signal.SIGTERM
 
 Name = Annotated[str, Option("--name", help="The program's name by default.", show_default=False)]
 Queue = Annotated[str | None, Option("--queue", "-q")]
+Disk = Annotated[str | None, Option("--disk", metavar="SIZE", help="Stop a container whose folder grows past this.")]
 Labels = Annotated[list[str] | None, Option("--label", help="Only on nodes with this label. May be repeated.")]
 Priority = Annotated[int | None, Option("--priority", help="Within its queue, the higher goes first.")]
 Attempts = Annotated[int | None, Option("--attempts", help="How often a task or a master may be tried.")]
@@ -47,6 +48,7 @@ def run(
     memory: options.Memory = None,
     vcores: options.Vcores = None,
     gpus: options.Gpus = None,
+    disk: Disk = None,
     labels: Labels = None,
     tasks: Annotated[int, Option("--tasks", "-n", help="Copies. Each has CLEW_TASK_INDEX and CLEW_TASK_COUNT.")] = 1,
     gang: Annotated[bool, Option("--gang", help="All tasks start together, and are told where task 0 is.")] = False,
@@ -78,6 +80,7 @@ def run(
         name=name,
         queue=queue,
         resource=options.resource(memory, vcores, gpus),
+        disk_mb=None if disk is None else parse_size(disk),
         labels=options.split(labels),
         tasks=tasks,
         gang=gang,

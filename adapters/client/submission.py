@@ -55,12 +55,14 @@ class Submission(Struct, frozen=True, kw_only=True):
     application_id: str | None = None
     request_id: str | None = None
     """Submitting again under the same one gives the same application."""
+    disk_mb: int | None = None
+    """The most that the folder of each task, or of the master, may hold. A container that passes it is stopped."""
 
     def spec(self, files: tuple[ShippedFile, ...] = ()) -> ApplicationSpec:
         """As it is logged, given the files once they have been shipped."""
         fields = {name: getattr(self, name, None) for name in ApplicationSpec.__struct_fields__} | {
             "kind": Kind.UNMANAGED if self.unmanaged else Kind.MASTER if self.master else Kind.TASKS,
-            "launch": launch_of(self.command, files, self.chdir),
+            "launch": launch_of(self.command, files, self.chdir, self.disk_mb),
             "view_acl": _acl(self.view_acl),
             "modify_acl": _acl(self.modify_acl),
             "reservation_id": self.reservation_id and str(ReservationId(self.reservation_id)),
@@ -84,8 +86,10 @@ def _acl(given: Acl | str) -> Acl:
     return Acl.parse(given)
 
 
-def launch_of(command: Words, files: tuple[ShippedFile, ...], chdir: str | os.PathLike[str] | None) -> Launch:
+def launch_of(
+    command: Words, files: tuple[ShippedFile, ...], chdir: str | os.PathLike[str] | None, disk_mb: int | None = None
+) -> Launch:
     if isinstance(command, str | os.PathLike):
         raise InvalidRequestError(f'Give the command as a list of words, such as ["sh", "-c", {str(command)[:80]!r}].')
     words = (os.fsdecode(word) if isinstance(word, bytes | os.PathLike) else str(word) for word in command)
-    return Launch(tuple(words), files, None if chdir is None else os.fspath(chdir))
+    return Launch(tuple(words), files, None if chdir is None else os.fspath(chdir), disk_mb)

@@ -26,12 +26,20 @@ class Launch(Struct, frozen=True, forbid_unknown_fields=True):
     command: tuple[str, ...] = ()
     files: tuple[ShippedFile, ...] = ()
     chdir: str | None = None
+    disk_mb: int | None = None
+    """The most that its container's folder may hold. Null sets no limit."""
+
+    @property
+    def format_level(self) -> int:
+        """The level that an agent must know to run this. An older agent would ignore the fields that it lacks."""
+        return 1 if self.disk_mb is None else 2
 
     def require_valid(self) -> None:
         if not self.command or not self.command[0]:
             raise InvalidRequestError("There is no command to run. Give the program and its arguments as a list.")
         limits.require_bytes(self.command, "The command", limits.MAX_COMMAND_BYTES)
         limits.require_length(self.chdir or "", "The directory to start in", limits.MAX_URL)
+        limits.require_range(self.disk_mb, "The disk limit in MiB", 1, resources.MAX_AMOUNT)
         limits.require_count(self.files, "files to ship", limits.MAX_FILES)
         names = set()
         for file in self.files:

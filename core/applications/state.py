@@ -4,11 +4,13 @@ from pathlib import PurePosixPath
 
 from msgspec import Struct
 
-from clew.core.applications.asks import Ask
+from clew.core.applications.asks import Ask, Purpose
 from clew.core.applications.lifecycle import ATTEMPT_UNDER_WAY, LIVE_STATES, ApplicationState, AttemptState, FinalStatus
 from clew.core.applications.spec import ApplicationSpec
 from clew.core.containers.state import Container
 from clew.core.resources import NOTHING, Resource
+
+_RUN_THE_SUBMITTED_LAUNCH = Purpose.TASK, Purpose.MASTER
 
 
 class Attempt(Struct):
@@ -99,6 +101,10 @@ class Application(Struct, eq=False):
     @property
     def attempt(self) -> Attempt:
         return self.attempts[-1]
+
+    def agent_level(self, ask: Ask) -> int:
+        """The format level that an agent must know to be given this ask's containers."""
+        return self.spec.launch.format_level if ask.purpose in _RUN_THE_SUBMITTED_LAUNCH else 1
 
     def consumption(self, now: int) -> Resource:
         return self.consumed + self.used * (now - self.consumed_until)

@@ -30,8 +30,9 @@ from clew.core.containers.events import ContainerLaunched
 from clew.core.containers.exits import ExitStatus
 from clew.core.containers.lifecycle import GRANTED
 from clew.core.containers.state import Container
-from clew.core.errors import AccessDeniedError, ConflictError, InvalidRequestError
+from clew.core.errors import AccessDeniedError, ConflictError, InvalidRequestError, UpgradeRequiredError
 from clew.core.event import Event
+from clew.core.format import RELEASES
 from clew.core.masters.updates import Registration, attempt_of, registration
 from clew.core.queues.sizes import require_grantable, rounded
 from clew.core.request import Command, Instruction
@@ -116,6 +117,7 @@ class LaunchContainer(Instruction, frozen=True):
         container = _worker(cluster, caller, self.container_id)
         self.launch.require_valid()
         if container.phase is GRANTED:
+            _require_agent_knows(cluster, container, self.launch)
             yield ContainerLaunched(container.id, self.launch, self.sealed_env)
         elif container.launch is None:
             raise ConflictError(f"{container.id} ended before it was launched. {container.diagnostics} Ask again.")
@@ -203,6 +205,17 @@ def _worker(cluster: Cluster, caller: Caller, container_id: str) -> Container:
     if container.application_id != app.id or container.purpose is not Purpose.WORKER:
         raise AccessDeniedError(f"{container.id} is not one of the containers that were granted to this master.")
     return container
+
+
+def _require_agent_knows(cluster: Cluster, container: Container, launch: Launch) -> None:
+    """A worker's launch is not known when its node is chosen, so the scheduler could not check this."""
+    level, node = launch.format_level, cluster.node(container.node or "")
+    cluster.require_level(level, "This launch")
+    if node.format_level < level:
+        raise UpgradeRequiredError(
+            f"This launch needs an agent of Clew {RELEASES[level]} or later, and that of {node.name} is older. "
+            f"Upgrade it, or release {container.id} and put {node.name} on the blacklist."
+        )
 
 
 def _place(cluster: Cluster, app: Application, wanted: Wanted) -> AskPlaced | None:

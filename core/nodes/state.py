@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from clew.core.format import level_of
 from clew.core.nodes.lifecycle import NodeState
 from clew.core.nodes.protocol import NodeDescription
 from clew.core.resources import Resource
@@ -43,6 +44,11 @@ class Node(Struct, eq=False):
     @property
     def used(self) -> Resource:
         return self.description.capacity - self.free
+
+    @property
+    def format_level(self) -> int:
+        """The newest that its agent knows."""
+        return level_of(self.description.version)
 
     @property
     def free_slots(self) -> int:

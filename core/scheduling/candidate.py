@@ -17,6 +17,7 @@ from clew.core.resources import Resource
 from clew.core.scheduling.backfill import Claim, delayed_hold
 from clew.core.scheduling.ceilings import Ceiling, ceilings, exceeded
 from clew.core.scheduling.shares import instantaneous_share
+from clew.core.scheduling.vacancies import Shape
 from clew.core.units import FOREVER
 
 MASTER_SHARE = 0.5
@@ -59,13 +60,27 @@ def is_reserved(cluster: Cluster, app: Application, ask: Ask) -> bool:
 class Candidate:
     """A waiting ask, at one instant."""
 
-    __slots__ = ("app", "ask", "ceilings", "cluster", "ends_by", "leaf", "need", "now", "rank", "reserved", "size")
+    __slots__ = (
+        "agent_level",
+        "app",
+        "ask",
+        "ceilings",
+        "cluster",
+        "ends_by",
+        "leaf",
+        "need",
+        "now",
+        "rank",
+        "reserved",
+        "size",
+    )
 
     def __init__(self, cluster: Cluster, ask: Ask, now: int) -> None:
         self.cluster, self.ask, self.now = cluster, ask, now
         self.app = app = cluster.applications[ask.application_id]
         self.leaf = cluster.queues[app.queue]
         self.size, self.need = ask.demand.resource, ask.need
+        self.agent_level = app.agent_level(ask)
         self.reserved = app.spec.reservation_id is not None and is_reserved(cluster, app, ask)
         self.rank = min(ask.rank, rank_of_new(HoldKind.RESERVATION, cluster.position)) if self.reserved else ask.rank
         self.ceilings = ceilings(cluster.queues, self.leaf, None if self.reserved else app.user)
@@ -225,6 +240,8 @@ class Candidate:
         offer, blacklist = node.description, self.app.blacklist
         if (offer.labels or self.ask.demand.labels) and not self._suits(offer.labels):
             return False
+        if self.agent_level > 1 and node.format_level < self.agent_level:
+            return False
         return not blacklist or not (offer.name in blacklist or offer.host in blacklist or offer.rack in blacklist)
 
     def _suits(self, labels: tuple[str, ...]) -> bool:
@@ -235,7 +252,15 @@ class Candidate:
         vacancies, demand = self.cluster.vacancies, self.ask.demand
         if self.app.blacklist or not demand.relax_locality or self.ask.purpose is Purpose.INCREASE:
             return [(node.capacity, 1) for node in self.choices(vacancies.all(demand.labels))]
-        return [(shape.capacity, count) for shape, count in vacancies.shapes().items() if self._suits(shape.labels)]
+        return [(shape.capacity, count) for shape, count in self._shapes() if shape.format_level >= self.agent_level]
+
+    def outdated_nodes(self) -> int:
+        """How many nodes have the labels and the size, and an agent that is too old for its launch."""
+        outdated = ((shape, count) for shape, count in self._shapes() if shape.format_level < self.agent_level)
+        return sum(count for shape, count in outdated if self.size.fits_in(shape.capacity))
+
+    def _shapes(self) -> Iterator[tuple[Shape, int]]:
+        return (each for each in self.cluster.vacancies.shapes().items() if self._suits(each[0].labels))
 
     def lack_of_nodes(self) -> Obstacle:
         """Why `nodes` gave none."""

@@ -222,7 +222,7 @@ class Lanes:
         # All that `Candidate.nodes` goes by, but for the ask's rank.
         special = ask if ask.purpose is Purpose.INCREASE or app.id in cluster.awaited else None
         clock = spec.time_limit_ms and (spec.time_limit_ms, spec.kind is Kind.TASKS or app.launch_time)
-        wanted = ask.demand, ask.batch, leaf.settings.labels, app.blacklist, clock, special
+        wanted = ask.demand, ask.batch, leaf.settings.labels, app.blacklist, app.agent_level(ask), clock, special
         # All that `Candidate.limits` goes by besides.
         key = wanted, leaf, urgency, ask.purpose, app.user, app.launch_time > 0, spec.reservation_id and ask
         if lane is None or lane.key != key:

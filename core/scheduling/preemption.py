@@ -151,7 +151,8 @@ def _claim_share(cluster: Cluster, leaf: Queue, now: int, remind: Remind) -> Ite
             claims += [(within, True, reason), (max(within, ask.batch), False, reason)]
         if below_share() and has_waited(ask, settings.preempt_for_share_after_ms):
             claims.append((ask.pending, False, f"{leaf.path} has {has}, and its fair share is {share}."))
-        kind = ask.demand, ask.batch, cluster.applications[ask.application_id].blacklist, len(claims)
+        app = cluster.applications[ask.application_id]
+        kind = ask.demand, ask.batch, app.blacklist, app.agent_level(ask), len(claims)
         if not claims or kind in hopeless or not (size * ask.batch).fits_in((share - has).upper(NOTHING)):
             continue
         candidate = Candidate(cluster, ask, now)

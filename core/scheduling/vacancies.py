@@ -7,6 +7,7 @@ from collections import Counter, OrderedDict
 from collections.abc import Container, Iterator, Mapping
 from typing import NamedTuple
 
+from clew.core.format import level_of
 from clew.core.nodes.lifecycle import NodeState
 from clew.core.nodes.protocol import NodeDescription
 from clew.core.nodes.state import Node
@@ -57,6 +58,11 @@ class _Stock:
 class Shape(NamedTuple):
     labels: tuple[str, ...]
     capacity: Resource
+    format_level: int
+
+    @staticmethod
+    def of(description: NodeDescription) -> Shape:
+        return Shape(description.labels, description.capacity, level_of(description.version))
 
 
 class Vacancies:
@@ -151,10 +157,10 @@ class Vacancies:
 
     def _describe(self, old: NodeDescription | None, new: NodeDescription | None) -> None:
         if old is not None:
-            self._shapes -= Counter([Shape(old.labels, old.capacity)])
+            self._shapes -= Counter([Shape.of(old)])
             for place in {old.name, old.host, old.rack}:
                 del self._places[place][old.name]
         if new is not None:
-            self._shapes[Shape(new.labels, new.capacity)] += 1
+            self._shapes[Shape.of(new)] += 1
             for place in {new.name, new.host, new.rack}:
                 self._places.setdefault(place, {})[new.name] = None

@@ -15,6 +15,7 @@ from clew.core.applications.spec import Kind
 from clew.core.applications.state import Application
 from clew.core.cluster import Cluster
 from clew.core.containers.state import Container
+from clew.core.format import RELEASES
 from clew.core.nodes.state import Node, slots_in
 from clew.core.request import Query
 from clew.core.resources import NOTHING, Resource, format_amount
@@ -75,6 +76,7 @@ def reasons(cluster: Cluster, app: Application, now: int) -> list[Reason]:
         candidate = Candidate(cluster, ask, now)
         own = [_describe(candidate, obstacle) for obstacle in candidate.obstacles()]
         own = own or [Reason("unblocked", "Nothing that Clew knows of is in its way: it has yet to be given its room.")]
+        own += _nodes_ruled_out(candidate) if candidate.nodes() is None else []
         own += [_own_hold(candidate, ask.hold)] if ask.hold else []
         found += [replace(reason, ask=ask.key, asked=candidate.need.as_dict()) for reason in own]
     return found or list(_waits_for_no_room(app))
@@ -168,11 +170,22 @@ def _no_match(candidate: Candidate) -> str:
     wishes = [f'has the label "{label}"' for label in demand.labels]
     if not demand.relax_locality:
         wishes.append(f"is in {_list(demand.hosts + demand.racks)}")
+    if candidate.agent_level > 1:
+        wishes.append(f"has an agent of Clew {RELEASES[candidate.agent_level]} or later")
     if app.blacklist:
         wishes.append("is off its blacklist")
     if candidate.leaf.settings.labels is not None:
         wishes.append(f"has only labels that {candidate.leaf.path} may use")
     return f"No node in service {' and '.join(wishes)}. Add such a node, or ask for less."
+
+
+def _nodes_ruled_out(candidate: Candidate) -> Iterator[Reason]:
+    if outdated := candidate.outdated_nodes():
+        message = (
+            f"Its launch needs an agent of Clew {RELEASES[candidate.agent_level]} or later, which rules out "
+            f"{plural(outdated, 'node')}. `clew node list` shows which agents to upgrade."
+        )
+        yield Reason("agent_too_old", message)
 
 
 def _too_large(candidate: Candidate) -> Reason:

@@ -5,10 +5,12 @@ import json
 from clew.adapters.avro.journal import AvroJournal
 from clew.adapters.conversion import from_json, to_json
 from clew.adapters.history.replica import Replica
+from clew.adapters.levels import level_needed
 from clew.core import invariants
 from clew.core.applications.asks import TASKS_KEY, Purpose
 from clew.core.cluster import Cluster
 from clew.core.containers.events import ContainerGranted, ResizeOrdered
+from clew.core.format import level_of
 from clew.core.nodes.lifecycle import NodeState
 from clew.core.past import Past
 from clew.core.queues.sizes import counts_vcores
@@ -52,6 +54,7 @@ def _check_admission(cluster, app, ask, grant):
     leaf, offer = cluster.queues[app.queue], cluster.nodes[grant.node].description
     places = {offer.name, offer.host, offer.rack}
     assert ask.pending
+    assert ask.purpose is Purpose.WORKER or level_of(offer.version) >= level_needed(app.spec.launch)
     assert set(ask.demand.labels) <= set(offer.labels) and leaf.may_use(offer.labels)
     assert places.isdisjoint(app.blacklist)
     assert ask.demand.relax_locality or not places.isdisjoint(ask.demand.hosts + ask.demand.racks)

@@ -140,7 +140,7 @@ class Moves:
         if old and self.sometimes(0.6):
             self.world.send(nodes.RegisterNode(old.offer), old.caller)
             return
-        rest = self.some(0.25, gpus=[1, 2], labels=[("ssd",)], rack=["/r2"], instance=["second"])
+        rest = self.some(0.25, gpus=[1, 2], labels=[("ssd",)], rack=["/r2"], instance=["second"], version=["0.1.0"])
         self.world.add_node(self.one("8G", "4G", "16G"), self.one(8, 4), name=name, **rest)
 
     @move(2)
@@ -169,6 +169,8 @@ class Moves:
         spec = {"queue": self.one(*LEAVES, "elsewhere")} | spec
         spec |= self.some(0.3, time_limit=["10s", "1m", "10m"], attempts=[1, 3], request_key=["a", "b", None, None])
         spec |= self.some(0.1, priority=[1, -1], lifetime_ms=[MINUTE], labels=[("ssd",)], gpus=[1])
+        if spec.get("kind") is not Kind.UNMANAGED:
+            spec |= self.some(0.1, launch=[replace(WORK, disk_mb=100)])
         sizes = self.one("1G", "1G", "2G", "3G", "6G"), self.one(1, 1, 2, 4, 0)
         self.submissions.append((self.world.submission(*sizes, **spec), caller or self.person()))
         self.world.send(*self.submissions[-1])

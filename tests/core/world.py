@@ -12,7 +12,7 @@ from clew.core.containers.reports import GetContainer, ListContainers
 from clew.core.containers.resizing import ResizeContainer
 from clew.core.engine import Engine
 from clew.core.errors import ClewError
-from clew.core.format import FORMAT_LEVEL
+from clew.core.format import FORMAT_LEVEL, VERSION
 from clew.core.ids import ApplicationId, IdIssuer, ReservationId
 from clew.core.leadership import ClusterCreated, LeaderElected, Origin
 from clew.core.masters.commands import LaunchContainer, PlaceAsks, RegisterMaster, Wanted
@@ -152,11 +152,20 @@ class World:
     def queue(self, name="default"):
         return self.ask(GetQueue(name))
 
-    def add_node(self, memory="8G", vcores=8, *, name=None, instance="first", labels=(), rack="/r1", **named):
+    def add_node(
+        self, memory="8G", vcores=8, *, name=None, instance="first", labels=(), rack="/r1", version=VERSION, **named
+    ):
         name = name or f"node{len(self.agents) + 1}"
         capacity = size(memory, vcores, **named)
+        version = version if self.cluster.format_level > 1 else None
         offer = NodeDescription(
-            name=name, instance=instance, host=f"{name}.test", capacity=capacity, labels=labels, rack=rack
+            name=name,
+            instance=instance,
+            host=f"{name}.test",
+            capacity=capacity,
+            labels=labels,
+            rack=rack,
+            version=version,
         )
         agent = self.agents[name] = Agent(self, offer)
         self.do(RegisterNode(offer), agent.caller)
