@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from clew.core import limits
 from clew.core.access.caller import Caller
 from clew.core.access.rules import require_modify, require_submit
@@ -25,7 +27,7 @@ from clew.core.queues.sizes import counts_vcores, require_grantable, rounded
 from clew.core.queues.tree import Queue
 from clew.core.request import Command, Instruction
 from clew.core.reservations.commands import own_reservation
-from clew.core.resources import format_amount
+from clew.core.resources import NOTHING, format_amount
 from clew.core.scheduling.ceilings import exceeded
 from clew.core.units import FOREVER, format_time, plural
 from clew.core.view import View
@@ -43,11 +45,14 @@ class SubmitApplication(Command[str], frozen=True):
     digest: str = ""
     id_is_new: bool = False
     """The id was issued for this very command, so the archive need not be searched for it."""
+    folders: tuple[str, ...] = ()
+    """The names of shipped folders whose contents `digest` covers. Their blobs also hold dates, which may differ."""
 
     def decide(self, cluster: Cluster, caller: Caller, now: int) -> Iterator[Event]:
         spec = self.spec
         if earlier := self.earlier(cluster, caller):
-            if (earlier.user, earlier.digest, earlier.spec) != (caller.user, self.digest, spec):
+            same_spec = self._undated(earlier.spec) == self._undated(spec)
+            if (earlier.user, earlier.digest) != (caller.user, self.digest) or not same_spec:
                 key = earlier.id if earlier.id == self.application_id else f'The request id "{self.request_key}"'
                 raise ConflictError(f"{key} was already used for a different submission. Use a new one.")
             return
@@ -81,6 +86,10 @@ class SubmitApplication(Command[str], frozen=True):
         by_key = cluster.submitted_as(caller.user, self.request_key) if self.request_key is not None else None
         by_id = cluster.applications.get if self.id_is_new else cluster.find_application
         return by_key or by_id(self.application_id)
+
+    def _undated(self, spec: ApplicationSpec) -> ApplicationSpec:
+        files = tuple(replace(file, digest="") if file.name in self.folders else file for file in spec.launch.files)
+        return replace(spec, launch=replace(spec.launch, files=files))
 
 
 class KillApplication(Instruction, frozen=True):
@@ -193,4 +202,11 @@ def _require_room(queue: Queue, app: Application) -> None:
             f"{queue.path} may use {format_amount(name, queue.bounds.max[name])}, "
             f"{format_amount(name, queue.used[name])} is in use, and {app.id} would bring "
             f"{format_amount(name, app.used[name])}. Wait, or raise the maximum."
+        )
+    used = queue.used_by.get(app.user, NOTHING)
+    for name in exceeded(queue.bounds.user_max, used, app.used):
+        raise ConflictError(
+            f"{app.user} may use {format_amount(name, queue.bounds.user_max[name])} in {queue.path}, "
+            f"has {format_amount(name, used[name])} in use, and {app.id} would bring "
+            f"{format_amount(name, app.used[name])}. Wait, or raise user_max."
         )

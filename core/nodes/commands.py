@@ -104,6 +104,9 @@ class LeaveCluster(Instruction, frozen=True):
     roles = PEOPLE_AND_AGENTS
 
     def decide(self, cluster: Cluster, caller: Caller, now: int) -> Iterator[Event]:
+        require_agent(caller, self.node)
+        if cluster.node(self.node).state is NodeState.SHUTDOWN:
+            return
         node = served_node(cluster, caller, self.node, self.instance)
         if not node.containers:
             yield NodeShutDown(node.name)

@@ -117,6 +117,8 @@ class QueueTree(dict[str, Queue]):
     def __init__(self, config: SharingConfig, capacity: Resource, created: Iterable[str] = ()) -> None:
         super().__init__()
         self.config = config
+        self.staged: SharingConfig | None = None
+        """The parts so far of the next configuration. It is set only in the middle of a decision."""
         self.capacity = capacity
         self.is_parent: dict[str, bool] = {}
         self.steady_shares: dict[str, Resource] = {}
