@@ -80,7 +80,9 @@ class Intake(Struct):
         if self.newer is None or self.newer.count >= REMEMBERED:
             for token_id, sent_time in self.older.latest.items() if self.older else ():
                 self.forgotten[token_id] = max(self.forgotten.get(token_id, 0), sent_time)
-            self.forgotten = {token: time for token, time in self.forgotten.items() if time > now - LONGEST_LIFE}
+            # The log's time may be far ahead of the senders' clocks, by which their seals are still valid.
+            oldest = min(now, max(self.forgotten.values(), default=0)) - LONGEST_LIFE
+            self.forgotten = {token: time for token, time in self.forgotten.items() if time > oldest}
             self.older, self.newer = self.newer, Memory()
         self.newer.count += 1
         return self.newer
