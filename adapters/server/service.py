@@ -13,11 +13,13 @@ from clew.adapters.history.timeline import Historian, Lane, Reply
 from clew.adapters.server import credentials
 from clew.adapters.server.leader import Leader
 from clew.adapters.server.member import Member
+from clew.adapters.server.pacing import Pacer
 from clew.adapters.server.watchers import EVERYTHING
 from clew.core.access.caller import Caller, Role
 from clew.core.engine import require_role
 from clew.core.errors import AuthenticationError, ClewError, InvalidRequestError, UnavailableError
 from clew.core.request import Command, Query, Request, Watch
+from clew.core.steps import LongQuery, Steps
 from clew.core.units import SECOND
 from clew.core.view import Live, View
 
@@ -36,6 +38,7 @@ class Service:
     def __init__(self, member: Member, historian: Historian) -> None:
         self.member, self._historian = member, historian
         self._lanes = {lane: asyncio.Lock() for lane in Lane}
+        self.pacer = Pacer(member.around.elapsed)
         self._handlers: dict[type, Handler[Any]] = {}
 
     def handle(self, kind: type[Q], handler: Handler[Q]) -> None:
@@ -93,6 +96,16 @@ class Service:
         self.member.leading().execute(command, caller, request_id)
         return command.reply(self.view(caller))
 
+    async def in_steps(self, steps: Steps[R], view: View) -> R:
+        """Read the view's state in slices. It is refused if the server throws that state away meanwhile."""
+        member = self.member
+
+        def require_same_state() -> None:
+            if member.cluster is not view.cluster:
+                raise UnavailableError("The server has reloaded its state from the log. Try again.")
+
+        return await self.pacer.run(steps, view.caller.user, require_same_state)
+
     async def watch(self, wait_ms: int, awaits: Callable[[], str | None]) -> None:
         """Wait while `awaits` names a subject that has yet to change, for a bounded time and within one term."""
         member, clock = self.member, asyncio.get_running_loop().time
@@ -128,6 +141,9 @@ class Service:
             self.member.leading()
         if isinstance(request, Watch):
             await self.watch(request.wait_ms, lambda: request.awaits(self.view(caller)))
+        if isinstance(request, LongQuery):
+            view = self.view(caller)
+            return await self.in_steps(request.steps(view), view)
         if isinstance(request, Query):
             return self._answer(request, self.view(caller))
         raise TypeError(f"Nothing handles {type(request).__name__}.")
