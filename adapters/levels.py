@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import FieldInfo
 
 from clew.adapters.conversion import from_plain, to_plain
 from clew.core.format import IGNORABLE, upgrade_required
@@ -53,18 +54,28 @@ def compatible_plain(record: Struct, level: int = 1) -> Any:
     return plain
 
 
+def without_ignorable(request: S) -> S:
+    """A request with each of its own ignorable fields back at its default, for a server that does not know them."""
+    fields = msgspec.structs.fields(request)
+    return msgspec.structs.replace(request, **{each.name: _default(each) for each in fields if _is_ignorable(each)})
+
+
 @cache
 def _added_fields(kind: type[Struct]) -> dict[str, _AddedField]:
     levels = ADDED.get(kind.__name__, {})
     return {
-        field.name: _AddedField(
-            levels[field.name],
-            field.default if field.default_factory is msgspec.NODEFAULT else field.default_factory(),
-            IGNORABLE in getattr(field.type, "__metadata__", ()),
-        )
+        field.name: _AddedField(levels[field.name], _default(field), _is_ignorable(field))
         for field in (msgspec.structs.fields(kind) if levels else ())
         if field.name in levels
     }
+
+
+def _default(field: FieldInfo) -> object:
+    return field.default if field.default_factory is msgspec.NODEFAULT else field.default_factory()
+
+
+def _is_ignorable(field: FieldInfo) -> bool:
+    return IGNORABLE in getattr(field.type, "__metadata__", ())
 
 
 def _new_values(value: object) -> Iterator[tuple[int, str]]:

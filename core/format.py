@@ -21,9 +21,10 @@ FIRST_VERSION = RELEASES[1]
 T = TypeVar("T")
 IGNORABLE = "ignorable"
 Ignorable = Annotated[T, IGNORABLE]
-"""Marks a field that only informs, such as a measurement. A log whose level lacks the field leaves the value out.
+"""Marks a field that can be done without, such as a measurement.
 
-Any other value that the log's level cannot hold is refused.
+A log whose level lacks the field leaves the value out, and so does a client whose server is too old for it. Any other
+value that they cannot hold is refused.
 """
 
 _VERSION = re.compile(r"(\d{1,4})\.(\d{1,4})\.(\d{1,4})[\w.+-]{0,32}", re.ASCII)

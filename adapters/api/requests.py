@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from clew.core.access.caller import MASTERS, PEOPLE_AND_AGENTS, PEOPLE_AND_JOBS, Role
 from clew.core.applications.spec import ApplicationSpec, Launch
+from clew.core.format import Ignorable
 from clew.core.nodes.protocol import USUAL_WAIT_MS, Chunk, Orders, ReadResult, Stream
 from clew.core.request import Request
 
@@ -78,9 +79,9 @@ class GetOrders(Request[Orders], frozen=True):
     after: int = 0
     wait_ms: int = USUAL_WAIT_MS
     """How long it may stay open. Give the `next_wait_ms` of the last reply."""
-    paged: bool = False
+    paged: Ignorable[bool] = False
     """Give only the launches that are new since `after`, each once for all its containers, and a page at a time."""
-    session: str = ""
+    session: Ignorable[str] = ""
     """As in the agent's registration."""
     roles = PEOPLE_AND_AGENTS
 

@@ -30,7 +30,7 @@ from clew.adapters.api.routes import (
 )
 from clew.adapters.conversion import from_json, to_json
 from clew.adapters.home import Home
-from clew.adapters.levels import compatible_plain, level_needed
+from clew.adapters.levels import compatible_plain, level_needed, without_ignorable
 from clew.core.errors import ClewError, InvalidRequestError, NotLeaderError, UnavailableError, UpgradeRequiredError
 from clew.core.format import FIRST_VERSION, VERSION
 from clew.core.request import Request
@@ -102,6 +102,14 @@ class Transport:
         return list(dict.fromkeys([*self._listed, self.server, *self._named]))
 
     def send(self, request: Request[R], at: Moment | None = None) -> R:
+        try:
+            return self._send(request, at)
+        except UpgradeRequiredError:
+            if (plainer := without_ignorable(request)) == request:
+                raise
+        return self._send(plainer, at)
+
+    def _send(self, request: Request[R], at: Moment | None) -> R:
         slow = at is not None or request.may_be_slow
         wait = getattr(request, "wait_ms", 0) / 1000
         call = _Call(*_encode(request, at), wait, _LONG_WORK_TIMEOUT if slow else _REPLY_TIMEOUT + wait)
