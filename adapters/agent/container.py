@@ -25,6 +25,7 @@ class Record(Struct, frozen=True, kw_only=True):
     gpus: tuple[str, ...] = ()
     port: int | None = None
     cgroup: str | None = None
+    disk_mb: int | None = None
 
     def save(self, layout: Layout) -> None:
         with open(os.open(layout.record, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
@@ -60,6 +61,7 @@ class Container:
             cpu_ms=progress.cpu_ms,
             exit_status=exit_status,
             diagnostics=ending.diagnostics if ending else "",
+            node_fault=bool(ending and ending.node_fault),
         )
 
     def listen(self) -> bool:

@@ -45,6 +45,7 @@ class Outfitter:
             gpus=free[: order.resource.gpus],
             port=_free_port({other.port for other in others}) if launch.port_variables else None,
             cgroup=str(self._cgroup / f"clew-{mark}") if self._cgroup else None,
+            disk_mb=launch.disk_mb,
         )
 
     def job(self, order: ContainerOrder, launch: LaunchOrder, layout: Layout, record: Record) -> Job:

@@ -96,6 +96,8 @@ class Ending(Struct, frozen=True):
 
     status: int | str
     diagnostics: str = ""
+    node_fault: bool = False
+    """The container did not start because of how this node is set up, and nothing that was submitted is the cause."""
 
 
 class Progress(Struct, kw_only=True):
@@ -114,13 +116,13 @@ class Progress(Struct, kw_only=True):
     """The CPU time of all the container's processes so far. A supervisor that 0.1.0 started does not measure it."""
 
 
-def ending(status: int | str, diagnostics: str) -> Ending:
+def ending(status: int | str, diagnostics: str, node_fault: bool = False) -> Ending:
     """An ending whose text is valid UTF-8 and fits in the progress file."""
     text = diagnostics.encode(errors="replace")
     if len(text) > _MAX_DIAGNOSTICS:
         half = _MAX_DIAGNOSTICS // 2
         text = text[:half] + b" [... cut ...] " + text[-half:]
-    return Ending(status, text.decode(errors="ignore"))
+    return Ending(status, text.decode(errors="ignore"), node_fault)
 
 
 def write_progress(layout: Layout, progress: Progress) -> None:

@@ -18,16 +18,17 @@ EXECUTING = b"!"
 
 
 class StartError(Exception):
-    def __init__(self, status: int | str, diagnostics: str) -> None:
-        self.ending = ending(status, diagnostics)
+    def __init__(self, status: int | str, diagnostics: str, node_fault: bool = False) -> None:
+        self.ending = ending(status, diagnostics, node_fault)
 
 
-def failure(error: Exception, doing: str) -> Ending:
+def failure(error: Exception, doing: str, node_fault: bool = False) -> Ending:
+    """`node_fault` says that the step used nothing that the submitter chose. A full disk can be anyone's doing."""
     if isinstance(error, StartError):
         return error.ending
     if isinstance(error, OSError) and error.errno in DISK_ERRORS:
         return ending("DISKS_FAILED", f"Could not {doing}, because the node's disk failed: {error.strerror}.")
-    return ending(COULD_NOT_START, f"Could not {doing}: {error}.")
+    return ending(COULD_NOT_START, f"Could not {doing}: {error}.", node_fault and isinstance(error, OSError))
 
 
 def other_account(user: str | None) -> pwd.struct_passwd | None:
@@ -41,27 +42,29 @@ def other_account(user: str | None) -> pwd.struct_passwd | None:
             COULD_NOT_START,
             f'This node has no account "{user}" to run the container as. '
             "Create it, or start the agent with --run-as and an account that exists.",
+            node_fault=True,
         ) from None
     return account if account.pw_uid != os.geteuid() else None
 
 
 def become_container(job: Job, account: pwd.struct_passwd | None, cgroup: Cgroup | None, outcome: int) -> NoReturn:
     """Runs in the child. What the submitter chose is acted on only after the agent's privileges are gone."""
+    node_fault = True
     try:
         os.setsid()
         for number in (signal.SIGCHLD, signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(number, signal.SIG_DFL)
         if cgroup:
             cgroup.join()
+        # From here on a failure can come from the submission, such as a tiny memory limit or very many files.
+        node_fault = False
         blobs = [open(shipment.blob, "rb") for shipment in job.shipments]  # noqa: SIM115  (Closed by exec.)
         env = dict(job.inherited_env)
         if account:
-            os.initgroups(account.pw_name, account.pw_gid)
-            os.setgid(account.pw_gid)
-            os.setuid(account.pw_uid)
+            _change_account(account)
             env.update(HOME=account.pw_dir, USER=account.pw_name, LOGNAME=account.pw_name)
         work = Layout(job.root).work
-        _enter(work, "Give the agent a --work-dir that the container's user can reach.")
+        _enter(work, "Give the agent a --work-dir that the container's user can reach.", node_fault=True)
         for shipment, blob in zip(job.shipments, blobs, strict=True):
             _deliver(shipment, blob, work)
         if job.chdir:
@@ -69,16 +72,27 @@ def become_container(job: Job, account: pwd.struct_passwd | None, cgroup: Cgroup
         os.write(outcome, EXECUTING)
         _execute(job.command, env | job.env)
     except Exception as error:
-        os.write(outcome, msgspec.msgpack.encode(failure(error, "start the container")))
+        os.write(outcome, msgspec.msgpack.encode(failure(error, "start the container", node_fault)))
     finally:
         os._exit(COULD_NOT_START)
 
 
-def _enter(directory: str, advice: str) -> None:
+def _change_account(account: pwd.struct_passwd) -> None:
+    try:
+        os.initgroups(account.pw_name, account.pw_gid)
+        os.setgid(account.pw_gid)
+        os.setuid(account.pw_uid)
+    except OSError as error:
+        reason = f'The agent could not change to the account "{account.pw_name}": {error.strerror}.'
+        raise StartError(COULD_NOT_START, reason, node_fault=error.errno in (errno.EPERM, errno.EINVAL)) from None
+
+
+def _enter(directory: str, advice: str, node_fault: bool = False) -> None:
     try:
         os.chdir(directory)
     except OSError as error:
-        raise StartError(COULD_NOT_START, f'Could not enter "{directory}": {error.strerror}. {advice}') from None
+        reason = f'Could not enter "{directory}": {error.strerror}. {advice}'
+        raise StartError(COULD_NOT_START, reason, node_fault) from None
 
 
 def _deliver(shipment: Shipment, blob: IO[bytes], work: str) -> None:

@@ -69,7 +69,7 @@ class Supervisor:
             self._prepare()
             self._fork()
         except Exception as error:
-            self._verdict = failure(error, "prepare the container")
+            self._verdict = failure(error, "prepare the container", node_fault=True)
         else:
             self._attend(child_exits)
         self._measure_cpu([])
@@ -126,6 +126,7 @@ class Supervisor:
                 self._kill_at = now + _RECHECK_SECONDS
             if now >= self._sample_at:
                 self._sample()
+                self._check_directory()
             captures = [capture for capture in self._captures.values() if capture.open]
             sources = [child_exits, self._inbox, *(capture.source for capture in captures)]
             if self._outcome is not None:
@@ -270,6 +271,13 @@ class Supervisor:
         self._sample_at = time.monotonic() + pause
         if (used_mb, self._progress.cpu_ms) != before:
             self._save()
+
+    def _check_directory(self) -> None:
+        """No agent can reach a container whose directory is gone, so nothing else would ever stop it."""
+        if os.fstat(self._inbox).st_nlink == 0 and not os.path.exists(self._layout.inbox):
+            reason = "The container's directory was removed from the node while it ran."
+            self._verdict = self._verdict or Ending("ABORTED", reason)
+            self._stop(0)
 
     def _note_peak(self, maxrss: int) -> None:
         """Count a process's high-water mark, which sampling can miss. It starts at the size of this process."""
