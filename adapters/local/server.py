@@ -9,6 +9,8 @@ import ssl
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
+from urllib.parse import quote
 
 import uvloop
 from starlette.responses import JSONResponse
@@ -43,6 +45,7 @@ class Server:
         self.settings, self.home = settings, Home(settings.home)
         self.token: str | None = None
         """An administrator's, once the server is ready."""
+        self._sign: Callable[[str], str]
         self._announced = False
         self._stopping = threading.Event()
         self._interrupt: Callable[[], object] = lambda: None
@@ -71,6 +74,10 @@ class Server:
             log.warning("Tokens cross the network unencrypted. Give --tls-cert and --tls-key.")
         if not is_loopback(settings.host) and self._rpc_socket:
             log.warning("Hadoop RPC crosses the network unencrypted. Keep its port to a network that you trust.")
+
+    def agent_token(self, node: str) -> str:
+        """For an agent in this process, once the server is ready. It is never stored."""
+        return self._sign(credentials.OWN_AGENT + quote(node))
 
     def run(self, on_ready: Callable[[], None] = lambda: None) -> None:
         """Serve until `stop`. `on_ready` is called, on the server's thread, once it has caught up."""
@@ -143,7 +150,8 @@ class Server:
             except UnavailableError:
                 await asyncio.sleep(0.1)
                 continue
-            self.token = credentials.token_for(member.keys, cluster_id, credentials.OWNER + credentials.own_user())
+            self._sign = partial(credentials.token_for, member.keys, cluster_id)
+            self.token = self._sign(credentials.OWNER + credentials.own_user())
         settings = self.settings
         facts = {
             "token": self.token if settings.auth is Auth.TOKEN else "",

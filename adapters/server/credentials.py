@@ -1,7 +1,8 @@
 """Tokens as callers hold them: `clew_KEY.SUBJECT.SIGNATURE`.
 
-The subject is a logged token's id, an attempt (for its master), a container, or `owner_NAME` for whoever holds the key
-file. The signature follows from the subject, the cluster's id and the key, so no secret is ever stored.
+The subject is a logged token's id, an attempt (for its master), a container, `owner_NAME` for whoever holds the key
+file, or `agent_NODE` for an agent in a server's own process. The signature follows from the subject, the cluster's id
+and the key, so no secret is ever stored.
 """
 
 import getpass
@@ -11,6 +12,7 @@ import os
 import pwd
 import time
 from functools import cache, lru_cache
+from urllib.parse import unquote
 
 from clew.adapters.server.keys import Keys
 from clew.core import ids, limits
@@ -22,6 +24,7 @@ from clew.core.errors import AuthenticationError
 from clew.core.units import FOREVER, MINUTE
 
 OWNER = "owner_"
+OWN_AGENT = "agent_"
 _PREFIX = "clew_"
 _FINISH_RETRY = MINUTE
 
@@ -50,6 +53,8 @@ def caller_for(cluster: Cluster, subject: str, now: int) -> Caller:
     if subject.startswith(OWNER):
         user = subject.removeprefix(OWNER)
         return Caller(user, system_groups(user), admin=True, token_id=subject)
+    if subject.startswith(OWN_AGENT):
+        return claimed_agent(unquote(subject.removeprefix(OWN_AGENT)))
     application_id = ids.application_of(subject)
     if application_id is None:
         return valid_token(cluster, subject, now).caller()
