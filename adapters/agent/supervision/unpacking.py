@@ -1,126 +1,194 @@
 """Put shipped files and archives in a working directory. This runs as the container's own user."""
 
 import encodings.cp437  # noqa: F401
-import gzip  # noqa: F401  (Both load on first use, when that user may no longer be able to read Python's files.)
+import gzip  # (Both load on first use, when that user may no longer be able to read Python's files.)
 import os
-import shutil
 import stat
+import struct
 import tarfile
+import time
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import IO
+from typing import IO, Self, cast
 
-from .beneath import directory_beneath, steps
+from .beneath import steps
+from .compression import decompressed, decompressor
+from .destination import Attributes, Destination
 from .messages import Shipment
 
 MAX_UNPACKED_BYTES = 8 * 2**30
 MAX_ENTRIES = 500_000
 _MAX_LINK_BYTES = 4096
+_MAX_PADDING_BYTES = 4 * 2**20
+"""What may follow a tar file's last entry: tar pads to a whole record."""
+_PIECE_BYTES = 2**16
+_NANOSECONDS = 10**9
+
+_GNU_MAGIC = b"ustar  \0"
+_GNU_DUMPDIR, _GNU_VOLUME_LABEL, _GNU_CONTINUED = b"D", b"V", b"M"
+_Extents = list[tuple[int, int]]
+"""The offset and length of each stretch of data in a sparse file."""
+
 _MADE_ON_WINDOWS = 0
 _UTF8_NAME = 0x800
+_UNIX_TIMES = 0x5455
 
 
 def deliver(shipment: Shipment, blob: IO[bytes], work: str) -> None:
-    """Links in an archive are made, but never followed, so nothing is written outside `work`."""
+    """Nothing is written outside `work`, and an archive writes nothing outside its own directory."""
     if not shipment.unpack:
-        _Destination(work, []).file(shipment.name, blob, shipment.executable)
+        Destination(work, []).file(shipment.name, blob, Attributes(0o777 if shipment.executable else 0o666))
         return
-    destination = _Destination(work, steps(shipment.name))
-    destination.directory(".")
+    destination = Destination(work, steps(shipment.name))
+    program = decompressor(blob.read(tarfile.BLOCKSIZE))
+    blob.seek(0)
     # Tar comes first, since a plain tar that ends with a zip file also passes for a zip.
     if tarfile.is_tarfile(blob):
-        _unpack_tar(blob, destination)
+        with tarfile.open(fileobj=blob, tarinfo=_TarEntry, encoding="utf-8") as archive:
+            _unpack_tar(archive, destination)
+    elif program:
+        with (
+            decompressed(blob, program) as stream,
+            tarfile.open(fileobj=stream, mode="r|", tarinfo=_TarEntry, encoding="utf-8") as archive,
+        ):
+            _unpack_tar(archive, destination)
     elif zipfile.is_zipfile(blob):
         _unpack_zip(blob, destination)
     else:
-        raise ValueError("it is not a zip file or a tar file (plain, gzip, bzip2 or xz)")
+        raise ValueError("it is not a zip file or a tar file")
+    destination.finish()
 
 
-class _Destination:
-    def __init__(self, work: str, prefix: list[str]) -> None:
-        self._work = work
-        self._prefix = prefix
-        self._bytes = 0
-        self._entries = 0
+class _Tally:
+    """Neither library gives more of an entry than its stated size."""
+
+    def __init__(self) -> None:
+        self._bytes = self._entries = 0
 
     def admit(self, size: int) -> None:
-        """Both libraries give no more of an entry than its stated size."""
-        self._bytes += size
+        self._bytes += max(size, 0)
         self._entries += 1
         if self._bytes > MAX_UNPACKED_BYTES or self._entries > MAX_ENTRIES:
             raise ValueError(f"it holds more than {MAX_UNPACKED_BYTES >> 30} GiB or {MAX_ENTRIES:,} entries")
 
-    def directory(self, path: str) -> None:
-        with directory_beneath(self._work, self._prefix + steps(path), create=True):
-            pass
 
-    def file(self, path: str, content: IO[bytes], executable: bool, modified: float | None = None) -> None:
-        with self._vacant(path) as (directory, name):
-            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-            with open(os.open(name, flags, 0o777 if executable else 0o666, dir_fd=directory), "wb") as file:
-                shutil.copyfileobj(content, file)
-            if modified is not None:
-                os.utime(name, (modified, modified), dir_fd=directory)
+class _TarEntry(tarfile.TarInfo):
+    """Corrects two ways in which tarfile reads a header differently from GNU tar."""
 
-    def symbolic_link(self, path: str, target: str) -> None:
-        with self._vacant(path) as (directory, name):
-            os.symlink(target, name, dir_fd=directory)
+    @classmethod
+    def frombuf(cls, buf: bytes | bytearray, encoding: str, errors: str) -> Self:
+        entry = super().frombuf(buf, encoding, errors)
+        if buf[257:265] == _GNU_MAGIC:
+            # Incremental archives keep times where other formats keep the start of a long name.
+            entry.name = buf[:100].partition(b"\0")[0].decode(encoding, errors)
+        return entry
 
-    def hard_link(self, path: str, target: str) -> None:
-        with self._parent(target) as (source, original), self._vacant(path) as (directory, name):
-            os.link(original, name, src_dir_fd=source, dst_dir_fd=directory, follow_symlinks=False)
-
-    @contextmanager
-    def _parent(self, path: str) -> Iterator[tuple[int, str]]:
-        names = steps(path)
-        if not names:
-            raise ValueError(f'"{path}" is not a name for a file')
-        with directory_beneath(self._work, self._prefix + names[:-1], create=True) as directory:
-            yield directory, names[-1]
-
-    @contextmanager
-    def _vacant(self, path: str) -> Iterator[tuple[int, str]]:
-        with self._parent(path) as (directory, name):
-            with suppress(FileNotFoundError):
-                os.unlink(name, dir_fd=directory)
-            yield directory, name
+    @classmethod
+    def fromtarfile(cls, archive: tarfile.TarFile) -> Self:
+        """tarfile takes a damaged header for the end, and so would leave out the rest without a word."""
+        try:
+            return super().fromtarfile(archive)
+        except (tarfile.InvalidHeaderError, tarfile.TruncatedHeaderError):  # type: ignore[attr-defined]
+            if not archive.offset:
+                raise
+            raise ValueError(f"it is damaged or cut short, {archive.offset:,} bytes into its contents") from None
 
 
-def _unpack_tar(blob: IO[bytes], destination: _Destination) -> None:
-    with tarfile.open(fileobj=blob) as archive:
-        for entry in archive:
-            destination.admit(entry.size)
-            if entry.isdir():
-                destination.directory(entry.name)
-            elif entry.issym():
-                destination.symbolic_link(entry.name, entry.linkname)
-            elif entry.islnk():
-                destination.hard_link(entry.name, entry.linkname)
-            elif content := archive.extractfile(entry):
-                destination.file(entry.name, content, bool(entry.mode & stat.S_IXUSR), entry.mtime)
-            else:
-                raise ValueError(f'"{entry.name}" is a device or a pipe')
+def _unpack_tar(archive: tarfile.TarFile, destination: Destination) -> None:
+    tally = _Tally()
+    while entry := archive.next():
+        # tarfile would keep every header, in memory that is charged to the container.
+        archive.members.clear()  # type: ignore[attr-defined]
+        extents = cast(_Extents | None, entry.sparse)
+        tally.admit(entry.size if extents is None else sum(max(length, 0) for _, length in extents))
+        path, attributes = _on_disk(entry.name), Attributes(entry.mode, _tar_time(entry))
+        if entry.type == _GNU_VOLUME_LABEL:
+            continue
+        if entry.type == _GNU_CONTINUED:
+            raise ValueError("it is a later volume of a multi-volume archive")
+        if entry.isdir() or entry.type == _GNU_DUMPDIR or (entry.isreg() and path.endswith("/")):
+            destination.directory(path, attributes)
+        elif entry.issym():
+            destination.symbolic_link(path, _on_disk(entry.linkname), attributes)
+        elif entry.islnk():
+            destination.hard_link(path, _on_disk(entry.linkname))
+        elif entry.isfifo():
+            destination.pipe(path, attributes)
+        elif not (content := archive.extractfile(entry)):
+            raise ValueError(f'"{path}" is a device')
+        elif extents is None:
+            destination.file(path, content, attributes)
+        else:
+            destination.sparse_file(path, _pieces(archive, entry, extents), entry.size, attributes)
+    _check_end(archive)
 
 
-def _unpack_zip(blob: IO[bytes], destination: _Destination) -> None:
+def _pieces(archive: tarfile.TarFile, entry: tarfile.TarInfo, extents: _Extents) -> Iterator[tuple[int, bytes]]:
+    """A sparse file's data, which the archive holds with the holes left out."""
+    assert archive.fileobj
+    archive.fileobj.seek(entry.offset_data)
+    for start, length in extents:
+        for offset in range(start, start + length, _PIECE_BYTES):
+            yield offset, archive.fileobj.read(min(_PIECE_BYTES, start + length - offset))
+
+
+def _check_end(archive: tarfile.TarFile) -> None:
+    """A compressed file's checksum is checked only when it is read to its end."""
+    assert archive.fileobj
+    try:
+        archive.fileobj.read(_MAX_PADDING_BYTES)
+    except gzip.BadGzipFile as error:
+        # Bytes after the end of the compressed data, such as a signature, do no harm.
+        if not str(error).startswith("Not a gzipped file"):
+            raise
+
+
+def _tar_time(entry: tarfile.TarInfo) -> int:
+    """A pax header gives nanoseconds, which the float in `mtime` cannot hold."""
+    seconds, _, fraction = entry.pax_headers.get("mtime", "").partition(".")
+    if seconds.isdecimal() and fraction.isdecimal():
+        return int(seconds + fraction[:9].ljust(9, "0"))
+    return int(entry.mtime * _NANOSECONDS)
+
+
+def _on_disk(name: str) -> str:
+    """A name keeps its bytes, whatever the node's locale."""
+    return os.fsdecode(name.encode("utf-8", "surrogateescape"))
+
+
+def _unpack_zip(blob: IO[bytes], destination: Destination) -> None:
+    tally = _Tally()
     with zipfile.ZipFile(blob) as archive:
         for entry in archive.infolist():
-            destination.admit(entry.file_size)
-            mode = entry.external_attr >> 16
-            path = _zip_path(entry)
-            if path.endswith("/"):
-                destination.directory(path)
+            tally.admit(entry.file_size)
+            path, mode = _zip_path(entry), entry.external_attr >> 16
+            is_directory = path.endswith("/")
+            attributes = Attributes(mode & 0o777 or (0o777 if is_directory else 0o666), _zip_time(entry))
+            if is_directory:
+                destination.directory(path, attributes)
                 continue
             with archive.open(entry) as content:
                 if stat.S_ISLNK(mode):
-                    destination.symbolic_link(path, os.fsdecode(content.read(_MAX_LINK_BYTES)))
+                    destination.symbolic_link(path, os.fsdecode(content.read(_MAX_LINK_BYTES)), attributes)
                 else:
-                    destination.file(path, content, bool(mode & stat.S_IXUSR))
+                    destination.file(path, content, attributes)
 
 
 def _zip_path(entry: zipfile.ZipInfo) -> str:
     if entry.create_system == _MADE_ON_WINDOWS:
-        return entry.filename.replace("\\", "/")
+        return _on_disk(entry.filename.replace("\\", "/"))
+    if entry.flag_bits & _UTF8_NAME:
+        return _on_disk(entry.filename)
     # On Linux and macOS, `zip` stores the file system's own bytes, which zipfile takes for a DOS code page.
-    return entry.filename if entry.flag_bits & _UTF8_NAME else os.fsdecode(entry.orig_filename.encode("cp437"))
+    return os.fsdecode(entry.orig_filename.encode("cp437"))
+
+
+def _zip_time(entry: zipfile.ZipInfo) -> int:
+    """As in unzip: the Unix time if the entry has one, and otherwise its DOS time, taken as local."""
+    extra = entry.extra
+    while len(extra) >= 4:
+        kind, length = struct.unpack_from("<HH", extra)
+        field, extra = extra[4 : 4 + length], extra[4 + length :]
+        if kind == _UNIX_TIMES and len(field) >= 5 and field[0] & 1:
+            return int.from_bytes(field[1:5], "little") * _NANOSECONDS
+    return int(time.mktime((*entry.date_time, 0, 0, -1))) * _NANOSECONDS

@@ -77,7 +77,7 @@ def test_nothing_is_written_outside_the_directory(node, tmp_path):
         tar(entry(f"{outside}/new")),
         tar(entry("door", type=tarfile.SYMTYPE, linkname=str(outside)), entry("door/new")),
         tar(entry("hard", type=tarfile.LNKTYPE, linkname=f"{outside}/kept")),
-        tar(entry("pipe", type=tarfile.FIFOTYPE)),
+        tar(entry("device", type=tarfile.CHRTYPE)),
         zipped("../../../../../outside/new"),
     ]
     files = [node.ship("env", archive, unpack=True) for archive in archives]
