@@ -1,9 +1,14 @@
-"""The restoring of a log from an export.
+"""The restoring of a log from an export, or from a copy of its file.
 
-The cluster may have gone on after the export was made. All that it handed out in that lost future, from tokens to
-agents' records and clients' positions, is tied to its id. So a restored cluster takes a new one.
+The cluster may have gone on after the backup was made. The positions that clients have seen since, and the epochs and
+containers that agents know of, are all tied to the cluster's id. So a restored cluster takes a new one.
+
+`clew import` takes an unrelated id, which voids every token. `clew restore` takes one that contains the original id,
+under which people's and agents' tokens go on being signed.
 """
 
+import re
+import string
 from collections.abc import Iterator
 
 from msgspec.structs import replace
@@ -20,12 +25,27 @@ from clew.core.nodes.lifecycle import PRESENT
 from clew.core.reservations.events import ReservationDropped
 from clew.core.units import format_time
 
+_SUFFIX_CHARACTERS = string.digits + string.ascii_letters
+_SUCCESSOR = re.compile(r"(\w{8})(\w{4})(\w{4})(\w{4})(\w{12})-\w{3}")
+
+
+def successor_id(cluster_id: str, random: bytes) -> str:
+    """The original UUID's digits and a random suffix. Producers expect an id to be as long as a UUID."""
+    suffix = "".join(_SUFFIX_CHARACTERS[byte % len(_SUFFIX_CHARACTERS)] for byte in random[:3])
+    return f"{original_id(cluster_id).replace('-', '')}-{suffix}"
+
+
+def original_id(cluster_id: str) -> str:
+    """The id that a cluster had before any `clew restore`."""
+    match = _SUCCESSOR.fullmatch(cluster_id)
+    return "-".join(match.groups()) if match else cluster_id
+
 
 class ClusterRestored(Event, frozen=True):
-    """The log was made from an export. The decision before this ended whatever work was live in that."""
+    """The log was made from a backup. The decision before this ended whatever work was live in that."""
 
     cluster_id: str
-    """A new UUID."""
+    """A new UUID after an import. After `clew restore`, the original UUID's digits and a new suffix."""
     former_id: str
 
     def apply(self, cluster: Cluster) -> None:
@@ -35,14 +55,17 @@ class ClusterRestored(Event, frozen=True):
 
 
 def restore(engine: Engine, new_id: str, now: int, actor: str) -> None:
-    """Make the two decisions that follow an export's events.
+    """Make the two decisions that follow a backup's events.
 
-    Live work ends where the export does, so that no one is charged for the time in which the export lay on a shelf.
+    Live work ends where the backup does, so that no one is charged for the time since then.
     """
-    cluster, exported = engine.cluster, engine.cluster.time
-    why = f"The cluster was restored from an export that ends at {format_time(exported)}."
-    engine.record(_end_work(cluster, why, exported + 1), exported + 1)
-    engine.record(_begin_again(cluster, new_id, why, max(now - exported, 0)), now, actor)
+    cluster, end = engine.cluster, engine.cluster.time
+    keeps_tokens = original_id(new_id) == original_id(cluster.id)
+    why = (
+        f"The cluster was restored from {'a backup' if keeps_tokens else 'an export'} that ends at {format_time(end)}."
+    )
+    engine.record(_end_work(cluster, why, end + 1), end + 1)
+    engine.record(_begin_again(cluster, new_id, why, max(now - end, 0), keeps_tokens), now, actor)
 
 
 def _end_work(cluster: Cluster, why: str, now: int) -> Iterator[Event]:
@@ -55,8 +78,9 @@ def _end_work(cluster: Cluster, why: str, now: int) -> Iterator[Event]:
             yield from container_ended(cluster, container, ExitStatus.ABORTED, why, now)
 
 
-def _begin_again(cluster: Cluster, new_id: str, why: str, silent_ms: int) -> Iterator[Event]:
+def _begin_again(cluster: Cluster, new_id: str, why: str, silent_ms: int, keeps_tokens: bool) -> Iterator[Event]:
     yield ClusterRestored(new_id, cluster.id)
     yield from [NodeLost(node.name, silent_ms) for node in cluster.nodes.values() if node.state in PRESENT]
     yield from [ReservationDropped(each.id, why) for each in cluster.reservations.values() if each.live]
-    yield from [TokenCancelled(token_id) for token_id in cluster.tokens]
+    if not keeps_tokens:
+        yield from [TokenCancelled(token_id) for token_id in cluster.tokens]

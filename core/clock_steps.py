@@ -1,0 +1,47 @@
+"""A lasting forward step of the leader's wall clock. The cluster's time follows it, though no time has elapsed."""
+
+from msgspec.structs import replace
+
+from clew.core.cluster import Cluster
+from clew.core.containers.state import Charge, Container
+from clew.core.event import Event
+from clew.core.ranking import Ranking
+from clew.core.resources import NOTHING
+
+
+class ClockStepped(Event, frozen=True):
+    """The cluster's time jumped forward to this event's time, to follow a corrected clock.
+
+    The skipped time is not charged, and counts against no time limit, lifetime or timeout. Reservations and the expiry
+    of tokens keep their dates.
+    """
+
+    cluster_id: str
+    step_ms: int
+
+    def apply(self, cluster: Cluster) -> None:
+        step, timers = self.step_ms, {subject: key[0] for key, subject in cluster.timers.order}
+        due: dict[str, int | None] = {}
+        for container in cluster.containers.values():
+            _skip(container, step, cluster.time)
+            due[container.id] = container.due
+        for app in cluster.applications.values():
+            if app.live and app.deadline:
+                due[app.id] = app.deadline = app.deadline + step
+        for node in cluster.nodes.values():
+            if node.drain_deadline:
+                due[node.timer] = node.drain_deadline = node.drain_deadline + step
+        # Adding timers in order takes linear time, and moving each one would take quadratic time.
+        cluster.timers = Ranking()
+        for time, subject in sorted((time, subject) for subject, time in (timers | due).items() if time is not None):
+            cluster.set_timer(subject, time)
+
+
+def _skip(container: Container, step: int, now: int) -> None:
+    container.deadline = container.deadline and container.deadline + step
+    container.expires = container.expires and container.expires + step
+    if container.resize and container.resize.expires:
+        container.resize = replace(container.resize, expires=container.resize.expires + step)
+    if container.charges:
+        queue = container.charges[-1].queue
+        container.charges += Charge(now - step, queue, NOTHING), Charge(now, queue, container.resource)
