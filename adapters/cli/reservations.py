@@ -1,7 +1,7 @@
 """`clew reservation`."""
 
 import re
-from datetime import datetime, timedelta
+from datetime import datetime, time, timedelta
 from pathlib import Path
 from typing import Annotated
 
@@ -9,10 +9,11 @@ import msgspec
 from msgspec.structs import replace
 from typer import Argument, Option, Typer
 
-from clew.adapters.api.moments import now, parse_time
+from clew.adapters.api.moments import epoch_milliseconds, now, parse_time
 from clew.adapters.cli import options
 from clew.adapters.cli.options import At, Json, Log, Server, queries
 from clew.adapters.cli.output import Columns, local_time, show_json, show_list, tell
+from clew.adapters.cli.recurrence import describe_recurrence
 from clew.adapters.client.client import Client
 from clew.adapters.conversion import from_json
 from clew.core.errors import InvalidRequestError, ReservationNotFoundError
@@ -32,7 +33,9 @@ Start = Annotated[str | None, Option("--start", metavar="TIME", help='02:00, an 
 Duration = Annotated[str | None, Option("--duration", metavar="DURATION", help="How long each container is needed.")]
 Deadline = Annotated[str | None, Option("--deadline", metavar="TIME", help="Let it go anywhere up to this time.")]
 Together = Annotated[int | None, Option("--together", metavar="N", help="How many must run at once. All unless set.")]
-Every = Annotated[str | None, Option("--every", metavar="DURATION", help="Repeat it. This must divide a day.")]
+Every = Annotated[
+    str | None, Option("--every", metavar="DURATION", help="Repeat it, by elapsed time. It must divide 24h.")
+]
 Name = Annotated[str | None, Option("--name")]
 File = Annotated[Path | None, Option("--file", help="A whole definition as JSON, for several stages.")]
 
@@ -121,7 +124,7 @@ def list_(
     at: At = None,
 ) -> None:
     """List reservations, in order of their start."""
-    start, end = (None if text is None else _coming(text, now()) for text in (since, until))
+    start, end = (None if text is None else _coming(text, now(), scheduling=False) for text in (since, until))
     with queries(server, log, at) as cluster:
         found = cluster.list_reservations(queue, start=start, end=end, ended=everything)
     show_list(found, _COLUMNS, as_json=as_json, empty="There are none. Make one with `clew reservation submit`.")
@@ -170,21 +173,24 @@ class _Wishes(msgspec.Struct, frozen=True):
         )
 
 
-def _coming(text: str, after: int) -> int:
+def _coming(text: str, after: int, *, scheduling: bool = True) -> int:
     """A time of day is the next one after `after`."""
     text = text.strip().lower()
     if match := re.fullmatch(r"(?:in\s+|\+)(.+)", text):
         return now() + parse_duration(match[1])
     try:
-        if not (match := re.fullmatch(r"([01]?\d|2[0-3]):([0-5]\d)(?::([0-5]\d))?", text)):
-            return parse_time(text)
-        hour, minute, second = (int(part or 0) for part in match.groups())
-        day = datetime.fromtimestamp(after / SECOND).replace(hour=hour, minute=minute, second=second, microsecond=0)
-        return parse_time(day) if parse_time(day) > after else parse_time(day + timedelta(days=1))
-    except (InvalidRequestError, OverflowError, ValueError):
+        if match := re.fullmatch(r"([01]?\d|2[0-3]):([0-5]\d)(?::([0-5]\d))?", text):
+            hour, minute, second = (int(part or 0) for part in match.groups())
+            day = datetime.combine(datetime.fromtimestamp(after / SECOND), time(hour, minute, second))
+            has_passed = all(epoch_milliseconds(day.replace(fold=fold)) <= after for fold in (0, 1))
+            text = (day + timedelta(days=has_passed)).isoformat()
+        elif text != "now" and not text.endswith("ago"):
+            epoch_milliseconds(datetime.fromisoformat(text.upper()))
+    except (OverflowError, ValueError):
         raise InvalidRequestError(
             f'"{text[:80]}" is not a time to plan for. Write it as 02:00, as 2026-03-01T14:30, or as "in 10m".'
         ) from None
+    return parse_time(text, scheduling=scheduling)
 
 
 def _earliest_end(arrival: int, stage: ReservationStage) -> int:
@@ -218,6 +224,8 @@ def _confirm(client: Client, reservation_id: str, as_json: bool) -> None:
     else:
         start, end = local_time(report.allocation[0].start_time), local_time(report.allocation[-1].end_time)
         tell(f"{_peak(report)} in {report.queue} is yours from {start} to {end}.")
+    if period := report.definition.period_ms:
+        tell(describe_recurrence(report.allocation[0].start_time, period, now()))
 
 
 def _peak(report: ReservationReport) -> object:

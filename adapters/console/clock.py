@@ -4,7 +4,7 @@ from contextlib import suppress
 from datetime import UTC, datetime, time, timedelta, tzinfo
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from clew.adapters.api.moments import Moment, parse_time
+from clew.adapters.api.moments import Moment, epoch_milliseconds
 from clew.core.units import DAY, HOUR, MINUTE, SECOND
 
 _EPOCH = datetime(1970, 1, 1)
@@ -38,17 +38,23 @@ class Clock:
 
     def read(self, typed: str, latest: int) -> Moment:
         """All that `--at` takes, and a time of day such as `03:12`, which is the last such up to `latest`."""
-        typed = typed.strip()
-        if ":" in typed[1:3]:
-            with suppress(ValueError):
+        moment = self._local_time(typed.strip(), latest)
+        return Moment.parse(moment or typed)
+
+    def _local_time(self, typed: str, latest: int) -> datetime | None:
+        with suppress(ValueError, OverflowError):
+            if ":" in typed[1:3]:
                 of_day = time.fromisoformat(typed if typed[2:3] == ":" else f"0{typed}")
                 moment = datetime.combine(self.local(latest).date(), of_day, of_day.tzinfo or self.zone)
-                return Moment(time=parse_time(moment - timedelta(days=parse_time(moment) > latest)))
-        if not typed.isdigit():
-            with suppress(ValueError, OverflowError):
+                moment -= timedelta(days=epoch_milliseconds(moment) > latest)
+                second = moment.replace(fold=1)
+                return second if epoch_milliseconds(second) <= latest else moment
+            if not typed.isdigit():
                 moment = datetime.fromisoformat(typed)
-                return Moment(time=parse_time(moment.replace(tzinfo=moment.tzinfo or self.zone)))
-        return Moment.parse(typed)
+                moment = moment.replace(tzinfo=moment.tzinfo or self.zone)
+                # A date alone means the start of that day, even where the clocks change at midnight.
+                return moment if len(typed) > len("2026-03-01") else moment.astimezone(UTC)
+        return None
 
     def ticks(self, start: int, end: int) -> list[tuple[int, str]]:
         """A few round times between the two, each with its label."""
@@ -59,11 +65,11 @@ class Clock:
             every = next((count for count in (1, 2, 3, 6) if len(months) <= count * _MOST_TICKS), None)
             every = every or 12 * (len(months) // (12 * _MOST_TICKS) + 1)
             marks = [datetime(month // 12, month % 12 + 1, 1) for month in months if month % every == 0]
-            return [(parse_time(mark.replace(tzinfo=self.zone)), f"{mark:%b %Y}") for mark in marks]
+            return [(epoch_milliseconds(mark.replace(tzinfo=self.zone)), f"{mark:%b %Y}") for mark in marks]
         stride = timedelta(milliseconds=step)
         counts = range((first - _EPOCH) // stride + 1, (last - _EPOCH) // stride + 1)
         marks = [_EPOCH + count * stride for count in counts]
-        return [(parse_time(mark.replace(tzinfo=self.zone)), _label(mark, step)) for mark in marks]
+        return [(epoch_milliseconds(mark.replace(tzinfo=self.zone)), _label(mark, step)) for mark in marks]
 
 
 def _label(mark: datetime, step: int) -> str:

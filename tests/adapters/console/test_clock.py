@@ -50,3 +50,18 @@ def test_ticks_are_round_on_the_visitors_own_clock(start, end, labels):
 
     assert [label for _, label in ticks] == labels
     assert all(PRAGUE.full(time).endswith(label if label.count(":") == 2 else ":00") for time, label in ticks)
+
+
+@pytest.mark.parametrize("typed", ["2026-03-29 02:30", "02:30"])
+def test_a_time_that_the_clocks_skip_is_refused(typed):
+    with pytest.raises(InvalidRequestError, match="2026-03-29T02:30 does not exist"):
+        PRAGUE.read(typed, parse_time("2026-03-29T12:00Z"))
+
+
+@pytest.mark.parametrize(("latest", "meant"), [("00:45", "00:30"), ("01:15", "00:30"), ("12:00", "01:30")])
+def test_a_time_of_day_that_came_twice_is_the_latest_such(latest, meant):
+    assert PRAGUE.read("02:30", parse_time(f"2026-10-25T{latest}Z")).time == parse_time(f"2026-10-25T{meant}Z")
+
+
+def test_a_chart_has_ticks_across_a_change_of_the_clocks():
+    assert PRAGUE.ticks(parse_time("2026-03-29T00:00Z"), parse_time("2026-03-29T02:00Z"))
