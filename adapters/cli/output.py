@@ -1,5 +1,8 @@
 """Results go to standard output, and all else to standard error. Users' text never reaches a terminal as controls."""
 
+import csv
+import io
+import json
 import re
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -12,6 +15,13 @@ Columns = Mapping[str, Callable[[T], object]]
 # Control characters, the marks that reorder text, and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _WIDEST_CELL = 60
+_SUBSTITUTE = "backslashreplace"
+
+
+def prepare_streams() -> None:
+    """Print an escape such as `\\u6f22` for a character that the locale's encoding lacks, where Python would raise."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors=_SUBSTITUTE)
 
 
 def safe(value: object) -> str:
@@ -28,9 +38,24 @@ def tell(message: str) -> None:
 
 
 def show_json(value: object) -> None:
-    from clew.adapters.conversion import to_json
+    """In UTF-8, whatever the locale."""
+    import msgspec
 
-    sys.stdout.buffer.write(to_json(value) + b"\n")
+    from clew.adapters.conversion import to_json, to_plain
+
+    try:
+        data = to_json(value)
+    except UnicodeEncodeError:
+        # A file's name that is not UTF-8 holds lone surrogates, which JSON can give only as escapes.
+        data = json.dumps(msgspec.to_builtins(to_plain(value))).encode()
+    sys.stdout.buffer.write(data + b"\n")
+
+
+def show_csv(rows: Iterable[Iterable[str]]) -> None:
+    """In UTF-8, whatever the locale, since a program will read it and no name may be lost."""
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    sys.stdout.buffer.write(text.getvalue().encode())
 
 
 def show_list(records: Sequence[T], columns: Columns[T], *, as_json: bool, empty: str) -> None:
@@ -67,6 +92,10 @@ def local_time(milliseconds: int | None) -> str:
 
 def _cell(value: object) -> str:
     text = "-" if value in (None, "") else safe(value)
+    if not text.isascii():
+        # Substitute now, so that the columns line up.
+        encoding = sys.stdout.encoding or "utf-8"
+        text = text.encode(encoding, _SUBSTITUTE).decode(encoding)
     return text if len(text) <= _WIDEST_CELL else f"{text[: _WIDEST_CELL - 3]}..."
 
 

@@ -1,14 +1,12 @@
 """`clew usage`."""
 
-import csv
-import sys
 from typing import Annotated
 
 from typer import Option
 
 from clew.adapters.api.history import UsageKey, UsageReport
 from clew.adapters.cli.options import At, Json, Log, Server, Since, Until, queries
-from clew.adapters.cli.output import safe, show_json, show_table, tell
+from clew.adapters.cli.output import safe, show_csv, show_json, show_table, tell
 from clew.core.errors import InvalidRequestError
 
 
@@ -34,11 +32,8 @@ def usage(
     if as_json:
         show_json(reports)
     elif as_csv:
-        writer = csv.writer(sys.stdout, lineterminator="\n")
-        writer.writerow(
-            ["key", "vcore_seconds", "memory_mb_seconds", *(f"{name}_seconds" for name in named), "cpu_seconds"]
-        )
-        writer.writerows([_as_text(each.key), *_amounts(each, named, ".3f", unknown="")] for each in reports)
+        headings = ["key", "vcore_seconds", "memory_mb_seconds", *(f"{name}_seconds" for name in named), "cpu_seconds"]
+        show_csv([headings, *([_as_text(each.key), *_amounts(each, named, ".3f", unknown="")] for each in reports)])
     elif reports:
         headings = [by, "vcore-seconds", "MiB-seconds", *(f"{name}-seconds" for name in named), "CPU-seconds"]
         rows = [[each.key, *_amounts(each, named, ",.1f", unknown="-")] for each in reports]
