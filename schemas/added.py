@@ -10,4 +10,7 @@ ADDED: dict[str, dict[str, int]] = {
     "NodeDescription": {
         "version": 2,
     },
+    "QueuesConfigured": {
+        "parts": 2,
+    },
 }

@@ -55,6 +55,8 @@ def import_(
             done = restore_export(export, source, log, actor=own_user(), now=now(), progress=progress)
         else:
             done = import_trace(read_trace(source, kind, zone), log, progress)
+    for warning in done.warnings if isinstance(done, Imported) else ():
+        tell(f"Warning: {warning}")
     if as_json:
         show_json(done)
     elif isinstance(done, Restored):

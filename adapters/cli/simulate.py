@@ -61,7 +61,10 @@ def simulate(
     with progress_bar() as progress:
         if file:
             source = Source(file, progress)
-            recorded = Recorded(read_trace(source, kind_of(source), zone), *stretch, progress)
+            trace = read_trace(source, kind_of(source), zone)
+            for warning in trace.warnings:
+                tell(f"Warning: {warning}")
+            recorded = Recorded(trace, *stretch, progress)
         else:
             with closing(open_log(log or Home().last_log)) as history:
                 recorded = Recorded(history, *stretch, progress)

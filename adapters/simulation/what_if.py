@@ -19,7 +19,7 @@ from clew.core.leadership import Origin
 from clew.core.nodes.events import NodeRegistered
 from clew.core.nodes.protocol import NodeDescription
 from clew.core.queues.config import SharingConfig
-from clew.core.queues.events import QueuesConfigured
+from clew.core.queues.parts import configuration_events
 from clew.core.resources import Resource
 
 
@@ -61,7 +61,7 @@ def what_if(
         recorder = Recorder(writer)
         recorder.begin(Origin.SIMULATED, seed, start)
         registrations = (NodeRegistered(node.name, node) for node in fitter.nodes)
-        recorder.engine.record([QueuesConfigured(config), *registrations], start)
+        recorder.engine.record([*configuration_events(config), *registrations], start)
         stage = Stage(recorder, skipped)
         stage.run(jobs, progress)
         recorder.finish()

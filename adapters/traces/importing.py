@@ -25,6 +25,7 @@ class Imported(Struct, frozen=True, kw_only=True):
     oddities: list[Finding]
     """Records that break a rule, and were kept."""
     notes: list[str]
+    warnings: list[str]
 
 
 def import_trace(trace: Trace, url: str, progress: Progress = silent) -> Imported:
@@ -45,6 +46,7 @@ def import_trace(trace: Trace, url: str, progress: Progress = silent) -> Importe
         skipped_records=list(trace.skipped.values()),
         oddities=list(trace.oddities.values()),
         notes=trace.notes,
+        warnings=trace.warnings,
     )
 
 

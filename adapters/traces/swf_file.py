@@ -23,6 +23,7 @@ COMPLETED, FAILED, CANCELLED = 1, 0, 5
 MAX_SECONDS = limits.MAX_DURATION // SECOND
 _PARTS_OF_A_JOB = (2, 3, 4)
 _ALEA_FIELDS = 21
+_MOST_WARNINGS = 20
 _WHOLE = (0, 4, 10, 11, 14)
 _NAMES = [f"field {number} ({name})" for number, name in enumerate(FIELDS, 1)]
 _MOST = [2**31 - 1 if index in _WHOLE else MAX_SECONDS if index in (1, 2, 3, 8) else 2**60 for index in range(18)]
@@ -57,10 +58,18 @@ class Job(Struct, gc=False):
         return f"job {self.number}, line {self.line:,}"
 
 
-def read_swf(source: Source) -> tuple[list[Job], dict[str, float], Findings]:
-    """The usable jobs, the numbers in the header under lower-case names, and the records that were skipped."""
-    jobs, header, skipped = list[Job](), dict[str, float](), Findings()
+class Header(Struct):
+    """What the comments say. An import can do without any of them, so one that makes no sense is only a warning."""
+
+    numbers: dict[str, float] = {}
+    """Under lower-case names."""
     queue_names: dict[int, str] = {}
+    warnings: list[str] = []
+
+
+def read_swf(source: Source) -> tuple[list[Job], Header, Findings]:
+    """The usable jobs, the header, and the records that were skipped."""
+    jobs, header, skipped = list[Job](), Header(), Findings()
     width = 0
     for number, line in source.lines():
         fields = line.split()
@@ -68,14 +77,14 @@ def read_swf(source: Source) -> tuple[list[Job], dict[str, float], Findings]:
             if not fields:
                 continue
             if fields[0].startswith(";"):
-                _read_comment(line.strip(), header, queue_names)
+                _read_comment(number, line.strip(), header)
                 continue
             width = width or len(fields)
             values = _numbers(fields, width, whole_line=line.endswith("\n"))
             if reason := _unusable(values):
                 skipped.add(reason, f"job {values[0]:.0f}, line {number:,}")
             else:
-                jobs.append(_job(number, values, fields, queue_names))
+                jobs.append(_job(number, values, fields, header.queue_names))
         except FileError as error:
             raise source.error(f"line {number:,}", str(error)) from None
     if not jobs:
@@ -84,14 +93,26 @@ def read_swf(source: Source) -> tuple[list[Job], dict[str, float], Findings]:
     return jobs, header, skipped
 
 
-def _read_comment(line: str, header: dict[str, float], queue_names: dict[int, str]) -> None:
-    if match := _HEADER.fullmatch(line):
-        # The archive writes a machine's partitions after its size, as in `416 (48 interactive, 352 batch)`.
-        value = _number(next(iter(match[2].split()), "-1"), match[1], MAX_SECONDS)
-        if value >= 0:
-            header.setdefault(match[1].lower(), value)
-    elif match := _QUEUE_NAME.fullmatch(line):
-        queue_names[int(match[1])] = match[2]
+def _read_comment(number: int, line: str, header: Header) -> None:
+    try:
+        if match := _HEADER.fullmatch(line):
+            # The archive writes a machine's partitions after its size, as in `416 (48 interactive, 352 batch)`.
+            value = _number(next(iter(match[2].split()), "-1"), match[1], MAX_SECONDS)
+            if value >= 0:
+                header.numbers.setdefault(match[1].lower(), value)
+        elif match := _QUEUE_NAME.fullmatch(line):
+            _queue_path(match[2])
+            header.queue_names[int(match[1])] = match[2]
+    except FileError as error:
+        if len(header.warnings) < _MOST_WARNINGS:
+            header.warnings.append(f"The header on line {number:,} is ignored: {error}")
+
+
+def _queue_path(name: str) -> str:
+    path = queue_path(name)
+    if path is None:
+        raise FileError(f"{quoted(name)} cannot name a queue. Use letters, digits, `_` and `-`, and not `root`.")
+    return path
 
 
 def _numbers(fields: list[str], width: int, *, whole_line: bool) -> list[float]:
@@ -140,9 +161,6 @@ def _job(line: int, values: list[float], fields: list[str], queue_names: dict[in
     else:
         name = queue_names.get(int(queue), f"{queue:.0f}") if queue >= 0 else DEFAULT_QUEUE
         memory_mb = (wanted if wanted > 0 else used_kb) * cores / 2**10
-    path = queue_path(name)
-    if path is None:
-        raise FileError(f"{quoted(name)} cannot name a queue. Use letters, digits, `_` and `-`.")
     return Job(
         line,
         int(number),
@@ -154,7 +172,7 @@ def _job(line: int, values: list[float], fields: list[str], queue_names: dict[in
         round(limit * SECOND) or None if limit > 0 else None,
         int(status),
         f"{user:.0f}" if user >= 0 else "unknown",
-        path,
+        _queue_path(name),
         nodes,
     )
 

@@ -30,7 +30,7 @@ from clew.core.event import Event
 from clew.core.nodes.events import NodeRegistered
 from clew.core.nodes.protocol import NodeDescription
 from clew.core.queues.config import DEFAULT_QUEUE
-from clew.core.queues.events import QueuesConfigured
+from clew.core.queues.parts import configuration_events
 from clew.core.resources import NOTHING, Resource
 from clew.core.units import SECOND, format_time
 
@@ -57,14 +57,14 @@ def swf_trace(source: Source) -> Trace:
         _note_oddities(job, oddities)
     notes: list[str] = []
     first = min(job.submit for job in jobs)
-    base = round(header.get("unixstarttime", 0) * SECOND)
+    base = round(header.numbers.get("unixstarttime", 0) * SECOND)
     if base + first < _EARLIEST_UNIX_TIME:
         base = UNDATED_START
         notes.append(f"The file gives no UnixStartTime, so its times count from {format_time(base)}.")
     moments = sorted(moment for index, job in enumerate(jobs) for moment in _moments(job, index))
-    nodes = _nodes(jobs, moments, int(header.get("maxprocs") or header.get("maxnodes") or 0), notes)
+    nodes = _nodes(jobs, moments, int(header.numbers.get("maxprocs") or header.numbers.get("maxnodes") or 0), notes)
     steps = _steps(jobs, moments, nodes, base)
-    return Trace(source.digest(), steps, len(moments) + 1, skipped, oddities, notes)
+    return Trace(source.digest(), steps, len(moments) + 1, skipped, oddities, notes, header.warnings)
 
 
 def _distinct(jobs: list[Job], skipped: Findings, oddities: Findings) -> Iterator[Job]:
@@ -137,7 +137,7 @@ def _steps(
 ) -> Iterator[Step]:
     config, leaves = queue_tree(job.queue for job in jobs)
     began = base + moments[0][0]
-    opening: list[Event] = [QueuesConfigured(config)]
+    opening = configuration_events(config)
     for name, capacity in sorted(nodes.items()):
         opening.append(NodeRegistered(name, NodeDescription(name=name, instance="", host=name, capacity=capacity)))
     yield Step(began, CLEW.actor, lambda cluster: opening)

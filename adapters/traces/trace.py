@@ -50,6 +50,8 @@ class Trace(Struct):
     oddities: Findings
     """Records that break a rule, and are kept."""
     notes: list[str]
+    warnings: list[str] = []
+    """Lines that could not be read, and that the import can do without."""
 
 
 def queue_path(name: str) -> str | None:

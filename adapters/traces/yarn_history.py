@@ -16,7 +16,7 @@ from clew.core.cluster import Cluster
 from clew.core.containers.exits import ExitStatus
 from clew.core.event import Event
 from clew.core.queues.config import DEFAULT_QUEUE
-from clew.core.queues.events import QueuesConfigured
+from clew.core.queues.parts import configuration_events
 from clew.core.units import DAY, MINUTE
 
 _ZONE_STEP = 15 * MINUTE
@@ -77,7 +77,7 @@ class _Plan:
         for app in log.applications.values():
             self.planned += self._application(app, leaves[queues[app.id]])
         self.planned.sort(key=lambda each: each.mark)
-        self.planned.insert(0, _Planned(self.planned[0].mark, lambda cluster: [QueuesConfigured(config)]))
+        self.planned.insert(0, _Planned(self.planned[0].mark, lambda cluster: configuration_events(config)))
 
     def steps(self) -> Iterator[Step]:
         return (Step(each.mark.time, each.actor, each.decide) for each in self.planned)

@@ -90,11 +90,15 @@ class ResourceManagerLog:
             if not line.endswith("\n") and RECORD.match(line):
                 self.skipped.add("the file ends within this line, so it may have been cut", f"line {number:,}")
             elif record := RECORD.match(line):
+                message = _MESSAGES.search(line, record.end())
                 try:
                     mark = Mark(self._time(record[1], zone), number)
                 except (ValueError, OverflowError):
-                    raise source.error(f"line {number:,}", f'"{record[1]}" is not a time.') from None
-                if message := _MESSAGES.search(line, record.end()):
+                    if message:
+                        raise source.error(f"line {number:,}", f'"{record[1]}" is not a time.') from None
+                    self.skipped.add("its time is not a time, and it holds nothing to import", f"line {number:,}")
+                    continue
+                if message:
                     self._note(message, mark)
                 self._last = mark
 

@@ -8,7 +8,7 @@ from clew.core.cluster import Cluster
 from clew.core.errors import QueueFileError
 from clew.core.event import Event
 from clew.core.queues.config import DEFAULT_QUEUE, SharingConfig
-from clew.core.queues.events import QueuesConfigured
+from clew.core.queues.parts import configuration_events
 from clew.core.queues.validation import require_valid
 from clew.core.request import Instruction
 from clew.core.units import plural
@@ -44,4 +44,4 @@ class ConfigureQueues(Instruction, frozen=True):
                     f"{change}. Move them, or stop the queue and let them finish."
                 )
             kept.append(path)
-        yield QueuesConfigured(self.config, tuple(kept))
+        yield from configuration_events(self.config, cluster.format_level, tuple(kept))

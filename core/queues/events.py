@@ -4,13 +4,38 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from clew.core import accounting
 from clew.core.event import Event
-from clew.core.queues.config import ROOT, SharingConfig
+from clew.core.queues.config import ROOT, PlacementRule, QueueConfig, SharingConfig
 from clew.core.queues.tree import QueueTree
 
 if TYPE_CHECKING:
     from clew.core.cluster import Cluster
+
+
+class QueueConfigPart(Event, frozen=True):
+    """Some of a configuration that is too large for one event. `QueuesConfigured` follows in the same decision."""
+
+    queues: tuple[QueueConfig, ...]
+    placement: tuple[PlacementRule, ...]
+    user_max_running_apps: dict[str, int]
+
+    @property
+    def subject(self) -> str:
+        return ROOT
+
+    def added_to(self, staged: SharingConfig | None) -> SharingConfig:
+        staged = staged or SharingConfig(queues=(), placement=())
+        return SharingConfig(
+            queues=staged.queues + self.queues,
+            placement=staged.placement + self.placement,
+            user_max_running_apps=staged.user_max_running_apps | self.user_max_running_apps,
+        )
+
+    def apply(self, cluster: Cluster) -> None:
+        cluster.queues.staged = self.added_to(cluster.queues.staged)
 
 
 class QueuesConfigured(Event, frozen=True):
@@ -19,15 +44,27 @@ class QueuesConfigured(Event, frozen=True):
     config: SharingConfig
     kept: tuple[str, ...] = ()
     """Queues that placement rules made, and that stay because they are in use."""
+    parts: int = 0
+    """How many `QueueConfigPart` events came just before. If any did, they hold its queues, rules and user limits."""
 
     @property
     def subject(self) -> str:
         return ROOT
 
+    def whole_config(self, staged: SharingConfig | None) -> SharingConfig:
+        if not self.parts or staged is None:
+            return self.config
+        return replace(
+            self.config,
+            queues=staged.queues,
+            placement=staged.placement,
+            user_max_running_apps=staged.user_max_running_apps,
+        )
+
     def apply(self, cluster: Cluster) -> None:
         for ask in list(cluster.queues.root.holds):
             accounting.set_hold(cluster, cluster.applications[ask.application_id], ask, None)
-        cluster.queues = QueueTree(self.config, cluster.capacity, self.kept)
+        cluster.queues = QueueTree(self.whole_config(cluster.queues.staged), cluster.capacity, self.kept)
         accounting.recount_queues(cluster)
 
 

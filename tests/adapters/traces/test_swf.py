@@ -114,7 +114,7 @@ def test_a_file_as_people_save_it_gives_the_same_jobs(saved, tmp_path):
         (HEADER + job(1, 0, "nan", 1), r"line 3: field 4 \(run time\) is \"nan\""),
         (HEADER + job(1, "1e30", 1, 1), "line 3: .* the limit is"),
         (HEADER + job(1, 0, 1, 1.5), "line 3: .* must be a whole number"),
-        ("; UnixStartTime: Monday\n", 'line 1: UnixStartTime is "Monday"'),
+        ("; UnixStartTime: Monday\n", "holds no job that ran"),
         (job(0, START, 60, 1).strip() + " {a} q 1\n", "line 1: field 19"),
         (job(0, START, 60, 1).strip() + " {1} a/b 1\n", "line 1: .* cannot name a queue"),
         (HEADER + job(1, 0, -1, 1), "holds no job that ran. 1 skipped: its run time"),
@@ -154,3 +154,28 @@ def test_a_server_shows_an_imported_log_and_changes_nothing(tmp_path):
             cluster.client().submit_application(clew.Submission(command=["true"]))
 
     assert stored(url) == before
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "MaxProcs: unknown",
+        "MaxNodes: N/A",
+        "MaxProcs: 1,024",
+        "MaxNodes: inf",
+        "UnixStartTime: Mon Sep 23 1996",
+        "UnixStartTime: 1700000000000",
+        "Queue: 1 root",
+        "Queue: 1 " + "q" * 200,
+    ],
+    ids=range(8),
+)
+def test_a_header_that_makes_no_sense_is_a_warning(header, tmp_path):
+    jobs = job(1, 0, 9, 1, queue=1) + job(2, 1, 9, 1)
+    without, clean = imported(tmp_path, jobs, name="clean")
+
+    done, url = imported(tmp_path, f"; Version: 2.2\n; {header}\n{jobs}")
+
+    assert clew.replay(url).get_applications() == clew.replay(clean).get_applications()
+    assert (without.warnings, len(done.warnings)) == ([], 1)
+    assert "line 2 is ignored" in done.warnings[0]
