@@ -60,6 +60,8 @@ class Cluster:
         # Indexes over the above.
         self.containers: dict[str, Container] = {}
         self.preempting: dict[str, Container] = {}
+        self.suspended: set[str] = set()
+        """The names of the nodes that are."""
         self.requests: dict[tuple[str, str], str] = {}
         self.running_by_user: dict[str, int] = {}
         self.holds: dict[str, dict[Ask, Hold]] = {}

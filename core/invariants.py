@@ -74,8 +74,10 @@ def _indexes(cluster: Cluster) -> Iterator[tuple[str, object, object]]:
     yield "The held nodes", held, {(name, ask) for ask, hold in holders for name in hold.nodes}
     awaited = {(name, ask) for name, holds in cluster.awaited.items() for ask in holds}
     yield "The awaited applications", awaited, {(name, ask) for ask, hold in holders for name in hold.awaited}
+    yield "The suspended nodes", cluster.suspended, {name for name, node in cluster.nodes.items() if node.suspension}
     deadlines = [(each.id, each.due) for each in containers] + [(app.id, app.deadline) for app in apps if app.live]
-    deadlines += [(node.timer, node.drain_deadline) for node in cluster.nodes.values()]
+    deadlines += [(app.retry_timer, app.retries.due) for app in apps if app.retries]
+    deadlines += [(node.timer, node.due) for node in cluster.nodes.values()]
     deadlines += [(token.id, token.expiry_time) for token in cluster.tokens.values()]
     deadlines += [(reservation.id, reservation.due) for reservation in cluster.reservations.values()]
     timers = {(subject, key[0]) for key, subject in cluster.timers.order}
@@ -85,6 +87,9 @@ def _indexes(cluster: Cluster) -> Iterator[tuple[str, object, object]]:
 def _lifecycles(cluster: Cluster) -> Iterator[str]:
     # Recorded history has stops that nobody wrote down.
     ours = cluster.identity is None or cluster.identity.origin is not Origin.IMPORTED
+    for node in cluster.nodes.values():
+        if node.state is NodeState.RUNNING and (node.drained or node.suspension or node.problem is not None):
+            yield f"{node.name} is in service, though it is drained, suspended or unhealthy"
     for app in cluster.applications.values():
         if app.state is ApplicationState.SUBMITTED or not app.attempts:
             yield f"{app.id} has no attempt"

@@ -65,7 +65,9 @@ class Snapshot(Struct, frozen=True):
         cluster.queues = QueueTree(self.config, self.capacity, self.created_queues)
         for node in self.nodes:
             cluster.nodes[node.name] = node
-            cluster.set_timer(node.timer, node.drain_deadline)
+            cluster.set_timer(node.timer, node.due)
+            if node.suspension:
+                cluster.suspended.add(node.name)
         cluster.vacancies.stale.update(cluster.nodes)
         for token in self.tokens:
             cluster.tokens[token.id] = token
@@ -86,6 +88,8 @@ def _restore_application(cluster: Cluster, app: Application) -> None:
         cluster.requests[app.user, app.request_id] = app.id
     if app.live:
         cluster.set_timer(app.id, app.deadline)
+    if app.retries:
+        cluster.set_timer(app.retry_timer, app.retries.due)
     cluster.containers.update(app.containers)
     for container in app.containers.values():
         cluster.set_timer(container.id, container.due)

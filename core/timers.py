@@ -4,8 +4,10 @@ from collections.abc import Iterator
 
 from clew.core import ids
 from clew.core.access.tokens import TokenExpired
+from clew.core.applications import retries
 from clew.core.applications.lifecycle import ApplicationState, AttemptState
 from clew.core.applications.outcomes import end_application, fail_attempt, stop_container
+from clew.core.applications.retry_policy import lift_restrictions
 from clew.core.cluster import Cluster
 from clew.core.containers.exits import ExitStatus
 from clew.core.containers.resizing import roll_back
@@ -14,7 +16,8 @@ from clew.core.event import Event
 from clew.core.nodes.commands import abandon
 from clew.core.nodes.events import NodeDrainTimedOut, NodeLost
 from clew.core.nodes.lifecycle import PRESENT
-from clew.core.nodes.state import TIMER_PREFIX
+from clew.core.nodes.state import TIMER_PREFIX, Node
+from clew.core.nodes.suspensions import end_suspension
 from clew.core.reservations.follower import follow
 from clew.core.units import FOREVER, format_duration
 
@@ -30,8 +33,16 @@ def fire(cluster: Cluster, subject: str, now: int) -> Iterator[Event]:
         yield from follow(cluster, reservation, now)
     elif subject in cluster.tokens:
         yield TokenExpired(subject)
+    elif subject.startswith(TIMER_PREFIX):
+        yield from _node_due(cluster, cluster.nodes[subject.removeprefix(TIMER_PREFIX)], now)
     else:
-        node = cluster.nodes[subject.removeprefix(TIMER_PREFIX)]
+        yield from lift_restrictions(cluster.applications[subject.removeprefix(retries.TIMER_PREFIX)], now)
+
+
+def _node_due(cluster: Cluster, node: Node, now: int) -> Iterator[Event]:
+    if node.suspension and node.suspension.until <= now:
+        yield from end_suspension(node)
+    else:
         yield NodeDrainTimedOut(node.name)
         for container in [cluster.containers[container_id] for container_id in node.containers]:
             yield from stop_container(cluster, container, ExitStatus.ABORTED, f"{node.name} was drained.", now)

@@ -3,12 +3,16 @@
 ADDED: dict[str, dict[str, int]] = {
     "ContainerFinished": {
         "cpu_ms": 2,
+        "node_fault": 2,
     },
     "Launch": {
         "disk_mb": 2,
     },
     "NodeDescription": {
         "version": 2,
+    },
+    "NodeDrainStarted": {
+        "reason": 2,
     },
     "QueuesConfigured": {
         "parts": 2,

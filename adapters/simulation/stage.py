@@ -112,7 +112,7 @@ class Stage:
                     self._masters[worker.application_id].launch(worker)
 
     def _start(self, launched: list[Container]) -> None:
-        self._record(container_started(self._cluster, each, None) for each in launched)
+        self._record(container_started(self._cluster, each, None, self.now) for each in launched)
         ending: dict[int, list[Container]] = {}
         for container in launched:
             job = self._jobs[container.application_id]

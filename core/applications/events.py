@@ -14,6 +14,7 @@ from clew.core.applications.lifecycle import (
     AttemptState,
     FinalStatus,
 )
+from clew.core.applications.retries import Restriction, Retries
 from clew.core.applications.spec import ApplicationSpec, Kind
 from clew.core.applications.state import Application, Attempt, Tasks
 from clew.core.event import Event
@@ -242,6 +243,58 @@ class TaskRequeued(Event, frozen=True):
             tasks.failures[self.task] = tasks.failures.get(self.task, 0) + 1
 
 
+class _RetriesChanged(Event, frozen=True):
+    application_id: str
+
+    def apply(self, cluster: Cluster) -> None:
+        app = cluster.changing(self.application_id)
+        app.retries = app.retries or Retries()
+        self.change(cluster, app, app.retries)
+        cluster.set_timer(app.retry_timer, app.retries.due)
+
+    def change(self, cluster: Cluster, app: Application, retries: Retries) -> None:
+        raise NotImplementedError
+
+
+class RetryDelayed(_RetriesChanged, frozen=True):
+    """An application's containers keep ending through no fault of its own, so it is granted none for a while."""
+
+    until: int
+    reason: str
+
+    def change(self, cluster: Cluster, app: Application, retries: Retries) -> None:
+        retries.delay = Restriction(self.until, self.reason)
+        accounting.drop_holds(cluster, app)
+
+
+class RetryDelayEnded(_RetriesChanged, frozen=True):
+    """An application may be granted containers again."""
+
+    def change(self, cluster: Cluster, app: Application, retries: Retries) -> None:
+        retries.delay = None
+
+
+class NodeAvoided(_RetriesChanged, frozen=True):
+    """A node could not set up an application's container. It gets no more of them while other nodes could hold them."""
+
+    node: str
+    until: int
+    reason: str
+
+    def change(self, cluster: Cluster, app: Application, retries: Retries) -> None:
+        retries.avoided[self.node] = Restriction(self.until, self.reason)
+        accounting.drop_holds(cluster, app)
+
+
+class NodeAvoidanceEnded(_RetriesChanged, frozen=True):
+    """An application may be granted containers on a node again."""
+
+    node: str
+
+    def change(self, cluster: Cluster, app: Application, retries: Retries) -> None:
+        del retries.avoided[self.node]
+
+
 class ApplicationMoved(Event, frozen=True):
     """An application, with all that it uses and asks for, went to another queue."""
 
@@ -317,4 +370,13 @@ class ApplicationFinished(Event, frozen=True):
         app.finish_time = cluster.time
         cluster.finished[app.state] = cluster.finished.get(app.state, 0) + 1
         cluster.set_timer(app.id, None)
+        if app.retries:
+            app.retries = None
+            cluster.set_timer(app.retry_timer, None)
         cluster.retire_if_over(app)
+
+
+class CleaningOrdered(Event, frozen=True):
+    """The nodes were told to remove a finished application's output and files."""
+
+    application_id: str

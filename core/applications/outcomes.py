@@ -13,6 +13,7 @@ from clew.core.applications.events import (
     TaskRequeued,
 )
 from clew.core.applications.lifecycle import ApplicationState, AttemptState, FinalStatus
+from clew.core.applications.retry_policy import Verdict, judge, restrict_retry
 from clew.core.applications.spec import Kind
 from clew.core.applications.state import Application
 from clew.core.cluster import Cluster
@@ -23,12 +24,13 @@ from clew.core.containers.events import (
     ContainerStartIgnored,
     ContainerStopOrdered,
 )
-from clew.core.containers.exits import ExitStatus, uses_up_an_attempt
+from clew.core.containers.exits import ExitStatus
 from clew.core.containers.lifecycle import GRANTED, LAUNCHING, RUNNING
 from clew.core.containers.state import Container
 from clew.core.event import Event
 from clew.core.nodes.events import NodeDrained
 from clew.core.nodes.lifecycle import NodeState
+from clew.core.nodes.suspensions import suspend_if_failing
 from clew.core.queues.sizes import rounded
 from clew.core.units import SECOND
 
@@ -53,13 +55,17 @@ def begin_attempt(cluster: Cluster, app: Application) -> Iterator[Event]:
             yield ApplicationStarted(app.id)
 
 
-def container_started(cluster: Cluster, container: Container, port: int | None) -> Iterator[Event]:
+def container_started(cluster: Cluster, container: Container, port: int | None, now: int) -> Iterator[Event]:
     if container.phase is not LAUNCHING:
         yield ContainerStartIgnored(container.id)
         return
     app = cluster.applications[container.application_id]
     leads_gang = app.spec.gang and container.task == 0
+    suspects = {each.node for each in app.failures_of(container) if each.unproven} if app.retries else ()
     yield ContainerStarted(container.id, (port or 0) if leads_gang else None)
+    for name in sorted(suspects):
+        if name in cluster.nodes:
+            yield from suspend_if_failing(cluster, cluster.nodes[name], now)
     if container.purpose is Purpose.TASK and app.state is ApplicationState.ACCEPTED:
         yield ApplicationStarted(app.id)
     if leads_gang:
@@ -83,21 +89,26 @@ def container_ended(
     now: int,
     peak_memory_mb: int = 0,
     cpu_ms: int | None = None,
+    *,
+    node_fault: bool = False,
 ) -> Iterator[Event]:
     app = cluster.applications[container.application_id]
     if container.stop:
         exit_status, diagnostics = container.stop.exit_status, container.stop.diagnostics
-    yield ContainerFinished(container.id, int(exit_status), limits.cut(diagnostics), peak_memory_mb, cpu_ms)
+    node_fault = node_fault and not container.stop and not container.started
+    yield ContainerFinished(container.id, int(exit_status), limits.cut(diagnostics), peak_memory_mb, cpu_ms, node_fault)
     node = cluster.nodes.get(container.node or "")
     if node and node.state is NodeState.DECOMMISSIONING and not node.containers:
         yield NodeDrained(node.name)
     if container.id == app.attempt.master_container_id:
-        yield from _master_ended(cluster, app, container, now)
+        yield from _master_ended(cluster, app, container, now, node_fault)
     elif container.task is not None and app.live:
-        yield from _task_ended(cluster, app, container, container.task, now)
+        yield from _task_ended(cluster, app, container, container.task, now, node_fault)
+    elif exit_status and app.retries and container.purpose is Purpose.WORKER:
+        yield from restrict_retry(cluster, app, container, _ending("A worker", container), now)
 
 
-def _master_ended(cluster: Cluster, app: Application, master: Container, now: int) -> Iterator[Event]:
+def _master_ended(cluster: Cluster, app: Application, master: Container, now: int, node_fault: bool) -> Iterator[Event]:
     attempt = app.attempt
     if attempt.state is AttemptState.FINISHING:
         yield AttemptFinished(app.id, attempt.id, AttemptState.FINISHED)
@@ -105,24 +116,30 @@ def _master_ended(cluster: Cluster, app: Application, master: Container, now: in
         yield from end_application(cluster, app, ApplicationState.FINISHED, "", now, exit_status=0)
     elif attempt.under_way:
         unfinished = " It had registered, so it should have called finish first." if master.exit_status == 0 else ""
-        yield from fail_attempt(cluster, app, _ending("The master", master) + unfinished, now, master.exit_status)
+        yield from fail_attempt(cluster, app, _ending("The master", master) + unfinished, now, master, node_fault)
 
 
-def _task_ended(cluster: Cluster, app: Application, container: Container, task: int, now: int) -> Iterator[Event]:
+def _task_ended(
+    cluster: Cluster, app: Application, container: Container, task: int, now: int, node_fault: bool
+) -> Iterator[Event]:
     status = container.exit_status or 0
     if not app.attempt.under_way:
         yield from _retry(cluster, app)
     elif app.tasks.succeeded == app.spec.tasks:
         yield from end_application(cluster, app, ApplicationState.FINISHED, "", now, exit_status=0)
     elif status and app.spec.gang:
-        yield from fail_attempt(cluster, app, _ending(f"Task {task}", container), now, status)
+        yield from fail_attempt(cluster, app, _ending(f"Task {task}", container), now, container, node_fault)
     elif status:
-        counted, diagnostics = uses_up_an_attempt(status), _ending(f"Task {task}", container)
+        counted, note = judge(cluster, app, container, now, node_fault=node_fault)
+        diagnostics = _ending(f"Task {task}", container)
         failures = app.tasks.failures.get(task, 0) + counted
         if failures >= app.max_attempts:
-            yield from end_application(cluster, app, ApplicationState.FAILED, diagnostics, now, exit_status=status)
+            yield from end_application(
+                cluster, app, ApplicationState.FAILED, diagnostics + note, now, exit_status=status
+            )
             return
         yield TaskRequeued(app.id, task, counted)
+        yield from restrict_retry(cluster, app, container, diagnostics, now)
         if failures >= len(app.attempts):
             yield AttemptFinished(app.id, app.attempt.id, AttemptState.FAILED, diagnostics, counted=True)
             yield from begin_attempt(cluster, app)
@@ -132,15 +149,23 @@ def _task_ended(cluster: Cluster, app: Application, container: Container, task: 
 
 
 def fail_attempt(
-    cluster: Cluster, app: Application, diagnostics: str, now: int, exit_status: int | None = None
+    cluster: Cluster,
+    app: Application,
+    diagnostics: str,
+    now: int,
+    cause: Container | None = None,
+    node_fault: bool = False,
 ) -> Iterator[Event]:
-    """A master or a gang has failed. Try again if the application has attempts left."""
-    counted = exit_status is None or uses_up_an_attempt(exit_status)
+    """A master or a gang has failed, by the end of `cause` if that is given. Try again if there are attempts left."""
+    counted, note = judge(cluster, app, cause, now, node_fault=node_fault) if cause else Verdict(counted=True)
     window = app.spec.failure_window_ms or now
     failures = counted + sum(each.counted and each.finish_time >= now - window for each in app.attempts)
     if app.spec.kind is Kind.UNMANAGED or failures >= app.max_attempts:
-        yield from end_application(cluster, app, ApplicationState.FAILED, diagnostics, now, exit_status=exit_status)
+        status = cause.exit_status if cause else None
+        yield from end_application(cluster, app, ApplicationState.FAILED, diagnostics + note, now, exit_status=status)
         return
+    if cause:
+        yield from restrict_retry(cluster, app, cause, diagnostics, now)
     failed = app.attempt.id
     yield AttemptFinished(app.id, failed, AttemptState.FAILED, diagnostics, counted)
     for container in list(app.containers.values()):

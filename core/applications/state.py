@@ -1,11 +1,13 @@
 """What is known of an application. Only events change it."""
 
+from collections.abc import Hashable, Sequence
 from pathlib import PurePosixPath
 
 from msgspec import Struct
 
 from clew.core.applications.asks import Ask, Purpose
 from clew.core.applications.lifecycle import ATTEMPT_UNDER_WAY, LIVE_STATES, ApplicationState, AttemptState, FinalStatus
+from clew.core.applications.retries import TIMER_PREFIX, Failure, Retries, unit_of
 from clew.core.applications.spec import ApplicationSpec
 from clew.core.containers.state import Container
 from clew.core.resources import NOTHING, Resource
@@ -88,6 +90,7 @@ class Application(Struct, eq=False):
     finish_time: int = 0
     changed: int = 0
     """The position at which it, or one of its containers, last changed."""
+    retries: Retries | None = None
 
     @property
     def name(self) -> str:
@@ -101,6 +104,21 @@ class Application(Struct, eq=False):
     @property
     def attempt(self) -> Attempt:
         return self.attempts[-1]
+
+    @property
+    def retry_timer(self) -> str:
+        return TIMER_PREFIX + self.id
+
+    def failures_of(self, container: Container) -> Sequence[Failure]:
+        """Those of the unit that the container runs: its task, its gang, its master, or all the workers."""
+        return self.retries.failures.get(unit_of(container, gang=self.spec.gang), ()) if self.retries else ()
+
+    def is_backing_off(self, ask: Ask) -> bool:
+        return self.retries is not None and self.retries.delay is not None and ask.purpose is not Purpose.INCREASE
+
+    def node_rules(self, ask: Ask) -> Hashable:
+        """All that decides which nodes would do for an ask, besides its demand and its queue."""
+        return self.blacklist, self.agent_level(ask), tuple(self.retries.avoided) if self.retries else ()
 
     def agent_level(self, ask: Ask) -> int:
         """The format level that an agent must know to be given this ask's containers."""

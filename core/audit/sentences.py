@@ -109,6 +109,12 @@ def _ended(e: containers.ContainerFinished, who: str) -> str:
     return f"{e.container_id} ended with status {e.exit_status}{_EXITS.get(e.exit_status, '')}. {_quote(e.diagnostics)}"
 
 
+def _drain_started(e: nodes.NodeDrainStarted, who: str) -> str:
+    what = f"{e.node} stayed drained" if who.startswith("agent:") else f"{who} began to drain {e.node}"
+    reason = f' Reason: "{_quote(e.reason)}"' if e.reason else ""
+    return f"{what}{_until(e.deadline, 'with a deadline of')}.{reason}"
+
+
 def _booked(allocation: tuple[Segment, ...]) -> str:
     if not allocation:
         return "no room"
@@ -154,11 +160,19 @@ _say(
 _say(applications.RoomHeld, _held)
 _say(applications.HoldEnded, lambda e, who: f"Room was no longer kept for {e.application_id}.")
 _say(applications.TaskRequeued, lambda e, who: f"Task {e.task} of {e.application_id} was to run again.")
+_say(applications.RetryDelayed, lambda e, who: f"{e.application_id} backed off{_until(e.until)}. {_quote(e.reason)}")
+_say(applications.RetryDelayEnded, lambda e, who: f"{e.application_id} could be granted containers again.")
+_say(applications.NodeAvoided, lambda e, who: f"{e.application_id} was to keep off {e.node}{_until(e.until)}.")
+_say(applications.NodeAvoidanceEnded, lambda e, who: f"{e.application_id} no longer kept off {e.node}.")
 _say(applications.ApplicationMoved, lambda e, who: f"{who} moved {e.application_id} from {e.source} to {e.target}.")
 _say(applications.PriorityChanged, lambda e, who: f"{who} gave {e.application_id} the priority {e.priority}.")
 _say(applications.DeadlineChanged, lambda e, who: f"{who} gave {e.application_id}{_until(e.deadline)} to end.")
 _say(applications.AttemptFinished, lambda e, who: f"{e.attempt_id} ended as {e.state}. {_quote(e.diagnostics)}")
 _say(applications.ApplicationFinished, _finished)
+_say(
+    applications.CleaningOrdered,
+    lambda e, who: f"{who} had the output and files of {e.application_id} removed from its nodes.",
+)
 
 _say(containers.ContainerGranted, _granted)
 _say(containers.ContainerLaunched, lambda e, who: f"{e.container_id} was launched.")
@@ -183,13 +197,16 @@ _say(containers.ContainerFinished, _ended)
 _say(nodes.NodeRegistered, lambda e, who: f"{e.node} registered with {e.description.capacity}.")
 _say(nodes.NodeFellIll, lambda e, who: f"{e.node} became unhealthy. {_quote(e.problem)}")
 _say(nodes.NodeRecovered, lambda e, who: f"{e.node} was healthy again.")
-_say(nodes.NodeDrainStarted, lambda e, who: f"{who} began to drain {e.node}{_until(e.deadline, 'with a deadline of')}.")
+_say(nodes.NodeSuspended, lambda e, who: f"{e.node} was suspended{_until(e.until)}. {_quote(e.reason)}")
+_say(nodes.NodeSuspensionEnded, lambda e, who: f"{_decider(who)} ended the suspension of {e.node}.")
+_say(nodes.NodeDrainStarted, _drain_started)
 _say(nodes.NodeDrainTimedOut, lambda e, who: f"The time to drain {e.node} ran out.")
 _say(nodes.NodeDrained, lambda e, who: f"{e.node} was drained.")
 _say(nodes.NodeResumed, lambda e, who: f"{who} put {e.node} back in service.")
 _say(nodes.NodeLost, lambda e, who: f"{e.node} was lost, after {format_duration(e.silent_ms)} of silence.")
 _say(nodes.NodeRebooted, lambda e, who: f"{e.node} came back knowing nothing of its containers.")
 _say(nodes.NodeShutDown, lambda e, who: f"{e.node} shut down.")
+_say(nodes.NodeRemoved, lambda e, who: f"{who} removed {e.node}.")
 
 _say(queues.QueuesConfigured, lambda e, who: f"{who} configured {plural(len(e.config.queues), 'queue')}.")
 _say(queues.QueueCreated, lambda e, who: f"A placement rule made {e.queue} for {who}.")

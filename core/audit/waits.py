@@ -133,10 +133,14 @@ def _cause(candidate: Candidate, obstacle: Obstacle) -> str:
             return f"{app.user} could run {plural(candidate.user_running_limit(), 'application')} at once"
         case Block.RESERVATION_NOT_STARTED:
             return f"{app.spec.reservation_id} held no room yet"
+        case Block.BACKING_OFF:
+            return "it was backing off, after containers that ended through no fault of its own"
         case Block.NO_NODES:
             return "there were no nodes in service"
         case Block.NO_MATCHING_NODE:
-            return "no node in service had the labels or the place that were asked for"
+            return "no node in service had the labels or the place that were asked for" + (
+                " and an agent that was new enough" if candidate.agent_level > 1 else ""
+            )
         case Block.TOO_LARGE:
             return f"the nodes were too small for {candidate.need}, even if empty"
         case Block.NO_ROOM:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from clew.core import accounting
+from clew.core import accounting, failures
 from clew.core.applications.asks import Ask, Demand, Purpose
 from clew.core.applications.lifecycle import ATTEMPT
 from clew.core.applications.spec import Launch
@@ -110,9 +110,11 @@ class ContainerStarted(_ContainerChanged, frozen=True):
     def change(self, cluster: Cluster, container: Container) -> None:
         container.phase = cluster.step(CONTAINER, container.phase, "start")
         container.started = True
-        if self.port is not None and container.node is not None:
-            host = cluster.nodes[container.node].description.host
-            cluster.applications[container.application_id].attempt.gang_address = host, self.port
+        if container.node is not None:
+            app, node = cluster.applications[container.application_id], cluster.nodes[container.node]
+            failures.note_start(cluster, app, container, node)
+            if self.port is not None:
+                app.attempt.gang_address = node.description.host, self.port
 
 
 class ContainerStartIgnored(_ContainerChanged, frozen=True):
@@ -228,6 +230,8 @@ class ContainerFinished(Event, frozen=True):
     peak_memory_mb: int = 0
     cpu_ms: Ignorable[int | None] = None
     """The CPU time that its whole process tree used. Null if it was not measured."""
+    node_fault: Ignorable[bool] = False
+    """Its agent could not set it up, for a cause that was the node's own."""
 
     def apply(self, cluster: Cluster) -> None:
         container = cluster.containers[self.container_id]
@@ -235,10 +239,13 @@ class ContainerFinished(Event, frozen=True):
         if container.due:
             cluster.set_timer(container.id, None)
         cluster.note_change(container)
+        launched = container.phase is not GRANTED
         container.phase = cluster.step(CONTAINER, container.phase, "finish")
         container.finish_time, container.exit_status = cluster.time, self.exit_status
         container.diagnostics, container.peak_memory_mb = self.diagnostics, self.peak_memory_mb
-        container.cpu_ms = self.cpu_ms
+        container.cpu_ms, container.node_fault = self.cpu_ms, self.node_fault
+        if self.exit_status or app.retries:
+            failures.note_end(cluster, app, container, launched=launched)
         if container.task is not None and self.exit_status == 0:
             app.tasks.succeeded += 1
         if self.exit_status == ExitStatus.PREEMPTED:

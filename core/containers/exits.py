@@ -18,6 +18,9 @@ class ExitStatus(IntEnum):
     KILLED_FOR_EXCESS_LOGS = -109
 
 
+COULD_NOT_START = 125
+"""The status of a container that its node could not set up."""
+
 _BLAMELESS = {ExitStatus.ABORTED, ExitStatus.DISKS_FAILED, ExitStatus.PREEMPTED, ExitStatus.KILLED_BY_RESOURCEMANAGER}
 
 

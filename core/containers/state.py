@@ -80,6 +80,7 @@ class Container(Struct, eq=False):
     diagnostics: str = ""
     peak_memory_mb: int = 0
     cpu_ms: int | None = None
+    node_fault: bool = False
 
     @property
     def size(self) -> Resource:

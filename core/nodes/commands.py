@@ -12,6 +12,7 @@ from clew.core.containers.exits import ExitStatus
 from clew.core.containers.lifecycle import GRANTED
 from clew.core.errors import ConflictError, NodeNotFoundError
 from clew.core.event import Event
+from clew.core.format import Ignorable
 from clew.core.nodes.events import (
     NodeDrained,
     NodeDrainStarted,
@@ -19,12 +20,14 @@ from clew.core.nodes.events import (
     NodeRebooted,
     NodeRecovered,
     NodeRegistered,
+    NodeRemoved,
     NodeResumed,
     NodeShutDown,
 )
 from clew.core.nodes.lifecycle import PRESENT, NodeState
 from clew.core.nodes.protocol import NodeDescription, NodeStatus
 from clew.core.nodes.state import Node
+from clew.core.nodes.suspensions import end_suspension
 from clew.core.request import Instruction
 
 
@@ -32,7 +35,7 @@ class RegisterNode(Instruction, frozen=True):
     """An agent offers its machine."""
 
     description: NodeDescription
-    session: str = ""
+    session: Ignorable[str] = ""
     """Tells this agent from one on a copy of its work directory. It is not logged."""
     roles = PEOPLE_AND_AGENTS
 
@@ -52,9 +55,10 @@ class RegisterNode(Instruction, frozen=True):
             if node.description.instance != offer.instance:
                 yield NodeRebooted(node.name)
                 yield from abandon(cluster, node, f"The agent of {node.name} came back without it.", now)
-        yield NodeRegistered(offer.name, offer)
-        if node and node.drained:
-            yield from _drain(node, None)
+        if node:
+            yield from _register_again(node, offer, node.problem)
+        else:
+            yield NodeRegistered(offer.name, offer)
 
 
 class ReportNode(Instruction, frozen=True):
@@ -72,16 +76,14 @@ class ReportNode(Instruction, frozen=True):
             limits.require_range(status.port, "A port", 0, 65535)
             limits.require_range(status.peak_memory_mb, "A container's memory", 0, resources.MAX_AMOUNT)
             limits.require_range(status.cpu_ms, "A container's CPU time", 0, limits.MAX_CPU_MS)
-        if self.status.problem is not None and node.state is NodeState.RUNNING:
-            yield NodeFellIll(node.name, limits.cut(self.status.problem))
-        elif self.status.problem is None and node.state is NodeState.UNHEALTHY:
-            yield NodeRecovered(node.name)
+        if (self.status.problem is None) != (node.problem is None):
+            yield from _change_health(cluster, node, self.status.problem and limits.cut(self.status.problem))
         for status in self.status.containers:
             container = cluster.containers.get(status.container_id)
             if container is None or container.node != node.name or container.phase is GRANTED:
                 continue
             if not container.started and (status.started or status.exit_status == 0):
-                yield from container_started(cluster, container, status.port)
+                yield from container_started(cluster, container, status.port, now)
             if status.exit_status is None:
                 yield from resizing.settle(container, status)
             else:
@@ -93,6 +95,7 @@ class ReportNode(Instruction, frozen=True):
                     now,
                     status.peak_memory_mb,
                     status.cpu_ms,
+                    node_fault=status.node_fault,
                 )
 
 
@@ -113,29 +116,65 @@ class LeaveCluster(Instruction, frozen=True):
 
 
 class DrainNode(Instruction, frozen=True):
-    """Give a node no new containers, and take it out of service once those that it has are gone."""
+    """Give a node no new containers, and take it out of service once those that it has are gone.
+
+    A node whose agent is gone keeps its state, and is DECOMMISSIONED when the agent returns.
+    """
 
     node: str
     timeout_ms: int | None = None
     """After this long its containers are stopped, and their tasks run elsewhere. With none it waits for them."""
+    reason: str = ""
+    """Shown with the node until it is resumed. Draining it again with no reason keeps the old one."""
 
     def decide(self, cluster: Cluster, caller: Caller, now: int) -> Iterator[Event]:
         require_admin(caller, "drain a node")
         limits.require_range(self.timeout_ms, "The timeout in milliseconds", 0, limits.MAX_DURATION)
-        node = _present(cluster, self.node)
-        if not node.drained or (node.containers and self.timeout_ms is not None):
-            yield from _drain(node, None if self.timeout_ms is None else now + self.timeout_ms)
+        limits.require_length(self.reason, "The reason")
+        node = cluster.node(self.node)
+        if self.reason:
+            cluster.require_level(2, "A reason for a drain")
+        has_timeout = self.timeout_ms is not None and bool(node.containers)
+        deadline = now + (self.timeout_ms or 0) if has_timeout else node.drain_deadline
+        reason = self.reason or node.drain_reason
+        if not node.drained or (deadline, reason) != (node.drain_deadline, node.drain_reason):
+            if node.state not in PRESENT:
+                cluster.require_level(2, f"Draining a node that is {node.state}")
+            yield from _drain(node, deadline, reason)
 
 
 class ResumeNode(Instruction, frozen=True):
-    """Put a drained node back in service."""
+    """Put a drained or suspended node back in service. One that its agent calls unhealthy is UNHEALTHY again."""
 
     node: str
 
     def decide(self, cluster: Cluster, caller: Caller, now: int) -> Iterator[Event]:
         require_admin(caller, "resume a node")
-        if _present(cluster, self.node).drained:
-            yield NodeResumed(self.node)
+        node = cluster.node(self.node)
+        if node.drained and node.state not in PRESENT:
+            cluster.require_level(2, f"Resuming a node that is {node.state}")
+        if node.suspension:
+            yield from end_suspension(node)
+        if node.drained:
+            problem = node.problem
+            yield NodeResumed(node.name)
+            if problem is not None and node.state in PRESENT:
+                yield NodeFellIll(node.name, problem)
+
+
+class RemoveNode(Instruction, frozen=True):
+    """Take a node whose agent is gone off the list. Its history stays, and its drain does not."""
+
+    node: str
+
+    def decide(self, cluster: Cluster, caller: Caller, now: int) -> Iterator[Event]:
+        require_admin(caller, "remove a node")
+        node = cluster.node(self.node)
+        cluster.require_level(2, "Removing a node")
+        if node.state in PRESENT:
+            first = "Stop its agent" if node.state is NodeState.DECOMMISSIONED else "Drain it and stop its agent"
+            raise ConflictError(f"{node.name} is {node.state}, and its agent would register it again. {first} first.")
+        yield NodeRemoved(node.name)
 
 
 def served_node(cluster: Cluster, caller: Caller, name: str, instance: str) -> Node:
@@ -156,14 +195,25 @@ def abandon(cluster: Cluster, node: Node, diagnostics: str, now: int) -> Iterato
             yield from container_ended(cluster, container, ExitStatus.ABORTED, diagnostics, now)
 
 
-def _drain(node: Node, deadline: int | None) -> Iterator[Event]:
-    yield NodeDrainStarted(node.name, deadline)
-    if not node.containers:
+def _register_again(node: Node, offer: NodeDescription, problem: str | None) -> Iterator[Event]:
+    """NodeRegistered makes a node RUNNING, so its health and its drain are logged again after it."""
+    deadline = node.drain_deadline
+    yield NodeRegistered(node.name, offer)
+    if problem is not None:
+        yield NodeFellIll(node.name, problem)
+    if node.drained:
+        yield from _drain(node, deadline, node.drain_reason)
+
+
+def _change_health(cluster: Cluster, node: Node, problem: str | None) -> Iterator[Event]:
+    if node.drained and cluster.format_level < 2:
+        # At that level a drained node's health can change only as it registers.
+        yield from _register_again(node, node.description, problem)
+    else:
+        yield NodeRecovered(node.name) if problem is None else NodeFellIll(node.name, problem)
+
+
+def _drain(node: Node, deadline: int | None, reason: str) -> Iterator[Event]:
+    yield NodeDrainStarted(node.name, deadline, reason)
+    if node.state is NodeState.DECOMMISSIONING and not node.containers:
         yield NodeDrained(node.name)
-
-
-def _present(cluster: Cluster, name: str) -> Node:
-    node = cluster.node(name)
-    if node.state not in PRESENT:
-        raise ConflictError(f"{name} is {node.state}. Start its agent first.")
-    return node

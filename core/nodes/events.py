@@ -8,7 +8,7 @@ from clew.core import accounting
 from clew.core.event import Event
 from clew.core.nodes.lifecycle import NODE, NodeState
 from clew.core.nodes.protocol import NodeDescription
-from clew.core.nodes.state import Node
+from clew.core.nodes.state import Node, Suspension
 from clew.core.resources import NOTHING
 
 if TYPE_CHECKING:
@@ -22,14 +22,20 @@ class _NodeChanged(Event, frozen=True):
     def apply(self, cluster: Cluster) -> None:
         node = cluster.nodes[self.node]
         before = node.capacity if node.state is NodeState.RUNNING else NOTHING
-        node.state = cluster.step(NODE, node.state, self.trigger)
-        node.since, node.changed, node.diagnostics, node.drain_deadline = cluster.time, cluster.position, "", None
+        was, node.state = node.state, cluster.step(NODE, node.state, self.trigger)
         self.change(node)
+        if node.suspension and node.state is NodeState.RUNNING:
+            node.state = cluster.step(NODE, node.state, "fall_ill")
+        if node.state is not was or node.state in (NodeState.RUNNING, NodeState.DECOMMISSIONING):
+            node.since = cluster.time
+        if node.state is not NodeState.DECOMMISSIONING:
+            node.drain_deadline = None
+        node.changed = cluster.position
         after = node.capacity if node.state is NodeState.RUNNING else NOTHING
         cluster.queues.resize(cluster.capacity - before + after)
         for ask in list(cluster.holds.get(node.name, ())):
             accounting.set_hold(cluster, cluster.applications[ask.application_id], ask, None)
-        cluster.set_timer(node.timer, node.drain_deadline)
+        cluster.set_timer(node.timer, node.due)
         cluster.vacancies.stale.add(node.name)
         cluster.touched[node.name] = None
         cluster.changes.nodes = cluster.changes.plans = True
@@ -51,17 +57,17 @@ class NodeRegistered(_NodeChanged, frozen=True):
 
     def change(self, node: Node) -> None:
         node.free = self.description.capacity - node.used
-        node.description = self.description
+        node.description, node.problem = self.description, None
 
 
 class NodeFellIll(_NodeChanged, frozen=True):
-    """A node is UNHEALTHY. It gets no new containers, and those that it has run on."""
+    """A node is UNHEALTHY, unless it is drained. It gets no new containers, and those that it has run on."""
 
     problem: str
     trigger = "fall_ill"
 
     def change(self, node: Node) -> None:
-        node.diagnostics = self.problem
+        node.problem = self.problem
 
 
 class NodeRecovered(_NodeChanged, frozen=True):
@@ -69,22 +75,61 @@ class NodeRecovered(_NodeChanged, frozen=True):
 
     trigger = "recover"
 
+    def change(self, node: Node) -> None:
+        node.problem = None
+
+
+class NodeSuspended(_NodeChanged, frozen=True):
+    """A node kept failing to start containers that then started elsewhere. It is UNHEALTHY for a while."""
+
+    until: int
+    reason: str
+    only_user: str | None = None
+    """Set if all those containers were one user's. The suspension then ends as soon as another user has to wait."""
+    trigger = "fall_ill"
+
+    def apply(self, cluster: Cluster) -> None:
+        super().apply(cluster)
+        cluster.nodes[self.node].strikes_from = cluster.position
+        cluster.suspended.add(self.node)
+
+    def change(self, node: Node) -> None:
+        node.suspension, node.strikes = Suspension(self.until, self.reason, self.only_user), None
+        node.suspensions += 1
+
+
+class NodeSuspensionEnded(Event, frozen=True):
+    """A node's failed starts no longer keep it out of service. If nothing else does, NodeRecovered follows."""
+
+    node: str
+
+    def apply(self, cluster: Cluster) -> None:
+        node = cluster.nodes[self.node]
+        node.suspension = None
+        cluster.suspended.remove(node.name)
+        cluster.set_timer(node.timer, node.due)
+
 
 class NodeDrainStarted(_NodeChanged, frozen=True):
-    """A node is DECOMMISSIONING: it gets no new containers."""
+    """A node is DECOMMISSIONING: it gets no new containers. One whose agent is gone will get none when it returns."""
 
     deadline: int | None = None
     """When the containers that it still has are stopped."""
+    reason: str = ""
+    """The operator's own words."""
     trigger = "drain"
 
     def change(self, node: Node) -> None:
-        node.drained, node.drain_deadline = True, self.deadline
+        node.drained, node.drain_deadline, node.drain_reason = True, self.deadline, self.reason
 
 
 class NodeDrainTimedOut(_NodeChanged, frozen=True):
     """A draining node's deadline came, so the containers that it still has are stopped."""
 
     trigger = "drain"
+
+    def change(self, node: Node) -> None:
+        node.drain_deadline = None
 
 
 class NodeDrained(_NodeChanged, frozen=True):
@@ -99,7 +144,9 @@ class NodeResumed(_NodeChanged, frozen=True):
     trigger = "resume"
 
     def change(self, node: Node) -> None:
-        node.drained = False
+        node.drained, node.drain_reason = False, ""
+        if node.state is NodeState.RUNNING:
+            node.problem = None
 
 
 class NodeLost(_NodeChanged, frozen=True):
@@ -119,3 +166,15 @@ class NodeShutDown(_NodeChanged, frozen=True):
     """An agent with no containers stopped in good order."""
 
     trigger = "shut_down"
+
+
+class NodeRemoved(Event, frozen=True):
+    """A node whose agent is gone was taken off the list. An agent that registers under its name makes a new node."""
+
+    node: str
+
+    def apply(self, cluster: Cluster) -> None:
+        node = cluster.nodes.pop(self.node)
+        cluster.suspended.discard(node.name)
+        cluster.set_timer(node.timer, None)
+        cluster.changes.eased_nodes.pop(node.name, None)

@@ -34,5 +34,10 @@ NODE = Lifecycle(
         ("go_silent", PRESENT, _N.LOST),
         ("reboot", PRESENT, _N.REBOOTED),
         ("shut_down", PRESENT, _N.SHUTDOWN),
+        # These leave the state as it is. They decide what it will be when the node is resumed, or its agent returns.
+        *(("fall_ill", state, state) for state in (_N.UNHEALTHY, _N.DECOMMISSIONING, _N.DECOMMISSIONED)),
+        *(("recover", state, state) for state in (_N.DECOMMISSIONING, _N.DECOMMISSIONED)),
+        *(("drain", state, state) for state in (_N.DECOMMISSIONED, _N.LOST, _N.SHUTDOWN)),
+        *(("resume", state, state) for state in (_N.LOST, _N.SHUTDOWN)),
     ],
 )

@@ -26,6 +26,13 @@ class NodeReport(Struct, frozen=True, kw_only=True):
     """Known to the leader alone."""
     version: str | None = None
     """The release of Clew that its agent runs. At format level 1, only the leader knows it."""
+    drained: bool = False
+    """An operator has drained it. A LOST or SHUTDOWN node that is drained takes no work when it returns."""
+    drain_reason: str = ""
+    drain_deadline: int | None = None
+    """When the containers that it still has are stopped."""
+    suspended_until: int | None = None
+    """Set while it is out of service for failing to start containers."""
 
 
 class GetNode(Query[NodeReport], frozen=True):
@@ -63,4 +70,8 @@ def _report(view: View, node: Node) -> NodeReport:
         diagnostics=node.diagnostics,
         last_heard=view.live.heard.get(node.timer),
         version=view.live.agent_versions.get(node.name, description.version),
+        drained=node.drained,
+        drain_reason=node.drain_reason,
+        drain_deadline=node.drain_deadline,
+        suspended_until=node.suspension.until if node.suspension else None,
     )

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from clew.core.format import level_of
-from clew.core.nodes.lifecycle import NodeState
+from clew.core.nodes.lifecycle import PRESENT, NodeState
 from clew.core.nodes.protocol import NodeDescription
 from clew.core.resources import Resource
 
@@ -20,6 +20,24 @@ def slots_in(capacity: Resource) -> int:
     return _BASE_SLOTS + capacity.memory_mb // _MEMORY_MB_PER_SLOT
 
 
+class Strikes(Struct):
+    """The containers in a row that a node failed to start, and that then started on other nodes."""
+
+    count: int = 0
+    node_faults: int = 0
+    """How many of them its agent called the node's own fault."""
+    users: list[str] = []
+    """The first two that they belonged to."""
+    last: str = ""
+    """How the last one failed."""
+
+
+class Suspension(Struct):
+    until: int
+    reason: str
+    only_user: str | None
+
+
 class Node(Struct, eq=False):
     name: str
     description: NodeDescription
@@ -27,10 +45,18 @@ class Node(Struct, eq=False):
     free: Resource
     """Below zero where the node has shrunk under its containers."""
     since: int = 0
-    diagnostics: str = ""
+    problem: str | None = None
+    """Why its agent last said that it was unhealthy. It outlasts a drain, which hides the state UNHEALTHY."""
     drained: bool = False
     """An operator took it out of service. That outlasts its agent's restarts."""
     drain_deadline: int | None = None
+    drain_reason: str = ""
+    strikes: Strikes | None = None
+    strikes_from: int = 0
+    """The position of its last start or suspension. Earlier failures no longer count."""
+    suspension: Suspension | None = None
+    suspensions: int = 0
+    """How many it has had since it last started a container."""
     containers: dict[str, None] = {}
     used_slots: int = 0
     """How many of those have no vcores."""
@@ -53,6 +79,18 @@ class Node(Struct, eq=False):
     @property
     def free_slots(self) -> int:
         return slots_in(self.description.capacity) - self.used_slots
+
+    @property
+    def diagnostics(self) -> str:
+        if self.state not in PRESENT:
+            return ""
+        return " ".join(filter(None, (self.problem, self.suspension.reason if self.suspension else None)))
+
+    @property
+    def due(self) -> int | None:
+        """The next time at which something happens to it unasked."""
+        times = self.drain_deadline, self.suspension.until if self.suspension else None
+        return min((time for time in times if time is not None), default=None)
 
     @property
     def timer(self) -> str:

@@ -1,11 +1,12 @@
 """Whether an ask can be granted now, and where. The scheduler and `why` both go by this, and by nothing else."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from enum import StrEnum
 from itertools import chain
 from typing import NamedTuple
 
 from clew.core.applications.asks import Ask, Hold, HoldKind, Purpose, rank_of_new
+from clew.core.applications.retries import WHOLE_ATTEMPT, Failure, Retries
 from clew.core.applications.spec import Kind
 from clew.core.applications.state import Application
 from clew.core.cluster import Cluster
@@ -27,6 +28,7 @@ class Block(StrEnum):
     """The kinds of thing that keep an ask waiting."""
 
     RESERVATION_NOT_STARTED = "reservation_not_started"
+    BACKING_OFF = "backing_off"
     QUEUE_RUNNING_APPS = "queue_running_apps"
     USER_RUNNING_APPS = "user_running_apps"
     MASTER_SHARE = "master_share"
@@ -64,6 +66,7 @@ class Candidate:
         "agent_level",
         "app",
         "ask",
+        "avoided",
         "ceilings",
         "cluster",
         "ends_by",
@@ -90,6 +93,11 @@ class Candidate:
         elif app.spec.time_limit_ms:
             start = now if app.spec.kind is Kind.TASKS else app.launch_time or now
             self.ends_by = start + app.spec.time_limit_ms
+        self.avoided: Collection[str] = ()
+        """The nodes that could not set up its containers, while the others could hold what it asks for."""
+        avoided = app.retries.avoided if app.retries and ask.purpose is not Purpose.INCREASE else None
+        if avoided and self.could_fit(ask.batch, without=avoided):
+            self.avoided = avoided
 
     def obstacles(self) -> Iterator[Obstacle]:
         yield from self.limits()
@@ -98,6 +106,8 @@ class Candidate:
 
     def limits(self) -> Iterator[Obstacle]:
         """What keeps it waiting however much room the nodes have."""
+        if self.app.retries and self.app.is_backing_off(self.ask):
+            yield Obstacle(Block.BACKING_OFF)
         if not self.reserved:
             yield from self._admission()
         for ceiling in self.ceilings:
@@ -225,7 +235,25 @@ class Candidate:
         return count
 
     def choices(self, anywhere: Iterable[Node]) -> Iterable[Node]:
-        """The nodes that would do, in order of preference: those it holds, those it names, and then `anywhere`."""
+        """The nodes that would do, in order of preference: those it holds, those it names, and then `anywhere`.
+
+        For a retry, the nodes on which it has failed come last.
+        """
+        nodes = self._acceptable(anywhere)
+        if self.app.retries is None:
+            return nodes
+        if self.avoided:
+            nodes = (node for node in nodes if node.name not in self.avoided)
+        return _failed_last(nodes, self._failures_of_next(self.app.retries))
+
+    def _failures_of_next(self, retries: Retries) -> Sequence[Failure]:
+        """Of what the next grant will run. A master chooses for itself where its workers go."""
+        if self.ask.purpose is Purpose.MASTER or self.app.spec.gang:
+            return retries.failures.get(WHOLE_ATTEMPT, ())
+        again = self.app.tasks.again
+        return retries.failures.get(again[0], ()) if again and self.ask.purpose is Purpose.TASK else ()
+
+    def _acceptable(self, anywhere: Iterable[Node]) -> Iterable[Node]:
         cluster, demand, hold = self.cluster, self.ask.demand, self.ask.hold
         if self.ask.purpose is Purpose.INCREASE:
             node = cluster.nodes[self.app.containers[self.ask.key].node or ""]
@@ -235,6 +263,11 @@ class Candidate:
         held = (cluster.nodes[name] for name in (hold.nodes if hold else ()))
         named = (node for place in demand.hosts + demand.racks for node in _emptiest(cluster.vacancies.at(place)))
         return filter(self._accepts, _once(chain(held, named, anywhere if demand.relax_locality else ())))
+
+    def would_suit(self, node: Node) -> bool:
+        """Whether a node that is out of service could take one of its containers, were it in service and empty."""
+        tied = self.ask.purpose is Purpose.INCREASE or not self.ask.demand.relax_locality
+        return not tied and self._accepts(node) and self.size.fits_in(node.capacity)
 
     def _accepts(self, node: Node) -> bool:
         offer, blacklist = node.description, self.app.blacklist
@@ -249,18 +282,27 @@ class Candidate:
 
     def capacities(self) -> list[tuple[Resource, int]]:
         """The sizes of the nodes that would do, and how many there are of each."""
+        return self._capacities(self.avoided)
+
+    def could_fit(self, count: int, without: Collection[str]) -> bool:
+        """Whether the nodes that would do, but for these, could hold so many of its containers if they were empty."""
+        return sum(self.times_in(capacity) * nodes for capacity, nodes in self._capacities(without)) >= count
+
+    def _capacities(self, without: Collection[str]) -> list[tuple[Resource, int]]:
         vacancies, demand = self.cluster.vacancies, self.ask.demand
         if self.app.blacklist or not demand.relax_locality or self.ask.purpose is Purpose.INCREASE:
-            return [(node.capacity, 1) for node in self.choices(vacancies.all(demand.labels))]
-        return [(shape.capacity, count) for shape, count in self._shapes() if shape.format_level >= self.agent_level]
+            nodes = self._acceptable(vacancies.all(demand.labels))
+            return [(node.capacity, 1) for node in nodes if node.name not in without]
+        shapes = self._shapes(without)
+        return [(shape.capacity, count) for shape, count in shapes if shape.format_level >= self.agent_level]
 
     def outdated_nodes(self) -> int:
         """How many nodes have the labels and the size, and an agent that is too old for its launch."""
         outdated = ((shape, count) for shape, count in self._shapes() if shape.format_level < self.agent_level)
         return sum(count for shape, count in outdated if self.size.fits_in(shape.capacity))
 
-    def _shapes(self) -> Iterator[tuple[Shape, int]]:
-        return (each for each in self.cluster.vacancies.shapes().items() if self._suits(each[0].labels))
+    def _shapes(self, without: Collection[str] = ()) -> Iterator[tuple[Shape, int]]:
+        return (each for each in self.cluster.vacancies.shapes(without).items() if self._suits(each[0].labels))
 
     def lack_of_nodes(self) -> Obstacle:
         """Why `nodes` gave none."""
@@ -290,6 +332,17 @@ class Candidate:
 
 def _emptiest(nodes: list[Node]) -> list[Node]:
     return sorted(nodes, key=lambda node: (-node.free.vcores, -node.free.memory_mb, node.name))
+
+
+def _failed_last(nodes: Iterable[Node], failures: Sequence[Failure]) -> Iterator[Node]:
+    """Of the nodes that it failed on, the one that it failed on longest ago goes first."""
+    last_failed, deferred = {failure.node: failure.position for failure in failures}, []
+    for node in nodes:
+        if node.name in last_failed:
+            deferred.append(node)
+        else:
+            yield node
+    yield from sorted(deferred, key=lambda node: last_failed[node.name])
 
 
 def _once(nodes: Iterable[Node]) -> Iterator[Node]:

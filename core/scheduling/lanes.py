@@ -222,9 +222,19 @@ class Lanes:
         # All that `Candidate.nodes` goes by, but for the ask's rank.
         special = ask if ask.purpose is Purpose.INCREASE or app.id in cluster.awaited else None
         clock = spec.time_limit_ms and (spec.time_limit_ms, spec.kind is Kind.TASKS or app.launch_time)
-        wanted = ask.demand, ask.batch, leaf.settings.labels, app.blacklist, app.agent_level(ask), clock, special
+        wanted = ask.demand, ask.batch, leaf.settings.labels, app.node_rules(ask), clock, special
         # All that `Candidate.limits` goes by besides.
-        key = wanted, leaf, urgency, ask.purpose, app.user, app.launch_time > 0, spec.reservation_id and ask
+        backing_off = app.retries is not None and app.is_backing_off(ask)
+        key = (
+            wanted,
+            leaf,
+            urgency,
+            ask.purpose,
+            app.user,
+            app.launch_time > 0,
+            spec.reservation_id and ask,
+            backing_off,
+        )
         if lane is None or lane.key != key:
             lane = self.all.get(key)
         if lane is None:

@@ -56,7 +56,7 @@ def withdraw_needless(cluster: Cluster, eased_nodes: set[str]) -> Iterator[Event
     """Spare warned containers whose room is no longer needed, the oldest first."""
     for container in reversed(list(cluster.preempting.values())):
         warning = None if container.stop else container.preemption
-        if warning is None or (warning.for_node is not None and warning.for_node not in eased_nodes):
+        if warning is None or (warning.for_node in cluster.nodes and warning.for_node not in eased_nodes):
             continue
         if not _is_needed(cluster, container, warning):
             yield PreemptionWithdrawn(container.id)
@@ -74,10 +74,12 @@ def _is_needed(cluster: Cluster, container: Container, warning: Preemption) -> b
     if warning.for_node is None:
         return ask is not None and ask.hold is not None and ask.hold.kind is not HoldKind.TURN
     claims = [each.demand.resource * h.nodes[warning.for_node] for each, h in holds.items() if h.kind != HoldKind.TURN]
+    if not claims:
+        return False
     node, unit = cluster.nodes[warning.for_node], set(comrades(cluster, container))
     others = (cluster.containers[each] for each in node.containers)
     leaving = Resource.total(c.resource for c in others if (c.stop or c.preemption) and c not in unit)
-    return bool(claims) and not Resource.total(claims).fits_in(node.free + leaving)
+    return not Resource.total(claims).fits_in(node.free + leaving)
 
 
 def _claimed(asks: Iterator[Ask]) -> Resource:
@@ -88,6 +90,7 @@ def _claimed(asks: Iterator[Ask]) -> Resource:
 
 def _unclaimed(app: Application, kind: HoldKind) -> list[Ask]:
     asks = [ask for ask in app.asks.values() if ask.pending and ask.purpose is not Purpose.INCREASE]
+    asks = [ask for ask in asks if not app.is_backing_off(ask)]
     asks = [ask for ask in asks if ask.hold is None or ask.hold.kind not in (kind, HoldKind.RESERVATION)]
     return sorted(asks, key=lambda ask: (ask.demand.priority, ask.position))
 
@@ -151,8 +154,7 @@ def _claim_share(cluster: Cluster, leaf: Queue, now: int, remind: Remind) -> Ite
             claims += [(within, True, reason), (max(within, ask.batch), False, reason)]
         if below_share() and has_waited(ask, settings.preempt_for_share_after_ms):
             claims.append((ask.pending, False, f"{leaf.path} has {has}, and its fair share is {share}."))
-        app = cluster.applications[ask.application_id]
-        kind = ask.demand, ask.batch, app.blacklist, app.agent_level(ask), len(claims)
+        kind = ask.demand, ask.batch, cluster.applications[ask.application_id].node_rules(ask), len(claims)
         if not claims or kind in hopeless or not (size * ask.batch).fits_in((share - has).upper(NOTHING)):
             continue
         candidate = Candidate(cluster, ask, now)

@@ -16,6 +16,7 @@ from clew.core.containers.events import ContainerGranted, ContainerLaunched, Res
 from clew.core.containers.resizing import CONFIRM_WITHIN
 from clew.core.event import Event
 from clew.core.nodes.state import Node
+from clew.core.nodes.suspensions import end_suspensions_for_others
 from clew.core.queues.sizes import counts_vcores, rounded
 from clew.core.queues.tree import Queue
 from clew.core.reservations.follower import shed
@@ -72,6 +73,7 @@ class Scheduler:
         cluster = self._cluster
         if not cluster.queues.root.pending:
             return
+        yield from end_suspensions_for_others(cluster)
         if self._served and self._surveyed + overtaking.SERVED_WITHIN <= now:
             served, self._served, self._surveyed = self._served, {}, now
             yield from overtaking.protect_neglected(self._lanes, cluster, served, now)

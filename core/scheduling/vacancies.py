@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import insort
 from collections import Counter, OrderedDict
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Collection, Container, Iterator, Mapping
 from typing import NamedTuple
 
 from clew.core.format import level_of
@@ -110,9 +110,12 @@ class Vacancies:
         self._refresh()
         return [self._nodes[name] for name in self._places.get(place, ())]
 
-    def shapes(self) -> Mapping[Shape, int]:
+    def shapes(self, without: Collection[str] = ()) -> Mapping[Shape, int]:
+        """How many nodes there are of each shape, leaving out those with these names."""
         self._refresh()
-        return self._shapes
+        if not without:
+            return self._shapes
+        return self._shapes - Counter(Shape.of(self._filed[name][2]) for name in without if name in self._filed)
 
     def count(self) -> int:
         self._refresh()
@@ -126,10 +129,10 @@ class Vacancies:
 
     def _refresh(self) -> None:
         for name in sorted(self.stale):
-            node = self._nodes[name]
+            node = self._nodes.get(name)
             old = self._unshelve(name) if name in self._filed else None
-            new = node.description if node.state is NodeState.RUNNING else None
-            if new is not None:
+            new = node.description if node and node.state is NodeState.RUNNING else None
+            if node and new:
                 self._shelve(node)
             if old is not new:
                 self._describe(old, new)

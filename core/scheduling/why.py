@@ -16,6 +16,7 @@ from clew.core.applications.state import Application
 from clew.core.cluster import Cluster
 from clew.core.containers.state import Container
 from clew.core.format import RELEASES
+from clew.core.nodes.lifecycle import PRESENT
 from clew.core.nodes.state import Node, slots_in
 from clew.core.request import Query
 from clew.core.resources import NOTHING, Resource, format_amount
@@ -105,6 +106,9 @@ def _describe(candidate: Candidate, obstacle: Obstacle) -> Reason:
             start = reservation.due or candidate.now
             message = f"Its reservation, {reservation.id}, holds no room until {format_time(start)}. It starts then."
             return Reason(obstacle.block, message, expected_start=start)
+        case Block.BACKING_OFF if (retries := candidate.app.retries) and (delay := retries.delay):
+            message = f"It is backing off until {format_time(delay.until)}. {delay.reason}"
+            return Reason(obstacle.block, message, expected_start=delay.until)
         case Block.QUEUE_RUNNING_APPS | Block.USER_RUNNING_APPS:
             return _running_limit(candidate, obstacle)
         case Block.MASTER_SHARE:
@@ -180,12 +184,22 @@ def _no_match(candidate: Candidate) -> str:
 
 
 def _nodes_ruled_out(candidate: Candidate) -> Iterator[Reason]:
+    """Why nodes that may look idle are of no use to it."""
     if outdated := candidate.outdated_nodes():
         message = (
             f"Its launch needs an agent of Clew {RELEASES[candidate.agent_level]} or later, which rules out "
             f"{plural(outdated, 'node')}. `clew node list` shows which agents to upgrade."
         )
         yield Reason("agent_too_old", message)
+    if candidate.avoided and (retries := candidate.app.retries):
+        name, first = min(retries.avoided.items(), key=lambda each: each[1].until)
+        others = (
+            f", and {plural(len(retries.avoided) - 1, 'other node')} for longer" if len(retries.avoided) > 1 else ""
+        )
+        yield Reason("avoiding_nodes", f"It keeps off {name} until {format_time(first.until)}{others}. {first.reason}")
+    suspended = (candidate.cluster.nodes[name] for name in sorted(candidate.cluster.suspended))
+    if node := next((each for each in suspended if each.state in PRESENT and candidate.would_suit(each)), None):
+        yield Reason("node_suspended", f"{node.name} is {node.state}. {node.diagnostics}")
 
 
 def _too_large(candidate: Candidate) -> Reason:

@@ -53,7 +53,7 @@ class AuditedJournal(AvroJournal):
 def _check_admission(cluster, app, ask, grant):
     leaf, offer = cluster.queues[app.queue], cluster.nodes[grant.node].description
     places = {offer.name, offer.host, offer.rack}
-    assert ask.pending
+    assert ask.pending and not app.is_backing_off(ask)
     assert ask.purpose is Purpose.WORKER or level_of(offer.version) >= level_needed(app.spec.launch)
     assert set(ask.demand.labels) <= set(offer.labels) and leaf.may_use(offer.labels)
     assert places.isdisjoint(app.blacklist)

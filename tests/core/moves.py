@@ -28,7 +28,7 @@ from clew.core.scheduling.why import Explain
 from clew.core.status import GetClusterMetrics
 from clew.core.timers import fell_silent
 from clew.core.units import HOUR, MINUTE, SECOND
-from tests.core.world import ADMIN, ALICE, BOB, MIDNIGHT, WORK, Job, bound, size
+from tests.core.world import ADMIN, ALICE, BOB, MIDNIGHT, NO_ACCOUNT, NO_DESCRIPTORS, NO_PROGRAM, WORK, Job, bound, size
 
 LEAVES = ["prod", "default", "lab.x", "lab.y"]
 NODES = ["n1", "n2", "n3", "n4", "n5"]
@@ -146,9 +146,12 @@ class Moves:
     @move(2)
     def trouble_node(self):
         world, agent = self.world, self.agent()
-        match self.one("drain", "ill", "slow", "leave", "lose"):
+        match self.one("drain", "ill", "slow", "leave", "lose", "remove"):
             case "drain":
-                world.send(nodes.DrainNode(agent.name, self.one(None, 0, 20 * SECOND)))
+                world.send(nodes.DrainNode(agent.name, self.one(None, 0, 20 * SECOND), self.one("", "new disk")))
+            case "remove":
+                world.send(nodes.RemoveNode(agent.name))
+                del world.agents[agent.name]
             case "ill":
                 agent.problem = "Its disk is full."
             case "slow":
@@ -158,10 +161,15 @@ class Moves:
             case "lose":
                 world.engine.record(fell_silent(world.cluster, agent.node.timer, MINUTE, world.now), world.now)
 
+    @move(3)
+    def break_starts(self):
+        failure, users = self.one(NO_ACCOUNT, NO_DESCRIPTORS, NO_PROGRAM), self.one(["alice"], ["alice", "bob"])
+        self.agent().start_failure = lambda launch: failure if launch.user in users else None
+
     @move(5)
     def mend_node(self):
         agent = self.agent()
-        agent.prompt, agent.problem = True, None
+        agent.prompt, agent.problem, agent.start_failure = True, None, lambda launch: None
         self.world.send(nodes.RegisterNode(agent.offer), agent.caller)
         self.world.send(nodes.ResumeNode(agent.name))
 
@@ -220,7 +228,7 @@ class Moves:
     @move(25)
     def end_container(self):
         container = self.container()
-        self.world.agents[container.node].end(container.id, self.one(0, 0, 0, 0, 1, -104, -101))
+        self.world.agents[container.node].end(container.id, self.one(0, 0, 0, 0, 1, -104, -101, -100))
 
     @move(6)
     def resize(self):

@@ -37,6 +37,9 @@ ALICE = Caller("alice")
 BOB = Caller("bob", ("vision",))
 MIDNIGHT = 20_000 * DAY
 WORK = Launch(("work",))
+NO_ACCOUNT = {"exit_status": 125, "diagnostics": "This node has no such account.", "node_fault": True}
+NO_DESCRIPTORS = {"exit_status": -100, "diagnostics": "Too many open files.", "node_fault": True}
+NO_PROGRAM = {"exit_status": 127, "diagnostics": 'The program "work" was not found.'}
 _ROUNDS_TO_SETTLE = 200
 
 
@@ -221,6 +224,8 @@ class Agent:
         self.caller = Caller(offer.name, role=Role.AGENT, subject=offer.name)
         self.prompt = True
         self.problem = None
+        self.start_failure = lambda launch: None
+        """Gives the fields of the status with which a launch fails to start here, such as NO_ACCOUNT."""
         self.memory_mb = {}
         self.launches = {}
 
@@ -247,6 +252,8 @@ class Agent:
     def _obey(self, order):
         if order.launch:
             self.launches[order.container_id] = order.launch
+            if failure := self.start_failure(order.launch):
+                return ContainerStatus(container_id=order.container_id, started=False, **failure)
         using = self.memory_mb.get(order.container_id, 0)
         refused = using > order.resource.memory_mb and not order.force
         return ContainerStatus(

@@ -4,7 +4,7 @@ from clew.core import producers
 from clew.core.access import tokens
 from clew.core.applications import commands as applications
 from clew.core.applications.asks import TASKS_KEY
-from clew.core.applications.events import HoldEnded
+from clew.core.applications.events import CleaningOrdered, HoldEnded
 from clew.core.applications.spec import Kind
 from clew.core.errors import AccessDeniedError
 from clew.core.leadership import LeaderResigned
@@ -18,7 +18,7 @@ from clew.core.timers import fell_silent
 from clew.core.units import HOUR, MINUTE, SECOND
 from clew.core.upgrades import RaiseFormatLevel
 from tests.adapters.history.logs import mark
-from tests.core.world import ALICE, BOB, MIDNIGHT, World, bound
+from tests.core.world import ALICE, BOB, MIDNIGHT, NO_ACCOUNT, World, bound
 
 
 def world_of_every_event():
@@ -29,7 +29,18 @@ def world_of_every_event():
     world.add_node(gpus=1)
     world.run(name="before the upgrade").finish()
     world.do(RaiseFormatLevel())
-    for chapter in (_tasks, _master, _resizes, _preemption, _reservations, _nodes, _tokens, _requests, _restore):
+    for chapter in (
+        _tasks,
+        _master,
+        _resizes,
+        _preemption,
+        _reservations,
+        _nodes,
+        _retries,
+        _tokens,
+        _requests,
+        _restore,
+    ):
         chapter(world)
         world.wait("1m")
         mark(world)
@@ -45,6 +56,7 @@ def _tasks(world):
     world.do(applications.SetDeadline(job.id, world.now + HOUR), ALICE)
     world.wait("20s")
     job.finish()
+    world.engine.record([CleaningOrdered(job.id)], world.now, "alice")
     agent = world.agents["node1"]
     agent.prompt = False
     raced = world.run(gpus=1, caller=BOB)
@@ -112,7 +124,7 @@ def _nodes(world):
     for agent.problem in ("Its disk is full.", None):
         world.settle()
     job = world.run()
-    world.do(nodes.DrainNode(agent.name, 20 * SECOND))
+    world.do(nodes.DrainNode(agent.name, 20 * SECOND, "It gets a new disk."))
     world.wait("1m")
     job.kill()
     world.do(nodes.ResumeNode(agent.name))
@@ -121,6 +133,18 @@ def _nodes(world):
     leaving, silent = world.add_node(name="node2"), world.add_node(name="node3")
     world.do(nodes.LeaveCluster(leaving.name, leaving.offer.instance), leaving.caller)
     world.engine.record(fell_silent(world.cluster, silent.node.timer, MINUTE, world.now), world.now)
+
+
+def _retries(world):
+    world.do(nodes.RemoveNode(world.agents.pop("node2").name))
+    faulty = world.add_node(vcores=64, name="node4")
+    faulty.start_failure = lambda launch: NO_ACCOUNT
+    jobs = [world.run(caller=caller) for caller in (ALICE, BOB, ALICE)]
+    for _ in range(3):
+        world.exit(jobs[0].container, -100)
+    world.wait("5m")
+    for job in jobs:
+        job.kill()
 
 
 def _tokens(world):
