@@ -55,6 +55,7 @@ class ContainerGranted(Event, frozen=True):
             self.deadline,
             [],
             cluster.position,
+            sum(each.granted for each in app.attempts),
         )
         attempt.granted += 1
         if self.task is not None:

@@ -65,6 +65,8 @@ class Container(Struct, eq=False):
     deadline: int | None
     charges: list[Charge]
     changed: int
+    number: int
+    """How many containers its application was granted before it."""
     launch: Launch | None = None
     """Set on workers. Tasks and masters use their application's."""
     sealed_env: bytes = b""
