@@ -17,7 +17,7 @@ from clew.core.queues import events as queues
 from clew.core.refusals import CommandRefused
 from clew.core.reservations import events as reservations
 from clew.core.reservations.definition import Segment
-from clew.core.restores import ClusterRestored
+from clew.core.restores import ClusterRestored, original_id
 from clew.core.units import format_duration, format_time, plural
 
 E = TypeVar("E", bound=Event)
@@ -115,6 +115,11 @@ def _drain_started(e: nodes.NodeDrainStarted, who: str) -> str:
     return f"{what}{_until(e.deadline, 'with a deadline of')}.{reason}"
 
 
+def _restored(e: ClusterRestored, who: str) -> str:
+    source = "a backup" if original_id(e.cluster_id) == original_id(e.former_id) else "an export"
+    return f"The cluster {e.former_id} was restored from {source}, as {e.cluster_id}."
+
+
 def _booked(allocation: tuple[Segment, ...]) -> str:
     if not allocation:
         return "no room"
@@ -142,7 +147,7 @@ _say(leadership.LeaderElected, lambda e, who: f"{e.url} became the leader, as ep
 _say(leadership.FormatLevelRaised, lambda e, who: f"{who} raised the format level to {e.format_level}.")
 _say(leadership.LeaderResigned, lambda e, who: "The leader stopped in good order.")
 _say(leadership.ChainMarked, lambda e, who: f"The events so far have the hash {e.chain}.")
-_say(ClusterRestored, lambda e, who: f"The cluster {e.former_id} was restored from an export, as {e.cluster_id}.")
+_say(ClusterRestored, _restored)
 
 _say(applications.ApplicationSubmitted, _submitted)
 _say(applications.ApplicationAccepted, lambda e, who: f"{e.queue} accepted {e.application_id}.")
@@ -208,7 +213,15 @@ _say(nodes.NodeRebooted, lambda e, who: f"{e.node} came back knowing nothing of 
 _say(nodes.NodeShutDown, lambda e, who: f"{e.node} shut down.")
 _say(nodes.NodeRemoved, lambda e, who: f"{who} removed {e.node}.")
 
-_say(queues.QueuesConfigured, lambda e, who: f"{who} configured {plural(len(e.config.queues), 'queue')}.")
+_say(queues.QueueConfigPart, lambda e, who: f"{who} sent part of a configuration: {plural(len(e.queues), 'queue')}.")
+_say(
+    queues.QueuesConfigured,
+    lambda e, who: (
+        f"{who} configured the queues of the {plural(e.parts, 'part')} before."
+        if e.parts
+        else f"{who} configured {plural(len(e.config.queues), 'queue')}."
+    ),
+)
 _say(queues.QueueCreated, lambda e, who: f"A placement rule made {e.queue} for {who}.")
 
 _say(

@@ -10,7 +10,8 @@ from clew.core.errors import AccessDeniedError
 from clew.core.leadership import LeaderResigned
 from clew.core.masters import commands as masters
 from clew.core.nodes import commands as nodes
-from clew.core.queues.config import IfMissing, PlacementRule, PlanSettings
+from clew.core.queues.config import IfMissing, PlacementRule, PlanSettings, SharingConfig
+from clew.core.queues.events import QueueConfigPart, QueuesConfigured
 from clew.core.refusals import RefusalBudget
 from clew.core.reservations.commands import DeleteReservation, UpdateReservation
 from clew.core.restores import restore
@@ -35,6 +36,7 @@ def world_of_every_event():
         _resizes,
         _preemption,
         _reservations,
+        _queues_in_parts,
         _nodes,
         _retries,
         _tokens,
@@ -145,6 +147,13 @@ def _retries(world):
     world.wait("5m")
     for job in jobs:
         job.kill()
+
+
+def _queues_in_parts(world):
+    config = world.cluster.queues.config
+    part = QueueConfigPart(config.queues, config.placement, {})
+    world.engine.record([part, QueuesConfigured(SharingConfig(queues=(), placement=()), parts=1)], world.now)
+    world.settle()
 
 
 def _tokens(world):
