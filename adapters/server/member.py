@@ -33,7 +33,7 @@ from clew.core.event import Event
 from clew.core.format import FORMAT_LEVEL, VERSION
 from clew.core.leadership import ClusterCreated, FormatLevelRaised, LeaderElected, Origin
 from clew.core.queues.changes import describe_changes
-from clew.core.queues.events import QueuesConfigured
+from clew.core.queues.parts import configuration_events
 from clew.core.units import SECOND
 
 log = logging.getLogger(__name__)
@@ -294,7 +294,7 @@ class Member:
         elif cluster.format_level > level:
             log.warning("--format-level is ignored: the log is already at level %d.", cluster.format_level)
         if config and is_new:
-            yield QueuesConfigured(config)
+            yield from configuration_events(config, cluster.format_level)
         elif config and not self._queues_compared and (changes := describe_changes(cluster.queues.config, config)):
             log.warning(
                 "The queue file differs from the log, and is not applied. `clew queue apply FILE` would: %s.",
