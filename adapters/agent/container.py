@@ -3,14 +3,15 @@
 import os
 import signal
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 
 import msgspec
 import psutil
 from msgspec import Struct
 
-from clew.adapters.agent.supervision.cgroup import Cgroup
-from clew.adapters.agent.supervision.messages import Layout, Progress, Request, read_progress
+from clew.adapters.agent.supervision.container_cgroups import ContainerCgroups
+from clew.adapters.agent.supervision.messages import CgroupPlan, Layout, Progress, Request, read_progress
 from clew.adapters.agent.supervision.processes import find_family, send_signal
 from clew.core.containers.exits import ExitStatus
 from clew.core.nodes.protocol import ContainerStatus
@@ -23,8 +24,12 @@ class Record(Struct, frozen=True, kw_only=True):
 
     mark: str
     gpus: tuple[str, ...] = ()
+    """By UUID where it is known. 0.1.0 wrote the entries of `CUDA_VISIBLE_DEVICES`."""
     port: int | None = None
+    cgroups: dict[str, str] = {}
+    """The container's group for each controller."""
     cgroup: str | None = None
+    """The memory group, which is all that 0.1.0 made and recorded."""
     disk_mb: int | None = None
 
     def save(self, layout: Layout) -> None:
@@ -87,15 +92,16 @@ class Container:
         """Blocks until all that can be found of a container without a supervisor is gone."""
         if self.record is None:
             return
-        cgroup = Cgroup.at(self.record.cgroup) if self.record.cgroup else None
+        paths = {"memory": self.record.cgroup} if self.record.cgroup else self.record.cgroups
+        cgroups = ContainerCgroups(CgroupPlan(paths=paths))
+        cgroups.forbid_forks()
         family: list[psutil.Process] = []
         if self.progress.pid is not None:
             family = [process for process in _alive([self.progress.pid]) if process.create_time() == self.progress.born]
-        while family := find_family(self.record.mark, family + _alive(cgroup.pids() if cgroup else [])):
+        while family := find_family(self.record.mark, family + _alive(cgroups.pids())):
             send_signal(family, signal.SIGKILL)
             time.sleep(_KILL_AGAIN_SECONDS)
-        if cgroup:
-            cgroup.remove()
+        cgroups.remove()
 
 
 def send(layout: Layout, request: Request) -> bool:
@@ -111,7 +117,7 @@ def send(layout: Layout, request: Request) -> bool:
     return True
 
 
-def _alive(pids: list[int]) -> list[psutil.Process]:
+def _alive(pids: Iterable[int]) -> list[psutil.Process]:
     processes = []
     for pid in pids:
         with suppress(psutil.Error):

@@ -1,42 +1,63 @@
 """Turn a launch order into a supervisor's job: devices, port, account and environment."""
 
+import logging
 import os
 import secrets
 import socket
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import ExitStack
-from pathlib import Path
 
+from clew.adapters.agent import gpus
 from clew.adapters.agent.blob_cache import BlobCache
 from clew.adapters.agent.container import Record
-from clew.adapters.agent.settings import AgentSettings
-from clew.adapters.agent.supervision.messages import Directive, Job, Layout, Shipment
+from clew.adapters.agent.gpus import Gpu
+from clew.adapters.agent.own_cgroup import CgroupParent
+from clew.adapters.agent.settings import AgentSettings, CpuLimit
+from clew.adapters.agent.supervision.messages import CgroupPlan, Directive, Job, Layout, Shipment
 from clew.adapters.agent.supervision.processes import MARK_VARIABLE
-from clew.core.errors import ConflictError
+from clew.core.errors import ConflictError, InvalidRequestError
 from clew.core.nodes.protocol import ContainerOrder, LaunchOrder
 from clew.core.units import plural
 
+log = logging.getLogger(__name__)
+
 # YARN's masters build their class paths from these.
 _HADOOP = ("HADOOP_CONF_DIR", "HADOOP_HOME", "HADOOP_COMMON_HOME", "HADOOP_HDFS_HOME", "HADOOP_YARN_HOME")
-_INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "CUDA_DEVICE_ORDER", *_HADOOP)
+_INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "LANG", *_HADOOP)
+# Without these, each library starts a thread for every CPU of the machine.
+_THREAD_COUNTS = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "BLIS_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+    "NUMBA_NUM_THREADS",
+)
+_MOST_PROCESSES = 2**22
 
 
 class Outfitter:
     """Gives each container what only the node can give."""
 
     def __init__(
-        self, settings: AgentSettings, node: str, gpus: tuple[str, ...], cgroup: Path | None, blobs: BlobCache
+        self,
+        settings: AgentSettings,
+        node: str,
+        devices: tuple[Gpu, ...],
+        parent: CgroupParent | None,
+        blobs: BlobCache,
     ) -> None:
         self.server_env: dict[str, str] = {}
         self._settings = settings
         self._node = node
-        self._gpus = gpus
-        self._cgroup = cgroup
+        self._gpus = {gpu.uuid or gpu.name: gpu for gpu in devices}
+        self._parent = _enforcing(settings, parent or CgroupParent({}))
         self._blobs = blobs
 
     def record(self, order: ContainerOrder, launch: LaunchOrder, others: Collection[Record]) -> Record:
-        taken = {gpu for other in others for gpu in other.gpus}
-        free = tuple(gpu for gpu in self._gpus if gpu not in taken)
+        taken = {entry for other in others for entry in other.gpus}
+        free = tuple(key for key, gpu in self._gpus.items() if not any(map(gpu.is_named_by, taken)))
         if order.resource.gpus > len(free):
             raise ConflictError(f"it needs {plural(order.resource.gpus, 'GPU')}, and the node has {len(free)} free")
         mark = secrets.token_hex(16)
@@ -44,7 +65,7 @@ class Outfitter:
             mark=mark,
             gpus=free[: order.resource.gpus],
             port=_free_port({other.port for other in others}) if launch.port_variables else None,
-            cgroup=str(self._cgroup / f"clew-{mark}") if self._cgroup else None,
+            cgroups=self._parent.paths(f"clew-{mark}"),
             disk_mb=launch.disk_mb,
         )
 
@@ -56,9 +77,10 @@ class Outfitter:
             "CLEW_NODE": self._node,
             "CLEW_STATUS_FILE": layout.status,
             "PYTHONUNBUFFERED": "1",
+            **_thread_counts(order.resource.vcores, launch.env),
             **launch.env,
             **dict.fromkeys(launch.port_variables, str(record.port)),
-            "CUDA_VISIBLE_DEVICES": ",".join(record.gpus),
+            **gpus.variables([self._gpus[key] for key in record.gpus]),
             MARK_VARIABLE: record.mark,
         }
         return Job(
@@ -73,7 +95,12 @@ class Outfitter:
                 for file in launch.files
             ),
             mark=record.mark,
-            cgroup=record.cgroup,
+            cgroups=CgroupPlan(
+                paths=record.cgroups,
+                supervisors=self._parent.supervisors,
+                cpu_quota=self._settings.cpu_limit == CpuLimit.QUOTA,
+                max_processes=self._settings.max_processes,
+            ),
             max_output_bytes=self._settings.max_output_bytes,
             directive=directive(order),
         )
@@ -87,6 +114,34 @@ def directive(order: ContainerOrder) -> Directive:
         preempt_at=order.preempt_at,
         stop_grace_ms=order.stop_grace_ms,
     )
+
+
+def _enforcing(settings: AgentSettings, parent: CgroupParent) -> CgroupParent:
+    """Keep the controllers that the settings call for, and log what is enforced."""
+    if not 0 <= settings.max_processes <= _MOST_PROCESSES:
+        raise InvalidRequestError(
+            f"--max-processes is {settings.max_processes:,}. Give 1 to {_MOST_PROCESSES:,}, or 0 for no limit."
+        )
+    if settings.cpu_limit == CpuLimit.QUOTA and "cpu" not in parent.directories:
+        raise InvalidRequestError(
+            "--cpu-limit quota needs cgroups with the cpu controller, and this agent may not use them. "
+            "Run it as root or with Clew's systemd units, or leave the option out."
+        )
+    unwanted = {"cpu": settings.cpu_limit == CpuLimit.NONE, "pids": settings.max_processes == 0}
+    used = {controller: path for controller, path in parent.directories.items() if not unwanted.get(controller)}
+    log.info(
+        "Memory limits are enforced by %s. CPU is %s. Processes are %s.",
+        f"cgroups in {used['memory']}" if "memory" in used else "watching processes",
+        f"limited by {settings.cpu_limit}" if "cpu" in used else "not limited",
+        f"limited to {settings.max_processes:,} a container" if "pids" in used else "not limited",
+    )
+    return CgroupParent(used, parent.supervisors)
+
+
+def _thread_counts(vcores: int, submitted: Mapping[str, str]) -> dict[str, str]:
+    """Most of the libraries prefer their own variable to OpenMP's, so those follow a submitter's OMP_NUM_THREADS."""
+    chosen = submitted.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return dict.fromkeys(_THREAD_COUNTS, chosen if chosen.isdecimal() and chosen.strip("0") else str(max(vcores, 1)))
 
 
 def _free_port(promised: Collection[int | None]) -> int:

@@ -1,4 +1,7 @@
-"""One container's memory control group, under either version of Linux's interface."""
+"""One control group, under either version of Linux's interface.
+
+Each method needs its controller to be enabled in the group, and raises OSError otherwise.
+"""
 
 import errno
 import os
@@ -6,6 +9,7 @@ from abc import ABC, abstractmethod
 from contextlib import suppress
 
 _CHARGE_SLACK = 4 * 2**20
+_CPU_PERIOD_US = 100_000
 
 
 class Cgroup(ABC):
@@ -17,10 +21,9 @@ class Cgroup(ABC):
         unified = os.path.exists(f"{os.path.dirname(path)}/cgroup.controllers")
         return _Version2(path) if unified else _Version1(path)
 
-    def create(self, limit: int) -> None:
-        os.mkdir(self.path)
-        self._forbid_swap()
-        self.set_limit(limit)
+    def create(self) -> None:
+        with suppress(FileExistsError):
+            os.mkdir(self.path)
 
     def pids(self) -> list[int]:
         pids: list[int] = []
@@ -34,32 +37,50 @@ class Cgroup(ABC):
             with suppress(OSError):
                 os.rmdir(group)
 
+    def set_process_limit(self, limit: int) -> None:
+        """Threads count too. Past the limit `fork` fails, and no process is killed."""
+        self._write("pids.max", limit)
+
+    def refused_forks(self) -> int:
+        return self._sum("pids.events", "max")
+
     @abstractmethod
     def join(self) -> None:
         """Move the calling process, which has one thread, into the group."""
 
     @abstractmethod
-    def set_limit(self, limit: int) -> bool:
-        """False if the kernel cannot squeeze the group into `limit` bytes."""
+    def forbid_swap(self) -> None: ...
 
     @abstractmethod
-    def used(self) -> int:
+    def set_memory_limit(self, limit: int) -> bool:
+        """False, with nothing changed or killed, if the kernel cannot reclaim enough to fit in `limit` bytes."""
+
+    @abstractmethod
+    def memory_used(self) -> int:
         """Bytes in use, without the page cache that the kernel can take back."""
 
     @abstractmethod
     def killed_at_limit(self) -> bool:
-        """Whether the kernel killed a process for this group's limit, and not for the whole machine's want."""
+        """Whether the kernel killed a process for this group's limit, and not because the machine ran out."""
 
     @abstractmethod
-    def _forbid_swap(self) -> None: ...
+    def set_cpu_weight(self, cpus: float) -> None: ...
+
+    @abstractmethod
+    def set_cpu_quota(self, cpus: float) -> None: ...
+
+    @abstractmethod
+    def cpu_ms(self) -> int:
+        """The CPU time of every process that has been in the group."""
 
     def _read(self, name: str) -> str:
         with open(f"{self.path}/{name}") as file:
             return file.read()
 
-    def _write(self, name: str, value: int) -> None:
-        with open(f"{self.path}/{name}", "wb", buffering=0) as file:
-            file.write(b"%d" % value)
+    def _write(self, name: str, value: int | str) -> None:
+        # Without O_CREAT, a controller that is not enabled gives "No such file" and not "Permission denied".
+        with open(os.open(f"{self.path}/{name}", os.O_WRONLY | os.O_TRUNC), "wb", buffering=0) as file:
+            file.write(str(value).encode())
 
     def _sum(self, name: str, *counters: str) -> int:
         rows = (line.split() for line in self._read(name).splitlines())
@@ -71,7 +92,10 @@ class _Version1(Cgroup):
         # Moving one thread skips a machine-wide lock that costs tens of milliseconds through cgroup.procs.
         self._write("tasks", 0)
 
-    def set_limit(self, limit: int) -> bool:
+    def forbid_swap(self) -> None:
+        self._write("memory.swappiness", 0)
+
+    def set_memory_limit(self, limit: int) -> bool:
         try:
             self._write("memory.limit_in_bytes", limit)
         except OSError as error:
@@ -80,7 +104,7 @@ class _Version1(Cgroup):
             return False
         return True
 
-    def used(self) -> int:
+    def memory_used(self) -> int:
         return self._sum("memory.stat", "total_rss", "total_shmem")
 
     def killed_at_limit(self) -> bool:
@@ -88,24 +112,55 @@ class _Version1(Cgroup):
             return False
         return int(self._read("memory.max_usage_in_bytes")) + _CHARGE_SLACK >= int(self._read("memory.limit_in_bytes"))
 
-    def _forbid_swap(self) -> None:
-        self._write("memory.swappiness", 0)
+    def set_cpu_weight(self, cpus: float) -> None:
+        # The group competes with the processes of its parent, each of which weighs 1,024. The kernel clamps the value.
+        self._write("cpu.shares", round(cpus * 1024))
+
+    def set_cpu_quota(self, cpus: float) -> None:
+        self._write("cpu.cfs_period_us", _CPU_PERIOD_US)
+        try:
+            self._write("cpu.cfs_quota_us", round(cpus * _CPU_PERIOD_US))
+        except OSError as error:
+            if error.errno != errno.EINVAL:
+                raise
+            # Version 1 refuses a quota above an ancestor's. That lower one then applies.
+            self._write("cpu.cfs_quota_us", -1)
+
+    def cpu_ms(self) -> int:
+        return int(self._read("cpuacct.usage")) // 1_000_000
 
 
 class _Version2(Cgroup):
     def join(self) -> None:
         self._write("cgroup.procs", 0)
 
-    def set_limit(self, limit: int) -> bool:
-        self._write("memory.max", limit)
-        return True
+    def forbid_swap(self) -> None:
+        if os.path.exists(f"{self.path}/memory.swap.max"):
+            self._write("memory.swap.max", 0)
 
-    def used(self) -> int:
+    def set_memory_limit(self, limit: int) -> bool:
+        # Lowering memory.max kills processes if reclaim falls short. Lowering memory.high only reclaims.
+        try:
+            self._write("memory.high", limit)
+            fits = int(self._read("memory.current")) <= limit
+            if fits:
+                self._write("memory.max", limit)
+        finally:
+            self._write("memory.high", "max")
+        return fits
+
+    def memory_used(self) -> int:
         return self._sum("memory.stat", "anon", "shmem")
 
     def killed_at_limit(self) -> bool:
         return bool(self._sum("memory.events", "oom_kill") and self._sum("memory.events", "oom"))
 
-    def _forbid_swap(self) -> None:
-        if os.path.exists(f"{self.path}/memory.swap.max"):
-            self._write("memory.swap.max", 0)
+    def set_cpu_weight(self, cpus: float) -> None:
+        # Weights end at 10,000, so this scale tells containers apart up to 500 vcores.
+        self._write("cpu.weight", min(round(cpus * 20), 10_000))
+
+    def set_cpu_quota(self, cpus: float) -> None:
+        self._write("cpu.max", f"{round(cpus * _CPU_PERIOD_US)} {_CPU_PERIOD_US}")
+
+    def cpu_ms(self) -> int:
+        return self._sum("cpu.stat", "usage_usec") // 1000

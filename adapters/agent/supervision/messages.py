@@ -73,6 +73,17 @@ class Shipment(Struct, frozen=True):
     executable: bool
 
 
+class CgroupPlan(Struct, frozen=True, kw_only=True):
+    """Where a container's cgroups go, and what they enforce besides its size."""
+
+    paths: dict[str, str] = {}
+    """The group for each controller to use. Controllers of one hierarchy share a path."""
+    supervisors: tuple[str, ...] = ()
+    """Groups for the supervisor itself to move to."""
+    cpu_quota: bool = False
+    max_processes: int = 0
+
+
 class Job(Struct, frozen=True, kw_only=True):
     """How to start a container. It holds secrets, so it travels by socket and is never stored."""
 
@@ -86,7 +97,7 @@ class Job(Struct, frozen=True, kw_only=True):
     chdir: str | None
     shipments: tuple[Shipment, ...]
     mark: str
-    cgroup: str | None
+    cgroups: CgroupPlan
     max_output_bytes: int
     directive: Directive
 

@@ -4,15 +4,30 @@ They are held as `psutil.Process`, which checks a process's start time before it
 """
 
 import os
+import signal
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
+from typing import NamedTuple
 
 import psutil
 
 MARK_VARIABLE = "CLEW_PROCESS_MARK"
 LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
-_OWN_PAGES = (b"Pss_Anon:", b"Pss_Shmem:")
+_PF_FORKNOEXEC = 0x40
+
+
+class Stat(NamedTuple):
+    """The parts of /proc/PID/stat that measuring needs. psutil does not give them all."""
+
+    parent: int
+    has_executed: bool
+    """Whether the process has called exec since its fork."""
+    page_faults: int
+    cpu_ticks: int
+    """The process's own time, and that of the children that it has waited for."""
+    started: int
+    ignores_children: bool
 
 
 def find_family(mark: str, known: Iterable[psutil.Process]) -> list[psutil.Process]:
@@ -70,12 +85,19 @@ def send_signal(processes: Iterable[psutil.Process], number: int) -> None:
             process.send_signal(number)
 
 
-def memory_used(pid: int) -> int:
-    """Bytes that only swap could free. A page shared after a fork is divided among its sharers."""
-    with suppress(OSError), open(f"/proc/{pid}/smaps_rollup", "rb") as file:
-        if kilobytes := [int(line.split()[1]) for line in file if line.startswith(_OWN_PAGES)]:
-            return sum(kilobytes) * 1024
+def read_stat(pid: int) -> Stat | None:
+    """None if the process is gone, or the system has no /proc."""
     try:
-        return int(psutil.Process(pid).memory_info().rss)
-    except psutil.Error:
-        return 0
+        with open(f"/proc/{pid}/stat", "rb") as file:
+            # proc_pid_stat(5) numbers the fields from 1. The second is the name, which may hold any character.
+            field = [b"", b"", b"", *file.read().rpartition(b")")[2].split()]
+        return Stat(
+            parent=int(field[4]),
+            has_executed=not int(field[9]) & _PF_FORKNOEXEC,
+            page_faults=int(field[10]),
+            cpu_ticks=sum(map(int, field[14:18])),
+            started=int(field[22]),
+            ignores_children=bool(int(field[33]) >> (signal.SIGCHLD - 1) & 1),
+        )
+    except (OSError, IndexError):
+        return None

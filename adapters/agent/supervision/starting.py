@@ -9,7 +9,7 @@ from typing import IO, NoReturn
 
 import msgspec
 
-from .cgroup import Cgroup
+from .container_cgroups import ContainerCgroups
 from .messages import COULD_NOT_START, DISK_ERRORS, NOT_EXECUTABLE, NOT_FOUND, Ending, Job, Layout, Shipment, ending
 from .unpacking import deliver
 
@@ -47,15 +47,14 @@ def other_account(user: str | None) -> pwd.struct_passwd | None:
     return account if account.pw_uid != os.geteuid() else None
 
 
-def become_container(job: Job, account: pwd.struct_passwd | None, cgroup: Cgroup | None, outcome: int) -> NoReturn:
+def become_container(job: Job, account: pwd.struct_passwd | None, cgroups: ContainerCgroups, outcome: int) -> NoReturn:
     """Runs in the child. What the submitter chose is acted on only after the agent's privileges are gone."""
     node_fault = True
     try:
         os.setsid()
         for number in (signal.SIGCHLD, signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(number, signal.SIG_DFL)
-        if cgroup:
-            cgroup.join()
+        cgroups.join()
         # From here on a failure can come from the submission, such as a tiny memory limit or very many files.
         node_fault = False
         blobs = [open(shipment.blob, "rb") for shipment in job.shipments]  # noqa: SIM115  (Closed by exec.)

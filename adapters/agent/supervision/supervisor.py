@@ -16,9 +16,11 @@ import psutil
 
 from .capture import Capture
 from .cgroup import Cgroup
+from .container_cgroups import ContainerCgroups
 from .cpu_time import CpuMeter
+from .memory import memory_used
 from .messages import Abort, Directive, Ending, Job, Layout, Progress, Request, Watch, ending, write_progress
-from .processes import LISTS_CHILDREN, descendants, find_family, memory_used, send_signal
+from .processes import LISTS_CHILDREN, descendants, find_family, read_stat, send_signal
 from .starting import EXECUTING, become_container, failure, other_account
 
 LEFTOVER_GRACE_MS = 2000
@@ -45,7 +47,7 @@ class Supervisor:
         self._resource = job.directive.resource
         self._preempt_at = job.directive.preempt_at
         self._account: pwd.struct_passwd | None = None
-        self._cgroup: Cgroup | None = None
+        self._cgroups = ContainerCgroups(job.cgroups, _log_dropped_controller)
         self._captures: dict[str, Capture] = {}
         self._watches: dict[str, int] = {}
         self._outcome: int | None = None
@@ -72,11 +74,9 @@ class Supervisor:
             self._verdict = failure(error, "prepare the container", node_fault=True)
         else:
             self._attend(child_exits)
-        self._measure_cpu([])
-        if self._cgroup:
-            self._cgroup.remove()
         self._progress.memory_mb = 0
         self._progress.ending = self._ending()
+        self._cgroups.remove()
         self._publish()
 
     def _prepare(self) -> None:
@@ -93,14 +93,12 @@ class Supervisor:
             with suppress(OSError):
                 self._hand_over(self._captures[stream].sink)
         self._write_status()
-        if self._job.cgroup:
-            cgroup = Cgroup.at(self._job.cgroup)
-            try:
-                cgroup.create(self._limit_mb * _MIB)
-                self._cgroup = cgroup
-            except OSError as error:
-                cgroup.remove()
-                print(f"Watching memory without a cgroup: {error}", file=sys.stderr)
+        try:
+            for path in self._job.cgroups.supervisors:
+                Cgroup.at(path).join()
+        except OSError as error:
+            print(f"The supervisor stays in the agent's cgroup: {error}", file=sys.stderr)
+        self._cgroups.create(self._limit_mb * _MIB, self._resource.get("vcores", 0))
 
     def _fork(self) -> None:
         self._outcome, outcome = os.pipe()
@@ -111,7 +109,7 @@ class Supervisor:
             os.close(self._bell)
             os.dup2(self._captures["stdout"].sink, 1)
             os.dup2(self._captures["stderr"].sink, 2)
-            become_container(self._job, self._account, self._cgroup, outcome)
+            become_container(self._job, self._account, self._cgroups, outcome)
         for descriptor in (outcome, *(capture.sink for capture in self._captures.values())):
             os.close(descriptor)
         self._family = [psutil.Process(pid)]
@@ -121,6 +119,7 @@ class Supervisor:
         while self._reap() or self._outcome is not None:
             now = time.monotonic()
             if now >= self._kill_at:
+                self._cgroups.forbid_forks()
                 # Again and again, since a process may fork between being found and being killed.
                 send_signal(self._processes(), signal.SIGKILL)
                 self._kill_at = now + _RECHECK_SECONDS
@@ -147,6 +146,7 @@ class Supervisor:
                     del self._watches[stream]
                     self._ring()
         self._check_kernel_kill()
+        self._note_cpu(max(self._cpu.milliseconds({}), self._cgroups.cpu_ms() or 0))
         for capture in self._captures.values():
             capture.drain()
 
@@ -225,15 +225,18 @@ class Supervisor:
         limit_mb = directive.resource["memory_mb"]
         used_mb = self._measure()
         fits = limit_mb >= min(used_mb, self._limit_mb)
-        if fits and self._cgroup:
-            fits = self._cgroup.set_limit(limit_mb * _MIB)
+        if fits and limit_mb != self._limit_mb:
+            fits = self._cgroups.resize_memory(limit_mb * _MIB)
         if not fits and not directive.force:
             self._progress.refused_version = directive.version
             return
         self._resource = directive.resource
+        self._cgroups.resize_cpu(self._resource.get("vcores", 0))
         self._progress.version, self._progress.refused_version = directive.version, None
         if not fits:
-            self._kill_for_memory(f"used {used_mb:,} MiB when its limit was lowered by force to {limit_mb:,} MiB")
+            # The kernel also counts its own memory for the container, such as pipes and page tables.
+            used = f"{used_mb:,} MiB" if used_mb > limit_mb else "too much"
+            self._kill_for_memory(f"used {used} when its limit was lowered by force to {limit_mb:,} MiB")
 
     @property
     def _limit_mb(self) -> int:
@@ -241,26 +244,31 @@ class Supervisor:
 
     def _measure(self) -> int:
         """Update the figures for CPU time and memory. Gives the memory in MiB."""
-        if self._subreaper and LISTS_CHILDREN:
-            pids = descendants(os.getpid())
-        else:
-            pids = [process.pid for process in self._processes()]
-        self._measure_cpu(pids)
-        used = self._cgroup.used() if self._cgroup else sum(map(memory_used, pids))
+        cpu_ms, used = self._cgroups.cpu_ms(), self._cgroups.memory_used()
+        if cpu_ms is None or used is None:
+            if self._subreaper and LISTS_CHILDREN:
+                pids = descendants(os.getpid())
+            else:
+                pids = [process.pid for process in self._processes()]
+            processes = {pid: read_stat(pid) for pid in pids}
+            cpu_ms = self._cpu.milliseconds(processes) if cpu_ms is None else cpu_ms
+            used = memory_used(processes) if used is None else used
+        self._note_cpu(cpu_ms)
         self._progress.memory_mb = math.ceil(used / _MIB)
         return self._progress.memory_mb
 
-    def _measure_cpu(self, pids: list[int]) -> None:
+    def _note_cpu(self, cpu_ms: int) -> None:
         # A sample can miss a process that is exiting, and the figure must never fall.
-        self._progress.cpu_ms = max(self._progress.cpu_ms or 0, self._cpu.milliseconds(pids))
+        self._progress.cpu_ms = max(self._progress.cpu_ms or 0, cpu_ms)
 
     def _sample(self) -> None:
         began, before = time.process_time(), (self._progress.memory_mb, self._progress.cpu_ms)
         used_mb = self._measure()
         pause = max(_SAMPLE_SECONDS, (time.process_time() - began) / _SAMPLING_SHARE)
-        over = not self._cgroup and self._progress.started and used_mb > self._limit_mb
+        watched = "memory" not in self._cgroups.controllers
+        over = watched and self._progress.started and used_mb > self._limit_mb
         if over and not self._was_over:
-            # Between vfork and exec a child shows all its parent's memory as its own, so look twice.
+            # Shared pages can count twice if a process exits during the measurement, so look again.
             pause = _RECHECK_SECONDS
         else:
             self._progress.peak_memory_mb = max(self._progress.peak_memory_mb, used_mb)
@@ -287,7 +295,7 @@ class Supervisor:
             self._progress.peak_memory_mb = max(self._progress.peak_memory_mb, peak_mb)
 
     def _check_kernel_kill(self) -> None:
-        if self._cgroup and self._cgroup.killed_at_limit():
+        if self._cgroups.killed_at_limit():
             self._progress.peak_memory_mb = max(self._progress.peak_memory_mb, self._limit_mb)
             self._kill_for_memory(f"needed more than its limit of {self._limit_mb:,} MiB")
 
@@ -305,6 +313,11 @@ class Supervisor:
         if status < 0:
             notes.append(f"The process was ended by signal {-status} ({signal.strsignal(-status)}).")
             status = 128 - status
+        if self._cgroups.refused_forks():
+            notes.append(
+                "A process or thread could not be created, because the container or its node had too many. "
+                f"The agent's --max-processes is {self._job.cgroups.max_processes:,}."
+            )
         for stream, capture in self._captures.items():
             if capture.write_error:
                 notes.append(f"Its {stream} is cut at {capture.size:,} bytes: {capture.write_error}.")
@@ -336,3 +349,7 @@ class Supervisor:
         # The pipe fills up only while no agent is listening.
         with suppress(BlockingIOError):
             os.write(self._bell, b".")
+
+
+def _log_dropped_controller(controller: str, error: OSError) -> None:
+    print(f"Going on without the {controller} cgroup controller: {error}", file=sys.stderr)

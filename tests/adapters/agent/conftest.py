@@ -1,6 +1,6 @@
 import pytest
 
-from clew.adapters.agent import own_cgroup
+from tests.adapters.agent.controllers import require_controller
 from tests.adapters.agent.stage import Stage
 
 
@@ -21,6 +21,6 @@ def node(unstarted):
 def either_node(request, unstarted):
     """A node under each way of enforcing memory."""
     cgroups = request.param == "cgroups"
-    if cgroups and not own_cgroup.parent_for_containers():
-        pytest.skip("This user may not make memory cgroups.")
+    if cgroups:
+        require_controller("memory")
     return unstarted.start(cgroups=cgroups)

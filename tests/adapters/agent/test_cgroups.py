@@ -8,6 +8,11 @@ from clew.adapters.agent import own_cgroup
 from clew.adapters.agent.supervision.cgroup import Cgroup
 
 
+@pytest.fixture(autouse=True)
+def no_systemd(tmp_path, monkeypatch):
+    monkeypatch.setattr(own_cgroup, "_SYSTEMD", tmp_path / "systemd")
+
+
 def lay_out(root, files):
     for name, content in files.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
@@ -19,12 +24,17 @@ def version_2(root, group, files):
     lay_out(root, {"cgroup": f"0::{group}\n", "mountinfo": mounts, **files})
 
 
+def group_files(group, members):
+    files = {"controllers": "memory", "subtree_control": "", "procs": members, "type": "domain"}
+    return {f"cg/{group}/cgroup.{name}": content for name, content in files.items()}
+
+
 def test_version_2_limits_come_from_every_ancestor(tmp_path):
     limits = {"cg/a/memory.max": "1024", "cg/a/b/memory.max": "max"}
     version_2(tmp_path, "/a/b", limits | {"cg/a/cpu.max": "max 100000", "cg/a/b/cpu.max": "250000 100000"})
 
-    assert own_cgroup.memory_limits(tmp_path) == [1024]
-    assert own_cgroup.cpu_limits(tmp_path) == [2.5]
+    assert own_cgroup.memory_limits(proc=tmp_path) == [1024]
+    assert own_cgroup.cpu_limits(proc=tmp_path) == [2.5]
 
 
 def test_version_1_limits_are_found_from_inside_docker(tmp_path):
@@ -40,13 +50,13 @@ def test_version_1_limits_are_found_from_inside_docker(tmp_path):
         },
     )
 
-    assert own_cgroup.memory_limits(tmp_path) == [2048]
-    assert own_cgroup.cpu_limits(tmp_path) == [0.5]
+    assert own_cgroup.memory_limits(proc=tmp_path) == [2048]
+    assert own_cgroup.cpu_limits(proc=tmp_path) == [0.5]
 
 
 def test_a_machine_without_cgroups_has_no_limits_and_no_parent(tmp_path):
-    assert own_cgroup.memory_limits(tmp_path) == []
-    assert own_cgroup.parent_for_containers(tmp_path) is None
+    assert own_cgroup.memory_limits(proc=tmp_path) == []
+    assert own_cgroup.parent_for_containers(proc=tmp_path) is None
 
 
 @pytest.mark.parametrize(
@@ -55,23 +65,42 @@ def test_a_machine_without_cgroups_has_no_limits_and_no_parent(tmp_path):
     ids=["alone", "started in the leaf", "among others"],
 )
 def test_version_2_is_delegated_only_in_a_group_of_the_agents_own(tmp_path, group, members, control):
-    files = {"controllers": "cpu memory", "subtree_control": "", "procs": members.format(me=os.getpid())}
-    version_2(tmp_path, group, {f"cg/unit/cgroup.{name}": content for name, content in files.items()})
+    version_2(tmp_path, group, group_files("unit", members.format(me=os.getpid())))
 
-    own_cgroup.parent_for_containers(tmp_path)
+    own_cgroup.parent_for_containers(proc=tmp_path)
 
     assert (tmp_path / "cg/unit/cgroup.subtree_control").read_text() == control
+
+
+@pytest.mark.parametrize("group", ["system.slice/clew.service", "user.slice/user@1.service/app.slice/a.scope", "own"])
+def test_nothing_is_enabled_in_a_group_that_systemd_has_not_delegated(tmp_path, caplog, group):
+    version_2(tmp_path, f"/{group}", group_files(group, str(os.getpid())) | {"systemd": ""})
+
+    with caplog.at_level("INFO"):
+        assert own_cgroup.parent_for_containers(proc=tmp_path) is None
+
+    assert (tmp_path / "cg" / group / "cgroup.subtree_control").read_text() == ""
+    assert "Delegate=yes" in caplog.text
+
+
+def test_a_named_parent_sets_the_nodes_limits_in_place_of_the_agents_own_group(tmp_path):
+    version_2(tmp_path, "/agent", {"cg/agent/memory.max": "1024", "cg/jobs/memory.max": "4096"})
+
+    assert own_cgroup.memory_limits("/jobs", tmp_path) == [4096]
 
 
 def test_a_version_2_group_is_limited_and_measured_without_its_page_cache(tmp_path):
     (tmp_path / "cgroup.controllers").touch()
     group = Cgroup.at(str(tmp_path / "job"))
 
-    group.create(4096)
+    lay_out(tmp_path / "job", {"memory.max": "max", "memory.high": "max", "memory.current": "1020"})
+    assert group.set_memory_limit(4096)
+    assert not group.set_memory_limit(1000)
     lay_out(tmp_path / "job", {"memory.stat": "anon 100\nfile 900\nshmem 20\n", "memory.events": "oom 0\noom_kill 1\n"})
 
     assert (tmp_path / "job/memory.max").read_text() == "4096"
-    assert group.used() == 120
+    assert (tmp_path / "job/memory.high").read_text() == "max"
+    assert group.memory_used() == 120
     assert not group.killed_at_limit()
     lay_out(tmp_path / "job", {"memory.events": "oom 1\noom_kill 1\n"})
     assert group.killed_at_limit()

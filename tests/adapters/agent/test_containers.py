@@ -44,8 +44,9 @@ def test_the_environment_holds_nothing_else_of_the_agents(unstarted, monkeypatch
     env = environment(node, env={"GREETING": "héllo\nthere", "CUDA_VISIBLE_DEVICES": "0,1"})
 
     directory = node.directory("container_1")
-    inherited = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "CUDA_DEVICE_ORDER", "HADOOP_HOME")
+    inherited = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "HADOOP_HOME")
     assert env.pop("CLEW_PROCESS_MARK")
+    assert [env.pop(name) for name in list(env) if name.endswith("_THREADS")] == ["1"] * 7
     assert env == {name: os.environ[name] for name in inherited if name in os.environ} | {
         "CLEW_SERVER": "the-server",
         "CLEW_WORK_DIR": f"{directory}/work",

@@ -17,8 +17,6 @@ from clew.core.errors import InvalidRequestError
 from clew.core.resources import Resource
 from tests.adapters.agent.stage import until, wait_for
 
-SHOW_GPUS = f"echo $CUDA_VISIBLE_DEVICES; {wait_for()}"
-
 
 def test_what_is_not_stated_is_detected(tmp_path):
     node = machine.describe(AgentSettings(work_dir=tmp_path), "instance", gpus=0)
@@ -42,6 +40,8 @@ def test_the_node_registers_as_it_was_told(unstarted):
     [
         ({"memory_mb": -1}, "memory_mb = -1"),
         ({"gpus": -1}, "--gpus is -1"),
+        ({"max_processes": 2**23}, "--max-processes is 8,388,608"),
+        ({"cpu_limit": "quota", "cgroups": False}, "needs cgroups"),
         ({"keep_output_ms": -1}, "cannot be negative"),
         ({"run_as": "no-such-user"}, "no such account"),
         ({"work_dir": f"{os.devnull}/agent"}, "Give another --work-dir"),
@@ -64,55 +64,6 @@ def test_an_agent_listens_on_no_port_and_leaves_nothing_open(unstarted):
     until(lambda: set(threading.enumerate()) <= threads)
     assert me.num_fds() <= before[0]
     assert set(me.children()) <= set(before[2])
-
-
-@pytest.mark.parametrize(
-    ("nvidia_smi", "visible", "stated", "offered"),
-    [
-        ("echo 0; echo 1; echo 2", None, None, ("0", "1", "2")),
-        ("echo 0; echo 1; echo 2", "2, 0", None, ("2", "0")),
-        ("echo 0; echo 1; echo 2", "2,0", 1, ("2",)),
-        ("echo 0; echo 1; echo 2", "1,7,0", None, ("1",)),
-        ("echo 0", "GPU-8f6e", None, ("GPU-8f6e",)),
-        ("echo 0", "-1", None, ()),
-        ("echo 0", "", None, ()),
-        ("echo No devices were found; exit 6", None, None, ()),
-        ("exit 9", None, 2, ("0", "1")),
-        (None, None, None, ()),
-    ],
-)
-def test_gpus_are_those_installed_and_visible(tmp_path, monkeypatch, nvidia_smi, visible, stated, offered):
-    if nvidia_smi:
-        (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\n{nvidia_smi}\n")
-        (tmp_path / "nvidia-smi").chmod(0o700)
-    monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    if visible is not None:
-        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-
-    assert machine.gpu_devices(stated) == offered
-
-
-def test_more_gpus_than_are_visible_cannot_be_offered(monkeypatch):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3")
-
-    with pytest.raises(InvalidRequestError, match="lets this agent use 1 GPU"):
-        machine.gpu_devices(2)
-
-
-def test_no_gpu_is_given_twice_even_across_a_restart(unstarted):
-    node = unstarted.start(gpus=3)
-    first = node.launch(SHOW_GPUS, gpus=2)
-    assert node.lines(first, 1) == ["0,1"]
-
-    with node.away():
-        second = node.launch(SHOW_GPUS, gpus=1)
-
-    assert node.lines(second, 1) == ["2"]
-    assert "has 0 free" in node.ended(node.launch(SHOW_GPUS, gpus=1)).diagnostics
-    node.signal(first)
-    node.ended(first)
-    assert node.lines(node.launch(SHOW_GPUS, gpus=1), 1) == ["0"]
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import json
 
 from clew.core.containers.exits import ExitStatus
 from clew.core.resources import Resource
-from tests.adapters.agent.stage import python
+from tests.adapters.agent.stage import python, until
 
 # Holds some MiB, and at the signal shows its status file and takes some more.
 HOLDER = """
@@ -68,6 +68,33 @@ def test_memory_shared_after_a_fork_counts_once(either_node):
 
     assert status.exit_status is None
     assert 50 <= status.memory_mb < 100
+
+
+def test_a_child_between_vfork_and_exec_is_not_counted_again(either_node):
+    # Opening a named pipe holds the child in its parent's address space.
+    spawner = python(
+        "import os\n"
+        "held = b'x' * (130 << 20); os.mkfifo('pipe'); print(os.getpid())\n"
+        "os.posix_spawnp('true', ['true'], {}, file_actions=[(os.POSIX_SPAWN_OPEN, 0, 'pipe', os.O_RDONLY, 0)])"
+    )
+    job = either_node.launch(spawner, memory_mb=200)
+    until(either_node.processes(job, 1)[0].children)
+
+    status = measured(either_node, job)
+
+    assert status.exit_status is None
+    assert 130 <= status.memory_mb < 200
+    either_node.link.amend(job, stop_grace_ms=0)
+    either_node.ended(job)
+
+
+def test_a_job_that_keeps_starting_subprocesses_stays_within_its_limit(either_node):
+    looper = python("import subprocess; held = b'x' * (130 << 20)\nfor _ in range(500): subprocess.run(['true'])")
+
+    status = either_node.ended(either_node.launch(looper, memory_mb=200))
+
+    assert status.exit_status == 0
+    assert status.peak_memory_mb < 200
 
 
 def test_the_peak_of_a_brief_job_is_known(either_node):

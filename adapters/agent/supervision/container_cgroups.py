@@ -1,0 +1,85 @@
+"""All the cgroups of one container: one under version 2, and one for each hierarchy under version 1.
+
+Any controller may be missing from the start, or be taken away later by whoever manages the parent group. It is then
+dropped, the container runs on, and methods that needed it give None so that the supervisor can measure for itself.
+"""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from .cgroup import Cgroup
+from .messages import CgroupPlan
+
+_MIN_CPUS = 0.1
+"""What a container of no vcores counts as. With nothing at all it could not even exit."""
+_T = TypeVar("_T")
+
+
+class ContainerCgroups:
+    def __init__(self, plan: CgroupPlan, on_drop: Callable[[str, OSError], None] = lambda *_: None) -> None:
+        self._plan = plan
+        self._on_drop = on_drop
+        self._groups = {path: Cgroup.at(path) for path in plan.paths.values()}
+        self.controllers = {controller: self._groups[path] for controller, path in plan.paths.items()}
+        """Those that still work."""
+        self._refused_forks: int | None = None
+
+    def create(self, memory_bytes: int, vcores: int) -> None:
+        for controller in list(self.controllers):
+            self._use(controller, Cgroup.create)
+        self._use("memory", lambda group: group.forbid_swap())
+        self.resize_memory(memory_bytes)
+        self.resize_cpu(vcores)
+        self._use("pids", lambda group: group.set_process_limit(self._plan.max_processes))
+        self.cpu_ms()
+
+    def join(self) -> None:
+        for group in set(self.controllers.values()):
+            group.join()
+
+    def remove(self) -> None:
+        for group in self._groups.values():
+            group.remove()
+
+    def pids(self) -> set[int]:
+        return {pid for group in self._groups.values() for pid in group.pids()}
+
+    def resize_memory(self, memory_bytes: int) -> bool:
+        """False if the kernel refuses, because the container holds more."""
+        return self._use("memory", lambda group: group.set_memory_limit(memory_bytes)) is not False
+
+    def resize_cpu(self, vcores: int) -> None:
+        cpus = max(vcores, _MIN_CPUS)
+        self._use("cpu", lambda group: group.set_cpu_weight(cpus))
+        if self._plan.cpu_quota:
+            self._use("cpu", lambda group: group.set_cpu_quota(cpus))
+
+    def memory_used(self) -> int | None:
+        return self._use("memory", lambda group: group.memory_used())
+
+    def killed_at_limit(self) -> bool:
+        return bool(self._use("memory", lambda group: group.killed_at_limit()))
+
+    def cpu_ms(self) -> int | None:
+        return self._use("cpuacct", lambda group: group.cpu_ms())
+
+    def forbid_forks(self) -> None:
+        """Keep the processes from replacing those that are being killed."""
+        if self._refused_forks is None:
+            self._refused_forks = self.refused_forks()
+            self._use("pids", lambda group: group.set_process_limit(0))
+
+    def refused_forks(self) -> int:
+        """How often the limit on processes was hit, before any `forbid_forks`."""
+        if self._refused_forks is not None:
+            return self._refused_forks
+        return self._use("pids", Cgroup.refused_forks) or 0
+
+    def _use(self, controller: str, action: Callable[[Cgroup], _T]) -> _T | None:
+        if controller in self.controllers:
+            try:
+                return action(self.controllers[controller])
+            except OSError as error:
+                del self.controllers[controller]
+                self._on_drop(controller, error)
+        return None
