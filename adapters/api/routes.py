@@ -110,6 +110,7 @@ ROUTES = [
     Route("GET", "/v1/nodes/{node}", node_reports.GetNode),
     Route("POST", "/v1/nodes/{node}/drain", nodes.DrainNode),
     Route("POST", "/v1/nodes/{node}/resume", nodes.ResumeNode),
+    Route("DELETE", "/v1/nodes/{node}", nodes.RemoveNode),
     # Reservations
     Route("POST", "/v1/reservation-ids", requests.NewReservationId),
     Route("POST", "/v1/reservations", reservations.SubmitReservation),

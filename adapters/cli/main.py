@@ -25,7 +25,7 @@ COMMANDS = {
         "agent": Entry("agent", "Offer this machine as a node."),
         "status": Entry("status", "Show who leads, and what is in use."),
         "console": Entry("console", "Print a link that signs you in to the web console."),
-        "node": Entry("nodes", "List, drain and resume nodes."),
+        "node": Entry("nodes", "List, drain, resume and remove nodes."),
         "queue": Entry("queues", "Show, check and change queues."),
         "token": Entry("tokens", "Create, renew and cancel tokens."),
         "upgrade": Entry("upgrade", "Raise the log's format level, once every server is upgraded."),

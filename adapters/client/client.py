@@ -22,7 +22,7 @@ from clew.core.containers.reports import ApplicationChanges, ContainerReport, Ge
 from clew.core.containers.resizing import ContainerResourceDecrease, ContainerResourceIncrease, ResizeContainer
 from clew.core.errors import InvalidRequestError, WaitTimeoutError
 from clew.core.ids import ApplicationId, ReservationId
-from clew.core.nodes.commands import DrainNode, ResumeNode
+from clew.core.nodes.commands import DrainNode, RemoveNode, ResumeNode
 from clew.core.nodes.protocol import Stream
 from clew.core.queues.commands import ConfigureQueues
 from clew.core.queues.config import SharingConfig
@@ -149,11 +149,15 @@ class Client(Queries):
             ConfigureQueues(config if isinstance(config, SharingConfig) else load_queue_file(Path(config)).config)
         )
 
-    def drain_node(self, node: str, timeout_ms: int | None = None) -> None:
-        self._ask(DrainNode(node, timeout_ms))
+    def drain_node(self, node: str, timeout_ms: int | None = None, reason: str = "") -> None:
+        self._ask(DrainNode(node, timeout_ms, reason))
 
     def resume_node(self, node: str) -> None:
         self._ask(ResumeNode(node))
+
+    def remove_node(self, node: str) -> None:
+        """Take a node whose agent is gone off the list."""
+        self._ask(RemoveNode(node))
 
     def get_upgrade_plan(self) -> UpgradePlan:
         """The cluster's format level, the newest one, and the servers and agents that are too old for that."""

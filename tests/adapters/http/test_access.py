@@ -69,6 +69,7 @@ TABLE = {
     "GET /v1/nodes/{node}": PEOPLE,
     "POST /v1/nodes/{node}/drain": "admin",
     "POST /v1/nodes/{node}/resume": "admin",
+    "DELETE /v1/nodes/{node}": "admin",
     "POST /v1/nodes": AGENTS,
     "GET /v1/nodes/{node}/orders": AGENTS,
     "PUT /v1/nodes/{node}/status": AGENTS,
