@@ -1,6 +1,6 @@
 """Every type of event. A public `Event` class in one of these modules is in the catalog."""
 
-from clew.core import leadership, producers, refusals, restores
+from clew.core import clock_steps, leadership, producers, refusals, restores
 from clew.core.access import tokens
 from clew.core.applications import events as applications
 from clew.core.containers import events as containers
@@ -20,6 +20,7 @@ _MODULES = {
     "Refusals": refusals,
     "Requests from producers": producers,
     "Restores": restores,
+    "Clocks": clock_steps,
 }
 
 EVENTS_BY_TOPIC: dict[str, list[type[Event]]] = {

@@ -43,7 +43,7 @@ def all_versions(kind: str) -> list[SchemaVersion]:
 
 
 def schema_files() -> dict[str, str]:
-    """The text of each file in `schemas/` that is not released, by its path."""
+    """The text of each schema that is not released, and of the table of added fields, by path."""
     versions = {kind: all_versions(kind) for kind in KINDS}
     files = {
         f"schemas/{kind}/{file_name(each.name, each.level)}": _text(each.schema)
@@ -53,7 +53,7 @@ def schema_files() -> dict[str, str]:
     }
     added = added_at([each for kind in KINDS for each in versions[kind]])
     rows = "".join(f'    "{name}": {{\n{_levels_text(levels)}    }},\n' for name, levels in sorted(added.items()))
-    return files | {"schemas/added.py": f"{_ADDED_HEADING}{rows}}}\n"}
+    return files | {"core/added_fields.py": f"{_ADDED_HEADING}{rows}}}\n"}
 
 
 def added_at(versions: list[SchemaVersion]) -> dict[str, dict[str, int]]:

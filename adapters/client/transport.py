@@ -30,9 +30,10 @@ from clew.adapters.api.routes import (
 )
 from clew.adapters.conversion import from_json, to_json
 from clew.adapters.home import Home
-from clew.adapters.levels import compatible_plain, level_needed, without_ignorable
+from clew.adapters.levels import compatible_plain
 from clew.core.errors import ClewError, InvalidRequestError, NotLeaderError, UnavailableError, UpgradeRequiredError
 from clew.core.format import FIRST_VERSION, VERSION
+from clew.core.levels import level_needed, without_ignorable
 from clew.core.request import Request
 
 R = TypeVar("R")
@@ -135,7 +136,7 @@ class Transport:
 
     def _ask_each(self, call: _Call) -> tuple[http.client.HTTPResponse, bytes, str]:
         """Each server once, until one succeeds or refuses for good."""
-        troubles, failures, redirects = [], [], []
+        troubles, failures, redirects, too_old = [], [], [], []
         untried, tried = list(dict.fromkeys([self.server, *self.servers])), set()
         while untried:
             tried.add(server := untried.pop(0))
@@ -158,9 +159,14 @@ class Transport:
                 untried = [each for each in dict.fromkeys([*leader, *untried]) if each not in tried]
             elif isinstance(refusal, UnavailableError):
                 troubles.append(refusal)
+            elif isinstance(refusal, UpgradeRequiredError) and reply.getheader(VERSION_HEADER) != VERSION:
+                # During an upgrade, this may be an old standby whose leader is new.
+                too_old.append(refusal)
             else:
                 raise refusal
         # A leader that cannot write knows why. A standby knows only whom to ask.
+        if too_old and not troubles:
+            raise too_old[0]
         if failures and not troubles:
             raise UnavailableError(f"Cannot reach {'; '.join(failures)}. Is it running?")
         raise (troubles or redirects)[0]

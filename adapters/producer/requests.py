@@ -9,9 +9,9 @@ from msgspec import Struct
 
 from clew.adapters.avro.registry import MARKER, PREFIX_BYTES, SchemaVersion, in_use_at, versions_in
 from clew.adapters.conversion import from_plain, to_plain
-from clew.adapters.levels import level_needed
 from clew.core.applications.spec import ApplicationSpec
 from clew.core.errors import InvalidRequestError
+from clew.core.levels import level_needed
 from clew.core.reservations.definition import ReservationDefinition
 from clew.core.resources import Resource
 

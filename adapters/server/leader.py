@@ -9,7 +9,6 @@ from typing import Any
 
 from clew.adapters.avro.journal import AvroJournal
 from clew.adapters.history.replica import Replica
-from clew.adapters.levels import require_level
 from clew.adapters.log.port import Writer
 from clew.adapters.server.keeper import Keeper
 from clew.adapters.server.settings import ServerSettings
@@ -23,6 +22,7 @@ from clew.core.event import Event
 from clew.core.format import FORMAT_LEVEL
 from clew.core.ids import IdIssuer
 from clew.core.leadership import ChainMarked, LeaderResigned
+from clew.core.levels import require_level
 from clew.core.refusals import RefusalBudget
 from clew.core.request import Command
 from clew.core.units import MINUTE, SECOND

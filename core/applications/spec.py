@@ -8,6 +8,7 @@ from msgspec import Struct
 from clew.core import limits, resources
 from clew.core.access.acl import NOBODY, Acl
 from clew.core.errors import InvalidRequestError
+from clew.core.levels import added_fields
 from clew.core.nodes.protocol import ShippedFile
 from clew.core.resources import STANDARD, Resource
 
@@ -32,7 +33,11 @@ class Launch(Struct, frozen=True, forbid_unknown_fields=True):
     @property
     def format_level(self) -> int:
         """The level that an agent must know to run this. An older agent would ignore the fields that it lacks."""
-        return 1 if self.disk_mb is None else 2
+        level = 1
+        for name, field in added_fields(Launch).items():
+            if not field.ignorable and getattr(self, name) != field.default:
+                level = max(level, field.level)
+        return level
 
     def require_valid(self) -> None:
         if not self.command or not self.command[0]:

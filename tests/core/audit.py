@@ -5,12 +5,12 @@ import json
 from clew.adapters.avro.journal import AvroJournal
 from clew.adapters.conversion import from_json, to_json
 from clew.adapters.history.replica import Replica
-from clew.adapters.levels import level_needed
 from clew.core import invariants
 from clew.core.applications.asks import TASKS_KEY, Purpose
 from clew.core.cluster import Cluster
 from clew.core.containers.events import ContainerGranted, ResizeOrdered
 from clew.core.format import level_of
+from clew.core.levels import level_needed
 from clew.core.nodes.lifecycle import NodeState
 from clew.core.past import Past
 from clew.core.queues.sizes import counts_vcores

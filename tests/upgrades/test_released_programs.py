@@ -44,7 +44,7 @@ def test_old_commands_agents_and_masters_work_with_a_new_server_at_the_newest_le
             ["git", "show", "c86ff3c:examples/master.py"], cwd=ROOT, capture_output=True, text=True, check=True
         )
         (tmp_path / "master.py").write_text(master.stdout)
-        old_clew("run", "--master", "--", *released_python(), tmp_path / "master.py")
+        subprocess.run([*released_python(), tmp_path / "master.py", "2", "true"], env=cluster.env(), check=True)
         queries = "c = clew.Client(); c.get_cluster_metrics(), c.get_usage(), c.get_all_queues(), list(c.events())"
         run_old_python(f"import clew; {queries}", cluster.env())
 

@@ -9,12 +9,14 @@ import sys
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 import clew
 from clew.adapters.api.requests import Submit
 from clew.adapters.client.transport import Transport
 from clew.adapters.producer import requests
 from clew.core.applications.spec import ApplicationSpec, Launch
+from clew.core.nodes.commands import RegisterNode
 from clew.core.upgrades import RaiseFormatLevel
 from tests.adapters.transfer.logs import export, restore, save, stored
 from tests.core.world import World
@@ -30,7 +32,12 @@ for level in (2, 3):
     with pytest.raises(clew.UpgradeRequiredError, match=r"umask needs format level 3.*`clew upgrade`"):
         world.run(launch=masked)
     world.do(RaiseFormatLevel(level))
-world.run(launch=masked).finish()
+job = world.run(launch=masked)
+assert not job.containers, "the node's agent does not know the new field"
+offer = replace(world.agents["node1"].offer, version="0.3.0")
+world.do(RegisterNode(offer))
+assert job.containers
+job.finish()
 url = save(world, folder / "events.db")
 
 for suffix in ("avro", "jsonl"):

@@ -4,9 +4,9 @@ import pytest
 from msgspec.structs import replace
 
 from clew import Submission
-from clew.adapters.levels import level_needed
 from clew.core.applications.spec import Kind, Launch
 from clew.core.errors import InvalidRequestError, UpgradeRequiredError
+from clew.core.levels import level_needed
 from clew.core.masters.commands import LaunchContainer
 from clew.schemas.added import ADDED
 from tests.core.world import WORK, World
