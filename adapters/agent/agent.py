@@ -9,7 +9,7 @@ import threading
 import time
 from contextlib import ExitStack, closing
 
-from clew.adapters.agent import machine, own_cgroup
+from clew.adapters.agent import gpus, machine, own_cgroup
 from clew.adapters.agent.blob_cache import BlobCache
 from clew.adapters.agent.launching import Outfitter
 from clew.adapters.agent.link import Link
@@ -37,7 +37,7 @@ class Agent:
         if settings.keep_output_ms < 0 or settings.max_output_bytes < 0:
             raise InvalidRequestError("--keep-output and --max-output cannot be negative.")
         machine.require_usable_account(settings.run_as)
-        gpus = machine.gpu_devices(settings.gpus)
+        devices = gpus.detect(settings.gpus)
         self._settings = settings
         self._stopping = False
         self._closed = threading.Event()
@@ -49,12 +49,11 @@ class Agent:
         with ExitStack() as stack:
             self._work_dir = stack.enter_context(closing(WorkDir(settings.work_dir)))
             identity = self._work_dir.identity
-            self.node = machine.describe(settings, identity.instance, len(gpus))
-            cgroup = own_cgroup.parent_for_containers() if settings.cgroups else None
-            log.info("Memory limits are enforced by %s.", f"cgroups in {cgroup}" if cgroup else "watching processes")
+            self.node = machine.describe(settings, identity.instance, len(devices))
+            cgroup = own_cgroup.parent_for_containers(settings.cgroup_parent) if settings.cgroups else None
             self._loop = stack.enter_context(closing(Loop()))
             blobs = BlobCache(self._work_dir.blobs, link.blob)
-            self._outfitter = Outfitter(settings, self.node.name, gpus, cgroup, blobs)
+            self._outfitter = Outfitter(settings, self.node.name, devices, cgroup, blobs)
             runtime = ProcessRuntime(self._work_dir, self._outfitter, blobs, self._loop, self._stirred.add)
             self._runtime = stack.enter_context(closing(runtime))
             self._reconciler = Reconciler(runtime, _monotonic_ms, identity.cluster_id, identity.epoch)
