@@ -14,7 +14,7 @@ from clew.core.applications.events import NodeAvoidanceEnded, NodeAvoided, Retry
 from clew.core.applications.retries import Failure, Retries
 from clew.core.applications.state import Application
 from clew.core.cluster import Cluster
-from clew.core.containers.exits import ExitStatus, uses_up_an_attempt
+from clew.core.containers.exits import COULD_NOT_START, ExitStatus, uses_up_an_attempt
 from clew.core.containers.state import Container
 from clew.core.event import Event
 from clew.core.scheduling.candidate import Candidate
@@ -93,6 +93,8 @@ def _occasions(app: Application, container: Container, since: int) -> int:
 def _another_node_could_do_better(
     cluster: Cluster, app: Application, container: Container, recent: list[Failure]
 ) -> bool:
-    failed = {each.node for each in recent if not each.started}.union(app.retries.avoided if app.retries else ())
+    failed = {each.node for each in recent if each.exit_status == COULD_NOT_START}.union(
+        app.retries.avoided if app.retries else ()
+    )
     candidate = Candidate(cluster, app.asks[container.key], container.finish_time)
     return candidate.could_fit(app.spec.tasks if app.spec.gang else 1, without=failed | {container.node or ""})

@@ -9,6 +9,7 @@ from clew.core.access import tokens
 from clew.core.applications import events as applications
 from clew.core.applications.asks import HoldKind, Purpose
 from clew.core.applications.spec import Kind
+from clew.core.clock_steps import ClockStepped
 from clew.core.containers import events as containers
 from clew.core.containers.exits import ExitStatus
 from clew.core.event import Entry, Event
@@ -148,6 +149,10 @@ _say(leadership.FormatLevelRaised, lambda e, who: f"{who} raised the format leve
 _say(leadership.LeaderResigned, lambda e, who: "The leader stopped in good order.")
 _say(leadership.ChainMarked, lambda e, who: f"The events so far have the hash {e.chain}.")
 _say(ClusterRestored, _restored)
+_say(
+    ClockStepped,
+    lambda e, who: f"The cluster's time stepped forward by {format_duration(e.step_ms)}, to follow the leader's clock.",
+)
 
 _say(applications.ApplicationSubmitted, _submitted)
 _say(applications.ApplicationAccepted, lambda e, who: f"{e.queue} accepted {e.application_id}.")

@@ -1,6 +1,6 @@
 """Who may see an event: whoever may ask for the report that it changes, and whoever caused it."""
 
-from clew.core import leadership, restores
+from clew.core import clock_steps, leadership, restores
 from clew.core.access.rules import may_view
 from clew.core.access.tokens import TokenIssued
 from clew.core.audit.subjects import application_in
@@ -11,7 +11,7 @@ from clew.core.reservations import events as reservations
 from clew.core.reservations.reports import may_see
 from clew.core.view import View
 
-_PUBLIC_MODULES = {leadership.__name__, nodes.__name__, restores.__name__}
+_PUBLIC_MODULES = {clock_steps.__name__, leadership.__name__, nodes.__name__, restores.__name__}
 
 
 class Audience:

@@ -6,6 +6,7 @@ from clew.core.applications import commands as applications
 from clew.core.applications.asks import TASKS_KEY
 from clew.core.applications.events import CleaningOrdered, HoldEnded
 from clew.core.applications.spec import Kind
+from clew.core.clock_steps import ClockStepped
 from clew.core.errors import AccessDeniedError
 from clew.core.leadership import LeaderResigned
 from clew.core.masters import commands as masters
@@ -41,6 +42,7 @@ def world_of_every_event():
         _retries,
         _tokens,
         _requests,
+        _clock,
         _restore,
     ):
         chapter(world)
@@ -174,6 +176,12 @@ def _requests(world):
         producers.RecordsRefused(topic, 2, 4, {"not Avro": 3}),
     ):
         world.engine.record([event], world.now)
+
+
+def _clock(world):
+    world.run(time_limit="1h")
+    world.now += HOUR
+    world.engine.record([ClockStepped(world.cluster.id, HOUR)], world.now)
 
 
 def _restore(world):
