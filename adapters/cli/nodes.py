@@ -7,6 +7,7 @@ from typer import Option, Typer
 from clew.adapters.cli.options import At, Json, Log, Server, duration, queries, split
 from clew.adapters.cli.output import Columns, local_time, show_list, show_record, tell
 from clew.adapters.client.client import Client
+from clew.core.nodes.lifecycle import PRESENT
 from clew.core.nodes.reports import NodeReport
 
 group = Typer()
@@ -35,7 +36,7 @@ def list_(
     with queries(server, log, at) as cluster:
         found = cluster.get_node_reports(*split(state))
     empty = "No node is in that state." if state else "There are no nodes. Start one with `clew agent`."
-    show_list(found, _COLUMNS, as_json=as_json, empty=empty)
+    show_list(found, _COLUMNS | {"reason": _reason}, as_json=as_json, empty=empty)
 
 
 @group.command()
@@ -45,24 +46,54 @@ def status(node: str, as_json: Json = False, server: Server = None, log: Log = N
         report = cluster.get_node_report(node)
     fields: dict[str, object] = {name.capitalize(): cell(report) for name, cell in _COLUMNS.items()}
     fields |= {"Host": report.host, "Since": local_time(report.since), "Last heard": local_time(report.last_heard)}
-    show_record(report, fields | {"Diagnostics": report.diagnostics}, as_json=as_json)
+    fields |= {
+        "Drained": report.drain_reason or "yes" if report.drained else None,
+        "Drain deadline": local_time(report.drain_deadline),
+        "Suspended until": local_time(report.suspended_until),
+        "Diagnostics": report.diagnostics,
+    }
+    show_record(report, fields, as_json=as_json)
 
 
 @group.command()
 def drain(
     node: str,
     timeout: Annotated[str | None, Option(metavar="DURATION", help="Then stop what still runs there.")] = None,
+    reason: Annotated[str, Option(help="Shown with the node until it is resumed.", show_default=False)] = "",
     server: Server = None,
 ) -> None:
-    """Give a node no new containers, and take it out of service once it has none."""
+    """Give a node no new containers, and take it out of service once it has none.
+
+    A LOST or SHUTDOWN node can be drained too, and then takes no work when it returns.
+    """
     with Client(server) as client:
-        client.drain_node(node, duration(timeout))
-        tell(f"{node} is {client.get_node_report(node).state}.")
+        client.drain_node(node, duration(timeout), reason)
+        _tell_state(client.get_node_report(node))
 
 
 @group.command()
 def resume(node: str, server: Server = None) -> None:
-    """Put a drained node back in service."""
+    """Put a drained or suspended node back in service."""
     with Client(server) as client:
         client.resume_node(node)
-        tell(f"{node} is {client.get_node_report(node).state}.")
+        _tell_state(client.get_node_report(node))
+
+
+@group.command()
+def remove(node: str, server: Server = None) -> None:
+    """Take a LOST or SHUTDOWN node off the list. Its history stays, and its agent may register it again."""
+    with Client(server) as client:
+        client.remove_node(node)
+        tell(f"Removed {node}.")
+
+
+def _reason(node: NodeReport) -> str:
+    """Why it takes no work."""
+    if node.drained:
+        return f"drained: {node.drain_reason}" if node.drain_reason else "drained"
+    return node.diagnostics
+
+
+def _tell_state(node: NodeReport) -> None:
+    later = ", and will take no work when it returns" if node.drained and node.state not in PRESENT else ""
+    tell(f"{node.name} is {node.state}{later}. {node.diagnostics}".rstrip())
