@@ -2,23 +2,26 @@
 
 import hashlib
 import os
+import tempfile
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from clew.adapters.agent.work_dir import write_whole
-
 _FETCHES_AT_ONCE = 8
+_DRAFT = "tmp"
+"""How the name of a file that is still being fetched begins."""
 
 
 class BlobCache:
-    def __init__(self, directory: Path, download: Callable[[str], bytes]) -> None:
+    def __init__(self, directory: Path, download: Callable[[str], bytes | Iterable[bytes]]) -> None:
         self._directory = directory
         self._download = download
         self._changed = threading.Condition()
         self._fetching: set[str] = set()
         self._pins: Counter[Path] = Counter()
+        for draft in directory.glob(f"{_DRAFT}*"):
+            draft.unlink()
 
     def path(self, digest: str) -> Path:
         # Hashed again, so that no digest is taken for a path.
@@ -44,15 +47,43 @@ class BlobCache:
                 return
             self._fetching.add(digest)
         try:
-            write_whole(path, self._download(digest))
+            chunks = self._download(digest)
+            _write(path, [chunks] if isinstance(chunks, bytes) else chunks)
         finally:
             with self._changed:
                 self._fetching.remove(digest)
                 self._changed.notify_all()
 
+    def unused(self) -> list[Path]:
+        """The blobs that are not pinned, least recently used first."""
+        return [path for _, path in self._unused()]
+
+    def remove(self, path: Path) -> None:
+        """Does nothing if the blob is pinned or gone."""
+        with self._changed:
+            if path not in self._pins:
+                path.unlink(missing_ok=True)
+
     def sweep(self, unused_since: float) -> None:
-        for path in list(self._directory.iterdir()):
-            with self._changed:
-                # During a fetch, one of the files is its draft.
-                if not self._fetching and path not in self._pins and path.stat().st_mtime < unused_since:
-                    path.unlink()
+        for used, path in self._unused():
+            if used < unused_since:
+                self.remove(path)
+
+    def _unused(self) -> list[tuple[float, Path]]:
+        with self._changed:
+            paths = (path for path in self._directory.iterdir() if not path.name.startswith(_DRAFT))
+            return sorted((path.stat().st_mtime, path) for path in paths if path not in self._pins)
+
+
+def _write(path: Path, chunks: Iterable[bytes]) -> None:
+    """Leave all the chunks at `path` or none, even after a power cut."""
+    descriptor, draft = tempfile.mkstemp(prefix=_DRAFT, dir=path.parent)
+    try:
+        with open(descriptor, "wb") as file:
+            file.writelines(chunks)
+            file.flush()
+            os.fsync(descriptor)
+        os.replace(draft, path)
+    except BaseException:
+        os.unlink(draft)
+        raise

@@ -6,8 +6,18 @@ Every call blocks. A `Log` and its `Blobs` may be used from any thread; a `Reade
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
+from clew.core.errors import LogError, LogUnavailableError
+
 MAX_RECORD_BYTES = 900_000
 """Below the 1 MiB that a Kafka broker takes by default."""
+
+
+class LogNotFoundError(LogError):
+    """No log has been made at this URL."""
+
+
+class LogBlockedError(LogUnavailableError):
+    """The end of the log cannot be read until an open transaction is committed or aborted."""
 
 
 class Record(NamedTuple):
@@ -22,6 +32,7 @@ class Reader(Protocol):
         """The next committed values, in order and in a batch of bounded size.
 
         Empty means caught up: nothing more was committed when the call began, nor within `wait` seconds.
+        If an open transaction hides committed values, this gives all before them and then raises `LogBlockedError`.
         """
 
     def close(self) -> None: ...
@@ -89,8 +100,14 @@ class Log(Protocol):
     def reader(self, after: int = 0) -> Reader:
         """Read from the position that follows `after`."""
 
+    def event_at(self, position: int) -> bytes | None:
+        """None if the log certainly ends before `position`. `LogBlockedError` if an open transaction may hold it."""
+
     def fence(self) -> Writer:
-        """Become the only writer. On return, a reader that catches up has seen all that older writers ever commit."""
+        """Become the only writer. On return, a reader that catches up has seen all that older writers ever commit.
+
+        Raises `LogBlockedError` while anyone else has a transaction open on the log.
+        """
 
     def inbox(self) -> Inbox | None:
         """None if this kind of log takes no requests from producers."""

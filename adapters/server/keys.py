@@ -67,7 +67,12 @@ class Keys:
 
     def unseal(self, value: bytes, belongs_to: str) -> bytes:
         start = _ID_BYTES + _SALT_BYTES
-        key = self.derive("seal", value[_ID_BYTES:start], value[:_ID_BYTES].hex())
+        if (key_id := value[:_ID_BYTES].hex()) not in self._keys:
+            raise KeyFileError(
+                f"It was sealed under key {key_id}, which the server's key file no longer has. Put the key back, or "
+                "submit the work again."
+            )
+        key = self.derive("seal", value[_ID_BYTES:start], key_id)
         try:
             return AESGCM(key).decrypt(_NONCE, memoryview(value)[start:], belongs_to.encode())
         except InvalidTag:

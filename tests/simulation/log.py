@@ -28,6 +28,10 @@ class FaultyLog:
         self.require_up()
         return Reader(self, after)
 
+    def event_at(self, position):
+        self.require_up()
+        return self.values[position - 1] if position <= len(self.values) else None
+
     def fence(self):
         self.require_up()
         self.writer = Writer(self)

@@ -33,6 +33,7 @@ def files_topic(cluster: str) -> Topic:
         f"{cluster}.files",
         rules=(Rule("cleanup.policy", "compact", "deletes files that are still needed"), CLEAN_ELECTION),
         partitions=2,
+        takes_large_records=True,
         # Deletions are too small to make the log look worth compacting, so compact by the clock.
         tuning={"segment.ms": "600000", "max.compaction.lag.ms": "3600000", "delete.retention.ms": "86400000"},
     )

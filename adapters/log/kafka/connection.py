@@ -1,6 +1,6 @@
 """Makes kafka-python's clients, so that every wait is bounded, no thread is left behind and errors are Clew's.
 
-This is the one file that reaches below the library's public interface, which is why its version is pinned.
+This reaches below the library's public interface, which is why its version is pinned.
 """
 
 import logging
@@ -8,14 +8,14 @@ import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from types import SimpleNamespace
 from typing import Any
 
-from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, errors
+from kafka import KafkaAdminClient, KafkaProducer, errors
 from kafka.net.compat import KafkaNetClient
 from kafka.net.manager import KafkaConnectionManager
 from kafka.net.selector import NetworkSelector
 
+from clew.adapters.log.kafka.consumer import Consumer
 from clew.adapters.log.kafka.security import security_options
 from clew.core.errors import DamagedLogError, FencedError, LogError, LogUnavailableError
 
@@ -74,26 +74,6 @@ class Producer(KafkaProducer):  # type: ignore[misc]
         self._sender.force_close()
         # If the thread is waiting on a silent broker, it ends when that request times out.
         self._sender.join(0.5)
-
-
-class Consumer(KafkaConsumer):  # type: ignore[misc]
-    """The library cannot get past a batch that it fails to unpack, and does not say where that batch ends."""
-
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**options)
-        self.batch_end = 0
-        """The offset after the last batch that it began to unpack."""
-        unpack = self._fetcher.PartitionRecords
-
-        def unpack_noting_batches(offset: int, partition: Any, records: Any, **settings: Any) -> Any:
-            def next_batch() -> Any:
-                if batch := records.next_batch():
-                    self.batch_end = batch.next_offset
-                return batch
-
-            return unpack(offset, partition, SimpleNamespace(next_batch=next_batch), **settings)
-
-        self._fetcher.PartitionRecords = unpack_noting_batches
 
 
 class _Dialler(KafkaConnectionManager):  # type: ignore[misc]

@@ -1,4 +1,8 @@
-"""Reads the committed records of one partition, and knows when it has caught up."""
+"""Reads the committed records of one partition, and knows when it has caught up.
+
+Kafka shows a read_committed consumer nothing beyond the last stable offset, which is where the oldest open transaction
+begins. The partition really ends at its high watermark, and committed records can lie between the two.
+"""
 
 from contextlib import ExitStack
 from typing import Protocol
@@ -6,6 +10,8 @@ from typing import Protocol
 from kafka import TopicPartition, errors
 
 from clew.adapters.log.kafka.connection import IDLE_FETCH_MS, Connection, Deadline
+from clew.adapters.log.kafka.consumer import MAX_BATCH_BYTES
+from clew.adapters.log.port import LogBlockedError
 from clew.core.errors import DamagedLogError
 
 BATCH_RECORDS = 4000
@@ -23,13 +29,20 @@ class Cursor:
     """For one thread at a time. Its errors are the library's, for `Connection.explained` to explain."""
 
     def __init__(
-        self, connection: Connection, topic: str, partition: int = 0, idle_fetch_ms: int = IDLE_FETCH_MS
+        self,
+        connection: Connection,
+        topic: str,
+        partition: int = 0,
+        idle_fetch_ms: int = IDLE_FETCH_MS,
+        max_batch_bytes: int = MAX_BATCH_BYTES,
     ) -> None:
+        self._brokers = connection.address
         self._partition = TopicPartition(topic, partition)
         with ExitStack() as clients:
             self._consumer = clients.enter_context(connection.consumer("read_committed", idle_fetch_ms))
             # Asked on the first consumer, each question would wait behind its idle fetch.
             self._gauge = clients.enter_context(connection.consumer("read_uncommitted"))
+            self._consumer.max_batch_bytes = max_batch_bytes
             self._consumer.assign([self._partition])
             self._gauge.assign([self._partition])
             self._clients = clients.pop_all()
@@ -44,12 +57,34 @@ class Cursor:
         """The offset after the last record, committed or not."""
         return int(self._gauge.end_offsets([self._partition])[self._partition])
 
+    def offset(self) -> int:
+        """The next offset to be read."""
+        return self._offset(Deadline())
+
+    def stable_end(self) -> int:
+        """The last stable offset."""
+        return int(self._consumer.end_offsets([self._partition])[self._partition])
+
+    def require_read_to_end(self) -> None:
+        """After an empty `read`: raise if it stopped at an open transaction, even one that hides nothing."""
+        if self._stalled_at is not None:
+            raise self.blocked_at(self._stalled_at)
+
+    def blocked_at(self, offset: int) -> LogBlockedError:
+        topic, partition = self._partition
+        return LogBlockedError(
+            f"Waiting for an open transaction at offset {offset} of topic {topic}, which hides the records after it. "
+            "Kafka aborts it after its producer's transaction.timeout.ms. If that producer is not a Clew server, stop "
+            f"it and run `kafka-transactions.sh --bootstrap-server {self._brokers} abort --topic {topic} "
+            f"--partition {partition} --start-offset {offset}`."
+        )
+
     def seek(self, offset: int) -> None:
         self._consumer.seek(self._partition, offset)
 
     def skip(self) -> range:
         """Pass over the rest of a batch that could not be unpacked, and give its offsets."""
-        offset = self._offset(Deadline())
+        offset = self.offset()
         skipped = range(offset, max(self._consumer.batch_end, offset + 1))
         self.seek(skipped.stop)
         return skipped
@@ -68,11 +103,15 @@ class Cursor:
         """An empty poll proves nothing, so compare offsets with the broker's."""
         end = self.end()
         deadline, grace = Deadline(), Deadline(MARKER_SECONDS)
+        stalled_at, self._stalled_at = self._stalled_at, None
         while (offset := self._offset(deadline)) < end:
-            if offset == self._stalled_at or not grace.seconds:
-                committed_end = self._consumer.end_offsets([self._partition])[self._partition]
-                if offset >= committed_end:
+            if (offset == stalled_at or not grace.seconds) and offset >= self.stable_end():
+                hidden = self._hides_records(offset, end, deadline)
+                # The transaction may have ended meanwhile.
+                if offset >= (stable_end := self.stable_end()):
                     self._stalled_at = offset
+                    if hidden:
+                        raise self.blocked_at(stable_end)
                     return []
             if not deadline.seconds:
                 raise errors.KafkaTimeoutError
@@ -82,6 +121,17 @@ class Cursor:
         if offset > end and offset > self.end():
             raise errors.OffsetOutOfRangeError
         return []
+
+    def _hides_records(self, start: int, end: int, deadline: Deadline) -> bool:
+        """Whether anything is committed between these offsets. Behind a dead leader's last group, nothing is."""
+        gauge = self._gauge
+        if gauge.visible_end <= start:
+            gauge.seek(self._partition, start)
+        while gauge.visible_end <= start and (gauge.position(self._partition, deadline.milliseconds) or 0) < end:
+            if not deadline.seconds:
+                raise errors.KafkaTimeoutError
+            gauge.poll(10, BATCH_RECORDS)
+        return gauge.visible_end > start
 
     def _offset(self, deadline: Deadline) -> int:
         offset = self._consumer.position(self._partition, deadline.milliseconds)

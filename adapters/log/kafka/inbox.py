@@ -1,5 +1,6 @@
 """The topic `<cluster>.requests`, as the leader reads it. Anyone who can write to it may have written anything."""
 
+import logging
 from contextlib import ExitStack
 
 from kafka import errors
@@ -11,52 +12,75 @@ from clew.adapters.log.port import Arrival, Extent
 from clew.core.errors import LogUnavailableError
 from clew.core.units import DAY
 
+log = logging.getLogger(__name__)
+
 BATCH_RECORDS = 1_000
+MAX_BATCH_BYTES = 2**21
+"""After decompression. Twice what a broker takes uncompressed by default."""
 IDLE_CHECK_SECONDS = 2
+WARN_AFTER_SECONDS = 10
 
 
 def requests_topic(cluster: str) -> topics.Topic:
     return topics.Topic(
         f"{cluster}.requests",
         rules=(topics.NO_COMPACTION,),
-        tuning={
-            # The broker then unpacks what producers compress, and applies its size limit to the result.
-            "compression.type": "uncompressed",
-            "retention.ms": str(7 * DAY),
-            "unclean.leader.election.enable": "false",
-        },
+        tuning={"retention.ms": str(7 * DAY), "unclean.leader.election.enable": "false"},
     )
 
 
 class KafkaInbox:
     def __init__(self, connection: Connection, topic: topics.Topic) -> None:
         self._connection, self._topic = connection, topic.name
+        self._unreadable = range(0)
+        self._held: tuple[int, Deadline | None] | None = None
+        """The offset of an open transaction, and when to warn of it unless that has been done."""
         with ExitStack() as clients:
             self._admin = clients.enter_context(connection.admin())
             topics.ensure(self._admin, topic)
             topic_id = self._topic_id()
-            self._cursor = Cursor(connection, topic.name, idle_fetch_ms=1_000)
+            self._cursor = Cursor(connection, topic.name, idle_fetch_ms=1_000, max_batch_bytes=MAX_BATCH_BYTES)
             clients.callback(self._cursor.close)
             self.extent = Extent(topic.name, topic_id, self._cursor.start(), self._cursor.end())
             self._require_same_topic()
             self._clients = clients.pop_all()
 
     def seek(self, offset: int) -> None:
+        self._unreadable = range(0)
         self._cursor.seek(offset)
 
     def read(self, wait: float) -> list[Arrival]:
         with self._connection.explained():
-            try:
-                arrivals = [Arrival(each.offset, each.value or b"") for each in self._cursor.poll(wait, BATCH_RECORDS)]
-            except (errors.UnsupportedCodecError, errors.CorruptRecordError):
-                # An unknown compression, or a header's name that is not UTF-8.
-                arrivals = [Arrival(offset, None) for offset in self._cursor.skip()]
-            except (errors.OffsetOutOfRangeError, errors.LogTruncationError) as error:
-                raise self._changed() from error
+            arrivals = [] if self._unreadable else self._poll(wait)
+            if self._unreadable:
+                arrivals = [Arrival(offset, None) for offset in self._unreadable[:BATCH_RECORDS]]
+                self._unreadable = self._unreadable[BATCH_RECORDS:]
             # Had the topic been made again, these would be from the middle of the new one.
-            if arrivals or not self._checked.seconds:
+            if arrivals:
                 self._require_same_topic()
+            elif not self._checked.seconds:
+                self._require_same_topic()
+                self._warn_if_held_back()
         return arrivals
+
+    def _poll(self, wait: float) -> list[Arrival]:
+        try:
+            return [Arrival(each.offset, each.value or b"") for each in self._cursor.poll(wait, BATCH_RECORDS)]
+        except errors.CorruptRecordError:
+            # The batch decompresses past the limit, or a header's name is not UTF-8.
+            self._unreadable = self._cursor.skip()
+            return []
+        except (errors.OffsetOutOfRangeError, errors.LogTruncationError) as error:
+            raise self._changed() from error
+
+    def _warn_if_held_back(self) -> None:
+        if (offset := self._cursor.offset()) >= self._cursor.end():
+            self._held = None
+        elif self._held is None or self._held[0] != offset:
+            self._held = offset, Deadline(WARN_AFTER_SECONDS)
+        elif self._held[1] and not self._held[1].seconds:
+            self._held = offset, None
+            log.warning("Requests from producers must wait. %s", self._cursor.blocked_at(offset))
 
     def close(self) -> None:
         self._clients.close()

@@ -1,7 +1,7 @@
 """The Kafka log. An event is one record of `<cluster>.events`, and a group is one transaction."""
 
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from kafka import errors
 
@@ -10,7 +10,7 @@ from clew.adapters.log.kafka.blobs import KafkaBlobs, files_topic
 from clew.adapters.log.kafka.connection import Connection, Deadline
 from clew.adapters.log.kafka.cursor import Cursor, Message
 from clew.adapters.log.kafka.inbox import KafkaInbox, requests_topic
-from clew.adapters.log.port import Record
+from clew.adapters.log.port import LogBlockedError, LogNotFoundError, Record
 from clew.adapters.log.records import position_of
 from clew.adapters.log.writer import CheckedWriter
 from clew.core.errors import DamagedLogError, LogError, LogUnavailableError
@@ -19,23 +19,31 @@ NEAR_OFFSETS = 500
 """Reading through this many records costs about as much as one more step of a search."""
 
 
+def events_topic(cluster: str) -> topics.Topic:
+    return topics.Topic(
+        f"{cluster}.events",
+        rules=topics.KEEP_EVERYTHING,
+        takes_large_records=True,
+        pinned=("retention.ms", "retention.bytes"),
+    )
+
+
 class KafkaLog:
     def __init__(self, brokers: Sequence[str], cluster: str, *, create: bool) -> None:
         self._connection = connection = Connection(brokers)
         self._topic, self._requests = f"{cluster}.events", requests_topic(cluster)
         self.url = f"kafka://{connection.address}/{cluster}"
-        events, files = topics.Topic(self._topic, topics.KEEP_EVERYTHING), files_topic(cluster)
+        events, files = events_topic(cluster), files_topic(cluster)
         with connection.explained(), connection.admin() as admin:
             if create:
-                topics.ensure(admin, events)
-                topics.ensure(admin, files)
+                topics.warn_of_risks([topics.ensure(admin, events), topics.ensure(admin, files)])
                 # A cluster can do without producers. `inbox` tries again, and says what is wrong.
                 with suppress(LogError, errors.AuthorizationError):
                     topics.ensure(admin, self._requests)
             elif topics.exists(admin, events.name):
                 topics.check(admin, events)
             else:
-                raise LogError(
+                raise LogNotFoundError(
                     f"There is no log at {self.url}: topic {events.name} does not exist. "
                     "Check the cluster's name, or start a server on it to make one."
                 )
@@ -44,6 +52,14 @@ class KafkaLog:
     def reader(self, after: int = 0) -> "KafkaReader":
         with self._connection.explained():
             return KafkaReader(self._connection, self._topic, after)
+
+    def event_at(self, position: int) -> bytes | None:
+        with closing(self.reader(position - 1)) as reader:
+            if values := reader.read():
+                return values[0]
+            # A commit is acknowledged before its marker is written, so even a server's own transaction may hold it.
+            reader.require_read_to_end()
+            return None
 
     def fence(self) -> "KafkaWriter":
         with self._connection.explained():
@@ -66,6 +82,7 @@ class KafkaWriter(CheckedWriter):
         try:
             self._producer.partitions_for(topic)
             self._fence()
+            self._require_no_open_transaction()
         except BaseException:
             self._producer.close()
             raise
@@ -80,6 +97,13 @@ class KafkaWriter(CheckedWriter):
                 "brokers run. With fewer than three, lower their transaction.state.log.replication.factor and "
                 "transaction.state.log.min.isr."
             ) from error
+
+    def _require_no_open_transaction(self) -> None:
+        """Fencing ends only those of Clew's servers. Another producer's would hide the end of the log from this one."""
+        with closing(Cursor(self._connection, self._topic)) as cursor:
+            end = cursor.end()
+            if (stable_end := cursor.stable_end()) < end:
+                raise cursor.blocked_at(stable_end)
 
     def _commit(self, records: Sequence[Record]) -> None:
         with self._connection.explained():
@@ -111,11 +135,14 @@ class KafkaReader:
         lets each event that is seen rule out more than its half.
         """
         found = 0, 1
-        low, high = position - 1, self._cursor.end()
+        low, high = position - 1, self._cursor.stable_end()
         while position - found[1] > NEAR_OFFSETS and high - found[0] > NEAR_OFFSETS:
             probe = min((low + high) // 2, high - NEAR_OFFSETS)
             self._cursor.seek(probe)
-            messages = self._cursor.read(limit=1)
+            try:
+                messages = self._cursor.read(limit=1)
+            except LogBlockedError:
+                messages = []  # What lies before the open transaction can still be read.
             seen = position_of(messages[0].value or b"") if messages else None
             if seen is None:
                 high = probe
@@ -133,6 +160,9 @@ class KafkaReader:
                 if values := self._in_order(messages):
                     return values
         return []
+
+    def require_read_to_end(self) -> None:
+        self._cursor.require_read_to_end()
 
     def _in_order(self, messages: list[Message]) -> list[bytes]:
         """The values that follow `after`. Damage is raised once all before it has been read."""

@@ -1,7 +1,13 @@
-"""Makes topics, and refuses one whose settings would lose or reorder what it holds."""
+"""Makes topics, and refuses one whose settings would lose or reorder what it holds.
 
+Brokers other than Apache Kafka's lack some settings, and managed services forbid some. So a new topic is given only
+the settings in which it must differ from the broker's defaults, and a setting that is not described is not an error.
+"""
+
+import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 from kafka import KafkaAdminClient, errors
 from kafka.admin import ConfigResource
@@ -9,6 +15,24 @@ from msgspec import Struct
 
 from clew.adapters.log.kafka.connection import Deadline
 from clew.core.errors import LogError
+
+log = logging.getLogger(__name__)
+
+SAFE_REPLICAS = 3
+MIN_MESSAGE_BYTES = 1_000_000
+"""Room for the largest record, with its key, its batch's header, and what compression adds to random bytes."""
+_MESSAGE_BYTES, _MIN_IN_SYNC = "max.message.bytes", "min.insync.replicas"
+_KAFKA_DEFAULTS = {
+    "cleanup.policy": "delete",
+    "delete.retention.ms": "86400000",
+    _MESSAGE_BYTES: "1048588",
+    _MIN_IN_SYNC: "1",
+    "retention.bytes": "-1",
+    "retention.ms": "604800000",
+    "unclean.leader.election.enable": "false",
+}
+"""Assumed where a broker does not give its own."""
+_REFUSALS = (errors.PolicyViolationError, errors.InvalidConfigurationError, errors.InvalidRequestError)
 
 
 class Rule(Struct, frozen=True):
@@ -33,67 +57,146 @@ class Topic(Struct, frozen=True):
     rules: tuple[Rule, ...]
     partitions: int = 1
     tuning: Mapping[str, str] = {}
-    """Settings for a new topic that its operator may change."""
+    """Settings for a new topic that its operator may change, and that are left out if the broker forbids them."""
+    pinned: tuple[str, ...] = ()
+    """Rules that a new topic is given even if they are the broker's defaults, since those can be changed later."""
+    takes_large_records: bool = False
+
+
+class Description(Struct, frozen=True):
+    """A topic as the broker has it."""
+
+    topic: Topic
+    replicas: int
+    settings: Mapping[str, str]
 
 
 def exists(admin: KafkaAdminClient, name: str) -> bool:
-    return _partition_count(admin, name) > 0
+    return bool(_partitions(admin, name))
 
 
-def _partition_count(admin: KafkaAdminClient, name: str) -> int:
+def _partitions(admin: KafkaAdminClient, name: str) -> list[dict[str, Any]]:
     (topic,) = admin.describe_topics([name])
     if errors.for_code(topic["error_code"]) is errors.TopicAuthorizationFailedError:
         raise errors.TopicAuthorizationFailedError(name)
-    return len(topic["partitions"])
+    return list(topic["partitions"])
 
 
-def ensure(admin: KafkaAdminClient, topic: Topic) -> None:
-    """Make the topic unless it exists, and check it."""
+def ensure(admin: KafkaAdminClient, topic: Topic) -> Description:
+    """Make the topic unless it exists, and check that it can be written to."""
     if not exists(admin, topic.name):
         _create(admin, topic)
     # Brokers learn of a new topic one by one, and any of them may be asked.
     deadline = Deadline()
-    while not check(admin, topic):
+    while (found := check(admin, topic)) is None:
         if not deadline.seconds:
             raise LogError(f"Cannot read the settings of topic {topic.name}. Grant DescribeConfigs on it.")
         time.sleep(0.02)
+    if topic.takes_large_records and _limits_messages(found.settings):
+        raise LogError(
+            f"Topic {topic.name} has {_MESSAGE_BYTES}={found.settings[_MESSAGE_BYTES]}, and Clew needs at least "
+            f"{MIN_MESSAGE_BYTES}. {_how_to_set(admin, topic, {_MESSAGE_BYTES: _KAFKA_DEFAULTS[_MESSAGE_BYTES]})}"
+        )
+    return found
+
+
+def _limits_messages(settings: Mapping[str, str]) -> bool:
+    return int(settings.get(_MESSAGE_BYTES, MIN_MESSAGE_BYTES)) < MIN_MESSAGE_BYTES
 
 
 def _create(admin: KafkaAdminClient, topic: Topic) -> None:
-    replicas = min(3, len(admin.describe_cluster()["brokers"]))
-    settings = {
-        # Writes go on with one broker down, and with three replicas each write is still on two.
-        "min.insync.replicas": str(max(1, replicas - 1)),
-        "max.message.bytes": str(2**20 + 12),
-        **topic.tuning,
-        **{rule.setting: rule.value for rule in topic.rules},
-    }
+    replicas = min(SAFE_REPLICAS, len(admin.describe_cluster()["brokers"]))
+
+    def create(settings: Mapping[str, str], *, dry_run: bool = False) -> dict[str, str]:
+        """Gives all the settings that the topic gets, if the broker says."""
+        options = {"num_partitions": topic.partitions, "replication_factor": replicas, "configs": dict(settings)}
+        (made,) = admin.create_topics({topic.name: options}, validate_only=dry_run)["topics"]
+        return _values(made.get("configs") or {})
+
+    def try_out(settings: Mapping[str, str]) -> dict[str, str] | None:
+        try:
+            return create(settings, dry_run=True)
+        except _REFUSALS:
+            return None
+
     try:
-        admin.create_topics(
-            {topic.name: {"num_partitions": topic.partitions, "replication_factor": replicas, "configs": settings}}
-        )
+        required, optional = _differences(topic, replicas, _KAFKA_DEFAULTS | (try_out({}) or {}))
+        try:
+            create(required | optional)
+        except _REFUSALS:
+            allowed = {name: value for name, value in optional.items() if try_out(required | {name: value}) is not None}
+            create(required | allowed)
+            forbidden = {name: value for name, value in optional.items() if name not in allowed}
+            log.warning("Kafka forbids %s, so topic %s has the broker's defaults.", _listed(forbidden), topic.name)
     except errors.TopicAlreadyExistsError:
         pass  # Another server made it first.
-    except (errors.PolicyViolationError, errors.InvalidTopicError, errors.InvalidConfigurationError) as error:
+    except (*_REFUSALS, errors.InvalidTopicError, errors.InvalidReplicationFactorError) as error:
         raise LogError(f"Kafka refused to make topic {topic.name} ({error}). Make it as docs/log.md says.") from error
 
 
-def check(admin: KafkaAdminClient, topic: Topic) -> bool:
-    """Refuse a topic that breaks its rules. False if the broker did not show its settings."""
-    partitions = _partition_count(admin, topic.name)
-    if partitions and partitions != topic.partitions:
+def _differences(topic: Topic, replicas: int, defaults: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str]]:
+    """The settings that a new topic cannot do without, and those that it should have."""
+    required = {rule.setting: rule.value for rule in topic.rules if rule.value != defaults.get(rule.setting)}
+    # Writes go on with one broker down, and with three replicas each write is still on two.
+    wanted = {_MIN_IN_SYNC: str(max(1, replicas - 1)), **topic.tuning}
+    optional = {name: value for name, value in wanted.items() if value != defaults.get(name)}
+    optional |= {rule.setting: rule.value for rule in topic.rules if rule.setting in topic.pinned}
+    if _limits_messages(defaults):
+        (required if topic.takes_large_records else optional)[_MESSAGE_BYTES] = _KAFKA_DEFAULTS[_MESSAGE_BYTES]
+    return required, {name: value for name, value in optional.items() if name not in required}
+
+
+def check(admin: KafkaAdminClient, topic: Topic) -> Description | None:
+    """Refuse a topic that breaks its rules. None if the broker did not show its settings."""
+    partitions = _partitions(admin, topic.name)
+    if partitions and len(partitions) != topic.partitions:
         raise LogError(
-            f"Topic {topic.name} has a partition count of {partitions}, and Clew can keep its order only with "
+            f"Topic {topic.name} has a partition count of {len(partitions)}, and Clew can keep its order only with "
             f"{topic.partitions}. Use another cluster name, or delete the topic if it holds nothing."
         )
-    settings = admin.describe_configs([ConfigResource("topic", topic.name)], config_filter="all")["topic"][topic.name]
+    described = admin.describe_configs([ConfigResource("topic", topic.name)], config_filter="all")
+    settings = _values(described["topic"][topic.name])
     if not partitions or not settings:
-        return False
-    if broken := [rule for rule in topic.rules if settings[rule.setting]["value"] != rule.value]:
-        harms = "; ".join(f"{rule.setting}={settings[rule.setting]['value']} {rule.harm}" for rule in broken)
-        fix = ",".join(f"{rule.setting}={rule.value}" for rule in broken)
-        raise LogError(
-            f"Topic {topic.name} could lose data: {harms}. Mend it with: kafka-configs.sh --bootstrap-server "
-            f"{admin.config['bootstrap_servers'][0]} --alter --topic {topic.name} --add-config {fix}"
+        return None
+    if broken := [rule for rule in topic.rules if settings.get(rule.setting, rule.value) != rule.value]:
+        harms = "; ".join(f"{rule.setting}={settings[rule.setting]} {rule.harm}" for rule in broken)
+        fix = _how_to_set(admin, topic, {rule.setting: rule.value for rule in broken})
+        raise LogError(f"Topic {topic.name} could lose data: {harms}. {fix}")
+    return Description(topic, min(len(partition["replica_nodes"]) for partition in partitions), settings)
+
+
+def warn_of_risks(found: Iterable[Description]) -> None:
+    """One warning for each risk, however many topics share it."""
+    affected: dict[str, list[str]] = {}
+    for each in found:
+        for risk in _risks(each):
+            affected.setdefault(risk, []).append(each.topic.name)
+    for risk, names in affected.items():
+        log.warning("%s %s: %s", "Topics" if len(names) > 1 else "Topic", " and ".join(names), risk)
+
+
+def _risks(found: Description) -> Iterator[str]:
+    if found.replicas < SAFE_REPLICAS:
+        yield (
+            f"the replication factor is {found.replicas}, so acknowledged work can be lost with one broker. "
+            f"Use {SAFE_REPLICAS} replicas in production."
         )
-    return True
+    elif found.settings.get(_MIN_IN_SYNC) == "1":
+        yield f"{_MIN_IN_SYNC} is 1, so acknowledged work can be lost with one broker. Set it to 2."
+    if unknown := {rule.setting: rule.value for rule in found.topic.rules if rule.setting not in found.settings}:
+        yield f"the broker does not describe all the settings that Clew checks. Clew assumes {_listed(unknown)}."
+
+
+def _values(described: Mapping[str, Mapping[str, str | None]]) -> dict[str, str]:
+    return {name: value for name, setting in described.items() if (value := setting["value"]) is not None}
+
+
+def _listed(settings: Mapping[str, str]) -> str:
+    return ",".join(f"{name}={value}" for name, value in settings.items())
+
+
+def _how_to_set(admin: KafkaAdminClient, topic: Topic, settings: Mapping[str, str]) -> str:
+    return (
+        f"Mend it with: kafka-configs.sh --bootstrap-server {admin.config['bootstrap_servers'][0]} "
+        f"--alter --topic {topic.name} --add-config {_listed(settings)}"
+    )

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
+from clew.adapters.log.port import LogNotFoundError
 from clew.core.errors import DamagedLogError, LogError, LogUnavailableError
 
 APPLICATION_ID = int.from_bytes(b"Clew")
@@ -88,7 +89,7 @@ def connect(path: Path, *, frozen: bool) -> sqlite3.Connection:
 
 def prepare(path: Path, *, create: bool) -> None:
     """Check that `path` is a log. If `create` is true, make one where there is no file or an empty one."""
-    missing = LogError(f"There is no log at {path}. Check the path, or start a server on it to make one.")
+    missing = LogNotFoundError(f"There is no log at {path}. Check the path, or start a server on it to make one.")
     if path.is_dir():
         raise LogError(f"{path} is a folder. Name the log's file, such as {path / 'events.db'}.")
     if create:
@@ -96,7 +97,8 @@ def prepare(path: Path, *, create: bool) -> None:
         # Never open a file that exists: closing it would drop the locks of this process's other connections.
         with suppress(FileExistsError):
             path.touch(mode=0o600, exist_ok=False)
-    elif not path.exists():
+    # Opening an empty file would make SQLite delete the write-ahead log beside it.
+    elif not path.exists() or not path.stat().st_size:
         raise missing
     with closing(connect(path, frozen=is_frozen(path))) as db:
         if _is_empty(db):

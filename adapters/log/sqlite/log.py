@@ -39,6 +39,10 @@ class SqliteLog:
         with explained(self._path):
             return SqliteReader(self._path, after)
 
+    def event_at(self, position: int) -> bytes | None:
+        with closing(self.reader(position - 1)) as reader:
+            return next(iter(reader.read()), None)
+
     def fence(self) -> "SqliteWriter":
         with explained(self._path):
             return SqliteWriter(self._path)

@@ -59,6 +59,12 @@ def test_a_reader_past_the_end_waits_for_its_position(log):
         assert catch_up(reader) == values(events(1001, 1002))
 
 
+def test_one_event_is_found_by_its_position(log):
+    write(log, events(1, 3))
+
+    assert [log.event_at(position) for position in (1, 3, 4, 900)] == [event(1).value, event(3).value, None, None]
+
+
 def test_a_waiting_reader_wakes_for_a_new_event(log):
     with closing(log.reader()) as reader, ThreadPoolExecutor(1) as pool:
         assert reader.read(wait=0.05) == []

@@ -11,11 +11,12 @@ import pytest
 from kafka import TopicPartition
 from kafka.admin import ConfigResource
 
-from clew.adapters.log.kafka import blobs, connection
+from clew.adapters.log.kafka import blobs
 from clew.adapters.log.kafka.cursor import Cursor
 from clew.adapters.log.urls import open_log
 from clew.core.errors import DamagedLogError, LogError, LogUnavailableError
 from tests.adapters.log.events import catch_up, event, events, read_all, values, wait_until, write
+from tests.adapters.log.raw_kafka import die_in_mid_append, send, stored
 
 pytestmark = pytest.mark.kafka
 
@@ -23,45 +24,6 @@ pytestmark = pytest.mark.kafka
 @pytest.fixture
 def log_url(kafka_url):
     return kafka_url
-
-
-@pytest.fixture
-def cluster(kafka_url):
-    return kafka_url.rpartition("/")[2]
-
-
-@pytest.fixture
-def topic(cluster):
-    return f"{cluster}.events"
-
-
-@pytest.fixture
-def clients(kafka):
-    return connection.Connection(kafka.split(","))
-
-
-@pytest.fixture
-def admin(clients):
-    with clients.admin() as admin:
-        yield admin
-
-
-def send(producer, topic, records):
-    for sent in [producer.send(topic, value, key.encode(), partition=0) for key, value in records]:
-        sent.get(60)
-
-
-def die_in_mid_append(clients, topic, records):
-    with clients.producer(transactional_id=topic) as producer:
-        producer.init_transactions()
-        producer.begin_transaction()
-        send(producer, topic, records)
-
-
-def stored(clients, topic, partition=0):
-    with closing(Cursor(clients, topic, partition)) as cursor:
-        cursor.seek(cursor.start())
-        return catch_up(cursor)
 
 
 def test_any_consumer_sees_one_keyed_record_for_each_event(log, clients, topic):

@@ -103,13 +103,10 @@ def test_a_record_that_kafkas_client_cannot_unpack_is_passed_over(start, topic):
         assert names(cluster) == ["after", "before"]
 
 
-@pytest.mark.slow
-def test_a_compression_that_the_leader_lacks_does_not_block_a_topic_that_keeps_it(start, topic, kafka, monkeypatch):
-    make_again(topic)
-    with KafkaProducer(bootstrap_servers=kafka, compression_type="gzip") as producer:
-        producer.send(topic.name, submission("packed", env={"PADDING": "x" * 9_000})).get(30)
+def test_a_request_that_decompresses_past_the_limit_does_not_block_the_topic(start, topic, kafka):
+    with KafkaProducer(bootstrap_servers=kafka, compression_type="gzip", max_request_size=2**24) as producer:
+        producer.send(topic.name, submission("packed", env={"PADDING": "x" * 2**22})).get(30)
     topic.write(submission("after", name="after"))
-    monkeypatch.setattr("kafka.codec.has_gzip", lambda: False)
 
     with start(auth="simple") as cluster:
         run, _ = topic.outcomes(2)
@@ -117,7 +114,7 @@ def test_a_compression_that_the_leader_lacks_does_not_block_a_topic_that_keeps_i
         assert (run.last_offset, names(cluster)) == (0, ["after"])
 
 
-def test_the_broker_unpacks_compressed_requests_and_aborted_ones_are_not_obeyed(start, topic, kafka):
+def test_compressed_requests_are_obeyed_and_aborted_ones_are_not(start, topic, kafka):
     with KafkaProducer(bootstrap_servers=kafka, compression_type="gzip", transactional_id=topic.name) as producer:
         producer.init_transactions()
         for name, end in ("aborted", producer.abort_transaction), ("committed", producer.commit_transaction):
