@@ -1,13 +1,18 @@
 """Sends local files to the cluster, to be put in containers' directories."""
 
-import io
 import os
+import stat
 import tarfile
+import tempfile
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from typing import IO
 
-from clew.adapters.api.requests import MAX_FILE_BYTES, PutFile
+from clew.adapters.api.requests import MAX_FILE_BYTES
+from clew.adapters.client import folders
 from clew.adapters.client.transport import Transport
 from clew.core import limits
 from clew.core.errors import InvalidRequestError
@@ -18,63 +23,72 @@ Source = str | os.PathLike[str]
 """A path, or `PATH#NAME` to give it another name in the container."""
 
 _ARCHIVE_ENDINGS = (".tar.gz", ".tar.bz2", ".tar.xz", ".tgz", ".tar", ".zip", ".jar")
+_IN_MEMORY_BYTES = 2**22
 
 
 def ship(transport: Transport, files: Iterable[Source], archives: Iterable[Source]) -> tuple[ShippedFile, ...]:
     """A folder arrives as a folder. An archive is unpacked into one, which has its name without the ending."""
+    return ship_and_hash(transport, files, archives)[0]
+
+
+def ship_and_hash(
+    transport: Transport, files: Iterable[Source], archives: Iterable[Source]
+) -> tuple[tuple[ShippedFile, ...], dict[str, str]]:
+    """Also gives, for each folder's name, a hash of its contents that leaves out their dates."""
     if isinstance(files, str | os.PathLike) or isinstance(archives, str | os.PathLike):
         raise InvalidRequestError("Give the files to ship as a list, even if there is only one.")
     sources = [(each, False) for each in files] + [(each, True) for each in archives]
     limits.require_count(sources, "files to ship", limits.MAX_FILES)
-    return tuple(_ship(transport, os.fspath(source), is_archive) for source, is_archive in sources)
+    shipped = [_ship(transport, os.fspath(source), is_archive) for source, is_archive in sources]
+    return tuple(file for file, _ in shipped), {file.name: contents for file, contents in shipped if contents}
 
 
-def _ship(transport: Transport, source: str, is_archive: bool) -> ShippedFile:
+def _ship(transport: Transport, source: str, is_archive: bool) -> tuple[ShippedFile, str | None]:
     text, _, name = source.rpartition("#") if "#" in source and not os.path.exists(source) else (source, "", "")
     if not text or "\0" in text:
         # An unset shell variable would otherwise ship the whole working directory.
         raise InvalidRequestError(f"{source[:80]!r} is not a path. Name the file or folder to ship.")
     path = Path(os.path.expanduser(text))
+    own_name = Path(os.path.abspath(path)).name
     try:
-        is_folder = path.is_dir()
-        data = _pack(path) if is_folder else _read(path)
-        executable = not is_folder and not is_archive and bool(path.stat().st_mode & 0o100)
+        if path.is_dir():
+            with tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES) as packed:
+                contents = folders.pack(path, packed, partial(_require_small, path))
+                return ShippedFile(name or own_name, transport.upload(packed), True, False), contents
+        with _open_seekable(path) as file:
+            if is_archive:
+                _require_archive(file, text)
+                own_name = _without_ending(own_name)
+            executable = not is_archive and bool(path.stat().st_mode & stat.S_IXUSR)
+            return ShippedFile(name or own_name, transport.upload(file), is_archive, executable), None
     except OSError as error:
         raise InvalidRequestError(f"{error.filename or text} cannot be shipped: {error.strerror}.") from None
-    own_name = Path(os.path.abspath(path)).name
-    if is_archive and not is_folder:
-        if not zipfile.is_zipfile(io.BytesIO(data)) and not tarfile.is_tarfile(io.BytesIO(data)):
-            raise InvalidRequestError(f"{text} is not a tar or zip archive. Ship it as a file.")
-        own_name = next((own_name[: -len(end)] for end in _ARCHIVE_ENDINGS if own_name.lower().endswith(end)), own_name)
-    return ShippedFile(name or own_name, transport.send(PutFile(data)), is_archive or is_folder, executable)
 
 
-def _read(path: Path) -> bytes:
-    _require_small(path, path.stat().st_size)
+@contextmanager
+def _open_seekable(path: Path) -> Iterator[IO[bytes]]:
+    """A retry reads the file again. A pipe cannot be read twice, and files in /proc and /sys misstate their size."""
     with path.open("rb") as file:
-        data = file.read(MAX_FILE_BYTES + 1)
-    _require_small(path, len(data))
-    return data
+        status = os.fstat(file.fileno())
+        _require_small(path, status.st_size)
+        if stat.S_ISREG(status.st_mode) and status.st_size > _IN_MEMORY_BYTES:
+            yield file
+            return
+        with tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES) as copy:
+            while chunk := file.read(2**20):
+                copy.write(chunk)
+                _require_small(path, copy.tell())
+            yield copy
 
 
-def _pack(folder: Path) -> bytes:
-    """The same contents give the same bytes, so that a retried submission is seen to be the same one."""
-    out = io.BytesIO()
+def _require_archive(file: IO[bytes], text: str) -> None:
+    file.seek(0)
+    if not tarfile.is_tarfile(file) and not zipfile.is_zipfile(file):
+        raise InvalidRequestError(f"{text} is not a tar or zip archive. Ship it as a file.")
 
-    def plain(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
-        if "__pycache__" in member.name.split("/"):
-            return None
-        if member.isdev():
-            raise InvalidRequestError(f"{folder / member.name} is a pipe or a device. Ship a folder without it.")
-        _require_small(folder, out.tell() + member.size)
-        member.mtime = member.uid = member.gid = 0
-        member.uname = member.gname = ""
-        return member
 
-    with tarfile.open(fileobj=out, mode="w") as archive:
-        for child in sorted(folder.iterdir()):
-            archive.add(child, child.name, filter=plain)
-    return out.getvalue()
+def _without_ending(name: str) -> str:
+    return next((name[: -len(ending)] for ending in _ARCHIVE_ENDINGS if name.lower().endswith(ending)), name)
 
 
 def _require_small(path: Path, size: int) -> None:

@@ -6,16 +6,17 @@ import os
 import selectors
 import ssl
 import time
+from collections.abc import Iterator
 from contextlib import closing, suppress
 from functools import cache
-from typing import Any, NamedTuple, TypeVar
+from typing import IO, Any, NamedTuple, TypeVar
 from urllib.parse import SplitResult, quote, urlencode, urlsplit
 
 import msgspec
 
 from clew.adapters.api.errors import Refusal
 from clew.adapters.api.moments import Moment
-from clew.adapters.api.requests import MAX_REQUEST_BYTES, PutFile, Submit
+from clew.adapters.api.requests import MAX_REQUEST_BYTES, GetFile, PutFile, Submit
 from clew.adapters.api.routes import (
     AGENT_HEADER,
     CLUSTER_HEADER,
@@ -28,6 +29,7 @@ from clew.adapters.api.routes import (
     VERSION_HEADER,
     reply_type,
 )
+from clew.adapters.client.file_body import CHUNK_BYTES, FileBody
 from clew.adapters.conversion import from_json, to_json
 from clew.adapters.home import Home
 from clew.adapters.levels import compatible_plain
@@ -55,10 +57,12 @@ _NETWORK_ERRORS = (OSError, http.client.HTTPException)
 class _Call(NamedTuple):
     method: str
     target: str
-    body: bytes | None
+    body: bytes | FileBody | None
     wait: float
     """Seconds for which the server was asked to hold its reply."""
     timeout: float
+    streams: bool = False
+    """If so, the body of a successful reply is left for the caller to read."""
 
 
 class Transport:
@@ -114,10 +118,33 @@ class Transport:
         slow = at is not None or request.may_be_slow
         wait = getattr(request, "wait_ms", 0) / 1000
         call = _Call(*_encode(request, at), wait, _LONG_WORK_TIMEOUT if slow else _REPLY_TIMEOUT + wait)
+        return self._retry(request, call)[0]
+
+    def upload(self, file: IO[bytes]) -> str:
+        """Send `PutFile` with all of a seekable file, which is never held in memory. Gives its digest."""
+        request = PutFile(b"")
+        method, target, _ = _encode(request, None)
+        return self._retry(request, _Call(method, target, FileBody(file), 0, _LONG_WORK_TIMEOUT))[0]
+
+    def download(self, digest: str) -> Iterator[bytes]:
+        """Send `GetFile`, and give the file in chunks. After an `UnavailableError`, start again."""
+        request = GetFile(digest)
+        _, reply = self._retry(request, _Call(*_encode(request, None), 0, _LONG_WORK_TIMEOUT, streams=True))
+        with reply:
+            try:
+                while chunk := reply.read(CHUNK_BYTES):
+                    yield chunk
+                if reply.length:
+                    raise ConnectionError("the server closed the connection")
+            except _NETWORK_ERRORS as error:
+                raise UnavailableError(f"The download of {digest} was cut off: {error}. Try again.") from None
+
+    def _retry(self, request: Request[R], call: _Call) -> tuple[R, http.client.HTTPResponse]:
         failing_since, pause = None, 0.01
         while True:
             try:
-                return self._accept(request, *self._ask_each(call))
+                reply, data, server = self._ask_each(call)
+                return self._accept(request, reply, data, server), reply
             except UnavailableError:
                 failing_since = failing_since or time.monotonic()
                 usual = PATIENCE if self._answered else _FIRST_CONTACT_PATIENCE
@@ -173,7 +200,7 @@ class Transport:
 
     def _exchange(self, server: str, call: _Call) -> tuple[http.client.HTTPResponse, bytes]:
         # An idle connection may have been closed by a server that is well.
-        with suppress(IndexError, ConnectionError):
+        with suppress(IndexError, ConnectionError, ssl.SSLEOFError):
             return self._exchange_on(self._idle.get(server, []).pop(), server, call)
         return self._exchange_on(_connect(server, self.ca_file, _CONNECT_TIMEOUT), server, call)
 
@@ -181,11 +208,17 @@ class Transport:
         self, connection: http.client.HTTPConnection, server: str, call: _Call
     ) -> tuple[http.client.HTTPResponse, bytes]:
         headers = self._identity | {POSITION_HEADER: str(self.position), CLUSTER_HEADER: self._cluster_id}
+        if isinstance(call.body, FileBody):
+            headers["Content-Length"] = str(call.body.size)
         try:
             connection.sock.settimeout(call.timeout)
             connection.request(call.method, call.target, call.body, headers)
             self._await_reply(connection, server, call)
             reply = connection.getresponse()
+            if call.streams and reply.status == 200:
+                if connection.sock:
+                    connection.sock.close()  # It stays open until the reply is closed too.
+                return reply, b""
             data = reply.read()
         except BaseException:
             # Whatever ended this connection has most likely ended the idle ones too.
@@ -227,14 +260,19 @@ class Transport:
 
 
 def leads(url: str, cluster_id: str, introduction: str = "") -> bool:
-    """Whether the server says that it leads the cluster. This is only a hint, so no certificate is checked."""
+    """Whether the server says that it leads the cluster."""
+    return probe(url, introduction).get("leads") == cluster_id
+
+
+def probe(url: str, introduction: str = "") -> dict[str, Any]:
+    """What the server says at /healthz, or nothing if it fails. This is only a hint, so no certificate is checked."""
     with (
         suppress(*_NETWORK_ERRORS, msgspec.MsgspecError, ValueError),
         closing(_connect(url, None, _PROBE_TIMEOUT, verify=False)) as link,
     ):
         link.request("GET", "/healthz", headers={STANDBY_HEADER: introduction, VERSION_HEADER: VERSION})
-        return msgspec.json.decode(link.getresponse().read(), type=dict[str, Any]).get("leads") == cluster_id
-    return False
+        return msgspec.json.decode(link.getresponse().read(), type=dict[str, Any])
+    return {}
 
 
 def _encode(request: Request[Any], at: Moment | None) -> tuple[str, str, bytes | None]:

@@ -33,9 +33,15 @@ from clew.core.errors import (
 from clew.core.format import RELEASES, VERSION
 from clew.core.nodes.commands import ReportNode
 from clew.core.nodes.protocol import Chunk, Stream
+from clew.core.queues.commands import ConfigureQueues
 
 JSON = "application/json"
-_BODY_LIMITS: dict[type, int] = {PutFile: MAX_FILE_BYTES, AnswerRead: 2 * MAX_READ_BYTES, ReportNode: 16 * 2**20}
+_BODY_LIMITS: dict[type, int] = {
+    PutFile: MAX_FILE_BYTES,
+    AnswerRead: 2 * MAX_READ_BYTES,
+    ReportNode: 16 * 2**20,
+    ConfigureQueues: 32 * 2**20,
+}
 
 Endpoint = Callable[[Request], Awaitable[Response]]
 
@@ -61,7 +67,7 @@ def endpoint_for(service: Service, route: Route) -> Endpoint:
         if route.has_body:
             if caller.role not in route.request.roles and route.request in _BODY_LIMITS:
                 raise AccessDeniedError(f"{caller.actor} may not do this.")
-            values |= await _read_fields(http, route)
+            values |= await _read_fields(http, route, caller)
         try:
             request = from_plain(values | http.path_params, route.request, strict=route.has_body)
         except msgspec.ValidationError as error:
@@ -77,7 +83,11 @@ def endpoint_for(service: Service, route: Route) -> Endpoint:
     return endpoint
 
 
-async def _read_fields(http: Request, route: Route) -> dict[str, Any]:
+async def _read_fields(http: Request, route: Route, caller: Caller) -> dict[str, Any]:
+    # Anyone else's small request is read, so that its refusal is logged like any other.
+    size = _declared_size(http)
+    if route.request is ConfigureQueues and not caller.admin and (size is None or size > MAX_REQUEST_BYTES):
+        raise AccessDeniedError(f"{caller.actor} is not an administrator, and may not change the queues.")
     body = await read_body(http, _BODY_LIMITS.get(route.request, MAX_REQUEST_BYTES))
     if route.request is PutFile:
         return {"data": body}
@@ -87,8 +97,12 @@ async def _read_fields(http: Request, route: Route) -> dict[str, Any]:
         raise InvalidRequestError(f"The body is not a JSON object: {error}.") from None
 
 
+def _declared_size(http: Request) -> int | None:
+    return int(http.headers["content-length"]) if "content-length" in http.headers else None
+
+
 async def read_body(http: Request, limit: int) -> bytes:
-    _require_within(int(http.headers.get("content-length", 0)), limit)
+    _require_within(_declared_size(http) or 0, limit)
     chunks, size = [], 0
     try:
         async for chunk in http.stream():

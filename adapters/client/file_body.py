@@ -1,0 +1,31 @@
+"""A file as the body of a request."""
+
+import os
+from collections.abc import Iterator
+from typing import IO
+
+from clew.core.errors import InvalidRequestError
+
+CHUNK_BYTES = 2**18
+
+
+class FileBody:
+    """Each iteration gives the file from its start, so the request can be sent again."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self.size = file.seek(0, os.SEEK_END)
+
+    def __iter__(self) -> Iterator[bytes]:
+        self._file.seek(0)
+        left = self.size
+        while left:
+            try:
+                chunk = self._file.read(min(left, CHUNK_BYTES))
+            except OSError as error:
+                # As an OSError, it would be taken for a network failure and retried.
+                raise InvalidRequestError(f"{self._file.name} cannot be shipped: {error.strerror}.") from None
+            if not chunk:
+                raise InvalidRequestError(f"{self._file.name} shrank while it was being shipped. Try again.")
+            left -= len(chunk)
+            yield chunk
