@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
+from clew.adapters.agent.supervision.compression import decompressor
 from clew.adapters.api.requests import MAX_FILE_BYTES
 from clew.adapters.client import folders
 from clew.adapters.client.transport import Transport
@@ -22,7 +23,10 @@ from clew.core.units import format_size
 Source = str | os.PathLike[str]
 """A path, or `PATH#NAME` to give it another name in the container."""
 
-_ARCHIVE_ENDINGS = (".tar.gz", ".tar.bz2", ".tar.xz", ".tgz", ".tar", ".zip", ".jar")
+_ARCHIVE_ENDINGS = (
+    *(f".tar.{each}" for each in ("gz", "bz2", "xz", "lzma", "zst", "lz4", "lz", "lzo", "z")),
+    *(".tgz", ".tbz2", ".txz", ".tzst", ".tar", ".zip", ".jar"),
+)
 _IN_MEMORY_BYTES = 2**22
 
 
@@ -83,7 +87,9 @@ def _open_seekable(path: Path) -> Iterator[IO[bytes]]:
 
 def _require_archive(file: IO[bytes], text: str) -> None:
     file.seek(0)
-    if not tarfile.is_tarfile(file) and not zipfile.is_zipfile(file):
+    start = file.read(tarfile.BLOCKSIZE)
+    file.seek(0)
+    if not (decompressor(start) or tarfile.is_tarfile(file) or zipfile.is_zipfile(file)):
         raise InvalidRequestError(f"{text} is not a tar or zip archive. Ship it as a file.")
 
 

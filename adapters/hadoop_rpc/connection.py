@@ -10,6 +10,7 @@ from clew.adapters.hadoop_rpc import digest
 from clew.adapters.hadoop_rpc.calls import Call
 from clew.adapters.hadoop_rpc.exceptions import IPC, YARN, JavaError
 from clew.adapters.hadoop_rpc.frames import Frame, ProtocolError, framed, read_frame
+from clew.adapters.hadoop_rpc.large_replies import framed_in_steps
 from clew.adapters.hadoop_rpc.messages.security import ClewIdentifier
 from clew.adapters.hadoop_rpc.messages.transport import (
     IpcConnectionContext,
@@ -150,7 +151,8 @@ class Connection:
         async def answer(header: RpcRequestHeader) -> None:
             try:
                 call = Call(self._service, self._identify(protocol), self._port, self._token, self._told)
-                self._reply(header, await method.answer(call, request))
+                reply = framed_in_steps(_response_header(header, RpcStatus.SUCCESS), await method.answer(call, request))
+                self._write(await self._service.pacer.run(reply, call.caller.user))
             except ClewError as error:
                 self._reply(header, _refusal(error, protocol), RpcStatus.ERROR)
             except Exception:
@@ -181,19 +183,26 @@ class Connection:
         return self._service.member.url
 
     def _reply(self, to: RpcRequestHeader, outcome: Message | JavaError, status: RpcStatus = RpcStatus.SUCCESS) -> None:
-        header = RpcResponseHeader(
-            call_id=to.call_id % 2**32,
-            status=status,
-            server_ipc_version_num=VERSION,
-            client_id=to.client_id,
-            retry_count=to.retry_count,
-        )
+        header = _response_header(to, status)
         if isinstance(outcome, JavaError):
             header.exception_class_name, header.error_detail = outcome.java_class, outcome.code
             header.error_msg = str(outcome).encode(errors="replace").decode()
+        self._write([framed(header) if isinstance(outcome, JavaError) else framed(header, outcome)])
+
+    def _write(self, pieces: list[bytes]) -> None:
         # The event loop refuses a write once the client has gone.
         with suppress(RuntimeError):
-            self._writer.write(framed(header) if isinstance(outcome, JavaError) else framed(header, outcome))
+            self._writer.writelines(pieces)
+
+
+def _response_header(to: RpcRequestHeader, status: RpcStatus) -> RpcResponseHeader:
+    return RpcResponseHeader(
+        call_id=to.call_id % 2**32,
+        status=status,
+        server_ipc_version_num=VERSION,
+        client_id=to.client_id,
+        retry_count=to.retry_count,
+    )
 
 
 def _refusal(error: ClewError, protocol: str) -> JavaError:

@@ -20,6 +20,7 @@ from clew.adapters.api.requests import (
 from clew.adapters.api.routes import CLUSTER_HEADER, NEEDS_LEVEL, POSITION_HEADER, SERVERS_HEADER, Route
 from clew.adapters.conversion import from_plain, to_json
 from clew.adapters.http.callers import identify
+from clew.adapters.http.large_replies import json_response
 from clew.adapters.server.service import Service
 from clew.core.access.caller import Caller
 from clew.core.errors import (
@@ -78,7 +79,7 @@ def endpoint_for(service: Service, route: Route) -> Endpoint:
             headers[SERVERS_HEADER] = ",".join(others)
         if isinstance(value, bytes):
             return Response(value, headers=headers, media_type="application/octet-stream")
-        return Response(to_json(value), headers=headers, media_type=JSON)
+        return await json_response(service, caller, value, headers)
 
     return endpoint
 

@@ -10,8 +10,6 @@ from typing import Any
 from kafka import KafkaConsumer, errors
 from kafka.record.default_records import DefaultRecordBatch
 
-from clew.adapters.log.kafka.compression import decompress
-
 MAX_BATCH_BYTES = 2**26
 """After decompression. Clew writes batches of 1 MiB at most, but a tool that copied the topic may have merged them."""
 FETCH_BYTES = 2**21
@@ -36,6 +34,8 @@ class Batch(DefaultRecordBatch):  # type: ignore[misc]
 
     def _maybe_uncompress(self) -> None:
         if self.compression_type and not self._decompressed:  # type: ignore[has-type]
+            from clew.adapters.log.kafka.compression import decompress
+
             self._buffer: bytearray = decompress(self.compression_type, bytes(self._buffer[self._pos :]), self._limit)
             self._pos: int = 0
         self._decompressed = True

@@ -131,7 +131,7 @@ class Cursor:
             if not deadline.seconds:
                 raise errors.KafkaTimeoutError
             gauge.poll(10, BATCH_RECORDS)
-        return gauge.visible_end > start
+        return bool(gauge.visible_end > start)
 
     def _offset(self, deadline: Deadline) -> int:
         offset = self._consumer.position(self._partition, deadline.milliseconds)
