@@ -105,7 +105,7 @@ def test_a_busy_cluster_of_0_1_0_is_upgraded_and_nothing_is_lost_or_run_twice(tm
                 upgrade_and_restart(leader)
 
                 upgrade_and_restart(agents[0])
-                eventually(lambda: client.get_node_report("one").version == VERSION)
+                eventually(lambda: list(client.get_upgrade_plan().old_agents) == ["two"])
                 sender.wait_until_flowing(client)
                 assert cluster.json("status")["format_level"] == 1
                 run_clew("verify", "--log", kafka_url, env=cluster.env(), program=old)
