@@ -16,7 +16,7 @@ from clew.core.errors import AccessDeniedError, NotFoundError, suggestion
 from clew.core.event import Entry
 from clew.core.queues.changes import describe_changes
 from clew.core.queues.config import ROOT, SharingConfig
-from clew.core.queues.events import QueuesConfigured
+from clew.core.queues.events import QueueConfigPart, QueuesConfigured
 from clew.core.queues.validation import full_path
 from clew.core.reservations.reports import may_see
 from clew.core.units import SECOND, format_duration
@@ -88,9 +88,13 @@ class _Sources:
     def settings(self) -> Iterator[AuditLine]:
         """The root's story has every change to the configuration, and another queue's has those to that queue."""
         old, path = SharingConfig(), self._subject
-        for entry in self._visible([TYPE + QueuesConfigured.__name__], 0):
+        staged: SharingConfig | None = None
+        for entry in self._visible([TYPE + QueueConfigPart.__name__, TYPE + QueuesConfigured.__name__], 0):
+            if isinstance(entry.event, QueueConfigPart):
+                staged = entry.event.added_to(staged)
+                continue
             assert isinstance(entry.event, QueuesConfigured)
-            new = entry.event.config
+            new, staged = entry.event.whole_config(staged), None
             for change in describe_changes(old, new):
                 verb, _, rest = change.partition(" ")
                 if path in (ROOT, rest.partition(":")[0]):
