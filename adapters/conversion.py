@@ -1,5 +1,7 @@
 """Records to and from JSON and plain values. msgspec does the work, but for resource vectors and ids."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, lru_cache
 from typing import Any, TypeVar, cast
 
@@ -37,6 +39,19 @@ def _resource(*names_then_amounts: Any) -> Resource:
 
 
 to_json = msgspec.json.Encoder(enc_hook=_plain).encode
+
+
+def to_json_unless(value: object, give_up: Callable[[], bool]) -> bytes | None:
+    """None if `give_up` says so. It is asked at each resource vector, which every part of a cluster's state has."""
+
+    def plain(part: object) -> object:
+        if give_up():
+            raise TimeoutError
+        return _plain(part)
+
+    with suppress(TimeoutError):
+        return msgspec.json.encode(value, enc_hook=plain)
+    return None
 
 
 def to_plain(value: object) -> Any:

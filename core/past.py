@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+from operator import attrgetter
 from typing import Protocol
 
 from clew.core.applications.filters import ApplicationFilter
@@ -12,8 +15,13 @@ from clew.core.reservations.state import Reservation
 
 Record = Application | Container | Reservation
 
+_READ_AT_ONCE = 100
+
 
 class Archive(Protocol):
+    position: int
+    """It holds all that had ended by then."""
+
     def application(self, application_id: str) -> Application | None: ...
 
     def submitted_as(self, user: str, request_id: str) -> Application | None: ...
@@ -23,19 +31,22 @@ class Archive(Protocol):
 
     def container(self, container_id: str) -> Container | None: ...
 
-    def containers(self, application_id: str, changed_after: int) -> list[Container]: ...
+    def changed_containers(self, application_id: str, after: int, until: int) -> Iterator[Container]:
+        """Those that ended between two positions, in the order of their ending."""
 
-    def container_positions(self, application_id: str) -> list[int]: ...
-
-    def containers_at(self, positions: Sequence[int]) -> list[Container]: ...
+    def numbered_containers(self, application_id: str, numbers: Sequence[int]) -> list[Container]:
+        """Each must be one that it holds."""
 
     def reservation(self, reservation_id: str) -> Reservation | None: ...
 
-    def reservations(self) -> list[Reservation]: ...
+    def reservations(self, until: int) -> Iterator[Reservation]: ...
 
 
 class Past:
-    """The recent past in memory, in front of the archive, if there is one."""
+    """The recent past in memory, in front of the archive, if there is one.
+
+    The iterators that it gives read the archive a little at a time, and stay valid while the state changes.
+    """
 
     def __init__(self, archive: Archive | None = None) -> None:
         self.archive = archive
@@ -81,31 +92,47 @@ class Past:
 
     def applications(self, wanted: ApplicationFilter, before: int, limit: int) -> list[Application]:
         """At least the newest `limit` that match, in no order."""
-        older = self.archive.applications(wanted, before, limit) if self.archive else []
         recent = [app for app in self._applications.values() if app.position < before and wanted.matches(app)]
-        return recent + [app for app in older if app.id not in self._applications]
+        return [*recent, *self.archived_applications(wanted, before, limit)]
+
+    def recent_applications(self) -> list[Application]:
+        """Those that the archive does not hold yet, in no order."""
+        return list(self._applications.values())
+
+    def archived_applications(self, wanted: ApplicationFilter, before: int, limit: int) -> Iterator[Application]:
+        """The newest that match, among those submitted before the position."""
+        while self.archive and (size := min(limit, _READ_AT_ONCE)):
+            yield from (page := self.archive.applications(wanted, before, size))
+            if len(page) < size:
+                return
+            before, limit = page[-1].position, limit - size
 
     def container(self, application_id: str, container_id: str) -> Container | None:
         found = self._containers.get(application_id, {}).get(container_id)
         return found or (self.archive.container(container_id) if self.archive else None)
 
-    def containers(self, application_id: str, changed_after: int = 0) -> list[Container]:
-        recent = self._containers.get(application_id, {})
-        older = self.archive.containers(application_id, changed_after) if self.archive else []
-        return [c for c in older if c.id not in recent] + [c for c in recent.values() if c.changed > changed_after]
+    def containers(self, application_id: str, changed_after: int = 0) -> Iterator[Container]:
+        """Those that have ended since the position, in the order of their ending."""
+        recent = [each for each in self._containers.get(application_id, {}).values() if each.changed > changed_after]
+        archive = self.archive
+        older = archive.changed_containers(application_id, changed_after, archive.position) if archive else ()
+        return chain(older, recent)
 
-    def container_page(self, app: Application, page: slice) -> list[Container]:
-        """Part of all its containers, live ones too, in the order of their grants. No others are read."""
-        at_hand = {c.position: c for c in (*app.containers.values(), *self._containers.get(app.id, {}).values())}
-        positions = sorted({*at_hand, *(self.archive.container_positions(app.id) if self.archive else ())})[page]
-        if self.archive:
-            at_hand |= {c.position: c for c in self.archive.containers_at([p for p in positions if p not in at_hand])}
-        return [at_hand[position] for position in positions]
+    def container_page(self, app: Application, numbers: range) -> Iterator[Container]:
+        """Its containers that have these numbers, live ones too, in order. No others are read."""
+        live = list(app.containers.values())
+        first, end = (bisect_left(live, number, key=attrgetter("number")) for number in (numbers.start, numbers.stop))
+        at_hand = {each.number: each for each in (*live[first:end], *self._containers.get(app.id, {}).values())}
+        for start in range(0, len(numbers), _READ_AT_ONCE):
+            some = numbers[start : start + _READ_AT_ONCE]
+            if self.archive and (archived := [number for number in some if number not in at_hand]):
+                at_hand |= {each.number: each for each in self.archive.numbered_containers(app.id, archived)}
+            yield from (at_hand.pop(number) for number in some if number in at_hand)
 
     def reservation(self, reservation_id: str) -> Reservation | None:
         found = self._reservations.get(reservation_id)
         return found or (self.archive.reservation(reservation_id) if self.archive else None)
 
-    def reservations(self) -> list[Reservation]:
-        older = self.archive.reservations() if self.archive else []
-        return [r for r in older if r.id not in self._reservations] + list(self._reservations.values())
+    def reservations(self) -> Iterator[Reservation]:
+        older = self.archive.reservations(self.archive.position) if self.archive else ()
+        return chain(older, list(self._reservations.values()))

@@ -11,6 +11,7 @@ from typing import Self
 from msgspec import Struct
 
 from clew.adapters.api.requests import MAX_FILE_BYTES, GetFile, LaunchWorker, PutFile
+from clew.adapters.client.changes import all_changes
 from clew.adapters.client.client import POLL_MS, Resize, resize
 from clew.adapters.client.queries import members, names
 from clew.adapters.client.shipping import Source, ship
@@ -203,11 +204,15 @@ class Master:
         files: Sequence[Source | ShippedFile] = (),
         archives: Sequence[Source] = (),
         chdir: str | os.PathLike[str] | None = None,
+        disk_mb: int | None = None,
     ) -> None:
-        """Among `files` may be those of `Registration.files`, which are passed on without being sent again."""
+        """Among `files` may be those of `Registration.files`, which are passed on without being sent again.
+
+        `disk_mb` bounds the worker's folder.
+        """
         stored = tuple(each for each in files if isinstance(each, ShippedFile))
         local = files if isinstance(files, str) else [each for each in files if not isinstance(each, ShippedFile)]
-        launch = launch_of(command, stored + ship(self._transport, local, archives), chdir)
+        launch = launch_of(command, stored + ship(self._transport, local, archives), chdir, disk_mb)
         self._transport.send(LaunchWorker(_id(container), launch, dict(env or {})))
 
     def release(self, container: ContainerReport | str) -> None:
@@ -256,7 +261,7 @@ class Master:
         return next(alike, None) or next(key for number in numbers(1) if (key := f"ask-{number}") not in self._wanted)
 
     def _fetch(self, wait_ms: int) -> MasterUpdate:
-        changes = self._transport.send(GetChanges(self._position, wait_ms=wait_ms))
+        changes = all_changes(lambda after: self._transport.send(GetChanges(after, wait_ms=wait_ms)), self._position)
         self._restate(changes.asks)
         changed = {each.container_id: each for each in (*self._inherited_grants, *changes.containers)}
         live = [(self._containers.get(key), new) for key, new in changed.items() if new.phase is not COMPLETE]

@@ -8,7 +8,7 @@ from clew.adapters.hadoop_rpc import asks, values
 from clew.adapters.hadoop_rpc.calls import Call
 from clew.adapters.hadoop_rpc.exceptions import YARN, JavaError
 from clew.adapters.hadoop_rpc.messages import masters as wire
-from clew.adapters.hadoop_rpc.news import News, grant, node_tokens
+from clew.adapters.hadoop_rpc.news import News, add_grants
 from clew.adapters.hadoop_rpc.resizes import Resizes
 from clew.core.applications.asks import Demand
 from clew.core.applications.lifecycle import ApplicationState
@@ -22,14 +22,16 @@ from clew.core.errors import (
     InvalidRequestError,
 )
 from clew.core.masters.commands import PlaceAsks, RegisterMaster, ReportProgress, Wanted
-from clew.core.masters.updates import GetChanges, Registration
+from clew.core.masters.updates import GetAllChanges, Registration
+from clew.core.steps import mapped
 
 _BAD_REQUEST = f"{YARN}InvalidApplicationMasterRequestException"
+_RELEASED_AT_ONCE = 1_000
 
 
 class Allocation:
     def __init__(self, command: RegisterMaster, registration: Registration, news: News) -> None:
-        self._command, self._registration, self._news = command, registration, news
+        self._command, self._registration, self._news = command, replace(registration, containers=[]), news
         # A client whose connection drops sends its call again, perhaps before the first has been answered.
         self._one_at_a_time = asyncio.Lock()
         self._last = wire.AllocateResponse(response_id=0)
@@ -46,25 +48,30 @@ class Allocation:
         counts = (await call.send(command)).asks
         waiting = tuple(Wanted(key, Demand(), 0) for key, ask in counts.items() if ask.count > ask.granted)
         await call.send(PlaceAsks(waiting, blacklist=()))
-        live = (await call.send(command)).containers
-        await call.send(PlaceAsks(release=tuple(each.container_id for each in live if each.phase is GRANTED)))
         registration = await call.send(command)
-        news = News(registration, call.told, await call.send(GetChanges(call.told)))
+        if unlaunched := [each.container_id for each in registration.containers if each.phase is GRANTED]:
+            await _release(call, unlaunched)
+            registration = await call.send(command)
+        news, since_told = News(registration, call.told), await call.send(GetAllChanges(call.told))
+        await call.in_steps(news.learn(registration.containers, since_told.containers))
         return Allocation(command, registration, news)
 
-    def welcome(self, call: Call, command: RegisterMaster) -> wire.RegisterApplicationMasterResponse:
+    async def welcome(self, call: Call, command: RegisterMaster) -> wire.RegisterApplicationMasterResponse:
         """The same again for a master that lost the answer, which shows in its having done nothing since."""
-        registration, kept = self._registration, self._news.inherited
+        registration = self._registration
         if self._last.response_id or command != self._command:
             raise JavaError(_BAD_REQUEST, f"Application Master is already registered : {registration.application_id}")
-        return wire.RegisterApplicationMasterResponse(
+        response = wire.RegisterApplicationMasterResponse(
             maximum_capability=values.resource(registration.max_container),
-            containers_from_previous_attempts=[grant(call, each) for each in kept],
-            nm_tokens_from_previous_attempts=node_tokens(call, kept),
+            containers_from_previous_attempts=[],
+            nm_tokens_from_previous_attempts=[],
             queue=registration.queue,
             scheduler_resource_types=list(wire.SchedulerResourceTypes),
             resource_types=values.resource_types(registration.max_container.as_dict()),
         )
+        kept, node_tokens = response.containers_from_previous_attempts, response.nm_tokens_from_previous_attempts
+        await call.in_steps(add_grants(call, kept, node_tokens, self._news.inherited))
+        return response
 
     async def allocate(self, call: Call, request: wire.AllocateRequest) -> wire.AllocateResponse:
         async with self._one_at_a_time:
@@ -92,9 +99,9 @@ class Allocation:
         if request.tracking_url:
             await call.send(replace(self._command, tracking_url=request.tracking_url))
         await self._resizes.request(call, request.update_requests)
-        changes = await call.send(GetChanges(self._news.position))
-        response = self._news.tell(call, changes)
-        self._resizes.tell(call, changes.containers, response)
+        changes = await call.send(GetAllChanges(self._news.position))
+        response = await call.in_steps(self._news.tell(call, changes))
+        await call.in_steps(self._resizes.tell(call, changes.containers, response))
         return response
 
     async def _ask(self, call: Call, request: wire.AllocateRequest) -> None:
@@ -103,11 +110,12 @@ class Allocation:
         change = request.blacklist_request
         blacklist = self._blacklist.union(change.blacklist_additions).difference(change.blacklist_removals)
         changed = asks.revised(self._rows, request.ask, self._news.counts)
-        release = tuple(values.container_text(each) for each in request.release)
+        release = await call.in_steps(mapped(values.container_text, request.release))
         if not changed and not release and blacklist == self._blacklist:
             return
         try:
-            await call.send(PlaceAsks(asks.wanted(changed), tuple(blacklist), release))
+            await _release(call, release[:-_RELEASED_AT_ONCE])
+            await call.send(PlaceAsks(asks.wanted(changed), tuple(blacklist), tuple(release[-_RELEASED_AT_ONCE:])))
         except (AccessDeniedError, ApplicationNotFoundError, ContainerNotFoundError) as error:
             raise JavaError(f"{YARN}InvalidContainerReleaseException", error) from None
         except InvalidRequestError as error:
@@ -115,3 +123,8 @@ class Allocation:
             raise JavaError(f"{YARN}Invalid{culprit}RequestException", error) from None
         self._rows |= changed
         self._blacklist = blacklist
+
+
+async def _release(call: Call, container_ids: list[str]) -> None:
+    for start in range(0, len(container_ids), _RELEASED_AT_ONCE):
+        await call.send(PlaceAsks(release=tuple(container_ids[start : start + _RELEASED_AT_ONCE])))

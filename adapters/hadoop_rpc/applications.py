@@ -9,7 +9,7 @@ from clew.adapters.hadoop_rpc.messages import applications as wire
 from clew.adapters.hadoop_rpc.messages.applications import ApplicationsRequestScope, YarnApplicationState
 from clew.adapters.hadoop_rpc.messages.records import Priority
 from clew.adapters.hadoop_rpc.messages.schema import Empty
-from clew.adapters.hadoop_rpc.reports import application_report, application_reports, attempt_report
+from clew.adapters.hadoop_rpc.reports import add_reports, application_report, attempt_report
 from clew.adapters.hadoop_rpc.submission import submission_of
 from clew.adapters.hadoop_rpc.tokens import master_token
 from clew.adapters.yarn import listing
@@ -66,7 +66,9 @@ async def select(call: Call, request: wire.GetApplicationsRequest) -> wire.GetAp
     found = await listing.select(call.service, call.caller, selection) if wanted.states else []
     if scope is ApplicationsRequestScope.VIEWABLE:
         found = [app for app in found if app.containers >= 0]
-    return wire.GetApplicationsResponse(applications=await application_reports(found, call.now))
+    response = wire.GetApplicationsResponse(applications=[])
+    await add_reports(call, response.applications, found)
+    return response
 
 
 async def kill(call: Call, request: wire.KillApplicationRequest) -> wire.KillApplicationResponse:

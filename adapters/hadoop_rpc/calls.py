@@ -8,6 +8,7 @@ from clew.adapters.http.callers import is_loopback
 from clew.adapters.server.service import Service
 from clew.core.access.caller import Caller
 from clew.core.request import Request
+from clew.core.steps import Steps
 
 R = TypeVar("R")
 
@@ -23,6 +24,10 @@ class Call(NamedTuple):
 
     async def send(self, request: Request[R]) -> R:
         return await self.service.call(request, self.caller)
+
+    async def in_steps(self, steps: Steps[R]) -> R:
+        """For work that reads only what earlier requests have answered."""
+        return await self.service.pacer.run(steps, self.caller.user)
 
     def node_id(self, name: str | None) -> NodeId:
         """For reports. Nodes can share a host, so only their names tell them apart."""

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from clew.adapters.api.requests import LaunchWorker
 from clew.adapters.hadoop_rpc import values
 from clew.adapters.hadoop_rpc.calls import Call
 from clew.adapters.hadoop_rpc.exceptions import YARN
+from clew.adapters.hadoop_rpc.large_replies import filled
 from clew.adapters.hadoop_rpc.launch_context import launch_for
 from clew.adapters.hadoop_rpc.messages import applications as client
 from clew.adapters.hadoop_rpc.messages import containers as node
@@ -30,7 +32,9 @@ async def list_of_attempt(
     call: Call, request: client.GetApplicationAttemptReportRequest
 ) -> client.GetContainersResponse:
     found = await listing.containers(call.service, call.caller, values.attempt_text(request.application_attempt_id))
-    return client.GetContainersResponse(containers=[_report(call, container) for container in found])
+    response = client.GetContainersResponse(containers=[])
+    await call.in_steps(filled(response.containers, partial(_report, call), found))
+    return response
 
 
 async def start(call: Call, request: node.StartContainersRequest) -> node.StartContainersResponse:

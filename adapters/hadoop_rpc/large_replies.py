@@ -1,6 +1,6 @@
 """Replies that may hold very long lists. Hadoop's calls have no paging, so they are built and encoded in steps."""
 
-from collections.abc import Callable, Iterable, Iterator, MutableSequence
+from collections.abc import Callable, Iterator, MutableSequence
 from typing import TypeVar
 
 from google.protobuf.message import Message
@@ -15,10 +15,11 @@ _ITEMS_AT_ONCE = 100
 _LENGTH_DELIMITED = 2
 
 
-def filled(repeated: list[M], convert: Callable[[T], M], items: Iterable[T]) -> Steps[None]:
-    """Add one message to a repeated field in each step."""
-    for item in items:
-        repeated.append(convert(item))
+def filled(repeated: list[M], convert: Callable[[T], M], items: list[T]) -> Steps[None]:
+    """Add one message to a repeated field in each step. It empties `items`, so that they are not all freed at once."""
+    items.reverse()
+    while items:
+        repeated.append(convert(items.pop()))
         yield
 
 

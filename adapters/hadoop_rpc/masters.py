@@ -9,6 +9,7 @@ from clew.adapters.hadoop_rpc.calls import Call
 from clew.adapters.hadoop_rpc.exceptions import YARN, JavaError
 from clew.adapters.hadoop_rpc.messages import masters as wire
 from clew.adapters.hadoop_rpc.messages.records import FinalApplicationStatus
+from clew.core import ids
 from clew.core.applications.lifecycle import FinalStatus
 from clew.core.errors import ConflictError
 from clew.core.masters.commands import FinishApplication, RegisterMaster
@@ -30,7 +31,7 @@ class Masters:
         if allocation is None:
             begun = await Allocation.begin(call, command)
             allocation = self._of_this_term(call).setdefault(call.caller.subject, begun)
-        return allocation.welcome(call, command)
+        return await allocation.welcome(call, command)
 
     async def allocate(self, call: Call, request: wire.AllocateRequest) -> wire.AllocateResponse:
         allocation = self._of_this_term(call).get(call.caller.subject)
@@ -53,7 +54,9 @@ class Masters:
         if cluster.epoch != self._epoch:
             self._epoch, self._allocations = cluster.epoch, {}
         if len(self._allocations) > self._sweep_at:
-            attempts = {app.attempt.id for app in cluster.applications.values()}
-            self._allocations = {key: each for key, each in self._allocations.items() if key in attempts}
+            apps = {key: cluster.applications.get(ids.application_of(key) or "") for key in self._allocations}
+            self._allocations = {
+                key: self._allocations[key] for key, app in apps.items() if app and app.attempt.id == key
+            }
             self._sweep_at = 2 * len(self._allocations) + 100
         return self._allocations

@@ -1,67 +1,92 @@
 """What a master has yet to hear of its containers. YARN tells each grant and each end once."""
 
-from collections.abc import Iterable
-
 from clew.adapters.hadoop_rpc import asks, containers, tokens, values
 from clew.adapters.hadoop_rpc.calls import Call
+from clew.adapters.hadoop_rpc.large_replies import filled
 from clew.adapters.hadoop_rpc.messages import masters as wire
 from clew.adapters.hadoop_rpc.messages.records import Priority
 from clew.core.containers.lifecycle import COMPLETE, STOPPING
 from clew.core.containers.reports import ContainerReport
 from clew.core.masters.updates import Changed, Registration
+from clew.core.steps import Steps
 
 
 class News:
-    def __init__(self, registration: Registration, told: int, since_told: Changed) -> None:
+    def __init__(self, registration: Registration, told: int) -> None:
         """`told` is the position in the master's token, and 0 if it has the one that it began with."""
         self.position, self.counts = registration.position, registration.asks
-        self._attempt_id = registration.attempt_id
-        live = {each.container_id: each for each in registration.containers}
-        self.inherited = [each for each in live.values() if not self._is_own(each) and each.phase is not STOPPING]
-        self._known = {each.container_id: each for each in (*filter(self._is_own, live.values()), *self.inherited)}
-        ended = (each for each in since_told.containers if each.container_id not in live)
-        self._missed = [each for each in ended if told or self._is_own(each)]
-        self._told = told
+        self.inherited: list[ContainerReport] = []
+        self._attempt_id, self._told = registration.attempt_id, told
+        self._known: set[str] = set()
+        self._warned: dict[str, None] = {}
+        self._missed: list[ContainerReport] = []
 
-    def tell(self, call: Call, changes: Changed) -> wire.AllocateResponse:
+    def learn(self, live: list[ContainerReport], since_told: list[ContainerReport]) -> Steps[None]:
+        """What the master has as it registers, and the ends that it has missed."""
+        live_ids = set()
+        for container in live:
+            live_ids.add(container.container_id)
+            if self._is_own(container):
+                self._note(container)
+            elif container.phase is not STOPPING:
+                self._note(container)
+                self.inherited.append(container)
+            yield
+        for container in since_told:
+            if container.container_id not in live_ids and (self._told or self._is_own(container)):
+                self._missed.append(container)
+            yield
+
+    def tell(self, call: Call, changes: Changed) -> Steps[wire.AllocateResponse]:
         granted, ended, self._missed = [], self._missed, []
         for container in changes.containers:
+            yield
             if container.container_id not in self._known:
                 if not self._is_own(container):
                     continue
                 # Even if it has already ended: it was counted against the ask, so the master must know to ask again.
                 granted.append(container)
-            self._known[container.container_id] = container
+            self._note(container)
             if container.phase is COMPLETE:
-                ended.append(self._known.pop(container.container_id))
+                self._known.remove(container.container_id)
+                ended.append(container)
         self.position, self.counts = changes.position, changes.asks
         # Clients take up a new token whenever they are given one. This one says how much they have heard, so that a
         # later leader repeats no end: Spark would count each repeated failure against the job.
         token = None
         if ended or not self._told:
             self._told, token = changes.position, tokens.master_token(call.token, changes.position)
-        return wire.AllocateResponse(
-            allocated_containers=[grant(call, each) for each in granted],
-            nm_tokens=node_tokens(call, granted),
-            completed_container_statuses=[containers.status(each) for each in ended],
-            limit=values.resource(changes.headroom),
-            num_cluster_nodes=changes.nodes,
-            preempt=self._warning(),
-            am_rm_token=token,
+        response = wire.AllocateResponse(
+            limit=values.resource(changes.headroom), num_cluster_nodes=changes.nodes, am_rm_token=token
         )
+        yield from add_grants(call, response.allocated_containers, response.nm_tokens, granted)
+        yield from filled(response.completed_container_statuses, containers.status, ended)
+        assert response.preempt is not None, "it reads as an empty message, and is sent only if something is added"
+        yield from filled(response.preempt.strict_contract.container, _warning, list(self._warned))
+        return response
 
     def _is_own(self, container: ContainerReport) -> bool:
         return container.attempt_id == self._attempt_id
 
-    def _warning(self) -> wire.PreemptionMessage | None:
-        warned = [
-            wire.PreemptionContainer(id=values.container_id(each.container_id))
-            for each in self._known.values()
-            if each.preempt_at
-        ]
-        return (
-            wire.PreemptionMessage(strict_contract=wire.StrictPreemptionContract(container=warned)) if warned else None
-        )
+    def _note(self, container: ContainerReport) -> None:
+        self._known.add(container.container_id)
+        if container.preempt_at:
+            self._warned[container.container_id] = None
+        else:
+            self._warned.pop(container.container_id, None)
+
+
+def add_grants(
+    call: Call, grants: list[wire.Container], node_tokens: list[wire.NMToken], granted: list[ContainerReport]
+) -> Steps[None]:
+    """With one token for each address at which the master must start them."""
+    hosts = set()
+    for container in granted:
+        grants.append(granting := grant(call, container))
+        if granting.node_id.host not in hosts:
+            hosts.add(granting.node_id.host)
+            node_tokens.append(wire.NMToken(node_id=granting.node_id, token=tokens.node_token(call.token)))
+        yield
 
 
 def grant(call: Call, container: ContainerReport) -> wire.Container:
@@ -77,6 +102,5 @@ def grant(call: Call, container: ContainerReport) -> wire.Container:
     )
 
 
-def node_tokens(call: Call, granted: Iterable[ContainerReport]) -> list[wire.NMToken]:
-    nodes = {node.host: node for each in granted for node in [call.node_address(each.host)]}
-    return [wire.NMToken(node_id=node, token=tokens.node_token(call.token)) for node in nodes.values()]
+def _warning(container_id: str) -> wire.PreemptionContainer:
+    return wire.PreemptionContainer(id=values.container_id(container_id))

@@ -1,7 +1,10 @@
 """The client protocol's calls about nodes, their labels and their resources."""
 
+from functools import partial
+
 from clew.adapters.hadoop_rpc import values
 from clew.adapters.hadoop_rpc.calls import Call
+from clew.adapters.hadoop_rpc.large_replies import filled
 from clew.adapters.hadoop_rpc.messages import cluster as wire
 from clew.adapters.hadoop_rpc.messages.schema import Empty
 from clew.core.nodes.lifecycle import NodeState
@@ -28,7 +31,9 @@ async def metrics(call: Call, request: Empty) -> wire.GetClusterMetricsResponse:
 
 async def select(call: Call, request: wire.GetClusterNodesRequest) -> wire.GetClusterNodesResponse:
     found = await call.send(ListNodes(tuple(NodeState[wire.NodeState(each).name] for each in request.node_states)))
-    return wire.GetClusterNodesResponse(node_reports=[_report(call, node) for node in found])
+    response = wire.GetClusterNodesResponse(node_reports=[])
+    await call.in_steps(filled(response.node_reports, partial(_report, call), found))
+    return response
 
 
 async def labels(call: Call, request: Empty) -> wire.GetClusterNodeLabelsResponse:
@@ -37,23 +42,21 @@ async def labels(call: Call, request: Empty) -> wire.GetClusterNodeLabelsRespons
 
 
 async def labels_by_node(call: Call, request: Empty) -> wire.GetNodesToLabelsResponse:
-    return wire.GetNodesToLabelsResponse(
-        node_to_labels=[
-            wire.NodeIdToLabels(node_id=call.node_id(node.name), node_labels=list(node.labels))
-            for node in await call.send(_IN_SERVICE)
-            if node.labels
-        ]
-    )
+    def labels_of(node: NodeReport) -> wire.NodeIdToLabels:
+        return wire.NodeIdToLabels(node_id=call.node_id(node.name), node_labels=list(node.labels))
+
+    response, nodes = wire.GetNodesToLabelsResponse(node_to_labels=[]), await call.send(_IN_SERVICE)
+    await call.in_steps(filled(response.node_to_labels, labels_of, [node for node in nodes if node.labels]))
+    return response
 
 
 async def nodes_by_label(call: Call, request: wire.GetLabelsToNodesRequest) -> wire.GetLabelsToNodesResponse:
-    return wire.GetLabelsToNodesResponse(
-        labels_to_nodes=[
-            wire.LabelsToNodeIds(node_labels=label, node_id=[call.node_id(name) for name in names])
-            for label, names in (await _labelled(call)).items()
-            if label in (request.node_labels or [label])
-        ]
-    )
+    response = wire.GetLabelsToNodesResponse(labels_to_nodes=[])
+    for label, names in (await _labelled(call)).items():
+        if label in (request.node_labels or [label]):
+            response.labels_to_nodes.append(wire.LabelsToNodeIds(node_labels=label, node_id=[]))
+            await call.in_steps(filled(response.labels_to_nodes[-1].node_id, call.node_id, names))
+    return response
 
 
 async def resource_types(call: Call, request: Empty) -> wire.GetAllResourceTypeInfoResponse:

@@ -2,16 +2,18 @@
 
 from clew.adapters.hadoop_rpc import values
 from clew.adapters.hadoop_rpc.calls import Call
+from clew.adapters.hadoop_rpc.large_replies import filled
 from clew.adapters.hadoop_rpc.messages import cluster as wire
 from clew.adapters.hadoop_rpc.messages.schema import Empty
-from clew.adapters.hadoop_rpc.reports import application_reports
+from clew.adapters.hadoop_rpc.reports import add_reports
 from clew.adapters.yarn import listing
 from clew.adapters.yarn.capacity import capacity_of
 from clew.core.applications.lifecycle import LIVE_STATES
 from clew.core.applications.reports import ListApplications
 from clew.core.errors import QueueNotFoundError
 from clew.core.queues.config import ROOT
-from clew.core.queues.reports import GetQueue, ListQueueAcls, ListQueues, QueueInfo
+from clew.core.queues.reports import GetQueue, ListQueueAcls, ListQueues, QueueAcls, QueueInfo
+from clew.core.steps import Steps
 from clew.core.units import FOREVER
 
 
@@ -23,27 +25,36 @@ async def get(call: Call, request: wire.GetQueueInfoRequest) -> wire.GetQueueInf
         # YarnClient turns this into the null by which its users know that a queue is missing.
         return wire.GetQueueInfoResponse()
     depth = 0 if not request.include_child_queues else FOREVER if request.recursive else 1
-    info = _info(tree, queue, depth)
+    response = wire.GetQueueInfoResponse(queue_info=_info(tree, queue))
+    info = response.queue_info
+    assert info is not None
+    await call.in_steps(_add_children(info, tree, queue, depth))
     if request.include_applications:
         live = listing.Selection(wanted=ListApplications(states=tuple(LIVE_STATES), queues=(queue.name,)))
         found = await listing.select(call.service, call.caller, live)
-        info.applications.extend(await application_reports(found, call.now))
-    return wire.GetQueueInfoResponse(queue_info=info)
+        await add_reports(call, info.applications, found)
+    return response
 
 
 async def acls(call: Call, request: Empty) -> wire.GetQueueUserAclsInfoResponse:
-    return wire.GetQueueUserAclsInfoResponse(
-        queue_user_acls=[
-            wire.QueueUserACLInfo(queue_name=each.queue, user_acls=[wire.QueueACL[name] for name in each.operations])
-            for each in await call.send(ListQueueAcls())
-        ]
-    )
+    def described(acls: QueueAcls) -> wire.QueueUserACLInfo:
+        return wire.QueueUserACLInfo(queue_name=acls.queue, user_acls=[wire.QueueACL[name] for name in acls.operations])
+
+    response = wire.GetQueueUserAclsInfoResponse(queue_user_acls=[])
+    await call.in_steps(filled(response.queue_user_acls, described, await call.send(ListQueueAcls())))
+    return response
 
 
-def _info(tree: dict[str, QueueInfo], queue: QueueInfo, depth: int) -> wire.QueueInfo:
+def _add_children(info: wire.QueueInfo, tree: dict[str, QueueInfo], queue: QueueInfo, depth: int) -> Steps[None]:
+    for child in (tree[path] for path in queue.children if depth and path in tree):
+        info.child_queues.append(_info(tree, child))
+        yield
+        yield from _add_children(info.child_queues[-1], tree, child, depth - 1)
+
+
+def _info(tree: dict[str, QueueInfo], queue: QueueInfo) -> wire.QueueInfo:
     parent, _, name = queue.name.rpartition(".")
     capacity, available = capacity_of(queue, tree.get(parent), tree[ROOT].max), queue.max.beyond(queue.used)
-    children = [tree[path] for path in queue.children if depth and path in tree]
     return wire.QueueInfo(
         queue_name=name,
         queue_path=queue.name,
@@ -51,7 +62,7 @@ def _info(tree: dict[str, QueueInfo], queue: QueueInfo, depth: int) -> wire.Queu
         maximum_capacity=capacity.max_of_parent,
         current_capacity=capacity.used_of_own,
         state=wire.QueueState[queue.state],
-        child_queues=[_info(tree, child, depth - 1) for child in children],
+        child_queues=[],
         applications=[],
         accessible_node_labels=["*"] if queue.labels is None else list(queue.labels),
         preemption_disabled=not queue.preemptable,

@@ -1,9 +1,8 @@
 """Applications and attempts, as Hadoop's clients read them."""
 
-import asyncio
-from collections.abc import Iterable
-
 from clew.adapters.hadoop_rpc import values
+from clew.adapters.hadoop_rpc.calls import Call
+from clew.adapters.hadoop_rpc.large_replies import filled
 from clew.adapters.hadoop_rpc.messages import applications as wire
 from clew.adapters.hadoop_rpc.messages.applications import ApplicationTimeoutType
 from clew.adapters.hadoop_rpc.messages.records import ApplicationAttemptId, FinalApplicationStatus, Priority
@@ -13,8 +12,6 @@ from clew.adapters.yarn.lifetimes import lifetime_of
 from clew.core.applications.reports import HIDDEN, ApplicationReport, AttemptReport
 from clew.core.applications.spec import Kind
 from clew.core.resources import MEMORY, NOTHING, VCORES
-
-_REPORTS_IN_A_TURN = 100
 
 
 def application_report(app: ApplicationReport, now: int, master_token: Token | None = None) -> wire.ApplicationReport:
@@ -55,14 +52,9 @@ def application_report(app: ApplicationReport, now: int, master_token: Token | N
     )
 
 
-async def application_reports(apps: Iterable[ApplicationReport], now: int) -> list[wire.ApplicationReport]:
-    """In turns, since this is the thread that decides."""
-    reports = []
-    for app in apps:
-        reports.append(application_report(app, now))
-        if len(reports) % _REPORTS_IN_A_TURN == 0:
-            await asyncio.sleep(0)
-    return reports
+async def add_reports(call: Call, repeated: list[wire.ApplicationReport], apps: list[ApplicationReport]) -> None:
+    now = call.now
+    await call.in_steps(filled(repeated, lambda app: application_report(app, now), apps))
 
 
 def attempt_report(attempt: AttemptReport) -> wire.ApplicationAttemptReport:

@@ -11,6 +11,7 @@ from clew.core.containers.lifecycle import COMPLETE
 from clew.core.containers.reports import ContainerReport, GetContainer
 from clew.core.containers.resizing import ResizeContainer
 from clew.core.errors import AccessDeniedError, ConflictError, InvalidRequestError, NotFoundError
+from clew.core.steps import Steps
 
 _INCREASE, _DECREASE = ContainerUpdateType.INCREASE_RESOURCE, ContainerUpdateType.DECREASE_RESOURCE
 
@@ -40,9 +41,10 @@ class Resizes:
                 self._refuse(update, reason, (await call.send(GetContainer(container_id))).version)
             seen.add(container_id)
 
-    def tell(self, call: Call, changed: Iterable[ContainerReport], response: wire.AllocateResponse) -> None:
+    def tell(self, call: Call, changed: Iterable[ContainerReport], response: wire.AllocateResponse) -> Steps[None]:
         """Sizes that someone else changed are told too."""
         for container_id, container in {each.container_id: each for each in (*self._accepted, *changed)}.items():
+            yield
             size = container.allocated_resource
             known = self._sizes.setdefault(container_id, size)
             if container.phase is COMPLETE:

@@ -1,4 +1,8 @@
-"""Finished work in SQLite. Its records never change, so the same file answers for any past position too."""
+"""Finished work in SQLite. Its records never change, so the same file answers for any past position too.
+
+Decisions rest on what is not here: a submission runs if its request id is not found. A wrong byte in an index could
+hide a record, so each key has two indexes, and a lookup is believed only if they agree.
+"""
 
 import json
 import time
@@ -17,29 +21,42 @@ from clew.core.containers.state import Container
 from clew.core.past import Record
 from clew.core.reservations.state import Reservation
 from clew.core.resources import Resource
+from clew.core.units import FOREVER
 from clew.core.usage import cpu_rate, stretches
 
-T = TypeVar("T")
+T = TypeVar("T", Application, Container, Reservation)
 
 TABLES = """
 CREATE TABLE IF NOT EXISTS applications (
-    position INTEGER PRIMARY KEY, id TEXT UNIQUE, changed INTEGER, user TEXT, request_id TEXT, state TEXT,
+    position INTEGER PRIMARY KEY, id TEXT, changed INTEGER, user TEXT, request_id TEXT, state TEXT,
     final_status TEXT, type TEXT, queue TEXT, name TEXT, tags TEXT, nodes TEXT, start_time INTEGER,
-    finish_time INTEGER, audience TEXT, record BLOB
+    finish_time INTEGER, audience TEXT, record BLOB, checksum INTEGER
 );
+CREATE INDEX IF NOT EXISTS applications_by_id ON applications (id);
+CREATE INDEX IF NOT EXISTS applications_by_id_again ON applications (id);
 CREATE INDEX IF NOT EXISTS applications_by_request ON applications (user, request_id) WHERE request_id IS NOT NULL;
+CREATE INDEX IF NOT EXISTS applications_by_request_again ON applications (user, request_id)
+    WHERE request_id IS NOT NULL;
 CREATE INDEX IF NOT EXISTS applications_by_user ON applications (user);
 CREATE INDEX IF NOT EXISTS applications_by_end ON applications (finish_time);
 CREATE TABLE IF NOT EXISTS containers (
-    position INTEGER PRIMARY KEY, id TEXT UNIQUE, changed INTEGER, application_id TEXT, record BLOB
+    position INTEGER PRIMARY KEY, id TEXT, changed INTEGER, application_id TEXT, number INTEGER, record BLOB,
+    checksum INTEGER
 );
-CREATE INDEX IF NOT EXISTS containers_by_application ON containers (application_id, changed);
+CREATE INDEX IF NOT EXISTS containers_by_id ON containers (id);
+CREATE INDEX IF NOT EXISTS containers_by_id_again ON containers (id);
+CREATE INDEX IF NOT EXISTS containers_by_change ON containers (application_id, changed);
+CREATE INDEX IF NOT EXISTS containers_by_number ON containers (application_id, number);
 CREATE TABLE IF NOT EXISTS charges (
     until INTEGER, changed INTEGER, since INTEGER, user TEXT, queue TEXT, app TEXT, resource BLOB, cpu_rate REAL,
-    PRIMARY KEY (until, changed)
+    checksum INTEGER, PRIMARY KEY (until, changed)
 ) WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS reservations (id TEXT PRIMARY KEY, changed INTEGER, record BLOB);
+CREATE TABLE IF NOT EXISTS reservations (changed INTEGER, id TEXT, record BLOB, checksum INTEGER);
+CREATE INDEX IF NOT EXISTS reservations_by_id ON reservations (id);
+CREATE INDEX IF NOT EXISTS reservations_by_id_again ON reservations (id);
 """
+_CHARGE_IS_SOUND = "checksum IS checksum_of(until, changed, since, user, queue, app, resource, cpu_rate)"
+_ROWS_AT_ONCE = 100
 _FIRST_SINCE = "SELECT min(+position) FROM applications INDEXED BY applications_by_end WHERE finish_time >= ?"
 _STEPS_BETWEEN_LOOKS = 2_000
 _resource_json = lru_cache(maxsize=1024)(to_json)
@@ -64,13 +81,13 @@ def rows_of(records: Iterable[Record], owners: Mapping[str, str]) -> dict[str, l
     for record in records:
         if isinstance(record, Container):
             app = record.application_id
-            rows["containers"].append((record.position, record.id, record.changed, app, to_json(record)))
+            rows["containers"].append((record.position, record.id, record.changed, app, record.number, to_json(record)))
             rows["charges"] += (
                 (until, record.changed, since, owners[app], queue, app, _resource_json(resource), cpu_rate(record))
                 for queue, resource, since, until in stretches(record, record.finish_time)
             )
         elif isinstance(record, Reservation):
-            rows["reservations"].append((record.id, record.changed, to_json(record)))
+            rows["reservations"].append((record.changed, record.id, to_json(record)))
         else:
             rows["applications"].append(_application_row(record))
     return rows
@@ -99,8 +116,10 @@ class SqliteArchive:
     def add(self, records: list[Record], owners: Mapping[str, str], stamp: Stamp) -> None:
         """All that ended after `position`, up to the stamp. Another process may have added some of it."""
         with self.database.extending(stamp) as reached:
+            self._require_complete(reached)
             for table, rows in rows_of((each for each in records if each.changed > reached), owners).items():
-                self.database.insert(table, rows)
+                # Every row is new, so a conflict can only be with a damaged key.
+                self.database.insert(table, rows, on_conflict="ABORT")
 
     def charges(self, by: UsageKey, since: int, until: int, *, apart: bool) -> Iterator[Use]:
         """The use in the window for each key and size, each with one of the applications that it is from.
@@ -110,27 +129,30 @@ class SqliteArchive:
         audience = "(SELECT audience FROM applications a WHERE a.id = app AND a.changed <= ?3)"
         length = "(min(until, ?2) - max(since, ?1))"
         rows = self.database.scan(
-            f"""SELECT {by}, min(app), resource, sum({length}), sum(cpu_rate * {length}) FROM charges
-            WHERE until > ?1 AND since < ?2 AND changed <= ?3
+            f"""SELECT {by}, min(app), resource, sum({length}), sum(cpu_rate * {length}), min({_CHARGE_IS_SOUND})
+            FROM charges WHERE until > ?1 AND since < ?2 AND changed <= ?3
             GROUP BY {by}, resource{f", coalesce({audience}, app)" if apart else ""}""",
             *(since, until, self.position),
         )
         sizes: dict[bytes, Resource] = {}
-        for key, application_id, size, milliseconds, cpu_ms in rows:
+        for key, application_id, size, milliseconds, cpu_ms, sound in rows:
+            self.database.require(sound, "a row fails its checksum")
             if size not in sizes:
                 sizes[size] = Resource.of(json.loads(size))
             yield Use(key, application_id, sizes[size], milliseconds, cpu_ms)
 
     def application(self, application_id: str) -> Application | None:
-        return next(iter(self._select(Application, "applications", "id = ?", application_id)), None)
+        return self._look_up(Application, "applications", "id", "id = ?1", application_id)
 
     def submitted_as(self, user: str, request_id: str) -> Application | None:
-        found = self._select(Application, "applications", "user = ? AND request_id = ?", user, request_id)
-        return next(iter(found), None)
+        return self._look_up(Application, "applications", "request", "user = ?1 AND request_id = ?2", user, request_id)
 
     def applications(self, wanted: ApplicationFilter, before: int, limit: int) -> list[Application]:
-        # A question about the past would otherwise read its way back through all that came later.
-        tests: list[tuple[str, tuple[object, ...]]] = [("position < ?", (min(before, self.position + 1),))]
+        tests: list[tuple[str, tuple[object, ...]]] = [
+            ("changed <= ?", (self.position,)),
+            # A question about the past would otherwise read its way back through all that came later.
+            ("position < ?", (min(before, self.position + 1),)),
+        ]
         choices = {"state": wanted.states, "final_status": wanted.final_statuses, "type": wanted.types}
         for column, values in (choices | {"user": wanted.users}).items():
             if values:
@@ -152,32 +174,54 @@ class SqliteArchive:
             return self._select(Application, "applications", where, *(v for _, each in tests for v in each), limit)
 
     def container(self, container_id: str) -> Container | None:
-        return next(iter(self._select(Container, "containers", "id = ?", container_id)), None)
+        return self._look_up(Container, "containers", "id", "id = ?1", container_id)
 
-    def containers(self, application_id: str, changed_after: int) -> list[Container]:
-        if changed_after >= self.position:
-            return []
-        return self._select(
-            Container, "containers", "application_id = ? AND changed > ?", application_id, changed_after
-        )
+    def changed_containers(self, application_id: str, after: int, until: int) -> Iterator[Container]:
+        where = """application_id = ?1 AND changed BETWEEN ?2 AND ?3 AND (changed > ?2 OR position > ?4)
+            ORDER BY changed, position LIMIT ?5"""
+        changed, position = after, FOREVER
+        while after < until:
+            page = self._select(Container, "containers", where, application_id, changed, until, position, _ROWS_AT_ONCE)
+            yield from page
+            if len(page) < _ROWS_AT_ONCE:
+                return
+            changed, position = page[-1].changed, page[-1].position
 
-    def container_positions(self, application_id: str) -> list[int]:
-        query = "SELECT position FROM containers WHERE application_id = ? AND changed <= ?"
-        return [position for (position,) in self.database.rows(query, application_id, self.position)]
-
-    def containers_at(self, positions: Sequence[int]) -> list[Container]:
-        return self._select(Container, "containers", f"position IN ({marks(positions)})", *positions)
+    def numbered_containers(self, application_id: str, numbers: Sequence[int]) -> list[Container]:
+        where = f"application_id = ? AND number IN ({marks(numbers)})"
+        found = self._select(Container, "containers", where, application_id, *numbers)
+        self.database.require(len(found) == len(numbers), f"it lacks containers of {application_id}")
+        return found
 
     def reservation(self, reservation_id: str) -> Reservation | None:
-        return next(iter(self._select(Reservation, "reservations", "id = ?", reservation_id)), None)
+        return self._look_up(Reservation, "reservations", "id", "id = ?1", reservation_id)
 
-    def reservations(self) -> list[Reservation]:
-        return self._select(Reservation, "reservations", "1")
+    def reservations(self, until: int) -> Iterator[Reservation]:
+        [(last,)] = self.database.rows("SELECT coalesce(max(rowid), 0) FROM reservations")
+        for first in range(1, last + 1, _ROWS_AT_ONCE):
+            where = "changed <= ? AND rowid BETWEEN ? AND ?"
+            yield from self._select(Reservation, "reservations", where, until, first, first + _ROWS_AT_ONCE - 1)
+
+    def _look_up(self, kind: type[T], table: str, key: str, where: str, *values: str) -> T | None:
+        index = f"SELECT rowid FROM {table} INDEXED BY {table}_by_{key}"
+        [(rowid, again, reached)] = self.database.rows(
+            f"SELECT ({index} WHERE {where}), ({index}_again WHERE {where}), (SELECT position FROM stamp)", *values
+        )
+        self.database.require(rowid == again, f"two indexes of its {table} disagree")
+        self._require_complete(reached)
+        if rowid is None:
+            return None
+        found = self._select(kind, table, "rowid = ?", rowid)
+        self.database.require(found, f"it lacks one of its {table}")
+        return found[0] if found[0].changed <= self.position else None
+
+    def _require_complete(self, reached: object) -> None:
+        self.database.require(isinstance(reached, int) and reached >= self.position, "it has lost its newest rows")
 
     def _select(self, kind: type[T], table: str, where: str, *values: object) -> list[T]:
-        rows = self.database.rows(f"SELECT record FROM {table} WHERE changed <= ? AND {where}", self.position, *values)
+        rows = self.database.select(table, where, *values)
         with self.database.explained():
-            return [from_json(record, kind) for (record,) in rows]
+            return [from_json(row[-1], kind) for row in rows]
 
     @contextmanager
     def _bounded(self) -> Iterator[None]:

@@ -5,13 +5,16 @@ No lock guards them. What any process adds is what every other would have added,
 
 import hashlib
 import shutil
+from collections.abc import Callable
+from contextlib import closing, suppress
 from pathlib import Path
 
 import msgspec
 
-from clew.adapters.conversion import from_json, to_json
+from clew.adapters.conversion import from_json
 from clew.adapters.history.archive import TABLES, SqliteArchive
-from clew.adapters.history.database import Database
+from clew.adapters.history.database import DamagedCacheError, Database, is_small
+from clew.adapters.history.index import Index
 from clew.adapters.history.replica import Replica
 from clew.adapters.history.snapshots import Snapshots
 from clew.adapters.history.stamps import ARCHIVE_VERSION, SNAPSHOT_VERSION, Stamp
@@ -21,6 +24,9 @@ from clew.core.containers.state import Container
 from clew.core.past import Past, Record
 from clew.core.snapshot import Snapshot
 from clew.core.units import FOREVER
+
+SEARCH_PATIENCE = 0.02
+"""Seconds for which a server's deciding thread may search the archive."""
 
 
 class Capture(msgspec.Struct, frozen=True):
@@ -34,11 +40,12 @@ class Capture(msgspec.Struct, frozen=True):
     snapshot: bytes | None
 
     @staticmethod
-    def of(replica: Replica, *, snapshot: bool) -> "Capture":
+    def of(replica: Replica, snapshot: bytes | None, skip: int = 0) -> "Capture":
+        """`skip` is the number of finished records that earlier captures hold, and that are not stored yet."""
         cluster = replica.cluster
-        records = list(cluster.past.unarchived)
-        state = to_json(Snapshot.of(cluster)) if snapshot else None
-        return Capture(archive_of(cluster), Stamp.of(replica), cluster.time, records, owners(cluster), state)
+        records = cluster.past.unarchived[skip:]
+        users = owners(cluster, records)
+        return Capture(archive_of(cluster), Stamp.of(replica), cluster.time, records, users, snapshot)
 
 
 class Caches:
@@ -47,24 +54,31 @@ class Caches:
         self.archive_path, self.index_path = self.folder / "history.db", self.folder / "index.db"
         self.snapshots = Snapshots(self.folder)
         self._log = source
-        self._opened: Replica | None = None
+        self._opened: Database | None = None
+        self._checked: set[Path] = set()
 
     def open(self) -> Replica:
         """The newest cached state, for a server to go on from. It is good until the next `open`, or `close`."""
         # While the old connections are open, new ones need no room on a disk that may be full.
         replica = self.restore()
         self.close()
-        self._opened = replica
+        archive = archive_of(replica.cluster)
+        archive.patience, self._opened = SEARCH_PATIENCE, archive.database
         return replica
+
+    @property
+    def damage(self) -> DamagedCacheError | None:
+        """Set once the archive behind the state from `open` is known to be damaged. The server must open again."""
+        return self._opened.damage if self._opened else None
 
     def close(self) -> None:
         if self._opened:
-            archive_of(self._opened.cluster).database.close()
+            self._opened.close()
             self._opened = None
 
     def restore(self, position: int = FOREVER, time: int = FOREVER) -> Replica:
         """The newest cached state that is not past the position or the time. What does not fit the log is removed."""
-        archive = SqliteArchive(Database.fitting(self.archive_path, TABLES, ARCHIVE_VERSION, self._log))
+        archive = SqliteArchive(self._sound(self._archive))
         archived = archive.database.stamp()
         for mark in self.snapshots.up_to(position, time):
             # A snapshot holds only live work, so it is of use only if the archive has all that ended before it.
@@ -80,6 +94,19 @@ class Caches:
             self._discard_misfits(archived)
         return Replica(Cluster(Past(archive)))
 
+    def index(self) -> Index:
+        return Index(self._sound(self._index))
+
+    def check(self) -> None:
+        """Read every file to its end, and delete those that are damaged."""
+        for path, opener in (self.archive_path, self._archive), (self.index_path, self._index):
+            if path.exists():
+                with suppress(DamagedCacheError), closing(opener()) as database:
+                    database.check()
+        for mark in self.snapshots.on_disk():
+            if self.snapshots.read(mark) is None:
+                self.snapshots.discard(mark)
+
     def store(self, capture: Capture) -> None:
         """Its events must be durable in the log."""
         capture.archive.add(capture.records, capture.owners, capture.stamp)
@@ -93,6 +120,24 @@ class Caches:
     def clear(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
         self.snapshots = Snapshots(self.folder)
+
+    def _archive(self) -> Database:
+        return Database.fitting(self.archive_path, TABLES, ARCHIVE_VERSION, self._log)
+
+    def _index(self) -> Database:
+        return Index.fitting(self.index_path, self._log).database
+
+    def _sound(self, opener: Callable[[], Database]) -> Database:
+        """A small file is checked in full the first time that this process opens it."""
+        database = opener()
+        if database.path in self._checked or not is_small(database.path):
+            return database
+        self._checked.add(database.path)
+        with suppress(DamagedCacheError):
+            database.check()
+            return database
+        database.close()
+        return opener()
 
     def _can_use(self, snapshot: Stamp, archived: Stamp) -> bool:
         """The archive is known to fit the log, so a snapshot of the same moment needs no look at the log."""
@@ -122,7 +167,7 @@ def archive_of(cluster: Cluster) -> SqliteArchive:
     return archive
 
 
-def owners(cluster: Cluster) -> dict[str, str]:
-    """The user of each application that has a container waiting to be archived."""
-    apps = {record.application_id for record in cluster.past.unarchived if isinstance(record, Container)}
+def owners(cluster: Cluster, records: list[Record]) -> dict[str, str]:
+    """The user of each application that has a container among the records."""
+    apps = {record.application_id for record in records if isinstance(record, Container)}
     return {app.id: app.user for app in map(cluster.find_application, apps) if app}

@@ -1,10 +1,18 @@
-"""A cache in SQLite. It is complete up to its stamp, and any number of processes may read it and add to it."""
+"""A cache in SQLite. It is complete up to its stamp, and any number of processes may read it and add to it.
 
+SQLite notices a broken page, but not a wrong byte in a well-formed one. So the last column of every table is a checksum
+of the others, which is compared whenever the row is read. `check` reads everything, and so also finds the damage that
+hides a row. Whoever finds damage deletes the file, and the next process to need it builds it again from the log.
+"""
+
+import logging
 import os
 import sqlite3
+import time
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
+from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -14,12 +22,27 @@ import msgspec
 from clew.adapters.conversion import from_json, to_json
 from clew.adapters.history.stamps import Stamp
 from clew.adapters.log.port import Log
-from clew.core.errors import ClewError
+from clew.core.errors import ClewError, UnavailableError
 
+log = logging.getLogger(__name__)
+
+CHECKED_ON_OPENING = 16 * 2**20
+"""Bytes. A larger file takes too long to check before each use."""
 _LOCK_PATIENCE = 30.0
 _ROWS_AT_ONCE = 50
-_BAD_FILE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
-_BAD_BYTES = (msgspec.MsgspecError, zlib.error)
+_STAMP_TABLE = """
+CREATE TABLE IF NOT EXISTS stamp (only INTEGER PRIMARY KEY, value BLOB, position INTEGER, checksum INTEGER);
+"""
+_SCHEMA = "SELECT type, name, tbl_name, sql FROM sqlite_master ORDER BY name"
+_DAMAGE_CODES = (
+    sqlite3.SQLITE_CORRUPT,
+    sqlite3.SQLITE_NOTADB,
+    sqlite3.SQLITE_ERROR,
+    sqlite3.SQLITE_CONSTRAINT,
+    sqlite3.SQLITE_TOOBIG,
+)
+_BAD_BYTES = (msgspec.MsgspecError, zlib.error, UnicodeDecodeError)
+_pack = msgspec.msgpack.Encoder(enc_hook=str).encode
 
 Row = tuple[Any, ...]
 
@@ -28,8 +51,8 @@ class CacheError(ClewError, OSError):
     """A cache cannot be read or written. The log is unharmed."""
 
 
-class DamagedCacheError(CacheError):
-    """It holds something that Clew did not write."""
+class DamagedCacheError(CacheError, UnavailableError):
+    """A cache held something that Clew did not write. It has been deleted, so trying again is safe."""
 
 
 class Database:
@@ -37,38 +60,56 @@ class Database:
 
     def __init__(self, path: Path, tables: str, version: int) -> None:
         self.path, self._version = path, version
-        with self.explained():
-            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            if not path.exists():
-                # Closing a file drops this process's locks on it, so one that is there must be left to SQLite.
-                path.touch(mode=0o600)
-            self._writer, self.reader = _connect(path), _connect(path)
-            self._writer.execute("PRAGMA synchronous = NORMAL")
-            if not self.rows("SELECT 1 FROM sqlite_master"):
-                self._create(tables)
-            self._file = path.stat()
+        self.damage: DamagedCacheError | None = None
+        """Once it is set, the file is of no more use."""
+        self._earlier_notice = _read_notice(path)
+        self._inode = 0
+        self._connections: list[sqlite3.Connection] = []
+        try:
+            with self.explained():
+                self._open(tables + _STAMP_TABLE)
+        except BaseException:
+            self.close()
+            raise
 
     @staticmethod
     def fitting(path: Path, tables: str, version: int, log: Log) -> "Database":
         """The file if it has this version and was built from this log, and otherwise an empty one in its place."""
-        if path.exists() and not ((stamp := stamp_in(path, version)) and stamp.version == version and stamp.fits(log)):
-            with suppress(OSError):
-                _remove(path)
+        if path.exists() and (stamp := stamp_in(path, version)) and not (stamp.version == version and stamp.fits(log)):
+            _remove(path)
+        with suppress(DamagedCacheError):
+            return Database(path, tables, version)
         return Database(path, tables, version)
 
-    def _create(self, tables: str) -> None:
-        self._writer.executescript(
-            f"""PRAGMA journal_mode = WAL; BEGIN IMMEDIATE; {tables}
-            CREATE TABLE IF NOT EXISTS stamp (only INTEGER PRIMARY KEY, value BLOB);
-            INSERT OR IGNORE INTO stamp VALUES (1, x'{to_json(Stamp(version=self._version)).hex()}'); COMMIT;"""
-        )
-        self.rows("SELECT 1 FROM stamp")
+    def _open(self, tables: str) -> None:
+        path = self.path
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not path.exists():
+            # Closing a file drops this process's locks on it, so one that is there must be left to SQLite.
+            path.touch(mode=0o600)
+        self._inode = path.stat().st_ino
+        self._connections += (_connect(path) for _ in range(2))
+        self._writer, self.reader = self._connections
+        self.reader.create_function("checksum_of", -1, lambda *values: _checksum(values), deterministic=True)
+        self._writer.execute("PRAGMA synchronous = NORMAL")
+        if not self.rows(_SCHEMA):
+            self._writer.executescript(f"PRAGMA journal_mode = WAL; BEGIN IMMEDIATE; {tables}")
+            self._write_stamp(Stamp(), on_conflict="IGNORE")
+            self._writer.execute("COMMIT")
+        self.require(self.rows(_SCHEMA) == _schema_of(tables), "its tables are not those that Clew made")
 
     def is_in_place(self) -> bool:
         """False once the file has been deleted, or replaced."""
         with suppress(OSError):
-            return os.path.samestat(self._file, self.path.stat())
+            return self.path.stat().st_ino == self._inode
         return False
+
+    def poll_damage(self) -> None:
+        """Set `damage` if another process has found this file damaged."""
+        if not self.damage and not self.is_in_place() and (notice := _read_notice(self.path)) != self._earlier_notice:
+            heading, _, message = notice.partition("\n")
+            if heading.startswith(f"{self._inode} "):
+                self.damage = DamagedCacheError(message)
 
     def stamp(self) -> Stamp:
         with self.explained():
@@ -82,6 +123,26 @@ class Database:
         with self.explained():
             yield from self.reader.execute(query, values)
 
+    def select(self, table: str, where: str, *values: object) -> list[Row]:
+        """Whole rows, without their checksums, which have been compared."""
+        with self.explained():
+            return list(map(_checked, self.reader.execute(f"SELECT * FROM {table} WHERE {where}", values).fetchall()))
+
+    def check(self) -> None:
+        """Read every page and every row, and compare each index with its table."""
+        with self.explained():
+            [(verdict,), *_] = self.rows("PRAGMA integrity_check(1)")
+            self.require(verdict == "ok", " ".join(str(verdict).splitlines()[-1:]))
+            for (table,) in self.rows("SELECT name FROM sqlite_master WHERE type = 'table'"):
+                for row in self.reader.execute(f"SELECT * FROM {table}"):
+                    _checked(row)
+
+    def require(self, sound: object, problem: str) -> None:
+        """Treat the file as damaged unless the condition holds."""
+        if not sound:
+            with self.explained():
+                raise _WrongContentError(problem)
+
     @contextmanager
     def extending(self, stamp: Stamp) -> Iterator[int]:
         """A transaction that makes it complete up to the stamp. Gives the position that it had reached before."""
@@ -90,47 +151,118 @@ class Database:
             reached = _stamp(self._writer).position
             yield reached
             if stamp.position > reached:
-                self._writer.execute("UPDATE stamp SET value = ?", [to_json(stamp.with_version(self._version))])
+                self._write_stamp(stamp, on_conflict="REPLACE")
 
     def insert(self, table: str, rows: Sequence[Row], *, on_conflict: str = "IGNORE") -> None:
         """Many rows to a statement, since after each this thread must win the GIL back from the one that decides."""
         for start in range(0, len(rows), _ROWS_AT_ONCE):
-            some = rows[start : start + _ROWS_AT_ONCE]
+            some = [(*row, _checksum(row)) for row in rows[start : start + _ROWS_AT_ONCE]]
             values = ", ".join([f"({marks(some[0])})"] * len(some))
             self._writer.execute(f"INSERT OR {on_conflict} INTO {table} VALUES {values}", list(chain(*some)))
 
+    def _write_stamp(self, stamp: Stamp, *, on_conflict: str) -> None:
+        self.insert("stamp", [(1, to_json(stamp.with_version(self._version)), stamp.position)], on_conflict=on_conflict)
+
     def close(self) -> None:
-        self.reader.close()
-        self._writer.close()
+        for connection in self._connections:
+            connection.close()
 
-    def explained(self) -> AbstractContextManager[None]:
-        return _explained(self.path)
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        """Turn any failure to use the file into a `CacheError`."""
+        if self.damage:
+            raise DamagedCacheError(*self.damage.args)
+        try:
+            yield
+        except CacheError:
+            raise
+        except _FAILURES as error:
+            explanation = _explain(self.path, self._inode, error)
+            if isinstance(explanation, DamagedCacheError):
+                self.damage = DamagedCacheError(*explanation.args)
+            raise explanation from error
 
 
-@contextmanager
-def _explained(path: Path) -> Iterator[None]:
+class _WrongContentError(Exception):
+    """SQLite can read the file, but it does not hold what was written."""
+
+
+_FAILURES = (sqlite3.Error, OSError, _WrongContentError, *_BAD_BYTES)
+
+
+def stamp_in(path: Path, version: int) -> Stamp | None:
+    """None if the file was damaged. One that is still being made is as good as an empty one of this version."""
+    inode = 0
     try:
-        yield
-    except CacheError:
-        raise
-    except (sqlite3.Error, OSError, *_BAD_BYTES) as error:
-        cause = f"The cache {path} cannot be used: {error}. The log is unharmed."
-        if isinstance(error, _BAD_BYTES) or getattr(error, "sqlite_errorcode", 0) in _BAD_FILE:
-            raise DamagedCacheError(f"{cause} Run `clew verify --rebuild`.") from error
-        raise CacheError(f"{cause} Make room there, or set CLEW_HOME to another folder.") from error
+        # SQLite would take an emptied file for a new one, although other processes are still using its journal.
+        journalled = Path(f"{path}-wal").exists()
+        found = path.stat()
+        inode = found.st_ino
+        if journalled and not found.st_size:
+            raise _WrongContentError("it has been emptied")
+        with closing(_connect(path)) as db:
+            return _stamp(db) if db.execute(_SCHEMA).fetchall() else Stamp(version=version)
+    except _FAILURES as error:
+        if not path.exists():
+            return Stamp(version=version)
+        if isinstance(explanation := _explain(path, inode, error), DamagedCacheError):
+            return None
+        raise explanation from error
 
 
-def stamp_in(path: Path, version: int = 0) -> Stamp | None:
-    """None if the file is damaged. One that is still being made counts as an empty one of the given version."""
-    try:
-        with _explained(path), closing(_connect(path)) as db:
-            return _stamp(db) if db.execute("SELECT 1 FROM sqlite_master").fetchall() else Stamp(version=version)
-    except DamagedCacheError:
-        return None
+def is_small(path: Path) -> bool:
+    with suppress(OSError):
+        return path.stat().st_size <= CHECKED_ON_OPENING
+    return True
 
 
 def marks(values: Sequence[object]) -> str:
     return ", ".join("?" * len(values))
+
+
+def _explain(path: Path, inode: int, error: Exception) -> CacheError:
+    """A damaged file is deleted, with a notice for the processes that still have it open."""
+    if not _is_damage(path, error):
+        advice = "Make room there, or set CLEW_HOME to another folder."
+        return CacheError(f"The cache {path} cannot be used: {error}. The log is unharmed. {advice}")
+    message = f"The cache {path} is damaged: {str(error)[:200]}. The log is unharmed, and the cache is rebuilt from it."
+    with suppress(OSError):
+        if path.stat().st_ino == inode:
+            log.warning("%s", message)
+            with suppress(OSError):
+                _notice_path(path).write_text(f"{inode} {time.time_ns()}\n{message}", errors="replace")
+            _remove(path)
+    return DamagedCacheError(message)
+
+
+def _is_damage(path: Path, error: Exception) -> bool:
+    if not isinstance(error, sqlite3.Error):
+        return not isinstance(error, OSError)
+    code = getattr(error, "sqlite_errorcode", None)
+    if code is None:
+        # This is Python's error for stored text that is not UTF-8.
+        return isinstance(error, sqlite3.OperationalError)
+    if code == sqlite3.SQLITE_READONLY:
+        # One byte of the header can forbid writes.
+        return os.access(path, os.W_OK) and os.access(path.parent, os.W_OK)
+    return code & 0xFF in _DAMAGE_CODES or code in (sqlite3.SQLITE_IOERR_READ, sqlite3.SQLITE_IOERR_SHORT_READ)
+
+
+def _checksum(values: Row) -> int:
+    return zlib.crc32(_pack(values))
+
+
+def _checked(row: Row) -> Row:
+    values = row[:-1]
+    if row[-1] != _checksum(values):
+        raise _WrongContentError("a row fails its checksum")
+    return values
+
+
+@cache
+def _schema_of(tables: str) -> list[Row]:
+    with closing(sqlite3.connect(":memory:")) as db:
+        return db.executescript(tables).execute(_SCHEMA).fetchall()
 
 
 def _connect(path: Path) -> sqlite3.Connection:
@@ -139,9 +271,26 @@ def _connect(path: Path) -> sqlite3.Connection:
 
 
 def _stamp(db: sqlite3.Connection) -> Stamp:
-    return from_json(b"".join(value for (value,) in db.execute("SELECT value FROM stamp")), Stamp)
+    match db.execute("SELECT * FROM stamp").fetchall():
+        case [(_, bytes(value))]:
+            # Clew 0.1.0 wrote no checksum.
+            return from_json(value, Stamp)
+        case [(_, bytes(), _, _) as row]:
+            return from_json(_checked(row)[1], Stamp)
+    raise _WrongContentError("it has no stamp")
+
+
+def _notice_path(path: Path) -> Path:
+    return Path(f"{path}.damaged")
+
+
+def _read_notice(path: Path) -> str:
+    with suppress(OSError):
+        return _notice_path(path).read_text(errors="replace")
+    return ""
 
 
 def _remove(path: Path) -> None:
-    for suffix in ("-wal", "-shm", ""):
-        Path(f"{path}{suffix}").unlink(missing_ok=True)
+    with suppress(OSError):
+        for suffix in ("-wal", "-shm", ""):
+            Path(f"{path}{suffix}").unlink(missing_ok=True)

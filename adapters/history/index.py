@@ -20,23 +20,26 @@ from clew.core.event import Entry
 
 BLOCK_EVENTS = 1_000
 TABLES = """
-CREATE TABLE IF NOT EXISTS blocks (last INTEGER PRIMARY KEY, first INTEGER, last_time INTEGER, events BLOB);
+CREATE TABLE IF NOT EXISTS blocks (
+    last INTEGER PRIMARY KEY, first INTEGER, last_time INTEGER, events BLOB, checksum INTEGER
+);
 CREATE INDEX IF NOT EXISTS blocks_by_time ON blocks (last_time);
-CREATE TABLE IF NOT EXISTS terms (term TEXT, last INTEGER, offsets BLOB, PRIMARY KEY (term, last)) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS terms (
+    term TEXT, last INTEGER, offsets BLOB, checksum INTEGER, PRIMARY KEY (term, last)
+) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS waits (
     application_id TEXT, key TEXT, since INTEGER, code TEXT, position INTEGER, time INTEGER, sentence TEXT,
-    PRIMARY KEY (application_id, key, since, code)
+    checksum INTEGER, PRIMARY KEY (application_id, key, since, code)
 ) WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS series (name TEXT PRIMARY KEY) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS series (name TEXT PRIMARY KEY, checksum INTEGER) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS levels (
-    series TEXT, time INTEGER, vcores INTEGER, memory_mb INTEGER, vcore_ms REAL, memory_mb_ms REAL,
+    series TEXT, time INTEGER, vcores INTEGER, memory_mb INTEGER, vcore_ms REAL, memory_mb_ms REAL, checksum INTEGER,
     PRIMARY KEY (series, time)
 ) WITHOUT ROWID;
 """
 ABOUT, PLACE, TYPE, ACTOR = "about:", "place:", "type:", "actor:"
 """How terms begin."""
 
-_LEVEL_AT = "SELECT * FROM levels WHERE series = ? AND time <= ? ORDER BY time DESC LIMIT 1"
 _unpack = msgpack.Decoder(list[bytes]).decode
 
 
@@ -109,33 +112,36 @@ class Index:
         """How many events between two positions have one of the terms."""
         count = 0
         for last, offsets in self._matches([terms], after, before, False):
-            [(first,)] = self.database.rows("SELECT first FROM blocks WHERE last = ?", last)
+            first, _ = self._stored_block(last)
             count += sum(after < first + offset < before for offset in offsets or ())
         return count
 
     def block(self, last: int) -> tuple[int, list[bytes]]:
         """Its first position, and its events."""
-        [(first, data)] = self.database.rows("SELECT first, events FROM blocks WHERE last = ?", last)
+        first, data = self._stored_block(last)
         with self.database.explained():
             return first, _unpack(zlib.decompress(data))
 
     def around(self, time: int) -> tuple[int, int] | None:
         """The first and last positions of the block that holds the first event at or after the time."""
-        rows = self.database.rows(
-            "SELECT first, last FROM blocks WHERE last_time >= ? ORDER BY last_time LIMIT 1", time
-        )
-        return rows[0] if rows else None
+        rows = self.database.select("blocks", "last_time >= ? ORDER BY last_time LIMIT 1", time)
+        return (rows[0][1], rows[0][0]) if rows else None
 
     def waits(self, application_id: str, limit: int) -> list[Wait]:
-        query = "SELECT * FROM waits WHERE application_id = ? ORDER BY time, position, key, code LIMIT ?"
-        return [Wait(*row) for row in self.database.rows(query, application_id, limit)]
+        where = "application_id = ? ORDER BY time, position, key, code LIMIT ?"
+        return [Wait(*row) for row in self.database.select("waits", where, application_id, limit)]
 
     def series(self) -> list[str]:
-        return [name for (name,) in self.database.rows("SELECT name FROM series")]
+        return [name for (name,) in self.database.select("series", "1")]
 
     def level(self, series: str, time: int) -> Level:
-        rows = self.database.reader.execute(_LEVEL_AT, (series, time)).fetchall()
+        rows = self.database.select("levels", "series = ? AND time <= ? ORDER BY time DESC LIMIT 1", series, time)
         return Level(*rows[0]) if rows else Level(series, time)
+
+    def _stored_block(self, last: int) -> tuple[int, bytes]:
+        rows = self.database.select("blocks", "last = ?", last)
+        self.database.require(rows, "it lacks a block of events")
+        return rows[0][1], rows[0][3]
 
     def _matches(
         self, wanted: Sequence[Sequence[str]], after: int, before: int, newest: bool
@@ -154,10 +160,8 @@ class Index:
                 yield last, offsets
 
     def _offsets(self, terms: Sequence[str], last: int) -> set[int]:
-        rows = self.database.rows(
-            f"SELECT offsets FROM terms WHERE term IN ({marks(terms)}) AND last = ?", *terms, last
-        )
-        return {offset for (packed,) in rows for offset in array("H", packed)}
+        rows = self.database.select("terms", f"term IN ({marks(terms)}) AND last = ?", *terms, last)
+        return {offset for _, _, packed in rows for offset in array("H", packed)}
 
 
 def _offsets(block: list[Indexed]) -> Iterator[tuple[str, bytes]]:

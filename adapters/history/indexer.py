@@ -1,7 +1,7 @@
 """Keeps the index up with the log, by replaying from where it had reached."""
 
 from clew.adapters.history.caches import Caches
-from clew.adapters.history.index import Index, Indexed, Level
+from clew.adapters.history.index import Indexed, Level
 from clew.adapters.history.replica import Decision
 from clew.adapters.history.stamps import Stamp
 from clew.adapters.history.walk import Progress, Walk
@@ -20,7 +20,7 @@ class Indexer:
     """After any error it is spent."""
 
     def __init__(self, log: Log, caches: Caches, progress: Progress) -> None:
-        self.index = index = Index.fitting(caches.index_path, log)
+        self.index = index = caches.index()
         index.database.rows("BEGIN")
         reached = index.database.stamp().position
         self._levels = {name: index.level(name, FOREVER) for name in index.series()}

@@ -40,7 +40,11 @@ class Snapshots:
     def on_disk(self) -> list[Mark]:
         """Oldest first."""
         names = (path.stem.partition("-") for path in self._folder.glob("*.snapshot"))
-        return sorted(Mark(int(position), int(time)) for position, _, time in names if position.isdecimal())
+        marks = []
+        for position, _, time in names:
+            with suppress(ValueError):
+                marks.append(Mark(int(position), int(time)))
+        return sorted(marks)
 
     def up_to(self, position: int, time: int) -> list[Mark]:
         """Newest first."""

@@ -1,7 +1,7 @@
 """Answers any query about any moment of a log. Every call blocks."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from enum import StrEnum
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
@@ -13,6 +13,7 @@ from clew.adapters.api.moments import Moment
 from clew.adapters.avro.events import decode
 from clew.adapters.history.audits import audit
 from clew.adapters.history.caches import Caches
+from clew.adapters.history.database import DamagedCacheError
 from clew.adapters.history.events import list_events
 from clew.adapters.history.indexer import Indexer
 from clew.adapters.history.usage import usage, use_over_time
@@ -22,7 +23,7 @@ from clew.adapters.log.port import Log
 from clew.core.access.caller import Caller
 from clew.core.access.rules import require_admin
 from clew.core.cluster import Cluster
-from clew.core.errors import DamagedLogError, InvalidRequestError
+from clew.core.errors import DamagedLogError, InvalidRequestError, UnavailableError
 from clew.core.request import Query, Request
 from clew.core.units import FOREVER
 from clew.core.view import Live, View
@@ -30,6 +31,7 @@ from clew.core.view import Live, View
 R = TypeVar("R")
 
 RECENT_STATES = 3
+USERS_AT_ONCE = 4
 _INDEXED_FOR_A_PAGE = 4 * STRIDE
 
 
@@ -39,22 +41,41 @@ class Reply(NamedTuple, Generic[R]):
 
 
 class Historian(Protocol):
-    def ask(self, request: Request[R], caller: Caller, at: Moment | None = None, now: int = 0) -> Reply[R]:
-        """With no moment, as of the end of the log, and with a live cluster's clock at `now` if that is later."""
+    def ask(
+        self, request: Request[R], caller: Caller, at: Moment | None, now: int, abandoned: threading.Event
+    ) -> Reply[R]:
+        """With no moment, as of the end of the log, and with a live cluster's clock at `now` if that is later.
+
+        Once `abandoned` is set, nobody wants the answer, and it may raise `AbandonedError`.
+        """
+
+
+class AbandonedError(UnavailableError):
+    def __init__(self) -> None:
+        super().__init__("The query was stopped, since its caller had gone.")
+
+
+class CheckCaches(history.HistoryQuery[None], frozen=True):
+    """Read every cache file to its end, and delete those that are damaged. Only the server itself asks this."""
 
 
 class Lane(StrEnum):
-    """Requests of one lane are answered in turn, and do not wait for those of another."""
+    """Requests of one lane do not wait for those of another."""
 
     STATES = "states"
     INDEX = "index"
     VERIFICATION = "verification"
 
     @staticmethod
-    def of(request: Request[Any]) -> "Lane":
-        if isinstance(request, history.VerifyLog):
+    def of(request: Request[Any], at: Moment | None = None) -> "Lane":
+        if isinstance(request, history.VerifyLog | CheckCaches):
             return Lane.VERIFICATION
-        return Lane.STATES if isinstance(request, Query | history.GetUsage) else Lane.INDEX
+        return Lane.STATES if at is not None or isinstance(request, Query | history.GetUsage) else Lane.INDEX
+
+    @property
+    def width(self) -> int:
+        """How many requests it answers at once, each for a different user."""
+        return USERS_AT_ONCE if self is Lane.STATES else 1
 
 
 class Timeline:
@@ -68,20 +89,27 @@ class Timeline:
     def view(self, moment: Moment | None, caller: Caller) -> View:
         """A state of the caller's own, after the last whole decision up to the moment, or at the end of the log."""
         with self._lock:
-            walk = self._walk_to(moment)
+            walk = self._despite_damage(lambda: self._walk_to(moment))
             self._recent.remove(walk)
         walk.stop()
         return _view(walk.cluster, caller, moment, 0)
 
-    def ask(self, request: Request[R], caller: Caller, at: Moment | None = None, now: int = 0) -> Reply[R]:
+    def ask(
+        self,
+        request: Request[R],
+        caller: Caller,
+        at: Moment | None = None,
+        now: int = 0,
+        abandoned: threading.Event | None = None,
+    ) -> Reply[R]:
         if not isinstance(request, Query | history.HistoryQuery):
             raise InvalidRequestError("Only a query can be asked of the past, or of a log with no server.")
         with self._lock:
-            if not all(walk.is_current() for walk in self._recent) or (
-                self._indexer and not self._indexer.is_current()
-            ):
+            if abandoned and abandoned.is_set():
+                raise AbandonedError
+            if not all(each.is_current() for each in (*self._recent, self._indexer) if each):
                 self.close()
-            value, position = self._answer(request, caller, at, now)
+            value, position = self._despite_damage(lambda: self._answer(request, caller, at, now))
         if isinstance(request, history.ListEvents) and at is None:
             _require_reached(request.after > position and not value.more, position, request.after + 1)
         return Reply(value, position)
@@ -93,7 +121,19 @@ class Timeline:
             self._indexer.close()
         self._recent, self._indexer = [], None
 
+    def _despite_damage(self, work: Callable[[], R]) -> R:
+        """A damaged file is deleted when it is found, so another try rebuilds it. There are two such files."""
+        for _ in range(2):
+            try:
+                return work()
+            except DamagedCacheError:
+                self.close()
+        return work()
+
     def _answer(self, request: Request[Any], caller: Caller, at: Moment | None, now: int) -> tuple[Any, int]:
+        if isinstance(request, CheckCaches):
+            self._caches.check()
+            return None, 0
         if isinstance(request, history.VerifyLog):
             require_admin(caller, "verify the log")
             # A damaged log may claim any position, and a client must not come to wait for that.

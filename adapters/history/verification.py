@@ -4,6 +4,7 @@ import re
 from array import array
 from collections import Counter
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -27,7 +28,8 @@ from clew.core.snapshot import Snapshot
 
 EVERY_DECISION_UNTIL = 2_000
 """After this position, invariants are counted again at intervals in proportion to the state, unless asked otherwise."""
-_REBUILD = "Run `clew verify --rebuild`."
+_DELETED = "The file has been deleted, and is rebuilt when it is next needed."
+_REBUILD = "`clew verify --rebuild` rebuilds every cache now."
 
 
 def verify(log: Log, caches: Caches, request: VerifyLog, at: Moment | None, progress: Progress) -> Verification:
@@ -77,7 +79,8 @@ class _Examiner:
         self._former_ids: set[str] = set()
         self._sums: Counter[str] = Counter()
         self._snapshots = {mark.position: mark for mark in caches.snapshots.on_disk()}
-        self._stamps = {path: stamp_in(path) for path in (caches.archive_path, caches.index_path) if path.exists()}
+        versions = {caches.archive_path: ARCHIVE_VERSION, caches.index_path: INDEX_VERSION}
+        self._stamps = {path: stamp_in(path, version) for path, version in versions.items() if path.exists()}
         self._due = {*self._snapshots, *(stamp.position for stamp in self._stamps.values() if stamp)}
         self._disagreements: list[tuple[Stamp, Problem]] = []
         indexed = self._stamps.get(caches.index_path)
@@ -111,7 +114,7 @@ class _Examiner:
 
     def forget(self) -> None:
         cluster, past = self.replica.cluster, self.replica.cluster.past
-        for table, rows in archive.rows_of(past.unarchived, owners(cluster)).items():
+        for table, rows in archive.rows_of(past.unarchived, owners(cluster, past.unarchived)).items():
             self._sums[table] += sum(map(hash, rows))
         past.forget(past.unarchived)
         past.unarchived.clear()
@@ -152,24 +155,33 @@ class _Examiner:
         if mark := self._snapshots.pop(cluster.position, None):
             found, path = caches.snapshots.read(mark), caches.snapshots.path(mark)
             if found is None and path.exists():
+                caches.snapshots.discard(mark)
                 self._bad_cache(f"{path} cannot be read.")
             elif (
                 found
                 and self._is_of_this_replay(found[0], SNAPSHOT_VERSION)
                 and _plain(found[1]) != _plain(to_json(Snapshot.of(cluster)))
             ):
+                caches.snapshots.discard(mark)
                 self._bad_cache(f"{path} differs from the replay.")
         for path, stamp in self._stamps.items():
             version = INDEX_VERSION if path == caches.index_path else ARCHIVE_VERSION
             if stamp and stamp.position == cluster.position and self._is_of_this_replay(stamp, version):
                 self.forget()
                 try:
-                    with closing(Database(path, "", version)) as database:
-                        stored = (_index_sums if path == caches.index_path else _archive_sums)(database, stamp.position)
-                    if any(self._sums[name] != total for name, total in stored.items()):
-                        self._bad_cache(f"{path} differs from the replay.")
-                except CacheError:
-                    self._bad_cache(f"{path} cannot be read.")
+                    self._compare_database(path, version)
+                except CacheError as error:
+                    self.problems.append(Problem(None, None, f"{error} {_REBUILD}"))
+
+    def _compare_database(self, path: Path, version: int) -> None:
+        position, is_index = self.replica.cluster.position, path == self._caches.index_path
+        with closing(Database(path, index.TABLES if is_index else archive.TABLES, version)) as database:
+            # It may have been deleted since the replay began, and be part way through its rebuilding.
+            if database.stamp().position >= position:
+                database.check()
+                stored = (_index_sums if is_index else _archive_sums)(database, position)
+                differs = any(self._sums[name] != total for name, total in stored.items())
+                database.require(not differs, f"{path.name} differs from the replay")
 
     def _is_of_this_replay(self, stamp: Stamp, version: int) -> bool:
         if stamp.chain != self.replica.chain:
@@ -180,7 +192,7 @@ class _Examiner:
         return stamp.version == version
 
     def _bad_cache(self, message: str) -> None:
-        self.problems.append(Problem(None, None, f"{message} The log is unharmed. {_REBUILD}"))
+        self.problems.append(Problem(None, None, f"{message} The log is unharmed. {_DELETED} {_REBUILD}"))
 
 
 def _plain(state: bytes) -> Any:
@@ -190,9 +202,9 @@ def _plain(state: bytes) -> Any:
 
 def _archive_sums(database: Database, position: int) -> dict[str, int]:
     """A sum of hashes does not depend on the order of the rows, and takes no memory."""
-    tables = archive.rows_of([], {})
     return {
-        each: sum(map(hash, database.scan(f"SELECT * FROM {each} WHERE changed <= ?", position))) for each in tables
+        table: sum(hash(row[:-1]) for row in database.scan(f"SELECT * FROM {table} WHERE changed <= ?", position))
+        for table in archive.rows_of([], {})
     }
 
 

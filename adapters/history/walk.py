@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 
+from clew.adapters.conversion import to_json
 from clew.adapters.history.caches import Caches, Capture, archive_of, release
 from clew.adapters.history.replica import Replica
 from clew.adapters.log.port import Log, Reader
 from clew.core.cluster import Cluster
+from clew.core.snapshot import Snapshot
 from clew.core.units import FOREVER
 
 STRIDE = 5_000
@@ -67,7 +69,7 @@ class Walk:
         near = range(cluster.position - snapshot_every + 1, cluster.position + snapshot_every // 2)
         to_disk = not any(mark.position in near for mark in snapshots.on_disk())
         remember = remember and cluster.position - self._remembered >= _stride(cluster)
-        capture = Capture.of(self.replica, snapshot=to_disk or remember)
+        capture = Capture.of(self.replica, to_json(Snapshot.of(cluster)) if to_disk or remember else None)
         with capture.archive.database.explained():
             capture.archive.add(capture.records, capture.owners, capture.stamp)
             if capture.snapshot and to_disk:

@@ -1,24 +1,29 @@
 """A server's questions about the past, answered in other processes.
 
-A thread would share Python's lock with the decision thread, and so slow every submission while it replayed. Each lane
-has one process, which starts with its first question, yields the CPU to the server, and ends when it has been idle.
+A thread would share Python's lock with the decision thread, and so slow every submission while it replayed. A process
+starts with its first question, yields the CPU to the server, and ends when it has been idle. Each lane usually needs
+one. It starts more, up to its width, when a question would otherwise wait behind another user's.
 """
 
 import logging
+import math
 import os
 import pickle
 import select
+import selectors
 import subprocess
 import sys
 import threading
-from contextlib import suppress
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 from clew.adapters.api.errors import Refusal
 from clew.adapters.api.moments import Moment
 from clew.adapters.history.caches import Caches
-from clew.adapters.history.timeline import Lane, Reply, Timeline
+from clew.adapters.history.timeline import AbandonedError, Lane, Reply, Timeline
 from clew.adapters.log.urls import open_log
 from clew.core.access.caller import Caller
 from clew.core.errors import ClewError, UnavailableError
@@ -28,22 +33,57 @@ R = TypeVar("R")
 log = logging.getLogger(__name__)
 
 IDLE_SECONDS = 600.0
+ABANDONED_GRACE = 1.0
+"""Seconds for which an abandoned question may go on. Killing its process loses the states that it keeps in memory."""
+_WAIT_FOR_A_WARM_ONE = 0.25
+_LOOK_EVERY = 0.1
 _NICENESS = 5
 
 
 class Workers:
     def __init__(self, log_url: str, caches: Path) -> None:
-        self._workers = {lane: _Worker(log_url, caches) for lane in Lane}
+        self._pools = {lane: _Pool([_Worker(log_url, caches) for _ in range(lane.width)]) for lane in Lane}
 
-    def ask(self, request: Request[R], caller: Caller, at: Moment | None = None, now: int = 0) -> Reply[R]:
-        answer = self._workers[Lane.of(request)].exchange(pickle.dumps((request, caller, at, now)))
+    def ask(
+        self,
+        request: Request[R],
+        caller: Caller,
+        at: Moment | None = None,
+        now: int = 0,
+        abandoned: threading.Event | None = None,
+    ) -> Reply[R]:
+        with self._pools[Lane.of(request, at)].borrow() as worker:
+            answer = worker.exchange(pickle.dumps((request, caller, at, now)), abandoned or threading.Event())
         if isinstance(answer, Refusal):
             raise answer.as_error()
         return Reply(*answer)
 
     def close(self) -> None:
-        for worker in self._workers.values():
-            worker.close()
+        for pool in self._pools.values():
+            for worker in pool.workers:
+                worker.close()
+
+
+class _Pool:
+    def __init__(self, workers: list["_Worker"]) -> None:
+        self.workers = workers
+        self._free = list(workers)
+        """The last to have been used is at the end, so those that are not needed fall idle and end."""
+        self._returned = threading.Condition()
+
+    @contextmanager
+    def borrow(self) -> Iterator["_Worker"]:
+        with self._returned:
+            if len(self._free) < len(self.workers):
+                self._returned.wait_for(lambda: self._free and self._free[-1].is_running, _WAIT_FOR_A_WARM_ONE)
+            self._returned.wait_for(lambda: self._free)
+            worker = self._free.pop()
+        try:
+            yield worker
+        finally:
+            with self._returned:
+                self._free.insert(len(self._free) if worker.is_running else 0, worker)
+                self._returned.notify_all()
 
 
 class _Worker:
@@ -55,7 +95,12 @@ class _Worker:
         self._lock = threading.Lock()
         self._closed = False
 
-    def exchange(self, question: bytes) -> Any:
+    @property
+    def is_running(self) -> bool:
+        process = self._process
+        return process is not None and process.poll() is None
+
+    def exchange(self, question: bytes, abandoned: threading.Event) -> Any:
         """Asks twice, since the process may have ended out of idleness."""
         with self._lock:
             for _ in range(2):
@@ -68,10 +113,22 @@ class _Worker:
                 try:
                     process.stdin.write(question)
                     process.stdin.flush()
+                    self._await_answer(process.stdout, abandoned)
                     return pickle.load(process.stdout)
                 except (OSError, EOFError, pickle.UnpicklingError):
                     self._end()
         raise UnavailableError("The server's process for history ended before it answered. Try again.")
+
+    def _await_answer(self, output: IO[bytes], abandoned: threading.Event) -> None:
+        give_up_at = math.inf
+        with selectors.DefaultSelector() as selector:
+            selector.register(output, selectors.EVENT_READ)
+            while not selector.select(_LOOK_EVERY):
+                if abandoned.is_set():
+                    give_up_at = min(give_up_at, time.monotonic() + ABANDONED_GRACE)
+                if time.monotonic() >= give_up_at:
+                    self._end()
+                    raise AbandonedError
 
     def close(self) -> None:
         self._closed = True

@@ -1,6 +1,7 @@
 """The one door into a server. Every interface builds a request, says who sent it, and calls this."""
 
 import asyncio
+import threading
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, TypeVar
@@ -8,16 +9,18 @@ from typing import Any, TypeVar
 from clew.adapters.api.history import EventPage, HistoryQuery, ListEvents
 from clew.adapters.api.moments import Moment
 from clew.adapters.api.requests import MAX_WAIT_MS
-from clew.adapters.history.archive import LongSearchError, SqliteArchive
+from clew.adapters.history.archive import LongSearchError
 from clew.adapters.history.timeline import Historian, Lane, Reply
 from clew.adapters.server import credentials
 from clew.adapters.server.leader import Leader
 from clew.adapters.server.member import Member
-from clew.adapters.server.pacing import Pacer
+from clew.adapters.server.pacing import Pacer, Turns
 from clew.adapters.server.watchers import EVERYTHING
 from clew.core.access.caller import Caller, Role
 from clew.core.engine import require_role
 from clew.core.errors import AuthenticationError, ClewError, InvalidRequestError, UnavailableError
+from clew.core.masters.commands import RegisterMaster
+from clew.core.masters.updates import Registration, registration_in_steps
 from clew.core.request import Command, Query, Request, Watch
 from clew.core.steps import LongQuery, Steps
 from clew.core.units import SECOND
@@ -29,17 +32,16 @@ Handler = Callable[[Q, Caller], Awaitable[Any]]
 
 _SUBJECT_FIELDS = ("application_id", "container_id", "reservation_id", "node", "queue", "token_id")
 _CATCH_UP_PATIENCE = SECOND
-_SEARCH_PATIENCE = 0.02
-"""Seconds for which the decision thread may search the archive."""
 _FOLLOW_PAUSE = 0.02
 
 
 class Service:
     def __init__(self, member: Member, historian: Historian) -> None:
         self.member, self._historian = member, historian
-        self._lanes = {lane: asyncio.Lock() for lane in Lane}
+        self._lanes = {lane: asyncio.Semaphore(lane.width) for lane in Lane}
+        self._one_for_each_user = Turns(1)
         self.pacer = Pacer(member.around.elapsed)
-        self._handlers: dict[type, Handler[Any]] = {}
+        self._handlers: dict[type, Handler[Any]] = {RegisterMaster: self._register_master}
 
     def handle(self, kind: type[Q], handler: Handler[Q]) -> None:
         """For requests that need more than the state. `call` waits for durability after the handler."""
@@ -145,40 +147,47 @@ class Service:
             view = self.view(caller)
             return await self.in_steps(request.steps(view), view)
         if isinstance(request, Query):
-            return self._answer(request, self.view(caller))
+            return request.answer(self.view(caller))
         raise TypeError(f"Nothing handles {type(request).__name__}.")
+
+    async def _register_master(self, request: RegisterMaster, caller: Caller) -> Registration:
+        """The reply has every live container, so it is made in steps."""
+        self.member.leading().execute(request, caller)
+        view = self.view(caller)
+        return await self.in_steps(registration_in_steps(view), view)
 
     async def _settle(self, leader: Leader | None) -> None:
         if leader := leader or self.member.leader:
             await leader.durable()
 
-    def _answer(self, query: Query[R], view: View) -> R:
-        archive = view.cluster.past.archive
-        if not isinstance(archive, SqliteArchive):
-            return query.answer(view)
-        archive.patience = _SEARCH_PATIENCE
-        try:
-            return query.answer(view)
-        finally:
-            archive.patience = None
-
     async def _from_the_past(self, request: Request[R], caller: Caller, at: Moment | None) -> Reply[R]:
         require_role(request, caller)
         if not isinstance(request, Query | HistoryQuery):
             raise InvalidRequestError("Only a query can be about the past. Leave out `at`.")
-        member, clock = self.member, asyncio.get_running_loop().time
+        clock = asyncio.get_running_loop().time
         wait_ms = request.wait_ms if isinstance(request, ListEvents) and at is None else 0
         deadline = clock() + min(wait_ms, MAX_WAIT_MS) / SECOND
         while True:
-            # Those who wait their turn do so here, and not on the threads that commits need.
-            async with self._lanes[Lane.of(request)]:
-                reply: Reply[R] = await member.around.blocking(
-                    partial(self._historian.ask, request, caller, at, member.around.now())
-                )
+            reply: Reply[R] = await self._ask_historian(request, caller, at)
             page = reply.value
             if not isinstance(page, EventPage) or page.events or page.more or clock() >= deadline:
                 return reply
             await self._await_events(reply.position, deadline - clock())
+
+    async def _ask_historian(self, request: Request[R], caller: Caller, at: Moment | None) -> Reply[R]:
+        """Cancelling the call, as when its client disconnects, stops the work."""
+        around, lane, abandoned = self.member.around, Lane.of(request, at), threading.Event()
+        # Those who wait their turn do so here, and not on the threads that commits need.
+        async with self._one_for_each_user.of((lane, caller.user)), self._lanes[lane]:
+            work = partial(self._historian.ask, request, caller, at, around.now(), abandoned)
+            asking = asyncio.ensure_future(around.blocking(work))
+            try:
+                return await asyncio.shield(asking)
+            except asyncio.CancelledError:
+                abandoned.set()
+                # It keeps its turn until its thread is free.
+                await asyncio.gather(asking, return_exceptions=True)
+                raise
 
     async def _await_events(self, after: int, seconds: float) -> None:
         await asyncio.sleep(_FOLLOW_PAUSE)

@@ -1,6 +1,7 @@
 """Listing as a YARN client does: all in one reply, under filters of which Clew's own lack a few."""
 
-import asyncio
+from collections.abc import AsyncIterator
+from operator import attrgetter
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -8,14 +9,14 @@ from msgspec.structs import replace
 from clew.adapters.server.service import Service
 from clew.core.access.caller import Caller
 from clew.core.applications.lifecycle import LIVE_STATES, ApplicationState
-from clew.core.applications.reports import ApplicationReport, ListApplications
+from clew.core.applications.reports import MAX_PAGE, ApplicationReport, ListApplications
 from clew.core.containers.reports import ContainerReport, ListContainers
 from clew.core.units import FOREVER
 
 REMEMBERED = 1_000
 """The finished applications that a ResourceManager keeps. Its clients do not expect to be sent a whole history."""
 MAX_LISTED = 100_000
-_PAGE = 500
+_PAGE = 5_000
 
 
 class Selection(Struct, frozen=True, kw_only=True):
@@ -42,37 +43,35 @@ async def select(service: Service, caller: Caller, selection: Selection) -> list
     # The live ones go first, so that one which ends meanwhile is not missed.
     for group, most in (states & LIVE_STATES, limit), (states - LIVE_STATES, limit if selection.limit else REMEMBERED):
         if group:
-            found |= {app.application_id: app for app in await _newest(service, caller, selection, group, most)}
-    return sorted(found.values(), key=lambda app: app.start_time, reverse=True)[:limit]
+            async for page in _newest(service, caller, selection, group, most):
+                found |= {app.application_id: app for app in page}
+    return sorted(found.values(), key=attrgetter("start_time"), reverse=True)[:limit]
 
 
 async def _newest(
     service: Service, caller: Caller, selection: Selection, states: frozenset[ApplicationState], most: int
-) -> list[ApplicationReport]:
+) -> AsyncIterator[list[ApplicationReport]]:
     query = replace(
         selection.wanted,
         states=tuple(states),
         search=selection.name,
-        since=min(max(selection.started[0], selection.finished[0]), FOREVER),
+        since=min(max(selection.started[0], selection.finished[0]), FOREVER) or None,
         until=min(selection.started[1], FOREVER if states <= LIVE_STATES else selection.finished[1], FOREVER),
         limit=min(most, _PAGE),
     )
-    found: list[ApplicationReport] = []
     while True:
         page = await service.call(query, caller)
-        found += filter(selection.admits, page)
-        if len(found) >= most or len(page) < query.limit or page[-1].start_time < selection.started[0]:
-            return found[:most]
+        yield (admitted := list(filter(selection.admits, page))[:most])
+        most -= len(admitted)
+        if not most or len(page) < query.limit or page[-1].start_time < selection.started[0]:
+            return
         query = replace(query, before=page[-1].application_id, limit=_PAGE)
-        # This is the thread that decides, and a long listing must not hold it.
-        await asyncio.sleep(0)
 
 
 async def containers(service: Service, caller: Caller, attempt_id: str) -> list[ContainerReport]:
     found: list[ContainerReport] = []
     while True:
-        query = ListContainers(attempt_id, skip=len(found))
+        query = ListContainers(attempt_id, skip=len(found), limit=MAX_PAGE)
         found += (page := await service.call(query, caller))
         if len(page) < query.limit:
             return found
-        await asyncio.sleep(0)

@@ -1,10 +1,9 @@
 """Reading applications."""
 
-import asyncio
 from collections import Counter
 from datetime import UTC, datetime
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from clew.adapters.yarn.listing import Selection, select
 from clew.adapters.yarn_rest.attempts import log_link
@@ -19,10 +18,10 @@ from clew.core.containers.reports import ContainerReport, GetContainer
 from clew.core.errors import InvalidRequestError, QueueNotFoundError
 from clew.core.ids import ApplicationId
 from clew.core.queues.reports import GetQueue
-from clew.core.request import Query
 from clew.core.resources import MEMORY, NOTHING, VCORES
 from clew.core.scheduling.shares import steady_share
 from clew.core.status import GetClusterMetrics
+from clew.core.steps import LongQuery, Steps, mapped
 from clew.core.units import SECOND
 from clew.core.view import View
 
@@ -31,7 +30,7 @@ _STATES = ["NEW_SAVING", *ApplicationState]
 """YARN has one more, in which no application of Clew's ever is."""
 _OPTIONAL_FIELDS = ("resourceRequests", "timeouts", "appNodeLabelExpression", "amNodeLabelExpression", "resourceInfo")
 _LATEST = 2**63 - 1
-_AT_ONCE = 200
+_AT_ONCE = 500
 
 
 class Placement(Struct, frozen=True):
@@ -40,14 +39,14 @@ class Placement(Struct, frozen=True):
     part_of_cluster: float
 
 
-class GetPlacements(Query[list[Placement]], frozen=True):
+class GetPlacements(LongQuery[list[Placement]], frozen=True):
     """What YARN tells of applications beyond their reports."""
 
     apps: list[ApplicationReport]
     roles = PEOPLE_AND_JOBS
 
-    def answer(self, view: View) -> list[Placement]:
-        return [self._placement(view, app) for app in self.apps]
+    def steps(self, view: View) -> Steps[list[Placement]]:
+        return mapped(lambda app: self._placement(view, app), self.apps)
 
     def _placement(self, view: View, app: ApplicationReport) -> Placement:
         attempt = app.current_attempt_id if app.kind is Kind.MASTER else None
@@ -134,16 +133,23 @@ def _span(exchange: Exchange, name: str) -> tuple[int, int]:
     return begin, end
 
 
-async def _describe(exchange: Exchange, apps: list[ApplicationReport]) -> list[Json]:
+async def _describe(exchange: Exchange, apps: list[ApplicationReport]) -> list[Raw]:
+    """It empties `apps`, so that they are not all freed at once."""
     left_out = [one_of(word, _OPTIONAL_FIELDS, "a field that can be left out") for word in exchange.words("deSelects")]
-    described: list[Json] = []
-    for first in range(0, len(apps), _AT_ONCE):
-        some, now = apps[first : first + _AT_ONCE], exchange.now
-        for app, placement in zip(some, await exchange.call(GetPlacements(some)), strict=True):
-            described.append(_identity(app, now) | _master(exchange, app, placement.master) | _amounts(app, placement))
-            for name in left_out:
-                described[-1].pop(name, None)
-        await asyncio.sleep(0)
+    now = exchange.now
+
+    def fields(placed: tuple[ApplicationReport, Placement]) -> Json:
+        app, placement = placed
+        every = _identity(app, now) | _master(exchange, app, placement.master) | _amounts(app, placement)
+        for name in left_out:
+            every.pop(name, None)
+        return every
+
+    described: list[Raw] = []
+    while some := apps[:_AT_ONCE]:
+        del apps[:_AT_ONCE]
+        placements = await exchange.call(GetPlacements(some))
+        described += await exchange.encode_each(fields, list(zip(some, placements, strict=True)))
     return described
 
 

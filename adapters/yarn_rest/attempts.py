@@ -3,12 +3,10 @@
 from starlette.responses import Response
 
 from clew.adapters.http.endpoints import output_text
-from clew.adapters.yarn import listing
 from clew.adapters.yarn_rest.exchange import Exchange
 from clew.adapters.yarn_rest.shapes import Json, address, by_yarn_name, entries, holding
 from clew.core.applications.reports import AttemptReport, GetApplication, GetAttempt, ListAttempts
-from clew.core.containers.lifecycle import ContainerState
-from clew.core.containers.reports import ContainerReport, GetContainer
+from clew.core.containers.reports import ContainerReport, GetContainer, ListLiveContainers
 from clew.core.errors import AttemptNotFoundError, ContainerNotFoundError
 from clew.core.ids import ApplicationId, AttemptId, ContainerId
 
@@ -56,9 +54,9 @@ async def get_attempt(exchange: Exchange) -> Json:
 
 async def list_containers(exchange: Exchange) -> Json:
     """The live ones alone, as on YARN."""
-    containers = await listing.containers(exchange.service, exchange.caller, (await _attempt(exchange)).attempt_id)
+    containers = await exchange.call(ListLiveContainers((await _attempt(exchange)).attempt_id))
     owner, now = await _owner(exchange), exchange.now
-    live = [_container(exchange, each, owner, now) for each in containers if each.state is not ContainerState.COMPLETE]
+    live = await exchange.encode_each(lambda each: _container(exchange, each, owner, now), containers)
     return _under_both("containers", holding("container", live))
 
 

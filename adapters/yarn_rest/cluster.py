@@ -85,7 +85,7 @@ async def metrics(exchange: Exchange) -> Json:
 
 async def list_nodes(exchange: Exchange) -> Json:
     states = tuple(NodeState(one_of(word, NodeState, "a node's state")) for word in exchange.words("states"))
-    return {"nodes": holding("node", [_node(node) for node in await exchange.call(ListNodes(states))])}
+    return {"nodes": holding("node", await exchange.encode_each(_node, await exchange.call(ListNodes(states))))}
 
 
 async def get_node(exchange: Exchange) -> Json:

@@ -1,7 +1,7 @@
 """One call to the REST API: who made it, and what its URL and its body say."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 from urllib.parse import quote, unquote
 
@@ -10,6 +10,7 @@ from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 
 from clew.adapters.api.requests import MAX_REQUEST_BYTES
+from clew.adapters.conversion import to_json
 from clew.adapters.http.callers import identify, require_own_origin
 from clew.adapters.http.endpoints import JSON, read_body
 from clew.adapters.server.service import Service
@@ -17,6 +18,7 @@ from clew.adapters.yarn_rest.refusals import NotJsonError
 from clew.core.access.caller import Caller
 from clew.core.errors import InvalidRequestError
 from clew.core.request import Request
+from clew.core.steps import Steps, mapped
 
 T = TypeVar("T")
 
@@ -45,6 +47,14 @@ class Exchange:
 
     async def call(self, request: Request[T]) -> T:
         return await self.service.call(request, self.caller)
+
+    async def in_steps(self, steps: Steps[T]) -> T:
+        """For work that reads only what earlier requests have answered."""
+        return await self.service.pacer.run(steps, self.caller.user)
+
+    async def encode_each(self, describe: Callable[[T], object], items: list[T]) -> list[msgspec.Raw]:
+        """A long list as dicts would be slow even to free, so each item is encoded as soon as it is described."""
+        return await self.in_steps(mapped(lambda item: msgspec.Raw(to_json(describe(item))), items))
 
     @property
     def now(self) -> int:

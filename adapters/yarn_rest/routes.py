@@ -10,8 +10,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
 from starlette.routing import BaseRoute, Route
 
-from clew.adapters.conversion import to_json
-from clew.adapters.http.endpoints import JSON
+from clew.adapters.http.large_replies import json_response
 from clew.adapters.server.service import Service
 from clew.adapters.yarn_rest import (
     applications,
@@ -123,7 +122,7 @@ async def _serve(service: Service, handler: Handler, http: Request) -> Response:
         answer = await handler(exchange)
     except ClewError as error:
         return refusal(http, error)
-    response = answer if isinstance(answer, Response) else Response(to_json(answer), media_type=JSON)
+    response = answer if isinstance(answer, Response) else await json_response(service, exchange.caller, answer)
     exchange.remember_caller(response)
     return response
 

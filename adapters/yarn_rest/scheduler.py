@@ -1,17 +1,18 @@
 """The queue tree in the shape of YARN's capacity scheduler, which is the one that monitors read."""
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
+from clew.adapters.conversion import to_json
 from clew.adapters.yarn.capacity import GetLargestContainer, capacity_of
 from clew.adapters.yarn_rest.exchange import Exchange
 from clew.adapters.yarn_rest.shapes import Json, holding, resource, usages
 from clew.core.access.rules import may_view
 from clew.core.queues.config import ROOT, Order
 from clew.core.queues.reports import ListQueues, QueueInfo
-from clew.core.request import Query
 from clew.core.resources import NOTHING, Resource
 from clew.core.scheduling.why import Explain
 from clew.core.status import GetClusterMetrics
+from clew.core.steps import LongQuery, Steps
 from clew.core.view import View
 
 UNLIMITED = 2**31 - 1
@@ -31,14 +32,16 @@ class Load(Struct):
     """In a leaf, over the applications that the caller may view."""
 
 
-class GetLoads(Query[dict[str, Load]], frozen=True):
+class GetLoads(LongQuery[dict[str, Load]], frozen=True):
     """Each queue by its path, with the counts that YARN reports and Clew's own reports have no need of."""
 
-    def answer(self, view: View) -> dict[str, Load]:
-        loads = {queue.name: Load(queue) for queue in ListQueues().answer(view)}
-        for leaf in view.cluster.queues.root.leaves():
+    def steps(self, view: View) -> Steps[dict[str, Load]]:
+        leaves = view.cluster.queues.root.leaves()
+        loads = {queue.name: Load(queue) for queue in (yield from ListQueues().steps(view))}
+        for leaf in leaves:
             containers = pending = 0
-            for app in leaf.applications.values():
+            for app in list(leaf.applications.values()):
+                yield
                 containers += len(app.containers)
                 pending += sum(ask.pending for ask in app.asks.values())
                 if may_view(view.cluster, view.caller, app):
@@ -56,15 +59,21 @@ async def scheduler(exchange: Exchange) -> Json:
     cluster, largest = await exchange.call(GetClusterMetrics()), await exchange.call(GetLargestContainer())
     loads = await exchange.call(GetLoads())
 
-    def branch(path: str, parent: QueueInfo | None) -> Json:
+    def branch(path: str, parent: QueueInfo | None) -> Steps[Json]:
         load = loads[path]
         common = _queue(load, parent, cluster.capacity, largest)
         if not load.queue.is_parent:
             # Clients tell a leaf by its having no `queues` at all.
             return common | _leaf(load)
-        return common | {"queues": {"queue": [branch(child, load.queue) for child in load.queue.children]}}
+        children = []
+        # A queue that was created while they were being listed has no load.
+        for child in filter(loads.__contains__, load.queue.children):
+            children.append(Raw(to_json((yield from branch(child, load.queue)))))
+            yield
+        return common | {"queues": {"queue": children}}
 
-    return {"scheduler": {"schedulerInfo": {"type": "capacityScheduler", **branch(ROOT, None)}}}
+    root = await exchange.in_steps(branch(ROOT, None))
+    return {"scheduler": {"schedulerInfo": {"type": "capacityScheduler", **root}}}
 
 
 async def application_activities(exchange: Exchange) -> Json:

@@ -1,5 +1,8 @@
 """What is told of containers."""
 
+import heapq
+from operator import attrgetter
+
 from msgspec import Struct
 
 from clew.core import limits
@@ -9,10 +12,18 @@ from clew.core.applications.reports import MAX_PAGE, PAGE, ApplicationReport, Ge
 from clew.core.applications.state import Application
 from clew.core.containers.lifecycle import COMPLETE, ContainerPhase, ContainerState
 from clew.core.containers.state import Container
+from clew.core.format import level_of
 from clew.core.request import Query, Watch
 from clew.core.resources import Resource
+from clew.core.steps import LongQuery, Steps, mapped, scanned
 from clew.core.units import FOREVER
 from clew.core.view import View
+
+CHANGES_PAGE = 5_000
+"""The containers in a page of changes, for a caller that names no limit."""
+_PAGE_DIAGNOSTICS = 2**22
+"""Characters. A page of changes ends early once its containers' diagnostics are this long."""
+_changed = attrgetter("changed")
 
 
 class ContainerReport(Struct, frozen=True, kw_only=True):
@@ -48,6 +59,8 @@ class ContainerReport(Struct, frozen=True, kw_only=True):
     """When it will be stopped to make room for other work."""
     cpu_ms: int | None = None
     """The CPU time that its whole process tree has used. Null if it was not measured."""
+    node_fault: bool = False
+    """Its node could not set it up, for a cause that was the node's own."""
 
 
 class GetContainer(Query[ContainerReport], frozen=True):
@@ -61,7 +74,7 @@ class GetContainer(Query[ContainerReport], frozen=True):
         return report(view, viewable(view, container.application_id), container)
 
 
-class ListContainers(Query[list[ContainerReport]], frozen=True):
+class ListContainers(LongQuery[list[ContainerReport]], frozen=True):
     """The containers of an application or of one attempt, live and finished, oldest first.
 
     New ones come only at the end, so `skip` gives the same page however long after the last.
@@ -73,16 +86,33 @@ class ListContainers(Query[list[ContainerReport]], frozen=True):
     limit: int = PAGE
     roles = PEOPLE_AND_JOBS
 
-    def answer(self, view: View) -> list[ContainerReport]:
+    def steps(self, view: View) -> Steps[list[ContainerReport]]:
         limits.require_range(self.skip, "The number to skip", 0, FOREVER)
         limits.require_range(self.limit, "The page's size", 1, MAX_PAGE)
         if self.owner_id.startswith("appattempt"):
             app, attempt = viewable_attempt(view, self.owner_id)
             earlier = sum(each.granted for each in app.attempts if each.number < attempt.number)
-            page = slice(earlier + self.skip, earlier + min(self.skip + self.limit, attempt.granted))
+            numbers = range(earlier, earlier + attempt.granted)
         else:
-            app, page = viewable(view, self.owner_id), slice(self.skip, self.skip + self.limit)
-        return [report(view, app, container) for container in view.cluster.past.container_page(app, page)]
+            app = viewable(view, self.owner_id)
+            numbers = range(sum(each.granted for each in app.attempts))
+        found = []
+        for container in view.cluster.past.container_page(app, numbers[self.skip : self.skip + self.limit]):
+            found.append(report(view, app, container))
+            yield
+        return found
+
+
+class ListLiveContainers(LongQuery[list[ContainerReport]], frozen=True):
+    """The containers of an attempt that have not ended, oldest first."""
+
+    attempt_id: str
+    roles = PEOPLE_AND_JOBS
+
+    def steps(self, view: View) -> Steps[list[ContainerReport]]:
+        app, attempt = viewable_attempt(view, self.attempt_id)
+        reports = yield from mapped(lambda container: report(view, app, container), app.containers.values())
+        return [each for each in reports if each.attempt_id == attempt.id and each.phase is not COMPLETE]
 
 
 class ApplicationChanges(Struct, frozen=True):
@@ -91,30 +121,63 @@ class ApplicationChanges(Struct, frozen=True):
     """Each that changed, as it is now."""
     position: int
     """What to name in the next call."""
+    more: bool = False
+    """Whether there were more changes than fit in this page, even if the application has ended."""
 
 
-class WatchApplication(Watch[ApplicationChanges], frozen=True):
+class WatchApplication(Watch[ApplicationChanges], LongQuery[ApplicationChanges], frozen=True):
     """An application, and those of its containers that changed after a position."""
 
     application_id: str
     after: int = 0
+    limit: int | None = None
+    """The containers in a page. With none, it is 5,000, but a caller of version 0.1.0 is sent every change at once."""
     roles = PEOPLE_AND_JOBS
 
     def awaits(self, view: View) -> str | None:
         app = viewable(view, self.application_id)
         return app.id if app.changed <= self.after and app.id in view.cluster.applications else None
 
-    def answer(self, view: View) -> ApplicationChanges:
-        containers = changed_since(view, viewable(view, self.application_id), self.after)
-        return ApplicationChanges(GetApplication(self.application_id).answer(view), containers, view.cluster.position)
+    def steps(self, view: View) -> Steps[ApplicationChanges]:
+        app, application = viewable(view, self.application_id), GetApplication(self.application_id).answer(view)
+        page = yield from changed_since(view, app, self.after, page_size(view, self.limit))
+        return ApplicationChanges(application, page.containers, page.position, page.more)
 
 
-def changed_since(view: View, app: Application, position: int) -> list[ContainerReport]:
-    if app.changed <= position:
-        return []
-    found = [container for container in app.containers.values() if container.changed > position]
-    found += view.cluster.past.containers(app.id, position)
-    return [report(view, app, container) for container in sorted(found, key=lambda container: container.position)]
+class ChangePage(Struct, frozen=True):
+    containers: list[ContainerReport]
+    """Oldest first."""
+    position: int
+    more: bool
+
+
+def page_size(view: View, limit: int | None) -> int:
+    limits.require_range(limit, "The page's size", 1, MAX_PAGE)
+    # Callers of 0.1.0 stop at the first reply that shows a finished application, and count on its being complete.
+    return limit or (CHANGES_PAGE if level_of(view.caller.version) >= 2 else FOREVER)
+
+
+def changed_since(view: View, app: Application, after: int, limit: int) -> Steps[ChangePage]:
+    """The containers whose last change is after the position, up to the position of the page.
+
+    A container that changes again while the page is being made is left for the next call, so none is told twice.
+    """
+    after, until = max(after, 0), view.cluster.position
+    if app.changed <= after:
+        return ChangePage([], until, more=False)
+    ended = view.cluster.past.containers(app.id, after)
+    live = yield from scanned(lambda some: [c for c in some if after < c.changed <= until], app.containers.values())
+    live.sort(key=_changed)
+    reports: dict[int, ContainerReport] = {}
+    reached, text, more = after, 0, False
+    for container in heapq.merge(ended, (each for each in live if each.changed <= until), key=_changed):
+        if container.changed <= until:
+            if more := container.changed > reached and (len(reports) >= limit or text >= _PAGE_DIAGNOSTICS):
+                break
+            reports[container.number], reached = report(view, app, container), container.changed
+            text += len(container.diagnostics) if limit < FOREVER else 0
+        yield
+    return ChangePage([reports[number] for number in sorted(reports)], reached if more else until, more)
 
 
 def report(view: View, app: Application, container: Container) -> ContainerReport:
@@ -150,4 +213,5 @@ def report(view: View, app: Application, container: Container) -> ContainerRepor
         resize_problem=container.resize_problem,
         preempt_at=container.preemption.stop_at if container.preemption and live else None,
         cpu_ms=view.live.cpu_ms.get(container.id) if live else container.cpu_ms,
+        node_fault=container.node_fault,
     )

@@ -1,6 +1,7 @@
 """What a master is told. It is the state since a position, not a stream, so nothing can be lost or told twice."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from clew.core.access.caller import MASTERS, Caller
 from clew.core.applications.asks import Purpose
@@ -12,6 +13,8 @@ from clew.core.errors import AttemptNotFoundError
 from clew.core.nodes.protocol import ShippedFile
 from clew.core.request import Watch
 from clew.core.resources import NOTHING, Resource
+from clew.core.steps import LongQuery, Steps, mapped, without_pause
+from clew.core.units import FOREVER
 from clew.core.view import View
 
 
@@ -45,19 +48,23 @@ class Changed(Struct, frozen=True, kw_only=True):
     nodes: int
     position: int
     """What to name in the next call."""
+    more: bool = False
+    """Whether there were more changes than fit in this page. If so, `asks` counts grants that are still to be told."""
 
 
-class GetChanges(Watch[Changed], frozen=True):
+class GetChanges(Watch[Changed], LongQuery[Changed], frozen=True):
     """What has become of a master's containers since a position. It also shows that the master is alive."""
 
     after: int
+    limit: int | None = None
+    """The containers in a page. With none, it is 5,000, but a caller of version 0.1.0 is sent every change at once."""
     roles = MASTERS
 
     def awaits(self, view: View) -> str | None:
         app = attempt_of(view.cluster, view.caller)
         return app.id if app.changed <= self.after else None
 
-    def answer(self, view: View) -> Changed:
+    def steps(self, view: View) -> Steps[Changed]:
         cluster = view.cluster
         app = attempt_of(cluster, view.caller)
         master = app.containers.get(app.attempt.master_container_id or "")
@@ -66,16 +73,28 @@ class GetChanges(Watch[Changed], frozen=True):
             for most, used in (queue.bounds.max, queue.used), (queue.bounds.user_max, queue.used_by.get(app.user)):
                 left = {name: amount - (used or NOTHING)[name] for name, amount in most.items()}
                 headroom = headroom.lower(Resource.of(headroom.as_dict() | left))
+        asks, nodes = _asks(app), cluster.vacancies.count()
+        master_preempt_at = master.preemption.stop_at if master and master.preemption else None
+        page = yield from reports.changed_since(view, app, self.after, self._page_size(view))
         return Changed(
-            containers=[
-                each for each in reports.changed_since(view, app, self.after) if each.purpose is Purpose.WORKER
-            ],
-            asks=_asks(app),
-            master_preempt_at=master.preemption.stop_at if master and master.preemption else None,
+            containers=[each for each in page.containers if each.purpose is Purpose.WORKER],
+            asks=asks,
+            master_preempt_at=master_preempt_at,
             headroom=headroom.upper(NOTHING),
-            nodes=cluster.vacancies.count(),
-            position=cluster.position,
+            nodes=nodes,
+            position=page.position,
+            more=page.more,
         )
+
+    def _page_size(self, view: View) -> int:
+        return reports.page_size(view, self.limit)
+
+
+class GetAllChanges(GetChanges, frozen=True):
+    """The same in one page, for a protocol that has no paging."""
+
+    def _page_size(self, view: View) -> int:
+        return FOREVER
 
 
 def attempt_of(cluster: Cluster, caller: Caller) -> Application:
@@ -87,21 +106,27 @@ def attempt_of(cluster: Cluster, caller: Caller) -> Application:
 
 
 def registration(view: View) -> Registration:
+    return without_pause(registration_in_steps(view))
+
+
+def registration_in_steps(view: View) -> Steps[Registration]:
+    """A container that changes meanwhile may be shown as it is after the registration's position."""
     cluster = view.cluster
     app = attempt_of(cluster, view.caller)
     workers = [container for container in app.containers.values() if container.purpose is Purpose.WORKER]
-    return Registration(
+    summary = Registration(
         application_id=app.id,
         attempt_id=app.attempt.id,
         user=app.user,
         queue=app.queue,
         max_container=Resource.of(cluster.vacancies.largest().as_dict() | cluster.queues[app.queue].max_container()),
-        containers=[reports.report(view, app, container) for container in workers],
+        containers=[],
         asks=_asks(app),
         files=app.spec.launch.files,
         checkpoint=app.checkpoint,
         position=cluster.position,
     )
+    return replace(summary, containers=(yield from mapped(lambda each: reports.report(view, app, each), workers)))
 
 
 def _asks(app: Application) -> dict[str, AskCount]:

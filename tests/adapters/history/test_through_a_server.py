@@ -8,9 +8,10 @@ import pytest
 
 import clew
 from clew import AccessDeniedError, ApplicationNotFoundError, LocalCluster, Master, Resource, Submission
+from clew.adapters.history import archive
 from clew.adapters.history.database import stamp_in
 from clew.adapters.history.replica import Replica
-from clew.adapters.server import service
+from clew.adapters.history.stamps import INDEX_VERSION
 from clew.core.containers.reports import ListContainers
 from tests.processes import eventually
 from tools.long_log import write_long_log
@@ -63,6 +64,9 @@ def test_field_case_2_a_finished_job_does_not_vanish(tmp_path, monkeypatch, othe
         facts = report.final_status, report.start_time, report.finish_time, report.diagnostics, report.usage
         return facts, client.get_application_attempts(app)
 
+    def give_up(*search):
+        raise archive.LongSearchError
+
     with LocalCluster(home=tmp_path) as cluster:
         app = run(cluster.client(), "true", name="the needle")
         before = about(cluster.client())
@@ -84,10 +88,10 @@ def test_field_case_2_a_finished_job_does_not_vanish(tmp_path, monkeypatch, othe
 
         # Unasked, the server indexes what it has not.
         index = next(tmp_path.glob("cache/*")) / "index.db"
-        eventually(lambda: index.exists() and stamp_in(index).position > 11 * others)
+        eventually(lambda: index.exists() and stamp_in(index, INDEX_VERSION).position > 11 * others)
 
         # A search too long for the decision thread gives the same answer from elsewhere.
-        monkeypatch.setattr(service, "_SEARCH_PATIENCE", 1e-9)
+        monkeypatch.setattr(archive.SqliteArchive, "applications", give_up)
         assert [each.application_id for each in client.get_applications(search="needle")] == [app]
 
 
