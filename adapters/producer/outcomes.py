@@ -3,7 +3,6 @@
 import threading
 from collections import OrderedDict, deque
 from collections.abc import Callable
-from contextlib import suppress
 
 from msgspec import Struct
 
@@ -55,6 +54,8 @@ class Outcomes:
         self._tracked: OrderedDict[bytes | None, Tracked] = OrderedDict()
         self._runs: deque[RecordsRefused] = deque(maxlen=1_000)
         self._reading = threading.Lock()
+        self._trouble = ""
+        """Why the last read failed, if it did."""
         with connection.explained():
             self._cursor = Cursor(connection, f"{cluster}.events")
             try:
@@ -94,9 +95,10 @@ class Outcomes:
         deadline, read = Deadline(float("inf") if timeout is None else timeout), False
         while self._behind or (outcome := self._outcome(request_id, tracked)) is None:
             if read and not deadline.seconds:
+                cause = self._trouble or "Check that a server leads the log."
                 raise WaitTimeoutError(
-                    f'Request "{request_id}" has no outcome after {timeout:g} seconds. Check that a server leads the '
-                    "log. The request may yet be obeyed: wait again, or send it again under the same id."
+                    f'Request "{request_id}" has no outcome after {timeout:g} seconds. {cause} '
+                    "The request may yet be obeyed: wait again, or send it again under the same id."
                 )
             if read := self._reading.acquire(timeout=0.01):
                 try:
@@ -110,12 +112,17 @@ class Outcomes:
             self._cursor.close()
 
     def _read(self, wait: float) -> None:
-        with suppress(LogUnavailableError), self._connection.explained():
-            messages = self._cursor.read(wait)
-            for message in messages:
-                if message.key in self._tracked or message.key == self._requests_key:
-                    self._note(message.key, _entry(message))
-            self._behind = self._behind and bool(messages) and messages[-1].offset < self._end
+        try:
+            with self._connection.explained():
+                messages = self._cursor.read(wait)
+        except LogUnavailableError as error:
+            self._trouble = str(error)
+            return
+        self._trouble = ""
+        for message in messages:
+            if message.key in self._tracked or message.key == self._requests_key:
+                self._note(message.key, _entry(message))
+        self._behind = self._behind and bool(messages) and messages[-1].offset < self._end
 
     def _note(self, key: bytes | None, entry: Entry) -> None:
         match entry.event:
