@@ -29,6 +29,8 @@ class Submit(Request[str], frozen=True):
     env: dict[str, str] = {}
     application_id: str | None = None
     request_id: str | None = None
+    folder_hashes: Ignorable[dict[str, str]] = {}
+    """For each shipped folder's name, a hash of its contents without their dates. A retry may differ in dates."""
     changes_state = True
 
 
@@ -125,6 +127,8 @@ class CreateToken(Request[IssuedToken], frozen=True, kw_only=True):
     admin: bool = False
     life_ms: int | None = None
     """Unless set, 30 days for a user and for ever for an agent."""
+    request_id: Ignorable[str | None] = None
+    """Sending the request again under the same id gives the same token, while that is valid."""
     changes_state = True
 
 
@@ -132,6 +136,8 @@ class CreateDelegationToken(Request[IssuedToken], frozen=True):
     """A token with the caller's rights that lasts a day, and that the renewer can extend for up to a week."""
 
     renewer: str = ""
+    request_id: Ignorable[str | None] = None
+    """Sending the request again under the same id gives the same token, while that is valid."""
     changes_state = True
 
 

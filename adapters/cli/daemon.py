@@ -41,6 +41,15 @@ KeyFile = Annotated[Path | None, Option("--key-file", metavar="FILE", help="Shar
 NodeTimeout = Annotated[str, Option("--node-timeout", metavar="DURATION", help="The silence after which one is lost.")]
 MasterTimeout = Annotated[str, Option("--master-timeout", metavar="DURATION", help="Likewise for a master.")]
 MaxApplications = Annotated[int, Option("--max-applications", min=1, help="Live ones. More are told to try later.")]
+MaxBacklog = Annotated[
+    str, Option("--max-backlog", metavar="SIZE", help="For the commands, environments and asks of live applications.")
+]
+MaxUserPercent = Annotated[
+    int, Option("--max-user-percent", min=1, max=100, help="One user's part of --max-applications and --max-backlog.")
+]
+UploadQuota = Annotated[
+    str, Option("--upload-quota", metavar="SIZE", help="For each user's shipped files and checkpoints.")
+]
 RpcPort = Annotated[int | None, Option("--rpc-port", metavar="N", help="Serve Hadoop RPC on this port.")]
 TlsCert = Annotated[Path | None, Option("--tls-cert", metavar="FILE", help="Serve HTTPS with this PEM certificate.")]
 TlsKey = Annotated[Path | None, Option("--tls-key", metavar="FILE")]

@@ -8,7 +8,7 @@ from typing import Annotated, NamedTuple
 import typer
 
 import clew
-from clew.adapters.cli.output import tell
+from clew.adapters.cli.output import prepare_streams, tell
 from clew.core.errors import ClewError
 
 
@@ -91,6 +91,7 @@ def command_line(*loaded: str) -> typer.Typer:
 
 
 def main() -> None:
+    prepare_streams()
     try:
         try:
             command_line(*[word for word in sys.argv[1:] if not word.startswith("-")][:1])()
@@ -98,6 +99,10 @@ def main() -> None:
             sys.stdout.flush()
     except ClewError as error:
         tell(str(error))
+        sys.exit(1)
+    except UnicodeEncodeError as error:
+        # An argument held bytes that are not text, or a file's name does not fit this locale.
+        tell(f"{error.object[:80]!a} cannot be written in {error.encoding}. Use UTF-8 text, in a UTF-8 locale.")
         sys.exit(1)
     except BrokenPipeError:
         # Whoever read the output has had enough. Python would otherwise complain as it exits.

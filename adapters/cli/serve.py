@@ -13,7 +13,7 @@ from clew.adapters.local.server import Server
 from clew.adapters.server.settings import Auth, ServerSettings
 from clew.core.errors import InvalidRequestError
 from clew.core.queues.config import SharingConfig
-from clew.core.units import SECOND, parse_duration
+from clew.core.units import SECOND, parse_duration, parse_size
 
 
 def serve(
@@ -27,6 +27,9 @@ def serve(
     node_timeout: daemon.NodeTimeout = "1m",
     master_timeout: daemon.MasterTimeout = "10m",
     max_applications: daemon.MaxApplications = 100_000,
+    max_backlog: daemon.MaxBacklog = "256M",
+    max_user_percent: daemon.MaxUserPercent = 50,
+    upload_quota: daemon.UploadQuota = "4G",
     rpc_port: daemon.RpcPort = None,
     advertise: Annotated[str | None, Option(metavar="URL", help="Where others reach this server.")] = None,
     tls_cert: daemon.TlsCert = None,
@@ -50,6 +53,9 @@ def serve(
             node_timeout_ms=timeout(node_timeout),
             master_timeout_ms=timeout(master_timeout),
             max_applications=max_applications,
+            max_backlog_mb=positive_size(max_backlog, "--max-backlog"),
+            max_user_percent=max_user_percent,
+            upload_quota=positive_size(upload_quota, "--upload-quota"),
             rpc_port=rpc_port,
             advertise=advertise,
             tls_cert=tls_cert,
@@ -69,6 +75,13 @@ def seed(path: Path | None) -> SharingConfig | None:
     for line in loaded.ignored:
         tell(f"{path}: {line}")
     return loaded.config
+
+
+def positive_size(text: str, option: str) -> int:
+    megabytes = parse_size(text)
+    if not megabytes:
+        raise InvalidRequestError(f"{option} is {text}, which would allow nothing. Give 1M or more.")
+    return megabytes
 
 
 def timeout(text: str) -> int:

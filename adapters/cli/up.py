@@ -12,7 +12,7 @@ from typer import Option
 from clew.adapters.agent.settings import AgentSettings, CpuLimit
 from clew.adapters.cli import daemon, options
 from clew.adapters.cli.output import tell
-from clew.adapters.cli.serve import seed, timeout
+from clew.adapters.cli.serve import positive_size, seed, timeout
 from clew.adapters.console.sign_in import link
 from clew.adapters.home import Home
 from clew.adapters.local.node import Node
@@ -32,6 +32,9 @@ def up(
     node_timeout: daemon.NodeTimeout = "1m",
     master_timeout: daemon.MasterTimeout = "10m",
     max_applications: daemon.MaxApplications = 100_000,
+    max_backlog: daemon.MaxBacklog = "256M",
+    max_user_percent: daemon.MaxUserPercent = 50,
+    upload_quota: daemon.UploadQuota = "4G",
     rpc_port: daemon.RpcPort = None,
     advertise: Annotated[str | None, Option(metavar="URL|HOST", help="Where others reach this machine.")] = None,
     tls_cert: daemon.TlsCert = None,
@@ -85,6 +88,9 @@ def up(
         node_timeout_ms=timeout(node_timeout),
         master_timeout_ms=timeout(master_timeout),
         max_applications=max_applications,
+        max_backlog_mb=positive_size(max_backlog, "--max-backlog"),
+        max_user_percent=max_user_percent,
+        upload_quota=positive_size(upload_quota, "--upload-quota"),
         rpc_port=rpc_port,
         advertise=advertise if is_url else None,
         tls_cert=tls_cert,
@@ -104,7 +110,7 @@ def _run_both(server: Server, machine: AgentSettings, stop_containers: bool) -> 
             settled.wait()
             if not serving.done():
                 machine = replace(machine, advertise=machine.advertise or urlsplit(server.url).hostname)
-                node = Node(machine, server.home.read("url"), server.token)
+                node = Node(machine, server.home.read("url"), server.agent_token(machine.name or ""))
                 daemon.stop_on_signals(node.stop)
                 serving.add_done_callback(lambda _: node.stop())
                 tell(f"Clew is up, with {node.description.capacity}. In another terminal: clew run -- echo hello")

@@ -8,19 +8,19 @@ from pathlib import Path
 from typing import Self, TypeVar
 
 from clew.adapters.api import requests
-from clew.adapters.api.moments import Moment, When
+from clew.adapters.api.moments import Moment, When, parse_time
 from clew.adapters.api.requests import IssuedToken, UpgradePlan
-from clew.adapters.client.queries import Queries, milliseconds, names
-from clew.adapters.client.shipping import ship
+from clew.adapters.client.queries import Queries, names
+from clew.adapters.client.shipping import ship_and_hash
 from clew.adapters.client.submission import Submission
 from clew.adapters.client.transport import Transport
-from clew.core.access.tokens import CancelToken, ListTokens, RenewToken, TokenReport
+from clew.core.access.tokens import TOKEN_ENDED, CancelToken, ListTokens, RenewToken, TokenReport
 from clew.core.applications.commands import KillApplication, MoveApplication, SetDeadline, SetPriority
 from clew.core.applications.lifecycle import LIVE_STATES
 from clew.core.applications.reports import ApplicationReport, WaitForApplication
 from clew.core.containers.reports import ApplicationChanges, ContainerReport, GetContainer, WatchApplication
 from clew.core.containers.resizing import ContainerResourceDecrease, ContainerResourceIncrease, ResizeContainer
-from clew.core.errors import InvalidRequestError, WaitTimeoutError
+from clew.core.errors import AuthenticationError, InvalidRequestError, WaitTimeoutError
 from clew.core.ids import ApplicationId, ReservationId
 from clew.core.nodes.commands import DrainNode, RemoveNode, ResumeNode
 from clew.core.nodes.protocol import Stream
@@ -90,9 +90,10 @@ class Client(Queries):
     def submit_application(self, submission: Submission) -> ApplicationId:
         """Returns once the application is accepted, and that is durable. It is submitted once, however often sent."""
         submission.spec().require_valid()
-        spec = submission.spec(ship(self._transport, submission.files, submission.archives))
+        files, folder_hashes = ship_and_hash(self._transport, submission.files, submission.archives)
+        spec = submission.spec(files)
         request_id = submission.request_id or (None if submission.application_id else secrets.token_hex(12))
-        request = requests.Submit(spec, dict(submission.env), submission.application_id, request_id)
+        request = requests.Submit(spec, dict(submission.env), submission.application_id, request_id, folder_hashes)
         return ApplicationId(self._ask(request))
 
     def wait_for_application(self, application_id: str, timeout: float | None = None) -> ApplicationReport:
@@ -120,7 +121,8 @@ class Client(Queries):
         self._ask(SetPriority(application_id, priority))
 
     def update_application_deadline(self, application_id: str, deadline: When) -> None:
-        self._ask(SetDeadline(application_id, milliseconds(deadline) or 0))
+        due = deadline if isinstance(deadline, int) else parse_time(deadline, scheduling=True)
+        self._ask(SetDeadline(application_id, due))
 
     def resize_container(
         self, container: str | Resize, capability: Resource | None = None, *, force: bool = False
@@ -186,7 +188,7 @@ class Client(Queries):
 
     def get_delegation_token(self, renewer: str) -> str:
         """A token with the caller's rights. It lasts a day, and `renewer` can extend it for up to a week."""
-        return self._ask(requests.CreateDelegationToken(renewer)).token
+        return self._ask(requests.CreateDelegationToken(renewer, secrets.token_hex(12))).token
 
     def create_token(
         self,
@@ -198,7 +200,14 @@ class Client(Queries):
         life_ms: int | None = None,
     ) -> IssuedToken:
         return self._ask(
-            requests.CreateToken(user=user, agent=agent, groups=names(groups), admin=admin, life_ms=life_ms)
+            requests.CreateToken(
+                user=user,
+                agent=agent,
+                groups=names(groups),
+                admin=admin,
+                life_ms=life_ms,
+                request_id=secrets.token_hex(12),
+            )
         )
 
     def renew_token(self, token: str) -> int | None:
@@ -206,7 +215,12 @@ class Client(Queries):
         return self._ask(RenewToken(_token_id(token)))
 
     def cancel_token(self, token: str) -> None:
-        self._ask(CancelToken(_token_id(token)))
+        """Takes a token or its id. Cancelling it again does nothing, even if it is this client's own token."""
+        try:
+            self._ask(CancelToken(_token_id(token)))
+        except AuthenticationError as error:
+            if str(error) != TOKEN_ENDED or _token_id(token) != _token_id(self.token or ""):
+                raise
 
     def list_tokens(self) -> list[TokenReport]:
         return self._ask(ListTokens())

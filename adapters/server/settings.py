@@ -37,4 +37,10 @@ class ServerSettings(Struct, frozen=True, kw_only=True):
     tls_key: Path | None = None
     max_applications: int = 100_000
     """Live ones. Further submissions are told to try again."""
+    max_backlog_mb: int = 256
+    """The most memory that the commands, environments and asks of live applications may take."""
+    max_user_percent: int = 50
+    """One user's part of each of those two limits."""
+    upload_quota: int = 4096
+    """The most MiB that one user's shipped files and checkpoints may take."""
     snapshot_every: int = 50_000

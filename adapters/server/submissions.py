@@ -43,8 +43,16 @@ class Submissions:
         sealed, digest = (
             (keys.seal(env, application_id), keys.digest(f"env of {caller.user}", env)) if env else (b"", "")
         )
+        if folders := request.folder_hashes:
+            digest = keys.digest(f"env and folders of {caller.user}", json.encode([digest, folders], order="sorted"))
         command = SubmitApplication(
-            application_id, request.spec, sealed, request.request_id, digest, id_is_new=request.application_id is None
+            application_id,
+            request.spec,
+            sealed,
+            request.request_id,
+            digest,
+            id_is_new=request.application_id is None,
+            folders=tuple(folders),
         )
         files, most = request.spec.launch.files, self._member.settings.max_applications
         crowded = len(leader.cluster.applications) >= most
