@@ -16,7 +16,7 @@ from clew.adapters.cli.output import Columns, local_time, show_json, show_list, 
 from clew.adapters.cli.recurrence import describe_recurrence
 from clew.adapters.client.client import Client
 from clew.adapters.conversion import from_json
-from clew.core.errors import InvalidRequestError, ReservationNotFoundError
+from clew.core.errors import InvalidRequestError, ReservationNotFoundError, suggestion
 from clew.core.reservations.definition import ReservationDefinition, ReservationStage
 from clew.core.reservations.reports import ReservationReport
 from clew.core.resources import NOTHING, STANDARD
@@ -206,9 +206,17 @@ def _read(file: Path, wishes: _Wishes) -> ReservationDefinition:
     if wishes != _Wishes():
         raise InvalidRequestError("--file gives the whole definition. Leave out the options that give parts of one.")
     try:
-        return from_json(file.read_text(encoding="utf-8-sig").encode(), ReservationDefinition)
+        data = file.read_text(encoding="utf-8-sig").encode()
+        definition = from_json(data, ReservationDefinition)
     except (msgspec.MsgspecError, UnicodeDecodeError) as error:
         raise InvalidRequestError(f"{file} is not a reservation's definition in UTF-8 JSON: {error}.") from None
+    # A misspelt key would otherwise book something else without a word.
+    written = msgspec.json.decode(data)
+    for fields, kind in ((written, ReservationDefinition), *((each, ReservationStage) for each in written["stages"])):
+        for key in sorted(fields.keys() - kind.__struct_fields__):
+            hint = suggestion(key, kind.__struct_fields__) or f" The keys are {', '.join(kind.__struct_fields__)}."
+            raise InvalidRequestError(f'{file} has the unknown key "{key[:80]}".{hint}')
+    return definition
 
 
 def _find(client: Client, reservation_id: str) -> ReservationReport:

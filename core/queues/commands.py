@@ -18,10 +18,11 @@ class ConfigureQueues(Instruction, frozen=True):
     """Replace the whole queue configuration, or else leave it as it is."""
 
     config: SharingConfig
+    may_be_slow = True
 
     def decide(self, cluster: Cluster, caller: Caller, now: int) -> Iterator[Event]:
         require_admin(caller, "change the queues")
-        require_valid(self.config)
+        require_valid(self.config, checked=cluster.queues.config.queues)
         if self.config == cluster.queues.config:
             return
         declared = {queue.path: queue for queue in self.config.queues}

@@ -18,7 +18,7 @@ from clew.core.queues.config import (
     QueueSettings,
     SharingConfig,
 )
-from clew.core.resources import MAX_AMOUNT, MEMORY, Resource, format_amount
+from clew.core.resources import MAX_AMOUNT, MEMORY, VCORES, Resource, format_amount
 from clew.core.units import DAY
 
 MAX_QUEUES = 5_000
@@ -36,8 +36,12 @@ PLACEHOLDER = re.compile(r"\{(requested|user|primary_group|secondary_group)\}")
 _RESERVED_IN_NAMES = frozenset("{}/\\")
 
 
-def require_valid(config: SharingConfig) -> None:
-    """Raise QueueFileError, naming the place and the cause, unless the scheduler can use `config`."""
+def require_valid(config: SharingConfig, checked: Iterable[QueueConfig] = ()) -> None:
+    """Raise QueueFileError, naming the place and the cause, unless the scheduler can use `config`.
+
+    The settings of a queue that is among `checked` are not checked again.
+    """
+    unchanged = {queue.path: queue for queue in checked}
     _require_at_most(len(config.queues), MAX_QUEUES, "queues")
     _require_at_most(len(config.placement), MAX_RULES, "placement rules")
     _require_at_most(len(config.user_max_running_apps), MAX_USER_LIMITS, "users in user_max_running_apps")
@@ -47,7 +51,8 @@ def require_valid(config: SharingConfig) -> None:
     for queue in config.queues:
         with located(f"Queue {quoted(queue.path)}"):
             _check_position(queue.path, is_parent)
-            _check_queue(queue)
+            if unchanged.get(queue.path) != queue:
+                _check_queue(queue)
         is_parent[queue.path] = queue.is_parent
 
     if not config.placement:
@@ -85,7 +90,9 @@ def full_path(name: str) -> str:
 
 def quoted(text: str) -> str:
     """Someone's text, made safe and short enough for a message."""
-    shown = "".join(char if char.isprintable() else repr(char)[1:-1] for char in text[:200])
+    shown = text[:200]
+    if not shown.isprintable():
+        shown = "".join(char if char.isprintable() else repr(char)[1:-1] for char in shown)
     return f'"{shown}…"' if len(text) > 200 else f'"{shown}"'
 
 
@@ -162,12 +169,15 @@ def _check_plan(plan: PlanSettings) -> None:
 
 
 def _check_bound(key: str, bound: Bound) -> None:
+    if not bound.amounts and not bound.percents:
+        return
     names = (bound.amounts.keys() | bound.percents.keys()) - {EVERY_TYPE}
     if EVERY_TYPE in bound.amounts:
         raise QueueFileError(f'{key} gives an amount for "{EVERY_TYPE}", which takes only a percentage.')
     if "memory" in names:
         raise QueueFileError(f'{key} names "memory", and that resource type is called "{MEMORY}".')
-    _check_resource(key, Resource.of(dict.fromkeys(sorted(names), 1)))
+    if names - {MEMORY, VCORES}:
+        _check_resource(key, Resource.of(dict.fromkeys(sorted(names), 1)))
     for name, amount in bound.amounts.items():
         if name in bound.percents:
             raise QueueFileError(f"{key} gives {name} both as an amount and as a percentage. Keep one.")
