@@ -10,6 +10,7 @@ from typing import Self, TypeVar
 from clew.adapters.api import requests
 from clew.adapters.api.moments import Moment, When, parse_time
 from clew.adapters.api.requests import IssuedToken, UpgradePlan
+from clew.adapters.client.changes import all_changes
 from clew.adapters.client.queries import Queries, names
 from clew.adapters.client.shipping import ship_and_hash
 from clew.adapters.client.submission import Submission
@@ -109,7 +110,8 @@ class Client(Queries):
 
     def watch_application(self, application_id: str, after: int = 0, timeout: float = 5) -> ApplicationChanges:
         """Its report, and the containers that changed after a position. It waits up to `timeout` for a change."""
-        return self._ask(WatchApplication(application_id, after, wait_ms=int(timeout * 1000)))
+        wait_ms = int(timeout * 1000)
+        return all_changes(lambda start: self._ask(WatchApplication(application_id, start, wait_ms=wait_ms)), after)
 
     def kill_application(self, application_id: str, reason: str = "") -> None:
         self._ask(KillApplication(application_id, reason))
