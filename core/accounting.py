@@ -8,13 +8,42 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING
 
-from clew.core.applications.asks import Ask, Hold, Purpose
+from clew.core.applications.asks import Ask, Demand, Hold, Purpose
+from clew.core.applications.spec import Launch
+from clew.core.backlog import ask_size, launch_size, submission_size
 from clew.core.containers.state import Charge, Container
 from clew.core.resources import NOTHING, Resource
 
 if TYPE_CHECKING:
     from clew.core.applications.state import Application
     from clew.core.cluster import Cluster
+
+
+def add_application(cluster: Cluster, app: Application) -> None:
+    """It may come from a snapshot, with asks and containers."""
+    cluster.applications[app.id] = app
+    cluster.backlog.add(app.user, size_of(app), applications=1)
+
+
+def remove_application(cluster: Cluster, app: Application) -> None:
+    leave_queue(cluster, app)
+    cluster.backlog.add(app.user, -size_of(app), applications=-1)
+    cluster.unswept.pop(app.id, None)
+    del cluster.applications[app.id]
+
+
+def size_of(app: Application) -> int:
+    """Its part of the backlog, in bytes."""
+    size = submission_size(app.spec, app.sealed_env)
+    if app.asks or app.containers:
+        size += sum(ask_size(ask.demand) for ask in app.asks.values() if ask.purpose is Purpose.WORKER)
+        size += sum(launch_size(each.launch, each.sealed_env) for each in app.containers.values() if each.launch)
+    return size
+
+
+def add_launch(cluster: Cluster, container: Container, launch: Launch, sealed_env: bytes) -> None:
+    container.launch, container.sealed_env = launch, sealed_env
+    cluster.backlog.add(cluster.applications[container.application_id].user, launch_size(launch, sealed_env))
 
 
 def add_container(cluster: Cluster, app: Application, container: Container) -> None:
@@ -51,6 +80,8 @@ def remove_container(cluster: Cluster, app: Application, container: Container) -
     if not container.resource.vcores:
         _use_slots(cluster, container, -1)
     expect_release(cluster, container)
+    if container.launch:
+        cluster.backlog.add(app.user, -launch_size(container.launch, container.sealed_env))
     del cluster.containers[container.id], app.containers[container.id]
     if container.node is not None:
         del cluster.nodes[container.node].containers[container.id]
@@ -93,9 +124,28 @@ def _use_queue(cluster: Cluster, app: Application, change: Resource, by_master: 
         cluster.changes.applications.update(reservation.applications)
 
 
+def add_ask(cluster: Cluster, app: Application, ask: Ask) -> None:
+    app.asks[ask.key] = ask
+    _weigh_ask(cluster, app, ask, 1)
+
+
+def change_demand(cluster: Cluster, app: Application, ask: Ask, demand: Demand) -> None:
+    """The ask is left with nothing pending."""
+    _withdraw(cluster, app, ask)
+    ask.demand = demand
+    _weigh_ask(cluster, app, ask, 1)
+
+
+def _weigh_ask(cluster: Cluster, app: Application, ask: Ask, sign: int) -> None:
+    """Only a master can have many asks, or large ones."""
+    if ask.purpose is Purpose.WORKER:
+        cluster.backlog.add(app.user, sign * ask_size(ask.demand))
+
+
 def recount(cluster: Cluster, app: Application, ask: Ask, count: int, granted: int) -> None:
     before = ask.pending
     ask.count, ask.granted = count, granted
+    cluster.changes.asks[ask] = None
     relief = ask.demand.resource * (before - ask.pending)
     app.pending -= relief
     for queue in cluster.queues[app.queue].chain:
@@ -124,10 +174,15 @@ def satisfy(cluster: Cluster, app: Application, ask: Ask, node: str | None) -> N
 
 
 def drop_ask(cluster: Cluster, app: Application, ask: Ask) -> None:
+    _withdraw(cluster, app, ask)
+    del app.asks[ask.key]
+
+
+def _withdraw(cluster: Cluster, app: Application, ask: Ask) -> None:
     set_hold(cluster, app, ask, None)
     if ask.pending:
         recount(cluster, app, ask, ask.granted, ask.granted)
-    del app.asks[ask.key]
+    _weigh_ask(cluster, app, ask, -1)
 
 
 def set_hold(cluster: Cluster, app: Application, ask: Ask, hold: Hold | None) -> None:
@@ -152,6 +207,7 @@ def _list_hold(cluster: Cluster, app: Application, ask: Ask, hold: Hold, *, list
             del queue.holds[ask]
     _index(cluster.holds, hold.nodes, ask, hold if listed else None)
     _index(cluster.awaited, hold.awaited, ask, hold if listed else None)
+    cluster.changes.asks[ask] = None
     cluster.changes.applications.update(dict.fromkeys((app.id, *hold.awaited)))
     _ease(cluster, app, hold.nodes)
 

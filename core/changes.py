@@ -1,5 +1,7 @@
 """What recent events touched. It is not logged state: it only spares its readers from looking at everything."""
 
+from clew.core.applications.asks import Ask
+
 
 class Changes:
     """Read and cleared by the scheduler. A state with no scheduler clears it now and then.
@@ -9,6 +11,8 @@ class Changes:
 
     def __init__(self) -> None:
         self.applications: dict[str, None] = {}
+        self.asks: dict[Ask, None] = {}
+        """Those whose count, demand or hold changed. Their applications are listed too."""
         self.eased_nodes: dict[str, None] = {}
         self.eased_queues: dict[tuple[str, str], None] = {}
         """Each leaf with the user whose room it was."""
@@ -29,6 +33,7 @@ class Changes:
 
     def clear(self) -> None:
         self.applications.clear()
+        self.asks.clear()
         self.eased_nodes.clear()
         self.eased_queues.clear()
         self.ended_applications.clear()

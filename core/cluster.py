@@ -10,6 +10,7 @@ from clew.core.access.tokens import Token
 from clew.core.applications.asks import Ask, Hold
 from clew.core.applications.lifecycle import ApplicationState, AttemptState
 from clew.core.applications.state import Application
+from clew.core.backlog import Backlog
 from clew.core.changes import Changes
 from clew.core.containers.lifecycle import GRANTED
 from clew.core.containers.state import Container
@@ -64,6 +65,9 @@ class Cluster:
         """The names of the nodes that are."""
         self.requests: dict[tuple[str, str], str] = {}
         self.running_by_user: dict[str, int] = {}
+        self.backlog = Backlog()
+        self.unswept: dict[str, None] = {}
+        """Applications whose attempt has ended, and which may have containers that are yet to be told to stop."""
         self.holds: dict[str, dict[Ask, Hold]] = {}
         """By node."""
         self.awaited: dict[str, dict[Ask, Hold]] = {}
@@ -180,8 +184,7 @@ class Cluster:
     def retire_if_over(self, app: Application) -> None:
         if app.containers or app.live or (app.attempts and app.attempt.state is AttemptState.FINISHING):
             return
-        accounting.leave_queue(self, app)
-        del self.applications[app.id]
+        accounting.remove_application(self, app)
         if app.request_id is not None:
             del self.requests[app.user, app.request_id]
         self.past.keep_application(app)

@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 from clew.core import timers
 from clew.core.access.caller import CLEW, MASTERS, Caller, Role
+from clew.core.applications.outcomes import stop_leftovers
 from clew.core.cluster import Cluster
 from clew.core.errors import AccessDeniedError
 from clew.core.event import Event
@@ -45,12 +46,16 @@ class Engine:
         self._journal = journal
         self._scheduler = Scheduler(cluster)
         self._vigil = Vigil(cluster, self.live, node_timeout, master_timeout)
+        self._silent: dict[str, tuple[int, int]] = {}
+        """For each node or master that is overdue, the length of its silence and the time that it was last heard."""
 
     @property
     def due(self) -> int:
         """When `advance` next has something to do."""
         order = self.cluster.timers.order
-        return 0 if self.cluster.changes else min(self._scheduler.due, order[0][0][0] if order else FOREVER)
+        if self.cluster.changes or self.cluster.unswept or self._silent:
+            return 0
+        return min(self._scheduler.due, order[0][0][0] if order else FOREVER)
 
     def execute(self, command: Command[Any], caller: Caller, now: int, request_id: str | None = None) -> None:
         """Decide a command, or raise its refusal having changed nothing."""
@@ -80,15 +85,35 @@ class Engine:
             # The claimant may have gone, or found room, just before its victims' time came.
             self.record(self._scheduler.run(now, most_events), now)
         order, last = cluster.timers.order, cluster.position + most_events
+        self._give_up_on_silent(now, last)
+        self._stop_leftovers(now, last)
         while order and order[0][0][0] <= now and cluster.position < last:
             self.record(timers.fire(cluster, order[0][1], now), now)
         if cluster.changes or self._scheduler.due <= now:
             self.record(self._scheduler.run(now, most_events), now)
 
     def watch(self, now: int) -> None:
-        """Give up on silent nodes and masters. Call it about once a second."""
+        """Find the nodes and masters that have been silent too long, for `advance`. Call it about once a second."""
         for subject, silent_ms in self._vigil.overdue(now):
-            self.record(timers.fell_silent(self.cluster, subject, silent_ms, max(now, self.cluster.time)), now)
+            self._silent[subject] = silent_ms, self.live.heard[subject]
+
+    def _give_up_on_silent(self, now: int, last: int) -> None:
+        while self._silent and self.cluster.position < last:
+            subject = next(iter(self._silent))
+            silent_ms, heard = self._silent.pop(subject)
+            # It may have called while others were being given up.
+            if self.live.heard.get(subject) == heard:
+                self.record(timers.fell_silent(self.cluster, subject, silent_ms, now), now)
+
+    def _stop_leftovers(self, now: int, last: int) -> None:
+        cluster = self.cluster
+        while cluster.unswept and cluster.position < last:
+            app, before = cluster.applications[next(iter(cluster.unswept))], cluster.position
+            # It goes to the back of the line, so that one large application does not keep the others waiting.
+            del cluster.unswept[app.id]
+            self.record(stop_leftovers(cluster, app, now), now)
+            if cluster.position > before and app.id in cluster.applications:
+                cluster.unswept[app.id] = None
 
 
 def require_role(request: Request[Any], caller: Caller) -> None:

@@ -3,10 +3,13 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from clew.core.accounting import size_of
 from clew.core.applications.asks import Purpose
-from clew.core.applications.lifecycle import ApplicationState, AttemptState
+from clew.core.applications.lifecycle import ApplicationState
+from clew.core.applications.outcomes import is_stopped_in_batches, leftovers
+from clew.core.backlog import Load
 from clew.core.cluster import Cluster
-from clew.core.containers.lifecycle import COMPLETE, STOPPING
+from clew.core.containers.lifecycle import COMPLETE
 from clew.core.leadership import Origin
 from clew.core.nodes.lifecycle import PRESENT, NodeState
 from clew.core.resources import NOTHING, Resource
@@ -65,6 +68,11 @@ def _indexes(cluster: Cluster) -> Iterator[tuple[str, object, object]]:
     apps = cluster.applications.values()
     containers = [container for app in apps for container in app.containers.values()]
     holders = [(ask, ask.hold) for app in apps for ask in app.asks.values() if ask.hold]
+    loads: defaultdict[str, Load] = defaultdict(Load)
+    for app in apps:
+        loads[app.user].applications += 1
+        loads[app.user].size += size_of(app)
+    yield "Each user's backlog", cluster.backlog.by_user, dict(loads)
     yield "The set of live containers", set(cluster.containers), {each.id for each in containers}
     yield "The set of warned containers", set(cluster.preempting), {each.id for each in containers if each.preemption}
     placed = {(name, each) for name, node in cluster.nodes.items() for each in node.containers}
@@ -98,16 +106,16 @@ def _lifecycles(cluster: Cluster) -> Iterator[str]:
             yield f"{app.id} has an attempt under way that should have ended"
         if not app.live and app.asks:
             yield f"{app.id} has ended, and still asks for room"
-        if app.live and not app.attempt.under_way and not app.containers:
+        settled = not is_stopped_in_batches(cluster, app)
+        if settled and app.live and not app.attempt.under_way and not app.containers:
             yield f"{app.id} is live, and has no attempt under way"
         for ask in app.asks.values():
             if ask.hold and not 0 < ask.hold.count <= ask.pending:
                 yield f"{app.id} holds room for {ask.hold.count} containers, and wants {ask.pending}"
-        spared = app.attempt.master_container_id if app.attempt.state is AttemptState.FINISHING else None
+        if ours and settled:
+            yield from (f"{container.id} runs on after the end of its attempt" for container in leftovers(app))
         for container in app.containers.values():
             if container.phase is COMPLETE:
                 yield f"{container.id} is complete, and still has its room"
-            elif ours and not app.live and container.phase is not STOPPING and container.id != spared:
-                yield f"{container.id} runs on after the end of its application"
             elif container.node and cluster.nodes[container.node].state not in PRESENT:
                 yield f"{container.id} is on {container.node}, which is gone"

@@ -83,7 +83,9 @@ class Snapshot(Struct, frozen=True):
 
 
 def _restore_application(cluster: Cluster, app: Application) -> None:
-    cluster.applications[app.id] = app
+    accounting.add_application(cluster, app)
+    if not app.attempt.under_way:
+        cluster.unswept[app.id] = None
     if app.request_id is not None:
         cluster.requests[app.user, app.request_id] = app.id
     if app.live:

@@ -28,7 +28,9 @@ from clew.core.request import Command
 from clew.core.units import MINUTE, SECOND
 
 EVENTS_PER_PASS = 2_000
-"""A larger pass goes on after a commit, so that requests are not kept waiting behind it."""
+"""A larger pass goes on after a commit, so that replies are not kept waiting behind it."""
+_EVENTS_IN_FIRST_STEP = 16
+_STEP_SECONDS = 0.02
 MAX_UNCOMMITTED = 20_000
 COMMIT_PATIENCE = 4.0
 MARK_EVERY_EVENTS = 10_000
@@ -110,7 +112,7 @@ class Leader:
         try:
             while not self._resigning:
                 self._stirred.clear()
-                self._advance()
+                await self._advance()
                 await self._commit()
                 alarm = loop.call_later(min(self.engine.due - self._around.now(), SECOND) / SECOND, self._stirred.set)
                 await self._stirred.wait()
@@ -150,13 +152,28 @@ class Leader:
         if self._journal.records:
             self._stirred.set()
 
-    def _advance(self) -> None:
+    async def _advance(self) -> None:
+        """Do the work that is due in short steps, between which requests are served."""
+        last, most_events = self.cluster.position + EVENTS_PER_PASS, _EVENTS_IN_FIRST_STEP
+        while True:
+            started, before = self._around.elapsed(), self.cluster.position
+            self._step(most_events)
+            if self.cluster.position - before < most_events or self.cluster.position >= last:
+                return
+            # Events differ a hundredfold in cost, so the size of a step follows from the time that the last one took.
+            is_quick = self._around.elapsed() - started < _STEP_SECONDS / 2
+            most_events = most_events * 2 if is_quick else max(most_events // 2, _EVENTS_IN_FIRST_STEP)
+            await asyncio.sleep(0)
+            if self._failure:
+                raise self._failure
+
+    def _step(self, most_events: int) -> None:
         now, started, before = self._around.now(), self._around.elapsed(), self.cluster.position
         try:
             if started >= self._watch_at:
                 self._watch_at = started + _WATCH_EVERY
                 self.engine.watch(now)
-            self.engine.advance(now, EVENTS_PER_PASS)
+            self.engine.advance(now, most_events)
         except Exception as error:
             raise BrokenDecisionError(f"Scheduling failed at position {self.cluster.position}.") from error
         if self.cluster.position > before:

@@ -3,17 +3,19 @@
 from msgspec import json
 
 from clew.adapters.api.requests import LaunchWorker, NewApplicationId, NewReservationId, Submit
+from clew.adapters.server.admission import require_room
 from clew.adapters.server.files import Files
 from clew.adapters.server.service import Service
 from clew.core.access.caller import Caller
 from clew.core.applications.commands import SubmitApplication
 from clew.core.applications.spec import require_env
+from clew.core.backlog import Load, ask_size, launch_size, submission_size
 from clew.core.containers.lifecycle import COMPLETE, GRANTED
 from clew.core.containers.reports import ContainerReport
 from clew.core.containers.resizing import ResizeContainer
-from clew.core.errors import ConflictError, OverloadedError
+from clew.core.errors import ClewError, ConflictError
 from clew.core.ids import ApplicationId, ContainerId, ReservationId
-from clew.core.masters.commands import LaunchContainer, ReportProgress
+from clew.core.masters.commands import LaunchContainer, PlaceAsks, ReportProgress
 from clew.core.reservations.commands import SubmitReservation
 from clew.core.units import SECOND
 
@@ -28,6 +30,7 @@ class Submissions:
         service.handle(Submit, self._submit)
         service.handle(SubmitReservation, self._reserve)
         service.handle(LaunchWorker, self._launch)
+        service.handle(PlaceAsks, self._place_asks)
         service.handle(ReportProgress, self._progress)
         service.handle(ResizeContainer, self._resize)
 
@@ -54,12 +57,13 @@ class Submissions:
             id_is_new=request.application_id is None,
             folders=tuple(folders),
         )
-        files, most = request.spec.launch.files, self._member.settings.max_applications
-        crowded = len(leader.cluster.applications) >= most
-        if (files or crowded) and not command.earlier(leader.cluster, caller):
-            self._files.require((file.digest for file in files), caller)
-            if crowded:
-                raise OverloadedError(f"The cluster has its limit of {most:,} live applications. Try again later.")
+        try:
+            self._files.require((file.digest for file in request.spec.launch.files), caller)
+            self._require_room(caller, Load(applications=1, size=submission_size(request.spec, sealed)))
+        except ClewError:
+            # A retry needs neither its files nor room.
+            if not command.earlier(leader.cluster, caller):
+                raise
         return command
 
     async def _new_application_id(self, request: NewApplicationId, caller: Caller) -> str:
@@ -86,7 +90,19 @@ class Submissions:
             if self._member.cluster.container(container_id).phase is GRANTED:
                 self._files.require((file.digest for file in request.launch.files), caller)
         sealed = self._member.keys.seal(json.encode(request.env), container_id) if request.env else b""
+        if self._member.leading().cluster.container(container_id).phase is GRANTED:
+            self._require_room(caller, Load(size=launch_size(request.launch, sealed)))
         self._service.execute(LaunchContainer(container_id, request.launch, sealed), caller)
+
+    async def _place_asks(self, request: PlaceAsks, caller: Caller) -> None:
+        app = self._member.leading().cluster.applications.get(caller.application_id or "")
+        replaced = (app.asks[each.key] for each in request.asks if app and each.key in app.asks)
+        growth = sum(ask_size(each.demand) for each in request.asks) - sum(ask_size(each.demand) for each in replaced)
+        self._require_room(caller, Load(size=growth))
+        self._service.execute(request, caller)
+
+    def _require_room(self, caller: Caller, more: Load) -> None:
+        require_room(self._member.leading().cluster.backlog, self._member.settings, caller.user, more)
 
     async def _progress(self, request: ReportProgress, caller: Caller) -> None:
         self._service.execute(request, caller)

@@ -39,7 +39,7 @@ class ApplicationSubmitted(Event, frozen=True):
 
     def apply(self, cluster: Cluster) -> None:
         state = cluster.step(APPLICATION, APPLICATION.initial, "submit")
-        cluster.applications[self.application_id] = Application(
+        app = Application(
             self.application_id,
             self.user,
             self.spec,
@@ -51,6 +51,7 @@ class ApplicationSubmitted(Event, frozen=True):
             cluster.time,
             Tasks(),
         )
+        accounting.add_application(cluster, app)
         if self.request_key is not None:
             cluster.requests[self.user, self.request_key] = self.application_id
 
@@ -161,13 +162,12 @@ class AskPlaced(Event, frozen=True):
         app = cluster.changing(self.application_id)
         ask = app.asks.get(self.key)
         if ask is None:
-            ask = app.asks[self.key] = Ask(app.id, self.key, self.purpose, self.demand, cluster.position, cluster.time)
+            ask = Ask(app.id, self.key, self.purpose, self.demand, cluster.position, cluster.time)
+            accounting.add_ask(cluster, app, ask)
         elif not ask.pending:
             ask.since = cluster.time
         if ask.demand != self.demand:
-            accounting.set_hold(cluster, app, ask, None)
-            accounting.recount(cluster, app, ask, ask.granted, ask.granted)
-            ask.demand = self.demand
+            accounting.change_demand(cluster, app, ask, self.demand)
         accounting.recount(cluster, app, ask, self.count, ask.granted)
         if ask.hold and (ask.hold.count > ask.pending or ask.demand.gang):
             accounting.set_hold(cluster, app, ask, None)
@@ -343,6 +343,8 @@ class AttemptFinished(Event, frozen=True):
         attempt.state = cluster.step(ATTEMPT, attempt.state, END_TRIGGERS[self.state])
         attempt.finish_time, attempt.diagnostics, attempt.counted = cluster.time, self.diagnostics, self.counted
         app.blacklist = ()
+        if app.containers:
+            cluster.unswept[app.id] = None
         for ask in list(app.asks.values()):
             # A container that outlives the attempt goes on waiting to grow.
             if ask.purpose is not Purpose.INCREASE:
@@ -365,6 +367,8 @@ class ApplicationFinished(Event, frozen=True):
         for ask in list(app.asks.values()):
             accounting.drop_ask(cluster, app, ask)
         accounting.count_finish(cluster, app)
+        if app.containers:
+            cluster.unswept[app.id] = None
         app.state = cluster.step(APPLICATION, app.state, END_TRIGGERS[self.state])
         app.final_status, app.diagnostics, app.exit_status = self.final_status, self.diagnostics, self.exit_status
         app.finish_time = cluster.time

@@ -1,6 +1,7 @@
 """What follows when a container starts or ends: retries, the next attempt, and the application's own end."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 from clew.core import ids, limits
 from clew.core.applications.asks import MASTER_KEY, TASKS_KEY, Demand, Purpose
@@ -35,6 +36,8 @@ from clew.core.queues.sizes import rounded
 from clew.core.units import SECOND
 
 STOP_GRACE = 5 * SECOND
+STOPS_AT_ONCE = 500
+_SHORT_REASON = 200
 _VERDICTS = {
     ApplicationState.FINISHED: FinalStatus.SUCCEEDED,
     ApplicationState.FAILED: FinalStatus.FAILED,
@@ -68,7 +71,7 @@ def container_started(cluster: Cluster, container: Container, port: int | None, 
             yield from suspend_if_failing(cluster, cluster.nodes[name], now)
     if container.purpose is Purpose.TASK and app.state is ApplicationState.ACCEPTED:
         yield ApplicationStarted(app.id)
-    if leads_gang:
+    if leads_gang and app.attempt.under_way:
         yield from [ContainerLaunched(other.id) for other in app.containers.values() if other.phase is GRANTED]
 
 
@@ -166,17 +169,13 @@ def fail_attempt(
         return
     if cause:
         yield from restrict_retry(cluster, app, cause, diagnostics, now)
-    failed = app.attempt.id
-    yield AttemptFinished(app.id, failed, AttemptState.FAILED, diagnostics, counted)
-    for container in list(app.containers.values()):
-        if not (app.spec.keep_containers and container.purpose is Purpose.WORKER and container.phase is not GRANTED):
-            yield from stop_container(cluster, container, ExitStatus.ABORTED, f"{failed} failed.", now)
-    yield from _retry(cluster, app)
+    yield AttemptFinished(app.id, app.attempt.id, AttemptState.FAILED, diagnostics, counted)
+    yield from stop_leftovers(cluster, app, now)
 
 
 def _retry(cluster: Cluster, app: Application) -> Iterator[Event]:
     # A gang waits until its old members are gone, so that two of one rank never run together.
-    if not app.attempt.under_way and not (app.spec.gang and app.containers):
+    if not app.attempt.under_way and not (app.containers if app.spec.gang else any(leftovers(app))):
         yield from begin_attempt(cluster, app)
 
 
@@ -198,15 +197,41 @@ def end_application(
 
 
 def stop_leftovers(cluster: Cluster, app: Application, now: int) -> Iterator[Event]:
-    """Stop the containers of an application that has ended. A master that has said so is left to exit by itself."""
-    if app.state is ApplicationState.KILLED:
+    """Stop the containers that an ended attempt or application leaves, and then begin the next attempt if one is due.
+
+    One decision stops only so many, or a large application would hold up the leader for seconds. The engine calls this
+    again for the rest. Format level 1 has no such limit, because a 0.1.0 server that took over would not go on.
+    """
+    if app.live:
+        status, why = ExitStatus.ABORTED, f"{app.attempt.id} failed."
+    elif app.state is ApplicationState.KILLED:
         status, why = ExitStatus.KILLED_BY_RESOURCEMANAGER, app.diagnostics
     else:
         status, why = ExitStatus.KILLED_AFTER_APP_COMPLETION, f"Its application is {app.state}."
+    if len(app.containers) > STOPS_AT_ONCE:
+        # Each event repeats the reason, so a long one would fill the log.
+        why = why[:_SHORT_REASON]
+    for container in list(islice(leftovers(app), STOPS_AT_ONCE if is_stopped_in_batches(cluster, app) else None)):
+        yield from stop_container(cluster, container, status, why, now)
+    if app.live:
+        yield from _retry(cluster, app)
+
+
+def is_stopped_in_batches(cluster: Cluster, app: Application) -> bool:
+    """Whether it can have leftovers between two decisions."""
+    return cluster.format_level > 1 and sum(attempt.granted for attempt in app.attempts) > STOPS_AT_ONCE
+
+
+def leftovers(app: Application) -> Iterator[Container]:
+    """The containers that should be told to stop, and have not been."""
+    if app.attempt.under_way:
+        return iter(())
+    unstopped = (each for each in app.containers.values() if each.stop is None)
+    if app.live and app.spec.keep_containers:
+        return (each for each in unstopped if each.purpose is not Purpose.WORKER or each.phase is GRANTED)
+    # A master that has said that it is finished is left to exit by itself.
     spared = app.attempt.master_container_id if app.attempt.state is AttemptState.FINISHING else None
-    for container in list(app.containers.values()):
-        if container.id != spared:
-            yield from stop_container(cluster, container, status, why, now)
+    return (each for each in unstopped if each.id != spared)
 
 
 def _ending(who: str, container: Container) -> str:

@@ -96,7 +96,8 @@ class ContainerLaunched(_ContainerChanged, frozen=True):
 
     def change(self, cluster: Cluster, container: Container) -> None:
         container.phase = cluster.step(CONTAINER, container.phase, "launch")
-        container.launch, container.sealed_env = self.launch, self.sealed_env
+        if self.launch:
+            accounting.add_launch(cluster, container, self.launch, self.sealed_env)
         if container.purpose is Purpose.MASTER:
             attempt = cluster.applications[container.application_id].attempt
             attempt.state = cluster.step(ATTEMPT, attempt.state, "launch")

@@ -3,12 +3,15 @@
 Asks that the same things would block share a lane, so one look at its head answers for them all. Lanes play a
 tournament up the queue tree. One that finds no room is passed over until a node has some, and one that a limit blocks
 is parked until something that it waits on changes.
+
+A grant changes the rank of all its application's asks. An application with many asks therefore has lanes of its own,
+in a group that is ranked as a whole, and only the asks that changed are filed again.
 """
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from enum import IntEnum, auto
 from itertools import count
 
@@ -25,6 +28,7 @@ from clew.core.scheduling.order import application_key, queue_key
 from clew.core.units import FOREVER
 
 OPEN = (FOREVER,)
+MANY_ASKS = 8
 
 
 class Wake(IntEnum):
@@ -56,11 +60,25 @@ class Want:
         """The urgency of the first lane that found none."""
 
 
-class Lane:
-    __slots__ = ("asks", "key", "leaf", "ready", "signals", "urgency", "want")
+class Group:
+    """The lanes of one application that has many asks."""
 
-    def __init__(self, key: Hashable, leaf: Queue, want: Want, urgency: Key) -> None:
-        self.key, self.leaf, self.want = key, leaf, want
+    __slots__ = ("changed", "leaf", "rank", "ready", "terms")
+
+    def __init__(self, leaf: Queue, terms: Hashable, asks: Iterable[Ask]) -> None:
+        self.leaf, self.terms = leaf, terms
+        self.rank: Key = ()
+        """The application's."""
+        self.ready: Ranking[Lane] = Ranking()
+        self.changed = dict.fromkeys(asks)
+        """The asks that must be filed again."""
+
+
+class Lane:
+    __slots__ = ("asks", "group", "key", "leaf", "ready", "signals", "urgency", "want")
+
+    def __init__(self, key: Hashable, leaf: Queue, group: Group | None, want: Want, urgency: Key) -> None:
+        self.key, self.leaf, self.group, self.want = key, leaf, group, want
         self.urgency = urgency
         """UNHELD, but for an ask with a hold or a reservation, which goes before the tournament."""
         self.asks: Ranking[Ask] = Ranking()
@@ -71,6 +89,12 @@ class Lane:
     def head(self) -> Ask:
         return self.asks.order[0][1]
 
+    @property
+    def rank(self) -> Key:
+        """That of its head, among the asks of its leaf."""
+        own = self.asks.order[0][0]
+        return (*self.group.rank, *own) if self.group else own
+
 
 class Lanes:
     def __init__(self, cluster: Cluster) -> None:
@@ -80,12 +104,13 @@ class Lanes:
         self.all: dict[Hashable, Lane] = {}
         self._cluster = cluster
         self._filed: dict[str, dict[Ask, Lane]] = {}
+        self._groups: dict[str, Group] = {}
         self._wants: dict[Hashable, Want] = {}
         self._numbers = count()
         self._ready_wants: Counter[Want] = Counter()
         self._full: Ranking[Want] = Ranking()
         self._urgent: Ranking[Lane] = Ranking()
-        self._ready: dict[Queue, Ranking[Lane | Queue]] = defaultdict(Ranking)
+        self._ready: dict[Queue, Ranking[Lane | Group | Queue]] = defaultdict(Ranking)
         self._closed: set[Queue] = set()
         self._unranked: dict[Queue, None] = {}
         for application_id in cluster.applications:
@@ -105,9 +130,12 @@ class Lanes:
     def _first_in(self, queue: Queue) -> Lane | None:
         if queue in self._closed:
             return None
-        for _, member in self._ready[queue].order:
-            if isinstance(member, Queue):
-                if lane := self._first_in(member):
+        return self._first_of(self._ready[queue].order)
+
+    def _first_of(self, order: Sequence[tuple[Key, Lane | Group | Queue]]) -> Lane | None:
+        for _, member in order:
+            if not isinstance(member, Lane):
+                if lane := self._first_in(member) if isinstance(member, Queue) else self._first_of(member.ready.order):
                     return lane
             elif member.want.full_from is OPEN:
                 return member
@@ -123,24 +151,35 @@ class Lanes:
             if mine is not theirs and mine.parent:
                 keys = [queue_key(queue, mine.parent, self._cluster.capacity) for queue in (mine, theirs)]
                 return (keys[0], one.head.position) < (keys[1], other.head.position)
-        return one.asks.order[0][0] < other.asks.order[0][0]
+        return one.rank < other.rank
 
     def leads_its_leaf(self, lane: Lane) -> bool:
         ready = self._ready[lane.leaf].order
-        return not ready or lane.asks.order[0][0] <= ready[0][0]
+        return not ready or lane.rank <= ready[0][0]
+
+    def note_changed(self, asks: Iterable[Ask]) -> None:
+        """Call it before their applications are filed."""
+        for ask in asks if self._groups else ():
+            if group := self._groups.get(ask.application_id):
+                group.changed[ask] = None
 
     def file(self, application_id: str) -> None:
         """Put an application's asks where they now belong."""
         cluster = self._cluster
+        app = cluster.applications.get(application_id)
+        if app and len(app.asks) > MANY_ASKS and not app.spec.reservation_id and app.id not in cluster.awaited:
+            self._file_group(app)
+            return
+        self._groups.pop(application_id, None)
         old, new = self._filed.pop(application_id, {}), {}
-        if app := cluster.applications.get(application_id):
+        if app:
             leaf = cluster.queues[app.queue]
             self._unranked[leaf] = None
             if app.pending:
                 app_key = application_key(app, leaf, cluster.capacity)
                 for ask in app.asks.values():
                     if ask.count > ask.granted:
-                        lane = new[ask] = self._lane_for(app, ask, leaf, old.get(ask))
+                        lane = new[ask] = self._lane_for(app, ask, leaf, None, old.get(ask))
                         lane.asks.set(ask, (*app_key, ask.demand.priority, ask.position))
                 self._filed[application_id] = new
         for ask, lane in old.items():
@@ -149,6 +188,29 @@ class Lanes:
                 self._enter(lane)
         for lane in new.values():
             self._enter(lane)
+
+    def _file_group(self, app: Application) -> None:
+        leaf, filed = self._cluster.queues[app.queue], self._filed.setdefault(app.id, {})
+        # All that `_lane_for` takes from the application and that can change.
+        retries = app.retries and (tuple(app.retries.avoided), app.retries.delay is None)
+        terms = leaf, app.launch_time, app.blacklist, retries
+        group = self._groups.get(app.id)
+        if group is None or group.terms != terms:
+            group = self._groups[app.id] = Group(leaf, terms, [*filed, *app.asks.values()])
+        changed, group.changed = group.changed, {}
+        for ask in changed:
+            if lane := filed.pop(ask, None):
+                lane.asks.discard(ask)
+            if ask.pending:
+                new = filed[ask] = self._lane_for(app, ask, leaf, group, lane)
+                new.asks.set(ask, (ask.demand.priority, ask.position))
+            if lane:
+                self._enter(lane)
+        group.rank = application_key(app, leaf, self._cluster.capacity)
+        for ask in changed:
+            if ask in filed:
+                self._enter(filed[ask])
+        self._enter_group(group)
 
     def note_no_room(self, lane: Lane) -> None:
         want = lane.want
@@ -214,7 +276,7 @@ class Lanes:
             for lane in list(waiting):
                 self.wake(lane)
 
-    def _lane_for(self, app: Application, ask: Ask, leaf: Queue, lane: Lane | None) -> Lane:
+    def _lane_for(self, app: Application, ask: Ask, leaf: Queue, group: Group | None, lane: Lane | None) -> Lane:
         cluster, spec = self._cluster, app.spec
         urgency: Key = (*ask.rank, ask.position) if ask.hold else UNHELD
         if spec.reservation_id and is_reserved(cluster, app, ask):
@@ -234,13 +296,14 @@ class Lanes:
             app.launch_time > 0,
             spec.reservation_id and ask,
             backing_off,
+            group,
         )
         if lane is None or lane.key != key:
             lane = self.all.get(key)
         if lane is None:
             want = self._wants.setdefault(wanted, Want(wanted, ask.demand.resource, next(self._numbers)))
             want.lanes += 1
-            lane = self.all[key] = Lane(key, leaf, want, urgency)
+            lane = self.all[key] = Lane(key, leaf, group, want, urgency)
         elif spec.reservation_id or special:
             self._unpark(lane)
         return lane
@@ -249,7 +312,8 @@ class Lanes:
         """Give a lane its place in the order, or take it out if it is parked or empty."""
         asks, want = lane.asks.order, lane.want
         ready = bool(asks) and lane.signals is None
-        ranking = self._ready[lane.leaf] if lane.urgency is UNHELD else self._urgent
+        group = lane.group if lane.urgency is UNHELD else None
+        ranking = group.ready if group else self._ready[lane.leaf] if lane.urgency is UNHELD else self._urgent
         if ready:
             ranking.set(lane, asks[0][0] if lane.urgency is UNHELD else lane.urgency)
             self._unranked[lane.leaf] = None
@@ -263,6 +327,8 @@ class Lanes:
             if not self._ready_wants[want]:
                 del self._ready_wants[want]
         lane.ready = ready
+        if group:
+            self._enter_group(group)
         if not asks and lane.key in self.all:
             del self.all[lane.key]
             self._unpark(lane)
@@ -270,6 +336,13 @@ class Lanes:
             if not want.lanes:
                 del self._wants[want.key]
                 self._full.discard(want)
+
+    def _enter_group(self, group: Group) -> None:
+        if order := group.ready.order:
+            self._ready[group.leaf].set(group, (*group.rank, *order[0][0]))
+        else:
+            self._ready[group.leaf].discard(group)
+        self._unranked[group.leaf] = None
 
     def _unpark(self, lane: Lane) -> None:
         for signal in lane.signals or ():

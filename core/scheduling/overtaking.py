@@ -83,7 +83,7 @@ def protect_neglected(lanes: Lanes, cluster: Cluster, served: dict[Queue, int], 
         for lane in lanes.all.values()
         if lane.urgency is UNHELD and lane.signals != [] and _is_neglected(lanes, cluster, lane, served, now)
     ]
-    for lane in sorted(neglected, key=lambda lane: lane.asks.order[0][0]):
+    for lane in sorted(neglected, key=lambda lane: lane.rank):
         candidate = Candidate(cluster, lane.head, now)
         obstacle = turns.crowding(candidate)
         if obstacle and not turns.is_taken(candidate, obstacle.ceiling):

@@ -146,6 +146,7 @@ class Scheduler:
             changes.clear()
             return
         lanes, queues = self._lanes, cluster.queues
+        lanes.note_changed(changes.asks)
         for application_id in changes.applications:
             lanes.file(application_id)
         if changes.nodes:

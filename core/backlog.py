@@ -1,0 +1,55 @@
+"""How much of the leader's memory each user's live applications take, so that a server can bound it.
+
+Only what users can make large is counted: commands, environments, and lists of names. The sizes are estimates.
+"""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from clew.core.applications.asks import Demand
+from clew.core.applications.spec import ApplicationSpec, Launch
+
+_BYTES_PER_STRING = 56
+"""What Python needs for a string besides its characters."""
+_BYTES_PER_FILE = 512
+_BYTES_PER_ASK = 256
+
+
+class Load(Struct):
+    applications: int = 0
+    size: int = 0
+    """In bytes."""
+
+
+class Backlog:
+    def __init__(self) -> None:
+        self.total = Load()
+        self.by_user: dict[str, Load] = {}
+
+    def add(self, user: str, size: int, applications: int = 0) -> None:
+        """Negative amounts take away."""
+        own = self.by_user.get(user) or self.by_user.setdefault(user, Load())
+        for load in (own, self.total):
+            load.size += size
+            load.applications += applications
+        if not own.applications:
+            del self.by_user[user]
+
+
+def submission_size(spec: ApplicationSpec, sealed_env: bytes) -> int:
+    view, modify = spec.view_acl, spec.modify_acl
+    names = spec.labels + spec.tags + view.users + view.groups + modify.users + modify.groups
+    return launch_size(spec.launch, sealed_env) + _strings_size(names)
+
+
+def launch_size(launch: Launch, sealed_env: bytes) -> int:
+    return _strings_size(launch.command) + _BYTES_PER_FILE * len(launch.files) + len(sealed_env)
+
+
+def ask_size(demand: Demand) -> int:
+    return _BYTES_PER_ASK + _strings_size(demand.labels + demand.hosts + demand.racks)
+
+
+def _strings_size(strings: Sequence[str]) -> int:
+    return len("".join(strings).encode(errors="replace")) + _BYTES_PER_STRING * len(strings) if strings else 0
