@@ -30,6 +30,8 @@ lint: .venv/development
 
 schemas: .venv/development
 	$(BIN)/python -m tools.generate
+	$(BIN)/python -m tools.cache_versions
+	$(BIN)/python -m tests.test_public
 
 bench: .venv/development
 	$(BIN)/python -m compileall -q clew core adapters

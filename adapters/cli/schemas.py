@@ -11,7 +11,10 @@ from clew.adapters.cli.output import tell
 
 
 def schemas(folder: Annotated[Path, Argument(metavar="DIR", show_default=False)]) -> None:
-    """Write the Avro schema of every event and request into a folder, one `.avsc` file for each."""
+    """Write every version of the Avro schema of every event and request into one folder.
+
+    `NAME.avsc` is the version of format level 1, and `NAME.vN.avsc` is the one that level N brought.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     sources = list(FOLDER.rglob("*.avsc"))
     for source in sources:

@@ -8,8 +8,8 @@ from clew.adapters.avro.events import CHAIN_START
 from clew.adapters.history.replica import Replica
 from clew.adapters.log.port import Log
 
-# Raise a cache's version whenever what it holds for a given log changes. A cache of another version is rebuilt.
-# tests/adapters/history/test_cache_versions.py fails when one changes and keeps its version.
+# A cache of another version is rebuilt, so raise its version whenever what it holds for a given log changes.
+# `make schemas` does that for any change that shows on the fixture logs, and a test fails until it has.
 SNAPSHOT_VERSION = 1
 ARCHIVE_VERSION = 1
 INDEX_VERSION = 1

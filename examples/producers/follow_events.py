@@ -27,7 +27,7 @@ def main() -> None:
 
     # A record begins with C3 01 and the fingerprint of its schema: Avro's single-object encoding.
     schemas = {}
-    for path in options.schemas.glob("events/*.avsc"):
+    for path in options.schemas.rglob("*.avsc"):
         schema = json.loads(path.read_bytes())
         prefix = b"\xc3\x01" + bytes.fromhex(fingerprint(to_parsing_canonical_form(schema), "CRC-64-AVRO"))
         schemas[prefix] = schema["name"], fastavro.parse_schema(schema)
@@ -40,7 +40,7 @@ def main() -> None:
         consumer.seek_to_beginning()
         for message in consumer:
             if message.value[:10] not in schemas:
-                sys.exit(f"The event at offset {message.offset} has a schema that {options.schemas} lacks. Renew it.")
+                sys.exit(f"The event at offset {message.offset} has a schema that {options.schemas} lacks. Update it.")
             name, schema = schemas[message.value[:10]]
             event = fastavro.schemaless_reader(io.BytesIO(message.value[10:]), schema)
             print(json.dumps({"type": name, **event}, default=lambda raw: base64.b64encode(raw).decode()), flush=True)

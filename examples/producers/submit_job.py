@@ -62,7 +62,7 @@ def main() -> None:
     parser.add_argument("command", nargs="+")
     options = parser.parse_args()
     brokers, _, cluster = options.log.removeprefix("kafka://").partition("/")
-    schemas = {path.stem: Schema(path) for path in options.schemas.glob("*/*.avsc")}
+    schemas = {path.stem: Schema(path) for path in options.schemas.rglob("*.avsc")}
 
     token, request_id = os.environ.get("CLEW_TOKEN"), str(uuid.uuid4())
     spec = {"name": "from-kafka", "launch": {"command": options.command}, "resource": {"memory_mb": 256, "vcores": 1}}

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.processes import clean_env
+from tests.processes import clean_env, run_clew
 
 pytestmark = pytest.mark.kafka
 EXAMPLES = Path(__file__).parents[3] / "examples/producers"
@@ -19,11 +19,13 @@ def example(name, *arguments, **env):
     return subprocess.Popen(command, env=clean_env(**env), stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
 
-def test_one_example_submits_a_job_and_the_other_sees_it_finish(start):
-    with start(1) as cluster, example("follow_events.py", cluster.log_url) as follower:
+def test_one_example_submits_a_job_and_the_other_sees_it_finish(start, tmp_path):
+    run_clew("schemas", tmp_path / "schemas", env=clean_env())
+    with_schemas = ["--schemas", tmp_path / "schemas"]
+    with start(1) as cluster, example("follow_events.py", *with_schemas, cluster.log_url) as follower:
         try:
             client = cluster.client()
-            arguments = [cluster.log_url, client.get_cluster_metrics().cluster_id, "--", "echo", "hello"]
+            arguments = [*with_schemas, cluster.log_url, client.get_cluster_metrics().cluster_id, "--", "echo", "hello"]
             plain = example("submit_job.py", *arguments)
             sealed = example("submit_job.py", *arguments, CLEW_TOKEN=client.create_token(user="alice").token)
 
