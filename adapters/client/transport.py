@@ -317,7 +317,7 @@ def _error(server: str, reply: http.client.HTTPResponse, data: bytes) -> ClewErr
     version = reply.getheader(VERSION_HEADER, FIRST_VERSION)
     if version != VERSION and any(words in refusal.message for words in _NOT_UNDERSTOOD):
         return UpgradeRequiredError(
-            f"{server} runs Clew {version}, which is too old for this request from Clew {VERSION}. Upgrade the cluster."
+            f"{server} runs Clew {version}, which is too old for this request from Clew {VERSION}. Upgrade the server."
         )
     return refusal.as_error()
 

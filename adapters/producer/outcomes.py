@@ -146,7 +146,7 @@ class Outcomes:
                 if tracked.level > 1 and UNKNOWN_SCHEMA in run.reasons:
                     raise UpgradeRequiredError(
                         f'Request "{request_id}" needs Clew {RELEASES[tracked.level]}, and the leader is older. '
-                        "Upgrade the cluster."
+                        "Upgrade the servers."
                     )
                 doubt = " for one of these reasons" if len(run.reasons) > 1 else ""
                 raise AuthenticationError(f'Request "{request_id}" was refused{doubt}. {" ".join(run.reasons)}')
