@@ -36,7 +36,7 @@ def list_(
     with queries(server, log, at) as cluster:
         found = cluster.get_node_reports(*split(state))
     empty = "No node is in that state." if state else "There are no nodes. Start one with `clew agent`."
-    show_list(found, _COLUMNS | {"reason": _reason}, as_json=as_json, empty=empty)
+    show_list(found, {**_COLUMNS, "reason": _reason}, as_json=as_json, empty=empty)
 
 
 @group.command()
