@@ -22,16 +22,18 @@ from clew.core.errors import (
     InvalidRequestError,
 )
 from clew.core.masters.commands import PlaceAsks, RegisterMaster, ReportProgress, Wanted
-from clew.core.masters.updates import GetAllChanges, Registration
+from clew.core.masters.updates import GetChangesWithoutAsks, Registration
 from clew.core.steps import mapped
 
 _BAD_REQUEST = f"{YARN}InvalidApplicationMasterRequestException"
+TOLD_AT_ONCE = 10_000
+"""Containers in one response. The master hears of the rest at its next heartbeats."""
 _RELEASED_AT_ONCE = 1_000
 
 
 class Allocation:
     def __init__(self, command: RegisterMaster, registration: Registration, news: News) -> None:
-        self._command, self._registration, self._news = command, replace(registration, containers=[]), news
+        self._command, self._registration, self._news = command, replace(registration, containers=[], asks={}), news
         # A client whose connection drops sends its call again, perhaps before the first has been answered.
         self._one_at_a_time = asyncio.Lock()
         self._last = wire.AllocateResponse(response_id=0)
@@ -52,8 +54,12 @@ class Allocation:
         if unlaunched := [each.container_id for each in registration.containers if each.phase is GRANTED]:
             await _release(call, unlaunched)
             registration = await call.send(command)
-        news, since_told = News(registration, call.told), await call.send(GetAllChanges(call.told))
-        await call.in_steps(news.learn(registration.containers, since_told.containers))
+        news, after = News(registration, call.told), call.told
+        await call.in_steps(news.learn(registration.containers))
+        while after < registration.position:
+            page = await call.send(GetChangesWithoutAsks(after, TOLD_AT_ONCE))
+            news.recall(page.containers)
+            after = page.position
         return Allocation(command, registration, news)
 
     async def welcome(self, call: Call, command: RegisterMaster) -> wire.RegisterApplicationMasterResponse:
@@ -99,7 +105,7 @@ class Allocation:
         if request.tracking_url:
             await call.send(replace(self._command, tracking_url=request.tracking_url))
         await self._resizes.request(call, request.update_requests)
-        changes = await call.send(GetAllChanges(self._news.position))
+        changes = await call.send(GetChangesWithoutAsks(self._news.position, TOLD_AT_ONCE))
         response = await call.in_steps(self._news.tell(call, changes))
         await call.in_steps(self._resizes.tell(call, changes.containers, response))
         return response
@@ -109,7 +115,7 @@ class Allocation:
             raise InvalidRequestError("Clew does not support placement constraints. Ask with ContainerRequest.")
         change = request.blacklist_request
         blacklist = self._blacklist.union(change.blacklist_additions).difference(change.blacklist_removals)
-        changed = asks.revised(self._rows, request.ask, self._news.counts)
+        changed = asks.revised(self._rows, request.ask, self._news.granted)
         release = await call.in_steps(mapped(values.container_text, request.release))
         if not changed and not release and blacklist == self._blacklist:
             return

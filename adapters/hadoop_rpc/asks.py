@@ -12,7 +12,6 @@ from clew.adapters.hadoop_rpc import values
 from clew.adapters.hadoop_rpc.messages.records import ResourceRequest
 from clew.core.applications.asks import Demand
 from clew.core.masters.commands import Wanted
-from clew.core.masters.updates import AskCount
 
 ANYWHERE = "*"
 
@@ -24,9 +23,7 @@ class Rows(Struct):
     count: int = 0
 
 
-def revised(
-    table: Mapping[str, Rows], sent: Iterable[ResourceRequest], told: Mapping[str, AskCount]
-) -> dict[str, Rows]:
+def revised(table: Mapping[str, Rows], sent: Iterable[ResourceRequest], told: Mapping[str, int]) -> dict[str, Rows]:
     """The kinds that changed. The table is left alone, since the cluster may refuse them."""
     changed: dict[str, Rows] = {}
     for row in sent:
@@ -35,8 +32,7 @@ def revised(
             changed[key] = Rows(dict(old.places), old.count)
         changed[key].places[row.resource_name] = row
         if row.resource_name == ANYWHERE:
-            granted = told[key].granted if key in told else 0
-            changed[key].count = granted + max(row.num_containers, 0)
+            changed[key].count = told.get(key, 0) + max(row.num_containers, 0)
         elif row.num_containers <= 0:
             del changed[key].places[row.resource_name]
     return changed

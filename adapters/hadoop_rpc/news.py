@@ -1,5 +1,7 @@
 """What a master has yet to hear of its containers. YARN tells each grant and each end once."""
 
+from collections import Counter
+
 from clew.adapters.hadoop_rpc import asks, containers, tokens, values
 from clew.adapters.hadoop_rpc.calls import Call
 from clew.adapters.hadoop_rpc.large_replies import filled
@@ -14,28 +16,31 @@ from clew.core.steps import Steps
 class News:
     def __init__(self, registration: Registration, told: int) -> None:
         """`told` is the position in the master's token, and 0 if it has the one that it began with."""
-        self.position, self.counts = registration.position, registration.asks
+        self.position = registration.position
+        self.granted = Counter({key: ask.granted for key, ask in registration.asks.items()})
+        """By ask, the grants that the master knows of. More may be waiting for a later response."""
         self.inherited: list[ContainerReport] = []
         self._attempt_id, self._told = registration.attempt_id, told
+        self._registered_with: set[str] = set()
         self._known: set[str] = set()
         self._warned: dict[str, None] = {}
         self._missed: list[ContainerReport] = []
 
-    def learn(self, live: list[ContainerReport], since_told: list[ContainerReport]) -> Steps[None]:
-        """What the master has as it registers, and the ends that it has missed."""
-        live_ids = set()
+    def learn(self, live: list[ContainerReport]) -> Steps[None]:
+        """The containers that the master has as it registers."""
         for container in live:
-            live_ids.add(container.container_id)
+            self._registered_with.add(container.container_id)
             if self._is_own(container):
                 self._note(container)
             elif container.phase is not STOPPING:
                 self._note(container)
                 self.inherited.append(container)
             yield
-        for container in since_told:
-            if container.container_id not in live_ids and (self._told or self._is_own(container)):
-                self._missed.append(container)
-            yield
+
+    def recall(self, since_told: list[ContainerReport]) -> None:
+        """Call it after `learn`, to find the ends that the master has missed."""
+        ended = (each for each in since_told if each.container_id not in self._registered_with)
+        self._missed += (each for each in ended if self._told or self._is_own(each))
 
     def tell(self, call: Call, changes: Changed) -> Steps[wire.AllocateResponse]:
         granted, ended, self._missed = [], self._missed, []
@@ -46,11 +51,12 @@ class News:
                     continue
                 # Even if it has already ended: it was counted against the ask, so the master must know to ask again.
                 granted.append(container)
+                self.granted[container.key] += 1
             self._note(container)
             if container.phase is COMPLETE:
                 self._known.remove(container.container_id)
                 ended.append(container)
-        self.position, self.counts = changes.position, changes.asks
+        self.position = changes.position
         # Clients take up a new token whenever they are given one. This one says how much they have heard, so that a
         # later leader repeats no end: Spark would count each repeated failure against the job.
         token = None

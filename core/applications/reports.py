@@ -1,6 +1,7 @@
 """What is told of applications and their attempts."""
 
-import heapq
+from bisect import bisect_left
+from operator import attrgetter
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -17,12 +18,15 @@ from clew.core.ids import AttemptId
 from clew.core.queues.validation import full_path
 from clew.core.request import Query, Watch
 from clew.core.resources import NOTHING, Resource
+from clew.core.steps import LongQuery, Steps, mapped
 from clew.core.units import FOREVER, SECOND
 from clew.core.view import View
 
 HIDDEN = "N/A"
 PAGE = 1_000
 MAX_PAGE = 10_000
+_SEARCHED_AT_ONCE = 200
+_position = attrgetter("position")
 
 
 class Usage(Struct, frozen=True):
@@ -120,7 +124,7 @@ class WaitForApplication(Watch[ApplicationReport], frozen=True):
         return GetApplication(self.application_id).answer(view)
 
 
-class ListApplications(Query[list[ApplicationReport]], frozen=True, kw_only=True):
+class ListApplications(LongQuery[list[ApplicationReport]], frozen=True, kw_only=True):
     """The applications that pass every filter given, newest first. For the next page, name the last one in `before`."""
 
     states: tuple[ApplicationState, ...] = ()
@@ -138,7 +142,7 @@ class ListApplications(Query[list[ApplicationReport]], frozen=True, kw_only=True
     before: str | None = None
     limit: int = PAGE
 
-    def answer(self, view: View) -> list[ApplicationReport]:
+    def steps(self, view: View) -> Steps[list[ApplicationReport]]:
         cluster = view.cluster
         limits.require_range(self.limit, "The page's size", 1, MAX_PAGE)
         for time in (self.since, self.until):
@@ -147,15 +151,20 @@ class ListApplications(Query[list[ApplicationReport]], frozen=True, kw_only=True
             limits.require_count(names, "values in a filter", 100)
         before = cluster.application(self.before).position if self.before else FOREVER
         wanted = self._filter(view)
-        found = []
-        for app in reversed(cluster.applications.values()):
-            if app.position < before and wanted.matches(app):
-                found.append(app)
-                if len(found) == self.limit:
-                    break
+        recent, live = cluster.past.recent_applications(), list(cluster.applications.values())
+        del live[bisect_left(live, before, key=_position) :]
+        found: dict[str, Application] = {}
+        while live and len(found) < self.limit:
+            found |= {app.id: app for app in live[-_SEARCHED_AT_ONCE:] if wanted.matches(app)}
+            del live[-_SEARCHED_AT_ONCE:]
+            yield
         if not self.states or not LIVE_STATES.issuperset(self.states):
-            found += cluster.past.applications(wanted, before, self.limit)
-        return [report(view, app) for app in heapq.nlargest(self.limit, found, key=lambda app: app.position)]
+            found |= {app.id: app for app in recent if app.position < before and wanted.matches(app)}
+            for app in cluster.past.archived_applications(wanted, before, self.limit):
+                found[app.id] = app
+                yield
+        newest = sorted(found.values(), key=_position, reverse=True)[: self.limit]
+        return (yield from mapped(lambda app: report(view, app), newest))
 
     def _filter(self, view: View) -> ApplicationFilter:
         return ApplicationFilter(

@@ -140,7 +140,7 @@ class WatchApplication(Watch[ApplicationChanges], LongQuery[ApplicationChanges],
 
     def steps(self, view: View) -> Steps[ApplicationChanges]:
         app, application = viewable(view, self.application_id), GetApplication(self.application_id).answer(view)
-        page = yield from changed_since(view, app, self.after, page_size(view, self.limit))
+        page = yield from changed_since(view, app, self.after, self.limit)
         return ApplicationChanges(application, page.containers, page.position, page.more)
 
 
@@ -151,17 +151,14 @@ class ChangePage(Struct, frozen=True):
     more: bool
 
 
-def page_size(view: View, limit: int | None) -> int:
-    limits.require_range(limit, "The page's size", 1, MAX_PAGE)
-    # Callers of 0.1.0 stop at the first reply that shows a finished application, and count on its being complete.
-    return limit or (CHANGES_PAGE if level_of(view.caller.version) >= 2 else FOREVER)
-
-
-def changed_since(view: View, app: Application, after: int, limit: int) -> Steps[ChangePage]:
+def changed_since(view: View, app: Application, after: int, limit: int | None) -> Steps[ChangePage]:
     """The containers whose last change is after the position, up to the position of the page.
 
     A container that changes again while the page is being made is left for the next call, so none is told twice.
     """
+    limits.require_range(limit, "The page's size", 1, MAX_PAGE)
+    # Callers of 0.1.0 stop at the first reply that shows a finished application, and count on its being complete.
+    limit = limit or (CHANGES_PAGE if level_of(view.caller.version) >= 2 else FOREVER)
     after, until = max(after, 0), view.cluster.position
     if app.changed <= after:
         return ChangePage([], until, more=False)

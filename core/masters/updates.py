@@ -14,7 +14,6 @@ from clew.core.nodes.protocol import ShippedFile
 from clew.core.request import Watch
 from clew.core.resources import NOTHING, Resource
 from clew.core.steps import LongQuery, Steps, mapped, without_pause
-from clew.core.units import FOREVER
 from clew.core.view import View
 
 
@@ -73,9 +72,9 @@ class GetChanges(Watch[Changed], LongQuery[Changed], frozen=True):
             for most, used in (queue.bounds.max, queue.used), (queue.bounds.user_max, queue.used_by.get(app.user)):
                 left = {name: amount - (used or NOTHING)[name] for name, amount in most.items()}
                 headroom = headroom.lower(Resource.of(headroom.as_dict() | left))
-        asks, nodes = _asks(app), cluster.vacancies.count()
+        asks, nodes = self._ask_counts(app), cluster.vacancies.count()
         master_preempt_at = master.preemption.stop_at if master and master.preemption else None
-        page = yield from reports.changed_since(view, app, self.after, self._page_size(view))
+        page = yield from reports.changed_since(view, app, self.after, self.limit)
         return Changed(
             containers=[each for each in page.containers if each.purpose is Purpose.WORKER],
             asks=asks,
@@ -86,15 +85,15 @@ class GetChanges(Watch[Changed], LongQuery[Changed], frozen=True):
             more=page.more,
         )
 
-    def _page_size(self, view: View) -> int:
-        return reports.page_size(view, self.limit)
+    def _ask_counts(self, app: Application) -> dict[str, AskCount]:
+        return _asks(app)
 
 
-class GetAllChanges(GetChanges, frozen=True):
-    """The same in one page, for a protocol that has no paging."""
+class GetChangesWithoutAsks(GetChanges, frozen=True):
+    """For a caller that counts its own grants. A Hadoop master may have used a new key for every container."""
 
-    def _page_size(self, view: View) -> int:
-        return FOREVER
+    def _ask_counts(self, app: Application) -> dict[str, AskCount]:
+        return {}
 
 
 def attempt_of(cluster: Cluster, caller: Caller) -> Application:

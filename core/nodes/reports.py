@@ -6,6 +6,7 @@ from clew.core.nodes.lifecycle import NodeState
 from clew.core.nodes.state import Node
 from clew.core.request import Query
 from clew.core.resources import Resource
+from clew.core.steps import LongQuery, Steps, mapped
 from clew.core.view import View
 
 
@@ -44,14 +45,14 @@ class GetNode(Query[NodeReport], frozen=True):
         return _report(view, view.cluster.node(self.node))
 
 
-class ListNodes(Query[list[NodeReport]], frozen=True):
+class ListNodes(LongQuery[list[NodeReport]], frozen=True):
     """The nodes in any of these states, or all of them, in name order."""
 
     states: tuple[NodeState, ...] = ()
 
-    def answer(self, view: View) -> list[NodeReport]:
-        nodes = view.cluster.nodes
-        return [_report(view, nodes[name]) for name in sorted(nodes) if nodes[name].state in (self.states or NodeState)]
+    def steps(self, view: View) -> Steps[list[NodeReport]]:
+        nodes = [node for node in view.cluster.nodes.values() if not self.states or node.state in self.states]
+        return mapped(lambda node: _report(view, node), sorted(nodes, key=lambda node: node.name))
 
 
 def _report(view: View, node: Node) -> NodeReport:

@@ -12,6 +12,7 @@ from clew.core.queues.tree import Queue, QueueTree
 from clew.core.request import Query
 from clew.core.resources import Resource
 from clew.core.scheduling.shares import instantaneous_share, steady_share
+from clew.core.steps import LongQuery, Steps, mapped
 from clew.core.view import View
 
 
@@ -67,15 +68,15 @@ class GetQueue(Query[QueueInfo], frozen=True):
         return report(view.cluster.queues, view.cluster.queues.named(self.queue))
 
 
-class ListQueues(Query[list[QueueInfo]], frozen=True):
+class ListQueues(LongQuery[list[QueueInfo]], frozen=True):
     """The children of a queue, or with none named the whole tree, each parent just before its children."""
 
     parent: str | None = None
 
-    def answer(self, view: View) -> list[QueueInfo]:
+    def steps(self, view: View) -> Steps[list[QueueInfo]]:
         queues = view.cluster.queues
         listed = queues.values() if self.parent is None else queues.named(self.parent).children
-        return [report(queues, queue) for queue in sorted(listed, key=lambda queue: queue.path.split("."))]
+        return mapped(lambda queue: report(queues, queue), sorted(listed, key=lambda queue: queue.path.split(".")))
 
 
 class ListQueueAcls(Query[list[QueueAcls]], frozen=True):

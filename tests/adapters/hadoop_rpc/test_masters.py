@@ -4,6 +4,7 @@ import pytest
 
 from clew import Resource
 from clew.adapters.hadoop_rpc import tokens
+from clew.adapters.hadoop_rpc.allocation import TOLD_AT_ONCE
 from clew.adapters.hadoop_rpc.messages.masters import ContainerUpdateType
 from tests.adapters.hadoop_rpc.cluster import QUEUES, YarnCluster
 from tests.adapters.hadoop_rpc.masters import HandMaster, ids_of, row, start_master, submit
@@ -270,3 +271,24 @@ def test_a_standby_sends_clients_on_and_has_callers_of_nodes_wait(own_cluster, c
         master.allocate()
     with pytest.raises(ThrownError, match="RetriableException"):
         master.start(container)
+
+
+@pytest.mark.slow
+def test_more_containers_than_fit_in_a_response_are_each_told_once(own_cluster, connect):
+    count = TOLD_AT_ONCE + 50
+    server = own_cluster.add_server()
+    own_cluster.add_agent(memory="1000G", vcores=2 * count)
+    master = start_master(own_cluster, connect(server).log_in(server.token), connect)
+    master.allocate(ask=[row(count)])
+    eventually(lambda: not report(own_cluster, master).pending)
+
+    master.allocate()
+    # As a real master does, it sends the count that it still lacks, which grants already made will satisfy.
+    master.allocate(ask=[row(count - len(master.granted))])
+    master.until(lambda: len(master.granted) >= count)
+
+    assert len(set(ids_of(master.granted))) == len(master.granted) == report(own_cluster, master).containers == count
+    master.allocate(release=[each.id for each in master.granted])
+    assert len(master.ended) == TOLD_AT_ONCE
+    master.allocate()
+    assert sorted(ids_of(master.ended)) == sorted(ids_of(master.granted))
