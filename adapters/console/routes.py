@@ -17,6 +17,7 @@ from clew.adapters.console.pages import application, applications, events, nodes
 from clew.adapters.console.rendering import HEADERS, Page, render
 from clew.adapters.console.sessions import Sessions
 from clew.adapters.console.visit import Visit
+from clew.adapters.http.disconnects import while_connected
 from clew.adapters.http.endpoints import output_text
 from clew.adapters.server.service import Service
 from clew.core.errors import AuthenticationError, ClewError, NotLeaderError
@@ -40,13 +41,14 @@ def routes(service: Service) -> list[BaseRoute]:
     doorway = Doorway(service, sessions)
 
     async def page(show: Show, http: Request) -> Response:
-        visit = await Visit.begin(service, http, sessions.identify(http))
-        if address := visit.lasting_address:
-            return RedirectResponse(address, 303)
-        try:
-            shown, status = await show(visit), 200
-        except ClewError as error:
-            shown, status = _problem(http, error)
+        async with while_connected(http):
+            visit = await Visit.begin(service, http, sessions.identify(http))
+            if address := visit.lasting_address:
+                return RedirectResponse(address, 303)
+            try:
+                shown, status = await show(visit), 200
+            except ClewError as error:
+                shown, status = _problem(http, error)
         return await service.member.around.blocking(partial(render, shown, visit, status))
 
     async def act(action: Action, http: Request) -> Response:

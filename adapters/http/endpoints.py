@@ -1,6 +1,7 @@
 """Turns each route of the API's table into an endpoint."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import nullcontext
 from typing import Any
 
 import msgspec
@@ -20,8 +21,9 @@ from clew.adapters.api.requests import (
 from clew.adapters.api.routes import CLUSTER_HEADER, NEEDS_LEVEL, POSITION_HEADER, SERVERS_HEADER, Route
 from clew.adapters.conversion import from_plain, to_json
 from clew.adapters.http.callers import identify
+from clew.adapters.http.disconnects import while_connected
 from clew.adapters.http.large_replies import json_response
-from clew.adapters.server.service import Service
+from clew.adapters.server.service import Service, is_about_the_past
 from clew.core.access.caller import Caller
 from clew.core.errors import (
     AccessDeniedError,
@@ -73,7 +75,8 @@ def endpoint_for(service: Service, route: Route) -> Endpoint:
             request = from_plain(values | http.path_params, route.request, strict=route.has_body)
         except msgspec.ValidationError as error:
             raise InvalidRequestError(f"The request is malformed: {error}.") from None
-        value, position = await service.reply(request, caller, at)
+        async with while_connected(http) if is_about_the_past(request, at) else nullcontext():
+            value, position = await service.reply(request, caller, at)
         headers = {POSITION_HEADER: str(position), CLUSTER_HEADER: cluster.id}
         if others := service.member.other_servers():
             headers[SERVERS_HEADER] = ",".join(others)

@@ -64,7 +64,7 @@ class Service:
 
     async def reply(self, request: Request[R], caller: Caller, at: Moment | None = None) -> Reply[R]:
         member = self.member
-        if at is not None or isinstance(request, HistoryQuery):
+        if is_about_the_past(request, at):
             return await self._from_the_past(request, caller, at)
         leader, cluster = member.leader, member.cluster
         if leader and caller.role is Role.MASTER:
@@ -193,3 +193,8 @@ class Service:
         await asyncio.sleep(_FOLLOW_PAUSE)
         await self.watch(int(seconds * SECOND), lambda: EVERYTHING if self.member.cluster.position <= after else None)
         await self._settle(self.member.leader)
+
+
+def is_about_the_past(request: Request[Any], at: Moment | None) -> bool:
+    """Whether it is answered from the log, and not from the state in memory."""
+    return at is not None or isinstance(request, HistoryQuery)
