@@ -97,11 +97,12 @@ def _installed() -> tuple[list[Gpu], set[str]]:
         return [], set()
     command = ["nvidia-smi", "--query-gpu=index,uuid,pci.bus_id,name", "--format=csv,noheader"]
     try:
-        listing = subprocess.run(command, capture_output=True, text=True, check=True, timeout=_NVIDIA_SMI_SECONDS)
+        listing = subprocess.check_output(command, stderr=subprocess.STDOUT, text=True, timeout=_NVIDIA_SMI_SECONDS)
     except (OSError, subprocess.SubprocessError) as error:
-        log.warning("Found no GPUs, because nvidia-smi failed (%s). Name their number with --gpus.", error)
+        said = error.output.strip() if isinstance(error, subprocess.CalledProcessError) else ""
+        log.warning("Found no GPUs, because nvidia-smi failed (%s). Name their number with --gpus.", said or error)
         return [], set()
-    rows = _rows(listing.stdout.splitlines())
+    rows = _rows(listing.splitlines())
     # Addresses are hexadecimal of a fixed width, so they sort as text. A value that is not known reads "[N/A]".
     rows.sort(key=lambda row: row["bus"].upper())
     gpus = [Gpu(str(place), row["uuid"] if row["uuid"].startswith("GPU-") else None) for place, row in enumerate(rows)]

@@ -8,13 +8,10 @@ import psutil
 from msgspec.structs import replace
 
 from clew.adapters.agent import own_cgroup
-from clew.adapters.agent.gpus import detect
 from clew.adapters.agent.settings import AgentSettings
 from clew.core.errors import InvalidRequestError
 from clew.core.nodes.protocol import NodeDescription
 from clew.core.resources import Resource, require_valid
-
-gpu_devices = detect
 
 
 def describe(settings: AgentSettings, instance: str, gpus: int) -> NodeDescription:

@@ -1,12 +1,16 @@
 """Which GPUs a node offers and how containers are given them. A script stands in for nvidia-smi."""
 
+import json
 import os
+import shlex
 import shutil
+import sys
 
 import pytest
 
 from clew.adapters.agent import gpus
 from clew.core.errors import InvalidRequestError
+from tests.adapters.agent import nvidia_smi
 from tests.adapters.agent.stage import wait_for
 
 A, B, C = (f"GPU-{digit * 8}-6e43-729a-e3ae-f731ed96d50c" for digit in "abc")
@@ -18,12 +22,11 @@ SAME = [
 ]
 MIXED = [(A, "00000000:01:00.0", "Quadro P400"), (B, "00000000:02:00.0", "NVIDIA A100")]
 SHOW = f"echo $CUDA_VISIBLE_DEVICES $CUDA_DEVICE_ORDER $CLEW_GPU_UUIDS; {wait_for()}"
-QUERY = "--query-gpu=index,uuid,pci.bus_id,name --format=csv,noheader"
 
 
 @pytest.fixture
 def install(tmp_path, monkeypatch):
-    """Takes the GPUs in the driver's order, or a script's text, or None for a machine without nvidia-smi."""
+    """Takes the GPUs in the driver's order, or the stand-in's settings, or None for a machine without nvidia-smi."""
     folder = tmp_path / "bin"
     folder.mkdir()
     for program in ("sh", "sleep"):
@@ -33,10 +36,10 @@ def install(tmp_path, monkeypatch):
         monkeypatch.delenv(name, raising=False)
 
     def install(listing):
-        if isinstance(listing, list):
-            listing = "".join(f"echo '{index}, {', '.join(row)}'\n" for index, row in enumerate(listing))
         if listing is not None:
-            (folder / "nvidia-smi").write_text(f'#!/bin/sh\n[ "$*" = "{QUERY}" ] || exit 2\n{listing}\n')
+            machine = json.dumps({"gpus": listing} if isinstance(listing, list) else listing)
+            command = shlex.join([sys.executable, "-I", "-S", nvidia_smi.__file__, machine])
+            (folder / "nvidia-smi").write_text(f'#!/bin/sh\nexec {command} "$@"\n')
             os.chmod(folder / "nvidia-smi", 0o700)
 
     return install
@@ -61,9 +64,9 @@ def install(tmp_path, monkeypatch):
         (MIXED, None, None, [("0", A), ("1", B)]),
         (MIXED, B, None, [("1", B)]),
         ([("[N/A]", "[N/A]", "Orin (nvgpu)")], None, None, [("0", None)]),
-        (f"echo '0, {A}, 00000000:1A:00.0, T4'; echo 'WARNING: infoROM is corrupted'", None, None, [("0", A)]),
-        ("echo No devices were found; exit 6", None, None, []),
-        ("exit 9", None, 2, [("0", None), ("1", None)]),
+        ({"gpus": SAME[:1], "warning": "WARNING: infoROM is corrupted at gpu 0000:1A:00.0"}, None, None, [("0", A)]),
+        ([], None, None, []),
+        ({"driver": False}, None, 2, [("0", None), ("1", None)]),
         (None, None, None, []),
         (None, "3", 1, [("3", None)]),
     ],
@@ -84,6 +87,13 @@ def test_the_agents_own_numbers_keep_their_meaning_among_different_models(instal
     assert "by UUID" in caplog.text
     monkeypatch.setenv("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
     assert gpus.variables(gpus.detect(None))["CLEW_GPU_UUIDS"] == A
+
+
+def test_a_failure_of_nvidia_smi_is_logged_in_its_own_words(install, caplog):
+    install({"driver": False})
+
+    assert gpus.detect(None) == ()
+    assert nvidia_smi.NO_DRIVER in caplog.text
 
 
 def test_more_gpus_than_are_visible_cannot_be_offered(install, monkeypatch):

@@ -42,6 +42,8 @@ def test_the_node_registers_as_it_was_told(unstarted):
         ({"gpus": -1}, "--gpus is -1"),
         ({"max_processes": 2**23}, "--max-processes is 8,388,608"),
         ({"cpu_limit": "quota", "cgroups": False}, "needs cgroups"),
+        ({"cgroup_parent": "jobs"}, "from the root of the cgroup hierarchy"),
+        ({"cgroup_parent": "/no-such-group"}, "Cannot use --cgroup-parent"),
         ({"keep_output_ms": -1}, "cannot be negative"),
         ({"run_as": "no-such-user"}, "no such account"),
         ({"work_dir": f"{os.devnull}/agent"}, "Give another --work-dir"),
