@@ -24,6 +24,8 @@ from .processes import LISTS_CHILDREN, descendants, find_family, read_stat, send
 from .starting import EXECUTING, become_container, failure, other_account
 
 LEFTOVER_GRACE_MS = 2000
+_SHUTDOWN_GRACE_MS = 25_000
+"""Less than TimeoutStopSec in clew-containers.service, so that the end can be recorded."""
 _MIB = 2**20
 _MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
 _SAMPLE_SECONDS = 0.2
@@ -59,6 +61,7 @@ class Supervisor:
         self._kill_at = math.inf
         self._sample_at = time.monotonic() + _RECHECK_SECONDS
         self._was_over = False
+        self._terminated = False
         # As a subreaper, this process inherits every orphan, so no daemon can leave its tree.
         self._subreaper = _prctl is not None and _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0
 
@@ -73,6 +76,8 @@ class Supervisor:
         except Exception as error:
             self._verdict = failure(error, "prepare the container", node_fault=True)
         else:
+            # Not before the fork, or the child could catch a TERM that should stop it.
+            signal.signal(signal.SIGTERM, self._on_term)
             self._attend(child_exits)
         self._progress.memory_mb = 0
         self._progress.ending = self._ending()
@@ -117,11 +122,14 @@ class Supervisor:
 
     def _attend(self, child_exits: int) -> None:
         while self._reap() or self._outcome is not None:
+            if self._terminated:
+                self._stop(_SHUTDOWN_GRACE_MS)
             now = time.monotonic()
             if now >= self._kill_at:
-                self._cgroups.forbid_forks()
                 # Again and again, since a process may fork between being found and being killed.
                 send_signal(self._processes(), signal.SIGKILL)
+                # Not before the kill, or the command could exit on a failed fork with a status of its own.
+                self._cgroups.forbid_forks()
                 self._kill_at = now + _RECHECK_SECONDS
             if now >= self._sample_at:
                 self._sample()
@@ -149,6 +157,15 @@ class Supervisor:
         self._note_cpu(max(self._cpu.milliseconds({}), self._cgroups.cpu_ms() or 0))
         for capture in self._captures.values():
             capture.drain()
+
+    def _on_term(self, *_: object) -> None:
+        self._terminated = True
+        if self._exit_code is None:
+            reason = (
+                "Stopped, because the container's supervisor received TERM. "
+                "The node is shutting down, or a process sent it, as `kill $PPID` does."
+            )
+            self._verdict = self._verdict or Ending("ABORTED", reason)
 
     def _read_outcome(self, outcome: int) -> None:
         if text := os.read(outcome, 4096):

@@ -118,6 +118,31 @@ def test_when_a_supervisor_is_killed_its_container_goes_too(either_node):
     assert not any(map(running, processes))
 
 
+def test_term_to_a_supervisor_stops_its_container_in_good_order_and_keeps_its_last_output(either_node):
+    job = either_node.launch("trap 'echo saving; echo saved; exit 0' TERM; echo $PPID; while :; do sleep 0.02; done")
+    (supervisor,) = either_node.processes(job, 1)
+
+    supervisor.terminate()
+
+    status = either_node.ended(job)
+    assert either_node.output(job).endswith("saving\nsaved\n")
+    assert status.exit_status == ExitStatus.ABORTED
+    assert "supervisor received TERM" in status.diagnostics
+    assert status.cpu_ms is not None
+
+
+@pytest.mark.parametrize("script", ["kill $PPID", "kill -KILL $PPID; sleep 600"])
+def test_a_container_that_kills_its_supervisor_is_told_so_and_harms_no_other(node, script):
+    neighbour = node.launch(wait_for())
+
+    status = node.ended(node.launch(script))
+
+    assert (status.exit_status, status.node_fault) == (ExitStatus.ABORTED, False)
+    assert "supervisor" in status.diagnostics
+    node.signal(neighbour)
+    assert node.ended(neighbour).exit_status == 0
+
+
 def test_a_killed_fork_server_is_replaced(node):
     job = node.launch(f"echo $PPID; {wait_for()}")
     fork_server = node.processes(job, 1)[0].parent()
