@@ -123,3 +123,6 @@ def require_env(env: dict[str, str]) -> None:
         if not name or "=" in name:
             raise InvalidRequestError(f"{name[:80]!r} cannot be the name of an environment variable.")
     limits.require_bytes([*env, *env.values()], "The environment", limits.MAX_ENV_BYTES)
+    if len(env) == 1:
+        # Linux allows one variable 128 KiB with its closing NUL. Only a variable that is alone can pass that here.
+        limits.require_bytes([*env, *env.values()], "The variable", limits.MAX_ENV_BYTES - 1)

@@ -91,8 +91,9 @@ class PlaceAsks(Instruction, frozen=True):
         keys = {wanted.key for wanted in self.asks}
         if len(keys) < len(self.asks):
             raise InvalidRequestError("Two of the asks have the same key. Give each kind of container its own.")
-        waiting = {key for key, ask in app.asks.items() if ask.pending}
-        limits.require_count(keys | waiting, "asks waiting at once", limits.MAX_ASKS)
+        waiting = {key: ask for key, ask in app.asks.items() if ask.pending}
+        withdrawn = {each.key for each in self.asks if each.key in waiting and each.count <= waiting[each.key].granted}
+        limits.require_count((keys | waiting.keys()) - withdrawn, "asks waiting at once", limits.MAX_ASKS)
         limits.require_names(self.blacklist or (), "names in the blacklist")
         if "*" in (self.blacklist or ()):
             raise InvalidRequestError('A blacklist cannot hold "*". To get no containers, ask for none.')
