@@ -83,9 +83,9 @@ def _is_promised(cluster, app, more):
 
 def check_nothing_is_left_waiting(cluster, now):
     for app in cluster.applications.values():
-        if waiting := {key for key, ask in app.asks.items() if ask.pending}:
+        if waiting := [key for key, ask in app.asks.items() if ask.pending]:
             found = reasons(cluster, app, now)
-            assert {reason.ask for reason in found} == waiting
+            assert {reason.ask for reason in found} == set(waiting[:20]), "`why` explains the first 20"
             assert "unblocked" not in [reason.code for reason in found], f"{app.id} waits for nothing"
 
 
