@@ -9,10 +9,17 @@ from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
 
-from clew.core.nodes.protocol import ContainerOrder, ContainerStatus, LaunchOrder, NodeStatus, Orders
+from clew.core.nodes.protocol import (
+    REPORT_EVERY_MS,
+    ContainerOrder,
+    ContainerStatus,
+    LaunchOrder,
+    NodeStatus,
+    Orders,
+    OwnLaunch,
+)
 from clew.core.units import SECOND
 
-REPORT_EVERY_MS = 3 * SECOND
 STRAY_PATIENCE_MS = 10 * SECOND
 
 
@@ -57,10 +64,13 @@ class Reconciler:
         self._cluster_id = cluster_id
         self._newest = (epoch, 0)
         self._orders: dict[ContainerKey, ContainerOrder] | None = None
+        self._launches: dict[ContainerKey, tuple[OwnLaunch, LaunchOrder]] = {}
+        """Paged orders give each only once, so it is kept until the leader knows of the start."""
         self._dying_since: dict[ContainerKey, int] = {}
         """Containers that still hold room which the leader counts as free."""
         self._reported: NodeStatus | None = None
         self._reported_at = 0
+        self._report_every_ms = REPORT_EVERY_MS
 
     def receive(self, orders: Orders) -> bool:
         """False if the orders are older than some already obeyed."""
@@ -71,6 +81,8 @@ class Reconciler:
                 self.report_again()
             self._cluster_id, self._newest = orders.cluster_id, (orders.epoch, orders.position)
             self._orders = {ContainerKey(orders.cluster_id, order.container_id): order for order in orders.containers}
+            self._keep_launches(orders, self._orders)
+        self._report_every_ms = orders.report_every_ms
         if self._leader_is_behind():
             self.report_again()
         return True
@@ -92,6 +104,16 @@ class Reconciler:
         statuses = self._runtime.statuses()
         keys = {*statuses, *(self._orders or ())}
         return {key for key in keys if key not in statuses or statuses[key].exit_status is None}
+
+    def _keep_launches(self, orders: Orders, containers: Mapping[ContainerKey, ContainerOrder]) -> None:
+        launches = self._launches | {
+            ContainerKey(orders.cluster_id, container_id): (own, shared.launch)
+            for shared in orders.launches
+            for container_id, own in shared.containers.items()
+        }
+        self._launches = {
+            key: each for key, each in launches.items() if key in containers and containers[key].launching
+        }
 
     def _clear_strays(self, orders: Mapping[ContainerKey, ContainerOrder]) -> None:
         statuses = self._runtime.statuses()
@@ -117,15 +139,22 @@ class Reconciler:
             self._runtime.direct(key, order)
         elif order.stop_grace_ms is not None:
             self._runtime.decline(key, "Stopped before it started.")
-        elif order.launch is None:
+        elif not _is_launching(order):
             self._runtime.decline(key, "The node has no record of this container. Its work directory may be new.")
-        elif not self._dying_since:
-            self._runtime.launch(key, order, order.launch)
+        elif not self._dying_since and (launch := order.launch or self._launch(key)):
+            self._runtime.launch(key, order, launch)
+
+    def _launch(self, key: ContainerKey) -> LaunchOrder | None:
+        """None while it is in a page that has yet to come."""
+        if key not in self._launches:
+            return None
+        own, shared = self._launches[key]
+        return own.complete(shared)
 
     def _leader_is_behind(self) -> bool:
         statuses = self._runtime.statuses()
         return any(
-            status.exit_status is not None or (status.started and order.launch is not None)
+            status.exit_status is not None or (status.started and _is_launching(order))
             for key, order in (self._orders or {}).items()
             if (status := statuses.get(key))
         )
@@ -136,11 +165,23 @@ class Reconciler:
         containers = tuple(status for status in known if status.started or status.exit_status is not None)
         report = NodeStatus(containers=containers, problem=self._problem())
         now = self._clock()
-        routine = bool(containers) and now - self._reported_at >= REPORT_EVERY_MS
+        routine = bool(containers) and now - self._reported_at >= self._report_every_ms
         if self._reported is not None and not routine and not _has_news(report, self._reported):
             return None
         self._reported, self._reported_at = report, now
         return report
+
+
+def next_after(orders: Orders, after: int, previous: Orders | None) -> int:
+    """The position to name in the next call, given the reply to one that named `after`, and the reply before that."""
+    # A leader leaves out what it takes the agent to know. A new one may have another history, so ask it for all.
+    if after and (previous is None or (previous.cluster_id, previous.epoch) != (orders.cluster_id, orders.epoch)):
+        return 0
+    return orders.position if orders.more_after is None else orders.more_after
+
+
+def _is_launching(order: ContainerOrder) -> bool:
+    return order.launching or order.launch is not None
 
 
 def _has_news(report: NodeStatus, earlier: NodeStatus) -> bool:

@@ -7,13 +7,23 @@ from collections.abc import Callable, Iterator
 from msgspec import Struct
 
 from clew.adapters.agent.link import Link
-from clew.core.errors import NodeNotFoundError, UnavailableError
+from clew.adapters.agent.reconciler import next_after
+from clew.core.errors import (
+    AccessDeniedError,
+    AuthenticationError,
+    ClewError,
+    ConflictError,
+    InvalidRequestError,
+    NodeNotFoundError,
+    UnavailableError,
+)
 from clew.core.nodes.protocol import NodeDescription, NodeStatus, Orders
 
 log = logging.getLogger(__name__)
 
 _FIRST_PAUSE = 0.02
 _LONGEST_PAUSE = 1.0
+_FINAL_ERRORS = (AuthenticationError, AccessDeniedError, ConflictError, InvalidRequestError)
 
 
 def backoff() -> Iterator[float]:
@@ -46,7 +56,7 @@ class Uplink:
         self._unsent: tuple[NodeStatus, int] | None = None
 
     def receive_orders(self, deliver: Callable[[Delivery], None]) -> None:
-        after, source = 0, None
+        after, previous = 0, None
         registration = 0
         pauses, failing = backoff(), False
         while not self._closed.is_set():
@@ -55,9 +65,8 @@ class Uplink:
                     registration, after = current, 0
                 orders = self._link.orders(after)
                 server_env = self._link.container_env()
-            except (UnavailableError, NodeNotFoundError) as error:
-                if isinstance(error, NodeNotFoundError):
-                    self._lapsed = max(self._lapsed, registration)
+            except ClewError as error:
+                self._note_failure(error, registration)
                 if not failing and not self._closed.is_set():
                     log.warning("%s Trying again; containers go on meanwhile.", error)
                 failing = True
@@ -66,9 +75,7 @@ class Uplink:
             if failing:
                 log.info("In touch with the leader again.")
             pauses, failing = backoff(), False
-            # "Nothing has changed" means nothing from a leader that has not yet said what there is.
-            previous, source = source, (orders.cluster_id, orders.epoch)
-            after = 0 if orders.containers is None and source != previous else orders.position
+            after, previous = next_after(orders, after, previous), orders
             deliver(Delivery(orders, server_env, registration))
 
     def report(self, status: NodeStatus, registration: int) -> None:
@@ -85,9 +92,8 @@ class Uplink:
                 if self._register() == registration:
                     self._link.report(status)
                 pauses = backoff()
-            except (UnavailableError, NodeNotFoundError) as error:
-                if isinstance(error, NodeNotFoundError):
-                    self._lapsed = max(self._lapsed, registration)
+            except ClewError as error:
+                self._note_failure(error, registration)
                 with self._outbox:
                     self._unsent = self._unsent or unsent
                 self._closed.wait(next(pauses))
@@ -96,6 +102,13 @@ class Uplink:
         self._closed.set()
         with self._outbox:
             self._outbox.notify()
+
+    def _note_failure(self, error: ClewError, registration: int) -> None:
+        """Raises the error if it is final. A server's internal error is not, once the server is known to be right."""
+        if isinstance(error, NodeNotFoundError):
+            self._lapsed = max(self._lapsed, registration)
+        elif isinstance(error, _FINAL_ERRORS) or not (self._registration or isinstance(error, UnavailableError)):
+            raise error
 
     def _next_report(self) -> tuple[NodeStatus, int] | None:
         with self._outbox:

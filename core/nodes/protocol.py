@@ -6,12 +6,15 @@ Each side states all that it knows, not what changed, so a lost or repeated mess
 from enum import StrEnum
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from clew.core.format import Ignorable
 from clew.core.resources import Resource
 
 USUAL_WAIT_MS = 5_000
 """For orders. An agent's asking for them again is its heartbeat."""
+REPORT_EVERY_MS = 3_000
+"""For the routine report of a node that has containers. Starts, ends and problems are reported at once."""
 
 
 class NodeDescription(Struct, frozen=True, kw_only=True):
@@ -55,6 +58,23 @@ class LaunchOrder(Struct, frozen=True, kw_only=True):
     """The most that the container's directory may hold."""
 
 
+class OwnLaunch(Struct, frozen=True):
+    """What one container adds to a launch that it shares with others."""
+
+    env: dict[str, str]
+    port_variables: tuple[str, ...] = ()
+
+    def complete(self, shared: LaunchOrder) -> LaunchOrder:
+        return replace(shared, env=shared.env | self.env, port_variables=self.port_variables)
+
+
+class SharedLaunch(Struct, frozen=True):
+    """A launch, and by their ids the containers to start with it."""
+
+    launch: LaunchOrder
+    containers: dict[str, OwnLaunch]
+
+
 class ContainerOrder(Struct, frozen=True, kw_only=True):
     """A container that the leader counts as being on this node."""
 
@@ -65,7 +85,9 @@ class ContainerOrder(Struct, frozen=True, kw_only=True):
     force: bool = False
     """Take this size even if the processes use more."""
     launch: LaunchOrder | None = None
-    """Given until the start has been reported."""
+    """Given until the start has been reported, unless the orders are paged."""
+    launching: bool = False
+    """Its start has not been reported. In paged orders, its launch is in this reply, an earlier one or a later one."""
     preempt_at: int | None = None
     stop_grace_ms: int | None = None
     """If set, stop the container: TERM now, and KILL after this long."""
@@ -92,6 +114,15 @@ class ReadOrder(Struct, frozen=True, kw_only=True):
     """How long to wait for output past `offset` while the container runs."""
 
 
+class CleanOrder(Struct, frozen=True, kw_only=True):
+    """Someone is waiting at the server for a finished application's files to be removed. Answer it as a read."""
+
+    read_id: str
+    application_id: str
+    digests: tuple[str, ...] = ()
+    """Its shipped files, to drop from the cache unless another container needs them."""
+
+
 class Chunk(Struct, frozen=True):
     """A piece of output or of a file."""
 
@@ -107,6 +138,8 @@ class ReadResult(Struct, frozen=True):
 
     chunk: Chunk = Chunk()
     error: str | None = None
+    freed_bytes: int = 0
+    """For a `CleanOrder`."""
 
 
 class Orders(Struct, frozen=True, kw_only=True):
@@ -120,6 +153,12 @@ class Orders(Struct, frozen=True, kw_only=True):
     reads: tuple[ReadOrder, ...] = ()
     next_wait_ms: int = USUAL_WAIT_MS
     """How long the agent should wait for its next orders."""
+    report_every_ms: int = REPORT_EVERY_MS
+    launches: tuple[SharedLaunch, ...] = ()
+    """In paged orders, those that are new since the position that the agent named."""
+    more_after: int | None = None
+    """Set if some launches did not fit. Name this position in the next call, in place of `position`."""
+    cleanings: tuple[CleanOrder, ...] = ()
 
 
 class ContainerStatus(Struct, frozen=True, kw_only=True):

@@ -3,8 +3,8 @@
 import pytest
 from msgspec.structs import replace
 
-from clew.adapters.agent.reconciler import REPORT_EVERY_MS, STRAY_PATIENCE_MS, ContainerKey, Reconciler
-from clew.core.nodes.protocol import ContainerOrder, ContainerStatus, LaunchOrder, Orders
+from clew.adapters.agent.reconciler import REPORT_EVERY_MS, STRAY_PATIENCE_MS, ContainerKey, Reconciler, next_after
+from clew.core.nodes.protocol import ContainerOrder, ContainerStatus, LaunchOrder, Orders, OwnLaunch, SharedLaunch
 from clew.core.resources import Resource
 
 
@@ -116,3 +116,36 @@ def test_a_stray_that_will_not_die_holds_up_launches_and_makes_the_node_unhealth
     assert "stuck do not die" in paper.wait(STRAY_PATIENCE_MS).problem
     assert paper.change("stuck", exit_status=137).problem is None
     assert paper.launched == ["stuck", "next"]
+
+
+def test_the_leader_sets_the_time_between_routine_reports(paper):
+    paper.hear("a", position=1)
+    paper.reconciler.receive(Orders(cluster_id="c", epoch=1, position=1, containers=None, report_every_ms=50_000))
+    paper.reconciler.step()
+
+    assert paper.wait(49_999) is None
+    assert paper.wait(1) is not None
+    assert paper.change("a", exit_status=0) is not None
+
+
+def test_a_launch_that_must_wait_for_a_stray_is_kept_though_later_orders_leave_it_out(paper):
+    paper.hear("stuck", position=1)
+    containers = (ContainerOrder(container_id="next", resource=Resource(), launching=True),)
+    launch = SharedLaunch(LaunchOrder(user="ann", command=("true",)), {"next": OwnLaunch({})})
+
+    for position, launches in ((2, (launch,)), (3, ())):
+        orders = Orders(cluster_id="c", epoch=1, position=position, containers=containers, launches=launches)
+        paper.reconciler.receive(orders)
+        paper.reconciler.step()
+    paper.change("stuck", exit_status=137)
+
+    assert paper.launched == ["stuck", "next"]
+
+
+def test_a_new_leader_is_asked_for_everything():
+    old = Orders(cluster_id="c", epoch=1, position=7, containers=())
+    new = replace(old, epoch=2, position=9)
+
+    assert next_after(old, 0, None) == 7
+    assert next_after(new, 7, old) == 0
+    assert next_after(new, 0, new) == 9
