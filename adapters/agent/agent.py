@@ -8,6 +8,7 @@ import logging
 import threading
 import time
 from contextlib import ExitStack, closing
+from functools import partial
 
 from clew.adapters.agent import gpus, machine, own_cgroup
 from clew.adapters.agent.blob_cache import BlobCache
@@ -20,8 +21,8 @@ from clew.adapters.agent.runtime import ProcessRuntime
 from clew.adapters.agent.settings import AgentSettings
 from clew.adapters.agent.uplink import Delivery, Uplink
 from clew.adapters.agent.work_dir import WorkDir
-from clew.core.errors import InvalidRequestError
-from clew.core.nodes.protocol import ReadOrder
+from clew.core.errors import ConflictError, InvalidRequestError
+from clew.core.nodes.protocol import CleanOrder, ReadOrder, ReadResult
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +30,7 @@ EXIT_GRACE_MS = 2000
 _EXIT_PATIENCE_SECONDS = 30
 _REFRESH_SECONDS = 1.0
 _LONGEST_SWEEP_PAUSE = 600.0
+_CLOCK_STEP_SECONDS = 60.0
 
 
 class Agent:
@@ -41,7 +43,6 @@ class Agent:
         self._settings = settings
         self._stopping = False
         self._closed = threading.Event()
-        self._sweeping = False
         self._registration = 0
         self._ignored_epoch: int | None = None
         self._stirred: set[ContainerKey] = set()
@@ -50,6 +51,7 @@ class Agent:
             self._work_dir = stack.enter_context(closing(WorkDir(settings.work_dir)))
             identity = self._work_dir.identity
             self.node = machine.describe(settings, identity.instance, len(devices))
+            self.session = self._work_dir.session
             cgroup = own_cgroup.parent_for_containers(settings.cgroup_parent) if settings.cgroups else None
             self._loop = stack.enter_context(closing(Loop()))
             blobs = BlobCache(self._work_dir.blobs, link.blob)
@@ -63,16 +65,25 @@ class Agent:
 
     def run(self, stop_containers_on_exit: bool = False) -> None:
         """Work until `stop`. Raises the link's final errors, such as a refused token."""
+        reason = "Stopped, because the node's agent was shut down." if stop_containers_on_exit else None
         with self._resources:
             try:
                 self._loop.in_background("orders", lambda: self._uplink.receive_orders(self._deliver))
                 self._loop.in_background("reports", self._uplink.send_reports)
+                self._loop.in_background("disk-limits", self._runtime.disk.enforce_limits)
+                self._loop.in_background("disk-space", self._runtime.disk.keep_room)
+                self._loop.in_background("sweep", self._sweep)
                 self._serve()
+            except ConflictError:
+                # The leader has written off this node's containers, and no orders will come to stop them.
+                if self._work_dir.identity.node == self.node.name:
+                    reason = f"Stopped, because another agent now serves as {self.node.name}."
+                raise
             finally:
                 self._closed.set()
                 self._uplink.close()
-                if stop_containers_on_exit:
-                    self._stop_containers()
+                if reason:
+                    self._stop_containers(reason)
 
     def stop(self) -> None:
         """Make `run` return. Safe from any thread and from a signal handler."""
@@ -88,10 +99,7 @@ class Agent:
                 refresh_at = time.monotonic() + _REFRESH_SECONDS
             if report := self._reconciler.step():
                 self._uplink.report(report, self._registration)
-                # Only now is it known which old directories the leader still asks about.
-                if not self._sweeping:
-                    self._sweeping = True
-                    self._loop.in_background("sweep", self._sweep)
+                self._runtime.reconciled = True
             self._reads.update(self._reconciler.unfinished(), self._stirred)
             self._stirred.clear()
             while self._new_reads:
@@ -103,39 +111,56 @@ class Agent:
     def _receive(self, delivery: Delivery) -> None:
         orders = delivery.orders
         self._new_reads += ((orders.cluster_id, read) for read in orders.reads)
+        for cleaning in orders.cleanings:
+            self._loop.in_background("clean", partial(self._clean, orders.cluster_id, cleaning))
         if not self._reconciler.receive(orders):
             newest = self._work_dir.identity.epoch
             if orders.epoch < newest and orders.epoch != self._ignored_epoch:
                 self._ignored_epoch = orders.epoch
                 log.warning(
-                    "Ignoring a leader of epoch %d, having seen epoch %d. If the log was restored from a backup, "
-                    "give this agent a new --work-dir.",
+                    "Ignoring a leader of epoch %d, having seen epoch %d. If the log was put back from a backup, "
+                    "stop the servers and run `clew restore`.",
                     orders.epoch,
                     newest,
                 )
         elif orders.containers is not None:
-            self._work_dir.remember(orders.cluster_id, orders.epoch)
+            self._work_dir.remember(self.node.name, orders.cluster_id, orders.epoch)
             self._outfitter.server_env = delivery.server_env
             if delivery.registration != self._registration:
                 self._registration = delivery.registration
                 self._reconciler.report_again()
 
+    def _clean(self, cluster_id: str, order: CleanOrder) -> None:
+        try:
+            freed = self._runtime.kept.remove_application(cluster_id, order.application_id, order.digests)
+        except OSError as error:
+            result = ReadResult(error=f"Could not remove the files: {error}.")
+        else:
+            log.info("Removed the files of %s, as the leader ordered.", order.application_id)
+            result = ReadResult(freed_bytes=freed)
+        self._reads.send_answer(order.read_id, result)
+
     def _sweep(self) -> None:
         keep_seconds = self._settings.keep_output_ms / 1000
+        offset = time.time() - time.monotonic()
         while not self._closed.wait(min(max(keep_seconds / 10, _REFRESH_SECONDS), _LONGEST_SWEEP_PAUSE)):
+            now = time.time()
+            before, offset = offset, now - time.monotonic()
+            if abs(offset - before) > _CLOCK_STEP_SECONDS:
+                continue  # The clock has stepped, and may step back.
             try:
-                self._runtime.sweep(time.time() - keep_seconds)
+                self._runtime.kept.expire(now - keep_seconds)
             except OSError as error:
                 log.warning("Could not remove old output: %s", error)
 
-    def _stop_containers(self) -> None:
+    def _stop_containers(self, reason: str) -> None:
         deadline = time.monotonic() + _EXIT_PATIENCE_SECONDS
         while live := [key for key, status in self._runtime.statuses().items() if status.exit_status is None]:
             if time.monotonic() > deadline:
                 log.warning("Could not stop %s.", ", ".join(key.container_id for key in live))
                 return
             for key in live:
-                self._runtime.abort(key, "Stopped, because the node's agent was shut down.", EXIT_GRACE_MS)
+                self._runtime.abort(key, reason, EXIT_GRACE_MS)
             try:
                 self._loop.turn(0.1)
             except Exception as error:  # A call to a server that is going down too must not leave containers running.

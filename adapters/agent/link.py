@@ -1,5 +1,6 @@
 """The leader, as an agent sees it."""
 
+from collections.abc import Iterable
 from typing import Protocol
 
 from clew.core.nodes.protocol import NodeDescription, NodeStatus, Orders, ReadResult
@@ -24,4 +25,5 @@ class Link(Protocol):
 
     def answer(self, read_id: str, result: ReadResult) -> None: ...
 
-    def blob(self, digest: str) -> bytes: ...
+    def blob(self, digest: str) -> Iterable[bytes]:
+        """A shipped file, in pieces. An error can come after some of them."""

@@ -10,6 +10,7 @@ from collections.abc import Set
 from itertools import islice
 
 from clew.adapters.agent.container import send
+from clew.adapters.agent.kept_files import removal_note
 from clew.adapters.agent.link import Link
 from clew.adapters.agent.loop import Loop
 from clew.adapters.agent.reconciler import ContainerKey
@@ -55,6 +56,17 @@ class Reads:
             if key in stirred or key not in unfinished:
                 event.set()
 
+    def send_answer(self, read_id: str, result: ReadResult) -> None:
+        """Blocks. If the leader cannot be reached, whoever asked will ask again."""
+        for pause in islice(backoff(), _ANSWER_TRIES):
+            try:
+                self._link.answer(read_id, result)
+            except ClewError as error:
+                log.debug("Could not answer read %s: %s", read_id, error)
+                if isinstance(error, UnavailableError) and not self._closed.wait(pause):
+                    continue
+            break
+
     def close(self) -> None:
         self._closed.set()
         for _, event in list(self._active.values()):
@@ -67,14 +79,7 @@ class Reads:
             result = ReadResult(error=str(error))
         except (OSError, OverflowError) as error:
             result = ReadResult(error=f"Could not read from {key.container_id}: {error}.")
-        for pause in islice(backoff(), _ANSWER_TRIES):
-            try:
-                self._link.answer(read.read_id, result)
-            except ClewError as error:
-                log.debug("Could not answer a read of %s: %s", key.container_id, error)
-                if isinstance(error, UnavailableError) and not self._closed.wait(pause):
-                    continue
-            break
+        self.send_answer(read.read_id, result)
         del self._active[read.read_id]
 
     def _await_chunk(self, key: ContainerKey, read: ReadOrder, deadline: float, stirred: threading.Event) -> Chunk:
@@ -96,12 +101,15 @@ class Reads:
             stirred.wait(min(remaining, threading.TIMEOUT_MAX))
 
     def _absent(self, key: ContainerKey, read: ReadOrder, ended: bool) -> Chunk:
-        if ended and not os.path.isdir(self._work_dir.layout(key).root):
+        layout = self._work_dir.layout(key)
+        if ended and not os.path.isdir(layout.root):
             raise NotFoundError(
                 f"The node has nothing of {key.container_id}. It removes output and files "
                 f"{format_duration(self._keep_output_ms)} after a container ends (the agent's --keep-output), "
-                "and does not serve those from before a restore."
+                "or sooner if its disk is nearly full, and does not serve those from before a restore."
             )
+        if note := removal_note(layout):
+            raise NotFoundError(f"The node no longer has this from {key.container_id}. {note}")
         if read.stream is Stream.FILE:
             raise NotFoundError(f'{key.container_id} has no file "{read.path}" in its working directory.')
         return Chunk(at_end=ended)

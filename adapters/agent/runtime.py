@@ -1,4 +1,4 @@
-"""Containers as real processes. Except for `sweep`, everything here belongs to the agent's loop."""
+"""Containers as real processes. Everything here belongs to the agent's loop, unless it says otherwise."""
 
 import errno
 import logging
@@ -8,11 +8,16 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from clew.adapters.agent.blob_cache import BlobCache
 from clew.adapters.agent.container import Container
+from clew.adapters.agent.disk_monitor import OVER_DISK, DiskMonitor, Folder
+from clew.adapters.agent.disk_usage import Unit, space
+from clew.adapters.agent.kept_files import KeptFiles
 from clew.adapters.agent.launching import Outfitter, directive
 from clew.adapters.agent.loop import Loop
+from clew.adapters.agent.orphans import find_orphans
 from clew.adapters.agent.reconciler import ContainerKey
 from clew.adapters.agent.spawner import Spawner, open_bell
 from clew.adapters.agent.supervision.messages import COULD_NOT_START, DISK_ERRORS, Abort, Ending, ending, write_progress
@@ -23,6 +28,8 @@ from clew.core.errors import ClewError, NodeNotFoundError, UnavailableError
 from clew.core.nodes.protocol import ContainerOrder, ContainerStatus, LaunchOrder
 
 log = logging.getLogger(__name__)
+
+_WIPED = "The container's directory was removed from the node while it ran."
 
 
 class _Fetch(Struct):
@@ -48,15 +55,24 @@ class ProcessRuntime:
         self._blobs = blobs
         self._loop = loop
         self._news = news
-        self._spawner = Spawner()
         self._containers: dict[ContainerKey, Container] = {}
         self._statuses: dict[ContainerKey, ContainerStatus] = {}
         self._fetches: dict[ContainerKey, _Fetch] = {}
         self._pinned: dict[ContainerKey, list[str]] = {}
+        self._folders: dict[ContainerKey, Folder] = {}
+        """Of the containers that have not ended."""
+        self.reconciled = False
+        """Set once the leader's first orders have been obeyed. Until then it may name any old container."""
+        self.kept = KeptFiles(work_dir, blobs, self._folders.__contains__, self._is_settled)
+        self.disk = DiskMonitor(work_dir, self.kept, self._folders, self._stop_for_disk)
+        self._spawner = Spawner()
         self._problem = work_dir.problem()
         for key in work_dir.containers():
             if os.path.exists(work_dir.layout(key).bell):
                 self.recall(key)
+        for key, record in find_orphans(work_dir).items():
+            self._add(key).record = record
+            self._clear_up(key)
 
     def statuses(self) -> Mapping[ContainerKey, ContainerStatus]:
         return self._statuses
@@ -83,6 +99,7 @@ class ProcessRuntime:
         fetch = self._fetches[key] = _Fetch(order, launch, threading.Event())
         self._pinned[key] = [file.digest for file in launch.files]
         self._blobs.pin(self._pinned[key])
+        self._folders[key].blobs = [self._blobs.path(digest) for digest in set(self._pinned[key])]
         self._loop.in_background("fetch", lambda: self._fetch(key, fetch))
 
     def decline(self, key: ContainerKey, reason: str) -> None:
@@ -98,10 +115,7 @@ class ProcessRuntime:
             self._containers[key].tell(directive(order))
 
     def abort(self, key: ContainerKey, reason: str, grace_ms: int) -> None:
-        if key in self._fetches:
-            self._end(key, _aborted(reason))
-        elif self._containers[key].bell is not None:
-            self._containers[key].tell(Abort(reason, grace_ms))
+        self._abort(key, Abort(reason, grace_ms))
 
     def forget(self, key: ContainerKey) -> None:
         del self._containers[key], self._statuses[key]
@@ -110,21 +124,14 @@ class ProcessRuntime:
         return self._problem
 
     def refresh(self) -> None:
-        """Take in what rings no bell: memory figures and the disk's health."""
+        """Poll memory use and disk health."""
         for key in [key for key, container in self._containers.items() if container.bell is not None]:
             self._listen(key)
         self._check_health()
 
-    def sweep(self, ended_before: float) -> None:
-        """Remove old directories and blobs. Slow, so it is for another thread."""
-        for key in self._work_dir.containers():
-            # Ending a container is the last change to its directory.
-            if key not in self._containers and os.stat(self._work_dir.layout(key).root).st_mtime < ended_before:
-                self._work_dir.remove(key)
-        self._blobs.sweep(ended_before)
-
     def close(self) -> None:
         """Let go of the containers, which run on."""
+        self.disk.close()
         for fetch in self._fetches.values():
             fetch.cancelled.set()
         for container in self._containers.values():
@@ -134,10 +141,26 @@ class ProcessRuntime:
     def _add(self, key: ContainerKey) -> Container:
         container = self._containers[key] = Container(key.container_id, self._work_dir.layout(key))
         self._statuses[key] = container.status()
+        if not container.progress.ending or os.path.exists(container.layout.bell):
+            self._folders[key] = Folder(container)
         return container
 
+    def _is_settled(self, key: ContainerKey) -> bool:
+        """For any thread."""
+        return self.reconciled and key not in self._containers
+
+    def _stop_for_disk(self, key: ContainerKey, reason: str) -> None:
+        """For any thread."""
+        self._loop.post(lambda: self._abort(key, Abort(reason, 0, OVER_DISK.name)))
+
+    def _abort(self, key: ContainerKey, abort: Abort) -> None:
+        if key in self._fetches:
+            self._end(key, ending(abort.status, abort.reason))
+        elif key in self._folders and self._containers[key].bell is not None:
+            self._containers[key].tell(abort)
+
     def _fetch(self, key: ContainerKey, fetch: _Fetch) -> None:
-        failure = None
+        failure, lost_bytes = None, 0
         for file in fetch.launch.files:
             for pause in backoff():
                 try:
@@ -148,17 +171,21 @@ class ProcessRuntime:
                 except ClewError as error:
                     failure = ending(COULD_NOT_START, f'Could not fetch the shipped file "{file.name}". {error}')
                 except OSError as error:
-                    failure = self._node_failure(error)
+                    failure = _node_failure(error)
+                    if error.errno == errno.ENOSPC:
+                        with suppress(OSError):
+                            lost_bytes = space(self._work_dir.blobs, Unit.BYTES).free
                 break
             if failure or fetch.cancelled.is_set():
                 break
-        self._loop.post(lambda: self._fetched(key, fetch, failure))
+        self._loop.post(lambda: self._fetched(key, fetch, failure, lost_bytes))
 
-    def _fetched(self, key: ContainerKey, fetch: _Fetch, failure: Ending | None) -> None:
+    def _fetched(self, key: ContainerKey, fetch: _Fetch, failure: Ending | None, lost_bytes: int) -> None:
         if fetch.cancelled.is_set():
             return
         del self._fetches[key]
         if failure:
+            self._folders[key].lost_bytes = lost_bytes
             self._end(key, failure)
         else:
             self._spawn(key, fetch.order, fetch.launch)
@@ -174,16 +201,10 @@ class ProcessRuntime:
             write_progress(container.layout, container.progress)
             bell = self._spawner.spawn(self._outfitter.job(order, launch, container.layout, container.record))
         except (OSError, ClewError) as error:
-            self._end(key, self._node_failure(error))
+            self._end(key, _node_failure(error))
         else:
             self._attach(key, bell)
             log.debug("Launched %s.", key.container_id)
-
-    def _node_failure(self, error: Exception) -> Ending:
-        number = error.errno if isinstance(error, OSError) else None
-        if number in DISK_ERRORS or (number not in (errno.EMFILE, errno.ENFILE) and self._work_dir.problem()):
-            return ending(ExitStatus.DISKS_FAILED.name, f"Could not write the container's files on the node: {error}.")
-        return _aborted(f"The node could not start the container: {error}.")
 
     def _attach(self, key: ContainerKey, bell: int) -> None:
         self._containers[key].bell = bell
@@ -199,46 +220,77 @@ class ProcessRuntime:
         container = self._containers[key]
         alive = container.listen()
         if container.progress.ending:
-            self._conclude(key)
+            self._end(key, container.progress.ending)
             return
         self._statuses[key] = container.status()
+        if container.progress.started:
+            self._unpin(key)
         self._news(key)
-        if not alive:
-            self._detach(container)
-            self._loop.in_background("leftovers", lambda: self._clear_up(key, container))
+        if not alive or _is_wiped(container):
+            self._clear_up(key)
 
-    def _clear_up(self, key: ContainerKey, container: Container) -> None:
-        log.warning("The supervisor of %s is gone. See %s.", key.container_id, container.layout.supervisor_log)
-        container.kill_leftovers()
-        reason = "The container's supervisor was killed, or the machine restarted. What was left of it was killed."
-        self._loop.post(lambda: self._end(key, _aborted(reason)))
-
-    def _end(self, key: ContainerKey, why: Ending) -> None:
-        """End a container that has no supervisor to do it."""
-        container = self._containers[key]
-        container.progress.ending, container.progress.memory_mb = why, 0
-        if fetch := self._fetches.pop(key, None):
-            fetch.cancelled.set()
-        try:
-            with suppress(FileExistsError):
-                self._work_dir.create(key)
-            write_progress(container.layout, container.progress)
-        except OSError as error:
-            log.warning("Could not record the end of %s: %s", key.container_id, error)
-        self._conclude(key)
-
-    def _conclude(self, key: ContainerKey) -> None:
+    def _clear_up(self, key: ContainerKey) -> None:
+        """Kill a container whose supervisor is dead, or can no longer be reached."""
         container = self._containers[key]
         self._detach(container)
+        if _is_wiped(container):
+            reason = _WIPED
+            log.warning("Killing %s, because %s has been removed.", key.container_id, container.layout.root)
+        else:
+            reason = "The container's supervisor was killed, or the machine restarted. What was left of it was killed."
+            log.warning("The supervisor of %s is gone. See %s.", key.container_id, container.layout.supervisor_log)
+
+        def kill() -> None:
+            container.kill_leftovers()
+            self._loop.post(lambda: self._end(key, _aborted(reason)))
+
+        self._loop.in_background("leftovers", kill)
+
+    def _end(self, key: ContainerKey, why: Ending) -> None:
+        """The container has no processes. Its end is reported once its use of the disk has been reviewed."""
+        container = self._containers[key]
+        self._detach(container)
+        if fetch := self._fetches.pop(key, None):
+            fetch.cancelled.set()
+        if not self.disk.must_review(self._folders[key], why):
+            self._conclude(key, why)
+            return
+        self._statuses[key] = replace(container.status(), exit_status=None, diagnostics="", node_fault=False)
+
+        def review() -> None:
+            reviewed = self.disk.review(key, why)
+            self._loop.post(lambda: self._conclude(key, reviewed))
+
+        self._loop.in_background("review", review)
+
+    def _conclude(self, key: ContainerKey, why: Ending) -> None:
+        container = self._containers[key]
+        if why != container.progress.ending:
+            container.progress.ending, container.progress.memory_mb = why, 0
+            try:
+                with suppress(FileExistsError):
+                    self._work_dir.create(key)
+                write_progress(container.layout, container.progress)
+            except OSError as error:
+                log.warning("Could not record the end of %s: %s", key.container_id, error)
         for pipe in (container.layout.inbox, container.layout.bell):
             with suppress(OSError):
                 os.unlink(pipe)
-        self._blobs.unpin(self._pinned.pop(key, ()))
+        self._unpin(key)
+        folder = self._folders.pop(key)
         status = self._statuses[key] = container.status()
-        if status.exit_status == ExitStatus.DISKS_FAILED:
+        if folder.verdict or status.exit_status == ExitStatus.DISKS_FAILED:
             self._check_health()
-        log.debug("%s ended with status %s. %s", key.container_id, status.exit_status, status.diagnostics)
+        if status.node_fault or status.exit_status == ExitStatus.DISKS_FAILED:
+            log.warning("Could not start %s. %s", key.container_id, status.diagnostics)
+        else:
+            log.debug("%s ended with status %s. %s", key.container_id, status.exit_status, status.diagnostics)
         self._news(key)
+
+    def _unpin(self, key: ContainerKey) -> None:
+        if digests := self._pinned.pop(key, None):
+            self._blobs.unpin(digests)
+            self._folders[key].blobs = []
 
     def _check_health(self) -> None:
         problem = self._work_dir.problem()
@@ -249,3 +301,19 @@ class ProcessRuntime:
 
 def _aborted(reason: str) -> Ending:
     return ending(ExitStatus.ABORTED.name, reason)
+
+
+def _node_failure(error: Exception) -> Ending:
+    """A full disk may be some job's doing, so it is not marked as the node's fault. It shows in the node's health."""
+    if isinstance(error, OSError) and error.errno in DISK_ERRORS:
+        return ending(ExitStatus.DISKS_FAILED.name, f"Could not write the container's files on the node: {error}.")
+    return replace(_aborted(f"The node could not start the container: {error}."), node_fault=True)
+
+
+def _is_wiped(container: Container) -> bool:
+    """The pipes are made before the supervisor starts, and only the agent removes them."""
+    try:
+        os.lstat(container.layout.inbox)
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+    return False

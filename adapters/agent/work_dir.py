@@ -3,52 +3,55 @@
 import fcntl
 import logging
 import os
-import shutil
-import subprocess
 import tempfile
 import uuid
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote, unquote
 
 import msgspec
+import psutil
 from msgspec import Struct
+from msgspec.structs import replace
 
+from clew.adapters.agent.container import send
+from clew.adapters.agent.disk_usage import Unit, space
 from clew.adapters.agent.reconciler import ContainerKey
-from clew.adapters.agent.supervision.messages import Layout
+from clew.adapters.agent.supervision.messages import Layout, Watch
 from clew.core.errors import ConflictError, InvalidRequestError
-from clew.core.units import format_size
 
 log = logging.getLogger(__name__)
-
-MIN_FREE_BYTES = 256 * 2**20
-MIN_FREE_SHARE = 0.05
 
 
 class Identity(Struct, frozen=True):
     instance: str
     cluster_id: str | None = None
     epoch: int = 0
+    node: str | None = None
+    """The name under which the containers were started."""
+    inode: int | None = None
+    """That of the directory of containers. In a copy of the work directory it differs."""
 
 
 class WorkDir:
     """Held by one agent at a time, until `close`."""
 
+    identity: Identity
+
     def __init__(self, path: Path) -> None:
         self.path = Path(path).expanduser().absolute()
         self.blobs = self.path / "blobs"
-        self._containers = self.path / "containers"
+        self.container_dirs = self.path / "containers"
         self._identity_file = self.path / "identity.json"
+        self._lock_file = self.path / "lock"
         # Root runs containers under other accounts, which must pass through to their own directories.
         self._mode = 0o711 if os.geteuid() == 0 else 0o700
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            for directory, mode in ((self.path, self._mode), (self._containers, self._mode), (self.blobs, 0o700)):
-                if not directory.is_dir():
-                    _make_directory(directory, mode)
-            self._lock = os.open(self.path / "lock", os.O_WRONLY | os.O_CREAT, 0o600)
+            self._make_directories()
+            self._lock = self._take_lock()
             try:
-                fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                self.identity = self._load_identity()
+                self._load_identity()
             except BaseException:
                 self.close()
                 raise
@@ -56,56 +59,104 @@ class WorkDir:
             raise ConflictError(f"Another agent is using {self.path}. Stop it, or give another --work-dir.") from None
         except (OSError, msgspec.DecodeError) as error:
             raise InvalidRequestError(f"Cannot use {self.path}: {error}. Give another --work-dir.") from None
+        found = os.fstat(self._lock)
+        self.session = uuid.uuid5(uuid.NAMESPACE_OID, f"{_boot_id()} {found.st_dev} {found.st_ino}").hex
+        """The same for each agent that uses this directory until the machine restarts, and for no copy of it."""
 
     def close(self) -> None:
         os.close(self._lock)
 
-    def remember(self, cluster_id: str, epoch: int) -> None:
+    def remember(self, node: str, cluster_id: str, epoch: int) -> None:
         """Keep the newest leader's epoch, so that a deposed one is not obeyed after a restart."""
-        identity = Identity(self.identity.instance, cluster_id, epoch)
+        identity = replace(self.identity, node=node, cluster_id=cluster_id, epoch=epoch)
         if identity != self.identity:
-            self.identity = identity
-            try:
-                write_whole(self._identity_file, msgspec.json.encode(identity))
-            except OSError as error:
-                log.warning("Could not write %s: %s", self._identity_file, error)
+            self._keep(identity)
 
     def layout(self, key: ContainerKey) -> Layout:
-        return Layout(f"{self._containers}/{quote(key.container_id, safe='')}+{quote(key.cluster_id, safe='')}")
+        return Layout(f"{self.container_dirs}/{quote(key.container_id, safe='')}+{quote(key.cluster_id, safe='')}")
+
+    def key_of(self, root: Path) -> ContainerKey | None:
+        """The container whose directory this is, or was."""
+        container, plus, cluster = root.name.partition("+")
+        return (
+            ContainerKey(unquote(cluster), unquote(container)) if plus and root.parent == self.container_dirs else None
+        )
 
     def create(self, key: ContainerKey) -> None:
+        self._repair()
         _make_directory(Path(self.layout(key).root), self._mode)
 
     def containers(self) -> list[ContainerKey]:
-        names = (name.partition("+") for name in os.listdir(self._containers))
-        return [ContainerKey(unquote(cluster), unquote(container)) for container, plus, cluster in names if plus]
-
-    def remove(self, key: ContainerKey) -> None:
-        """`rm` follows no link, and unlike shutil.rmtree it copes with any depth."""
-        root = self.layout(key).root
-        if os.geteuid() != 0:
-            unlock = ["find", root, "-type", "d", "!", "-perm", "-700", "-exec", "chmod", "u+rwx", "{}", ";"]
-            subprocess.run(unlock, env={"PATH": os.defpath}, capture_output=True)
-        removal = subprocess.run(["rm", "-rf", root], env={"PATH": os.defpath}, capture_output=True)
-        if removal.returncode:
-            log.warning("Could not remove %s: %s", root, removal.stderr[:500].decode(errors="replace"))
+        return [key for root in self.container_dirs.iterdir() if (key := self.key_of(root))]
 
     def problem(self) -> str | None:
         try:
-            disk = shutil.disk_usage(self._containers)
-            needed = int(min(MIN_FREE_BYTES, disk.total * MIN_FREE_SHARE))
-            if disk.free < needed:
-                return f"The disk of {self.path} has less than {format_size(needed >> 20)} free. Make room on it."
-            with tempfile.TemporaryFile(dir=self._containers, buffering=0) as probe:
+            self._repair()
+            for unit in Unit:
+                if (found := space(self.container_dirs, unit)).short:
+                    return f"The disk of {self.path} has less than {unit.format(found.reserve)} free. Make room on it."
+            with tempfile.TemporaryFile(dir=self.container_dirs, buffering=0) as probe:
                 probe.write(b".")
         except OSError as error:
-            return f"Cannot write in {self._containers}: {error.strerror}."
+            return f"Cannot write in {self.container_dirs}: {error.strerror}."
         return None
 
-    def _load_identity(self) -> Identity:
-        if not self._identity_file.exists():
-            write_whole(self._identity_file, msgspec.json.encode(Identity(uuid.uuid4().hex)))
-        return msgspec.json.decode(self._identity_file.read_bytes(), type=Identity)
+    def _make_directories(self) -> None:
+        for directory, mode in ((self.path, self._mode), (self.container_dirs, self._mode), (self.blobs, 0o700)):
+            if not directory.is_dir():
+                _make_directory(directory, mode)
+
+    def _take_lock(self) -> int:
+        lock = os.open(self._lock_file, os.O_WRONLY | os.O_CREAT, 0o600)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BaseException:
+            os.close(lock)
+            raise
+        return lock
+
+    def _repair(self) -> None:
+        """Put back what has been wiped while the agent ran. An unmounted disk is left for an operator."""
+        if all(map(Path.exists, (self.container_dirs, self.blobs, self._identity_file, self._lock_file))):
+            return
+        held = os.fstat(self._lock)
+        if next(filter(Path.exists, (self.path, *self.path.parents))).stat().st_dev != held.st_dev:
+            return
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        self._make_directories()
+        if not (self._lock_file.exists() and os.path.samestat(held, self._lock_file.stat())):
+            old, self._lock = self._lock, self._take_lock()
+            os.close(old)
+        self.identity = replace(self.identity, inode=self.container_dirs.stat().st_ino)
+        write_whole(self._identity_file, msgspec.json.encode(self.identity))
+        log.warning("Some or all of %s was removed while the agent ran, and has been made again.", self.path)
+
+    def _load_identity(self) -> None:
+        inode = self.container_dirs.stat().st_ino
+        if self._identity_file.exists():
+            self.identity = msgspec.json.decode(self._identity_file.read_bytes(), type=Identity)
+            if self.identity.inode is None:
+                self._keep(replace(self.identity, inode=inode))
+            if self.identity.inode == inode:
+                return
+            log.warning("%s is a copy, or has lost its containers. The agent starts as a new one.", self.path)
+            self._disown_containers()
+        self.identity = Identity(uuid.uuid4().hex, inode=inode)
+        write_whole(self._identity_file, msgspec.json.encode(self.identity))
+
+    def _disown_containers(self) -> None:
+        """A copied record names processes that belong to the original's agent, and must not be killed from here."""
+        for layout in map(self.layout, self.containers()):
+            if not send(layout, Watch("stdout", 0)):
+                with suppress(FileNotFoundError):
+                    os.unlink(layout.record)
+
+    def _keep(self, identity: Identity) -> None:
+        self.identity = identity
+        try:
+            write_whole(self._identity_file, msgspec.json.encode(identity))
+        except OSError as error:
+            log.warning("Could not write %s: %s", self._identity_file, error)
 
 
 def write_whole(path: Path, content: bytes) -> None:
@@ -125,3 +176,10 @@ def write_whole(path: Path, content: bytes) -> None:
 def _make_directory(path: Path, mode: int) -> None:
     path.mkdir(mode)
     path.chmod(mode)  # Whatever the umask.
+
+
+def _boot_id() -> str:
+    try:
+        return Path("/proc/sys/kernel/random/boot_id").read_text()
+    except OSError:
+        return str(psutil.boot_time())
