@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 __version__ = "0.2.0"
 
 if TYPE_CHECKING:
+    from clew.adapters.api.cleaning import CleanReport
     from clew.adapters.api.history import Audit, EventReport, UsageReport, UseOverTime, Verification
     from clew.adapters.api.requests import IssuedToken, UpgradePlan
     from clew.adapters.client.client import Client
@@ -79,6 +80,7 @@ __all__ = [
     "AttemptState",
     "Audit",
     "AuthenticationError",
+    "CleanReport",
     "ClewError",
     "Client",
     "ClusterMetrics",
@@ -144,6 +146,7 @@ __all__ = [
 
 # Each name is imported when it is first used, so that a command or a worker loads only what it needs.
 _HOMES = {
+    "adapters.api.cleaning": "CleanReport",
     "adapters.api.history": "Audit EventReport UsageReport UseOverTime Verification",
     "adapters.producer.outcomes": "Outcome",
     "adapters.producer.producer": "Producer",

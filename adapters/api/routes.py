@@ -8,7 +8,7 @@ import re
 from functools import cache
 from typing import Any, NamedTuple, get_args
 
-from clew.adapters.api import history, requests
+from clew.adapters.api import cleaning, history, requests
 from clew.core import status, upgrades
 from clew.core.access import tokens
 from clew.core.applications import commands as applications
@@ -74,6 +74,7 @@ ROUTES = [
     Route("GET", "/v1/applications/{application_id}/attempts", application_reports.ListAttempts),
     Route("GET", "/v1/applications/{application_id}/master-token", requests.GetMasterToken),
     Route("POST", "/v1/applications/{application_id}/kill", applications.KillApplication),
+    Route("POST", "/v1/applications/{application_id}/clean", cleaning.CleanApplication),
     Route("PUT", "/v1/applications/{application_id}/queue", applications.MoveApplication),
     Route("PUT", "/v1/applications/{application_id}/priority", applications.SetPriority),
     Route("PUT", "/v1/applications/{application_id}/deadline", applications.SetDeadline),

@@ -18,7 +18,8 @@ from clew.core.applications.lifecycle import LIVE_STATES
 from clew.core.applications.reports import ApplicationReport, AttemptReport
 from clew.core.containers.lifecycle import ContainerState
 from clew.core.containers.reports import ContainerReport
-from clew.core.errors import AccessDeniedError, ClewError, InvalidRequestError, NotFoundError
+from clew.core.errors import AccessDeniedError, ClewError, ConflictError, InvalidRequestError, NotFoundError
+from clew.core.units import format_size, plural
 
 group = Typer()
 
@@ -208,6 +209,31 @@ def kill(
                 refused = True
                 tell(str(error))
     if refused:
+        raise Exit(1)
+
+
+@group.command()
+def clean(
+    apps: Annotated[list[str], Argument(metavar="APP...", show_default=False)],
+    as_json: Json = False,
+    server: Server = None,
+) -> None:
+    """Remove finished applications' output and files from their nodes. Their history stays."""
+    reports = []
+    with Client(server) as client:
+        for app in apps:
+            try:
+                reports.append(report := client.clean_application(app))
+            except (NotFoundError, AccessDeniedError, ConflictError, InvalidRequestError) as error:
+                tell(str(error))
+                continue
+            freed, nodes = format_size(-(-report.freed_bytes // 2**20)), plural(len(report.cleaned), "node")
+            tell(f"Removed {freed} of {report.application_id} from {nodes}.")
+            for node, why in report.not_cleaned.items():
+                tell(f"Could not clean {node}: {why}")
+    if as_json:
+        show_json(reports)
+    if len(reports) < len(apps) or any(report.not_cleaned for report in reports):
         raise Exit(1)
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Self, TypeVar
 
 from clew.adapters.api import requests
+from clew.adapters.api.cleaning import CleanApplication, CleanReport
 from clew.adapters.api.moments import Moment, When, parse_time
 from clew.adapters.api.requests import IssuedToken, UpgradePlan
 from clew.adapters.client.changes import all_changes
@@ -115,6 +116,10 @@ class Client(Queries):
 
     def kill_application(self, application_id: str, reason: str = "") -> None:
         self._ask(KillApplication(application_id, reason))
+
+    def clean_application(self, application_id: str) -> CleanReport:
+        """Remove a finished application's output and files from its nodes. The report names any that failed."""
+        return self._ask(CleanApplication(application_id))
 
     def move_application_across_queues(self, application_id: str, queue: str) -> None:
         self._ask(MoveApplication(application_id, queue))

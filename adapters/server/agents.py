@@ -5,26 +5,24 @@ import asyncio
 from msgspec import json
 from msgspec.structs import replace
 
-from clew.adapters.api.requests import MAX_READ_BYTES, MAX_WAIT_MS, AnswerRead, GetOrders, ReadOutput
+from clew.adapters.api.requests import MAX_WAIT_MS, GetOrders
 from clew.adapters.server.credentials import token_for
+from clew.adapters.server.node_files import NodeFiles
+from clew.adapters.server.relay import Relay
 from clew.adapters.server.service import Service
-from clew.core import limits
 from clew.core.access.caller import Caller
 from clew.core.access.rules import require_agent
 from clew.core.applications.asks import Purpose
-from clew.core.applications.reports import viewable
 from clew.core.applications.state import Application
-from clew.core.containers.lifecycle import COMPLETE, GRANTED
 from clew.core.containers.state import Container
-from clew.core.errors import ConflictError, NotFoundError, UnavailableError
+from clew.core.errors import ConflictError
 from clew.core.nodes.commands import RegisterNode, ReportNode, served_node
 from clew.core.nodes.lifecycle import PRESENT
 from clew.core.nodes.orders import orders_for
-from clew.core.nodes.protocol import USUAL_WAIT_MS, Chunk, NodeDescription, Orders, ReadOrder, ReadResult, Stream
-from clew.core.units import FOREVER, SECOND
+from clew.core.nodes.protocol import USUAL_WAIT_MS, CleanOrder, NodeDescription, Orders, ReadOrder
+from clew.core.units import SECOND
 
 _IDLE_POLLS_A_SECOND = 500
-_ANSWER_PATIENCE = 5 * SECOND
 _RIVAL_PATIENCE_SECONDS = 1.5
 
 
@@ -32,14 +30,12 @@ class Agents:
     def __init__(self, service: Service) -> None:
         self._service, self._member = service, service.member
         self._longest_poll_ms = min(MAX_WAIT_MS, self._member.settings.node_timeout_ms // 3)
-        self._unsent: dict[str, dict[str, ReadOrder]] = {}
-        self._readers: dict[tuple[str, str], asyncio.Future[ReadResult]] = {}
+        self._relay = Relay(service)
         self._polls: dict[str, int] = {}
         service.handle(RegisterNode, self._register)
         service.handle(GetOrders, self._orders)
         service.handle(ReportNode, self._report)
-        service.handle(ReadOutput, self._read)
-        service.handle(AnswerRead, self._answer)
+        NodeFiles(service, self._relay)
 
     async def _register(self, request: RegisterNode, caller: Caller) -> None:
         offer = request.description
@@ -57,8 +53,7 @@ class Agents:
 
     async def _require_silent(self, name: str) -> None:
         """An agent that is alive answers the end of its poll with another, so ending it finds out."""
-        self._unsent.setdefault(name, {})
-        self._member.watchers.wake([name])
+        self._relay.end_poll(name)
         polls = self._polls.get(name)
         await asyncio.sleep(_RIVAL_PATIENCE_SECONDS)
         if self._polls.get(name) != polls:
@@ -78,16 +73,18 @@ class Agents:
         poll_ms = min(max(USUAL_WAIT_MS, len(self._polls) * SECOND // _IDLE_POLLS_A_SECOND), self._longest_poll_ms)
         await self._service.watch(
             min(request.wait_ms, poll_ms),
-            lambda: node.name if node.changed <= request.after and node.name not in self._unsent else None,
+            lambda: node.name if node.changed <= request.after and not self._relay.is_due(node.name) else None,
         )
         cluster = leader.cluster
         served_node(cluster, caller, request.node, request.instance)
+        relayed = self._relay.take(node.name)
         return Orders(
             cluster_id=cluster.id,
             epoch=cluster.epoch,
             position=cluster.position,
             containers=orders_for(cluster, node, self._secrets) if node.changed > request.after else None,
-            reads=tuple(self._unsent.pop(node.name, {}).values()),
+            reads=tuple(order for order in relayed if isinstance(order, ReadOrder)),
+            cleanings=tuple(order for order in relayed if isinstance(order, CleanOrder)),
             next_wait_ms=poll_ms,
         )
 
@@ -110,60 +107,3 @@ class Agents:
         if len(live.memory_mb) > 2 * len(running) + 1000:
             live.memory_mb = {each: use for each, use in live.memory_mb.items() if each in running}
             live.cpu_ms = {each: used for each, used in live.cpu_ms.items() if each in running}
-
-    async def _read(self, request: ReadOutput, caller: Caller) -> Chunk:
-        cluster = self._member.leading().cluster
-        container = cluster.container(request.container_id)
-        viewable(self._service.view(caller), container.application_id)
-        limits.require_range(request.offset, "The offset", 0, FOREVER)
-        limits.require_range(request.limit, "The number of bytes", 1, MAX_READ_BYTES)
-        limits.require_length(request.path, "The path", limits.MAX_URL)
-        wait_ms = min(max(request.wait_ms, 0), MAX_WAIT_MS - _ANSWER_PATIENCE)
-        if container.phase is GRANTED:
-            await self._service.watch(wait_ms, lambda: container.application_id if container.phase is GRANTED else None)
-            return Chunk()
-        if container.phase is COMPLETE and not container.started and request.stream is not Stream.FILE:
-            return Chunk(at_end=True)
-        node = cluster.node(container.node or "")
-        if node.state not in PRESENT:
-            raise ConflictError(
-                f"The output of {container.id} is on {node.name}, which is {node.state}. Start its agent."
-            )
-        order = ReadOrder(
-            read_id=self._member.around.random(8).hex(),
-            container_id=container.id,
-            stream=request.stream,
-            path=request.path,
-            offset=request.offset,
-            limit=request.limit,
-            wait_ms=wait_ms,
-        )
-        result = await self._relay(node.name, order)
-        if result.error is not None:
-            raise NotFoundError(result.error)
-        return result.chunk
-
-    async def _relay(self, node: str, order: ReadOrder) -> ReadResult:
-        member, key = self._member, (node, order.read_id)
-        answered: asyncio.Future[ReadResult] = asyncio.get_running_loop().create_future()
-        self._readers[key] = answered
-        self._unsent.setdefault(node, {})[order.read_id] = order
-        member.watchers.wake([node])
-        try:
-            await self._service.watch(
-                order.wait_ms + _ANSWER_PATIENCE, lambda: None if answered.done() else order.read_id
-            )
-        finally:
-            del self._readers[key]
-            self._unsent.get(node, {}).pop(order.read_id, None)
-        if not answered.done():
-            raise UnavailableError(f"The agent of {node}, which has the output, does not answer.")
-        return answered.result()
-
-    async def _answer(self, request: AnswerRead, caller: Caller) -> None:
-        require_agent(caller, request.node)
-        self._member.leading()
-        answered = self._readers.get((request.node, request.read_id))
-        if answered and not answered.done():
-            answered.set_result(request.result)
-            self._member.watchers.wake([request.read_id])

@@ -93,6 +93,7 @@ TABLE = {
     "GET /v1/verification": "admin",
     "DELETE /v1/master/containers/{container_id}": "master",
     "POST /v1/master/finish": "master",
+    "POST /v1/applications/{application_id}/clean": OWNERS,
     "POST /v1/applications/{application_id}/kill": OWNERS,
 }
 

@@ -1,0 +1,22 @@
+"""The request that removes a finished application's output and files from the nodes that ran it."""
+
+from msgspec import Struct
+
+from clew.core.request import Request
+
+
+class CleanReport(Struct, frozen=True, kw_only=True):
+    application_id: str
+    freed_bytes: int
+    cleaned: list[str]
+    """The nodes that ran it and now have none of its files."""
+    not_cleaned: dict[str, str]
+    """By node, why its files may still be there."""
+
+
+class CleanApplication(Request[CleanReport], frozen=True):
+    """Remove a finished application's output and files from its nodes. It is safe to repeat."""
+
+    application_id: str
+    changes_state = True
+    may_be_slow = True
