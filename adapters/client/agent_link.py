@@ -1,8 +1,9 @@
 """An agent's link to the leader, over HTTP."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 
-from clew.adapters.api.requests import AnswerRead, GetFile, GetOrders
+from clew.adapters.api.requests import AnswerRead, GetOrders
 from clew.adapters.client.transport import Transport
 from clew.core.errors import ClewError
 from clew.core.nodes.commands import LeaveCluster, RegisterNode, ReportNode
@@ -14,6 +15,8 @@ class HttpLink:
 
     def __init__(self, server: str | None, *, node: str, token: str | None = None, ca_file: str | None = None) -> None:
         self.transport = Transport(server, token=token, agent=node, ca_file=ca_file, patience=0)
+        self.session = ""
+        """Tells this agent from one on a copy of its work directory. Set it before registering."""
         self._node, self._instance = node, ""
         self._wait_ms = USUAL_WAIT_MS
 
@@ -23,10 +26,11 @@ class HttpLink:
 
     def register(self, node: NodeDescription) -> None:
         self._node, self._instance = node.name, node.instance
-        self.transport.send(RegisterNode(node))
+        self.transport.send(RegisterNode(node, self.session))
 
     def orders(self, after: int) -> Orders:
-        orders = self.transport.send(GetOrders(self._node, self._instance, after, self._wait_ms))
+        request = GetOrders(self._node, self._instance, after, self._wait_ms, paged=True, session=self.session)
+        orders = self.transport.send(request)
         self._wait_ms = orders.next_wait_ms
         return orders
 
@@ -36,8 +40,8 @@ class HttpLink:
     def answer(self, read_id: str, result: ReadResult) -> None:
         self.transport.send(AnswerRead(self._node, read_id, result))
 
-    def blob(self, digest: str) -> bytes:
-        return self.transport.send(GetFile(digest))
+    def blob(self, digest: str) -> Iterable[bytes]:
+        return self.transport.download(digest)
 
     def leave(self) -> None:
         """Say that the agent has stopped. If the leader cannot be told, it finds out in time."""

@@ -23,7 +23,7 @@ class Node:
         self.name = settings.name or socket.gethostname()
         self._link = HttpLink(server, node=self.name, token=token, ca_file=ca_file)
         self._agent = Agent(replace(settings, name=self.name), self._link)
-        self.description = self._agent.node
+        self.description, self._link.session = self._agent.node, self._agent.session
         self._rpc_socket = None if rpc_port is None else listen(self.description.host, rpc_port)
 
     def run(self, *, stop_containers_on_exit: bool = False) -> None:

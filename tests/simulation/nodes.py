@@ -4,7 +4,7 @@ import asyncio
 
 from msgspec.structs import replace
 
-from clew.adapters.agent.reconciler import Reconciler
+from clew.adapters.agent.reconciler import Reconciler, next_after
 from clew.adapters.api.requests import GetOrders
 from clew.core.errors import ConflictError, NodeNotFoundError, UnavailableError
 from clew.core.nodes.commands import RegisterNode, ReportNode
@@ -92,12 +92,17 @@ class Machine:
     def __init__(self, world, name):
         self.name, self.line, self._world, self._disks = name, Line(world, world.admin_token), world, 0
         self._stirred = asyncio.Event()
+        self._paged = not name.endswith("0")
+        """One machine asks for its orders as an agent of 0.1.0 does."""
         self.replace_disk()
         self.start_agent()
 
     def replace_disk(self):
         self._disks += 1
-        self.runtime = Runtime(self._world, lambda: self._stirred.set())
+        self.runtime = self.new_runtime(lambda: self._stirred.set())
+
+    def new_runtime(self, stir):
+        return Runtime(self._world, stir)
 
     def start_agent(self):
         node = NodeDescription(name=self.name, instance=str(self._disks), host=self.name, capacity=CAPACITY)
@@ -111,11 +116,12 @@ class Machine:
         while True:
             try:
                 await self.line.send(RegisterNode(node))
-                after = 0
+                after, previous = 0, None
                 while True:
-                    orders = await self.line.send(GetOrders(node.name, node.instance, after))
+                    orders = await self.line.send(GetOrders(node.name, node.instance, after, paged=self._paged))
                     if reconciler.receive(orders):
-                        after, self.runtime.obeyed = orders.position, (orders.cluster_id, orders.epoch)
+                        self.runtime.obeyed = orders.cluster_id, orders.epoch
+                    after, previous = next_after(orders, after, previous), orders
                     self._stirred.set()
             except (NodeNotFoundError, ConflictError):
                 # A real agent exits on a conflict, and its service manager starts it again.

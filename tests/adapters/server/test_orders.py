@@ -1,0 +1,91 @@
+"""The orders that a leader gives, when launches are large or many."""
+
+from clew.adapters.agent.reconciler import next_after
+from clew.adapters.api.requests import GetOrders, Submit
+from clew.adapters.conversion import to_json
+from clew.core.access.caller import CLEW
+from clew.core.applications.spec import ApplicationSpec, Launch
+from clew.core.nodes.commands import RegisterNode, ReportNode
+from clew.core.nodes.orders import PAGE_BYTES
+from clew.core.nodes.protocol import ContainerStatus, NodeDescription, NodeStatus
+from clew.core.resources import Resource
+from tests.adapters.agent.test_reconciler import PaperNode
+from tests.adapters.server.in_process import ANN, serve
+
+NODE = NodeDescription(name="n", instance="1", host="127.0.0.1", capacity=Resource(2**21, 2000))
+LARGE = "x" * 120_000
+LARGEST_REPLY = PAGE_BYTES + 600_000
+
+
+async def fill_node(parts, applications, tasks):
+    """Give the node so many containers to launch, each with 240 kB of command and environment."""
+    await parts.service.call(RegisterNode(NODE), CLEW)
+    for number in range(applications):
+        spec = ApplicationSpec(name="large", launch=Launch(command=("echo", LARGE)), tasks=tasks)
+        await parts.service.call(Submit(spec, {"LARGE": LARGE, "NUMBER": str(number)}), ANN)
+    cluster = parts.member.cluster
+    await parts.service.watch(30_000, lambda: "n" if len(cluster.containers) < applications * tasks else None)
+
+
+class Agent(PaperNode):
+    def __init__(self, parts):
+        super().__init__()
+        self.service, self.after, self.previous, self.sizes, self.envs = parts.service, 0, None, [], {}
+
+    def launch(self, key, order, launch):
+        super().launch(key, order, launch)
+        assert launch.command == ("echo", LARGE) and launch.env["LARGE"] == LARGE
+        self.envs[key.container_id] = launch.env
+
+    async def poll(self, paged):
+        orders = await self.service.call(GetOrders("n", "1", self.after, 0, paged=paged), CLEW)
+        self.after, self.previous = next_after(orders, self.after, self.previous), orders
+        self.sizes.append(len(to_json(orders)))
+        self.reconciler.receive(orders)
+        return self.reconciler.step()
+
+
+def test_the_tasks_of_an_application_share_one_copy_of_their_launch(tmp_path):
+    async def story(parts, around):
+        await fill_node(parts, applications=1, tasks=2000)
+        agent = Agent(parts)
+
+        await agent.poll(paged=True)
+
+        assert len(agent.launched) == 2000 and agent.sizes[0] < LARGEST_REPLY
+        assert {env["CLEW_TASK_INDEX"] for env in agent.envs.values()} == set(map(str, range(2000)))
+        assert all(name == env["CLEW_CONTAINER_ID"] and name in env["CLEW_TOKEN"] for name, env in agent.envs.items())
+
+    serve(tmp_path, story)
+
+
+def test_different_launches_come_in_pages_and_none_twice(tmp_path):
+    async def story(parts, around):
+        await fill_node(parts, applications=20, tasks=1)
+        agent = Agent(parts)
+
+        for _ in range(4):
+            await agent.poll(paged=True)
+        started = ContainerStatus(container_id=agent.launched[0], started=True)
+        await parts.service.call(ReportNode("n", "1", NodeStatus(containers=(started,))), CLEW)
+        await agent.poll(paged=True)
+
+        assert [env["NUMBER"] for env in agent.envs.values()] == list(map(str, range(20)))
+        assert max(agent.sizes) < LARGEST_REPLY and not agent.aborted
+        assert len(agent.previous.containers) == 20 and not agent.previous.launches
+
+    serve(tmp_path, story)
+
+
+def test_an_agent_that_does_not_page_is_given_more_as_it_reports_starts(tmp_path):
+    async def story(parts, around):
+        await fill_node(parts, applications=1, tasks=40)
+        agent = Agent(parts)
+
+        for _ in range(8):
+            await parts.service.call(ReportNode("n", "1", await agent.poll(paged=False)), CLEW)
+
+        assert len(agent.launched) == 40 and not agent.aborted
+        assert max(agent.sizes) < LARGEST_REPLY
+
+    serve(tmp_path, story)

@@ -1,0 +1,76 @@
+"""Two agents that each take themselves for the same node."""
+
+import subprocess
+
+import pytest
+
+from clew import Submission
+from clew.adapters.client.agent_link import HttpLink
+from clew.core.errors import ConflictError
+from clew.core.nodes.protocol import NodeDescription
+from clew.core.resources import Resource
+from tests.processes import Daemon, Processes, running
+
+
+@pytest.fixture(scope="module")
+def own_cluster(tmp_path_factory):
+    with Processes(tmp_path_factory.mktemp("copies")) as cluster:
+        cluster.add_server()
+        yield cluster
+
+
+def test_a_second_agent_on_a_copy_is_refused_and_nothing_runs_twice(own_cluster, tmp_path):
+    def submit(then):
+        command = ["sh", "-c", f"echo $CLEW_CONTAINER_ID >> {starts}; {then}"]
+        return client.submit_application(Submission(command=command, tasks=2))
+
+    client, agent, starts = own_cluster.client(), own_cluster.add_agent("cloned"), tmp_path / "starts"
+    before = submit(f"until [ -e {tmp_path}/go ]; do sleep 0.02; done")
+    running(client, before, 2)
+    subprocess.run(["cp", "-a", agent.folder, tmp_path / "copy"], check=True)
+    env = {name: agent.env[name] for name in ("CLEW_SERVER", "CLEW_TOKEN")}
+
+    copy = Daemon(tmp_path / "copy", agent.arguments, env).start()
+
+    try:
+        assert copy.process.wait(60) != 0
+    finally:
+        copy.kill()
+    assert 'Another agent serves as "cloned"' in copy.output
+    (tmp_path / "go").touch()
+    for app in (before, submit("true")):
+        assert client.wait_for_application(app, timeout=60).state == "FINISHED"
+    assert len(starts.read_text().split()) == 4
+
+
+@pytest.mark.parametrize("session", ["another boot", ""], ids=["this release", "0.1.0"])
+def test_a_clone_of_the_whole_disk_is_refused_though_its_instance_is_the_same(own_cluster, session):
+    name = f"imaged{len(session)}"
+    agent = own_cluster.add_agent(name)
+    instance = next(agent.home.rglob("identity.json")).read_text().split('"')[3]
+    clone = HttpLink(own_cluster.urls, node=name, token=agent.env["CLEW_TOKEN"])
+    clone.session = session
+
+    with pytest.raises(ConflictError, match="cloned from one image"):
+        clone.register(NodeDescription(name=name, instance=instance, host="elsewhere", capacity=Resource()))
+    with pytest.raises(ConflictError):
+        clone.orders(0)
+
+    clone.transport.close()
+    assert own_cluster.client().get_node_report(name).host == "127.0.0.1"
+    agent.require_alive()
+    agent.stop()
+
+
+def test_a_clone_takes_the_place_of_a_silent_agent_which_is_then_refused(own_cluster):
+    node = NodeDescription(name="silent", instance="1", host="127.0.0.1", capacity=Resource(1, 0))
+    links = [HttpLink(own_cluster.urls, node="silent", token=own_cluster.servers[0].token) for _ in range(2)]
+    for number, link in enumerate(links):
+        link.session = f"boot {number}"
+        link.register(node)
+
+    assert links[1].orders(0).containers == ()
+    with pytest.raises(ConflictError):
+        links[0].orders(0)
+    for link in links:
+        link.transport.close()
