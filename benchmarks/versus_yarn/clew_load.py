@@ -1,6 +1,6 @@
 """The load on Clew, over its HTTP API. load.py says what each order means, and YarnLoad.java is its twin.
 
-It shares the machine with the server, so it writes its requests by hand and reads no more of a reply than it needs.
+It shares the machine with the server, so it reads no more of a reply than it needs.
 """
 
 import asyncio
@@ -12,41 +12,17 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
 from itertools import count as numbers
 from typing import Any, Self
-from urllib.parse import urlsplit
 
 import uvloop
 from msgspec import Struct, json
 
+from benchmarks.versus_yarn.clew_node import SimulatedNode
+from benchmarks.versus_yarn.connection import Connection
+
 POLLING_NODES = 15_000
 """Each holds a connection, and one address has few ports. Further nodes register and then stay silent."""
+REPORTING_CONNECTIONS = 128
 NODE = {"memory_mb": 16 * 1024, "vcores": 16}
-
-
-class Connection:
-    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, token: str) -> None:
-        self._reader, self._writer = reader, writer
-        self._headers = f" HTTP/1.1\r\nHost: 127.0.0.1\r\nAuthorization: Bearer {token}\r\nContent-Length: "
-
-    @classmethod
-    async def open(cls, token: str = "") -> Self:
-        reader, writer = await asyncio.open_connection("127.0.0.1", urlsplit(os.environ["CLEW_SERVER"]).port)
-        return cls(reader, writer, token or os.environ["CLEW_TOKEN"])
-
-    async def call(self, line: str, fields: object = None) -> bytes:
-        """A server that says to try again is obeyed, and the time counts against it."""
-        body = b"" if fields is None else json.encode(fields)
-        while True:
-            self._writer.write(f"{line}{self._headers}{len(body)}\r\n\r\n".encode() + body)
-            head = await self._reader.readuntil(b"\r\n\r\n")
-            reply = await self._reader.readexactly(int(head.partition(b"content-length: ")[2].partition(b"\r")[0]))
-            if head.startswith(b"HTTP/1.1 200"):
-                return reply
-            if not head.startswith(b"HTTP/1.1 503"):
-                raise RuntimeError(f"{line}: {reply.decode()}")
-            await asyncio.sleep(0.1)
-
-    def close(self) -> None:
-        self._writer.close()
 
 
 class _Container(Struct):
@@ -58,21 +34,18 @@ class _Position(Struct):
     position: int
 
 
-class _Orders(_Position):
-    next_wait_ms: int
-
-
 class _Changes(_Position):
     containers: list[_Container]
 
 
 class ClewLoad:
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+    def __init__(self, connection: Connection, lenders: "asyncio.Queue[Connection]") -> None:
+        self._connection, self._lenders = connection, lenders
         self._waiting: deque[str] = deque()
         self._node_numbers = numbers()
         self._background: set[asyncio.Task[None]] = set()
         self._counted = 0
+        self._has_silent_nodes = self._holding = False
 
     async def obey(self, order: str, *arguments: str) -> int:
         if order == "launch":
@@ -80,11 +53,20 @@ class ClewLoad:
             await _submit(self._connection, {"launch": {"command": ["bash", "-c", arguments[0]]}})
             return now
         count, callers = map(int, arguments)
-        if order in ("churn", "hold"):
+        if order == "calls":
+            return Connection.calls
+        if order == "churn":
             for _ in range(callers):
-                master = await Master.register(self._connection)
-                self._start(self._churn(master, count) if order == "churn" else self._hold(master, count // callers))
-        elif order != "count":
+                self._start(self._churn(await Master.register(self._connection), count))
+        elif order == "hold":
+            self._holding = True
+            for _ in range(callers):
+                await _submit(self._connection, {"launch": {"command": ["sleep", "1d"]}, "tasks": count // callers})
+        elif order == "count":
+            if self._holding and self._has_silent_nodes:
+                # They start nothing, so grants are all that can be waited for.
+                return int(json.decode(await self._connection.call("GET /v1/cluster"))["containers"])
+        else:
             work = {"submit": self._submit, "kill": self._kill, "add_nodes": self._add_node}[order]
             await _share(count, callers, work)
         return self._counted
@@ -108,11 +90,21 @@ class ClewLoad:
 
     async def _add_node(self, connection: Connection) -> None:
         number = next(self._node_numbers)
-        description = {"name": f"node{number}", "instance": "1", "host": "127.0.0.1", "capacity": NODE}
+        name = f"node{number}"
+        description = {"name": name, "instance": "1", "host": "127.0.0.1", "capacity": NODE}
         own = await Connection.open() if number < POLLING_NODES else None
-        await (own or connection).call("POST /v1/nodes", {"description": description})
+        await (own or connection).call("POST /v1/nodes", {"description": description, "session": f"{name:0>32}"})
+        if number < REPORTING_CONNECTIONS:
+            self._lenders.put_nowait(await Connection.open())
         if own:
-            self._start(_poll(f"node{number}", own))
+            node = SimulatedNode(name, self._lenders, self._count_starts)
+            self._start(node.poll(own))
+            self._start(node.report())
+        else:
+            self._has_silent_nodes = True
+
+    def _count_starts(self, count: int) -> None:
+        self._counted += count
 
     async def _churn(self, master: "Master", window: int) -> None:
         held: list[str] = []
@@ -120,12 +112,6 @@ class ClewLoad:
             await master.ask(master.granted + window, release=held)
             self._counted += len(held)
             held = await master.new_containers()
-
-    async def _hold(self, master: "Master", count: int) -> None:
-        await master.ask(count, release=[])
-        while master.granted < count:
-            granted = await master.new_containers()
-            self._counted += len(granted)
 
 
 class Master:
@@ -168,15 +154,9 @@ async def _share(count: int, callers: int, work: Callable[[Connection], Awaitabl
     await asyncio.gather(*(caller() for _ in range(callers)))
 
 
-async def _poll(node: str, connection: Connection) -> None:
-    last = _Orders(position=0, next_wait_ms=0)
-    while True:
-        query = f"instance=1&after={last.position}&wait_ms={last.next_wait_ms}"
-        last = json.decode(await connection.call(f"GET /v1/nodes/{node}/orders?{query}"), type=_Orders)
-
-
 async def main() -> None:
-    load = ClewLoad(await Connection.open())
+    lenders: asyncio.Queue[Connection] = asyncio.Queue()
+    load = ClewLoad(await Connection.open(), lenders)
     while line := await asyncio.to_thread(sys.stdin.readline):
         print(await load.obey(*line.rstrip("\n").split("\t")), flush=True)
 

@@ -5,9 +5,11 @@ Each side is driven through its own fastest interface: YARN by Hadoop RPC from J
 
 import math
 import subprocess
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
+CLEW_LOAD = [sys.executable, "-m", "benchmarks.versus_yarn.clew_load"]
 CALLERS = 32
 MASTERS = 4
 MOST_HELD = 25_000
@@ -36,7 +38,7 @@ class Load:
         self._order("kill", count, CALLERS)
 
     def add_nodes(self, count: int) -> None:
-        """Simulated ones of 16 GiB and 16 vcores, which from then on keep in touch as an idle real one does."""
+        """Simulated ones of 16 GiB and 16 vcores, which from then on keep in touch as a real one does."""
         self._order("add_nodes", count, CALLERS)
 
     def churn(self) -> None:
@@ -44,14 +46,21 @@ class Load:
         self._order("churn", WINDOW, MASTERS)
 
     def hold(self, count: int) -> None:
-        """Start masters that ask for this many containers in all, and keep them, unlaunched."""
+        """Start applications that keep this many containers in all. On Clew the nodes start them, and report on them.
+
+        YARN's masters start containers without its server, so there they are left unlaunched.
+        """
         masters = max(MASTERS, math.ceil(count / MOST_HELD))
         # They take equal parts, so round up.
         self._order("hold", masters * math.ceil(count / masters), masters)
 
     def counted(self) -> int:
-        """The containers released so far by `churn`, or granted to `hold`."""
+        """The containers released so far by `churn`, or held for `hold`."""
         return self._order("count", 0, 0)
+
+    def calls(self) -> int:
+        """The requests answered so far. Only Clew's load counts them."""
+        return self._order("calls", 0, 0)
 
     def _order(self, *words: object) -> int:
         assert self._process.stdin and self._process.stdout

@@ -1,6 +1,5 @@
 """What is compared: Clew on each of its logs, and YARN as it comes and as it can be tuned."""
 
-import sys
 import tempfile
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,7 +9,7 @@ from typing import NamedTuple
 
 import httpx
 
-from benchmarks.versus_yarn.load import Load, load_from
+from benchmarks.versus_yarn.load import CLEW_LOAD, Load, load_from
 from tests.processes import CLEW, Processes
 from tools.hadoop import class_path, compiled
 from tools.real_yarn import SERVERS, Settings, real_yarn
@@ -57,7 +56,7 @@ def clew(kafka: str | None = None) -> Side:
             with _rest(server.url, Authorization=f"Bearer {server.token}") as rest:
                 yield Running(
                     rest,
-                    lambda: load_from([sys.executable, str(Path(__file__).with_name("clew_load.py"))], cluster.env()),
+                    lambda: load_from(CLEW_LOAD, cluster.env()),
                     lambda: [each.process.pid for each in (server, *cluster.agents.values())],
                     crash_and_start,
                     [*CLEW, "app", "list", "--limit", "1000"],

@@ -94,7 +94,7 @@ def large_cluster(side: Side, scale: float) -> Figures:
             while (granted := load.counted()) < containers:
                 time.sleep(0.2)
         except TooSlowError as error:
-            raise TooSlowError(f"{error}, with {granted:,} of the containers granted") from None
+            raise TooSlowError(f"{error}, with {granted:,} of the containers held") from None
         app = cluster.rest.get("/apps").json()["apps"]["app"][0]["id"]
         paths, waits = ["/metrics", "/scheduler", f"/apps/{app}", f"/apps/{app}/state"], []
         deadline = time.monotonic() + 10 * min(scale, 1)

@@ -1,0 +1,43 @@
+"""A connection to Clew. The load shares the machine with the server, so it writes its requests by hand."""
+
+import asyncio
+import os
+from typing import Self
+from urllib.parse import urlsplit
+
+from msgspec import json
+
+from clew.adapters.api.routes import VERSION_HEADER
+from clew.core.format import VERSION
+
+
+class Connection:
+    calls = 0
+    """Answered so far, on all connections."""
+
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, token: str) -> None:
+        self._reader, self._writer = reader, writer
+        identity = f"Authorization: Bearer {token}\r\n{VERSION_HEADER}: {VERSION}"
+        self._headers = f" HTTP/1.1\r\nHost: 127.0.0.1\r\n{identity}\r\nContent-Length: "
+
+    @classmethod
+    async def open(cls, token: str = "") -> Self:
+        reader, writer = await asyncio.open_connection("127.0.0.1", urlsplit(os.environ["CLEW_SERVER"]).port)
+        return cls(reader, writer, token or os.environ["CLEW_TOKEN"])
+
+    async def call(self, line: str, fields: object = None) -> bytes:
+        """A server that says to try again is obeyed, and the time counts against it."""
+        body = b"" if fields is None else json.encode(fields)
+        while True:
+            self._writer.write(f"{line}{self._headers}{len(body)}\r\n\r\n".encode() + body)
+            head = await self._reader.readuntil(b"\r\n\r\n")
+            reply = await self._reader.readexactly(int(head.partition(b"content-length: ")[2].partition(b"\r")[0]))
+            if head.startswith(b"HTTP/1.1 200"):
+                Connection.calls += 1
+                return reply
+            if not head.startswith(b"HTTP/1.1 503"):
+                raise RuntimeError(f"{line}: {reply.decode()}")
+            await asyncio.sleep(0.1)
+
+    def close(self) -> None:
+        self._writer.close()
