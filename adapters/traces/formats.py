@@ -49,7 +49,11 @@ def kind_of(source: Source) -> Kind:
     lines = text.splitlines()
     if any(map(RECORD.match, lines)):
         return Kind.YARN
-    return Kind.JSONL if any(line.lstrip().startswith("{") for line in lines) else Kind.SWF
+    if any(line.lstrip().startswith("{") for line in lines):
+        return Kind.JSONL
+    # A log whose lines start in some other way cannot be read, but it should be refused as a log.
+    is_log = any("org.apache.hadoop" in line for line in lines if not line.lstrip().startswith(";"))
+    return Kind.YARN if is_log else Kind.SWF
 
 
 def read_trace(source: Source, kind: Kind, zone: tzinfo | None = None) -> Trace:

@@ -33,7 +33,10 @@ def yarn_trace(source: Source, zone: tzinfo | None = None) -> Trace:
     """With no zone, it is worked out from the applications' summaries, whose times are in UTC."""
     log, notes = ResourceManagerLog(source, zone or UTC), []
     if not log.applications:
-        raise FileError(f"{source.path} tells of no application. Give a ResourceManager's log, at level INFO.")
+        raise FileError(
+            f"{source.path} tells of no application. Give a ResourceManager's log at level INFO, whose lines start as "
+            "in `2026-03-01 14:30:02,123 INFO`."
+        )
     offsets = set(_offsets(log))
     if zone is None:
         if len(offsets) != 1:
@@ -48,7 +51,16 @@ def yarn_trace(source: Source, zone: tzinfo | None = None) -> Trace:
             "summaries, so that zone is probably wrong. Leave out --timezone to have it worked out."
         )
     plan = _Plan(log, min(offsets, default=0))
-    return Trace(f"{source.digest()} {zone}", plan.steps(), len(plan.planned), log.skipped, plan.oddities, notes)
+    digest, warnings = f"{source.digest()} {zone}", list(_warnings(log))
+    return Trace(digest, plan.steps(), len(plan.planned), log.skipped, plan.oddities, notes, warnings)
+
+
+def _warnings(log: ResourceManagerLog) -> Iterator[str]:
+    if log.step_back:
+        yield (
+            f"The times go back at line {log.step_back.line:,}, so some work may be shown as ended by a restart. If "
+            "you joined rotated files, put the oldest first. If the clocks changed then, name the zone with --timezone."
+        )
 
 
 def _offsets(log: ResourceManagerLog) -> Iterator[int]:

@@ -85,6 +85,8 @@ class ResourceManagerLog:
         self.stops: list[Mark] = []
         """The last record of each run of the ResourceManager that another run followed."""
         self.skipped = Findings()
+        self.step_back: Mark | None = None
+        """The first record that is over a minute older than the one before it."""
         self._last: Mark | None = None
         for number, line in source.lines():
             if not line.endswith("\n") and RECORD.match(line):
@@ -98,6 +100,8 @@ class ResourceManagerLog:
                         raise source.error(f"line {number:,}", f'"{record[1]}" is not a time.') from None
                     self.skipped.add("its time is not a time, and it holds nothing to import", f"line {number:,}")
                     continue
+                if self._last and mark.time < self._last.time - MINUTE:
+                    self.step_back = self.step_back or mark
                 if message:
                     self._note(message, mark)
                 self._last = mark

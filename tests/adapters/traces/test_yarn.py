@@ -1,5 +1,6 @@
 """What ResourceManagers log that the two real samples lack: retries, kills, lost nodes, restarts and clock changes."""
 
+import re
 from datetime import UTC, datetime, timedelta, timezone
 from zoneinfo import ZoneInfo
 
@@ -128,7 +129,7 @@ def test_the_hour_that_comes_twice_is_told_apart(tmp_path):
     done, past = read(tmp_path, log, zone=PRAGUE)
 
     later, earlier = past.get_applications()
-    assert (later.start_time - earlier.start_time, done.notes) == (20 * 60_000, [])
+    assert (later.start_time - earlier.start_time, done.notes, done.warnings) == (20 * 60_000, [], [])
 
 
 def test_a_log_with_an_impossible_time_or_no_application_is_refused(tmp_path):
@@ -146,3 +147,20 @@ def test_zones_are_named_or_given_as_offsets():
     for wrong in "Mars/Olympus", "../etc", "", "Europe":
         with pytest.raises(clew.ClewError, match="is not a time zone"):
             parse_zone(wrong)
+
+
+def test_rotated_files_that_were_joined_newest_first_get_a_warning(tmp_path):
+    older, newer = (summarised(start=datetime(2020, 1, day, tzinfo=UTC), number=day).text for day in (1, 2))
+
+    in_order, _ = imported(tmp_path, older + newer, name="in-order")
+    swapped, _ = imported(tmp_path, newer + older, name="swapped")
+
+    assert in_order.warnings == []
+    assert re.fullmatch("The times go back at line 5, .* put the oldest first.*", "".join(swapped.warnings))
+
+
+def test_a_log_in_another_layout_is_refused_as_a_log(tmp_path):
+    on_a_console = "20/01/01 00:00:01 INFO org.apache.hadoop.yarn.server.resourcemanager.ResourceManager: Ready\n"
+
+    with pytest.raises(FileError, match=r"ResourceManager's log .* whose lines start as in `2026-03-01 14:30:02,123"):
+        imported(tmp_path, on_a_console)
