@@ -1,5 +1,6 @@
 """`clew reservation`."""
 
+import json
 import re
 from datetime import datetime, time, timedelta
 from pathlib import Path
@@ -15,7 +16,7 @@ from clew.adapters.cli.options import At, Json, Log, Server, queries
 from clew.adapters.cli.output import Columns, local_time, show_json, show_list, tell
 from clew.adapters.cli.recurrence import describe_recurrence
 from clew.adapters.client.client import Client
-from clew.adapters.conversion import from_json
+from clew.adapters.conversion import from_plain
 from clew.core.errors import InvalidRequestError, ReservationNotFoundError, suggestion
 from clew.core.reservations.definition import ReservationDefinition, ReservationStage
 from clew.core.reservations.reports import ReservationReport
@@ -206,12 +207,12 @@ def _read(file: Path, wishes: _Wishes) -> ReservationDefinition:
     if wishes != _Wishes():
         raise InvalidRequestError("--file gives the whole definition. Leave out the options that give parts of one.")
     try:
-        data = file.read_text(encoding="utf-8-sig").encode()
-        definition = from_json(data, ReservationDefinition)
-    except (msgspec.MsgspecError, UnicodeDecodeError) as error:
-        raise InvalidRequestError(f"{file} is not a reservation's definition in UTF-8 JSON: {error}.") from None
+        # The standard parser names the line of a mistake, where msgspec names the byte.
+        written = json.loads(file.read_bytes())
+        definition = from_plain(written, ReservationDefinition)
+    except (ValueError, msgspec.MsgspecError, RecursionError) as error:
+        raise InvalidRequestError(f"{file} is not a reservation's definition in JSON: {error}.") from None
     # A misspelt key would otherwise book something else without a word.
-    written = msgspec.json.decode(data)
     for fields, kind in ((written, ReservationDefinition), *((each, ReservationStage) for each in written["stages"])):
         for key in sorted(fields.keys() - kind.__struct_fields__):
             hint = suggestion(key, kind.__struct_fields__) or f" The keys are {', '.join(kind.__struct_fields__)}."
