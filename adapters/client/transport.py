@@ -5,6 +5,7 @@ import http.client
 import os
 import selectors
 import ssl
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import closing, suppress
@@ -94,7 +95,7 @@ class Transport:
         user = user or os.environ.get("CLEW_USER")
         # The home's token is for the home's server, and is never sent anywhere else.
         at_home = own is not None and any(_same_server(own, url) for url in self.servers)
-        self.token = token or os.environ.get("CLEW_TOKEN") or (home.read("token") if at_home and not user else None)
+        self.token = token or os.environ.get("CLEW_TOKEN") or (_owners_token(home) if at_home and not user else None)
         self.ca_file = ca_file or os.environ.get("CLEW_CA_FILE") or (home.read("ca") if at_home else None)
         self._identity = _identity(self.token, user, agent) | {VERSION_HEADER: VERSION}
         self._patience, self._cluster_id = patience, ""
@@ -297,6 +298,19 @@ def _encode(request: Request[Any], at: Moment | None) -> tuple[str, str, bytes |
     if isinstance(request, Submit) and len(body or b"") > MAX_REQUEST_BYTES:
         raise InvalidRequestError(f"The submission is over {MAX_REQUEST_BYTES:,} bytes. Ship the data as a file.")
     return route.method, f"{target}?{query}" if query else target, body
+
+
+def _owners_token(home: Home) -> str | None:
+    token = home.read("token")
+    if token and os.environ.get("CLEW_TOKEN") == "":
+        _warn_of_empty_token()
+    return token
+
+
+@cache
+def _warn_of_empty_token() -> None:
+    """As after `CLEW_TOKEN=$(cat FILE)` with a missing or empty file. It is said once in a process."""
+    print("Warning: CLEW_TOKEN is empty, so this acts as the administrator of this machine's server.", file=sys.stderr)
 
 
 def _identity(token: str | None, user: str | None, agent: str | None) -> dict[str, str]:

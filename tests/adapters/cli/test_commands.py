@@ -335,3 +335,11 @@ def test_run_says_when_its_queue_lowers_the_lifetime(cluster, clew, tmp_path):
 )
 def test_options_that_would_not_do_what_was_meant_are_refused(cluster, clew, options, words):
     assert words in clew("run", *options, "--", "true", fails=True)
+
+
+def test_an_empty_token_does_not_silently_become_the_administrators(cluster):
+    def told(**variables):
+        return run_clew("queue", "acls", env=clean_env(CLEW_HOME=str(cluster.home), **variables)).stderr
+
+    assert "CLEW_TOKEN is empty, so this acts as the administrator" in told(CLEW_TOKEN="")
+    assert told() == ""
