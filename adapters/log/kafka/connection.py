@@ -201,6 +201,11 @@ class Connection:
                 return LogError(f"{kafka} denied access ({error}). Grant the ACLs that docs/log.md lists.")
             case errors.MessageSizeTooLargeError():
                 return LogError(f"{kafka} refused a record as too large. Raise the topic's max.message.bytes to 1 MiB.")
+            case errors.InvalidTimestampError():
+                return LogUnavailableError(
+                    f"{kafka} refuses writes, since this machine's clock is too far from its own. "
+                    "Set the clock, or give the log's topics message.timestamp.type=LogAppendTime."
+                )
             case errors.CorruptRecordError():
                 return DamagedLogError(f"{kafka} holds a damaged record ({error}). Restore the topic from a replica.")
             case errors.KafkaTimeoutError():

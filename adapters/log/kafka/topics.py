@@ -32,6 +32,8 @@ _KAFKA_DEFAULTS = {
     "unclean.leader.election.enable": "false",
 }
 """Assumed where a broker does not give its own."""
+_BROKERS_TIME = {"message.timestamp.type": "LogAppendTime"}
+"""Otherwise Kafka 4 refuses the records of a writer whose clock is over an hour ahead."""
 _REFUSALS = (errors.PolicyViolationError, errors.InvalidConfigurationError, errors.InvalidRequestError)
 
 
@@ -138,7 +140,7 @@ def _differences(topic: Topic, replicas: int, defaults: Mapping[str, str]) -> tu
     """The settings that a new topic cannot do without, and those that it should have."""
     required = {rule.setting: rule.value for rule in topic.rules if rule.value != defaults.get(rule.setting)}
     # Writes go on with one broker down, and with three replicas each write is still on two.
-    wanted = {_MIN_IN_SYNC: str(max(1, replicas - 1)), **topic.tuning}
+    wanted = {_MIN_IN_SYNC: str(max(1, replicas - 1)), **_BROKERS_TIME, **topic.tuning}
     optional = {name: value for name, value in wanted.items() if value != defaults.get(name)}
     optional |= {rule.setting: rule.value for rule in topic.rules if rule.setting in topic.pinned}
     if _limits_messages(defaults):

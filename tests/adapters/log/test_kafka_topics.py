@@ -1,10 +1,12 @@
 """The settings that topics are made with and checked for, on Apache Kafka and on brokers that offer less."""
 
 import os
+import time
 from contextlib import closing
+from functools import partialmethod
 
 import pytest
-from kafka import KafkaAdminClient, errors
+from kafka import KafkaAdminClient, KafkaProducer, errors
 
 from clew.adapters.log.kafka import topics
 from clew.adapters.log.kafka.log import events_topic
@@ -15,6 +17,8 @@ from tests.adapters.log.raw_kafka import configure, own_settings
 from tools.jar_cluster import jar_cluster
 
 pytestmark = pytest.mark.kafka
+
+STAMPED = {"message.timestamp.type": "LogAppendTime"}
 
 
 @pytest.fixture
@@ -38,20 +42,29 @@ def forbid(monkeypatch):
 
 def test_topics_get_only_the_settings_that_they_need(log, admin, cluster):
     assert [own_settings(admin, f"{cluster}.{kind}") for kind in ("events", "files", "requests")] == [
-        {"retention.ms": "-1", "retention.bytes": "-1"},
-        {"cleanup.policy": "compact", "segment.ms": "600000", "max.compaction.lag.ms": "3600000"},
-        {},
+        STAMPED | {"retention.ms": "-1", "retention.bytes": "-1"},
+        STAMPED | {"cleanup.policy": "compact", "segment.ms": "600000", "max.compaction.lag.ms": "3600000"},
+        STAMPED,
     ]
 
 
 def test_forbidden_settings_are_left_out_with_a_warning_where_that_is_safe(log_url, admin, cluster, forbid, caplog):
-    forbid("segment.ms", "retention.bytes", "unclean.leader.election.enable", "compression.type")
+    forbid("segment.ms", "retention.bytes", "unclean.leader.election.enable", "compression.type", *STAMPED)
 
     open_log(log_url, create=True).close()
 
     assert own_settings(admin, f"{cluster}.events") == {"retention.ms": "-1"}
     assert own_settings(admin, f"{cluster}.files") == {"cleanup.policy": "compact", "max.compaction.lag.ms": "3600000"}
-    assert f"Kafka forbids segment.ms=600000, so topic {cluster}.files has" in caplog.text
+    assert f"LogAppendTime,segment.ms=600000, so topic {cluster}.files has" in caplog.text
+
+
+def test_a_writer_whose_clock_is_far_ahead_is_told_so_by_a_topic_that_keeps_its_times(log_url, forbid, monkeypatch):
+    forbid(*STAMPED)
+    send, ahead = KafkaProducer.send, int((time.time() + 86_400) * 1000)
+    monkeypatch.setattr(KafkaProducer, "send", partialmethod(send, timestamp_ms=ahead))
+
+    with closing(open_log(log_url, create=True)) as log, pytest.raises(LogError, match="Set the clock"):
+        write(log, events(1, 1))
 
 
 def test_no_log_is_made_where_it_could_not_be_kept_for_ever(log_url, admin, topic, forbid):
