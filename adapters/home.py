@@ -3,8 +3,27 @@
 import os
 import tempfile
 from pathlib import Path
+from typing import Protocol
 
 import platformdirs
+
+
+class Notes(Protocol):
+    """Short texts that a server keeps from one run to the next. A `Home` has a file for each."""
+
+    def read(self, name: str) -> str | None: ...
+
+    def write(self, name: str, text: str) -> None: ...
+
+
+class MemoryNotes(dict[str, str]):
+    """For a server with no home."""
+
+    def read(self, name: str) -> str | None:
+        return self.get(name)
+
+    def write(self, name: str, text: str) -> None:
+        self[name] = text
 
 
 class Home:
@@ -22,7 +41,7 @@ class Home:
         return self.read("log") or self.log_url
 
     def read(self, name: str) -> str | None:
-        """`url`, `token`, `log` or `ca`, as the last server here left it."""
+        """A note such as `url`, `token`, `log` or `ca`, as the last server here left it."""
         try:
             return (self.path / name).read_text().strip() or None
         except OSError:

@@ -12,8 +12,8 @@ from clew.core.resources import NOTHING
 class ClockStepped(Event, frozen=True):
     """The cluster's time jumped forward to this event's time, to follow a corrected clock.
 
-    The skipped time is not charged, and counts against no time limit, lifetime or timeout. Reservations and the expiry
-    of tokens keep their dates.
+    The skipped time is not charged, and does not count against time limits, lifetimes, or the timeouts of drains,
+    launches and resizes. All else keeps its date, such as reservations and the expiry of tokens.
     """
 
     cluster_id: str
@@ -26,11 +26,14 @@ class ClockStepped(Event, frozen=True):
             _skip(container, step, cluster.time)
             due[container.id] = container.due
         for app in cluster.applications.values():
+            if app.containers:
+                app.consumed_until += step
             if app.live and app.deadline:
                 due[app.id] = app.deadline = app.deadline + step
         for node in cluster.nodes.values():
             if node.drain_deadline:
-                due[node.timer] = node.drain_deadline = node.drain_deadline + step
+                node.drain_deadline += step
+                due[node.timer] = node.due
         # Adding timers in order takes linear time, and moving each one would take quadratic time.
         cluster.timers = Ranking()
         for time, subject in sorted((time, subject) for subject, time in (timers | due).items() if time is not None):

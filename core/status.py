@@ -32,6 +32,8 @@ class ClusterMetrics(Struct, frozen=True, kw_only=True):
     pending: Resource
     format_level: int = 1
     """Chooses the schemas that the leader writes. `clew upgrade` raises it."""
+    clock_offset_ms: int = 0
+    """How far the answering server's clock is ahead of the cluster's time. Negative if behind, and 0 if they agree."""
 
 
 class GetClusterMetrics(Query[ClusterMetrics], frozen=True):

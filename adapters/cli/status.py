@@ -5,6 +5,7 @@ from typing import Any
 
 from clew.adapters.cli.options import At, Json, Log, Server, queries
 from clew.adapters.cli.output import local_time, show_record
+from clew.core.clock import describe_offset
 
 
 def status(as_json: Json = False, server: Server = None, log: Log = None, at: At = None) -> None:
@@ -23,6 +24,8 @@ def status(as_json: Json = False, server: Server = None, log: Log = None, at: At
         "Used": metrics.used,
         "Waiting for": metrics.pending,
     }
+    if metrics.clock_offset_ms:
+        fields["Clock"] = f"The server's is {describe_offset(metrics.clock_offset_ms)}"
     show_record(metrics, fields, as_json=as_json)
 
 

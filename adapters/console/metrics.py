@@ -51,6 +51,11 @@ class Readings(Struct, frozen=True):
         yield GaugeMetricFamily("clew_leader", "1 if this server leads.", self.leads)
         yield GaugeMetricFamily("clew_epoch", "Rises by one with each new leader.", cluster.epoch)
         yield GaugeMetricFamily("clew_log_position", "The last event that this server has applied.", cluster.position)
+        yield GaugeMetricFamily(
+            "clew_clock_offset_seconds",
+            "How far this server's clock is ahead of the cluster's time. 0 while they agree.",
+            cluster.clock_offset_ms / SECOND,
+        )
         yield GaugeMetricFamily("clew_containers", "Live containers.", cluster.containers)
         yield _gauge("nodes", "Nodes, by state.", ["state"], {(k,): n for k, n in cluster.nodes.items()})
         by_state = {(state.value,): count for state, count in cluster.applications.items()}

@@ -31,7 +31,7 @@ _REFUSALS = {
 class Sessions:
     def __init__(self, service: Service) -> None:
         self._service, self._member = service, service.member
-        self._started = self._member.around.now()
+        self._started = self._member.around.uptime()
         self._spent: dict[Pass, int] = {}
         """Links that were used and sessions that were left, until they would have expired."""
 
@@ -63,7 +63,7 @@ class Sessions:
     def open_with_link(self, code: str) -> str:
         link, token = self._check(code, Use.LINK)
         # Which links were used before this server started is not known.
-        if link.issued < self._started:
+        if self._age(link, Use.LINK) > self._member.around.uptime() - self._started:
             raise AuthenticationError(_REFUSALS[Use.LINK])
         session = self.open_with_token(token)
         self._spend(link, Use.LINK)
@@ -96,7 +96,7 @@ class Sessions:
     def _check(self, text: str, use: Use) -> tuple[Pass, str]:
         """The pass, and the token that it proves."""
         member, claim = self._member, Pass.read(text) if text.isascii() else None
-        if claim and claim not in self._spent and -_CLOCK_SKEW <= member.around.now() - claim.issued < LIFE[use]:
+        if claim and claim not in self._spent and -_CLOCK_SKEW <= self._age(claim, use) < LIFE[use]:
             key_id, _, subject = claim.holder.partition(".")
             if key_id in member.keys.ids:
                 token = credentials.token_for(member.keys, member.cluster.id, subject, key_id)
@@ -104,10 +104,15 @@ class Sessions:
                     return claim, token
         raise AuthenticationError(_REFUSALS[use])
 
-    def _spend(self, spent: Pass, use: Use) -> None:
+    def _age(self, claim: Pass, use: Use) -> int:
+        """A session is dated by the cluster's time, and a link by the clock of the machine that printed it."""
         now = self._member.around.now()
+        return (now if use is Use.SESSION else self._member.around.clock.nearest(now, claim.issued)) - claim.issued
+
+    def _spend(self, spent: Pass, use: Use) -> None:
+        now = self._member.around.uptime()
         self._spent = {each: until for each, until in self._spent.items() if until > now}
-        self._spent[spent] = spent.issued + LIFE[use]
+        self._spent[spent] = now + LIFE[use] + _CLOCK_SKEW
 
 
 class SignedOutError(AuthenticationError):

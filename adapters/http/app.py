@@ -27,8 +27,11 @@ def application(
     member = service.member
 
     async def healthz(http: Request) -> Response:
-        leads = member.answer_probe(http.headers.get(STANDBY_HEADER, ""), version_of(http))
-        return Response(to_json({"leads": leads}), media_type=JSON)
+        introduction = http.headers.get(STANDBY_HEADER, "")
+        answer = {"leads": member.answer_probe(introduction, version_of(http))}
+        if introduction:
+            answer["time"] = member.signed_time()
+        return Response(to_json(answer), media_type=JSON)
 
     async def readyz(http: Request) -> Response:
         position = member.cluster.position

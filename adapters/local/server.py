@@ -106,6 +106,7 @@ class Server:
             settings,
             url=self.url,
             former_url=home.read("advertised"),
+            notes=home,
         )
         parts = Assembly(member, self._workers)
         pages = [*yarn_rest.routes(parts.service), *console.routes(parts.service)]

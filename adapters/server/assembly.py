@@ -9,6 +9,7 @@ from clew.adapters.server.history import History
 from clew.adapters.server.member import Member
 from clew.adapters.server.reception import Reception
 from clew.adapters.server.service import Service
+from clew.adapters.server.status import Status
 from clew.adapters.server.submissions import Submissions
 from clew.adapters.server.tokens import Tokens
 from clew.adapters.server.upgrades import Upgrades
@@ -22,6 +23,7 @@ class Assembly:
         self.submissions = Submissions(service, self.files)
         self._reception = Reception(member, self.submissions, self.files)
         Agents(service)
+        Status(service)
         Tokens(service)
         Upgrades(service)
         self._history = History(service)

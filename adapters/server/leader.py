@@ -1,6 +1,7 @@
 """One term as leader: decide, apply at once, commit in groups, and let replies go when their state is durable."""
 
 import asyncio
+import logging
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -16,6 +17,7 @@ from clew.adapters.server.surroundings import Surroundings
 from clew.adapters.server.vitals import Vitals
 from clew.adapters.server.watchers import EVERYTHING, Watchers
 from clew.core.access.caller import CLEW, Caller
+from clew.core.clock_steps import ClockStepped
 from clew.core.engine import BrokenDecisionError, Engine
 from clew.core.errors import ClewError, OverloadedError, UnavailableError
 from clew.core.event import Event
@@ -25,7 +27,9 @@ from clew.core.leadership import ChainMarked, LeaderResigned
 from clew.core.levels import require_level
 from clew.core.refusals import RefusalBudget
 from clew.core.request import Command
-from clew.core.units import MINUTE, SECOND
+from clew.core.units import FOREVER, MINUTE, SECOND, format_duration
+
+log = logging.getLogger(__name__)
 
 EVENTS_PER_PASS = 2_000
 """A larger pass goes on after a commit, so that replies are not kept waiting behind it."""
@@ -55,9 +59,14 @@ class Leader:
         self.cluster = cluster = replica.cluster
         self.committed = cluster.position
         self._journal = AvroJournal(cluster, replica.chain)
-        self.engine = Engine(
-            cluster, self._journal, node_timeout=settings.node_timeout_ms, master_timeout=settings.master_timeout_ms
+        self._new_engine = partial(
+            Engine,
+            cluster,
+            self._journal,
+            node_timeout=settings.node_timeout_ms,
+            master_timeout=settings.master_timeout_ms,
         )
+        self.engine = self._new_engine()
         self.ids = IdIssuer(max(around.now(), cluster.leader.id_timestamp + 1 if cluster.leader else 0))
         self._replica, self._writer, self._keeper = replica, writer, keeper
         self._watchers, self._vitals, self._around = watchers, vitals, around
@@ -173,6 +182,8 @@ class Leader:
             if started >= self._watch_at:
                 self._watch_at = started + _WATCH_EVERY
                 self.engine.watch(now)
+                self._correct_clock()
+                now = self._around.now()
             self.engine.advance(now, most_events)
         except Exception as error:
             raise BrokenDecisionError(f"Scheduling failed at position {self.cluster.position}.") from error
@@ -181,6 +192,25 @@ class Leader:
         unmarked = self.cluster.position - self._marked[0]
         if unmarked >= MARK_EVERY_EVENTS or (unmarked and now - self._marked[1] >= MARK_EVERY):
             self._mark()
+
+    def _correct_clock(self) -> None:
+        """Follow a lasting change of the wall clock."""
+        cluster, clock = self.cluster, self._around.clock
+        # A step back would lengthen the limits of live work, and leave some of its time uncharged.
+        step = clock.correction(earliest=FOREVER if cluster.applications else cluster.time)
+        if not step:
+            return
+        direction = "forward" if step > 0 else "back"
+        log.warning("The cluster's time steps %s by %s to follow the clock.", direction, format_duration(abs(step)))
+        if step > 0 and cluster.format_level >= 2:
+            # The clock steps when this is committed. If it stepped now and the event was lost, deadlines would pass.
+            self.engine.record([ClockStepped(cluster.id, step)], max(clock.now(), cluster.time) + step)
+        else:
+            clock.synchronize(clock.now() + step)
+        if step < 0:
+            # The scheduler remembers when it is next to run.
+            live, self.engine = self.engine.live, self._new_engine()
+            self.engine.live.agent_versions = live.agent_versions
 
     def _mark(self) -> None:
         now = self._around.now()
@@ -191,7 +221,7 @@ class Leader:
         records = self._journal.take()
         if not records:
             return
-        cluster, position = self.cluster, self.cluster.position
+        cluster, position, time = self.cluster, self.cluster.position, self.cluster.time
         self._replica.chain, self._replica.last = self._journal.chain, records[-1].value
         capture = self._keeper.capture()
         # Watchers work out their replies while the append is under way, and then wait for it like any other.
@@ -206,6 +236,7 @@ class Leader:
             watchdog.cancel()
             self._vitals.commits.observe(self._around.elapsed() - started)
         self.committed, self._overdue = position, False
+        self._around.clock.advance_to(time)
         self._vitals.events.inc(len(records))
         while self._replies and self._replies[0][0] <= position:
             reply = self._replies.popleft()[1]

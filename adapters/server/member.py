@@ -8,6 +8,7 @@ from functools import partial
 
 from clew.adapters.history.caches import Caches
 from clew.adapters.history.replica import Replica
+from clew.adapters.home import MemoryNotes, Notes
 from clew.adapters.log.port import Log, Reader, Writer
 from clew.adapters.server.keeper import ARCHIVE_EVERY, Keeper
 from clew.adapters.server.keys import KeyFileError, Keys
@@ -16,6 +17,7 @@ from clew.adapters.server.lookout import LOOK_EVERY, TAKEOVER_AFTER, Silence, lo
 from clew.adapters.server.peers import Peers, introduce
 from clew.adapters.server.settings import ServerSettings
 from clew.adapters.server.surroundings import Surroundings
+from clew.adapters.server.timekeeping import Timekeeper
 from clew.adapters.server.vitals import Vitals
 from clew.adapters.server.watchers import EVERYTHING, Watchers
 from clew.core.cluster import Cluster
@@ -39,6 +41,7 @@ from clew.core.units import SECOND
 log = logging.getLogger(__name__)
 
 _PAUSE_AFTER_FAULT = 0.5
+_SAVE_NOTES_EVERY = 1.0
 
 
 class Member:
@@ -52,10 +55,14 @@ class Member:
         *,
         url: str,
         former_url: str | None = None,
+        notes: Notes | None = None,
     ) -> None:
         """`load_keys` is told whether any key will do. `former_url` is that of an earlier run, known to have ended."""
         self.log, self.around, self.settings, self.url = source, around, settings, url
         self.watchers, self.vitals = Watchers(), Vitals()
+        notes = MemoryNotes() if notes is None else notes
+        self._timekeeper = Timekeeper(around, notes)
+        self._saving_notes, self._notes_failed = asyncio.Lock(), False
         self.leader: Leader | None = None
         self.caught_up = asyncio.Event()
         self.stopping = False
@@ -63,6 +70,7 @@ class Member:
         self._keys: Keys | None = None
         self._replica = Replica()
         self._trouble: str | None = None
+        self._leader_answered = False
         self.peers = Peers(around)
         self._own_terms: set[LeaderElected | None] = set()
         """Those that this server, or an earlier run of it, began. Not all of them reached the log."""
@@ -90,7 +98,7 @@ class Member:
         cluster = self.cluster
         if not _is_live(cluster):
             raise ConflictError("This log holds imported or simulated history, which can be read and not changed.")
-        if cluster.leader is None or self._is_vacant():
+        if cluster.leader is None or self._is_vacant() or (self._trouble and not self._leader_answered):
             raise self._unavailable("The cluster is choosing a leader.")
         raise NotLeaderError(f"This server is a standby. The leader is {cluster.leader.url}.", cluster.leader.url)
 
@@ -100,6 +108,10 @@ class Member:
             self.peers.hear(introduction, version, self.keys, self.leader.cluster.id)
         return self.leader.cluster.id if self.leader else None
 
+    def signed_time(self) -> str | None:
+        """The cluster's time, if this server leads."""
+        return self._timekeeper.signed_time(self.keys, self.leader.cluster.id) if self.leader else None
+
     def other_servers(self) -> list[str]:
         logged = self._replica.cluster.leader
         if self.leader:
@@ -108,14 +120,40 @@ class Member:
 
     async def run(self) -> None:
         """Until `stop`. Raises only what an operator must mend."""
-        while not self.stopping:
+        saving = asyncio.create_task(self._save_notes_regularly())
+        try:
+            while not self.stopping:
+                try:
+                    await self._serve()
+                except DamagedLogError:
+                    raise
+                except (LogError, BrokenDecisionError) as error:
+                    self._outbid = min(self._outbid + 1, 4) if isinstance(error, FencedError) else 0
+                    await self._suffer(error)
+        finally:
+            # It is not cancelled while it writes, since that write could then finish after the last one.
+            async with self._saving_notes:
+                saving.cancel()
+            await self.save_notes()
+
+    async def save_notes(self) -> None:
+        """Record in the home the cluster's time."""
+        async with self._saving_notes:
             try:
-                await self._serve()
-            except DamagedLogError:
-                raise
-            except (LogError, BrokenDecisionError) as error:
-                self._outbid = min(self._outbid + 1, 4) if isinstance(error, FencedError) else 0
-                await self._suffer(error)
+                if self.caught_up.is_set():
+                    await self._timekeeper.save(self._replica.cluster.id)
+                self._notes_failed = False
+            except OSError as error:
+                if not self._notes_failed:
+                    log.warning("The home cannot record the cluster's time: %s.", error.strerror)
+                self._notes_failed = True
+
+    async def _save_notes_regularly(self) -> None:
+        while True:
+            await self.caught_up.wait()
+            self._timekeeper.report()
+            await self.save_notes()
+            await asyncio.sleep(_SAVE_NOTES_EVERY)
 
     def stop(self) -> None:
         self.stopping = True
@@ -168,14 +206,23 @@ class Member:
         cluster = self._replica.cluster
         self._replica.feed(values)
         self.vitals.lag.set(max(self.around.now() - cluster.time, 0) / SECOND if values else 0)
-        if values:
+        if values or self.caught_up.is_set():
             self._trouble = None
+        if values:
+            if self.caught_up.is_set():
+                self._note_progress()
             self.watchers.wake([*cluster.touched, EVERYTHING])
             cluster.touched.clear()
             if len(cluster.past.unarchived) > 10 * ARCHIVE_EVERY:
                 await keeper.settle()
             keeper.store(keeper.capture())
         return bool(values)
+
+    def _note_progress(self) -> None:
+        """For a state that was read from the log, and so is committed."""
+        cluster = self._replica.cluster
+        if _is_live(cluster):
+            self.around.clock.advance_to(cluster.time)
 
     async def _catch_up(self, reader: Reader, keeper: Keeper) -> None:
         while await self._follow(reader, keeper) and not self.stopping:
@@ -194,8 +241,11 @@ class Member:
         A standby's state is all durable, so it goes on answering queries while the log is out of reach.
         """
         cluster, known = self._replica.cluster, None
+        if _is_live(cluster):
+            self._timekeeper.resume(cluster)
         await self._recognise_earlier_run()
         self._meet_leader()
+        self._note_progress()
         silence, luck = Silence(self._leader_answers, self.around), self.around.random(1)[0] / 255
         async with silence.probing():
             while not self.stopping:
@@ -237,9 +287,14 @@ class Member:
         if cluster.leader is None or not _is_live(cluster):
             return False
         introduction = introduce(self.url, self._keys, cluster.id) if self._keys else ""
-        if answers := await self.around.leads(cluster.leader.url, cluster.id, introduction):
+        asked_at = self.around.uptime()
+        reply = await self.around.probe(cluster.leader.url, introduction)
+        self._leader_answered = reply.leads == cluster.id
+        if self._leader_answered:
             self._outbid = 0
-        return answers
+            if self._keys:
+                self._timekeeper.hear(reply.signed_time, self._keys, cluster, asked_at)
+        return self._leader_answered
 
     def _meet_leader(self) -> None:
         """Make sure that this server could follow the logged leader into office."""
@@ -261,6 +316,7 @@ class Member:
 
     async def _lead(self, writer: Writer, keeper: Keeper) -> None:
         self._meet_leader()
+        self._note_progress()
         leader = Leader(self._replica, writer, keeper, self.watchers, self.vitals, self.around, self.settings)
         leader.record(self._opening(leader))
         self._own_terms.add(leader.cluster.leader)

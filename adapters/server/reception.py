@@ -133,7 +133,8 @@ class Reception:
     async def _take(self, leader: Leader, arrival: Arrival, topic: str) -> None:
         member, offset = self._member, arrival.offset
         try:
-            sent = identify(arrival.value, leader.cluster, member.keys, member.settings.auth, self._now(leader))
+            now, clock = max(self._around.now(), leader.cluster.time), self._around.clock
+            sent = identify(arrival.value, leader.cluster, member.keys, member.settings.auth, now, clock)
         except UnreadableError as error:
             self._extend_run(offset, str(error))
             return
@@ -161,7 +162,7 @@ class Reception:
 
     def _obey(self, leader: Leader, sent: Sent, offset: int) -> None:
         request, caller, cluster = sent.request, sent.caller, leader.cluster
-        sent.require_valid(self._now(leader))
+        sent.require_valid()
         # The digest of a request must not change when its record gains a field, or a retry would be a conflict.
         fields = compatible_plain(structs.replace(request, user=""))
         content = json.encode([type(request).__name__, fields], order="sorted")
@@ -218,9 +219,6 @@ class Reception:
         if run := self._run:
             leader.record([RecordsRefused(topic, run.first, run.last, dict(run.reasons))])
             self._run, self._next_run_at = None, self._around.elapsed() + _BETWEEN_RUNS
-
-    def _now(self, leader: Leader) -> int:
-        return max(self._around.now(), leader.cluster.time)
 
 
 def _heading(sent: Sent, offset: int) -> tuple[str, int, str, str, Seal | None]:

@@ -11,6 +11,7 @@ from clew.adapters.server.keys import Keys
 from clew.adapters.server.settings import Auth
 from clew.core import limits
 from clew.core.access.caller import Caller, Role
+from clew.core.clock import Clock
 from clew.core.cluster import Cluster
 from clew.core.errors import AccessDeniedError, AuthenticationError, InvalidRequestError
 from clew.core.producers import LONGEST_LIFE, Seal
@@ -24,8 +25,10 @@ class Sent(NamedTuple):
     caller: Caller
     seal: Seal | None = None
     expiry_time: int = 0
+    read_time: int = 0
+    """When the leader read it, by the clock that the sender's agrees with."""
 
-    def require_valid(self, now: int) -> None:
+    def require_valid(self) -> None:
         if self.seal is None:
             return
         if self.request.user not in ("", self.caller.user):
@@ -34,22 +37,22 @@ class Sent(NamedTuple):
             )
         if not 0 < self.expiry_time - self.seal.sent_time <= LONGEST_LIFE:
             raise InvalidRequestError("A request's expiry_time must follow its sent_time, by a day at most.")
-        if self.expiry_time <= now:
+        if self.expiry_time <= self.read_time:
             raise AuthenticationError(
                 f"The request expired at {format_time(self.expiry_time)}, before the leader read it. Send it again."
             )
 
 
-def identify(value: bytes | None, cluster: Cluster, keys: Keys, auth: Auth, now: int) -> Sent:
+def identify(value: bytes | None, cluster: Cluster, keys: Keys, auth: Auth, now: int, clock: Clock) -> Sent:
     """Raises `UnreadableError` for a record that cannot be answered under a sender's name and a request's id."""
     if value is None:
-        raise UnreadableError("Its compression or its headers cannot be read. Send it with neither.")
+        raise UnreadableError("Its batch decompresses to more than 2 MiB, or its headers cannot be read.")
     if len(value) > MAX_REQUEST_BYTES:
         raise UnreadableError(f"It is larger than the limit of {MAX_REQUEST_BYTES:,} bytes.")
     if auth is not Auth.SIMPLE and kind_of(value) is not SealedRequest:
         raise UnreadableError("It is not sealed, and this cluster needs a token.")
     message = decode(value)
-    sent = _opened(message, cluster, keys, now) if isinstance(message, SealedRequest) else _claimed(message)
+    sent = _opened(message, cluster, keys, now, clock) if isinstance(message, SealedRequest) else _claimed(message)
     if not 0 < len(sent.request.request_id) <= limits.MAX_NAME or "\0" in sent.request.request_id:
         raise UnreadableError(f"Its request_id is not 1 to {limits.MAX_NAME} characters other than NUL.")
     return sent
@@ -69,7 +72,7 @@ def _sealing_keys(keys: Keys, cluster_id: str, token_id: str) -> list[bytes]:
     return [sealing_key(token, cluster_id) for token in tokens]
 
 
-def _opened(sealed: SealedRequest, cluster: Cluster, keys: Keys, now: int) -> Sent:
+def _opened(sealed: SealedRequest, cluster: Cluster, keys: Keys, now: int, clock: Clock) -> Sent:
     plausible = len(sealed.token_id) <= 2 * limits.MAX_NAME
     tries = (unseal(sealed, key) for key in (_sealing_keys(keys, cluster.id, sealed.token_id) if plausible else ()))
     payload = next((each for each in tries if each is not None), None)
@@ -84,11 +87,12 @@ def _opened(sealed: SealedRequest, cluster: Cluster, keys: Keys, now: int) -> Se
     seal = Seal(sealed.token_id, sealed.nonce.hex(), sealed.sent_time)
     if cluster.intake.has_taken(seal):
         raise UnreadableError("It is a copy of an earlier record, or repeats its nonce.")
-    if cluster.intake.may_have_forgotten(seal, now):
+    read_time = clock.nearest(now, seal.sent_time)
+    if cluster.intake.may_have_forgotten(seal, read_time):
         raise UnreadableError("Its sent_time is so early that it cannot be told from a copy. Seal it again.")
-    if seal.sent_time > now + CLOCK_SKEW:
+    if seal.sent_time > read_time + CLOCK_SKEW:
         raise UnreadableError("Its sent_time is over five minutes ahead of the leader's clock. Give milliseconds.")
     request = decode(payload)
     if isinstance(request, SealedRequest):
         raise UnreadableError("It is sealed twice.")
-    return Sent(request, caller, seal, sealed.expiry_time)
+    return Sent(request, caller, seal, sealed.expiry_time, read_time)

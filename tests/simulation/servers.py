@@ -5,11 +5,14 @@ from contextlib import suppress
 
 from clew.adapters.history.caches import Caches
 from clew.adapters.history.timeline import Timeline
+from clew.adapters.home import MemoryNotes
 from clew.adapters.server.assembly import Assembly
 from clew.adapters.server.keys import Keys
 from clew.adapters.server.member import Member
 from clew.adapters.server.settings import ServerSettings
+from clew.adapters.server.surroundings import ProbeReply
 from clew.adapters.server.watchers import EVERYTHING
+from clew.core.clock import Clock
 from clew.core.errors import ClewError, NotLeaderError, UnavailableError
 from tests.simulation.log import NothingYet
 
@@ -22,17 +25,17 @@ class Server:
     """It is also its member's `Surroundings`."""
 
     def __init__(self, world, url, settings: ServerSettings):
-        self.url, self.skew = url, 0
+        self.url, self.skew, self.boot_id, self._notes = url, 0, "boot", MemoryNotes()
         self._world, self._settings, self._faults = world, settings, world.faults
         self.start()
 
     def start(self):
-        log = self._world.log
+        log, self.clock = self._world.log, Clock(self.wall, self.uptime)
         caches = Caches(self._world.folder / self.url, log)
         self._world.closing.callback(caches.close)
         # Checked tokens are cached with their keys, so a method of this object would keep every world alive.
         keys = Keys([KEY], self._faults.random.randbytes)
-        self.member = Member(log, caches, lambda is_new: keys, self, self._settings, url=self.url)
+        self.member = Member(log, caches, lambda is_new: keys, self, self._settings, url=self.url, notes=self._notes)
         self.parts = Assembly(self.member, Timeline(log, caches))
         self.process = self._world.loop.process()
         self.running = self.process.spawn(self.parts.run())
@@ -42,7 +45,13 @@ class Server:
         return self.process.alive and not self.running.done()
 
     def now(self):
-        return START + int(self.elapsed() * 1000) + self.skew
+        return self.clock.now()
+
+    def wall(self):
+        return START + self.uptime() + self.skew
+
+    def uptime(self):
+        return int(self.elapsed() * 1000)
 
     def elapsed(self):
         return self._world.loop.time()
@@ -60,12 +69,14 @@ class Server:
         await asyncio.sleep(self._faults.delay("slow log"))
         return result
 
-    async def leads(self, url, cluster_id, introduction):
+    async def probe(self, url, introduction):
         other = self._world.servers[url]
         if other.process.paused or self._faults.strikes("request lost"):
             await asyncio.sleep(0.5)
-            return False
-        return other.is_up and other.member.answer_probe(introduction) == cluster_id
+            return ProbeReply()
+        if not other.is_up:
+            return ProbeReply()
+        return ProbeReply(other.member.answer_probe(introduction), other.member.signed_time() or "")
 
     async def serve(self, request, token, seen, answer):
         """As the HTTP API does."""

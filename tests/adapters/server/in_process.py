@@ -18,8 +18,11 @@ ANN = Caller("ann")
 class Hastened(Surroundings):
     ahead = 0
 
-    def now(self):
-        return super().now() + self.ahead
+    def wall(self):
+        return super().wall() + self.ahead
+
+    def uptime(self):
+        return super().uptime() + self.ahead
 
 
 def serve(tmp_path, story, **settings):

@@ -1,0 +1,134 @@
+"""A leader on a virtual clock, which can wait for minutes until a step of its wall clock has lasted."""
+
+import asyncio
+from contextlib import ExitStack
+
+import pytest
+
+from clew import Submission
+from clew.adapters.api.requests import Submit
+from clew.adapters.server.credentials import token_for
+from clew.adapters.server.keys import Keys
+from clew.adapters.server.settings import ServerSettings
+from clew.core.errors import LogUnavailableError
+from clew.core.units import HOUR, MINUTE, SECOND
+from tests.simulation import log
+from tests.simulation.servers import KEY, Line, Server
+from tests.simulation.world import World
+
+
+@pytest.fixture
+def tell(tmp_path):
+    """Runs a story about two servers, of which the first leads."""
+
+    def run(story, **settings):
+        async def main():
+            for name in ("first", "second"):
+                world.servers[name] = Server(world, name, ServerSettings(**settings))
+                await asyncio.sleep(2)
+            line = Line(world, token_for(Keys([KEY]), world.log.truth.cluster.id, "owner_admin"))
+
+            async def submit(lifetime_ms):
+                spec = Submission(command=["true"], lifetime_ms=lifetime_ms).spec()
+                return world.log.truth.cluster.application(await line.send(Submit(spec)))
+
+            await story(*world.servers.values(), submit)
+
+        with ExitStack() as closing:
+            world = World(0, tmp_path, closing)
+            world.loop.run(main())
+
+    return run
+
+
+def test_a_lasting_step_forward_is_followed_by_every_server_and_uses_up_no_lifetime(tell):
+    async def story(leader, standby, submit):
+        app = await submit(3 * MINUTE)
+        leader.skew = standby.skew = HOUR
+
+        await asyncio.sleep(55)
+        assert (leader.clock.offset, standby.clock.offset) == (HOUR, HOUR)
+        await asyncio.sleep(10)
+        assert (leader.clock.offset, standby.clock.offset) == (0, 0)
+        await asyncio.sleep(110)
+        assert app.live
+        await asyncio.sleep(10)
+        assert app.state == "KILLED"
+
+    tell(story)
+
+
+def test_a_step_whose_event_is_lost_is_not_made(tell, monkeypatch):
+    append, failures = log.Writer.append, []
+
+    def fail_once(writer, records):
+        if not failures:
+            failures.append(records)
+            raise LogUnavailableError("The append failed.")
+        append(writer, records)
+
+    async def story(leader, standby, submit):
+        app = await submit(10 * MINUTE)
+        leader.skew = standby.skew = HOUR
+        monkeypatch.setattr(log.Writer, "append", fail_once)
+
+        await asyncio.sleep(150)
+
+        assert (len(failures), app.live, leader.clock.offset) == (1, True, 0)
+
+    tell(story)
+
+
+def test_at_format_level_1_a_lasting_step_is_followed_as_elapsed_time(tell):
+    async def story(leader, standby, submit):
+        app = await submit(3 * MINUTE)
+        leader.skew = standby.skew = HOUR
+
+        await asyncio.sleep(55)
+        assert app.live
+        await asyncio.sleep(10)
+        assert (app.state, leader.clock.offset, standby.clock.offset) == ("KILLED", 0, 0)
+
+    tell(story, format_level=1)
+
+
+def test_a_lasting_step_back_is_followed_once_no_work_is_live_and_the_clock_has_passed_the_log(tell):
+    async def story(leader, standby, submit):
+        app = await submit(2 * MINUTE)
+        leader.skew = standby.skew = -30 * SECOND
+
+        await asyncio.sleep(119)
+        assert app.live
+        assert leader.clock.offset == pytest.approx(-29.4 * SECOND, abs=100)
+        await asyncio.sleep(3)
+        assert app.state == "KILLED"
+        await asyncio.sleep(35)
+        assert (leader.clock.offset, standby.clock.offset) == (0, 0)
+
+    tell(story)
+
+
+def test_stopping_for_as_long_as_the_log_is_ahead_brings_the_time_back(tell):
+    async def story(leader, standby, submit):
+        await submit(HOUR)
+        for server in (leader, standby):
+            server.skew, server.process.alive = -10 * MINUTE, False
+
+        await asyncio.sleep(601)
+        leader.start()
+        await asyncio.sleep(5)
+
+        assert (bool(leader.member.leader), leader.clock.offset) == (True, 0)
+
+    tell(story)
+
+
+def test_a_forged_time_is_ignored(tell, monkeypatch):
+    async def story(leader, standby, submit):
+        signature = leader.member.signed_time().partition(" ")[2]
+        for forged in (f"{leader.now() + HOUR} {signature}", "é", "None"):
+            monkeypatch.setattr(leader.member, "signed_time", lambda forged=forged: forged)
+            await asyncio.sleep(1)
+            assert standby.clock.offset == 0
+
+    tell(story)
