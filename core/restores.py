@@ -61,9 +61,8 @@ def restore(engine: Engine, new_id: str, now: int, actor: str) -> None:
     """
     cluster, end = engine.cluster, engine.cluster.time
     keeps_tokens = original_id(new_id) == original_id(cluster.id)
-    why = (
-        f"The cluster was restored from {'a backup' if keeps_tokens else 'an export'} that ends at {format_time(end)}."
-    )
+    source = "a backup" if keeps_tokens else "an export"
+    why = f"The cluster was restored from {source} that ends at {format_time(end)}."
     engine.record(_end_work(cluster, why, end + 1), end + 1)
     engine.record(_begin_again(cluster, new_id, why, max(now - end, 0), keeps_tokens), now, actor)
 

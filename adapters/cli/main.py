@@ -48,6 +48,7 @@ COMMANDS = {
     "Exchange": {
         "export": Entry("export", "Write the log to a file."),
         "import": Entry("import_", "Make a log from an export, or from another scheduler's records."),
+        "restore": Entry("restore", "Go on from a log that was put back from a backup."),
         "schemas": Entry("schemas", "Write out the Avro schemas."),
         "yarn-config": Entry("yarn_config", "Write the files that point YARN's tools at this cluster."),
     },

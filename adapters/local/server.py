@@ -1,14 +1,12 @@
 """A server process: its home, its sockets, and its event loop."""
 
 import asyncio
-import fcntl
 import logging
-import shlex
 import socket
 import ssl
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack, closing
 from functools import partial
 from urllib.parse import quote
 
@@ -23,8 +21,8 @@ from clew.adapters.home import Home
 from clew.adapters.http.app import application
 from clew.adapters.http.callers import is_loopback
 from clew.adapters.http.web import WebServer
+from clew.adapters.local.home_logs import locked, open_served_log, require_plain_choice_of_log
 from clew.adapters.local.ports import BACKLOG, listen, with_copies
-from clew.adapters.log.urls import open_log
 from clew.adapters.server import credentials
 from clew.adapters.server.assembly import Assembly
 from clew.adapters.server.keys import Keys
@@ -34,7 +32,7 @@ from clew.adapters.server.settings import Auth, ServerSettings
 from clew.adapters.server.surroundings import Surroundings
 from clew.adapters.transfer.draft import require_finished
 from clew.adapters.yarn_rest import routes as yarn_rest
-from clew.core.errors import ClewError, ConflictError, InvalidRequestError, UnavailableError
+from clew.core.errors import InvalidRequestError, UnavailableError
 
 log = logging.getLogger(__name__)
 
@@ -51,8 +49,8 @@ class Server:
         self._interrupt: Callable[[], object] = lambda: None
         _require_usable_tls(settings)
         with ExitStack() as stack:
-            stack.enter_context(_locked(self.home))
-            _require_plain_choice_of_log(settings, self.home)
+            stack.enter_context(locked(self.home))
+            require_plain_choice_of_log(settings.log, self.home)
             self._socket = stack.enter_context(listen(settings.host, settings.port))
             self._rpc_socket = (
                 None if settings.rpc_port is None else stack.enter_context(listen(settings.host, settings.rpc_port))
@@ -62,7 +60,8 @@ class Server:
             self.url = (settings.advertise or own).rstrip("/")
             if not self.url.startswith(("http://", "https://")):
                 raise InvalidRequestError(f'--advertise takes a URL such as {own}, and not "{self.url}".')
-            self._log = stack.enter_context(closing(open_log(settings.log or self.home.log_url, create=True)))
+            self._log, self._seen = open_served_log(self.home, settings.log or self.home.log_url, settings.key_file)
+            stack.callback(self._log.close)
             require_finished(self._log)
             self._workers = stack.enter_context(closing(Workers(self._log.url, self.home.caches)))
             self._caches = stack.enter_context(closing(Caches(self.home.caches, self._log)))
@@ -107,6 +106,7 @@ class Server:
             url=self.url,
             former_url=home.read("advertised"),
             notes=home,
+            seen=self._seen,
         )
         parts = Assembly(member, self._workers)
         pages = [*yarn_rest.routes(parts.service), *console.routes(parts.service)]
@@ -153,6 +153,7 @@ class Server:
                 continue
             self._sign = partial(credentials.token_for, member.keys, cluster_id)
             self.token = self._sign(credentials.OWNER + credentials.own_user())
+        await member.save_notes()
         settings = self.settings
         facts = {
             "token": self.token if settings.auth is Auth.TOKEN else "",
@@ -166,35 +167,6 @@ class Server:
             if (self.home.read(name) or "") != text:
                 self.home.write(name, text)
         return cluster_id
-
-
-@contextmanager
-def _locked(home: Home) -> Iterator[None]:
-    try:
-        home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        home.caches.mkdir(mode=0o700, exist_ok=True)
-        (home.path / "lock").touch(mode=0o600)
-        lock = (home.path / "lock").open("a")
-    except OSError as error:
-        raise ClewError(f"{home.path} cannot be used: {error.strerror}. Set CLEW_HOME to another folder.") from None
-    with lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise ConflictError(
-                f"Another server is using {home.path}, at {home.read('url') or 'an address not yet known'}. "
-                "Stop it, or set CLEW_HOME to another folder."
-            ) from None
-        yield
-
-
-def _require_plain_choice_of_log(settings: ServerSettings, home: Home) -> None:
-    """After a restore, going back to the embedded log unasked would run again whatever was live in it."""
-    if settings.log is None and home.last_log != home.log_url:
-        raise ConflictError(
-            f"The last server in {home.path} used another log than the embedded one. "
-            f"Give --log {shlex.quote(home.last_log)} to go on with it, or --log {shlex.quote(home.log_url)}."
-        )
 
 
 def _require_usable_tls(settings: ServerSettings) -> None:

@@ -21,6 +21,7 @@ from clew.core.access.tokens import valid_token
 from clew.core.applications.lifecycle import AttemptState
 from clew.core.cluster import Cluster
 from clew.core.errors import AuthenticationError
+from clew.core.restores import original_id
 from clew.core.units import FOREVER, MINUTE
 
 OWNER = "owner_"
@@ -30,7 +31,9 @@ _FINISH_RETRY = MINUTE
 
 
 def token_for(keys: Keys, cluster_id: str, subject: str, key_id: str | None = None) -> str:
-    signature = keys.derive("token", f"{cluster_id}\0{subject}".encode(), key_id)
+    # People and agents keep their tokens through `clew restore`. Jobs do not, since it ends them.
+    scope = cluster_id if ids.application_of(subject) else original_id(cluster_id)
+    signature = keys.derive("token", f"{scope}\0{subject}".encode(), key_id)
     return f"{_PREFIX}{key_id or keys.current}.{subject}.{signature[:24].hex()}"
 
 

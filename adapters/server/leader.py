@@ -12,6 +12,7 @@ from clew.adapters.avro.journal import AvroJournal
 from clew.adapters.history.replica import Replica
 from clew.adapters.log.port import Writer
 from clew.adapters.server.keeper import Keeper
+from clew.adapters.server.seen import SeenLogs
 from clew.adapters.server.settings import ServerSettings
 from clew.adapters.server.surroundings import Surroundings
 from clew.adapters.server.vitals import Vitals
@@ -55,6 +56,7 @@ class Leader:
         vitals: Vitals,
         around: Surroundings,
         settings: ServerSettings,
+        seen: SeenLogs,
     ) -> None:
         self.cluster = cluster = replica.cluster
         self.committed = cluster.position
@@ -67,8 +69,10 @@ class Leader:
             master_timeout=settings.master_timeout_ms,
         )
         self.engine = self._new_engine()
-        self.ids = IdIssuer(max(around.now(), cluster.leader.id_timestamp + 1 if cluster.leader else 0))
-        self._replica, self._writer, self._keeper = replica, writer, keeper
+        # A restored log lacks the leaders that came after its backup.
+        issued = max(cluster.leader.id_timestamp if cluster.leader else 0, seen.latest_id_timestamp(cluster.id))
+        self.ids = IdIssuer(max(around.now(), issued + 1))
+        self._replica, self._writer, self._keeper, self._seen = replica, writer, keeper, seen
         self._watchers, self._vitals, self._around = watchers, vitals, around
         self._refusals = RefusalBudget()
         self._stirred = asyncio.Event()
@@ -237,6 +241,7 @@ class Leader:
             self._vitals.commits.observe(self._around.elapsed() - started)
         self.committed, self._overdue = position, False
         self._around.clock.advance_to(time)
+        self._seen.advance(cluster, records[-1].value)
         self._vitals.events.inc(len(records))
         while self._replies and self._replies[0][0] <= position:
             reply = self._replies.popleft()[1]

@@ -15,6 +15,7 @@ from clew.adapters.server.keys import KeyFileError, Keys
 from clew.adapters.server.leader import Leader
 from clew.adapters.server.lookout import LOOK_EVERY, TAKEOVER_AFTER, Silence, look_for_successor
 from clew.adapters.server.peers import Peers, introduce
+from clew.adapters.server.seen import SeenLogs
 from clew.adapters.server.settings import ServerSettings
 from clew.adapters.server.surroundings import Surroundings
 from clew.adapters.server.timekeeping import Timekeeper
@@ -56,12 +57,13 @@ class Member:
         url: str,
         former_url: str | None = None,
         notes: Notes | None = None,
+        seen: SeenLogs | None = None,
     ) -> None:
         """`load_keys` is told whether any key will do. `former_url` is that of an earlier run, known to have ended."""
         self.log, self.around, self.settings, self.url = source, around, settings, url
         self.watchers, self.vitals = Watchers(), Vitals()
         notes = MemoryNotes() if notes is None else notes
-        self._timekeeper = Timekeeper(around, notes)
+        self._timekeeper, self._seen = Timekeeper(around, notes), seen or SeenLogs(notes, source.url)
         self._saving_notes, self._notes_failed = asyncio.Lock(), False
         self.leader: Leader | None = None
         self.caught_up = asyncio.Event()
@@ -137,15 +139,17 @@ class Member:
             await self.save_notes()
 
     async def save_notes(self) -> None:
-        """Record in the home the cluster's time."""
+        """Record in the home how far the log has come, and the cluster's time."""
         async with self._saving_notes:
             try:
+                if save := self._seen.unsaved():
+                    await self.around.blocking(save)
                 if self.caught_up.is_set():
                     await self._timekeeper.save(self._replica.cluster.id)
                 self._notes_failed = False
             except OSError as error:
                 if not self._notes_failed:
-                    log.warning("The home cannot record the cluster's time: %s.", error.strerror)
+                    log.warning("The home cannot record how far the log has come: %s.", error.strerror)
                 self._notes_failed = True
 
     async def _save_notes_regularly(self) -> None:
@@ -175,6 +179,8 @@ class Member:
     async def _serve(self) -> None:
         """From the caches and the log to the end of one term. What a leader had not committed goes with its state."""
         blocking = self.around.blocking
+        # Opening the caches deletes those that do not fit the log.
+        await self._require_whole_log()
         self._replica = await blocking(self._caches.open)
         keeper = Keeper(self._caches, self._replica, self.around, self.settings.snapshot_every)
         try:
@@ -183,6 +189,7 @@ class Member:
                 await self._join(reader, keeper)
                 if not self.stopping and (writer := await self._stand_by(reader, keeper)):
                     try:
+                        await self._require_whole_log()
                         await self._catch_up(reader, keeper)
                         if not self.stopping:
                             await self._lead(writer, keeper)
@@ -194,6 +201,9 @@ class Member:
         finally:
             self._withdraw()
             await keeper.settle()
+
+    async def _require_whole_log(self) -> None:
+        await self.around.blocking(partial(self._seen.check(), self.log))
 
     def _withdraw(self) -> None:
         self.leader = None
@@ -221,6 +231,8 @@ class Member:
     def _note_progress(self) -> None:
         """For a state that was read from the log, and so is committed."""
         cluster = self._replica.cluster
+        if cluster.identity:
+            self._seen.advance(cluster, self._replica.last)
         if _is_live(cluster):
             self.around.clock.advance_to(cluster.time)
 
@@ -317,7 +329,9 @@ class Member:
     async def _lead(self, writer: Writer, keeper: Keeper) -> None:
         self._meet_leader()
         self._note_progress()
-        leader = Leader(self._replica, writer, keeper, self.watchers, self.vitals, self.around, self.settings)
+        leader = Leader(
+            self._replica, writer, keeper, self.watchers, self.vitals, self.around, self.settings, self._seen
+        )
         leader.record(self._opening(leader))
         self._own_terms.add(leader.cluster.leader)
         self.leader, self._trouble = leader, None

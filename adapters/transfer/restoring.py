@@ -70,13 +70,13 @@ def restore_export(
             raise source.error(export.place, f"{problem} Get another copy of the export.")
         origin, ended = cluster.identity.origin, []
         if origin is Origin.LIVE:
-            ended = _live_work(cluster)
+            ended = live_work(cluster)
             recorder = Recorder(writer, cluster, follower.chain)
             restore(recorder.engine, str(uuid.uuid4()), now, actor)
             recorder.finish()
     return Restored(events=events, head=head, end_time=end_time, origin=origin, cluster_id=cluster.id, ended=ended)
 
 
-def _live_work(cluster: Cluster) -> list[EndedWork]:
+def live_work(cluster: Cluster) -> list[EndedWork]:
     live = (app for app in cluster.applications.values() if app.live)
     return [EndedWork(app.id, app.user, app.name, app.spec.launch.command) for app in live]

@@ -1,0 +1,45 @@
+"""`clew restore`."""
+
+import shlex
+from typing import Annotated
+
+from typer import Option
+
+from clew.adapters.api.moments import now
+from clew.adapters.cli.options import Json
+from clew.adapters.cli.output import local_time, show_record, show_table, tell
+from clew.adapters.cli.progress_bar import progress_bar
+from clew.adapters.home import Home
+from clew.adapters.local.restoring import restore_in_place
+from clew.adapters.server.credentials import own_user
+from clew.core.units import plural
+
+
+def restore(
+    log: Annotated[str | None, Option("--log", metavar="URL", help="By default, this machine's.")] = None,
+    force: Annotated[bool, Option("--force", help="Even if this home has seen no more than the log holds.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Go on from a log that was put back from a backup, or that lost its newest events. Stop every server first.
+
+    Work that is live in the log is ended, since it may have run since. Agents and clients go on with their tokens.
+    """
+    home = Home()
+    with progress_bar() as progress:
+        done = restore_in_place(home, log or home.last_log, actor=own_user(), now=now(), force=force, progress=progress)
+    fields = {
+        "Events": f"{done.events:,}, up to {local_time(done.end_time)}",
+        "Cluster": done.cluster_id,
+        "Dropped reservations": ", ".join(done.dropped_reservations) or None,
+    }
+    show_record(done, fields, as_json=as_json)
+    if as_json:
+        return
+    if done.ended:
+        print(f"\n{plural(len(done.ended), 'application')} had not ended, and will not run unless submitted again:")
+        rows = ((each.application_id, each.user, each.name, shlex.join(each.command)) for each in done.ended)
+        show_table(["application", "user", "name", "command"], rows)
+    tell(
+        "\nStart the servers. Tokens are as they were in the backup: create again those that were made after it, "
+        "and cancel again those that were cancelled (`clew token list`)."
+    )
