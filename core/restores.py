@@ -7,8 +7,6 @@ containers that agents know of, are all tied to the cluster's id. So a restored 
 under which people's and agents' tokens go on being signed.
 """
 
-import re
-import string
 from collections.abc import Iterator
 
 from msgspec.structs import replace
@@ -17,6 +15,7 @@ from clew.core.access.tokens import TokenCancelled
 from clew.core.applications.lifecycle import ApplicationState
 from clew.core.applications.outcomes import container_ended, end_application
 from clew.core.cluster import Cluster
+from clew.core.cluster_ids import same_history
 from clew.core.containers.exits import ExitStatus
 from clew.core.engine import Engine
 from clew.core.event import Event
@@ -24,21 +23,6 @@ from clew.core.nodes.events import NodeLost
 from clew.core.nodes.lifecycle import PRESENT
 from clew.core.reservations.events import ReservationDropped
 from clew.core.units import format_time
-
-_SUFFIX_CHARACTERS = string.digits + string.ascii_letters
-_SUCCESSOR = re.compile(r"(\w{8})(\w{4})(\w{4})(\w{4})(\w{12})-\w{3}")
-
-
-def successor_id(cluster_id: str, random: bytes) -> str:
-    """The original UUID's digits and a random suffix. Producers expect an id to be as long as a UUID."""
-    suffix = "".join(_SUFFIX_CHARACTERS[byte % len(_SUFFIX_CHARACTERS)] for byte in random[:3])
-    return f"{original_id(cluster_id).replace('-', '')}-{suffix}"
-
-
-def original_id(cluster_id: str) -> str:
-    """The id that a cluster had before any `clew restore`."""
-    match = _SUCCESSOR.fullmatch(cluster_id)
-    return "-".join(match.groups()) if match else cluster_id
 
 
 class ClusterRestored(Event, frozen=True):
@@ -60,7 +44,7 @@ def restore(engine: Engine, new_id: str, now: int, actor: str) -> None:
     Live work ends where the backup does, so that no one is charged for the time since then.
     """
     cluster, end = engine.cluster, engine.cluster.time
-    keeps_tokens = original_id(new_id) == original_id(cluster.id)
+    keeps_tokens = same_history(new_id, cluster.id)
     source = "a backup" if keeps_tokens else "an export"
     why = f"The cluster was restored from {source} that ends at {format_time(end)}."
     engine.record(_end_work(cluster, why, end + 1), end + 1)

@@ -16,6 +16,7 @@ from clew.adapters.agent.reconciler import ContainerKey
 from clew.adapters.agent.supervision.messages import Layout
 from clew.adapters.agent.work_dir import WorkDir
 from clew.core import ids
+from clew.core.cluster_ids import same_history
 from clew.core.nodes.protocol import Stream
 
 log = logging.getLogger(__name__)
@@ -81,7 +82,7 @@ class KeptFiles:
         """Remove the files and output of an application's finished containers. Gives the bytes freed."""
         freed = 0
         for _, key in self._finished():
-            if key.cluster_id == cluster_id and ids.application_of(key.container_id) == application_id:
+            if same_history(key.cluster_id, cluster_id) and ids.application_of(key.container_id) == application_id:
                 layout = self._work_dir.layout(key)
                 paths = [layout.work, layout.output(Stream.STDOUT), layout.output(Stream.STDERR)]
                 freed += sum(usage(tree(path)).bytes for path in paths)

@@ -74,7 +74,7 @@ class Reads:
 
     def _answer(self, key: ContainerKey, read: ReadOrder, deadline: float, stirred: threading.Event) -> None:
         try:
-            result = ReadResult(self._await_chunk(key, read, deadline, stirred))
+            result = ReadResult(self._await_chunk(self._work_dir.stored_key(key), read, deadline, stirred))
         except ClewError as error:
             result = ReadResult(error=str(error))
         except (OSError, OverflowError) as error:
@@ -106,7 +106,7 @@ class Reads:
             raise NotFoundError(
                 f"The node has nothing of {key.container_id}. It removes output and files "
                 f"{format_duration(self._keep_output_ms)} after a container ends (the agent's --keep-output), "
-                "or sooner if its disk is nearly full, and does not serve those from before a restore."
+                "or sooner if its disk is nearly full, and does not serve those from before `clew import`."
             )
         if note := removal_note(layout):
             raise NotFoundError(f"The node no longer has this from {key.container_id}. {note}")

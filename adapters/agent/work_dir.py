@@ -18,6 +18,7 @@ from clew.adapters.agent.container import send
 from clew.adapters.agent.disk_usage import Unit, space
 from clew.adapters.agent.reconciler import ContainerKey
 from clew.adapters.agent.supervision.messages import Layout, Watch
+from clew.core.cluster_ids import original_id, same_history
 from clew.core.errors import ConflictError, InvalidRequestError
 
 log = logging.getLogger(__name__)
@@ -74,6 +75,13 @@ class WorkDir:
 
     def layout(self, key: ContainerKey) -> Layout:
         return Layout(f"{self.container_dirs}/{quote(key.container_id, safe='')}+{quote(key.cluster_id, safe='')}")
+
+    def stored_key(self, key: ContainerKey) -> ContainerKey:
+        """A container from before `clew restore` is stored under the id that its cluster had then."""
+        if original_id(key.cluster_id) == key.cluster_id or os.path.isdir(self.layout(key).root):
+            return key
+        found = map(self.key_of, self.container_dirs.glob(f"{quote(key.container_id, safe='')}+*"))
+        return next((each for each in found if each and same_history(each.cluster_id, key.cluster_id)), key)
 
     def key_of(self, root: Path) -> ContainerKey | None:
         """The container whose directory this is, or was."""

@@ -16,9 +16,10 @@ from clew.adapters.transfer.progress import Progress, silent
 from clew.adapters.transfer.recorder import Recorder
 from clew.adapters.transfer.restoring import EndedWork, live_work
 from clew.core.cluster import Cluster
+from clew.core.cluster_ids import successor_id
 from clew.core.errors import ConflictError
 from clew.core.leadership import Origin
-from clew.core.restores import restore, successor_id
+from clew.core.restores import restore
 
 
 class RestoredInPlace(Struct, frozen=True, kw_only=True):

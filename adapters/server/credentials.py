@@ -20,8 +20,8 @@ from clew.core.access.caller import Caller, Role
 from clew.core.access.tokens import valid_token
 from clew.core.applications.lifecycle import AttemptState
 from clew.core.cluster import Cluster
+from clew.core.cluster_ids import original_id
 from clew.core.errors import AuthenticationError
-from clew.core.restores import original_id
 from clew.core.units import FOREVER, MINUTE
 
 OWNER = "owner_"

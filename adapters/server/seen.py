@@ -18,9 +18,10 @@ from clew.adapters.home import Notes
 from clew.adapters.log.port import Log
 from clew.adapters.log.records import position_of
 from clew.core.cluster import Cluster
+from clew.core.cluster_ids import same_history
 from clew.core.errors import DamagedLogError
 from clew.core.leadership import ClusterCreated, Origin
-from clew.core.restores import ClusterRestored, original_id
+from clew.core.restores import ClusterRestored
 
 NOTE = "seen"
 
@@ -90,14 +91,8 @@ class SeenLogs:
 
     def latest_id_timestamp(self, cluster_id: str) -> int:
         """The newest that this home has seen in any copy of a cluster's log, including events that were lost since."""
-        return max(
-            (
-                seen.id_timestamp
-                for seen in self._records.values()
-                if original_id(cluster_id) in map(original_id, seen.cluster_ids)
-            ),
-            default=0,
-        )
+        timestamps = [(each, seen.id_timestamp) for seen in self._records.values() for each in seen.cluster_ids]
+        return max((timestamp for each, timestamp in timestamps if same_history(each, cluster_id)), default=0)
 
     def unsaved(self) -> Callable[[], None] | None:
         """The blocking call that saves what is new, if anything is."""

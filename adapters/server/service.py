@@ -124,7 +124,10 @@ class Service:
             await self.watch(_CATCH_UP_PATIENCE, lambda: EVERYTHING if member.cluster.position < position else None)
             if member.cluster.position < position:
                 member.leading()
-                raise UnavailableError(f"This server has not reached position {position:,}, which the client has seen.")
+                raise UnavailableError(
+                    f"This server has not reached position {position:,}, which the client has seen. "
+                    "If its log was put back from a backup, stop the servers and run `clew restore`."
+                )
 
     def note_refusal(self, request: Request[Any], caller: Caller, error: ClewError) -> None:
         member = self.member

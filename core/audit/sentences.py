@@ -10,6 +10,7 @@ from clew.core.applications import events as applications
 from clew.core.applications.asks import HoldKind, Purpose
 from clew.core.applications.spec import Kind
 from clew.core.clock_steps import ClockStepped
+from clew.core.cluster_ids import same_history
 from clew.core.containers import events as containers
 from clew.core.containers.exits import ExitStatus
 from clew.core.event import Entry, Event
@@ -18,7 +19,7 @@ from clew.core.queues import events as queues
 from clew.core.refusals import CommandRefused
 from clew.core.reservations import events as reservations
 from clew.core.reservations.definition import Segment
-from clew.core.restores import ClusterRestored, original_id
+from clew.core.restores import ClusterRestored
 from clew.core.units import format_duration, format_time, plural
 
 E = TypeVar("E", bound=Event)
@@ -117,7 +118,7 @@ def _drain_started(e: nodes.NodeDrainStarted, who: str) -> str:
 
 
 def _restored(e: ClusterRestored, who: str) -> str:
-    source = "a backup" if original_id(e.cluster_id) == original_id(e.former_id) else "an export"
+    source = "a backup" if same_history(e.cluster_id, e.former_id) else "an export"
     return f"The cluster {e.former_id} was restored from {source}, as {e.cluster_id}."
 
 

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 import clew
-from clew import AuthenticationError, LocalCluster, Submission
+from clew import AuthenticationError, LocalCluster, NotFoundError, Submission
 from clew.adapters.server.credentials import token_for
 from clew.adapters.server.keys import Keys
 from clew.adapters.server.surroundings import Surroundings
@@ -81,6 +81,9 @@ def test_running_agents_and_clients_go_on_after_a_restore(release, tmp_path):
         assert admin.verify(every_decision=True).problems == []
         if release == "today":
             assert output(admin, container) == "started\n"
+            admin.clean_application(live)
+            with pytest.raises(NotFoundError, match="clew app clean"):
+                output(admin, container)
         else:
             read = [*released_clew(), "status", "--json", "--log", cluster.log_url]
             status = json.loads(subprocess.run(read, env=env, capture_output=True, check=True).stdout)
