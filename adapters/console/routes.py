@@ -17,9 +17,11 @@ from clew.adapters.console.pages import application, applications, events, nodes
 from clew.adapters.console.rendering import HEADERS, Page, render
 from clew.adapters.console.sessions import Sessions
 from clew.adapters.console.visit import Visit
+from clew.adapters.http.callers import admit
 from clew.adapters.http.disconnects import while_connected
 from clew.adapters.http.endpoints import output_text
 from clew.adapters.server.service import Service
+from clew.core.access.caller import Caller
 from clew.core.errors import AuthenticationError, ClewError, NotLeaderError
 
 Show = Callable[[Visit], Awaitable[Page]]
@@ -40,9 +42,12 @@ def routes(service: Service) -> list[BaseRoute]:
     sessions = Sessions(service)
     doorway = Doorway(service, sessions)
 
+    def identify(http: Request) -> Caller:
+        return admit(http, sessions.identify(http))
+
     async def page(show: Show, http: Request) -> Response:
         async with while_connected(http):
-            visit = await Visit.begin(service, http, sessions.identify(http))
+            visit = await Visit.begin(service, http, identify(http))
             if address := visit.lasting_address:
                 return RedirectResponse(address, 303)
             try:
@@ -52,14 +57,14 @@ def routes(service: Service) -> list[BaseRoute]:
         return await service.member.around.blocking(partial(render, shown, visit, status))
 
     async def act(action: Action, http: Request) -> Response:
-        return await obey(service, action, http, sessions.identify(http))
+        return await obey(service, action, http, identify(http))
 
     async def output(http: Request) -> Response:
         container_id, stream = http.path_params["container_id"], forms.text(http, "stream")
-        return await output_text(service, sessions.identify(http), container_id, stream)
+        return await output_text(service, identify(http), container_id, stream)
 
     async def scrape(http: Request) -> Response:
-        return await metrics.scrape(service, sessions.identify(http))
+        return await metrics.scrape(service, identify(http))
 
     def for_browsers(endpoint: Endpoint) -> Endpoint:
         async def answer(http: Request) -> Response:

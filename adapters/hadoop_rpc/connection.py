@@ -25,6 +25,7 @@ from clew.adapters.hadoop_rpc.messages.transport import (
 )
 from clew.adapters.hadoop_rpc.methods import MASTER_PROTOCOL, NODE_PROTOCOL, Methods
 from clew.adapters.hadoop_rpc.tokens import InvalidTokenError, read_identifier
+from clew.adapters.listening import Pending
 from clew.adapters.server import credentials
 from clew.adapters.server.service import Service
 from clew.adapters.server.settings import Auth
@@ -39,7 +40,6 @@ CONTEXT_CALL, PING_CALL, SASL_CALL = -3, -4, -33
 MAX_FRAME_BYTES = 4 * 2**20
 MAX_STRANGER_FRAME_BYTES = 2**16
 MAX_CALLS_AT_ONCE = 32
-OPENING_SECONDS = 30
 SILENCE_SECONDS = 180
 """A client that waits for a reply pings every minute."""
 
@@ -52,9 +52,10 @@ class Connection:
         cluster_id: str,
         reader: asyncio.StreamReader,
         writer: asyncio.StreamWriter,
+        pending: Pending,
     ) -> None:
         self._service, self._methods, self._cluster_id = service, methods, cluster_id
-        self._reader, self._writer = reader, writer
+        self._reader, self._writer, self._pending = reader, writer, pending
         self._port: int = writer.get_extra_info("sockname")[1]
         self._takes_names = service.member.settings.auth is Auth.SIMPLE
         self._header = RpcRequestHeader(call_id=-1, client_id=b"", retry_count=-1)
@@ -63,8 +64,7 @@ class Connection:
 
     async def serve(self) -> None:
         try:
-            async with asyncio.timeout(OPENING_SECONDS):
-                await self._open()
+            await self._open()
             while True:
                 async with asyncio.timeout(SILENCE_SECONDS):
                     await self._take_call()
@@ -88,6 +88,8 @@ class Connection:
         if opening[6] == SASL:
             await self._authenticate()
         self._claimed_user = (await self._expect(CONTEXT_CALL)).take(IpcConnectionContext).user_info.effective_user
+        if self._token or self._takes_names:
+            self._pending.end()
 
     async def _authenticate(self) -> None:
         """SIMPLE is offered even where it will not do, so that the client's first call is told what it lacks."""

@@ -19,7 +19,15 @@ ANONYMOUS = "anonymous"
 
 def identify(service: Service, request: HTTPConnection, claimed_user: str | None = None) -> Caller:
     """By its bearer token or, under `--auth simple`, by the name that it claims."""
-    return replace(_authenticate(service, request, claimed_user), version=version_of(request))
+    return admit(request, replace(_authenticate(service, request, claimed_user), version=version_of(request)))
+
+
+def admit(request: HTTPConnection, caller: Caller) -> Caller:
+    """Free the request's connection from the limits on those that have not authenticated."""
+    state = request.scope["state"]
+    state["actor"] = caller.actor
+    state["authenticated"]()
+    return caller
 
 
 def version_of(request: HTTPConnection) -> str:

@@ -1,5 +1,8 @@
 """The HTTP server that carries the application."""
 
+import asyncio
+import socket
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -7,21 +10,25 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from clew.adapters.api.routes import VERSION_HEADER
+from clew.adapters.http.connection import HttpConnection
+from clew.adapters.listening import Listener, Pending
 from clew.adapters.server.settings import ServerSettings
 from clew.core.format import VERSION
 
 
 class WebServer(uvicorn.Server):
-    def __init__(self, app: ASGIApp, settings: ServerSettings, backlog: int) -> None:
+    """Clew accepts the connections, since uvicorn does not see one until its TLS handshake is done."""
+
+    def __init__(self, app: ASGIApp, settings: ServerSettings, listening: socket.socket) -> None:
         super().__init__(
             uvicorn.Config(
                 app,
                 http="httptools",
                 ws="none",
-                backlog=backlog,
                 lifespan="off",
                 log_config=None,
-                log_level="warning",
+                # Its warnings are about malformed requests, with which anyone could fill the server's log.
+                log_level="error",
                 access_log=False,
                 proxy_headers=False,
                 server_header=False,
@@ -32,6 +39,24 @@ class WebServer(uvicorn.Server):
                 ssl_keyfile=settings.tls_key,
             )
         )
+        self._listening = listening
+        self._unfinished_bodies: Counter[str] = Counter()
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets=[])
+        self._accepting = asyncio.create_task(Listener(self._connection, self.config.ssl).serve(self._listening))
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._accepting.cancel()
+        await asyncio.wait([self._accepting])
+        await super().shutdown()
+
+    def _connection(self, pending: Pending) -> HttpConnection:
+        """uvicorn copies `state` into each request."""
+        state: dict[str, object] = {"unfinished_bodies": self._unfinished_bodies, "actor": ""}
+        connection = HttpConnection(pending, config=self.config, server_state=self.server_state, app_state=state)
+        state["authenticated"] = connection.authenticated
+        return connection
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:

@@ -22,7 +22,7 @@ from clew.adapters.http.app import application
 from clew.adapters.http.callers import is_loopback
 from clew.adapters.http.web import WebServer
 from clew.adapters.local.home_logs import locked, open_served_log, require_plain_choice_of_log
-from clew.adapters.local.ports import BACKLOG, listen, with_copies
+from clew.adapters.local.ports import listen
 from clew.adapters.server import credentials
 from clew.adapters.server.assembly import Assembly
 from clew.adapters.server.keys import Keys
@@ -92,9 +92,6 @@ class Server:
         scheme, port = "https" if self.settings.tls_cert else "http", self._socket.getsockname()[1]
         return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
 
-    def _copies(self, listening: socket.socket) -> list[socket.socket]:
-        return [self._resources.enter_context(each) for each in with_copies(listening)]
-
     async def _main(self, on_ready: Callable[[], None]) -> None:
         settings, home, loop = self.settings, self.home, asyncio.get_running_loop()
         member = Member(
@@ -113,11 +110,11 @@ class Server:
         if self._rpc_socket:
             port = self._rpc_socket.getsockname()[1]
             pages.append(Route("/rpc-port", JSONResponse(port), methods=["GET"]))
-        web = WebServer(application(parts.service, pages, lambda: self._announced), settings, BACKLOG)
+        web = WebServer(application(parts.service, pages, lambda: self._announced), settings, self._socket)
         self._interrupt = lambda: loop.call_soon_threadsafe(member.stop)
         if self._stopping.is_set():
             member.stop()
-        serving = asyncio.create_task(web.serve(self._copies(self._socket)))
+        serving = asyncio.create_task(web.serve())
         announcing = asyncio.create_task(self._once_caught_up(parts.service, on_ready))
         announcing.add_done_callback(lambda task: None if task.cancelled() or not task.exception() else member.stop())
         try:
@@ -138,7 +135,7 @@ class Server:
         if self._rpc_socket:
             from clew.adapters.hadoop_rpc import listener
 
-            await listener.serve(service, self._copies(self._rpc_socket), cluster_id)
+            await listener.serve(service, self._rpc_socket, cluster_id)
 
     async def _announce(self, member: Member) -> str:
         """Leave in the home what commands on this machine need, and give the cluster's id."""

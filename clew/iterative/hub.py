@@ -7,12 +7,14 @@ from contextlib import suppress
 
 from clew import ClewError
 from clew.iterative.barrier import Barrier
-from clew.iterative.channel import Channel
+from clew.iterative.channel import GREETING_TIMEOUT, Channel
 from clew.iterative.crew import Crew
 from clew.iterative.job import Stragglers
 from clew.iterative.splits import MAX_WORKERS
 
 SLOW_ITERATIONS = 3
+SPARE_GREETINGS = 64
+"""How many more connections than there are workers may be greeting at once. Past that, the oldest is closed."""
 _PAUSE_WHEN_FULL = 0.1
 
 
@@ -28,24 +30,58 @@ def listen(host: str) -> socket.socket:
         ) from None
 
 
-class Hub:
-    def __init__(self, secret: bytes, barrier: Barrier, crew: Crew, rules: Stragglers) -> None:
-        self._secret, self._barrier, self._crew, self._rules = secret, barrier, crew, rules
+class _Greetings:
+    """The connections that have yet to prove that they have the secret, oldest first, with their deadlines."""
 
-    def accept_for_ever(self, listener: socket.socket) -> None:
-        while True:
+    def __init__(self, most: int) -> None:
+        self._most, self._lock = most, threading.Lock()
+        self._deadlines: dict[socket.socket, float] = {}
+
+    def begin(self, link: socket.socket) -> None:
+        with self._lock:
+            self._deadlines[link] = time.monotonic() + GREETING_TIMEOUT
+
+    def end(self, link: socket.socket) -> None:
+        with self._lock:
+            self._deadlines.pop(link, None)
+
+    def enforce_limits(self) -> None:
+        with self._lock:
+            for link, deadline in list(self._deadlines.items()):
+                if len(self._deadlines) <= self._most and time.monotonic() < deadline:
+                    break
+                del self._deadlines[link]
+                with suppress(OSError):
+                    link.shutdown(socket.SHUT_RDWR)
+
+
+class Hub:
+    def __init__(self, secret: bytes, barrier: Barrier, crew: Crew, rules: Stragglers, workers: int) -> None:
+        self._secret, self._barrier, self._crew, self._rules = secret, barrier, crew, rules
+        self._greetings = _Greetings(workers + SPARE_GREETINGS)
+
+    def accept_until_closed(self, listener: socket.socket) -> None:
+        listener.settimeout(GREETING_TIMEOUT / 10)
+        while listener.fileno() >= 0:
             try:
                 link, _ = listener.accept()
+                self._greetings.begin(link)
                 threading.Thread(target=self._greet, args=[link], daemon=True).start()
+            except TimeoutError:
+                pass
             except (OSError, RuntimeError):
                 # Out of descriptors or threads. Strangers' connections time out, and a worker tries again.
                 time.sleep(_PAUSE_WHEN_FULL)
+            self._greetings.enforce_limits()
 
     def _greet(self, link: socket.socket) -> None:
         # A worker that loses its connection makes another, and the crew hears of one that has died.
         with link, suppress(OSError):
-            channel = Channel(link, self._secret, as_master=True)
-            container_id = channel.receive().decode()
+            try:
+                channel = Channel(link, self._secret, as_master=True)
+                container_id = channel.receive().decode()
+            finally:
+                self._greetings.end(link)
             if worker := self._crew.worker_in(container_id):
                 channel.send(b"")
                 link.settimeout(self._rules.timeout)

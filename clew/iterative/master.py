@@ -34,8 +34,8 @@ def main() -> int:
         ledger = Ledger(master, plan.iterations, plan.checkpoint_every)
         barrier = Barrier(len(plan.shares), plan.stragglers)
         crew = Crew(master, registration, plan, ledger, barrier, f"{host}:{port}")
-        hub = Hub(ledger.secret, barrier, crew, plan.stragglers)
-        for work in (crew.tend_for_ever, ledger.keep_for_ever, lambda: hub.accept_for_ever(listener)):
+        hub = Hub(ledger.secret, barrier, crew, plan.stragglers, len(plan.shares))
+        for work in (crew.tend_for_ever, ledger.keep_for_ever, lambda: hub.accept_until_closed(listener)):
             threading.Thread(target=_watched, args=[work, barrier], daemon=True).start()
         try:
             outcome = _iterate(plan, registration, ledger, barrier)

@@ -1,18 +1,19 @@
 import asyncio
 import socket
 from contextlib import ExitStack
+from functools import partial
 
 import uvloop
 
-from clew.adapters.local.ports import listen, with_copies
+from clew.adapters.listening import Listener, Streams
+from clew.adapters.local.ports import listen
 
 
 def test_a_crowd_of_newcomers_is_accepted_within_a_few_turns_of_the_loop():
     async def turns_to_accept(count, stack):
         listening, accepted = listen("127.0.0.1", 0), []
-        for each in with_copies(listening):
-            server = await asyncio.start_server(lambda reader, writer: accepted.append(writer.close()), sock=each)
-            stack.callback(server.close)
+        listener = Listener(partial(Streams, lambda reader, writer, pending: accepted.append(writer.close())))
+        stack.callback(asyncio.create_task(listener.serve(listening)).cancel)
         for _ in range(count):
             stack.enter_context(socket.create_connection(listening.getsockname()))
         turns = 0

@@ -1,0 +1,150 @@
+"""Accepts connections, and bounds the number, time and memory of those that have yet to authenticate.
+
+Such a connection is *pending*. At a limit the oldest pending one is closed, and not the newest: a real caller
+authenticates within a round trip or two, so it still gets in while others hold connections open.
+"""
+
+import asyncio
+import logging
+import resource
+import socket
+import ssl
+from collections import OrderedDict
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+
+log = logging.getLogger(__name__)
+
+PENDING_SECONDS = 30.0
+MAX_PENDING = 4096
+MAX_PENDING_BYTES = 32 * 2**20
+"""For all of a port's pending connections together."""
+TLS_BYTES = 2**16
+"""What a pending connection's TLS state counts for."""
+_ACCEPTED_EACH_TURN = 64
+"""A busy server's turns are long, and a newcomer should not wait one for everyone who came before it."""
+_PAUSE_AFTER_FAILURE = 0.5
+
+
+class Pending:
+    """One connection's place among the pending. Every method is safe to call at any time."""
+
+    def __init__(self, listener: "Listener", link: socket.socket) -> None:
+        self._listener, self._link = listener, link
+        self._transport: asyncio.Transport | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._bytes = 0
+
+    def start(self) -> None:
+        """Make the connection pending, with the full time and nothing charged."""
+        self.end()
+        listener = self._listener
+        listener.pending[self] = None
+        self._timer = asyncio.get_running_loop().call_later(listener.seconds, self.abort)
+        self.charge(TLS_BYTES if listener.tls else 0)
+
+    def charge(self, size: int) -> None:
+        """Count memory that the connection holds, while it is pending."""
+        if self._timer:
+            self._bytes += size
+            self._listener.pending_bytes += size
+            self._listener.enforce_limits()
+
+    def end(self) -> None:
+        """The connection has authenticated, or is closed."""
+        if self._timer:
+            self._timer.cancel()
+            del self._listener.pending[self]
+            self._listener.pending_bytes -= self._bytes
+            self._timer, self._bytes = None, 0
+
+    def abort(self) -> None:
+        self.end()
+        if self._transport:
+            self._transport.abort()
+        else:
+            # This fails the TLS handshake, before which there is no transport.
+            with suppress(OSError):
+                self._link.shutdown(socket.SHUT_RDWR)
+
+    def attach(self, transport: asyncio.Transport) -> None:
+        self._transport = transport
+
+
+class Listener:
+    def __init__(
+        self,
+        protocol: Callable[[Pending], asyncio.Protocol],
+        tls: ssl.SSLContext | None = None,
+        *,
+        most: int = MAX_PENDING,
+        seconds: float | None = None,
+    ) -> None:
+        """Each protocol must `end` its `Pending`, at the latest when the connection is lost."""
+        self._protocol, self.tls, self.seconds = protocol, tls, seconds or PENDING_SECONDS
+        self._most = min(most, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4)
+        self.pending: OrderedDict[Pending, None] = OrderedDict()
+        self.pending_bytes = 0
+        self._opening: set[asyncio.Task[None]] = set()
+
+    async def serve(self, listening: socket.socket) -> None:
+        """Until cancelled. The socket is then closed, and the connections are left open."""
+        loop, readable, failing = asyncio.get_running_loop(), asyncio.Event(), False
+        listening.setblocking(False)
+        with listening:
+            while True:
+                loop.add_reader(listening, readable.set)
+                try:
+                    await readable.wait()
+                finally:
+                    loop.remove_reader(listening)
+                readable.clear()
+                try:
+                    self._accept(listening)
+                    failing = False
+                except OSError as error:
+                    if not failing:
+                        log.warning("Cannot accept connections: %s. Raise `ulimit -n`.", error.strerror)
+                    failing = True
+                    await asyncio.sleep(_PAUSE_AFTER_FAILURE)
+
+    def enforce_limits(self) -> None:
+        while len(self.pending) > self._most or self.pending_bytes > MAX_PENDING_BYTES:
+            next(iter(self.pending)).abort()
+
+    def _accept(self, listening: socket.socket) -> None:
+        with suppress(BlockingIOError, ConnectionAbortedError):
+            for _ in range(min(_ACCEPTED_EACH_TURN, self._most // 4)):
+                task = asyncio.create_task(self._open(listening.accept()[0]))
+                self._opening.add(task)
+                task.add_done_callback(self._opening.discard)
+
+    async def _open(self, link: socket.socket) -> None:
+        loop, pending = asyncio.get_running_loop(), Pending(self, link)
+        pending.start()
+        try:
+            transport, _ = await loop.connect_accepted_socket(lambda: self._protocol(pending), link, ssl=self.tls)
+        except OSError:
+            pending.end()
+            link.close()
+        else:
+            pending.attach(transport)
+
+
+StreamHandler = Callable[[asyncio.StreamReader, asyncio.StreamWriter, Pending], Coroutine[None, None, None] | None]
+
+
+class Streams(asyncio.StreamReaderProtocol):
+    """Gives a connection to a handler, as `asyncio.start_server` does. All that it receives is charged."""
+
+    def __init__(self, handle: StreamHandler, pending: Pending) -> None:
+        super().__init__(asyncio.StreamReader(), lambda reader, writer: handle(reader, writer, pending))
+        self._pending = pending
+
+    def data_received(self, data: bytes) -> None:
+        super().data_received(data)
+        self._pending.charge(len(data))
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._pending.end()
+        super().connection_lost(exc)
