@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from typing import Any
 
 import msgspec
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
 from clew.adapters.api.errors import Refusal, status_of
@@ -15,14 +15,17 @@ from clew.adapters.api.requests import (
     MAX_READ_BYTES,
     MAX_REQUEST_BYTES,
     AnswerRead,
+    GetFile,
     PutFile,
     ReadOutput,
 )
 from clew.adapters.api.routes import CLUSTER_HEADER, NEEDS_LEVEL, POSITION_HEADER, SERVERS_HEADER, Route
 from clew.adapters.conversion import from_plain, to_json
+from clew.adapters.http.bodies import DownloadResponse, body_pieces, declared_size, read_body
 from clew.adapters.http.callers import identify
 from clew.adapters.http.disconnects import while_connected
 from clew.adapters.http.large_replies import json_response
+from clew.adapters.server.files import OpenFile, ReceiveFile
 from clew.adapters.server.service import Service, is_about_the_past
 from clew.core.access.caller import Caller
 from clew.core.errors import (
@@ -37,10 +40,10 @@ from clew.core.format import RELEASES, VERSION
 from clew.core.nodes.commands import ReportNode
 from clew.core.nodes.protocol import Chunk, Stream
 from clew.core.queues.commands import ConfigureQueues
+from clew.core.request import Request as ClewRequest
 
 JSON = "application/json"
 _BODY_LIMITS: dict[type, int] = {
-    PutFile: MAX_FILE_BYTES,
     AnswerRead: 2 * MAX_READ_BYTES,
     ReportNode: 16 * 2**20,
     ConfigureQueues: 32 * 2**20,
@@ -67,60 +70,44 @@ def endpoint_for(service: Service, route: Route) -> Endpoint:
         at = Moment.parse(values.pop("at")) if "at" in values else None
         if NEEDS_LEVEL in values and values.pop(NEEDS_LEVEL) not in map(str, RELEASES):
             raise UpgradeRequiredError(f"This server runs Clew {VERSION}, which is too old for the request.")
-        if route.has_body:
-            if caller.role not in route.request.roles and route.request in _BODY_LIMITS:
-                raise AccessDeniedError(f"{caller.actor} may not do this.")
-            values |= await _read_fields(http, route, caller)
-        try:
-            request = from_plain(values | http.path_params, route.request, strict=route.has_body)
-        except msgspec.ValidationError as error:
-            raise InvalidRequestError(f"The request is malformed: {error}.") from None
+        request = await _request(http, route, caller, values)
         async with while_connected(http) if is_about_the_past(request, at) else nullcontext():
             value, position = await service.reply(request, caller, at)
         headers = {POSITION_HEADER: str(position), CLUSTER_HEADER: cluster.id}
         if others := service.member.other_servers():
             headers[SERVERS_HEADER] = ",".join(others)
-        if isinstance(value, bytes):
-            return Response(value, headers=headers, media_type="application/octet-stream")
+        if route.request is GetFile:
+            return DownloadResponse(value, headers)
         return await json_response(service, caller, value, headers)
 
     return endpoint
 
 
+async def _request(http: Request, route: Route, caller: Caller, values: dict[str, Any]) -> ClewRequest[Any]:
+    """A file is never held in memory, so the two requests that carry one become their streaming forms."""
+    if route.request is PutFile:
+        return ReceiveFile(body_pieces(http, MAX_FILE_BYTES), declared_size(http) or 0)
+    if route.has_body:
+        if caller.role not in route.request.roles and route.request in _BODY_LIMITS:
+            raise AccessDeniedError(f"{caller.actor} may not do this.")
+        values |= await _read_fields(http, route, caller)
+    try:
+        request = from_plain(values | http.path_params, route.request, strict=route.has_body)
+    except msgspec.ValidationError as error:
+        raise InvalidRequestError(f"The request is malformed: {error}.") from None
+    return OpenFile(request.digest) if isinstance(request, GetFile) else request
+
+
 async def _read_fields(http: Request, route: Route, caller: Caller) -> dict[str, Any]:
     # Anyone else's small request is read, so that its refusal is logged like any other.
-    size = _declared_size(http)
+    size = declared_size(http)
     if route.request is ConfigureQueues and not caller.admin and (size is None or size > MAX_REQUEST_BYTES):
         raise AccessDeniedError(f"{caller.actor} is not an administrator, and may not change the queues.")
     body = await read_body(http, _BODY_LIMITS.get(route.request, MAX_REQUEST_BYTES))
-    if route.request is PutFile:
-        return {"data": body}
     try:
         return msgspec.json.decode(body or b"{}", type=dict[str, Any])
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
         raise InvalidRequestError(f"The body is not a JSON object: {error}.") from None
-
-
-def _declared_size(http: Request) -> int | None:
-    return int(http.headers["content-length"]) if "content-length" in http.headers else None
-
-
-async def read_body(http: Request, limit: int) -> bytes:
-    _require_within(_declared_size(http) or 0, limit)
-    chunks, size = [], 0
-    try:
-        async for chunk in http.stream():
-            size += len(chunk)
-            _require_within(size, limit)
-            chunks.append(chunk)
-    except ClientDisconnect:
-        raise InvalidRequestError("The request was cut short.") from None
-    return b"".join(chunks)
-
-
-def _require_within(size: int, limit: int) -> None:
-    if size > limit:
-        raise InvalidRequestError(f"The request is larger than the limit of {limit:,} bytes. Send less.")
 
 
 async def container_log(service: Service, http: Request) -> Response:

@@ -3,9 +3,11 @@
 Every call blocks. A `Log` and its `Blobs` may be used from any thread; a `Reader` or `Writer` from one at a time.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import NamedTuple, Protocol
 
+from clew.adapters.log.blob_file import BlobFile
 from clew.core.errors import LogError, LogUnavailableError
 
 MAX_RECORD_BYTES = 900_000
@@ -51,12 +53,17 @@ class Writer(Protocol):
 class Blobs(Protocol):
     """Shipped files and checkpoints, stored beside the log under names that the caller chooses."""
 
-    def put(self, name: str, data: bytes) -> None:
-        """Durable, whole or not at all, on return."""
+    def put(self, name: str, pieces: Iterable[bytes], size: int) -> None:
+        """Durable, whole or not at all, on return. `NoRoomError` if it would take space that the log needs."""
 
-    def get(self, name: str) -> bytes | None: ...
+    def open(self, name: str, scratch: Path) -> BlobFile | None:
+        """Checked to be whole. A blob on another machine is first copied to a temporary file in `scratch`."""
 
-    def names(self) -> set[str]: ...
+    def sizes(self) -> dict[str, int]:
+        """Of every blob, by name."""
+
+    def has_room(self, size: int) -> bool:
+        """False if `put` is known to have no room for so many bytes."""
 
     def delete(self, name: str) -> None: ...
 

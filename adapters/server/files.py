@@ -3,24 +3,70 @@
 import asyncio
 import logging
 import re
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import AsyncIterable, Iterable, Iterator
+from contextlib import AbstractAsyncContextManager, closing
 from functools import partial
 
-from clew.adapters.api.requests import MAX_FILE_BYTES, GetFile, PutFile
+from msgspec import Struct
+
+from clew.adapters.api.requests import GetFile, PutFile
+from clew.adapters.home import Home
+from clew.adapters.log.disk_space import has_room
+from clew.adapters.server.downloads import Download, Downloads
+from clew.adapters.server.keys import SEAL_BYTES
 from clew.adapters.server.leader import Leader
+from clew.adapters.server.pacing import Turns
 from clew.adapters.server.service import Service
-from clew.core.access.caller import Caller, Role
+from clew.adapters.server.spool import Spool
+from clew.core.access.caller import CLEW, Caller, Role
 from clew.core.applications.state import Application
-from clew.core.errors import AccessDeniedError, ClewError, InvalidRequestError, NotFoundError
+from clew.core.errors import AccessDeniedError, ClewError, ConflictError, InvalidRequestError
 from clew.core.masters.commands import SaveCheckpoint
-from clew.core.units import HOUR, format_size
+from clew.core.request import Request
+from clew.core.steps import scanned
+from clew.core.units import HOUR, MINUTE, format_size
 
 log = logging.getLogger(__name__)
 
 KEEP_UNUSED = HOUR
+KEEP_AFTER_TAKEOVER = MINUTE
+"""Even when space is short. A new leader cannot tell which files have just been uploaded for a submission."""
+MIN_CHARGE_BYTES = 2**16
+"""What the smallest file counts for, so that a quota bounds the number of files too."""
+UPLOADS_AT_ONCE = 4
+"""For each user."""
 _SWEEP_EVERY = 30.0
+_WRITING_THREADS = 2
 _OWNER_DIGITS = 12
+_EVERYONE = ""
 _DIGEST = re.compile("[0-9a-f]{44}")
+
+
+class ReceiveFile(Request[str], frozen=True):
+    """`PutFile`, with a body that is still arriving."""
+
+    pieces: AsyncIterable[bytes]
+    expected_size: int = 0
+    roles = PutFile.roles
+
+
+class OpenFile(Request[AbstractAsyncContextManager[Download]], frozen=True):
+    """`GetFile`, with a reply that is read in pieces."""
+
+    digest: str
+    roles = GetFile.roles
+
+
+class _Stored(Struct):
+    """Neither time applies while live work needs the file."""
+
+    charge: int
+    expires: int
+    evictable_from: int
+    """When it may be deleted early, to make room."""
+    is_checked: bool
+    """One from an earlier term may be damaged, or sealed under a key that has since been removed."""
 
 
 class Files:
@@ -28,26 +74,37 @@ class Files:
 
     def __init__(self, service: Service) -> None:
         self._service, self._member = service, service.member
+        self._scratch = Home(self._member.settings.home).path
+        self._downloads = Downloads(self._member, self._scratch)
         self._term: Leader | None = None
-        self._wanted: dict[str, int] = {}
-        """Every stored blob, with the time until which it is kept even if nothing uses it."""
+        self._stored: dict[str, _Stored] = {}
+        self._charges: Counter[str] = Counter()
+        """By the owner's mark."""
+        self._doomed: set[str] = set()
+        """What the sweep under way will delete, unless it is required meanwhile."""
         self._writing = asyncio.Lock()
-        service.handle(PutFile, self._put)
-        service.handle(GetFile, self._get)
+        self._uploads, self._spooling = Turns(UPLOADS_AT_ONCE), asyncio.Semaphore(_WRITING_THREADS)
+        service.handle(ReceiveFile, self._receive)
+        service.handle(OpenFile, self._open)
         service.handle(SaveCheckpoint, self._save_checkpoint)
 
     async def load(self) -> None:
         """Learn what is stored. `require` needs this first."""
         leader = self._member.leading()
         if self._term is not leader:
-            names = await self._member.around.blocking(self._member.log.blobs.names)
+            sizes = await self._member.around.blocking(self._member.log.blobs.sizes)
             if self._term is not leader:
-                self._term, self._wanted = leader, dict.fromkeys(names, self._member.around.now() + KEEP_UNUSED)
+                self._term, self._stored, self._charges = leader, {}, Counter()
+                for digest, size in sizes.items():
+                    self._keep(digest, size - SEAL_BYTES, is_new=False)
 
     def require(self, digests: Iterable[str], caller: Caller) -> None:
+        """For work that is about to use them. From then on, only live work keeps them from being evicted."""
         for digest in digests:
-            if digest not in self._wanted or not digest.startswith(self._mark(caller.user)):
+            if digest not in self._stored or not digest.startswith(self._mark(caller.user)):
                 raise InvalidRequestError(f"{caller.user} has stored no file with the digest {digest[:80]}. Send it.")
+            self._stored[digest].evictable_from = 0
+            self._doomed.discard(digest)
 
     async def sweep_for_ever(self) -> None:
         while True:
@@ -55,38 +112,96 @@ class Files:
             try:
                 if self._member.leader:
                     await self.sweep()
-            except ClewError as error:
+            except (ClewError, OSError) as error:
                 log.warning("Unused files were not cleared: %s", error)
 
     async def sweep(self) -> None:
-        await self.load()
         async with self._writing:
-            leader, now = self._member.leading(), self._member.around.now()
-            used = {digest for app in leader.cluster.applications.values() for digest in _digests(app)}
-            unused = [digest for digest, until in self._wanted.items() if until <= now and digest not in used]
-            for digest in unused:
-                del self._wanted[digest]
+            await self.load()
+            await self._delete_unused(evict=None if not self._stored or await self._has_room(0) else _EVERYONE)
+
+    async def _delete_unused(self, evict: str | None) -> None:
+        """Those that have expired, and the evictable ones whose digests begin with `evict`."""
+        leader, around = self._member.leading(), self._member.around
+        now = around.now()
+        self._doomed = doomed = {
+            digest
+            for digest, file in self._stored.items()
+            if file.expires <= now or (evict is not None and file.evictable_from <= now and digest.startswith(evict))
+        }
+        if not doomed:
+            return
+        apps = leader.cluster.applications.values()
+        used = scanned(lambda batch: {digest for app in batch for digest in _digests(app)}, apps)
+        doomed.difference_update(await self._service.pacer.run(used, CLEW.user))
+        if self._member.leader is not leader or self._term is not leader:
+            return
+        self._doomed = set()
+        for digest in doomed:
+            self._charges[digest[:_OWNER_DIGITS]] -= self._stored.pop(digest).charge
+        try:
             await leader.durable()
-            for digest in unused:
-                await self._member.around.blocking(partial(self._member.log.blobs.delete, digest))
+            for digest in doomed:
+                await around.blocking(partial(self._member.log.blobs.delete, digest))
+        except ClewError:
+            self._term = None  # What is still stored must be listed again.
+            raise
 
     def _mark(self, user: str) -> str:
         return self._member.keys.digest("owner", user.encode())[:_OWNER_DIGITS]
 
-    async def _put(self, request: PutFile, caller: Caller) -> str:
-        if len(request.data) > MAX_FILE_BYTES:
-            raise InvalidRequestError(f"A shipped file may be {format_size(MAX_FILE_BYTES >> 20)} at most.")
+    def _keep(self, digest: str, size: int, *, is_new: bool) -> None:
+        now, charge = self._member.around.now(), max(size, MIN_CHARGE_BYTES)
+        earlier = self._stored.get(digest)
+        self._charges[digest[:_OWNER_DIGITS]] += charge - (earlier.charge if earlier else 0)
+        at_least = KEEP_UNUSED if is_new else KEEP_AFTER_TAKEOVER
+        self._stored[digest] = _Stored(charge, now + KEEP_UNUSED, now + at_least, is_checked=is_new)
+
+    async def _has_room(self, size: int) -> bool:
+        blobs = self._member.log.blobs
+        return await self._member.around.blocking(lambda: blobs.has_room(size) and has_room(self._scratch, size))
+
+    async def _receive(self, request: ReceiveFile, caller: Caller) -> str:
         await self.load()
-        keys, around = self._member.keys, self._member.around
-        digest = self._mark(caller.user) + await around.blocking(lambda: keys.digest(caller.user, request.data))
-        async with self._writing:
-            if digest not in self._wanted:
-                await around.blocking(lambda: self._member.log.blobs.put(digest, keys.seal(request.data, digest)))
-            self._wanted[digest] = around.now() + KEEP_UNUSED
+        keys, blocking = self._member.keys, self._member.around.blocking
+        async with self._uploads.of(caller.user):
+            # The spool and the blob may be on one disk.
+            if not await self._has_room(2 * request.expected_size):
+                async with self._writing:
+                    await self._delete_unused(evict=_EVERYONE)
+            with closing(Spool(self._scratch)) as spool:
+                async for piece in request.pieces:
+                    async with self._spooling:
+                        await blocking(partial(spool.write, piece))
+                digest = self._mark(caller.user) + keys.digest_of_hash(caller.user, spool.sha256.digest())
+                async with self._writing:
+                    await self._store(digest, spool, caller.user)
         return digest
 
-    async def _get(self, request: GetFile, caller: Caller) -> bytes:
-        digest, keys = request.digest, self._member.keys
+    async def _store(self, digest: str, spool: Spool, user: str) -> None:
+        await self.load()
+        member, earlier = self._member, self._stored.get(digest)
+        if earlier is None:
+            await self._require_quota(user, spool.size)
+        if earlier is None or not (earlier.is_checked or await self._downloads.is_readable(digest)):
+            sealed = member.keys.seal_in_pieces(spool.pieces(), digest)
+            await member.around.blocking(partial(member.log.blobs.put, digest, sealed, spool.size + SEAL_BYTES))
+        self._keep(digest, spool.size, is_new=True)
+
+    async def _require_quota(self, user: str, size: int) -> None:
+        mark, quota_mb = self._mark(user), self._member.settings.upload_quota
+        most = (quota_mb << 20) - max(size, MIN_CHARGE_BYTES)
+        if 0 <= most < self._charges[mark]:
+            await self._delete_unused(evict=mark)
+        if self._charges[mark] > most:
+            raise ConflictError(
+                f"A file of {size:,} bytes would take {user} past the upload quota of {format_size(quota_mb)}, of "
+                f"which {format_size(self._charges[mark] >> 20)} is in use. Wait for applications that ship files to "
+                "end, or ask an administrator to raise --upload-quota."
+            )
+
+    async def _open(self, request: OpenFile, caller: Caller) -> AbstractAsyncContextManager[Download]:
+        digest = request.digest
         if not _DIGEST.fullmatch(digest):
             raise InvalidRequestError(f"{digest[:80]!r} is not a file's digest.")
         cluster = self._member.leading().cluster
@@ -98,22 +213,21 @@ class Files:
             apps = (cluster.applications.get(each or "") for each in {caller.application_id, *owners})
             allowed = any(digest in _digests(app) for app in apps if app)
         if not allowed:
-            raise AccessDeniedError(f"{caller.actor} has no need of the file {digest[:80]}.")
-        sealed = await self._member.around.blocking(partial(self._member.log.blobs.get, digest))
-        if sealed is None:
-            raise NotFoundError(f"The file {digest[:80]} is not stored, or no longer.")
-        return await self._member.around.blocking(partial(keys.unseal, sealed, digest))
+            raise AccessDeniedError(f"{caller.actor} may not read the file {digest[:80]}.")
+        return self._downloads.open(digest, caller)
 
     async def _save_checkpoint(self, request: SaveCheckpoint, caller: Caller) -> None:
         await self.load()
         self.require([request.digest], caller)
         self._service.execute(request, caller)
         # From now on it is kept only while it is the newest.
-        self._wanted[request.digest] = 0
+        self._stored[request.digest].expires = 0
 
 
 def _digests(app: Application) -> Iterator[str]:
-    launches = [app.spec.launch, *(container.launch for container in app.containers.values() if container.launch)]
-    yield from (file.digest for launch in launches for file in launch.files)
+    yield from (file.digest for file in app.spec.launch.files)
+    for container in app.containers.values():
+        if container.launch:
+            yield from (file.digest for file in container.launch.files)
     if app.checkpoint:
         yield app.checkpoint

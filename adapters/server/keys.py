@@ -7,17 +7,22 @@ import hashlib
 import hmac
 import os
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from clew.adapters.home import write_privately
+from clew.adapters.log.blob_file import PIECE_BYTES, BlobFile
 from clew.core.errors import ClewError
 
-_KEY_BYTES, _ID_BYTES, _SALT_BYTES = 32, 4, 16
+_KEY_BYTES, _ID_BYTES, _SALT_BYTES, _TAG_BYTES = 32, 4, 16, 16
+_HEADER_BYTES = _ID_BYTES + _SALT_BYTES
+SEAL_BYTES = _HEADER_BYTES + _TAG_BYTES
+"""What sealing adds to a value: the key's id and a salt before it, and AES-GCM's tag after it."""
 _NONCE = bytes(12)
 """Each value has a key of its own, derived with a random salt, so the nonce need not vary."""
 
@@ -58,25 +63,60 @@ class Keys:
 
     def digest(self, purpose: str, data: bytes) -> str:
         """A hash that cannot be guessed at without the key. It uses the first key, so that it never changes."""
-        return self.derive(purpose, hashlib.sha256(data).digest(), self.ids[0])[:16].hex()
+        return self.digest_of_hash(purpose, hashlib.sha256(data).digest())
+
+    def digest_of_hash(self, purpose: str, sha256: bytes) -> str:
+        return self.derive(purpose, sha256, self.ids[0])[:16].hex()
 
     def seal(self, data: bytes, belongs_to: str) -> bytes:
-        salt = self._random(_SALT_BYTES)
-        sealed = AESGCM(self.derive("seal", salt)).encrypt(_NONCE, data, belongs_to.encode())
-        return bytes.fromhex(self.current) + salt + sealed
+        header = self._new_header()
+        return header + AESGCM(self._key_for(header)).encrypt(_NONCE, data, belongs_to.encode())
 
     def unseal(self, value: bytes, belongs_to: str) -> bytes:
-        start = _ID_BYTES + _SALT_BYTES
-        if (key_id := value[:_ID_BYTES].hex()) not in self._keys:
+        key = self._key_for(value[:_HEADER_BYTES])
+        try:
+            return AESGCM(key).decrypt(_NONCE, memoryview(value)[_HEADER_BYTES:], belongs_to.encode())
+        except InvalidTag:
+            raise _altered(belongs_to) from None
+
+    def seal_in_pieces(self, pieces: Iterable[bytes], belongs_to: str) -> Iterator[bytes]:
+        """In the same format as `seal`."""
+        header = self._new_header()
+        cipher = Cipher(algorithms.AES(self._key_for(header)), modes.GCM(_NONCE)).encryptor()
+        cipher.authenticate_additional_data(belongs_to.encode())
+        yield header
+        yield from map(cipher.update, pieces)
+        yield cipher.finalize() + cipher.tag
+
+    def unseal_in_pieces(self, blob: BlobFile, belongs_to: str) -> Iterator[bytes]:
+        """One tag covers the whole, so trust no piece until the last has come. That is withheld if the tag is wrong."""
+        if blob.size < SEAL_BYTES:
+            raise _altered(belongs_to)
+        key, offset, end = self._key_for(blob.read(0, _HEADER_BYTES)), _HEADER_BYTES, blob.size - _TAG_BYTES
+        cipher = Cipher(algorithms.AES(key), modes.GCM(_NONCE, blob.read(end, _TAG_BYTES))).decryptor()
+        cipher.authenticate_additional_data(belongs_to.encode())
+        while end - offset > PIECE_BYTES:
+            yield cipher.update(blob.read(offset, PIECE_BYTES))
+            offset += PIECE_BYTES
+        try:
+            yield cipher.update(blob.read(offset, end - offset)) + cipher.finalize()
+        except InvalidTag:
+            raise _altered(belongs_to) from None
+
+    def _new_header(self) -> bytes:
+        return bytes.fromhex(self.current) + self._random(_SALT_BYTES)
+
+    def _key_for(self, header: bytes) -> bytes:
+        if (key_id := header[:_ID_BYTES].hex()) not in self._keys:
             raise KeyFileError(
                 f"It was sealed under key {key_id}, which the server's key file no longer has. Put the key back, or "
                 "submit the work again."
             )
-        key = self.derive("seal", value[_ID_BYTES:start], key_id)
-        try:
-            return AESGCM(key).decrypt(_NONCE, memoryview(value)[start:], belongs_to.encode())
-        except InvalidTag:
-            raise KeyFileError(f"What was sealed for {belongs_to} has been altered, and cannot be opened.") from None
+        return self.derive("seal", header[_ID_BYTES:], key_id)
+
+
+def _altered(belongs_to: str) -> KeyFileError:
+    return KeyFileError(f"What was sealed for {belongs_to} has been altered, and cannot be opened.")
 
 
 def _create(path: Path) -> None:

@@ -41,7 +41,7 @@ def draft(url: str, progress: Progress = silent) -> Iterator[Writer]:
 
 
 def require_finished(log: Log) -> None:
-    if UNFINISHED in log.blobs.names():
+    if UNFINISHED in log.blobs.sizes():
         raise DamagedLogError(f"An import into {log.url} was cut off. Run the same command again to finish it.")
 
 
@@ -52,7 +52,7 @@ def _path(url: str) -> Path | None:
 def require_vacant(url: str) -> None:
     try:
         with closing(open_log(url)) as log, closing(log.reader()) as reader:
-            if reader.read() and UNFINISHED not in log.blobs.names():
+            if reader.read() and UNFINISHED not in log.blobs.sizes():
                 raise ConflictError(f"{log.url} already holds events, and a log is never overwritten. Name a new one.")
     except LogError as error:
         if not str(error).startswith("There is no log"):
@@ -73,7 +73,7 @@ def _copy(written: Log, target: Log, progress: Progress) -> None:
     """Go on from wherever an earlier copy of the same events stopped."""
     require_vacant(target.url)
     total = sum(1 for _ in _values(written))
-    target.blobs.put(UNFINISHED, b"")
+    target.blobs.put(UNFINISHED, [], 0)
     with closing(target.fence()) as writer:
         values, position = _values(written), 0
         for position, held in enumerate(_values(target), 1):  # noqa: B007

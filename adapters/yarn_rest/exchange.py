@@ -11,8 +11,9 @@ from starlette.responses import Response
 
 from clew.adapters.api.requests import MAX_REQUEST_BYTES
 from clew.adapters.conversion import to_json
-from clew.adapters.http.callers import identify, require_own_origin
-from clew.adapters.http.endpoints import JSON, read_body
+from clew.adapters.http.bodies import read_body
+from clew.adapters.http.callers import admit, identify, require_own_origin
+from clew.adapters.http.endpoints import JSON
 from clew.adapters.server.service import Service
 from clew.adapters.yarn_rest.refusals import NotJsonError
 from clew.core.access.caller import Caller
@@ -35,7 +36,7 @@ class Exchange:
     def _identify(self) -> Caller:
         if token := self.http.headers.get(_TOKEN_HEADER):
             require_own_origin(self.service, self.http)
-            return self.service.authenticate(token)
+            return admit(self.http, self.service.authenticate(token))
         # The cookie is not signed, since it is believed only where anyone may claim any name.
         claimed = self.text("user.name") or unquote(self.http.cookies.get(_COOKIE, ""))
         return identify(self.service, self.http, claimed)

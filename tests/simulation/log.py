@@ -92,5 +92,8 @@ class Writer:
 
 
 class NoBlobs:
-    def names(self):
-        return set()
+    def sizes(self):
+        return {}
+
+    def has_room(self, size):
+        return True

@@ -5,21 +5,25 @@ blobs reads none of their bytes. An upload is entered before its first chunk and
 a crash leaves behind can be found and deleted.
 """
 
-import io
+import tempfile
 import threading
 import time
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import IO
 
 import msgspec
 from msgspec import Struct, structs
 
+from clew.adapters.log import disk_space
+from clew.adapters.log.blob_file import BlobFile
 from clew.adapters.log.kafka.connection import Connection, Deadline, Producer
 from clew.adapters.log.kafka.cursor import Cursor
 from clew.adapters.log.kafka.topics import CLEAN_ELECTION, Rule, Topic
 from clew.adapters.log.port import MAX_RECORD_BYTES
-from clew.core.errors import DamagedLogError
+from clew.core.errors import DamagedLogError, LogUnavailableError
 
 CATALOGUE, CHUNKS = 0, 1
 CHUNK_BYTES = MAX_RECORD_BYTES
@@ -47,10 +51,16 @@ class Upload(Struct, frozen=True):
     """When it counts as abandoned, unless it is whole."""
     offset: int | None = None
     """Where its chunks begin. Set only while all of them are there."""
+    size: int | None = None
+    """Clew 0.1.0 did not record it."""
 
     @property
     def is_whole(self) -> bool:
         return self.offset is not None
+
+    @property
+    def max_size(self) -> int:
+        return self.chunks * CHUNK_BYTES if self.size is None else self.size
 
     def chunk_key(self, number: int) -> bytes:
         return f"{self.id}/{number}".encode()
@@ -65,34 +75,41 @@ class KafkaBlobs:
         self._catalogue: dict[bytes | None, Upload] = {}
         self._read_at = 0.0
 
-    def put(self, name: str, data: bytes) -> None:
-        starts = range(0, len(data) or 1, CHUNK_BYTES)
-        upload = Upload(uuid.uuid4().hex, name, len(starts), time.time() + ABANDONED_SECONDS)
+    def put(self, name: str, pieces: Iterable[bytes], size: int) -> None:
+        chunks = -(-size // CHUNK_BYTES) or 1
+        upload = Upload(uuid.uuid4().hex, name, chunks, time.time() + ABANDONED_SECONDS, size=size)
         with self._producer() as producer:
             replaced = [old for old in self._uploads() if old.name == name and old.is_whole]
             self._enter(producer, upload)
             offsets = [
-                self._send(producer, CHUNKS, [(upload.chunk_key(number), data[start : start + CHUNK_BYTES])])
-                for number, start in enumerate(starts)
+                self._send(producer, CHUNKS, [(upload.chunk_key(number), chunk)])
+                for number, chunk in zip(range(chunks), _chunks(pieces), strict=True)
             ]
             self._enter(producer, structs.replace(upload, offset=offsets[0]))
             self._remove(producer, replaced)
 
-    def get(self, name: str) -> bytes | None:
+    def open(self, name: str, scratch: Path) -> BlobFile | None:
         tried = None
         with self._connection.explained():
             # A second pass is for a blob that was replaced or deleted while it was being read.
             while upload := {each.name: each for each in self._uploads() if each.is_whole}.get(name):
                 if upload == tried:
                     raise DamagedLogError(f"Topic {self._topic} is damaged: it lacks part of {name}.")
-                if (data := self._download(upload)) is not None:
-                    return data
+                with ExitStack() as on_failure:
+                    file = on_failure.enter_context(tempfile.TemporaryFile(dir=scratch))
+                    if self._download(upload, file, scratch):
+                        on_failure.pop_all()
+                        return BlobFile(file)
                 tried = upload
         return None
 
-    def names(self) -> set[str]:
+    def sizes(self) -> dict[str, int]:
         with self._connection.explained():
-            return {upload.name for upload in self._uploads() if upload.is_whole}
+            return {upload.name: upload.max_size for upload in self._uploads() if upload.is_whole}
+
+    def has_room(self, size: int) -> bool:
+        """The brokers' disks are not visible from here."""
+        return True
 
     def delete(self, name: str) -> None:
         with self._producer() as producer:
@@ -129,18 +146,21 @@ class KafkaBlobs:
                 "Write a tombstone for its key, and wait for compaction."
             ) from error
 
-    def _download(self, upload: Upload) -> bytes | None:
-        data, number = io.BytesIO(), 0
+    def _download(self, upload: Upload, file: IO[bytes], scratch: Path) -> bool:
+        """False if a chunk is missing."""
+        if not disk_space.has_room(scratch, upload.max_size):
+            raise LogUnavailableError(f"The disk that holds {scratch} has no room for a shipped file. Free some space.")
+        number = 0
         with closing(Cursor(self._connection, self._topic, CHUNKS)) as cursor:
             cursor.seek(upload.offset or 0)
             while messages := cursor.read():
                 for message in messages:
                     if message.key == upload.chunk_key(number) and message.value is not None:
-                        data.write(message.value)
+                        file.write(message.value)
                         number += 1
                         if number == upload.chunks:
-                            return data.getvalue()
-        return None
+                            return True
+        return False
 
     @contextmanager
     def _producer(self) -> Iterator[Producer]:
@@ -164,3 +184,14 @@ class KafkaBlobs:
         sends = [producer.send(self._topic, value, key, partition=partition) for key, value in messages]
         deadline = Deadline()
         return min(int(send.get(deadline.seconds).offset) for send in sends)
+
+
+def _chunks(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    """The same bytes in full chunks, and then the rest. There is always at least one."""
+    held = bytearray()
+    for piece in pieces:
+        held += piece
+        while len(held) > CHUNK_BYTES:
+            yield bytes(held[:CHUNK_BYTES])
+            del held[:CHUNK_BYTES]
+    yield bytes(held)

@@ -1,64 +1,102 @@
-"""Blobs as files in a folder beside the log: writing one takes no lock, and deleting one frees its space at once."""
+"""Blobs as files in a folder beside the log: writing one takes no lock, and deleting one frees its space at once.
 
+They share a disk with the log, so they leave a reserve free. Something else may still fill that disk. For that case the
+folder holds a ballast file, whose deletion gives a leader the room to start and to delete unused blobs.
+"""
+
+import logging
 import os
 import tempfile
 import time
 import zlib
-from contextlib import suppress
+from collections.abc import Iterable
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from urllib.parse import quote, unquote
 
+from clew.adapters.log import disk_space
+from clew.adapters.log.blob_file import BlobFile
 from clew.adapters.log.sqlite.database import explained, sync_folder
 from clew.core.errors import DamagedLogError
 
+log = logging.getLogger(__name__)
+
 ABANDONED_SECONDS = 3600
+BALLAST_BYTES = 2**23
+_FULL_BELOW_BYTES = 2**20
 _SYNC_BYTES = 2**22
+_CHECKSUM_BYTES = 4
 
 
 class FolderBlobs:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._uploads = folder / "uploads"
+        self._uploads, self._ballast = folder / "uploads", folder / "ballast"
 
-    def put(self, name: str, data: bytes) -> None:
+    def put(self, name: str, pieces: Iterable[bytes], size: int) -> None:
         with explained(self._folder):
             if not self._uploads.exists():
                 self._folder.mkdir(mode=0o700, exist_ok=True)
                 self._uploads.mkdir(mode=0o700, exist_ok=True)
                 sync_folder(self._folder.parent)
             self._remove_abandoned_uploads()
-            descriptor, upload = tempfile.mkstemp(dir=self._uploads)
-            try:
-                _write(descriptor, data)
-                os.replace(upload, self._path(name))
-            except OSError:
-                os.unlink(upload)
-                raise
-            sync_folder(self._folder)
+            if not self._ballast.exists():
+                # Random bytes, because a file system may compress.
+                self._store(self._ballast, [os.urandom(BALLAST_BYTES)], BALLAST_BYTES)
+            self._store(self._path(name), pieces, size)
 
-    def get(self, name: str) -> bytes | None:
-        path = self._path(name)
-        with explained(path):
+    def open(self, name: str, scratch: Path) -> BlobFile | None:
+        path, checksum = self._path(name), 0
+        with explained(path), ExitStack() as on_failure:
             try:
-                with path.open("rb", buffering=0) as file:
-                    checksum, data = file.read(4), file.readall()
+                file = on_failure.enter_context(path.open("rb", buffering=0))
             except FileNotFoundError:
                 return None
-        if checksum != _checksum(data):
-            raise DamagedLogError(f"{path} is damaged: it fails its checksum. Restore it from a backup.")
-        return data
+            expected, blob = file.read(_CHECKSUM_BYTES), BlobFile(file, _CHECKSUM_BYTES)
+            for piece in blob.pieces():
+                checksum = zlib.crc32(piece, checksum)
+            if checksum.to_bytes(_CHECKSUM_BYTES) != expected:
+                raise DamagedLogError(f"{path} is damaged: it fails its checksum. Restore it from a backup.")
+            on_failure.pop_all()
+        return blob
 
-    def names(self) -> set[str]:
+    def sizes(self) -> dict[str, int]:
+        sizes = {}
         with explained(self._folder):
-            files = os.listdir(self._folder) if self._folder.exists() else []
-        return {unquote(file.removesuffix(".blob")) for file in files if file.endswith(".blob")}
+            for file in os.listdir(self._folder) if self._folder.exists() else []:
+                with suppress(FileNotFoundError):
+                    if file.endswith(".blob"):
+                        size = (self._folder / file).stat().st_size
+                        sizes[unquote(file.removesuffix(".blob"))] = size - _CHECKSUM_BYTES
+        return sizes
+
+    def has_room(self, size: int) -> bool:
+        with explained(self._folder):
+            return disk_space.has_room(self._folder if self._folder.exists() else self._folder.parent, size)
 
     def delete(self, name: str) -> None:
         with explained(self._folder):
             self._path(name).unlink(missing_ok=True)
 
+    def drop_ballast_if_full(self) -> None:
+        with suppress(OSError):
+            if disk_space.free_bytes(self._ballast) < _FULL_BELOW_BYTES:
+                self._ballast.unlink()
+                log.warning("The disk is full, so %s was deleted to make room for the log. Free space.", self._ballast)
+
     def _path(self, name: str) -> Path:
         return self._folder / f"{quote(name, safe='')}.blob"
+
+    def _store(self, path: Path, pieces: Iterable[bytes], size: int) -> None:
+        disk_space.require_room(self._folder, size)
+        descriptor, upload = tempfile.mkstemp(dir=self._uploads)
+        try:
+            _write(descriptor, pieces, self._folder)
+            os.replace(upload, path)
+        except BaseException:
+            os.unlink(upload)
+            raise
+        sync_folder(self._folder)
 
     def _remove_abandoned_uploads(self) -> None:
         for upload in self._uploads.iterdir():
@@ -67,15 +105,19 @@ class FolderBlobs:
                     upload.unlink()
 
 
-def _write(descriptor: int, data: bytes) -> None:
+def _write(descriptor: int, pieces: Iterable[bytes], folder: Path) -> None:
+    checksum = unsynced = 0
     with open(descriptor, "wb") as file:
-        file.write(_checksum(data))
-        # One sync of the whole would make the log's own commits queue behind it at the disk.
-        for start in range(0, len(data) or 1, _SYNC_BYTES):
-            file.write(memoryview(data)[start : start + _SYNC_BYTES])
-            file.flush()
-            os.fsync(descriptor)
-
-
-def _checksum(data: bytes) -> bytes:
-    return zlib.crc32(data).to_bytes(4)
+        file.seek(_CHECKSUM_BYTES)
+        for piece in pieces:
+            disk_space.require_room(folder, len(piece))  # Other uploads may have taken it since this one began.
+            checksum = zlib.crc32(piece, checksum)
+            unsynced += file.write(piece)
+            # One sync of the whole would make the log's own commits queue behind it at the disk.
+            if unsynced >= _SYNC_BYTES:
+                os.fsync(descriptor)
+                unsynced = 0
+        file.seek(0)
+        file.write(checksum.to_bytes(_CHECKSUM_BYTES))
+        file.flush()
+        os.fsync(descriptor)

@@ -29,11 +29,13 @@ _unpack = msgpack.Decoder(list[bytes]).decode
 
 class SqliteLog:
     def __init__(self, path: Path, *, create: bool) -> None:
+        self.blobs = FolderBlobs(Path(f"{path}.files"))
+        if create:
+            self.blobs.drop_ballast_if_full()
         with explained(path):
             prepare(path, create=create)
         self._path = path
         self.url = f"sqlite:///{path}"
-        self.blobs = FolderBlobs(Path(f"{path}.files"))
 
     def reader(self, after: int = 0) -> "SqliteReader":
         with explained(self._path):
@@ -44,6 +46,7 @@ class SqliteLog:
             return next(iter(reader.read()), None)
 
     def fence(self) -> "SqliteWriter":
+        self.blobs.drop_ballast_if_full()
         with explained(self._path):
             return SqliteWriter(self._path)
 

@@ -11,6 +11,7 @@ import pytest
 from clew.adapters.log.port import MAX_RECORD_BYTES, Record
 from clew.adapters.log.urls import open_log
 from clew.core.errors import FencedError, LogError, LogUnavailableError
+from tests.adapters.log.blobs import get, names, put
 from tests.adapters.log.events import catch_up, event, events, read_all, values, write
 
 
@@ -168,34 +169,34 @@ def test_a_group_that_would_damage_the_log_is_refused_whole(log, group, message)
 def test_a_blob_is_readable_elsewhere_at_once(log, size):
     data = os.urandom(size)
     with closing(open_log(log.url)) as other:
-        assert other.blobs.get("file") is None
+        assert get(other, "file") is None
 
-        log.blobs.put("file", data)
+        put(log, "file", data)
 
-        assert other.blobs.get("file") == data
-        assert other.blobs.names() == {"file"}
+        assert get(other, "file") == data
+        assert other.blobs.sizes() == {"file": size}
 
 
 def test_blobs_are_replaced_and_deleted_by_name(log):
-    names = {"a", "..", "../b/ü %2F.blob"}
-    for name in names:
-        log.blobs.put(name, name.encode())
-    log.blobs.put("a", b"newer")
-    assert log.blobs.get("a") == b"newer"
+    wanted = {"a", "..", "../b/ü %2F.blob"}
+    for name in wanted:
+        put(log, name, name.encode())
+    put(log, "a", b"newer")
+    assert get(log, "a") == b"newer"
 
     with closing(open_log(log.url)) as other:
         other.blobs.delete("a")
         other.blobs.delete("never there")
 
-    assert log.blobs.get("a") is None
-    assert {name: log.blobs.get(name) for name in log.blobs.names()} == {name: name.encode() for name in names - {"a"}}
+    assert get(log, "a") is None
+    assert {name: get(log, name) for name in names(log)} == {name: name.encode() for name in wanted - {"a"}}
 
 
 def test_racing_uploads_of_one_name_leave_one_of_them_whole(log):
     versions = [bytes([n]) * 2_000_000 for n in range(4)]
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda data: log.blobs.put("file", data), versions))
+        list(pool.map(lambda data: put(log, "file", data), versions))
 
-    assert log.blobs.get("file") in versions
+    assert get(log, "file") in versions
     log.blobs.delete("file")
-    assert log.blobs.names() == set()
+    assert names(log) == set()

@@ -15,6 +15,7 @@ from clew.adapters.log.kafka import blobs
 from clew.adapters.log.kafka.cursor import Cursor
 from clew.adapters.log.urls import open_log
 from clew.core.errors import DamagedLogError, LogError, LogUnavailableError
+from tests.adapters.log.blobs import get, names, put
 from tests.adapters.log.events import catch_up, event, events, read_all, values, wait_until, write
 from tests.adapters.log.raw_kafka import die_in_mid_append, send, stored
 
@@ -134,31 +135,29 @@ def test_a_topic_of_several_partitions_is_refused(log_url, admin, topic):
 
 def test_compaction_frees_deleted_and_abandoned_blobs_and_keeps_the_rest(log, clients, admin, cluster, monkeypatch):
     files = f"{cluster}.files"
-    log.blobs.put("kept", b"old" * 400_000)
-    log.blobs.put("kept", b"new" * 400_000)
-    log.blobs.put("deleted", bytes(3_000_000))
+    put(log, "kept", b"old" * 400_000)
+    put(log, "kept", b"new" * 400_000)
+    put(log, "deleted", bytes(3_000_000))
 
-    class CutOff(bytes):
-        def __getitem__(self, part):
-            if part.start:
-                raise KeyboardInterrupt
-            return super().__getitem__(part)
+    def cut_off():
+        yield bytes(1_000_000)
+        raise KeyboardInterrupt
 
     monkeypatch.setattr(blobs, "ABANDONED_SECONDS", 0)
     with pytest.raises(KeyboardInterrupt):
-        log.blobs.put("abandoned", CutOff(3_000_000))
-    assert log.blobs.names() == {"kept", "deleted"}
+        log.blobs.put("abandoned", cut_off(), 3_000_000)
+    assert names(log) == {"kept", "deleted"}
     log.blobs.delete("deleted")
 
     admin.alter_configs([ConfigResource("topic", files, {"segment.ms": "100", "max.compaction.lag.ms": "100"})])
 
     def only_the_kept_blob_is_stored():
-        log.blobs.put("a write lets Kafka close the segment", b"")
+        put(log, "a write lets Kafka close the segment", b"")
         return sum(len(chunk.value or b"") for chunk in stored(clients, files, blobs.CHUNKS)) == 1_200_000
 
     wait_until(only_the_kept_blob_is_stored)
     with closing(open_log(log.url)) as fresh:
-        assert fresh.blobs.get("kept") == b"new" * 400_000
+        assert get(fresh, "kept") == b"new" * 400_000
 
 
 def test_a_group_that_the_broker_half_refuses_is_not_committed(log, admin, topic):

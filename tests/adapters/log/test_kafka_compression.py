@@ -12,6 +12,7 @@ from clew import LocalCluster, Submission
 from clew.adapters.log.kafka import inbox
 from clew.adapters.log.kafka.compression import decompress
 from clew.adapters.log.port import MAX_RECORD_BYTES, Arrival
+from tests.adapters.log.blobs import get, put
 from tests.adapters.log.events import events, read_all, values, write
 from tests.adapters.log.raw_kafka import configure, send
 from tests.processes import eventually
@@ -39,14 +40,14 @@ def test_every_topic_is_read_whatever_the_broker_compresses_it_with(log, clients
     group = [*events(1, 2000), *events(2001, 2001, noise[:899_000]), *events(2002, 2020, bytes(899_000))]
 
     write(log, group)
-    log.blobs.put("file", noise)
+    put(log, "file", noise)
     with clients.producer() as producer:
         send(producer, f"{cluster}.requests", [("key", b"request")])
 
     assert read_all(log, after=1500) == values(group[1500:])
     with closing(log.reader()) as reader:
         assert max(sum(map(len, batch)) for batch in iter(reader.read, [])) < 3 * 2**20
-    assert log.blobs.get("file") == noise
+    assert get(log, "file") == noise
     with closing(log.inbox()) as opened:
         assert arrivals(opened, 1) == [Arrival(0, b"request")]
 

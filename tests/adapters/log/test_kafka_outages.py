@@ -10,6 +10,7 @@ from kafka.admin import ConfigResource
 from clew.adapters.log.kafka.connection import Connection
 from clew.adapters.log.urls import open_log
 from clew.core.errors import LogError, LogUnavailableError
+from tests.adapters.log.blobs import get, put
 from tests.adapters.log.events import catch_up, events, read_all, values, wait_until, write
 from tests.tools.jars import own_cluster
 
@@ -42,9 +43,9 @@ def test_without_its_broker_every_call_fails_in_time_and_nothing_is_lost(fault):
         (broker,) = kafka.brokers
         with closing(log.fence()) as writer, closing(log.reader()) as reader:
             writer.append(events(1, 3))
-            log.blobs.put("file", b"content")
+            put(log, "file", b"content")
             assert catch_up(reader) == values(events(1, 3))
-            calls = [lambda: writer.append(events(4, 6)), reader.read, log.fence, log.reader, log.blobs.names]
+            calls = [lambda: writer.append(events(4, 6)), reader.read, log.fence, log.reader, log.blobs.sizes]
 
             if fault == "killed":
                 broker.kill()
@@ -56,7 +57,7 @@ def test_without_its_broker_every_call_fails_in_time_and_nothing_is_lost(fault):
 
             extend_to(log, 9)
             assert catch_up(reader) == values(events(4, 9))
-            assert log.blobs.get("file") == b"content"
+            assert get(log, "file") == b"content"
 
     wait_until(lambda: set(threading.enumerate()) <= threads)
 

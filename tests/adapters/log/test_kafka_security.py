@@ -21,6 +21,7 @@ from clew.adapters.log.kafka.connection import Connection
 from clew.adapters.log.kafka.security import security_options
 from clew.adapters.log.urls import open_log
 from clew.core.errors import LogError
+from tests.adapters.log.blobs import get, put
 from tests.adapters.log.events import events, read_all, values, wait_until, write
 from tests.tools.jars import own_cluster
 
@@ -145,8 +146,8 @@ def test_a_secured_broker_serves_those_with_the_documented_rights_and_tells_the_
 
         with open_as("server", create=True) as log:
             write(log, events(1, 3))
-            log.blobs.put("file", bytes(3_000_000))
-            assert log.blobs.get("file") == bytes(3_000_000)
+            put(log, "file", bytes(3_000_000))
+            assert get(log, "file") == bytes(3_000_000)
         with open_as("auditor") as log:
             assert read_all(log) == values(events(1, 3))
             with pytest.raises(LogError, match="denied access"):

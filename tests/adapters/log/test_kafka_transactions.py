@@ -8,6 +8,7 @@ import pytest
 from clew import Submission
 from clew.adapters.log.kafka import blobs, cursor, inbox
 from clew.adapters.log.port import LogBlockedError
+from tests.adapters.log.blobs import get, put
 from tests.adapters.log.events import catch_up, event, events, read_all, values, write
 from tests.adapters.log.raw_kafka import die_in_mid_append, open_transaction, send
 from tests.processes import Processes, eventually
@@ -72,11 +73,11 @@ def test_a_dead_writers_group_stops_no_reader_but_leaves_the_end_in_doubt(log, c
 @pytest.mark.parametrize("partition", [blobs.CATALOGUE, blobs.CHUNKS])
 def test_a_blob_behind_an_open_transaction_is_neither_missing_nor_damaged(log, clients, cluster, partition):
     with open_transaction(clients, f"{cluster}.files", partition), pytest.raises(LogBlockedError):
-        log.blobs.put("file", b"data")
-        log.blobs.get("file")
+        put(log, "file", b"data")
+        get(log, "file")
 
-    log.blobs.put("file", b"data")
-    assert log.blobs.get("file") == b"data"
+    put(log, "file", b"data")
+    assert get(log, "file") == b"data"
 
 
 def test_requests_behind_an_open_transaction_wait_with_one_warning(log, clients, cluster, caplog, monkeypatch):

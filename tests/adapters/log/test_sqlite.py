@@ -16,7 +16,8 @@ import pytest
 
 from clew.adapters.log.sqlite import database
 from clew.adapters.log.urls import open_log
-from clew.core.errors import DamagedLogError, LogError, LogUnavailableError
+from clew.core.errors import ClewError, DamagedLogError, LogError, LogUnavailableError
+from tests.adapters.log.blobs import get, names, put
 from tests.adapters.log.events import catch_up, events, read_all, values, write
 
 SPAWN = multiprocessing.get_context("spawn")
@@ -40,7 +41,7 @@ def tamper(path, statement):
 def test_all_that_it_makes_is_for_its_owner_alone(log, path):
     with closing(log.fence()) as writer:
         writer.append(events(1, 1))
-        log.blobs.put("file", b"secret")
+        put(log, "file", b"secret")
 
         modes = {each.name: stat.S_IMODE(each.stat().st_mode) for each in [path.parent, *path.parent.rglob("*")]}
 
@@ -53,7 +54,7 @@ def test_reading_makes_no_file(log, path):
 
     audit = open_log(log.url)
 
-    assert (len(read_all(audit)), audit.blobs.names(), audit.blobs.get("file")) == (3, set(), None)
+    assert (len(read_all(audit)), names(audit), get(audit, "file")) == (3, set(), None)
     assert os.listdir(path.parent) == ["events.db"]
 
 
@@ -93,12 +94,12 @@ def test_a_file_cut_short_is_damaged(log, path):
 
 
 def test_a_changed_blob_is_damaged(log, path):
-    log.blobs.put("file", b"content")
+    put(log, "file", b"content")
     (blob,) = path.parent.rglob("*.blob")
     blob.write_bytes(blob.read_bytes()[:-1])
 
     with pytest.raises(DamagedLogError, match="fails its checksum"):
-        log.blobs.get("file")
+        get(log, "file")
 
 
 @pytest.mark.parametrize("create", [False, True])
@@ -175,8 +176,8 @@ def fill(url, file_limit=None):
     if file_limit:
         resource.setrlimit(resource.RLIMIT_FSIZE, (file_limit, file_limit))
     log, position = open_log(url, create=True), 0
-    with pytest.raises(LogUnavailableError, match="is full"):
-        log.blobs.put("file", bytes(2**22))
+    with pytest.raises(ClewError, match=r"is full|has no room"):
+        put(log, "file", bytes(2**22))
     with closing(log.fence()) as writer, pytest.raises(LogUnavailableError, match=r"is full.*Free some space"):
         while position < 1000:
             writer.append(events(position + 1, position + 10, bytes(5000)))
@@ -186,7 +187,7 @@ def fill(url, file_limit=None):
 
 def assert_resumes(log, position):
     assert position > 0
-    assert log.blobs.names() == set()
+    assert names(log) == set()
     write(log, events(position + 1, position + 10, bytes(5000)))
     assert read_all(log) == values(events(1, position + 10, bytes(5000)))
 

@@ -1,38 +1,236 @@
+import asyncio
+import os
+import zlib
+from contextlib import AsyncExitStack
+
 import pytest
 
-from clew import InvalidRequestError, Submission
-from clew.adapters.api.requests import GetFile, PutFile, Submit
-from clew.adapters.server.files import KEEP_UNUSED
+from clew import ConflictError, InvalidRequestError, Submission
+from clew.adapters.api.requests import Submit
+from clew.adapters.log.blob_file import PIECE_BYTES
+from clew.adapters.server import downloads
+from clew.adapters.server.files import KEEP_AFTER_TAKEOVER, KEEP_UNUSED, MIN_CHARGE_BYTES, OpenFile, ReceiveFile
+from clew.adapters.server.keys import KeyFileError, Keys
+from clew.adapters.server.spool import Spool
+from clew.core.access.caller import Caller
 from clew.core.applications.commands import KillApplication
 from clew.core.errors import OverloadedError
 from clew.core.nodes.protocol import ShippedFile
+from tests.adapters.log.blobs import get, names, put
 from tests.adapters.server.in_process import ANN, serve
+from tests.small_disks import small_disk
+
+BOB = Caller("bob")
+MIB = 2**20
 
 
 def shipping(digest, request_id=None):
     return Submit(Submission(command=["true"]).spec((ShippedFile("data", digest),)), request_id=request_id)
 
 
+async def upload(parts, data, caller=ANN):
+    async def pieces():
+        for start in range(0, len(data), 100_000):
+            yield data[start : start + 100_000]
+
+    return await parts.service.call(ReceiveFile(pieces(), len(data)), caller)
+
+
+async def download(parts, digest, caller=ANN):
+    async with await parts.service.call(OpenFile(digest), caller) as (size, pieces):
+        data = b"".join([piece async for piece in pieces])
+    assert len(data) == size
+    return data
+
+
 def test_a_file_is_sealed_and_kept_while_live_work_needs_it_and_a_retry_outlives_it(tmp_path):
     async def story(parts, around):
-        call, blobs = parts.service.call, parts.member.log.blobs
-        used, unused = await call(PutFile(b"needed"), ANN), await call(PutFile(b"forgotten"), ANN)
+        call, log = parts.service.call, parts.member.log
+        used, unused = await upload(parts, b"needed"), await upload(parts, b"forgotten")
         app = await call(shipping(used, "once"), ANN)
         await parts.files.sweep()
-        assert blobs.names() == {used, unused}
-        assert b"needed" not in blobs.get(used)
+        assert names(log) == {used, unused}
+        assert b"needed" not in get(log, used)
 
         around.ahead = KEEP_UNUSED
         await parts.files.sweep()
-        assert (blobs.names(), await call(GetFile(used), ANN)) == ({used}, b"needed")
+        assert (names(log), await download(parts, used)) == ({used}, b"needed")
         with pytest.raises(InvalidRequestError, match="has stored no file"):
             await call(shipping(unused), ANN)
 
         await call(KillApplication(app), ANN)
         await parts.files.sweep()
-        assert (blobs.names(), await call(shipping(used, "once"), ANN)) == (set(), app)
+        assert (names(log), await call(shipping(used, "once"), ANN)) == (set(), app)
 
-    serve(tmp_path, story)
+    serve(tmp_path, story, home=tmp_path)
+
+
+def test_a_file_of_any_size_comes_back_as_it_was(tmp_path):
+    async def story(parts, around):
+        for size in (0, 1, PIECE_BYTES - 1, PIECE_BYTES, PIECE_BYTES + 1, 3 * PIECE_BYTES):
+            data = os.urandom(size)
+            assert await download(parts, await upload(parts, data)) == data
+
+    serve(tmp_path, story, home=tmp_path)
+
+
+def test_an_upload_waits_on_the_disk_encrypted(tmp_path):
+    spool = Spool(tmp_path)
+    spool.write(b"secret" * 100)
+
+    assert b"secret" not in os.pread(spool._file.fileno(), 600, 0)
+    assert (b"".join(spool.pieces()), os.listdir(tmp_path)) == (b"secret" * 100, [])
+    spool.close()
+
+
+@pytest.mark.parametrize("alter", [lambda sealed: sealed[:50] + b"?" * 8 + sealed[58:], lambda sealed: sealed[:30]])
+def test_an_altered_file_is_refused_before_any_of_it_is_sent(tmp_path, alter):
+    async def story(parts, around):
+        digest = await upload(parts, bytes(MIB))
+        altered = alter(get(parts.member.log, digest))
+        (tmp_path / f"events.db.files/{digest}.blob").write_bytes(zlib.crc32(altered).to_bytes(4) + altered)
+
+        with pytest.raises(KeyFileError, match="has been altered"):
+            await (await parts.service.call(OpenFile(digest), ANN)).__aenter__()
+
+    serve(tmp_path, story, home=tmp_path)
+
+
+@pytest.mark.parametrize("spoil", [Keys([b"k" * 32]).seal, None], ids=["removed key", "damaged"])
+def test_sending_a_file_again_replaces_a_stored_one_that_cannot_be_read(tmp_path, spoil):
+    async def store(parts, around):
+        digest = await upload(parts, b"data")
+        if spoil:
+            put(parts.member.log, digest, spoil(b"data", digest))
+        else:
+            (tmp_path / f"events.db.files/{digest}.blob").write_bytes(bytes(50))
+
+    async def send_again(parts, around):
+        assert await download(parts, await upload(parts, b"data")) == b"data"
+
+    for story in store, send_again:
+        serve(tmp_path, story, home=tmp_path)
+
+
+def test_one_users_stalled_downloads_hold_up_only_their_own(tmp_path):
+    async def story(parts, around):
+        anns, bobs = await upload(parts, b"ann's"), await upload(parts, b"bob's", BOB)
+        async with AsyncExitStack() as stalled:
+            for _ in range(downloads.AT_ONCE_FOR_EACH):
+                await stalled.enter_async_context(await parts.service.call(OpenFile(anns), ANN))
+            waiting = [asyncio.create_task(download(parts, anns)) for _ in range(downloads.AT_ONCE)]
+
+            assert await download(parts, bobs, BOB) == b"bob's"
+            assert not any(each.done() for each in waiting)
+        assert set(await asyncio.gather(*waiting)) == {b"ann's"}
+
+    serve(tmp_path, story, home=tmp_path)
+
+
+def test_a_quota_can_be_used_to_the_byte_and_binds_one_user_across_a_restart(tmp_path):
+    first = os.urandom(MIB)
+
+    async def fill(parts, around):
+        with pytest.raises(ConflictError, match="would take ann past the upload quota of 2 MiB"):
+            await upload(parts, bytes(2 * MIB + 1))
+        await upload(parts, first)
+        with pytest.raises(ConflictError, match=r"of which 1 MiB is in use.*raise --upload-quota"):
+            await upload(parts, bytes(MIB + 1))
+        await upload(parts, bytes(MIB))
+
+    async def restarted(parts, around):
+        with pytest.raises(ConflictError, match="upload quota"):
+            await upload(parts, b"")
+        assert await download(parts, await upload(parts, first)) == first
+        await upload(parts, bytes(2 * MIB), BOB)
+
+        around.ahead = KEEP_AFTER_TAKEOVER
+        await upload(parts, os.urandom(MIB))
+        assert len(names(parts.member.log)) == 3
+
+    for story in fill, restarted:
+        serve(tmp_path, story, home=tmp_path, upload_quota=2)
+
+
+def test_neither_small_files_nor_simultaneous_ones_get_round_the_quota(tmp_path):
+    async def story(parts, around):
+        uploads = (upload(parts, b"%d" % number) for number in range(40))
+        outcomes = await asyncio.gather(*uploads, return_exceptions=True)
+
+        assert len(names(parts.member.log)) == MIB // MIN_CHARGE_BYTES == 16
+        assert sum(isinstance(each, ConflictError) for each in outcomes) == 24
+
+    serve(tmp_path, story, home=tmp_path, upload_quota=1)
+
+
+def test_only_the_files_of_a_users_own_finished_work_make_way_for_their_next(tmp_path):
+    async def story(parts, around):
+        call = parts.service.call
+        live, finished, unsubmitted = [await upload(parts, os.urandom(MIB)) for _ in range(3)]
+        bobs = await upload(parts, b"bob's", BOB)
+        await call(shipping(live), ANN)
+        await call(KillApplication(await call(shipping(finished), ANN)), ANN)
+        await call(KillApplication(await call(shipping(bobs), BOB)), BOB)
+
+        new = await upload(parts, os.urandom(MIB))
+
+        assert names(parts.member.log) == {live, unsubmitted, new, bobs}
+        with pytest.raises(ConflictError, match="upload quota"):
+            await upload(parts, b"one more")
+
+    serve(tmp_path, story, home=tmp_path, upload_quota=3)
+
+
+def test_a_file_that_is_submitted_during_a_sweep_is_kept(tmp_path):
+    async def story(parts, around):
+        digest, pacer = await upload(parts, b"data"), parts.service.pacer
+        run = pacer.run
+
+        async def run_and_then_submit(steps, user):
+            result = await run(steps, user)
+            await parts.service.call(shipping(digest), ANN)
+            return result
+
+        around.ahead, pacer.run = KEEP_UNUSED, run_and_then_submit
+        await parts.files.sweep()
+
+        assert await download(parts, digest) == b"data"
+
+    serve(tmp_path, story, home=tmp_path)
+
+
+def test_a_leader_starts_and_sweeps_on_a_disk_that_something_else_has_filled(tmp_path):
+    async def ship(parts, around):
+        await parts.service.call(shipping(await upload(parts, b"needed")), ANN)
+        await upload(parts, bytes(8 * MIB))
+
+    async def sweep(parts, around):
+        with pytest.raises(ConflictError, match="reserved for the log"):
+            await upload(parts, b"new")
+        needed = await upload(parts, b"needed")
+        await parts.service.call(shipping(needed), ANN)
+
+        around.ahead = KEEP_AFTER_TAKEOVER
+        await parts.files.sweep()
+        assert names(parts.member.log) == {needed}
+
+    with small_disk(tmp_path / "disk") as disk:
+        serve(disk, ship, home=disk)
+        with pytest.raises(OSError, match="No space"):
+            (disk / "filler").write_bytes(bytes(64 * MIB))
+        serve(disk, sweep, home=disk)
+
+
+def test_files_leave_inodes_for_the_log(tmp_path):
+    async def story(parts, around):
+        with pytest.raises(ConflictError, match="reserved for the log"):
+            for number in range(100):
+                await upload(parts, b"%d" % number)
+
+        assert os.statvfs(disk).f_favail >= 20
+
+    with small_disk(tmp_path / "disk", inodes=100) as disk:
+        serve(disk, story, home=disk)
 
 
 def test_past_the_limit_on_live_applications_a_submission_is_told_to_try_again(tmp_path):

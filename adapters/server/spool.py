@@ -1,0 +1,63 @@
+"""An upload on its way to the log's blobs.
+
+A file is sealed under its own digest, which is not known until its last byte has come. So it waits on the disk, in a
+file with no name, encrypted under a key that is only in memory.
+"""
+
+import hashlib
+import secrets
+import tempfile
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import IO
+
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+
+from clew.adapters.log.blob_file import PIECE_BYTES
+from clew.adapters.log.disk_space import NoRoomError, require_room
+
+
+class Spool:
+    """With no room on the disk it still hashes, since a file that is already stored needs none. Its calls block."""
+
+    def __init__(self, folder: Path) -> None:
+        self.size, self.sha256 = 0, hashlib.sha256()
+        self._folder = folder
+        self._cipher = Cipher(algorithms.AES(secrets.token_bytes(32)), modes.CTR(bytes(16)))
+        self._encryptor = self._cipher.encryptor()
+        self._file: IO[bytes] | None = None
+        self._failure: NoRoomError | None = None
+
+    def write(self, piece: bytes) -> None:
+        self.size += len(piece)
+        self.sha256.update(piece)
+        if self._failure is None:
+            try:
+                self._append(piece)
+            except NoRoomError as error:
+                self._failure = error
+                self.close()
+
+    def pieces(self) -> Iterator[bytes]:
+        """Raises if the file could not be kept."""
+        if self._failure:
+            raise self._failure
+        if self._file is None:
+            return iter(())
+        self._file.seek(0)
+        return map(self._cipher.decryptor().update, iter(partial(self._file.read, PIECE_BYTES), b""))
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+
+    def _append(self, piece: bytes) -> None:
+        try:
+            require_room(self._folder, len(piece))
+            self._file = self._file or tempfile.TemporaryFile(dir=self._folder, buffering=0)  # noqa: SIM115
+            rest = self._encryptor.update(piece)
+            while rest:
+                rest = rest[self._file.write(rest) :]
+        except OSError as error:
+            raise NoRoomError(f"The server cannot write the file in {self._folder}: {error.strerror}.") from error
