@@ -65,6 +65,11 @@ def format_size(megabytes: int) -> str:
     return f"{megabytes} MiB"
 
 
+def format_bytes(count: int) -> str:
+    """Rounded up."""
+    return f"{-(-count // 2**10):,} KiB" if count < 10 * 2**20 else format_size(-(-count // 2**20))
+
+
 def format_duration(milliseconds: int) -> str:
     """The two largest units, such as `1h30m`."""
     if milliseconds < SECOND:

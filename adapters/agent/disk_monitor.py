@@ -34,6 +34,8 @@ _LONGEST_LIMIT_CHECK_SECONDS = 60.0
 _MEASURING_SHARE = 0.05
 """Of one CPU, for each thread. Large directories are measured less often."""
 _RETRY_SECONDS = 1.0
+_AFTERMATH_SECONDS = 3.0
+"""How long a program may take to exit after a write has failed."""
 
 
 class Folder(Struct):
@@ -46,6 +48,7 @@ class Folder(Struct):
     """The room that a download had, and found too small. The part that was written has been removed."""
     verdict: str | None = None
     """Why it must be stopped."""
+    fills_disk: bool = False
     check_at: float = 0.0
 
     @property
@@ -75,6 +78,8 @@ class DiskMonitor:
         self._relieving = threading.Lock()
         self._before = {unit: Reading[ContainerKey](self._space(unit).free, {}) for unit in Unit}
         self._measure_at = 0.0
+        self._aftermath_until = 0.0
+        """A container has filled the disk, and until then another's failure may be its doing."""
 
     def enforce_limits(self) -> None:
         """Until `close`."""
@@ -109,7 +114,7 @@ class DiskMonitor:
         if folder.verdict or folder.limit_mb is not None or end.status == ExitStatus.DISKS_FAILED.name:
             return True
         try:
-            return end.status != 0 and self._is_short()
+            return end.status != 0 and (self._is_short() or self._is_aftermath())
         except OSError:
             return False
 
@@ -126,7 +131,12 @@ class DiskMonitor:
                 self._kept.remove_work(key, f"The node removed its files. {folder.verdict or end.diagnostics}")
         except OSError as error:
             log.warning("Could not make room after %s: %s", key.container_id, error)
+        if folder.fills_disk:
+            self._aftermath_until = time.monotonic() + _AFTERMATH_SECONDS
         if not folder.verdict:
+            if isinstance(end.status, int) and end.status != 0 and self._is_aftermath():
+                cause = f"It failed with status {end.status} just as another container filled the node's disk."
+                return ending(ExitStatus.DISKS_FAILED.name, f"{cause} {end.diagnostics}".strip())
             return replace(end, diagnostics=f"{end.diagnostics} {note}".strip())
         if over_limit or isinstance(end.status, str) or end.status == 0:
             return ending(OVER_DISK.name, folder.verdict)
@@ -195,6 +205,7 @@ class DiskMonitor:
             )
             each.remove()
         for key in chosen.stop:
+            folders[key].fills_disk = True
             self._condemn(
                 key,
                 folders[key],
@@ -212,6 +223,10 @@ class DiskMonitor:
             folder.verdict = reason
             log.warning("Stopping %s. %s", key.container_id, reason)
             self._stop(key, reason)
+
+    def _is_aftermath(self) -> bool:
+        filling = any(folder.fills_disk for folder in self._folders.copy().values())
+        return filling or time.monotonic() < self._aftermath_until
 
     def _is_short(self) -> bool:
         return any(self._space(unit).short for unit in Unit)

@@ -8,7 +8,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from clew.adapters.agent.supervision.processes import descendants
-from clew.core.units import format_size
+from clew.core.units import format_bytes
 
 MIN_FREE_SHARE = 0.05
 _BLOCK_BYTES = 512
@@ -32,9 +32,7 @@ class Unit(Enum):
         return usage.bytes if self is Unit.BYTES else usage.inodes
 
     def format(self, amount: int) -> str:
-        if self is Unit.INODES:
-            return f"{amount:,} inodes"
-        return format_size(-(-amount // 2**20)) if amount >= 2**20 else f"{amount // 2**10} KiB"
+        return format_bytes(amount) if self is Unit.BYTES else f"{amount:,} inodes"
 
 
 class Space(NamedTuple):

@@ -67,9 +67,14 @@ class ProcessRuntime:
         self.disk = DiskMonitor(work_dir, self.kept, self._folders, self._stop_for_disk)
         self._spawner = Spawner()
         self._problem = work_dir.problem()
-        for key in work_dir.containers():
-            if os.path.exists(work_dir.layout(key).bell):
-                self.recall(key)
+        # All are added first, since the review of one that has ended may remove the files of any that is not known.
+        inherited = [key for key in work_dir.containers() if os.path.exists(work_dir.layout(key).bell)]
+        for key in inherited:
+            self._add(key)
+        for key in inherited:
+            log.info("Taking over %s.", key.container_id)
+            self._attach(key, open_bell(work_dir.layout(key)))
+            self._listen(key)
         for key, record in find_orphans(work_dir).items():
             self._add(key).record = record
             self._clear_up(key)
@@ -82,12 +87,7 @@ class ProcessRuntime:
             return True
         if not os.path.isdir(self._work_dir.layout(key).root):
             return False
-        container = self._add(key)
-        if os.path.exists(container.layout.bell):
-            log.info("Taking over %s.", key.container_id)
-            self._attach(key, open_bell(container.layout))
-            self._listen(key)
-        elif not container.progress.ending:
+        if not self._add(key).progress.ending:
             self._end(key, _aborted("The agent stopped while it was starting this container."))
         return True
 

@@ -19,7 +19,7 @@ from clew.core.applications.reports import ApplicationReport, AttemptReport
 from clew.core.containers.lifecycle import ContainerState
 from clew.core.containers.reports import ContainerReport
 from clew.core.errors import AccessDeniedError, ClewError, ConflictError, InvalidRequestError, NotFoundError
-from clew.core.units import format_size, plural
+from clew.core.units import format_bytes, plural
 
 group = Typer()
 
@@ -227,7 +227,7 @@ def clean(
             except (NotFoundError, AccessDeniedError, ConflictError, InvalidRequestError) as error:
                 tell(str(error))
                 continue
-            freed, nodes = format_size(-(-report.freed_bytes // 2**20)), plural(len(report.cleaned), "node")
+            freed, nodes = format_bytes(report.freed_bytes), plural(len(report.cleaned), "node")
             tell(f"Removed {freed} of {report.application_id} from {nodes}.")
             for node, why in report.not_cleaned.items():
                 tell(f"Could not clean {node}: {why}")

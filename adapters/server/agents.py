@@ -18,8 +18,7 @@ from clew.core.applications.asks import Purpose
 from clew.core.applications.state import Application
 from clew.core.containers.lifecycle import LAUNCHING
 from clew.core.containers.state import Container
-from clew.core.errors import ConflictError
-from clew.core.nodes.commands import RegisterNode, ReportNode, served_node
+from clew.core.nodes.commands import RegisterNode, ReportNode, rival_error, served_node
 from clew.core.nodes.lifecycle import PRESENT
 from clew.core.nodes.orders import Page, fail_launch, launching, orders_for, paged_orders
 from clew.core.nodes.protocol import REPORT_EVERY_MS, USUAL_WAIT_MS, CleanOrder, NodeDescription, Orders, ReadOrder
@@ -75,12 +74,12 @@ class Agents:
         polls = self._polls.get(name)
         await asyncio.sleep(_RIVAL_PATIENCE_SECONDS)
         if self._polls.get(name) != polls:
-            raise _rival(name)
+            raise rival_error(name)
 
     def _served(self, leader: Leader, request: GetOrders, caller: Caller) -> Node:
         node = served_node(leader.cluster, caller, request.node, request.instance)
         if self._sessions.setdefault(node.name, request.session) != request.session:
-            raise _rival(node.name)
+            raise rival_error(node.name)
         return node
 
     async def _orders(self, request: GetOrders, caller: Caller) -> Orders:
@@ -162,10 +161,3 @@ class Agents:
         if len(live.memory_mb) > 2 * len(running) + 1000:
             live.memory_mb = {each: use for each, use in live.memory_mb.items() if each in running}
             live.cpu_ms = {each: used for each, used in live.cpu_ms.items() if each in running}
-
-
-def _rival(name: str) -> ConflictError:
-    return ConflictError(
-        f'Another agent serves as "{name}". Give this one a name of its own with --name, as each machine that is '
-        "cloned from one image needs."
-    )

@@ -184,8 +184,15 @@ def served_node(cluster: Cluster, caller: Caller, name: str, instance: str) -> N
     if node.state not in PRESENT:
         raise NodeNotFoundError(f"{name} is {node.state}. Its agent must register again.")
     if node.description.instance != instance:
-        raise ConflictError(f'Another agent serves as "{name}". Give this one a name of its own with --name.')
+        raise rival_error(name)
     return node
+
+
+def rival_error(name: str) -> ConflictError:
+    return ConflictError(
+        f'Another agent serves as "{name}". Give this one a name of its own with --name, as each machine that is '
+        "cloned from one image needs."
+    )
 
 
 def abandon(cluster: Cluster, node: Node, diagnostics: str, now: int) -> Iterator[Event]:

@@ -15,6 +15,7 @@ from clew.core.applications.lifecycle import ApplicationState
 from clew.core.applications.outcomes import end_application, stop_container
 from clew.core.applications.state import Application
 from clew.core.cluster import Cluster
+from clew.core.containers.exits import COULD_NOT_START
 from clew.core.containers.lifecycle import GRANTED, LAUNCHING
 from clew.core.containers.state import Container
 from clew.core.event import Event
@@ -25,7 +26,6 @@ Variables = Callable[[Application, Container], dict[str, str]]
 """Gives those of a container's variables that take a key: its sealed environment, its token, or both."""
 
 PAGE_BYTES = 2**20
-COULD_NOT_START = 125
 _PORT_VARIABLES = ("CLEW_GANG_PORT", "MASTER_PORT")
 
 

@@ -76,6 +76,24 @@ def test_a_container_that_fills_the_disk_is_stopped_and_costs_no_other_its_files
     assert small.output(neighbour) == f"ready\n{8 * 2**20}\n"
 
 
+def test_a_container_whose_write_fails_on_the_disk_that_another_filled_uses_no_try(small):
+    victim = small.launch(f"echo ready; {wait_for()}; echo result > file || exit 9")
+    hog = small.launch(f"echo ready; {wait_for()}; cat /dev/zero > big; rm go; sleep 600")
+    for job in (victim, hog):
+        small.lines(job, 1)
+
+    with small.away():
+        small.signal(hog)
+        until(lambda: not (small.directory(hog) / "work" / "go").exists())
+        small.signal(victim)
+        small.wait_for_supervisor(victim)
+
+    status = small.ended(victim)
+    assert status.exit_status == ExitStatus.DISKS_FAILED and not status.node_fault
+    assert "failed with status 9 just as another container filled the node's disk" in status.diagnostics
+    assert small.ended(hog).exit_status == OVER_DISK
+
+
 def test_the_container_that_grew_is_stopped_and_not_the_largest(small):
     large = small.launch(f"{write('data', 40)}; echo ready; {wait_for()}")
     small.lines(large, 1)
@@ -201,7 +219,7 @@ def test_a_container_over_its_limit_fails_however_soon_it_exits(node, then):
     status = node.ended(job)
 
     assert status.exit_status == OVER_DISK
-    assert "its limit is 2 MiB. Ask for more with --disk." in status.diagnostics
+    assert "KiB, and its limit is 2 MiB. Ask for more with --disk." in status.diagnostics
     assert node.output(job) == "wrote\n"
     assert not has_files(node, job)
 
