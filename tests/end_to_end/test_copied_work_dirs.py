@@ -9,7 +9,8 @@ from clew.adapters.client.agent_link import HttpLink
 from clew.core.errors import ConflictError
 from clew.core.nodes.protocol import NodeDescription
 from clew.core.resources import Resource
-from tests.processes import Daemon, Processes, running
+from tests.processes import CLEW, Daemon, Processes, running
+from tests.released import released_clew
 
 
 @pytest.fixture(scope="module")
@@ -19,16 +20,18 @@ def own_cluster(tmp_path_factory):
         yield cluster
 
 
-def test_a_second_agent_on_a_copy_is_refused_and_nothing_runs_twice(own_cluster, tmp_path):
+@pytest.mark.parametrize("written_by", ["this release", "0.1.0"])
+def test_a_second_agent_on_a_copy_is_refused_and_nothing_runs_twice(own_cluster, tmp_path, written_by):
     def submit(then):
         command = ["sh", "-c", f"echo $CLEW_CONTAINER_ID >> {starts}; {then}"]
         return client.submit_application(Submission(command=command, tasks=2))
 
-    client, agent, starts = own_cluster.client(), own_cluster.add_agent("cloned"), tmp_path / "starts"
+    name, program = f"cloned{len(written_by)}", released_clew() if written_by == "0.1.0" else CLEW
+    client, agent, starts = own_cluster.client(), own_cluster.add_agent(name, program=program), tmp_path / "starts"
     before = submit(f"until [ -e {tmp_path}/go ]; do sleep 0.02; done")
     running(client, before, 2)
     subprocess.run(["cp", "-a", agent.folder, tmp_path / "copy"], check=True)
-    env = {name: agent.env[name] for name in ("CLEW_SERVER", "CLEW_TOKEN")}
+    env = {each: agent.env[each] for each in ("CLEW_SERVER", "CLEW_TOKEN")}
 
     copy = Daemon(tmp_path / "copy", agent.arguments, env).start()
 
@@ -36,11 +39,12 @@ def test_a_second_agent_on_a_copy_is_refused_and_nothing_runs_twice(own_cluster,
         assert copy.process.wait(60) != 0
     finally:
         copy.kill()
-    assert 'Another agent serves as "cloned"' in copy.output
+    assert f'Another agent serves as "{name}"' in copy.output
     (tmp_path / "go").touch()
     for app in (before, submit("true")):
         assert client.wait_for_application(app, timeout=60).state == "FINISHED"
     assert len(starts.read_text().split()) == 4
+    agent.stop()
 
 
 @pytest.mark.parametrize("session", ["another boot", ""], ids=["this release", "0.1.0"])

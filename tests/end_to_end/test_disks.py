@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import pytest
 
 from clew import AccessDeniedError, ConflictError, NotFoundError, Submission
-from tests.processes import Processes, eventually, output, running
+from tests.processes import CLEW, Processes, eventually, output, running
 from tests.released import released_clew
 from tests.small_disks import small_disk, write
 
@@ -90,3 +90,25 @@ def test_cleaning_names_the_nodes_that_are_down_or_too_old_and_can_be_repeated(t
         down.start()
         eventually(lambda: client.get_node_report("down").state == "RUNNING")
         assert client.clean_application(app).cleaned == ["down"]
+
+
+def test_an_upgraded_agent_makes_room_from_the_files_that_0_1_0_left(tmp_path):
+    with small_disk(tmp_path / "disk") as disk, Processes(tmp_path) as cluster:
+        cluster.add_server()
+        agent, client = cluster.add_agent("old", "--work-dir", disk, program=released_clew()), cluster.client()
+        earlier = finished_job(client)
+        fill = f"until [ -e {tmp_path}/go ]; do sleep 0.02; done; cat /dev/zero > big; sleep 600"
+        hog = client.submit_application(Submission(command=["sh", "-c", fill], attempts=1))
+        running(client, hog)
+        (tmp_path / "go").touch()
+        eventually(lambda: client.get_node_report("old").state == "UNHEALTHY")
+
+        agent.stop()
+        agent.program = CLEW
+        agent.start()
+
+        assert client.wait_for_application(hog, timeout=60).state == "FAILED"
+        assert [each.exit_status for each in client.get_containers(hog)] == [-109]
+        finished_job(client, disk_mb=2)
+        assert output(client, client.get_containers(earlier)[0]) == "done\n"
+        assert client.clean_application(earlier).freed_bytes >= 2**20
