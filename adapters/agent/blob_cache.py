@@ -2,25 +2,24 @@
 
 import hashlib
 import os
-import tempfile
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from clew.adapters.agent.whole_files import DRAFT_PREFIX, write_whole
+
 _FETCHES_AT_ONCE = 8
-_DRAFT = "tmp"
-"""How the name of a file that is still being fetched begins."""
 
 
 class BlobCache:
-    def __init__(self, directory: Path, download: Callable[[str], bytes | Iterable[bytes]]) -> None:
+    def __init__(self, directory: Path, download: Callable[[str], Iterable[bytes]]) -> None:
         self._directory = directory
         self._download = download
         self._changed = threading.Condition()
         self._fetching: set[str] = set()
         self._pins: Counter[Path] = Counter()
-        for draft in directory.glob(f"{_DRAFT}*"):
+        for draft in directory.glob(f"{DRAFT_PREFIX}*"):
             draft.unlink()
 
     def path(self, digest: str) -> Path:
@@ -47,8 +46,7 @@ class BlobCache:
                 return
             self._fetching.add(digest)
         try:
-            chunks = self._download(digest)
-            _write(path, [chunks] if isinstance(chunks, bytes) else chunks)
+            write_whole(path, self._download(digest))
         finally:
             with self._changed:
                 self._fetching.remove(digest)
@@ -71,19 +69,5 @@ class BlobCache:
 
     def _unused(self) -> list[tuple[float, Path]]:
         with self._changed:
-            paths = (path for path in self._directory.iterdir() if not path.name.startswith(_DRAFT))
+            paths = (path for path in self._directory.iterdir() if not path.name.startswith(DRAFT_PREFIX))
             return sorted((path.stat().st_mtime, path) for path in paths if path not in self._pins)
-
-
-def _write(path: Path, chunks: Iterable[bytes]) -> None:
-    """Leave all the chunks at `path` or none, even after a power cut."""
-    descriptor, draft = tempfile.mkstemp(prefix=_DRAFT, dir=path.parent)
-    try:
-        with open(descriptor, "wb") as file:
-            file.writelines(chunks)
-            file.flush()
-            os.fsync(descriptor)
-        os.replace(draft, path)
-    except BaseException:
-        os.unlink(draft)
-        raise

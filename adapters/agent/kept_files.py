@@ -99,7 +99,10 @@ class KeptFiles:
         """Each with the time of its end, which is when its progress was last written."""
         for key in self._work_dir.containers():
             layout = self._work_dir.layout(key)
-            times = [file.stat().st_mtime for file in (Path(layout.root), Path(layout.progress)) if file.exists()]
+            times = []
+            for path in (layout.root, layout.progress):
+                with suppress(FileNotFoundError):
+                    times.append(os.stat(path).st_mtime)
             if times and not self._is_live(key):
                 yield min(times), key
 

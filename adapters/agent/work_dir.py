@@ -17,7 +17,8 @@ from msgspec.structs import replace
 from clew.adapters.agent.container import send
 from clew.adapters.agent.disk_usage import Unit, space
 from clew.adapters.agent.reconciler import ContainerKey
-from clew.adapters.agent.supervision.messages import Layout, Watch
+from clew.adapters.agent.supervision.messages import Layout, Watch, read_progress
+from clew.adapters.agent.whole_files import write_whole
 from clew.core.cluster_ids import original_id, same_history
 from clew.core.errors import ConflictError, InvalidRequestError
 
@@ -136,21 +137,22 @@ class WorkDir:
             old, self._lock = self._lock, self._take_lock()
             os.close(old)
         self.identity = replace(self.identity, inode=self.container_dirs.stat().st_ino)
-        write_whole(self._identity_file, msgspec.json.encode(self.identity))
+        self._write_identity()
         log.warning("Some or all of %s was removed while the agent ran, and has been made again.", self.path)
 
     def _load_identity(self) -> None:
         inode = self.container_dirs.stat().st_ino
         if self._identity_file.exists():
             self.identity = msgspec.json.decode(self._identity_file.read_bytes(), type=Identity)
-            if self.identity.inode is None:
+            # 0.1.0 recorded no inode.
+            if self.identity.inode is None and not any(map(_runs_elsewhere, map(self.layout, self.containers()))):
                 self._keep(replace(self.identity, inode=inode))
             if self.identity.inode == inode:
                 return
             log.warning("%s is a copy, or has lost its containers. The agent starts as a new one.", self.path)
             self._disown_containers()
         self.identity = Identity(uuid.uuid4().hex, inode=inode)
-        write_whole(self._identity_file, msgspec.json.encode(self.identity))
+        self._write_identity()
 
     def _disown_containers(self) -> None:
         """A copied record names processes that belong to the original's agent, and must not be killed from here."""
@@ -159,26 +161,24 @@ class WorkDir:
                 with suppress(FileNotFoundError):
                     os.unlink(layout.record)
 
+    def _write_identity(self) -> None:
+        write_whole(self._identity_file, [msgspec.json.encode(self.identity)])
+
     def _keep(self, identity: Identity) -> None:
         self.identity = identity
         try:
-            write_whole(self._identity_file, msgspec.json.encode(identity))
+            self._write_identity()
         except OSError as error:
             log.warning("Could not write %s: %s", self._identity_file, error)
 
 
-def write_whole(path: Path, content: bytes) -> None:
-    """Leave all of `content` at `path` or none of it, even after a power cut."""
-    descriptor, draft = tempfile.mkstemp(dir=path.parent)
-    try:
-        with open(descriptor, "wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(descriptor)
-        os.replace(draft, path)
-    except OSError:
-        os.unlink(draft)
-        raise
+def _runs_elsewhere(layout: Layout) -> bool:
+    """Whether the container's command is running in another directory, of which this one must be a copy."""
+    progress = read_progress(layout)
+    with suppress(psutil.Error, OSError, KeyError):
+        if progress and progress.pid and (process := psutil.Process(progress.pid)).create_time() == progress.born:
+            return not os.path.samefile(process.environ()["CLEW_WORK_DIR"], layout.work)
+    return False
 
 
 def _make_directory(path: Path, mode: int) -> None:
