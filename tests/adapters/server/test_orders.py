@@ -1,8 +1,13 @@
 """The orders that a leader gives, when launches are large or many."""
 
+import asyncio
+
+from msgspec.structs import replace
+
 from clew.adapters.agent.reconciler import next_after
 from clew.adapters.api.requests import GetOrders, Submit
 from clew.adapters.conversion import to_json
+from clew.adapters.server.watchers import EVERYTHING
 from clew.core.access.caller import CLEW
 from clew.core.applications.spec import ApplicationSpec, Launch
 from clew.core.nodes.commands import RegisterNode, ReportNode
@@ -87,5 +92,24 @@ def test_an_agent_that_does_not_page_is_given_more_as_it_reports_starts(tmp_path
 
         assert len(agent.launched) == 40 and not agent.aborted
         assert max(agent.sizes) < LARGEST_REPLY
+
+    serve(tmp_path, story)
+
+
+def test_the_more_nodes_have_containers_the_less_often_each_is_to_report(tmp_path):
+    async def story(parts, around):
+        async def intervals():
+            polls = (parts.service.call(GetOrders(name, "1", 0, 0), CLEW) for name in names)
+            return [orders.report_every_ms for orders in await asyncio.gather(*polls)]
+
+        names = [f"n{number}" for number in range(1000)]
+        nodes = (replace(NODE, name=name, capacity=Resource(1024, 1)) for name in names)
+        await asyncio.gather(*(parts.service.call(RegisterNode(node), CLEW) for node in nodes))
+        assert set(await intervals()) == {3000}
+
+        await parts.service.call(Submit(ApplicationSpec(name="wide", launch=Launch(("true",)), tasks=1000)), ANN)
+        await parts.service.watch(30_000, lambda: EVERYTHING if len(parts.member.cluster.containers) < 1000 else None)
+
+        assert set(await intervals()) == {5000}
 
     serve(tmp_path, story)
