@@ -35,13 +35,8 @@ class Keeper:
         self._storing: asyncio.Task[None] | None = None
         self._retry_at = self._poll_at = 0.0
 
-    @property
-    def damage(self) -> DamagedCacheError | None:
-        """Once it is set, the state lacks its finished work, and must be rebuilt from the log."""
-        return self._database.damage
-
     def require_sound(self) -> None:
-        """Raise if this process has found the archive damaged, or another has."""
+        """Raise if this process has found the archive damaged, or another has. The state must then be rebuilt."""
         if (now := self._around.elapsed()) >= self._poll_at:
             self._poll_at = now + _POLL_EVERY
             self._database.poll_damage()

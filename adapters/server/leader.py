@@ -125,6 +125,7 @@ class Leader:
         try:
             while not self._resigning:
                 self._stirred.clear()
+                self._keeper.require_sound()
                 await self._advance()
                 await self._commit()
                 alarm = loop.call_later(min(self.engine.due - self._around.now(), SECOND) / SECOND, self._stirred.set)
@@ -263,6 +264,7 @@ class Leader:
     def require_willing(self) -> None:
         if self._failure or self._resigning:
             raise self._stepped_down()
+        self._keeper.require_sound()
         if self._overdue:
             raise _log_is_slow()
         if len(self._journal.records) > MAX_UNCOMMITTED:

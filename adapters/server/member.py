@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from clew.adapters.history.caches import Caches
+from clew.adapters.history.database import DamagedCacheError
 from clew.adapters.history.replica import Replica
 from clew.adapters.home import MemoryNotes, Notes
 from clew.adapters.log.port import Log, Reader, Writer
@@ -83,6 +84,8 @@ class Member:
 
     @property
     def cluster(self) -> Cluster:
+        if damage := self._caches.damage:
+            raise self._unavailable(str(damage))
         if not self.caught_up.is_set():
             raise self._unavailable("The server is catching up with its log.")
         return self._replica.cluster
@@ -129,7 +132,7 @@ class Member:
                     await self._serve()
                 except DamagedLogError:
                     raise
-                except (LogError, BrokenDecisionError) as error:
+                except (LogError, BrokenDecisionError, DamagedCacheError) as error:
                     self._outbid = min(self._outbid + 1, 4) if isinstance(error, FencedError) else 0
                     await self._suffer(error)
         finally:
@@ -212,6 +215,7 @@ class Member:
 
     async def _follow(self, reader: Reader, keeper: Keeper, wait: float = 0) -> bool:
         """Apply the next batch. False if there was none."""
+        keeper.require_sound()
         values = await self.around.blocking(partial(reader.read, wait))
         cluster = self._replica.cluster
         self._replica.feed(values)
