@@ -17,6 +17,7 @@ from clew.core.resources import NOTHING, Resource
 if TYPE_CHECKING:
     from clew.core.applications.state import Application
     from clew.core.cluster import Cluster
+    from clew.core.queues.tree import QueueTree
 
 
 def add_application(cluster: Cluster, app: Application) -> None:
@@ -254,10 +255,7 @@ def move(cluster: Cluster, app: Application, target: str) -> None:
 
 
 def recount_queues(cluster: Cluster) -> None:
-    """Fill the tallies of a new queue tree."""
-    cluster.running_by_user.clear()
-    cluster.holds.clear()
-    cluster.awaited.clear()
+    """Fill the tallies of a state that came from a snapshot."""
     for reservation in cluster.reservations.values():
         reservation.used, reservation.applications = NOTHING, {}
     for app in cluster.applications.values():
@@ -265,6 +263,30 @@ def recount_queues(cluster: Cluster) -> None:
         for ask in app.asks.values():
             if ask.hold:
                 _list_hold(cluster, app, ask, ask.hold, listed=True)
+    _follow_settings(cluster)
+
+
+def replace_queues(cluster: Cluster, tree: QueueTree) -> None:
+    """The new tree has a leaf for each that is in use, which takes over its tallies. Held room is let go."""
+    for ask in list(cluster.queues.root.holds):
+        set_hold(cluster, cluster.applications[ask.application_id], ask, None)
+    for old in cluster.queues.values():
+        if old.applications:
+            leaf = tree[old.path]
+            leaf.applications, leaf.used_by_masters = old.applications, old.used_by_masters
+            used_by = [(user, used) for user, used in old.used_by.items() if used]
+            for queue in leaf.chain:
+                queue.used += old.used
+                queue.pending += old.pending
+                queue.live_apps += old.live_apps
+                queue.running_apps += old.running_apps
+                for user, used in used_by:
+                    queue.used_by[user] = queue.used_by.get(user, NOTHING) + used
+    cluster.queues = tree
+    _follow_settings(cluster)
+
+
+def _follow_settings(cluster: Cluster) -> None:
     for queue in cluster.queues.values():
         queue.follow_settings(cluster)
     cluster.changes.everything = True
@@ -277,7 +299,8 @@ def count_finish(cluster: Cluster, app: Application) -> None:
 
 def _tally(cluster: Cluster, app: Application, sign: int) -> None:
     if app.used:
-        masters = Resource.total(c.resource for c in app.containers.values() if c.purpose is Purpose.MASTER)
+        ids = (attempt.master_container_id for attempt in app.attempts)
+        masters = Resource.total(app.containers[each].resource for each in ids if each in app.containers)
         _use_queue(cluster, app, app.used * sign, masters * sign)
     if app.pending:
         for queue in cluster.queues[app.queue].chain:

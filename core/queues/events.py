@@ -62,10 +62,8 @@ class QueuesConfigured(Event, frozen=True):
         )
 
     def apply(self, cluster: Cluster) -> None:
-        for ask in list(cluster.queues.root.holds):
-            accounting.set_hold(cluster, cluster.applications[ask.application_id], ask, None)
-        cluster.queues = QueueTree(self.whole_config(cluster.queues.staged), cluster.capacity, self.kept)
-        accounting.recount_queues(cluster)
+        config = self.whole_config(cluster.queues.staged)
+        accounting.replace_queues(cluster, QueueTree(config, cluster.capacity, self.kept))
 
 
 class QueueCreated(Event, frozen=True):

@@ -113,8 +113,20 @@ class Lanes:
         self._ready: dict[Queue, Ranking[Lane | Group | Queue]] = defaultdict(Ranking)
         self._closed: set[Queue] = set()
         self._unranked: dict[Queue, None] = {}
-        for application_id in cluster.applications:
-            self.file(application_id)
+        self.unfiled = list(reversed(cluster.applications))
+        """The applications that it has yet to look at, oldest last. `first` is right only once there are none."""
+
+    def file_backlog(self, most: int) -> None:
+        for _ in range(min(most, len(self.unfiled))):
+            self.file(self.unfiled.pop())
+
+    def shrink(self, most: int) -> bool:
+        """Free some of an index that has been replaced. False once there is little left to free."""
+        parts = self._filed, self.all, self.parked, self._ready
+        for part in parts:
+            for _ in range(min(most, len(part))):
+                part.popitem()
+        return any(parts)
 
     def first(self) -> Lane | None:
         self.passed.clear()

@@ -1,6 +1,6 @@
 """Noticing that an ask is being overtaken, which is when it takes a hold."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 
 from clew.core.applications.asks import UNHELD
 from clew.core.applications.events import RoomHeld
@@ -35,12 +35,25 @@ def park(lanes: Lanes, lane: Lane, candidate: Candidate, obstacle: Obstacle) -> 
     lanes.park(lane, signals)
 
 
-def protect(lanes: Lanes, lane: Lane, candidate: Candidate) -> RoomHeld | None:
-    """Before a grant, a hold for an ask that comes first, and was passed over for want of room."""
+def protect(lanes: Lanes, lane: Lane, candidate: Candidate, last: int) -> Generator[RoomHeld, None, bool]:
+    """Before a grant, holds for the asks that come first and were passed over for want of room. True if there were any.
+
+    It stops at the position `last`, and as soon as a hold keeps the grant from being made.
+    """
     cluster, now = candidate.cluster, candidate.now
+    before = cluster.position
     for other in lanes.passed:
         if _may_starve(other, now) and (held := _turn_on_nodes(lanes, other, cluster, now)):
-            return held
+            yield held
+            if cluster.position >= last or next(candidate.obstacles(), None):
+                break
+    if cluster.position == before and (held := _protect_under_limits(lanes, lane, candidate)):
+        yield held
+    return cluster.position > before
+
+
+def _protect_under_limits(lanes: Lanes, lane: Lane, candidate: Candidate) -> RoomHeld | None:
+    cluster, now = candidate.cluster, candidate.now
     for ceiling in candidate.ceilings:
         while waiting := lanes.parked.get((Wake.OVERTAKEN, ceiling.scope)):
             other = next(iter(waiting))

@@ -30,6 +30,8 @@ LAUNCH_WITHIN = 10 * MINUTE
 REVIEW_EVERY = 250
 """At most this often, in milliseconds, it looks for room to take back and for holds to move."""
 REVISIONS_AT_ONCE = 8
+FILED_AT_ONCE = 250
+"""Applications, in a bounded pass that follows a new leader or a new queue tree."""
 
 
 class Scheduler:
@@ -38,6 +40,7 @@ class Scheduler:
         """When it wants another pass even if nothing changes."""
         self._cluster = cluster
         self._lanes = Lanes(cluster)
+        self._replaced: list[Lanes] = []
         self._reviewed = self._surveyed = -FOREVER
         self._review_at = 0
         self._served: dict[Queue, int] = {}
@@ -47,15 +50,16 @@ class Scheduler:
         cluster.changes.everything = True
 
     def run(self, now: int, most_events: int = FOREVER) -> Iterator[Event]:
-        """One pass. Each event must be applied before the next is asked for."""
+        """One pass. Each event must be applied before the next is asked for. A bounded one may leave work `due`."""
         cluster = self._cluster
         last = cluster.position + most_events
         if cluster.changes.everything or cluster.changes.plans or self._review_at <= now:
             yield from shed(cluster, now)
         if cluster.changes:
             self._remind(self._reviewed + REVIEW_EVERY)
-        yield from self._place(now, last)
-        if self._review_at <= now and cluster.position < last:
+        if indexed := self._index(FILED_AT_ONCE if most_events < FOREVER else FOREVER):
+            yield from self._place(now, last)
+        if indexed and self._review_at <= now and cluster.position < last:
             self._review_at, self._reviewed, before = FOREVER, now, cluster.position
             yield from self._review(now)
             yield from self._place(now, last)
@@ -64,7 +68,16 @@ class Scheduler:
         if cluster.preempting:
             yield from preemption.withdraw_needless(cluster, self._eased.union(cluster.changes.eased_nodes))
         self._eased.clear()
-        self.due = now if cluster.position >= last or cluster.changes else self._review_at
+        self.due = now if not indexed or cluster.position >= last or cluster.changes else self._review_at
+
+    def _index(self, most: int) -> bool:
+        """Bring the lanes up to date. False if that takes more than `most` applications, and so another pass."""
+        if self._cluster.changes:
+            self._absorb()
+        # Freeing a large backlog's lanes all at once would be a long pause too.
+        self._replaced = [lanes for lanes in self._replaced if lanes.shrink(most)]
+        self._lanes.file_backlog(most)
+        return not self._lanes.unfiled and not self._replaced
 
     def _remind(self, time: int) -> None:
         self._review_at = min(self._review_at, time)
@@ -116,9 +129,7 @@ class Scheduler:
                 self._is_limited(lane, candidate, obstacle)
             elif not candidate.size.vcores and (resized := _round_up(candidate)):
                 yield resized
-            elif lane.urgency is UNHELD and (held := overtaking.protect(lanes, lane, candidate)):
-                yield held
-            else:
+            elif lane.urgency is not UNHELD or not (yield from overtaking.protect(lanes, lane, candidate, last)):
                 self._served[lane.leaf] = min(candidate.app.priority, self._served.get(lane.leaf, FOREVER))
                 yield from _grant(candidate, nodes)
 
@@ -142,6 +153,7 @@ class Scheduler:
         anywhere = cluster.preempting and (changes.everything or changes.nodes)
         self._eased.update(cluster.nodes if anywhere else changes.eased_nodes)
         if changes.everything:
+            self._replaced.append(self._lanes)
             self._lanes = Lanes(cluster)
             changes.clear()
             return
