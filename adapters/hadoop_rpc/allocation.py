@@ -28,7 +28,6 @@ from clew.core.steps import mapped
 _BAD_REQUEST = f"{YARN}InvalidApplicationMasterRequestException"
 TOLD_AT_ONCE = 10_000
 """Containers in one response. The master hears of the rest at its next heartbeats."""
-_RELEASED_AT_ONCE = 1_000
 
 
 class Allocation:
@@ -52,7 +51,7 @@ class Allocation:
         await call.send(PlaceAsks(waiting, blacklist=()))
         registration = await call.send(command)
         if unlaunched := [each.container_id for each in registration.containers if each.phase is GRANTED]:
-            await _release(call, unlaunched)
+            await call.send(PlaceAsks(release=tuple(unlaunched)))
             registration = await call.send(command)
         news, after = News(registration, call.told), call.told
         await call.in_steps(news.learn(registration.containers))
@@ -120,8 +119,7 @@ class Allocation:
         if not changed and not release and blacklist == self._blacklist:
             return
         try:
-            await _release(call, release[:-_RELEASED_AT_ONCE])
-            await call.send(PlaceAsks(asks.wanted(changed), tuple(blacklist), tuple(release[-_RELEASED_AT_ONCE:])))
+            await call.send(PlaceAsks(asks.wanted(changed), tuple(blacklist), tuple(release)))
         except (AccessDeniedError, ApplicationNotFoundError, ContainerNotFoundError) as error:
             raise JavaError(f"{YARN}InvalidContainerReleaseException", error) from None
         except InvalidRequestError as error:
@@ -129,8 +127,3 @@ class Allocation:
             raise JavaError(f"{YARN}Invalid{culprit}RequestException", error) from None
         self._rows |= changed
         self._blacklist = blacklist
-
-
-async def _release(call: Call, container_ids: list[str]) -> None:
-    for start in range(0, len(container_ids), _RELEASED_AT_ONCE):
-        await call.send(PlaceAsks(release=tuple(container_ids[start : start + _RELEASED_AT_ONCE])))

@@ -1,6 +1,7 @@
 """What applications and their masters need from the server itself: ids, sealed environments, and a node's answer."""
 
 from msgspec import json
+from msgspec.structs import replace
 
 from clew.adapters.api.requests import LaunchWorker, NewApplicationId, NewReservationId, Submit
 from clew.adapters.server.admission import require_room
@@ -8,6 +9,7 @@ from clew.adapters.server.files import Files
 from clew.adapters.server.service import Service
 from clew.core.access.caller import Caller
 from clew.core.applications.commands import SubmitApplication
+from clew.core.applications.outcomes import STOPS_AT_ONCE
 from clew.core.applications.spec import require_env
 from clew.core.backlog import Load, ask_size, launch_size, submission_size
 from clew.core.containers.lifecycle import COMPLETE, GRANTED
@@ -15,9 +17,11 @@ from clew.core.containers.reports import ContainerReport
 from clew.core.containers.resizing import ResizeContainer
 from clew.core.errors import ClewError, ConflictError
 from clew.core.ids import ApplicationId, ContainerId, ReservationId
-from clew.core.masters.commands import LaunchContainer, PlaceAsks, ReportProgress
+from clew.core.masters.commands import LaunchContainer, PlaceAsks, ReleaseContainer, ReportProgress
 from clew.core.reservations.commands import SubmitReservation
+from clew.core.steps import Steps
 from clew.core.units import SECOND
+from clew.core.view import View
 
 RESIZE_PATIENCE = 5 * SECOND
 
@@ -95,11 +99,19 @@ class Submissions:
         self._service.execute(LaunchContainer(container_id, request.launch, sealed), caller)
 
     async def _place_asks(self, request: PlaceAsks, caller: Caller) -> None:
+        """Each release is an event, so many are checked first, and then decided in batches."""
+        service, release = self._service, request.release
+        if len(release) > STOPS_AT_ONCE:
+            view = service.view(caller)
+            release = await service.in_steps(_yet_to_stop(view, release), view)
         app = self._member.leading().cluster.applications.get(caller.application_id or "")
         replaced = (app.asks[each.key] for each in request.asks if app and each.key in app.asks)
         growth = sum(ask_size(each.demand) for each in request.asks) - sum(ask_size(each.demand) for each in replaced)
         self._require_room(caller, Load(size=growth))
-        self._service.execute(request, caller)
+        service.execute(replace(request, release=release[:STOPS_AT_ONCE]), caller)
+        for start in range(STOPS_AT_ONCE, len(release), STOPS_AT_ONCE):
+            await self._member.leading().durable()
+            service.execute(PlaceAsks(release=release[start : start + STOPS_AT_ONCE]), caller)
 
     def _require_room(self, caller: Caller, more: Load) -> None:
         require_room(self._member.leading().cluster.backlog, self._member.settings, caller.user, more)
@@ -121,3 +133,13 @@ class Submissions:
             if container.resize_problem:
                 raise ConflictError(container.resize_problem)
         return request.reply(self._service.view(caller))
+
+
+def _yet_to_stop(view: View, container_ids: tuple[str, ...]) -> Steps[tuple[str, ...]]:
+    """Raises the refusal of any that the caller may not release."""
+    found = []
+    for each in container_ids:
+        if next(ReleaseContainer(each).decide(view.cluster, view.caller, view.now), None):
+            found.append(each)
+        yield
+    return tuple(found)

@@ -83,7 +83,7 @@ class PlaceAsks(Instruction, frozen=True):
     blacklist: tuple[str, ...] | None = None
     """Replaces the nodes, hosts and racks on which the master wants no more containers."""
     release: tuple[str, ...] = ()
-    """Containers to give back first, each as by `ReleaseContainer`."""
+    """Containers to give back first, each as by `ReleaseContainer`. A server gives back 500 in a decision."""
     roles = MASTERS
 
     def decide(self, cluster: Cluster, caller: Caller, now: int) -> Iterator[Event]:
