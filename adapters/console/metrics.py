@@ -12,9 +12,9 @@ from clew.adapters.server.service import Service
 from clew.core.access.caller import Caller
 from clew.core.queues.pools import FairnessReport, GetFairness
 from clew.core.queues.reports import ListQueues, QueueInfo
-from clew.core.request import Query
 from clew.core.resources import MEMORY, Resource
 from clew.core.status import ClusterMetrics, GetClusterMetrics
+from clew.core.steps import LongQuery, Steps
 from clew.core.units import SECOND
 from clew.core.view import View
 
@@ -28,14 +28,15 @@ _QUEUE_AMOUNTS = {
 }
 
 
-class GetLongestWaits(Query[dict[str, int]], frozen=True):
+class GetLongestWaits(LongQuery[dict[str, int]], frozen=True):
     """For each leaf queue, the milliseconds since its oldest application that has had no container was submitted."""
 
-    def answer(self, view: View) -> dict[str, int]:
+    def steps(self, view: View) -> Steps[dict[str, int]]:
         waits: dict[str, int] = {}
-        for app in view.cluster.applications.values():
+        for app in list(view.cluster.applications.values()):
             if not app.launch_time and app.queue not in waits and app.live and app.pending:
                 waits[app.queue] = view.now - app.start_time
+            yield
         return waits
 
 

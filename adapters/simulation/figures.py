@@ -16,6 +16,7 @@ from clew.core.containers.state import Container
 from clew.core.past import Record
 from clew.core.queues.pools import fairness
 from clew.core.resources import VCORES
+from clew.core.steps import without_pause
 from clew.core.units import FOREVER, SECOND
 
 MOST_SAMPLES = 1_000
@@ -94,7 +95,7 @@ class Gauge:
         """Samples are evenly spaced. The span is not known ahead, so the spacing doubles whenever there are enough."""
         sample: _Sample = {}
         if self._cluster.queues.root.used:
-            for pool in fairness(self._cluster.queues).weighted.pools:
+            for pool in without_pause(fairness(self._cluster.queues)).weighted.pools:
                 if share := (vcores := pool.resources[VCORES]).expected:
                     sample[pool.pool_name] = min(vcores.used, share), share
         while self._sample_at < before:

@@ -12,7 +12,7 @@ from clew.core.queues.fairness import (
     weighted_distance,
 )
 from clew.core.queues.tree import Queue, QueueTree
-from clew.core.request import Query
+from clew.core.steps import LongQuery, Steps
 from clew.core.view import View
 
 
@@ -23,56 +23,64 @@ class FairnessReport(Struct, frozen=True):
     weighted: Fairness
 
 
-class GetFairness(Query[FairnessReport], frozen=True):
+class GetFairness(LongQuery[FairnessReport], frozen=True):
     """How far the leaf queues are from a fair spread of what is in use."""
 
-    def answer(self, view: View) -> FairnessReport:
+    def steps(self, view: View) -> Steps[FairnessReport]:
         return fairness(view.cluster.queues)
 
 
-class GetPoolMetadata(Query[PoolMetadata], frozen=True):
+class GetPoolMetadata(LongQuery[PoolMetadata], frozen=True):
     """A queue's amounts of each resource type. What a parent is expected to hold is the sum for its leaves."""
 
     queue: str
 
-    def answer(self, view: View) -> PoolMetadata:
+    def steps(self, view: View) -> Steps[PoolMetadata]:
         queues = view.cluster.queues
         queue = queues.named(self.queue)
-        beneath = {leaf.path for leaf in queue.leaves()}
-        pools = [pool for pool in assess(_pools(queues)).pools if pool.pool_name in beneath]
-        expected = {name: sum(pool.resources[name].expected for pool in pools) for name in _types(queues)}
-        return weighted_distance([_pool(queues, queue)], {queue.path: expected}).pools[0]
+        pools = yield from _pools(queues)
+        beneath = [pool for pool in assess(_leaves(pools)).pools if queue in queues[pool.pool_name].chain]
+        expected = {name: sum(pool.resources[name].expected for pool in beneath) for name in pools[queue].resources}
+        return weighted_distance([pools[queue]], {queue.path: expected}).pools[0]
 
 
-def fairness(queues: QueueTree) -> FairnessReport:
-    pools = _pools(queues)
-    shares: dict[str, dict[str, int]] = {path: {} for path in queues}
-    for name in _types(queues):
-        shares[queues.root.path][name] = queues.root.used[name]
-        for parent in queues.values():
-            claims = [_claim(queues, child, name) for child in parent.children]
-            for child, share in zip(parent.children, apportion(shares[parent.path][name], claims), strict=True):
+def fairness(queues: QueueTree) -> Steps[FairnessReport]:
+    pools = yield from _pools(queues)
+    shares: dict[str, dict[str, int]] = {queue.path: {} for queue in pools}
+    for name, whole in pools[queues.root].resources.items():
+        shares[queues.root.path][name] = whole.used
+        for parent in (queue for queue in pools if queue.children):
+            # A placement rule may have made another meanwhile.
+            children = [child for child in parent.children if child in pools]
+            claims = [_claim(child, pools[child].resources[name]) for child in children]
+            for child, share in zip(children, apportion(shares[parent.path][name], claims), strict=True):
                 shares[child.path][name] = share
-    return FairnessReport(assess(pools), weighted_distance(pools, shares))
+            yield
+    leaves = _leaves(pools)
+    equal = assess(leaves)
+    yield
+    return FairnessReport(equal, weighted_distance(leaves, shares))
 
 
-def _types(queues: QueueTree) -> list[str]:
-    return sorted((queues.capacity + queues.root.used + queues.root.pending).as_dict())
+def _pools(queues: QueueTree) -> Steps[dict[Queue, PoolMetadata]]:
+    """Every queue, parents first, with what it used and wanted at one instant."""
+    root, tallies = queues.root, [(queue, queue.used, queue.pending) for queue in queues.values()]
+    types = (queues.capacity + root.used + root.pending).as_dict()
+    wholes = {name: max(queues.capacity[name], root.used[name]) for name in types}
+    pools = {}
+    for queue, used, pending in tallies:
+        amounts = {}
+        for name, whole in wholes.items():
+            most = min(each.bounds.max.get(name, whole) for each in queue.chain)
+            amounts[name] = ResourceMetadata(queue.bounds.min[name], most, used[name], used[name] + pending[name])
+        pools[queue] = PoolMetadata(queue.path, amounts)
+        yield
+    return pools
 
 
-def _pools(queues: QueueTree) -> list[PoolMetadata]:
-    return [_pool(queues, leaf) for leaf in sorted(queues.root.leaves(), key=lambda leaf: leaf.path)]
+def _leaves(pools: dict[Queue, PoolMetadata]) -> list[PoolMetadata]:
+    return sorted((pool for queue, pool in pools.items() if not queue.is_parent), key=lambda pool: pool.pool_name)
 
 
-def _pool(queues: QueueTree, queue: Queue) -> PoolMetadata:
-    amounts = {}
-    for name in _types(queues):
-        claim = _claim(queues, queue, name)
-        amounts[name] = ResourceMetadata(claim.min, claim.max, queue.used[name], claim.demand)
-    return PoolMetadata(queue.path, amounts)
-
-
-def _claim(queues: QueueTree, queue: Queue, name: str) -> Claim:
-    whole = max(queues.capacity[name], queues.root.used[name])
-    most = min(each.bounds.max.get(name, whole) for each in queue.chain)
-    return Claim(queue.settings.weight, queue.bounds.min[name], most, queue.used[name] + queue.pending[name])
+def _claim(queue: Queue, amounts: ResourceMetadata) -> Claim:
+    return Claim(queue.settings.weight, amounts.min, amounts.max, amounts.desired)

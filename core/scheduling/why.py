@@ -1,14 +1,16 @@
 """Why an application waits: the scheduler's own obstacles, put into words and numbers."""
 
+import heapq
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import cache
 from itertools import islice
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from clew.core.access.caller import PEOPLE_AND_JOBS
-from clew.core.applications.asks import Hold, HoldKind, Purpose
+from clew.core.applications.asks import Ask, Hold, HoldKind, Purpose
 from clew.core.applications.lifecycle import ApplicationState, AttemptState
 from clew.core.applications.reports import viewable
 from clew.core.applications.spec import Kind
@@ -18,15 +20,17 @@ from clew.core.containers.state import Container
 from clew.core.format import RELEASES
 from clew.core.nodes.lifecycle import PRESENT
 from clew.core.nodes.state import Node, slots_in
-from clew.core.request import Query
 from clew.core.resources import NOTHING, Resource, format_amount
 from clew.core.scheduling.candidate import Block, Candidate, Obstacle
 from clew.core.scheduling.ceilings import Ceiling, exceeded
+from clew.core.steps import LongQuery, Steps
 from clew.core.units import FOREVER, format_time, plural
 from clew.core.view import View
 
 _NAMED = 3
 _ASKS_EXPLAINED = 20
+_NODES_SEARCHED = 1_000
+"""For the applications that have the room. They are those that come nearest to having it free."""
 
 
 class Reason(Struct, frozen=True, omit_defaults=True):
@@ -53,15 +57,15 @@ class Explanation(Struct, frozen=True):
     reasons: list[Reason]
 
 
-class Explain(Query[Explanation], frozen=True):
+class Explain(LongQuery[Explanation], frozen=True):
     """Why an application waits, who has the room, and what would let it run."""
 
     application_id: str
     roles = PEOPLE_AND_JOBS
 
-    def answer(self, view: View) -> Explanation:
+    def steps(self, view: View) -> Steps[Explanation]:
         app = viewable(view, self.application_id)
-        found = reasons(view.cluster, app, view.now)
+        found = yield from reasons(view.cluster, app, view.now)
         if not app.live:
             summary = f"{app.id} is {app.state}. {app.diagnostics}".strip()
         elif app.pending:
@@ -71,16 +75,24 @@ class Explain(Query[Explanation], frozen=True):
         return Explanation(app.id, app.state, summary, found)
 
 
-def reasons(cluster: Cluster, app: Application, now: int) -> list[Reason]:
+def reasons(cluster: Cluster, app: Application, now: int) -> Steps[list[Reason]]:
+    """One ask in each step."""
     found: list[Reason] = []
-    for ask in islice((ask for ask in app.asks.values() if ask.pending), _ASKS_EXPLAINED):
-        candidate = Candidate(cluster, ask, now)
-        own = [_describe(candidate, obstacle) for obstacle in candidate.obstacles()]
-        own = own or [Reason("unblocked", "Nothing that Clew knows of is in its way: it has yet to be given its room.")]
-        own += _nodes_ruled_out(candidate) if candidate.nodes() is None else []
-        own += [_own_hold(candidate, ask.hold)] if ask.hold else []
-        found += [replace(reason, ask=ask.key, asked=candidate.need.as_dict()) for reason in own]
+    for ask in list(islice((ask for ask in app.asks.values() if ask.pending), _ASKS_EXPLAINED)):
+        if found:
+            yield
+        if ask.pending:
+            found += _reasons_of(cluster, ask, now)
     return found or list(_waits_for_no_room(app))
+
+
+def _reasons_of(cluster: Cluster, ask: Ask, now: int) -> list[Reason]:
+    candidate = Candidate(cluster, ask, now)
+    own = [_describe(candidate, obstacle) for obstacle in candidate.obstacles()]
+    own = own or [Reason("unblocked", "Nothing that Clew knows of is in its way: it has yet to be given its room.")]
+    own += _nodes_ruled_out(candidate) if candidate.nodes() is None else []
+    own += [_own_hold(candidate, ask.hold)] if ask.hold else []
+    return [replace(reason, ask=ask.key, asked=candidate.need.as_dict()) for reason in own]
 
 
 def _waits_for_no_room(app: Application) -> Iterator[Reason]:
@@ -228,10 +240,12 @@ def _no_room(candidate: Candidate) -> Reason:
     short_of_slots = [node for node in nodes if candidate.slots_on(node) < size.times_in(node.free)]
     if fit >= ask.batch and short_of_slots:
         return _no_slots(candidate, short_of_slots[0])
-    best = min(nodes, key=lambda node: (size.beyond(node.free).share_of(size), node.name))
+    shortfall = cache(lambda free: size.beyond(free).share_of(size))
+    nearest = heapq.nsmallest(_NODES_SEARCHED, nodes, key=lambda node: (shortfall(node.free), node.name))
+    best = nearest[0]
     lacking = size.beyond(best.free) or size
     scarce = max(lacking.as_dict(), key=lambda name: lacking[name] / (size[name] or 1))
-    in_the_way = (each for node in nodes for each in candidate.containers_on(node) if not candidate.outlasts(each))
+    in_the_way = (each for node in nearest for each in candidate.containers_on(node) if not candidate.outlasts(each))
     holders = _holders(in_the_way, scarce)
     free = best.free.upper(NOTHING)
     found = f"there is room for {fit:,}" if fit else f"the node that comes nearest, {best.name}, has {free} free"

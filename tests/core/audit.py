@@ -16,6 +16,7 @@ from clew.core.past import Past
 from clew.core.queues.sizes import counts_vcores
 from clew.core.scheduling.why import reasons
 from clew.core.snapshot import Snapshot
+from clew.core.steps import without_pause
 
 
 class AuditedJournal(AvroJournal):
@@ -84,7 +85,7 @@ def _is_promised(cluster, app, more):
 def check_nothing_is_left_waiting(cluster, now):
     for app in cluster.applications.values():
         if waiting := [key for key, ask in app.asks.items() if ask.pending]:
-            found = reasons(cluster, app, now)
+            found = without_pause(reasons(cluster, app, now))
             assert {reason.ask for reason in found} == set(waiting[:20]), "`why` explains the first 20"
             assert "unblocked" not in [reason.code for reason in found], f"{app.id} waits for nothing"
 
