@@ -20,6 +20,10 @@ from clew.adapters.home import Home
 from clew.adapters.server.settings import Auth
 from clew.core.format import FORMAT_LEVEL
 
+GC_THRESHOLDS = 10_000, 1, 3_000
+"""A collection stops every thread while it visits a generation. The state is many small objects that live long, so the
+young generations are kept small, and the old one is visited about once in 100 million allocations."""
+
 
 class LogFormat(StrEnum):
     LOGFMT = "logfmt"
@@ -87,8 +91,8 @@ def settle_in(log_format: LogFormat) -> None:
     logging.basicConfig(level=logging.INFO, handlers=[handler])
     # The Kafka client reports every retry, and its real failures reach us as errors.
     logging.getLogger("kafka").setLevel(logging.CRITICAL)
-    # The state is many small objects that live long, and the commit thread must not wait long for its turn.
-    gc.set_threshold(50_000, 20, 100)
+    gc.set_threshold(*GC_THRESHOLDS)
+    # The commit thread must not wait long for its turn.
     sys.setswitchinterval(0.0005)
 
 
