@@ -23,8 +23,8 @@ from clew.core.units import FOREVER
 from tests.simulation.faults import Faults
 from tests.simulation.log import FaultyLog
 from tests.simulation.loop import VirtualLoop
-from tests.simulation.nodes import Machine
 from tests.simulation.servers import KEY, Line, Server
+from tests.simulation.troublemakers import HarmableMachine, Troublemakers
 
 FAULTS_LAST = 25
 TIME_TO_SETTLE = 600
@@ -73,7 +73,7 @@ class World:
         self.random, self.log = self.faults.random, FaultyLog(self.faults)
         self.servers, self.machines = {}, []
         self.started, self.succeeded, self.acknowledged, self.killed = {}, set(), {}, set()
-        self._busy = set()
+        self.busy = set()
 
     async def live(self):
         random = self.random
@@ -82,10 +82,12 @@ class World:
             self.servers[f"server{number}"] = Server(self, f"server{number}", settings)
         await self._until(lambda: self.log.values)
         self.admin_token = token_for(Keys([KEY]), self.log.truth.cluster.id, "owner_admin")
-        self.machines = [Machine(self, f"node{number}") for number in range(random.randint(2, 3))]
+        self.machines = [HarmableMachine(self, f"node{number}") for number in range(random.randint(2, 3))]
+        self.troublemakers = Troublemakers(self)
 
         self.faults.active = True
         users = [asyncio.create_task(self._use(f"job{number}")) for number in range(random.randint(4, 8))]
+        users += self.troublemakers.start()
         harms = [asyncio.create_task(self._harm()) for _ in range(random.randint(1, 8))]
         await asyncio.sleep(FAULTS_LAST)
         await asyncio.gather(*harms)
@@ -144,11 +146,11 @@ class World:
         harm = random.choice([self._crash, self._stop, self._pause, self._set_clock, self._fell_log, self._fell_node])
         leaders = [server for server in self.servers.values() if server.member.leader]
         victim = random.choice(self.machines if harm == self._fell_node else [*self.servers.values(), *leaders * 3])
-        if victim not in self._busy:
-            self._busy.add(victim)
+        if victim not in self.busy:
+            self.busy.add(victim)
             self.faults.struck[harm.__name__] += 1
             await harm(victim, asyncio.sleep(random.choice([0.1, 1, 4, 20])))
-            self._busy.remove(victim)
+            self.busy.remove(victim)
 
     async def _crash(self, server, a_while):
         server.process.alive = False
@@ -211,6 +213,8 @@ class World:
         )
         for app in apps:
             assert self.acknowledged[app.name] == app.id, "An acknowledged id was lost."
+            if self.troublemakers.account_for(app):
+                continue
             fails = app.spec.launch.command[-1] == "1" and app.spec.launch.command[0] == "task"
             due = {"FAILED" if fails else "SUCCEEDED", *(["KILLED"] if app.id in self.killed else [])}
             assert app.final_status in due, f"{app.id} is {app.final_status}: {app.diagnostics}"
