@@ -1,12 +1,11 @@
 """Whether an ask can be granted now, and where. The scheduler and `why` both go by this, and by nothing else."""
 
-from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from enum import StrEnum
 from itertools import chain
 from typing import NamedTuple
 
 from clew.core.applications.asks import Ask, Hold, HoldKind, Purpose, rank_of_new
-from clew.core.applications.retries import WHOLE_ATTEMPT, Failure, Retries
 from clew.core.applications.spec import Kind
 from clew.core.applications.state import Application
 from clew.core.cluster import Cluster
@@ -17,6 +16,7 @@ from clew.core.queues.tree import Queue
 from clew.core.resources import Resource
 from clew.core.scheduling.backfill import Claim, delayed_hold
 from clew.core.scheduling.ceilings import Ceiling, ceilings, exceeded
+from clew.core.scheduling.retry_placement import in_retry_order
 from clew.core.scheduling.shares import instantaneous_share
 from clew.core.scheduling.vacancies import Shape
 from clew.core.units import FOREVER
@@ -237,21 +237,14 @@ class Candidate:
     def choices(self, anywhere: Iterable[Node]) -> Iterable[Node]:
         """The nodes that would do, in order of preference: those it holds, those it names, and then `anywhere`.
 
-        For a retry, the nodes on which it has failed come last.
+        A retry changes that order, as `retry_placement.py` says.
         """
         nodes = self._acceptable(anywhere)
         if self.app.retries is None:
             return nodes
         if self.avoided:
             nodes = (node for node in nodes if node.name not in self.avoided)
-        return _failed_last(nodes, self._failures_of_next(self.app.retries))
-
-    def _failures_of_next(self, retries: Retries) -> Sequence[Failure]:
-        """Of what the next grant will run. A master chooses for itself where its workers go."""
-        if self.ask.purpose is Purpose.MASTER or self.app.spec.gang:
-            return retries.failures.get(WHOLE_ATTEMPT, ())
-        again = self.app.tasks.again
-        return retries.failures.get(again[0], ()) if again and self.ask.purpose is Purpose.TASK else ()
+        return in_retry_order(self.cluster, self.app, self.ask, nodes)
 
     def _acceptable(self, anywhere: Iterable[Node]) -> Iterable[Node]:
         cluster, demand, hold = self.cluster, self.ask.demand, self.ask.hold
@@ -332,17 +325,6 @@ class Candidate:
 
 def _emptiest(nodes: list[Node]) -> list[Node]:
     return sorted(nodes, key=lambda node: (-node.free.vcores, -node.free.memory_mb, node.name))
-
-
-def _failed_last(nodes: Iterable[Node], failures: Sequence[Failure]) -> Iterator[Node]:
-    """Of the nodes that it failed on, the one that it failed on longest ago goes first."""
-    last_failed, deferred = {failure.node: failure.position for failure in failures}, []
-    for node in nodes:
-        if node.name in last_failed:
-            deferred.append(node)
-        else:
-            yield node
-    yield from sorted(deferred, key=lambda node: last_failed[node.name])
 
 
 def _once(nodes: Iterable[Node]) -> Iterator[Node]:

@@ -240,6 +240,36 @@ def test_many_tasks_that_are_each_interrupted_once_are_neither_delayed_nor_cappe
     assert len(job.containers) == 30
 
 
+@every_level
+@every_kind
+def test_a_job_that_crashes_its_node_does_not_use_up_a_neighbours_tries(level, kind):
+    world = World(level)
+    world.add_node(vcores=64)
+    crasher, neighbour = world.run(attempts=1), world.run(attempts=1, caller=BOB, **kind)
+    world.add_node(vcores=64)
+
+    for _ in range(11):
+        agent = world.agents[crasher.container.assigned_node]
+        for container in crasher.containers + neighbour.containers:
+            if container.assigned_node == agent.name:
+                agent.end(container.container_id, ExitStatus.ABORTED, "The machine restarted.")
+        world.settle()
+        world.wait("15s")
+
+    assert crasher.state == "FAILED"
+    assert neighbour.containers and len(nodes_tried(neighbour)) <= 3
+
+
+def test_jobs_that_keep_being_interrupted_share_a_node_if_no_other_has_room(world):
+    world.add_node()
+    jobs = world.run(), world.run()
+
+    for restart in range(3):
+        world.add_node(name="node1", instance=f"restart{restart}")
+
+    assert [job.container.phase for job in jobs] == ["RUNNING", "RUNNING"]
+
+
 @every_kind
 def test_preemption_is_neither_delayed_nor_capped(world, kind):
     world.configure({"default": {}, "prod": {"min": bound("8G"), "weight": 100, "preempt_for_min_after_ms": 0}})
