@@ -67,7 +67,7 @@ class _Narrator:
             return
         for container in changed:
             if container.exit_status and container.task is not None:
-                how = f"ended with status {container.exit_status}, and will run again"
+                how = f"ended on {container.assigned_node} with status {container.exit_status}, and will run again"
                 tell(f"Task {container.task} {how}. {container.diagnostics}".rstrip())
         if report.pending and time.monotonic() >= self._explain_at:
             self._explain_at = time.monotonic() + 2

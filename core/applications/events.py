@@ -257,7 +257,7 @@ class _RetriesChanged(Event, frozen=True):
 
 
 class RetryDelayed(_RetriesChanged, frozen=True):
-    """An application's containers keep ending through no fault of its own, so it is granted none for a while."""
+    """An application's containers keep ending in ways that use up no try, so it is granted none for a while."""
 
     until: int
     reason: str

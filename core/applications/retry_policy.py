@@ -51,7 +51,7 @@ def judge(cluster: Cluster, app: Application, container: Container, now: int, *,
         return Verdict(counted=True)
     if len(recent) <= FREE_ENDS_A_DAY:
         return Verdict(counted=False)
-    return Verdict(True, f" Such an end uses up no try, but only {FREE_ENDS_A_DAY} times in a day.")
+    return Verdict(True, f" It was interrupted more than {FREE_ENDS_A_DAY} times in a day, so this used up a try.")
 
 
 def restrict_retry(cluster: Cluster, app: Application, container: Container, ending: str, now: int) -> Iterator[Event]:

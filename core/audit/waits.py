@@ -134,7 +134,7 @@ def _cause(candidate: Candidate, obstacle: Obstacle) -> str:
         case Block.RESERVATION_NOT_STARTED:
             return f"{app.spec.reservation_id} held no room yet"
         case Block.BACKING_OFF:
-            return "it was backing off, after containers that ended through no fault of its own"
+            return "it was backing off, because its containers kept being interrupted"
         case Block.NO_NODES:
             return "there were no nodes in service"
         case Block.NO_MATCHING_NODE:
@@ -143,9 +143,17 @@ def _cause(candidate: Candidate, obstacle: Obstacle) -> str:
             )
         case Block.TOO_LARGE:
             return f"the nodes were too small for {candidate.need}, even if empty"
+        case Block.NO_ROOM if _is_short_of_slots(candidate):
+            return "the nodes that had the memory took no more containers with no vcores"
         case Block.NO_ROOM:
             return f"the nodes had no room for {candidate.need}"
     return obstacle.block.replace("_", " ")
+
+
+def _is_short_of_slots(candidate: Candidate) -> bool:
+    size = candidate.size
+    nodes = () if size.vcores else candidate.choices(candidate.cluster.vacancies.all(candidate.ask.demand.labels))
+    return any(size.fits_in(node.free) and not candidate.slots_on(node) for node in nodes)
 
 
 def _over(who: str, most: dict[str, int], used: Resource, need: Resource) -> str:

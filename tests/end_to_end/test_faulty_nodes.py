@@ -1,13 +1,14 @@
 """Retries, suspensions and maintenance, with a real server, real agents and the real commands."""
 
 import os
+import subprocess
 
 import psutil
 import pytest
 
 from clew import Resource, Submission
 from clew.adapters.api.moments import Moment
-from tests.processes import Processes, eventually, running
+from tests.processes import CLEW, Processes, eventually, running
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="Only root can run containers under another account.")
 with_prlimit = pytest.mark.skipif(not hasattr(psutil.Process, "rlimit"), reason="It sets another process's limits.")
@@ -58,13 +59,18 @@ def test_a_node_that_lacks_the_account_costs_no_try_and_is_then_suspended(cluste
     assert "UNHEALTHY" in status and 'no account "no-such-account"' in status
 
 
-def test_a_job_that_kills_its_supervisor_backs_off_and_says_why(cluster, client):
+@pytest.mark.parametrize("signal", ["TERM", "KILL"])
+def test_a_job_that_kills_its_supervisor_backs_off_and_says_why(cluster, client, signal):
     cluster.add_agent()
-    job = client.submit_application(Submission(command=["sh", "-c", "kill -9 $PPID; sleep 600"], resource=SMALL))
+    command = [*CLEW, "run", "--memory", "64M", "--", "sh", "-c", f"kill -{signal} $PPID; exec sleep 600"]
 
-    [reason] = eventually(lambda: reasons(client, job, "backing_off"))
+    with subprocess.Popen(command, env=cluster.env(), stderr=subprocess.PIPE, text=True) as following:
+        retry = next((line for line in following.stderr if "will run again" in line), "")
+        pause = next((line for line in following.stderr if "backing off until" in line), "")
+        following.kill()
 
-    assert "supervisor was killed" in reason.message
+    assert retry.startswith("Task 0 ended on node1 with status -100")
+    assert "supervisor" in pause and "such ends in ten minutes" in pause
     assert run(client, "true").final_status == "SUCCEEDED"
 
 
@@ -77,7 +83,7 @@ def test_such_a_job_is_capped_before_the_cluster_is_upgraded_too(tmp_path):
         report = run(client, "sh", "-c", "kill -9 $PPID; sleep 600")
 
         assert (report.state, len(nodes_of(client, report))) == ("FAILED", 11)
-        assert "only 10 times in a day" in report.diagnostics
+        assert "more than 10 times in a day" in report.diagnostics
 
 
 @with_prlimit

@@ -107,6 +107,20 @@ def test_markup_in_names_diagnostics_and_output_stays_text(cluster, open_tab):
     expect(tab.locator("body")).to_have_text(MARKUP)
 
 
+def test_the_nodes_page_says_why_a_node_is_drained_until_it_is_resumed(cluster, open_tab):
+    admin, tab = cluster.client(), signed_in(open_tab, cluster)
+    tab.goto(f"{cluster.url}/nodes")
+    row = tab.locator("#node-node1")
+
+    admin.drain_node("node1", reason=MARKUP)
+    try:
+        expect(row).to_contain_text(f"Drained: {MARKUP}")
+    finally:
+        admin.resume_node("node1")
+
+    expect(row).not_to_contain_text("Drained")
+
+
 def test_time_can_be_travelled_by_keyboard_and_follows_from_page_to_page(cluster, open_tab):
     tab = signed_in(open_tab, cluster)
 

@@ -35,6 +35,18 @@ def test_field_case_1_both_reasons_for_waiting_can_be_looked_up_afterwards(world
     assert [[reason.code for reason in each.reasons] for each in then] == [["no_nodes"], ["master_share"]]
 
 
+def test_a_wait_for_a_nodes_limit_on_containers_is_not_called_a_lack_of_room(world, recording):
+    world.add_node("1G")
+    tiny, large = world.run("1M", vcores=0, tasks=21), world.run("1G", vcores=0)
+    world.wait("1m")
+    large.kill()
+
+    assert waits(recording, tiny) == [
+        "1 task waited: the nodes that had the memory took no more containers with no vcores."
+    ]
+    assert waits(recording, large) == ["1 task waited: the nodes had no room for 1 GiB."]
+
+
 def test_a_wait_whose_reason_changes_is_told_once_for_each(world, recording):
     job = world.run("4G")
     world.wait("1h")

@@ -190,7 +190,7 @@ def test_ends_that_use_no_try_slow_down_and_then_stop(level, kind):
     pauses = [(later.start_time - each.start_time) // SECOND for each, later in pairwise(first_members(job))]
     assert pauses == ([0, 0, 0, 1, 2, 4, 8, 15, 15, 15] if level == 2 else [0] * 10)
     assert job.state == "FAILED"
-    assert "Too many open files. Such an end uses up no try, but only 10 times in a day." in job.diagnostics
+    assert "open files. It was interrupted more than 10 times in a day, so this used up a try." in job.diagnostics
     check_replays(world)
 
 
