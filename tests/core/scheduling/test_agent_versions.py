@@ -4,11 +4,11 @@ import pytest
 from msgspec.structs import replace
 
 from clew import Submission
+from clew.core.added_fields import ADDED
 from clew.core.applications.spec import Kind, Launch
 from clew.core.errors import InvalidRequestError, UpgradeRequiredError
 from clew.core.levels import level_needed
 from clew.core.masters.commands import LaunchContainer
-from clew.schemas.added import ADDED
 from tests.core.world import WORK, World
 
 OLD = "0.1.0"
