@@ -18,6 +18,10 @@ from clew.core.errors import DamagedLogError
 from clew.core.leadership import Origin
 from clew.core.restores import restore
 
+_UNEDITED = (
+    "An export cannot be edited, nor its keys sorted. Get another copy, or upgrade Clew if a newer one wrote it."
+)
+
 
 class Export(Protocol):
     head: str | None
@@ -59,15 +63,14 @@ def restore_export(
                 follower.feed(values)
             except DamagedLogError as error:
                 cause = str(error).partition(". ")[0].removesuffix(".")
-                advice = "Get another copy of the export, or upgrade Clew if a newer one wrote it."
-                raise source.error(export.place, f"{cause[0].lower()}{cause[1:]}. {advice}") from None
+                raise source.error(export.place, f"{cause}. {_UNEDITED}") from None
             writer.append(records)
             records.clear()
             take_ended(cluster)
         events, head, end_time = cluster.position, follower.chain.hex(), cluster.time
         if cluster.identity is None or export.head != head:
             problem = f"its {events:,} events are not those that were exported. It is cut short, or was changed."
-            raise source.error(export.place, f"{problem} Get another copy of the export.")
+            raise source.error(export.place, f"{problem} {_UNEDITED}")
         origin, ended = cluster.identity.origin, []
         if origin is Origin.LIVE:
             ended = live_work(cluster)

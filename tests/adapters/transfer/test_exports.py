@@ -195,6 +195,16 @@ def test_json_lines_that_were_cut_thinned_or_edited_are_refused_with_the_place(u
     assert "no event of type 'Later'" in refusal("backup.jsonl", data.replace(b"NodeRegistered", b"Later", 1))
 
 
+def test_an_edited_line_is_refused_with_its_event_and_the_likely_cause(url, tmp_path, refusal):
+    export(url, tmp_path / "backup.jsonl")
+    data = (tmp_path / "backup.jsonl").read_bytes()
+
+    message = refusal("backup.jsonl", data.replace(b'"key":"tasks"', b'"key":"TASKS"', 1))
+
+    assert ": ContainerGranted at position" in message
+    assert "cannot be edited, nor its keys sorted" in message
+
+
 def test_someone_elses_avro_file_is_refused(url, tmp_path, refusal):
     with (tmp_path / "other.avro").open("wb") as file:
         fastavro.writer(file, "long", [1, 2])
