@@ -18,7 +18,7 @@ from clew.core.applications.state import Application
 from clew.core.cluster import Cluster
 from clew.core.containers.state import Container
 from clew.core.format import RELEASES
-from clew.core.nodes.lifecycle import PRESENT
+from clew.core.nodes.lifecycle import PRESENT, NodeState
 from clew.core.nodes.state import Node, slots_in
 from clew.core.resources import NOTHING, Resource, format_amount
 from clew.core.scheduling.candidate import Block, Candidate, Obstacle
@@ -126,7 +126,8 @@ def _describe(candidate: Candidate, obstacle: Obstacle) -> Reason:
         case Block.MASTER_SHARE:
             return _master_share(candidate)
         case Block.NO_NODES:
-            return Reason(obstacle.block, "There are no nodes in service. Start one with `clew agent`.")
+            advice = "" if _out_of_service(candidate.cluster) else " Start one with `clew agent`."
+            return Reason(obstacle.block, f"There are no nodes in service.{advice}")
         case Block.NO_MATCHING_NODE:
             return Reason(obstacle.block, _no_match(candidate))
         case Block.TOO_LARGE:
@@ -209,9 +210,18 @@ def _nodes_ruled_out(candidate: Candidate) -> Iterator[Reason]:
             f", and {plural(len(retries.avoided) - 1, 'other node')} for longer" if len(retries.avoided) > 1 else ""
         )
         yield Reason("avoiding_nodes", f"It keeps off {name} until {format_time(first.until)}{others}. {first.reason}")
-    suspended = (candidate.cluster.nodes[name] for name in sorted(candidate.cluster.suspended))
-    if node := next((each for each in suspended if each.state in PRESENT and candidate.would_suit(each)), None):
-        yield Reason("node_suspended", f"{node.name} is {node.state}. {node.diagnostics}")
+    if suitable := [node for node in _out_of_service(candidate.cluster) if candidate.would_suit(node)]:
+        node = min(suitable, key=lambda each: each.name)
+        drain = f'It was drained: "{node.drain_reason}".' if node.drain_reason else ""
+        more = f"`clew node list` shows {plural(len(suitable) - 1, 'other node')} out of service that would do."
+        parts = f"{node.name} is {node.state}.", drain, node.diagnostics, more if len(suitable) > 1 else ""
+        yield Reason("node_out_of_service", " ".join(filter(None, parts)))
+
+
+def _out_of_service(cluster: Cluster) -> list[Node]:
+    """The nodes that have an agent and are drained, unhealthy or suspended."""
+    running = NodeState.RUNNING
+    return [node for node in cluster.nodes.values() if node.state is not running and node.state in PRESENT]
 
 
 def _too_large(candidate: Candidate) -> Reason:

@@ -214,3 +214,28 @@ def test_a_cluster_that_was_not_upgraded_refuses_what_its_log_cannot_hold(comman
 
     with pytest.raises(UpgradeRequiredError, match="clew upgrade"):
         world.do(command)
+
+
+def test_why_names_an_unhealthy_node_and_does_not_advise_starting_another(world):
+    report_once(world.add_node(), FULL)
+
+    job = world.run()
+
+    assert [reason.message for reason in job.reasons] == [
+        "There are no nodes in service.",
+        f"node1 is UNHEALTHY. {FULL}",
+    ]
+
+
+def test_why_names_only_the_drained_nodes_that_would_do(world):
+    for labels in (), ("ssd",), ("ssd",):
+        world.do(DrainNode(world.add_node(labels=labels).name, reason="New disk"))
+    world.add_node()
+
+    job = world.run(labels=("ssd",))
+
+    assert job.why == ["no_matching_node", "node_out_of_service"]
+    assert job.reasons[1].message == (
+        'node2 is DECOMMISSIONED. It was drained: "New disk". '
+        "`clew node list` shows 1 other node out of service that would do."
+    )

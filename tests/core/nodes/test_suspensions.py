@@ -115,7 +115,7 @@ def test_a_node_that_failed_one_user_returns_as_soon_as_another_has_to_wait(worl
 def test_why_names_the_suspended_node_that_a_job_waits_for(world, suspended):
     job = world.run(vcores=64)
 
-    assert job.why == ["too_large", "node_suspended"]
+    assert job.why == ["too_large", "node_out_of_service"]
     assert job.reasons[1].message.startswith("faulty is UNHEALTHY. Out of service for 1m")
 
 
