@@ -1,6 +1,5 @@
 """What the commands that run until stopped have in common: their options, their logs and their signals."""
 
-import gc
 import json
 import logging
 import os
@@ -17,12 +16,9 @@ from typer import Option
 from clew.adapters.agent.settings import CpuLimit
 from clew.adapters.api.moments import Moment
 from clew.adapters.home import Home
+from clew.adapters.local import garbage
 from clew.adapters.server.settings import Auth
 from clew.core.format import FORMAT_LEVEL
-
-GC_THRESHOLDS = 10_000, 1, 3_000
-"""A collection stops every thread while it visits a generation. The state is many small objects that live long, so the
-young generations are kept small, and the old one is visited about once in 100 million allocations."""
 
 
 class LogFormat(StrEnum):
@@ -91,7 +87,7 @@ def settle_in(log_format: LogFormat) -> None:
     logging.basicConfig(level=logging.INFO, handlers=[handler])
     # The Kafka client reports every retry, and its real failures reach us as errors.
     logging.getLogger("kafka").setLevel(logging.CRITICAL)
-    gc.set_threshold(*GC_THRESHOLDS)
+    garbage.take_over_collection()
     # The commit thread must not wait long for its turn.
     sys.setswitchinterval(0.0005)
 

@@ -91,10 +91,14 @@ def protect_neglected(lanes: Lanes, cluster: Cluster, served: dict[Queue, int], 
 
     `served` has the lowest priority that each leaf has lately granted to.
     """
+    in_use = {queue for queue in cluster.queues.values() if queue.used}
     neglected = [
         lane
         for lane in lanes.all.values()
-        if lane.urgency is UNHELD and lane.signals != [] and _is_neglected(lanes, cluster, lane, served, now)
+        if lane.leaf in in_use
+        and lane.urgency is UNHELD
+        and lane.signals != []
+        and _is_neglected(lanes, cluster, lane, served, now)
     ]
     for lane in sorted(neglected, key=lambda lane: lane.rank):
         candidate = Candidate(cluster, lane.head, now)
@@ -105,7 +109,7 @@ def protect_neglected(lanes: Lanes, cluster: Cluster, served: dict[Queue, int], 
 
 def _is_neglected(lanes: Lanes, cluster: Cluster, lane: Lane, served: dict[Queue, int], now: int) -> bool:
     ask, leaf = lane.head, lane.leaf
-    if max(ask.since, ask.granted_at) + NEGLECTED_AFTER > now or not leaf.used:
+    if max(ask.since, ask.granted_at) + NEGLECTED_AFTER > now:
         return False
     share = instantaneous_share(cluster.queues, leaf)
     if leaf not in served:
