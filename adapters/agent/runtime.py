@@ -4,6 +4,7 @@ import errno
 import logging
 import os
 import threading
+import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
@@ -20,7 +21,15 @@ from clew.adapters.agent.loop import Loop
 from clew.adapters.agent.orphans import find_orphans
 from clew.adapters.agent.reconciler import ContainerKey
 from clew.adapters.agent.spawner import Spawner, open_bell
-from clew.adapters.agent.supervision.messages import COULD_NOT_START, DISK_ERRORS, Abort, Ending, ending, write_progress
+from clew.adapters.agent.supervision.messages import (
+    COULD_NOT_START,
+    DISK_ERRORS,
+    Abort,
+    Ending,
+    ending,
+    read_progress,
+    write_progress,
+)
 from clew.adapters.agent.uplink import backoff
 from clew.adapters.agent.work_dir import WorkDir
 from clew.core.containers.exits import ExitStatus
@@ -240,9 +249,22 @@ class ProcessRuntime:
             reason = "The container's supervisor was killed, or the machine restarted. What was left of it was killed."
             log.warning("The supervisor of %s is gone. See %s.", key.container_id, container.layout.supervisor_log)
 
+        def conclude() -> None:
+            # The supervisor may have recorded an end that could not be read before.
+            recorded = read_progress(container.layout)
+            if recorded and recorded.ending:
+                container.progress = recorded
+            self._end(key, container.progress.ending or _aborted(reason))
+
         def kill() -> None:
-            container.kill_leftovers()
-            self._loop.post(lambda: self._end(key, _aborted(reason)))
+            for pause in backoff():
+                try:
+                    container.kill_leftovers()
+                    break
+                except OSError as error:
+                    log.warning("Cannot clear up after %s yet: %s.", key.container_id, error)
+                    time.sleep(pause)
+            self._loop.post(conclude)
 
         self._loop.in_background("leftovers", kill)
 
