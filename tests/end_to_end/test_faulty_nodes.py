@@ -9,16 +9,23 @@ import pytest
 from clew import Resource, Submission
 from clew.adapters.api.moments import Moment
 from tests.processes import CLEW, Processes, eventually, running
+from tests.released import released_clew
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="Only root can run containers under another account.")
 with_prlimit = pytest.mark.skipif(not hasattr(psutil.Process, "rlimit"), reason="It sets another process's limits.")
+every_level = pytest.mark.parametrize("level", [1, 2])
 SMALL = Resource(64, 1)
 
 
 @pytest.fixture
-def cluster(tmp_path):
+def level():
+    return 2
+
+
+@pytest.fixture
+def cluster(tmp_path, level):
     with Processes(tmp_path) as cluster:
-        cluster.add_server()
+        cluster.add_server("--format-level", level)
         yield cluster
 
 
@@ -35,15 +42,19 @@ def reasons(client, job, code):
     return [each for each in client.explain(job).reasons if each.code == code]
 
 
+def add_agent_without_accounts(cluster, name, **options):
+    """It has the most free vcores. With no --run-as, it looks for each submitter's own account."""
+    agent, client = cluster.add_agent(name, vcores=32, **options), cluster.client()
+    agent.stop()
+    agent.arguments = [each for each in agent.arguments if each not in ("--run-as", "root")]
+    agent.start()
+    eventually(lambda: client.get_node_report(name).state == "RUNNING")
+
+
 @as_root
 def test_a_node_that_lacks_the_account_costs_no_try_and_is_then_suspended(cluster, client):
     cluster.add_agent("good")
-    # With no --run-as, this agent looks for the submitter's own account.
-    bad = cluster.add_agent("bad", vcores=32)
-    bad.stop()
-    bad.arguments = [each for each in bad.arguments if each not in ("--run-as", "root")]
-    bad.start()
-    eventually(lambda: client.get_node_report("bad").state == "RUNNING")
+    add_agent_without_accounts(cluster, "bad")
     user = cluster.client(client.create_token(user="no-such-account").token)
 
     # One user's mistakes, which fail everywhere, count against no node.
@@ -57,6 +68,19 @@ def test_a_node_that_lacks_the_account_costs_no_try_and_is_then_suspended(cluste
     [suspended] = client.events(types=["NodeSuspended"])
     status = cluster.clew("node", "status", "bad", "--at", Moment(time=suspended.time)).stdout
     assert "UNHEALTHY" in status and 'no account "no-such-account"' in status
+
+
+@as_root
+def test_work_moves_off_such_a_node_of_the_first_release_and_two_users_suspend_it(cluster, client):
+    cluster.add_agent("good")
+    add_agent_without_accounts(cluster, "bad", program=released_clew())
+    first, second = (cluster.client(client.create_token(user=f"no-such-account{n}").token) for n in (1, 2))
+
+    assert [nodes_of(client, run(first, "true", attempts=2)) for _ in range(3)] == [["bad", "good"]] * 3
+    assert list(client.events(types=["NodeSuspended"])) == []
+
+    assert run(second, "true", attempts=2).final_status == "SUCCEEDED"
+    assert len(list(client.events(types=["NodeSuspended"]))) == 1
 
 
 @pytest.mark.parametrize("signal", ["TERM", "KILL"])
@@ -74,16 +98,14 @@ def test_a_job_that_kills_its_supervisor_backs_off_and_says_why(cluster, client,
     assert run(client, "true").final_status == "SUCCEEDED"
 
 
-def test_such_a_job_is_capped_before_the_cluster_is_upgraded_too(tmp_path):
-    with Processes(tmp_path) as cluster:
-        cluster.add_server("--format-level", "1")
-        cluster.add_agent()
-        client = cluster.client()
+@pytest.mark.parametrize("level", [1])
+def test_such_a_job_is_capped_before_the_cluster_is_upgraded_too(cluster, client):
+    cluster.add_agent()
 
-        report = run(client, "sh", "-c", "kill -9 $PPID; sleep 600")
+    report = run(client, "sh", "-c", "kill -9 $PPID; sleep 600")
 
-        assert (report.state, len(nodes_of(client, report))) == ("FAILED", 11)
-        assert "more than 10 times in a day" in report.diagnostics
+    assert (report.state, len(nodes_of(client, report))) == ("FAILED", 11)
+    assert "more than 10 times in a day" in report.diagnostics
 
 
 @with_prlimit
@@ -130,6 +152,7 @@ def test_a_node_is_drained_while_it_is_down_and_then_removed(cluster, client):
     assert "removed old" in cluster.clew("audit", "old").stdout
 
 
+@every_level
 def test_a_drains_deadline_outlasts_an_agent_that_returns_with_other_labels(cluster, client):
     agent = cluster.add_agent("node")
     job = client.submit_application(Submission(command=["sleep", "600"], resource=SMALL))
@@ -147,6 +170,7 @@ def test_a_drains_deadline_outlasts_an_agent_that_returns_with_other_labels(clus
 
 
 @with_prlimit
+@every_level
 def test_an_unhealthy_node_stays_so_through_a_drain(cluster, client):
     agent = psutil.Process(cluster.add_agent("node").process.pid)
     soft, hard = agent.rlimit(psutil.RLIMIT_FSIZE)
