@@ -1,7 +1,9 @@
 """Two agents that each take themselves for the same node."""
 
+import signal
 import subprocess
 
+import psutil
 import pytest
 
 from clew import Submission
@@ -9,7 +11,8 @@ from clew.adapters.client.agent_link import HttpLink
 from clew.core.errors import ConflictError
 from clew.core.nodes.protocol import NodeDescription
 from clew.core.resources import Resource
-from tests.processes import CLEW, Daemon, Processes, running
+from tests.adapters.agent import stage
+from tests.processes import CLEW, Daemon, Processes, eventually, running
 from tests.released import released_clew
 
 
@@ -78,3 +81,26 @@ def test_a_clone_takes_the_place_of_a_silent_agent_which_is_then_refused(own_clu
         links[0].orders(0)
     for link in links:
         link.transport.close()
+
+
+def test_an_agent_that_a_copy_replaced_while_it_hung_stops_its_containers_and_exits(own_cluster, tmp_path):
+    def started(count):
+        lines = eventually(lambda: len(lines := pids.read_text().split()) >= count and lines)
+        return psutil.Process(int(lines[count - 1]))
+
+    client, agent = own_cluster.client(), own_cluster.add_agent("hung", "--label", "hung")
+    (pids := tmp_path / "pids").touch()
+    client.submit_application(Submission(command=["sh", "-c", f"echo $$ >> {pids}; exec sleep 600"], labels=["hung"]))
+    first = started(1)
+    agent.signal(signal.SIGSTOP)
+    subprocess.run(["cp", "-a", agent.folder, own_cluster.folder / "copy"], check=True)
+    env = {each: agent.env[each] for each in ("CLEW_SERVER", "CLEW_TOKEN")}
+    own_cluster.agents["copy"] = Daemon(own_cluster.folder / "copy", agent.arguments, env).start()
+    retry = started(2)
+
+    agent.signal(signal.SIGCONT)
+
+    assert agent.process.wait(60) != 0
+    assert not stage.running(first) and stage.running(retry)
+    own_cluster.clear()
+    own_cluster.agents["copy"].stop()

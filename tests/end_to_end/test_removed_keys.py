@@ -54,6 +54,8 @@ def test_only_the_work_sealed_under_a_removed_key_fails_and_it_says_why(tmp_path
             assert report.state == "FAILED" and CAUSE in report.diagnostics
         assert client.wait_for_application(with_checkpoint, timeout=60).state == "FAILED"
         assert CAUSE in output(client, client.get_containers(with_checkpoint)[-1], "stderr")
-        assert client.wait_for_application(sound, timeout=60).state == "FINISHED"
-        assert output(client, client.get_containers(sound)[0]) == "first\n"
+        again = submit("cat", "data", files=[data])
+        for app, printed in ((sound, "first\n"), (again, "shipped")):
+            assert client.wait_for_application(app, timeout=60).state == "FINISHED"
+            assert output(client, client.get_containers(app)[0]) == printed
         agent.require_alive()
