@@ -12,6 +12,9 @@ from pathlib import Path
 import psutil
 
 from benchmarks.versus_yarn.load import CLEW_LOAD, load_from
+from clew.adapters.server.agents import IDLE_POLLS_A_SECOND, ROUTINE_REPORTS_A_SECOND
+from clew.core.nodes.protocol import REPORT_EVERY_MS, USUAL_WAIT_MS
+from clew.core.units import SECOND
 from tests.processes import Processes
 
 CONTAINERS_A_NODE = 10
@@ -25,6 +28,12 @@ TARGET = 1 / 3
 def cpu_seconds(process: psutil.Process) -> float:
     times = process.cpu_times()
     return times.user + times.system
+
+
+def routine_calls_a_second(nodes: int) -> float:
+    """A leader that is short of CPU answers fewer, and would seem to meet the target."""
+    polls = min(nodes * SECOND / USUAL_WAIT_MS, IDLE_POLLS_A_SECOND)
+    return polls + min(nodes * SECOND / REPORT_EVERY_MS, ROUTINE_REPORTS_A_SECOND)
 
 
 def measure(cluster: Processes, nodes: int) -> None:
@@ -48,6 +57,7 @@ def measure(cluster: Processes, nodes: int) -> None:
         assert client.get_cluster_metrics().containers == containers, "Containers were lost."
         assert {node.state for node in client.get_node_reports()} == {"RUNNING"}, "Nodes were lost."
         print(f"Then {calls / elapsed:,.0f} polls and reports a second, at {1e6 * cpu / calls:,.0f} µs each.")
+        assert calls / elapsed > 0.9 * routine_calls_a_second(nodes), "The leader or the load fell behind."
         verdict = "met" if cpu / elapsed < TARGET else "MISSED"
         print(f"The leader used {cpu / elapsed:.0%} of a core (target {TARGET:.0%}: {verdict}),", end=" ")
         print(f"and {leader.memory_info().rss >> 20:,} MiB.")

@@ -26,8 +26,8 @@ from clew.core.nodes.state import Node
 from clew.core.units import SECOND
 
 # Routine calls from thousands of nodes would fill the deciding thread, so the more nodes, the less often each calls.
-_IDLE_POLLS_A_SECOND = 500
-_ROUTINE_REPORTS_A_SECOND = 200
+IDLE_POLLS_A_SECOND = 500
+ROUTINE_REPORTS_A_SECOND = 200
 _RIVAL_PATIENCE_SECONDS = 1.5
 
 
@@ -92,7 +92,7 @@ class Agents:
             # The node registered before the upgrade, when the log could not hold its agent's version.
             self._register_with_version(node.description, caller)
         self._polls[node.name] = self._polls.get(node.name, 0) + 1
-        poll_ms = min(max(USUAL_WAIT_MS, len(self._polls) * SECOND // _IDLE_POLLS_A_SECOND), self._longest_poll_ms)
+        poll_ms = min(max(USUAL_WAIT_MS, len(self._polls) * SECOND // IDLE_POLLS_A_SECOND), self._longest_poll_ms)
         await self._service.watch(
             min(request.wait_ms, poll_ms),
             lambda: node.name if node.changed <= request.after and not self._relay.is_due(node.name) else None,
@@ -112,7 +112,7 @@ class Agents:
             reads=tuple(order for order in relayed if isinstance(order, ReadOrder)),
             cleanings=tuple(order for order in relayed if isinstance(order, CleanOrder)),
             next_wait_ms=poll_ms,
-            report_every_ms=max(REPORT_EVERY_MS, busy_nodes * SECOND // _ROUTINE_REPORTS_A_SECOND),
+            report_every_ms=max(REPORT_EVERY_MS, busy_nodes * SECOND // ROUTINE_REPORTS_A_SECOND),
         )
 
     def _page(self, leader: Leader, node: Node, request: GetOrders) -> Page:

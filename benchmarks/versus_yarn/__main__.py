@@ -35,7 +35,7 @@ def main() -> int:
     parser.add_argument("--trials", nargs="+", choices=TRIALS, default=list(TRIALS))
     parser.add_argument("--sides", nargs="+", choices=SIDES, default=SIDES)
     parser.add_argument(
-        "--minutes", type=float, help="trials are cut short to end by then (default: 8 times the scale)"
+        "--minutes", type=float, help="trials are cut short to end by then (default: 12 times the scale)"
     )
     options = parser.parse_args()
     if not 0.05 <= options.scale <= 10:
@@ -49,7 +49,7 @@ def main() -> int:
     memory, load = psutil.virtual_memory().total / 2**30, os.getloadavg()[0]
     print(f"{os.cpu_count()} cores, {memory:.0f} GiB, load {load:.1f} before the run. Hadoop {hadoop.HADOOP_VERSION}.")
     plan = {name: [each for each in options.trials if name != "kafka" or each == ON_KAFKA] for name in options.sides}
-    clock = Clock(60 * (options.minutes or 8 * max(options.scale, 1)), sum(map(len, plan.values())))
+    clock = Clock(60 * (options.minutes or 12 * max(options.scale, 1)), sum(map(len, plan.values())))
     results = {}
     for name in filter(plan.get, plan):
         with broker() if name == "kafka" else nullcontext() as kafka:
