@@ -3,6 +3,7 @@
 import httpx
 import pytest
 
+import clew
 from clew import LocalCluster, Master, Submission
 from tests.adapters.console.jobs import words
 from tests.adapters.traces.samples import HEADER, imported, job
@@ -38,11 +39,15 @@ def test_the_events_in_an_audit(client):
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(1200)
-def test_the_finished_applications_that_yarns_api_lists(tmp_path):
+@pytest.mark.timeout(1800)
+def test_the_finished_applications_that_yarns_api_lists(tmp_path, monkeypatch):
     _, url = imported(tmp_path, HEADER + "".join(job(number, number, 1, 1) for number in range(1, 100_002)))
+    # A reader builds the caches, which on a slow machine takes longer than LocalCluster waits for its server.
+    monkeypatch.setenv("CLEW_HOME", str(tmp_path / "home"))
+    with clew.replay(url) as past:
+        assert past.get_applications(limit=1)
 
-    with LocalCluster(0, log=url) as cluster:
+    with LocalCluster(0, log=url, home=tmp_path / "home") as cluster:
 
         def listed(**query):
             headers = {"Authorization": f"Bearer {cluster.token}"}
