@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.versus_yarn.load import CLEW_LOAD, load_from
+from benchmarks.versus_yarn.load import CLEW_LOAD, Load, load_from
 from clew.adapters.server.agents import IDLE_POLLS_A_SECOND, ROUTINE_REPORTS_A_SECOND
 from clew.core.nodes.protocol import REPORT_EVERY_MS, USUAL_WAIT_MS
 from clew.core.units import SECOND
@@ -22,6 +22,7 @@ SETTLE_SECONDS = 20
 """One poll, so that each node has been told how often to report in a cluster of this size."""
 SECONDS = 100
 """A whole number of polls and of reports."""
+TRIES = 10
 TARGET = 1 / 3
 
 
@@ -31,36 +32,43 @@ def cpu_seconds(process: psutil.Process) -> float:
 
 
 def routine_calls_a_second(nodes: int) -> float:
-    """A leader that is short of CPU answers fewer, and would seem to meet the target."""
     polls = min(nodes * SECOND / USUAL_WAIT_MS, IDLE_POLLS_A_SECOND)
     return polls + min(nodes * SECOND / REPORT_EVERY_MS, ROUTINE_REPORTS_A_SECOND)
 
 
 def measure(cluster: Processes, nodes: int) -> None:
-    server, containers = cluster.add_server(), nodes * CONTAINERS_A_NODE
-    client, leader = cluster.client(), psutil.Process(server.process.pid)
+    # The nodes are silent while their containers are granted. At this size the timeout does not change their pace.
+    server, containers = cluster.add_server("--node-timeout", "1h"), nodes * CONTAINERS_A_NODE
+    leader, due = psutil.Process(server.process.pid), routine_calls_a_second(nodes)
     with load_from(CLEW_LOAD, cluster.env()) as load:
         load.add_nodes(nodes)
-        began, cpu = time.monotonic(), cpu_seconds(leader)
         load.hold(containers)
         while load.counted() < containers:
             time.sleep(0.5)
-        print(
-            f"{containers:,} containers started on {nodes:,} nodes in {time.monotonic() - began:.0f} s, "
-            f"with {cpu_seconds(leader) - cpu:.0f} s of the leader's CPU time.",
-            flush=True,
-        )
+        print(f"{containers:,} containers run on {nodes:,} nodes, and {due:,.0f} calls a second are due.", flush=True)
         time.sleep(SETTLE_SECONDS)
-        began, cpu, calls = time.monotonic(), cpu_seconds(leader), load.calls()
-        time.sleep(SECONDS)
-        elapsed, cpu, calls = time.monotonic() - began, cpu_seconds(leader) - cpu, load.calls() - calls
-        assert client.get_cluster_metrics().containers == containers, "Containers were lost."
-        assert {node.state for node in client.get_node_reports()} == {"RUNNING"}, "Nodes were lost."
-        print(f"Then {calls / elapsed:,.0f} polls and reports a second, at {1e6 * cpu / calls:,.0f} µs each.")
-        assert calls / elapsed > 0.9 * routine_calls_a_second(nodes), "The leader or the load fell behind."
-        verdict = "met" if cpu / elapsed < TARGET else "MISSED"
-        print(f"The leader used {cpu / elapsed:.0%} of a core (target {TARGET:.0%}: {verdict}),", end=" ")
-        print(f"and {leader.memory_info().rss >> 20:,} MiB.")
+        for _ in range(TRIES):
+            share, rate = watch(leader, load)
+            # A leader that is short of CPU answers fewer calls, and would seem to meet the target.
+            if rate > 0.95 * due:
+                break
+        else:
+            sys.exit("The leader or the load fell behind each time. Try on a machine that is otherwise idle.")
+        assert cluster.client().get_cluster_metrics().containers == containers, "Containers were lost."
+        print(f"Target {TARGET:.0%}: {'met' if share < TARGET else 'MISSED'}.")
+
+
+def watch(leader: psutil.Process, load: Load) -> tuple[float, float]:
+    """The leader's share of a core, and the calls that it answered each second."""
+    began, cpu, calls = time.monotonic(), cpu_seconds(leader), load.calls()
+    time.sleep(SECONDS)
+    calls, cpu, elapsed = load.calls() - calls, cpu_seconds(leader) - cpu, time.monotonic() - began
+    print(
+        f"{calls / elapsed:,.0f} polls and reports a second, at {1e6 * cpu / calls:,.0f} µs each: "
+        f"{cpu / elapsed:.1%} of a core, and {leader.memory_info().rss >> 20:,} MiB.",
+        flush=True,
+    )
+    return cpu / elapsed, calls / elapsed
 
 
 if __name__ == "__main__":

@@ -46,6 +46,8 @@ class ClewLoad:
         self._background: set[asyncio.Task[None]] = set()
         self._counted = 0
         self._has_silent_nodes = self._holding = False
+        self._may_poll = asyncio.Event()
+        self._may_poll.set()
 
     async def obey(self, order: str, *arguments: str) -> int:
         if order == "launch":
@@ -59,13 +61,11 @@ class ClewLoad:
             for _ in range(callers):
                 self._start(self._churn(await Master.register(self._connection), count))
         elif order == "hold":
-            self._holding = True
-            for _ in range(callers):
-                await _submit(self._connection, {"launch": {"command": ["sleep", "1d"]}, "tasks": count // callers})
+            await self._hold(count, callers)
         elif order == "count":
             if self._holding and self._has_silent_nodes:
                 # They start nothing, so grants are all that can be waited for.
-                return int(json.decode(await self._connection.call("GET /v1/cluster"))["containers"])
+                return await self._granted()
         else:
             work = {"submit": self._submit, "kill": self._kill, "add_nodes": self._add_node}[order]
             await _share(count, callers, work)
@@ -98,10 +98,23 @@ class ClewLoad:
             self._lenders.put_nowait(await Connection.open())
         if own:
             node = SimulatedNode(name, self._lenders, self._count_starts)
-            self._start(node.poll(own))
+            self._start(node.poll(own, self._may_poll))
             self._start(node.report())
         else:
             self._has_silent_nodes = True
+
+    async def _hold(self, count: int, applications: int) -> None:
+        """Nodes wait for the last grant and then start theirs together, which is quicker than one at a time."""
+        self._holding = True
+        self._may_poll.clear()
+        for _ in range(applications):
+            await _submit(self._connection, {"launch": {"command": ["sleep", "1d"]}, "tasks": count // applications})
+        while await self._granted() < count:
+            await asyncio.sleep(0.5)
+        self._may_poll.set()
+
+    async def _granted(self) -> int:
+        return int(json.decode(await self._connection.call("GET /v1/cluster"))["containers"])
 
     def _count_starts(self, count: int) -> None:
         self._counted += count

@@ -69,9 +69,9 @@ class SimulatedNode:
         self._ordered = asyncio.Event()
         self._report_every_ms = REPORT_EVERY_MS
 
-    async def poll(self, connection: Connection) -> None:
+    async def poll(self, connection: Connection, allowed: asyncio.Event) -> None:
         after, wait_ms, previous = 0, USUAL_WAIT_MS, None
-        while True:
+        while await allowed.wait():
             query = f"instance=1&after={after}&wait_ms={wait_ms}&paged=true&session={self._name:0>32}"
             orders = from_json(await connection.call(f"GET /v1/nodes/{self._name}/orders?{query}"), Orders)
             self._reconciler.receive(orders)
