@@ -7,6 +7,7 @@ from clew import Submission
 from clew.adapters.api.requests import Submit
 from clew.adapters.history.replica import Replica
 from clew.core.applications.retry_policy import FREE_ENDS_A_DAY
+from clew.core.containers.exits import ExitStatus
 from clew.core.nodes.protocol import ContainerStatus
 from tests.simulation.nodes import Machine, Runtime
 from tests.simulation.servers import Line
@@ -40,14 +41,12 @@ class Troublemakers:
         """Whether a finished application is a harmful one, or was right to fail on the broken node."""
         if app.name in HARMS:
             containers = self._world.log.truth.cluster.past.containers(app.id)
-            tries = Counter(each.task for each in containers if each.id in self.harmful_containers)
+            harmful = (each for each in containers if each.id in self.harmful_containers)
+            runs = Counter(each.task for each in harmful if each.exit_status != ExitStatus.PREEMPTED)
             assert app.state == "FAILED", f"{app.id} is {app.state}, though it never succeeds."
-            assert max(tries.values(), default=0) <= FREE_ENDS_A_DAY + _ATTEMPTS + self._preemptions(containers)
+            assert max(runs.values(), default=0) <= FREE_ENDS_A_DAY + _ATTEMPTS, f"{app.id} ran past its cap: {runs}"
             return True
         return app.exit_status == _NO_ACCOUNT and self._a_good_node_was_away(app.finish_time)
-
-    def _preemptions(self, containers):
-        return sum(each.exit_status == -102 for each in containers)
 
     def _a_good_node_was_away(self, time):
         replica = Replica()
