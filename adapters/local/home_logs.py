@@ -67,7 +67,7 @@ def seen_logs(home: Home, url: str) -> SeenLogs:
     """`url` is as its log gives it."""
     records = SeenLogs(home, _record_name(home, url))
     if home.read(seen.NOTE) is None and home.read("url") and (stamp := newest_stamp(home)):
-        records.replace(Seen.of((stamp.cluster_id,), stamp.last), _record_name(home, home.last_log))
+        records.assume(_record_name(home, home.last_log), Seen.of((stamp.cluster_id,), stamp.last))
     return records
 
 

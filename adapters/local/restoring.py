@@ -8,7 +8,7 @@ from msgspec import Struct
 from clew.adapters.client.transport import leads
 from clew.adapters.home import Home
 from clew.adapters.local.home_logs import locked, seen_logs
-from clew.adapters.log.port import Log
+from clew.adapters.log.port import Log, LogNotFoundError
 from clew.adapters.log.urls import open_log
 from clew.adapters.transfer.draft import require_finished
 from clew.adapters.transfer.following import Follower
@@ -37,7 +37,7 @@ class RestoredInPlace(Struct, frozen=True, kw_only=True):
 def restore_in_place(
     home: Home, url: str, *, actor: str, now: int, force: bool = False, progress: Progress = silent
 ) -> RestoredInPlace:
-    with locked(home), closing(open_log(url)) as log:
+    with locked(home), closing(_open_copy(url)) as log:
         require_finished(log)
         records = seen_logs(home, log.url)
         seen = records.seen
@@ -71,6 +71,15 @@ def restore_in_place(
         if save := records.unsaved():
             save()
         return restored
+
+
+def _open_copy(url: str) -> Log:
+    try:
+        return open_log(url)
+    except LogNotFoundError:
+        raise LogNotFoundError(
+            f"The log at {url} is missing or empty. Put the backup there first: see Backup in docs/operations.md."
+        ) from None
 
 
 def _catch_up(follower: Follower, log: Log, progress: Progress) -> None:

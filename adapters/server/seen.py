@@ -79,11 +79,12 @@ class SeenLogs:
             seen = Seen.of((*earlier, cluster.id), last, id_timestamp, live)
             # A state that is being rebuilt passes through positions that were seen before.
             if not (before and before.cluster_ids[-1] == cluster.id and before.position > seen.position):
-                self.replace(seen)
+                self._records = self._records | {self._name: seen}
         return self._records.get(self._name)
 
-    def replace(self, seen: Seen, name: str | None = None) -> None:
-        self._records = self._records | {name or self._name: seen}
+    def assume(self, name: str, seen: Seen) -> None:
+        """For a home with no record. This alone is never saved, so a server that is refused changes nothing."""
+        self._records = self._saved = {name: seen}
 
     def advance(self, cluster: Cluster, last: bytes) -> None:
         """Note that the state's events are committed up to `last`. This is cheap enough for every commit."""

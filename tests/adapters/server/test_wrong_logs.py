@@ -163,6 +163,11 @@ def test_a_log_that_needs_no_restore_keeps_its_live_work_unless_forced(tmp_path)
         restore_copy(tmp_path)
 
 
+def test_a_restore_asks_for_the_backup_if_the_log_is_empty(tmp_path):
+    with pytest.raises(LogNotFoundError, match="Put the backup there first"):
+        restore_copy(tmp_path)
+
+
 def test_a_restore_is_refused_while_a_server_runs(tmp_path):
     with LocalCluster(0, home=tmp_path / "home") as cluster:
         with pytest.raises(ConflictError, match="Another server is using"):
