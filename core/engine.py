@@ -97,6 +97,10 @@ class Engine:
         for subject, silent_ms in self._vigil.overdue(now):
             self._silent[subject] = silent_ms, self.live.heard[subject]
 
+    def rewind(self) -> None:
+        """Call it when the time has stepped back. The scheduler would otherwise wait for the times that it had set."""
+        self._scheduler = Scheduler(self.cluster)
+
     def _give_up_on_silent(self, now: int, last: int) -> None:
         while self._silent and self.cluster.position < last:
             subject = next(iter(self._silent))

@@ -25,7 +25,7 @@ def status(as_json: Json = False, server: Server = None, log: Log = None, at: At
         "Waiting for": metrics.pending,
     }
     if metrics.clock_offset_ms:
-        fields["Clock"] = f"The server's is {describe_offset(metrics.clock_offset_ms)}"
+        fields["Clock"] = f"The server's clock is {describe_offset(metrics.clock_offset_ms)}"
     show_record(metrics, fields, as_json=as_json)
 
 

@@ -18,7 +18,7 @@ from clew.adapters.server.surroundings import Surroundings
 from clew.adapters.server.vitals import Vitals
 from clew.adapters.server.watchers import EVERYTHING, Watchers
 from clew.core.access.caller import CLEW, Caller
-from clew.core.clock_steps import ClockStepped
+from clew.core.clock_steps import ClockStepped, passes_a_limit
 from clew.core.engine import BrokenDecisionError, Engine
 from clew.core.errors import ClewError, OverloadedError, UnavailableError
 from clew.core.event import Event
@@ -61,14 +61,12 @@ class Leader:
         self.cluster = cluster = replica.cluster
         self.committed = cluster.position
         self._journal = AvroJournal(cluster, replica.chain)
-        self._new_engine = partial(
-            Engine,
+        self.engine = Engine(
             cluster,
             self._journal,
             node_timeout=settings.node_timeout_ms,
             master_timeout=settings.master_timeout_ms,
         )
-        self.engine = self._new_engine()
         # A restored log lacks the leaders that came after its backup.
         issued = max(cluster.leader.id_timestamp if cluster.leader else 0, seen.latest_id_timestamp(cluster.id))
         self.ids = IdIssuer(max(around.now(), issued + 1))
@@ -205,17 +203,22 @@ class Leader:
         step = clock.correction(earliest=FOREVER if cluster.applications else cluster.time)
         if not step:
             return
-        direction = "forward" if step > 0 else "back"
-        log.warning("The cluster's time steps %s by %s to follow the clock.", direction, format_duration(abs(step)))
+        length = format_duration(abs(step))
+        if step > 0 and cluster.format_level < 2 and passes_a_limit(cluster, clock.now() + step):
+            log.warning(
+                "The cluster's time stays %s behind the clock: at format level 1 a step would end live work. "
+                "It steps when that work has ended, or after `clew upgrade`.",
+                length,
+            )
+            return
+        log.warning("The cluster's time steps %s by %s to follow the clock.", "forward" if step > 0 else "back", length)
         if step > 0 and cluster.format_level >= 2:
             # The clock steps when this is committed. If it stepped now and the event was lost, deadlines would pass.
             self.engine.record([ClockStepped(cluster.id, step)], max(clock.now(), cluster.time) + step)
         else:
             clock.synchronize(clock.now() + step)
         if step < 0:
-            # The scheduler remembers when it is next to run.
-            live, self.engine = self.engine.live, self._new_engine()
-            self.engine.live.agent_versions = live.agent_versions
+            self.engine.rewind()
 
     def _mark(self) -> None:
         now = self._around.now()

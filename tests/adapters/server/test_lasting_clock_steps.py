@@ -79,17 +79,32 @@ def test_a_step_whose_event_is_lost_is_not_made(tell, monkeypatch):
     tell(story)
 
 
-def test_at_format_level_1_a_lasting_step_is_followed_as_elapsed_time(tell):
+def test_at_format_level_1_a_lasting_step_waits_for_the_work_that_it_would_end(tell, caplog):
     async def story(leader, standby, submit):
-        app = await submit(3 * MINUTE)
+        brief, lasting = await submit(150 * SECOND), await submit(2 * HOUR)
         leader.skew = standby.skew = HOUR
 
-        await asyncio.sleep(55)
-        assert app.live
-        await asyncio.sleep(10)
-        assert (app.state, leader.clock.offset, standby.clock.offset) == ("KILLED", 0, 0)
+        await asyncio.sleep(145)
+        assert (brief.live, leader.clock.offset) == (True, HOUR)
+        assert "a step would end live work" in caplog.text
+        await asyncio.sleep(45)
+        assert (brief.state, lasting.live, leader.clock.offset, standby.clock.offset) == ("KILLED", True, 0, 0)
 
     tell(story, format_level=1)
+
+
+def test_sleep_is_elapsed_time(tell):
+    async def story(leader, standby, submit):
+        brief, lasting = await submit(HOUR), await submit(3 * HOUR)
+
+        leader.process.paused = standby.process.paused = True
+        await asyncio.sleep(2 * 3600)
+        leader.process.resume()
+        await asyncio.sleep(2)
+
+        assert (brief.state, lasting.live, leader.clock.offset) == ("KILLED", True, 0)
+
+    tell(story)
 
 
 def test_a_lasting_step_back_is_followed_once_no_work_is_live_and_the_clock_has_passed_the_log(tell):
@@ -104,6 +119,24 @@ def test_a_lasting_step_back_is_followed_once_no_work_is_live_and_the_clock_has_
         assert app.state == "KILLED"
         await asyncio.sleep(35)
         assert (leader.clock.offset, standby.clock.offset) == (0, 0)
+        later = await submit(5 * SECOND)
+        await asyncio.sleep(6)
+        assert later.state == "KILLED"
+
+    tell(story)
+
+
+def test_a_step_that_is_undone_while_the_server_starts_is_ignored(tell):
+    async def story(leader, standby, submit):
+        app = await submit(HOUR)
+        leader.process.alive = standby.process.alive = False
+
+        leader.skew = 2 * HOUR
+        leader.start()
+        leader.skew = 0
+        await asyncio.sleep(5)
+
+        assert (bool(leader.member.leader), app.live, leader.clock.offset) == (True, True, 0)
 
     tell(story)
 
