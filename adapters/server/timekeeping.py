@@ -12,6 +12,7 @@ from clew.adapters.server.keys import Keys
 from clew.adapters.server.surroundings import Surroundings
 from clew.core.clock import TOLERANCE, describe_offset
 from clew.core.cluster import Cluster
+from clew.core.cluster_ids import original_id
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +29,7 @@ class Timekeeper:
     def resume(self, cluster: Cluster) -> None:
         """Go on from the time of this server's last run, if the machine has not restarted since."""
         if not self._resumed:
-            self._resumed, wall, carried = True, self._around.wall(), self._carried_time(cluster.id)
+            self._resumed, wall, carried = True, self._around.wall(), self._carried_time(original_id(cluster.id))
             # A wall clock that is behind is believed at once if the log allows, since an earlier time ends nothing.
             self._clock.synchronize(wall if carried is None or cluster.time <= wall <= carried else carried)
         self._clock.advance_to(cluster.time)
@@ -43,7 +44,8 @@ class Timekeeper:
     async def save(self, cluster_id: str) -> None:
         around, origin, saved = self._around, self._clock.origin, self._saved
         if around.boot_id and not (saved and saved[0] == cluster_id and abs(saved[1] - origin) < TOLERANCE // 2):
-            await around.blocking(lambda: self._notes.write(_NOTE, f"{around.boot_id} {cluster_id} {origin}"))
+            note = f"{around.boot_id} {original_id(cluster_id)} {origin}"
+            await around.blocking(lambda: self._notes.write(_NOTE, note))
             self._saved = cluster_id, origin
 
     def signed_time(self, keys: Keys, cluster_id: str) -> str:
