@@ -19,6 +19,8 @@ class FaultyLog:
     def __init__(self, faults):
         self.values, self.truth, self.writer, self.blobs = [], Replica(), None, NoBlobs()
         self.growth, self.faults = Watchers(), faults
+        self.commits = []
+        """The position at which each append ended."""
 
     def require_up(self):
         if self.faults.log_is_down:
@@ -40,8 +42,14 @@ class FaultyLog:
     def inbox(self):
         return None
 
+    def put_back(self, position):
+        """Replace the log with the copy that was made at a position."""
+        values, self.values, self.commits, self.truth = self.values[:position], [], [], Replica()
+        self.commit(values)
+
     def commit(self, values):
         self.values += values
+        self.commits.append(len(self.values))
         self.truth.feed(values)
         cluster = self.truth.cluster
         assert cluster.position == len(self.values), "An append ended in the middle of a decision."

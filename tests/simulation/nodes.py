@@ -24,6 +24,10 @@ class Runtime:
         self._records, self._listed, self._live = {}, {}, {}
         self.obeyed = None, 0
 
+    @property
+    def is_busy(self):
+        return bool(self._live)
+
     def statuses(self):
         return {key: self._records[key] for key in self._listed}
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from typing import NamedTuple
 
 from clew.adapters.history.caches import Caches
 from clew.adapters.history.timeline import Timeline
@@ -21,6 +22,12 @@ KEY = bytes(32)
 _REPLY_TIMEOUT = 12
 
 
+class _Reply(NamedTuple):
+    value: object = None
+    position: int = 0
+    cluster_id: str = ""
+
+
 class Server:
     """It is also its member's `Surroundings`."""
 
@@ -30,6 +37,10 @@ class Server:
         self.start()
 
     def start(self):
+        self.process = self._world.loop.process()
+        self.running = self.process.spawn(self.assemble().run())
+
+    def assemble(self):
         log, self.clock = self._world.log, Clock(self.wall, self.uptime)
         caches = Caches(self._world.folder / self.url, log)
         self._world.closing.callback(caches.close)
@@ -37,8 +48,7 @@ class Server:
         keys = Keys([KEY], self._faults.random.randbytes)
         self.member = Member(log, caches, lambda is_new: keys, self, self._settings, url=self.url, notes=self._notes)
         self.parts = Assembly(self.member, Timeline(log, caches))
-        self.process = self._world.loop.process()
-        self.running = self.process.spawn(self.parts.run())
+        return self.parts
 
     @property
     def is_up(self):
@@ -82,8 +92,10 @@ class Server:
         """As the HTTP API does."""
         service, process = self.parts.service, self.process
         try:
-            await service.reach(seen)
-            outcome = await service.reply(request, service.authenticate(token))
+            cluster_id = self.member.cluster.id
+            await service.reach(seen.position if seen.cluster_id == cluster_id else 0)
+            reply = await service.reply(request, service.authenticate(token))
+            outcome = _Reply(reply.value, reply.position, cluster_id)
             assert outcome.position <= len(self._world.log.values), f"The reply to {request} left before its commit."
         except ClewError as error:
             outcome = error
@@ -97,7 +109,7 @@ class Line:
     """One caller's way to the cluster. Like the client's, it follows redirects and never goes back in time."""
 
     def __init__(self, world, token):
-        self._world, self._faults, self._token, self._seen = world, world.faults, token, 0
+        self._world, self._faults, self._token, self._seen = world, world.faults, token, _Reply()
         self._url = self._faults.random.choice(list(world.servers))
         self.cut = False
 
@@ -124,7 +136,8 @@ class Line:
             self._url = leader or faults.random.choice(list(self._world.servers))
         if isinstance(outcome, ClewError):
             raise outcome
-        self._seen = max(self._seen, outcome.position)
+        if outcome.cluster_id != self._seen.cluster_id or outcome.position > self._seen.position:
+            self._seen = outcome
         return outcome.value
 
     def _deliver(self, server, request, answer, delay):

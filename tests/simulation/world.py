@@ -15,11 +15,14 @@ from clew.adapters.server.keys import Keys
 from clew.adapters.server.settings import ServerSettings
 from clew.core.applications.commands import KillApplication, MoveApplication
 from clew.core.applications.filters import ApplicationFilter
+from clew.core.clock import confirmation_time
 from clew.core.containers.reports import ListContainers
 from clew.core.containers.resizing import ResizeContainer
 from clew.core.queues.config import QueueConfig, QueueSettings, SharingConfig
 from clew.core.snapshot import Snapshot
-from clew.core.units import FOREVER
+from clew.core.units import DAY, FOREVER, HOUR
+from clew.core.usage import stretches
+from tests.simulation import restores
 from tests.simulation.faults import Faults
 from tests.simulation.log import FaultyLog
 from tests.simulation.loop import VirtualLoop
@@ -28,6 +31,8 @@ from tests.simulation.troublemakers import HarmableMachine, Troublemakers
 
 FAULTS_LAST = 25
 TIME_TO_SETTLE = 600
+LIMITS = {"time_limit_ms": 2 * HOUR, "lifetime_ms": 2 * HOUR}
+"""No run lasts this long, so a job that reaches one was ended by a clock."""
 
 _GREEDY = QueueSettings(preempt_for_share_after_ms=1000)
 QUEUES = SharingConfig(
@@ -74,6 +79,8 @@ class World:
         self.servers, self.machines = {}, []
         self.started, self.succeeded, self.acknowledged, self.killed = {}, set(), {}, set()
         self.busy = set()
+        self.earlier = set()
+        """The ids of the applications from before a restore, whether or not the backup holds them."""
 
     async def live(self):
         random = self.random
@@ -85,9 +92,17 @@ class World:
         self.machines = [HarmableMachine(self, f"node{number}") for number in range(random.randint(2, 3))]
         self.troublemakers = Troublemakers(self)
 
-        self.faults.active = True
-        users = [asyncio.create_task(self._use(f"job{number}")) for number in range(random.randint(4, 8))]
-        users += self.troublemakers.start()
+        await self._work("job", self.troublemakers.start())
+        if random.random() < restores.SHARE_OF_RUNS:
+            self.earlier = await restores.go_back_to_a_backup(self)
+            self.acknowledged = {}
+            await self._work("later", [])
+            await self._until(lambda: not any(machine.runtime.is_busy for machine in self.machines))
+
+    async def _work(self, prefix, users):
+        """Run jobs under faults, and then check how they ended."""
+        random, self.faults.active = self.random, True
+        users += [asyncio.create_task(self._use(f"{prefix}{number}")) for number in range(random.randint(4, 8))]
         harms = [asyncio.create_task(self._harm()) for _ in range(random.randint(1, 8))]
         await asyncio.sleep(FAULTS_LAST)
         await asyncio.gather(*harms)
@@ -123,8 +138,9 @@ class World:
                 "gang": random.random() < 0.3,
                 "resource": size,
             }
-        spec = Submission(name=name, queue=random.choice("ab"), attempts=2, **wishes).spec()
+        spec = Submission(name=name, queue=random.choice("ab"), attempts=2, **LIMITS, **wishes).spec()
         app = self.acknowledged[name] = await line.send(Submit(spec, {"SECRET": name}, request_id=name))
+        assert app not in self.earlier, f"{app} was issued twice."
 
         await asyncio.sleep(random.uniform(0, 4))
         with suppress(ConflictError):
@@ -169,9 +185,25 @@ class World:
         server.process.resume()
 
     async def _set_clock(self, server, a_while):
-        server.skew = self.random.randint(-120_000, 120_000)
+        """For a while, or for good. The server may be restarted meanwhile."""
+        most = self.random.choice([120_000, 20 * HOUR, 31 * DAY])
+        server.skew = self.random.randint(-most, most)
+        if self.random.random() < 0.3:
+            await self._crash(server, asyncio.sleep(0.1))
         await a_while
         server.skew = self.random.choice([0, server.skew])
+        if server.skew and self.random.random() < 0.3:
+            await self._run_a_job_for(confirmation_time(server.skew) / 1000 + 2)
+
+    async def _run_a_job_for(self, seconds):
+        """The other jobs are too short to be running when the cluster follows a step."""
+        line, name = Line(self, self.admin_token), f"long{self.loop.time()}"
+        spec = Submission(name=name, queue="a", command=["task", 10**6, 0], attempts=2, **LIMITS).spec()
+        app = self.acknowledged[name] = await line.send(Submit(spec, request_id=name))
+        await asyncio.sleep(seconds)
+        if self.log.truth.cluster.application(app).live:
+            await line.send(KillApplication(app))
+            self.killed.add(app)
 
     async def _fell_log(self, server, a_while):
         self.faults.log_is_down = True
@@ -207,12 +239,15 @@ class World:
 
     def _check_outcomes(self):
         past = self.log.truth.cluster.past
-        apps = past.applications(ApplicationFilter(), FOREVER, 1000)
+        apps = [app for app in past.applications(ApplicationFilter(), FOREVER, 1000) if app.id not in self.earlier]
         assert Counter(app.name for app in apps) == Counter(list(self.acknowledged)), (
             "A submission was lost or doubled."
         )
         for app in apps:
             assert self.acknowledged[app.name] == app.id, "An acknowledged id was lost."
+            for container in past.containers(app.id):
+                charged = sum(end - start for _, size, start, end in stretches(container, 0) if size)
+                assert charged <= self.loop.time() * 1000, f"{container.id} was charged for more than the run's length."
             if self.troublemakers.account_for(app):
                 continue
             fails = app.spec.launch.command[-1] == "1" and app.spec.launch.command[0] == "task"

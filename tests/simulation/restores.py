@@ -1,0 +1,51 @@
+"""Puts an older copy of the log back, and restores it, while the agents and their containers keep running."""
+
+import asyncio
+
+from clew import Submission
+from clew.adapters.api.requests import Submit
+from clew.adapters.history.replica import Replica
+from clew.adapters.transfer.recorder import Recorder
+from clew.core.cluster_ids import successor_id
+from clew.core.errors import DamagedLogError
+from clew.core.restores import restore
+from tests.simulation.servers import Line
+
+SHARE_OF_RUNS = 0.1
+
+
+async def go_back_to_a_backup(world):
+    """Gives the ids of all the applications that were submitted before."""
+    log, random, servers = world.log, world.random, world.servers.values()
+    backup = random.choice(log.commits)
+    endless = Submission(command=["task", 10**6, 0], tasks=3, queue="a").spec()
+    lost = await Line(world, world.admin_token).send(Submit(endless, request_id="endless"))
+    # Its tasks start, and every server records that it has seen them.
+    await asyncio.sleep(30)
+    for server in servers:
+        server.process.alive = False
+    await asyncio.sleep(1)
+    now = random.choice(list(servers)).now()
+
+    log.put_back(backup)
+    for server in servers:
+        await _require_refusal(server)
+    replica = Replica()
+    replica.feed(log.values)
+    recorder = Recorder(log.fence(), replica.cluster, replica.chain)
+    restore(recorder.engine, successor_id(replica.cluster.id, random.randbytes(3)), now, "admin")
+    recorder.finish()
+
+    world.faults.struck["restore"] += 1
+    for server in servers:
+        server.start()
+    return {lost, *world.acknowledged.values()}
+
+
+async def _require_refusal(server):
+    try:
+        await asyncio.wait_for(server.assemble().run(), 10)
+    except DamagedLogError:
+        return
+    except TimeoutError:
+        raise AssertionError(f"{server.url} served a log that is shorter than it has seen.") from None
