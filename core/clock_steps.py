@@ -28,6 +28,9 @@ class ClockStepped(Event, frozen=True):
             _skip(container, step, cluster.time)
             due[container.id] = container.due
         for app in cluster.applications.values():
+            app.skipped_ms += step
+            if app.launch_time:
+                app.skipped_running_ms += step
             if app.containers:
                 app.consumed_until += step
             if app.live and app.deadline:

@@ -27,7 +27,7 @@ def fire(cluster: Cluster, subject: str, now: int) -> Iterator[Event]:
     if container := cluster.containers.get(subject):
         yield from _container_due(cluster, container, now)
     elif app := cluster.applications.get(subject):
-        lifetime = format_duration((app.deadline or now) - app.start_time)
+        lifetime = format_duration((app.deadline or now) - app.lifetime_start)
         yield from end_application(cluster, app, ApplicationState.KILLED, f"Its lifetime of {lifetime} ran out.", now)
     elif reservation := cluster.reservations.get(subject):
         yield from follow(cluster, reservation, now)

@@ -154,7 +154,7 @@ class SetDeadline(Instruction, frozen=True):
         if self.deadline <= now:
             raise InvalidRequestError(f"That deadline has passed: it is now {format_time(now)}. Give a later one.")
         longest = cluster.queues[app.queue].settings.max_lifetime_ms or limits.MAX_DURATION
-        if (deadline := min(self.deadline, app.start_time + longest)) != app.deadline:
+        if (deadline := min(self.deadline, app.lifetime_start + longest)) != app.deadline:
             yield DeadlineChanged(app.id, deadline)
 
 

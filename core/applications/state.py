@@ -91,6 +91,20 @@ class Application(Struct, eq=False):
     changed: int = 0
     """The position at which it, or one of its containers, last changed."""
     retries: Retries | None = None
+    skipped_ms: int = 0
+    """How far the cluster's time has stepped since `start_time`."""
+    skipped_running_ms: int = 0
+    """The part of that since `launch_time`."""
+
+    @property
+    def lifetime_start(self) -> int:
+        """The time from which its lifetime counts."""
+        return self.start_time + self.skipped_ms
+
+    @property
+    def time_limit_start(self) -> int:
+        """The time from which the time limit of an application with a master counts, or 0 until it has run."""
+        return self.launch_time + self.skipped_running_ms
 
     @property
     def name(self) -> str:

@@ -91,7 +91,7 @@ class Candidate:
         if ask.purpose is Purpose.INCREASE:
             self.ends_by = app.containers[ask.key].deadline or FOREVER
         elif app.spec.time_limit_ms:
-            start = now if app.spec.kind is Kind.TASKS else app.launch_time or now
+            start = now if app.spec.kind is Kind.TASKS else app.time_limit_start or now
             self.ends_by = start + app.spec.time_limit_ms
         self.avoided: Collection[str] = ()
         """The nodes that could not set up its containers, while the others could hold what it asks for."""

@@ -3,6 +3,7 @@
 import pytest
 
 from clew.core.access.tokens import Grant, IssueToken
+from clew.core.applications.commands import SetDeadline
 from clew.core.applications.reports import GetApplication
 from clew.core.clock import Clock, describe_offset
 from clew.core.clock_steps import ClockStepped
@@ -133,6 +134,28 @@ def test_skipped_time_is_not_charged_and_counts_against_no_limit(world, limit):
     world.wait("2m")
     assert job.state == "KILLED"
     assert world.ask(GetApplication(job.id)).usage.vcore_seconds == 3600
+    assert "of 1h" in job.diagnostics
+
+
+def test_a_worker_that_is_granted_after_a_step_has_the_rest_of_its_masters_time_limit(world):
+    world.add_node()
+    master = world.run_master(time_limit="1h")
+    world.wait("20m")
+
+    step(world, 31 * DAY)
+    master.want(1)
+
+    assert [each.deadline for each in world.cluster.containers.values()] == [world.now + 40 * MINUTE] * 2
+
+
+def test_a_queues_longest_lifetime_leaves_out_skipped_time_when_a_deadline_is_changed(world):
+    world.configure({"default": {"max_lifetime_ms": HOUR}})
+    job = world.run(lifetime_ms=10 * MINUTE)
+
+    step(world, 31 * DAY)
+    world.do(SetDeadline(job.id, world.now + DAY))
+
+    assert job.deadline == world.now + HOUR
 
 
 def test_a_step_ends_no_drain_and_no_grant_that_awaits_its_launch(world):
