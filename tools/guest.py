@@ -17,6 +17,7 @@ import sys
 import tarfile
 import tempfile
 import tomllib
+from importlib.util import cache_from_source
 from pathlib import Path
 from typing import NamedTuple
 
@@ -69,7 +70,7 @@ def obstacle() -> str | None:
 
 def run(command: list[str], release: str = "bookworm", cgroups: int = 2, timeout: float = 3600) -> Outcome:
     image = _image(release)
-    kernel_options = "root=/dev/vda rw console=ttyS0 quiet panic=-1 mitigations=off"
+    kernel_options = "root=/dev/vda rw console=ttyS0 quiet panic=-1 mitigations=off no_timer_check"
     with tempfile.TemporaryDirectory(prefix="clew-guest-") as name:
         folder = Path(name)
         _pack(folder, command)
@@ -102,6 +103,9 @@ def _pack(folder: Path, command: list[str]) -> None:
         for path in listing.split("\0"):
             if path and os.path.lexists(ROOT / path):
                 archive.add(ROOT / path, path, recursive=False)
+            # Compiling is slow under emulation.
+            if path.endswith(".py") and (ROOT / (compiled := cache_from_source(path))).exists():
+                archive.add(ROOT / compiled, compiled)
 
 
 def _image(release: str) -> Path:

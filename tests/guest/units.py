@@ -18,7 +18,7 @@ CGROUPS = Path("/sys/fs/cgroup")
 VERSION_2 = (CGROUPS / "cgroup.controllers").exists()
 SPINNER = "echo $$; exec taskset -c 0 sh -c 'while :; do :; done'"
 SLEEPER = "echo $$; exec sleep 3600"
-PATIENCE = 300
+PATIENCE = 900
 
 
 def sh(script):
@@ -33,7 +33,7 @@ def follow(title):
 
 def wait(condition):
     def attempt():
-        time.sleep(0.3)  # Polling is costly under emulation.
+        time.sleep(2)  # Polling is costly under emulation.
         with suppress(ClewError):
             return condition()
 

@@ -22,7 +22,7 @@ from clew.core.nodes.protocol import ContainerOrder, LaunchOrder, Orders, ReadOr
 from clew.core.resources import Resource
 
 ME = pwd.getpwuid(os.geteuid()).pw_name
-PATIENCE = 60
+PATIENCE = int(os.environ.get("CLEW_TEST_PATIENCE", "60"))
 LONG = 10 * PATIENCE * 1000
 """Milliseconds that no test waits out."""
 
