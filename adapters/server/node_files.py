@@ -18,6 +18,9 @@ from clew.core.nodes.lifecycle import PRESENT
 from clew.core.nodes.protocol import Chunk, CleanOrder, ReadOrder, ReadResult, Stream
 from clew.core.units import FOREVER, SECOND, plural
 
+SHARED_READ_BYTES = 8 * 2**20
+"""A read passes through the leader's memory, so each gets at most this divided by the number that are open."""
+MIN_READ_BYTES = 2**15
 _ANSWER_PATIENCE = 5 * SECOND
 _STOP_TIMEOUT = 10 * SECOND
 _CLEAN_TIMEOUT = 20 * SECOND
@@ -26,6 +29,7 @@ _CLEAN_TIMEOUT = 20 * SECOND
 class NodeFiles:
     def __init__(self, service: Service, relay: Relay) -> None:
         self._service, self._member, self._relay = service, service.member, relay
+        self._open_reads = 0
         service.handle(ReadOutput, self._read)
         service.handle(CleanApplication, self._clean)
 
@@ -53,10 +57,14 @@ class NodeFiles:
             stream=request.stream,
             path=request.path,
             offset=request.offset,
-            limit=request.limit,
+            limit=min(request.limit, max(MIN_READ_BYTES, SHARED_READ_BYTES // (self._open_reads + 1))),
             wait_ms=wait_ms,
         )
-        result = await self._relay.ask(node.name, order, wait_ms + _ANSWER_PATIENCE)
+        self._open_reads += 1
+        try:
+            result = await self._relay.ask(node.name, order, wait_ms + _ANSWER_PATIENCE)
+        finally:
+            self._open_reads -= 1
         if result is None:
             raise UnavailableError(f"The agent of {node.name}, which has the output, does not answer.")
         if result.error is not None:
