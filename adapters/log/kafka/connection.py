@@ -76,6 +76,18 @@ class Producer(KafkaProducer):  # type: ignore[misc]
         self._sender.join(0.5)
 
 
+class _Selector(NetworkSelector):  # type: ignore[misc]
+    def run(self, *args: Any) -> Any:
+        """Most polls time out, and the library's error is in a reference cycle with the frames that it passes through.
+
+        Those hold what was fetched, a megabyte for each poll, until the cycle collector runs. So raise a copy.
+        """
+        try:
+            return super().run(*args)
+        except errors.KafkaTimeoutError as error:
+            raise type(error)(*error.with_traceback(None).args) from None
+
+
 class _Dialler(KafkaConnectionManager):  # type: ignore[misc]
     """Bootstraps once, and raises the reason for a failure where the library would log it and try again."""
 
@@ -163,7 +175,7 @@ class Connection:
         spend all its time on a machine that is switched off.
         """
         for broker in sorted(self._brokers, key=lambda broker: broker != self._answered):
-            selector = NetworkSelector(**options)
+            selector = _Selector(**options)
             # A second dialler would fail to register the same metrics as the first.
             dialler = _Dialler(selector, **options | {"bootstrap_servers": [broker], "metrics": None})
             # The library does not pass these on. Left alone, it would have the broker make any topic that it asks

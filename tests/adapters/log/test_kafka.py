@@ -1,10 +1,12 @@
 """The faults of a log on Kafka that need no broker of their own."""
 
+import gc
 import random
 import socket
 import subprocess
 import sys
 import threading
+import tracemalloc
 from contextlib import closing
 
 import pytest
@@ -158,6 +160,20 @@ def test_compaction_frees_deleted_and_abandoned_blobs_and_keeps_the_rest(log, cl
     wait_until(only_the_kept_blob_is_stored)
     with closing(open_log(log.url)) as fresh:
         assert get(fresh, "kept") == b"new" * 400_000
+
+
+def test_what_has_been_read_is_freed_without_the_cycle_collector(log, tmp_path):
+    size = 30 * 2**20
+    put(log, "file", bytes(size))
+    gc.disable()
+    tracemalloc.start()
+    try:
+        log.blobs.open("file", tmp_path).close()
+
+        assert tracemalloc.get_traced_memory()[1] < size / 2
+    finally:
+        tracemalloc.stop()
+        gc.enable()
 
 
 def test_a_group_that_the_broker_half_refuses_is_not_committed(log, admin, topic):
