@@ -1,7 +1,8 @@
 """Accepts connections, and bounds the number, time and memory of those that have yet to authenticate.
 
 Such a connection is *pending*. At a limit the oldest pending one is closed, and not the newest: a real caller
-authenticates within a round trip or two, so it still gets in while others hold connections open.
+authenticates within a round trip or two, so it still gets in while others hold connections open. While even the oldest
+is very new, as when a whole cluster reconnects, newcomers wait in the kernel's backlog instead.
 """
 
 import asyncio
@@ -16,13 +17,15 @@ from contextlib import suppress
 log = logging.getLogger(__name__)
 
 PENDING_SECONDS = 30.0
+GRACE_SECONDS = 1.0
 MAX_PENDING = 4096
-MAX_PENDING_BYTES = 32 * 2**20
+MAX_PENDING_BYTES = 64 * 2**20
 """For all of a port's pending connections together."""
 TLS_BYTES = 2**16
 """What a pending connection's TLS state counts for."""
 _ACCEPTED_EACH_TURN = 64
 """A busy server's turns are long, and a newcomer should not wait one for everyone who came before it."""
+_PAUSE_WHEN_FULL = 0.02
 _PAUSE_AFTER_FAILURE = 0.5
 
 
@@ -34,6 +37,7 @@ class Pending:
         self._transport: asyncio.Transport | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._bytes = 0
+        self.accepted_at = asyncio.get_running_loop().time()
 
     def start(self) -> None:
         """Make the connection pending, with the full time and nothing charged."""
@@ -41,7 +45,7 @@ class Pending:
         listener = self._listener
         listener.pending[self] = None
         self._timer = asyncio.get_running_loop().call_later(listener.seconds, self.abort)
-        self.charge(TLS_BYTES if listener.tls else 0)
+        self.charge(listener.bytes_for_each)
 
     def charge(self, size: int) -> None:
         """Count memory that the connection holds, while it is pending."""
@@ -83,6 +87,8 @@ class Listener:
         """Each protocol must `end` its `Pending`, at the latest when the connection is lost."""
         self._protocol, self.tls, self.seconds = protocol, tls, seconds or PENDING_SECONDS
         self._most = min(most, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4)
+        self._batch = min(_ACCEPTED_EACH_TURN, self._most // 4)
+        self.bytes_for_each = TLS_BYTES if tls else 0
         self.pending: OrderedDict[Pending, None] = OrderedDict()
         self.pending_bytes = 0
         self._opening: set[asyncio.Task[None]] = set()
@@ -99,6 +105,8 @@ class Listener:
                 finally:
                     loop.remove_reader(listening)
                 readable.clear()
+                while self._is_nearly_full() and loop.time() - next(iter(self.pending)).accepted_at < GRACE_SECONDS:
+                    await asyncio.sleep(_PAUSE_WHEN_FULL)
                 try:
                     self._accept(listening)
                     failing = False
@@ -112,9 +120,14 @@ class Listener:
         while len(self.pending) > self._most or self.pending_bytes > MAX_PENDING_BYTES:
             next(iter(self.pending)).abort()
 
+    def _is_nearly_full(self) -> bool:
+        """Whether accepting another batch could close a connection."""
+        more_bytes = self._batch * self.bytes_for_each
+        return len(self.pending) + self._batch > self._most or self.pending_bytes + more_bytes > MAX_PENDING_BYTES
+
     def _accept(self, listening: socket.socket) -> None:
         with suppress(BlockingIOError, ConnectionAbortedError):
-            for _ in range(min(_ACCEPTED_EACH_TURN, self._most // 4)):
+            for _ in range(self._batch):
                 task = asyncio.create_task(self._open(listening.accept()[0]))
                 self._opening.add(task)
                 task.add_done_callback(self._opening.discard)

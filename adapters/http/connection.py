@@ -44,6 +44,10 @@ class HttpConnection(HttpToolsProtocol):
         self._pending.end()
         self._unset_keepalive_if_required()
         super().connection_lost(exc)
+        # These are in reference cycles, which would keep a request's memory until the cycle collector runs.
+        self.app_state.clear()
+        self.pipeline.clear()
+        del self._check, self.cycle, self.scope
 
     def data_received(self, data: bytes) -> None:
         self._received += len(data)
@@ -97,6 +101,8 @@ class HttpConnection(HttpToolsProtocol):
             )
 
     def on_response_complete(self) -> None:
+        if self.transport.is_closing():
+            return
         if not (self._authenticated or self._receiving or self.pipeline or self.transport.get_write_buffer_size()):
             self._pending.start()
         super().on_response_complete()

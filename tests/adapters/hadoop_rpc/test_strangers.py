@@ -29,7 +29,7 @@ def test_the_oldest_strangers_make_way_for_a_user(tmp_path, connect):
         with pytest.raises(ThrownError, match="needs a token"):
             nameless.call("getClusterMetrics")
 
-        silent = [connect(server) for _ in range(400)]
+        silent = [connect(server) for _ in range(260)]
 
         eventually(lambda: are_closed([nameless, *silent[:-64]]), timeout=20)
         for user in early, connect(server).log_in(server.token):

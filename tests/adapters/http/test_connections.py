@@ -1,5 +1,6 @@
 """What becomes of a connection that sends too much, too slowly, or with no token."""
 
+import gc
 import http.client
 import json
 import select
@@ -180,7 +181,8 @@ def test_an_upload_may_take_long_while_it_moves(impatient, connect):
     assert link.send(b"0\r\n\r\n").reply()[0] == witness.reply()[0] == 200
 
 
-def test_half_sent_requests_share_a_bounded_amount_of_memory(cluster, connect):
+def test_half_sent_requests_share_a_bounded_amount_of_memory(cluster, connect, monkeypatch):
+    monkeypatch.setattr(listening, "MAX_PENDING_BYTES", 2**22)
     user = connect(cluster)
     assert user.status_of_a_query() == 200
     size, most = 60_000, listening.MAX_PENDING_BYTES // 60_000
@@ -189,6 +191,23 @@ def test_half_sent_requests_share_a_bounded_amount_of_memory(cluster, connect):
 
     eventually(lambda: all(link.is_closed() for link in links[:20]), timeout=20)
     assert links[-1].send(b"\r\n\r\n").reply()[0] == user.status_of_a_query() == 200
+
+
+@pytest.mark.parametrize("sent", [head_of_size(60_004)[:-4], head_of_size(60_000), head_of_size(70_000)], ids=range(3))
+def test_a_closed_connection_is_freed_without_the_cycle_collector(stack, connect, sent):
+    def connections():
+        return sum(type(each) is connection.HttpConnection for each in gc.get_objects())
+
+    cluster = stack.enter_context(LocalCluster(0))
+    gc.collect()
+    gc.disable()
+    stack.callback(gc.enable)
+    before, link = connections(), connect(cluster).send(sent)
+
+    link.socket.shutdown(socket.SHUT_WR)
+
+    eventually(link.is_closed)
+    eventually(lambda: connections() <= before, timeout=10)
 
 
 def test_one_users_half_sent_bodies_are_bounded_and_hinder_no_one_else(cluster, connect):
@@ -227,8 +246,8 @@ def test_more_silent_connections_than_the_server_has_descriptors_shut_no_one_out
     early = user()
     assert early.status_of_a_query() == 200
 
-    silent = [stack.enter_context(closing(Link(server.url, None))) for _ in range(400)]
+    silent = [stack.enter_context(closing(Link(server.url, None))) for _ in range(260)]
 
-    eventually(lambda: [link.is_closed() for link in silent] == [True] * (400 - 64) + [False] * 64, timeout=20)
+    eventually(lambda: [link.is_closed() for link in silent] == [True] * (260 - 64) + [False] * 64, timeout=20)
     assert user().status_of_a_query() == early.status_of_a_query() == 200
     assert "Traceback" not in server.output
