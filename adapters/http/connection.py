@@ -17,6 +17,8 @@ STALL_SECONDS = 30.0
 MIN_PROGRESS_BYTES = 2**16
 """What an unfinished request or reply must move in each such period."""
 _HEADER_OBJECT_BYTES = 200
+_URL_COPIES = 3
+"""As it came, and its path as bytes and as text."""
 
 
 class HttpConnection(HttpToolsProtocol):
@@ -82,6 +84,11 @@ class HttpConnection(HttpToolsProtocol):
         if not self._authenticated:
             self._pending.charge(_HEADER_OBJECT_BYTES)
 
+    def on_url(self, url: bytes) -> None:
+        super().on_url(url)
+        if not self._authenticated:
+            self._pending.charge((_URL_COPIES - 1) * len(url))
+
     def on_headers_complete(self) -> None:
         super().on_headers_complete()
         self._head_bytes, self._in_body = 0, True
@@ -105,6 +112,9 @@ class HttpConnection(HttpToolsProtocol):
             return
         if not (self._authenticated or self._receiving or self.pipeline or self.transport.get_write_buffer_size()):
             self._pending.start()
+            # uvicorn keeps a request until the next one comes.
+            headers = sum(len(name) + len(value) + _HEADER_OBJECT_BYTES for name, value in self.headers)
+            self._pending.charge(_URL_COPIES * len(self.url) + headers + len(self.cycle.body))
         super().on_response_complete()
 
     def resume_writing(self) -> None:

@@ -210,6 +210,17 @@ def test_a_closed_connection_is_freed_without_the_cycle_collector(stack, connect
     eventually(lambda: connections() <= before, timeout=10)
 
 
+def test_an_answered_request_counts_for_as_long_as_it_is_kept(cluster, connect, monkeypatch):
+    monkeypatch.setattr(listening, "MAX_PENDING_BYTES", 2**20)
+    links = []
+
+    for _ in range(30):
+        links.append(connect(cluster).send(head_of_size(60_000)))
+        assert links[-1].reply()[0] == 200
+
+    eventually(lambda: all(link.is_closed() for link in links[:10]), timeout=20)
+
+
 def test_one_users_half_sent_bodies_are_bounded_and_hinder_no_one_else(cluster, connect):
     def begin(token):
         link = connect(cluster)
