@@ -15,23 +15,26 @@ class Connection:
     calls = 0
     """Answered so far, on all connections."""
 
-    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, token: str) -> None:
-        self._reader, self._writer = reader, writer
+    def __init__(self, token: str) -> None:
+        self._streams: tuple[asyncio.StreamReader, asyncio.StreamWriter] | None = None
         identity = f"Authorization: Bearer {token}\r\n{VERSION_HEADER}: {VERSION}"
         self._headers = f" HTTP/1.1\r\nHost: 127.0.0.1\r\n{identity}\r\nContent-Length: "
 
     @classmethod
     async def open(cls, token: str = "") -> Self:
-        reader, writer = await asyncio.open_connection("127.0.0.1", urlsplit(os.environ["CLEW_SERVER"]).port)
-        return cls(reader, writer, token or os.environ["CLEW_TOKEN"])
+        """It connects at its first call, as a client does. A server closes a connection that stays silent."""
+        return cls(token or os.environ["CLEW_TOKEN"])
 
     async def call(self, line: str, fields: object = None) -> bytes:
         """A server that says to try again is obeyed, and the time counts against it."""
         body = b"" if fields is None else json.encode(fields)
+        if self._streams is None:
+            self._streams = await asyncio.open_connection("127.0.0.1", urlsplit(os.environ["CLEW_SERVER"]).port)
+        reader, writer = self._streams
         while True:
-            self._writer.write(f"{line}{self._headers}{len(body)}\r\n\r\n".encode() + body)
-            head = await self._reader.readuntil(b"\r\n\r\n")
-            reply = await self._reader.readexactly(int(head.partition(b"content-length: ")[2].partition(b"\r")[0]))
+            writer.write(f"{line}{self._headers}{len(body)}\r\n\r\n".encode() + body)
+            head = await reader.readuntil(b"\r\n\r\n")
+            reply = await reader.readexactly(int(head.partition(b"content-length: ")[2].partition(b"\r")[0]))
             if head.startswith(b"HTTP/1.1 200"):
                 Connection.calls += 1
                 return reply
@@ -40,4 +43,5 @@ class Connection:
             await asyncio.sleep(0.1)
 
     def close(self) -> None:
-        self._writer.close()
+        if self._streams:
+            self._streams[1].close()
