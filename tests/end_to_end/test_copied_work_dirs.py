@@ -23,7 +23,7 @@ def own_cluster(tmp_path_factory):
         yield cluster
 
 
-@pytest.mark.parametrize("written_by", ["this release", "0.1.0"])
+@pytest.mark.parametrize("written_by", ["this release", pytest.param("0.1.0", marks=pytest.mark.slow)])
 def test_a_second_agent_on_a_copy_is_refused_and_nothing_runs_twice(own_cluster, tmp_path, written_by):
     def submit(then):
         command = ["sh", "-c", f"echo $CLEW_CONTAINER_ID >> {starts}; {then}"]
@@ -83,6 +83,7 @@ def test_a_clone_takes_the_place_of_a_silent_agent_which_is_then_refused(own_clu
         link.transport.close()
 
 
+@pytest.mark.slow
 def test_an_agent_that_a_copy_replaced_while_it_hung_stops_its_containers_and_exits(own_cluster, tmp_path):
     def started(count):
         lines = eventually(lambda: len(lines := pids.read_text().split()) >= count and lines)

@@ -75,6 +75,7 @@ def test_only_those_who_may_change_an_application_may_clean_it_and_only_after_it
     assert len(cy.clean_application(app).cleaned) == 1
 
 
+@pytest.mark.slow
 def test_cleaning_names_the_nodes_that_are_down_or_too_old_and_can_be_repeated(tmp_path):
     with Processes(tmp_path) as cluster:
         cluster.add_server()
@@ -92,6 +93,7 @@ def test_cleaning_names_the_nodes_that_are_down_or_too_old_and_can_be_repeated(t
         assert client.clean_application(app).cleaned == ["down"]
 
 
+@pytest.mark.slow
 def test_an_upgraded_agent_makes_room_from_the_files_that_0_1_0_left(tmp_path):
     with small_disk(tmp_path / "disk") as disk, Processes(tmp_path) as cluster:
         cluster.add_server()

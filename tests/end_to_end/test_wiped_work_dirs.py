@@ -18,7 +18,7 @@ def own_cluster(tmp_path_factory):
         yield cluster
 
 
-@pytest.mark.parametrize("agent_is", ["running", "stopped", "being upgraded"])
+@pytest.mark.parametrize("agent_is", ["running", "stopped", pytest.param("being upgraded", marks=pytest.mark.slow)])
 def test_the_old_process_is_gone_before_its_retry_starts(own_cluster, tmp_path, agent_is):
     def starts(count):
         return eventually(lambda: len(lines := pids.read_text().split()) >= count and lines)
