@@ -47,7 +47,7 @@ class ClewLoad:
         self._counted = 0
         self._has_silent_nodes = self._holding = False
         self._may_poll = asyncio.Event()
-        self._may_poll.set()
+        """Cleared while the cluster is set up, so that routine calls do not slow that."""
 
     async def obey(self, order: str, *arguments: str) -> int:
         if order == "launch":
@@ -66,9 +66,12 @@ class ClewLoad:
             if self._holding and self._has_silent_nodes:
                 # They start nothing, so grants are all that can be waited for.
                 return await self._granted()
+        elif order == "add_nodes":
+            self._may_poll.clear()
+            await _share(count, callers, self._add_node)
+            self._may_poll.set()
         else:
-            work = {"submit": self._submit, "kill": self._kill, "add_nodes": self._add_node}[order]
-            await _share(count, callers, work)
+            await _share(count, callers, {"submit": self._submit, "kill": self._kill}[order])
         return self._counted
 
     def _start(self, work: Coroutine[Any, Any, None]) -> None:
