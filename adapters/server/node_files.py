@@ -21,6 +21,8 @@ from clew.core.units import FOREVER, SECOND, plural
 SHARED_READ_BYTES = 8 * 2**20
 """A read passes through the leader's memory, so each gets at most this divided by the number that are open."""
 MIN_READ_BYTES = 2**15
+CLEANINGS_AT_ONCE = 200
+"""Nodes, for one application. Asking thousands in one step would hold the deciding thread."""
 _ANSWER_PATIENCE = 5 * SECOND
 _STOP_TIMEOUT = 10 * SECOND
 _CLEAN_TIMEOUT = 20 * SECOND
@@ -83,13 +85,18 @@ class NodeFiles:
             raise ConflictError(f"{app.id} has {plural(len(app.containers), 'container')} still stopping. Try again.")
         if leader.cluster.format_level >= 2:
             leader.record([CleaningOrdered(app.id)], caller.actor)
-        nodes = sorted(app.nodes)
         digests = tuple(file.digest for file in app.spec.launch.files)
-        answers = await asyncio.gather(*(self._clean_node(node, app.id, digests) for node in nodes))
-        results = dict(zip(nodes, answers, strict=True))
+        results = dict.fromkeys(sorted(app.nodes), ReadResult())
+        unasked = iter(results)
+
+        async def clean_in_turn() -> None:
+            for node in unasked:
+                results[node] = await self._clean_node(node, app.id, digests)
+
+        await asyncio.gather(*(clean_in_turn() for _ in range(min(len(results), CLEANINGS_AT_ONCE))))
         return CleanReport(
             application_id=app.id,
-            freed_bytes=sum(result.freed_bytes for result in answers),
+            freed_bytes=sum(result.freed_bytes for result in results.values()),
             cleaned=[node for node, result in results.items() if result.error is None],
             not_cleaned={node: result.error for node, result in results.items() if result.error is not None},
         )
