@@ -28,7 +28,8 @@ class Connection:
     async def call(self, line: str, fields: object = None) -> bytes:
         """A server that says to try again is obeyed, and the time counts against it."""
         body = b"" if fields is None else json.encode(fields)
-        if self._streams is None:
+        if self._streams is None or self._streams[0].at_eof():  # A server also closes one that is idle for long.
+            self.close()
             self._streams = await asyncio.open_connection("127.0.0.1", urlsplit(os.environ["CLEW_SERVER"]).port)
         reader, writer = self._streams
         while True:
