@@ -9,6 +9,7 @@ from clew.adapters.history.replica import Replica
 from clew.core.applications.retry_policy import FREE_ENDS_A_DAY
 from clew.core.containers.exits import ExitStatus
 from clew.core.nodes.protocol import ContainerStatus
+from clew.core.units import DAY
 from tests.simulation.nodes import Machine, Runtime
 from tests.simulation.servers import Line
 
@@ -44,7 +45,9 @@ class Troublemakers:
             harmful = (each for each in containers if each.id in self.harmful_containers)
             runs = Counter(each.task for each in harmful if each.exit_status != ExitStatus.PREEMPTED)
             assert app.state == "FAILED", f"{app.id} is {app.state}, though it never succeeds."
-            assert max(runs.values(), default=0) <= FREE_ENDS_A_DAY + _ATTEMPTS, f"{app.id} ran past its cap: {runs}"
+            # The allowance goes by the date, so a step of the clock can renew it.
+            cap = FREE_ENDS_A_DAY * (1 + (app.finish_time - app.start_time) // DAY) + _ATTEMPTS
+            assert max(runs.values(), default=0) <= cap, f"{app.id} ran past its cap: {runs}"
             return True
         return app.exit_status == _NO_ACCOUNT and self._a_good_node_was_away(app.finish_time)
 
