@@ -197,7 +197,7 @@ def containers(bench: Bench) -> None:
     # As in YARN, this lists only those that are live.
     with bench.measuring("YARN REST: containers of a running job"):
         reply = bench.get(f"{YARN}/apps/{HOLDER}/appattempts/{ids.attempt_id(HOLDER, 1)}/containers")
-    assert reply.text.count('"containerId"') == bench.size.containers
+    assert len(reply.json()["containers"]["container"]) == bench.size.containers
 
 
 @case(BUSY)

@@ -1,5 +1,6 @@
 """`clew verify`."""
 
+import logging
 import os
 from typing import Annotated
 
@@ -38,6 +39,8 @@ def verify(
         log = Home().last_log
     if rebuild and (server or at):
         raise InvalidRequestError("--rebuild reads the whole log itself. Leave out --server and --at.")
+    # A damaged cache is among the result's problems, so its warning would say the same twice.
+    logging.getLogger("clew.adapters.history").setLevel(logging.ERROR)
     with queries(server, log, at) as cluster:
         result = cluster.verify(head, every_decision=every_decision)
     if rebuild and log and all(problem.first is None for problem in result.problems):

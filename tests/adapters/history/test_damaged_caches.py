@@ -134,7 +134,7 @@ def test_verify_finds_a_zeroed_page_and_the_running_server_then_rebuilds(home, e
 
         done = run_clew("verify", env=clean_env(CLEW_HOME=str(home)), check=False)
 
-        assert done.returncode == 1 and f"{archive} is damaged" in done.stderr
+        assert done.returncode == 1 and done.stderr.count(f"{archive} is damaged") == 1
         eventually(lambda: client.get_cluster_metrics().epoch > epoch)
         assert answers(client) == expected and client.verify().ok
 
