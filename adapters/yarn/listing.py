@@ -27,6 +27,10 @@ class Selection(Struct, frozen=True, kw_only=True):
     """Both ends are included. An application that has not ended counts as having finished at 0."""
     limit: int | None = None
 
+    @property
+    def most(self) -> int:
+        return min(self.limit or MAX_LISTED, MAX_LISTED)
+
     def admits(self, app: ApplicationReport) -> bool:
         return (
             self.name in (None, app.name)
@@ -37,15 +41,18 @@ class Selection(Struct, frozen=True, kw_only=True):
 
 async def select(service: Service, caller: Caller, selection: Selection) -> list[ApplicationReport]:
     """Newest first. With no limit, every live application that matches and the newest of the finished ones."""
-    states = frozenset(selection.wanted.states or ApplicationState)
-    limit = min(selection.limit or MAX_LISTED, MAX_LISTED)
-    found: dict[str, ApplicationReport] = {}
+    found = {app.application_id: app async for page in pages(service, caller, selection) for app in page}
+    return sorted(found.values(), key=attrgetter("start_time"), reverse=True)[: selection.most]
+
+
+async def pages(service: Service, caller: Caller, selection: Selection) -> AsyncIterator[list[ApplicationReport]]:
+    """An application that ends meanwhile may come twice."""
+    states, limit = frozenset(selection.wanted.states or ApplicationState), selection.most
     # The live ones go first, so that one which ends meanwhile is not missed.
     for group, most in (states & LIVE_STATES, limit), (states - LIVE_STATES, limit if selection.limit else REMEMBERED):
         if group:
             async for page in _newest(service, caller, selection, group, most):
-                found |= {app.application_id: app for app in page}
-    return sorted(found.values(), key=attrgetter("start_time"), reverse=True)[:limit]
+                yield page
 
 
 async def _newest(

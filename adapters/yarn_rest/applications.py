@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from msgspec import Raw, Struct
 
-from clew.adapters.yarn.listing import Selection, select
+from clew.adapters.yarn.listing import Selection, pages, select
 from clew.adapters.yarn_rest.attempts import log_link
 from clew.adapters.yarn_rest.exchange import Exchange, one_of
 from clew.adapters.yarn_rest.refusals import as_bad_request
@@ -100,7 +100,8 @@ async def statistics(exchange: Exchange) -> Json:
     counts: Counter[str] = Counter()
     if types:
         selection = Selection(wanted=ListApplications(states=_own(states), types=tuple(types)))
-        counts.update(app.state for app in await select(exchange.service, exchange.caller, selection))
+        listed = pages(exchange.service, exchange.caller, selection)
+        counts.update({app.application_id: app.state async for page in listed for app in page}.values())
     else:
         counts.update({str(state): n for state, n in (await exchange.call(GetClusterMetrics())).applications.items()})
     rows = [{"state": state, "type": next(iter(types), "*"), "count": counts[state]} for state in states]
