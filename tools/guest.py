@@ -70,7 +70,9 @@ def obstacle() -> str | None:
 
 def run(command: list[str], release: str = "bookworm", cgroups: int = 2, timeout: float = 3600) -> Outcome:
     image = _image(release)
-    kernel_options = "root=/dev/vda rw console=ttyS0 quiet panic=-1 mitigations=off no_timer_check"
+    kernel_options = "root=/dev/vda rw console=ttyS0 quiet panic=-1 mitigations=off"
+    # An emulated guest on a busy host is too slow for the usual timeouts.
+    kernel_options += " no_timer_check systemd.default_timeout_start_sec=900"
     with tempfile.TemporaryDirectory(prefix="clew-guest-") as name:
         folder = Path(name)
         _pack(folder, command)
