@@ -48,7 +48,9 @@ class NodeFiles:
             return Chunk()
         if container.phase is COMPLETE and not container.started and request.stream is not Stream.FILE:
             return Chunk(at_end=True)
-        node = cluster.node(container.node or "")
+        node = cluster.nodes.get(container.node or "")
+        if node is None:
+            raise NotFoundError(f"The output of {container.id} was on {container.node}, which has been removed.")
         if node.state not in PRESENT:
             raise ConflictError(
                 f"The output of {container.id} is on {node.name}, which is {node.state}. Start its agent."

@@ -134,6 +134,7 @@ def test_a_node_runs_only_so_many_tiny_containers_at_once(cluster, client):
 
 def test_a_node_is_drained_while_it_is_down_and_then_removed(cluster, client):
     agent = cluster.add_agent("old")
+    earlier = run(client, "echo", "hello").application_id
     agent.stop()
 
     told = cluster.clew("node", "drain", "old", "--reason", "New disk").stderr
@@ -150,6 +151,7 @@ def test_a_node_is_drained_while_it_is_down_and_then_removed(cluster, client):
     cluster.clew("node", "remove", "old")
     assert client.get_node_reports() == []
     assert "removed old" in cluster.clew("audit", "old").stdout
+    assert "was on old, which has been removed" in cluster.clew("app", "logs", earlier, check=False).stderr
 
 
 @every_level
