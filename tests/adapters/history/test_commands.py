@@ -76,10 +76,10 @@ def test_usage_as_a_table_and_for_a_spreadsheet(clew):
     table = clew("usage", "--by", "queue", "--since", "2024-10-04T00:01").stdout.splitlines()
     rows = list(csv.reader(clew("usage", "--csv").stdout.splitlines()))
 
-    assert table[1].split() == ["root.default", "30.0", "30,720.0", "30.0"]
+    assert table[1].split() == ["root.default", "30.0", "30,720.0", "30.0", "-"]
     assert rows == [
-        ["key", "vcore_seconds", "memory_mb_seconds", "gpus_seconds"],
-        [f"'{FORMULA}", "90.000", "92160.000", "90.000"],
+        ["key", "vcore_seconds", "memory_mb_seconds", "gpus_seconds", "cpu_seconds"],
+        [f"'{FORMULA}", "90.000", "92160.000", "90.000", ""],
     ]
 
 
