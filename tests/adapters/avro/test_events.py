@@ -10,33 +10,22 @@ from msgspec.structs import replace
 from clew.adapters.avro.events import decode, encode
 from clew.adapters.avro.registry import FOLDER, versions_in
 from clew.adapters.history.replica import Replica
-from clew.core.catalog import EVENTS, EVENTS_BY_TOPIC
+from clew.core.catalog import EVENTS
 from clew.core.containers.events import ContainerFinished, ContainerGranted
 from clew.core.errors import DamagedLogError
 from clew.core.format import FORMAT_LEVEL
-from clew.core.leadership import ChainMarked, LeaderResigned
-from tests.core.moves import WEIGHTS, Moves
+from clew.core.leadership import ChainMarked
+from tests.adapters.history.every_event import world_of_every_event
+from tests.adapters.history.logs import entries
 from tests.core.world import World
 from tools.generate import ROOT, generated, stale
-
-TOPICS = "Applications", "Containers", "Nodes", "Queues", "Reservations", "Tokens"
-DECIDED = {event.__name__ for topic in TOPICS for event in EVENTS_BY_TOPIC[topic]}
 
 
 @pytest.fixture(scope="module")
 def samples():
-    """The stored bytes of one event of every type that the core decides, each with its position."""
-    found = {}
-    for seed in range(40):
-        world, chance = World(), random.Random(seed)
-        moves = Moves(world, chance)
-        for name in ["add_node"] * 2 + chance.choices(list(WEIGHTS), k=200):
-            moves.make(name)
-        world.engine.record([ChainMarked("c", world.journal.chain.hex()), LeaderResigned("c")], world.now)
-        found |= {entry.type: (world.log[entry.position - 1], entry.position) for entry in world.events()}
-        if found.keys() >= DECIDED:
-            break
-    return found
+    """The stored bytes of one event of every type, each with its position."""
+    world = world_of_every_event()
+    return {entry.type: (world.log[entry.position - 1], entry.position) for entry in entries(world)}
 
 
 @pytest.fixture
@@ -56,7 +45,7 @@ def test_the_schemas_and_the_generated_pages_are_what_the_source_gives():
 
 
 def test_every_type_of_event_is_encoded_again_to_the_same_bytes(samples):
-    assert samples.keys() >= DECIDED
+    assert samples.keys() == EVENTS.keys()
     for value, position in samples.values():
         assert encode(decode(value, position)) == value
 

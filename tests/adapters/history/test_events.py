@@ -43,7 +43,7 @@ def test_each_filter_finds_what_a_search_of_the_whole_log_does(record):
         ),
         ({"since": since, "until": until}, lambda e: since <= e.time <= until),
         ({"subject": grant.container_id}, lambda e: e.event.subject == grant.container_id),
-        ({"subject": grant.node}, lambda e: getattr(e, "node", None) == grant.node),
+        ({"subject": grant.node}, lambda e: grant.node in (e.event.subject, e.type == grant.type and e.node)),
         (
             {"subject": grant.application_id, "types": ["ContainerGranted", "ContainerStarted", "AskPlaced"]},
             lambda e: (

@@ -205,13 +205,16 @@ def test_going_back_a_little_replays_a_little(record, monkeypatch):
     starts, reader = [], recording.log.reader
     monkeypatch.setattr(recording.log, "reader", lambda after: starts.append(after) or reader(after))
 
+    replayed = []
     for position in range(len(world.log) - 50, 200, -50):
         starts.clear()
         recording.ask(ListNodes(), at=Moment(position))
-        assert position - starts[-1] < 150
+        # A state that is still in memory may serve, and then the log is not opened again.
+        replayed += [position - start for start in starts[-1:]]
         starts.clear()
         recording.ask(ListQueues(), at=Moment(position))
         assert starts == []
+    assert len(replayed) > 5 and max(replayed) < 150
 
 
 def test_a_folder_that_cannot_be_written_is_named(recording):
