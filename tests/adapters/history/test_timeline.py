@@ -199,22 +199,21 @@ def test_what_cannot_be_asked_of_the_past(world, recording):
         recording.ask(KillApplication("application_1_0001"))
 
 
-def test_going_back_a_little_replays_a_little(record, monkeypatch):
-    recording = record(world := random_world(11))
+def test_going_back_a_little_replays_a_little(world, recording, monkeypatch):
+    world.add_node()
+    while len(world.log) < 1000:
+        world.run().finish()
     recording.ask(ListNodes(), at=Moment(len(world.log)))
     starts, reader = [], recording.log.reader
     monkeypatch.setattr(recording.log, "reader", lambda after: starts.append(after) or reader(after))
 
-    replayed = []
     for position in range(len(world.log) - 50, 200, -50):
         starts.clear()
         recording.ask(ListNodes(), at=Moment(position))
-        # A state that is still in memory may serve, and then the log is not opened again.
-        replayed += [position - start for start in starts[-1:]]
+        assert position - starts[-1] < 150
         starts.clear()
         recording.ask(ListQueues(), at=Moment(position))
         assert starts == []
-    assert len(replayed) > 5 and max(replayed) < 150
 
 
 def test_a_folder_that_cannot_be_written_is_named(recording):
