@@ -12,9 +12,21 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(7200)]
 def passes_in_guest(*tests, **machine):
     if reason := guest.obstacle():
         unavailable(reason)
-    pytest_command = ["python", "-m", "pytest", "-rsP", "--tb=short", "--timeout=3600", "-m", "not slow and not kafka"]
+    pytest_command = [
+        "python",
+        "-m",
+        "pytest",
+        "-rsP",
+        "--color=no",
+        "--tb=short",
+        "--timeout=3600",
+        "-m",
+        "not slow and not kafka",
+    ]
 
-    outcome = guest.run(["env", "CLEW_TEST_CGROUPS=1", "CLEW_TEST_PATIENCE=600", *pytest_command, *tests], **machine)
+    outcome = guest.run(
+        ["env", "CLEW_TEST_CGROUPS=1", "CLEW_TEST_SLOWDOWN=10", *pytest_command, *tests], timeout=7000, **machine
+    )
 
     print(outcome.output)
     assert outcome.status == "0", outcome.console

@@ -27,8 +27,9 @@ def sh(script):
     return done.stdout.strip()
 
 
-def follow(title):
-    sh(re.search(rf"```sh\n# {title}\n(.*?)```", PAGE, re.DOTALL)[1])
+def follow(title, more_options=""):
+    script = re.search(rf"```sh\n# {title}\n(.*?)```", PAGE, re.DOTALL)[1]
+    sh(script.replace("CLEW_OPTIONS=", f"CLEW_OPTIONS={more_options} "))
 
 
 def wait(condition):
@@ -54,12 +55,12 @@ def restart_agent(unit, how="restart"):
 def admin():
     assert sh("hostname") == "guest", "These tests would change this machine."
     sh("useradd alice")
-    follow("The server")
+    # Under emulation an agent can take over a minute to restart, and its node would be lost.
+    follow("The server", "--node-timeout 15m")
     wait((HOME / "url").exists)
     follow("The agent's token")
-    follow("The agent")
     # One guest has few CPUs, and these jobs are meant to contend for them.
-    sh("sed -i 's/--label ssd/& --vcores 8/' /etc/clew/agent.env; systemctl restart clew-agent")
+    follow("The agent", "--vcores 8")
     with Client("http://127.0.0.1:8088", token=(HOME / "token").read_text().strip(), patience=PATIENCE) as client:
         wait(lambda: client.get_node_report("guest").state == "RUNNING")
         yield client

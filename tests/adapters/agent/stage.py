@@ -22,7 +22,9 @@ from clew.core.nodes.protocol import ContainerOrder, LaunchOrder, Orders, ReadOr
 from clew.core.resources import Resource
 
 ME = pwd.getpwuid(os.geteuid()).pw_name
-PATIENCE = int(os.environ.get("CLEW_TEST_PATIENCE", "60"))
+SLOWDOWN = int(os.environ.get("CLEW_TEST_SLOWDOWN", "1"))
+"""How many times slower an emulated machine is."""
+PATIENCE = 60 * SLOWDOWN
 LONG = 10 * PATIENCE * 1000
 """Milliseconds that no test waits out."""
 
