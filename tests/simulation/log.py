@@ -1,6 +1,7 @@
 """A log in memory whose appends can fail or have an unknown outcome, and that checks every state that it reaches."""
 
 from clew.adapters.history.replica import Replica
+from clew.adapters.log.records import position_of
 from clew.adapters.server.watchers import EVERYTHING, Watchers
 from clew.core import invariants
 from clew.core.errors import FencedError, LogUnavailableError
@@ -48,6 +49,7 @@ class FaultyLog:
         self.commit(values)
 
     def commit(self, values):
+        assert not values or position_of(values[0]) == len(self.values) + 1, "Two leaders wrote at one position."
         self.values += values
         self.commits.append(len(self.values))
         self.truth.feed(values)

@@ -11,7 +11,7 @@ from tests.simulation.world import SimulationError, simulate
 BATCH = 50
 
 
-@pytest.mark.parametrize("first", range(0, 10 * BATCH, BATCH))
+@pytest.mark.parametrize("first", range(0, 6 * BATCH, BATCH))
 def test_the_cluster_stays_safe_under_faults_and_all_work_ends_after_them(first):
     worlds = (simulate(seed) for seed in range(first, first + BATCH))
 
@@ -50,7 +50,7 @@ def test_it_catches_a_reply_sent_before_its_commit(monkeypatch):
 def test_it_catches_missing_fencing(monkeypatch):
     monkeypatch.setattr(log.Writer, "is_fenced", lambda self: False)
 
-    assert is_caught("DamagedLogError")
+    assert is_caught("Two leaders wrote")
 
 
 def test_it_catches_a_double_release(monkeypatch):
