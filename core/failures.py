@@ -34,12 +34,14 @@ def note_start(cluster: Cluster, app: Application, container: Container, node: N
 def note_end(cluster: Cluster, app: Application, container: Container, *, launched: bool) -> None:
     if container.node is None or not app.live or container.exit_status == ExitStatus.PREEMPTED:
         return
-    unit = unit_of(container, gang=app.spec.gang)
+    node, unit = cluster.nodes[container.node], unit_of(container, gang=app.spec.gang)
+    if node.drained and container.stop and container.exit_status == ExitStatus.ABORTED:
+        return
     if container.exit_status == ExitStatus.SUCCESS:
         if app.retries and unit >= 0:
             app.retries.failures.pop(unit, None)
         return
-    reported = launched and container.stop is None and cluster.nodes[container.node].state in PRESENT
+    reported = launched and container.stop is None and node.state in PRESENT
     failure = Failure.of(container, cluster.position, reported=reported)
     if unit == WORKERS:
         # Its master decides what follows a worker's own failure, its release, or the loss of its node.

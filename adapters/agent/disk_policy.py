@@ -42,11 +42,16 @@ def relief(space: Space, kept: Iterable[tuple[T, int]], now: Reading[K], before:
 
 
 def _culprits(now: Reading[K], before: Reading[K], goal: int) -> list[K]:
-    """Those that grew most. None if most of the growth was outside the containers."""
+    """Those that grew most, until they hold the goal. None if they grew little, or most growth was outside them.
+
+    One that grew less than half as much as another is spared, however much it holds.
+    """
     growth = {key: grown for key, size in now.held.items() if (grown := size - before.held.get(key, 0)) > 0}
-    if 2 * sum(growth.values()) < before.free - now.free:
+    if not growth or sum(growth.values()) < max(goal, (before.free - now.free) / 2):
         return []
-    return _fewest(((key, now.held[key]) for key in sorted(growth, key=growth.__getitem__, reverse=True)), goal)
+    ranked = sorted(growth, key=growth.__getitem__, reverse=True)
+    suspects = ((key, now.held[key]) for key in ranked if 2 * growth[key] >= growth[ranked[0]])
+    return [key for key, _ in _first_reaching(suspects, goal)]
 
 
 def _first_reaching(items: Iterable[tuple[T, int]], goal: int) -> list[tuple[T, int]]:

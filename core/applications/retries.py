@@ -6,7 +6,7 @@
 from msgspec import Struct
 
 from clew.core.applications.asks import Purpose
-from clew.core.containers.exits import COULD_NOT_START, uses_up_an_attempt
+from clew.core.containers.exits import COULD_NOT_START, ExitStatus, uses_up_an_attempt
 from clew.core.containers.state import Container
 
 TIMER_PREFIX = "retries:"
@@ -14,10 +14,11 @@ WHOLE_ATTEMPT, WORKERS = -1, -2
 """Failures are kept for each unit that is retried: a task, by its index, or one of these."""
 _FAILURES_KEPT = 128
 _LONGEST_FAULT = 400
+_FULL_DISK = ExitStatus.DISKS_FAILED, ExitStatus.KILLED_FOR_EXCESS_LOGS
 
 
 class Failure(Struct):
-    """A container that ended without success, and was not preempted."""
+    """A container that ended without success, and was neither preempted nor stopped by a drain."""
 
     time: int
     position: int
@@ -27,13 +28,16 @@ class Failure(Struct):
     node_fault: str | None
     """Why its node could not set it up, if the agent said that the cause was the node's own."""
     unproven: bool
-    """Its agent reported that it did not start, and the unit has not started on any node since."""
+    """It did not start, perhaps because of its node, and the unit has not started on any node since."""
 
     @staticmethod
     def of(container: Container, position: int, *, reported: bool) -> "Failure":
         fault = container.diagnostics[:_LONGEST_FAULT] if container.node_fault else None
         time, node, status, started = container.finish_time, container.node, container.exit_status, container.started
-        return Failure(time, position, node or "", status or 0, started, fault, reported and not started)
+        # Any job can fill a disk, and the start of one worker proves nothing about another's command.
+        may_be_the_nodes = container.node_fault or not (status in _FULL_DISK or container.purpose is Purpose.WORKER)
+        unproven = reported and not started and may_be_the_nodes
+        return Failure(time, position, node or "", status or 0, started, fault, unproven)
 
     @property
     def is_interruption(self) -> bool:

@@ -1,7 +1,8 @@
 """Whether a failure uses up a try, how long the retry waits, and which nodes it keeps off.
 
 An end that is not the application's own fault uses up no try. So that such ends cannot repeat for ever, each one after
-the first few delays the retry for longer, and past a cap they use up tries like any other. Preemption is exempt.
+the first few delays the retry for longer, and past a cap they use up tries like any other. Preemption and drains
+are exempt.
 
 A log at format level 1 cannot record a delay or an avoided node. The cap still applies there.
 """
@@ -27,7 +28,7 @@ FIRST_DELAY, LONGEST_DELAY = SECOND, 15 * SECOND
 DELAY_WINDOW = 10 * MINUTE
 """Only this recent ends lengthen a delay."""
 FIRST_AVOIDANCE = 2 * MINUTE
-"""It doubles, so a job that waits for a busy node comes back to the faulty one too seldom to reach the cap."""
+"""It doubles with each failure."""
 MAX_AVOIDED = 100
 _LONGEST_REASON = 600
 
@@ -45,11 +46,14 @@ def judge(cluster: Cluster, app: Application, container: Container, now: int, *,
     if status == ExitStatus.PREEMPTED:
         return Verdict(counted=False)
     recent = _interruptions(app, container, now - DAY)
-    if uses_up_an_attempt(status) and not (
-        node_fault and _another_node_could_do_better(cluster, app, container, recent)
-    ):
+    has_better_node = node_fault and _another_node_could_do_better(cluster, app, container, recent)
+    if uses_up_an_attempt(status) and not has_better_node:
         return Verdict(counted=True)
-    if len(recent) <= FREE_ENDS_A_DAY:
+    ends = len(recent)
+    if cluster.format_level > 1 and (has_better_node or not node_fault):
+        # A job that waits for a busy node goes back to the faulty ones now and then, and each of those counts once.
+        ends = len({each.position if each.node_fault is None else each.node for each in recent})
+    if ends <= FREE_ENDS_A_DAY:
         return Verdict(counted=False)
     return Verdict(True, f" It was interrupted more than {FREE_ENDS_A_DAY} times in a day, so this used up a try.")
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from clew.core.access.caller import Caller
 from clew.core.access.rules import lets_in, may_administer, require_submit
 from clew.core.cluster import Cluster
@@ -9,6 +11,7 @@ from clew.core.errors import AccessDeniedError, ConflictError
 from clew.core.event import Event
 from clew.core.ids import ReservationId
 from clew.core.queues.config import PlanSettings
+from clew.core.queues.sizes import rounded
 from clew.core.queues.tree import Queue
 from clew.core.request import Command, Instruction
 from clew.core.reservations import validation
@@ -112,9 +115,12 @@ def _plan(
     replacing: str | None = None,
 ) -> tuple[Segment, ...]:
     capacity = plan_capacity(cluster.queues, queue)
+    validation.require_valid(definition, now=now, capacity=capacity)
+    # Room is booked in the sizes that will be granted, or the reservation's own containers would not fit in it.
+    stages = (replace(each, capability=rounded(cluster.queues, queue, each.capability)) for each in definition.stages)
     return admit(
         cluster.plans.get(queue.path) or Plan(),
-        validation.require_valid(definition, now=now, capacity=capacity),
+        replace(definition, stages=tuple(stages)),
         user=user,
         capacity=capacity,
         settings=settings,

@@ -37,6 +37,10 @@ def test_growth_counts_and_not_size():
     assert choose(0, held={"large": 70, "new": 30}, before={"large": 70}, free_before=30) == ([], ["new"])
 
 
+def test_a_large_container_that_grew_a_little_is_spared_even_if_the_culprit_holds_less_than_the_reserve():
+    assert choose(9, held={"large": 502, "new": 9}, before={"large": 500}, free_before=20) == ([], ["new"])
+
+
 def test_small_containers_are_not_stopped_for_nothing():
     assert choose(9, held={"job": 2}, free_before=11) == ([], [])
 

@@ -9,7 +9,7 @@ from clew.core.applications.spec import Kind
 from clew.core.containers.events import PreemptionWarned
 from clew.core.containers.exits import ExitStatus
 from clew.core.masters.commands import ReleaseContainer
-from clew.core.nodes.commands import DrainNode
+from clew.core.nodes.commands import DrainNode, ResumeNode
 from clew.core.queues.config import PlanSettings
 from clew.core.units import SECOND
 from tests.core.audit import check_replays
@@ -119,18 +119,48 @@ def test_a_failure_to_start_that_is_not_the_nodes_own_uses_up_a_try(world):
     assert (once.state, twice.state) == ("FAILED", "RUNNING")
 
 
-def test_a_retry_waits_for_a_busy_good_node_however_long_that_takes(world):
+@pytest.mark.parametrize("faulty_nodes", [1, 6])
+def test_a_retry_waits_for_a_busy_good_node_however_long_that_takes(world, faulty_nodes):
     world.add_node()
     busy = world.run("8G")
-    add_faulty_node(world)
+    for _ in range(faulty_nodes):
+        add_faulty_node(world)
     job = world.run()
+    world.wait("1m")
     assert job.why == ["no_room", "avoiding_nodes"]
-    assert "keeps off node2" in job.reasons[1].message and "no such account" in job.reasons[1].message
+    assert "node2" in job.reasons[1].message and "no such account" in job.reasons[1].message
 
     world.wait("10d")
     busy.finish()
 
     assert (job.state, job.container.assigned_node) == ("RUNNING", "node1")
+
+
+def test_a_job_that_no_node_can_set_up_fails_without_trying_them_all(world):
+    for _ in range(30):
+        add_faulty_node(world)
+
+    job = world.run()
+    world.wait("5m")
+
+    assert (job.state, len(job.all_containers)) == ("FAILED", 11)
+
+
+@every_level
+@every_kind
+def test_drains_are_neither_delayed_nor_capped(level, kind):
+    world = World(level)
+    world.add_node()
+    world.add_node()
+    job = world.run(attempts=1, **kind)
+
+    for _ in range(15):
+        node = job.container.assigned_node
+        world.do(DrainNode(node, SECOND))
+        world.wait("10s")
+        world.do(ResumeNode(node))
+
+    assert (len(first_members(job)), job.container.phase, world.events(RetryDelayed)) == (16, "RUNNING", [])
 
 
 def test_a_node_that_was_mended_is_tried_again(world):

@@ -2,6 +2,8 @@
 
 import pytest
 
+from clew.core.applications.spec import Kind
+from clew.core.containers.exits import ExitStatus
 from clew.core.nodes.commands import DrainNode, LeaveCluster, RegisterNode, ResumeNode
 from clew.core.nodes.events import NodeSuspended
 from clew.core.nodes.reports import GetNode
@@ -80,6 +82,26 @@ def test_one_users_commands_that_fail_on_one_node_cannot_suspend_it_but_two_user
     run_jobs(world, BOB)
     assert report(world).state == "UNHEALTHY"
     assert report(world).diagnostics.endswith("other nodes. The last ended with status 127.")
+
+
+def test_starts_that_met_a_full_disk_do_not_suspend_a_node_since_any_job_may_have_filled_it(world):
+    add_nodes(world, {"exit_status": ExitStatus.DISKS_FAILED, "diagnostics": "No space left on device."})
+
+    jobs = run_jobs(world, ALICE, BOB, ALICE, BOB)
+
+    assert ({job.state for job in jobs}, world.events(NodeSuspended)) == ({"RUNNING"}, [])
+
+
+def test_the_start_of_one_worker_does_not_blame_a_node_for_anothers_bad_command(world):
+    add_nodes(world, NO_PROGRAM)
+
+    for caller in (ALICE, BOB):
+        job = world.run_master(kind=Kind.UNMANAGED, caller=caller)
+        job.want(2, key="mistyped", hosts=("faulty",), relax_locality=False)
+        job.want(1, key="right", hosts=("good",), relax_locality=False)
+        assert [each.exit_status for each in job.all_containers] == [127, 127, None]
+
+    assert world.events(NodeSuspended) == []
 
 
 def test_a_start_in_between_clears_the_count(world):

@@ -1,13 +1,16 @@
 """A container with no vcores escapes neither a queue's limits nor a bound on how many a node runs."""
 
 import pytest
+from msgspec.structs import replace
 
 from clew.core.applications.commands import MoveApplication
 from clew.core.containers.events import PreemptionWarned
 from clew.core.errors import ConflictError, InvalidRequestError
-from clew.core.queues.config import Bound
+from clew.core.ids import ReservationId
+from clew.core.queues.config import Bound, PlanSettings
+from clew.core.reservations.commands import SubmitReservation
 from clew.core.resources import Resource
-from tests.core.world import BOB, bound, size
+from tests.core.world import ALICE, BOB, bound, size
 
 TWO_VCORES = {"max": bound(vcores=2)}
 SLOTS_IN_1G = 20
@@ -149,3 +152,18 @@ def test_waiting_under_the_limit_holds_and_preempts_nothing(world):
     world.wait("10m")
 
     assert (waiting.why, world.events(PreemptionWarned), len(world.log)) == (["container_limit"], [], before)
+
+
+@pytest.mark.parametrize(("queue", "rest"), [({"max": bound(vcores=8)}, {}), ({}, {"round_up_to": Resource(2048, 1)})])
+def test_a_reservation_books_the_sizes_that_its_containers_are_rounded_to(world, queue, rest):
+    world.configure({"prod": {"plan": PlanSettings(), **queue}}, **rest)
+    world.add_node()
+    booking = world.booking(1, "1m", "1h")
+    booking = replace(booking, stages=(replace(booking.stages[0], capability=size("1G", 0)),))
+    reservation = world.do(SubmitReservation(world.ids.issue(ReservationId), "prod", booking), ALICE)
+    world.run(tasks=8, caller=BOB, queue="prod")
+
+    job = world.run("1G", 0, queue="prod", reservation_id=reservation)
+    world.wait("2m")
+
+    assert job.state == "RUNNING"
