@@ -56,4 +56,4 @@ async def flood(cluster: Processes, server: ServerProcess) -> None:
 if __name__ == "__main__":
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     with tempfile.TemporaryDirectory() as folder, Processes(Path(folder)) as processes:
-        uvloop.run(flood(processes, processes.add_server("--max-user-percent", 100)))
+        uvloop.run(flood(processes, processes.add_server("--max-user-applications", 10**9)))

@@ -53,7 +53,7 @@ class Bench:
     def __init__(self, cluster: Processes, size: Size, stack: ExitStack) -> None:
         self.size, self.missed, self._stack, self._pauses = size, [], stack, cluster.folder / "pauses"
         options = ["--node-timeout", "30d", "--master-timeout", "30d", "--max-applications", 2 * size.applications]
-        options += ["--max-user-percent", 100]
+        options += ["--max-user-applications", 10**9, "--max-user-backlog", "256M"]
         arguments = ["serve", "--log", cluster.log_url, "--rpc-port", port := free_port(), *options]
         program = [sys.executable, "-m", "tools.timed_server"]
         self.server = ServerProcess(cluster.folder / "server", arguments, {"PAUSES_FILE": str(self._pauses)}, program)

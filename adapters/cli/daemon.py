@@ -44,9 +44,8 @@ MaxApplications = Annotated[int, Option("--max-applications", min=1, help="Live 
 MaxBacklog = Annotated[
     str, Option("--max-backlog", metavar="SIZE", help="For the commands, environments and asks of live applications.")
 ]
-MaxUserPercent = Annotated[
-    int, Option("--max-user-percent", min=1, max=100, help="One user's part of --max-applications and --max-backlog.")
-]
+MaxUserApplications = Annotated[int, Option("--max-user-applications", min=1, help="Live applications for each user.")]
+MaxUserBacklog = Annotated[str, Option("--max-user-backlog", metavar="SIZE", help="--max-backlog for each user.")]
 UploadQuota = Annotated[
     str, Option("--upload-quota", metavar="SIZE", help="For each user's shipped files and checkpoints.")
 ]

@@ -30,6 +30,7 @@ class HttpConnection(HttpToolsProtocol):
         self._head_bytes = 0
         """Received since the last headers or piece of body. So it covers a chunked body's trailers too."""
         self._receiving = self._in_body = self._too_large = False
+        self._is_last_request = False
         self._was_waiting, self._received, self._unsent = False, 0, 0
         """As of, or since, the last check."""
 
@@ -92,6 +93,8 @@ class HttpConnection(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         super().on_headers_complete()
         self._head_bytes, self._in_body = 0, True
+        # Closing before the body has come would reset the connection, and the peer would never read an early reply.
+        self._is_last_request, self.cycle.keep_alive = not self.cycle.keep_alive, True
 
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0
@@ -100,7 +103,9 @@ class HttpConnection(HttpToolsProtocol):
     def on_message_complete(self) -> None:
         self._head_bytes, self._receiving, self._in_body, self._was_waiting = 0, False, False, False
         super().on_message_complete()
-        if self.cycle.response_complete:
+        if self._is_last_request:
+            self.shutdown()
+        elif self.cycle.response_complete:
             # The reply came before the end of the body, whose arrival cancelled the timeout for idle connections.
             self._unset_keepalive_if_required()
             self.timeout_keep_alive_task = self.loop.call_later(

@@ -9,6 +9,7 @@ from pathlib import Path
 from clew.adapters.home import Home
 from clew.adapters.local.first_release_homes import newest_stamp, require_cluster_of_token
 from clew.adapters.log.port import Log, LogNotFoundError
+from clew.adapters.log.sqlite.blobs import FolderBlobs
 from clew.adapters.log.urls import open_log, parse_kafka_url
 from clew.adapters.server import seen
 from clew.adapters.server.seen import Seen, SeenLogs
@@ -49,6 +50,9 @@ def require_plain_choice_of_log(url: str | None, home: Home) -> None:
 def open_served_log(home: Home, url: str, key_file: Path | None) -> tuple[Log, SeenLogs]:
     """A log is made only where this home has served none. The server compares the log with what the home has seen."""
     url = _full_url(url)
+    if url.startswith(_SQLITE):
+        # SQLite needs free space even to read the log.
+        FolderBlobs.beside(Path(url.removeprefix(_SQLITE))).drop_ballast_if_full()
     records = seen_logs(home, url)
     # Even a home that 0.1.0 left, and whose caches are gone, names its last server's address and log.
     served = records.seen is not None or (home.read("url") is not None and home.last_log == url)

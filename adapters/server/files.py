@@ -13,6 +13,7 @@ from msgspec import Struct
 from clew.adapters.api.requests import GetFile, PutFile
 from clew.adapters.home import Home
 from clew.adapters.log.disk_space import has_room
+from clew.adapters.server.admission import limit_for
 from clew.adapters.server.downloads import Download, Downloads
 from clew.adapters.server.keys import SEAL_BYTES
 from clew.adapters.server.leader import Leader
@@ -67,6 +68,8 @@ class _Stored(Struct):
     """When it may be deleted early, to make room."""
     is_checked: bool
     """One from an earlier term may be damaged, or sealed under a key that has since been removed."""
+    unclaimed: int
+    """How many of its uploads have yet to be followed by their submission, launch or checkpoint."""
 
 
 class Files:
@@ -99,11 +102,14 @@ class Files:
                     self._keep(digest, size - SEAL_BYTES, is_new=False)
 
     def require(self, digests: Iterable[str], caller: Caller) -> None:
-        """For work that is about to use them. From then on, only live work keeps them from being evicted."""
+        """For work that is about to use them. Once every upload of a file is claimed, only live work keeps it."""
         for digest in digests:
             if digest not in self._stored or not digest.startswith(self._mark(caller.user)):
                 raise InvalidRequestError(f"{caller.user} has stored no file with the digest {digest[:80]}. Send it.")
-            self._stored[digest].evictable_from = 0
+            file = self._stored[digest]
+            file.unclaimed = max(file.unclaimed - 1, 0)
+            if not file.unclaimed:
+                file.evictable_from = 0
             self._doomed.discard(digest)
 
     async def sweep_for_ever(self) -> None:
@@ -155,7 +161,8 @@ class Files:
         earlier = self._stored.get(digest)
         self._charges[digest[:_OWNER_DIGITS]] += charge - (earlier.charge if earlier else 0)
         at_least = KEEP_UNUSED if is_new else KEEP_AFTER_TAKEOVER
-        self._stored[digest] = _Stored(charge, now + KEEP_UNUSED, now + at_least, is_checked=is_new)
+        unclaimed = 1 + (earlier.unclaimed if earlier and now < earlier.evictable_from else 0)
+        self._stored[digest] = _Stored(charge, now + KEEP_UNUSED, now + at_least, is_new, unclaimed if is_new else 0)
 
     async def _has_room(self, size: int) -> bool:
         blobs = self._member.log.blobs
@@ -175,29 +182,30 @@ class Files:
                         await blocking(partial(spool.write, piece))
                 digest = self._mark(caller.user) + keys.digest_of_hash(caller.user, spool.sha256.digest())
                 async with self._writing:
-                    await self._store(digest, spool, caller.user)
+                    await self._store(digest, spool, caller)
         return digest
 
-    async def _store(self, digest: str, spool: Spool, user: str) -> None:
+    async def _store(self, digest: str, spool: Spool, caller: Caller) -> None:
         await self.load()
         member, earlier = self._member, self._stored.get(digest)
         if earlier is None:
-            await self._require_quota(user, spool.size)
+            await self._require_quota(caller, spool.size)
         if earlier is None or not (earlier.is_checked or await self._downloads.is_readable(digest)):
             sealed = member.keys.seal_in_pieces(spool.pieces(), digest)
             await member.around.blocking(partial(member.log.blobs.put, digest, sealed, spool.size + SEAL_BYTES))
         self._keep(digest, spool.size, is_new=True)
 
-    async def _require_quota(self, user: str, size: int) -> None:
-        mark, quota_mb = self._mark(user), self._member.settings.upload_quota
+    async def _require_quota(self, caller: Caller, size: int) -> None:
+        user, quota_mb = caller.user, limit_for(caller, self._member.settings.upload_quota)
+        mark = self._mark(user)
         most = (quota_mb << 20) - max(size, MIN_CHARGE_BYTES)
         if 0 <= most < self._charges[mark]:
             await self._delete_unused(evict=mark)
         if self._charges[mark] > most:
             raise ConflictError(
                 f"A file of {size:,} bytes would take {user} past the upload quota of {format_size(quota_mb)}, of "
-                f"which {format_size(self._charges[mark] >> 20)} is in use. Wait for applications that ship files to "
-                "end, or ask an administrator to raise --upload-quota."
+                f"which {self._charges[mark]:,} bytes are in use. Wait for applications that ship files to end, "
+                "or ask an administrator to raise --upload-quota."
             )
 
     async def _open(self, request: OpenFile, caller: Caller) -> AbstractAsyncContextManager[Download]:
@@ -221,7 +229,8 @@ class Files:
         self.require([request.digest], caller)
         self._service.execute(request, caller)
         # From now on it is kept only while it is the newest.
-        self._stored[request.digest].expires = 0
+        file = self._stored[request.digest]
+        file.expires = file.evictable_from
 
 
 def _digests(app: Application) -> Iterator[str]:

@@ -39,8 +39,10 @@ class ServerSettings(Struct, frozen=True, kw_only=True):
     """Live ones. Further submissions are told to try again."""
     max_backlog_mb: int = 256
     """The most memory that the commands, environments and asks of live applications may take."""
-    max_user_percent: int = 50
-    """One user's part of each of those two limits."""
+    max_user_applications: int = 50_000
+    """`max_applications`, for each user."""
+    max_user_backlog_mb: int = 128
+    """`max_backlog_mb`, for each user."""
     upload_quota: int = 4096
     """The most MiB that one user's shipped files and checkpoints may take."""
     snapshot_every: int = 50_000

@@ -50,8 +50,7 @@ class Submissions:
         sealed, digest = (
             (keys.seal(env, application_id), keys.digest(f"env of {caller.user}", env)) if env else (b"", "")
         )
-        if folders := request.folder_hashes:
-            digest = keys.digest(f"env and folders of {caller.user}", json.encode([digest, folders], order="sorted"))
+        folders = json.encode(request.folder_hashes, order="sorted") if request.folder_hashes else b""
         command = SubmitApplication(
             application_id,
             request.spec,
@@ -59,7 +58,8 @@ class Submissions:
             request.request_id,
             digest,
             id_is_new=request.application_id is None,
-            folders=tuple(folders),
+            folders=tuple(request.folder_hashes),
+            folders_digest=keys.digest(f"folders of {caller.user}", folders) if folders else "",
         )
         try:
             self._files.require((file.digest for file in request.spec.launch.files), caller)
@@ -114,7 +114,7 @@ class Submissions:
             service.execute(PlaceAsks(release=release[start : start + STOPS_AT_ONCE]), caller)
 
     def _require_room(self, caller: Caller, more: Load) -> None:
-        require_room(self._member.leading().cluster.backlog, self._member.settings, caller.user, more)
+        require_room(self._member.leading().cluster.backlog, self._member.settings, caller, more)
 
     async def _progress(self, request: ReportProgress, caller: Caller) -> None:
         self._service.execute(request, caller)

@@ -45,7 +45,7 @@ def clew(kafka: str | None = None) -> Side:
         log = f"kafka://{kafka}/versus-{uuid.uuid4().hex[:8]}" if kafka else None
         with tempfile.TemporaryDirectory(prefix="clew-versus-") as folder, Processes(Path(folder), log) as cluster:
             # YARN's own limit, since both sides have nodes that go silent under the largest load.
-            server = cluster.add_server("--node-timeout", "10m", "--max-user-percent", 100)
+            server = cluster.add_server("--node-timeout", "10m", "--max-user-applications", 10**9)
             if with_node:
                 cluster.add_agent(memory="8G", vcores=8)
 

@@ -46,13 +46,16 @@ class SubmitApplication(Command[str], frozen=True):
     id_is_new: bool = False
     """The id was issued for this very command, so the archive need not be searched for it."""
     folders: tuple[str, ...] = ()
-    """The names of shipped folders whose contents `digest` covers. Their blobs also hold dates, which may differ."""
+    """The names of shipped folders. Their blobs hold dates, so a retry is recognised by `folders_digest` instead."""
+    folders_digest: str = ""
+    """Of those folders' contents."""
 
     def decide(self, cluster: Cluster, caller: Caller, now: int) -> Iterator[Event]:
-        spec = self.spec
+        spec, digest = self.spec, self.digest + self.folders_digest
         if earlier := self.earlier(cluster, caller):
             same_spec = self._undated(earlier.spec) == self._undated(spec)
-            if (earlier.user, earlier.digest) != (caller.user, self.digest) or not same_spec:
+            # What 0.1.0 sent or accepted has no digest of its folders.
+            if earlier.user != caller.user or earlier.digest not in (digest, self.digest) or not same_spec:
                 key = earlier.id if earlier.id == self.application_id else f'The request id "{self.request_key}"'
                 raise ConflictError(f"{key} was already used for a different submission. Use a new one.")
             return
@@ -70,9 +73,7 @@ class SubmitApplication(Command[str], frozen=True):
         attempts = spec.attempts or (MASTER_ATTEMPTS if spec.kind is Kind.MASTER else 1)
         life = min(spec.lifetime_ms or settings.default_lifetime_ms or FOREVER, settings.max_lifetime_ms or FOREVER)
 
-        yield ApplicationSubmitted(
-            self.application_id, caller.user, spec, self.sealed_env, self.request_key, self.digest
-        )
+        yield ApplicationSubmitted(self.application_id, caller.user, spec, self.sealed_env, self.request_key, digest)
         if path not in cluster.queues:
             yield QueueCreated(path)
         yield ApplicationAccepted(self.application_id, path, priority, attempts, now + life if life < FOREVER else None)

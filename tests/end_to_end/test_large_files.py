@@ -110,3 +110,19 @@ def test_uploads_cannot_fill_the_disk_and_finished_jobs_files_make_way(tmp_path)
             run_clew("run", "--detach", "--", "true", env=env)
         finally:
             server.kill()
+
+
+def test_a_server_that_was_stopped_starts_on_a_disk_that_has_since_filled(tmp_path):
+    (tmp_path / "data").write_text("data")
+    with small_disk(tmp_path / "server" / "home") as disk:
+        server, env = ServerProcess(tmp_path / "server", ["serve"], {}).start(), clean_env(CLEW_HOME=str(disk))
+        try:
+            app = run_clew("run", "--detach", "--file", tmp_path / "data", "--", "true", env=env).stdout.split()[0]
+            server.stop()
+            with pytest.raises(OSError, match="No space"):
+                (disk / "filler").write_bytes(bytes(64 * MIB))
+
+            server.start()
+            run_clew("app", "kill", app, env=env)
+        finally:
+            server.kill()

@@ -85,6 +85,25 @@ def test_a_request_that_0_1_0_obeyed_is_still_a_retry_after_the_upgrade(tmp_path
             assert producer.wait(producer.submit(job, request_id="once")).application_id == first
 
 
+def test_a_folder_that_was_submitted_before_the_upgrade_is_still_a_retry_after_it(tmp_path):
+    (tmp_path / "folder").mkdir()
+    (tmp_path / "folder" / "data.txt").write_text("shipped")
+    with Processes(tmp_path) as cluster:
+        server = cluster.add_server(program=released_clew())
+
+        def submit(request_id, program, *options, check=True):
+            run = "run", "--detach", "--request-id", request_id, "--file", tmp_path / "folder", *options, "--", "true"
+            return cluster.clew(*run, program=program, check=check).stdout
+
+        before = submit("by old", released_clew()), submit("by new", CLEW)
+        server.stop()
+        server.program = CLEW
+        server.start()
+
+        assert (submit("by old", CLEW), submit("by new", CLEW)) == before
+        assert not submit("by old", CLEW, "--env", "A=b", check=False)
+
+
 def test_new_commands_and_agents_work_with_an_old_server_which_is_named_when_it_lacks_something(tmp_path):
     (tmp_path / "folder").mkdir()
     (tmp_path / "folder" / "data.txt").write_text("shipped")

@@ -33,6 +33,10 @@ class FolderBlobs:
         self._folder = folder
         self._uploads, self._ballast = folder / "uploads", folder / "ballast"
 
+    @classmethod
+    def beside(cls, log_path: Path) -> "FolderBlobs":
+        return cls(Path(f"{log_path}.files"))
+
     def put(self, name: str, pieces: Iterable[bytes], size: int) -> None:
         with explained(self._folder):
             if not self._uploads.exists():

@@ -29,7 +29,7 @@ _unpack = msgpack.Decoder(list[bytes]).decode
 
 class SqliteLog:
     def __init__(self, path: Path, *, create: bool) -> None:
-        self.blobs = FolderBlobs(Path(f"{path}.files"))
+        self.blobs = FolderBlobs.beside(path)
         if create:
             self.blobs.drop_ballast_if_full()
         with explained(path):

@@ -132,6 +132,16 @@ def test_no_part_of_a_request_can_go_on_for_ever(cluster, connect, start, repeat
         link.socket.sendall(start + repeated * (2**25 // len(repeated)))
 
 
+def test_a_caller_that_asked_to_close_can_finish_sending_and_read_an_early_refusal(cluster, connect):
+    link, body = connect(cluster), bytes(2**24)
+    link.begin("POST /v1/files?at=nonsense", "Connection: close", f"Content-Length: {len(body)}")
+
+    link.socket.sendall(body)
+
+    assert link.reply()[0] == 400
+    assert link.socket.recv(1) == b""
+
+
 def test_a_few_pipelined_requests_are_answered(cluster, connect):
     link = connect(cluster).send((HEALTH + b"\r\n") * MAX_PIPELINED + HEALTH + b"Connection: close\r\n\r\n")
 

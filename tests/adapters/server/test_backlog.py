@@ -11,7 +11,8 @@ LARGE = {"BULK": "x" * 100_000}
 @pytest.fixture
 def cluster(tmp_path):
     with Processes(tmp_path) as cluster:
-        cluster.add_server("--max-applications", 20, "--max-backlog", "2M", "--max-user-percent", 50)
+        for_each_user = "--max-user-applications", 10, "--max-user-backlog", "1M"
+        cluster.add_server("--max-applications", 20, "--max-backlog", "2M", *for_each_user)
         yield cluster
 
 
@@ -54,22 +55,45 @@ def test_large_submissions_are_bounded_in_bytes_and_the_bound_outlasts_a_restart
     assert user(cluster, "bo").submit_application(Submission(command=["true"], env=env))
 
 
+def test_one_user_can_use_all_of_a_small_max_applications(tmp_path):
+    with Processes(tmp_path) as cluster:
+        cluster.add_server("--max-applications", 4)
+
+        assert len(submit_until_refused(user(cluster, "ann"))[0]) == 4
+
+
+def test_a_master_can_go_on_when_waiting_applications_have_filled_the_backlog(cluster):
+    cluster.add_agent()
+    ann = user(cluster, "ann")
+    app = ann.submit_application(Submission(unmanaged=True))
+    for name in ("ann", "bo"):
+        submit_until_refused(user(cluster, name), env=LARGE | {"MORE": "x" * 25_000}, labels=["absent"])
+
+    with Master(cluster.urls, token=ann.get_amrm_token(app), patience=0) as master:
+        master.register()
+        master.ask(Resource(64, 1))
+        [container] = eventually(lambda: master.poll(1).granted)
+        master.launch(container, ["true"], env=LARGE)
+
+        eventually(lambda: ann.get_container_report(container.container_id).exit_status == 0)
+
+
 def test_a_masters_launches_and_asks_count_too_until_they_end(cluster):
-    cluster.add_agent(vcores=16)
+    cluster.add_agent(vcores=32)
     ann = user(cluster, "ann")
     app = ann.submit_application(Submission(unmanaged=True))
     with Master(cluster.urls, token=ann.get_amrm_token(app), patience=0) as master:
         master.register()
-        master.ask(Resource(64, 1), count=11)
+        master.ask(Resource(64, 1), count=21)
         granted = []
-        eventually(lambda: granted.extend(master.poll(1).granted) or len(granted) == 11)
-        for container in granted[:10]:
+        eventually(lambda: granted.extend(master.poll(1).granted) or len(granted) == 21)
+        for container in granted[:20]:
             master.launch(container, ["sleep", "600"], env=LARGE)
 
-        with pytest.raises(OverloadedError, match="1 MiB"):
-            master.launch(granted[10], ["sleep", "600"], env=LARGE)
-        with pytest.raises(OverloadedError, match="1 MiB"):
+        with pytest.raises(OverloadedError, match="2 MiB"):
+            master.launch(granted[20], ["sleep", "600"], env=LARGE)
+        with pytest.raises(OverloadedError, match="2 MiB"):
             master.ask(hosts=[f"{'h' * 100}{number}" for number in range(1000)])
         master.release(granted[0])
         eventually(lambda: ann.get_container_report(granted[0].container_id).state == "COMPLETE")
-        master.launch(granted[10], ["sleep", "600"], env=LARGE)
+        master.launch(granted[20], ["sleep", "600"], env=LARGE)

@@ -12,7 +12,7 @@ from clew.adapters.server import downloads
 from clew.adapters.server.files import KEEP_AFTER_TAKEOVER, KEEP_UNUSED, MIN_CHARGE_BYTES, OpenFile, ReceiveFile
 from clew.adapters.server.keys import KeyFileError, Keys
 from clew.adapters.server.spool import Spool
-from clew.core.access.caller import Caller
+from clew.core.access.caller import Caller, Role
 from clew.core.applications.commands import KillApplication
 from clew.core.errors import OverloadedError
 from clew.core.nodes.protocol import ShippedFile
@@ -134,7 +134,7 @@ def test_a_quota_can_be_used_to_the_byte_and_binds_one_user_across_a_restart(tmp
         with pytest.raises(ConflictError, match="would take ann past the upload quota of 2 MiB"):
             await upload(parts, bytes(2 * MIB + 1))
         await upload(parts, first)
-        with pytest.raises(ConflictError, match=r"of which 1 MiB is in use.*raise --upload-quota"):
+        with pytest.raises(ConflictError, match=r"of which 1,048,576 bytes are in use.*raise --upload-quota"):
             await upload(parts, bytes(MIB + 1))
         await upload(parts, bytes(MIB))
 
@@ -179,6 +179,32 @@ def test_only_the_files_of_a_users_own_finished_work_make_way_for_their_next(tmp
             await upload(parts, b"one more")
 
     serve(tmp_path, story, home=tmp_path, upload_quota=3)
+
+
+def test_a_file_that_two_submissions_uploaded_is_kept_for_the_second(tmp_path):
+    async def story(parts, around):
+        call, data = parts.service.call, os.urandom(MIB)
+        digest, _ = await upload(parts, data), await upload(parts, data)
+        await call(KillApplication(await call(shipping(digest), ANN)), ANN)
+
+        with pytest.raises(ConflictError, match="upload quota"):
+            await upload(parts, b"another")
+        await call(KillApplication(await call(shipping(digest), ANN)), ANN)
+        assert {await upload(parts, b"another")} == names(parts.member.log)
+
+    serve(tmp_path, story, home=tmp_path, upload_quota=1)
+
+
+def test_a_master_can_store_a_checkpoint_when_waiting_applications_have_used_the_quota(tmp_path):
+    async def story(parts, around):
+        master = Caller("ann", role=Role.MASTER)
+        await parts.service.call(shipping(await upload(parts, os.urandom(MIB))), ANN)
+
+        await upload(parts, os.urandom(MIB), master)
+        with pytest.raises(ConflictError, match="upload quota"):
+            await upload(parts, b"more", master)
+
+    serve(tmp_path, story, home=tmp_path, upload_quota=1)
 
 
 def test_a_file_that_is_submitted_during_a_sweep_is_kept(tmp_path):
