@@ -80,6 +80,7 @@ class Member:
         self._outbid = 0
         """How often in a row this server was fenced, with no other then found to lead."""
         self._starting = True
+        """Until it has read to the log's end, a term at this server's address may be that of an earlier run."""
         self._queues_compared = False
 
     @property
@@ -259,15 +260,14 @@ class Member:
         cluster, known = self._replica.cluster, None
         if _is_live(cluster):
             self._timekeeper.resume(cluster)
-        await self._recognise_earlier_run()
-        self._meet_leader()
+        await self._meet_leader()
         self._note_progress()
         silence, luck = Silence(self._leader_answers, self.around), self.around.random(1)[0] / 255
         async with silence.probing():
             while not self.stopping:
                 if cluster.leader is not known:
                     known = cluster.leader
-                    self._meet_leader()
+                    await self._meet_leader()
                     if known and not self._is_vacant():
                         log.info("Standing by. The leader is %s.", known.url)
                 # Servers that fenced each other would do so for ever, unless each waited longer, and not alike.
@@ -281,6 +281,8 @@ class Member:
                         silence.end()
                     elif due:
                         return await self.around.blocking(self.log.fence)
+                    else:
+                        self._starting = False
                 except LogUnavailableError as error:
                     await self._suffer(error)
                     # The leader could not write either, and must be given time to start again.
@@ -294,7 +296,6 @@ class Member:
     async def _recognise_earlier_run(self) -> None:
         """A server that starts again need not wait for itself. Another may have been given its former address."""
         logged = self._replica.cluster.leader if self._starting and not self._is_vacant() else None
-        self._starting = False
         if logged and logged.url in (self.url, self._former_url) and not await self._leader_answers():
             self._own_terms.add(logged)
 
@@ -312,8 +313,9 @@ class Member:
                 self._timekeeper.hear(reply.signed_time, self._keys, cluster, asked_at)
         return self._leader_answered
 
-    def _meet_leader(self) -> None:
+    async def _meet_leader(self) -> None:
         """Make sure that this server could follow the logged leader into office."""
+        await self._recognise_earlier_run()
         cluster = self._replica.cluster
         logged = cluster.leader if _is_live(cluster) else None
         key_id = logged.key_id if logged else ""
@@ -331,7 +333,8 @@ class Member:
             )
 
     async def _lead(self, writer: Writer, keeper: Keeper) -> None:
-        self._meet_leader()
+        await self._meet_leader()
+        self._starting = False
         self._note_progress()
         leader = Leader(
             self._replica, writer, keeper, self.watchers, self.vitals, self.around, self.settings, self._seen

@@ -39,15 +39,21 @@ class Troublemakers:
         world.acknowledged[harm] = await Line(world, world.admin_token).send(Submit(spec, request_id=harm))
 
     def account_for(self, app):
-        """Whether a finished application is a harmful one, or was right to fail on the broken node."""
+        """Whether a finished application is a harmful one, or was right to fail at the cap or on the broken node."""
+        containers = list(self._world.log.truth.cluster.past.containers(app.id))
         if app.name in HARMS:
-            containers = self._world.log.truth.cluster.past.containers(app.id)
             harmful = (each for each in containers if each.id in self.harmful_containers)
             runs = Counter(each.task for each in harmful if each.exit_status != ExitStatus.PREEMPTED)
             assert app.state == "FAILED", f"{app.id} is {app.state}, though it never succeeds."
             # The allowance goes by the date, so a step of the clock can renew it.
             cap = FREE_ENDS_A_DAY * (1 + (app.finish_time - app.start_time) // DAY) + _ATTEMPTS
             assert max(runs.values(), default=0) <= cap, f"{app.id} ran past its cap: {runs}"
+            return True
+        # All its failed starts on the broken node count as one interruption.
+        lost = Counter((each.purpose, each.task) for each in containers if _was_interrupted(each))
+        broken = any(each.node_fault for each in containers)
+        if app.state == "FAILED" and max(lost.values(), default=0) + broken > FREE_ENDS_A_DAY:
+            self._world.faults.struck["bystander reaches the cap"] += 1
             return True
         return app.exit_status == _NO_ACCOUNT and self._a_good_node_was_away(app.finish_time)
 
@@ -56,6 +62,10 @@ class Troublemakers:
         replica.feed(self._world.log.values, time=time)
         nodes = (replica.cluster.nodes.get(machine.name) for machine in self._world.machines)
         return any(node is None or node.state != "RUNNING" for node in nodes)
+
+
+def _was_interrupted(container):
+    return container.exit_status == ExitStatus.ABORTED and not container.node_fault
 
 
 class _HarmableRuntime(Runtime):

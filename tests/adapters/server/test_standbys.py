@@ -32,8 +32,8 @@ class Servers(ExitStack):
         self._threads = self.enter_context(ThreadPoolExecutor(8))
 
     def launch(self, name, **settings):
-        settings = {"key_file": self.folder / "key"} | settings
-        server, ready = Server(ServerSettings(home=self.folder / name, port=0, log=self.log_url, **settings)), Event()
+        settings = {"key_file": self.folder / "key", "port": 0} | settings
+        server, ready = Server(ServerSettings(home=self.folder / name, log=self.log_url, **settings)), Event()
         self.ended[server] = self._threads.submit(server.run, ready.set)
         self.callback(server.stop)
         return server, ready
@@ -209,6 +209,23 @@ def test_two_servers_with_one_address_do_not_fight(servers):
         servers.start("second", advertise=first.url)
 
     assert servers.leaders() == [first.url]
+
+
+def test_a_server_whose_clock_is_behind_does_not_take_its_old_term_for_a_rival(servers, monkeypatch):
+    first_port, second_port = free_port(), free_port()
+    servers.stop(servers.start("first", port=first_port))
+    servers.stop(servers.start("second", port=second_port))
+    first = servers.start("first", port=first_port)
+    app = servers.client(first).submit_application(JOB)
+    # The first event then seems to be the present, so the old term is read after the server has begun to stand by.
+    monkeypatch.setattr("clew.adapters.api.moments.now", lambda: 0)
+    monkeypatch.setattr("clew.adapters.log.sqlite.log.ROW_BYTES", 1)
+    second = servers.start("second, without its caches", port=second_port)
+
+    servers.stop(first)
+
+    servers.client(second).kill_application(app)
+    assert servers.leaders() == [first.url, second.url] * 2
 
 
 def test_a_server_with_the_wrong_key_is_told_so_and_leaves_the_leader_alone(servers, tmp_path):
