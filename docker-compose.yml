@@ -1,4 +1,4 @@
-# Kafka, a leader and a standby, and two nodes. docs/operations.md says how to use it.
+# Kafka, a leader and a standby, and two nodes. docs/operating/setup.md says how to use it.
 # The key and the tokens are made on the first start, and kept in volumes.
 name: clew
 

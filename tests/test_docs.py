@@ -14,7 +14,7 @@ from tests.processes import clean_env, run_clew
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # The examples on the other pages need more of a setting, and are run beside the tests of their subjects.
-SELF_CONTAINED = ["README.md", "docs/jobs.md", "docs/access.md", "docs/api.md"]
+SELF_CONTAINED = ["README.md", "docs/running/jobs.md", "docs/operating/access.md", "docs/running/python.md"]
 
 
 def examples(page):

@@ -37,7 +37,10 @@ Every event begins with these fields.
 
 def generated() -> dict[str, str]:
     """Each file's text, by its path."""
-    return schema_files() | {"docs/events.md": _events_page(), "docs/lifecycles.md": _lifecycles_page()}
+    return schema_files() | {
+        "docs/building/events.md": _events_page(),
+        "docs/building/lifecycles.md": _lifecycles_page(),
+    }
 
 
 def stale(files: dict[str, str]) -> list[Path]:

@@ -38,7 +38,9 @@ class Methods:
                 JavaError(f"{IPC}RpcNoSuchProtocolException", problem, RpcErrorCode.ERROR_NO_SUCH_PROTOCOL)
             )
         if name not in self.served[protocol]:
-            problem = f"Clew does not support {name[:200]}. Its docs/yarn-rpc.md lists the calls that it does."
+            problem = (
+                f"Clew does not support {name[:200]}. Its docs/operating/yarn-rpc.md lists the calls that it does."
+            )
             return _refusing(JavaError(f"{IPC}RpcNoSuchMethodException", problem, RpcErrorCode.ERROR_NO_SUCH_METHOD))
         return self.served[protocol][name]
 

@@ -78,7 +78,7 @@ def _open_copy(url: str) -> Log:
         return open_log(url)
     except LogNotFoundError:
         raise LogNotFoundError(
-            f"The log at {url} is missing or empty. Put the backup there first: see Backup in docs/operations.md."
+            f"The log at {url} is missing or empty. Put the backup there first: see docs/operating/backup.md."
         ) from None
 
 

@@ -1,4 +1,4 @@
-"""Seals a request, so that it proves who sent it and shows nothing. docs/producers.md gives the bytes."""
+"""Seals a request, so that it proves who sent it and shows nothing. docs/building/producers.md gives the bytes."""
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM

@@ -159,7 +159,7 @@ def _values(log: Log) -> Iterator[bytes]:
 def missing_log(url: str) -> DamagedLogError:
     return DamagedLogError(
         f"The log at {url} is missing or empty, but this home has served a cluster from it. Nothing was changed. "
-        "Put the log back, or restore it: see Backup in docs/operations.md. "
+        "Put the log back, or restore it: see docs/operating/backup.md. "
         "To start a new cluster there, set CLEW_HOME to a new folder or delete this one."
     )
 

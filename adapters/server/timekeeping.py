@@ -64,7 +64,7 @@ class Timekeeper:
         offset, before = self._clock.offset, self._reported
         self._reported = offset
         if offset and abs(offset - before) > TOLERANCE:
-            log.warning("This machine's clock is %s See Clocks in docs/operations.md.", describe_offset(offset))
+            log.warning("This machine's clock is %s See docs/operating/clocks.md.", describe_offset(offset))
         elif before and not offset:
             log.info("This machine's clock agrees with the cluster's time again.")
 

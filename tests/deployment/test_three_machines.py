@@ -1,4 +1,4 @@
-"""The set-up of docs/operations.md, followed command by command, with a folder for each machine."""
+"""The set-up of docs/operating/setup.md, followed command by command, with a folder for each machine."""
 
 import re
 import shutil
@@ -9,7 +9,7 @@ from tests.deployment.shell import OWN_ACCOUNT, ROOT, Shell, kill, replaced
 from tests.processes import eventually, free_port
 from tests.shared_data import unavailable
 
-PAGE = (ROOT / "docs/operations.md").read_text()
+PAGE = (ROOT / "docs/operating/setup.md").read_text()
 SCP = 'scp() { cp "${@:1:$#-1}" "../$(echo "${!#}" | cut -d. -f1)"; }\n'
 
 

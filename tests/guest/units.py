@@ -1,4 +1,4 @@
-"""Follows docs/systemd.md. This installs units and accounts, so it runs only in the guest of test_guest.py."""
+"""Follows docs/operating/systemd.md. This installs units and accounts, so it runs only in the guest of test_guest.py."""
 
 import re
 import subprocess
@@ -12,7 +12,7 @@ import pytest
 from clew import ClewError, Client, Resource, Submission
 from tests.processes import eventually, output
 
-PAGE = Path("docs/systemd.md").read_text()
+PAGE = Path("docs/operating/systemd.md").read_text()
 HOME = Path("/var/lib/clew-server")
 CGROUPS = Path("/sys/fs/cgroup")
 VERSION_2 = (CGROUPS / "cgroup.controllers").exists()

@@ -1,4 +1,4 @@
-"""The limits in docs/masters.md and docs/iterative.md."""
+"""The limits in docs/running/masters.md and docs/running/iterative.md."""
 
 import sys
 from pathlib import Path

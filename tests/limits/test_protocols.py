@@ -1,4 +1,4 @@
-"""The limits in docs/producers.md and docs/yarn-rpc.md."""
+"""The limits in docs/building/producers.md and docs/operating/yarn-rpc.md."""
 
 import time
 from contextlib import closing

@@ -1,4 +1,4 @@
-"""The limits in docs/queue-files.md, through `clew queue apply` and the client."""
+"""The limits in docs/operating/queue-files.md, through `clew queue apply` and the client."""
 
 import pytest
 

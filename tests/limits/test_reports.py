@@ -1,4 +1,4 @@
-"""The limits on what is shown, in docs/console.md, docs/history.md and docs/yarn-compatibility.md."""
+"""The limits on what is shown, in docs/running/console.md, docs/running/history.md and docs/building/yarn-compatibility.md."""
 
 import httpx
 import pytest

@@ -1,4 +1,4 @@
-"""The limits in docs/scheduling.md, and the rate of refusals, on the core's made-up clock."""
+"""The limits in docs/operating/scheduling.md, and the rate of refusals, on the core's made-up clock."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""The limits in docs/jobs.md, docs/api.md and docs/access.md."""
+"""The limits in docs/running/jobs.md, docs/running/python.md and docs/operating/access.md."""
 
 import json
 

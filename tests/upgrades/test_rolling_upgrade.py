@@ -1,4 +1,4 @@
-"""A real 0.1.0 cluster on Kafka is upgraded under load, step by step as docs/operations.md says."""
+"""A real 0.1.0 cluster on Kafka is upgraded under load, step by step as docs/operating/upgrade.md says."""
 
 import json
 import subprocess

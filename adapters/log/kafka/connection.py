@@ -210,7 +210,7 @@ class Connection:
                     f"{kafka} refused the login ({error}). Check sasl.mechanism, the user and the password."
                 )
             case errors.AuthorizationError():
-                return LogError(f"{kafka} denied access ({error}). Grant the ACLs that docs/log.md lists.")
+                return LogError(f"{kafka} denied access ({error}). Grant the ACLs that docs/operating/log.md lists.")
             case errors.MessageSizeTooLargeError():
                 return LogError(f"{kafka} refused a record as too large. Raise the topic's max.message.bytes to 1 MiB.")
             case errors.InvalidTimestampError():

@@ -133,7 +133,9 @@ def _create(admin: KafkaAdminClient, topic: Topic) -> None:
     except errors.TopicAlreadyExistsError:
         pass  # Another server made it first.
     except (*_REFUSALS, errors.InvalidTopicError, errors.InvalidReplicationFactorError) as error:
-        raise LogError(f"Kafka refused to make topic {topic.name} ({error}). Make it as docs/log.md says.") from error
+        raise LogError(
+            f"Kafka refused to make topic {topic.name} ({error}). Make it as docs/operating/log.md says."
+        ) from error
 
 
 def _differences(topic: Topic, replicas: int, defaults: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str]]:

@@ -42,7 +42,7 @@ def test_every_metric_is_clews_and_is_documented(cluster, visitor, pytestconfig)
     start(cluster.client())
     text = visitor(cluster.url, cluster.token).get("/metrics").text
     names = {line.split()[2] for line in text.splitlines() if line.startswith("# TYPE") and "_created" not in line}
-    manual = (pytestconfig.rootpath / "docs/console.md").read_text()
+    manual = (pytestconfig.rootpath / "docs/operating/metrics.md").read_text()
 
     assert len(names) > 20
     assert [name for name in names if not name.startswith("clew_") or f"`{name}`" not in manual] == []

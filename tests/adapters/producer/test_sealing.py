@@ -1,4 +1,4 @@
-"""The bytes of requests are what docs/producers.md says."""
+"""The bytes of requests are what docs/building/producers.md says."""
 
 import hmac
 import re
@@ -11,7 +11,7 @@ from clew.adapters.avro.registry import versions_in
 from clew.adapters.producer import sealing
 from clew.adapters.producer.requests import KillRequest, decode, encode
 
-PAGE = (Path(__file__).parents[3] / "docs/producers.md").read_text()
+PAGE = (Path(__file__).parents[3] / "docs/building/producers.md").read_text()
 VECTOR = dict(line.split(maxsplit=1) for line in PAGE.split("```text\n")[1].split("```")[0].splitlines())
 NONCE, REQUEST, KEY, PAYLOAD, RECORD = (bytes.fromhex(each) for each in list(VECTOR.values())[-5:])
 

@@ -159,7 +159,7 @@ def test_a_mistake_is_refused_with_its_place_and_a_fix(refusal, text):
 
 
 def test_the_manual_lists_every_key():
-    manual = (PROJECT / "docs/queue-files.md").read_text()
+    manual = (PROJECT / "docs/operating/queue-files.md").read_text()
     keys = {*toml_file.QUEUE_KEYS, *toml_file.PLAN_KEYS, *toml_file.RULE_KEYS, *toml_file.CLUSTER_KEYS}
 
     assert {key for key in keys if f"`{key}`" not in manual} == set()
