@@ -12,7 +12,7 @@ from clew import LocalCluster
 from tests.processes import clean_env, run_clew
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 # The examples on the other pages need more of a setting, and are run beside the tests of their subjects.
 SELF_CONTAINED = ["README.md", "docs/running/jobs.md", "docs/operating/access.md", "docs/running/python.md"]
 
@@ -48,7 +48,7 @@ def test_every_link_leads_to_a_file_and_a_heading():
 
 
 def test_the_readme_leads_to_every_page():
-    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text()] == []
+    assert [page.name for page in PAGES[1:] if str(page.relative_to(ROOT)) not in PAGES[0].read_text()] == []
 
 
 def test_the_demo_runs_its_jobs_and_replays_them(tmp_path):

@@ -24,7 +24,7 @@ bytes are Avro's single-object encoding: `C3 01`, the schema's 8-byte CRC-64-AVR
 resource is a map such as `{"memory_mb": 1024, "vcores": 1}`. Times are epoch milliseconds.
 
 An event that has gained fields has several schemas, and one log can hold them all, so choose the schema by its
-fingerprint. [Formats](formats.md) says where to get them. The tables here show the newest version.
+fingerprint. [Formats](consumers.md) says where to get them. The tables here show the newest version.
 
 Commands, names and diagnostics stay readable in the log for ever, and reading the log directly bypasses all ACLs.
 Tokens and environments are never readable there.
