@@ -56,8 +56,8 @@ if TYPE_CHECKING:
     from clew.core.nodes.lifecycle import NodeState
     from clew.core.nodes.reports import NodeReport
     from clew.core.queues.fairness import PoolMetadata, ResourceMetadata
+    from clew.core.queues.fairness_reports import FairnessReport
     from clew.core.queues.lifecycle import QueueState
-    from clew.core.queues.pools import FairnessReport
     from clew.core.queues.reports import QueueAcls, QueueInfo
     from clew.core.reservations.definition import Interpreter, ReservationDefinition, ReservationStage
     from clew.core.reservations.lifecycle import ReservationState

@@ -288,7 +288,7 @@ def replace_queues(cluster: Cluster, tree: QueueTree) -> None:
 
 def _follow_settings(cluster: Cluster) -> None:
     for queue in cluster.queues.values():
-        queue.follow_settings(cluster)
+        queue.update_lifecycle_state(cluster)
     cluster.changes.everything = True
 
 
@@ -317,7 +317,7 @@ def _count(cluster: Cluster, app: Application, *, live: int, running: int) -> No
             if queue.live_apps == (1 if live > 0 else 0):
                 cluster.queues.instantaneous_shares.clear()
                 cluster.changes.shares = True
-                queue.follow_settings(cluster)
+                queue.update_lifecycle_state(cluster)
     if running:
         cluster.running_by_user[app.user] = cluster.running_by_user.get(app.user, 0) + running
     if live < 0:

@@ -18,7 +18,7 @@ from clew.core.nodes.events import NodeDrainTimedOut, NodeLost
 from clew.core.nodes.lifecycle import PRESENT
 from clew.core.nodes.state import TIMER_PREFIX, Node
 from clew.core.nodes.suspensions import end_suspension
-from clew.core.reservations.follower import follow
+from clew.core.reservations.follower import advance_reservation
 from clew.core.units import FOREVER, format_duration
 
 
@@ -30,7 +30,7 @@ def fire(cluster: Cluster, subject: str, now: int) -> Iterator[Event]:
         lifetime = format_duration((app.deadline or now) - app.lifetime_start)
         yield from end_application(cluster, app, ApplicationState.KILLED, f"Its lifetime of {lifetime} ran out.", now)
     elif reservation := cluster.reservations.get(subject):
-        yield from follow(cluster, reservation, now)
+        yield from advance_reservation(cluster, reservation, now)
     elif subject in cluster.tokens:
         yield TokenExpired(subject)
     elif subject.startswith(TIMER_PREFIX):

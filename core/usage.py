@@ -16,7 +16,7 @@ def cpu_rate(container: Container) -> float | None:
     return container.cpu_ms / max(container.finish_time - container.start_time, 1)
 
 
-def stretches(container: Container, now: int) -> Iterator[tuple[str, Resource, int, int]]:
+def charge_intervals(container: Container, now: int) -> Iterator[tuple[str, Resource, int, int]]:
     """The queue, the size, the start and the end of each part of its life. A live one is counted until now."""
     ends = [charge.since for charge in container.charges[1:]]
     ends.append(now if container.exit_status is None else container.finish_time)

@@ -23,7 +23,7 @@ from clew.core.masters.commands import PlaceAsks, RegisterMaster, Wanted
 from clew.core.nodes.events import NodeRegistered
 from clew.core.nodes.protocol import NodeDescription
 from clew.core.queues.config import QueueConfig, SharingConfig
-from clew.core.queues.parts import configuration_events
+from clew.core.queues.config_parts import configuration_events
 from clew.core.queues.validation import MAX_QUEUES
 from clew.core.resources import STANDARD
 

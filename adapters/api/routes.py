@@ -20,7 +20,7 @@ from clew.core.masters import updates
 from clew.core.nodes import commands as nodes
 from clew.core.nodes import reports as node_reports
 from clew.core.queues import commands as queues
-from clew.core.queues import pools
+from clew.core.queues import fairness_reports
 from clew.core.queues import reports as queue_reports
 from clew.core.request import Request
 from clew.core.reservations import commands as reservations
@@ -98,11 +98,11 @@ ROUTES = [
     # Queues
     Route("GET", "/v1/queues", queue_reports.ListQueues),
     Route("GET", "/v1/queues/{queue}", queue_reports.GetQueue),
-    Route("GET", "/v1/queues/{queue}/pool", pools.GetPoolMetadata),
+    Route("GET", "/v1/queues/{queue}/pool", fairness_reports.GetPoolMetadata),
     Route("GET", "/v1/queue-acls", queue_reports.ListQueueAcls),
     Route("GET", "/v1/queue-config", queue_reports.GetQueueConfig),
     Route("PUT", "/v1/queue-config", queues.ConfigureQueues),
-    Route("GET", "/v1/fairness", pools.GetFairness),
+    Route("GET", "/v1/fairness", fairness_reports.GetFairness),
     # The cluster and its nodes
     Route("GET", "/v1/cluster", status.GetClusterMetrics),
     Route("GET", "/v1/upgrade", requests.GetUpgradePlan),

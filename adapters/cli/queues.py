@@ -9,8 +9,8 @@ from typer import Argument, Option, Typer
 from clew.adapters.cli.options import At, Json, Log, Server, queries
 from clew.adapters.cli.output import Columns, safe, show_json, show_list, show_record, show_table, tell
 from clew.adapters.client.client import Client
-from clew.core.queues.changes import describe_bound, describe_changes
 from clew.core.queues.config import ROOT, QueueSettings, SharingConfig
+from clew.core.queues.config_diff import describe_bound, describe_changes
 from clew.core.queues.lifecycle import QueueState
 from clew.core.queues.reports import QueueAcls, QueueInfo
 from clew.core.queues.tree import QueueTree

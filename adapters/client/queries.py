@@ -24,7 +24,7 @@ from clew.core.nodes.lifecycle import NodeState
 from clew.core.nodes.reports import GetNode, ListNodes, NodeReport
 from clew.core.queues.config import ROOT
 from clew.core.queues.fairness import PoolMetadata
-from clew.core.queues.pools import FairnessReport, GetFairness, GetPoolMetadata
+from clew.core.queues.fairness_reports import FairnessReport, GetFairness, GetPoolMetadata
 from clew.core.queues.reports import GetQueue, ListQueueAcls, ListQueues, QueueAcls, QueueInfo
 from clew.core.request import Request
 from clew.core.reservations.reports import ListReservations, ReservationReport

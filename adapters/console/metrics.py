@@ -10,7 +10,7 @@ from starlette.responses import Response
 
 from clew.adapters.server.service import Service
 from clew.core.access.caller import Caller
-from clew.core.queues.pools import FairnessReport, GetFairness
+from clew.core.queues.fairness_reports import FairnessReport, GetFairness
 from clew.core.queues.reports import ListQueues, QueueInfo
 from clew.core.resources import MEMORY, Resource
 from clew.core.status import ClusterMetrics, GetClusterMetrics

@@ -22,7 +22,7 @@ from clew.core.past import Record
 from clew.core.reservations.state import Reservation
 from clew.core.resources import Resource
 from clew.core.units import FOREVER
-from clew.core.usage import cpu_rate, stretches
+from clew.core.usage import charge_intervals, cpu_rate
 
 T = TypeVar("T", Application, Container, Reservation)
 
@@ -84,7 +84,7 @@ def rows_of(records: Iterable[Record], owners: Mapping[str, str]) -> dict[str, l
             rows["containers"].append((record.position, record.id, record.changed, app, record.number, to_json(record)))
             rows["charges"] += (
                 (until, record.changed, since, owners[app], queue, app, _resource_json(resource), cpu_rate(record))
-                for queue, resource, since, until in stretches(record, record.finish_time)
+                for queue, resource, since, until in charge_intervals(record, record.finish_time)
             )
         elif isinstance(record, Reservation):
             rows["reservations"].append((record.changed, record.id, to_json(record)))

@@ -14,8 +14,8 @@ from clew.core.audit.visibility import Audience
 from clew.core.containers.events import ContainerGranted
 from clew.core.errors import AccessDeniedError, NotFoundError, suggestion
 from clew.core.event import Entry
-from clew.core.queues.changes import describe_changes
 from clew.core.queues.config import ROOT, SharingConfig
+from clew.core.queues.config_diff import describe_changes
 from clew.core.queues.events import QueueConfigPart, QueuesConfigured
 from clew.core.queues.validation import full_path
 from clew.core.reservations.reports import may_see

@@ -16,7 +16,7 @@ from clew.core.containers.state import Container
 from clew.core.errors import InvalidRequestError
 from clew.core.resources import NOTHING, Resource
 from clew.core.units import FOREVER, SECOND
-from clew.core.usage import cpu_rate, stretches
+from clew.core.usage import charge_intervals, cpu_rate
 from clew.core.view import View
 
 
@@ -56,7 +56,7 @@ def _in_memory(view: View, by: UsageKey, since: int, until: int) -> Iterator[Use
     ended = (record for record in cluster.past.unarchived if isinstance(record, Container))
     for container in chain(cluster.containers.values(), ended):
         app = cluster.find_application(container.application_id)
-        for queue, resource, start, end in stretches(container, view.now):
+        for queue, resource, start, end in charge_intervals(container, view.now):
             if app and start < until and end > since:
                 key = queue if by is UsageKey.QUEUE else app.user if by is UsageKey.USER else app.id
                 length, rate = min(end, until) - max(start, since), cpu_rate(container)

@@ -15,7 +15,7 @@ from clew.adapters.queue_files.hadoop_values import fallback
 from clew.adapters.queue_files.xml_settings import Element, Notes, Settings
 from clew.core.errors import QueueFileError
 from clew.core.queues.config import OPEN, ROOT, Bound, Order, PlanSettings, QueueConfig, QueueSettings, SharingConfig
-from clew.core.queues.validation import MAX_QUEUES, located, path_problem, quoted
+from clew.core.queues.validation import MAX_QUEUES, error_context, path_problem, quoted
 from clew.core.resources import MEMORY, VCORES
 from clew.core.units import DAY
 
@@ -100,7 +100,7 @@ class _Translator:
         element = self._settings.find(f"{queue.path}.queues")
         if element is None:
             return []
-        with located(element.place):
+        with error_context(element.place):
             paths = _listed(queue.path, element.text)
             self._count += len(paths)
             if self._count > MAX_QUEUES:
@@ -108,7 +108,7 @@ class _Translator:
         capacities = [self._settings.get(shares.parse_capacity, f"{path}.capacity") or NO_CAPACITY for path in paths]
         may_be_zero = self._get(queue, read.flag, "allow-zero-capacity-sum") or not paths
         may_be_zero = may_be_zero or shares.without_zeros(queue.guarantee) == OPEN
-        with located(element.place):
+        with error_context(element.place):
             shares.require_consistent(capacities, queue.guarantee, may_be_zero=may_be_zero, may_mix=self._may_mix)
         if shares.units(capacities) > {Unit.AMOUNT}:
             self._settings.note(

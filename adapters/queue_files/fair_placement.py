@@ -4,7 +4,7 @@ from clew.adapters.queue_files import hadoop_values as read
 from clew.adapters.queue_files.xml_settings import Element, Notes
 from clew.core.errors import QueueFileError
 from clew.core.queues.config import DEFAULT_QUEUE, IfMissing, PlacementRule, QueueConfig
-from clew.core.queues.validation import PLACEHOLDER, full_path, located, quoted
+from clew.core.queues.validation import PLACEHOLDER, error_context, full_path, quoted
 
 _NESTED = "nestedUserQueue"
 _QUEUES = {
@@ -25,7 +25,7 @@ def read_placement(policy: Element | None, queues: dict[str, QueueConfig], notes
         raise QueueFileError(f"{policy.place}: it holds no rule. Add one, or remove the element.")
     rules = []
     for element in policy.children:
-        with located(element.place):
+        with error_context(element.place):
             kind, is_last = _kind(element), element is policy.children[-1]
             if is_last and not _always_decides(element):
                 raise QueueFileError('the last rule may pass an application on. End with "default" or "reject".')

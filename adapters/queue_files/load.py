@@ -10,7 +10,7 @@ from clew.adapters.queue_files.toml_file import read_toml
 from clew.adapters.queue_files.xml_settings import Notes, parse_xml
 from clew.core.errors import QueueFileError
 from clew.core.queues.config import SharingConfig
-from clew.core.queues.validation import located, require_valid
+from clew.core.queues.validation import error_context, require_valid
 
 MAX_FILE_MB = 16
 # Byte-order marks, the zeros of UTF-16, and blanks.
@@ -26,7 +26,7 @@ class QueueFile(Struct, frozen=True):
 
 def load_queue_file(path: Path) -> QueueFile:
     """Raises QueueFileError, naming the file, the place and the cause."""
-    with located(str(path)):
+    with error_context(str(path)):
         notes = Notes()
         config = _translate(_read(path), notes)
         require_valid(config)

@@ -22,13 +22,13 @@ from clew.core.queues.config import (
     SharingPolicy,
 )
 from clew.core.queues.placement import resolve
-from clew.core.queues.validation import full_path, located, path_problem, quoted
+from clew.core.queues.validation import error_context, full_path, path_problem, quoted
 
 
 def read_toml(data: bytes) -> SharingConfig:
     document = _parse(data)
     queues: dict[str, QueueConfig] = {}
-    with located("queues"):
+    with error_context("queues"):
         tables = read.table(document.pop("queues", {}))
     for name, value in tables.items():
         for queue in _queues(full_path(name.strip()), value):
@@ -69,7 +69,7 @@ def _require_named_queues(config: SharingConfig) -> None:
 
 def _queues(path: str, value: object) -> Iterator[QueueConfig]:
     """The queue in one table and those nested in it. A key is a setting if it can be, and else a table is a child."""
-    with located(f"Queue {quoted(path)}"):
+    with error_context(f"Queue {quoted(path)}"):
         if problem := path_problem(path):
             raise QueueFileError(f"{problem}.")
         table = read.table(value)
@@ -124,7 +124,7 @@ def _placement(value: object) -> tuple[PlacementRule, ...]:
         raise QueueFileError("write each rule as a [[placement]] table, with double brackets.")
     rules = []
     for number, table in enumerate(value, 1):
-        with located(f"rule {number}"):
+        with error_context(f"rule {number}"):
             rule = read.fields(table, RULE_KEYS)
             if rule.pop("refuse", False) == ("queue" in rule):
                 raise QueueFileError("give either a queue or refuse = true.")
@@ -135,7 +135,7 @@ def _placement(value: object) -> tuple[PlacementRule, ...]:
 def _user_limits(value: object) -> dict[str, int]:
     limits = {}
     for user, limit in (value if isinstance(value, dict) else {"*": value}).items():
-        with located(quoted(user)):
+        with error_context(quoted(user)):
             limits[user] = read.whole(limit)
     return limits
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from clew.core.access.acl import EVERYONE, NOBODY, Acl
 from clew.core.errors import QueueFileError, suggestion
 from clew.core.queues.config import EVERY_TYPE, Bound
-from clew.core.queues.validation import located, quoted
+from clew.core.queues.validation import error_context, quoted
 from clew.core.resources import GPUS, MEMORY, VCORES, Resource
 from clew.core.units import parse_duration, parse_size
 
@@ -30,7 +30,7 @@ def fields(value: object, keys: Keys) -> dict[str, Any]:
             fix = suggestion(key.lower()[:200], keys) or f" The keys here are {', '.join(keys)}."
             raise QueueFileError(f"{quoted(key)} is not a key.{fix}")
         field, read = keys[key]
-        with located(key):
+        with error_context(key):
             arguments[field] = read(item)
     return arguments
 
@@ -129,7 +129,7 @@ def bound(value: object, settings: Collection[str] = ()) -> Bound:
         name = _resource_type(key)
         if name in amounts or name in percents:
             raise QueueFileError("memory is given twice. Keep one.")
-        with located(key):
+        with error_context(key):
             if name == EVERY_TYPE or (isinstance(item, str) and "%" in item):
                 percents[name] = percent(item)
             else:

@@ -12,7 +12,7 @@ from defusedxml.sax import parseString
 from msgspec import Struct
 
 from clew.core.errors import QueueFileError
-from clew.core.queues.validation import located, quoted
+from clew.core.queues.validation import error_context, quoted
 
 _Value = TypeVar("_Value")
 MAX_NESTING = 64
@@ -73,7 +73,7 @@ class Settings:
 
     def get(self, parse: Callable[[str], _Value], *names: str) -> _Value | None:
         if element := self.find(*names):
-            with located(element.place):
+            with error_context(element.place):
                 return parse(element.text)
         return None
 

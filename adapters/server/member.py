@@ -36,8 +36,8 @@ from clew.core.errors import (
 from clew.core.event import Event
 from clew.core.format import FORMAT_LEVEL, VERSION
 from clew.core.leadership import ClusterCreated, FormatLevelRaised, LeaderElected, Origin
-from clew.core.queues.changes import describe_changes
-from clew.core.queues.parts import configuration_events
+from clew.core.queues.config_diff import describe_changes
+from clew.core.queues.config_parts import configuration_events
 from clew.core.units import SECOND
 
 log = logging.getLogger(__name__)

@@ -14,7 +14,7 @@ from clew.core.cluster import Cluster
 from clew.core.containers.exits import ExitStatus
 from clew.core.containers.state import Container
 from clew.core.past import Record
-from clew.core.queues.pools import fairness
+from clew.core.queues.fairness_reports import fairness
 from clew.core.resources import VCORES
 from clew.core.steps import without_pause
 from clew.core.units import FOREVER, SECOND

@@ -19,7 +19,7 @@ from clew.core.leadership import Origin
 from clew.core.nodes.events import NodeRegistered
 from clew.core.nodes.protocol import NodeDescription
 from clew.core.queues.config import SharingConfig
-from clew.core.queues.parts import configuration_events
+from clew.core.queues.config_parts import configuration_events
 from clew.core.resources import Resource
 
 

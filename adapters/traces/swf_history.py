@@ -30,7 +30,7 @@ from clew.core.event import Event
 from clew.core.nodes.events import NodeRegistered
 from clew.core.nodes.protocol import NodeDescription
 from clew.core.queues.config import DEFAULT_QUEUE
-from clew.core.queues.parts import configuration_events
+from clew.core.queues.config_parts import configuration_events
 from clew.core.resources import NOTHING, Resource
 from clew.core.units import SECOND, format_time
 

@@ -16,7 +16,7 @@ from clew.core.cluster import Cluster
 from clew.core.containers.exits import ExitStatus
 from clew.core.event import Event
 from clew.core.queues.config import DEFAULT_QUEUE
-from clew.core.queues.parts import configuration_events
+from clew.core.queues.config_parts import configuration_events
 from clew.core.units import DAY, MINUTE
 
 _ZONE_STEP = 15 * MINUTE

@@ -21,12 +21,12 @@ from clew.core.applications.state import Application
 from clew.core.cluster import Cluster
 from clew.core.errors import ConflictError, InvalidRequestError
 from clew.core.event import Event
+from clew.core.queues.container_sizes import counts_vcores, granted_size, require_grantable
 from clew.core.queues.events import QueueCreated
 from clew.core.queues.placement import place
-from clew.core.queues.sizes import counts_vcores, require_grantable, rounded
 from clew.core.queues.tree import Queue
 from clew.core.request import Command, Instruction
-from clew.core.reservations.commands import own_reservation
+from clew.core.reservations.commands import require_own_reservation
 from clew.core.resources import NOTHING, format_amount
 from clew.core.scheduling.ceilings import exceeded
 from clew.core.units import FOREVER, format_time, plural
@@ -62,11 +62,11 @@ class SubmitApplication(Command[str], frozen=True):
         spec.require_valid()
         limits.require_length(self.request_key or "", "The request id")
         path = _place(cluster, caller, spec)
-        queue = cluster.queues.get(path) or cluster.queues.sketch(path)
+        queue = cluster.queues.get(path) or cluster.queues.preview_leaf(path)
         require_submit(caller, queue)
         _require_open(queue)
         if spec.kind is not Kind.UNMANAGED:
-            size = rounded(cluster.queues, queue, spec.resource)
+            size = granted_size(cluster.queues, queue, spec.resource)
             require_grantable(queue, size, spec.labels, spec.tasks if spec.gang else 1)
         settings = queue.settings
         priority = settings.default_priority or 0 if spec.priority is None else spec.priority
@@ -168,7 +168,7 @@ def _place(cluster: Cluster, caller: Caller, spec: ApplicationSpec) -> str:
     queues = cluster.queues
     if spec.reservation_id is None:
         return place(queues.config.placement, spec.queue, caller.user, caller.groups, queues.is_parent)
-    reservation = own_reservation(cluster, caller, spec.reservation_id)
+    reservation = require_own_reservation(cluster, caller, spec.reservation_id)
     if reservation.id != spec.reservation_id:
         raise InvalidRequestError(f"Write the reservation's id in full: {reservation.id}.")
     if spec.queue not in (None, "", "default") and queues.named(spec.queue or "").path != reservation.queue:

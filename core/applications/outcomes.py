@@ -32,7 +32,7 @@ from clew.core.event import Event
 from clew.core.nodes.events import NodeDrained
 from clew.core.nodes.lifecycle import NodeState
 from clew.core.nodes.suspensions import suspend_if_failing
-from clew.core.queues.sizes import rounded
+from clew.core.queues.container_sizes import granted_size
 from clew.core.units import SECOND
 
 STOP_GRACE = 5 * SECOND
@@ -49,7 +49,7 @@ def begin_attempt(cluster: Cluster, app: Application) -> Iterator[Event]:
     yield AttemptStarted(app.id, ids.attempt_id(app.id, len(app.attempts) + 1))
     spec, leaf = app.spec, cluster.queues[app.queue]
     labels = spec.labels or leaf.settings.default_labels or ()
-    demand = Demand(resource=rounded(cluster.queues, leaf, spec.resource), labels=labels, gang=spec.gang)
+    demand = Demand(resource=granted_size(cluster.queues, leaf, spec.resource), labels=labels, gang=spec.gang)
     if spec.kind is Kind.MASTER:
         yield AskPlaced(app.id, MASTER_KEY, Purpose.MASTER, demand, 1)
     elif spec.kind is Kind.TASKS:

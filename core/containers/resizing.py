@@ -21,7 +21,7 @@ from clew.core.containers.state import Container
 from clew.core.errors import AccessDeniedError, ConflictError, InvalidRequestError
 from clew.core.event import Event
 from clew.core.nodes.protocol import ContainerStatus
-from clew.core.queues.sizes import require_grantable, rounded
+from clew.core.queues.container_sizes import granted_size, require_grantable
 from clew.core.request import Command
 from clew.core.resources import Resource
 from clew.core.units import MINUTE, format_size
@@ -65,7 +65,7 @@ class ResizeContainer(Command[ContainerReport], frozen=True):
             raise ConflictError(f"{container.id} is {container.phase}, and only a running container can be resized.")
         require_size(self.resource)
         leaf, waiting = cluster.queues[app.queue], app.asks.get(container.id)
-        target = rounded(cluster.queues, leaf, self.resource)
+        target = granted_size(cluster.queues, leaf, self.resource)
         if not self.resource.vcores and not container.resource.vcores:
             # It may have been granted before its queue limited vcores. Its memory can still be changed alone.
             target -= Resource(0, target.vcores)

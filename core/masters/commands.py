@@ -34,7 +34,7 @@ from clew.core.errors import AccessDeniedError, ConflictError, InvalidRequestErr
 from clew.core.event import Event
 from clew.core.format import RELEASES
 from clew.core.masters.updates import Registration, attempt_of, registration
-from clew.core.queues.sizes import require_grantable, rounded
+from clew.core.queues.container_sizes import granted_size, require_grantable
 from clew.core.request import Command, Instruction
 from clew.core.resources import NOTHING
 from clew.core.view import View
@@ -233,7 +233,7 @@ def _place(cluster: Cluster, app: Application, wanted: Wanted) -> AskPlaced | No
     if not demand.relax_locality and not demand.hosts and not demand.racks:
         raise InvalidRequestError("An ask that is confined to its hosts and racks must name at least one.")
     labels = demand.labels or app.spec.labels or leaf.settings.default_labels or ()
-    demand = replace(demand, resource=rounded(cluster.queues, leaf, demand.resource), labels=labels)
+    demand = replace(demand, resource=granted_size(cluster.queues, leaf, demand.resource), labels=labels)
     if old and (old.demand, old.count) == (demand, wanted.count):
         return None
     if wanted.count > granted and demand.gang:

@@ -8,7 +8,7 @@ from clew.core.cluster import Cluster
 from clew.core.errors import QueueFileError
 from clew.core.event import Event
 from clew.core.queues.config import DEFAULT_QUEUE, SharingConfig
-from clew.core.queues.parts import configuration_events
+from clew.core.queues.config_parts import configuration_events
 from clew.core.queues.validation import require_valid
 from clew.core.request import Instruction
 from clew.core.units import plural

@@ -72,5 +72,5 @@ class QueueCreated(Event, frozen=True):
     queue: str
 
     def apply(self, cluster: Cluster) -> None:
-        cluster.queues.create(self.queue).follow_settings(cluster)
+        cluster.queues.create(self.queue).update_lifecycle_state(cluster)
         cluster.changes.shares = cluster.changes.plans = True

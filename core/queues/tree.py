@@ -96,7 +96,7 @@ class Queue:
     def leaves(self) -> Iterable[Queue]:
         return [leaf for child in self.children for leaf in child.leaves()] if self.is_parent else [self]
 
-    def follow_settings(self, cluster: Cluster) -> None:
+    def update_lifecycle_state(self, cluster: Cluster) -> None:
         """Take the lifecycle's steps that a new configuration, or the end of the last application, calls for."""
         if self.settings.stopped == (self.state is QueueState.RUNNING):
             self.state = cluster.step(QUEUE, self.state, "stop" if self.settings.stopped else "start")
@@ -134,13 +134,13 @@ class QueueTree(dict[str, Queue]):
     def root(self) -> Queue:
         return self[ROOT]
 
-    def sketch(self, path: str) -> Queue:
+    def preview_leaf(self, path: str) -> Queue:
         """The leaf that `create` would add."""
         template = self[path.rpartition(".")[0]].template
         return Queue(self, QueueConfig(path, settings=template or QueueSettings()), declared=False)
 
     def create(self, path: str) -> Queue:
-        queue = self._add(self.sketch(path))
+        queue = self._add(self.preview_leaf(path))
         # A new vector, so that the bounds of its ancestors are worked out again.
         self.resize(self.capacity + NOTHING)
         return queue

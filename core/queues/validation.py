@@ -49,7 +49,7 @@ def require_valid(config: SharingConfig, checked: Iterable[QueueConfig] = ()) ->
         raise QueueFileError(f'The first queue must be "{ROOT}", and it must be a parent.')
     is_parent: dict[str, bool] = {}
     for queue in config.queues:
-        with located(f"Queue {quoted(queue.path)}"):
+        with error_context(f"Queue {quoted(queue.path)}"):
             _check_position(queue.path, is_parent)
             if unchanged.get(queue.path) != queue:
                 _check_queue(queue)
@@ -58,7 +58,7 @@ def require_valid(config: SharingConfig, checked: Iterable[QueueConfig] = ()) ->
     if not config.placement:
         raise QueueFileError("There is no placement rule, so every submission would be refused. Add one.")
     for number, rule in enumerate(config.placement, 1):
-        with located(f"Placement rule {number}"):
+        with error_context(f"Placement rule {number}"):
             _check_rule(rule, is_parent)
 
     for user, limit in config.user_max_running_apps.items():
@@ -97,7 +97,7 @@ def quoted(text: str) -> str:
 
 
 @contextmanager
-def located(place: str) -> Iterator[None]:
+def error_context(place: str) -> Iterator[None]:
     """Put `place` in front of any complaint about what is read or checked inside."""
     try:
         yield
@@ -126,7 +126,7 @@ def _check_queue(queue: QueueConfig) -> None:
     if queue.template is not None:
         if not queue.is_parent:
             raise QueueFileError("a template is for the children of a parent, and this is a leaf. Set parent = true.")
-        with located("template"):
+        with error_context("template"):
             if queue.template.plan is not None:
                 raise QueueFileError("queues that are made on demand cannot be reservable. Declare the queue.")
             _check_settings(queue.template)
@@ -155,7 +155,7 @@ def _check_settings(settings: QueueSettings) -> None:
     _check_acl("administer", settings.administer)
     _check_labels(settings.labels, settings.default_labels)
     if settings.plan is not None:
-        with located("reservable"):
+        with error_context("reservable"):
             _check_plan(settings.plan)
 
 

@@ -11,13 +11,13 @@ from clew.core.errors import AccessDeniedError, ConflictError
 from clew.core.event import Event
 from clew.core.ids import ReservationId
 from clew.core.queues.config import PlanSettings
-from clew.core.queues.sizes import rounded
+from clew.core.queues.container_sizes import granted_size
 from clew.core.queues.tree import Queue
 from clew.core.request import Command, Instruction
 from clew.core.reservations import validation
 from clew.core.reservations.definition import ReservationDefinition, Segment
 from clew.core.reservations.events import ReservationAccepted, ReservationDeleted, ReservationUpdated
-from clew.core.reservations.follower import follow
+from clew.core.reservations.follower import advance_reservation
 from clew.core.reservations.lifecycle import ReservationState
 from clew.core.reservations.plan import Plan
 from clew.core.reservations.planner import admit
@@ -49,7 +49,7 @@ class SubmitReservation(Command[str], frozen=True):
             raise ConflictError(f"{queue.path} is stopped, and takes no reservations. Choose another queue.")
         allocation = _plan(cluster, queue, settings, self.definition, caller.user, now)
         yield ReservationAccepted(reservation_id, caller.user, queue.path, self.definition, allocation)
-        yield from follow(cluster, cluster.reservations[reservation_id], now)
+        yield from advance_reservation(cluster, cluster.reservations[reservation_id], now)
 
     def reply(self, view: View) -> str:
         return str(ReservationId(self.reservation_id))
@@ -62,14 +62,14 @@ class UpdateReservation(Instruction, frozen=True):
     definition: ReservationDefinition
 
     def decide(self, cluster: Cluster, caller: Caller, now: int) -> Iterator[Event]:
-        reservation = own_reservation(cluster, caller, self.reservation_id)
+        reservation = require_own_reservation(cluster, caller, self.reservation_id)
         if reservation.definition == self.definition:
             return
         queue = cluster.queues[reservation.queue]
         settings = validation.require_plan(reservation.id, queue.settings.plan)
         allocation = _plan(cluster, queue, settings, self.definition, reservation.user, now, reservation.id)
         yield ReservationUpdated(reservation.id, self.definition, allocation)
-        yield from follow(cluster, reservation, now)
+        yield from advance_reservation(cluster, reservation, now)
 
 
 class DeleteReservation(Instruction, frozen=True):
@@ -82,7 +82,7 @@ class DeleteReservation(Instruction, frozen=True):
         if earlier and earlier.state is ReservationState.DELETED:
             _require_owner(cluster, caller, earlier)
         else:
-            yield ReservationDeleted(own_reservation(cluster, caller, self.reservation_id).id)
+            yield ReservationDeleted(require_own_reservation(cluster, caller, self.reservation_id).id)
 
 
 def administers_plan(caller: Caller, queue: Queue) -> bool:
@@ -90,7 +90,7 @@ def administers_plan(caller: Caller, queue: Queue) -> bool:
     return may_administer(caller, queue) or (plan is not None and lets_in(plan.administer, caller))
 
 
-def own_reservation(cluster: Cluster, caller: Caller, reservation_id: str) -> Reservation:
+def require_own_reservation(cluster: Cluster, caller: Caller, reservation_id: str) -> Reservation:
     """A live reservation that the caller may change and use."""
     text = str(ReservationId(validation.require_id(reservation_id)))
     reservation = cluster.past.reservation(text) or validation.require_known(text, cluster.reservations)
@@ -117,7 +117,9 @@ def _plan(
     capacity = plan_capacity(cluster.queues, queue)
     validation.require_valid(definition, now=now, capacity=capacity)
     # Room is booked in the sizes that will be granted, or the reservation's own containers would not fit in it.
-    stages = (replace(each, capability=rounded(cluster.queues, queue, each.capability)) for each in definition.stages)
+    stages = (
+        replace(each, capability=granted_size(cluster.queues, queue, each.capability)) for each in definition.stages
+    )
     return admit(
         cluster.plans.get(queue.path) or Plan(),
         replace(definition, stages=tuple(stages)),

@@ -18,13 +18,13 @@ from clew.core.units import MINUTE
 LOOK_AHEAD = MINUTE
 
 
-def follow(cluster: Cluster, reservation: Reservation, now: int) -> Iterator[Event]:
+def advance_reservation(cluster: Cluster, reservation: Reservation, now: int) -> Iterator[Event]:
     if not reservation.live:
         yield ReservationRetired(reservation.id)
     elif reservation.booking.end_time <= now:
         settings = cluster.queues[reservation.queue].settings.plan
         yield ReservationExpired(reservation.id, now + (settings.window_ms if settings else 0))
-    elif (room := reservation.booking.room_at(now)) != reservation.room or (reservation.due or 0) <= now:
+    elif (room := reservation.booking.reserved_at(now)) != reservation.room or (reservation.due or 0) <= now:
         yield ReservedRoomChanged(reservation.id, room)
 
 
@@ -35,7 +35,7 @@ def overbooked(cluster: Cluster, queue: str, start: int, end: int) -> list[str]:
     return cluster.plans[queue].overbooked(plan_capacity(cluster.queues, cluster.queues[queue]), start, end)
 
 
-def shed(cluster: Cluster, now: int) -> Iterator[Event]:
+def drop_overbooked(cluster: Cluster, now: int) -> Iterator[Event]:
     for queue in list(cluster.plans):
         for reservation_id in overbooked(cluster, queue, now, now + LOOK_AHEAD):
             capacity = plan_capacity(cluster.queues, cluster.queues[queue])

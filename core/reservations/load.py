@@ -13,13 +13,13 @@ from msgspec import Struct
 
 from clew.core.errors import PlanningError
 from clew.core.reservations.definition import Segment
-from clew.core.reservations.steps import Steps, folded
+from clew.core.reservations.step_function import Steps, folded
 from clew.core.units import FOREVER
 
 Span = tuple[int, int]
 
 
-class Effort:
+class SearchBudget:
     """A bound on the work of one admission, since the cluster decides nothing else meanwhile."""
 
     def __init__(self, changes: int) -> None:
@@ -51,7 +51,7 @@ class _Repeats(Struct):
         for first, last, _ in folded([(start, end, amount)], 0, self.cycle.end):
             self.cycle.add(first, last, amount)
 
-    def spell_out(self, changes: dict[int, int], start: int, end: int, effort: Effort) -> None:
+    def spell_out(self, changes: dict[int, int], start: int, end: int, effort: SearchBudget) -> None:
         """Add to `changes` the level at `start`, and every change from then until `end`."""
         period, before = self.cycle.end, changes.get
         effort.spend(len(self.firsts) * ((end - start) // period + 1))
@@ -129,7 +129,7 @@ class Load:
             last = edge
         return [*spans, (first - reach, min(last + cycle, end) + reach)]
 
-    def over(self, name: str, spans: Iterable[Span], *, above: int, effort: Effort) -> Iterator[Steps]:
+    def over(self, name: str, spans: Iterable[Span], *, above: int, effort: SearchBudget) -> Iterator[Steps]:
         """The level of one type over each span, leaving out spans in which it never goes `above` that much."""
         once = self._once.get(name) or _zero(-FOREVER, FOREVER)
         repeating = [repeats for (other, _), repeats in self._repeats.items() if other == name]

@@ -7,7 +7,7 @@ from operator import attrgetter
 from msgspec import Struct
 
 from clew.core.reservations.definition import Segment
-from clew.core.reservations.load import Effort, Load
+from clew.core.reservations.load import Load, SearchBudget
 from clew.core.resources import NOTHING, Resource
 from clew.core.units import FOREVER
 
@@ -30,7 +30,7 @@ class Booking(Struct, frozen=True):
     def end_time(self) -> int:
         return FOREVER if self.period_ms else self.allocation[-1].end_time
 
-    def room_at(self, time: int) -> Resource:
+    def reserved_at(self, time: int) -> Resource:
         segment = self._first_ending_after(time)
         return segment.resource if segment and segment.start_time <= time else NOTHING
 
@@ -97,7 +97,7 @@ class Plan:
         excesses = [
             (name, steps)
             for name in self._load.types()
-            for steps in self._load.over(name, spans, above=capacity[name], effort=Effort(FOREVER))
+            for steps in self._load.over(name, spans, above=capacity[name], effort=SearchBudget(FOREVER))
         ]
         dropped = []
         for reservation_id, booking in reversed(self._bookings.items()):

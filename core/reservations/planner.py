@@ -10,10 +10,10 @@ from typing import NoReturn
 from clew.core.errors import PlanningError
 from clew.core.queues.config import PlanSettings
 from clew.core.reservations.definition import Interpreter, ReservationDefinition, ReservationStage, Segment
-from clew.core.reservations.load import Effort, Load, Span
+from clew.core.reservations.load import Load, SearchBudget, Span
 from clew.core.reservations.plan import Booking, Plan
 from clew.core.reservations.policies import Limit, Policy
-from clew.core.reservations.steps import Piece, Steps, folded
+from clew.core.reservations.step_function import Piece, Steps, folded
 from clew.core.reservations.validation import ORDERED, require_container_fits, require_few_segments
 from clew.core.resources import NOTHING, Resource
 from clew.core.units import FOREVER, SECOND, format_duration, format_time, plural
@@ -206,7 +206,7 @@ class _Planner:
             raise type(objection)(f"{problem}. {objection}") from None
 
 
-def _pack(free: Steps, stage: _Stage, effort: Effort) -> list[Piece]:
+def _pack(free: Steps, stage: _Stage, effort: SearchBudget) -> list[Piece]:
     """At the near edge, place all the gangs that fit for one duration. Move past the tightest moment, and repeat."""
     pieces: list[Piece] = []
     edge, left = free.start, stage.gangs
@@ -227,7 +227,7 @@ def _pack(free: Steps, stage: _Stage, effort: Effort) -> list[Piece]:
     return pieces
 
 
-def _tight_pieces(limit: Limit, spans: list[Span], stage: _Stage, effort: Effort) -> Iterator[Piece]:
+def _tight_pieces(limit: Limit, spans: list[Span], stage: _Stage, effort: SearchBudget) -> Iterator[Piece]:
     """The times at which some resource type has no room for all of the stage's gangs, and for how many it has."""
     for name, size in stage.gang.as_dict().items():
         if not size:

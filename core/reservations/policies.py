@@ -11,13 +11,13 @@ from msgspec import Struct
 from clew.core.errors import OverCommitError, PlanningQuotaError
 from clew.core.queues.config import PlanSettings, SharingPolicy
 from clew.core.reservations.definition import Segment
-from clew.core.reservations.load import Effort, Load, Span
+from clew.core.reservations.load import Load, SearchBudget, Span
 from clew.core.reservations.plan import Booking, Plan
-from clew.core.reservations.steps import Steps
+from clew.core.reservations.step_function import Steps
 from clew.core.resources import GPUS, MEMORY, VCORES, Resource
 from clew.core.units import HOUR, SECOND, format_duration, format_time
 
-MAX_EFFORT = 500_000
+MAX_SEARCH_STEPS = 500_000
 """How many changes of a plan one admission may look at."""
 
 
@@ -34,7 +34,7 @@ class Policy:
     def __init__(
         self, plan: Plan, *, user: str, capacity: Resource, settings: PlanSettings, replacing: str | None = None
     ) -> None:
-        self.effort = Effort(MAX_EFFORT)
+        self.effort = SearchBudget(MAX_SEARCH_STEPS)
         self._settings = settings
         self._everyone = Limit(plan.load(without=replacing), capacity)
         self._own_load = plan.load(user=user, without=replacing)

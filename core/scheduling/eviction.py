@@ -130,7 +130,7 @@ class Eviction:
         reservation = self._cluster.reservation_of(app)
         if reservation is not None:
             kept = reservation.used - self._lost.get(reservation.id, NOTHING)
-            if kept.fits_in(reservation.booking.room_at(self._start)):
+            if kept.fits_in(reservation.booking.reserved_at(self._start)):
                 return False
         leaf, amount = self._cluster.queues[app.queue], Resource.total(each.resource for each in unit)
         types = [name for name, lacking in missing.as_dict().items() if lacking and amount[name]]

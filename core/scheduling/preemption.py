@@ -97,11 +97,11 @@ def _unclaimed(app: Application, kind: HoldKind) -> list[Ask]:
 
 def _claim_reserved(cluster: Cluster, reservation: Reservation, now: int, remind: Remind) -> Iterator[Event]:
     # Room that is about to be given up is not worth stopping anything for.
-    moments = [(now, reservation.room.lower(reservation.booking.room_at(now + 2 * RESERVATION_GRACE)))]
+    moments = [(now, reservation.room.lower(reservation.booking.reserved_at(now + 2 * RESERVATION_GRACE)))]
     if reservation.due is not None:
         warn_at = reservation.due - max(cluster.queues.config.preemption_grace_ms, 2 * RESERVATION_GRACE)
         if warn_at <= now:
-            moments.append((reservation.due, reservation.booking.room_at(reservation.due)))
+            moments.append((reservation.due, reservation.booking.reserved_at(reservation.due)))
         else:
             remind(warn_at)
     home = cluster.queues[reservation.queue]

@@ -17,9 +17,9 @@ from clew.core.containers.resizing import CONFIRM_WITHIN
 from clew.core.event import Event
 from clew.core.nodes.state import Node
 from clew.core.nodes.suspensions import end_suspensions_for_others
-from clew.core.queues.sizes import counts_vcores, rounded
+from clew.core.queues.container_sizes import counts_vcores, granted_size
 from clew.core.queues.tree import Queue
-from clew.core.reservations.follower import shed
+from clew.core.reservations.follower import drop_overbooked
 from clew.core.resources import Resource
 from clew.core.scheduling import overtaking, preemption, turns
 from clew.core.scheduling.candidate import Block, Candidate, Obstacle
@@ -54,7 +54,7 @@ class Scheduler:
         cluster = self._cluster
         last = cluster.position + most_events
         if cluster.changes.everything or cluster.changes.plans or self._review_at <= now:
-            yield from shed(cluster, now)
+            yield from drop_overbooked(cluster, now)
         if cluster.changes:
             self._remind(self._reviewed + REVIEW_EVERY)
         if indexed := self._index(FILED_AT_ONCE if most_events < FOREVER else FOREVER):
@@ -182,7 +182,7 @@ def _round_up(candidate: Candidate) -> AskPlaced | None:
     ask, queues = candidate.ask, candidate.cluster.queues
     if ask.purpose is Purpose.INCREASE or not counts_vcores(queues, candidate.leaf):
         return None
-    demand = replace(ask.demand, resource=rounded(queues, candidate.leaf, candidate.size))
+    demand = replace(ask.demand, resource=granted_size(queues, candidate.leaf, candidate.size))
     return AskPlaced(ask.application_id, ask.key, ask.purpose, demand, ask.count)
 
 

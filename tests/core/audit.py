@@ -13,7 +13,7 @@ from clew.core.format import level_of
 from clew.core.levels import level_needed
 from clew.core.nodes.lifecycle import NodeState
 from clew.core.past import Past
-from clew.core.queues.sizes import counts_vcores
+from clew.core.queues.container_sizes import counts_vcores
 from clew.core.scheduling.why import reasons
 from clew.core.snapshot import Snapshot
 from clew.core.steps import without_pause

@@ -18,7 +18,7 @@ from clew.core.masters.updates import GetChanges
 from clew.core.nodes import commands as nodes
 from clew.core.nodes.reports import ListNodes
 from clew.core.queues.config import Bound, IfMissing, Order, PlacementRule, PlanSettings
-from clew.core.queues.pools import GetFairness, GetPoolMetadata
+from clew.core.queues.fairness_reports import GetFairness, GetPoolMetadata
 from clew.core.queues.reports import ListQueues
 from clew.core.refusals import RefusalBudget
 from clew.core.reservations import commands as reservations

@@ -21,7 +21,7 @@ from clew.core.containers.resizing import ResizeContainer
 from clew.core.queues.config import QueueConfig, QueueSettings, SharingConfig
 from clew.core.snapshot import Snapshot
 from clew.core.units import DAY, FOREVER, HOUR
-from clew.core.usage import stretches
+from clew.core.usage import charge_intervals
 from tests.simulation import restores
 from tests.simulation.faults import Faults
 from tests.simulation.log import FaultyLog
@@ -246,7 +246,7 @@ class World:
         for app in apps:
             assert self.acknowledged[app.name] == app.id, "An acknowledged id was lost."
             for container in past.containers(app.id):
-                charged = sum(end - start for _, size, start, end in stretches(container, 0) if size)
+                charged = sum(end - start for _, size, start, end in charge_intervals(container, 0) if size)
                 assert charged <= self.loop.time() * 1000, f"{container.id} was charged for more than the run's length."
             if self.troublemakers.account_for(app):
                 continue

@@ -3,7 +3,7 @@
 from clew.adapters.console import forms
 from clew.adapters.console.rendering import Page
 from clew.adapters.console.visit import Visit
-from clew.core.queues.pools import GetFairness
+from clew.core.queues.fairness_reports import GetFairness
 from clew.core.queues.reports import ListQueues
 from clew.core.resources import MEMORY, VCORES
 from clew.core.units import FOREVER

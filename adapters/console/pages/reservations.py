@@ -69,4 +69,4 @@ def _sample(booking: Booking, window: Window, resource: str) -> list[float]:
     """All are sampled at the same instants, so that their sum is one that the plan really holds."""
     times = (window.start + (window.end - window.start) * index // _SAMPLES for index in range(_SAMPLES))
     start, end = booking.start_time, booking.end_time
-    return [booking.room_at(time)[resource] if start <= time < end else 0 for time in times]
+    return [booking.reserved_at(time)[resource] if start <= time < end else 0 for time in times]

@@ -21,7 +21,7 @@ from clew.core.applications.reports import ListApplications, ListAttempts
 from clew.core.containers.reports import ListContainers
 from clew.core.errors import InvalidRequestError
 from clew.core.nodes.reports import ListNodes
-from clew.core.queues.pools import GetFairness
+from clew.core.queues.fairness_reports import GetFairness
 from clew.core.queues.reports import ListQueues
 from clew.core.reservations.reports import ListReservations
 from clew.core.scheduling.why import Explain

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from clew.adapters.queue_files.load import MAX_FILE_MB, load_queue_file
 from clew.core.errors import QueueFileError
-from clew.core.queues.changes import describe_changes
 from clew.core.queues.config import SharingConfig
+from clew.core.queues.config_diff import describe_changes
 from tests.adapters.queue_files.files import capacity, fair
 
 TOML = (Path(__file__).parents[3] / "examples/queues.toml").read_text()

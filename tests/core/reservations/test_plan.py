@@ -18,7 +18,7 @@ def test_a_one_off_booking_holds_room_only_in_its_segments():
     booking = Booking("ann", PARTS)
 
     assert (booking.start_time, booking.end_time) == (110, 140)
-    assert [booking.room_at(time) for time in (109, 110, 120, 139, 140)] == [NOTHING, ONE, NOTHING, TWO, NOTHING]
+    assert [booking.reserved_at(time) for time in (109, 110, 120, 139, 140)] == [NOTHING, ONE, NOTHING, TWO, NOTHING]
     assert [booking.next_change(time) for time in (0, 110, 120, 139, 140)] == [110, 120, 130, 140, None]
 
 
@@ -26,7 +26,7 @@ def test_a_periodic_booking_repeats_from_its_first_occurrence():
     booking = Booking("ann", PARTS, period_ms=100)
 
     assert booking.end_time == FOREVER
-    assert [booking.room_at(time) for time in (10, 210, 10**15 + 35)] == [NOTHING, ONE, TWO]
+    assert [booking.reserved_at(time) for time in (10, 210, 10**15 + 35)] == [NOTHING, ONE, TWO]
     assert [booking.next_change(time) for time in (0, 140, 210)] == [110, 210, 220]
     assert booking.occurrences(135, 215) == [Segment(135, 140, TWO), Segment(210, 215, ONE)]
 

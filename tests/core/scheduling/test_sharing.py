@@ -4,7 +4,7 @@ from clew.core.applications.commands import MoveApplication, SetPriority
 from clew.core.applications.spec import Kind
 from clew.core.errors import ConflictError, InvalidRequestError, QueueFileError
 from clew.core.queues.config import Bound, IfMissing, Order, PlacementRule
-from clew.core.queues.pools import GetFairness, GetPoolMetadata
+from clew.core.queues.fairness_reports import GetFairness, GetPoolMetadata
 from clew.core.queues.reports import ListQueues
 from clew.core.resources import Resource
 from tests.core.world import BOB, Job, bound, size

@@ -9,7 +9,7 @@ from clew.core.resources import NOTHING, VCORES, Resource, format_amount
 _ONE_VCORE = Resource(0, 1)
 
 
-def rounded(queues: QueueTree, leaf: Queue, resource: Resource) -> Resource:
+def granted_size(queues: QueueTree, leaf: Queue, resource: Resource) -> Resource:
     """The size that is granted, and charged for, when this one is asked for."""
     step = queues.config.round_up_to
     if not resource.vcores and counts_vcores(queues, leaf):

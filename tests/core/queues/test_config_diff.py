@@ -1,8 +1,8 @@
 import pytest
 
 from clew.core.access.acl import NOBODY, Acl
-from clew.core.queues.changes import describe_bound, describe_changes
 from clew.core.queues.config import Bound, PlacementRule, PlanSettings, QueueConfig, QueueSettings, SharingConfig
+from clew.core.queues.config_diff import describe_bound, describe_changes
 from clew.core.resources import Resource
 from clew.core.units import DAY, HOUR, SECOND
 
