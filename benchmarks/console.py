@@ -14,10 +14,10 @@ import httpx
 import psutil
 
 from clew import Submission
-from clew.adapters.traces.swf_history import MACHINE, swf_trace
-from clew.adapters.transfer.draft import draft
-from clew.adapters.transfer.recorder import Recorder
-from clew.adapters.transfer.source import Source
+from clew.adapters.export_import.input_file import InputFile
+from clew.adapters.export_import.new_log import new_log
+from clew.adapters.export_import.recorder import Recorder
+from clew.adapters.traces.swf_trace import MACHINE, swf_trace
 from clew.core.leadership import Origin
 from tests.processes import Daemon, Processes, ServerProcess, eventually
 
@@ -37,14 +37,14 @@ def write_history(folder: Path, url: str, applications: int) -> None:
         cores, user, queue = rng.choice([1, 2, 4, 8]), rng.randrange(1, 50), rng.randrange(1, 11)
         lines.append(f"{number} {submit} {wait} {run} {cores} -1 -1 {cores} -1 2097152 1 {user} 1 -1 {queue} -1 -1 -1")
     (folder / "jobs.swf").write_text("\n".join(lines))
-    with draft(url) as writer:
+    with new_log(url) as writer:
         recorder = Recorder(writer)
-        for step in swf_trace(Source(folder / "jobs.swf")).steps:
+        for step in swf_trace(InputFile(folder / "jobs.swf")).steps:
             if not recorder.cluster.position:
                 recorder.begin(Origin.LIVE, "benchmark", step.time)
             recorder.engine.record(step.decide(recorder.cluster), step.time, step.actor)
             recorder.cluster.changes.clear()
-            recorder.settle()
+            recorder.take_finished()
         recorder.finish()
 
 

@@ -23,9 +23,9 @@ from clew import Master, Resource, Submission
 from clew.adapters.api.routes import ROUTES
 from clew.adapters.client.transport import Transport
 from clew.adapters.conversion import to_json
-from clew.adapters.hadoop_rpc import tokens, values
 from clew.adapters.server import credentials
 from clew.adapters.server.keys import Keys
+from clew.adapters.yarn.rpc import convert, tokens
 from clew.core import ids, limits
 from clew.core.applications.asks import Demand
 from clew.core.format import VERSION
@@ -35,8 +35,8 @@ from clew.core.nodes.protocol import NodeDescription
 from clew.core.request import Request
 from clew.core.resources import STANDARD
 from clew.core.units import plural
-from tests.adapters.hadoop_rpc.masters import HandMaster, ids_of, row
-from tests.adapters.hadoop_rpc.wire import Wire
+from tests.adapters.yarn.rpc.client import RpcClient
+from tests.adapters.yarn.rpc.masters import ScriptedMaster, ids_of, row
 from tests.processes import Daemon, Processes, ServerProcess, eventually, free_port
 from tools.large_cluster import FINISHED, HOLDER, WAITING, Size, write_large_cluster
 from tools.timed_server import pauses_in
@@ -127,9 +127,9 @@ class Bench:
             with self.measuring(name):
                 self.get(path)
 
-    def wire(self) -> Wire:
+    def wire(self) -> RpcClient:
         """A connection for Hadoop RPC that has yet to log in."""
-        wire = self._stack.enter_context(Wire(self.server))
+        wire = self._stack.enter_context(RpcClient(self.server))
         wire.socket.settimeout(PATIENCE)
         return wire
 
@@ -137,8 +137,8 @@ class Bench:
         keys, cluster = Keys.load(self.server.home / "key", create=False), self.client.get_cluster_metrics()
         return credentials.token_for(keys, cluster.cluster_id, ids.attempt_id(application_id, 1))
 
-    def hadoop_master(self, application_id: str) -> HandMaster:
-        master = HandMaster(application_id, tokens.master_token(self.master_token(application_id)))
+    def hadoop_master(self, application_id: str) -> ScriptedMaster:
+        master = ScriptedMaster(application_id, tokens.master_token(self.master_token(application_id)))
         master.connect(self.wire())
         return master
 
@@ -192,7 +192,7 @@ def containers(bench: Bench) -> None:
         with bench.measuring(f"containers of a {name} job"):
             assert len(bench.client.get_containers(app)) == bench.size.containers
         with bench.measuring(f"Hadoop RPC: containers of a {name} job"):
-            found = wire.call("getContainers", application_attempt_id=values.attempt_id(attempt))
+            found = wire.call("getContainers", application_attempt_id=convert.attempt_id(attempt))
             assert len(found.containers) == bench.size.containers
     # As in YARN, this lists only those that are live.
     with bench.measuring("YARN REST: containers of a running job"):

@@ -5,9 +5,9 @@ from contextlib import closing
 from typing import NamedTuple
 
 from clew.adapters.api.moments import now
+from clew.adapters.export_import.recorder import Recorder
 from clew.adapters.log.port import Writer
 from clew.adapters.log.urls import open_log
-from clew.adapters.transfer.recorder import Recorder
 from clew.core import ids, limits
 from clew.core.access.caller import Caller, Role
 from clew.core.applications.asks import TASKS_KEY, Demand

@@ -11,13 +11,13 @@ from clew.adapters.api.moments import now
 from clew.adapters.cli.options import Json
 from clew.adapters.cli.output import local_time, safe, show_json, show_record, show_table, tell
 from clew.adapters.cli.progress_bar import progress_bar
-from clew.adapters.traces.formats import Kind, kind_of, parse_zone, read_trace
-from clew.adapters.traces.importing import Imported, import_trace
+from clew.adapters.export_import.avro_file import AvroImport
+from clew.adapters.export_import.input_file import InputFile
+from clew.adapters.export_import.json_lines import JsonImport
+from clew.adapters.export_import.restoring import RestoreSummary, restore_export
+from clew.adapters.traces.formats import FileKind, kind_of, parse_zone, read_trace
+from clew.adapters.traces.importing import ImportSummary, import_trace
 from clew.adapters.traces.trace import Finding
-from clew.adapters.transfer.avro_file import AvroImport
-from clew.adapters.transfer.json_lines import JsonImport
-from clew.adapters.transfer.restoring import Restored, restore_export
-from clew.adapters.transfer.source import Source
 from clew.core.leadership import Origin
 from clew.core.units import plural
 
@@ -35,7 +35,7 @@ _MOST_REASONS = 20
 def import_(
     file: Annotated[Path, Argument(help="Plain or gzipped.", show_default=False)],
     log: Annotated[str, Option("--log", metavar="URL", help="The log to make.", show_default=False)],
-    kind: Annotated[Kind | None, Option("--format", help="By default, told from what is in the file.")] = None,
+    kind: Annotated[FileKind | None, Option("--format", help="By default, told from what is in the file.")] = None,
     timezone: Timezone = None,
     as_json: Json = False,
 ) -> None:
@@ -45,27 +45,27 @@ def import_(
     """
     zone = None if timezone is None else parse_zone(timezone)
     with progress_bar() as progress:
-        source = Source(file, progress)
+        source = InputFile(file, progress)
         kind = kind or kind_of(source)
-        done: Imported | Restored
-        if kind in (Kind.AVRO, Kind.JSONL):
+        done: ImportSummary | RestoreSummary
+        if kind in (FileKind.AVRO, FileKind.JSONL):
             from clew.adapters.server.credentials import own_user
 
-            export = AvroImport(source) if kind is Kind.AVRO else JsonImport(source)
+            export = AvroImport(source) if kind is FileKind.AVRO else JsonImport(source)
             done = restore_export(export, source, log, actor=own_user(), now=now(), progress=progress)
         else:
             done = import_trace(read_trace(source, kind, zone), log, progress)
-    for warning in done.warnings if isinstance(done, Imported) else ():
+    for warning in done.warnings if isinstance(done, ImportSummary) else ():
         tell(f"Warning: {warning}")
     if as_json:
         show_json(done)
-    elif isinstance(done, Restored):
+    elif isinstance(done, RestoreSummary):
         _show_restored(done, log)
     else:
         _show_imported(done, log)
 
 
-def _show_imported(done: Imported, log: str) -> None:
+def _show_imported(done: ImportSummary, log: str) -> None:
     fields = {
         "Jobs": f"{done.jobs:,}, from {local_time(done.start_time)} to {local_time(done.end_time)}",
         "Events": f"{done.events:,}",
@@ -77,7 +77,7 @@ def _show_imported(done: Imported, log: str) -> None:
     tell(f"Try: clew usage --by user --log {shlex.quote(log)}")
 
 
-def _show_restored(done: Restored, log: str) -> None:
+def _show_restored(done: RestoreSummary, log: str) -> None:
     fields = {"Events": f"{done.events:,}, up to {local_time(done.end_time)}", "Head": done.head}
     show_record(done, fields | {"Cluster": done.cluster_id}, as_json=False)
     if done.ended:

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from clew.adapters.cli.output import safe
-from clew.adapters.transfer.progress import Progress, silent
+from clew.adapters.export_import.progress import ProgressCallback, no_progress
 
 
 @contextmanager
-def progress_bar() -> Iterator[Progress]:
+def progress_bar() -> Iterator[ProgressCallback]:
     if not sys.stderr.isatty():
-        yield silent
+        yield no_progress
         return
     from rich import progress
     from rich.console import Console

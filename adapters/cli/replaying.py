@@ -5,15 +5,15 @@ from contextlib import contextmanager, nullcontext
 
 from clew.adapters.api.moments import Moment
 from clew.adapters.cli.progress_bar import progress_bar
+from clew.adapters.export_import.progress import no_progress
 from clew.adapters.local.replay import Replay
-from clew.adapters.transfer.progress import silent
 
 
 @contextmanager
 def replaying(log: str, at: str | None, *, bar: bool = True) -> Iterator[Replay]:
     moment = None if at is None else Moment.parse(at)
     with (
-        progress_bar() if bar else nullcontext(silent) as report,
+        progress_bar() if bar else nullcontext(no_progress) as report,
         Replay(log, moment, lambda position: report("Replaying events", position, None)) as replay,
     ):
         yield replay

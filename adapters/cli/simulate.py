@@ -12,16 +12,16 @@ from clew.adapters.cli.import_ import Timezone, describe
 from clew.adapters.cli.options import Json
 from clew.adapters.cli.output import local_time, show_json, show_record, show_table, tell
 from clew.adapters.cli.progress_bar import progress_bar
+from clew.adapters.export_import.input_file import InputFile
+from clew.adapters.export_import.new_log import require_no_log
 from clew.adapters.home import Home
 from clew.adapters.log.urls import open_log
 from clew.adapters.queue_files.load import load_queue_file
-from clew.adapters.simulation.figures import Figures
-from clew.adapters.simulation.machines import parse_nodes
-from clew.adapters.simulation.recorded import Recorded
-from clew.adapters.simulation.what_if import Simulated, what_if
+from clew.adapters.simulation.metrics import JobMetrics
+from clew.adapters.simulation.node_specs import parse_nodes
+from clew.adapters.simulation.what_if import SimulationResult, what_if
+from clew.adapters.simulation.workload import RecordedWorkload
 from clew.adapters.traces.formats import kind_of, parse_zone, read_trace
-from clew.adapters.transfer.draft import require_vacant
-from clew.adapters.transfer.source import Source
 from clew.core.errors import InvalidRequestError
 from clew.core.resources import VCORES, format_amount
 from clew.core.units import FOREVER, SECOND, format_duration, plural
@@ -57,17 +57,17 @@ def simulate(
     zone = None if timezone is None else parse_zone(timezone)
     stretch = parse_time(since) if since else 0, parse_time(until) if until else FOREVER
     if output:
-        require_vacant(output)
+        require_no_log(output)
     with progress_bar() as progress:
         if file:
-            source = Source(file, progress)
+            source = InputFile(file, progress)
             trace = read_trace(source, kind_of(source), zone)
             for warning in trace.warnings:
                 tell(f"Warning: {warning}")
-            recorded = Recorded(trace, *stretch, progress)
+            recorded = RecordedWorkload(trace, *stretch, progress)
         else:
             with closing(open_log(log or Home().last_log)) as history:
-                recorded = Recorded(history, *stretch, progress)
+                recorded = RecordedWorkload(history, *stretch, progress)
         config = queue_file.config if queue_file else None
         result = what_if(recorded, nodes=machines, config=config, url=output, progress=progress)
     if as_json:
@@ -76,7 +76,7 @@ def simulate(
         _show(result)
 
 
-def _show(result: Simulated) -> None:
+def _show(result: SimulationResult) -> None:
     cores = format_amount(VCORES, result.capacity.vcores)
     size = result.capacity if result.counts_memory else f"{cores}; memory is left out"
     fields = {
@@ -97,7 +97,7 @@ def _show(result: Simulated) -> None:
     show_table([heading or " " for heading in _HEADINGS], rows)
 
 
-def _rows(name: str, simulated: Figures | None, recorded: Figures | None) -> Iterator[tuple[object, ...]]:
+def _rows(name: str, simulated: JobMetrics | None, recorded: JobMetrics | None) -> Iterator[tuple[object, ...]]:
     for which, figures in ("simulated", simulated), ("recorded", recorded):
         if figures:
             waits = figures.wait_seconds

@@ -54,8 +54,8 @@ def create(
 
 def _hadoop_writer(path: Path, user: str | None, server: str | None) -> Callable[[str], None]:
     """What can be known to fail does so here, before there is a token."""
-    from clew.adapters.hadoop_rpc.discovery import find_endpoints
-    from clew.adapters.hadoop_rpc.tokens import credentials_file
+    from clew.adapters.yarn.rpc.discovery import find_endpoints
+    from clew.adapters.yarn.rpc.tokens import credentials_file
 
     if user is None:
         raise InvalidRequestError("A credentials file is for a user. Give --user NAME.")

@@ -8,8 +8,8 @@ from typer import Argument
 
 from clew.adapters.cli.options import Server
 from clew.adapters.cli.output import tell
-from clew.adapters.hadoop_rpc.discovery import find_endpoints
-from clew.adapters.hadoop_rpc.site_files import MARK, site_files
+from clew.adapters.yarn.rpc.discovery import find_endpoints
+from clew.adapters.yarn.rpc.site_files import GENERATED_NOTICE, site_files
 from clew.core.errors import ConflictError
 
 
@@ -23,7 +23,7 @@ def yarn_config(
     """
     files = {folder / name: content for name, content in site_files(find_endpoints(server)).items()}
     for path in files:
-        if path.exists() and MARK.encode() not in path.read_bytes():
+        if path.exists() and GENERATED_NOTICE.encode() not in path.read_bytes():
             raise ConflictError(f"{path} was not written by Clew, and is left as it is. Name another folder.")
     folder.mkdir(parents=True, exist_ok=True)
     for path, content in files.items():

@@ -39,6 +39,6 @@ class Node:
     def _relay(self) -> AbstractContextManager[None]:
         if self._rpc_socket is None:
             return nullcontext()
-        from clew.adapters.hadoop_rpc.relay import relaying
+        from clew.adapters.yarn.rpc.relay import relaying
 
         return relaying(self._rpc_socket, self._link.transport)

@@ -6,15 +6,15 @@ from contextlib import closing
 from msgspec import Struct
 
 from clew.adapters.client.transport import leads
+from clew.adapters.export_import.log_scanner import LogScanner
+from clew.adapters.export_import.new_log import require_finished
+from clew.adapters.export_import.progress import ProgressCallback, no_progress
+from clew.adapters.export_import.recorder import Recorder
+from clew.adapters.export_import.restoring import EndedApplication, live_applications
 from clew.adapters.home import Home
 from clew.adapters.local.home_logs import locked, seen_logs
 from clew.adapters.log.port import Log, LogNotFoundError
 from clew.adapters.log.urls import open_log
-from clew.adapters.transfer.draft import require_finished
-from clew.adapters.transfer.following import Follower
-from clew.adapters.transfer.progress import Progress, silent
-from clew.adapters.transfer.recorder import Recorder
-from clew.adapters.transfer.restoring import EndedWork, live_work
 from clew.core.cluster import Cluster
 from clew.core.cluster_ids import successor_id
 from clew.core.errors import ConflictError
@@ -27,7 +27,7 @@ class RestoredInPlace(Struct, frozen=True, kw_only=True):
     events: int
     """Those of the backup, which the restore's own follow."""
     end_time: int
-    ended: list[EndedWork]
+    ended: list[EndedApplication]
     """The applications that were live in the backup."""
     dropped_reservations: list[str]
     valid_tokens: list[str]
@@ -35,7 +35,7 @@ class RestoredInPlace(Struct, frozen=True, kw_only=True):
 
 
 def restore_in_place(
-    home: Home, url: str, *, actor: str, now: int, force: bool = False, progress: Progress = silent
+    home: Home, url: str, *, actor: str, now: int, force: bool = False, progress: ProgressCallback = no_progress
 ) -> RestoredInPlace:
     with locked(home), closing(_open_copy(url)) as log:
         require_finished(log)
@@ -46,9 +46,9 @@ def restore_in_place(
                 f"{log.url} holds all that this home has seen of it, so a server can start on it. If agents or clients "
                 "have seen more, as when the whole home was put back, give --force. That ends all live work."
             )
-        follower = Follower(lambda entry, value: None)
-        _catch_up(follower, log, progress)
-        cluster = follower.cluster
+        scanner = LogScanner(lambda entry, value: None)
+        _catch_up(scanner, log, progress)
+        cluster = scanner.cluster
         _require_restorable(cluster, log)
         with closing(log.fence()) as writer:
             if log.event_at(cluster.position + 1):
@@ -60,11 +60,11 @@ def restore_in_place(
                 cluster_id=new_id,
                 events=cluster.position,
                 end_time=cluster.time,
-                ended=live_work(cluster),
+                ended=live_applications(cluster),
                 dropped_reservations=[each.id for each in cluster.reservations.values() if each.live],
                 valid_tokens=list(cluster.tokens),
             )
-            recorder = Recorder(writer, cluster, follower.chain)
+            recorder = Recorder(writer, cluster, scanner.chain)
             restore(recorder.engine, new_id, now, actor)
             recorder.finish()
         records.advance(cluster, log.event_at(cluster.position) or b"")
@@ -82,8 +82,8 @@ def _open_copy(url: str) -> Log:
         ) from None
 
 
-def _catch_up(follower: Follower, log: Log, progress: Progress) -> None:
-    for _ended in follower.follow(log, None, progress):
+def _catch_up(scanner: LogScanner, log: Log, progress: ProgressCallback) -> None:
+    for _ended in scanner.scan(log, None, progress):
         pass
 
 

@@ -15,6 +15,7 @@ from starlette.responses import JSONResponse
 from starlette.routing import Route
 
 from clew.adapters.console import routes as console
+from clew.adapters.export_import.new_log import require_finished
 from clew.adapters.history.caches import Caches
 from clew.adapters.history.workers import Workers
 from clew.adapters.home import Home
@@ -30,8 +31,7 @@ from clew.adapters.server.member import Member
 from clew.adapters.server.service import Service
 from clew.adapters.server.settings import Auth, ServerSettings
 from clew.adapters.server.surroundings import Surroundings
-from clew.adapters.transfer.draft import require_finished
-from clew.adapters.yarn_rest import routes as yarn_rest
+from clew.adapters.yarn.rest import routes as yarn_rest
 from clew.core.errors import InvalidRequestError, UnavailableError
 
 log = logging.getLogger(__name__)
@@ -133,7 +133,7 @@ class Server:
         self._announced = True
         on_ready()
         if self._rpc_socket:
-            from clew.adapters.hadoop_rpc import listener
+            from clew.adapters.yarn.rpc import listener
 
             await listener.serve(service, self._rpc_socket, cluster_id)
 

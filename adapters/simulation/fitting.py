@@ -7,7 +7,7 @@ from math import isqrt
 from msgspec.structs import replace
 
 from clew.adapters.simulation.jobs import Job
-from clew.adapters.traces.swf_history import APPLICATION_TYPE
+from clew.adapters.traces.swf_trace import APPLICATION_TYPE
 from clew.core import limits
 from clew.core.applications.spec import Kind, Launch
 from clew.core.nodes.protocol import NodeDescription

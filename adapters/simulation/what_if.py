@@ -6,14 +6,14 @@ from copy import deepcopy
 from msgspec.structs import asdict
 
 from clew.adapters.conversion import to_json
-from clew.adapters.simulation.figures import Measures
+from clew.adapters.export_import.new_log import new_log
+from clew.adapters.export_import.progress import ProgressCallback, no_progress
+from clew.adapters.export_import.recorder import Recorder
+from clew.adapters.simulation.driver import Stage
 from clew.adapters.simulation.fitting import Fitter
-from clew.adapters.simulation.recorded import Recorded
-from clew.adapters.simulation.stage import Stage
+from clew.adapters.simulation.metrics import RunMetrics
+from clew.adapters.simulation.workload import RecordedWorkload
 from clew.adapters.traces.trace import Finding
-from clew.adapters.transfer.draft import draft
-from clew.adapters.transfer.progress import Progress, silent
-from clew.adapters.transfer.recorder import Recorder
 from clew.core.errors import InvalidRequestError
 from clew.core.leadership import Origin
 from clew.core.nodes.events import NodeRegistered
@@ -23,7 +23,7 @@ from clew.core.queues.config_parts import configuration_events
 from clew.core.resources import Resource
 
 
-class Simulated(Measures, frozen=True, kw_only=True):
+class SimulationResult(RunMetrics, frozen=True, kw_only=True):
     skipped: int
     skipped_records: list[Finding]
     unfinished: list[Finding]
@@ -32,17 +32,17 @@ class Simulated(Measures, frozen=True, kw_only=True):
     capacity: Resource
     counts_memory: bool
     events: int
-    recorded: Measures
+    recorded: RunMetrics
 
 
 def what_if(
-    recorded: Recorded,
+    recorded: RecordedWorkload,
     *,
     nodes: list[NodeDescription] | None = None,
     config: SharingConfig | None = None,
     url: str | None = None,
-    progress: Progress = silent,
-) -> Simulated:
+    progress: ProgressCallback = no_progress,
+) -> SimulationResult:
     """The nodes and the queues are the recorded ones, unless others are given."""
     if not recorded.jobs:
         raise InvalidRequestError("No job that was submitted in that stretch ever ran. Choose another stretch.")
@@ -57,7 +57,7 @@ def what_if(
             skipped.add("it needs more than these nodes have", job.id)
     start = recorded.jobs[0].submit_time
     seed = to_json([recorded.digest, start, len(recorded.jobs), fitter.nodes, config]).decode()
-    with draft(url, progress) if url else nullcontext() as writer:
+    with new_log(url, progress) if url else nullcontext() as writer:
         recorder = Recorder(writer)
         recorder.begin(Origin.SIMULATED, seed, start)
         registrations = (NodeRegistered(node.name, node) for node in fitter.nodes)
@@ -65,7 +65,7 @@ def what_if(
         stage = Stage(recorder, skipped)
         stage.run(jobs, progress)
         recorder.finish()
-    return Simulated(
+    return SimulationResult(
         **asdict(stage.gauge.measures()),
         skipped=skipped.total,
         skipped_records=list(skipped.values()),

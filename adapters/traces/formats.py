@@ -5,12 +5,12 @@ from datetime import UTC, timedelta, timezone, tzinfo
 from enum import StrEnum
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from clew.adapters.traces.swf_history import swf_trace
+from clew.adapters.export_import.avro_file import MAGIC
+from clew.adapters.export_import.input_file import FileError, InputFile
+from clew.adapters.traces.swf_trace import swf_trace
 from clew.adapters.traces.trace import Trace
-from clew.adapters.traces.yarn_history import yarn_trace
 from clew.adapters.traces.yarn_log import RECORD
-from clew.adapters.transfer.avro_file import MAGIC
-from clew.adapters.transfer.source import FileError, Source
+from clew.adapters.traces.yarn_trace import yarn_trace
 from clew.core.errors import InvalidRequestError
 from clew.core.queues.validation import quoted
 
@@ -26,18 +26,18 @@ _UNSUPPORTED = {
 }
 
 
-class Kind(StrEnum):
+class FileKind(StrEnum):
     AVRO = "avro"
     JSONL = "jsonl"
     SWF = "swf"
     YARN = "yarn"
 
 
-def kind_of(source: Source) -> Kind:
+def kind_of(source: InputFile) -> FileKind:
     with source.opened() as file:
         sample = file.read(_SAMPLE_BYTES)
     if sample.startswith(MAGIC):
-        return Kind.AVRO
+        return FileKind.AVRO
     for start, what in _UNSUPPORTED.items():
         if sample.startswith(start):
             raise FileError(f"{source.path} is {what}.")
@@ -48,18 +48,18 @@ def kind_of(source: Source) -> Kind:
         raise FileError(f"{source.path} is empty.")
     lines = text.splitlines()
     if any(map(RECORD.match, lines)):
-        return Kind.YARN
+        return FileKind.YARN
     if any(line.lstrip().startswith("{") for line in lines):
-        return Kind.JSONL
+        return FileKind.JSONL
     # A log whose lines start in some other way cannot be read, but it should be refused as a log.
     is_log = any("org.apache.hadoop" in line for line in lines if not line.lstrip().startswith(";"))
-    return Kind.YARN if is_log else Kind.SWF
+    return FileKind.YARN if is_log else FileKind.SWF
 
 
-def read_trace(source: Source, kind: Kind, zone: tzinfo | None = None) -> Trace:
-    if kind in (Kind.AVRO, Kind.JSONL):
+def read_trace(source: InputFile, kind: FileKind, zone: tzinfo | None = None) -> Trace:
+    if kind in (FileKind.AVRO, FileKind.JSONL):
         raise FileError(f"{source.path} is not a trace. If it is an export, import it, and name the log with --log.")
-    return yarn_trace(source, zone) if kind is Kind.YARN else swf_trace(source)
+    return yarn_trace(source, zone) if kind is FileKind.YARN else swf_trace(source)
 
 
 def parse_zone(text: str) -> tzinfo:

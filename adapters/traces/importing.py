@@ -4,16 +4,16 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
+from clew.adapters.export_import.new_log import new_log
+from clew.adapters.export_import.progress import ProgressCallback, no_progress
+from clew.adapters.export_import.recorder import Recorder
 from clew.adapters.traces.trace import Finding, Trace
-from clew.adapters.transfer.draft import draft
-from clew.adapters.transfer.progress import Progress, silent
-from clew.adapters.transfer.recorder import Recorder
 from clew.core.leadership import Origin
 
 _STEPS_BETWEEN_REPORTS = 500
 
 
-class Imported(Struct, frozen=True, kw_only=True):
+class ImportSummary(Struct, frozen=True, kw_only=True):
     events: int
     head: str
     """The checksum of them all, as `clew verify` prints it."""
@@ -28,15 +28,15 @@ class Imported(Struct, frozen=True, kw_only=True):
     warnings: list[str]
 
 
-def import_trace(trace: Trace, url: str, progress: Progress = silent) -> Imported:
-    with draft(url, progress) as writer:
+def import_trace(trace: Trace, url: str, progress: ProgressCallback = no_progress) -> ImportSummary:
+    with new_log(url, progress) as writer:
         recorder, start = Recorder(writer), 0
         for time in play(trace, recorder, "Writing events", progress):
             start = start or time
-            recorder.settle()
+            recorder.take_finished()
         recorder.finish()
     cluster = recorder.cluster
-    return Imported(
+    return ImportSummary(
         events=cluster.position,
         head=recorder.head,
         jobs=sum(cluster.finished.values()) + sum(app.live for app in cluster.applications.values()),
@@ -50,7 +50,7 @@ def import_trace(trace: Trace, url: str, progress: Progress = silent) -> Importe
     )
 
 
-def play(trace: Trace, recorder: Recorder, stage: str, progress: Progress) -> Iterator[int]:
+def play(trace: Trace, recorder: Recorder, stage: str, progress: ProgressCallback) -> Iterator[int]:
     """Record the trace's steps. Before each, give its time."""
     cluster = recorder.cluster
     for done, step in enumerate(trace.steps):

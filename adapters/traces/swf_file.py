@@ -6,8 +6,8 @@ from collections import Counter
 
 from msgspec import Struct
 
+from clew.adapters.export_import.input_file import FileError, InputFile
 from clew.adapters.traces.trace import Findings, queue_path
-from clew.adapters.transfer.source import FileError, Source
 from clew.core import limits
 from clew.core.queues.config import DEFAULT_QUEUE
 from clew.core.queues.validation import quoted
@@ -67,7 +67,7 @@ class Header(Struct):
     warnings: list[str] = []
 
 
-def read_swf(source: Source) -> tuple[list[Job], Header, Findings]:
+def read_swf(source: InputFile) -> tuple[list[Job], Header, Findings]:
     """The usable jobs, the header, and the records that were skipped."""
     jobs, header, skipped = list[Job](), Header(), Findings()
     width = 0

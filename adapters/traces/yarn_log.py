@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from clew.adapters.export_import.input_file import InputFile
 from clew.adapters.traces.trace import Findings
-from clew.adapters.transfer.source import Source
 from clew.core import ids
 from clew.core.resources import GPUS, Resource
 from clew.core.units import MINUTE, SECOND
@@ -79,7 +79,7 @@ class NodeChange(NamedTuple):
 
 
 class ResourceManagerLog:
-    def __init__(self, source: Source, zone: tzinfo) -> None:
+    def __init__(self, source: InputFile, zone: tzinfo) -> None:
         self.applications: dict[str, Application] = {}
         self.nodes: list[NodeChange] = []
         self.stops: list[Mark] = []

@@ -6,11 +6,11 @@ from contextlib import closing
 import pytest
 
 from clew import LocalCluster
-from clew.adapters.hadoop_rpc.messages.schema import Empty
+from clew.adapters.yarn.rpc.messages.schema import Empty
 from clew.core.units import DAY, MINUTE, SECOND
-from tests.adapters.hadoop_rpc.cluster import YarnCluster
-from tests.adapters.hadoop_rpc.wire import PLAIN, ThrownError, Wire, call_frame, context_frame
 from tests.adapters.producer.topic import Topic, sealed, submission
+from tests.adapters.yarn.rpc.client import PLAIN, RemoteError, RpcClient, call_frame, context_frame
+from tests.adapters.yarn.rpc.cluster import YarnCluster
 from tests.limits.checks import KIB, MIB
 
 
@@ -54,13 +54,13 @@ def rpc_server(tmp_path_factory):
 
 
 def test_the_largest_frames_are_read(rpc_server):
-    """One byte more is refused in tests/adapters/hadoop_rpc/test_connection.py."""
+    """One byte more is refused in tests/adapters/yarn/rpc/test_connection.py."""
     call = call_frame("getClusterMetrics", Empty())
-    with Wire(rpc_server) as stranger, Wire(rpc_server).log_in(rpc_server.token) as user:
+    with RpcClient(rpc_server) as stranger, RpcClient(rpc_server).log_in(rpc_server.token) as user:
         stranger.socket.sendall(PLAIN + context_frame() + padded(call, 64 * KIB))
         user.socket.sendall(padded(call, 4 * MIB))
 
-        with pytest.raises(ThrownError, match="This server needs a token"):
+        with pytest.raises(RemoteError, match="This server needs a token"):
             stranger.receive()
         assert user.receive() is not None
 
@@ -69,7 +69,7 @@ def test_the_largest_frames_are_read(rpc_server):
 @pytest.mark.timeout(400)
 def test_a_slow_opening_and_a_long_silence_close_a_connection(rpc_server):
     start = time.monotonic()
-    with Wire(rpc_server) as opening, Wire(rpc_server).log_in(rpc_server.token) as silent:
+    with RpcClient(rpc_server) as opening, RpcClient(rpc_server).log_in(rpc_server.token) as silent:
         for connection, seconds in (opening, 30), (silent, 180):
             connection.socket.settimeout(2 * seconds)
 

@@ -4,8 +4,8 @@ import asyncio
 
 from clew import Submission
 from clew.adapters.api.requests import Submit
+from clew.adapters.export_import.recorder import Recorder
 from clew.adapters.history.replica import Replica
-from clew.adapters.transfer.recorder import Recorder
 from clew.core.cluster_ids import successor_id
 from clew.core.errors import DamagedLogError
 from clew.core.restores import restore

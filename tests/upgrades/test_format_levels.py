@@ -17,7 +17,7 @@ from clew.core.containers.events import ContainerFinished
 from clew.core.format import FORMAT_LEVEL, VERSION, level_of
 from clew.core.nodes.protocol import ContainerStatus
 from clew.core.upgrades import RaiseFormatLevel
-from tests.adapters.transfer.logs import export, restore, save, stored
+from tests.adapters.export_import.logs import export, restore, save, stored
 from tests.core.audit import check_replays
 from tests.core.moves import WEIGHTS, Moves
 from tests.core.world import ALICE, World

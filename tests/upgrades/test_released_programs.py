@@ -10,8 +10,8 @@ import pytest
 import clew
 from clew import LocalCluster, Producer, Submission, UpgradeRequiredError
 from clew.core.format import FORMAT_LEVEL, VERSION
+from tests.adapters.export_import.logs import export, restore
 from tests.adapters.history.logs import read_all
-from tests.adapters.transfer.logs import export, restore
 from tests.processes import CLEW, Processes, ServerProcess, clean_env, eventually, run_clew
 from tests.released import ROOT, released_clew, released_python
 

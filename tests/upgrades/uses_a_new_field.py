@@ -18,7 +18,7 @@ from clew.adapters.producer import requests
 from clew.core.applications.spec import ApplicationSpec, Launch
 from clew.core.nodes.commands import RegisterNode
 from clew.core.upgrades import RaiseFormatLevel
-from tests.adapters.transfer.logs import export, restore, save, stored
+from tests.adapters.export_import.logs import export, restore, save, stored
 from tests.core.world import World
 from tools.fixture_log import FOLDER
 

@@ -7,9 +7,9 @@ from clew import LocalCluster, ReservationDefinition, ReservationStage, Resource
 from clew.adapters.api.moments import Moment, now
 from clew.adapters.console import visit
 from clew.adapters.console.routes import PAGES
+from clew.adapters.export_import.input_file import InputFile
 from clew.adapters.traces.importing import import_trace
-from clew.adapters.traces.swf_history import swf_trace
-from clew.adapters.transfer.source import Source
+from clew.adapters.traces.swf_trace import swf_trace
 from clew.core.units import DAY, HOUR
 from tests.adapters.console.jobs import start, words
 from tests.processes import eventually
@@ -203,7 +203,7 @@ def test_an_imported_trace_opens_read_only(tmp_path, visitor):
     with gzip.open(shared_path("data/traces/swf/CERIT-SC-2013-extended.swf.gz"), "rt") as trace:
         (tmp_path / "part.swf").write_text("".join(trace.readlines()[:400]))
     log = f"sqlite:///{tmp_path / 'trace.db'}"
-    import_trace(swf_trace(Source(tmp_path / "part.swf")), log)
+    import_trace(swf_trace(InputFile(tmp_path / "part.swf")), log)
 
     with LocalCluster(0, log=log, home=tmp_path / "home") as cluster:
         http, app = visitor(cluster.url, cluster.token), cluster.client().get_applications()[100]

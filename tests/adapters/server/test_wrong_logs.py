@@ -14,8 +14,8 @@ from clew.adapters.log.kafka.connection import Connection
 from clew.adapters.log.port import LogNotFoundError, Record
 from clew.adapters.log.urls import open_log, parse_kafka_url
 from clew.core.errors import DamagedLogError
+from tests.adapters.export_import.logs import export, restore
 from tests.adapters.log.events import catch_up
-from tests.adapters.transfer.logs import export, restore
 from tests.processes import Processes, ServerProcess, eventually
 from tests.released import released_clew
 

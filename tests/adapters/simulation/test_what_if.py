@@ -8,14 +8,14 @@ import pytest
 import clew
 from clew import ClewError, Resource
 from clew.adapters.log.urls import open_log
-from clew.adapters.simulation.machines import parse_nodes
-from clew.adapters.simulation.recorded import Recorded
+from clew.adapters.simulation.node_specs import parse_nodes
 from clew.adapters.simulation.what_if import what_if
+from clew.adapters.simulation.workload import RecordedWorkload
 from clew.core.applications.spec import Kind
 from clew.core.masters.commands import FinishApplication
 from clew.core.queues.config import Bound, IfMissing, PlacementRule
+from tests.adapters.export_import.logs import audited, busy_world, save, stored
 from tests.adapters.traces.samples import HEADER, START, job, reasons, trace_of
-from tests.adapters.transfer.logs import audited, busy_world, save, stored
 from tests.core.world import World, bound, queues
 from tests.processes import clean_env, run_clew
 
@@ -25,9 +25,9 @@ def simulate(tmp_path):
     def run(history, nodes=None, config=None, **stretch):
         if isinstance(history, World):
             with closing(open_log(save(history, tmp_path / "recorded.db"))) as log:
-                recorded = Recorded(log, **stretch)
+                recorded = RecordedWorkload(log, **stretch)
         else:
-            recorded = Recorded(trace_of(tmp_path / "trace.swf", HEADER + "".join(history)), **stretch)
+            recorded = RecordedWorkload(trace_of(tmp_path / "trace.swf", HEADER + "".join(history)), **stretch)
         url = f"sqlite:///{tmp_path}/simulated.db"
         result = what_if(recorded, nodes=nodes and parse_nodes([nodes]), config=config, url=url)
         cluster = audited(url)

@@ -2,9 +2,9 @@
 
 from datetime import UTC, datetime, timedelta
 
+from clew.adapters.export_import.input_file import InputFile
 from clew.adapters.traces.formats import kind_of, read_trace
 from clew.adapters.traces.importing import import_trace
-from clew.adapters.transfer.source import Source
 
 START = 1_000_000_000
 HEADER = f"; UnixStartTime: {START}\n; MaxProcs: 8\n"
@@ -18,7 +18,7 @@ def job(number, submit, run, cores, *, wait=0, limit=-1, kb=-1, status=1, user=1
 def trace_of(path, content=None, zone=None):
     if content is not None:
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    source = Source(path)
+    source = InputFile(path)
     return read_trace(source, kind_of(source), zone)
 
 

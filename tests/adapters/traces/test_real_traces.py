@@ -10,13 +10,13 @@ from typing import NamedTuple
 import pytest
 
 import clew
-from clew.adapters.simulation.machines import parse_nodes
-from clew.adapters.simulation.recorded import Recorded
+from clew.adapters.simulation.node_specs import parse_nodes
 from clew.adapters.simulation.what_if import what_if
+from clew.adapters.simulation.workload import RecordedWorkload
 from clew.adapters.traces.formats import parse_zone
 from clew.adapters.traces.importing import import_trace
+from tests.adapters.export_import.logs import audited
 from tests.adapters.traces.samples import imported, trace_of
-from tests.adapters.transfer.logs import audited
 from tests.processes import clean_env, run_clew
 from tests.shared_data import shared_path
 
@@ -104,7 +104,7 @@ def test_a_workload_gives_its_usage_and_its_past(known, tmp_path):
 def test_a_simulation_keeps_the_jobs_and_their_core_seconds_in_a_log_that_verifies(known, nodes, tmp_path):
     url, file = f"sqlite:///{tmp_path}/events.db", shared_path(f"data/traces/swf/{known.file}")
 
-    result = what_if(Recorded(trace_of(file)), nodes=parse_nodes([nodes]), url=url)
+    result = what_if(RecordedWorkload(trace_of(file)), nodes=parse_nodes([nodes]), url=url)
 
     assert (result.jobs, result.skipped, result.vcore_seconds) == (*known.jobs[:2], known.core_seconds)
     waits = result.recorded.wait_seconds

@@ -6,9 +6,9 @@ import pytest
 
 import clew
 from clew import Resource
-from clew.adapters.transfer.source import MAX_LINE, FileError
+from clew.adapters.export_import.input_file import MAX_LINE, FileError
+from tests.adapters.export_import.logs import audited, export, restore, stored
 from tests.adapters.traces.samples import HEADER, START, imported, job, reasons
-from tests.adapters.transfer.logs import audited, export, restore, stored
 
 TWO_JOBS = HEADER + job(1, 0, 100, 4, wait=10, kb=2048, user=7) + job(2, 5.5, 20, 8, status=0, user=9)
 

@@ -8,10 +8,10 @@ import pytest
 
 import clew
 from clew import Resource
+from clew.adapters.export_import.input_file import FileError
 from clew.adapters.traces.formats import parse_zone
-from clew.adapters.transfer.source import FileError
+from tests.adapters.export_import.logs import audited
 from tests.adapters.traces.samples import YarnLog, imported, reasons
-from tests.adapters.transfer.logs import audited
 
 PRAGUE = ZoneInfo("Europe/Prague")
 

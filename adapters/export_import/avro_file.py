@@ -1,0 +1,136 @@
+"""An export as an Avro object container file, which any Avro library can read.
+
+Its schema is the union of the events' schemas. A datum of a union is the number of its branch, then the branch's own
+encoding. So each datum is an event's stored bytes, with that number in place of the ten that name its schema.
+
+A union cannot hold one name twice, so the versions that an upgrade to level N brought are in the namespace `clew.vN`.
+"""
+
+import zlib
+from collections.abc import Iterator
+from io import BytesIO
+from types import SimpleNamespace
+from typing import IO, Any, cast
+
+from fastavro import block_reader, parse_schema, schemaless_reader, schemaless_writer
+from fastavro.schema import SchemaParseException, UnknownType
+from fastavro.write import Writer
+
+from clew.adapters.avro.derive import NAMESPACE
+from clew.adapters.avro.registry import PREFIX_BYTES, in_use_at, versions_in
+from clew.adapters.export_import.input_file import FileError, InputFile
+
+MAGIC = b"Obj\x01"
+_PREFIXES, _HEAD = "clew.prefixes", "clew.head"
+_UNKNOWN_HEAD = "?" * 64
+_BLOCK_BYTES = 2**18
+_UNREADABLE = (EOFError, ValueError, LookupError, TypeError, OverflowError, MemoryError, StopIteration, zlib.error)
+
+
+class AvroExport:
+    def __init__(self, file: IO[bytes], first_level: int) -> None:
+        schemas = _union(first_level)
+        self._file = file
+        self._branches = {prefix: _long(number) for number, prefix in enumerate(schemas)}
+        self._data: list[bytes] = []
+        self._size = 0
+        metadata = {_HEAD: _UNKNOWN_HEAD, _PREFIXES: " ".join(prefix.hex() for prefix in schemas)}
+        self._writer = Writer(file, list(schemas.values()), codec="deflate", metadata=metadata)
+        self._header_bytes = file.tell()
+
+    def add(self, value: bytes) -> None:
+        self._data.append(self._branches[value[:PREFIX_BYTES]] + value[PREFIX_BYTES:])
+        self._size += len(value)
+        if self._size >= _BLOCK_BYTES:
+            self._write_block()
+
+    def finish(self, head: str) -> None:
+        """The header gets the checksum of all the events, so that even a file cut between two blocks is noticed."""
+        self._write_block()
+        self._writer.flush()
+        self._file.seek(0)
+        self._file.seek(self._file.read(self._header_bytes).index(_UNKNOWN_HEAD.encode()))
+        self._file.write(head.encode())
+
+    def _write_block(self) -> None:
+        if self._data:
+            self._writer.write_block(SimpleNamespace(num_records=len(self._data), bytes_=BytesIO(b"".join(self._data))))
+            self._data, self._size = [], 0
+
+
+def _long(number: int) -> bytes:
+    out = BytesIO()
+    schemaless_writer(out, "long", number)
+    return out.getvalue()
+
+
+def _union(first_level: int) -> dict[bytes, Any]:
+    """By prefix, a branch for each schema that a log which began at this format level can hold."""
+    versions = versions_in("events").values()
+    first = in_use_at(versions, first_level)
+    defined: dict[str, set[str]] = {}
+    branches = {}
+    for version in versions:
+        if version.level > first_level or first[version.name] is version:
+            namespace = NAMESPACE if version.level <= first_level else f"{NAMESPACE}.v{version.level}"
+            schema = version.schema | {"namespace": namespace}
+            branches[version.prefix] = _each_name_once(schema, defined.setdefault(namespace, set()))
+    return branches
+
+
+def _each_name_once(schema: Any, defined: set[str]) -> Any:
+    """Several events' schemas define the same records, and one schema may define a name only once."""
+    if isinstance(schema, list):
+        return [_each_name_once(each, defined) for each in schema]
+    if not isinstance(schema, dict):
+        return schema
+    if schema["type"] in ("record", "enum"):
+        if schema["name"] in defined:
+            return schema["name"]
+        defined.add(schema["name"])
+    nested = ("type", "fields", "items", "values")
+    return {key: _each_name_once(value, defined) if key in nested else value for key, value in schema.items()}
+
+
+class AvroImport:
+    def __init__(self, source: InputFile) -> None:
+        self.head: str | None = None
+        self.place = "its header"
+        self._source = source
+
+    def batches(self) -> Iterator[list[bytes]]:
+        """The stored bytes of the events."""
+        with self._source.opened() as file:
+            try:
+                blocks = block_reader(file)
+                branches = self._branches(blocks.metadata)
+                self.place = f"the block at byte {file.tell():,}"
+                for block in cast(Any, blocks):
+                    yield _values(block.bytes_.getvalue(), block.num_records, branches)
+                    self.place = f"the block at byte {file.tell():,}"
+                    self._source.report()
+            except FileError:
+                raise
+            except (*_UNREADABLE, SchemaParseException, UnknownType):
+                problem = "it is damaged or cut short. Get another copy of the export."
+                raise self._source.error(self.place, problem) from None
+
+    def _branches(self, metadata: dict[str, str]) -> list[tuple[bytes, Any]]:
+        if _PREFIXES not in metadata:
+            raise FileError(f"{self._source.path} is an Avro file, but not one that `clew export` wrote.")
+        self.head, known = metadata[_HEAD], versions_in("events")
+        prefixes = map(bytes.fromhex, metadata[_PREFIXES].split())
+        return [(prefix, parse_schema(known[prefix].schema) if prefix in known else None) for prefix in prefixes]
+
+
+def _values(data: bytes, count: int, branches: list[tuple[bytes, Any]]) -> list[bytes]:
+    values, block = list[bytes](), BytesIO(data)
+    for _ in range(count):
+        prefix, schema = branches[cast(int, schemaless_reader(block, "long"))]
+        if schema is None:
+            # Its end cannot be found. Whoever decodes it will say that it needs a newer Clew.
+            return [*values, prefix]
+        start = block.tell()
+        schemaless_reader(block, schema)
+        values.append(prefix + data[start : block.tell()])
+    return values

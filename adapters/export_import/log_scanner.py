@@ -1,0 +1,43 @@
+"""One pass over stored events, which checks them as a server would and keeps only what is live."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing
+
+from clew.adapters.api.moments import Moment
+from clew.adapters.export_import.progress import ProgressCallback
+from clew.adapters.export_import.recorder import take_finished
+from clew.adapters.history.replica import Decision, Replica
+from clew.adapters.log.port import Log
+from clew.core.errors import InvalidRequestError
+from clew.core.event import Entry
+from clew.core.past import Record
+from clew.core.units import FOREVER
+
+
+class LogScanner(Replica):
+    def __init__(self, observe: Callable[[Entry, bytes], None]) -> None:
+        """`observe` is shown each event, and its bytes, just before its decision is applied."""
+        super().__init__()
+        self.witness, self._observe = self, observe
+
+    def before(self, decision: Decision) -> None:
+        for entry, value in decision:
+            self._observe(entry, value)
+
+    def after(self, decision: Decision) -> None:
+        pass
+
+    def scan(self, log: Log, until: Moment | None, progress: ProgressCallback) -> Iterator[Record]:
+        """Read the log, and give each piece of work as it ends."""
+        position, time = (until or Moment()).bounds
+        with closing(log.reader()) as reader:
+            # Reading no further than asked lets a damaged log be saved up to its damage.
+            more = True
+            while more and self.received < position and (values := reader.read()):
+                more = self.feed(values[: position - self.received], time=time)
+                yield from take_finished(self.cluster)
+                progress("Reading events", self.cluster.position, position if position < FOREVER else None)
+        if more and self.received < position < FOREVER:
+            raise InvalidRequestError(f"The log ends at position {self.cluster.position:,}, so it has no {position:,}.")
+        if not self.cluster.position:
+            raise InvalidRequestError(f"{log.url} holds no events" + (f" up to {until}." if until else "."))

@@ -1,0 +1,105 @@
+"""A new log is written aside, and takes its place only once it is whole."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from clew.adapters.avro.events import decode, key_of
+from clew.adapters.export_import.progress import ProgressCallback, no_progress
+from clew.adapters.log.port import Log, Record, Writer
+from clew.adapters.log.sqlite.database import explained, sync_folder
+from clew.adapters.log.urls import open_log
+from clew.core.errors import ConflictError, DamagedLogError, LogError
+
+UNFINISHED = "unfinished-import"
+"""The blob that a Kafka log has while a draft is being copied into it. Topics cannot be renamed, as files can."""
+_SQLITE = "sqlite:///"
+
+
+@contextmanager
+def new_log(url: str, progress: ProgressCallback = no_progress) -> Iterator[Writer]:
+    """A writer whose events become the log at `url`, unless the block raises. Append whole decisions."""
+    require_no_log(url)
+    path = _path(url)
+    # A rename is atomic only within one file system.
+    beside = next(folder for folder in path.parents if folder.exists()) if path else None
+    with explained(path or Path(tempfile.gettempdir())):
+        scratch = tempfile.TemporaryDirectory(prefix=".clew-draft-", dir=beside)
+    with scratch:
+        file = Path(scratch.name, "events.db")
+        written = open_log(f"{_SQLITE}{file}", create=True)
+        with closing(written.fence()) as writer:
+            yield writer
+        if path:
+            require_no_log(url)
+            _rename(file, path)
+        else:
+            with closing(open_log(url, create=True)) as target:
+                _copy(written, target, progress)
+
+
+def require_finished(log: Log) -> None:
+    if UNFINISHED in log.blobs.sizes():
+        raise DamagedLogError(f"An import into {log.url} was cut off. Run the same command again to finish it.")
+
+
+def _path(url: str) -> Path | None:
+    return Path(url.removeprefix(_SQLITE)).expanduser().resolve() if url.startswith(_SQLITE) else None
+
+
+def require_no_log(url: str) -> None:
+    try:
+        with closing(open_log(url)) as log, closing(log.reader()) as reader:
+            if reader.read() and UNFINISHED not in log.blobs.sizes():
+                raise ConflictError(f"{log.url} already holds events, and a log is never overwritten. Name a new one.")
+    except LogError as error:
+        if not str(error).startswith("There is no log"):
+            raise
+    path = _path(url)
+    if path and (leftover := Path(f"{path}-wal")).exists():
+        raise ConflictError(f"{leftover} is in use, or is part of a log that was moved. Name another path for the log.")
+
+
+def _rename(file: Path, path: Path) -> None:
+    with explained(path):
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        os.replace(file, path)
+        sync_folder(path.parent)
+
+
+def _copy(written: Log, target: Log, progress: ProgressCallback) -> None:
+    """Go on from wherever an earlier copy of the same events stopped."""
+    require_no_log(target.url)
+    total = sum(1 for _ in _values(written))
+    target.blobs.put(UNFINISHED, [], 0)
+    with closing(target.fence()) as writer:
+        values, position = _values(written), 0
+        for position, held in enumerate(_values(target), 1):  # noqa: B007
+            if held != next(values, None):
+                raise ConflictError(
+                    f"{target.url} holds part of a different import. Delete its topics, or name another."
+                )
+        while group := _next_group(values, position):
+            writer.append(group)
+            position += len(group)
+            progress(f"Writing {target.url}", position, total)
+    target.blobs.delete(UNFINISHED)
+
+
+def _next_group(values: Iterator[bytes], position: int, events: int = 5_000, size: int = 2**22) -> list[Record]:
+    group: list[Record] = []
+    for value in values:
+        entry = decode(value, position + len(group) + 1)
+        group.append(Record(key_of(entry.event, value), value))
+        size -= len(value)
+        if entry.ends_decision and (len(group) >= events or size <= 0):
+            break
+    return group
+
+
+def _values(log: Log) -> Iterator[bytes]:
+    with closing(log.reader()) as reader:
+        while values := reader.read():
+            yield from values

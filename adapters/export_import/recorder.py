@@ -1,0 +1,66 @@
+"""An engine with no server around it, whose decisions go to a new log, or nowhere."""
+
+import uuid
+
+from clew.adapters.avro.events import CHAIN_START
+from clew.adapters.avro.journal import AvroJournal
+from clew.adapters.log.port import Writer
+from clew.core.cluster import Cluster
+from clew.core.engine import Engine
+from clew.core.event import Event
+from clew.core.format import FORMAT_LEVEL
+from clew.core.leadership import ChainMarked, ClusterCreated, Origin
+from clew.core.past import Record
+
+EVENTS_PER_GROUP = 10_000
+
+
+class Recorder:
+    """It is its engine's journal. With no writer nothing is encoded, for runs of which only the outcome is wanted."""
+
+    def __init__(self, writer: Writer | None, cluster: Cluster | None = None, chain: bytes = CHAIN_START) -> None:
+        """`cluster` and `chain` are those of the events that the writer already has."""
+        self.cluster = cluster or Cluster()
+        self.engine = Engine(self.cluster, self)
+        self.news: list[Event] = []
+        """The events since `settle` was last called."""
+        self._writer = writer
+        self._journal = AvroJournal(self.cluster, chain)
+
+    def stage(self, event: Event) -> Event:
+        if self._writer:
+            event = self._journal.stage(event)
+        self.news.append(event)
+        return event
+
+    def close_decision(self, time: int, actor: str, request_id: str | None) -> None:
+        if self._writer:
+            self._journal.close_decision(time, actor, request_id)
+
+    @property
+    def head(self) -> str:
+        return self._journal.chain.hex()
+
+    def begin(self, origin: Origin, seed: str, time: int) -> None:
+        """The cluster's id follows from the seed, so that the same input gives the same log."""
+        self.engine.record([ClusterCreated(str(uuid.uuid5(uuid.NAMESPACE_OID, seed)), FORMAT_LEVEL, origin)], time)
+
+    def settle(self) -> list[Record]:
+        """Call it between decisions. Writes what is due, and gives what has ended since the last call."""
+        if len(self._journal.records) >= EVENTS_PER_GROUP:
+            self.finish()
+        self.news.clear()
+        return take_finished(self.cluster)
+
+    def finish(self) -> None:
+        if self._writer:
+            self.engine.record([ChainMarked(self.cluster.id, self.head)], self.cluster.time)
+            self._writer.append(self._journal.take())
+
+
+def take_finished(cluster: Cluster) -> list[Record]:
+    """Remove finished work from a state that has no archive, so that memory does not grow with the log."""
+    ended, cluster.past.unarchived = cluster.past.unarchived, []
+    cluster.past.forget(ended)
+    cluster.touched.clear()
+    return ended

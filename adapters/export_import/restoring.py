@@ -1,0 +1,87 @@
+"""Makes a new log from an export, with the bytes that the old one stored."""
+
+import uuid
+from collections.abc import Iterator
+from typing import Protocol
+
+from msgspec import Struct
+
+from clew.adapters.avro.events import key_of
+from clew.adapters.export_import.input_file import InputFile
+from clew.adapters.export_import.log_scanner import LogScanner
+from clew.adapters.export_import.new_log import new_log
+from clew.adapters.export_import.progress import ProgressCallback, no_progress
+from clew.adapters.export_import.recorder import Recorder, take_finished
+from clew.adapters.log.port import Record
+from clew.core.cluster import Cluster
+from clew.core.errors import DamagedLogError
+from clew.core.leadership import Origin
+from clew.core.restores import restore
+
+_UNEDITED = (
+    "An export cannot be edited, nor its keys sorted. Get another copy, or upgrade Clew if a newer one wrote it."
+)
+
+
+class Export(Protocol):
+    head: str | None
+    """The checksum that its events should have. It is known once they have all been read."""
+    place: str
+    """Where in the file the last batch was."""
+
+    def batches(self) -> Iterator[list[bytes]]: ...
+
+
+class EndedApplication(Struct, frozen=True):
+    application_id: str
+    user: str
+    name: str
+    command: tuple[str, ...]
+
+
+class RestoreSummary(Struct, frozen=True, kw_only=True):
+    events: int
+    """Those of the export, which a restore's own follow."""
+    head: str
+    end_time: int
+    origin: Origin
+    cluster_id: str
+    ended: list[EndedApplication]
+    """The applications that were live when the export was made."""
+
+
+def restore_export(
+    export: Export, source: InputFile, url: str, *, actor: str, now: int, progress: ProgressCallback = no_progress
+) -> RestoreSummary:
+    """The export of a live log is restored. That of an imported or simulated one is only copied."""
+    records: list[Record] = []
+    scanner = LogScanner(lambda entry, value: records.append(Record(key_of(entry.event, value), value)))
+    cluster = scanner.cluster
+    with new_log(url, progress) as writer:
+        for values in export.batches():
+            try:
+                scanner.feed(values)
+            except DamagedLogError as error:
+                cause = str(error).partition(". ")[0].removesuffix(".")
+                raise source.error(export.place, f"{cause}. {_UNEDITED}") from None
+            writer.append(records)
+            records.clear()
+            take_finished(cluster)
+        events, head, end_time = cluster.position, scanner.chain.hex(), cluster.time
+        if cluster.identity is None or export.head != head:
+            problem = f"its {events:,} events are not those that were exported. It is cut short, or was changed."
+            raise source.error(export.place, f"{problem} {_UNEDITED}")
+        origin, ended = cluster.identity.origin, []
+        if origin is Origin.LIVE:
+            ended = live_applications(cluster)
+            recorder = Recorder(writer, cluster, scanner.chain)
+            restore(recorder.engine, str(uuid.uuid4()), now, actor)
+            recorder.finish()
+    return RestoreSummary(
+        events=events, head=head, end_time=end_time, origin=origin, cluster_id=cluster.id, ended=ended
+    )
+
+
+def live_applications(cluster: Cluster) -> list[EndedApplication]:
+    live = (app for app in cluster.applications.values() if app.live)
+    return [EndedApplication(app.id, app.user, app.name, app.spec.launch.command) for app in live]

@@ -1,0 +1,222 @@
+"""Reading applications."""
+
+from collections import Counter
+from datetime import UTC, datetime
+
+from msgspec import Raw, Struct
+
+from clew.adapters.yarn.listing import Selection, pages, select
+from clew.adapters.yarn.rest.attempts import log_link
+from clew.adapters.yarn.rest.calls import Exchange, one_of
+from clew.adapters.yarn.rest.error_responses import as_bad_request
+from clew.adapters.yarn.rest.json_types import Json, address, by_yarn_name, entries, holding, usages
+from clew.core.access.caller import PEOPLE_AND_JOBS
+from clew.core.applications.lifecycle import LIVE_STATES, ApplicationState, FinalStatus
+from clew.core.applications.reports import ApplicationReport, GetApplication, GetAttempt, ListApplications
+from clew.core.applications.spec import Kind
+from clew.core.containers.reports import ContainerReport, GetContainer
+from clew.core.errors import InvalidRequestError, QueueNotFoundError
+from clew.core.ids import ApplicationId
+from clew.core.queues.reports import GetQueue
+from clew.core.resources import MEMORY, NOTHING, VCORES
+from clew.core.scheduling.shares import steady_share
+from clew.core.status import GetClusterMetrics
+from clew.core.steps import LongQuery, Steps, mapped
+from clew.core.units import SECOND
+from clew.core.view import View
+
+LIFETIME = "LIFETIME"
+_STATES = ["NEW_SAVING", *ApplicationState]
+"""YARN has one more, in which no application of Clew's ever is."""
+_OPTIONAL_FIELDS = ("resourceRequests", "timeouts", "appNodeLabelExpression", "amNodeLabelExpression", "resourceInfo")
+_LATEST = 2**63 - 1
+_AT_ONCE = 500
+
+
+class Placement(Struct, frozen=True):
+    master: ContainerReport | None
+    part_of_queue: float
+    part_of_cluster: float
+
+
+class GetPlacements(LongQuery[list[Placement]], frozen=True):
+    """What YARN tells of applications beyond their reports."""
+
+    apps: list[ApplicationReport]
+    roles = PEOPLE_AND_JOBS
+
+    def steps(self, view: View) -> Steps[list[Placement]]:
+        return mapped(lambda app: self._placement(view, app), self.apps)
+
+    def _placement(self, view: View, app: ApplicationReport) -> Placement:
+        attempt = app.current_attempt_id if app.kind is Kind.MASTER else None
+        master_id = GetAttempt(attempt).answer(view).master_container_id if attempt else None
+        queues, used = view.cluster.queues, app.used.upper(NOTHING)
+        return Placement(
+            GetContainer(master_id).answer(view) if master_id else None,
+            used.share_of(steady_share(queues, queues.nearest(app.queue))),
+            used.share_of(queues.capacity),
+        )
+
+
+async def named(exchange: Exchange) -> ApplicationReport:
+    return await exchange.call(GetApplication(exchange.path["application_id"]))
+
+
+async def get_application(exchange: Exchange) -> Json:
+    return {"app": (await _describe(exchange, [await named(exchange)]))[0]}
+
+
+async def list_applications(exchange: Exchange) -> Json:
+    states, verdicts = _states(exchange, "states", "state"), exchange.words("finalStatus")
+    limit = exchange.number("limit", 1)
+    if limit < 1:
+        raise InvalidRequestError(f"limit is {limit}. Give a number above 0.")
+    with as_bad_request(QueueNotFoundError):
+        queues = [(await exchange.call(GetQueue(name))).name for name in exchange.words("queue")]
+    wanted = ListApplications(
+        states=_own(states),
+        final_statuses=tuple(FinalStatus(one_of(word, FinalStatus, "a final status")) for word in verdicts),
+        types=exchange.words("applicationTypes"),
+        tags=exchange.words("applicationTags"),
+        users=exchange.words("user"),
+        queues=tuple(queues),
+    )
+    selection = Selection(
+        wanted=wanted,
+        name=exchange.text("name"),
+        started=_span(exchange, "startedTime"),
+        finished=_span(exchange, "finishedTime"),
+        limit=limit if exchange.text("limit") else None,
+    )
+    apps = await select(exchange.service, exchange.caller, selection) if wanted.states else []
+    return {"apps": holding("app", await _describe(exchange, apps))}
+
+
+async def statistics(exchange: Exchange) -> Json:
+    states, types = _states(exchange, "states"), {word.lower() for word in exchange.words("applicationTypes")}
+    if len(types) > 1:
+        raise InvalidRequestError("Statistics are for one application type at a time. Ask once for each.")
+    counts: Counter[str] = Counter()
+    if types:
+        selection = Selection(wanted=ListApplications(states=_own(states), types=tuple(types)))
+        listed = pages(exchange.service, exchange.caller, selection)
+        counts.update({app.application_id: app.state async for page in listed for app in page}.values())
+    else:
+        counts.update({str(state): n for state, n in (await exchange.call(GetClusterMetrics())).applications.items()})
+    rows = [{"state": state, "type": next(iter(types), "*"), "count": counts[state]} for state in states]
+    return {"appStatInfo": {"statItem": rows}}
+
+
+def lifetime(app: ApplicationReport, now: int) -> Json:
+    if app.deadline is None:
+        return {"type": LIFETIME, "expiryTime": "UNLIMITED", "remainingTimeInSeconds": -1}
+    expiry = datetime.fromtimestamp(app.deadline // SECOND, UTC)
+    return {
+        "type": LIFETIME,
+        "expiryTime": f"{expiry:%Y-%m-%dT%H:%M:%S}.{app.deadline % SECOND:03}+0000",
+        "remainingTimeInSeconds": max(app.deadline - now, 0) // SECOND if app.state in LIVE_STATES else 0,
+    }
+
+
+def _states(exchange: Exchange, *names: str) -> list[str]:
+    return list(dict.fromkeys(one_of(word, _STATES, "a state") for word in exchange.words(*names))) or _STATES
+
+
+def _own(states: list[str]) -> tuple[ApplicationState, ...]:
+    return tuple(state for state in ApplicationState if state in states)
+
+
+def _span(exchange: Exchange, name: str) -> tuple[int, int]:
+    begin, end = exchange.number(f"{name}Begin", 0), exchange.number(f"{name}End", _LATEST)
+    if not 0 <= begin <= end:
+        raise InvalidRequestError(f"{name}Begin and {name}End are epoch milliseconds, and must come in that order.")
+    return begin, end
+
+
+async def _describe(exchange: Exchange, apps: list[ApplicationReport]) -> list[Raw]:
+    """It empties `apps`, so that they are not all freed at once."""
+    left_out = [one_of(word, _OPTIONAL_FIELDS, "a field that can be left out") for word in exchange.words("deSelects")]
+    now = exchange.now
+
+    def fields(placed: tuple[ApplicationReport, Placement]) -> Json:
+        app, placement = placed
+        every = _identity(app, now) | _master(exchange, app, placement.master) | _amounts(app, placement)
+        for name in left_out:
+            every.pop(name, None)
+        return every
+
+    described: list[Raw] = []
+    while some := apps[:_AT_ONCE]:
+        del apps[:_AT_ONCE]
+        placements = await exchange.call(GetPlacements(some))
+        described += await exchange.encode_each(fields, list(zip(some, placements, strict=True)))
+    return described
+
+
+def _identity(app: ApplicationReport, now: int) -> Json:
+    labels = ",".join(app.labels)
+    return {
+        "id": app.application_id,
+        "clusterId": ApplicationId(app.application_id).cluster_timestamp,
+        "user": app.user,
+        "name": app.name,
+        "queue": app.queue,
+        "applicationType": app.application_type,
+        "applicationTags": ",".join(sorted({tag.lower() for tag in app.tags})),
+        "priority": app.priority,
+        "state": app.state,
+        "finalStatus": app.final_status,
+        "progress": 100.0 * app.progress,
+        "diagnostics": app.diagnostics,
+        "startedTime": app.start_time,
+        "launchTime": app.launch_time,
+        "finishedTime": app.finish_time,
+        "elapsedTime": (app.finish_time or now) - app.start_time,
+        "timeouts": {"timeout": [lifetime(app, now)]},
+        "unmanagedApplication": app.kind is Kind.UNMANAGED,
+        "appNodeLabelExpression": labels,
+        "amNodeLabelExpression": labels,
+        "logAggregationStatus": "DISABLED",
+    }
+
+
+def _master(exchange: Exchange, app: ApplicationReport, container: ContainerReport | None) -> Json:
+    fields = {"trackingUI": "UNASSIGNED", "masterNodeId": address(container.assigned_node if container else None)}
+    if app.state not in LIVE_STATES or app.state is ApplicationState.RUNNING:
+        fields["trackingUI"] = "ApplicationMaster" if app.state in LIVE_STATES else "History"
+        own_page = app.current_attempt_id and app.original_tracking_url
+        fields["trackingUrl"] = own_page or f"{exchange.server}/apps/{app.application_id}"
+    if app.rpc_port >= 0:
+        fields["amRPCAddress"] = f"{app.host}:{app.rpc_port}"
+    if container:
+        fields["amHostHttpAddress"] = address(container.host)
+        fields["amContainerLogs"] = log_link(exchange, container.container_id, app.user)
+    return fields
+
+
+def _amounts(app: ApplicationReport, placement: Placement) -> Json:
+    live, used, usage = app.state in LIVE_STATES, app.used.upper(NOTHING), app.usage
+    held = {
+        "allocatedMB": used.memory_mb,
+        "allocatedVCores": used.vcores,
+        "runningContainers": max(app.containers, 0),
+        "reservedMB": 0,
+        "reservedVCores": 0,
+    }
+    consumed = {MEMORY: usage.memory_mb_seconds, VCORES: usage.vcore_seconds, **usage.named_seconds}
+    seconds = {name: int(max(amount, 0)) for name, amount in consumed.items()}
+    master = placement.master.allocated_resource if placement.master else NOTHING
+    by_label = usages(used=used, pending=app.pending.upper(NOTHING), amUsed=master, reserved=NOTHING)
+    return {
+        **({**held, "resourceInfo": by_label} if live else dict.fromkeys(held, -1)),
+        "memorySeconds": seconds[MEMORY],
+        "vcoreSeconds": seconds[VCORES],
+        "resourceSecondsMap": entries(by_yarn_name(seconds)),
+        "preemptedResourceMB": app.preempted.memory_mb,
+        "preemptedResourceVCores": app.preempted.vcores,
+        "numAMContainerPreempted": app.preempted_masters,
+        "numNonAMContainerPreempted": app.preempted_containers,
+        "queueUsagePercentage": 100 * placement.part_of_queue if live else 0.0,
+        "clusterUsagePercentage": 100 * placement.part_of_cluster if live else 0.0,
+    }

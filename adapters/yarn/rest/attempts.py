@@ -1,0 +1,114 @@
+"""An application's attempts and their containers."""
+
+from starlette.responses import Response
+
+from clew.adapters.http.endpoints import output_text
+from clew.adapters.yarn.rest.calls import Exchange
+from clew.adapters.yarn.rest.json_types import Json, address, by_yarn_name, entries, holding
+from clew.core.applications.reports import AttemptReport, GetApplication, GetAttempt, ListAttempts
+from clew.core.containers.reports import ContainerReport, GetContainer, ListLiveContainers
+from clew.core.errors import AttemptNotFoundError, ContainerNotFoundError
+from clew.core.ids import ApplicationId, AttemptId, ContainerId
+
+
+async def list_attempts(exchange: Exchange) -> Json:
+    application_id, owner = exchange.path["application_id"], await _owner(exchange)
+    described = []
+    for attempt in await exchange.call(ListAttempts(application_id)):
+        master_id = attempt.master_container_id
+        master = await exchange.call(GetContainer(master_id)) if master_id else None
+        described.append(
+            {
+                "id": AttemptId(attempt.attempt_id).number,
+                "appAttemptId": attempt.attempt_id,
+                "appAttemptState": attempt.state,
+                "startTime": attempt.start_time,
+                "finishedTime": attempt.finish_time,
+                "containerId": master_id or "",
+                "nodeId": address(master.assigned_node if master else None),
+                "nodeHttpAddress": address(master.host if master else None),
+                "logsLink": log_link(exchange, master_id, owner) if master_id else "",
+            }
+        )
+    return {"appAttempts": holding("appAttempt", described)}
+
+
+async def get_attempt(exchange: Exchange) -> Json:
+    attempt = await _attempt(exchange)
+    return _under_both(
+        "appAttempt",
+        {
+            "appAttemptId": attempt.attempt_id,
+            "appAttemptState": attempt.state,
+            "host": attempt.host or "N/A",
+            "rpcPort": attempt.rpc_port,
+            "trackingUrl": attempt.tracking_url or f"{exchange.server}/apps/{exchange.path['application_id']}",
+            "originalTrackingUrl": attempt.tracking_url or "N/A",
+            "diagnosticsInfo": attempt.diagnostics,
+            "amContainerId": attempt.master_container_id or "",
+            "startedTime": attempt.start_time,
+            "finishedTime": attempt.finish_time,
+        },
+    )
+
+
+async def list_containers(exchange: Exchange) -> Json:
+    """The live ones alone, as on YARN."""
+    containers = await exchange.call(ListLiveContainers((await _attempt(exchange)).attempt_id))
+    owner, now = await _owner(exchange), exchange.now
+    live = await exchange.encode_each(lambda each: _container(exchange, each, owner, now), containers)
+    return _under_both("containers", holding("container", live))
+
+
+async def get_container(exchange: Exchange) -> Json:
+    attempt, container_id = await _attempt(exchange), ContainerId(exchange.path["container_id"])
+    if container_id.attempt_id != attempt.attempt_id:
+        raise ContainerNotFoundError(f"{container_id} is not a container of {attempt.attempt_id}.")
+    container = await exchange.call(GetContainer(str(container_id)))
+    return _under_both("container", _container(exchange, container, await _owner(exchange), exchange.now))
+
+
+async def container_logs(exchange: Exchange) -> Response:
+    stream = exchange.path.get("stream")
+    return await output_text(exchange.service, exchange.caller, exchange.path["container_id"], stream)
+
+
+def log_link(exchange: Exchange, container_id: str, owner: str) -> str:
+    return f"{exchange.server}/node/containerlogs/{container_id}/{owner}"
+
+
+async def _owner(exchange: Exchange) -> str:
+    return (await exchange.call(GetApplication(exchange.path["application_id"]))).user
+
+
+async def _attempt(exchange: Exchange) -> AttemptReport:
+    application_id, attempt_id = ApplicationId(exchange.path["application_id"]), AttemptId(exchange.path["attempt_id"])
+    if attempt_id.application_id != application_id:
+        raise AttemptNotFoundError(f"{attempt_id} is not an attempt of {application_id}.")
+    return await exchange.call(GetAttempt(str(attempt_id)))
+
+
+def _under_both(root: str, fields: Json) -> Json:
+    """Hadoop's releases and its manual disagree on whether these replies have a root key, so they come both ways."""
+    return {root: fields, **fields}
+
+
+def _container(exchange: Exchange, container: ContainerReport, owner: str, now: int) -> Json:
+    size, node = container.allocated_resource, address(container.assigned_node)
+    return {
+        "containerId": container.container_id,
+        "containerState": container.state,
+        "containerExitStatus": container.exit_status or 0,
+        "diagnosticsInfo": container.diagnostics,
+        "allocatedMB": size.memory_mb,
+        "allocatedVCores": size.vcores,
+        "allocatedResources": entries(by_yarn_name(size.as_dict())),
+        "priority": container.priority,
+        "assignedNodeId": node,
+        "nodeId": node,
+        "nodeHttpAddress": f"http://{address(container.host)}" if container.host else "",
+        "startedTime": container.start_time,
+        "finishedTime": container.finish_time,
+        "elapsedTime": (container.finish_time or now) - container.start_time,
+        "logUrl": log_link(exchange, container.container_id, owner),
+    }

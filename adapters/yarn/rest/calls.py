@@ -1,0 +1,106 @@
+"""One call to the REST API: who made it, and what its URL and its body say."""
+
+import re
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+from urllib.parse import quote, unquote
+
+import msgspec
+from starlette.requests import Request as HttpRequest
+from starlette.responses import Response
+
+from clew.adapters.api.requests import MAX_REQUEST_BYTES
+from clew.adapters.conversion import to_json
+from clew.adapters.http.bodies import read_body
+from clew.adapters.http.callers import admit, identify, require_own_origin
+from clew.adapters.http.endpoints import JSON
+from clew.adapters.server.service import Service
+from clew.adapters.yarn.rest.error_responses import NotJsonError
+from clew.core.access.caller import Caller
+from clew.core.errors import InvalidRequestError
+from clew.core.request import Request
+from clew.core.steps import Steps, mapped
+
+T = TypeVar("T")
+
+_COOKIE = "hadoop.auth"
+_TOKEN_HEADER = "X-Hadoop-Delegation-Token"
+
+
+class Exchange:
+    def __init__(self, service: Service, http: HttpRequest) -> None:
+        self.service, self.http = service, http
+        self.path: dict[str, str] = http.path_params
+        self.caller = self._identify()
+
+    def _identify(self) -> Caller:
+        if token := self.http.headers.get(_TOKEN_HEADER):
+            require_own_origin(self.service, self.http)
+            return admit(self.http, self.service.authenticate(token))
+        # The cookie is not signed, since it is believed only where anyone may claim any name.
+        claimed = self.text("user.name") or unquote(self.http.cookies.get(_COOKIE, ""))
+        return identify(self.service, self.http, claimed)
+
+    def remember_caller(self, response: Response) -> None:
+        """Clients give `user.name` once, and from then on send the cookie alone."""
+        if self.text("user.name"):
+            response.set_cookie(_COOKIE, quote(self.caller.user), httponly=True, samesite="strict")
+
+    async def call(self, request: Request[T]) -> T:
+        return await self.service.call(request, self.caller)
+
+    async def in_steps(self, steps: Steps[T]) -> T:
+        """For work that reads only what earlier requests have answered."""
+        return await self.service.pacer.run(steps, self.caller.user)
+
+    async def encode_each(self, describe: Callable[[T], object], items: list[T]) -> list[msgspec.Raw]:
+        """A long list as dicts would be slow even to free, so each item is encoded as soon as it is described."""
+        return await self.in_steps(mapped(lambda item: msgspec.Raw(to_json(describe(item))), items))
+
+    @property
+    def now(self) -> int:
+        return self.service.view(self.caller).now
+
+    @property
+    def server(self) -> str:
+        return self.service.member.url
+
+    def text(self, name: str) -> str | None:
+        return self.http.query_params.get(name) or None
+
+    def number(self, name: str, default: int) -> int:
+        text = self.text(name)
+        if text is not None and not re.fullmatch(r"[+-]?\d{1,19}", text, re.ASCII):
+            raise InvalidRequestError(f"{name} is {text[:80]!r}. Give a whole number.")
+        return int(text or default)
+
+    def words(self, *names: str) -> tuple[str, ...]:
+        """A list may be given with commas, or by repeating its name."""
+        texts = (text for name in names for text in self.http.query_params.getlist(name))
+        return tuple(dict.fromkeys(word.strip() for text in texts for word in text.split(",") if word.strip()))
+
+    async def body(self, kind: type[T], root: str) -> T:
+        """Hadoop 3.5 wants some bodies wrapped in a `root` key, and earlier releases want them bare. Both will do."""
+        # A form on someone else's page can post any text, but cannot call it JSON.
+        if self.http.headers.get("content-type", "").partition(";")[0].strip().lower() != JSON:
+            raise NotJsonError(f"The body must be JSON, and say so. Send the header Content-Type: {JSON}.")
+        data = await read_body(self.http, MAX_REQUEST_BYTES)
+        try:
+            plain = _without_nulls(msgspec.json.decode(data.decode("utf-8-sig"), type=dict[str, Any]))
+            return msgspec.convert(plain.get(root, plain), kind, strict=False)
+        except (ValueError, msgspec.DecodeError, RecursionError) as error:
+            raise InvalidRequestError(f"The body is malformed: {error}.") from None
+
+
+def one_of(word: str, choices: Iterable[str], what: str) -> str:
+    """The choice that a word names, in any case."""
+    by_case = {choice.lower(): choice for choice in choices}
+    if word.lower() not in by_case:
+        raise InvalidRequestError(f"{word[:80]!r} is not {what}. Give one of {', '.join(by_case.values())}.")
+    return by_case[word.lower()]
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nulls(each) for key, each in value.items() if each is not None}
+    return [_without_nulls(each) for each in value] if isinstance(value, list) else value

@@ -1,0 +1,131 @@
+"""The cluster as a whole, and its nodes."""
+
+from clew import __version__
+from clew.adapters.server.credentials import own_user
+from clew.adapters.yarn.rest.calls import Exchange, one_of
+from clew.adapters.yarn.rest.json_types import Json, address, holding, resource
+from clew.adapters.yarn.rest.scheduler import GetLoads
+from clew.core.applications.lifecycle import ApplicationState
+from clew.core.nodes.lifecycle import NodeState
+from clew.core.nodes.reports import GetNode, ListNodes, NodeReport
+from clew.core.queues.config import ROOT
+from clew.core.resources import NOTHING
+from clew.core.status import GetClusterMetrics
+
+SPOKEN_VERSION = "3.5.0"
+"""Of the Hadoop whose API this is. Clients choose what to send by it."""
+
+_NODE_COUNTS = {
+    "activeNodes": NodeState.RUNNING,
+    "unhealthyNodes": NodeState.UNHEALTHY,
+    "decommissioningNodes": NodeState.DECOMMISSIONING,
+    "decommissionedNodes": NodeState.DECOMMISSIONED,
+    "lostNodes": NodeState.LOST,
+    "rebootedNodes": NodeState.REBOOTED,
+    "shutdownNodes": NodeState.SHUTDOWN,
+}
+_GONE = (NodeState.DECOMMISSIONED, NodeState.LOST, NodeState.REBOOTED, NodeState.SHUTDOWN)
+
+
+async def info(exchange: Exchange) -> Json:
+    cluster, member = await exchange.call(GetClusterMetrics()), exchange.service.member
+    build = f"{SPOKEN_VERSION} from Clew {__version__}"
+    return {
+        "clusterInfo": {
+            "id": cluster.id_timestamp,
+            "startedOn": cluster.id_timestamp,
+            "state": "STARTED",
+            "haState": "ACTIVE" if member.leader else "STANDBY",
+            "rmStateStoreName": f"Clew's log ({member.log.url.partition(':')[0]})",
+            "resourceManagerVersion": SPOKEN_VERSION,
+            "resourceManagerBuildVersion": build,
+            "resourceManagerVersionBuiltOn": "",
+            "hadoopVersion": SPOKEN_VERSION,
+            "hadoopBuildVersion": build,
+            "hadoopVersionBuiltOn": "",
+            "haZooKeeperConnectionState": "Clew uses no ZooKeeper.",
+        }
+    }
+
+
+async def user_info(exchange: Exchange) -> Json:
+    return {"rmLoginUser": own_user(), "requestedUser": exchange.caller.user}
+
+
+async def metrics(exchange: Exchange) -> Json:
+    cluster, root = await exchange.call(GetClusterMetrics()), (await exchange.call(GetLoads()))[ROOT]
+    apps, free = cluster.applications, cluster.capacity.beyond(cluster.used)
+    nodes = {name: cluster.nodes[state] for name, state in _NODE_COUNTS.items()}
+    amounts = {"allocated": cluster.used, "available": free, "total": cluster.used + free, "pending": cluster.pending}
+    return {
+        "clusterMetrics": {
+            "appsSubmitted": sum(apps.values()),
+            "appsPending": root.queue.waiting_applications,
+            "appsRunning": root.queue.running_applications,
+            "appsCompleted": apps[ApplicationState.FINISHED],
+            "appsFailed": apps[ApplicationState.FAILED],
+            "appsKilled": apps[ApplicationState.KILLED],
+            **{f"{name}MB": amount.memory_mb for name, amount in amounts.items()},
+            **{f"{name}VirtualCores": amount.vcores for name, amount in amounts.items()},
+            "reservedMB": 0,
+            "reservedVirtualCores": 0,
+            "containersAllocated": cluster.containers,
+            "containersPending": root.pending_containers,
+            "containersReserved": 0,
+            "totalNodes": sum(nodes.values()),
+            **nodes,
+            "totalUsedResourcesAcrossPartition": resource(cluster.used),
+            "totalClusterResourcesAcrossPartition": resource(cluster.capacity),
+            "totalReservedResourcesAcrossPartition": resource(NOTHING),
+            "totalAllocatedContainersAcrossPartition": cluster.containers,
+            "crossPartitionMetricsAvailable": True,
+        }
+    }
+
+
+async def list_nodes(exchange: Exchange) -> Json:
+    states = tuple(NodeState(one_of(word, NodeState, "a node's state")) for word in exchange.words("states"))
+    return {"nodes": holding("node", await exchange.encode_each(_node, await exchange.call(ListNodes(states))))}
+
+
+async def get_node(exchange: Exchange) -> Json:
+    return {"node": _node(await _named_node(exchange))}
+
+
+async def labels(exchange: Exchange) -> Json:
+    return _labels({label for node in await exchange.call(ListNodes()) for label in node.labels})
+
+
+async def node_labels(exchange: Exchange) -> Json:
+    return _labels(set((await _named_node(exchange)).labels))
+
+
+async def _named_node(exchange: Exchange) -> NodeReport:
+    return await exchange.call(GetNode(exchange.path["node"].partition(":")[0]))
+
+
+def _labels(names: set[str]) -> Json:
+    return holding("nodeLabelInfo", [{"name": name, "exclusivity": False} for name in sorted(names)])
+
+
+def _node(node: NodeReport) -> Json:
+    free = node.capacity.beyond(node.used)
+    return {
+        "id": address(node.name),
+        "nodeHostName": node.host,
+        "nodeHTTPAddress": "" if node.state in _GONE else address(node.host),
+        "rack": node.rack,
+        "state": node.state,
+        "version": SPOKEN_VERSION,
+        "lastHealthUpdate": node.last_heard or node.since,
+        "healthReport": node.diagnostics,
+        "numContainers": node.containers,
+        "usedMemoryMB": node.used.memory_mb,
+        "availMemoryMB": free.memory_mb,
+        "usedVirtualCores": node.used.vcores,
+        "availableVirtualCores": free.vcores,
+        "usedResource": resource(node.used),
+        "availableResource": resource(free),
+        "totalResource": resource(node.capacity),
+        **holding("nodeLabels", node.labels),
+    }

@@ -1,0 +1,168 @@
+"""Every route of YARN's REST API, and what each call goes through."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+from urllib.parse import quote
+
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
+from starlette.routing import BaseRoute, Route
+
+from clew.adapters.http.large_replies import json_response
+from clew.adapters.server.service import Service
+from clew.adapters.yarn.rest import (
+    application_updates,
+    applications,
+    attempts,
+    cluster,
+    delegation_tokens,
+    reservations,
+    scheduler,
+    submission,
+)
+from clew.adapters.yarn.rest.calls import Exchange
+from clew.adapters.yarn.rest.error_responses import UnsupportedError, refusal
+from clew.adapters.yarn.rest.json_types import Json
+from clew.core.access.caller import Role
+from clew.core.errors import AccessDeniedError, ClewError, ConflictError, NotFoundError
+
+Handler = Callable[[Exchange], Awaitable[Json | Response]]
+
+API = "/ws/v1/cluster"
+_APP = f"{API}/apps/{{application_id}}"
+_ATTEMPT = f"{_APP}/appattempts/{{attempt_id}}"
+_LOGS = "/node/containerlogs/{container_id}/{owner}"
+
+
+class Operation(NamedTuple):
+    method: str
+    path: str
+    handler: Handler
+
+
+def _instead(advice: str) -> Handler:
+    async def refuse(exchange: Exchange) -> Json:
+        raise UnsupportedError(f"Clew does not have this part of YARN's API. {advice}")
+
+    return refuse
+
+
+OPERATIONS = [
+    Operation("GET", API, cluster.info),
+    Operation("GET", f"{API}/info", cluster.info),
+    Operation("GET", f"{API}/userinfo", cluster.user_info),
+    Operation("GET", f"{API}/metrics", cluster.metrics),
+    Operation("GET", f"{API}/scheduler", scheduler.scheduler),
+    Operation("GET", f"{API}/scheduler/app-activities/{{application_id}}", scheduler.application_activities),
+    # Applications
+    Operation("POST", f"{API}/apps/new-application", submission.new_application),
+    Operation("POST", f"{API}/apps", submission.submit),
+    Operation("GET", f"{API}/apps", applications.list_applications),
+    Operation("GET", f"{API}/appstatistics", applications.statistics),
+    Operation("GET", _APP, applications.get_application),
+    Operation("GET", f"{_APP}/state", application_updates.get_state),
+    Operation("PUT", f"{_APP}/state", application_updates.set_state),
+    Operation("GET", f"{_APP}/queue", application_updates.get_queue),
+    Operation("PUT", f"{_APP}/queue", application_updates.set_queue),
+    Operation("GET", f"{_APP}/priority", application_updates.get_priority),
+    Operation("PUT", f"{_APP}/priority", application_updates.set_priority),
+    Operation("GET", f"{_APP}/timeouts", application_updates.list_timeouts),
+    Operation("GET", f"{_APP}/timeouts/{{type}}", application_updates.get_timeout),
+    Operation("PUT", f"{_APP}/timeout", application_updates.set_timeout),
+    # Attempts and containers
+    Operation("GET", f"{_APP}/appattempts", attempts.list_attempts),
+    Operation("GET", _ATTEMPT, attempts.get_attempt),
+    Operation("GET", f"{_ATTEMPT}/containers", attempts.list_containers),
+    Operation("GET", f"{_ATTEMPT}/containers/{{container_id}}", attempts.get_container),
+    Operation("GET", _LOGS, attempts.container_logs),
+    Operation("GET", f"{_LOGS}/{{stream}}", attempts.container_logs),
+    # Nodes
+    Operation("GET", f"{API}/nodes", cluster.list_nodes),
+    Operation("GET", f"{API}/nodes/{{node}}", cluster.get_node),
+    Operation("GET", f"{API}/nodes/{{node}}/get-labels", cluster.node_labels),
+    Operation("GET", f"{API}/get-node-labels", cluster.labels),
+    # Reservations
+    Operation("POST", f"{API}/reservation/new-reservation", reservations.new_reservation),
+    Operation("POST", f"{API}/reservation/submit", reservations.submit),
+    Operation("POST", f"{API}/reservation/update", reservations.update),
+    Operation("POST", f"{API}/reservation/delete", reservations.delete),
+    Operation("GET", f"{API}/reservation/list", reservations.list_reservations),
+    # Tokens
+    Operation("POST", f"{API}/delegation-token", delegation_tokens.create),
+    Operation("POST", f"{API}/delegation-token/expiration", delegation_tokens.renew),
+    Operation("DELETE", f"{API}/delegation-token", delegation_tokens.cancel),
+    # What Clew does in another way
+    Operation("GET", f"{API}/scheduler-conf", _instead("Use `clew queue list`.")),
+    Operation("PUT", f"{API}/scheduler-conf", _instead("Use `clew queue apply FILE`.")),
+    Operation("GET", f"{API}/scheduler/activities", _instead("Use `clew why APP`.")),
+    Operation("POST", f"{API}/nodes/{{node}}/resource", _instead("Restart the agent with --memory and --vcores.")),
+    Operation("POST", f"{API}/containers/{{container_id}}/signal/{{signal}}", _instead("Use `clew app kill`.")),
+]
+
+
+def routes(service: Service) -> list[BaseRoute]:
+    return [
+        *(Route(each.path, partial(_serve, service, each.handler), methods=[each.method]) for each in OPERATIONS),
+        Route(f"{API}/{{rest:path}}", _unknown, methods=["GET", "POST", "PUT", "DELETE"]),
+        Route("/cluster", partial(_front_page, service)),
+        Route("/cluster/app/{application_id}", _application_page),
+        Route("/isActive", partial(_is_active, service)),
+    ]
+
+
+async def _serve(service: Service, handler: Handler, http: Request) -> Response:
+    try:
+        if handler is not cluster.info:
+            _require_active(service)
+        exchange = Exchange(service, http)
+        if http.method not in ("GET", "HEAD") and exchange.caller.role is not Role.USER:
+            raise AccessDeniedError(f"{exchange.caller.actor} may not change anything here. Use a user's token.")
+        answer = await handler(exchange)
+    except ClewError as error:
+        return refusal(http, error)
+    response = answer if isinstance(answer, Response) else await json_response(service, exchange.caller, answer)
+    exchange.remember_caller(response)
+    return response
+
+
+def _require_active(service: Service) -> None:
+    """A standby sends even readers to the leader, as YARN's does. Imported history has none, and is read here."""
+    with suppress(ConflictError):
+        service.member.leading()
+
+
+async def _unknown(http: Request) -> Response:
+    """YARN also takes each path with a slash at its end."""
+    if (path := http.url.path.rstrip("/")) != http.url.path:
+        return RedirectResponse(http.url.replace(path=path), 307)
+    return refusal(http, NotFoundError(f"There is no {http.method} {path[:200]} in Clew's part of YARN's API."))
+
+
+async def _front_page(service: Service, http: Request) -> Response:
+    """Clients fetch this page to find the active server, and to exchange `user.name` for a cookie."""
+    if "authorization" in http.headers:
+        # They would drop the header at each redirect, so they must go on to the next server in their list.
+        return await _is_active(service, http)
+    page = HTMLResponse('<!doctype html><meta http-equiv="refresh" content="0; url=/"><title>Clew</title>')
+    try:
+        _require_active(service)
+        if "user.name" in http.query_params:
+            Exchange(service, http).remember_caller(page)
+    except ClewError as error:
+        return refusal(http, error)
+    return page
+
+
+async def _application_page(http: Request) -> Response:
+    return RedirectResponse(f"/apps/{quote(http.path_params['application_id'])}")
+
+
+async def _is_active(service: Service, http: Request) -> Response:
+    """For load balancers."""
+    try:
+        _require_active(service)
+    except ClewError:
+        return PlainTextResponse("I am not Active!", 405)
+    return PlainTextResponse("I am Active!")

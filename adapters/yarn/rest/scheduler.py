@@ -1,0 +1,146 @@
+"""The queue tree in the shape of YARN's capacity scheduler, which is the one that monitors read."""
+
+from msgspec import Raw, Struct
+
+from clew.adapters.conversion import to_json
+from clew.adapters.yarn.capacity import GetLargestContainer, capacity_of
+from clew.adapters.yarn.rest.calls import Exchange
+from clew.adapters.yarn.rest.json_types import Json, holding, resource, usages
+from clew.core.access.rules import may_view
+from clew.core.queues.config import ROOT, Order
+from clew.core.queues.reports import ListQueues, QueueInfo
+from clew.core.resources import NOTHING, Resource
+from clew.core.scheduling.why import Explain
+from clew.core.status import GetClusterMetrics
+from clew.core.steps import LongQuery, Steps
+from clew.core.view import View
+
+UNLIMITED = 2**31 - 1
+
+
+class UserLoad(Struct):
+    used: Resource = NOTHING
+    running: int = 0
+    waiting: int = 0
+
+
+class Load(Struct):
+    queue: QueueInfo
+    containers: int = 0
+    pending_containers: int = 0
+    users: dict[str, UserLoad] = {}
+    """In a leaf, over the applications that the caller may view."""
+
+
+class GetLoads(LongQuery[dict[str, Load]], frozen=True):
+    """Each queue by its path, with the counts that YARN reports and Clew's own reports have no need of."""
+
+    def steps(self, view: View) -> Steps[dict[str, Load]]:
+        leaves = view.cluster.queues.root.leaves()
+        loads = {queue.name: Load(queue) for queue in (yield from ListQueues().steps(view))}
+        for leaf in leaves:
+            containers = pending = 0
+            for app in list(leaf.applications.values()):
+                yield
+                containers += len(app.containers)
+                pending += sum(ask.pending for ask in app.asks.values())
+                if may_view(view.cluster, view.caller, app):
+                    user = loads[leaf.path].users.setdefault(app.user, UserLoad())
+                    user.used += app.used
+                    user.running += bool(app.launch_time)
+                    user.waiting += not app.launch_time
+            for queue in leaf.chain:
+                loads[queue.path].containers += containers
+                loads[queue.path].pending_containers += pending
+        return loads
+
+
+async def scheduler(exchange: Exchange) -> Json:
+    cluster, largest = await exchange.call(GetClusterMetrics()), await exchange.call(GetLargestContainer())
+    loads = await exchange.call(GetLoads())
+
+    def branch(path: str, parent: QueueInfo | None) -> Steps[Json]:
+        load = loads[path]
+        common = _queue(load, parent, cluster.capacity, largest)
+        if not load.queue.is_parent:
+            # Clients tell a leaf by its having no `queues` at all.
+            return common | _leaf(load)
+        children = []
+        # A queue that was created while they were being listed has no load.
+        for child in filter(loads.__contains__, load.queue.children):
+            children.append(Raw(to_json((yield from branch(child, load.queue)))))
+            yield
+        return common | {"queues": {"queue": children}}
+
+    root = await exchange.in_steps(branch(ROOT, None))
+    return {"scheduler": {"schedulerInfo": {"type": "capacityScheduler", **root}}}
+
+
+async def application_activities(exchange: Exchange) -> Json:
+    """YARN's trace of why an application waits. Here it is `clew why`, as one text."""
+    why = await exchange.call(Explain(exchange.path["application_id"]))
+    diagnostic = " ".join([why.summary, *(reason.message for reason in why.reasons)])
+    return {"appActivities": {"applicationId": why.application_id, "diagnostic": diagnostic, "timestamp": exchange.now}}
+
+
+def _queue(load: Load, parent: QueueInfo | None, cluster: Resource, largest: Resource) -> Json:
+    queue = load.queue
+    capacity = capacity_of(queue, parent, cluster)
+    percents = {
+        "capacity": 100 * capacity.of_parent,
+        "maxCapacity": 100 * capacity.max_of_parent,
+        "usedCapacity": 100 * capacity.used_of_own,
+        "absoluteCapacity": 100 * capacity.of_cluster,
+        "absoluteMaxCapacity": 100 * capacity.max_of_cluster,
+        "absoluteUsedCapacity": 100 * capacity.used_of_cluster,
+    }
+    return {
+        "queueName": queue.name.rpartition(".")[2],
+        "queuePath": queue.name,
+        "queueType": "parent" if queue.is_parent else "leaf",
+        "state": queue.state,
+        **percents,
+        "weight": queue.weight,
+        "orderingPolicyInfo": "fifo" if queue.order is Order.FIFO else "fair",
+        "numApplications": queue.running_applications + queue.waiting_applications,
+        "maxParallelApps": UNLIMITED if queue.max_running_apps is None else queue.max_running_apps,
+        "allocatedContainers": load.containers,
+        "pendingContainers": load.pending_containers,
+        "reservedContainers": 0,
+        "resourcesUsed": resource(queue.used),
+        "minEffectiveCapacity": resource(queue.steady_fair_share),
+        "maxEffectiveCapacity": resource(queue.max),
+        "maximumAllocation": resource(Resource.of(largest.as_dict() | queue.max_container)),
+        "hideReservationQueues": False,
+        **holding("nodeLabels", ("*",) if queue.labels is None else queue.labels),
+        "capacities": {"queueCapacitiesByPartition": [{"partitionName": "", **percents}]},
+        "resources": usages(used=queue.used, pending=queue.pending, amUsed=queue.used_by_masters, reserved=NOTHING),
+    }
+
+
+def _leaf(load: Load) -> Json:
+    queue = load.queue
+    most = UNLIMITED if queue.max_apps is None else queue.max_apps
+    users = [
+        {
+            "username": name,
+            "resourcesUsed": resource(user.used),
+            "userResourceLimit": resource(queue.user_max),
+            "numActiveApplications": user.running,
+            "numPendingApplications": user.waiting,
+        }
+        for name, user in sorted(load.users.items())
+    ]
+    return {
+        "type": "capacitySchedulerLeafQueueInfo",
+        "numActiveApplications": queue.running_applications,
+        "numPendingApplications": queue.waiting_applications,
+        "numContainers": load.containers,
+        "maxApplications": most,
+        "maxApplicationsPerUser": most,
+        "userLimit": 100,
+        "userLimitFactor": queue.user_max.memory_mb / (queue.steady_fair_share.memory_mb or UNLIMITED),
+        "usedAMResource": resource(queue.used_by_masters),
+        "preemptionDisabled": not queue.preemptable,
+        "users": holding("user", users),
+    }

@@ -1,0 +1,114 @@
+"""How to launch a container, and the container management protocol."""
+
+from google.protobuf.message import Message
+
+from clew.adapters.yarn.rpc.messages.records import ContainerId, ContainerStatus
+from clew.adapters.yarn.rpc.messages.schema import Choice, Int64, field, message
+from clew.adapters.yarn.rpc.messages.security import Token
+
+
+@message
+class URL(Message):
+    scheme: str = field(1)
+    file: str = field(4)
+
+
+class LocalResourceType(Choice):
+    ARCHIVE = 1
+    FILE = 2
+    PATTERN = 3
+
+
+@message
+class LocalResource(Message):
+    resource: URL = field(1)
+    timestamp: Int64 = field(3)
+    type: LocalResourceType = field(4)
+
+
+@message
+class StringLocalResourceMap(Message):
+    key: str = field(1)
+    value: LocalResource = field(2)
+
+
+@message
+class StringStringMap(Message):
+    key: str = field(1)
+    value: str = field(2)
+
+
+class ApplicationAccessType(Choice):
+    VIEW_APP = 1
+    MODIFY_APP = 2
+
+
+@message
+class ApplicationACLMap(Message):
+    access_type: ApplicationAccessType = field(1)
+    acl: str = field(2, unset=" ")
+
+
+@message
+class ContainerLaunchContext(Message):
+    local_resources: list[StringLocalResourceMap] = field(1)
+    tokens: bytes = field(2)
+    environment: list[StringStringMap] = field(4)
+    command: list[str] = field(5)
+    application_acls: list[ApplicationACLMap] = field(6)
+
+
+@message
+class StartContainerRequest(Message):
+    container_launch_context: ContainerLaunchContext = field(1)
+    container_token: Token = field(2)
+
+
+@message
+class StartContainersRequest(Message):
+    start_container_request: list[StartContainerRequest] = field(1)
+
+
+@message
+class SerializedException(Message):
+    message: str = field(1)
+    trace: str = field(2)
+    class_name: str = field(3)
+
+
+@message
+class ContainerExceptionMap(Message):
+    container_id: ContainerId = field(1)
+    exception: SerializedException = field(2)
+
+
+@message
+class StartContainersResponse(Message):
+    succeeded_requests: list[ContainerId] = field(2)
+    failed_requests: list[ContainerExceptionMap] = field(3)
+
+
+@message
+class StopContainersRequest(Message):
+    """A request for statuses has the same form."""
+
+    container_id: list[ContainerId] = field(1)
+
+
+@message
+class StopContainersResponse(Message):
+    """The reply to an update has the same form."""
+
+    succeeded_requests: list[ContainerId] = field(1)
+    failed_requests: list[ContainerExceptionMap] = field(2)
+
+
+@message
+class GetContainerStatusesResponse(Message):
+    status: list[ContainerStatus] = field(1)
+    failed_requests: list[ContainerExceptionMap] = field(2)
+
+
+@message
+class ContainerUpdateRequest(Message):
+    update_container_token: list[Token] = field(1)

@@ -1,0 +1,90 @@
+"""Applications and attempts, as Hadoop's clients read them."""
+
+from clew.adapters.yarn.capacity import YARN_NAMES
+from clew.adapters.yarn.lifetimes import lifetime_of
+from clew.adapters.yarn.rpc import convert
+from clew.adapters.yarn.rpc.calls import Call
+from clew.adapters.yarn.rpc.large_replies import filled
+from clew.adapters.yarn.rpc.messages import applications as wire
+from clew.adapters.yarn.rpc.messages.applications import ApplicationTimeoutType
+from clew.adapters.yarn.rpc.messages.records import ApplicationAttemptId, FinalApplicationStatus, Priority
+from clew.adapters.yarn.rpc.messages.security import Token
+from clew.core.applications.reports import HIDDEN, ApplicationReport, AttemptReport
+from clew.core.applications.spec import Kind
+from clew.core.resources import MEMORY, NOTHING, VCORES
+
+
+def application_report(app: ApplicationReport, now: int, master_token: Token | None = None) -> wire.ApplicationReport:
+    application_id, (expiry, remaining) = convert.application_id(app.application_id), lifetime_of(app, now)
+    lifetime = wire.ApplicationTimeout(
+        application_timeout_type=ApplicationTimeoutType.LIFETIME, expire_time=expiry, remaining_time=remaining
+    )
+    return wire.ApplicationReport(
+        application_id=application_id,
+        user=app.user,
+        queue=app.queue,
+        name=app.name,
+        host=app.host or HIDDEN,
+        rpc_port=app.rpc_port,
+        yarn_application_state=wire.YarnApplicationState[app.state],
+        tracking_url=app.tracking_url,
+        diagnostics=app.diagnostics,
+        start_time=app.start_time,
+        finish_time=app.finish_time,
+        final_application_status=FinalApplicationStatus[app.final_status],
+        app_resource_usage=_usage(app),
+        original_tracking_url=app.original_tracking_url or HIDDEN,
+        current_application_attempt_id=convert.attempt_id(app.current_attempt_id)
+        if app.current_attempt_id
+        else ApplicationAttemptId(application_id=application_id, attempt_id=-1),
+        progress=app.progress,
+        application_type=app.application_type,
+        am_rm_token=master_token,
+        application_tags=list(app.tags),
+        unmanaged_application=app.kind is Kind.UNMANAGED,
+        priority=Priority(priority=app.priority),
+        app_node_label_expression="&&".join(app.labels) or "<Not set>",
+        app_timeouts=[
+            wire.AppTimeoutsMap(application_timeout_type=ApplicationTimeoutType.LIFETIME, application_timeout=lifetime)
+        ],
+        launch_time=app.launch_time,
+        submit_time=app.start_time,
+    )
+
+
+async def add_reports(call: Call, repeated: list[wire.ApplicationReport], apps: list[ApplicationReport]) -> None:
+    now = call.now
+    await call.in_steps(filled(repeated, lambda app: application_report(app, now), apps))
+
+
+def attempt_report(attempt: AttemptReport) -> wire.ApplicationAttemptReport:
+    master = attempt.master_container_id
+    return wire.ApplicationAttemptReport(
+        application_attempt_id=convert.attempt_id(attempt.attempt_id),
+        host=attempt.host or HIDDEN,
+        rpc_port=attempt.rpc_port,
+        tracking_url=attempt.tracking_url or HIDDEN,
+        diagnostics=attempt.diagnostics,
+        yarn_application_attempt_state=wire.YarnApplicationAttemptState[attempt.state],
+        am_container_id=convert.container_id(master) if master else None,
+        original_tracking_url=attempt.tracking_url or HIDDEN,
+        start_time=attempt.start_time,
+        finish_time=attempt.finish_time,
+    )
+
+
+def _usage(app: ApplicationReport) -> wire.ApplicationResourceUsageReport:
+    usage, used = app.usage, convert.resource(app.used)
+    seconds = {MEMORY: usage.memory_mb_seconds, VCORES: usage.vcore_seconds} | usage.named_seconds
+    return wire.ApplicationResourceUsageReport(
+        num_used_containers=app.containers,
+        num_reserved_containers=min(app.containers, 0),
+        used_resources=used,
+        reserved_resources=convert.resource(app.used.lower(NOTHING)),
+        needed_resources=used,
+        memory_seconds=int(usage.memory_mb_seconds),
+        vcore_seconds=int(usage.vcore_seconds),
+        application_resource_usage_map=[
+            wire.StringLongMap(key=YARN_NAMES.get(name, name), value=int(amount)) for name, amount in seconds.items()
+        ],
+    )
