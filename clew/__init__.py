@@ -172,7 +172,7 @@ _HOMES = {
     "core.nodes.reports": "NodeReport",
     "core.queues.fairness": "PoolMetadata ResourceMetadata",
     "core.queues.lifecycle": "QueueState",
-    "core.queues.pools": "FairnessReport",
+    "core.queues.fairness_reports": "FairnessReport",
     "core.queues.reports": "QueueAcls QueueInfo",
     "core.reservations.definition": "Interpreter ReservationDefinition ReservationStage",
     "core.reservations.lifecycle": "ReservationState",
