@@ -24,7 +24,7 @@ from clew import Client, Submission
 from clew.adapters.api import moments
 from clew.adapters.api.requests import Submit
 from clew.adapters.conversion import to_json
-from clew.adapters.log.kafka.connection import Connection
+from clew.adapters.log.kafka.client_factory import KafkaClientFactory
 from clew.adapters.log.urls import parse_kafka_url
 from clew.adapters.producer import sealing
 from clew.adapters.producer.requests import KillRequest, PlainRequest, SubmitRequest, encode
@@ -134,7 +134,7 @@ class Bench:
 
     def _write(self, records: list[bytes]) -> None:
         brokers, name = parse_kafka_url(self.cluster.log_url)
-        with closing(Connection(brokers).producer()) as kafka:
+        with closing(KafkaClientFactory(brokers).producer()) as kafka:
             for send in [kafka.send(f"{name}.requests", record) for record in records]:
                 send.get(60)
 

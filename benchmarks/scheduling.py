@@ -10,7 +10,7 @@ import random
 import time
 from typing import Any
 
-from clew.adapters.avro.events import CHAIN_START
+from clew.adapters.avro.event_codec import CHAIN_START
 from clew.adapters.avro.journal import AvroJournal
 from clew.adapters.local import garbage
 from clew.core.access.caller import CLEW, Caller

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from clew.adapters.client.submission import Submission
     from clew.adapters.local.cluster import LocalCluster
     from clew.adapters.local.replay import Replay, replay
-    from clew.adapters.producer.outcomes import Outcome
+    from clew.adapters.producer.outcome_reader import Outcome
     from clew.adapters.producer.producer import Producer
     from clew.core.access.acl import Acl
     from clew.core.access.tokens import TokenReport

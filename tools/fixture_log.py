@@ -13,7 +13,7 @@ from typing import Any
 
 import clew
 from clew.adapters.conversion import to_json
-from clew.adapters.log.port import Record
+from clew.adapters.log.interface import Record
 from clew.adapters.log.urls import open_log
 from tests.adapters.history.every_event import world_of_every_event
 

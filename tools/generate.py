@@ -3,9 +3,9 @@
 import sys
 from pathlib import Path
 
-from clew.adapters.avro.derive import event_schema, record_schema
-from clew.adapters.avro.events import HEADER
+from clew.adapters.avro.event_codec import HEADER
 from clew.adapters.avro.registry import file_name
+from clew.adapters.avro.schema_builder import event_schema, record_schema
 from clew.core.applications.lifecycle import APPLICATION, ATTEMPT
 from clew.core.catalog import EVENTS_BY_TOPIC
 from clew.core.containers.lifecycle import CONTAINER

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from clew.adapters.api.moments import now
 from clew.adapters.export_import.recorder import Recorder
-from clew.adapters.log.port import Writer
+from clew.adapters.log.interface import Writer
 from clew.adapters.log.urls import open_log
 from clew.core import ids, limits
 from clew.core.access.caller import Caller, Role

@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from clew.adapters.avro.derive import Schema, event_schema, record_schema
 from clew.adapters.avro.registry import KINDS, SchemaVersion, file_name, in_use_at, prefix_of, versions_in
+from clew.adapters.avro.schema_builder import Schema, event_schema, record_schema
 from clew.adapters.producer.requests import MESSAGES
 from clew.core.catalog import EVENTS
 from clew.core.format import FORMAT_LEVEL

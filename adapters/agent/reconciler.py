@@ -20,7 +20,7 @@ from clew.core.nodes.protocol import (
 )
 from clew.core.units import SECOND
 
-STRAY_PATIENCE_MS = 10 * SECOND
+STRAY_KILL_TIMEOUT_MS = 10 * SECOND
 
 
 class ContainerKey(NamedTuple):
@@ -36,16 +36,16 @@ class Runtime(Protocol):
     def statuses(self) -> Mapping[ContainerKey, ContainerStatus]:
         """Every container that may have processes, and every ended one that has not been forgotten."""
 
-    def recall(self, key: ContainerKey) -> bool:
+    def recover(self, key: ContainerKey) -> bool:
         """Whether the node has any record of a container. If so, it is now among the statuses."""
 
     def launch(self, key: ContainerKey, order: ContainerOrder, launch: LaunchOrder) -> None:
         """Record the launch so that it outlasts a crash, then start the container."""
 
-    def decline(self, key: ContainerKey, reason: str) -> None:
+    def mark_aborted(self, key: ContainerKey, reason: str) -> None:
         """Record that a container is ABORTED without having started."""
 
-    def direct(self, key: ContainerKey, order: ContainerOrder) -> None:
+    def update(self, key: ContainerKey, order: ContainerOrder) -> None:
         """Pass on the container's size, preemption notice and order to stop."""
 
     def abort(self, key: ContainerKey, reason: str, grace_ms: int) -> None: ...
@@ -130,17 +130,17 @@ class Reconciler:
 
     def _problem(self) -> str | None:
         for key, since in self._dying_since.items():
-            if self._clock() - since >= STRAY_PATIENCE_MS:
+            if self._clock() - since >= STRAY_KILL_TIMEOUT_MS:
                 return f"The processes of {key.container_id} do not die when killed. Look for a hung disk or driver."
         return self._runtime.problem()
 
     def _obey(self, key: ContainerKey, order: ContainerOrder) -> None:
-        if self._runtime.recall(key):
-            self._runtime.direct(key, order)
+        if self._runtime.recover(key):
+            self._runtime.update(key, order)
         elif order.stop_grace_ms is not None:
-            self._runtime.decline(key, "Stopped before it started.")
+            self._runtime.mark_aborted(key, "Stopped before it started.")
         elif not _is_launching(order):
-            self._runtime.decline(key, "The node has no record of this container. Its work directory may be new.")
+            self._runtime.mark_aborted(key, "The node has no record of this container. Its work directory may be new.")
         elif not self._dying_since and (launch := order.launch or self._launch(key)):
             self._runtime.launch(key, order, launch)
 

@@ -91,7 +91,7 @@ class ProcessRuntime:
     def statuses(self) -> Mapping[ContainerKey, ContainerStatus]:
         return self._statuses
 
-    def recall(self, key: ContainerKey) -> bool:
+    def recover(self, key: ContainerKey) -> bool:
         if key in self._containers:
             return True
         if not os.path.isdir(self._work_dir.layout(key).root):
@@ -111,11 +111,11 @@ class ProcessRuntime:
         self._folders[key].blobs = [self._blobs.path(digest) for digest in set(self._pinned[key])]
         self._loop.in_background("fetch", lambda: self._fetch(key, fetch))
 
-    def decline(self, key: ContainerKey, reason: str) -> None:
+    def mark_aborted(self, key: ContainerKey, reason: str) -> None:
         self._add(key)
         self._end(key, _aborted(reason))
 
-    def direct(self, key: ContainerKey, order: ContainerOrder) -> None:
+    def update(self, key: ContainerKey, order: ContainerOrder) -> None:
         if key in self._fetches:
             self._fetches[key].order = order
             if order.stop_grace_ms is not None:

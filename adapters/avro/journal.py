@@ -1,8 +1,8 @@
 """Encodes an engine's decisions in the schemas of the log's format level, and keeps them until they are appended."""
 
-from clew.adapters.avro.events import EventFormat, encode_decision, extend_chain, format_at, key_of
+from clew.adapters.avro.event_codec import EventFormat, encode_decision, extend_chain, format_at, key_of
 from clew.adapters.levels import at_level
-from clew.adapters.log.port import MAX_RECORD_BYTES, Record
+from clew.adapters.log.interface import MAX_RECORD_BYTES, Record
 from clew.core.cluster import Cluster
 from clew.core.errors import InvalidRequestError
 from clew.core.event import Event

@@ -19,7 +19,7 @@ from clew.core.errors import ClewError, InvalidRequestError
 from clew.core.resources import Resource
 from clew.core.units import SECOND, parse_duration, parse_size
 from clew.iterative import Job, Stragglers, SubmittedJob
-from clew.iterative.submitting import APPLICATION_TYPE, prepared
+from clew.iterative.submission import APPLICATION_TYPE, prepared
 
 _JOB, _SLOW = "The job", "Slow workers"
 _CLASS = "MODULE:CLASS"

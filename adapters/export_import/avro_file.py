@@ -16,8 +16,8 @@ from fastavro import block_reader, parse_schema, schemaless_reader, schemaless_w
 from fastavro.schema import SchemaParseException, UnknownType
 from fastavro.write import Writer
 
-from clew.adapters.avro.derive import NAMESPACE
 from clew.adapters.avro.registry import PREFIX_BYTES, in_use_at, versions_in
+from clew.adapters.avro.schema_builder import NAMESPACE
 from clew.adapters.export_import.input_file import FileError, InputFile
 
 MAGIC = b"Obj\x01"

@@ -13,13 +13,13 @@ from typing import IO
 from msgspec import Struct
 
 from clew.adapters.api.moments import Moment
-from clew.adapters.avro.events import decode
+from clew.adapters.avro.event_codec import decode
 from clew.adapters.export_import.avro_file import AvroExport
 from clew.adapters.export_import.input_file import FileError
 from clew.adapters.export_import.json_lines import JsonExport
 from clew.adapters.export_import.log_scanner import LogScanner
 from clew.adapters.export_import.progress import ProgressCallback, no_progress
-from clew.adapters.log.port import Log
+from clew.adapters.log.interface import Log
 from clew.adapters.log.sqlite.database import sync_folder
 from clew.core.leadership import ClusterCreated
 

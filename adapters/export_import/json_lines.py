@@ -10,7 +10,7 @@ from typing import IO, Any
 
 import msgspec
 
-from clew.adapters.avro.events import HEADER, EventFormat, formats
+from clew.adapters.avro.event_codec import HEADER, EventFormat, formats
 from clew.adapters.avro.registry import MARKER, PREFIX_BYTES
 from clew.adapters.conversion import from_json, to_json
 from clew.adapters.export_import.input_file import InputFile

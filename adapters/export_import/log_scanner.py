@@ -7,7 +7,7 @@ from clew.adapters.api.moments import Moment
 from clew.adapters.export_import.progress import ProgressCallback
 from clew.adapters.export_import.recorder import take_finished
 from clew.adapters.history.replica import Decision, Replica
-from clew.adapters.log.port import Log
+from clew.adapters.log.interface import Log
 from clew.core.errors import InvalidRequestError
 from clew.core.event import Entry
 from clew.core.past import Record

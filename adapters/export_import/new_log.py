@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from clew.adapters.avro.events import decode, key_of
+from clew.adapters.avro.event_codec import decode, key_of
 from clew.adapters.export_import.progress import ProgressCallback, no_progress
-from clew.adapters.log.port import Log, Record, Writer
+from clew.adapters.log.interface import Log, Record, Writer
 from clew.adapters.log.sqlite.database import explained, sync_folder
 from clew.adapters.log.urls import open_log
 from clew.core.errors import ConflictError, DamagedLogError, LogError

@@ -2,9 +2,9 @@
 
 import uuid
 
-from clew.adapters.avro.events import CHAIN_START
+from clew.adapters.avro.event_codec import CHAIN_START
 from clew.adapters.avro.journal import AvroJournal
-from clew.adapters.log.port import Writer
+from clew.adapters.log.interface import Writer
 from clew.core.cluster import Cluster
 from clew.core.engine import Engine
 from clew.core.event import Event

@@ -6,13 +6,13 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from clew.adapters.avro.events import key_of
+from clew.adapters.avro.event_codec import key_of
 from clew.adapters.export_import.input_file import InputFile
 from clew.adapters.export_import.log_scanner import LogScanner
 from clew.adapters.export_import.new_log import new_log
 from clew.adapters.export_import.progress import ProgressCallback, no_progress
 from clew.adapters.export_import.recorder import Recorder, take_finished
-from clew.adapters.log.port import Record
+from clew.adapters.log.interface import Record
 from clew.core.cluster import Cluster
 from clew.core.errors import DamagedLogError
 from clew.core.leadership import Origin

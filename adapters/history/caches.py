@@ -18,7 +18,7 @@ from clew.adapters.history.index import Index
 from clew.adapters.history.replica import Replica
 from clew.adapters.history.snapshots import Snapshots
 from clew.adapters.history.stamps import ARCHIVE_VERSION, SNAPSHOT_VERSION, Stamp
-from clew.adapters.log.port import Log
+from clew.adapters.log.interface import Log
 from clew.core.cluster import Cluster
 from clew.core.containers.state import Container
 from clew.core.past import Past, Record

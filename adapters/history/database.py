@@ -21,7 +21,7 @@ import msgspec
 
 from clew.adapters.conversion import from_json, to_json
 from clew.adapters.history.stamps import Stamp
-from clew.adapters.log.port import Log
+from clew.adapters.log.interface import Log
 from clew.core.errors import ClewError, UnavailableError
 
 log = logging.getLogger(__name__)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from clew.adapters.api.history import MAX_EVENTS_PAGE, SEALED, EventPage, EventReport, ListEvents
-from clew.adapters.avro.events import decode
+from clew.adapters.avro.event_codec import decode
 from clew.adapters.conversion import to_plain
 from clew.adapters.history.index import ABOUT, ACTOR, PLACE, TYPE, Index
 from clew.core import ids, limits

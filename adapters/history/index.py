@@ -13,7 +13,7 @@ from msgspec import msgpack
 
 from clew.adapters.history.database import Database, Row, marks
 from clew.adapters.history.stamps import INDEX_VERSION, Stamp
-from clew.adapters.log.port import Log
+from clew.adapters.log.interface import Log
 from clew.core.audit.subjects import concerns, place_of
 from clew.core.audit.waits import Wait
 from clew.core.event import Entry

@@ -5,7 +5,7 @@ from clew.adapters.history.index import Indexed, Level
 from clew.adapters.history.replica import Decision
 from clew.adapters.history.stamps import Stamp
 from clew.adapters.history.walk import Progress, Walk
-from clew.adapters.log.port import Log
+from clew.adapters.log.interface import Log
 from clew.core.applications.events import ApplicationMoved
 from clew.core.audit.waits import Wait, WaitFinder
 from clew.core.errors import DamagedLogError

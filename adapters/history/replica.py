@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import count, islice
 from typing import Protocol
 
-from clew.adapters.avro.events import CHAIN_START, decode, extend_chain
+from clew.adapters.avro.event_codec import CHAIN_START, decode, extend_chain
 from clew.core.cluster import Cluster
 from clew.core.errors import DamagedLogError
 from clew.core.event import Entry

@@ -4,9 +4,9 @@ from contextlib import closing
 
 import msgspec
 
-from clew.adapters.avro.events import CHAIN_START
+from clew.adapters.avro.event_codec import CHAIN_START
 from clew.adapters.history.replica import Replica
-from clew.adapters.log.port import Log
+from clew.adapters.log.interface import Log
 
 # A cache of another version is rebuilt, so raise its version whenever what it holds for a given log changes.
 # `make schemas` does that for any change that shows on the fixture logs, and a test fails until it has.

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from clew.adapters.api import history
 from clew.adapters.api.moments import Moment
-from clew.adapters.avro.events import decode
+from clew.adapters.avro.event_codec import decode
 from clew.adapters.history.audits import audit
 from clew.adapters.history.caches import Caches
 from clew.adapters.history.database import DamagedCacheError
@@ -19,7 +19,7 @@ from clew.adapters.history.indexer import Indexer
 from clew.adapters.history.usage import usage, use_over_time
 from clew.adapters.history.verification import verify
 from clew.adapters.history.walk import STRIDE, Progress, Walk
-from clew.adapters.log.port import Log
+from clew.adapters.log.interface import Log
 from clew.core.access.caller import Caller
 from clew.core.access.rules import require_admin
 from clew.core.cluster import Cluster

@@ -18,7 +18,7 @@ from clew.adapters.history.database import CacheError, Database, stamp_in
 from clew.adapters.history.replica import SEE_VERIFY, Decision, Replica
 from clew.adapters.history.stamps import ARCHIVE_VERSION, INDEX_VERSION, SNAPSHOT_VERSION, Stamp
 from clew.adapters.history.walk import Progress
-from clew.adapters.log.port import Log
+from clew.adapters.log.interface import Log
 from clew.core.cluster import Cluster
 from clew.core.errors import DamagedLogError, InvalidRequestError
 from clew.core.invariants import violations

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from clew.adapters.conversion import to_json
 from clew.adapters.history.caches import Caches, Capture, archive_of, release
 from clew.adapters.history.replica import Replica
-from clew.adapters.log.port import Log, Reader
+from clew.adapters.log.interface import Log, Reader
 from clew.core.cluster import Cluster
 from clew.core.snapshot import Snapshot
 from clew.core.units import FOREVER

@@ -9,7 +9,7 @@ from clew import __version__
 from clew.adapters.api.errors import Refusal
 from clew.adapters.api.requests import PutFile
 from clew.adapters.api.routes import ROUTES, Route, reply_type
-from clew.adapters.avro.derive import field_docs
+from clew.adapters.avro.schema_builder import field_docs
 from clew.adapters.conversion import to_json
 from clew.core.request import Query
 

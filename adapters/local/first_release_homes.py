@@ -12,7 +12,7 @@ import msgspec
 from clew.adapters.conversion import from_json
 from clew.adapters.history.stamps import Stamp
 from clew.adapters.home import Home
-from clew.adapters.log.port import Log
+from clew.adapters.log.interface import Log
 from clew.adapters.server import seen
 from clew.adapters.server.credentials import token_for
 from clew.adapters.server.keys import KeyFileError, Keys

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from clew.adapters.home import Home
 from clew.adapters.local.first_release_homes import newest_stamp, require_cluster_of_token
-from clew.adapters.log.port import Log, LogNotFoundError
+from clew.adapters.log.interface import Log, LogNotFoundError
 from clew.adapters.log.sqlite.blobs import FolderBlobs
 from clew.adapters.log.urls import open_log, parse_kafka_url
 from clew.adapters.server import seen

@@ -15,7 +15,7 @@ from clew.adapters.history.caches import Caches
 from clew.adapters.history.timeline import Timeline
 from clew.adapters.history.walk import STRIDE, Progress
 from clew.adapters.home import Home
-from clew.adapters.log.port import Log
+from clew.adapters.log.interface import Log
 from clew.adapters.log.urls import open_log
 from clew.core.access.caller import CLEW
 from clew.core.errors import DamagedLogError, InvalidRequestError

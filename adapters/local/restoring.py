@@ -13,7 +13,7 @@ from clew.adapters.export_import.recorder import Recorder
 from clew.adapters.export_import.restoring import EndedApplication, live_applications
 from clew.adapters.home import Home
 from clew.adapters.local.home_logs import locked, seen_logs
-from clew.adapters.log.port import Log, LogNotFoundError
+from clew.adapters.log.interface import Log, LogNotFoundError
 from clew.adapters.log.urls import open_log
 from clew.core.cluster import Cluster
 from clew.core.cluster_ids import successor_id

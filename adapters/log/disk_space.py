@@ -10,20 +10,20 @@ RESERVE_BYTES = 256 * 2**20
 RESERVE_INODES = 1_000
 
 
-class NoRoomError(ConflictError):
+class NoSpaceError(ConflictError):
     """Storing a file would use space that is reserved for the log."""
 
 
-def has_room(folder: Path, size: int) -> bool:
+def has_space(folder: Path, size: int) -> bool:
     disk = os.statvfs(folder)
     has_inodes = disk.f_favail >= min(RESERVE_INODES, disk.f_files // 4)
     return has_inodes and disk.f_bavail * disk.f_frsize - size >= _reserve(disk)
 
 
-def require_room(folder: Path, size: int) -> None:
-    if not has_room(folder, size):
+def require_space(folder: Path, size: int) -> None:
+    if not has_space(folder, size):
         reserve = format_size(_reserve(os.statvfs(folder)) >> 20)
-        raise NoRoomError(
+        raise NoSpaceError(
             f"The server's disk has no room for the file: {reserve} is reserved for the log. Wait for applications "
             f"that ship files to end, or ask an administrator to free space in {folder}."
         )

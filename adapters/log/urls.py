@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from clew.adapters.log.port import Log
+from clew.adapters.log.interface import Log
 from clew.core.errors import LogError
 
 _KAFKA_URL = re.compile(r"kafka://([^/]*)/?(.*?)/?", re.DOTALL)

@@ -12,11 +12,11 @@ from clew.adapters.api.requests import MAX_REQUEST_BYTES
 from clew.adapters.client.submission import Submission
 from clew.adapters.home import Home
 from clew.adapters.log.kafka import topics
-from clew.adapters.log.kafka.connection import ANSWER_SECONDS, Connection
-from clew.adapters.log.kafka.connection import Producer as KafkaProducer
+from clew.adapters.log.kafka.client_factory import ANSWER_SECONDS, KafkaClientFactory
+from clew.adapters.log.kafka.client_factory import Producer as KafkaProducer
 from clew.adapters.log.urls import parse_kafka_url
 from clew.adapters.producer import requests, sealing
-from clew.adapters.producer.outcomes import Outcome, Outcomes, Tracked
+from clew.adapters.producer.outcome_reader import Outcome, Outcomes, Tracked
 from clew.core import limits
 from clew.core.applications.spec import require_env
 from clew.core.containers.resizing import ContainerResourceDecrease, ContainerResourceIncrease
@@ -61,10 +61,10 @@ class Producer:
         elif not self._token_id or not token.isascii():
             raise AuthenticationError("That is not a Clew token. Get one with `clew token create`.")
         brokers, self._cluster = parse_kafka_url(log)
-        self._connection, self._topic = Connection(brokers), f"{self._cluster}.requests"
+        self._connection, self._topic = KafkaClientFactory(brokers), f"{self._cluster}.requests"
         self._kafka: KafkaProducer | None = None
         self._connecting = threading.Lock()
-        with self._connection.explained(), self._connection.admin() as admin:
+        with self._connection.translate_errors(), self._connection.admin() as admin:
             if not topics.exists(admin, self._topic):
                 raise LogError(
                     f"Topic {self._topic} does not exist. Check the cluster's name, or start a server on it."
@@ -174,7 +174,7 @@ class Producer:
         return request_id
 
     def _write(self, value: bytes) -> int:
-        with self._connection.explained():
+        with self._connection.translate_errors():
             with self._connecting:
                 kafka = self._kafka = self._kafka or self._connection.producer()
             try:

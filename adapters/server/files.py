@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from clew.adapters.api.requests import GetFile, PutFile
 from clew.adapters.home import Home
-from clew.adapters.log.disk_space import has_room
+from clew.adapters.log.disk_space import has_space
 from clew.adapters.server.admission import limit_for
 from clew.adapters.server.downloads import Download, Downloads
 from clew.adapters.server.keys import SEAL_BYTES
@@ -166,7 +166,7 @@ class Files:
 
     async def _has_room(self, size: int) -> bool:
         blobs = self._member.log.blobs
-        return await self._member.around.blocking(lambda: blobs.has_room(size) and has_room(self._scratch, size))
+        return await self._member.around.blocking(lambda: blobs.has_space(size) and has_space(self._scratch, size))
 
     async def _receive(self, request: ReceiveFile, caller: Caller) -> str:
         await self.load()

@@ -10,7 +10,7 @@ from typing import Any
 
 from clew.adapters.avro.journal import AvroJournal
 from clew.adapters.history.replica import Replica
-from clew.adapters.log.port import Writer
+from clew.adapters.log.interface import Writer
 from clew.adapters.server.keeper import Keeper
 from clew.adapters.server.seen import SeenLogs
 from clew.adapters.server.settings import ServerSettings

@@ -5,9 +5,9 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 
-from clew.adapters.avro.events import decode
-from clew.adapters.log.port import Log, Reader
-from clew.adapters.log.records import position_of
+from clew.adapters.avro.event_codec import decode
+from clew.adapters.log.interface import Log, Reader
+from clew.adapters.log.positions import position_of
 from clew.adapters.server.leader import Leader
 from clew.adapters.server.surroundings import Surroundings
 from clew.core.errors import FencedError, LogError

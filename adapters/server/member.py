@@ -10,7 +10,7 @@ from clew.adapters.history.caches import Caches
 from clew.adapters.history.database import DamagedCacheError
 from clew.adapters.history.replica import Replica
 from clew.adapters.home import MemoryNotes, Notes
-from clew.adapters.log.port import Log, Reader, Writer
+from clew.adapters.log.interface import Log, Reader, Writer
 from clew.adapters.server.keeper import ARCHIVE_EVERY, Keeper
 from clew.adapters.server.keys import KeyFileError, Keys
 from clew.adapters.server.leader import Leader

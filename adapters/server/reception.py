@@ -16,7 +16,7 @@ from msgspec import json, structs
 from clew.adapters.api.errors import Refusal
 from clew.adapters.api.requests import Submit
 from clew.adapters.levels import compatible_plain
-from clew.adapters.log.port import Arrival, Extent, Inbox
+from clew.adapters.log.interface import RequestReader, RequestRecord, TopicRange
 from clew.adapters.producer import requests
 from clew.adapters.producer.requests import PlainRequest, SubmitRequest, UnreadableError
 from clew.adapters.server.files import Files
@@ -97,11 +97,11 @@ class Reception:
     async def _serve(self, leader: Leader) -> bool:
         """Until the term ends. False if this kind of log has no topic of requests."""
         blocking, self._run, self._taken = self._around.blocking, None, -1
-        inbox = await blocking(self._member.log.inbox)
+        inbox = await blocking(self._member.log.request_reader)
         if inbox is None:
             return False
         try:
-            if opened := opening(leader.cluster, inbox.extent):
+            if opened := opening(leader.cluster, inbox.topic_range):
                 if opened.problem:
                     log.warning("%s", opened.problem)
                     self._suspect_to, self._culprit = -1, None
@@ -113,8 +113,8 @@ class Reception:
             await blocking(inbox.close)
         return True
 
-    async def _take_batch(self, leader: Leader, inbox: Inbox) -> None:
-        clock, topic = self._around.elapsed, inbox.extent.topic
+    async def _take_batch(self, leader: Leader, inbox: RequestReader) -> None:
+        clock, topic = self._around.elapsed, inbox.topic_range.topic
         arrivals = await self._around.blocking(partial(inbox.read, _READ_WAIT))
         self._trouble, turn_ends = "", clock() + _TURN
         for arrival in arrivals:
@@ -130,7 +130,7 @@ class Reception:
         if self._run and clock() >= (self._run.began + _LONGEST_RUN if arrivals else self._next_run_at):
             self._close_run(leader, topic)
 
-    async def _take(self, leader: Leader, arrival: Arrival, topic: str) -> None:
+    async def _take(self, leader: Leader, arrival: RequestRecord, topic: str) -> None:
         member, offset = self._member, arrival.offset
         try:
             now, clock = max(self._around.now(), leader.cluster.time), self._around.clock
@@ -225,7 +225,7 @@ def _heading(sent: Sent, offset: int) -> tuple[str, int, str, str, Seal | None]:
     return sent.request.request_id, offset, type(sent.request).__name__, sent.caller.user, sent.seal
 
 
-def opening(cluster: Cluster, extent: Extent) -> RequestTopicOpened | None:
+def opening(cluster: Cluster, extent: TopicRange) -> RequestTopicOpened | None:
     """None if the topic is as the last leader left it."""
     intake, (topic, topic_id, start, end) = cluster.intake, extent
     offset, lost = start, "Send again any request that has no outcome."

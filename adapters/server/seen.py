@@ -13,10 +13,10 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
-from clew.adapters.avro.events import decode
+from clew.adapters.avro.event_codec import decode
 from clew.adapters.home import Notes
-from clew.adapters.log.port import Log
-from clew.adapters.log.records import position_of
+from clew.adapters.log.interface import Log
+from clew.adapters.log.positions import position_of
 from clew.core.cluster import Cluster
 from clew.core.cluster_ids import same_history
 from clew.core.errors import DamagedLogError

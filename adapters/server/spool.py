@@ -15,7 +15,7 @@ from typing import IO
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 from clew.adapters.log.blob_file import PIECE_BYTES
-from clew.adapters.log.disk_space import NoRoomError, require_room
+from clew.adapters.log.disk_space import NoSpaceError, require_space
 
 
 class Spool:
@@ -27,7 +27,7 @@ class Spool:
         self._cipher = Cipher(algorithms.AES(secrets.token_bytes(32)), modes.CTR(bytes(16)))
         self._encryptor = self._cipher.encryptor()
         self._file: IO[bytes] | None = None
-        self._failure: NoRoomError | None = None
+        self._failure: NoSpaceError | None = None
 
     def write(self, piece: bytes) -> None:
         self.size += len(piece)
@@ -35,7 +35,7 @@ class Spool:
         if self._failure is None:
             try:
                 self._append(piece)
-            except NoRoomError as error:
+            except NoSpaceError as error:
                 self._failure = error
                 self.close()
 
@@ -54,10 +54,10 @@ class Spool:
 
     def _append(self, piece: bytes) -> None:
         try:
-            require_room(self._folder, len(piece))
+            require_space(self._folder, len(piece))
             self._file = self._file or tempfile.TemporaryFile(dir=self._folder, buffering=0)  # noqa: SIM115
             rest = self._encryptor.update(piece)
             while rest:
                 rest = rest[self._file.write(rest) :]
         except OSError as error:
-            raise NoRoomError(f"The server cannot write the file in {self._folder}: {error.strerror}.") from error
+            raise NoSpaceError(f"The server cannot write the file in {self._folder}: {error.strerror}.") from error

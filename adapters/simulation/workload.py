@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from clew.adapters.export_import.log_scanner import LogScanner
 from clew.adapters.export_import.progress import ProgressCallback, no_progress
 from clew.adapters.export_import.recorder import Recorder
-from clew.adapters.log.port import Log
+from clew.adapters.log.interface import Log
 from clew.adapters.simulation.jobs import Asked, Job, job_of
 from clew.adapters.simulation.metrics import Gauge
 from clew.adapters.traces.importing import play

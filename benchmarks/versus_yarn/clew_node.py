@@ -30,16 +30,16 @@ class PretendRuntime:
     def statuses(self) -> Mapping[ContainerKey, ContainerStatus]:
         return self._statuses
 
-    def recall(self, key: ContainerKey) -> bool:
+    def recover(self, key: ContainerKey) -> bool:
         return key in self._statuses
 
     def launch(self, key: ContainerKey, order: ContainerOrder, launch: LaunchOrder) -> None:
         self._statuses[key] = ContainerStatus(container_id=key.container_id, started=True)
 
-    def decline(self, key: ContainerKey, reason: str) -> None:
+    def mark_aborted(self, key: ContainerKey, reason: str) -> None:
         self._statuses[key] = ContainerStatus(container_id=key.container_id, started=False, exit_status=-100)
 
-    def direct(self, key: ContainerKey, order: ContainerOrder) -> None:
+    def update(self, key: ContainerKey, order: ContainerOrder) -> None:
         if order.stop_grace_ms is not None:
             self.abort(key, "", 0)
 

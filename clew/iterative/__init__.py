@@ -17,7 +17,7 @@ from clew.iterative.computables import (
 from clew.iterative.in_process import run_in_process
 from clew.iterative.job import Job, JobFailedError, Outcome, Stragglers
 from clew.iterative.splits import Split
-from clew.iterative.submitting import SubmittedJob, run, submit
+from clew.iterative.submission import SubmittedJob, run, submit
 
 __all__ = [
     "Combinable",

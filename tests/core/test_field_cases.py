@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from clew.adapters.log.port import MAX_RECORD_BYTES
+from clew.adapters.log.interface import MAX_RECORD_BYTES
 from clew.core.applications.commands import MoveApplication
 from clew.core.applications.events import ApplicationMoved
 from clew.core.applications.reports import ListApplications

@@ -1,6 +1,6 @@
 """A whole cluster's core on a made-up clock, with pretend agents. Every decision in it is audited."""
 
-from clew.adapters.avro.events import CHAIN_START, decode
+from clew.adapters.avro.event_codec import CHAIN_START, decode
 from clew.adapters.history.replica import Replica
 from clew.core.access.caller import Caller, Role
 from clew.core.applications.asks import Demand, Purpose

@@ -11,7 +11,7 @@ from clew.adapters.client.agent_link import HttpLink
 from clew.core.errors import ConflictError
 from clew.core.nodes.protocol import NodeDescription
 from clew.core.resources import Resource
-from tests.adapters.agent import stage
+from tests.adapters.agent import harness
 from tests.processes import CLEW, Daemon, Processes, eventually, running
 from tests.released import released_clew
 
@@ -102,6 +102,6 @@ def test_an_agent_that_a_copy_replaced_while_it_hung_stops_its_containers_and_ex
     agent.signal(signal.SIGCONT)
 
     assert agent.process.wait(60) != 0
-    assert not stage.running(first) and stage.running(retry)
+    assert not harness.running(first) and harness.running(retry)
     own_cluster.clear()
     own_cluster.agents["copy"].stop()

@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from clew import Submission
-from tests.adapters.agent import stage
+from tests.adapters.agent import harness
 from tests.processes import CLEW, Processes, eventually
 from tests.released import released_clew
 
@@ -40,6 +40,6 @@ def test_the_old_process_is_gone_before_its_retry_starts(own_cluster, tmp_path, 
         agent.program = CLEW
         agent.start()
 
-    assert len(starts(2)) == 2 and not stage.running(first)
+    assert len(starts(2)) == 2 and not harness.running(first)
     assert client.get_containers(app)[0].exit_status == -100
     agent.require_alive()

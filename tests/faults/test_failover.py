@@ -10,7 +10,7 @@ import pytest
 
 from clew import UnavailableError
 from clew.adapters.client.transport import leads
-from clew.adapters.log.kafka.connection import Connection
+from clew.adapters.log.kafka.client_factory import KafkaClientFactory
 from tests.faults.traffic import Traffic, of_type
 from tests.processes import Processes, eventually
 from tests.tools.jars import own_cluster
@@ -59,12 +59,12 @@ class Faults:
 
     def kill_the_partitions_leader(self):
         def in_sync():
-            with suppress(UnavailableError), connection.explained(), connection.admin() as admin:
+            with suppress(UnavailableError), connection.translate_errors(), connection.admin() as admin:
                 described = admin.describe_topics(["clew.events", "clew.requests", "__transaction_state"])
                 partitions = {topic["name"]: topic["partitions"][0] for topic in described}
                 return all(len(each["isr_nodes"]) == 3 for each in partitions.values()) and partitions["clew.events"]
 
-        connection = Connection(self.kafka.address.split(","))
+        connection = KafkaClientFactory(self.kafka.address.split(","))
         broker = self.kafka.brokers[eventually(in_sync, 120)["leader_id"] - 1]
         broker.kill()
         self.traffic.wait_until_flowing()

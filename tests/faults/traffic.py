@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 
 from clew import Resource, Submission, UnavailableError
-from clew.adapters.avro.events import decode
-from clew.adapters.log.kafka.connection import Connection
+from clew.adapters.avro.event_codec import decode
+from clew.adapters.log.kafka.client_factory import KafkaClientFactory
 from clew.adapters.log.kafka.cursor import Cursor
 from clew.adapters.log.urls import open_log, parse_kafka_url
 from clew.adapters.producer.producer import Producer
@@ -95,7 +95,7 @@ class Traffic:
 
     def _records_on_the_topic(self):
         brokers, name = parse_kafka_url(self._cluster.log_url)
-        with closing(Cursor(Connection(brokers), f"{name}.requests")) as cursor:
+        with closing(Cursor(KafkaClientFactory(brokers), f"{name}.requests")) as cursor:
             return [message.offset for batch in iter(cursor.read, []) for message in batch]
 
 

@@ -5,7 +5,7 @@ import sys
 import traceback
 from collections import Counter
 
-from clew.adapters.avro.events import decode
+from clew.adapters.avro.event_codec import decode
 from tests.simulation import log
 from tests.simulation.world import SimulationError, simulate
 

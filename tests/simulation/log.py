@@ -1,7 +1,7 @@
 """A log in memory whose appends can fail or have an unknown outcome, and that checks every state that it reaches."""
 
 from clew.adapters.history.replica import Replica
-from clew.adapters.log.records import position_of
+from clew.adapters.log.positions import position_of
 from clew.adapters.server.watchers import EVERYTHING, Watchers
 from clew.core import invariants
 from clew.core.errors import FencedError, LogUnavailableError
@@ -40,7 +40,7 @@ class FaultyLog:
         self.writer = Writer(self)
         return self.writer
 
-    def inbox(self):
+    def request_reader(self):
         return None
 
     def put_back(self, position):
@@ -105,5 +105,5 @@ class NoBlobs:
     def sizes(self):
         return {}
 
-    def has_room(self, size):
+    def has_space(self, size):
         return True

@@ -31,7 +31,7 @@ class Runtime:
     def statuses(self):
         return {key: self._records[key] for key in self._listed}
 
-    def recall(self, key):
+    def recover(self, key):
         if key in self._records:
             self._listed[key] = None
         return key in self._records
@@ -48,11 +48,11 @@ class Runtime:
         self._require_room()
         process.spawn(self._run(key, launch))
 
-    def decline(self, key, reason):
+    def mark_aborted(self, key, reason):
         self._records[key] = ContainerStatus(container_id=key.container_id, started=False, exit_status=-100)
         self._listed[key] = None
 
-    def direct(self, key, order):
+    def update(self, key, order):
         if key in self._live:
             self._records[key] = replace(self._records[key], version=order.version)
             self._live[key] = self._live[key][0], order.resource

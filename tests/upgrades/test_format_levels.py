@@ -11,7 +11,7 @@ import pytest
 
 import clew
 from clew import AccessDeniedError, ConflictError, LocalCluster, Submission, UpgradeRequiredError
-from clew.adapters.avro.events import formats
+from clew.adapters.avro.event_codec import formats
 from clew.adapters.avro.registry import KINDS, PREFIX_BYTES, in_use_at, prefix_of, versions_in
 from clew.core.containers.events import ContainerFinished
 from clew.core.format import FORMAT_LEVEL, VERSION, level_of

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from clew import Resource, Submission
-from clew.adapters.avro.events import decode, formats
+from clew.adapters.avro.event_codec import decode, formats
 from clew.adapters.avro.registry import PREFIX_BYTES
 from clew.adapters.client.transport import leads
 from clew.core.format import FORMAT_LEVEL, VERSION

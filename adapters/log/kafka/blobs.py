@@ -19,10 +19,10 @@ from msgspec import Struct, structs
 
 from clew.adapters.log import disk_space
 from clew.adapters.log.blob_file import BlobFile
-from clew.adapters.log.kafka.connection import Connection, Deadline, Producer
+from clew.adapters.log.interface import MAX_RECORD_BYTES
+from clew.adapters.log.kafka.client_factory import Deadline, KafkaClientFactory, Producer
 from clew.adapters.log.kafka.cursor import Cursor
 from clew.adapters.log.kafka.topics import CLEAN_ELECTION, Rule, Topic
-from clew.adapters.log.port import MAX_RECORD_BYTES
 from clew.core.errors import DamagedLogError, LogUnavailableError
 
 CATALOGUE, CHUNKS = 0, 1
@@ -67,7 +67,7 @@ class Upload(Struct, frozen=True):
 
 
 class KafkaBlobs:
-    def __init__(self, connection: Connection, topic: str) -> None:
+    def __init__(self, connection: KafkaClientFactory, topic: str) -> None:
         self._connection = connection
         self._topic = topic
         self._lock = threading.Lock()
@@ -90,7 +90,7 @@ class KafkaBlobs:
 
     def open(self, name: str, scratch: Path) -> BlobFile | None:
         tried = None
-        with self._connection.explained():
+        with self._connection.translate_errors():
             # A second pass is for a blob that was replaced or deleted while it was being read.
             while upload := {each.name: each for each in self._uploads() if each.is_whole}.get(name):
                 if upload == tried:
@@ -104,10 +104,10 @@ class KafkaBlobs:
         return None
 
     def sizes(self) -> dict[str, int]:
-        with self._connection.explained():
+        with self._connection.translate_errors():
             return {upload.name: upload.max_size for upload in self._uploads() if upload.is_whole}
 
-    def has_room(self, size: int) -> bool:
+    def has_space(self, size: int) -> bool:
         """The brokers' disks are not visible from here."""
         return True
 
@@ -148,7 +148,7 @@ class KafkaBlobs:
 
     def _download(self, upload: Upload, file: IO[bytes], scratch: Path) -> bool:
         """False if a chunk is missing."""
-        if not disk_space.has_room(scratch, upload.max_size):
+        if not disk_space.has_space(scratch, upload.max_size):
             raise LogUnavailableError(f"The disk that holds {scratch} has no room for a shipped file. Free some space.")
         number = 0
         with closing(Cursor(self._connection, self._topic, CHUNKS)) as cursor:
@@ -165,7 +165,7 @@ class KafkaBlobs:
     @contextmanager
     def _producer(self) -> Iterator[Producer]:
         """One for each change, so that neither a large upload nor a failure touches another."""
-        with self._connection.explained(), self._connection.producer() as producer:
+        with self._connection.translate_errors(), self._connection.producer() as producer:
             yield producer
 
     def _remove(self, producer: Producer, uploads: list[Upload]) -> None:

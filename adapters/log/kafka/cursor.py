@@ -9,9 +9,9 @@ from typing import Protocol
 
 from kafka import TopicPartition, errors
 
-from clew.adapters.log.kafka.connection import IDLE_FETCH_MS, Connection, Deadline
+from clew.adapters.log.interface import LogBlockedError
+from clew.adapters.log.kafka.client_factory import IDLE_FETCH_MS, Deadline, KafkaClientFactory
 from clew.adapters.log.kafka.consumer import MAX_BATCH_BYTES
-from clew.adapters.log.port import LogBlockedError
 from clew.core.errors import DamagedLogError
 
 BATCH_RECORDS = 4000
@@ -26,11 +26,11 @@ class Message(Protocol):
 
 
 class Cursor:
-    """For one thread at a time. Its errors are the library's, for `Connection.explained` to explain."""
+    """For one thread at a time. Its errors are the library's, for `KafkaClientFactory.translate_errors` to explain."""
 
     def __init__(
         self,
-        connection: Connection,
+        connection: KafkaClientFactory,
         topic: str,
         partition: int = 0,
         idle_fetch_ms: int = IDLE_FETCH_MS,

@@ -5,22 +5,22 @@ from contextlib import closing, suppress
 
 from kafka import errors
 
+from clew.adapters.log.checked_writer import CheckedWriter
+from clew.adapters.log.interface import LogBlockedError, LogNotFoundError, Record
 from clew.adapters.log.kafka import topics
 from clew.adapters.log.kafka.blobs import KafkaBlobs, files_topic
-from clew.adapters.log.kafka.connection import Connection, Deadline
+from clew.adapters.log.kafka.client_factory import Deadline, KafkaClientFactory
 from clew.adapters.log.kafka.cursor import Cursor, Message
-from clew.adapters.log.kafka.inbox import KafkaInbox, requests_topic
-from clew.adapters.log.port import LogBlockedError, LogNotFoundError, Record
-from clew.adapters.log.records import position_of
-from clew.adapters.log.writer import CheckedWriter
+from clew.adapters.log.kafka.request_topic import KafkaRequestReader, requests_topic
+from clew.adapters.log.positions import position_of
 from clew.core.errors import DamagedLogError, LogError, LogUnavailableError
 
 NEAR_OFFSETS = 500
 """Reading through this many records costs about as much as one more step of a search."""
 
 
-def events_topic(cluster: str) -> topics.Topic:
-    return topics.Topic(
+def events_topic(cluster: str) -> topics.TopicSpec:
+    return topics.TopicSpec(
         f"{cluster}.events",
         rules=topics.KEEP_EVERYTHING,
         takes_large_records=True,
@@ -30,11 +30,11 @@ def events_topic(cluster: str) -> topics.Topic:
 
 class KafkaLog:
     def __init__(self, brokers: Sequence[str], cluster: str, *, create: bool) -> None:
-        self._connection = connection = Connection(brokers)
+        self._connection = connection = KafkaClientFactory(brokers)
         self._topic, self._requests = f"{cluster}.events", requests_topic(cluster)
         self.url = f"kafka://{connection.address}/{cluster}"
         events, files = events_topic(cluster), files_topic(cluster)
-        with connection.explained(), connection.admin() as admin:
+        with connection.translate_errors(), connection.admin() as admin:
             if create:
                 topics.warn_of_risks([topics.ensure(admin, events), topics.ensure(admin, files)])
                 # A cluster can do without producers. `inbox` tries again, and says what is wrong.
@@ -50,7 +50,7 @@ class KafkaLog:
         self.blobs = KafkaBlobs(connection, files.name)
 
     def reader(self, after: int = 0) -> "KafkaReader":
-        with self._connection.explained():
+        with self._connection.translate_errors():
             return KafkaReader(self._connection, self._topic, after)
 
     def event_at(self, position: int) -> bytes | None:
@@ -62,19 +62,19 @@ class KafkaLog:
             return None
 
     def fence(self) -> "KafkaWriter":
-        with self._connection.explained():
+        with self._connection.translate_errors():
             return KafkaWriter(self._connection, self._topic)
 
-    def inbox(self) -> KafkaInbox:
-        with self._connection.explained():
-            return KafkaInbox(self._connection, self._requests)
+    def request_reader(self) -> KafkaRequestReader:
+        with self._connection.translate_errors():
+            return KafkaRequestReader(self._connection, self._requests)
 
     def close(self) -> None:
         self.blobs.close()
 
 
 class KafkaWriter(CheckedWriter):
-    def __init__(self, connection: Connection, topic: str) -> None:
+    def __init__(self, connection: KafkaClientFactory, topic: str) -> None:
         super().__init__(f"topic {topic}")
         self._connection = connection
         self._topic = topic
@@ -106,7 +106,7 @@ class KafkaWriter(CheckedWriter):
                 raise cursor.blocked_at(stable_end)
 
     def _commit(self, records: Sequence[Record]) -> None:
-        with self._connection.explained():
+        with self._connection.translate_errors():
             self._producer.transact((self._topic, key.encode(), value) for key, value in records)
 
     def _disconnect(self) -> None:
@@ -114,7 +114,7 @@ class KafkaWriter(CheckedWriter):
 
 
 class KafkaReader:
-    def __init__(self, connection: Connection, topic: str, after: int) -> None:
+    def __init__(self, connection: KafkaClientFactory, topic: str, after: int) -> None:
         self._connection = connection
         self._topic = topic
         self._after = after
@@ -155,7 +155,7 @@ class KafkaReader:
 
     def read(self, wait: float = 0) -> list[bytes]:
         deadline = Deadline(wait)
-        with self._connection.explained():
+        with self._connection.translate_errors():
             while messages := self._cursor.read(deadline.seconds):
                 if values := self._in_order(messages):
                     return values

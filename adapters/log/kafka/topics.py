@@ -13,7 +13,7 @@ from kafka import KafkaAdminClient, errors
 from kafka.admin import ConfigResource
 from msgspec import Struct
 
-from clew.adapters.log.kafka.connection import Deadline
+from clew.adapters.log.kafka.client_factory import Deadline
 from clew.core.errors import LogError
 
 log = logging.getLogger(__name__)

@@ -16,7 +16,7 @@ from urllib.parse import quote, unquote
 
 from clew.adapters.log import disk_space
 from clew.adapters.log.blob_file import BlobFile
-from clew.adapters.log.sqlite.database import explained, sync_folder
+from clew.adapters.log.sqlite.database import sync_folder, translate_errors
 from clew.core.errors import DamagedLogError
 
 log = logging.getLogger(__name__)
@@ -38,7 +38,7 @@ class FolderBlobs:
         return cls(Path(f"{log_path}.files"))
 
     def put(self, name: str, pieces: Iterable[bytes], size: int) -> None:
-        with explained(self._folder):
+        with translate_errors(self._folder):
             if not self._uploads.exists():
                 self._folder.mkdir(mode=0o700, exist_ok=True)
                 self._uploads.mkdir(mode=0o700, exist_ok=True)
@@ -51,7 +51,7 @@ class FolderBlobs:
 
     def open(self, name: str, scratch: Path) -> BlobFile | None:
         path, checksum = self._path(name), 0
-        with explained(path), ExitStack() as on_failure:
+        with translate_errors(path), ExitStack() as on_failure:
             try:
                 file = on_failure.enter_context(path.open("rb", buffering=0))
             except FileNotFoundError:
@@ -66,7 +66,7 @@ class FolderBlobs:
 
     def sizes(self) -> dict[str, int]:
         sizes = {}
-        with explained(self._folder):
+        with translate_errors(self._folder):
             for file in os.listdir(self._folder) if self._folder.exists() else []:
                 with suppress(FileNotFoundError):
                     if file.endswith(".blob"):
@@ -74,12 +74,12 @@ class FolderBlobs:
                         sizes[unquote(file.removesuffix(".blob"))] = size - _CHECKSUM_BYTES
         return sizes
 
-    def has_room(self, size: int) -> bool:
-        with explained(self._folder):
-            return disk_space.has_room(self._folder if self._folder.exists() else self._folder.parent, size)
+    def has_space(self, size: int) -> bool:
+        with translate_errors(self._folder):
+            return disk_space.has_space(self._folder if self._folder.exists() else self._folder.parent, size)
 
     def delete(self, name: str) -> None:
-        with explained(self._folder):
+        with translate_errors(self._folder):
             self._path(name).unlink(missing_ok=True)
 
     def drop_ballast_if_full(self) -> None:
@@ -92,7 +92,7 @@ class FolderBlobs:
         return self._folder / f"{quote(name, safe='')}.blob"
 
     def _store(self, path: Path, pieces: Iterable[bytes], size: int) -> None:
-        disk_space.require_room(self._folder, size)
+        disk_space.require_space(self._folder, size)
         descriptor, upload = tempfile.mkstemp(dir=self._uploads)
         try:
             _write(descriptor, pieces, self._folder)
@@ -114,7 +114,7 @@ def _write(descriptor: int, pieces: Iterable[bytes], folder: Path) -> None:
     with open(descriptor, "wb") as file:
         file.seek(_CHECKSUM_BYTES)
         for piece in pieces:
-            disk_space.require_room(folder, len(piece))  # Other uploads may have taken it since this one began.
+            disk_space.require_space(folder, len(piece))  # Other uploads may have taken it since this one began.
             checksum = zlib.crc32(piece, checksum)
             unsynced += file.write(piece)
             # One sync of the whole would make the log's own commits queue behind it at the disk.

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from clew.adapters.log.port import LogNotFoundError
+from clew.adapters.log.interface import LogNotFoundError
 from clew.core.errors import DamagedLogError, LogError, LogUnavailableError
 
 APPLICATION_ID = int.from_bytes(b"Clew")
@@ -26,7 +26,7 @@ _SCHEMA = (
 
 
 @contextmanager
-def explained(path: Path) -> Iterator[None]:
+def translate_errors(path: Path) -> Iterator[None]:
     """Turn the errors of SQLite and of the file system into Clew's."""
     try:
         yield
@@ -74,7 +74,7 @@ def is_frozen(path: Path) -> bool:
     return not writable and not Path(f"{path.resolve()}-wal").exists()
 
 
-def connect(path: Path, *, frozen: bool) -> sqlite3.Connection:
+def connect(path: Path, *, frozen: bool) -> sqlite3.KafkaClientFactory:
     uri = f"{path.as_uri()}?{'mode=ro&immutable=1' if frozen else 'mode=rw'}"
     db = sqlite3.connect(uri, LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
     try:
@@ -111,11 +111,11 @@ def prepare(path: Path, *, create: bool) -> None:
             raise LogError(f"{path} was written by a newer Clew. Upgrade Clew to use it.")
 
 
-def _is_empty(db: sqlite3.Connection) -> bool:
+def _is_empty(db: sqlite3.KafkaClientFactory) -> bool:
     return not db.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]
 
 
-def _lay_out(db: sqlite3.Connection, path: Path) -> None:
+def _lay_out(db: sqlite3.KafkaClientFactory, path: Path) -> None:
     path.chmod(0o600)  # SQLite gives its side files the same mode.
     db.execute("PRAGMA journal_mode = WAL")
     with db:

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from msgspec import msgpack
 
-from clew.adapters.log.port import Record
-from clew.adapters.log.records import position_of
+from clew.adapters.log.checked_writer import CheckedWriter
+from clew.adapters.log.interface import Record
+from clew.adapters.log.positions import position_of
 from clew.adapters.log.sqlite.blobs import FolderBlobs
-from clew.adapters.log.sqlite.database import connect, explained, is_frozen, prepare
-from clew.adapters.log.writer import CheckedWriter
+from clew.adapters.log.sqlite.database import connect, is_frozen, prepare, translate_errors
 from clew.core.errors import DamagedLogError, FencedError
 
 ROW_BYTES = 2**18
@@ -32,13 +32,13 @@ class SqliteLog:
         self.blobs = FolderBlobs.beside(path)
         if create:
             self.blobs.drop_ballast_if_full()
-        with explained(path):
+        with translate_errors(path):
             prepare(path, create=create)
         self._path = path
         self.url = f"sqlite:///{path}"
 
     def reader(self, after: int = 0) -> "SqliteReader":
-        with explained(self._path):
+        with translate_errors(self._path):
             return SqliteReader(self._path, after)
 
     def event_at(self, position: int) -> bytes | None:
@@ -47,10 +47,10 @@ class SqliteLog:
 
     def fence(self) -> "SqliteWriter":
         self.blobs.drop_ballast_if_full()
-        with explained(self._path):
+        with translate_errors(self._path):
             return SqliteWriter(self._path)
 
-    def inbox(self) -> None:
+    def request_reader(self) -> None:
         """Producers need Kafka."""
 
     def close(self) -> None:
@@ -73,7 +73,7 @@ class SqliteWriter(CheckedWriter):
 
     def _commit(self, records: Sequence[Record]) -> None:
         values = [record.value for record in records]
-        with explained(self._path), self._db:
+        with translate_errors(self._path), self._db:
             self._db.execute("BEGIN IMMEDIATE")
             epoch, position = _head(self._db, self._path)
             if epoch != self._epoch:
@@ -86,7 +86,7 @@ class SqliteWriter(CheckedWriter):
         self._db.close()
 
 
-def _head(db: sqlite3.Connection, path: Path) -> tuple[int, int]:
+def _head(db: sqlite3.KafkaClientFactory, path: Path) -> tuple[int, int]:
     match db.execute("SELECT epoch, position FROM head").fetchall():
         case [(int(epoch), int(position))]:
             return epoch, position
@@ -119,7 +119,7 @@ class SqliteReader:
 
     def read(self, wait: float = 0) -> list[bytes]:
         deadline = time.monotonic() + wait
-        with explained(self._path):
+        with translate_errors(self._path):
             while (end := self._end()) <= self._position:
                 left = deadline - time.monotonic()
                 if left <= 0:

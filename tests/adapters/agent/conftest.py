@@ -1,7 +1,7 @@
 import pytest
 
 from tests.adapters.agent.controllers import require_controller
-from tests.adapters.agent.stage import Stage
+from tests.adapters.agent.harness import Stage
 
 
 @pytest.fixture

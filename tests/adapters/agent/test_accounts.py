@@ -11,7 +11,7 @@ from clew.adapters.agent.agent import Agent
 from clew.adapters.agent.settings import AgentSettings
 from clew.core.errors import InvalidRequestError
 from clew.core.nodes.protocol import Stream
-from tests.adapters.agent.stage import ME, MemoryLink, Stage, wait_for
+from tests.adapters.agent.harness import ME, MemoryLink, Stage, wait_for
 from tests.adapters.agent.test_shipping import ARCHIVES
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="Only root can change account.")

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from clew.core.nodes.protocol import Stream
-from tests.adapters.agent.stage import python, until, wait_for
+from tests.adapters.agent.harness import python, until, wait_for
 
 
 def environment(node, **launch):

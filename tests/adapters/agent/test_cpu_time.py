@@ -7,7 +7,7 @@ import psutil
 from clew.adapters.agent.container import send
 from clew.adapters.agent.supervision.messages import Abort, Layout, read_progress
 from clew.core.containers.exits import ExitStatus
-from tests.adapters.agent.stage import SLOWDOWN, python, until
+from tests.adapters.agent.harness import SLOWDOWN, python, until
 
 BURN_MS = 200 * SLOWDOWN
 """Well above what it costs to start a process."""

@@ -10,7 +10,7 @@ import pytest
 from clew.adapters.agent.disk_monitor import OVER_DISK
 from clew.core.containers.exits import ExitStatus, uses_up_an_attempt
 from clew.core.nodes.protocol import Stream
-from tests.adapters.agent.stage import python, running, until, wait_for
+from tests.adapters.agent.harness import python, running, until, wait_for
 from tests.small_disks import small_disk, write
 
 FILL = "cat /dev/zero > big; sleep 600"

@@ -11,7 +11,7 @@ from clew.adapters.agent.settings import CpuLimit
 from clew.core.containers.exits import ExitStatus
 from clew.core.resources import Resource
 from tests.adapters.agent.controllers import group_of, require_controller
-from tests.adapters.agent.stage import python, until, wait_for
+from tests.adapters.agent.harness import python, until, wait_for
 from tests.adapters.agent.test_memory import holder
 
 ONE_CORE = min(os.sched_getaffinity(0))

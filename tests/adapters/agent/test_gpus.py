@@ -11,7 +11,7 @@ import pytest
 from clew.adapters.agent import gpus
 from clew.core.errors import InvalidRequestError
 from tests.adapters.agent import nvidia_smi
-from tests.adapters.agent.stage import wait_for
+from tests.adapters.agent.harness import wait_for
 
 A, B, C = (f"GPU-{digit * 8}-6e43-729a-e3ae-f731ed96d50c" for digit in "abc")
 MIG = "MIG-377e0049-554c-540b-93c6-d0976f8426cb"

@@ -15,7 +15,7 @@ from clew.adapters.agent.settings import AgentSettings
 from clew.core.containers.exits import ExitStatus
 from clew.core.errors import InvalidRequestError
 from clew.core.resources import Resource
-from tests.adapters.agent.stage import until, wait_for
+from tests.adapters.agent.harness import until, wait_for
 
 
 def test_what_is_not_stated_is_detected(tmp_path):

@@ -4,7 +4,7 @@ import json
 
 from clew.core.containers.exits import ExitStatus
 from clew.core.resources import Resource
-from tests.adapters.agent.stage import python, until
+from tests.adapters.agent.harness import python, until
 
 # Holds some MiB, and at the signal shows its status file and takes some more.
 HOLDER = """

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from tests.adapters.agent.stage import DAEMON, running, until
+from tests.adapters.agent.harness import DAEMON, running, until
 from tests.adapters.agent.test_accounts import as_root
 
 

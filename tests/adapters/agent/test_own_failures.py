@@ -9,7 +9,7 @@ import pytest
 
 from clew.core.containers.exits import ExitStatus
 from clew.core.errors import ClewError
-from tests.adapters.agent.stage import running, until, wait_for
+from tests.adapters.agent.harness import running, until, wait_for
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import pytest
 
 from clew.core.nodes.protocol import Chunk, Stream
-from tests.adapters.agent.stage import LONG, until, wait_for
+from tests.adapters.agent.harness import LONG, until, wait_for
 
 
 def test_output_is_followed_as_it_comes_and_to_its_end(node):

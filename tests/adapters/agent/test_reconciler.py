@@ -3,12 +3,12 @@
 import pytest
 from msgspec.structs import replace
 
-from clew.adapters.agent.reconciler import REPORT_EVERY_MS, STRAY_PATIENCE_MS, ContainerKey, Reconciler, next_after
+from clew.adapters.agent.reconciler import REPORT_EVERY_MS, STRAY_KILL_TIMEOUT_MS, ContainerKey, Reconciler, next_after
 from clew.core.nodes.protocol import ContainerOrder, ContainerStatus, LaunchOrder, Orders, OwnLaunch, SharedLaunch
 from clew.core.resources import Resource
 
 
-class PaperNode:
+class FakeNode:
     """A runtime whose containers start at once, and end only when the test says so."""
 
     def __init__(self):
@@ -19,14 +19,14 @@ class PaperNode:
     def statuses(self):
         return self.known
 
-    def recall(self, key):
+    def recover(self, key):
         return key in self.known
 
     def launch(self, key, order, launch):
         self.launched.append(key.container_id)
         self.known[key] = ContainerStatus(container_id=key.container_id, started=True)
 
-    def direct(self, key, order):
+    def update(self, key, order):
         pass
 
     def abort(self, key, reason, grace_ms):
@@ -56,13 +56,13 @@ class PaperNode:
 
 @pytest.fixture
 def paper():
-    return PaperNode()
+    return FakeNode()
 
 
 def test_nothing_is_stopped_or_reported_before_the_first_orders(paper):
     paper.launch(ContainerKey("c", "inherited"), None, None)
 
-    assert paper.wait(STRAY_PATIENCE_MS) is None
+    assert paper.wait(STRAY_KILL_TIMEOUT_MS) is None
     assert not paper.aborted
 
 
@@ -113,7 +113,7 @@ def test_a_stray_that_will_not_die_holds_up_launches_and_makes_the_node_unhealth
     paper.hear("next", position=2)
 
     assert (paper.launched, paper.aborted) == (["stuck"], {"stuck"})
-    assert "stuck do not die" in paper.wait(STRAY_PATIENCE_MS).problem
+    assert "stuck do not die" in paper.wait(STRAY_KILL_TIMEOUT_MS).problem
     assert paper.change("stuck", exit_status=137).problem is None
     assert paper.launched == ["stuck", "next"]
 

@@ -8,7 +8,7 @@ import pytest
 
 from clew.core.containers.exits import ExitStatus
 from clew.core.resources import Resource
-from tests.adapters.agent.stage import ME, running, wait_for
+from tests.adapters.agent.harness import ME, running, wait_for
 from tests.released import released_python
 
 OLD_AGENT = """

@@ -13,13 +13,13 @@ from clew.core.containers.exits import ExitStatus
 from clew.core.errors import AuthenticationError, ConflictError
 from clew.core.nodes.protocol import ContainerOrder
 from clew.core.resources import Resource
-from tests.adapters.agent.stage import DAEMON, running, until, wait_for
+from tests.adapters.agent.harness import DAEMON, running, until, wait_for
 
 SHELL_WITH_CHILD = f"trap '' TERM; echo $$; sleep 600 & echo $!; {DAEMON}; wait"
 
 AGENT_THAT_CRASHES = """
 import os, signal, sys
-from tests.adapters.agent.stage import Stage
+from tests.adapters.agent.harness import Stage
 node = Stage(sys.argv[1]).start()
 node.status(node.launch(sys.argv[2], container_id="survivor"))
 os.killpg(0, signal.SIGKILL)

@@ -9,7 +9,7 @@ import pytest
 from clew.adapters.agent.supervision import unpacking
 from clew.adapters.agent.supervision.messages import Shipment
 from clew.core.containers.exits import ExitStatus
-from tests.adapters.agent.stage import until
+from tests.adapters.agent.harness import until
 
 SCRIPT = b"#!/bin/sh\necho it ran\n"
 

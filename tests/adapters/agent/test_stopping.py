@@ -3,7 +3,7 @@
 from clew.core.containers.exits import ExitStatus
 from clew.core.nodes.protocol import ContainerOrder, LaunchOrder
 from clew.core.resources import Resource
-from tests.adapters.agent.stage import DAEMON, LONG, ME, running, wait_for
+from tests.adapters.agent.harness import DAEMON, LONG, ME, running, wait_for
 
 
 def test_term_reaches_the_whole_tree_and_leaves_time_to_tidy_up(either_node):

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from clew.adapters.agent.agent import Agent
 from clew.core.containers.exits import ExitStatus
 from clew.core.errors import ConflictError
-from tests.adapters.agent.stage import DAEMON, Stage, running, wait_for
+from tests.adapters.agent.harness import DAEMON, Stage, running, wait_for
 from tests.small_disks import small_disk
 
 SLEEPERS = f"echo $$; {DAEMON}; sleep 600"

@@ -9,7 +9,7 @@ from clew.adapters.export_import.input_file import InputFile
 from clew.adapters.export_import.json_lines import JsonImport
 from clew.adapters.export_import.log_scanner import LogScanner
 from clew.adapters.export_import.restoring import restore_export
-from clew.adapters.log.port import Record
+from clew.adapters.log.interface import Record
 from clew.adapters.log.urls import open_log
 from clew.core.cluster import Cluster
 from clew.core.invariants import violations

@@ -7,7 +7,7 @@ import pytest
 
 from clew.adapters.export_import import new_log as drafts
 from clew.adapters.export_import.new_log import new_log, require_finished
-from clew.adapters.log.port import Record
+from clew.adapters.log.interface import Record
 from clew.adapters.log.urls import open_log
 from clew.core.errors import ConflictError, DamagedLogError, LogError
 from tests.adapters.export_import.logs import busy_world, stored

@@ -4,11 +4,11 @@ import random
 from contextlib import closing
 
 from clew.adapters.api.moments import Moment
-from clew.adapters.avro.events import decode
+from clew.adapters.avro.event_codec import decode
 from clew.adapters.client.queries import Queries
 from clew.adapters.history.caches import Caches
 from clew.adapters.history.timeline import Timeline
-from clew.adapters.log.port import Record
+from clew.adapters.log.interface import Record
 from clew.adapters.log.urls import open_log
 from clew.core.leadership import ChainMarked
 from tests.core.moves import WEIGHTS, Moves

@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from clew.adapters.api.history import GetLogSpan, VerifyLog
-from clew.adapters.avro.events import encode
+from clew.adapters.avro.event_codec import encode
 from clew.adapters.history.caches import Caches
 from clew.adapters.history.timeline import Timeline
 from clew.core import accounting

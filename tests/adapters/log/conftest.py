@@ -2,7 +2,7 @@ from contextlib import closing
 
 import pytest
 
-from clew.adapters.log.kafka.connection import Connection
+from clew.adapters.log.kafka.client_factory import KafkaClientFactory
 from clew.adapters.log.urls import open_log
 
 
@@ -24,7 +24,7 @@ def topic(cluster):
 
 @pytest.fixture
 def clients(kafka):
-    return Connection(kafka.split(","))
+    return KafkaClientFactory(kafka.split(","))
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from contextlib import closing
 
 from fastavro import schemaless_writer
 
-from clew.adapters.log.port import Record
+from clew.adapters.log.interface import Record
 
 
 def event(position, body=b"body"):

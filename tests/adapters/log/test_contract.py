@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from clew.adapters.log.port import MAX_RECORD_BYTES, Record
+from clew.adapters.log.interface import MAX_RECORD_BYTES, Record
 from clew.adapters.log.urls import open_log
 from clew.core.errors import FencedError, LogError, LogUnavailableError
 from tests.adapters.log.blobs import get, names, put

@@ -9,9 +9,9 @@ import pytest
 from kafka import KafkaProducer, errors
 
 from clew import LocalCluster, Submission
-from clew.adapters.log.kafka import inbox
+from clew.adapters.log.interface import MAX_RECORD_BYTES, RequestRecord
+from clew.adapters.log.kafka import request_topic
 from clew.adapters.log.kafka.compression import decompress
-from clew.adapters.log.port import MAX_RECORD_BYTES, Arrival
 from tests.adapters.log.blobs import get, put
 from tests.adapters.log.events import events, read_all, values, write
 from tests.adapters.log.raw_kafka import configure, send
@@ -48,8 +48,8 @@ def test_every_topic_is_read_whatever_the_broker_compresses_it_with(log, clients
     with closing(log.reader()) as reader:
         assert max(sum(map(len, batch)) for batch in iter(reader.read, [])) < 3 * 2**20
     assert get(log, "file") == noise
-    with closing(log.inbox()) as opened:
-        assert arrivals(opened, 1) == [Arrival(0, b"request")]
+    with closing(log.request_reader()) as opened:
+        assert arrivals(opened, 1) == [RequestRecord(0, b"request")]
 
 
 @pytest.mark.kafka
@@ -72,11 +72,11 @@ def test_a_request_that_decompresses_past_the_limit_is_passed_over_in_little_mem
         send(producer, requests, [("key", bytes(size))])
         send(producer, requests, [("key", b"next")])
 
-    with closing(log.inbox()) as opened:
+    with closing(log.request_reader()) as opened:
         tracemalloc.start()
         try:
-            assert arrivals(opened, 2) == [Arrival(0, None), Arrival(1, b"next")]
-            assert tracemalloc.get_traced_memory()[1] < 4 * inbox.MAX_BATCH_BYTES
+            assert arrivals(opened, 2) == [RequestRecord(0, None), RequestRecord(1, b"next")]
+            assert tracemalloc.get_traced_memory()[1] < 4 * request_topic.MAX_BATCH_BYTES
         finally:
             tracemalloc.stop()
 

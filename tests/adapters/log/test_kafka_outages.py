@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 import pytest
 from kafka.admin import ConfigResource
 
-from clew.adapters.log.kafka.connection import Connection
+from clew.adapters.log.kafka.client_factory import KafkaClientFactory
 from clew.adapters.log.urls import open_log
 from clew.core.errors import LogError, LogUnavailableError
 from tests.adapters.log.blobs import get, put
@@ -65,7 +65,7 @@ def test_without_its_broker_every_call_fails_in_time_and_nothing_is_lost(fault):
 @pytest.mark.slow
 def test_three_brokers_hold_three_copies_and_outlive_the_partitions_leader():
     with own_cluster(3) as kafka, closing(open_log(f"kafka://{kafka.address}/clew", create=True)) as log:
-        with Connection(kafka.address.split(",")).admin() as admin:
+        with KafkaClientFactory(kafka.address.split(",")).admin() as admin:
             admin.wait_for_topics(["clew.events"])
             (partition,) = admin.describe_topics(["clew.events"])[0]["partitions"]
             settings = admin.describe_configs([ConfigResource("topic", "clew.events")])["topic"]["clew.events"]
@@ -111,7 +111,7 @@ def test_a_writer_so_idle_that_kafka_forgot_it_cannot_unseat_its_successor():
     with (
         own_cluster(settings=forgetful) as kafka,
         closing(open_log(f"kafka://{kafka.address}/clew", create=True)) as log,
-        Connection([kafka.address]).admin() as admin,
+        KafkaClientFactory([kafka.address]).admin() as admin,
         closing(log.fence()) as old,
     ):
         old.append(events(1, 3))

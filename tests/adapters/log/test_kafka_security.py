@@ -17,7 +17,7 @@ from kafka.admin import (
     UserScramCredentialUpsertion,
 )
 
-from clew.adapters.log.kafka.connection import Connection
+from clew.adapters.log.kafka.client_factory import KafkaClientFactory
 from clew.adapters.log.kafka.security import security_options
 from clew.adapters.log.urls import open_log
 from clew.core.errors import LogError
@@ -137,7 +137,7 @@ def test_a_secured_broker_serves_those_with_the_documented_rights_and_tells_the_
             return closing(open_log(f"kafka://{kafka.address}/{cluster}", create=create))
 
     with secured(tmp_path) as kafka:
-        with Connection([kafka.address]).admin() as admin:
+        with KafkaClientFactory([kafka.address]).admin() as admin:
             rights = "CREATE DESCRIBE_CONFIGS READ WRITE"
             topics = [(ResourceType.TOPIC, name, rights) for name in ("clew.events", "clew.files")]
             add_user(admin, "server", [*topics, (ResourceType.TRANSACTIONAL_ID, "clew.events", "WRITE")])

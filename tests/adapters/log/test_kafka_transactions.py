@@ -6,8 +6,8 @@ from contextlib import closing
 import pytest
 
 from clew import Submission
-from clew.adapters.log.kafka import blobs, cursor, inbox
-from clew.adapters.log.port import LogBlockedError
+from clew.adapters.log.interface import LogBlockedError
+from clew.adapters.log.kafka import blobs, cursor, request_topic
 from tests.adapters.log.blobs import get, put
 from tests.adapters.log.events import catch_up, event, events, read_all, values, write
 from tests.adapters.log.raw_kafka import die_in_mid_append, open_transaction, send
@@ -81,10 +81,10 @@ def test_a_blob_behind_an_open_transaction_is_neither_missing_nor_damaged(log, c
 
 
 def test_requests_behind_an_open_transaction_wait_with_one_warning(log, clients, cluster, caplog, monkeypatch):
-    monkeypatch.setattr(inbox, "IDLE_CHECK_SECONDS", 0)
-    monkeypatch.setattr(inbox, "WARN_AFTER_SECONDS", 0)
+    monkeypatch.setattr(request_topic, "IDLE_CHECK_SECONDS", 0)
+    monkeypatch.setattr(request_topic, "WARN_AFTER_SECONDS", 0)
     requests = f"{cluster}.requests"
-    with closing(log.inbox()) as opened, clients.producer() as producer, caplog.at_level(logging.WARNING):
+    with closing(log.request_reader()) as opened, clients.producer() as producer, caplog.at_level(logging.WARNING):
         with open_transaction(clients, requests):
             send(producer, requests, [("key", b"request")])
             assert [opened.read(0.01) for _ in range(5)] == [[]] * 5

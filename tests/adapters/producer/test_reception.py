@@ -6,9 +6,9 @@ from contextlib import closing
 import pytest
 from kafka import KafkaProducer, TopicPartition
 
+from clew.adapters.log.interface import TopicRange
 from clew.adapters.log.kafka import topics
 from clew.adapters.log.kafka.cursor import Cursor
-from clew.adapters.log.port import Extent
 from clew.adapters.producer.requests import KillRequest, MoveRequest, encode
 from clew.adapters.server.reception import opening
 from clew.core.applications.events import ApplicationAccepted
@@ -37,7 +37,7 @@ def make_again(topic):
         old = admin.describe_topics([topic.name])[0]["topic_id"]
         admin.delete_topics([topic.name])
         wait_until(lambda: admin.describe_topics([topic.name])[0]["topic_id"] != old)
-        topics.ensure(admin, topics.Topic(topic.name, ()))
+        topics.ensure(admin, topics.TopicSpec(topic.name, ()))
 
 
 def test_an_outcome_ends_the_decision_that_obeys_its_request(start, topic):
@@ -216,12 +216,12 @@ def test_requests_from_before_a_restore_are_not_obeyed_after_it():
     cluster = Cluster()
     for event in ClusterCreated("old", 1, Origin.LIVE), RequestTopicOpened("requests", "id", 5, None):
         cluster.apply(event, 0)
-    assert opening(cluster, Extent("requests", "id", 0, 9)) is None
-    assert "it was read to offset 5, and ends at 3" in opening(cluster, Extent("requests", "id", 0, 3)).problem
+    assert opening(cluster, TopicRange("requests", "id", 0, 9)) is None
+    assert "it was read to offset 5, and ends at 3" in opening(cluster, TopicRange("requests", "id", 0, 3)).problem
 
     cluster.apply(ClusterCreated("new", 1, Origin.LIVE), 0)
 
-    assert opening(cluster, Extent("requests", "id", 0, 9)).offset == 9
+    assert opening(cluster, TopicRange("requests", "id", 0, 9)).offset == 9
 
 
 def test_requests_that_were_deleted_unread_are_reported(start, topic):

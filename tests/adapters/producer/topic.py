@@ -4,8 +4,8 @@ import secrets
 from contextlib import closing
 
 from clew.adapters.api import moments
-from clew.adapters.avro.events import decode
-from clew.adapters.log.kafka.connection import Connection
+from clew.adapters.avro.event_codec import decode
+from clew.adapters.log.kafka.client_factory import KafkaClientFactory
 from clew.adapters.log.urls import open_log, parse_kafka_url
 from clew.adapters.producer import sealing
 from clew.adapters.producer.requests import SubmitRequest, encode
@@ -28,7 +28,7 @@ def sealed(request, token, cluster_id, *, age=0, life=HOUR, token_id=None):
 class Topic:
     def __init__(self, log_url):
         brokers, cluster = parse_kafka_url(log_url)
-        self.name, self.connection = f"{cluster}.requests", Connection(brokers)
+        self.name, self.connection = f"{cluster}.requests", KafkaClientFactory(brokers)
         self._log = open_log(log_url, create=True)
         self._reader, self._entries = self._log.reader(), []
 

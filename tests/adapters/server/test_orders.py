@@ -14,7 +14,7 @@ from clew.core.nodes.commands import RegisterNode, ReportNode
 from clew.core.nodes.orders import PAGE_BYTES
 from clew.core.nodes.protocol import ContainerStatus, NodeDescription, NodeStatus
 from clew.core.resources import Resource
-from tests.adapters.agent.test_reconciler import PaperNode
+from tests.adapters.agent.test_reconciler import FakeNode
 from tests.adapters.server.in_process import ANN, serve
 
 NODE = NodeDescription(name="n", instance="1", host="127.0.0.1", capacity=Resource(2**21, 2000))
@@ -32,7 +32,7 @@ async def fill_node(parts, applications, tasks):
     await parts.service.watch(30_000, lambda: "n" if len(cluster.containers) < applications * tasks else None)
 
 
-class Agent(PaperNode):
+class Agent(FakeNode):
     def __init__(self, parts):
         super().__init__()
         self.service, self.after, self.previous, self.sizes, self.envs = parts.service, 0, None, [], {}

@@ -8,7 +8,7 @@ from threading import Event
 import pytest
 
 from clew import Client, ConflictError, Resource, Submission, UnavailableError
-from clew.adapters.avro.events import decode
+from clew.adapters.avro.event_codec import decode
 from clew.adapters.client.transport import Transport
 from clew.adapters.local.server import Server
 from clew.adapters.log.sqlite.log import SqliteLog, SqliteReader, SqliteWriter

@@ -10,8 +10,8 @@ import pytest
 from clew import ConflictError, LocalCluster, Submission
 from clew.adapters.home import Home
 from clew.adapters.local.restoring import restore_in_place
-from clew.adapters.log.kafka.connection import Connection
-from clew.adapters.log.port import LogNotFoundError, Record
+from clew.adapters.log.interface import LogNotFoundError, Record
+from clew.adapters.log.kafka.client_factory import KafkaClientFactory
 from clew.adapters.log.urls import open_log, parse_kafka_url
 from clew.core.errors import DamagedLogError
 from tests.adapters.export_import.logs import export, restore
@@ -200,7 +200,7 @@ def test_kafka_topics_that_were_deleted_are_not_made_again_and_shorter_ones_need
         first_run = catch_up(reader)
     (lost,) = run(tmp_path, kafka_url)
     brokers, name = parse_kafka_url(kafka_url)
-    with Connection(brokers).admin() as admin:
+    with KafkaClientFactory(brokers).admin() as admin:
         admin.delete_topics([f"{name}.events"])
         eventually(lambda: f"{name}.events" not in admin.list_topics())
 

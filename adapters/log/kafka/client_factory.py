@@ -124,7 +124,7 @@ class _Dialler(KafkaConnectionManager):  # type: ignore[misc]
         return transport
 
 
-class Connection:
+class KafkaClientFactory:
     """The way to one Kafka cluster. It holds no socket: each client that it makes is closed by its user."""
 
     def __init__(self, brokers: Sequence[str]) -> None:
@@ -193,7 +193,7 @@ class Connection:
         raise self._explanation(failure) from failure
 
     @contextmanager
-    def explained(self) -> Iterator[None]:
+    def translate_errors(self) -> Iterator[None]:
         """Turn the library's errors into Clew's."""
         try:
             yield

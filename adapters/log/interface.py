@@ -54,7 +54,7 @@ class Blobs(Protocol):
     """Shipped files and checkpoints, stored beside the log under names that the caller chooses."""
 
     def put(self, name: str, pieces: Iterable[bytes], size: int) -> None:
-        """Durable, whole or not at all, on return. `NoRoomError` if it would take space that the log needs."""
+        """Durable, whole or not at all, on return. `NoSpaceError` if it would take space that the log needs."""
 
     def open(self, name: str, scratch: Path) -> BlobFile | None:
         """Checked to be whole. A blob on another machine is first copied to a temporary file in `scratch`."""
@@ -62,13 +62,13 @@ class Blobs(Protocol):
     def sizes(self) -> dict[str, int]:
         """Of every blob, by name."""
 
-    def has_room(self, size: int) -> bool:
+    def has_space(self, size: int) -> bool:
         """False if `put` is known to have no room for so many bytes."""
 
     def delete(self, name: str) -> None: ...
 
 
-class Extent(NamedTuple):
+class TopicRange(NamedTuple):
     topic: str
     topic_id: str
     """Changes if the topic is made again."""
@@ -76,22 +76,22 @@ class Extent(NamedTuple):
     end: int
 
 
-class Arrival(NamedTuple):
+class RequestRecord(NamedTuple):
     offset: int
     value: bytes | None
     """None if it cannot be unpacked."""
 
 
-class Inbox(Protocol):
+class RequestReader(Protocol):
     """What producers write beside the log. For one thread at a time. After an error, open another."""
 
     @property
-    def extent(self) -> Extent:
+    def extent(self) -> TopicRange:
         """As it was on opening."""
 
     def seek(self, offset: int) -> None: ...
 
-    def read(self, wait: float) -> list[Arrival]:
+    def read(self, wait: float) -> list[RequestRecord]:
         """The next committed records. Empty if none came within `wait` seconds."""
 
     def close(self) -> None: ...
@@ -116,7 +116,7 @@ class Log(Protocol):
         Raises `LogBlockedError` while anyone else has a transaction open on the log.
         """
 
-    def inbox(self) -> Inbox | None:
+    def request_reader(self) -> RequestReader | None:
         """None if this kind of log takes no requests from producers."""
 
     def close(self) -> None: ...

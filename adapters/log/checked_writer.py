@@ -3,8 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-from clew.adapters.log.port import MAX_RECORD_BYTES, Record
-from clew.adapters.log.records import position_of
+from clew.adapters.log.interface import MAX_RECORD_BYTES, Record
+from clew.adapters.log.positions import position_of
 from clew.core.errors import LogError, LogUnavailableError
 
 

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from clew.adapters.api.errors import Refusal
-from clew.adapters.avro.events import decode
-from clew.adapters.log.kafka.connection import Connection, Deadline
+from clew.adapters.avro.event_codec import decode
+from clew.adapters.log.kafka.client_factory import Deadline, KafkaClientFactory
 from clew.adapters.log.kafka.cursor import Cursor, Message
-from clew.adapters.log.records import position_of
+from clew.adapters.log.positions import position_of
 from clew.adapters.producer.requests import UNKNOWN_SCHEMA
 from clew.core.errors import (
     AuthenticationError,
@@ -49,14 +49,16 @@ class Tracked(Struct):
 class Outcomes:
     """Follows the events, from the end or from the start. Any thread may use it."""
 
-    def __init__(self, connection: Connection, cluster: str, is_own: Callable[[Entry], bool], *, at_end: bool) -> None:
+    def __init__(
+        self, connection: KafkaClientFactory, cluster: str, is_own: Callable[[Entry], bool], *, at_end: bool
+    ) -> None:
         self._connection, self._is_own, self._requests_key = connection, is_own, f"{cluster}.requests".encode()
         self._tracked: OrderedDict[bytes | None, Tracked] = OrderedDict()
         self._runs: deque[RecordsRefused] = deque(maxlen=1_000)
         self._reading = threading.Lock()
         self._trouble = ""
         """Why the last read failed, if it did."""
-        with connection.explained():
+        with connection.translate_errors():
             self._cursor = Cursor(connection, f"{cluster}.events")
             try:
                 self._end = self._cursor.end()
@@ -68,7 +70,7 @@ class Outcomes:
 
     def cluster_id(self) -> str:
         """The newest that the log gives, since a restore changes it. A leader repeats it every 10,000 events."""
-        with self._connection.explained():
+        with self._connection.translate_errors():
             for start in range(self._end - _WINDOW, -_WINDOW, -_WINDOW):
                 self._cursor.seek(max(start, 0))
                 found, offset = None, start
@@ -113,7 +115,7 @@ class Outcomes:
 
     def _read(self, wait: float) -> None:
         try:
-            with self._connection.explained():
+            with self._connection.translate_errors():
                 messages = self._cursor.read(wait)
         except LogUnavailableError as error:
             self._trouble = str(error)

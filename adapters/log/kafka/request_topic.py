@@ -5,10 +5,10 @@ from contextlib import ExitStack
 
 from kafka import errors
 
+from clew.adapters.log.interface import RequestRecord, TopicRange
 from clew.adapters.log.kafka import topics
-from clew.adapters.log.kafka.connection import Connection, Deadline
+from clew.adapters.log.kafka.client_factory import Deadline, KafkaClientFactory
 from clew.adapters.log.kafka.cursor import Cursor
-from clew.adapters.log.port import Arrival, Extent
 from clew.core.errors import LogUnavailableError
 from clew.core.units import DAY
 
@@ -21,16 +21,16 @@ IDLE_CHECK_SECONDS = 2
 WARN_AFTER_SECONDS = 10
 
 
-def requests_topic(cluster: str) -> topics.Topic:
-    return topics.Topic(
+def requests_topic(cluster: str) -> topics.TopicSpec:
+    return topics.TopicSpec(
         f"{cluster}.requests",
         rules=(topics.NO_COMPACTION,),
         tuning={"retention.ms": str(7 * DAY), "unclean.leader.election.enable": "false"},
     )
 
 
-class KafkaInbox:
-    def __init__(self, connection: Connection, topic: topics.Topic) -> None:
+class KafkaRequestReader:
+    def __init__(self, connection: KafkaClientFactory, topic: topics.TopicSpec) -> None:
         self._connection, self._topic = connection, topic.name
         self._unreadable = range(0)
         self._held: tuple[int, Deadline | None] | None = None
@@ -41,7 +41,7 @@ class KafkaInbox:
             topic_id = self._topic_id()
             self._cursor = Cursor(connection, topic.name, idle_fetch_ms=1_000, max_batch_bytes=MAX_BATCH_BYTES)
             clients.callback(self._cursor.close)
-            self.extent = Extent(topic.name, topic_id, self._cursor.start(), self._cursor.end())
+            self.topic_range = TopicRange(topic.name, topic_id, self._cursor.start(), self._cursor.end())
             self._require_same_topic()
             self._clients = clients.pop_all()
 
@@ -49,11 +49,11 @@ class KafkaInbox:
         self._unreadable = range(0)
         self._cursor.seek(offset)
 
-    def read(self, wait: float) -> list[Arrival]:
-        with self._connection.explained():
+    def read(self, wait: float) -> list[RequestRecord]:
+        with self._connection.translate_errors():
             arrivals = [] if self._unreadable else self._poll(wait)
             if self._unreadable:
-                arrivals = [Arrival(offset, None) for offset in self._unreadable[:BATCH_RECORDS]]
+                arrivals = [RequestRecord(offset, None) for offset in self._unreadable[:BATCH_RECORDS]]
                 self._unreadable = self._unreadable[BATCH_RECORDS:]
             # Had the topic been made again, these would be from the middle of the new one.
             if arrivals:
@@ -63,9 +63,9 @@ class KafkaInbox:
                 self._warn_if_held_back()
         return arrivals
 
-    def _poll(self, wait: float) -> list[Arrival]:
+    def _poll(self, wait: float) -> list[RequestRecord]:
         try:
-            return [Arrival(each.offset, each.value or b"") for each in self._cursor.poll(wait, BATCH_RECORDS)]
+            return [RequestRecord(each.offset, each.value or b"") for each in self._cursor.poll(wait, BATCH_RECORDS)]
         except errors.CorruptRecordError:
             # The batch decompresses past the limit, or a header's name is not UTF-8.
             self._unreadable = self._cursor.skip()
@@ -89,7 +89,7 @@ class KafkaInbox:
         return str(self._admin.describe_topics([self._topic])[0].get("topic_id") or "")
 
     def _require_same_topic(self) -> None:
-        if self._topic_id() != self.extent.topic_id:
+        if self._topic_id() != self.topic_range.topic_id:
             raise self._changed()
         self._checked = Deadline(IDLE_CHECK_SECONDS)
 

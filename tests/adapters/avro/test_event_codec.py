@@ -7,7 +7,7 @@ from fastavro import schemaless_reader
 from fastavro.schema import fingerprint, to_parsing_canonical_form
 from msgspec.structs import replace
 
-from clew.adapters.avro.events import decode, encode
+from clew.adapters.avro.event_codec import decode, encode
 from clew.adapters.avro.registry import FOLDER, versions_in
 from clew.adapters.history.replica import Replica
 from clew.core.catalog import EVENTS
