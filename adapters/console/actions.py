@@ -6,10 +6,12 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from clew.adapters.console.forms import read_form
-from clew.adapters.console.visit import address
+from clew.adapters.console.visit import Visit, address
 from clew.adapters.server.service import Service
 from clew.core.access.caller import Caller
 from clew.core.applications.commands import KillApplication, MoveApplication
+from clew.core.applications.reports import ApplicationReport
+from clew.core.queues.reports import ListQueueAcls, ListQueues, QueueOperation
 from clew.core.request import Instruction
 
 Action = Callable[[str, dict[str, str]], Instruction]
@@ -25,3 +27,14 @@ async def obey(service: Service, action: Action, http: Request, caller: Caller) 
     app = http.path_params["application_id"]
     await service.call(action(app, await read_form(http)), caller)
     return RedirectResponse(address(f"/apps/{app}", {"span": http.query_params.get("span")}), 303)
+
+
+async def available(visit: Visit, app: ApplicationReport) -> list[str]:
+    """The other queues that the visitor could move work to."""
+    if not visit.is_live:
+        return []
+    leaves = {queue.name for queue in await visit.ask(ListQueues()) if not queue.is_parent} - {app.queue}
+    rights = await visit.ask(ListQueueAcls())
+    return [
+        each.queue for each in rights if each.queue in leaves and QueueOperation.SUBMIT_APPLICATIONS in each.operations
+    ]

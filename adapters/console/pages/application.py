@@ -1,7 +1,7 @@
 """One application: why it waits, its containers, its output and its story."""
 
 from clew.adapters.api.history import GetAudit
-from clew.adapters.console import forms
+from clew.adapters.console import actions, forms
 from clew.adapters.console.pages import output, timeline
 from clew.adapters.console.rendering import Page
 from clew.adapters.console.visit import Visit
@@ -9,7 +9,6 @@ from clew.core.applications.lifecycle import LIVE_STATES
 from clew.core.applications.reports import GetApplication, ListAttempts
 from clew.core.containers.reports import ListContainers
 from clew.core.errors import AccessDeniedError, ApplicationNotFoundError
-from clew.core.queues.reports import ListQueueAcls, ListQueues, QueueOperation
 from clew.core.scheduling.why import Explain
 
 _STORY_LINES = 200
@@ -28,26 +27,15 @@ async def show(visit: Visit) -> Page:
         containers = await visit.ask(ListContainers(app.application_id, skip))
         attempts = await visit.ask(ListAttempts(app.application_id))
     except AccessDeniedError as refusal:
-        return Page("application", app=app, live=live, refusal=refusal, targets=await _targets(visit, app.queue))
+        return Page("application", app=app, live=live, refusal=refusal, actions=await actions.available(visit, app))
     return Page(
         "application",
         app=app,
         live=live,
         refusal=None,
-        targets=await _targets(visit, app.queue),
+        actions=await actions.available(visit, app),
         reasons=(await visit.ask(Explain(app.application_id))).reasons if live else [],
         timeline=await timeline.draw(visit, containers, skip, sum(each.containers_granted for each in attempts)),
         output=await output.tail(visit, containers),
         story=await visit.ask(GetAudit(app.application_id, _STORY_LINES)),
     )
-
-
-async def _targets(visit: Visit, present: str) -> list[str]:
-    """The other queues that the visitor could move work to."""
-    if not visit.is_live:
-        return []
-    leaves = {queue.name for queue in await visit.ask(ListQueues()) if not queue.is_parent} - {present}
-    rights = await visit.ask(ListQueueAcls())
-    return [
-        each.queue for each in rights if each.queue in leaves and QueueOperation.SUBMIT_APPLICATIONS in each.operations
-    ]
