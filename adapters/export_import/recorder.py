@@ -23,7 +23,7 @@ class Recorder:
         self.cluster = cluster or Cluster()
         self.engine = Engine(self.cluster, self)
         self.news: list[Event] = []
-        """The events since `settle` was last called."""
+        """The events since `take_finished` was last called."""
         self._writer = writer
         self._journal = AvroJournal(self.cluster, chain)
 
@@ -45,7 +45,7 @@ class Recorder:
         """The cluster's id follows from the seed, so that the same input gives the same log."""
         self.engine.record([ClusterCreated(str(uuid.uuid5(uuid.NAMESPACE_OID, seed)), FORMAT_LEVEL, origin)], time)
 
-    def settle(self) -> list[Record]:
+    def take_finished(self) -> list[Record]:
         """Call it between decisions. Writes what is due, and gives what has ended since the last call."""
         if len(self._journal.records) >= EVENTS_PER_GROUP:
             self.finish()

@@ -149,7 +149,7 @@ class Stage:
         self._engine.execute(KillApplication(app.id, "it would never have been given room."), CLEW, self.now)
 
     def _retire(self) -> None:
-        for app, _ in self.gauge.take(self._recorder.settle()):
+        for app, _ in self.gauge.take(self._recorder.take_finished()):
             del self._jobs[app.id]
             self._masters.pop(app.id, None)
             if app.state is not ApplicationState.FINISHED:

@@ -13,7 +13,7 @@ from tools.real_yarn import capacity_file, real_yarn
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
-PAGE = (Path(__file__).parents[3] / "docs/building/yarn-compatibility.md").read_text()
+PAGE = (Path(__file__).parents[4] / "docs/building/yarn-compatibility.md").read_text()
 LEFT_OUT = set(re.findall(r"`([\w.]+)`", PAGE.partition("### Fields that are left out")[2].partition("\n#")[0]))
 SETTINGS = {
     "yarn.acl.enable": "true",

@@ -11,7 +11,7 @@ import pytest
 from google.protobuf import descriptor_pb2
 from google.protobuf.message import Message
 
-from clew.adapters.hadoop_rpc import messages
+from clew.adapters.yarn.rpc import messages
 from clew.adapters.yarn.rpc.messages.schema import Choice
 from clew.adapters.yarn.rpc.messages.security import ClewIdentifier
 from clew.adapters.yarn.rpc.methods import Methods
