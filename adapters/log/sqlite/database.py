@@ -74,7 +74,7 @@ def is_frozen(path: Path) -> bool:
     return not writable and not Path(f"{path.resolve()}-wal").exists()
 
 
-def connect(path: Path, *, frozen: bool) -> sqlite3.KafkaClientFactory:
+def connect(path: Path, *, frozen: bool) -> sqlite3.Connection:
     uri = f"{path.as_uri()}?{'mode=ro&immutable=1' if frozen else 'mode=rw'}"
     db = sqlite3.connect(uri, LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
     try:
@@ -111,11 +111,11 @@ def prepare(path: Path, *, create: bool) -> None:
             raise LogError(f"{path} was written by a newer Clew. Upgrade Clew to use it.")
 
 
-def _is_empty(db: sqlite3.KafkaClientFactory) -> bool:
+def _is_empty(db: sqlite3.Connection) -> bool:
     return not db.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]
 
 
-def _lay_out(db: sqlite3.KafkaClientFactory, path: Path) -> None:
+def _lay_out(db: sqlite3.Connection, path: Path) -> None:
     path.chmod(0o600)  # SQLite gives its side files the same mode.
     db.execute("PRAGMA journal_mode = WAL")
     with db:

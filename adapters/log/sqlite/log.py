@@ -86,7 +86,7 @@ class SqliteWriter(CheckedWriter):
         self._db.close()
 
 
-def _head(db: sqlite3.KafkaClientFactory, path: Path) -> tuple[int, int]:
+def _head(db: sqlite3.Connection, path: Path) -> tuple[int, int]:
     match db.execute("SELECT epoch, position FROM head").fetchall():
         case [(int(epoch), int(position))]:
             return epoch, position
