@@ -21,7 +21,7 @@ import psutil
 import uvloop
 
 from clew import Client, Submission
-from clew.adapters.api import moments
+from clew.adapters.api import timestamps
 from clew.adapters.api.requests import Submit
 from clew.adapters.conversion import to_json
 from clew.adapters.log.kafka.client_factory import KafkaClientFactory
@@ -121,7 +121,7 @@ class Bench:
         eventually(lambda: self._count("ACCEPTED") < count / 100 or time.sleep(0.1), 600)
 
     def _sealed(self, requests: list[PlainRequest]) -> list[bytes]:
-        token, now = self.leader.token, moments.now()
+        token, now = self.leader.token, timestamps.now()
         key, token_id = (
             sealing.sealing_key(token, self.client.get_cluster_metrics().cluster_id),
             sealing.token_id_of(token),

@@ -2,7 +2,7 @@
 
 from clew.adapters.cli.options import Server
 from clew.adapters.client.client import Client
-from clew.adapters.console.sign_in import link
+from clew.adapters.console.login_tickets import link
 
 
 def console(server: Server = None) -> None:

@@ -14,7 +14,7 @@ from typing import Annotated
 from typer import Option
 
 from clew.adapters.agent.settings import CpuLimit
-from clew.adapters.api.moments import Moment
+from clew.adapters.api.timestamps import AsOf
 from clew.adapters.home import Home
 from clew.adapters.local import garbage
 from clew.adapters.server.settings import Auth
@@ -109,7 +109,7 @@ class _Structured(logging.Formatter):
 
     def format(self, record: logging.LogRecord) -> str:
         fields = {
-            "time": str(Moment(time=int(record.created * 1000))),
+            "time": str(AsOf(time=int(record.created * 1000))),
             "level": record.levelname.lower(),
             "part": record.name.removeprefix("clew.adapters.").partition(".")[0],
             "message": record.getMessage(),

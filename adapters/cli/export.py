@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from clew.adapters.api.moments import Moment
+from clew.adapters.api.timestamps import AsOf
 from clew.adapters.cli.options import At, Json
 from clew.adapters.cli.output import local_time, show_json, tell
 from clew.adapters.cli.progress_bar import progress_bar
@@ -40,7 +40,7 @@ def export(
         raise InvalidRequestError(f"End the name {file} in .avro, .jsonl or .parquet, or give --format.")
     if piped and (form is not ExportFormat.JSONL or as_json):
         raise InvalidRequestError("Standard output can take JSON Lines, and nothing beside them. Name a file.")
-    until = None if at is None else Moment.parse(at)
+    until = None if at is None else AsOf.parse(at)
     with closing(open_log(log or Home().last_log)) as source:
         if piped:
             write_json_lines(source, sys.stdout.buffer, until, no_progress)

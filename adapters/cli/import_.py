@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from clew.adapters.api.moments import now
+from clew.adapters.api.timestamps import now
 from clew.adapters.cli.options import Json
 from clew.adapters.cli.output import local_time, safe, show_json, show_record, show_table, tell
 from clew.adapters.cli.progress_bar import progress_bar

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
-from clew.adapters.api.moments import Moment
+from clew.adapters.api.timestamps import AsOf
 from clew.adapters.cli.progress_bar import progress_bar
 from clew.adapters.export_import.progress import no_progress
 from clew.adapters.local.replay import Replay
@@ -11,7 +11,7 @@ from clew.adapters.local.replay import Replay
 
 @contextmanager
 def replaying(log: str, at: str | None, *, bar: bool = True) -> Iterator[Replay]:
-    moment = None if at is None else Moment.parse(at)
+    moment = None if at is None else AsOf.parse(at)
     with (
         progress_bar() if bar else nullcontext(no_progress) as report,
         Replay(log, moment, lambda position: report("Replaying events", position, None)) as replay,

@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 from typer import Argument, Option, Typer
 
-from clew.adapters.api.moments import epoch_milliseconds, now, parse_time
+from clew.adapters.api.timestamps import epoch_milliseconds, now, parse_time
 from clew.adapters.cli import options
 from clew.adapters.cli.options import At, Json, Log, Server, queries
 from clew.adapters.cli.output import Columns, local_time, show_json, show_list, tell

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from clew.adapters.api.moments import now
+from clew.adapters.api.timestamps import now
 from clew.adapters.cli.options import Json
 from clew.adapters.cli.output import local_time, show_record, show_table, tell
 from clew.adapters.cli.progress_bar import progress_bar

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from clew.adapters.api.moments import parse_time
+from clew.adapters.api.timestamps import parse_time
 from clew.adapters.cli.import_ import Timezone, describe
 from clew.adapters.cli.options import Json
 from clew.adapters.cli.output import local_time, show_json, show_record, show_table, tell

@@ -13,7 +13,7 @@ from clew.adapters.agent.settings import AgentSettings, CpuLimit
 from clew.adapters.cli import daemon, options
 from clew.adapters.cli.output import tell
 from clew.adapters.cli.serve import positive_size, seed, timeout
-from clew.adapters.console.sign_in import link
+from clew.adapters.console.login_tickets import link
 from clew.adapters.home import Home
 from clew.adapters.local.node import Node
 from clew.adapters.local.server import Server

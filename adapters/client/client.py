@@ -9,8 +9,8 @@ from typing import Self, TypeVar
 
 from clew.adapters.api import requests
 from clew.adapters.api.cleaning import CleanApplication, CleanReport
-from clew.adapters.api.moments import Moment, When, parse_time
 from clew.adapters.api.requests import IssuedToken, UpgradePlan
+from clew.adapters.api.timestamps import AsOf, When, parse_time
 from clew.adapters.client.changes import all_changes
 from clew.adapters.client.queries import Queries, names
 from clew.adapters.client.shipping import ship_and_hash
@@ -83,7 +83,7 @@ class Client(Queries):
 
     def at(self, when: When) -> Queries:
         """The same queries, answered as of a position in the log, a datetime, an ISO time, or `10m ago`."""
-        return Earlier(self._transport, Moment.parse(when))
+        return Earlier(self._transport, AsOf.parse(when))
 
     def create_application(self) -> ApplicationId:
         """An id for `Submission.application_id`. A submission that has none is given one."""
@@ -246,7 +246,7 @@ class Client(Queries):
 
 
 class Earlier(Queries):
-    def __init__(self, transport: Transport, moment: Moment) -> None:
+    def __init__(self, transport: Transport, moment: AsOf) -> None:
         self._transport, self._moment = transport, moment
 
     def _ask(self, request: Request[R]) -> R:

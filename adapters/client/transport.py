@@ -16,7 +16,6 @@ from urllib.parse import SplitResult, quote, urlencode, urlsplit
 import msgspec
 
 from clew.adapters.api.errors import Refusal
-from clew.adapters.api.moments import Moment
 from clew.adapters.api.requests import MAX_REQUEST_BYTES, GetFile, PutFile, Submit
 from clew.adapters.api.routes import (
     AGENT_HEADER,
@@ -30,6 +29,7 @@ from clew.adapters.api.routes import (
     VERSION_HEADER,
     reply_type,
 )
+from clew.adapters.api.timestamps import AsOf
 from clew.adapters.client.file_body import CHUNK_BYTES, FileBody
 from clew.adapters.conversion import from_json, to_json
 from clew.adapters.home import Home
@@ -107,7 +107,7 @@ class Transport:
         """Those that were listed, and those that the cluster has named since."""
         return list(dict.fromkeys([*self._listed, self.server, *self._named]))
 
-    def send(self, request: Request[R], at: Moment | None = None) -> R:
+    def send(self, request: Request[R], at: AsOf | None = None) -> R:
         try:
             return self._send(request, at)
         except UpgradeRequiredError:
@@ -115,7 +115,7 @@ class Transport:
                 raise
         return self._send(plainer, at)
 
-    def _send(self, request: Request[R], at: Moment | None) -> R:
+    def _send(self, request: Request[R], at: AsOf | None) -> R:
         slow = at is not None or request.may_be_slow
         wait = getattr(request, "wait_ms", 0) / 1000
         call = _Call(*_encode(request, at), wait, _LONG_WORK_TIMEOUT if slow else _REPLY_TIMEOUT + wait)
@@ -276,7 +276,7 @@ def probe(url: str, introduction: str = "") -> dict[str, Any]:
     return {}
 
 
-def _encode(request: Request[Any], at: Moment | None) -> tuple[str, str, bytes | None]:
+def _encode(request: Request[Any], at: AsOf | None) -> tuple[str, str, bytes | None]:
     route, body = ROUTE_OF[type(request)], None
     try:
         fields = compatible_plain(request)

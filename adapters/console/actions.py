@@ -6,7 +6,7 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from clew.adapters.console.forms import read_form
-from clew.adapters.console.visit import Visit, address
+from clew.adapters.console.page_context import PageContext, address
 from clew.adapters.server.service import Service
 from clew.core.access.caller import Caller
 from clew.core.applications.commands import KillApplication, MoveApplication
@@ -29,12 +29,12 @@ async def obey(service: Service, action: Action, http: Request, caller: Caller) 
     return RedirectResponse(address(f"/apps/{app}", {"span": http.query_params.get("span")}), 303)
 
 
-async def available(visit: Visit, app: ApplicationReport) -> list[str]:
+async def available(ctx: PageContext, app: ApplicationReport) -> list[str]:
     """The other queues that the visitor could move work to."""
-    if not visit.is_live:
+    if not ctx.is_live:
         return []
-    leaves = {queue.name for queue in await visit.ask(ListQueues()) if not queue.is_parent} - {app.queue}
-    rights = await visit.ask(ListQueueAcls())
+    leaves = {queue.name for queue in await ctx.query(ListQueues()) if not queue.is_parent} - {app.queue}
+    rights = await ctx.query(ListQueueAcls())
     return [
         each.queue for each in rights if each.queue in leaves and QueueOperation.SUBMIT_APPLICATIONS in each.operations
     ]

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from starlette.responses import HTMLResponse, Response
 
-from clew.adapters.api.moments import Moment
-from clew.adapters.console.prose import prose
-from clew.adapters.console.visit import KEPT, MOMENTARY, SPANS, Visit
+from clew.adapters.api.timestamps import AsOf
+from clew.adapters.console.linkify import linkify
+from clew.adapters.console.page_context import CARRIED_PARAMETERS, PAGING_PARAMETERS, SPANS, PageContext
 from clew.adapters.http.callers import ANONYMOUS
 from clew.core.resources import GPUS, MEMORY, VCORES, format_amount
 from clew.core.units import SECOND, format_duration, format_size, plural
@@ -37,8 +37,8 @@ class Page:
         self.template, self.values = template, values
 
 
-def render(page: Page, visit: Visit | None = None, status: int = 200) -> Response:
-    html = _templates().get_template(f"{page.template}.html").render(page.values, visit=visit)
+def render(page: Page, ctx: PageContext | None = None, status: int = 200) -> Response:
+    html = _templates().get_template(f"{page.template}.html").render(page.values, ctx=ctx)
     # Controls could turn the text that follows them around, and so make one name look like another.
     return HTMLResponse(_UNSEEN.sub("\ufffd", html).encode(errors="replace"), status, HEADERS)
 
@@ -55,13 +55,18 @@ def _templates() -> "Environment":
         lstrip_blocks=True,
         auto_reload=False,
     )
-    templates.globals |= {"SPANS": SPANS, "MOMENTARY": MOMENTARY, "KEPT": KEPT, "ANONYMOUS": ANONYMOUS}
+    templates.globals |= {
+        "SPANS": SPANS,
+        "PAGING_PARAMETERS": PAGING_PARAMETERS,
+        "CARRIED_PARAMETERS": CARRIED_PARAMETERS,
+        "ANONYMOUS": ANONYMOUS,
+    }
     templates.globals |= {"plural": plural, "format_amount": format_amount}
     filters: dict[str, Any] = {
         "count": "{:,.0f}".format,
         "size": format_size,
         "duration": _duration,
-        "iso": lambda time: str(Moment(time=time)),
+        "iso": lambda time: str(AsOf(time=time)),
         "amount": lambda count, name: format_size(count) if name == MEMORY else f"{count:,}",
         "resource_name": lambda name: _RESOURCE_NAMES.get(name, name),
         "percent_of": lambda part, whole: round(min(100 * part / whole, 100), 1) if whole > 0 else 0,

@@ -10,21 +10,22 @@ from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from clew.adapters.api.errors import status_of
-from clew.adapters.console import forms, metrics
+from clew.adapters.console import forms
 from clew.adapters.console.actions import ACTIONS, Action, obey
-from clew.adapters.console.doorway import Doorway
+from clew.adapters.console.login import Doorway
+from clew.adapters.console.page_context import PageContext
 from clew.adapters.console.pages import application, applications, events, nodes, overview, queues, reservations
 from clew.adapters.console.rendering import HEADERS, Page, render
 from clew.adapters.console.sessions import Sessions
-from clew.adapters.console.visit import Visit
 from clew.adapters.http.callers import admit
 from clew.adapters.http.disconnects import while_connected
 from clew.adapters.http.endpoints import output_text
+from clew.adapters.prometheus import exporter
 from clew.adapters.server.service import Service
 from clew.core.access.caller import Caller
 from clew.core.errors import AuthenticationError, ClewError, NotLeaderError
 
-Show = Callable[[Visit], Awaitable[Page]]
+Show = Callable[[PageContext], Awaitable[Page]]
 Endpoint = Callable[[Request], Awaitable[Response]]
 
 PAGES: dict[str, Show] = {
@@ -47,14 +48,14 @@ def routes(service: Service) -> list[BaseRoute]:
 
     async def page(show: Show, http: Request) -> Response:
         async with while_connected(http):
-            visit = await Visit.begin(service, http, identify(http))
-            if address := visit.lasting_address:
+            ctx = await PageContext.begin(service, http, identify(http))
+            if address := ctx.lasting_address:
                 return RedirectResponse(address, 303)
             try:
-                shown, status = await show(visit), 200
+                shown, status = await show(ctx), 200
             except ClewError as error:
                 shown, status = _problem(http, error)
-        return await service.member.around.blocking(partial(render, shown, visit, status))
+        return await service.member.around.blocking(partial(render, shown, ctx, status))
 
     async def act(action: Action, http: Request) -> Response:
         return await obey(service, action, http, identify(http))
@@ -64,7 +65,7 @@ def routes(service: Service) -> list[BaseRoute]:
         return await output_text(service, identify(http), container_id, stream)
 
     async def scrape(http: Request) -> Response:
-        return await metrics.scrape(service, identify(http))
+        return await exporter.scrape(service, identify(http))
 
     def for_browsers(endpoint: Endpoint) -> Endpoint:
         async def answer(http: Request) -> Response:

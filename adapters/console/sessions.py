@@ -10,7 +10,7 @@ from urllib.parse import quote, unquote
 from starlette.requests import Request
 from starlette.responses import Response
 
-from clew.adapters.console.sign_in import Pass, Use, issue
+from clew.adapters.console.login_tickets import Pass, Use, issue
 from clew.adapters.http import callers
 from clew.adapters.server import credentials
 from clew.adapters.server.service import Service

@@ -12,7 +12,7 @@ from typing import IO
 
 from msgspec import Struct
 
-from clew.adapters.api.moments import Moment
+from clew.adapters.api.timestamps import AsOf
 from clew.adapters.avro.event_codec import decode
 from clew.adapters.export_import.avro_file import AvroExport
 from clew.adapters.export_import.input_file import FileError
@@ -42,7 +42,7 @@ class ExportSummary(Struct, frozen=True):
 
 
 def export_log(
-    log: Log, path: Path, form: ExportFormat, *, until: Moment | None = None, progress: ProgressCallback = no_progress
+    log: Log, path: Path, form: ExportFormat, *, until: AsOf | None = None, progress: ProgressCallback = no_progress
 ) -> ExportSummary:
     if form is ExportFormat.PARQUET and not find_spec("pyarrow"):
         raise FileError("Parquet needs pyarrow. Install it with: pip install 'clew[parquet]'")
@@ -70,7 +70,7 @@ def _aside(path: Path) -> Iterator[Path]:
         raise FileError(f"{path} cannot be written: {error.strerror or error}.") from None
 
 
-def write_avro(log: Log, file: IO[bytes], until: Moment | None, progress: ProgressCallback) -> ExportSummary:
+def write_avro(log: Log, file: IO[bytes], until: AsOf | None, progress: ProgressCallback) -> ExportSummary:
     out = AvroExport(file, _first_level(log))
     scanner = LogScanner(lambda entry, value: out.add(value))
     deque(scanner.scan(log, until, progress), maxlen=0)
@@ -84,7 +84,7 @@ def _first_level(log: Log) -> int:
     return next((event.format_level for event in first if isinstance(event, ClusterCreated)), 1)
 
 
-def write_json_lines(log: Log, file: IO[bytes], until: Moment | None, progress: ProgressCallback) -> ExportSummary:
+def write_json_lines(log: Log, file: IO[bytes], until: AsOf | None, progress: ProgressCallback) -> ExportSummary:
     out = JsonExport(file)
     scanner = LogScanner(out.add)
     deque(scanner.scan(log, until, progress), maxlen=0)
@@ -92,7 +92,7 @@ def write_json_lines(log: Log, file: IO[bytes], until: Moment | None, progress: 
     return ExportSummary.of(scanner)
 
 
-def _write_tables(log: Log, folder: Path, until: Moment | None, progress: ProgressCallback) -> ExportSummary:
+def _write_tables(log: Log, folder: Path, until: AsOf | None, progress: ProgressCallback) -> ExportSummary:
     from clew.adapters.export_import.parquet import ParquetExport
 
     folder.mkdir(mode=0o700)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import closing
 
-from clew.adapters.api.moments import Moment
+from clew.adapters.api.timestamps import AsOf
 from clew.adapters.export_import.progress import ProgressCallback
 from clew.adapters.export_import.recorder import take_finished
 from clew.adapters.history.replica import Decision, Replica
@@ -27,9 +27,9 @@ class LogScanner(Replica):
     def after(self, decision: Decision) -> None:
         pass
 
-    def scan(self, log: Log, until: Moment | None, progress: ProgressCallback) -> Iterator[Record]:
+    def scan(self, log: Log, until: AsOf | None, progress: ProgressCallback) -> Iterator[Record]:
         """Read the log, and give each piece of work as it ends."""
-        position, time = (until or Moment()).bounds
+        position, time = (until or AsOf()).bounds
         with closing(log.reader()) as reader:
             # Reading no further than asked lets a damaged log be saved up to its damage.
             more = True

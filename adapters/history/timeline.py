@@ -9,7 +9,7 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 from msgspec.structs import replace
 
 from clew.adapters.api import history
-from clew.adapters.api.moments import Moment
+from clew.adapters.api.timestamps import AsOf
 from clew.adapters.avro.event_codec import decode
 from clew.adapters.history.audits import audit
 from clew.adapters.history.caches import Caches
@@ -42,7 +42,7 @@ class Reply(NamedTuple, Generic[R]):
 
 class Historian(Protocol):
     def ask(
-        self, request: Request[R], caller: Caller, at: Moment | None, now: int, abandoned: threading.Event
+        self, request: Request[R], caller: Caller, at: AsOf | None, now: int, abandoned: threading.Event
     ) -> Reply[R]:
         """With no moment, as of the end of the log, and with a live cluster's clock at `now` if that is later.
 
@@ -67,7 +67,7 @@ class Lane(StrEnum):
     VERIFICATION = "verification"
 
     @staticmethod
-    def of(request: Request[Any], at: Moment | None = None) -> "Lane":
+    def of(request: Request[Any], at: AsOf | None = None) -> "Lane":
         if isinstance(request, history.VerifyLog | CheckCaches):
             return Lane.VERIFICATION
         return Lane.STATES if at is not None or isinstance(request, Query | history.GetUsage) else Lane.INDEX
@@ -86,7 +86,7 @@ class Timeline:
         self._first_time = 0
         self._lock = threading.Lock()
 
-    def view(self, moment: Moment | None, caller: Caller) -> View:
+    def view(self, moment: AsOf | None, caller: Caller) -> View:
         """A state of the caller's own, after the last whole decision up to the moment, or at the end of the log."""
         with self._lock:
             walk = self._despite_damage(lambda: self._walk_to(moment))
@@ -98,7 +98,7 @@ class Timeline:
         self,
         request: Request[R],
         caller: Caller,
-        at: Moment | None = None,
+        at: AsOf | None = None,
         now: int = 0,
         abandoned: threading.Event | None = None,
     ) -> Reply[R]:
@@ -130,7 +130,7 @@ class Timeline:
                 self.close()
         return work()
 
-    def _answer(self, request: Request[Any], caller: Caller, at: Moment | None, now: int) -> tuple[Any, int]:
+    def _answer(self, request: Request[Any], caller: Caller, at: AsOf | None, now: int) -> tuple[Any, int]:
         if isinstance(request, CheckCaches):
             self._caches.check()
             return None, 0
@@ -174,10 +174,10 @@ class Timeline:
         unread = not ended and (request.before is None or page.position < request.before - 1)
         return replace(page, more=page.more or unread), indexer.cluster.position
 
-    def _state(self, at: Moment | None, lane: Lane) -> Cluster:
+    def _state(self, at: AsOf | None, lane: Lane) -> Cluster:
         if lane is Lane.STATES:
             return self._walk_to(at).cluster
-        position, time = (at or Moment()).bounds
+        position, time = (at or AsOf()).bounds
         with self._indexing() as indexer:
             passed = indexer.cluster.position > position or indexer.cluster.time > time
             ended = not passed and indexer.advance(position, time)
@@ -196,8 +196,8 @@ class Timeline:
             raise
         self._indexer = indexer
 
-    def _walk_to(self, at: Moment | None) -> Walk:
-        position, time = (at or Moment()).bounds
+    def _walk_to(self, at: AsOf | None) -> Walk:
+        position, time = (at or AsOf()).bounds
         usable = [walk for walk in self._recent if walk.cluster.position <= position and walk.cluster.time <= time]
         walk = max(usable, key=lambda each: each.cluster.position, default=None)
         marks = self._caches.snapshots.up_to(position, time)
@@ -228,7 +228,7 @@ def _require_reached(ended: bool, end: int, position: int) -> None:
         raise InvalidRequestError(f"The log ends at position {end:,}, so it has no {position:,}.")
 
 
-def _view(cluster: Cluster, caller: Caller, at: Moment | None, now: int) -> View:
+def _view(cluster: Cluster, caller: Caller, at: AsOf | None, now: int) -> View:
     if at is None:
         # History that was imported or simulated stops where its log does.
         return View(cluster, caller, max(now, cluster.time) if cluster.leader else cluster.time, Live())

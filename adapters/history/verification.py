@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from clew.adapters.api.history import Problem, Verification, VerifyLog
-from clew.adapters.api.moments import Moment
+from clew.adapters.api.timestamps import AsOf
 from clew.adapters.conversion import to_json
 from clew.adapters.history import archive, index
 from clew.adapters.history.caches import Caches, owners
@@ -32,13 +32,13 @@ _DELETED = "The file has been deleted, and is rebuilt when it is next needed."
 _REBUILD = "`clew verify --rebuild` rebuilds every cache now."
 
 
-def verify(log: Log, caches: Caches, request: VerifyLog, at: Moment | None, progress: Progress) -> Verification:
+def verify(log: Log, caches: Caches, request: VerifyLog, at: AsOf | None, progress: Progress) -> Verification:
     head = request.head.strip().lower() if request.head is not None else None
     if head is not None and not re.fullmatch("[0-9a-f]{64}", head):
         raise InvalidRequestError("A head hash has 64 hexadecimal digits. Give one that `clew verify` printed.")
     examiner = _Examiner(caches, head, request.every_decision)
     replica, cluster = examiner.replica, examiner.replica.cluster
-    position, time = (at or Moment()).bounds
+    position, time = (at or AsOf()).bounds
     try:
         with closing(log.reader()) as reader:
             while (values := reader.read()) and replica.feed(values, position=position, time=time):

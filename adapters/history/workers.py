@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import IO, Any, TypeVar
 
 from clew.adapters.api.errors import Refusal
-from clew.adapters.api.moments import Moment
+from clew.adapters.api.timestamps import AsOf
 from clew.adapters.history.caches import Caches
 from clew.adapters.history.timeline import AbandonedError, Lane, Reply, Timeline
 from clew.adapters.log.urls import open_log
@@ -48,7 +48,7 @@ class Workers:
         self,
         request: Request[R],
         caller: Caller,
-        at: Moment | None = None,
+        at: AsOf | None = None,
         now: int = 0,
         abandoned: threading.Event | None = None,
     ) -> Reply[R]:

@@ -9,7 +9,6 @@ from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
 from clew.adapters.api.errors import Refusal, status_of
-from clew.adapters.api.moments import Moment
 from clew.adapters.api.requests import (
     MAX_FILE_BYTES,
     MAX_READ_BYTES,
@@ -20,6 +19,7 @@ from clew.adapters.api.requests import (
     ReadOutput,
 )
 from clew.adapters.api.routes import CLUSTER_HEADER, NEEDS_LEVEL, POSITION_HEADER, SERVERS_HEADER, Route
+from clew.adapters.api.timestamps import AsOf
 from clew.adapters.conversion import from_plain, to_json
 from clew.adapters.http.bodies import DownloadResponse, body_pieces, declared_size, read_body
 from clew.adapters.http.callers import identify
@@ -67,7 +67,7 @@ def endpoint_for(service: Service, route: Route) -> Endpoint:
         if http.scope["query_string"]:
             query = http.query_params
             values = {name: query.getlist(name) if name in lists else query[name] for name in query}
-        at = Moment.parse(values.pop("at")) if "at" in values else None
+        at = AsOf.parse(values.pop("at")) if "at" in values else None
         if NEEDS_LEVEL in values and values.pop(NEEDS_LEVEL) not in map(str, RELEASES):
             raise UpgradeRequiredError(f"This server runs Clew {VERSION}, which is too old for the request.")
         request = await _request(http, route, caller, values)

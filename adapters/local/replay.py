@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Self, TypeVar
 
 from clew.adapters.api.history import GetLogSpan, ListEvents, VerifyLog
-from clew.adapters.api.moments import Moment, When
+from clew.adapters.api.timestamps import AsOf, When
 from clew.adapters.client.queries import Queries
 from clew.adapters.conversion import to_json
 from clew.adapters.history.caches import Caches
@@ -34,7 +34,7 @@ class Replay(Queries):
     With no moment, it stays where the log ended when it was first asked about the state. `events` goes on past that.
     """
 
-    def __init__(self, log_url: str, moment: Moment | None, progress: Progress = lambda position: None) -> None:
+    def __init__(self, log_url: str, moment: AsOf | None, progress: Progress = lambda position: None) -> None:
         with ExitStack() as stack:
             log = stack.enter_context(closing(open_log(log_url)))
             self._caches = Caches(Home().caches, log)
@@ -74,7 +74,7 @@ class Replay(Queries):
         if type(request) in _OF_THE_WHOLE_LOG:
             return self._timeline.ask(request, CLEW, self._asked).value
         value, position = self._timeline.ask(request, CLEW, self._moment)
-        self._moment = self._moment or Moment(position=position)
+        self._moment = self._moment or AsOf(position=position)
         return value
 
 
@@ -90,7 +90,7 @@ def _worth_keeping(caches: Caches, log: Log) -> bool:
 
 def replay(log_url: str, at: When | None = None) -> Replay:
     """The state at the end of a log, or as of a position, a datetime, an ISO time, or `10m ago`."""
-    past = Replay(log_url, None if at is None else Moment.parse(at))
+    past = Replay(log_url, None if at is None else AsOf.parse(at))
     try:
         past.get_cluster_metrics()
     except BaseException:

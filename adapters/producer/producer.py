@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing
 from getpass import getuser
 from typing import Any, Self
 
-from clew.adapters.api import moments
+from clew.adapters.api import timestamps
 from clew.adapters.api.requests import MAX_REQUEST_BYTES
 from clew.adapters.client.submission import Submission
 from clew.adapters.home import Home
@@ -157,7 +157,7 @@ class Producer:
         request = kind(request_id=request_id, user=self._user, **fields)
         value = requests.encode(request)
         if self._key:
-            now, nonce = moments.now(), secrets.token_bytes(sealing.NONCE_BYTES)
+            now, nonce = timestamps.now(), secrets.token_bytes(sealing.NONCE_BYTES)
             value = requests.encode(sealing.seal(value, self._key, self._token_id, now, now + self._life_ms, nonce))
         if len(value) > MAX_REQUEST_BYTES:
             raise InvalidRequestError(

@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any, TypeVar
 
 from clew.adapters.api.history import EventPage, HistoryQuery, ListEvents
-from clew.adapters.api.moments import Moment
 from clew.adapters.api.requests import MAX_WAIT_MS
+from clew.adapters.api.timestamps import AsOf
 from clew.adapters.history.archive import LongSearchError
 from clew.adapters.history.timeline import Historian, Lane, Reply
 from clew.adapters.server import credentials
@@ -59,10 +59,10 @@ class Service:
                 raise UnavailableError("This server cannot yet tell whether the token is valid. Try again.") from None
             raise
 
-    async def call(self, request: Request[R], caller: Caller, at: Moment | None = None) -> R:
+    async def call(self, request: Request[R], caller: Caller, at: AsOf | None = None) -> R:
         return (await self.reply(request, caller, at)).value
 
-    async def reply(self, request: Request[R], caller: Caller, at: Moment | None = None) -> Reply[R]:
+    async def reply(self, request: Request[R], caller: Caller, at: AsOf | None = None) -> Reply[R]:
         member = self.member
         if is_about_the_past(request, at):
             return await self._from_the_past(request, caller, at)
@@ -163,7 +163,7 @@ class Service:
         if leader := leader or self.member.leader:
             await leader.durable()
 
-    async def _from_the_past(self, request: Request[R], caller: Caller, at: Moment | None) -> Reply[R]:
+    async def _from_the_past(self, request: Request[R], caller: Caller, at: AsOf | None) -> Reply[R]:
         require_role(request, caller)
         if not isinstance(request, Query | HistoryQuery):
             raise InvalidRequestError("Only a query can be about the past. Leave out `at`.")
@@ -177,7 +177,7 @@ class Service:
                 return reply
             await self._await_events(reply.position, deadline - clock())
 
-    async def _ask_historian(self, request: Request[R], caller: Caller, at: Moment | None) -> Reply[R]:
+    async def _ask_historian(self, request: Request[R], caller: Caller, at: AsOf | None) -> Reply[R]:
         """Cancelling the call, as when its client disconnects, stops the work."""
         around, lane, abandoned = self.member.around, Lane.of(request, at), threading.Event()
         # Those who wait their turn do so here, and not on the threads that commits need.
@@ -198,6 +198,6 @@ class Service:
         await self._settle(self.member.leader)
 
 
-def is_about_the_past(request: Request[Any], at: Moment | None) -> bool:
+def is_about_the_past(request: Request[Any], at: AsOf | None) -> bool:
     """Whether it is answered from the log, and not from the state in memory."""
     return at is not None or isinstance(request, HistoryQuery)

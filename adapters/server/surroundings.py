@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from clew.adapters.api import moments
+from clew.adapters.api import timestamps
 from clew.adapters.client.transport import probe
 from clew.core.clock import Clock
 
@@ -41,7 +41,7 @@ class Surroundings:
         return self.clock.now()
 
     def wall(self) -> int:
-        return moments.now()
+        return timestamps.now()
 
     def uptime(self) -> int:
         """Milliseconds since the machine started, including its sleep."""

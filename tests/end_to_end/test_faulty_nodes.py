@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from clew import Resource, Submission
-from clew.adapters.api.moments import Moment
+from clew.adapters.api.timestamps import AsOf
 from tests.processes import CLEW, Processes, eventually, running
 from tests.released import released_clew
 
@@ -66,7 +66,7 @@ def test_a_node_that_lacks_the_account_costs_no_try_and_is_then_suspended(cluste
     assert {report.final_status for report in reports} == {"SUCCEEDED"}
     assert [nodes_of(client, report) for report in reports] == [["bad", "good"]] * 3
     [suspended] = client.events(types=["NodeSuspended"])
-    status = cluster.clew("node", "status", "bad", "--at", Moment(time=suspended.time)).stdout
+    status = cluster.clew("node", "status", "bad", "--at", AsOf(time=suspended.time)).stdout
     assert "UNHEALTHY" in status and 'no account "no-such-account"' in status
 
 

@@ -7,7 +7,7 @@ import urllib.request
 import pytest
 
 from clew import AuthenticationError, Client, Producer, Submission
-from clew.adapters.console.sign_in import link
+from clew.adapters.console.login_tickets import link
 from clew.core.units import DAY, HOUR, SECOND
 from tests.processes import Processes, eventually, running
 from tests.wrong_clocks import WrongClock

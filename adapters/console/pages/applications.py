@@ -1,8 +1,8 @@
 """All applications, newest first."""
 
 from clew.adapters.console import forms
+from clew.adapters.console.page_context import PageContext
 from clew.adapters.console.rendering import Page
-from clew.adapters.console.visit import Visit
 from clew.core.applications.lifecycle import ApplicationState, FinalStatus
 from clew.core.applications.reports import ListApplications
 from clew.core.queues.reports import ListQueues
@@ -18,11 +18,11 @@ _STATES: dict[str, tuple[tuple[ApplicationState, ...], tuple[FinalStatus, ...]]]
 }
 
 
-async def show(visit: Visit) -> Page:
-    filters = {name: forms.text(visit.http, name) for name in ("search", "queue", "user", "node")}
-    filters["state"] = state = forms.choice(visit.http, "state", _STATES)
+async def show(ctx: PageContext) -> Page:
+    filters = {name: forms.text(ctx.http, name) for name in ("search", "queue", "user", "node")}
+    filters["state"] = state = forms.choice(ctx.http, "state", _STATES)
     states, final_statuses = _STATES[state] if state else ((), ())
-    found = await visit.ask(
+    found = await ctx.query(
         ListApplications(
             states=states,
             final_statuses=final_statuses,
@@ -30,7 +30,7 @@ async def show(visit: Visit) -> Page:
             queues=(filters["queue"],) if filters["queue"] else (),
             node=filters["node"],
             search=filters["search"],
-            before=forms.text(visit.http, "before"),
+            before=forms.text(ctx.http, "before"),
             limit=PAGE + 1,
         )
     )
@@ -40,5 +40,5 @@ async def show(visit: Visit) -> Page:
         older=found[PAGE - 1].application_id if len(found) > PAGE else None,
         filters=filters,
         states=list(_STATES),
-        queues=[queue.name for queue in await visit.ask(ListQueues())][1:],
+        queues=[queue.name for queue in await ctx.query(ListQueues())][1:],
     )

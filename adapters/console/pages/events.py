@@ -2,19 +2,19 @@
 
 from clew.adapters.api.history import ListEvents
 from clew.adapters.console import forms
+from clew.adapters.console.page_context import PageContext
 from clew.adapters.console.rendering import Page
-from clew.adapters.console.visit import Visit
 from clew.core.catalog import EVENTS_BY_TOPIC
 
 PAGE = 100
 
 
-async def show(visit: Visit) -> Page:
-    filters = {name: forms.text(visit.http, name) for name in ("type", "subject", "actor")}
-    found = await visit.ask(
+async def show(ctx: PageContext) -> Page:
+    filters = {name: forms.text(ctx.http, name) for name in ("type", "subject", "actor")}
+    found = await ctx.query(
         ListEvents(
             newest=True,
-            before=forms.number(visit.http, "before"),
+            before=forms.number(ctx.http, "before"),
             limit=PAGE,
             types=(filters["type"],) if filters["type"] else (),
             subject=filters["subject"],

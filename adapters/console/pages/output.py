@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from clew.adapters.api.requests import ReadOutput
 from clew.adapters.console import forms
-from clew.adapters.console.visit import Visit
+from clew.adapters.console.page_context import PageContext
 from clew.core.containers.reports import ContainerReport
 from clew.core.errors import ClewError
 from clew.core.nodes.protocol import Stream
@@ -24,18 +24,18 @@ class Output(NamedTuple):
     problem: str = ""
 
 
-async def tail(visit: Visit, containers: list[ContainerReport]) -> Output | None:
+async def tail(ctx: PageContext, containers: list[ContainerReport]) -> Output | None:
     """Of the container in the address, or else the first that runs, that failed, or that there is."""
-    if not containers or visit.is_recording:
+    if not containers or ctx.is_recording:
         return None
-    chosen = forms.text(visit.http, "container")
+    chosen = forms.text(ctx.http, "container")
     container = max(containers, key=lambda each: (each.container_id == chosen, not each.finish_time, _failed(each)))
     likeliest = Stream.STDERR if _failed(container) else Stream.STDOUT
-    stream = Stream(forms.choice(visit.http, "stream", (Stream.STDOUT, Stream.STDERR)) or likeliest)
+    stream = Stream(forms.choice(ctx.http, "stream", (Stream.STDOUT, Stream.STDERR)) or likeliest)
 
     async def read(offset: int) -> tuple[bytes, int]:
         request = ReadOutput(container_id=container.container_id, stream=stream, offset=offset, limit=TAIL_BYTES)
-        chunk = await visit.service.call(request, visit.caller)
+        chunk = await ctx.service.call(request, ctx.caller)
         return chunk.data, chunk.size
 
     try:

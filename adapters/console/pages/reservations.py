@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from clew.adapters.console import charts, forms
 from clew.adapters.console.charts import Stack, Window
+from clew.adapters.console.page_context import PageContext
 from clew.adapters.console.pages.queues import resource_choices
 from clew.adapters.console.rendering import Page
-from clew.adapters.console.visit import Visit
 from clew.core.queues.reports import ListQueues, QueueInfo
 from clew.core.reservations.lifecycle import LIVE_STATES
 from clew.core.reservations.plan import Booking
@@ -25,18 +25,18 @@ class Plan(NamedTuple):
     chart: Stack
 
 
-async def show(visit: Visit) -> Page:
-    resource, resources = resource_choices(visit)
-    reservable = [queue for queue in await visit.ask(ListQueues()) if queue.reservable]
-    found = await visit.ask(ListReservations())
+async def show(ctx: PageContext) -> Page:
+    resource, resources = resource_choices(ctx)
+    reservable = [queue for queue in await ctx.query(ListQueues()) if queue.reservable]
+    found = await ctx.query(ListReservations())
     found.sort(key=lambda each: each.state not in LIVE_STATES)
-    skip = forms.number(visit.http, "skip") or 0
+    skip = forms.number(ctx.http, "skip") or 0
     return Page(
         "reservations",
         resource=resource,
         resources=resources,
         reservable=reservable,
-        plans=await visit.service.member.around.blocking(partial(_plans, reservable, found, resource, visit.now)),
+        plans=await ctx.service.member.around.blocking(partial(_plans, reservable, found, resource, ctx.now)),
         names={each.reservation_id: each.definition.name or each.reservation_id for each in found},
         reservations=found[skip : skip + PAGE],
         skip=skip,

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from clew.adapters.api.history import MAX_EVENTS_PAGE, EventReport, ListEvents
 from clew.adapters.console.charts import Window
-from clew.adapters.console.visit import Visit
+from clew.adapters.console.page_context import PageContext
 from clew.adapters.conversion import from_plain
 from clew.core.containers.exits import ExitStatus
 from clew.core.containers.reports import ContainerReport
@@ -39,18 +39,18 @@ class Timeline(NamedTuple):
     step: int = ROWS
 
 
-async def draw(visit: Visit, containers: list[ContainerReport], skip: int, total: int) -> Timeline:
+async def draw(ctx: PageContext, containers: list[ContainerReport], skip: int, total: int) -> Timeline:
     """The containers are those from `skip` on."""
     shown = containers[:ROWS]
     window = Window(
-        min((each.start_time for each in shown), default=visit.now),
-        max((each.finish_time or visit.now for each in shown), default=visit.now),
+        min((each.start_time for each in shown), default=ctx.now),
+        max((each.finish_time or ctx.now for each in shown), default=ctx.now),
     )
     events: dict[str, list[EventReport]] = {each.container_id: [] for each in shown}
     for each in shown:
         if each.version or each.preempt_at or each.exit_status == ExitStatus.PREEMPTED:
             wanted = ListEvents(subject=each.container_id, types=tuple({*_SIZES, *_MARKS}), limit=MAX_EVENTS_PAGE)
-            events[each.container_id] = (await visit.ask(wanted)).events
+            events[each.container_id] = (await ctx.query(wanted)).events
     sizes = {each.container_id: _sizes(each, events[each.container_id]) for each in shown}
     largest = NOTHING
     for history in sizes.values():
@@ -59,9 +59,7 @@ async def draw(visit: Visit, containers: list[ContainerReport], skip: int, total
     rows = []
     for each in shown:
         stretches = []
-        for (since, size), (until, _) in pairwise(
-            [*sizes[each.container_id], (each.finish_time or visit.now, NOTHING)]
-        ):
+        for (since, size), (until, _) in pairwise([*sizes[each.container_id], (each.finish_time or ctx.now, NOTHING)]):
             width = max(round(window.x(until) - window.x(since), 2), 0.3)
             stretches.append(Stretch(min(window.x(since), 100 - width), width, _thickness(size, largest), size))
         marks = [(_MARKS[event.type], event) for event in events[each.container_id] if event.type in _MARKS]

@@ -8,8 +8,8 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from playwright.sync_api import expect
 
 from clew import Resource, Submission
+from clew.adapters.console.login_tickets import link
 from clew.adapters.console.routes import PAGES
-from clew.adapters.console.sign_in import link
 from tests.adapters.console.jobs import start
 from tests.processes import Processes, ServerProcess, eventually
 

@@ -4,8 +4,8 @@ import re
 import pytest
 
 from clew import LocalCluster, ReservationDefinition, ReservationStage, Resource, Submission
-from clew.adapters.api.moments import Moment, now
-from clew.adapters.console import visit
+from clew.adapters.api.timestamps import AsOf, now
+from clew.adapters.console import page_context
 from clew.adapters.console.routes import PAGES
 from clew.adapters.export_import.input_file import InputFile
 from clew.adapters.traces.importing import import_trace
@@ -149,7 +149,7 @@ def test_a_relative_time_becomes_one_that_can_be_shared(cluster, http):
     address = http.get("/apps?state=running&at=1ms+ago&before=x").headers["location"]
 
     assert re.fullmatch(r"/apps\?state=running&at=[-\dT:.]+Z", address)
-    assert before - 1 <= Moment.parse(address.rpartition("=")[2]).time <= now()
+    assert before - 1 <= AsOf.parse(address.rpartition("=")[2]).time <= now()
     assert http.get("/apps?at=2999-01-01").headers["location"] == "/apps"
     assert "No node has joined by this time" in words(http.get("/nodes?at=1999-01-01", follow_redirects=True))
 
@@ -183,8 +183,8 @@ def test_no_address_makes_a_page_fail_or_hold_markup(cluster, http, path):
 
 def test_while_a_long_log_is_being_indexed_pages_say_so_and_kill_still_works(cluster, http, monkeypatch):
     app = start(cluster.client())
-    monkeypatch.setattr(visit, "INDEX_EVERY", 1)
-    monkeypatch.setattr(visit, "_INDEX_PATIENCE", 0)
+    monkeypatch.setattr(page_context, "INDEX_EVERY", 1)
+    monkeypatch.setattr(page_context, "_INDEX_PATIENCE", 0)
 
     page = http.get("/")
 
@@ -207,7 +207,7 @@ def test_an_imported_trace_opens_read_only(tmp_path, visitor):
 
     with LocalCluster(0, log=log, home=tmp_path / "home") as cluster:
         http, app = visitor(cluster.url, cluster.token), cluster.client().get_applications()[100]
-        at = str(Moment(time=app.launch_time))
+        at = str(AsOf(time=app.launch_time))
 
         for path in PAGES:
             page = http.get(path.format(application_id=app.application_id), params={"at": at})

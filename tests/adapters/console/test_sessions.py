@@ -2,8 +2,8 @@ import httpx
 import pytest
 
 from clew import LocalCluster
-from clew.adapters.api.moments import now
-from clew.adapters.console.sign_in import Use, issue, link
+from clew.adapters.api.timestamps import now
+from clew.adapters.console.login_tickets import Use, issue, link
 from clew.adapters.server.surroundings import Surroundings
 from clew.core.units import HOUR
 from tests.adapters.console.jobs import start, words

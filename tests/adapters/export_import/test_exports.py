@@ -10,7 +10,7 @@ import fastavro
 import pytest
 
 from clew import ClewError
-from clew.adapters.api.moments import Moment
+from clew.adapters.api.timestamps import AsOf
 from clew.adapters.export_import import avro_file
 from clew.adapters.export_import.input_file import FileError
 from clew.core.applications.commands import MoveApplication
@@ -115,13 +115,13 @@ def test_an_export_as_of_a_moment_ends_with_the_last_whole_decision(url, world, 
     whole = max(entry.position for entry in entries[: inside.position] if entry.ends_decision)
     middle = entries[len(entries) // 2].time
 
-    assert export(url, tmp_path / "a.avro", until=Moment(position=inside.position)).events == whole
+    assert export(url, tmp_path / "a.avro", until=AsOf(position=inside.position)).events == whole
     assert restore(tmp_path / "a.avro", f"sqlite:///{tmp_path}/new.db").events == whole
-    assert export(url, tmp_path / "b.avro", until=Moment(time=middle)).events == sum(e.time <= middle for e in entries)
+    assert export(url, tmp_path / "b.avro", until=AsOf(time=middle)).events == sum(e.time <= middle for e in entries)
     with pytest.raises(ClewError, match="The log ends at position"):
-        export(url, tmp_path / "c.avro", until=Moment(position=10**9))
+        export(url, tmp_path / "c.avro", until=AsOf(position=10**9))
     with pytest.raises(ClewError, match="holds no events up to 1970"):
-        export(url, tmp_path / "c.avro", until=Moment(time=5))
+        export(url, tmp_path / "c.avro", until=AsOf(time=5))
 
 
 def test_a_damaged_log_gives_no_export_but_can_be_saved_up_to_the_damage(tmp_path):
@@ -134,7 +134,7 @@ def test_a_damaged_log_gives_no_export_but_can_be_saved_up_to_the_damage(tmp_pat
         export(url, tmp_path / "backup.avro")
 
     assert [path.name for path in tmp_path.iterdir()] == ["old.db"]
-    assert export(url, tmp_path / "backup.avro", until=Moment(position=sound)).events == sound
+    assert export(url, tmp_path / "backup.avro", until=AsOf(position=sound)).events == sound
 
 
 def test_an_export_never_overwrites_and_is_private(url, tmp_path):

@@ -3,7 +3,7 @@
 import random
 from contextlib import closing
 
-from clew.adapters.api.moments import Moment
+from clew.adapters.api.timestamps import AsOf
 from clew.adapters.avro.event_codec import decode
 from clew.adapters.client.queries import Queries
 from clew.adapters.history.caches import Caches
@@ -50,7 +50,7 @@ class Recording:
         return self.timeline.ask(request, caller, at, self.world.now).value
 
     def seen_by(self, caller=ADMIN, **at):
-        return Asker(lambda request: self.ask(request, caller, Moment(**at) if at else None))
+        return Asker(lambda request: self.ask(request, caller, AsOf(**at) if at else None))
 
     def close(self):
         for each in (self.timeline, self._writer, self.log):

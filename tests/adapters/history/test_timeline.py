@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from clew.adapters.api.history import GetAudit, GetLogSpan, GetUsage, GetUseOverTime, ListEvents, UsageKey, VerifyLog
-from clew.adapters.api.moments import Moment
+from clew.adapters.api.timestamps import AsOf
 from clew.adapters.history import snapshots, stamps
 from clew.adapters.history.archive import LongSearchError
 from clew.adapters.history.caches import archive_of
@@ -61,7 +61,7 @@ def test_a_past_query_equals_what_the_live_query_said_then(record, seed):
 
     assert len(said) > 15
     for position in chance.sample(list(said), len(said)):
-        assert every_answer(lambda query: recording.ask(query, at=Moment(position))) == said[position]  # noqa: B023
+        assert every_answer(lambda query: recording.ask(query, at=AsOf(position))) == said[position]  # noqa: B023
     assert len(recording.caches.snapshots.on_disk()) > 1
 
 
@@ -92,7 +92,7 @@ def test_two_readers_may_fill_the_same_caches_by_turns(record, tmp_path):
     one.write()
     with closing(Recording(one.world, tmp_path)) as other:
         for turn, position in enumerate(range(50, len(one.world.log), 70)):
-            (one, other)[turn % 2].timeline.ask(GetLogSpan(), ADMIN, Moment(position))
+            (one, other)[turn % 2].timeline.ask(GetLogSpan(), ADMIN, AsOf(position))
     shared = whole_history(one)
     assert one.ask(VerifyLog()).problems == []
 
@@ -192,9 +192,9 @@ def test_a_time_means_the_last_whole_decision_up_to_it(world, recording):
 
 def test_what_cannot_be_asked_of_the_past(world, recording):
     with pytest.raises(InvalidRequestError, match="ends at position 2, so it has no 3"):
-        recording.ask(ListNodes(), at=Moment(3))
+        recording.ask(ListNodes(), at=AsOf(3))
     with pytest.raises(InvalidRequestError, match="ends at position 2, so it has no 3"):
-        recording.ask(ListEvents(), at=Moment(3))
+        recording.ask(ListEvents(), at=AsOf(3))
     with pytest.raises(InvalidRequestError, match="Only a query"):
         recording.ask(KillApplication("application_1_0001"))
 
@@ -203,16 +203,16 @@ def test_going_back_a_little_replays_a_little(world, recording, monkeypatch):
     world.add_node()
     while len(world.log) < 1000:
         world.run().finish()
-    recording.ask(ListNodes(), at=Moment(len(world.log)))
+    recording.ask(ListNodes(), at=AsOf(len(world.log)))
     starts, reader = [], recording.log.reader
     monkeypatch.setattr(recording.log, "reader", lambda after: starts.append(after) or reader(after))
 
     for position in range(len(world.log) - 50, 200, -50):
         starts.clear()
-        recording.ask(ListNodes(), at=Moment(position))
+        recording.ask(ListNodes(), at=AsOf(position))
         assert position - starts[-1] < 150
         starts.clear()
-        recording.ask(ListQueues(), at=Moment(position))
+        recording.ask(ListQueues(), at=AsOf(position))
         assert starts == []
 
 

@@ -5,7 +5,7 @@ import psutil
 import pytest
 
 from clew.adapters.api.history import GetAudit, GetUsage
-from clew.adapters.api.moments import Moment
+from clew.adapters.api.timestamps import AsOf
 from clew.adapters.history.workers import Workers
 from clew.core.applications.reports import ListApplications
 from clew.core.errors import AccessDeniedError, UnavailableError
@@ -34,7 +34,7 @@ def test_a_worker_starts_when_needed_answers_as_a_timeline_does_and_is_replaced(
 
         [worker] = workers_of(recording.url)
         worker.kill()
-        assert workers.ask(ListApplications(), ADMIN, Moment(3)) == ([], 3)
+        assert workers.ask(ListApplications(), ADMIN, AsOf(3)) == ([], 3)
         with pytest.raises(AccessDeniedError, match="bob may not view"):
             workers.ask(GetAudit(job.id), BOB)
 

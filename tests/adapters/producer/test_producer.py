@@ -19,7 +19,7 @@ from clew import (
     Submission,
     WaitTimeoutError,
 )
-from clew.adapters.api import moments
+from clew.adapters.api import timestamps
 from clew.adapters.producer.producer import Producer
 from clew.core.units import HOUR, MINUTE
 from tests.adapters.log.events import wait_until
@@ -30,7 +30,7 @@ JOB = Submission(command=["true"])
 
 def definition(containers):
     stage = ReservationStage(capability=Resource(), num_containers=containers, duration_ms=MINUTE)
-    arrival = moments.now() + HOUR
+    arrival = timestamps.now() + HOUR
     return ReservationDefinition(arrival=arrival, deadline=arrival + HOUR, stages=(stage,))
 
 

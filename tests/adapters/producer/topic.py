@@ -3,7 +3,7 @@
 import secrets
 from contextlib import closing
 
-from clew.adapters.api import moments
+from clew.adapters.api import timestamps
 from clew.adapters.avro.event_codec import decode
 from clew.adapters.log.kafka.client_factory import KafkaClientFactory
 from clew.adapters.log.urls import open_log, parse_kafka_url
@@ -20,7 +20,7 @@ def submission(request_id, *, user="", env=None, **spec):
 
 
 def sealed(request, token, cluster_id, *, age=0, life=HOUR, token_id=None):
-    sent, key = moments.now() - age, sealing.sealing_key(token, cluster_id)
+    sent, key = timestamps.now() - age, sealing.sealing_key(token, cluster_id)
     token_id = token_id or sealing.token_id_of(token)
     return encode(sealing.seal(request, key, token_id, sent, sent + life, secrets.token_bytes(12)))
 

@@ -14,18 +14,18 @@ When = int | str | datetime
 """A position in the log; an ISO time, which is local if it names no zone; or a time such as `10m ago`."""
 
 
-class Moment(NamedTuple):
+class AsOf(NamedTuple):
     """A position or a time."""
 
     position: int | None = None
     time: int | None = None
 
     @staticmethod
-    def parse(when: When) -> "Moment":
+    def parse(when: When) -> "AsOf":
         text = str(when).strip()
         if text.isascii() and text.isdigit() and len(text) < 19:
-            return Moment(position=int(text))
-        return Moment(time=parse_time(when if isinstance(when, datetime) else text))
+            return AsOf(position=int(text))
+        return AsOf(time=parse_time(when if isinstance(when, datetime) else text))
 
     @property
     def bounds(self) -> tuple[int, int]:

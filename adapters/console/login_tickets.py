@@ -9,7 +9,7 @@ import secrets
 from enum import StrEnum
 from typing import NamedTuple
 
-from clew.adapters.api import moments
+from clew.adapters.api import timestamps
 
 
 class Use(StrEnum):
@@ -43,4 +43,4 @@ def issue(token: str, use: Use, now: int) -> str:
 
 def link(url: str, token: str) -> str:
     """A link that signs the token's user in, once and within the hour. It is harmless in a log or a history after."""
-    return f"{url}/sign-in?code={issue(token, Use.LINK, moments.now())}" if token else url
+    return f"{url}/sign-in?code={issue(token, Use.LINK, timestamps.now())}" if token else url

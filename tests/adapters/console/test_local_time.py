@@ -1,8 +1,8 @@
 import pytest
 
 from clew import InvalidRequestError
-from clew.adapters.api.moments import parse_time
-from clew.adapters.console.clock import Clock
+from clew.adapters.api.timestamps import parse_time
+from clew.adapters.console.local_time import Clock
 
 PRAGUE = Clock("Europe/Prague")
 NOON = parse_time("2026-03-01T12:00+01:00")

@@ -4,7 +4,7 @@ from contextlib import suppress
 from datetime import UTC, datetime, time, timedelta, tzinfo
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from clew.adapters.api.moments import Moment, epoch_milliseconds
+from clew.adapters.api.timestamps import AsOf, epoch_milliseconds
 from clew.core.units import DAY, HOUR, MINUTE, SECOND
 
 _EPOCH = datetime(1970, 1, 1)
@@ -36,10 +36,10 @@ class Clock:
             return f"{moment:%H:%M:%S}"
         return f"{moment.day} {moment:%b %H:%M:%S}" if moment.year == today.year else self.full(milliseconds)
 
-    def read(self, typed: str, latest: int) -> Moment:
+    def read(self, typed: str, latest: int) -> AsOf:
         """All that `--at` takes, and a time of day such as `03:12`, which is the last such up to `latest`."""
         moment = self._local_time(typed.strip(), latest)
-        return Moment.parse(moment or typed)
+        return AsOf.parse(moment or typed)
 
     def _local_time(self, typed: str, latest: int) -> datetime | None:
         with suppress(ValueError, OverflowError):

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 from starlette.requests import Request as HttpRequest
 
 from clew.adapters.api.history import GetLogSpan, GetUseOverTime, LogSpan, UseOverTime
-from clew.adapters.api.moments import Moment
+from clew.adapters.api.timestamps import AsOf
 from clew.adapters.console import charts, forms
 from clew.adapters.console.charts import Window
-from clew.adapters.console.clock import Clock
+from clew.adapters.console.local_time import Clock
 from clew.adapters.server.history import INDEX_EVERY
 from clew.adapters.server.service import Service
 from clew.core.access.caller import Caller
@@ -27,18 +27,18 @@ ZONE_COOKIE = "clew-zone"
 SPANS = {"5m": 5 * MINUTE, "1h": HOUR, "1d": DAY, "1w": 7 * DAY, "all": FOREVER}
 _BUCKETS = 240
 _INDEX_PATIENCE = 5.0
-KEPT = ("at", "span", "until")
+CARRIED_PARAMETERS = ("at", "span", "until")
 """What follows the visitor from page to page."""
-MOMENTARY = ("before", "skip")
+PAGING_PARAMETERS = ("before", "skip")
 """What would mean something else at another moment."""
 
 
-class Visit(NamedTuple):
+class PageContext(NamedTuple):
     service: Service
     http: HttpRequest
     caller: Caller
     clock: Clock
-    at: Moment | None
+    at: AsOf | None
     """None at the end of the log."""
     now: int
     """The time that the page shows."""
@@ -52,7 +52,7 @@ class Visit(NamedTuple):
     """Within the window."""
 
     @staticmethod
-    async def begin(service: Service, http: HttpRequest, caller: Caller) -> "Visit":
+    async def begin(service: Service, http: HttpRequest, caller: Caller) -> "PageContext":
         clock = Clock(unquote(http.cookies.get(ZONE_COOKIE, "")))
         cluster = await service.call(GetClusterMetrics(), caller)
         logged = await _once_indexed(service, caller, cluster.position)
@@ -74,7 +74,7 @@ class Visit(NamedTuple):
         span = forms.choice(http, "span", SPANS) or ("1d" if live and history.end - history.start > DAY else "all")
         window = _window(history, now, SPANS[span], forms.number(http, "until"))
         use = await service.call(GetUseOverTime(window.start, window.end, _BUCKETS), caller)
-        return Visit(service, http, caller, clock, at, now, cluster, history, span, window, use)
+        return PageContext(service, http, caller, clock, at, now, cluster, history, span, window, use)
 
     async def ask(self, request: Request[R]) -> R:
         return await self.service.call(request, self.caller, self.at)
@@ -101,19 +101,21 @@ class Visit(NamedTuple):
     def to(self, path: str, **parameters: object) -> str:
         """The address of another page, at the same moment."""
         given = self.http.query_params
-        return address(path, {name: given.get(name) for name in KEPT} | parameters)
+        return address(path, {name: given.get(name) for name in CARRIED_PARAMETERS} | parameters)
 
     def here(self, **changes: object) -> str:
         """The address of this page, with some choices changed. None removes one."""
         given = {
-            name: value for name, value in self.http.query_params.items() if not ("at" in changes and name in MOMENTARY)
+            name: value
+            for name, value in self.http.query_params.items()
+            if not ("at" in changes and name in PAGING_PARAMETERS)
         }
         return address(self.http.scope["raw_path"].decode("latin-1"), given | changes)
 
     def shifted(self, direction: int) -> str:
         """The address of this page a tenth of the window later, or earlier."""
         time = self.now + direction * (self.window.end - self.window.start) // 10
-        return self.here(at=_within(Moment(time=time), self.history))
+        return self.here(at=_within(AsOf(time=time), self.history))
 
 
 def address(path: str, parameters: dict[str, object]) -> str:
@@ -139,7 +141,7 @@ def _window(history: Window, now: int, span: int, until: int | None) -> Window:
     return Window(end - length, end)
 
 
-def _within(moment: Moment, history: Window) -> Moment | None:
+def _within(moment: AsOf, history: Window) -> AsOf | None:
     if moment.time is None:
         return moment
-    return Moment(time=max(moment.time, history.start)) if moment.time < history.end else None
+    return AsOf(time=max(moment.time, history.start)) if moment.time < history.end else None

@@ -4,8 +4,8 @@ import re
 
 from markupsafe import Markup
 
-from clew.adapters.api.moments import parse_time
-from clew.adapters.console.visit import Visit
+from clew.adapters.api.timestamps import parse_time
+from clew.adapters.console.page_context import PageContext
 from clew.core.errors import InvalidRequestError
 
 _MENTION = re.compile(
@@ -17,43 +17,43 @@ _MENTION = re.compile(
 )
 
 
-def prose(text: object, visit: Visit | None = None) -> Markup:
+def linkify(text: object, ctx: PageContext | None = None) -> Markup:
     pieces: list[str] = []
     done, text = 0, str(text)
     for found in _MENTION.finditer(text):
         if found["command"]:
             shown: str = Markup("<code>{}</code>").format(found["command"])
-        elif visit is None:
+        elif ctx is None:
             shown = found[0]
         else:
-            shown = _local(found[0], visit) if found["time"] else _mention(found, visit)
+            shown = _local(found[0], ctx) if found["time"] else _mention(found, ctx)
         pieces += [text[done : found.start()], shown]
         done = found.end()
     return Markup().join([*pieces, text[done:]])
 
 
-def _local(time: str, visit: Visit) -> str:
+def _local(time: str, ctx: PageContext) -> str:
     try:
-        return Markup('<time title="{}">{}</time>').format(time, visit.clock.short(parse_time(time), visit.now))
+        return Markup('<time title="{}">{}</time>').format(time, ctx.local_time.short(parse_time(time), ctx.now))
     except InvalidRequestError:
         return time
 
 
-def _mention(found: re.Match[str], visit: Visit) -> str:
+def _mention(found: re.Match[str], ctx: PageContext) -> str:
     kind, app = (found["kind"] or "reservation").replace("appattempt", "attempt"), f"application_{found['app']}"
-    is_this_page = app == visit.http.path_params.get("application_id")
+    is_this_page = app == ctx.http.path_params.get("application_id")
     name = f"{kind}\N{NO-BREAK SPACE}{_number(found[0])}"
     if found["within"] and not is_this_page:
         name += f" of application\N{NO-BREAK SPACE}{_number(app)}"
     name = name if found.start() else name.capitalize()
     if found["reservation"]:
-        target = visit.to("/events", subject=found[0])
+        target = ctx.url_for("/events", subject=found[0])
     elif kind == "container":
-        target = visit.to(f"/apps/{app}", container=found[0])
+        target = ctx.url_for(f"/apps/{app}", container=found[0])
     elif is_this_page:
         return name
     else:
-        target = visit.to(f"/apps/{app}")
+        target = ctx.url_for(f"/apps/{app}")
     return Markup('<a href="{}" title="{}">{}</a>').format(target, found[0], name)
 
 
