@@ -86,7 +86,7 @@ class RequestReader(Protocol):
     """What producers write beside the log. For one thread at a time. After an error, open another."""
 
     @property
-    def extent(self) -> TopicRange:
+    def topic_range(self) -> TopicRange:
         """As it was on opening."""
 
     def seek(self, offset: int) -> None: ...

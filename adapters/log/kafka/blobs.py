@@ -22,7 +22,7 @@ from clew.adapters.log.blob_file import BlobFile
 from clew.adapters.log.interface import MAX_RECORD_BYTES
 from clew.adapters.log.kafka.client_factory import Deadline, KafkaClientFactory, Producer
 from clew.adapters.log.kafka.cursor import Cursor
-from clew.adapters.log.kafka.topics import CLEAN_ELECTION, Rule, Topic
+from clew.adapters.log.kafka.topics import CLEAN_ELECTION, Rule, TopicSpec
 from clew.core.errors import DamagedLogError, LogUnavailableError
 
 CATALOGUE, CHUNKS = 0, 1
@@ -32,8 +32,8 @@ STALE_SECONDS = 3600
 """Kafka forgets a deletion after a day, so a copy of the catalogue that has been idle for long is read afresh."""
 
 
-def files_topic(cluster: str) -> Topic:
-    return Topic(
+def files_topic(cluster: str) -> TopicSpec:
+    return TopicSpec(
         f"{cluster}.files",
         rules=(Rule("cleanup.policy", "compact", "deletes files that are still needed"), CLEAN_ELECTION),
         partitions=2,

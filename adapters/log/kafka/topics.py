@@ -54,7 +54,7 @@ KEEP_EVERYTHING = (
 )
 
 
-class Topic(Struct, frozen=True):
+class TopicSpec(Struct, frozen=True):
     name: str
     rules: tuple[Rule, ...]
     partitions: int = 1
@@ -68,7 +68,7 @@ class Topic(Struct, frozen=True):
 class Description(Struct, frozen=True):
     """A topic as the broker has it."""
 
-    topic: Topic
+    topic: TopicSpec
     replicas: int
     settings: Mapping[str, str]
 
@@ -84,7 +84,7 @@ def _partitions(admin: KafkaAdminClient, name: str) -> list[dict[str, Any]]:
     return list(topic["partitions"])
 
 
-def ensure(admin: KafkaAdminClient, topic: Topic) -> Description:
+def ensure(admin: KafkaAdminClient, topic: TopicSpec) -> Description:
     """Make the topic unless it exists, and check that it can be written to."""
     if not exists(admin, topic.name):
         _create(admin, topic)
@@ -106,7 +106,7 @@ def _limits_messages(settings: Mapping[str, str]) -> bool:
     return int(settings.get(_MESSAGE_BYTES, MIN_MESSAGE_BYTES)) < MIN_MESSAGE_BYTES
 
 
-def _create(admin: KafkaAdminClient, topic: Topic) -> None:
+def _create(admin: KafkaAdminClient, topic: TopicSpec) -> None:
     replicas = min(SAFE_REPLICAS, len(admin.describe_cluster()["brokers"]))
 
     def create(settings: Mapping[str, str], *, dry_run: bool = False) -> dict[str, str]:
@@ -138,7 +138,7 @@ def _create(admin: KafkaAdminClient, topic: Topic) -> None:
         ) from error
 
 
-def _differences(topic: Topic, replicas: int, defaults: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str]]:
+def _differences(topic: TopicSpec, replicas: int, defaults: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str]]:
     """The settings that a new topic cannot do without, and those that it should have."""
     required = {rule.setting: rule.value for rule in topic.rules if rule.value != defaults.get(rule.setting)}
     # Writes go on with one broker down, and with three replicas each write is still on two.
@@ -150,7 +150,7 @@ def _differences(topic: Topic, replicas: int, defaults: Mapping[str, str]) -> tu
     return required, {name: value for name, value in optional.items() if name not in required}
 
 
-def check(admin: KafkaAdminClient, topic: Topic) -> Description | None:
+def check(admin: KafkaAdminClient, topic: TopicSpec) -> Description | None:
     """Refuse a topic that breaks its rules. None if the broker did not show its settings."""
     partitions = _partitions(admin, topic.name)
     if partitions and len(partitions) != topic.partitions:
@@ -199,7 +199,7 @@ def _listed(settings: Mapping[str, str]) -> str:
     return ",".join(f"{name}={value}" for name, value in settings.items())
 
 
-def _how_to_set(admin: KafkaAdminClient, topic: Topic, settings: Mapping[str, str]) -> str:
+def _how_to_set(admin: KafkaAdminClient, topic: TopicSpec, settings: Mapping[str, str]) -> str:
     return (
         f"Mend it with: kafka-configs.sh --bootstrap-server {admin.config['bootstrap_servers'][0]} "
         f"--alter --topic {topic.name} --add-config {_listed(settings)}"
