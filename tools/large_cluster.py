@@ -116,5 +116,5 @@ class _Rote:
 
     def _decide(self, events: Iterable[Event]) -> None:
         self._recorder.engine.record(events, self._time)
-        self._recorder.settle()
+        self._recorder.take_finished()
         self._cluster.changes.clear()

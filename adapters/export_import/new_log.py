@@ -9,7 +9,7 @@ from pathlib import Path
 from clew.adapters.avro.event_codec import decode, key_of
 from clew.adapters.export_import.progress import ProgressCallback, no_progress
 from clew.adapters.log.interface import Log, Record, Writer
-from clew.adapters.log.sqlite.database import explained, sync_folder
+from clew.adapters.log.sqlite.database import sync_folder, translate_errors
 from clew.adapters.log.urls import open_log
 from clew.core.errors import ConflictError, DamagedLogError, LogError
 
@@ -25,7 +25,7 @@ def new_log(url: str, progress: ProgressCallback = no_progress) -> Iterator[Writ
     path = _path(url)
     # A rename is atomic only within one file system.
     beside = next(folder for folder in path.parents if folder.exists()) if path else None
-    with explained(path or Path(tempfile.gettempdir())):
+    with translate_errors(path or Path(tempfile.gettempdir())):
         scratch = tempfile.TemporaryDirectory(prefix=".clew-draft-", dir=beside)
     with scratch:
         file = Path(scratch.name, "events.db")
@@ -63,7 +63,7 @@ def require_no_log(url: str) -> None:
 
 
 def _rename(file: Path, path: Path) -> None:
-    with explained(path):
+    with translate_errors(path):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         os.replace(file, path)
         sync_folder(path.parent)
