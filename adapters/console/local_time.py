@@ -16,7 +16,7 @@ _STEPS = [
 ]
 
 
-class Clock:
+class LocalTime:
     def __init__(self, zone_name: str) -> None:
         """In UTC until the browser has named a zone that is known here."""
         self.zone: tzinfo = UTC

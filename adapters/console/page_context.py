@@ -11,7 +11,7 @@ from clew.adapters.api.history import GetLogSpan, GetUseOverTime, LogSpan, UseOv
 from clew.adapters.api.timestamps import AsOf
 from clew.adapters.console import charts, forms
 from clew.adapters.console.charts import Window
-from clew.adapters.console.local_time import Clock
+from clew.adapters.console.local_time import LocalTime
 from clew.adapters.server.history import INDEX_EVERY
 from clew.adapters.server.service import Service
 from clew.core.access.caller import Caller
@@ -37,7 +37,7 @@ class PageContext(NamedTuple):
     service: Service
     http: HttpRequest
     caller: Caller
-    clock: Clock
+    local_time: LocalTime
     at: AsOf | None
     """None at the end of the log."""
     now: int
@@ -53,7 +53,7 @@ class PageContext(NamedTuple):
 
     @staticmethod
     async def begin(service: Service, http: HttpRequest, caller: Caller) -> "PageContext":
-        clock = Clock(unquote(http.cookies.get(ZONE_COOKIE, "")))
+        local_time = LocalTime(unquote(http.cookies.get(ZONE_COOKIE, "")))
         cluster = await service.call(GetClusterMetrics(), caller)
         logged = await _once_indexed(service, caller, cluster.position)
         live = cluster.origin is Origin.LIVE
@@ -62,7 +62,7 @@ class PageContext(NamedTuple):
             return max(service.member.around.now(), logged.last_time) if live else logged.last_time
 
         typed = forms.text(http, "at")
-        asked = clock.read(typed, present()) if typed and typed.lower() != "now" else None
+        asked = local_time.read(typed, present()) if typed and typed.lower() != "now" else None
         # Read after the typed time, so that a moment ago is never in the future.
         now = present()
         history = Window(logged.first_time, now)
@@ -74,9 +74,9 @@ class PageContext(NamedTuple):
         span = forms.choice(http, "span", SPANS) or ("1d" if live and history.end - history.start > DAY else "all")
         window = _window(history, now, SPANS[span], forms.number(http, "until"))
         use = await service.call(GetUseOverTime(window.start, window.end, _BUCKETS), caller)
-        return PageContext(service, http, caller, clock, at, now, cluster, history, span, window, use)
+        return PageContext(service, http, caller, local_time, at, now, cluster, history, span, window, use)
 
-    async def ask(self, request: Request[R]) -> R:
+    async def query(self, request: Request[R]) -> R:
         return await self.service.call(request, self.caller, self.at)
 
     @property
@@ -91,19 +91,19 @@ class PageContext(NamedTuple):
     def lasting_address(self) -> str | None:
         """Where to go instead, if this address would show a colleague another moment, as `10m ago` would."""
         at = str(self.at) if self.at else None
-        return None if self.http.query_params.get("at") == at else self.here(at=at)
+        return None if self.http.query_params.get("at") == at else self.url_with(at=at)
 
     @property
     def sparkline(self) -> str:
         totals = charts.totals([[each.vcores for each in amounts] for amounts in self.use.queues.values()])
         return charts.area(totals, 1.1 * max([1, *totals]))
 
-    def to(self, path: str, **parameters: object) -> str:
+    def url_for(self, path: str, **parameters: object) -> str:
         """The address of another page, at the same moment."""
         given = self.http.query_params
         return address(path, {name: given.get(name) for name in CARRIED_PARAMETERS} | parameters)
 
-    def here(self, **changes: object) -> str:
+    def url_with(self, **changes: object) -> str:
         """The address of this page, with some choices changed. None removes one."""
         given = {
             name: value
@@ -115,7 +115,7 @@ class PageContext(NamedTuple):
     def shifted(self, direction: int) -> str:
         """The address of this page a tenth of the window later, or earlier."""
         time = self.now + direction * (self.window.end - self.window.start) // 10
-        return self.here(at=_within(AsOf(time=time), self.history))
+        return self.url_with(at=_within(AsOf(time=time), self.history))
 
 
 def address(path: str, parameters: dict[str, object]) -> str:

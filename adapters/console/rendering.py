@@ -71,7 +71,7 @@ def _templates() -> "Environment":
         "resource_name": lambda name: _RESOURCE_NAMES.get(name, name),
         "percent_of": lambda part, whole: round(min(100 * part / whole, 100), 1) if whole > 0 else 0,
         "queue": lambda path: path.removeprefix("root."),
-        "prose": prose,
+        "linkify": linkify,
         "command": shlex.join,
         "of": lambda resource, name: resource[name],
     }

@@ -2,9 +2,9 @@ import pytest
 
 from clew import InvalidRequestError
 from clew.adapters.api.timestamps import parse_time
-from clew.adapters.console.local_time import Clock
+from clew.adapters.console.local_time import LocalTime
 
-PRAGUE = Clock("Europe/Prague")
+PRAGUE = LocalTime("Europe/Prague")
 NOON = parse_time("2026-03-01T12:00+01:00")
 
 
@@ -32,7 +32,7 @@ def test_what_is_not_a_time_is_refused(typed):
 
 @pytest.mark.parametrize("name", ["", "Nowhere/Land", "../zone", "Europe", "\0", "x" * 5000])
 def test_an_unknown_zone_is_utc(name):
-    assert Clock(name).full(NOON) == "2026-03-01 11:00:00"
+    assert LocalTime(name).full(NOON) == "2026-03-01 11:00:00"
 
 
 @pytest.mark.parametrize(
