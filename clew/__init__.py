@@ -145,41 +145,41 @@ __all__ = [
 ]
 
 # Each name is imported when it is first used, so that a command or a worker loads only what it needs.
-_HOMES = {
-    "adapters.api.cleaning": "CleanReport",
-    "adapters.api.history": "Audit EventReport UsageReport UseOverTime Verification",
-    "adapters.producer.outcomes": "Outcome",
-    "adapters.producer.producer": "Producer",
-    "adapters.api.requests": "IssuedToken UpgradePlan",
-    "adapters.client.client": "Client",
-    "adapters.client.master": "Master MasterUpdate",
-    "adapters.client.queries": "Queries",
-    "adapters.client.submission": "Submission",
-    "adapters.local.cluster": "LocalCluster",
-    "adapters.local.replay": "Replay replay",
-    "core.access.acl": "Acl",
-    "core.access.tokens": "TokenReport",
-    "core.applications.lifecycle": "ApplicationState AttemptState FinalStatus",
-    "core.applications.reports": "ApplicationReport AttemptReport",
-    "core.containers.exits": "ExitStatus",
-    "core.containers.lifecycle": "ContainerState",
-    "core.containers.reports": "ApplicationChanges ContainerReport",
-    "core.containers.resizing": "ContainerResourceDecrease ContainerResourceIncrease",
-    "core.errors": " ".join(name for name in __all__ if name.endswith("Error")),
-    "core.ids": "ApplicationId AttemptId ContainerId ReservationId",
-    "core.masters.updates": "Registration",
-    "core.nodes.lifecycle": "NodeState",
-    "core.nodes.reports": "NodeReport",
-    "core.queues.fairness": "PoolMetadata ResourceMetadata",
-    "core.queues.lifecycle": "QueueState",
-    "core.queues.fairness_reports": "FairnessReport",
-    "core.queues.reports": "QueueAcls QueueInfo",
-    "core.reservations.definition": "Interpreter ReservationDefinition ReservationStage",
-    "core.reservations.lifecycle": "ReservationState",
-    "core.reservations.reports": "ReservationReport",
-    "core.resources": "Resource",
-    "core.scheduling.why": "Explanation Reason",
-    "core.status": "ClusterMetrics",
+_MODULES = {
+    "clew.adapters.api.cleaning": "CleanReport",
+    "clew.adapters.api.history": "Audit EventReport UsageReport UseOverTime Verification",
+    "clew.adapters.producer.outcome_reader": "Outcome",
+    "clew.adapters.producer.producer": "Producer",
+    "clew.adapters.api.requests": "IssuedToken UpgradePlan",
+    "clew.adapters.client.client": "Client",
+    "clew.adapters.client.master": "Master MasterUpdate",
+    "clew.adapters.client.queries": "Queries",
+    "clew.adapters.client.submission": "Submission",
+    "clew.adapters.local.cluster": "LocalCluster",
+    "clew.adapters.local.replay": "Replay replay",
+    "clew.core.access.acl": "Acl",
+    "clew.core.access.tokens": "TokenReport",
+    "clew.core.applications.lifecycle": "ApplicationState AttemptState FinalStatus",
+    "clew.core.applications.reports": "ApplicationReport AttemptReport",
+    "clew.core.containers.exits": "ExitStatus",
+    "clew.core.containers.lifecycle": "ContainerState",
+    "clew.core.containers.reports": "ApplicationChanges ContainerReport",
+    "clew.core.containers.resizing": "ContainerResourceDecrease ContainerResourceIncrease",
+    "clew.core.errors": " ".join(name for name in __all__ if name.endswith("Error")),
+    "clew.core.ids": "ApplicationId AttemptId ContainerId ReservationId",
+    "clew.core.masters.updates": "Registration",
+    "clew.core.nodes.lifecycle": "NodeState",
+    "clew.core.nodes.reports": "NodeReport",
+    "clew.core.queues.fairness": "PoolMetadata ResourceMetadata",
+    "clew.core.queues.lifecycle": "QueueState",
+    "clew.core.queues.fairness_reports": "FairnessReport",
+    "clew.core.queues.reports": "QueueAcls QueueInfo",
+    "clew.core.reservations.definition": "Interpreter ReservationDefinition ReservationStage",
+    "clew.core.reservations.lifecycle": "ReservationState",
+    "clew.core.reservations.reports": "ReservationReport",
+    "clew.core.resources": "Resource",
+    "clew.core.scheduling.why": "Explanation Reason",
+    "clew.core.status": "ClusterMetrics",
 }
 
 if not TYPE_CHECKING:
@@ -187,9 +187,9 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         from importlib import import_module
 
-        for module, names in _HOMES.items():
+        for module, names in _MODULES.items():
             if name in names.split():
-                return globals().setdefault(name, getattr(import_module(f"clew.{module}"), name))
+                return globals().setdefault(name, getattr(import_module(module), name))
         raise AttributeError(f"module 'clew' has no attribute {name!r}")
 
     def __dir__() -> list[str]:
