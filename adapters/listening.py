@@ -29,7 +29,7 @@ _PAUSE_WHEN_FULL = 0.02
 _PAUSE_AFTER_FAILURE = 0.5
 
 
-class Pending:
+class PendingConnection:
     """One connection's place among the pending. Every method is safe to call at any time."""
 
     def __init__(self, listener: "Listener", link: socket.socket) -> None:
@@ -78,18 +78,18 @@ class Pending:
 class Listener:
     def __init__(
         self,
-        protocol: Callable[[Pending], asyncio.Protocol],
+        protocol: Callable[[PendingConnection], asyncio.Protocol],
         tls: ssl.SSLContext | None = None,
         *,
         most: int = MAX_PENDING,
         seconds: float | None = None,
     ) -> None:
-        """Each protocol must `end` its `Pending`, at the latest when the connection is lost."""
+        """Each protocol must `end` its `PendingConnection`, at the latest when the connection is lost."""
         self._protocol, self.tls, self.seconds = protocol, tls, seconds or PENDING_SECONDS
         self._most = min(most, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4)
         self._batch = min(_ACCEPTED_EACH_TURN, self._most // 4)
         self.bytes_for_each = TLS_BYTES if tls else 0
-        self.pending: OrderedDict[Pending, None] = OrderedDict()
+        self.pending: OrderedDict[PendingConnection, None] = OrderedDict()
         self.pending_bytes = 0
         self._opening: set[asyncio.Task[None]] = set()
 
@@ -133,7 +133,7 @@ class Listener:
                 task.add_done_callback(self._opening.discard)
 
     async def _open(self, link: socket.socket) -> None:
-        loop, pending = asyncio.get_running_loop(), Pending(self, link)
+        loop, pending = asyncio.get_running_loop(), PendingConnection(self, link)
         pending.start()
         try:
             transport, _ = await loop.connect_accepted_socket(lambda: self._protocol(pending), link, ssl=self.tls)
@@ -144,13 +144,15 @@ class Listener:
             pending.attach(transport)
 
 
-StreamHandler = Callable[[asyncio.StreamReader, asyncio.StreamWriter, Pending], Coroutine[None, None, None] | None]
+StreamHandler = Callable[
+    [asyncio.StreamReader, asyncio.StreamWriter, PendingConnection], Coroutine[None, None, None] | None
+]
 
 
-class Streams(asyncio.StreamReaderProtocol):
+class StreamProtocol(asyncio.StreamReaderProtocol):
     """Gives a connection to a handler, as `asyncio.start_server` does. All that it receives is charged."""
 
-    def __init__(self, handle: StreamHandler, pending: Pending) -> None:
+    def __init__(self, handle: StreamHandler, pending: PendingConnection) -> None:
         super().__init__(asyncio.StreamReader(), lambda reader, writer: handle(reader, writer, pending))
         self._pending = pending
 

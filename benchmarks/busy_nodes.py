@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.versus_yarn.load import CLEW_LOAD, Load, load_from
-from clew.adapters.server.agents import IDLE_POLLS_A_SECOND, ROUTINE_REPORTS_A_SECOND
+from clew.adapters.server.handlers.agents import IDLE_POLLS_A_SECOND, ROUTINE_REPORTS_A_SECOND
 from clew.core.nodes.protocol import REPORT_EVERY_MS, USUAL_WAIT_MS
 from clew.core.units import SECOND
 from tests.processes import Processes

@@ -21,13 +21,13 @@ import psutil
 import uvloop
 
 from clew import Client, Submission
-from clew.adapters.api import timestamps
-from clew.adapters.api.requests import Submit
-from clew.adapters.conversion import to_json
+from clew.adapters.api_contract import timestamps
+from clew.adapters.api_contract.requests import Submit
 from clew.adapters.log.kafka.client_factory import KafkaClientFactory
 from clew.adapters.log.urls import parse_kafka_url
 from clew.adapters.producer import sealing
 from clew.adapters.producer.requests import KillRequest, PlainRequest, SubmitRequest, encode
+from clew.adapters.serialization import to_json
 from clew.core.ids import ApplicationId
 from clew.core.units import HOUR
 from tests.processes import Processes, ServerProcess, eventually

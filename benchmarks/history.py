@@ -22,8 +22,8 @@ from fastavro import parse_schema, schemaless_reader
 
 from clew import Client, Submission
 from clew.adapters.avro.registry import PREFIX_BYTES, versions_in
+from clew.adapters.bootstrap.replay import Replay
 from clew.adapters.history.replica import Replica
-from clew.adapters.local.replay import Replay
 from clew.adapters.log.urls import open_log
 from tests.processes import Processes, ServerProcess
 from tools.long_log import write_long_log

@@ -20,9 +20,9 @@ import httpx
 from msgspec.structs import replace
 
 from clew import Master, Resource, Submission
-from clew.adapters.api.routes import ROUTES
+from clew.adapters.api_contract.routes import ROUTES
 from clew.adapters.client.transport import Transport
-from clew.adapters.conversion import to_json
+from clew.adapters.serialization import to_json
 from clew.adapters.server import credentials
 from clew.adapters.server.keys import Keys
 from clew.adapters.yarn.rpc import convert, tokens

@@ -12,7 +12,7 @@ from typing import Any
 
 from clew.adapters.avro.event_codec import CHAIN_START
 from clew.adapters.avro.journal import AvroJournal
-from clew.adapters.local import garbage
+from clew.adapters.bootstrap import gc_tuning
 from clew.core.access.caller import CLEW, Caller
 from clew.core.applications.commands import SubmitApplication
 from clew.core.applications.spec import ApplicationSpec, Launch
@@ -131,7 +131,7 @@ def figures(phase: str, trials: dict[str, Trial]) -> dict[str, float]:
 
 
 def measure() -> dict[str, float]:
-    gc.set_threshold(*garbage.THRESHOLDS)
+    gc.set_threshold(*gc_tuning.THRESHOLDS)
     trials = {"whole": Trial(1), "tenth": Trial(0.1), "behind": Trial(1, UNPLACEABLE)}
     filling = list(trials.values())
     while filling:

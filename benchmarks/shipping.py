@@ -19,7 +19,7 @@ import psutil
 import uvloop
 
 from clew import Resource, Submission
-from clew.adapters.api.requests import Submit
+from clew.adapters.api_contract.requests import Submit
 from clew.adapters.client.agent_link import HttpLink
 from clew.adapters.client.transport import Transport
 from clew.core.nodes.protocol import NodeDescription, ShippedFile

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING
 __version__ = "0.2.0"
 
 if TYPE_CHECKING:
-    from clew.adapters.api.cleaning import CleanReport
-    from clew.adapters.api.history import Audit, EventReport, UsageReport, UseOverTime, Verification
-    from clew.adapters.api.requests import IssuedToken, UpgradePlan
+    from clew.adapters.api_contract.cleaning import CleanReport
+    from clew.adapters.api_contract.history import Audit, EventReport, UsageReport, UseOverTime, Verification
+    from clew.adapters.api_contract.requests import IssuedToken, UpgradePlan
+    from clew.adapters.bootstrap.local_cluster import LocalCluster
+    from clew.adapters.bootstrap.replay import Replay, replay
     from clew.adapters.client.client import Client
     from clew.adapters.client.master import Master, MasterUpdate
     from clew.adapters.client.queries import Queries
     from clew.adapters.client.submission import Submission
-    from clew.adapters.local.cluster import LocalCluster
-    from clew.adapters.local.replay import Replay, replay
     from clew.adapters.producer.outcome_reader import Outcome
     from clew.adapters.producer.producer import Producer
     from clew.core.access.acl import Acl
@@ -146,17 +146,17 @@ __all__ = [
 
 # Each name is imported when it is first used, so that a command or a worker loads only what it needs.
 _MODULES = {
-    "clew.adapters.api.cleaning": "CleanReport",
-    "clew.adapters.api.history": "Audit EventReport UsageReport UseOverTime Verification",
+    "clew.adapters.api_contract.cleaning": "CleanReport",
+    "clew.adapters.api_contract.history": "Audit EventReport UsageReport UseOverTime Verification",
     "clew.adapters.producer.outcome_reader": "Outcome",
     "clew.adapters.producer.producer": "Producer",
-    "clew.adapters.api.requests": "IssuedToken UpgradePlan",
+    "clew.adapters.api_contract.requests": "IssuedToken UpgradePlan",
     "clew.adapters.client.client": "Client",
     "clew.adapters.client.master": "Master MasterUpdate",
     "clew.adapters.client.queries": "Queries",
     "clew.adapters.client.submission": "Submission",
-    "clew.adapters.local.cluster": "LocalCluster",
-    "clew.adapters.local.replay": "Replay replay",
+    "clew.adapters.bootstrap.local_cluster": "LocalCluster",
+    "clew.adapters.bootstrap.replay": "Replay replay",
     "clew.core.access.acl": "Acl",
     "clew.core.access.tokens": "TokenReport",
     "clew.core.applications.lifecycle": "ApplicationState AttemptState FinalStatus",

@@ -12,7 +12,7 @@ import typer
 
 import clew
 import clew.iterative
-from clew.adapters.api.routes import ROUTES, reply_type
+from clew.adapters.api_contract.routes import ROUTES, reply_type
 from clew.adapters.avro.registry import KINDS, versions_in
 from clew.adapters.cli.main import COMMANDS, command_line
 from tools.schemas import RELEASED_LEVEL

@@ -12,11 +12,11 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, TypedDict
 
-from clew.adapters.conversion import to_json
 from clew.adapters.history import stamps
-from clew.adapters.history.caches import Caches, Capture
+from clew.adapters.history.caches import Caches, PendingCacheWrite
 from clew.adapters.history.indexer import Indexer
 from clew.adapters.log.urls import open_log
+from clew.adapters.serialization import to_json
 from clew.core.snapshot import Snapshot
 from tools.fixture_log import FOLDER
 
@@ -65,7 +65,7 @@ def _digests(fixture: Path) -> tuple[str, dict[str, str]]:
             for value in (value for values in iter(reader.read, []) for value in values):
                 replica.feed([value])
                 snapshots.append(to_json(Snapshot.of(replica.cluster)))
-            caches.store(Capture.of(replica, None))
+            caches.store(PendingCacheWrite.of(replica, None))
         held = (snapshots, list(_rows(caches.archive_path)), list(_rows(caches.index_path)))
         return replica.chain.hex()[:16], dict(zip(CACHES, map(_digest, held), strict=True))
 

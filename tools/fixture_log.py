@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 import clew
-from clew.adapters.conversion import to_json
 from clew.adapters.log.interface import Record
 from clew.adapters.log.urls import open_log
+from clew.adapters.serialization import to_json
 from tests.adapters.history.every_event import world_of_every_event
 
 FOLDER = Path(__file__).parents[1] / "tests" / "fixtures"

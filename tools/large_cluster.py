@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from contextlib import closing
 from typing import NamedTuple
 
-from clew.adapters.api.timestamps import now
+from clew.adapters.api_contract.timestamps import now
 from clew.adapters.export_import.recorder import Recorder
 from clew.adapters.log.interface import Writer
 from clew.adapters.log.urls import open_log

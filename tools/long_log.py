@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import closing
 
-from clew.adapters.api.timestamps import now
+from clew.adapters.api_contract.timestamps import now
 from clew.adapters.avro.journal import AvroJournal
 from clew.adapters.history.replica import Replica
 from clew.adapters.log.urls import open_log

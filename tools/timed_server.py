@@ -13,8 +13,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
+from clew.adapters.bootstrap.server_runner import Server
 from clew.adapters.cli.main import main
-from clew.adapters.local.server import Server
 
 _TICK = 0.001
 _WORTH_RECORDING = 0.003

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from fastavro import parse_schema, schemaless_reader, schemaless_writer
 
 from clew.adapters.avro.registry import PREFIX_BYTES, versions_in
-from clew.adapters.conversion import from_plain, to_plain
+from clew.adapters.serialization import from_plain, to_plain
 from clew.core.catalog import EVENTS
 from clew.core.errors import DamagedLogError
 from clew.core.event import Entry, Event

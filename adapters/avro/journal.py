@@ -1,7 +1,7 @@
 """Encodes an engine's decisions in the schemas of the log's format level, and keeps them until they are appended."""
 
 from clew.adapters.avro.event_codec import EventFormat, encode_decision, extend_chain, format_at, key_of
-from clew.adapters.levels import at_level
+from clew.adapters.format_levels import at_level
 from clew.adapters.log.interface import MAX_RECORD_BYTES, Record
 from clew.core.cluster import Cluster
 from clew.core.errors import InvalidRequestError

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 import msgspec.inspect as types
 
-from clew.adapters.conversion import to_json
+from clew.adapters.serialization import to_json
 from clew.core.event import Entry, Event
 from clew.core.resources import Resource
 

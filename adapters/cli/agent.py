@@ -5,8 +5,8 @@ from typing import Annotated
 from typer import Option
 
 from clew.adapters.agent.settings import AgentSettings, CpuLimit
+from clew.adapters.bootstrap.agent_runner import Node
 from clew.adapters.cli import daemon, options
-from clew.adapters.local.node import Node
 from clew.core.units import parse_duration, parse_size
 
 

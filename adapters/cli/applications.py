@@ -9,10 +9,10 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option, Typer
 
-from clew.adapters.cli import following
+from clew.adapters.cli import follow_output
 from clew.adapters.cli.containers import Follow, Streams, streams_of
 from clew.adapters.cli.options import App, At, Json, Log, Server, duration, queries, split
-from clew.adapters.cli.output import Columns, local_time, show_json, show_list, show_record, tell
+from clew.adapters.cli.output import Columns, local_time, show_json, show_list, show_message, show_record
 from clew.adapters.client.client import Client
 from clew.core.applications.lifecycle import LIVE_STATES
 from clew.core.applications.reports import ApplicationReport, AttemptReport
@@ -88,7 +88,7 @@ def list_(
     empty = "No application matches." if historic or state else "No live application matches. Add --all for the rest."
     show_list(found[:rows], _COLUMNS, as_json=as_json, empty=empty)
     if rows and len(found) > rows:
-        tell(f"There are more. Add --before {found[rows - 1].application_id}, or a larger --limit.")
+        show_message(f"There are more. Add --before {found[rows - 1].application_id}, or a larger --limit.")
 
 
 @group.command()
@@ -126,15 +126,15 @@ def wait(
     timeout_ms = duration(timeout)
     with Client(server) as client:
         client.get_application_report(app)
-    with Client(server, patience=following.PATIENCE if timeout_ms is None else timeout_ms / 1000) as client:
+    with Client(server, patience=follow_output.PATIENCE if timeout_ms is None else timeout_ms / 1000) as client:
         report = client.wait_for_application(app, None if timeout_ms is None else timeout_ms / 1000)
     if as_json:
         show_json(report)
     else:
         print(report.final_status)
         if report.diagnostics:
-            tell(report.diagnostics)
-    raise Exit(following.exit_code(report))
+            show_message(report.diagnostics)
+    raise Exit(follow_output.exit_code(report))
 
 
 @group.command()
@@ -145,20 +145,20 @@ def logs(app: App, task: Task = None, stream: Streams = None, follow: Follow = F
         if follow:
             if task is not None or stream is not None:
                 raise InvalidRequestError("To follow one task or one stream, use `clew container logs ID --follow`.")
-            following.follow(server, app, narrate=False)
+            follow_output.follow(server, app, narrate=False)
             return
         if not containers:
             which = "No container" if task is None else f"No task {task}"
-            tell(f"{which} of {app} has started. `clew why {app}` says what it waits for.")
+            show_message(f"{which} of {app} has started. `clew why {app}` says what it waits for.")
         failures = []
         for container in containers:
             if len(containers) > 1:
-                tell(f"==> {container.container_id} on {container.assigned_node} <==")
+                show_message(f"==> {container.container_id} on {container.assigned_node} <==")
             try:
-                following.copy_output(client, container.container_id, streams_of(stream))
+                follow_output.copy_output(client, container.container_id, streams_of(stream))
             except ClewError as error:
                 failures.append(error)
-                tell(str(error))
+                show_message(str(error))
     if failures:
         raise Exit(1)
 
@@ -189,7 +189,7 @@ def fetch(
         if target.is_dir() or (destination or "").endswith("/"):
             target /= PurePosixPath(path).name
         _save(target, contents)
-    tell(f"Wrote {target}.")
+    show_message(f"Wrote {target}.")
 
 
 @group.command()
@@ -204,10 +204,10 @@ def kill(
         for app in apps:
             try:
                 client.kill_application(app, reason)
-                tell(f"{app} is {client.get_application_report(app).state}.")
+                show_message(f"{app} is {client.get_application_report(app).state}.")
             except (NotFoundError, AccessDeniedError, InvalidRequestError) as error:
                 refused = True
-                tell(str(error))
+                show_message(str(error))
     if refused:
         raise Exit(1)
 
@@ -225,12 +225,12 @@ def clean(
             try:
                 reports.append(report := client.clean_application(app))
             except (NotFoundError, AccessDeniedError, ConflictError, InvalidRequestError) as error:
-                tell(str(error))
+                show_message(str(error))
                 continue
             freed, nodes = format_bytes(report.freed_bytes), plural(len(report.cleaned), "node")
-            tell(f"Removed {freed} of {report.application_id} from {nodes}.")
+            show_message(f"Removed {freed} of {report.application_id} from {nodes}.")
             for node, why in report.not_cleaned.items():
-                tell(f"Could not clean {node}: {why}")
+                show_message(f"Could not clean {node}: {why}")
     if as_json:
         show_json(reports)
     if len(reports) < len(apps) or any(report.not_cleaned for report in reports):
@@ -242,7 +242,7 @@ def move(app: App, queue: str, server: Server = None) -> None:
     """Move an application to another queue. Its containers run on."""
     with Client(server) as client:
         client.move_application_across_queues(app, queue)
-        tell(f"{app} is in {client.get_application_report(app).queue}.")
+        show_message(f"{app} is in {client.get_application_report(app).queue}.")
 
 
 @group.command(context_settings={"ignore_unknown_options": True})

@@ -4,9 +4,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from clew.adapters.api.history import EVENTS_PAGE
+from clew.adapters.api_contract.history import EVENTS_PAGE
 from clew.adapters.cli.options import At, Json, Log, Server, queries
-from clew.adapters.cli.output import local_time, safe, show_json, tell
+from clew.adapters.cli.output import local_time, safe, show_json, show_message
 from clew.core.units import plural
 
 
@@ -27,6 +27,8 @@ def audit(
     for line in story.lines:
         print(safe(f"{line.position:>6}  {local_time(line.time)}  {line.sentence}"))
     if story.omitted:
-        tell(f"The middle is left out: {plural(story.omitted, 'event')}. See `clew events --subject {story.subject}`.")
+        show_message(
+            f"The middle is left out: {plural(story.omitted, 'event')}. See `clew events --subject {story.subject}`."
+        )
     elif not story.lines:
-        tell(f"Nothing that you may see has happened to {story.subject}.")
+        show_message(f"Nothing that you may see has happened to {story.subject}.")

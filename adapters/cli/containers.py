@@ -6,9 +6,9 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option, Typer
 
-from clew.adapters.cli import following, options
+from clew.adapters.cli import follow_output, options
 from clew.adapters.cli.options import At, Json, Log, Server, queries
-from clew.adapters.cli.output import Columns, local_time, show_json, show_list, show_record, tell
+from clew.adapters.cli.output import Columns, local_time, show_json, show_list, show_message, show_record
 from clew.adapters.client.client import Client
 from clew.core.containers.reports import ContainerReport
 from clew.core.errors import InvalidRequestError
@@ -80,13 +80,13 @@ def logs(container: Id, stream: Streams = None, follow: Follow = False, server: 
     """Print a container's output."""
     with Client(server) as client:
         if not follow:
-            following.copy_output(client, container, streams_of(stream))
+            follow_output.copy_output(client, container, streams_of(stream))
         elif stream:
             for data in client.read_output(container, stream, follow=True):
                 sys.stdout.buffer.write(data)
                 sys.stdout.buffer.flush()
         else:
-            copier = following.Copier(client, whole_lines=False)
+            copier = follow_output.Copier(client, whole_lines=False)
             copier.add(client.get_container_report(container).container_id)
             copier.finish()
             if copier.troubles:
@@ -111,6 +111,8 @@ def resize(
     if as_json:
         show_json(report)
     elif report.resizing_to:
-        tell(f"{container} waits to have {report.resizing_to}. `clew why {report.application_id}` says what for.")
+        show_message(
+            f"{container} waits to have {report.resizing_to}. `clew why {report.application_id}` says what for."
+        )
     else:
-        tell(f"{container} has {report.allocated_resource}.")
+        show_message(f"{container} has {report.allocated_resource}.")

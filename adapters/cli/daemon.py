@@ -14,9 +14,9 @@ from typing import Annotated
 from typer import Option
 
 from clew.adapters.agent.settings import CpuLimit
-from clew.adapters.api.timestamps import AsOf
+from clew.adapters.api_contract.timestamps import AsOf
+from clew.adapters.bootstrap import gc_tuning
 from clew.adapters.home import Home
-from clew.adapters.local import garbage
 from clew.adapters.server.settings import Auth
 from clew.core.format import FORMAT_LEVEL
 
@@ -86,7 +86,7 @@ def settle_in(log_format: LogFormat) -> None:
     logging.basicConfig(level=logging.INFO, handlers=[handler])
     # The Kafka client reports every retry, and its real failures reach us as errors.
     logging.getLogger("kafka").setLevel(logging.CRITICAL)
-    garbage.take_over_collection()
+    gc_tuning.take_over_collection()
     # The commit thread must not wait long for its turn.
     sys.setswitchinterval(0.0005)
 

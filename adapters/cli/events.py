@@ -5,9 +5,9 @@ from typing import Annotated
 
 from typer import Option
 
-from clew.adapters.api.history import EventReport
+from clew.adapters.api_contract.history import EventReport
 from clew.adapters.cli.options import At, Json, Log, Server, Since, Until, queries, split
-from clew.adapters.cli.output import local_time, safe, show_json, tell
+from clew.adapters.cli.output import local_time, safe, show_json, show_message
 from clew.core.errors import InvalidRequestError
 
 
@@ -47,7 +47,7 @@ def events(
             if follow:
                 sys.stdout.flush()
     if not shown and not follow and not as_json:
-        tell("No event that you may see matches.")
+        show_message("No event that you may see matches.")
 
 
 def _show(event: EventReport, as_json: bool) -> None:

@@ -7,9 +7,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from clew.adapters.api.timestamps import AsOf
+from clew.adapters.api_contract.timestamps import AsOf
 from clew.adapters.cli.options import At, Json
-from clew.adapters.cli.output import local_time, show_json, tell
+from clew.adapters.cli.output import local_time, show_json, show_message
 from clew.adapters.cli.progress_bar import progress_bar
 from clew.adapters.export_import.exporting import ExportFormat, export_log, write_json_lines
 from clew.adapters.export_import.progress import no_progress
@@ -50,4 +50,6 @@ def export(
     if as_json:
         show_json(done)
     else:
-        tell(f"Wrote {plural(done.events, 'event')}, up to {local_time(done.end_time)}, to {file}.\nHead: {done.head}")
+        show_message(
+            f"Wrote {plural(done.events, 'event')}, up to {local_time(done.end_time)}, to {file}.\nHead: {done.head}"
+        )

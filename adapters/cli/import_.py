@@ -7,9 +7,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from clew.adapters.api.timestamps import now
+from clew.adapters.api_contract.timestamps import now
 from clew.adapters.cli.options import Json
-from clew.adapters.cli.output import local_time, safe, show_json, show_record, show_table, tell
+from clew.adapters.cli.output import local_time, safe, show_json, show_message, show_record, show_table
 from clew.adapters.cli.progress_bar import progress_bar
 from clew.adapters.export_import.avro_file import AvroImport
 from clew.adapters.export_import.input_file import InputFile
@@ -56,7 +56,7 @@ def import_(
         else:
             done = import_trace(read_trace(source, kind, zone), log, progress)
     for warning in done.warnings if isinstance(done, ImportSummary) else ():
-        tell(f"Warning: {warning}")
+        show_message(f"Warning: {warning}")
     if as_json:
         show_json(done)
     elif isinstance(done, RestoreSummary):
@@ -74,7 +74,7 @@ def _show_imported(done: ImportSummary, log: str) -> None:
         "Notes": "\n".join(done.notes),
     }
     show_record(done, fields, as_json=False)
-    tell(f"Try: clew usage --by user --log {shlex.quote(log)}")
+    show_message(f"Try: clew usage --by user --log {shlex.quote(log)}")
 
 
 def _show_restored(done: RestoreSummary, log: str) -> None:
@@ -85,7 +85,7 @@ def _show_restored(done: RestoreSummary, log: str) -> None:
         rows = ((each.application_id, each.user, each.name, shlex.join(each.command)) for each in done.ended)
         show_table(["application", "user", "name", "command"], rows)
     if done.origin is Origin.LIVE:
-        tell(
+        show_message(
             f"\nStop the old cluster's servers, and run: clew serve --log {shlex.quote(log)}\n"
             "Then give users and agents new tokens, with `clew token create`."
         )

@@ -10,8 +10,8 @@ from typing import Annotated
 from typer import Exit, Option
 
 from clew.adapters.cli import options, run
-from clew.adapters.cli.following import PATIENCE, follow
-from clew.adapters.cli.output import safe_lines, show_json, tell
+from clew.adapters.cli.follow_output import PATIENCE, follow
+from clew.adapters.cli.output import safe_lines, show_json, show_message
 from clew.adapters.client.client import Client
 from clew.adapters.client.submission import Submission
 from clew.core.applications.lifecycle import ApplicationState, FinalStatus
@@ -151,7 +151,7 @@ def iterate(
 
 
 def _watch(server: str | None, application_id: str, total: int) -> None:
-    tell(f"Submitted {application_id}.")
+    show_message(f"Submitted {application_id}.")
     ended = threading.Event()
     threading.Thread(target=_tell_progress, args=[server, application_id, total, ended], daemon=True).start()
     try:
@@ -169,14 +169,14 @@ def _tell_progress(server: str | None, application_id: str, total: int, ended: t
             report = client.get_application_report(application_id)
             # Once it has finished its progress is 1, even if it halted early.
             if report.state is ApplicationState.RUNNING and (done := round(report.progress * total)) != told:
-                tell(f"Iteration {done:,} of {total:,}.")
+                show_message(f"Iteration {done:,} of {total:,}.")
                 told, pause = done, min(pause * 1.2, 60)
 
 
 def _show_outcome(server: str | None, application_id: str, as_json: bool) -> None:
     with Client(server, patience=_RESULT_PATIENCE) as client:
         outcome = SubmittedJob(client, application_id).wait(plain=True)
-    tell(f"{'Halted' if outcome.halted else 'Finished'} after iteration {outcome.iterations:,}.")
+    show_message(f"{'Halted' if outcome.halted else 'Finished'} after iteration {outcome.iterations:,}.")
     if as_json:
         show_json(outcome)
     else:

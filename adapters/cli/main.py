@@ -8,7 +8,7 @@ from typing import Annotated, NamedTuple
 import typer
 
 import clew
-from clew.adapters.cli.output import prepare_streams, tell
+from clew.adapters.cli.output import prepare_streams, show_message
 from clew.core.errors import ClewError
 
 
@@ -99,16 +99,16 @@ def main() -> None:
         finally:
             sys.stdout.flush()
     except ClewError as error:
-        tell(str(error))
+        show_message(str(error))
         sys.exit(1)
     except UnicodeEncodeError as error:
         # An argument held bytes that are not text, or a file's name does not fit this locale.
-        tell(f"{error.object[:80]!a} cannot be written in {error.encoding}. Use UTF-8 text, in a UTF-8 locale.")
+        show_message(f"{error.object[:80]!a} cannot be written in {error.encoding}. Use UTF-8 text, in a UTF-8 locale.")
         sys.exit(1)
     except BrokenPipeError:
         # Whoever read the output has had enough. Python would otherwise complain as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(141)
     except OSError as error:
-        tell(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}.")
+        show_message(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}.")
         sys.exit(1)

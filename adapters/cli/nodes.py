@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Option, Typer
 
 from clew.adapters.cli.options import At, Json, Log, Server, duration, queries, split
-from clew.adapters.cli.output import Columns, local_time, show_list, show_record, tell
+from clew.adapters.cli.output import Columns, local_time, show_list, show_message, show_record
 from clew.adapters.client.client import Client
 from clew.core.nodes.lifecycle import PRESENT
 from clew.core.nodes.reports import NodeReport
@@ -84,7 +84,7 @@ def remove(node: str, server: Server = None) -> None:
     """Take a LOST or SHUTDOWN node off the list. Its history stays, and its agent may register it again."""
     with Client(server) as client:
         client.remove_node(node)
-        tell(f"Removed {node}.")
+        show_message(f"Removed {node}.")
 
 
 def _reason(node: NodeReport) -> str:
@@ -96,4 +96,4 @@ def _reason(node: NodeReport) -> str:
 
 def _tell_state(node: NodeReport) -> None:
     later = ", and will take no work when it returns" if node.drained and node.state not in PRESENT else ""
-    tell(f"{node.name} is {node.state}{later}. {node.diagnostics}".rstrip())
+    show_message(f"{node.name} is {node.state}{later}. {node.diagnostics}".rstrip())

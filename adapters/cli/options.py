@@ -38,7 +38,7 @@ def queries(server: str | None, log: str | None, at: str | None, *, bar: bool = 
         return
     if server is not None:
         raise InvalidRequestError("--log reads with no server. Give --log or --server, and not both.")
-    from clew.adapters.cli.replaying import replaying
+    from clew.adapters.cli.offline_queries import replaying
 
     with replaying(log, at, bar=bar) as replayed:
         yield replayed

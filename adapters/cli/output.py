@@ -33,7 +33,7 @@ def safe_lines(text: str) -> str:
     return "\n".join(safe(line.expandtabs()) for line in text.split("\n"))
 
 
-def tell(message: str) -> None:
+def show_message(message: str) -> None:
     print(safe_lines(message), file=sys.stderr, flush=True)
 
 
@@ -41,7 +41,7 @@ def show_json(value: object) -> None:
     """In UTF-8, whatever the locale."""
     import msgspec
 
-    from clew.adapters.conversion import to_json, to_plain
+    from clew.adapters.serialization import to_json, to_plain
 
     try:
         data = to_json(value)
@@ -65,7 +65,7 @@ def show_list(records: Sequence[T], columns: Columns[T], *, as_json: bool, empty
     elif records:
         show_table(list(columns), ([cell(record) for cell in columns.values()] for record in records))
     else:
-        tell(empty)
+        show_message(empty)
 
 
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -7,7 +7,7 @@ from msgspec import Struct
 from typer import Argument, Option, Typer
 
 from clew.adapters.cli.options import At, Json, Log, Server, queries
-from clew.adapters.cli.output import Columns, safe, show_json, show_list, show_record, show_table, tell
+from clew.adapters.cli.output import Columns, safe, show_json, show_list, show_message, show_record, show_table
 from clew.adapters.client.client import Client
 from clew.core.queues.config import ROOT, QueueSettings, SharingConfig
 from clew.core.queues.config_diff import describe_bound, describe_changes
@@ -164,7 +164,7 @@ def apply(
         show_json({"changes": changes, "ignored": ignored})
         return
     for line in ignored:
-        tell(f"{file}: {line}")
+        show_message(f"{file}: {line}")
     print(*map(safe, changes or ["Nothing changes."]), sep="\n")
 
 

@@ -10,13 +10,13 @@ import msgspec
 from msgspec.structs import replace
 from typer import Argument, Option, Typer
 
-from clew.adapters.api.timestamps import epoch_milliseconds, now, parse_time
+from clew.adapters.api_contract.timestamps import epoch_milliseconds, now, parse_time
 from clew.adapters.cli import options
 from clew.adapters.cli.options import At, Json, Log, Server, queries
-from clew.adapters.cli.output import Columns, local_time, show_json, show_list, tell
+from clew.adapters.cli.output import Columns, local_time, show_json, show_list, show_message
 from clew.adapters.cli.recurrence import describe_recurrence
 from clew.adapters.client.client import Client
-from clew.adapters.conversion import from_plain
+from clew.adapters.serialization import from_plain
 from clew.core.errors import InvalidRequestError, ReservationNotFoundError, suggestion
 from clew.core.reservations.definition import ReservationDefinition, ReservationStage
 from clew.core.reservations.reports import ReservationReport
@@ -232,9 +232,9 @@ def _confirm(client: Client, reservation_id: str, as_json: bool) -> None:
         show_json(report)
     else:
         start, end = local_time(report.allocation[0].start_time), local_time(report.allocation[-1].end_time)
-        tell(f"{_peak(report)} in {report.queue} is yours from {start} to {end}.")
+        show_message(f"{_peak(report)} in {report.queue} is yours from {start} to {end}.")
     if period := report.definition.period_ms:
-        tell(describe_recurrence(report.allocation[0].start_time, period, now()))
+        show_message(describe_recurrence(report.allocation[0].start_time, period, now()))
 
 
 def _peak(report: ReservationReport) -> object:

@@ -5,12 +5,12 @@ from typing import Annotated
 
 from typer import Option
 
-from clew.adapters.api.timestamps import now
+from clew.adapters.api_contract.timestamps import now
+from clew.adapters.bootstrap.restore import restore_in_place
 from clew.adapters.cli.options import Json
-from clew.adapters.cli.output import local_time, show_record, show_table, tell
+from clew.adapters.cli.output import local_time, show_message, show_record, show_table
 from clew.adapters.cli.progress_bar import progress_bar
 from clew.adapters.home import Home
-from clew.adapters.local.restoring import restore_in_place
 from clew.adapters.server.credentials import own_user
 from clew.core.units import plural
 
@@ -39,7 +39,7 @@ def restore(
         print(f"\n{plural(len(done.ended), 'application')} had not ended, and will not run unless submitted again:")
         rows = ((each.application_id, each.user, each.name, shlex.join(each.command)) for each in done.ended)
         show_table(["application", "user", "name", "command"], rows)
-    tell(
+    show_message(
         "\nStart the servers. Tokens are as they were in the backup: create again those that were made after it, "
         "and cancel again those that were cancelled (`clew token list`)."
     )

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from typer import Argument, Exit, Option
 
 from clew.adapters.cli import options
-from clew.adapters.cli.following import exit_code, follow
-from clew.adapters.cli.output import tell
+from clew.adapters.cli.follow_output import exit_code, follow
+from clew.adapters.cli.output import show_message
 from clew.adapters.client.client import Client
 from clew.adapters.client.submission import Submission
 from clew.core.errors import ApplicationNotFoundError, ClewError, InvalidRequestError
@@ -117,7 +117,7 @@ def _tell_if_cut_short(client: Client, application_id: str, lifetime_ms: int | N
     if lifetime_ms:
         report = client.get_application_report(application_id)
         if report.deadline and (given := report.deadline - report.start_time) < lifetime_ms:
-            tell(f"{report.queue} allows a lifetime of {format_duration(given)} at most, so this job has that.")
+            show_message(f"{report.queue} allows a lifetime of {format_duration(given)} at most, so this job has that.")
 
 
 def environment(settings: list[str] | None) -> dict[str, str]:
@@ -155,7 +155,9 @@ def submitted(client: Client, submission: Submission) -> Iterator[str]:
             yield application_id
         except (ClewError, OSError) as error:
             if not isinstance(error, BrokenPipeError):
-                tell(f"{application_id} was not stopped. Follow it again with `clew app logs --follow`, or kill it.")
+                show_message(
+                    f"{application_id} was not stopped. Follow it again with `clew app logs --follow`, or kill it."
+                )
             raise
     except (KeyboardInterrupt, BrokenPipeError) as error:
         arrived.set()
@@ -163,5 +165,5 @@ def submitted(client: Client, submission: Submission) -> Iterator[str]:
             signal.signal(number, signal.SIG_DFL)
         with suppress(ApplicationNotFoundError):
             client.kill_application(application_id, "the command that ran it was interrupted.")
-            tell(f"Killed {application_id}.")
+            show_message(f"Killed {application_id}.")
         raise Exit(141 if isinstance(error, BrokenPipeError) else 128 + error.args[0]) from None

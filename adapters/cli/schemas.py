@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument
 
 from clew.adapters.avro.registry import FOLDER
-from clew.adapters.cli.output import tell
+from clew.adapters.cli.output import show_message
 
 
 def schemas(folder: Annotated[Path, Argument(metavar="DIR", show_default=False)]) -> None:
@@ -19,4 +19,4 @@ def schemas(folder: Annotated[Path, Argument(metavar="DIR", show_default=False)]
     sources = list(FOLDER.rglob("*.avsc"))
     for source in sources:
         shutil.copyfile(source, folder / source.name)
-    tell(f"Wrote {len(sources)} schemas to {folder}.")
+    show_message(f"Wrote {len(sources)} schemas to {folder}.")

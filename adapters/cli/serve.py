@@ -7,9 +7,9 @@ from typing import Annotated
 
 from typer import Option
 
+from clew.adapters.bootstrap.server_runner import Server
 from clew.adapters.cli import daemon
-from clew.adapters.cli.output import tell
-from clew.adapters.local.server import Server
+from clew.adapters.cli.output import show_message
 from clew.adapters.server.settings import Auth, ServerSettings
 from clew.core.errors import InvalidRequestError
 from clew.core.queues.config import SharingConfig
@@ -75,7 +75,7 @@ def seed(path: Path | None) -> SharingConfig | None:
 
     loaded = load_queue_file(path)
     for line in loaded.ignored:
-        tell(f"{path}: {line}")
+        show_message(f"{path}: {line}")
     return loaded.config
 
 

@@ -7,10 +7,10 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from clew.adapters.api.timestamps import parse_time
+from clew.adapters.api_contract.timestamps import parse_time
 from clew.adapters.cli.import_ import Timezone, describe
 from clew.adapters.cli.options import Json
-from clew.adapters.cli.output import local_time, show_json, show_record, show_table, tell
+from clew.adapters.cli.output import local_time, show_json, show_message, show_record, show_table
 from clew.adapters.cli.progress_bar import progress_bar
 from clew.adapters.export_import.input_file import InputFile
 from clew.adapters.export_import.new_log import require_no_log
@@ -53,7 +53,7 @@ def simulate(
     machines = parse_nodes(nodes) if nodes else None
     queue_file = load_queue_file(queues) if queues else None
     for ignored in queue_file.ignored if queue_file else ():
-        tell(f"{queues}: {ignored}")
+        show_message(f"{queues}: {ignored}")
     zone = None if timezone is None else parse_zone(timezone)
     stretch = parse_time(since) if since else 0, parse_time(until) if until else FOREVER
     if output:
@@ -63,7 +63,7 @@ def simulate(
             source = InputFile(file, progress)
             trace = read_trace(source, kind_of(source), zone)
             for warning in trace.warnings:
-                tell(f"Warning: {warning}")
+                show_message(f"Warning: {warning}")
             recorded = RecordedWorkload(trace, *stretch, progress)
         else:
             with closing(open_log(log or Home().last_log)) as history:

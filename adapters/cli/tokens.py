@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 from clew.adapters.cli.options import Json, Server, duration, split
-from clew.adapters.cli.output import Columns, local_time, show_list, tell
+from clew.adapters.cli.output import Columns, local_time, show_list, show_message
 from clew.adapters.client.client import Client
 from clew.adapters.home import write_privately
 from clew.adapters.yarn.credentials import MAGIC
@@ -70,7 +70,7 @@ def renew(token: Token, server: Server = None) -> None:
     """Make a token last its life again from now."""
     with Client(server) as client:
         expiry = client.renew_token(token)
-    tell(f"It lasts until {local_time(expiry)}." if expiry else "It never expires.")
+    show_message(f"It lasts until {local_time(expiry)}." if expiry else "It never expires.")
 
 
 @group.command()

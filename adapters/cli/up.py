@@ -10,13 +10,13 @@ from msgspec.structs import replace
 from typer import Option
 
 from clew.adapters.agent.settings import AgentSettings, CpuLimit
+from clew.adapters.bootstrap.agent_runner import Node
+from clew.adapters.bootstrap.server_runner import Server
 from clew.adapters.cli import daemon, options
-from clew.adapters.cli.output import tell
+from clew.adapters.cli.output import show_message
 from clew.adapters.cli.serve import positive_size, seed, timeout
 from clew.adapters.console.login_tickets import link
 from clew.adapters.home import Home
-from clew.adapters.local.node import Node
-from clew.adapters.local.server import Server
 from clew.adapters.server.settings import Auth, ServerSettings
 from clew.core.units import parse_duration, parse_size
 
@@ -115,7 +115,9 @@ def _run_both(server: Server, machine: AgentSettings, stop_containers: bool) -> 
                 node = Node(machine, server.home.read("url"), server.agent_token(machine.name or ""))
                 daemon.stop_on_signals(node.stop)
                 serving.add_done_callback(lambda _: node.stop())
-                tell(f"Clew is up, with {node.description.capacity}. In another terminal: clew run -- echo hello")
+                show_message(
+                    f"Clew is up, with {node.description.capacity}. In another terminal: clew run -- echo hello"
+                )
                 print(f"Console: {link(server.url, server.token or '')}", flush=True)
                 node.run(stop_containers_on_exit=stop_containers)
         finally:

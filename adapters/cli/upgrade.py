@@ -4,9 +4,9 @@ from typing import Annotated
 
 from typer import Option, confirm
 
-from clew.adapters.api.requests import UpgradePlan
+from clew.adapters.api_contract.requests import UpgradePlan
 from clew.adapters.cli.options import Server
-from clew.adapters.cli.output import tell
+from clew.adapters.cli.output import show_message
 from clew.adapters.client.client import Client
 from clew.core.format import RELEASES
 
@@ -25,21 +25,25 @@ def upgrade(
         plan = client.get_upgrade_plan()
         _name_old_agents(plan)
         if plan.format_level == plan.newest_level:
-            tell(f"The cluster is already at format level {plan.format_level}, the newest that its leader knows.")
+            show_message(
+                f"The cluster is already at format level {plan.format_level}, the newest that its leader knows."
+            )
             return
         # With an old server in the way, the leader refuses and names it, so there is nothing to ask.
         if not yes and not plan.old_servers:
-            tell(f"This cannot be undone, and Clew {RELEASES[plan.format_level]} cannot read the log afterwards.")
+            show_message(
+                f"This cannot be undone, and Clew {RELEASES[plan.format_level]} cannot read the log afterwards."
+            )
             question = f"Raise the format level from {plan.format_level} to {plan.newest_level}?"
             confirm(question, abort=True, err=True)
-        tell(f"The cluster is at format level {client.upgrade(plan.newest_level)}.")
+        show_message(f"The cluster is at format level {client.upgrade(plan.newest_level)}.")
 
 
 def _name_old_agents(plan: UpgradePlan) -> None:
     names = [f"{node} ({version or 'version unknown'})" for node, version in plan.old_agents.items()]
     if names:
         more = f", and {len(names) - _MOST_NAMED:,} more in `clew node list`" if len(names) > _MOST_NAMED else ""
-        tell(
+        show_message(
             f"These agents are too old for format level {plan.newest_level}: {', '.join(names[:_MOST_NAMED])}{more}. "
             "They go on working, and get no work that needs a newer agent."
         )

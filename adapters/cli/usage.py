@@ -4,9 +4,9 @@ from typing import Annotated
 
 from typer import Option
 
-from clew.adapters.api.history import UsageKey, UsageReport
+from clew.adapters.api_contract.history import UsageKey, UsageReport
 from clew.adapters.cli.options import At, Json, Log, Server, Since, Until, queries
-from clew.adapters.cli.output import safe, show_csv, show_json, show_table, tell
+from clew.adapters.cli.output import safe, show_csv, show_json, show_message, show_table
 from clew.core.errors import InvalidRequestError
 
 
@@ -40,7 +40,7 @@ def usage(
         widths = [max(len(row[column]) for row in [headings, *rows]) for column in range(1, len(headings))]
         show_table(headings, ([row[0], *map(str.rjust, row[1:], widths)] for row in rows))
     else:
-        tell("Nothing that you may see was used in that time.")
+        show_message("Nothing that you may see was used in that time.")
 
 
 def _amounts(report: UsageReport, named: list[str], form: str, *, unknown: str) -> list[str]:

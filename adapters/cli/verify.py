@@ -7,9 +7,9 @@ from typing import Annotated
 from msgspec.structs import replace
 from typer import Exit, Option
 
-from clew.adapters.api.history import Verification
+from clew.adapters.api_contract.history import Verification
 from clew.adapters.cli.options import At, Json, Log, Server, queries
-from clew.adapters.cli.output import safe, show_json, tell
+from clew.adapters.cli.output import safe, show_json, show_message
 from clew.adapters.home import Home
 from clew.core.errors import InvalidRequestError
 from clew.core.units import plural
@@ -44,12 +44,14 @@ def verify(
     with queries(server, log, at) as cluster:
         result = cluster.verify(head, every_decision=every_decision)
     if rebuild and log and all(problem.first is None for problem in result.problems):
-        from clew.adapters.cli.replaying import replaying
+        from clew.adapters.cli.offline_queries import replaying
 
         with replaying(log, None) as replay:
             replay.build_caches(afresh=True)
         result = replace(result, ok=True, problems=[])
-        tell("The caches are rebuilt. A server that is running here goes on with its old ones until it restarts.")
+        show_message(
+            "The caches are rebuilt. A server that is running here goes on with its old ones until it restarts."
+        )
     if as_json:
         show_json(result)
     else:
@@ -60,9 +62,9 @@ def verify(
 def _show(result: Verification) -> None:
     for problem in result.problems:
         stretch = "" if problem.first is None else f"Positions {problem.first:,} to {problem.last:,} are in doubt. "
-        tell(safe(stretch + problem.message))
+        show_message(safe(stretch + problem.message))
     if any(problem.first is not None for problem in result.problems):
-        tell("`clew export --at POSITION` saves the log up to a position before the damage.")
+        show_message("`clew export --at POSITION` saves the log up to a position before the damage.")
     if not result.ok:
         return
     print(f"The log is sound: {plural(result.position, 'event')}, and {plural(result.caches, 'cache file')}.")

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument
 
 from clew.adapters.cli.options import Server
-from clew.adapters.cli.output import tell
+from clew.adapters.cli.output import show_message
 from clew.adapters.yarn.rpc.discovery import find_endpoints
 from clew.adapters.yarn.rpc.site_files import GENERATED_NOTICE, site_files
 from clew.core.errors import ConflictError
@@ -28,4 +28,4 @@ def yarn_config(
     folder.mkdir(parents=True, exist_ok=True)
     for path, content in files.items():
         path.write_bytes(content)
-    tell(f"Written. For Hadoop's clients and Spark: export HADOOP_CONF_DIR={quote(str(folder.absolute()))}")
+    show_message(f"Written. For Hadoop's clients and Spark: export HADOOP_CONF_DIR={quote(str(folder.absolute()))}")

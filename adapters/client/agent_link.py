@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from contextlib import suppress
 
-from clew.adapters.api.requests import AnswerRead, GetOrders
+from clew.adapters.api_contract.requests import AnswerRead, GetOrders
 from clew.adapters.client.transport import Transport
 from clew.core.errors import ClewError
 from clew.core.nodes.commands import LeaveCluster, RegisterNode, ReportNode

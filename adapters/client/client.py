@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Self, TypeVar
 
-from clew.adapters.api import requests
-from clew.adapters.api.cleaning import CleanApplication, CleanReport
-from clew.adapters.api.requests import IssuedToken, UpgradePlan
-from clew.adapters.api.timestamps import AsOf, When, parse_time
+from clew.adapters.api_contract import requests
+from clew.adapters.api_contract.cleaning import CleanApplication, CleanReport
+from clew.adapters.api_contract.requests import IssuedToken, UpgradePlan
+from clew.adapters.api_contract.timestamps import AsOf, When, parse_time
 from clew.adapters.client.changes import all_changes
 from clew.adapters.client.queries import Queries, names
 from clew.adapters.client.shipping import ship_and_hash

@@ -10,7 +10,7 @@ from typing import Self
 
 from msgspec import Struct
 
-from clew.adapters.api.requests import MAX_FILE_BYTES, GetFile, LaunchWorker, PutFile
+from clew.adapters.api_contract.requests import MAX_FILE_BYTES, GetFile, LaunchWorker, PutFile
 from clew.adapters.client.changes import all_changes
 from clew.adapters.client.client import POLL_MS, Resize, resize
 from clew.adapters.client.queries import members, names

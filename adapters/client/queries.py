@@ -6,8 +6,8 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from clew.adapters.api import history
-from clew.adapters.api.timestamps import When, parse_time
+from clew.adapters.api_contract import history
+from clew.adapters.api_contract.timestamps import When, parse_time
 from clew.core.applications.lifecycle import ApplicationState, FinalStatus
 from clew.core.applications.reports import (
     PAGE,

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO
 
 from clew.adapters.agent.supervision.compression import decompressor
-from clew.adapters.api.requests import MAX_FILE_BYTES
+from clew.adapters.api_contract.requests import MAX_FILE_BYTES
 from clew.adapters.client import folders
 from clew.adapters.client.transport import Transport
 from clew.core import limits

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from clew.adapters.client.shipping import Source
-from clew.adapters.conversion import from_json, to_json
+from clew.adapters.serialization import from_json, to_json
 from clew.core.access.acl import NOBODY, Acl
 from clew.core.applications.spec import ApplicationSpec, Kind, Launch
 from clew.core.errors import InvalidRequestError

@@ -15,9 +15,9 @@ from urllib.parse import SplitResult, quote, urlencode, urlsplit
 
 import msgspec
 
-from clew.adapters.api.errors import Refusal
-from clew.adapters.api.requests import MAX_REQUEST_BYTES, GetFile, PutFile, Submit
-from clew.adapters.api.routes import (
+from clew.adapters.api_contract.errors import Refusal
+from clew.adapters.api_contract.requests import MAX_REQUEST_BYTES, GetFile, PutFile, Submit
+from clew.adapters.api_contract.routes import (
     AGENT_HEADER,
     CLUSTER_HEADER,
     NEEDS_LEVEL,
@@ -29,11 +29,11 @@ from clew.adapters.api.routes import (
     VERSION_HEADER,
     reply_type,
 )
-from clew.adapters.api.timestamps import AsOf
+from clew.adapters.api_contract.timestamps import AsOf
 from clew.adapters.client.file_body import CHUNK_BYTES, FileBody
-from clew.adapters.conversion import from_json, to_json
+from clew.adapters.format_levels import compatible_plain
 from clew.adapters.home import Home
-from clew.adapters.levels import compatible_plain
+from clew.adapters.serialization import from_json, to_json
 from clew.core.errors import ClewError, InvalidRequestError, NotLeaderError, UnavailableError, UpgradeRequiredError
 from clew.core.format import FIRST_VERSION, VERSION
 from clew.core.levels import level_needed, without_ignorable

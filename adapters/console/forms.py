@@ -5,7 +5,7 @@ from urllib.parse import parse_qsl
 
 from starlette.requests import Request
 
-from clew.adapters.http.bodies import read_body
+from clew.adapters.http_server.bodies import read_body
 from clew.core.errors import InvalidRequestError
 
 _MAX_FORM_BYTES = 16 * 1024

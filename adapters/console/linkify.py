@@ -4,7 +4,7 @@ import re
 
 from markupsafe import Markup
 
-from clew.adapters.api.timestamps import parse_time
+from clew.adapters.api_contract.timestamps import parse_time
 from clew.adapters.console.page_context import PageContext
 from clew.core.errors import InvalidRequestError
 

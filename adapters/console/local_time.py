@@ -4,7 +4,7 @@ from contextlib import suppress
 from datetime import UTC, datetime, time, timedelta, tzinfo
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from clew.adapters.api.timestamps import AsOf, epoch_milliseconds
+from clew.adapters.api_contract.timestamps import AsOf, epoch_milliseconds
 from clew.core.units import DAY, HOUR, MINUTE, SECOND
 
 _EPOCH = datetime(1970, 1, 1)

@@ -5,11 +5,11 @@ import re
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from clew.adapters.api.errors import status_of
+from clew.adapters.api_contract.errors import status_of
 from clew.adapters.console.forms import read_form
 from clew.adapters.console.rendering import Page, render
 from clew.adapters.console.sessions import Sessions, SignedOutError
-from clew.adapters.http.callers import require_own_origin
+from clew.adapters.http_server.authentication import require_own_origin
 from clew.adapters.server.service import Service
 from clew.core.errors import AccessDeniedError, AuthenticationError, ClewError, InvalidRequestError
 

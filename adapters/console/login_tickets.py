@@ -9,7 +9,7 @@ import secrets
 from enum import StrEnum
 from typing import NamedTuple
 
-from clew.adapters.api import timestamps
+from clew.adapters.api_contract import timestamps
 
 
 class Use(StrEnum):

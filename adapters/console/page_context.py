@@ -7,12 +7,12 @@ from urllib.parse import unquote, urlencode
 from msgspec.structs import replace
 from starlette.requests import Request as HttpRequest
 
-from clew.adapters.api.history import GetLogSpan, GetUseOverTime, LogSpan, UseOverTime
-from clew.adapters.api.timestamps import AsOf
+from clew.adapters.api_contract.history import GetLogSpan, GetUseOverTime, LogSpan, UseOverTime
+from clew.adapters.api_contract.timestamps import AsOf
 from clew.adapters.console import charts, forms
 from clew.adapters.console.charts import Window
 from clew.adapters.console.local_time import LocalTime
-from clew.adapters.server.history import INDEX_EVERY
+from clew.adapters.server.index_refresher import INDEX_EVERY
 from clew.adapters.server.service import Service
 from clew.core.access.caller import Caller
 from clew.core.errors import UnavailableError
@@ -59,7 +59,7 @@ class PageContext(NamedTuple):
         live = cluster.origin is Origin.LIVE
 
         def present() -> int:
-            return max(service.member.around.now(), logged.last_time) if live else logged.last_time
+            return max(service.server.runtime.now(), logged.last_time) if live else logged.last_time
 
         typed = forms.text(http, "at")
         asked = local_time.read(typed, present()) if typed and typed.lower() != "now" else None

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from starlette.responses import HTMLResponse, Response
 
-from clew.adapters.api.timestamps import AsOf
+from clew.adapters.api_contract.timestamps import AsOf
 from clew.adapters.console.linkify import linkify
 from clew.adapters.console.page_context import CARRIED_PARAMETERS, PAGING_PARAMETERS, SPANS, PageContext
-from clew.adapters.http.callers import ANONYMOUS
+from clew.adapters.http_server.authentication import ANONYMOUS
 from clew.core.resources import GPUS, MEMORY, VCORES, format_amount
 from clew.core.units import SECOND, format_duration, format_size, plural
 

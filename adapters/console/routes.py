@@ -9,7 +9,7 @@ from starlette.responses import RedirectResponse, Response
 from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from clew.adapters.api.errors import status_of
+from clew.adapters.api_contract.errors import status_of
 from clew.adapters.console import forms
 from clew.adapters.console.actions import ACTIONS, Action, obey
 from clew.adapters.console.login import Doorway
@@ -17,9 +17,9 @@ from clew.adapters.console.page_context import PageContext
 from clew.adapters.console.pages import application, applications, events, nodes, overview, queues, reservations
 from clew.adapters.console.rendering import HEADERS, Page, render
 from clew.adapters.console.sessions import Sessions
-from clew.adapters.http.callers import admit
-from clew.adapters.http.disconnects import while_connected
-from clew.adapters.http.endpoints import output_text
+from clew.adapters.http_server.authentication import mark_authenticated
+from clew.adapters.http_server.disconnects import while_connected
+from clew.adapters.http_server.endpoints import output_text
 from clew.adapters.prometheus import exporter
 from clew.adapters.server.service import Service
 from clew.core.access.caller import Caller
@@ -44,7 +44,7 @@ def routes(service: Service) -> list[BaseRoute]:
     doorway = Doorway(service, sessions)
 
     def identify(http: Request) -> Caller:
-        return admit(http, sessions.identify(http))
+        return mark_authenticated(http, sessions.identify(http))
 
     async def page(show: Show, http: Request) -> Response:
         async with while_connected(http):
@@ -55,7 +55,7 @@ def routes(service: Service) -> list[BaseRoute]:
                 shown, status = await show(ctx), 200
             except ClewError as error:
                 shown, status = _problem(http, error)
-        return await service.member.around.blocking(partial(render, shown, ctx, status))
+        return await service.server.runtime.run_blocking(partial(render, shown, ctx, status))
 
     async def act(action: Action, http: Request) -> Response:
         return await obey(service, action, http, identify(http))

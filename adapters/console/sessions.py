@@ -11,7 +11,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from clew.adapters.console.login_tickets import Pass, Use, issue
-from clew.adapters.http import callers
+from clew.adapters.http_server import authentication
 from clew.adapters.server import credentials
 from clew.adapters.server.service import Service
 from clew.adapters.server.settings import Auth
@@ -30,26 +30,26 @@ _REFUSALS = {
 
 class Sessions:
     def __init__(self, service: Service) -> None:
-        self._service, self._member = service, service.member
-        self._started = self._member.around.uptime()
+        self._service, self._server = service, service.server
+        self._started = self._server.runtime.uptime()
         self._spent: dict[Pass, int] = {}
         """Links that were used and sessions that were left, until they would have expired."""
 
     @property
     def takes_names(self) -> bool:
-        return self._member.settings.auth is Auth.SIMPLE
+        return self._server.settings.auth is Auth.SIMPLE
 
     def identify(self, http: Request) -> Caller:
         """By the session, unless the request has credentials of its own, as a script's would."""
         cookie = http.cookies.get(self._cookie_name)
         if "authorization" in http.headers:
-            return _person(callers.identify(self._service, http))
+            return _person(authentication.identify_caller(self._service, http))
         if not cookie:
             if not self.takes_names:
-                callers.require_own_origin(self._service, http)
+                authentication.require_own_origin(self._service, http)
                 raise SignedOutError("This server needs a token. Send one from `clew token create` as a bearer token.")
-            return _person(callers.identify(self._service, http))
-        callers.require_own_origin(self._service, http)
+            return _person(authentication.identify_caller(self._service, http))
+        authentication.require_own_origin(self._service, http)
         if http.method == "POST" and "origin" not in http.headers:
             raise AccessDeniedError("The browser did not say which page sent this form. Use the console's own.")
         if self.takes_names and cookie.startswith(_CLAIMED):
@@ -58,12 +58,12 @@ class Sessions:
 
     def open_with_token(self, token: str) -> str:
         _person(self._service.authenticate(token))
-        return issue(token, Use.SESSION, self._member.around.now())
+        return issue(token, Use.SESSION, self._server.runtime.now())
 
     def open_with_link(self, code: str) -> str:
         link, token = self._check(code, Use.LINK)
         # Which links were used before this server started is not known.
-        if self._age(link, Use.LINK) > self._member.around.uptime() - self._started:
+        if self._age(link, Use.LINK) > self._server.runtime.uptime() - self._started:
             raise AuthenticationError(_REFUSALS[Use.LINK])
         session = self.open_with_token(token)
         self._spend(link, Use.LINK)
@@ -75,7 +75,7 @@ class Sessions:
         return _CLAIMED + quote(credentials.claimed(user).user, safe="")
 
     def keep(self, response: Response, http: Request, session: str) -> None:
-        secure = http.url.scheme == "https" or http.headers.get("host") == self._member.url.removeprefix("https://")
+        secure = http.url.scheme == "https" or http.headers.get("host") == self._server.url.removeprefix("https://")
         life = LIFE[Use.SESSION] // SECOND
         # Lax and not Strict, so that a link from a colleague opens signed in. No GET changes anything.
         response.set_cookie(self._cookie_name, session, max_age=life, httponly=True, samesite="lax", secure=secure)
@@ -91,26 +91,26 @@ class Sessions:
     @property
     def _cookie_name(self) -> str:
         """Cookies ignore ports, and one machine may serve several clusters."""
-        return f"clew-{self._member.cluster.id[:8]}"
+        return f"clew-{self._server.cluster.id[:8]}"
 
     def _check(self, text: str, use: Use) -> tuple[Pass, str]:
         """The pass, and the token that it proves."""
-        member, claim = self._member, Pass.read(text) if text.isascii() else None
+        server, claim = self._server, Pass.read(text) if text.isascii() else None
         if claim and claim not in self._spent and -_CLOCK_SKEW <= self._age(claim, use) < LIFE[use]:
             key_id, _, subject = claim.holder.partition(".")
-            if key_id in member.keys.ids:
-                token = credentials.token_for(member.keys, member.cluster.id, subject, key_id)
+            if key_id in server.keys.ids:
+                token = credentials.token_for(server.keys, server.cluster.id, subject, key_id)
                 if hmac.compare_digest(claim.sign(token, use), text):
                     return claim, token
         raise AuthenticationError(_REFUSALS[use])
 
     def _age(self, claim: Pass, use: Use) -> int:
         """A session is dated by the cluster's time, and a link by the clock of the machine that printed it."""
-        now = self._member.around.now()
-        return (now if use is Use.SESSION else self._member.around.clock.nearest(now, claim.issued)) - claim.issued
+        now = self._server.runtime.now()
+        return (now if use is Use.SESSION else self._server.runtime.clock.nearest(now, claim.issued)) - claim.issued
 
     def _spend(self, spent: Pass, use: Use) -> None:
-        now = self._member.around.uptime()
+        now = self._server.runtime.uptime()
         self._spent = {each: until for each, until in self._spent.items() if until > now}
         self._spent[spent] = now + LIFE[use] + _CLOCK_SKEW
 

@@ -12,7 +12,7 @@ from typing import IO
 
 from msgspec import Struct
 
-from clew.adapters.api.timestamps import AsOf
+from clew.adapters.api_contract.timestamps import AsOf
 from clew.adapters.avro.event_codec import decode
 from clew.adapters.export_import.avro_file import AvroExport
 from clew.adapters.export_import.input_file import FileError

@@ -12,9 +12,9 @@ import msgspec
 
 from clew.adapters.avro.event_codec import HEADER, EventFormat, formats
 from clew.adapters.avro.registry import MARKER, PREFIX_BYTES
-from clew.adapters.conversion import from_json, to_json
 from clew.adapters.export_import.input_file import InputFile
-from clew.adapters.levels import compatible_plain
+from clew.adapters.format_levels import compatible_plain
+from clew.adapters.serialization import from_json, to_json
 from clew.core.catalog import EVENTS
 from clew.core.event import Entry
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import closing
 
-from clew.adapters.api.timestamps import AsOf
+from clew.adapters.api_contract.timestamps import AsOf
 from clew.adapters.export_import.progress import ProgressCallback
 from clew.adapters.export_import.recorder import take_finished
 from clew.adapters.history.replica import Decision, Replica
@@ -18,7 +18,7 @@ class LogScanner(Replica):
     def __init__(self, observe: Callable[[Entry, bytes], None]) -> None:
         """`observe` is shown each event, and its bytes, just before its decision is applied."""
         super().__init__()
-        self.witness, self._observe = self, observe
+        self.observer, self._observe = self, observe
 
     def before(self, decision: Decision) -> None:
         for entry, value in decision:

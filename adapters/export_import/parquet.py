@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 from pyarrow.parquet import ParquetWriter
 
-from clew.adapters.conversion import to_json
+from clew.adapters.serialization import to_json
 from clew.core.applications.state import Application
 from clew.core.cluster import Cluster
 from clew.core.containers.state import Container

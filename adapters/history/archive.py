@@ -11,10 +11,10 @@ from contextlib import contextmanager
 from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
-from clew.adapters.api.history import UsageKey
-from clew.adapters.conversion import from_json, to_json
-from clew.adapters.history.database import CacheError, Database, Row, marks
-from clew.adapters.history.stamps import Stamp
+from clew.adapters.api_contract.history import UsageKey
+from clew.adapters.history.database import CacheError, Database, Row, placeholders
+from clew.adapters.history.stamps import CacheStamp
+from clew.adapters.serialization import from_json, to_json
 from clew.core.applications.filters import ApplicationFilter
 from clew.core.applications.state import Application
 from clew.core.containers.state import Container
@@ -62,7 +62,7 @@ _STEPS_BETWEEN_LOOKS = 2_000
 _resource_json = lru_cache(maxsize=1024)(to_json)
 
 
-class Use(NamedTuple):
+class Charge(NamedTuple):
     key: str
     application_id: str
     resource: Resource
@@ -110,18 +110,18 @@ class SqliteArchive:
     def __init__(self, database: Database) -> None:
         self.database = database
         self.position = 0
-        self.patience: float | None = None
+        self.search_timeout: float | None = None
         """The seconds after which a search for applications gives up."""
 
-    def add(self, records: list[Record], owners: Mapping[str, str], stamp: Stamp) -> None:
+    def add(self, records: list[Record], owners: Mapping[str, str], stamp: CacheStamp) -> None:
         """All that ended after `position`, up to the stamp. Another process may have added some of it."""
-        with self.database.extending(stamp) as reached:
+        with self.database.transaction_to(stamp) as reached:
             self._require_complete(reached)
             for table, rows in rows_of((each for each in records if each.changed > reached), owners).items():
                 # Every row is new, so a conflict can only be with a damaged key.
                 self.database.insert(table, rows, on_conflict="ABORT")
 
-    def charges(self, by: UsageKey, since: int, until: int, *, apart: bool) -> Iterator[Use]:
+    def charges(self, by: UsageKey, since: int, until: int, *, apart: bool) -> Iterator[Charge]:
         """The use in the window for each key and size, each with one of the applications that it is from.
 
         `apart` sums together only applications that the same people may view.
@@ -136,10 +136,10 @@ class SqliteArchive:
         )
         sizes: dict[bytes, Resource] = {}
         for key, application_id, size, milliseconds, cpu_ms, sound in rows:
-            self.database.require(sound, "a row fails its checksum")
+            self.database.require_intact(sound, "a row fails its checksum")
             if size not in sizes:
                 sizes[size] = Resource.of(json.loads(size))
-            yield Use(key, application_id, sizes[size], milliseconds, cpu_ms)
+            yield Charge(key, application_id, sizes[size], milliseconds, cpu_ms)
 
     def application(self, application_id: str) -> Application | None:
         return self._look_up(Application, "applications", "id", "id = ?1", application_id)
@@ -156,10 +156,12 @@ class SqliteArchive:
         choices = {"state": wanted.states, "final_status": wanted.final_statuses, "type": wanted.types}
         for column, values in (choices | {"user": wanted.users}).items():
             if values:
-                tests.append((f"{column} IN ({marks(values)})", tuple(map(str, values))))
+                tests.append((f"{column} IN ({placeholders(values)})", tuple(map(str, values))))
         for column, values in ("tags", wanted.tags), ("nodes", (wanted.node,) if wanted.node is not None else ()):
             if values:
-                tests.append((f"EXISTS (SELECT 1 FROM json_each({column}) WHERE value IN ({marks(values)}))", values))
+                tests.append(
+                    (f"EXISTS (SELECT 1 FROM json_each({column}) WHERE value IN ({placeholders(values)}))", values)
+                )
         if wanted.queues:
             tests.append((" OR ".join(["instr(queue || '.', ? || '.') = 1"] * len(wanted.queues)), wanted.queues))
         if wanted.search is not None:
@@ -188,9 +190,9 @@ class SqliteArchive:
             changed, position = page[-1].changed, page[-1].position
 
     def numbered_containers(self, application_id: str, numbers: Sequence[int]) -> list[Container]:
-        where = f"application_id = ? AND number IN ({marks(numbers)})"
+        where = f"application_id = ? AND number IN ({placeholders(numbers)})"
         found = self._select(Container, "containers", where, application_id, *numbers)
-        self.database.require(len(found) == len(numbers), f"it lacks containers of {application_id}")
+        self.database.require_intact(len(found) == len(numbers), f"it lacks containers of {application_id}")
         return found
 
     def reservation(self, reservation_id: str) -> Reservation | None:
@@ -207,25 +209,27 @@ class SqliteArchive:
         [(rowid, again, reached)] = self.database.rows(
             f"SELECT ({index} WHERE {where}), ({index}_again WHERE {where}), (SELECT position FROM stamp)", *values
         )
-        self.database.require(rowid == again, f"two indexes of its {table} disagree")
+        self.database.require_intact(rowid == again, f"two indexes of its {table} disagree")
         self._require_complete(reached)
         if rowid is None:
             return None
         found = self._select(kind, table, "rowid = ?", rowid)
-        self.database.require(found, f"it lacks one of its {table}")
+        self.database.require_intact(found, f"it lacks one of its {table}")
         return found[0] if found[0].changed <= self.position else None
 
     def _require_complete(self, reached: object) -> None:
-        self.database.require(isinstance(reached, int) and reached >= self.position, "it has lost its newest rows")
+        self.database.require_intact(
+            isinstance(reached, int) and reached >= self.position, "it has lost its newest rows"
+        )
 
     def _select(self, kind: type[T], table: str, where: str, *values: object) -> list[T]:
         rows = self.database.select(table, where, *values)
-        with self.database.explained():
+        with self.database.translating_errors():
             return [from_json(row[-1], kind) for row in rows]
 
     @contextmanager
     def _bounded(self) -> Iterator[None]:
-        deadline, reader = time.monotonic() + (self.patience or float("inf")), self.database.reader
+        deadline, reader = time.monotonic() + (self.search_timeout or float("inf")), self.database.reader
         reader.set_progress_handler(lambda: time.monotonic() > deadline, _STEPS_BETWEEN_LOOKS)
         try:
             yield

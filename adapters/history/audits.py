@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import islice
 
-from clew.adapters.api.history import MAX_EVENTS_PAGE, WAITED, Audit, AuditLine, GetAudit
+from clew.adapters.api_contract.history import MAX_EVENTS_PAGE, WAITED, Audit, AuditLine, GetAudit
 from clew.adapters.history.events import entries, terms_of
 from clew.adapters.history.index import ABOUT, PLACE, TYPE, Index
 from clew.core import limits

@@ -11,14 +11,14 @@ from pathlib import Path
 
 import msgspec
 
-from clew.adapters.conversion import from_json
 from clew.adapters.history.archive import TABLES, SqliteArchive
 from clew.adapters.history.database import DamagedCacheError, Database, is_small
 from clew.adapters.history.index import Index
 from clew.adapters.history.replica import Replica
 from clew.adapters.history.snapshots import Snapshots
-from clew.adapters.history.stamps import ARCHIVE_VERSION, SNAPSHOT_VERSION, Stamp
+from clew.adapters.history.stamps import ARCHIVE_VERSION, SNAPSHOT_VERSION, CacheStamp
 from clew.adapters.log.interface import Log
+from clew.adapters.serialization import from_json
 from clew.core.cluster import Cluster
 from clew.core.containers.state import Container
 from clew.core.past import Past, Record
@@ -29,23 +29,23 @@ SEARCH_PATIENCE = 0.02
 """Seconds for which a server's deciding thread may search the archive."""
 
 
-class Capture(msgspec.Struct, frozen=True):
+class PendingCacheWrite(msgspec.Struct, frozen=True):
     """What the caches lack, taken from a state at one instant, so that another thread can store it."""
 
     archive: SqliteArchive
-    stamp: Stamp
+    stamp: CacheStamp
     time: int
     records: list[Record]
     owners: dict[str, str]
     snapshot: bytes | None
 
     @staticmethod
-    def of(replica: Replica, snapshot: bytes | None, skip: int = 0) -> "Capture":
+    def of(replica: Replica, snapshot: bytes | None, skip: int = 0) -> "PendingCacheWrite":
         """`skip` is the number of finished records that earlier captures hold, and that are not stored yet."""
         cluster = replica.cluster
         records = cluster.past.unarchived[skip:]
         users = owners(cluster, records)
-        return Capture(archive_of(cluster), Stamp.of(replica), cluster.time, records, users, snapshot)
+        return PendingCacheWrite(archive_of(cluster), CacheStamp.of(replica), cluster.time, records, users, snapshot)
 
 
 class Caches:
@@ -63,7 +63,7 @@ class Caches:
         replica = self.restore()
         self.close()
         archive = archive_of(replica.cluster)
-        archive.patience, self._opened = SEARCH_PATIENCE, archive.database
+        archive.search_timeout, self._opened = SEARCH_PATIENCE, archive.database
         return replica
 
     @property
@@ -107,7 +107,7 @@ class Caches:
             if self.snapshots.read(mark) is None:
                 self.snapshots.discard(mark)
 
-    def store(self, capture: Capture) -> None:
+    def store(self, capture: PendingCacheWrite) -> None:
         """Its events must be durable in the log."""
         capture.archive.add(capture.records, capture.owners, capture.stamp)
         if capture.snapshot is not None:
@@ -122,10 +122,10 @@ class Caches:
         self.snapshots = Snapshots(self.folder)
 
     def _archive(self) -> Database:
-        return Database.fitting(self.archive_path, TABLES, ARCHIVE_VERSION, self._log)
+        return Database.open_matching(self.archive_path, TABLES, ARCHIVE_VERSION, self._log)
 
     def _index(self) -> Database:
-        return Index.fitting(self.index_path, self._log).database
+        return Index.open_matching(self.index_path, self._log).database
 
     def _sound(self, opener: Callable[[], Database]) -> Database:
         """A small file is checked in full the first time that this process opens it."""
@@ -139,12 +139,12 @@ class Caches:
         database.close()
         return opener()
 
-    def _can_use(self, snapshot: Stamp, archived: Stamp) -> bool:
+    def _can_use(self, snapshot: CacheStamp, archived: CacheStamp) -> bool:
         """The archive is known to fit the log, so a snapshot of the same moment needs no look at the log."""
         same_moment = snapshot.with_version(archived.version) == archived
         return snapshot.version == SNAPSHOT_VERSION and (same_moment or snapshot.fits(self._log))
 
-    def _discard_misfits(self, archived: Stamp) -> None:
+    def _discard_misfits(self, archived: CacheStamp) -> None:
         """Those of another history or version would otherwise pass for reasons not to write new ones."""
         for mark in reversed(self.snapshots.on_disk()):
             found = self.snapshots.read(mark)
@@ -153,7 +153,7 @@ class Caches:
             self.snapshots.discard(mark)
 
 
-def release(replica: Replica, stored: Capture) -> None:
+def release(replica: Replica, stored: PendingCacheWrite) -> None:
     """Let records that the archive now holds leave memory."""
     past = replica.cluster.past
     stored.archive.position = stored.stamp.position

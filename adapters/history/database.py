@@ -19,9 +19,9 @@ from typing import Any
 
 import msgspec
 
-from clew.adapters.conversion import from_json, to_json
-from clew.adapters.history.stamps import Stamp
+from clew.adapters.history.stamps import CacheStamp
 from clew.adapters.log.interface import Log
+from clew.adapters.serialization import from_json, to_json
 from clew.core.errors import ClewError, UnavailableError
 
 log = logging.getLogger(__name__)
@@ -66,14 +66,14 @@ class Database:
         self._inode = 0
         self._connections: list[sqlite3.Connection] = []
         try:
-            with self.explained():
+            with self.translating_errors():
                 self._open(tables + _STAMP_TABLE)
         except BaseException:
             self.close()
             raise
 
     @staticmethod
-    def fitting(path: Path, tables: str, version: int, log: Log) -> "Database":
+    def open_matching(path: Path, tables: str, version: int, log: Log) -> "Database":
         """The file if it has this version and was built from this log, and otherwise an empty one in its place."""
         if path.exists() and (stamp := stamp_in(path, version)) and not (stamp.version == version and stamp.fits(log)):
             _remove(path)
@@ -94,9 +94,9 @@ class Database:
         self._writer.execute("PRAGMA synchronous = NORMAL")
         if not self.rows(_SCHEMA):
             self._writer.executescript(f"PRAGMA journal_mode = WAL; BEGIN IMMEDIATE; {tables}")
-            self._write_stamp(Stamp(), on_conflict="IGNORE")
+            self._write_stamp(CacheStamp(), on_conflict="IGNORE")
             self._writer.execute("COMMIT")
-        self.require(self.rows(_SCHEMA) == _schema_of(tables), "its tables are not those that Clew made")
+        self.require_intact(self.rows(_SCHEMA) == _schema_of(tables), "its tables are not those that Clew made")
 
     def is_in_place(self) -> bool:
         """False once the file has been deleted, or replaced."""
@@ -111,42 +111,42 @@ class Database:
             if heading.startswith(f"{self._inode} "):
                 self.damage = DamagedCacheError(message)
 
-    def stamp(self) -> Stamp:
-        with self.explained():
+    def stamp(self) -> CacheStamp:
+        with self.translating_errors():
             return _stamp(self.reader)
 
     def rows(self, query: str, *values: object) -> list[Row]:
-        with self.explained():
+        with self.translating_errors():
             return self.reader.execute(query, values).fetchall()
 
     def scan(self, query: str, *values: object) -> Iterator[Row]:
-        with self.explained():
+        with self.translating_errors():
             yield from self.reader.execute(query, values)
 
     def select(self, table: str, where: str, *values: object) -> list[Row]:
         """Whole rows, without their checksums, which have been compared."""
-        with self.explained():
+        with self.translating_errors():
             return list(map(_checked, self.reader.execute(f"SELECT * FROM {table} WHERE {where}", values).fetchall()))
 
     def check(self) -> None:
         """Read every page and every row, and compare each index with its table."""
-        with self.explained():
+        with self.translating_errors():
             [(verdict,), *_] = self.rows("PRAGMA integrity_check(1)")
-            self.require(verdict == "ok", " ".join(str(verdict).splitlines()[-1:]))
+            self.require_intact(verdict == "ok", " ".join(str(verdict).splitlines()[-1:]))
             for (table,) in self.rows("SELECT name FROM sqlite_master WHERE type = 'table'"):
                 for row in self.reader.execute(f"SELECT * FROM {table}"):
                     _checked(row)
 
-    def require(self, sound: object, problem: str) -> None:
+    def require_intact(self, sound: object, problem: str) -> None:
         """Treat the file as damaged unless the condition holds."""
         if not sound:
-            with self.explained():
+            with self.translating_errors():
                 raise _WrongContentError(problem)
 
     @contextmanager
-    def extending(self, stamp: Stamp) -> Iterator[int]:
+    def transaction_to(self, stamp: CacheStamp) -> Iterator[int]:
         """A transaction that makes it complete up to the stamp. Gives the position that it had reached before."""
-        with self.explained(), self._writer:
+        with self.translating_errors(), self._writer:
             self._writer.execute("BEGIN IMMEDIATE")
             reached = _stamp(self._writer).position
             yield reached
@@ -157,10 +157,10 @@ class Database:
         """Many rows to a statement, since after each this thread must win the GIL back from the one that decides."""
         for start in range(0, len(rows), _ROWS_AT_ONCE):
             some = [(*row, _checksum(row)) for row in rows[start : start + _ROWS_AT_ONCE]]
-            values = ", ".join([f"({marks(some[0])})"] * len(some))
+            values = ", ".join([f"({placeholders(some[0])})"] * len(some))
             self._writer.execute(f"INSERT OR {on_conflict} INTO {table} VALUES {values}", list(chain(*some)))
 
-    def _write_stamp(self, stamp: Stamp, *, on_conflict: str) -> None:
+    def _write_stamp(self, stamp: CacheStamp, *, on_conflict: str) -> None:
         self.insert("stamp", [(1, to_json(stamp.with_version(self._version)), stamp.position)], on_conflict=on_conflict)
 
     def close(self) -> None:
@@ -168,7 +168,7 @@ class Database:
             connection.close()
 
     @contextmanager
-    def explained(self) -> Iterator[None]:
+    def translating_errors(self) -> Iterator[None]:
         """Turn any failure to use the file into a `CacheError`."""
         if self.damage:
             raise DamagedCacheError(*self.damage.args)
@@ -190,7 +190,7 @@ class _WrongContentError(Exception):
 _FAILURES = (sqlite3.Error, OSError, _WrongContentError, *_BAD_BYTES)
 
 
-def stamp_in(path: Path, version: int) -> Stamp | None:
+def stamp_in(path: Path, version: int) -> CacheStamp | None:
     """None if the file was damaged. One that is still being made is as good as an empty one of this version."""
     inode = 0
     try:
@@ -201,10 +201,10 @@ def stamp_in(path: Path, version: int) -> Stamp | None:
         if journalled and not found.st_size:
             raise _WrongContentError("it has been emptied")
         with closing(_connect(path)) as db:
-            return _stamp(db) if db.execute(_SCHEMA).fetchall() else Stamp(version=version)
+            return _stamp(db) if db.execute(_SCHEMA).fetchall() else CacheStamp(version=version)
     except _FAILURES as error:
         if not path.exists():
-            return Stamp(version=version)
+            return CacheStamp(version=version)
         if isinstance(explanation := _explain(path, inode, error), DamagedCacheError):
             return None
         raise explanation from error
@@ -216,7 +216,7 @@ def is_small(path: Path) -> bool:
     return True
 
 
-def marks(values: Sequence[object]) -> str:
+def placeholders(values: Sequence[object]) -> str:
     return ", ".join("?" * len(values))
 
 
@@ -270,13 +270,13 @@ def _connect(path: Path) -> sqlite3.Connection:
     return sqlite3.connect(uri, _LOCK_PATIENCE, uri=True, check_same_thread=False, isolation_level=None)
 
 
-def _stamp(db: sqlite3.Connection) -> Stamp:
+def _stamp(db: sqlite3.Connection) -> CacheStamp:
     match db.execute("SELECT * FROM stamp").fetchall():
         case [(_, bytes(value))]:
             # Clew 0.1.0 wrote no checksum.
-            return from_json(value, Stamp)
+            return from_json(value, CacheStamp)
         case [(_, bytes(), _, _) as row]:
-            return from_json(_checked(row)[1], Stamp)
+            return from_json(_checked(row)[1], CacheStamp)
     raise _WrongContentError("it has no stamp")
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-from clew.adapters.api.history import MAX_EVENTS_PAGE, SEALED, EventPage, EventReport, ListEvents
+from clew.adapters.api_contract.history import MAX_EVENTS_PAGE, SEALED, EventPage, EventReport, ListEvents
 from clew.adapters.avro.event_codec import decode
-from clew.adapters.conversion import to_plain
 from clew.adapters.history.index import ABOUT, ACTOR, PLACE, TYPE, Index
+from clew.adapters.serialization import to_plain
 from clew.core import ids, limits
 from clew.core.audit.sentences import sentence
 from clew.core.audit.subjects import identify
@@ -31,7 +31,7 @@ def list_events(request: ListEvents, index: Index, view: View) -> EventPage:
     after, before = request.after, head + 1 if request.before is None else min(request.before, head + 1)
     since = -FOREVER if request.since is None else request.since
     until = FOREVER if request.until is None else request.until
-    first, last = index.around(since), index.around(until + 1)
+    first, last = index.block_at(since), index.block_at(until + 1)
     start, end = max(after, first[0] - 1 if first else head), min(before, last[1] + 1 if last else before)
     subject = _subject(view, request.subject) if request.subject else ""
     groups = [

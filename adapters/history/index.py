@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from msgspec import msgpack
 
-from clew.adapters.history.database import Database, Row, marks
-from clew.adapters.history.stamps import INDEX_VERSION, Stamp
+from clew.adapters.history.database import Database, Row, placeholders
+from clew.adapters.history.stamps import INDEX_VERSION, CacheStamp
 from clew.adapters.log.interface import Log
 from clew.core.audit.subjects import concerns, place_of
 from clew.core.audit.waits import Wait
@@ -43,23 +43,23 @@ ABOUT, PLACE, TYPE, ACTOR = "about:", "place:", "type:", "actor:"
 _unpack = msgpack.Decoder(list[bytes]).decode
 
 
-class Indexed(NamedTuple):
+class IndexedEvent(NamedTuple):
     position: int
     time: int
     value: bytes
     terms: list[str]
 
     @staticmethod
-    def of(entry: Entry, value: bytes) -> "Indexed":
+    def of(entry: Entry, value: bytes) -> "IndexedEvent":
         event = entry.event
         terms = [TYPE + type(event).__name__, ACTOR + entry.actor]
         terms += {ABOUT + subject: None for subject in concerns(event)}
         if place := place_of(event):
             terms.append(PLACE + place)
-        return Indexed(entry.position, entry.time, value, terms)
+        return IndexedEvent(entry.position, entry.time, value, terms)
 
 
-class Level(NamedTuple):
+class UsageLevel(NamedTuple):
     """An amount from a time on, and all that it had added up to by then."""
 
     series: str
@@ -79,13 +79,15 @@ class Index:
         self.database = database
 
     @staticmethod
-    def fitting(path: Path, log: Log) -> "Index":
-        return Index(Database.fitting(path, TABLES, INDEX_VERSION, log))
+    def open_matching(path: Path, log: Log) -> "Index":
+        return Index(Database.open_matching(path, TABLES, INDEX_VERSION, log))
 
-    def add(self, events: list[Indexed], waits: list[Wait], levels: list[tuple[int, Level]], stamp: Stamp) -> None:
+    def add(
+        self, events: list[IndexedEvent], waits: list[Wait], levels: list[tuple[int, UsageLevel]], stamp: CacheStamp
+    ) -> None:
         """Each level comes with its position, since another process may have added some of all this."""
         database = self.database
-        with database.extending(stamp) as reached:
+        with database.transaction_to(stamp) as reached:
             events = [event for event in events if event.position > reached]
             terms: list[Row] = []
             for start in range(0, len(events), BLOCK_EVENTS):
@@ -119,10 +121,10 @@ class Index:
     def block(self, last: int) -> tuple[int, list[bytes]]:
         """Its first position, and its events."""
         first, data = self._stored_block(last)
-        with self.database.explained():
+        with self.database.translating_errors():
             return first, _unpack(zlib.decompress(data))
 
-    def around(self, time: int) -> tuple[int, int] | None:
+    def block_at(self, time: int) -> tuple[int, int] | None:
         """The first and last positions of the block that holds the first event at or after the time."""
         rows = self.database.select("blocks", "last_time >= ? ORDER BY last_time LIMIT 1", time)
         return (rows[0][1], rows[0][0]) if rows else None
@@ -134,13 +136,13 @@ class Index:
     def series(self) -> list[str]:
         return [name for (name,) in self.database.select("series", "1")]
 
-    def level(self, series: str, time: int) -> Level:
+    def level(self, series: str, time: int) -> UsageLevel:
         rows = self.database.select("levels", "series = ? AND time <= ? ORDER BY time DESC LIMIT 1", series, time)
-        return Level(*rows[0]) if rows else Level(series, time)
+        return UsageLevel(*rows[0]) if rows else UsageLevel(series, time)
 
     def _stored_block(self, last: int) -> tuple[int, bytes]:
         rows = self.database.select("blocks", "last = ?", last)
-        self.database.require(rows, "it lacks a block of events")
+        self.database.require_intact(rows, "it lacks a block of events")
         return rows[0][1], rows[0][3]
 
     def _matches(
@@ -160,11 +162,11 @@ class Index:
                 yield last, offsets
 
     def _offsets(self, terms: Sequence[str], last: int) -> set[int]:
-        rows = self.database.select("terms", f"term IN ({marks(terms)}) AND last = ?", *terms, last)
+        rows = self.database.select("terms", f"term IN ({placeholders(terms)}) AND last = ?", *terms, last)
         return {offset for _, _, packed in rows for offset in array("H", packed)}
 
 
-def _offsets(block: list[Indexed]) -> Iterator[tuple[str, bytes]]:
+def _offsets(block: list[IndexedEvent]) -> Iterator[tuple[str, bytes]]:
     found: dict[str, list[int]] = {}
     for offset, event in enumerate(block):
         for term in event.terms:

@@ -1,10 +1,10 @@
 """Keeps the index up with the log, by replaying from where it had reached."""
 
 from clew.adapters.history.caches import Caches
-from clew.adapters.history.index import Indexed, Level
+from clew.adapters.history.index import IndexedEvent, UsageLevel
+from clew.adapters.history.replay_cursor import Progress, ReplayCursor
 from clew.adapters.history.replica import Decision
-from clew.adapters.history.stamps import Stamp
-from clew.adapters.history.walk import Progress, Walk
+from clew.adapters.history.stamps import CacheStamp
 from clew.adapters.log.interface import Log
 from clew.core.applications.events import ApplicationMoved
 from clew.core.audit.waits import Wait, WaitFinder
@@ -25,14 +25,14 @@ class Indexer:
         reached = index.database.stamp().position
         self._levels = {name: index.level(name, FOREVER) for name in index.series()}
         index.database.rows("COMMIT")
-        self._walk = walk = Walk(log, caches, caches.restore(reached), progress)
+        self._walk = walk = ReplayCursor(log, caches, caches.restore(reached), progress)
         walk.advance(reached)
         self.cluster = walk.cluster
         self._finder = WaitFinder(self.cluster)
-        self._events: list[Indexed] = []
+        self._events: list[IndexedEvent] = []
         self._waits: list[Wait] = []
-        self._changes: list[tuple[int, Level]] = []
-        walk.replica.witness, walk.at_pause = self, self._store
+        self._changes: list[tuple[int, UsageLevel]] = []
+        walk.replica.observer, walk.at_pause = self, self._store
 
     @property
     def received(self) -> int:
@@ -62,7 +62,7 @@ class Indexer:
 
     def after(self, decision: Decision) -> None:
         cluster, events = self.cluster, [entry.event for entry, _ in decision]
-        self._events += [Indexed.of(*each) for each in decision]
+        self._events += [IndexedEvent.of(*each) for each in decision]
         self._waits += self._finder.after(events)
         paths = {event.source for event in events if type(event) is ApplicationMoved}
         paths.update(
@@ -79,12 +79,12 @@ class Indexer:
 
     def _note(self, series: str, amount: Resource) -> None:
         time = self.cluster.time
-        last = self._levels.get(series) or Level(series, time)
+        last = self._levels.get(series) or UsageLevel(series, time)
         if last.vcores != amount.vcores or last.memory_mb != amount.memory_mb:
-            level = self._levels[series] = Level(series, time, amount.vcores, amount.memory_mb, *last.totals(time))
+            level = self._levels[series] = UsageLevel(series, time, amount.vcores, amount.memory_mb, *last.totals(time))
             self._changes.append((self.cluster.position, level))
 
     def _store(self) -> None:
         if self._events:
-            self.index.add(self._events, self._waits, self._changes, Stamp.of(self._walk.replica))
+            self.index.add(self._events, self._waits, self._changes, CacheStamp.of(self._walk.replica))
             self._events, self._waits, self._changes = [], [], []

@@ -21,7 +21,7 @@ Decision = list[tuple[Entry, bytes]]
 """Its events, each with its stored bytes."""
 
 
-class Witness(Protocol):
+class ReplayObserver(Protocol):
     def before(self, decision: Decision) -> None: ...
 
     def after(self, decision: Decision) -> None: ...
@@ -33,7 +33,7 @@ class Replica:
         self.chain = chain
         self.last = last
         """The stored bytes of the event at the state's position."""
-        self.witness: Witness | None = None
+        self.observer: ReplayObserver | None = None
         self._undecided: Decision = []
 
     @property
@@ -64,9 +64,9 @@ class Replica:
                 gc.enable()
 
     def _apply(self, decision: Decision) -> None:
-        cluster, witness = self.cluster, self.witness
-        if witness:
-            witness.before(decision)
+        cluster, observer = self.cluster, self.observer
+        if observer:
+            observer.before(decision)
         for entry, value in decision:
             event = entry.event
             if type(event) in _ABOUT_THE_LOG:
@@ -78,8 +78,8 @@ class Replica:
                     f"{entry.type} at position {entry.position:,} cannot follow the events before it: {error}."
                 ) from error
             self.chain, self.last = extend_chain(self.chain, value), value
-        if witness:
-            witness.after(decision)
+        if observer:
+            observer.after(decision)
 
     def _check(self, entry: Entry) -> None:
         event = entry.event

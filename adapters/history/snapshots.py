@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from clew.adapters.conversion import from_json, to_json
-from clew.adapters.history.stamps import SNAPSHOT_VERSION, Stamp
+from clew.adapters.history.stamps import SNAPSHOT_VERSION, CacheStamp
 from clew.adapters.home import write_privately
+from clew.adapters.serialization import from_json, to_json
 
 log = logging.getLogger(__name__)
 
@@ -51,22 +51,22 @@ class Snapshots:
         marks = {*self.on_disk(), *list(self._recent)}
         return sorted((mark for mark in marks if mark.position <= position and mark.time <= time), reverse=True)
 
-    def read(self, mark: Mark) -> tuple[Stamp, bytes] | None:
+    def read(self, mark: Mark) -> tuple[CacheStamp, bytes] | None:
         """None if it is gone or cannot be read."""
         try:
             head, _, state = gzip.decompress(self._recent.get(mark) or self.path(mark).read_bytes()).partition(b"\n")
-            return from_json(head, Stamp), state
+            return from_json(head, CacheStamp), state
         except FileNotFoundError:
             return None
         except (OSError, EOFError, zlib.error, msgspec.MsgspecError) as error:
             log.warning("The snapshot %s cannot be read (%s), so an earlier one is used.", self.path(mark), error)
             return None
 
-    def write(self, stamp: Stamp, time: int, state: bytes) -> None:
+    def write(self, stamp: CacheStamp, time: int, state: bytes) -> None:
         write_privately(self.path(Mark(stamp.position, time)), _pack(stamp, state))
         self._thin()
 
-    def remember(self, stamp: Stamp, time: int, state: bytes) -> None:
+    def remember(self, stamp: CacheStamp, time: int, state: bytes) -> None:
         with self._lock:
             recent = self._recent
             recent[Mark(stamp.position, time)] = _pack(stamp, state)
@@ -91,5 +91,5 @@ class Snapshots:
                     self.path(mark).unlink()
 
 
-def _pack(stamp: Stamp, state: bytes) -> bytes:
+def _pack(stamp: CacheStamp, state: bytes) -> bytes:
     return gzip.compress(to_json(stamp.with_version(SNAPSHOT_VERSION)) + b"\n" + state, compresslevel=1)

@@ -15,7 +15,7 @@ ARCHIVE_VERSION = 1
 INDEX_VERSION = 1
 
 
-class Stamp(msgspec.Struct, frozen=True):
+class CacheStamp(msgspec.Struct, frozen=True):
     cluster_id: str = ""
     position: int = 0
     chain: bytes = CHAIN_START
@@ -25,10 +25,10 @@ class Stamp(msgspec.Struct, frozen=True):
     """That of the cache which holds the stamp. It is 0 before the stamp is stored, and in the caches of 0.1.0."""
 
     @staticmethod
-    def of(replica: Replica) -> "Stamp":
-        return Stamp(replica.cluster.id, replica.cluster.position, replica.chain, replica.last)
+    def of(replica: Replica) -> "CacheStamp":
+        return CacheStamp(replica.cluster.id, replica.cluster.position, replica.chain, replica.last)
 
-    def with_version(self, version: int) -> "Stamp":
+    def with_version(self, version: int) -> "CacheStamp":
         return msgspec.structs.replace(self, version=version)
 
     def fits(self, log: Log) -> bool:

@@ -5,8 +5,16 @@ from collections.abc import Iterator
 from functools import cache
 from itertools import chain, pairwise
 
-from clew.adapters.api.history import MAX_BUCKETS, GetUsage, GetUseOverTime, MeanUse, UsageKey, UsageReport, UseOverTime
-from clew.adapters.history.archive import Use
+from clew.adapters.api_contract.history import (
+    MAX_BUCKETS,
+    GetUsage,
+    GetUseOverTime,
+    MeanUse,
+    UsageKey,
+    UsageReport,
+    UseOverTime,
+)
+from clew.adapters.history.archive import Charge
 from clew.adapters.history.caches import archive_of
 from clew.adapters.history.index import Index
 from clew.adapters.history.indexer import CAPACITY, WAITING
@@ -51,7 +59,7 @@ def usage(request: GetUsage, view: View) -> list[UsageReport]:
     ]
 
 
-def _in_memory(view: View, by: UsageKey, since: int, until: int) -> Iterator[Use]:
+def _in_memory(view: View, by: UsageKey, since: int, until: int) -> Iterator[Charge]:
     cluster = view.cluster
     ended = (record for record in cluster.past.unarchived if isinstance(record, Container))
     for container in chain(cluster.containers.values(), ended):
@@ -60,7 +68,7 @@ def _in_memory(view: View, by: UsageKey, since: int, until: int) -> Iterator[Use
             if app and start < until and end > since:
                 key = queue if by is UsageKey.QUEUE else app.user if by is UsageKey.USER else app.id
                 length, rate = min(end, until) - max(start, since), cpu_rate(container)
-                yield Use(key, app.id, resource, length, None if rate is None else rate * length)
+                yield Charge(key, app.id, resource, length, None if rate is None else rate * length)
 
 
 def use_over_time(request: GetUseOverTime, index: Index, view: View, first_time: int) -> UseOverTime:
@@ -77,7 +85,7 @@ def use_over_time(request: GetUseOverTime, index: Index, view: View, first_time:
     def used(series: str) -> bool:
         return index.level(series, since).totals(since) != index.level(series, times[-1]).totals(times[-1])
 
-    with index.database.explained():
+    with index.database.translating_errors():
         queues = {name: means(name) for name in index.series() if name not in (CAPACITY, WAITING) and used(name)}
         return UseOverTime(times, queues, means(CAPACITY), means(WAITING))
 

@@ -9,16 +9,16 @@ from typing import Any
 
 import msgspec
 
-from clew.adapters.api.history import Problem, Verification, VerifyLog
-from clew.adapters.api.timestamps import AsOf
-from clew.adapters.conversion import to_json
+from clew.adapters.api_contract.history import Problem, Verification, VerifyLog
+from clew.adapters.api_contract.timestamps import AsOf
 from clew.adapters.history import archive, index
 from clew.adapters.history.caches import Caches, owners
 from clew.adapters.history.database import CacheError, Database, stamp_in
+from clew.adapters.history.replay_cursor import Progress
 from clew.adapters.history.replica import SEE_VERIFY, Decision, Replica
-from clew.adapters.history.stamps import ARCHIVE_VERSION, INDEX_VERSION, SNAPSHOT_VERSION, Stamp
-from clew.adapters.history.walk import Progress
+from clew.adapters.history.stamps import ARCHIVE_VERSION, INDEX_VERSION, SNAPSHOT_VERSION, CacheStamp
 from clew.adapters.log.interface import Log
+from clew.adapters.serialization import to_json
 from clew.core.cluster import Cluster
 from clew.core.errors import DamagedLogError, InvalidRequestError
 from clew.core.invariants import violations
@@ -66,7 +66,7 @@ def verify(log: Log, caches: Caches, request: VerifyLog, at: AsOf | None, progre
 class _Examiner:
     def __init__(self, caches: Caches, head: str | None, every_decision: bool) -> None:
         self.replica = Replica(Cluster(fire_triggers=True))
-        self.replica.witness = self
+        self.replica.observer = self
         self.problems: list[Problem] = []
         self.marked = self.compared = 0
         self.deciding = 0
@@ -82,7 +82,7 @@ class _Examiner:
         versions = {caches.archive_path: ARCHIVE_VERSION, caches.index_path: INDEX_VERSION}
         self._stamps = {path: stamp_in(path, version) for path, version in versions.items() if path.exists()}
         self._due = {*self._snapshots, *(stamp.position for stamp in self._stamps.values() if stamp)}
-        self._disagreements: list[tuple[Stamp, Problem]] = []
+        self._disagreements: list[tuple[CacheStamp, Problem]] = []
         indexed = self._stamps.get(caches.index_path)
         self._indexed = indexed.position if indexed else 0
 
@@ -102,7 +102,7 @@ class _Examiner:
             elif type(entry.event) is ClusterRestored:
                 self._former_ids.add(entry.event.former_id)
             if entry.position <= self._indexed:
-                facts: list[object] = [value, *index.Indexed.of(entry, value).terms]
+                facts: list[object] = [value, *index.IndexedEvent.of(entry, value).terms]
                 self._sums["index"] += sum(hash((entry.position, fact)) for fact in facts)
         if self.replica.chain == self._head:
             self.head_position = cluster.position
@@ -181,9 +181,9 @@ class _Examiner:
                 database.check()
                 stored = (_index_sums if is_index else _archive_sums)(database, position)
                 differs = any(self._sums[name] != total for name, total in stored.items())
-                database.require(not differs, f"{path.name} differs from the replay")
+                database.require_intact(not differs, f"{path.name} differs from the replay")
 
-    def _is_of_this_replay(self, stamp: Stamp, version: int) -> bool:
+    def _is_of_this_replay(self, stamp: CacheStamp, version: int) -> bool:
         if stamp.chain != self.replica.chain:
             message = f"The events up to position {stamp.position:,} are not those from which a cache was built."
             self._disagreements.append((stamp, Problem(1, stamp.position, message)))

@@ -20,10 +20,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
-from clew.adapters.api.errors import Refusal
-from clew.adapters.api.timestamps import AsOf
+from clew.adapters.api_contract.errors import Refusal
+from clew.adapters.api_contract.timestamps import AsOf
 from clew.adapters.history.caches import Caches
-from clew.adapters.history.timeline import AbandonedError, Lane, Reply, Timeline
+from clew.adapters.history.reader import AbandonedError, InProcessReader, Lane, Reply
 from clew.adapters.log.urls import open_log
 from clew.core.access.caller import Caller
 from clew.core.errors import ClewError, UnavailableError
@@ -40,7 +40,7 @@ _LOOK_EVERY = 0.1
 _NICENESS = 5
 
 
-class Workers:
+class SubprocessReader:
     def __init__(self, log_url: str, caches: Path) -> None:
         self._pools = {lane: _Pool([_Worker(log_url, caches) for _ in range(lane.width)]) for lane in Lane}
 
@@ -148,7 +148,7 @@ def serve(log_url: str, caches: str) -> None:
     """Answer the questions on standard input, until it closes or falls silent."""
     os.nice(_NICENESS)
     server = os.getppid()
-    timeline: Timeline | None = None
+    timeline: InProcessReader | None = None
 
     def end_with_server(position: int) -> None:
         if os.getppid() != server:
@@ -161,7 +161,7 @@ def serve(log_url: str, caches: str) -> None:
             try:
                 if timeline is None:
                     source = open_log(log_url)
-                    timeline = Timeline(source, Caches(Path(caches), source), end_with_server)
+                    timeline = InProcessReader(source, Caches(Path(caches), source), end_with_server)
                 answer = tuple(timeline.ask(*question))
             except ClewError as error:
                 answer = Refusal.of(error)

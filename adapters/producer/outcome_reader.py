@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from clew.adapters.api.errors import Refusal
+from clew.adapters.api_contract.errors import Refusal
 from clew.adapters.avro.event_codec import decode
 from clew.adapters.log.kafka.client_factory import Deadline, KafkaClientFactory
 from clew.adapters.log.kafka.cursor import Cursor, Message

@@ -7,8 +7,8 @@ from contextlib import ExitStack, closing
 from getpass import getuser
 from typing import Any, Self
 
-from clew.adapters.api import timestamps
-from clew.adapters.api.requests import MAX_REQUEST_BYTES
+from clew.adapters.api_contract import timestamps
+from clew.adapters.api_contract.requests import MAX_REQUEST_BYTES
 from clew.adapters.client.submission import Submission
 from clew.adapters.home import Home
 from clew.adapters.log.kafka import topics

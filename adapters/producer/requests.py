@@ -8,7 +8,7 @@ from fastavro import parse_schema, schemaless_reader, schemaless_writer
 from msgspec import Struct
 
 from clew.adapters.avro.registry import MARKER, PREFIX_BYTES, SchemaVersion, in_use_at, versions_in
-from clew.adapters.conversion import from_plain, to_plain
+from clew.adapters.serialization import from_plain, to_plain
 from clew.core.applications.spec import ApplicationSpec
 from clew.core.errors import InvalidRequestError
 from clew.core.levels import level_needed

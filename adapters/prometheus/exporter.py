@@ -84,15 +84,17 @@ class Readings(Struct, frozen=True):
 
 
 async def scrape(service: Service, caller: Caller) -> Response:
-    member = service.member
+    server = service.server
     readings = Readings(
         await service.call(GetClusterMetrics(), caller),
         await service.call(ListQueues(), caller),
         await service.call(GetFairness(), caller),
         await service.call(GetLongestWaits(), caller),
-        member.leader is not None,
+        server.leader is not None,
     )
-    text = await member.around.blocking(lambda: generate_latest(readings) + generate_latest(member.vitals.registry))
+    text = await server.runtime.run_blocking(
+        lambda: generate_latest(readings) + generate_latest(server.metrics.registry)
+    )
     return Response(text, media_type="text/plain; version=0.0.4")
 
 

@@ -11,11 +11,11 @@ from typing import Any
 from clew.adapters.avro.journal import AvroJournal
 from clew.adapters.history.replica import Replica
 from clew.adapters.log.interface import Writer
-from clew.adapters.server.keeper import Keeper
-from clew.adapters.server.seen import SeenLogs
+from clew.adapters.server.cache_writer import Keeper
+from clew.adapters.server.high_water_marks import SeenLogs
+from clew.adapters.server.metrics import Vitals
+from clew.adapters.server.runtime import ServerRuntime
 from clew.adapters.server.settings import ServerSettings
-from clew.adapters.server.surroundings import Surroundings
-from clew.adapters.server.vitals import Vitals
 from clew.adapters.server.watchers import EVERYTHING, Watchers
 from clew.core.access.caller import CLEW, Caller
 from clew.core.clock_steps import ClockStepped, passes_a_limit
@@ -54,7 +54,7 @@ class Leader:
         keeper: Keeper,
         watchers: Watchers,
         vitals: Vitals,
-        around: Surroundings,
+        around: ServerRuntime,
         settings: ServerSettings,
         seen: SeenLogs,
     ) -> None:
@@ -71,7 +71,7 @@ class Leader:
         issued = max(cluster.leader.id_timestamp if cluster.leader else 0, seen.latest_id_timestamp(cluster.id))
         self.ids = IdIssuer(max(around.now(), issued + 1))
         self._replica, self._writer, self._keeper, self._seen = replica, writer, keeper, seen
-        self._watchers, self._vitals, self._around = watchers, vitals, around
+        self._watchers, self._metrics, self._runtime = watchers, vitals, around
         self._refusals = RefusalBudget()
         self._stirred = asyncio.Event()
         self._replies: deque[tuple[int, asyncio.Future[None]]] = deque()
@@ -97,16 +97,16 @@ class Leader:
         """Decide and apply, or raise a refusal. Tell no one of either until `durable` has returned."""
         if self.cluster.format_level < FORMAT_LEVEL:
             require_level(command, self.cluster.format_level)
-        self._decide(partial(self.engine.execute, command, caller, self._around.now(), request_id))
+        self._decide(partial(self.engine.execute, command, caller, self._runtime.now(), request_id))
 
     def record(self, events: Iterable[Event], actor: str = CLEW.actor, request_id: str | None = None) -> None:
-        self._decide(partial(self.engine.record, events, self._around.now(), actor, request_id))
+        self._decide(partial(self.engine.record, events, self._runtime.now(), actor, request_id))
 
     def record_refusal(self, subject: str, command: str, error: ClewError, caller: Caller) -> None:
-        if event := self._refusals.event(subject, command, error, caller.actor, self._around.now()):
+        if event := self._refusals.event(subject, command, error, caller.actor, self._runtime.now()):
             self.record([event], caller.actor)
 
-    async def durable(self) -> None:
+    async def wait_until_durable(self) -> None:
         """Return once the state as it is now has been committed."""
         if self._failure:
             raise self._stepped_down()
@@ -126,12 +126,12 @@ class Leader:
                 self._keeper.require_sound()
                 await self._advance()
                 await self._commit()
-                alarm = loop.call_later(min(self.engine.due - self._around.now(), SECOND) / SECOND, self._stirred.set)
+                alarm = loop.call_later(min(self.engine.due - self._runtime.now(), SECOND) / SECOND, self._stirred.set)
                 await self._stirred.wait()
                 alarm.cancel()
                 if self._failure:
                     raise self._failure
-            self.engine.record([LeaderResigned(self.cluster.id)], self._around.now())
+            self.engine.record([LeaderResigned(self.cluster.id)], self._runtime.now())
             self._mark()
             await self._commit()
         except Exception as error:
@@ -168,37 +168,37 @@ class Leader:
         """Do the work that is due in short steps, between which requests are served."""
         last, most_events = self.cluster.position + EVENTS_PER_PASS, _EVENTS_IN_FIRST_STEP
         while True:
-            started, before = self._around.elapsed(), self.cluster.position
+            started, before = self._runtime.elapsed(), self.cluster.position
             self._step(most_events)
             if self.cluster.position - before < most_events or self.cluster.position >= last:
                 return
             # Events differ a hundredfold in cost, so the size of a step follows from the time that the last one took.
-            is_quick = self._around.elapsed() - started < _STEP_SECONDS / 2
+            is_quick = self._runtime.elapsed() - started < _STEP_SECONDS / 2
             most_events = most_events * 2 if is_quick else max(most_events // 2, _EVENTS_IN_FIRST_STEP)
             await asyncio.sleep(0)
             if self._failure:
                 raise self._failure
 
     def _step(self, most_events: int) -> None:
-        now, started, before = self._around.now(), self._around.elapsed(), self.cluster.position
+        now, started, before = self._runtime.now(), self._runtime.elapsed(), self.cluster.position
         try:
             if started >= self._watch_at:
                 self._watch_at = started + _WATCH_EVERY
                 self.engine.watch(now)
                 self._correct_clock()
-                now = self._around.now()
+                now = self._runtime.now()
             self.engine.advance(now, most_events)
         except Exception as error:
             raise BrokenDecisionError(f"Scheduling failed at position {self.cluster.position}.") from error
         if self.cluster.position > before:
-            self._vitals.passes.observe(self._around.elapsed() - started)
+            self._metrics.passes.observe(self._runtime.elapsed() - started)
         unmarked = self.cluster.position - self._marked[0]
         if unmarked >= MARK_EVERY_EVENTS or (unmarked and now - self._marked[1] >= MARK_EVERY):
             self._mark()
 
     def _correct_clock(self) -> None:
         """Follow a lasting change of the wall clock."""
-        cluster, clock = self.cluster, self._around.clock
+        cluster, clock = self.cluster, self._runtime.clock
         # A step back would lengthen the limits of live work, and leave some of its time uncharged.
         step = clock.correction(earliest=FOREVER if cluster.applications else cluster.time)
         if not step:
@@ -221,7 +221,7 @@ class Leader:
             self.engine.rewind()
 
     def _mark(self) -> None:
-        now = self._around.now()
+        now = self._runtime.now()
         self.engine.record([ChainMarked(self.cluster.id, self._journal.chain.hex())], now)
         self._marked = self.cluster.position, now
 
@@ -234,19 +234,19 @@ class Leader:
         capture = self._keeper.capture()
         # Watchers work out their replies while the append is under way, and then wait for it like any other.
         self._watchers.wake(cluster.touched)
-        self._vitals.note_starts(cluster, after=self.committed)
+        self._metrics.note_starts(cluster, after=self.committed)
         cluster.touched.clear()
         watchdog = asyncio.get_running_loop().call_later(COMMIT_PATIENCE, self._lose_patience)
-        started = self._around.elapsed()
+        started = self._runtime.elapsed()
         try:
-            await self._around.blocking(partial(self._writer.append, records))
+            await self._runtime.run_blocking(partial(self._writer.append, records))
         finally:
             watchdog.cancel()
-            self._vitals.commits.observe(self._around.elapsed() - started)
+            self._metrics.commits.observe(self._runtime.elapsed() - started)
         self.committed, self._overdue = position, False
-        self._around.clock.advance_to(time)
+        self._runtime.clock.advance_to(time)
         self._seen.advance(cluster, records[-1].value)
-        self._vitals.events.inc(len(records))
+        self._metrics.events.inc(len(records))
         while self._replies and self._replies[0][0] <= position:
             reply = self._replies.popleft()[1]
             if not reply.done():

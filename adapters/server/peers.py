@@ -3,14 +3,14 @@
 import hmac
 
 from clew.adapters.server.keys import Keys
-from clew.adapters.server.surroundings import Surroundings
+from clew.adapters.server.runtime import ServerRuntime
 
 _FORGET_AFTER = 10.0
 
 
 class Peers:
-    def __init__(self, around: Surroundings) -> None:
-        self._around = around
+    def __init__(self, around: ServerRuntime) -> None:
+        self._runtime = around
         self._heard: dict[str, tuple[float, str]] = {}
         """By URL, when each standby last probed this leader, and its version."""
 
@@ -19,11 +19,11 @@ class Peers:
         url = introduction.partition(" ")[0]
         if hmac.compare_digest(introduce(url, keys, cluster_id).encode(), introduction.encode()):
             self._heard = {each: self._heard[each] for each in self.standbys()}
-            self._heard[url] = self._around.elapsed(), version
+            self._heard[url] = self._runtime.elapsed(), version
 
     def standbys(self) -> dict[str, str]:
         """The version of each, by its URL."""
-        now = self._around.elapsed()
+        now = self._runtime.elapsed()
         return {url: version for url, (heard, version) in self._heard.items() if now - heard < _FORGET_AFTER}
 
 

@@ -6,15 +6,15 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, TypeVar
 
-from clew.adapters.api.history import EventPage, HistoryQuery, ListEvents
-from clew.adapters.api.requests import MAX_WAIT_MS
-from clew.adapters.api.timestamps import AsOf
+from clew.adapters.api_contract.history import EventPage, HistoryQuery, ListEvents
+from clew.adapters.api_contract.requests import MAX_WAIT_MS
+from clew.adapters.api_contract.timestamps import AsOf
 from clew.adapters.history.archive import LongSearchError
-from clew.adapters.history.timeline import Historian, Lane, Reply
+from clew.adapters.history.reader import HistoryReader, Lane, Reply
 from clew.adapters.server import credentials
 from clew.adapters.server.leader import Leader
-from clew.adapters.server.member import Member
-from clew.adapters.server.pacing import Pacer, Turns
+from clew.adapters.server.server import Member
+from clew.adapters.server.time_slicing import TimeSlicer, Turns
 from clew.adapters.server.watchers import EVERYTHING
 from clew.core.access.caller import Caller, Role
 from clew.core.engine import require_role
@@ -36,11 +36,11 @@ _FOLLOW_PAUSE = 0.02
 
 
 class Service:
-    def __init__(self, member: Member, historian: Historian) -> None:
-        self.member, self._historian = member, historian
+    def __init__(self, member: Member, historian: HistoryReader) -> None:
+        self.server, self._historian = member, historian
         self._lanes = {lane: asyncio.Semaphore(lane.width) for lane in Lane}
         self._one_for_each_user = Turns(1)
-        self.pacer = Pacer(member.around.elapsed)
+        self.slicer = TimeSlicer(member.runtime.elapsed)
         self._handlers: dict[type, Handler[Any]] = {RegisterMaster: self._register_master}
 
     def handle(self, kind: type[Q], handler: Handler[Q]) -> None:
@@ -48,13 +48,13 @@ class Service:
         self._handlers[kind] = handler
 
     def authenticate(self, token: str) -> Caller:
-        member = self.member
+        member = self.server
         try:
-            return credentials.authenticate(member.keys, member.cluster, token, member.around.now())
+            return credentials.authenticate(member.keys, member.cluster, token, member.runtime.now())
         except AuthenticationError as error:
-            member.vitals.refusals.labels(type(error).__name__).inc()
+            member.metrics.refusals.labels(type(error).__name__).inc()
             # The token may be newer than a standby's state, or than that of a leader which has been replaced.
-            leader = member.leading() if member.cluster.leader else None
+            leader = member.require_leader() if member.cluster.leader else None
             if leader and credentials.may_be_good_elsewhere(member.keys, leader.cluster, token, leader.committed):
                 raise UnavailableError("This server cannot yet tell whether the token is valid. Try again.") from None
             raise
@@ -63,12 +63,12 @@ class Service:
         return (await self.reply(request, caller, at)).value
 
     async def reply(self, request: Request[R], caller: Caller, at: AsOf | None = None) -> Reply[R]:
-        member = self.member
+        member = self.server
         if is_about_the_past(request, at):
             return await self._from_the_past(request, caller, at)
         leader, cluster = member.leader, member.cluster
         if leader and caller.role is Role.MASTER:
-            leader.engine.live.heard[caller.subject] = member.around.now()
+            leader.engine.live.heard[caller.subject] = member.runtime.now()
         try:
             require_role(request, caller)
             value: R = await self._dispatch(request, caller)
@@ -76,7 +76,7 @@ class Service:
             await self._settle(leader)
             return await self._from_the_past(request, caller, None)
         except UnavailableError as error:
-            member.vitals.refusals.labels(type(error).__name__).inc()
+            member.metrics.refusals.labels(type(error).__name__).inc()
             raise
         except ClewError as error:
             self.note_refusal(request, caller, error)
@@ -87,30 +87,30 @@ class Service:
         return Reply(value, position)
 
     def view(self, caller: Caller) -> View:
-        member = self.member
+        member = self.server
         cluster, live = member.cluster, member.leader.engine.live if member.leader else Live()
         # History that was imported or simulated stops where its log does.
-        now = max(member.around.now(), cluster.time) if cluster.leader else cluster.time
+        now = max(member.runtime.now(), cluster.time) if cluster.leader else cluster.time
         return View(cluster, caller, now, live)
 
     def execute(self, command: Command[R], caller: Caller, request_id: str | None = None) -> R:
         """Decide a command at once. Its outcome is not durable yet."""
-        self.member.leading().execute(command, caller, request_id)
+        self.server.require_leader().execute(command, caller, request_id)
         return command.reply(self.view(caller))
 
     async def in_steps(self, steps: Steps[R], view: View) -> R:
         """Read the view's state in slices. It is refused if the server throws that state away meanwhile."""
-        member = self.member
+        member = self.server
 
         def require_same_state() -> None:
             if member.cluster is not view.cluster:
                 raise UnavailableError("The server has reloaded its state from the log. Try again.")
 
-        return await self.pacer.run(steps, view.caller.user, require_same_state)
+        return await self.slicer.run(steps, view.caller.user, require_same_state)
 
     async def watch(self, wait_ms: int, awaits: Callable[[], str | None]) -> None:
         """Wait while `awaits` names a subject that has yet to change, for a bounded time and within one term."""
-        member, clock = self.member, asyncio.get_running_loop().time
+        member, clock = self.server, asyncio.get_running_loop().time
         deadline, leader = clock() + min(wait_ms, MAX_WAIT_MS) / SECOND, member.leader
         while (subject := awaits()) is not None and (left := deadline - clock()) > 0:
             await member.watchers.wait(subject, left)
@@ -119,19 +119,19 @@ class Service:
 
     async def reach(self, position: int) -> None:
         """Return once this server's state is as new as one that the client has already seen."""
-        member = self.member
+        member = self.server
         if member.cluster.position < position:
             await self.watch(_CATCH_UP_PATIENCE, lambda: EVERYTHING if member.cluster.position < position else None)
             if member.cluster.position < position:
-                member.leading()
+                member.require_leader()
                 raise UnavailableError(
                     f"This server has not reached position {position:,}, which the client has seen. "
                     "If its log was put back from a backup, stop the servers and run `clew restore`."
                 )
 
     def note_refusal(self, request: Request[Any], caller: Caller, error: ClewError) -> None:
-        member = self.member
-        member.vitals.refusals.labels(type(error).__name__).inc()
+        member = self.server
+        member.metrics.refusals.labels(type(error).__name__).inc()
         if member.leader and request.changes_state:
             subject = next((name for field in _SUBJECT_FIELDS if (name := getattr(request, field, None))), "")
             member.leader.record_refusal(subject, type(request).__name__, error, caller)
@@ -143,7 +143,7 @@ class Service:
             return self.execute(request, caller)
         if caller.role is Role.MASTER:
             # Only the leader can take a call as a sign of life.
-            self.member.leading()
+            self.server.require_leader()
         if isinstance(request, Watch):
             await self.watch(request.wait_ms, lambda: request.awaits(self.view(caller)))
         if isinstance(request, LongQuery):
@@ -155,13 +155,13 @@ class Service:
 
     async def _register_master(self, request: RegisterMaster, caller: Caller) -> Registration:
         """The reply has every live container, so it is made in steps."""
-        self.member.leading().execute(request, caller)
+        self.server.require_leader().execute(request, caller)
         view = self.view(caller)
         return await self.in_steps(registration_in_steps(view), view)
 
     async def _settle(self, leader: Leader | None) -> None:
-        if leader := leader or self.member.leader:
-            await leader.durable()
+        if leader := leader or self.server.leader:
+            await leader.wait_until_durable()
 
     async def _from_the_past(self, request: Request[R], caller: Caller, at: AsOf | None) -> Reply[R]:
         require_role(request, caller)
@@ -179,11 +179,11 @@ class Service:
 
     async def _ask_historian(self, request: Request[R], caller: Caller, at: AsOf | None) -> Reply[R]:
         """Cancelling the call, as when its client disconnects, stops the work."""
-        around, lane, abandoned = self.member.around, Lane.of(request, at), threading.Event()
+        around, lane, abandoned = self.server.runtime, Lane.of(request, at), threading.Event()
         # Those who wait their turn do so here, and not on the threads that commits need.
         async with self._one_for_each_user.of((lane, caller.user)), self._lanes[lane]:
             work = partial(self._historian.ask, request, caller, at, around.now(), abandoned)
-            asking = asyncio.ensure_future(around.blocking(work))
+            asking = asyncio.ensure_future(around.run_blocking(work))
             try:
                 return await asyncio.shield(asking)
             except asyncio.CancelledError:
@@ -194,8 +194,8 @@ class Service:
 
     async def _await_events(self, after: int, seconds: float) -> None:
         await asyncio.sleep(_FOLLOW_PAUSE)
-        await self.watch(int(seconds * SECOND), lambda: EVERYTHING if self.member.cluster.position <= after else None)
-        await self._settle(self.member.leader)
+        await self.watch(int(seconds * SECOND), lambda: EVERYTHING if self.server.cluster.position <= after else None)
+        await self._settle(self.server.leader)
 
 
 def is_about_the_past(request: Request[Any], at: AsOf | None) -> bool:

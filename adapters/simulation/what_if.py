@@ -5,10 +5,10 @@ from copy import deepcopy
 
 from msgspec.structs import asdict
 
-from clew.adapters.conversion import to_json
 from clew.adapters.export_import.new_log import new_log
 from clew.adapters.export_import.progress import ProgressCallback, no_progress
 from clew.adapters.export_import.recorder import Recorder
+from clew.adapters.serialization import to_json
 from clew.adapters.simulation.driver import Stage
 from clew.adapters.simulation.fitting import Fitter
 from clew.adapters.simulation.metrics import RunMetrics

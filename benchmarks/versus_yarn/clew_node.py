@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from benchmarks.versus_yarn.connection import Connection
 from clew.adapters.agent.reconciler import ContainerKey, Reconciler, next_after
-from clew.adapters.conversion import from_json
+from clew.adapters.serialization import from_json
 from clew.core.nodes.protocol import (
     REPORT_EVERY_MS,
     USUAL_WAIT_MS,

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from msgspec import json
 
-from clew.adapters.api.routes import VERSION_HEADER
+from clew.adapters.api_contract.routes import VERSION_HEADER
 from clew.core.format import VERSION
 
 

@@ -6,14 +6,14 @@ from functools import partial
 import uvloop
 
 from clew.adapters import listening as limits
-from clew.adapters.listening import Listener, Streams
-from clew.adapters.local.ports import listen
+from clew.adapters.bootstrap.ports import listen
+from clew.adapters.listening import Listener, StreamProtocol
 
 
 def test_a_crowd_of_newcomers_is_accepted_within_a_few_turns_of_the_loop():
     async def turns_to_accept(count, stack):
         listening, accepted = listen("127.0.0.1", 0), []
-        listener = Listener(partial(Streams, lambda reader, writer, pending: accepted.append(writer.close())))
+        listener = Listener(partial(StreamProtocol, lambda reader, writer, pending: accepted.append(writer.close())))
         stack.callback(asyncio.create_task(listener.serve(listening)).cancel)
         for _ in range(count):
             stack.enter_context(socket.create_connection(listening.getsockname()))
@@ -40,7 +40,7 @@ def test_a_crowd_larger_than_the_limit_waits_its_turn_and_none_is_closed(monkeyp
 
     async def main():
         listening = listen("127.0.0.1", 0)
-        serving = asyncio.create_task(Listener(partial(Streams, authenticate), most=16).serve(listening))
+        serving = asyncio.create_task(Listener(partial(StreamProtocol, authenticate), most=16).serve(listening))
         crowd = [await asyncio.open_connection(*listening.getsockname()) for _ in range(100)]
         for _, writer in crowd:
             writer.write(b"token")

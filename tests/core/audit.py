@@ -3,8 +3,8 @@
 import json
 
 from clew.adapters.avro.journal import AvroJournal
-from clew.adapters.conversion import from_json, to_json
 from clew.adapters.history.replica import Replica
+from clew.adapters.serialization import from_json, to_json
 from clew.core import invariants
 from clew.core.applications.asks import TASKS_KEY, Purpose
 from clew.core.cluster import Cluster

@@ -1,6 +1,6 @@
 """The intake's memory is bounded, and what it forgets still cannot be obeyed twice."""
 
-from clew.adapters.conversion import from_json, to_json
+from clew.adapters.serialization import from_json, to_json
 from clew.core.cluster import Cluster
 from clew.core.producers import LONGEST_LIFE, REMEMBERED, Intake, RequestAccepted, Seal
 from clew.core.units import DAY

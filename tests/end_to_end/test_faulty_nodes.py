@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from clew import Resource, Submission
-from clew.adapters.api.timestamps import AsOf
+from clew.adapters.api_contract.timestamps import AsOf
 from tests.processes import CLEW, Processes, eventually, running
 from tests.released import released_clew
 

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from clew import LocalCluster
-from clew.adapters.api.requests import MAX_FILE_BYTES, GetFile, PutFile
+from clew.adapters.api_contract.requests import MAX_FILE_BYTES, GetFile, PutFile
 from clew.adapters.client.transport import Transport
 from tests.processes import CLEW, Processes, ServerProcess, clean_env, eventually, run_clew
 from tests.released import released_clew

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 import clew
 from clew import Client, LocalCluster, ReservationDefinition, ReservationStage, Resource, Submission
-from clew.adapters.api.requests import CreateDelegationToken, CreateToken
+from clew.adapters.api_contract.requests import CreateDelegationToken, CreateToken
 from clew.adapters.client.transport import Transport
 from tests.processes import running
 

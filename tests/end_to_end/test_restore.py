@@ -12,7 +12,7 @@ import clew
 from clew import AuthenticationError, LocalCluster, NotFoundError, Submission
 from clew.adapters.server.credentials import token_for
 from clew.adapters.server.keys import Keys
-from clew.adapters.server.surroundings import Surroundings
+from clew.adapters.server.runtime import ServerRuntime
 from clew.core.units import DAY
 from tests.adapters.server.test_wrong_logs import copy, restore_copy, run
 from tests.processes import CLEW, Processes, eventually, output, run_clew, running
@@ -98,8 +98,8 @@ def test_one_backup_can_be_restored_twice_and_no_id_is_repeated_even_if_the_cloc
     first = run(tmp_path)
     copy(tmp_path / "events.db", tmp_path / "backup.db")
     with monkeypatch.context() as patch:
-        wall = Surroundings.wall
-        patch.setattr(Surroundings, "wall", lambda around: wall(around) + DAY)
+        wall = ServerRuntime.wall
+        patch.setattr(ServerRuntime, "wall", lambda around: wall(around) + DAY)
         (tmp_path / "clock").unlink(missing_ok=True)
         issued, cluster_ids = [*first, *run(tmp_path)], set()
 

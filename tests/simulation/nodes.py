@@ -5,7 +5,7 @@ import asyncio
 from msgspec.structs import replace
 
 from clew.adapters.agent.reconciler import Reconciler, next_after
-from clew.adapters.api.requests import GetOrders
+from clew.adapters.api_contract.requests import GetOrders
 from clew.core.errors import ConflictError, NodeNotFoundError, UnavailableError
 from clew.core.nodes.commands import RegisterNode, ReportNode
 from clew.core.nodes.protocol import ContainerStatus, NodeDescription

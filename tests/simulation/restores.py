@@ -3,7 +3,7 @@
 import asyncio
 
 from clew import Submission
-from clew.adapters.api.requests import Submit
+from clew.adapters.api_contract.requests import Submit
 from clew.adapters.export_import.recorder import Recorder
 from clew.adapters.history.replica import Replica
 from clew.core.cluster_ids import successor_id

@@ -5,14 +5,14 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from clew.adapters.history.caches import Caches
-from clew.adapters.history.timeline import Timeline
+from clew.adapters.history.reader import InProcessReader
 from clew.adapters.home import MemoryNotes
-from clew.adapters.server.assembly import Assembly
 from clew.adapters.server.keys import Keys
-from clew.adapters.server.member import Member
+from clew.adapters.server.runtime import ProbeReply
+from clew.adapters.server.server import Member
 from clew.adapters.server.settings import ServerSettings
-from clew.adapters.server.surroundings import ProbeReply
 from clew.adapters.server.watchers import EVERYTHING
+from clew.adapters.server.wiring import Assembly
 from clew.core.clock import Clock
 from clew.core.errors import ClewError, NotLeaderError, UnavailableError
 from tests.simulation.log import NothingYet
@@ -29,7 +29,7 @@ class _Reply(NamedTuple):
 
 
 class Server:
-    """It is also its member's `Surroundings`."""
+    """It is also its member's `ServerRuntime`."""
 
     def __init__(self, world, url, settings: ServerSettings):
         self.url, self.skew, self.boot_id, self._notes = url, 0, "boot", MemoryNotes()
@@ -46,8 +46,8 @@ class Server:
         self._world.closing.callback(caches.close)
         # Checked tokens are cached with their keys, so a method of this object would keep every world alive.
         keys = Keys([KEY], self._faults.random.randbytes)
-        self.member = Member(log, caches, lambda is_new: keys, self, self._settings, url=self.url, notes=self._notes)
-        self.parts = Assembly(self.member, Timeline(log, caches))
+        self.server = Member(log, caches, lambda is_new: keys, self, self._settings, url=self.url, notes=self._notes)
+        self.parts = Assembly(self.server, InProcessReader(log, caches))
         return self.parts
 
     @property
@@ -69,7 +69,7 @@ class Server:
     def random(self, count):
         return self._faults.random.randbytes(count)
 
-    async def blocking(self, work):
+    async def run_blocking(self, work):
         await asyncio.sleep(self._faults.delay("slow log"))
         try:
             result = work()
@@ -86,13 +86,13 @@ class Server:
             return ProbeReply()
         if not other.is_up:
             return ProbeReply()
-        return ProbeReply(other.member.answer_probe(introduction), other.member.signed_time() or "")
+        return ProbeReply(other.server.answer_probe(introduction), other.server.signed_time() or "")
 
     async def serve(self, request, token, seen, answer):
         """As the HTTP API does."""
         service, process = self.parts.service, self.process
         try:
-            cluster_id = self.member.cluster.id
+            cluster_id = self.server.cluster.id
             await service.reach(seen.position if seen.cluster_id == cluster_id else 0)
             reply = await service.reply(request, service.authenticate(token))
             outcome = _Reply(reply.value, reply.position, cluster_id)

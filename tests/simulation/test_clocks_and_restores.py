@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from clew.adapters.server.seen import Seen
+from clew.adapters.server.high_water_marks import Seen
 from clew.core.clock import Clock
 from clew.core.clock_steps import ClockStepped
 from tests.simulation import restores

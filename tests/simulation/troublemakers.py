@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter
 
 from clew import Submission
-from clew.adapters.api.requests import Submit
+from clew.adapters.api_contract.requests import Submit
 from clew.adapters.history.replica import Replica
 from clew.core.applications.retry_policy import FREE_ENDS_A_DAY
 from clew.core.containers.exits import ExitStatus

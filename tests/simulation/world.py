@@ -8,8 +8,8 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from clew import ConflictError, Resource, Submission
-from clew.adapters.api.requests import Submit
-from clew.adapters.conversion import to_json
+from clew.adapters.api_contract.requests import Submit
+from clew.adapters.serialization import to_json
 from clew.adapters.server.credentials import token_for
 from clew.adapters.server.keys import Keys
 from clew.adapters.server.settings import ServerSettings
@@ -160,7 +160,7 @@ class World:
         random = self.random
         await asyncio.sleep(random.uniform(0, FAULTS_LAST))
         harm = random.choice([self._crash, self._stop, self._pause, self._set_clock, self._fell_log, self._fell_node])
-        leaders = [server for server in self.servers.values() if server.member.leader]
+        leaders = [server for server in self.servers.values() if server.server.leader]
         victim = random.choice(self.machines if harm == self._fell_node else [*self.servers.values(), *leaders * 3])
         if victim not in self.busy:
             self.busy.add(victim)
@@ -174,7 +174,7 @@ class World:
         server.start()
 
     async def _stop(self, server, a_while):
-        server.member.stop()
+        server.server.stop()
         await a_while
         await self._until(server.running.done)
         await self._crash(server, asyncio.sleep(0))
@@ -223,7 +223,7 @@ class World:
             machine.start_agent()
 
     def _is_level(self, server):
-        member, truth = server.member, self.log.truth.cluster
+        member, truth = server.server, self.log.truth.cluster
         if (
             not member.caught_up.is_set()
             or member.cluster.position != truth.position

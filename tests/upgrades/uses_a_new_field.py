@@ -12,7 +12,7 @@ import pytest
 from msgspec.structs import replace
 
 import clew
-from clew.adapters.api.requests import Submit
+from clew.adapters.api_contract.requests import Submit
 from clew.adapters.client.transport import Transport
 from clew.adapters.producer import requests
 from clew.core.applications.spec import ApplicationSpec, Launch

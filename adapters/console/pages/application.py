@@ -1,6 +1,6 @@
 """One application: why it waits, its containers, its output and its story."""
 
-from clew.adapters.api.history import GetAudit
+from clew.adapters.api_contract.history import GetAudit
 from clew.adapters.console import actions, forms
 from clew.adapters.console.page_context import PageContext
 from clew.adapters.console.pages import output, timeline

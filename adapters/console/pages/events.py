@@ -1,6 +1,6 @@
 """The log, newest first."""
 
-from clew.adapters.api.history import ListEvents
+from clew.adapters.api_contract.history import ListEvents
 from clew.adapters.console import forms
 from clew.adapters.console.page_context import PageContext
 from clew.adapters.console.rendering import Page

@@ -4,7 +4,7 @@ import asyncio
 import re
 from typing import NamedTuple
 
-from clew.adapters.api.requests import ReadOutput
+from clew.adapters.api_contract.requests import ReadOutput
 from clew.adapters.console import forms
 from clew.adapters.console.page_context import PageContext
 from clew.core.containers.reports import ContainerReport

@@ -2,7 +2,7 @@
 
 import math
 
-from clew.adapters.api.history import MeanUse
+from clew.adapters.api_contract.history import MeanUse
 from clew.adapters.console import charts, forms
 from clew.adapters.console.page_context import PageContext
 from clew.adapters.console.rendering import Page

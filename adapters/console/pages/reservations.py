@@ -36,7 +36,7 @@ async def show(ctx: PageContext) -> Page:
         resource=resource,
         resources=resources,
         reservable=reservable,
-        plans=await ctx.service.member.around.blocking(partial(_plans, reservable, found, resource, ctx.now)),
+        plans=await ctx.service.server.runtime.run_blocking(partial(_plans, reservable, found, resource, ctx.now)),
         names={each.reservation_id: each.definition.name or each.reservation_id for each in found},
         reservations=found[skip : skip + PAGE],
         skip=skip,

@@ -3,10 +3,10 @@
 from itertools import pairwise
 from typing import NamedTuple
 
-from clew.adapters.api.history import MAX_EVENTS_PAGE, EventReport, ListEvents
+from clew.adapters.api_contract.history import MAX_EVENTS_PAGE, EventReport, ListEvents
 from clew.adapters.console.charts import Window
 from clew.adapters.console.page_context import PageContext
-from clew.adapters.conversion import from_plain
+from clew.adapters.serialization import from_plain
 from clew.core.containers.exits import ExitStatus
 from clew.core.containers.reports import ContainerReport
 from clew.core.resources import NOTHING, Resource

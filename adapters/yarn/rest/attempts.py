@@ -2,7 +2,7 @@
 
 from starlette.responses import Response
 
-from clew.adapters.http.endpoints import output_text
+from clew.adapters.http_server.endpoints import output_text
 from clew.adapters.yarn.rest.calls import Exchange
 from clew.adapters.yarn.rest.json_types import Json, address, by_yarn_name, entries, holding
 from clew.core.applications.reports import AttemptReport, GetApplication, GetAttempt, ListAttempts

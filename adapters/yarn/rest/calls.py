@@ -9,11 +9,11 @@ import msgspec
 from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 
-from clew.adapters.api.requests import MAX_REQUEST_BYTES
-from clew.adapters.conversion import to_json
-from clew.adapters.http.bodies import read_body
-from clew.adapters.http.callers import admit, identify, require_own_origin
-from clew.adapters.http.endpoints import JSON
+from clew.adapters.api_contract.requests import MAX_REQUEST_BYTES
+from clew.adapters.http_server.authentication import identify_caller, mark_authenticated, require_own_origin
+from clew.adapters.http_server.bodies import read_body
+from clew.adapters.http_server.endpoints import JSON
+from clew.adapters.serialization import to_json
 from clew.adapters.server.service import Service
 from clew.adapters.yarn.rest.error_responses import NotJsonError
 from clew.core.access.caller import Caller
@@ -36,10 +36,10 @@ class Exchange:
     def _identify(self) -> Caller:
         if token := self.http.headers.get(_TOKEN_HEADER):
             require_own_origin(self.service, self.http)
-            return admit(self.http, self.service.authenticate(token))
+            return mark_authenticated(self.http, self.service.authenticate(token))
         # The cookie is not signed, since it is believed only where anyone may claim any name.
         claimed = self.text("user.name") or unquote(self.http.cookies.get(_COOKIE, ""))
-        return identify(self.service, self.http, claimed)
+        return identify_caller(self.service, self.http, claimed)
 
     def remember_caller(self, response: Response) -> None:
         """Clients give `user.name` once, and from then on send the cookie alone."""
@@ -51,7 +51,7 @@ class Exchange:
 
     async def in_steps(self, steps: Steps[T]) -> T:
         """For work that reads only what earlier requests have answered."""
-        return await self.service.pacer.run(steps, self.caller.user)
+        return await self.service.slicer.run(steps, self.caller.user)
 
     async def encode_each(self, describe: Callable[[T], object], items: list[T]) -> list[msgspec.Raw]:
         """A long list as dicts would be slow even to free, so each item is encoded as soon as it is described."""
@@ -63,7 +63,7 @@ class Exchange:
 
     @property
     def server(self) -> str:
-        return self.service.member.url
+        return self.service.server.url
 
     def text(self, name: str) -> str | None:
         return self.http.query_params.get(name) or None

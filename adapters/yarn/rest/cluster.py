@@ -28,15 +28,15 @@ _GONE = (NodeState.DECOMMISSIONED, NodeState.LOST, NodeState.REBOOTED, NodeState
 
 
 async def info(exchange: Exchange) -> Json:
-    cluster, member = await exchange.call(GetClusterMetrics()), exchange.service.member
+    cluster, server = await exchange.call(GetClusterMetrics()), exchange.service.server
     build = f"{SPOKEN_VERSION} from Clew {__version__}"
     return {
         "clusterInfo": {
             "id": cluster.id_timestamp,
             "startedOn": cluster.id_timestamp,
             "state": "STARTED",
-            "haState": "ACTIVE" if member.leader else "STANDBY",
-            "rmStateStoreName": f"Clew's log ({member.log.url.partition(':')[0]})",
+            "haState": "ACTIVE" if server.leader else "STANDBY",
+            "rmStateStoreName": f"Clew's log ({server.log.url.partition(':')[0]})",
             "resourceManagerVersion": SPOKEN_VERSION,
             "resourceManagerBuildVersion": build,
             "resourceManagerVersionBuiltOn": "",

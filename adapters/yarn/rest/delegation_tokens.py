@@ -3,7 +3,7 @@
 from msgspec import Struct
 from starlette.responses import Response
 
-from clew.adapters.api.requests import CreateDelegationToken
+from clew.adapters.api_contract.requests import CreateDelegationToken
 from clew.adapters.yarn.rest.calls import Exchange
 from clew.adapters.yarn.rest.error_responses import as_bad_request
 from clew.adapters.yarn.rest.json_types import Json

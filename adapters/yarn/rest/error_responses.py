@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 
-from clew.adapters.api.errors import Refusal
-from clew.adapters.http.endpoints import leader_location
+from clew.adapters.api_contract.errors import Refusal
+from clew.adapters.http_server.endpoints import leader_location
 from clew.core import errors
 from clew.core.errors import ClewError, NotLeaderError
 

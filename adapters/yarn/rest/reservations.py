@@ -5,7 +5,7 @@ from typing import Literal, TypeVar
 from msgspec import Struct
 from starlette.responses import Response
 
-from clew.adapters.api.requests import NewReservationId
+from clew.adapters.api_contract.requests import NewReservationId
 from clew.adapters.yarn.rest.calls import Exchange
 from clew.adapters.yarn.rest.error_responses import as_bad_request
 from clew.adapters.yarn.rest.json_types import Json, Size, holding, listed, resource

@@ -10,7 +10,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
 from starlette.routing import BaseRoute, Route
 
-from clew.adapters.http.large_replies import json_response
+from clew.adapters.http_server.large_replies import json_response
 from clew.adapters.server.service import Service
 from clew.adapters.yarn.rest import (
     application_updates,
@@ -130,7 +130,7 @@ async def _serve(service: Service, handler: Handler, http: Request) -> Response:
 def _require_active(service: Service) -> None:
     """A standby sends even readers to the leader, as YARN's does. Imported history has none, and is read here."""
     with suppress(ConflictError):
-        service.member.leading()
+        service.server.require_leader()
 
 
 async def _unknown(http: Request) -> Response:

@@ -2,7 +2,7 @@
 
 from msgspec import Raw, Struct
 
-from clew.adapters.conversion import to_json
+from clew.adapters.serialization import to_json
 from clew.adapters.yarn.capacity import GetLargestContainer, capacity_of
 from clew.adapters.yarn.rest.calls import Exchange
 from clew.adapters.yarn.rest.json_types import Json, holding, resource, usages

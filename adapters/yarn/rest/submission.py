@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct, field
 from starlette.responses import Response
 
-from clew.adapters.api.requests import NewApplicationId, Submit
+from clew.adapters.api_contract.requests import NewApplicationId, Submit
 from clew.adapters.yarn.capacity import GetLargestContainer
 from clew.adapters.yarn.credentials import master_setup
 from clew.adapters.yarn.launch_script import LocalResource, launch_of

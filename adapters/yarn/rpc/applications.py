@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from clew.adapters.api.requests import GetMasterToken, NewApplicationId
+from clew.adapters.api_contract.requests import GetMasterToken, NewApplicationId
 from clew.adapters.yarn import listing
 from clew.adapters.yarn.capacity import GetLargestContainer
 from clew.adapters.yarn.lifetimes import deadline_of, lifetime_of

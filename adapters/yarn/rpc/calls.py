@@ -3,7 +3,7 @@
 from typing import NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
-from clew.adapters.http.callers import is_loopback
+from clew.adapters.http_server.authentication import is_loopback
 from clew.adapters.server.service import Service
 from clew.adapters.yarn.rpc.messages.records import NodeId
 from clew.core.access.caller import Caller
@@ -27,7 +27,7 @@ class Call(NamedTuple):
 
     async def in_steps(self, steps: Steps[R]) -> R:
         """For work that reads only what earlier requests have answered."""
-        return await self.service.pacer.run(steps, self.caller.user)
+        return await self.service.slicer.run(steps, self.caller.user)
 
     def node_id(self, name: str | None) -> NodeId:
         """For reports. Nodes can share a host, so only their names tell them apart."""
@@ -35,14 +35,14 @@ class Call(NamedTuple):
 
     def node_address(self, host: str | None) -> NodeId:
         """For a master to call: this server on its own machine, and a relay to it on any other."""
-        listening = self.service.member.settings.host
+        listening = self.service.server.settings.host
         # The nodes of a server that listens on loopback are all on its machine, whatever they call that.
         return self.node_id(listening if is_loopback(listening) else host)
 
     @property
     def web_address(self) -> str:
-        return urlsplit(self.service.member.url).netloc
+        return urlsplit(self.service.server.url).netloc
 
     @property
     def now(self) -> int:
-        return self.service.member.around.now()
+        return self.service.server.runtime.now()

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from google.protobuf.message import Message
 
-from clew.adapters.listening import Pending
+from clew.adapters.listening import PendingConnection
 from clew.adapters.server import credentials
 from clew.adapters.server.service import Service
 from clew.adapters.server.settings import Auth
@@ -52,12 +52,12 @@ class Connection:
         cluster_id: str,
         reader: asyncio.StreamReader,
         writer: asyncio.StreamWriter,
-        pending: Pending,
+        pending: PendingConnection,
     ) -> None:
         self._service, self._methods, self._cluster_id = service, methods, cluster_id
         self._reader, self._writer, self._pending = reader, writer, pending
         self._port: int = writer.get_extra_info("sockname")[1]
-        self._takes_names = service.member.settings.auth is Auth.SIMPLE
+        self._takes_names = service.server.settings.auth is Auth.SIMPLE
         self._header = RpcRequestHeader(call_id=-1, client_id=b"", retry_count=-1)
         self._claimed_user, self._token, self._told = "", "", 0
         self._answering: set[asyncio.Task[None]] = set()
@@ -114,7 +114,7 @@ class Connection:
         )
 
     def _token_named(self, name: str) -> str:
-        keys, (prefix, _, subject) = self._service.member.keys, name.partition(".")
+        keys, (prefix, _, subject) = self._service.server.keys, name.partition(".")
         if (key_id := prefix.rpartition("_")[2]) not in keys.ids:
             raise InvalidTokenError
         return credentials.token_for(keys, self._cluster_id, subject, key_id)
@@ -154,7 +154,7 @@ class Connection:
             try:
                 call = Call(self._service, self._identify(protocol), self._port, self._token, self._told)
                 reply = framed_in_steps(_response_header(header, RpcStatus.SUCCESS), await method.answer(call, request))
-                self._write(await self._service.pacer.run(reply, call.caller.user))
+                self._write(await self._service.slicer.run(reply, call.caller.user))
             except ClewError as error:
                 self._reply(header, _refusal(error, protocol), RpcStatus.ERROR)
             except Exception:
@@ -182,7 +182,7 @@ class Connection:
 
     @property
     def _url(self) -> str:
-        return self._service.member.url
+        return self._service.server.url
 
     def _reply(self, to: RpcRequestHeader, outcome: Message | JavaError, status: RpcStatus = RpcStatus.SUCCESS) -> None:
         header = _response_header(to, status)

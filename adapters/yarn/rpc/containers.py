@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from clew.adapters.api.requests import LaunchWorker
+from clew.adapters.api_contract.requests import LaunchWorker
 from clew.adapters.yarn import listing
 from clew.adapters.yarn.rpc import convert
 from clew.adapters.yarn.rpc.calls import Call
@@ -136,5 +136,5 @@ def _report(call: Call, container: ContainerReport) -> client.ContainerReport:
         log_url=container.log_url,
         container_exit_status=container.exit_status or 0,
         container_state=_state(container),
-        node_http_address=call.service.member.url,
+        node_http_address=call.service.server.url,
     )

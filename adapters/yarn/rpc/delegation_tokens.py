@@ -1,6 +1,6 @@
 """The client protocol's calls about delegation tokens."""
 
-from clew.adapters.api.requests import CreateDelegationToken
+from clew.adapters.api_contract.requests import CreateDelegationToken
 from clew.adapters.yarn.rpc.calls import Call
 from clew.adapters.yarn.rpc.messages import security as wire
 from clew.adapters.yarn.rpc.messages.schema import Empty

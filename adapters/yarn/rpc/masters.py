@@ -50,7 +50,7 @@ class Masters:
         return wire.FinishApplicationMasterResponse(is_unregistered=True)
 
     def _of_this_term(self, call: Call) -> dict[str, Allocation]:
-        cluster = call.service.member.leading().cluster
+        cluster = call.service.server.require_leader().cluster
         if cluster.epoch != self._epoch:
             self._epoch, self._allocations = cluster.epoch, {}
         if len(self._allocations) > self._sweep_at:

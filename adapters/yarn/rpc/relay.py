@@ -11,7 +11,7 @@ from contextlib import closing, contextmanager, suppress
 from functools import partial
 
 from clew.adapters.client.transport import Transport
-from clew.adapters.listening import PENDING_SECONDS, Listener, Pending, Streams
+from clew.adapters.listening import PENDING_SECONDS, Listener, PendingConnection, StreamProtocol
 from clew.adapters.yarn.rpc.discovery import rpc_port_of
 from clew.adapters.yarn.rpc.site_files import Endpoint
 
@@ -46,7 +46,9 @@ async def _serve(listening: socket.socket, link: Transport, stopping: Future[Non
             ports[url] = None
             raise
 
-    async def connect(from_master: asyncio.StreamReader, to_master: asyncio.StreamWriter, pending: Pending) -> None:
+    async def connect(
+        from_master: asyncio.StreamReader, to_master: asyncio.StreamWriter, pending: PendingConnection
+    ) -> None:
         # A master whose connection closes calls again, by when there may be a leader.
         with closing(to_master), suppress(OSError, asyncio.CancelledError):
             async with asyncio.timeout(PENDING_SECONDS / 2):
@@ -58,13 +60,15 @@ async def _serve(listening: socket.socket, link: Transport, stopping: Future[Non
 
     ports: dict[str, int | None] = {}
     asking = asyncio.Lock()
-    listener = Listener(partial(Streams, connect), most=MAX_PENDING, seconds=2 * PENDING_SECONDS)
+    listener = Listener(partial(StreamProtocol, connect), most=MAX_PENDING, seconds=2 * PENDING_SECONDS)
     accepting = asyncio.create_task(listener.serve(listening))
     await asyncio.wrap_future(stopping)
     accepting.cancel()
 
 
-async def _pass_on(source: asyncio.StreamReader, sink: asyncio.StreamWriter, charged: Pending | None = None) -> None:
+async def _pass_on(
+    source: asyncio.StreamReader, sink: asyncio.StreamWriter, charged: PendingConnection | None = None
+) -> None:
     with closing(sink), suppress(OSError):
         while data := await source.read(2**16):
             sink.write(data)

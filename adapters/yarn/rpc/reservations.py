@@ -1,6 +1,6 @@
 """The client protocol's calls about reservations."""
 
-from clew.adapters.api.requests import NewReservationId
+from clew.adapters.api_contract.requests import NewReservationId
 from clew.adapters.yarn.rpc import convert
 from clew.adapters.yarn.rpc.calls import Call
 from clew.adapters.yarn.rpc.messages import reservations as wire

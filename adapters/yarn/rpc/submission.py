@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from clew.adapters.api.requests import Submit
+from clew.adapters.api_contract.requests import Submit
 from clew.adapters.yarn.rpc import convert
 from clew.adapters.yarn.rpc.launch_context import launch_for
 from clew.adapters.yarn.rpc.messages.applications import ApplicationSubmissionContext

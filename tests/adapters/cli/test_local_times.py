@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from clew import InvalidRequestError, LocalCluster, Submission
-from clew.adapters.api.timestamps import parse_time
+from clew.adapters.api_contract.timestamps import parse_time
 from clew.adapters.cli.recurrence import describe_recurrence
 from clew.adapters.cli.reservations import _coming
 from clew.core.units import DAY, HOUR

@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from clew.adapters.api.requests import NewApplicationId
+from clew.adapters.api_contract.requests import NewApplicationId
 from clew.adapters.client import transport as module
 from clew.adapters.client.transport import Transport
 from clew.core.errors import UnavailableError

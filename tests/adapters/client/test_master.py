@@ -236,7 +236,9 @@ def test_a_master_that_has_registered_must_finish_before_it_exits(client, code, 
 
 
 def test_a_silent_master_is_given_up_and_one_that_is_only_busy_is_not(monkeypatch):
-    monkeypatch.setattr("clew.adapters.local.cluster.ServerSettings", partial(ServerSettings, master_timeout_ms=2000))
+    monkeypatch.setattr(
+        "clew.adapters.bootstrap.local_cluster.ServerSettings", partial(ServerSettings, master_timeout_ms=2000)
+    )
     with (
         LocalCluster() as cluster,
         Master(cluster.url, heartbeat=0.2, token=_token(client := cluster.client())) as busy,

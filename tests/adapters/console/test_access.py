@@ -45,7 +45,7 @@ def stage(running_cluster):
 
 
 def test_the_table_has_every_route():
-    service = SimpleNamespace(member=SimpleNamespace(around=SimpleNamespace(uptime=int)))
+    service = SimpleNamespace(server=SimpleNamespace(runtime=SimpleNamespace(uptime=int)))
     served = {
         f"{method} {route.path_format}"
         for route in routes(service)

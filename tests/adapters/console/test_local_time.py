@@ -1,7 +1,7 @@
 import pytest
 
 from clew import InvalidRequestError
-from clew.adapters.api.timestamps import parse_time
+from clew.adapters.api_contract.timestamps import parse_time
 from clew.adapters.console.local_time import LocalTime
 
 PRAGUE = LocalTime("Europe/Prague")

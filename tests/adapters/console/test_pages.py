@@ -4,7 +4,7 @@ import re
 import pytest
 
 from clew import LocalCluster, ReservationDefinition, ReservationStage, Resource, Submission
-from clew.adapters.api.timestamps import AsOf, now
+from clew.adapters.api_contract.timestamps import AsOf, now
 from clew.adapters.console import page_context
 from clew.adapters.console.routes import PAGES
 from clew.adapters.export_import.input_file import InputFile

@@ -2,9 +2,9 @@ import httpx
 import pytest
 
 from clew import LocalCluster
-from clew.adapters.api.timestamps import now
+from clew.adapters.api_contract.timestamps import now
 from clew.adapters.console.login_tickets import Use, issue, link
-from clew.adapters.server.surroundings import Surroundings
+from clew.adapters.server.runtime import ServerRuntime
 from clew.core.units import HOUR
 from tests.adapters.console.jobs import start, words
 
@@ -54,9 +54,9 @@ def test_links_last_an_hour_and_sessions_twelve(visitor, monkeypatch):
     with LocalCluster(0) as cluster:
         address, http = link(cluster.url, cluster.token), visitor(cluster.url, cluster.token)
 
-        monkeypatch.setattr(Surroundings, "now", lambda _: now() + HOUR)
+        monkeypatch.setattr(ServerRuntime, "now", lambda _: now() + HOUR)
         assert (visitor(cluster.url).get(address).status_code, http.get("/nodes").status_code) == (401, 200)
-        monkeypatch.setattr(Surroundings, "now", lambda _: now() + 12 * HOUR)
+        monkeypatch.setattr(ServerRuntime, "now", lambda _: now() + 12 * HOUR)
         assert "Your session has ended" in words(http.get("/nodes"))
 
 

@@ -10,7 +10,7 @@ import fastavro
 import pytest
 
 from clew import ClewError
-from clew.adapters.api.timestamps import AsOf
+from clew.adapters.api_contract.timestamps import AsOf
 from clew.adapters.export_import import avro_file
 from clew.adapters.export_import.input_file import FileError
 from clew.core.applications.commands import MoveApplication

@@ -2,7 +2,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from clew.adapters.history import index, snapshots, timeline, walk
+from clew.adapters.history import index, reader, replay_cursor, snapshots
 from clew.adapters.log.sqlite import log
 from tests.adapters.history.logs import Recording
 from tests.core.world import World
@@ -28,9 +28,9 @@ def recording(world, record):
 def miniature(monkeypatch):
     """A thousand events then pass through as many batches, blocks and snapshots as a million would."""
     monkeypatch.setattr(log, "ROW_BYTES", 2_000)
-    monkeypatch.setattr(walk, "STRIDE", 30)
-    monkeypatch.setattr(walk, "SNAPSHOT_EVERY", 150)
-    monkeypatch.setattr(timeline, "STRIDE", 30)
-    monkeypatch.setattr(timeline, "_INDEXED_FOR_A_PAGE", 120)
+    monkeypatch.setattr(replay_cursor, "STRIDE", 30)
+    monkeypatch.setattr(replay_cursor, "SNAPSHOT_EVERY", 150)
+    monkeypatch.setattr(reader, "STRIDE", 30)
+    monkeypatch.setattr(reader, "_INDEXED_FOR_A_PAGE", 120)
     monkeypatch.setattr(index, "BLOCK_EVENTS", 17)
     monkeypatch.setattr(snapshots, "CLOSEST", 100)

@@ -3,11 +3,11 @@
 import random
 from contextlib import closing
 
-from clew.adapters.api.timestamps import AsOf
+from clew.adapters.api_contract.timestamps import AsOf
 from clew.adapters.avro.event_codec import decode
 from clew.adapters.client.queries import Queries
 from clew.adapters.history.caches import Caches
-from clew.adapters.history.timeline import Timeline
+from clew.adapters.history.reader import InProcessReader
 from clew.adapters.log.interface import Record
 from clew.adapters.log.urls import open_log
 from clew.core.leadership import ChainMarked
@@ -43,7 +43,7 @@ class Recording:
         if self.timeline:
             self.timeline.close()
         self.caches = Caches(self._folder, self.log)
-        self.timeline = Timeline(self.log, self.caches)
+        self.timeline = InProcessReader(self.log, self.caches)
 
     def ask(self, request, caller=ADMIN, at=None):
         self.write()

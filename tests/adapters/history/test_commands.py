@@ -9,7 +9,7 @@ from contextlib import closing
 
 import pytest
 
-from clew.adapters.local.replay import Replay
+from clew.adapters.bootstrap.replay import Replay
 from clew.core.access.caller import Caller
 from tests.adapters.history.logs import mark
 from tests.processes import CLEW, clean_env, run_clew

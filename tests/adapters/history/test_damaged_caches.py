@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from clew import Client, LocalCluster, Submission
 from clew.adapters.history import database
 from clew.adapters.history.caches import Caches
-from clew.adapters.server import history
+from clew.adapters.server import index_refresher
 from tests.processes import clean_env, eventually, run_clew
 from tools.long_log import write_long_log
 
@@ -140,7 +140,7 @@ def test_verify_finds_a_zeroed_page_and_the_running_server_then_rebuilds(home, e
 
 
 def test_damage_that_nothing_reads_is_found_by_the_regular_check(home, too_large_to_check_on_opening, monkeypatch):
-    monkeypatch.setattr(history, "CHECK_EVERY", 0.2)
+    monkeypatch.setattr(index_refresher, "CHECK_EVERY", 0.2)
     archive = cache(home, "history.db")
     zero_first_page(archive, "containers_by_number")
 

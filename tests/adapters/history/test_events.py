@@ -2,9 +2,9 @@ from itertools import islice
 
 import pytest
 
-from clew.adapters.api.history import ListEvents
-from clew.adapters.conversion import to_json
+from clew.adapters.api_contract.history import ListEvents
 from clew.adapters.history import events
+from clew.adapters.serialization import to_json
 from clew.core.access.acl import Acl
 from clew.core.access.caller import Caller
 from clew.core.access.tokens import Grant, IssueToken

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from clew.adapters.server.keeper import SNAPSHOT_PATIENCE, Keeper
+from clew.adapters.server.cache_writer import SNAPSHOT_PATIENCE, Keeper
 
 
 @pytest.mark.parametrize(("seconds_for_each_part", "taken"), [(0, True), (SNAPSHOT_PATIENCE / 10, False)])

@@ -2,7 +2,7 @@ from collections import Counter
 
 import pytest
 
-from clew.adapters.api.history import MeanUse, UsageReport
+from clew.adapters.api_contract.history import MeanUse, UsageReport
 from clew.core.access.acl import Acl
 from clew.core.applications.commands import MoveApplication
 from clew.core.errors import InvalidRequestError

@@ -7,10 +7,10 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
-from clew.adapters.api.history import GetLogSpan, VerifyLog
+from clew.adapters.api_contract.history import GetLogSpan, VerifyLog
 from clew.adapters.avro.event_codec import encode
 from clew.adapters.history.caches import Caches
-from clew.adapters.history.timeline import Timeline
+from clew.adapters.history.reader import InProcessReader
 from clew.core import accounting
 from clew.core.containers.events import ContainerLaunched
 from clew.core.errors import AccessDeniedError, DamagedLogError, InvalidRequestError
@@ -35,7 +35,7 @@ class Forgery:
 def forged(tmp_path):
     def cluster(values, url="forged"):
         log = Forgery(values, url)
-        timeline = Timeline(log, Caches(tmp_path / "cache", log))
+        timeline = InProcessReader(log, Caches(tmp_path / "cache", log))
         return Asker(lambda request: timeline.ask(request, ADMIN).value)
 
     return cluster

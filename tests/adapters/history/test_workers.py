@@ -4,9 +4,9 @@ from contextlib import closing
 import psutil
 import pytest
 
-from clew.adapters.api.history import GetAudit, GetUsage
-from clew.adapters.api.timestamps import AsOf
-from clew.adapters.history.workers import Workers
+from clew.adapters.api_contract.history import GetAudit, GetUsage
+from clew.adapters.api_contract.timestamps import AsOf
+from clew.adapters.history.workers import SubprocessReader
 from clew.core.applications.reports import ListApplications
 from clew.core.errors import AccessDeniedError, UnavailableError
 from tests.core.world import ADMIN, BOB
@@ -28,7 +28,7 @@ def test_a_worker_starts_when_needed_answers_as_a_timeline_does_and_is_replaced(
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [each for each in sys.path if each])
 
-    with closing(Workers(recording.url, tmp_path / "theirs")) as workers:
+    with closing(SubprocessReader(recording.url, tmp_path / "theirs")) as workers:
         assert workers_of(recording.url) == []
         assert workers.ask(GetUsage(), ADMIN, None, world.now).value == recording.ask(GetUsage())
 

@@ -19,7 +19,7 @@ from clew import (
     Submission,
     WaitTimeoutError,
 )
-from clew.adapters.api import timestamps
+from clew.adapters.api_contract import timestamps
 from clew.adapters.producer.producer import Producer
 from clew.core.units import HOUR, MINUTE
 from tests.adapters.log.events import wait_until

@@ -10,7 +10,7 @@ from clew.adapters.log.interface import TopicRange
 from clew.adapters.log.kafka import topics
 from clew.adapters.log.kafka.cursor import Cursor
 from clew.adapters.producer.requests import KillRequest, MoveRequest, encode
-from clew.adapters.server.reception import opening
+from clew.adapters.server.request_consumer import opening
 from clew.core.applications.events import ApplicationAccepted
 from clew.core.cluster import Cluster
 from clew.core.leadership import ClusterCreated, Origin

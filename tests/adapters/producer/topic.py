@@ -3,7 +3,7 @@
 import secrets
 from contextlib import closing
 
-from clew.adapters.api import timestamps
+from clew.adapters.api_contract import timestamps
 from clew.adapters.avro.event_codec import decode
 from clew.adapters.log.kafka.client_factory import KafkaClientFactory
 from clew.adapters.log.urls import open_log, parse_kafka_url

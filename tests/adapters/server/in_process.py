@@ -3,19 +3,19 @@
 import asyncio
 
 from clew.adapters.history.caches import Caches
-from clew.adapters.history.timeline import Timeline
+from clew.adapters.history.reader import InProcessReader
 from clew.adapters.log.urls import open_log
-from clew.adapters.server.assembly import Assembly
 from clew.adapters.server.keys import Keys
-from clew.adapters.server.member import Member
+from clew.adapters.server.runtime import ServerRuntime
+from clew.adapters.server.server import Member
 from clew.adapters.server.settings import ServerSettings
-from clew.adapters.server.surroundings import Surroundings
+from clew.adapters.server.wiring import Assembly
 from clew.core.access.caller import Caller
 
 ANN = Caller("ann")
 
 
-class Hastened(Surroundings):
+class Hastened(ServerRuntime):
     ahead = 0
 
     def wall(self):
@@ -28,7 +28,7 @@ class Hastened(Surroundings):
 def serve(tmp_path, story, **settings):
     async def main():
         member = Member(log, caches, lambda is_new: Keys([bytes(32)]), around, ServerSettings(**settings), url="here")
-        parts = Assembly(member, Timeline(log, caches))
+        parts = Assembly(member, InProcessReader(log, caches))
         running = asyncio.create_task(parts.run())
         await member.caught_up.wait()
         try:

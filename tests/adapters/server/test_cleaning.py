@@ -2,9 +2,9 @@
 
 import asyncio
 
-from clew.adapters.api.cleaning import CleanApplication
-from clew.adapters.api.requests import AnswerRead, GetOrders, Submit
-from clew.adapters.server.node_files import CLEANINGS_AT_ONCE
+from clew.adapters.api_contract.cleaning import CleanApplication
+from clew.adapters.api_contract.requests import AnswerRead, GetOrders, Submit
+from clew.adapters.server.handlers.node_files import CLEANINGS_AT_ONCE
 from clew.adapters.server.watchers import EVERYTHING
 from clew.core.access.caller import CLEW
 from clew.core.applications.spec import ApplicationSpec, Launch
@@ -16,7 +16,7 @@ from tests.adapters.server.in_process import ANN, serve
 
 def test_every_node_is_asked_and_only_so_many_at_once(tmp_path):
     async def story(parts, around):
-        call, cluster = parts.service.call, parts.member.cluster
+        call, cluster = parts.service.call, parts.server.cluster
         names = sorted(f"n{number}" for number in range(CLEANINGS_AT_ONCE + 20))
 
         async def for_each(request):

@@ -3,14 +3,14 @@
 import pytest
 
 from clew import AuthenticationError, Submission, UnavailableError
-from clew.adapters.api.requests import Submit
+from clew.adapters.api_contract.requests import Submit
 from clew.adapters.server.credentials import token_for
 from clew.core.applications.commands import KillApplication
 from tests.adapters.server.in_process import ANN, serve
 
 
 def authenticate(parts, subject):
-    return parts.service.authenticate(token_for(parts.member.keys, parts.member.cluster.id, subject))
+    return parts.service.authenticate(token_for(parts.server.keys, parts.server.cluster.id, subject))
 
 
 def test_a_token_that_only_a_later_leader_can_have_signed_is_told_to_try_again(tmp_path):
@@ -29,12 +29,12 @@ def test_a_token_that_only_a_later_leader_can_have_signed_is_told_to_try_again(t
 def test_a_master_hears_of_its_end_only_once_that_is_committed(tmp_path):
     async def story(parts, around):
         app = await parts.service.call(Submit(Submission(unmanaged=True).spec()), ANN)
-        attempt = parts.member.cluster.applications[app].attempt.id
+        attempt = parts.server.cluster.applications[app].attempt.id
 
         parts.service.execute(KillApplication(app), ANN)
         with pytest.raises(UnavailableError):
             authenticate(parts, attempt)
-        await parts.member.leader.durable()
+        await parts.server.leader.wait_until_durable()
         with pytest.raises(AuthenticationError, match="has ended"):
             authenticate(parts, attempt)
 

@@ -6,12 +6,18 @@ from contextlib import AsyncExitStack
 import pytest
 
 from clew import ConflictError, InvalidRequestError, Submission
-from clew.adapters.api.requests import Submit
+from clew.adapters.api_contract.requests import Submit
 from clew.adapters.log.blob_file import PIECE_BYTES
-from clew.adapters.server import downloads
-from clew.adapters.server.files import KEEP_AFTER_TAKEOVER, KEEP_UNUSED, MIN_CHARGE_BYTES, OpenFile, ReceiveFile
+from clew.adapters.server.handlers import downloads
+from clew.adapters.server.handlers.files import (
+    KEEP_AFTER_TAKEOVER,
+    KEEP_UNUSED,
+    MIN_CHARGE_BYTES,
+    OpenFile,
+    ReceiveFile,
+)
+from clew.adapters.server.handlers.upload_spool import Spool
 from clew.adapters.server.keys import KeyFileError, Keys
-from clew.adapters.server.spool import Spool
 from clew.core.access.caller import Caller, Role
 from clew.core.applications.commands import KillApplication
 from clew.core.errors import OverloadedError
@@ -45,7 +51,7 @@ async def download(parts, digest, caller=ANN):
 
 def test_a_file_is_sealed_and_kept_while_live_work_needs_it_and_a_retry_outlives_it(tmp_path):
     async def story(parts, around):
-        call, log = parts.service.call, parts.member.log
+        call, log = parts.service.call, parts.server.log
         used, unused = await upload(parts, b"needed"), await upload(parts, b"forgotten")
         app = await call(shipping(used, "once"), ANN)
         await parts.files.sweep()
@@ -87,7 +93,7 @@ def test_an_upload_waits_on_the_disk_encrypted(tmp_path):
 def test_an_altered_file_is_refused_before_any_of_it_is_sent(tmp_path, alter):
     async def story(parts, around):
         digest = await upload(parts, bytes(MIB))
-        altered = alter(get(parts.member.log, digest))
+        altered = alter(get(parts.server.log, digest))
         (tmp_path / f"events.db.files/{digest}.blob").write_bytes(zlib.crc32(altered).to_bytes(4) + altered)
 
         with pytest.raises(KeyFileError, match="has been altered"):
@@ -101,7 +107,7 @@ def test_sending_a_file_again_replaces_a_stored_one_that_cannot_be_read(tmp_path
     async def store(parts, around):
         digest = await upload(parts, b"data")
         if spoil:
-            put(parts.member.log, digest, spoil(b"data", digest))
+            put(parts.server.log, digest, spoil(b"data", digest))
         else:
             (tmp_path / f"events.db.files/{digest}.blob").write_bytes(bytes(50))
 
@@ -146,7 +152,7 @@ def test_a_quota_can_be_used_to_the_byte_and_binds_one_user_across_a_restart(tmp
 
         around.ahead = KEEP_AFTER_TAKEOVER
         await upload(parts, os.urandom(MIB))
-        assert len(names(parts.member.log)) == 3
+        assert len(names(parts.server.log)) == 3
 
     for story in fill, restarted:
         serve(tmp_path, story, home=tmp_path, upload_quota=2)
@@ -157,7 +163,7 @@ def test_neither_small_files_nor_simultaneous_ones_get_round_the_quota(tmp_path)
         uploads = (upload(parts, b"%d" % number) for number in range(40))
         outcomes = await asyncio.gather(*uploads, return_exceptions=True)
 
-        assert len(names(parts.member.log)) == MIB // MIN_CHARGE_BYTES == 16
+        assert len(names(parts.server.log)) == MIB // MIN_CHARGE_BYTES == 16
         assert sum(isinstance(each, ConflictError) for each in outcomes) == 24
 
     serve(tmp_path, story, home=tmp_path, upload_quota=1)
@@ -174,7 +180,7 @@ def test_only_the_files_of_a_users_own_finished_work_make_way_for_their_next(tmp
 
         new = await upload(parts, os.urandom(MIB))
 
-        assert names(parts.member.log) == {live, unsubmitted, new, bobs}
+        assert names(parts.server.log) == {live, unsubmitted, new, bobs}
         with pytest.raises(ConflictError, match="upload quota"):
             await upload(parts, b"one more")
 
@@ -190,7 +196,7 @@ def test_a_file_that_two_submissions_uploaded_is_kept_for_the_second(tmp_path):
         with pytest.raises(ConflictError, match="upload quota"):
             await upload(parts, b"another")
         await call(KillApplication(await call(shipping(digest), ANN)), ANN)
-        assert {await upload(parts, b"another")} == names(parts.member.log)
+        assert {await upload(parts, b"another")} == names(parts.server.log)
 
     serve(tmp_path, story, home=tmp_path, upload_quota=1)
 
@@ -209,7 +215,7 @@ def test_a_master_can_store_a_checkpoint_when_waiting_applications_have_used_the
 
 def test_a_file_that_is_submitted_during_a_sweep_is_kept(tmp_path):
     async def story(parts, around):
-        digest, pacer = await upload(parts, b"data"), parts.service.pacer
+        digest, pacer = await upload(parts, b"data"), parts.service.slicer
         run = pacer.run
 
         async def run_and_then_submit(steps, user):
@@ -238,7 +244,7 @@ def test_a_leader_starts_and_sweeps_on_a_disk_that_something_else_has_filled(tmp
 
         around.ahead = KEEP_AFTER_TAKEOVER
         await parts.files.sweep()
-        assert names(parts.member.log) == {needed}
+        assert names(parts.server.log) == {needed}
 
     with small_disk(tmp_path / "disk") as disk:
         serve(disk, ship, home=disk)

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import pytest
 
 from clew import Submission
-from clew.adapters.api.requests import Submit
+from clew.adapters.api_contract.requests import Submit
 from clew.adapters.server.credentials import token_for
 from clew.adapters.server.keys import Keys
 from clew.adapters.server.settings import ServerSettings
@@ -136,7 +136,7 @@ def test_a_step_that_is_undone_while_the_server_starts_is_ignored(tell):
         leader.skew = 0
         await asyncio.sleep(5)
 
-        assert (bool(leader.member.leader), app.live, leader.clock.offset) == (True, True, 0)
+        assert (bool(leader.server.leader), app.live, leader.clock.offset) == (True, True, 0)
 
     tell(story)
 
@@ -151,16 +151,16 @@ def test_stopping_for_as_long_as_the_log_is_ahead_brings_the_time_back(tell):
         leader.start()
         await asyncio.sleep(5)
 
-        assert (bool(leader.member.leader), leader.clock.offset) == (True, 0)
+        assert (bool(leader.server.leader), leader.clock.offset) == (True, 0)
 
     tell(story)
 
 
 def test_a_forged_time_is_ignored(tell, monkeypatch):
     async def story(leader, standby, submit):
-        signature = leader.member.signed_time().partition(" ")[2]
+        signature = leader.server.signed_time().partition(" ")[2]
         for forged in (f"{leader.now() + HOUR} {signature}", "é", "None"):
-            monkeypatch.setattr(leader.member, "signed_time", lambda forged=forged: forged)
+            monkeypatch.setattr(leader.server, "signed_time", lambda forged=forged: forged)
             await asyncio.sleep(1)
             assert standby.clock.offset == 0
 

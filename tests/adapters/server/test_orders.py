@@ -5,8 +5,8 @@ import asyncio
 from msgspec.structs import replace
 
 from clew.adapters.agent.reconciler import next_after
-from clew.adapters.api.requests import GetOrders, Submit
-from clew.adapters.conversion import to_json
+from clew.adapters.api_contract.requests import GetOrders, Submit
+from clew.adapters.serialization import to_json
 from clew.adapters.server.watchers import EVERYTHING
 from clew.core.access.caller import CLEW
 from clew.core.applications.spec import ApplicationSpec, Launch
@@ -28,7 +28,7 @@ async def fill_node(parts, applications, tasks):
     for number in range(applications):
         spec = ApplicationSpec(name="large", launch=Launch(command=("echo", LARGE)), tasks=tasks)
         await parts.service.call(Submit(spec, {"LARGE": LARGE, "NUMBER": str(number)}), ANN)
-    cluster = parts.member.cluster
+    cluster = parts.server.cluster
     await parts.service.watch(30_000, lambda: "n" if len(cluster.containers) < applications * tasks else None)
 
 
@@ -108,7 +108,7 @@ def test_the_more_nodes_have_containers_the_less_often_each_is_to_report(tmp_pat
         assert set(await intervals()) == {3000}
 
         await parts.service.call(Submit(ApplicationSpec(name="wide", launch=Launch(("true",)), tasks=1000)), ANN)
-        await parts.service.watch(30_000, lambda: EVERYTHING if len(parts.member.cluster.containers) < 1000 else None)
+        await parts.service.watch(30_000, lambda: EVERYTHING if len(parts.server.cluster.containers) < 1000 else None)
 
         assert set(await intervals()) == {5000}
 

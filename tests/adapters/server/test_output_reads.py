@@ -3,8 +3,8 @@
 import asyncio
 
 from clew import Submission
-from clew.adapters.api.requests import MAX_READ_BYTES, AnswerRead, GetOrders, ReadOutput, Submit
-from clew.adapters.server.node_files import MIN_READ_BYTES
+from clew.adapters.api_contract.requests import MAX_READ_BYTES, AnswerRead, GetOrders, ReadOutput, Submit
+from clew.adapters.server.handlers.node_files import MIN_READ_BYTES
 from clew.core.access.caller import CLEW
 from clew.core.nodes.commands import RegisterNode
 from clew.core.nodes.protocol import Chunk, NodeDescription, ReadResult
@@ -14,7 +14,7 @@ from tests.adapters.server.in_process import ANN, serve
 
 def test_the_more_reads_are_open_the_less_each_takes(tmp_path):
     async def story(parts, around):
-        call, containers = parts.service.call, parts.member.cluster.containers
+        call, containers = parts.service.call, parts.server.cluster.containers
 
         async def limits_of(count):
             reads = asyncio.gather(*(call(ReadOutput(container_id=next(iter(containers))), ANN) for _ in range(count)))

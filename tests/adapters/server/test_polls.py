@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from clew.adapters.api.requests import GetOrders
+from clew.adapters.api_contract.requests import GetOrders
 from clew.adapters.client.agent_link import HttpLink
 from clew.core.access.caller import CLEW
 from clew.core.nodes.commands import RegisterNode

@@ -6,7 +6,7 @@ import pytest
 
 from clew import AccessDeniedError, LocalCluster, Resource, Submission
 from clew.adapters.client.transport import Transport
-from clew.adapters.server import submissions
+from clew.adapters.server.handlers import submissions
 from clew.core.applications.asks import Demand
 from clew.core.masters.commands import PlaceAsks, RegisterMaster, Wanted
 from tests.processes import eventually

@@ -9,8 +9,8 @@ import pytest
 
 from clew import Client, ConflictError, Resource, Submission, UnavailableError
 from clew.adapters.avro.event_codec import decode
+from clew.adapters.bootstrap.server_runner import Server
 from clew.adapters.client.transport import Transport
-from clew.adapters.local.server import Server
 from clew.adapters.log.sqlite.log import SqliteLog, SqliteReader, SqliteWriter
 from clew.adapters.log.urls import open_log
 from clew.adapters.server.keys import KeyFileError
@@ -218,7 +218,7 @@ def test_a_server_whose_clock_is_behind_does_not_take_its_old_term_for_a_rival(s
     first = servers.start("first", port=first_port)
     app = servers.client(first).submit_application(JOB)
     # The first event then seems to be the present, so the old term is read after the server has begun to stand by.
-    monkeypatch.setattr("clew.adapters.api.timestamps.now", lambda: 0)
+    monkeypatch.setattr("clew.adapters.api_contract.timestamps.now", lambda: 0)
     monkeypatch.setattr("clew.adapters.log.sqlite.log.ROW_BYTES", 1)
     second = servers.start("second, without its caches", port=second_port)
 

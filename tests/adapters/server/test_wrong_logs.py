@@ -8,8 +8,8 @@ from contextlib import closing
 import pytest
 
 from clew import ConflictError, LocalCluster, Submission
+from clew.adapters.bootstrap.restore import restore_in_place
 from clew.adapters.home import Home
-from clew.adapters.local.restoring import restore_in_place
 from clew.adapters.log.interface import LogNotFoundError, Record
 from clew.adapters.log.kafka.client_factory import KafkaClientFactory
 from clew.adapters.log.urls import open_log, parse_kafka_url

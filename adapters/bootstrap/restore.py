@@ -1,0 +1,94 @@
+"""Makes a log that was put back from a backup fit to serve, by appending a restore to it."""
+
+import secrets
+from contextlib import closing
+
+from msgspec import Struct
+
+from clew.adapters.bootstrap.home_checks import locked, seen_logs
+from clew.adapters.client.transport import leads
+from clew.adapters.export_import.log_scanner import LogScanner
+from clew.adapters.export_import.new_log import require_finished
+from clew.adapters.export_import.progress import ProgressCallback, no_progress
+from clew.adapters.export_import.recorder import Recorder
+from clew.adapters.export_import.restoring import EndedApplication, live_applications
+from clew.adapters.home import Home
+from clew.adapters.log.interface import Log, LogNotFoundError
+from clew.adapters.log.urls import open_log
+from clew.core.cluster import Cluster
+from clew.core.cluster_ids import successor_id
+from clew.core.errors import ConflictError
+from clew.core.leadership import Origin
+from clew.core.restores import restore
+
+
+class RestoredInPlace(Struct, frozen=True, kw_only=True):
+    cluster_id: str
+    events: int
+    """Those of the backup, which the restore's own follow."""
+    end_time: int
+    ended: list[EndedApplication]
+    """The applications that were live in the backup."""
+    dropped_reservations: list[str]
+    valid_tokens: list[str]
+    """The ids of those in the backup. Any that was cancelled after it is valid again."""
+
+
+def restore_in_place(
+    home: Home, url: str, *, actor: str, now: int, force: bool = False, progress: ProgressCallback = no_progress
+) -> RestoredInPlace:
+    with locked(home), closing(_open_copy(url)) as log:
+        require_finished(log)
+        records = seen_logs(home, log.url)
+        seen = records.seen
+        if seen and seen.fits(log) and not force:
+            raise ConflictError(
+                f"{log.url} holds all that this home has seen of it, so a server can start on it. If agents or clients "
+                "have seen more, as when the whole home was put back, give --force. That ends all live work."
+            )
+        scanner = LogScanner(lambda entry, value: None)
+        _catch_up(scanner, log, progress)
+        cluster = scanner.cluster
+        _require_restorable(cluster, log)
+        with closing(log.fence()) as writer:
+            if log.event_at(cluster.position + 1):
+                raise ConflictError(f"A server is writing to {log.url}. Stop every server, and run this again.")
+            used = (cluster.id, *(seen.cluster_ids if seen else ()))
+            while (new_id := successor_id(cluster.id, secrets.token_bytes(3))) in used:
+                pass
+            restored = RestoredInPlace(
+                cluster_id=new_id,
+                events=cluster.position,
+                end_time=cluster.time,
+                ended=live_applications(cluster),
+                dropped_reservations=[each.id for each in cluster.reservations.values() if each.live],
+                valid_tokens=list(cluster.tokens),
+            )
+            recorder = Recorder(writer, cluster, scanner.chain)
+            restore(recorder.engine, new_id, now, actor)
+            recorder.finish()
+        records.advance(cluster, log.event_at(cluster.position) or b"")
+        if save := records.unsaved():
+            save()
+        return restored
+
+
+def _open_copy(url: str) -> Log:
+    try:
+        return open_log(url)
+    except LogNotFoundError:
+        raise LogNotFoundError(
+            f"The log at {url} is missing or empty. Put the backup there first: see docs/operating/backup.md."
+        ) from None
+
+
+def _catch_up(scanner: LogScanner, log: Log, progress: ProgressCallback) -> None:
+    for _ended in scanner.scan(log, None, progress):
+        pass
+
+
+def _require_restorable(cluster: Cluster, log: Log) -> None:
+    if cluster.identity is None or cluster.identity.origin is not Origin.LIVE:
+        raise ConflictError(f"{log.url} holds imported or simulated history, which needs no restore.")
+    if cluster.leader and leads(cluster.leader.url, cluster.id):
+        raise ConflictError(f"The server at {cluster.leader.url} leads this cluster. Stop every server first.")

@@ -1,0 +1,179 @@
+"""A server process: its home, its sockets, and its event loop."""
+
+import asyncio
+import logging
+import socket
+import ssl
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from functools import partial
+from urllib.parse import quote
+
+import uvloop
+from starlette.responses import JSONResponse
+from starlette.routing import Route
+
+from clew.adapters.bootstrap.home_checks import locked, open_served_log, require_plain_choice_of_log
+from clew.adapters.bootstrap.ports import listen
+from clew.adapters.console import routes as console
+from clew.adapters.export_import.new_log import require_finished
+from clew.adapters.history.caches import Caches
+from clew.adapters.history.workers import SubprocessReader
+from clew.adapters.home import Home
+from clew.adapters.http_server.app import application
+from clew.adapters.http_server.authentication import is_loopback
+from clew.adapters.http_server.web_server import WebServer
+from clew.adapters.server import credentials
+from clew.adapters.server.keys import Keys
+from clew.adapters.server.runtime import ServerRuntime
+from clew.adapters.server.server import Member
+from clew.adapters.server.service import Service
+from clew.adapters.server.settings import Auth, ServerSettings
+from clew.adapters.server.wiring import Assembly
+from clew.adapters.yarn.rest import routes as yarn_rest
+from clew.core.errors import InvalidRequestError, UnavailableError
+
+log = logging.getLogger(__name__)
+
+
+class Server:
+    def __init__(self, settings: ServerSettings) -> None:
+        """Takes the home, the port and the log, or says at once why it cannot. A server runs once."""
+        self.settings, self.home = settings, Home(settings.home)
+        self.token: str | None = None
+        """An administrator's, once the server is ready."""
+        self._sign: Callable[[str], str]
+        self._announced = False
+        self._stopping = threading.Event()
+        self._interrupt: Callable[[], object] = lambda: None
+        _require_usable_tls(settings)
+        with ExitStack() as stack:
+            stack.enter_context(locked(self.home))
+            require_plain_choice_of_log(settings.log, self.home)
+            self._socket = stack.enter_context(listen(settings.host, settings.port))
+            self._rpc_socket = (
+                None if settings.rpc_port is None else stack.enter_context(listen(settings.host, settings.rpc_port))
+            )
+            self.local_url = self._url("127.0.0.1" if settings.host in ("0.0.0.0", "::") else settings.host)
+            own = self._url(socket.getfqdn()) if settings.host in ("0.0.0.0", "::") else self.local_url
+            self.url = (settings.advertise or own).rstrip("/")
+            if not self.url.startswith(("http://", "https://")):
+                raise InvalidRequestError(f'--advertise takes a URL such as {own}, and not "{self.url}".')
+            self._log, self._seen = open_served_log(self.home, settings.log or self.home.log_url, settings.key_file)
+            stack.callback(self._log.close)
+            require_finished(self._log)
+            self._workers = stack.enter_context(closing(SubprocessReader(self._log.url, self.home.caches)))
+            self._caches = stack.enter_context(closing(Caches(self.home.caches, self._log)))
+            self._runtime = stack.enter_context(closing(ServerRuntime()))
+            self._resources = stack.pop_all()
+        if not is_loopback(settings.host) and settings.auth is Auth.SIMPLE:
+            log.warning("With --auth simple, anyone who can reach %s can run commands as anyone.", self.url)
+        elif not is_loopback(settings.host) and not settings.tls_cert:
+            log.warning("Tokens cross the network unencrypted. Give --tls-cert and --tls-key.")
+        if not is_loopback(settings.host) and self._rpc_socket:
+            log.warning("Hadoop RPC crosses the network unencrypted. Keep its port to a network that you trust.")
+
+    def agent_token(self, node: str) -> str:
+        """For an agent in this process, once the server is ready. It is never stored."""
+        return self._sign(credentials.OWN_AGENT + quote(node))
+
+    def run(self, on_ready: Callable[[], None] = lambda: None) -> None:
+        """Serve until `stop`. `on_ready` is called, on the server's thread, once it has caught up."""
+        with self._resources:
+            uvloop.run(self._main(on_ready))
+
+    def stop(self) -> None:
+        """From any thread, or a signal handler."""
+        self._stopping.set()
+        self._interrupt()
+
+    def _url(self, host: str) -> str:
+        scheme, port = "https" if self.settings.tls_cert else "http", self._socket.getsockname()[1]
+        return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
+
+    async def _main(self, on_ready: Callable[[], None]) -> None:
+        settings, home, loop = self.settings, self.home, asyncio.get_running_loop()
+        member = Member(
+            self._log,
+            self._caches,
+            lambda is_new: Keys.load(settings.key_file or home.key_file, create=is_new),
+            self._runtime,
+            settings,
+            url=self.url,
+            former_url=home.read("advertised"),
+            notes=home,
+            seen=self._seen,
+        )
+        parts = Assembly(member, self._workers)
+        pages = [*yarn_rest.routes(parts.service), *console.routes(parts.service)]
+        if self._rpc_socket:
+            port = self._rpc_socket.getsockname()[1]
+            pages.append(Route("/rpc-port", JSONResponse(port), methods=["GET"]))
+        web = WebServer(application(parts.service, pages, lambda: self._announced), settings, self._socket)
+        self._interrupt = lambda: loop.call_soon_threadsafe(member.stop)
+        if self._stopping.is_set():
+            member.stop()
+        serving = asyncio.create_task(web.serve())
+        announcing = asyncio.create_task(self._once_caught_up(parts.service, on_ready))
+        announcing.add_done_callback(lambda task: None if task.cancelled() or not task.exception() else member.stop())
+        try:
+            await parts.run()
+            if announcing.done():
+                announcing.result()
+        finally:
+            self._interrupt = lambda: None
+            announcing.cancel()
+            web.should_exit = True
+            await serving
+
+    async def _once_caught_up(self, service: Service, on_ready: Callable[[], None]) -> None:
+        """Hadoop's clients wait in the port's backlog until then, since no token can be checked before."""
+        cluster_id = await self._announce(service.server)
+        self._announced = True
+        on_ready()
+        if self._rpc_socket:
+            from clew.adapters.yarn.rpc import listener
+
+            await listener.serve(service, self._rpc_socket, cluster_id)
+
+    async def _announce(self, member: Member) -> str:
+        """Leave in the home what commands on this machine need, and give the cluster's id."""
+        while self.token is None:
+            await member.caught_up.wait()
+            try:
+                cluster_id = member.cluster.id
+                if member.leader:
+                    await member.leader.wait_until_durable()
+            except UnavailableError:
+                await asyncio.sleep(0.1)
+                continue
+            self._sign = partial(credentials.token_for, member.keys, cluster_id)
+            self.token = self._sign(credentials.OWNER + credentials.own_user())
+        await member.save_notes()
+        settings = self.settings
+        facts = {
+            "token": self.token if settings.auth is Auth.TOKEN else "",
+            "ca": str(settings.tls_cert.absolute()) if settings.tls_cert else "",
+            # The embedded log is left unnamed, so that the home can be moved.
+            "log": "" if settings.log in (None, self.home.log_url) else self._log.url,
+            "advertised": self.url,
+            "url": self.url if settings.tls_cert else self.local_url,
+        }
+        for name, text in facts.items():
+            if (self.home.read(name) or "") != text:
+                self.home.write(name, text)
+        return cluster_id
+
+
+def _require_usable_tls(settings: ServerSettings) -> None:
+    if (settings.tls_cert is None) != (settings.tls_key is None):
+        raise InvalidRequestError("TLS needs both --tls-cert and --tls-key.")
+    if settings.tls_cert:
+        try:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(settings.tls_cert, settings.tls_key, password="")
+        except OSError as error:
+            raise InvalidRequestError(
+                f"{settings.tls_cert} and {settings.tls_key} are not a certificate and its unencrypted key, in PEM: "
+                f"{error.strerror}."
+            ) from None

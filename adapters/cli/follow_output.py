@@ -1,0 +1,142 @@
+"""Shows an application's output as it is written, and why it waits."""
+
+import queue
+import sys
+import threading
+import time
+from collections.abc import Iterable
+from typing import BinaryIO
+
+from clew.adapters.cli.output import show_message
+from clew.adapters.client.client import Client
+from clew.core.applications.lifecycle import LIVE_STATES, FinalStatus
+from clew.core.applications.reports import ApplicationReport
+from clew.core.applications.spec import Kind
+from clew.core.containers.exits import ExitStatus
+from clew.core.containers.lifecycle import ContainerState
+from clew.core.containers.reports import ContainerReport
+from clew.core.errors import ClewError
+
+PATIENCE = 600.0
+_FOLLOWED_AT_ONCE = 16
+_LONGEST_LINE = 64 * 1024
+_EXPLAIN_AFTER = 0.5
+
+
+def follow(server: str | None, application_id: str, *, narrate: bool = True) -> ApplicationReport:
+    """Until the application has ended and all its output is shown. It waits through restarts of the server."""
+    with Client(server, patience=PATIENCE) as client:
+        changes = client.watch_application(application_id, timeout=0)
+        report = changes.application
+        copier = Copier(client, whole_lines=report.tasks > 1 or report.kind is not Kind.TASKS)
+        narrator, seen = _Narrator(client), set()
+        while True:
+            report = changes.application
+            for container in changes.containers:
+                if container.state is not ContainerState.NEW and container.container_id not in seen:
+                    seen.add(container.container_id)
+                    copier.add(container.container_id)
+            if report.state not in LIVE_STATES and report.containers == 0:
+                break
+            if narrate:
+                narrator.tell(report, changes.containers)
+            copier.check()
+            changes = client.watch_application(application_id, changes.position, timeout=1)
+        copier.finish()
+    if narrate and report.final_status is not FinalStatus.SUCCEEDED:
+        show_message(f"{report.application_id} {report.final_status}: {report.diagnostics}")
+    return report
+
+
+def exit_code(report: ApplicationReport) -> int:
+    """The command's own. Where it has none, 137 for want of memory, as a shell would say, and otherwise 1."""
+    if report.final_status is FinalStatus.SUCCEEDED:
+        return 0
+    if report.exit_status == ExitStatus.KILLED_EXCEEDED_PMEM:
+        return 137
+    return report.exit_status if report.exit_status and 0 < report.exit_status < 256 else 1
+
+
+class _Narrator:
+    def __init__(self, client: Client) -> None:
+        self._client, self._codes = client, set[str]()
+        self._explain_at = time.monotonic() + _EXPLAIN_AFTER
+
+    def show_message(self, report: ApplicationReport, changed: Iterable[ContainerReport]) -> None:
+        if report.state not in LIVE_STATES:
+            return
+        for container in changed:
+            if container.exit_status and container.task is not None:
+                how = f"ended on {container.assigned_node} with status {container.exit_status}, and will run again"
+                show_message(f"Task {container.task} {how}. {container.diagnostics}".rstrip())
+        if report.pending and time.monotonic() >= self._explain_at:
+            self._explain_at = time.monotonic() + 2
+            reasons = self._client.explain(report.application_id).reasons
+            for reason in reasons:
+                if reason.code not in self._codes and reason.code != "unblocked":
+                    show_message(f"Waiting ({report.application_id}): {reason.message}")
+            self._codes |= {reason.code for reason in reasons}
+
+
+class Copier:
+    """Copies containers' output to ours. Nodes keep it, so those that must wait for a thread lose none."""
+
+    def __init__(self, client: Client, *, whole_lines: bool) -> None:
+        self._client, self._whole_lines = client, whole_lines
+        self._waiting: queue.Queue[tuple[str, str, BinaryIO]] = queue.Queue()
+        self._writing = threading.Lock()
+        self._threads = 0
+        self._failure: OSError | None = None
+        self.troubles: set[str] = set()
+        """Why some output could not be read. Each has been told once."""
+
+    def add(self, container_id: str) -> None:
+        for stream, out in ("stdout", sys.stdout.buffer), ("stderr", sys.stderr.buffer):
+            self._waiting.put((container_id, stream, out))
+            if self._threads < 2 * _FOLLOWED_AT_ONCE:
+                self._threads += 1
+                threading.Thread(target=self._work, daemon=True).start()
+
+    def check(self) -> None:
+        if self._failure:
+            raise self._failure
+
+    def finish(self) -> None:
+        self._waiting.join()
+        self.check()
+
+    def _work(self) -> None:
+        while True:
+            container_id, stream, out = self._waiting.get()
+            try:
+                self._copy(container_id, stream, out)
+            except OSError as error:
+                self._failure = error
+            except ClewError as error:
+                with self._writing:
+                    if str(error) not in self.troubles:
+                        self.troubles.add(str(error))
+                        show_message(str(error))
+            finally:
+                self._waiting.task_done()
+
+    def _copy(self, container_id: str, stream: str, out: BinaryIO) -> None:
+        rest = b""
+        for data in self._client.read_output(container_id, stream, follow=True):
+            rest += data
+            end = rest.rfind(b"\n") + 1 if self._whole_lines and len(rest) < _LONGEST_LINE else len(rest)
+            self._write(out, rest[:end])
+            rest = rest[end:]
+        self._write(out, rest and rest + b"\n")
+
+    def _write(self, out: BinaryIO, data: bytes) -> None:
+        with self._writing:
+            out.write(data)
+            out.flush()
+
+
+def copy_output(client: Client, container_id: str, streams: Iterable[str]) -> None:
+    """What a container has written so far. It was asked for, so all of it goes to standard output."""
+    for stream in streams:
+        sys.stdout.buffer.writelines(client.read_output(container_id, stream))
+    sys.stdout.buffer.flush()

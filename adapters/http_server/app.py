@@ -1,0 +1,78 @@
+"""The Starlette application: the API's routes, health, and whatever else is mounted beside them."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import BaseRoute, Route
+
+from clew.adapters.api_contract.errors import Refusal
+from clew.adapters.api_contract.routes import ROUTES, STANDBY_HEADER
+from clew.adapters.avro.registry import KINDS, versions_in
+from clew.adapters.http_server.authentication import version_of
+from clew.adapters.http_server.endpoints import JSON, container_log, endpoint_for, refuse
+from clew.adapters.serialization import to_json
+from clew.adapters.server.service import Service
+from clew.core.errors import ClewError, NotFoundError, UnavailableError
+from clew.core.format import VERSION
+
+
+def application(
+    service: Service, others: Sequence[BaseRoute] = (), is_open: Callable[[], bool] = lambda: True
+) -> Starlette:
+    """It is not ready until it has caught up, and `is_open` says that whoever runs it is ready too."""
+    member = service.server
+
+    async def healthz(http: Request) -> Response:
+        introduction = http.headers.get(STANDBY_HEADER, "")
+        answer = {"leads": member.answer_probe(introduction, version_of(http))}
+        if introduction:
+            answer["time"] = member.signed_time()
+        return Response(to_json(answer), media_type=JSON)
+
+    async def readyz(http: Request) -> Response:
+        position = member.cluster.position
+        if member.leader:
+            await member.leader.wait_until_durable()
+        if not is_open():
+            raise UnavailableError("The server is starting. Try again shortly.")
+        return Response(to_json({"position": position, "leader": member.leader is not None}), media_type=JSON)
+
+    routes = [
+        *(Route(each.path, endpoint_for(service, each), methods=[each.method]) for each in ROUTES),
+        Route("/v1/containers/{container_id}/log", partial(container_log, service)),
+        Route("/v1/openapi.json", _openapi),
+        Route("/v1/schemas/{fingerprint}", _schema),
+        Route("/healthz", healthz),
+        Route("/readyz", readyz),
+        *others,
+    ]
+    return Starlette(routes=routes, exception_handlers={ClewError: refuse, HTTPException: _no_route, Exception: refuse})
+
+
+async def _openapi(http: Request) -> Response:
+    from clew.adapters.http_server.openapi import document
+
+    return Response(document(), media_type=JSON)
+
+
+async def _schema(http: Request) -> Response:
+    """Schemas are no secret, and a consumer of the Kafka topic may have no token, so this asks for none."""
+    wanted = http.path_params["fingerprint"].lower()
+    for kind in KINDS:
+        for version in versions_in(kind).values():
+            if version.fingerprint == wanted:
+                return Response(to_json(version.schema), media_type=JSON)
+    raise NotFoundError(
+        f"Clew {VERSION} has no schema with the fingerprint {wanted[:80]!r}. "
+        "Give the 8 bytes that follow C3 01 in the record, as 16 hexadecimal digits."
+    )
+
+
+async def _no_route(http: Request, error: Exception) -> Response:
+    status = error.status_code if isinstance(error, HTTPException) else 404
+    message = f"There is no {http.method} {http.url.path[:200]}. /v1/openapi.json lists the routes."
+    return Response(to_json(Refusal("NotFoundError", message)), status, media_type=JSON)

@@ -1,0 +1,67 @@
+"""Reads the bodies of requests, within their limits, and sends stored files."""
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AbstractAsyncContextManager
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response, StreamingResponse
+from starlette.types import Receive, Scope, Send
+
+from clew.adapters.server.handlers.downloads import Download
+from clew.core.errors import InvalidRequestError, OverloadedError
+
+MAX_UNFINISHED_BODIES = 128
+"""For each caller. It bounds the memory of requests that are only half sent."""
+
+
+def declared_size(http: Request) -> int | None:
+    return int(http.headers["content-length"]) if "content-length" in http.headers else None
+
+
+async def read_body(http: Request, limit: int) -> bytes:
+    unfinished, actor = http.state.unfinished_bodies, http.state.actor
+    # Those who have not authenticated have limits of their own.
+    if actor and unfinished[actor] >= MAX_UNFINISHED_BODIES:
+        raise OverloadedError(f"{actor} is already sending {MAX_UNFINISHED_BODIES} requests. Finish those first.")
+    unfinished[actor] += 1
+    try:
+        return b"".join([piece async for piece in body_pieces(http, limit)])
+    finally:
+        unfinished[actor] -= 1
+        if not unfinished[actor]:
+            del unfinished[actor]
+
+
+def body_pieces(http: Request, limit: int) -> AsyncIterator[bytes]:
+    """A body that is declared to be too large is refused at once."""
+    _require_within(declared_size(http) or 0, limit)
+    return _pieces(http, limit)
+
+
+async def _pieces(http: Request, limit: int) -> AsyncIterator[bytes]:
+    size = 0
+    try:
+        async for piece in http.stream():
+            size += len(piece)
+            _require_within(size, limit)
+            yield piece
+    except ClientDisconnect:
+        raise InvalidRequestError("The request was cut short.") from None
+
+
+def _require_within(size: int, limit: int) -> None:
+    if size > limit:
+        raise InvalidRequestError(f"The request is larger than the limit of {limit:,} bytes. Send less.")
+
+
+class DownloadResponse(Response):
+    """Opens the download only while it is being sent, so that nothing is held for a reply that never starts."""
+
+    def __init__(self, download: AbstractAsyncContextManager[Download], headers: Mapping[str, str]) -> None:
+        super().__init__()
+        self._download, self._own_headers = download, headers
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async with self._download as (size, pieces):
+            headers = {**self._own_headers, "Content-Length": str(size)}
+            await StreamingResponse(pieces, 200, headers, "application/octet-stream")(scope, receive, send)

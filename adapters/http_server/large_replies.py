@@ -1,0 +1,73 @@
+"""JSON replies that may hold very long lists. They are encoded in steps and sent in pieces."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator, Mapping
+
+from msgspec import Struct
+from msgspec.structs import asdict
+from starlette.responses import Response, StreamingResponse
+
+from clew.adapters.serialization import to_json
+from clew.adapters.server.service import Service
+from clew.core.access.caller import Caller
+from clew.core.steps import Steps
+
+_JSON = "application/json"
+_ITEMS_AT_ONCE = 100
+_PIECE_BYTES = 2**19
+
+
+async def json_response(
+    service: Service, caller: Caller, value: object, headers: Mapping[str, str] | None = None
+) -> Response:
+    if not _is_long(value):
+        return Response(to_json(value), headers=headers, media_type=_JSON)
+    pieces = await service.slicer.run(_encoded(value), caller.user)
+    length = {"Content-Length": str(sum(map(len, pieces)))}
+    return StreamingResponse(_sent(pieces), headers={**(headers or {}), **length}, media_type=_JSON)
+
+
+def _is_long(value: object) -> bool:
+    """Whether it is a long list, or has one in a field or beneath a key."""
+    if type(value) is list:
+        return len(value) > _ITEMS_AT_ONCE
+    if type(value) is dict:
+        return any(map(_is_long, value.values()))
+    if isinstance(value, Struct):
+        for name in value.__struct_fields__:
+            if type(field := getattr(value, name)) is list and len(field) > _ITEMS_AT_ONCE:
+                return True
+    return False
+
+
+def _encoded(value: object) -> Steps[list[bytearray]]:
+    pieces = [bytearray()]
+    for fragment in _fragments(value):
+        if len(pieces[-1]) >= _PIECE_BYTES:
+            pieces.append(bytearray())
+        pieces[-1] += fragment
+        yield
+    return pieces
+
+
+def _fragments(value: object) -> Iterator[bytes]:
+    if not _is_long(value):
+        yield to_json(value)
+    elif isinstance(value, list):
+        for start in range(0, len(value), _ITEMS_AT_ONCE):
+            yield (b"," if start else b"[") + to_json(value[start : start + _ITEMS_AT_ONCE])[1:-1]
+        yield b"]"
+    else:
+        assert isinstance(value, Struct | dict)
+        for number, (name, field) in enumerate((asdict(value) if isinstance(value, Struct) else value).items()):
+            yield (b"," if number else b"{") + to_json(name) + b":"
+            yield from _fragments(field)
+        yield b"}"
+
+
+async def _sent(pieces: list[bytearray]) -> AsyncIterator[bytes]:
+    """Each piece is freed once it is written."""
+    pieces.reverse()
+    while pieces:
+        yield bytes(pieces.pop())
+        await asyncio.sleep(0)

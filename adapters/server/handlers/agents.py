@@ -1,0 +1,163 @@
+"""The leader's side of the agents' calls: registration, orders and reports."""
+
+import asyncio
+
+from msgspec import json
+from msgspec.structs import replace
+
+from clew.adapters.api_contract.requests import MAX_WAIT_MS, GetOrders
+from clew.adapters.server.credentials import token_for
+from clew.adapters.server.handlers.agent_relay import Relay
+from clew.adapters.server.handlers.node_files import NodeFiles
+from clew.adapters.server.keys import KeyFileError
+from clew.adapters.server.leader import Leader
+from clew.adapters.server.service import Service
+from clew.core.access.caller import Caller
+from clew.core.access.rules import require_agent
+from clew.core.applications.asks import Purpose
+from clew.core.applications.state import Application
+from clew.core.containers.lifecycle import LAUNCHING
+from clew.core.containers.state import Container
+from clew.core.nodes.commands import RegisterNode, ReportNode, rival_error, served_node
+from clew.core.nodes.lifecycle import PRESENT
+from clew.core.nodes.orders import Page, fail_launch, launching, orders_for, paged_orders
+from clew.core.nodes.protocol import REPORT_EVERY_MS, USUAL_WAIT_MS, CleanOrder, NodeDescription, Orders, ReadOrder
+from clew.core.nodes.state import Node
+from clew.core.units import SECOND
+
+# Routine calls from thousands of nodes would fill the deciding thread, so the more nodes, the less often each calls.
+IDLE_POLLS_A_SECOND = 500
+ROUTINE_REPORTS_A_SECOND = 200
+_RIVAL_PATIENCE_SECONDS = 1.5
+
+
+class Agents:
+    def __init__(self, service: Service) -> None:
+        self._service, self._server = service, service.server
+        self._longest_poll_ms = min(MAX_WAIT_MS, self._server.settings.node_timeout_ms // 3)
+        self._relay = Relay(service)
+        self._polls: dict[str, int] = {}
+        self._sessions: dict[str, str] = {}
+        """By node, that of the agent which this leader serves. Agents on copies of one disk share an instance."""
+        self._epoch = 0
+        service.handle(RegisterNode, self._register)
+        service.handle(GetOrders, self._orders)
+        service.handle(ReportNode, self._report)
+        NodeFiles(service, self._relay)
+
+    def _leading(self) -> Leader:
+        leader = self._server.require_leader()
+        if leader.cluster.epoch != self._epoch:
+            self._epoch, self._sessions = leader.cluster.epoch, {}
+        return leader
+
+    async def _register(self, request: RegisterNode, caller: Caller) -> None:
+        offer = request.description
+        require_agent(caller, offer.name)
+        node = self._leading().cluster.nodes.get(offer.name)
+        if node and node.state in PRESENT:
+            same_session = request.session and request.session == self._sessions.get(node.name)
+            if not same_session or node.description.instance != offer.instance:
+                await self._require_silent(offer.name)
+        self._register_with_version(offer, caller)
+        self._sessions[offer.name] = request.session
+
+    def _register_with_version(self, offer: NodeDescription, caller: Caller) -> None:
+        leader = self._leading()
+        version = caller.version if leader.cluster.format_level > 1 else None
+        self._service.execute(RegisterNode(replace(offer, version=version)), caller)
+        leader.engine.live.agent_versions[offer.name] = caller.version
+
+    async def _require_silent(self, name: str) -> None:
+        """An agent that is alive answers the end of its poll with another, so ending it finds out."""
+        self._relay.end_poll(name)
+        polls = self._polls.get(name)
+        await asyncio.sleep(_RIVAL_PATIENCE_SECONDS)
+        if self._polls.get(name) != polls:
+            raise rival_error(name)
+
+    def _served(self, leader: Leader, request: GetOrders, caller: Caller) -> Node:
+        node = served_node(leader.cluster, caller, request.node, request.instance)
+        if self._sessions.setdefault(node.name, request.session) != request.session:
+            raise rival_error(node.name)
+        return node
+
+    async def _orders(self, request: GetOrders, caller: Caller) -> Orders:
+        member = self._server
+        leader = self._leading()
+        node = self._served(leader, request, caller)
+        leader.engine.live.heard[node.timer] = member.runtime.now()
+        leader.engine.live.agent_versions[node.name] = caller.version
+        if node.description.version != caller.version and leader.cluster.format_level > 1:
+            # The node registered before the upgrade, when the log could not hold its agent's version.
+            self._register_with_version(node.description, caller)
+        self._polls[node.name] = self._polls.get(node.name, 0) + 1
+        poll_ms = min(max(USUAL_WAIT_MS, len(self._polls) * SECOND // IDLE_POLLS_A_SECOND), self._longest_poll_ms)
+        await self._service.watch(
+            min(request.wait_ms, poll_ms),
+            lambda: node.name if node.changed <= request.after and not self._relay.is_due(node.name) else None,
+        )
+        cluster = leader.cluster
+        node = self._served(leader, request, caller)
+        page = self._page(leader, node, request) if node.changed > request.after else None
+        relayed = self._relay.take(node.name)
+        busy_nodes = min(len(self._polls), len(cluster.containers))
+        return Orders(
+            cluster_id=cluster.id,
+            epoch=cluster.epoch,
+            position=cluster.position,
+            containers=page.containers if page else None,
+            launches=page.launches if page else (),
+            more_after=page.more_after if page else None,
+            reads=tuple(order for order in relayed if isinstance(order, ReadOrder)),
+            cleanings=tuple(order for order in relayed if isinstance(order, CleanOrder)),
+            next_wait_ms=poll_ms,
+            report_every_ms=max(REPORT_EVERY_MS, busy_nodes * SECOND // ROUTINE_REPORTS_A_SECOND),
+        )
+
+    def _page(self, leader: Leader, node: Node, request: GetOrders) -> Page:
+        def build() -> Page:
+            if request.paged:
+                return paged_orders(leader.cluster, node, request.after, self._environment, self._token)
+            return Page(orders_for(leader.cluster, node, self._secrets), (), None)
+
+        try:
+            return build()
+        except KeyFileError:
+            self._fail_unreadable_launches(leader, node)
+            return build()
+
+    def _fail_unreadable_launches(self, leader: Leader, node: Node) -> None:
+        """One environment that cannot be unsealed must not keep a node from its other orders."""
+        cluster = leader.cluster
+        for container in launching(cluster, node):
+            try:
+                if container.phase is LAUNCHING:
+                    self._environment(cluster.applications[container.application_id], container)
+            except KeyFileError as error:
+                reason = f"The environment of {container.id} cannot be read. {error}"
+                leader.record(fail_launch(cluster, container, reason, self._server.runtime.now()))
+
+    def _secrets(self, app: Application, container: Container) -> dict[str, str]:
+        return self._environment(app, container) | self._token(app, container)
+
+    def _environment(self, app: Application, container: Container) -> dict[str, str]:
+        sealed, owner = (container.sealed_env, container.id) if container.launch else (app.sealed_env, app.id)
+        return json.decode(self._server.keys.unseal(sealed, owner), type=dict[str, str]) if sealed else {}
+
+    def _token(self, app: Application, container: Container) -> dict[str, str]:
+        subject = container.attempt_id if container.purpose is Purpose.MASTER else container.id
+        return {"CLEW_TOKEN": token_for(self._server.keys, self._server.cluster.id, subject)}
+
+    async def _report(self, request: ReportNode, caller: Caller) -> None:
+        leader = self._server.require_leader()
+        self._service.execute(request, caller)
+        node, live, running = leader.cluster.nodes[request.node], leader.engine.live, leader.cluster.containers
+        for status in request.status.containers:
+            if status.container_id in node.containers:
+                live.memory_mb[status.container_id] = status.memory_mb, status.peak_memory_mb
+                if status.cpu_ms is not None:
+                    live.cpu_ms[status.container_id] = status.cpu_ms
+        if len(live.memory_mb) > 2 * len(running) + 1000:
+            live.memory_mb = {each: use for each, use in live.memory_mb.items() if each in running}
+            live.cpu_ms = {each: used for each, used in live.cpu_ms.items() if each in running}

@@ -1,0 +1,93 @@
+"""Sends stored files a piece at a time, in memory that grows with neither their size nor the number of callers."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from clew.adapters.log.blob_file import BlobFile
+from clew.adapters.server.keys import SEAL_BYTES, KeyFileError
+from clew.adapters.server.server import Member
+from clew.adapters.server.time_slicing import Turns
+from clew.core.access.caller import Caller, Role
+from clew.core.errors import DamagedLogError, NotFoundError
+
+AT_ONCE = 128
+AT_ONCE_FOR_EACH = 8
+"""For each agent, and for each user together with their masters."""
+# Commits use the same pool of threads, so files take only a few.
+_OPENING_THREADS = _READING_THREADS = 2
+
+
+class Download(NamedTuple):
+    size: int
+    pieces: AsyncIterator[bytes]
+
+
+class _Shared:
+    """A blob that is opened, and checked, once for all the downloads that overlap."""
+
+    def __init__(self) -> None:
+        self.blob: BlobFile | None = None
+        self.opening, self.users = asyncio.Lock(), 0
+
+
+class Downloads:
+    def __init__(self, member: Member, scratch: Path) -> None:
+        self._server, self._scratch = member, scratch
+        self._turns, self._slots = Turns(AT_ONCE_FOR_EACH), asyncio.Semaphore(AT_ONCE)
+        self._opening, self._reading = asyncio.Semaphore(_OPENING_THREADS), asyncio.Semaphore(_READING_THREADS)
+        self._shared: dict[str, _Shared] = {}
+
+    @asynccontextmanager
+    async def open(self, digest: str, caller: Caller) -> AsyncIterator[Download]:
+        """Waits for its turn. A file that is missing or damaged is refused here, before any of it is sent."""
+        who = caller.role is Role.AGENT, caller.subject if caller.role is Role.AGENT else caller.user
+        async with self._turns.of(who), self._blob(digest) as blob, self._slots:
+            yield Download(blob.size - SEAL_BYTES, self._read(self._server.keys.unseal_in_pieces(blob, digest)))
+
+    async def is_readable(self, digest: str) -> bool:
+        try:
+            async with self._blob(digest):
+                return True
+        except (DamagedLogError, KeyFileError, NotFoundError):
+            return False
+
+    @asynccontextmanager
+    async def _blob(self, digest: str) -> AsyncIterator[BlobFile]:
+        shared = self._shared.setdefault(digest, _Shared())
+        shared.users += 1
+        try:
+            async with shared.opening:
+                if shared.blob is None:
+                    async with self._opening:
+                        shared.blob = await self._server.runtime.run_blocking(partial(self._open_checked, digest))
+            yield shared.blob
+        finally:
+            shared.users -= 1
+            if not shared.users:
+                del self._shared[digest]
+                if shared.blob:
+                    shared.blob.close()
+
+    def _open_checked(self, digest: str) -> BlobFile:
+        blob = self._server.log.blobs.open(digest, self._scratch)
+        if blob is None:
+            raise NotFoundError(f"The file {digest} is not stored, or no longer.")
+        try:
+            deque(self._server.keys.unseal_in_pieces(blob, digest), maxlen=0)
+        except BaseException:
+            blob.close()
+            raise
+        return blob
+
+    async def _read(self, pieces: Iterator[bytes]) -> AsyncIterator[bytes]:
+        while True:
+            async with self._reading:
+                piece = await self._server.runtime.run_blocking(partial(next, pieces, None))
+            if piece is None:
+                return
+            yield piece

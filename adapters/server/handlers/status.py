@@ -1,0 +1,17 @@
+"""Adds to the cluster's status what only the answering server knows."""
+
+from msgspec.structs import replace
+
+from clew.adapters.server.service import Service
+from clew.core.access.caller import Caller
+from clew.core.status import ClusterMetrics, GetClusterMetrics
+
+
+class Status:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        service.handle(GetClusterMetrics, self._metrics)
+
+    async def _metrics(self, request: GetClusterMetrics, caller: Caller) -> ClusterMetrics:
+        metrics = request.answer(self._service.view(caller))
+        return replace(metrics, clock_offset_ms=self._service.server.runtime.clock.offset)

@@ -1,0 +1,145 @@
+"""What applications and their masters need from the server itself: ids, sealed environments, and a node's answer."""
+
+from msgspec import json
+from msgspec.structs import replace
+
+from clew.adapters.api_contract.requests import LaunchWorker, NewApplicationId, NewReservationId, Submit
+from clew.adapters.server.handlers.admission import require_room
+from clew.adapters.server.handlers.files import Files
+from clew.adapters.server.service import Service
+from clew.core.access.caller import Caller
+from clew.core.applications.commands import SubmitApplication
+from clew.core.applications.outcomes import STOPS_AT_ONCE
+from clew.core.applications.spec import require_env
+from clew.core.backlog import Load, ask_size, launch_size, submission_size
+from clew.core.containers.lifecycle import COMPLETE, GRANTED
+from clew.core.containers.reports import ContainerReport
+from clew.core.containers.resizing import ResizeContainer
+from clew.core.errors import ClewError, ConflictError
+from clew.core.ids import ApplicationId, ContainerId, ReservationId
+from clew.core.masters.commands import LaunchContainer, PlaceAsks, ReleaseContainer, ReportProgress
+from clew.core.reservations.commands import SubmitReservation
+from clew.core.steps import Steps
+from clew.core.units import SECOND
+from clew.core.view import View
+
+RESIZE_PATIENCE = 5 * SECOND
+
+
+class Submissions:
+    def __init__(self, service: Service, files: Files) -> None:
+        self._service, self._server, self._files = service, service.server, files
+        service.handle(NewApplicationId, self._new_application_id)
+        service.handle(NewReservationId, self._new_reservation_id)
+        service.handle(Submit, self._submit)
+        service.handle(SubmitReservation, self._reserve)
+        service.handle(LaunchWorker, self._launch)
+        service.handle(PlaceAsks, self._place_asks)
+        service.handle(ReportProgress, self._progress)
+        service.handle(ResizeContainer, self._resize)
+
+    def command_for(self, request: Submit, caller: Caller) -> SubmitApplication:
+        """A submission as the core takes it. If it ships files, `Files.load` must have been called in this term."""
+        leader, keys = self._server.require_leader(), self._server.keys
+        require_env(request.env)
+        if request.application_id is None:
+            application_id = leader.ids.issue(ApplicationId)
+        else:
+            application_id = leader.ids.accept(ApplicationId(request.application_id))
+        env = json.encode(request.env, order="sorted") if request.env else b""
+        sealed, digest = (
+            (keys.seal(env, application_id), keys.digest(f"env of {caller.user}", env)) if env else (b"", "")
+        )
+        folders = json.encode(request.folder_hashes, order="sorted") if request.folder_hashes else b""
+        command = SubmitApplication(
+            application_id,
+            request.spec,
+            sealed,
+            request.request_id,
+            digest,
+            id_is_new=request.application_id is None,
+            folders=tuple(request.folder_hashes),
+            folders_digest=keys.digest(f"folders of {caller.user}", folders) if folders else "",
+        )
+        try:
+            self._files.require((file.digest for file in request.spec.launch.files), caller)
+            self._require_room(caller, Load(applications=1, size=submission_size(request.spec, sealed)))
+        except ClewError:
+            # A retry needs neither its files nor room.
+            if not command.earlier(leader.cluster, caller):
+                raise
+        return command
+
+    async def _new_application_id(self, request: NewApplicationId, caller: Caller) -> str:
+        return self._server.require_leader().ids.issue(ApplicationId)
+
+    async def _new_reservation_id(self, request: NewReservationId, caller: Caller) -> str:
+        return self._server.require_leader().ids.issue(ReservationId)
+
+    async def _submit(self, request: Submit, caller: Caller) -> str:
+        if request.spec.launch.files:
+            await self._files.load()
+        return self._service.execute(self.command_for(request, caller), caller, request.request_id)
+
+    async def _reserve(self, request: SubmitReservation, caller: Caller) -> str:
+        if request.reservation_id:
+            self._server.require_leader().ids.accept(ReservationId(request.reservation_id))
+        return self._service.execute(request, caller)
+
+    async def _launch(self, request: LaunchWorker, caller: Caller) -> None:
+        require_env(request.env)
+        container_id = str(ContainerId(request.container_id))
+        if request.launch.files:
+            await self._files.load()
+            if self._server.cluster.container(container_id).phase is GRANTED:
+                self._files.require((file.digest for file in request.launch.files), caller)
+        sealed = self._server.keys.seal(json.encode(request.env), container_id) if request.env else b""
+        if self._server.require_leader().cluster.container(container_id).phase is GRANTED:
+            self._require_room(caller, Load(size=launch_size(request.launch, sealed)))
+        self._service.execute(LaunchContainer(container_id, request.launch, sealed), caller)
+
+    async def _place_asks(self, request: PlaceAsks, caller: Caller) -> None:
+        """Each release is an event, so many are checked first, and then decided in batches."""
+        service, release = self._service, request.release
+        if len(release) > STOPS_AT_ONCE:
+            view = service.view(caller)
+            release = await service.in_steps(_yet_to_stop(view, release), view)
+        app = self._server.require_leader().cluster.applications.get(caller.application_id or "")
+        replaced = (app.asks[each.key] for each in request.asks if app and each.key in app.asks)
+        growth = sum(ask_size(each.demand) for each in request.asks) - sum(ask_size(each.demand) for each in replaced)
+        self._require_room(caller, Load(size=growth))
+        service.execute(replace(request, release=release[:STOPS_AT_ONCE]), caller)
+        for start in range(STOPS_AT_ONCE, len(release), STOPS_AT_ONCE):
+            await self._server.require_leader().wait_until_durable()
+            service.execute(PlaceAsks(release=release[start : start + STOPS_AT_ONCE]), caller)
+
+    def _require_room(self, caller: Caller, more: Load) -> None:
+        require_room(self._server.require_leader().cluster.backlog, self._server.settings, caller, more)
+
+    async def _progress(self, request: ReportProgress, caller: Caller) -> None:
+        self._service.execute(request, caller)
+        self._server.require_leader().engine.live.progress[caller.subject] = request.fraction
+
+    async def _resize(self, request: ResizeContainer, caller: Caller) -> ContainerReport:
+        """The reply waits a little for the node, which alone can say whether a decrease is safe."""
+        if self._service.execute(request, caller).resizing_to:
+            leader = self._server.require_leader()
+            container = leader.cluster.container(request.container_id)
+            await leader.wait_until_durable()
+            await self._service.watch(
+                RESIZE_PATIENCE,
+                lambda: container.application_id if container.resize and container.phase is not COMPLETE else None,
+            )
+            if container.resize_problem:
+                raise ConflictError(container.resize_problem)
+        return request.reply(self._service.view(caller))
+
+
+def _yet_to_stop(view: View, container_ids: tuple[str, ...]) -> Steps[tuple[str, ...]]:
+    """Raises the refusal of any that the caller may not release."""
+    found = []
+    for each in container_ids:
+        if next(ReleaseContainer(each).decide(view.cluster, view.caller, view.now), None):
+            found.append(each)
+        yield
+    return tuple(found)

@@ -1,0 +1,56 @@
+"""Before the format level is raised, the leader checks the versions of the servers and agents that call it."""
+
+import asyncio
+
+from clew.adapters.api_contract.requests import GetUpgradePlan, UpgradePlan
+from clew.adapters.server.failure_detector import TAKEOVER_AFTER
+from clew.adapters.server.leader import Leader
+from clew.adapters.server.service import Service
+from clew.core.access.caller import Caller
+from clew.core.access.rules import require_admin
+from clew.core.errors import UpgradeRequiredError
+from clew.core.format import FORMAT_LEVEL, RELEASES, level_of
+from clew.core.nodes.lifecycle import PRESENT
+from clew.core.upgrades import RaiseFormatLevel
+
+
+class Upgrades:
+    def __init__(self, service: Service) -> None:
+        self._service, self._server = service, service.server
+        service.handle(GetUpgradePlan, self._plan)
+        service.handle(RaiseFormatLevel, self._raise_level)
+
+    async def _plan(self, request: GetUpgradePlan, caller: Caller) -> UpgradePlan:
+        leader = await self._informed_leader(caller)
+        heard = leader.engine.live.agent_versions
+        nodes = (node for node in leader.cluster.nodes.values() if node.state in PRESENT)
+        agents = {node.name: heard.get(node.name, node.description.version) for node in nodes}
+        old_versions = {version for version in set(agents.values()) if level_of(version) < FORMAT_LEVEL}
+        return UpgradePlan(
+            format_level=leader.cluster.format_level,
+            newest_level=FORMAT_LEVEL,
+            old_servers=self._old_servers(FORMAT_LEVEL),
+            old_agents={name: version for name, version in sorted(agents.items()) if version in old_versions},
+        )
+
+    async def _raise_level(self, request: RaiseFormatLevel, caller: Caller) -> int:
+        leader, level = await self._informed_leader(caller), request.target
+        if leader.cluster.format_level < level <= FORMAT_LEVEL and (old := self._old_servers(level)):
+            servers = ", ".join(f"{url} runs {version}" for url, version in old.items())
+            raise UpgradeRequiredError(
+                f"Format level {level} needs Clew {RELEASES[level]} on every server, and {servers}. "
+                "Upgrade each one, or stop it and wait 10 seconds."
+            )
+        return self._service.execute(request, caller)
+
+    async def _informed_leader(self, caller: Caller) -> Leader:
+        """A new leader first gives every standby the time to introduce itself."""
+        require_admin(caller, "upgrade the cluster")
+        while (
+            left := (leader := self._server.require_leader()).began + TAKEOVER_AFTER - self._server.runtime.elapsed()
+        ) > 0:
+            await asyncio.sleep(left)
+        return leader
+
+    def _old_servers(self, level: int) -> dict[str, str]:
+        return {url: version for url, version in self._server.peers.standbys().items() if level_of(version) < level}

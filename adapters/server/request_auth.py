@@ -1,0 +1,98 @@
+"""Who sent a record on the topic of requests, and what it says."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from clew.adapters.api_contract.requests import MAX_REQUEST_BYTES
+from clew.adapters.producer.requests import PlainRequest, SealedRequest, UnreadableError, decode, kind_of
+from clew.adapters.producer.sealing import sealing_key, unseal
+from clew.adapters.server import credentials
+from clew.adapters.server.keys import Keys
+from clew.adapters.server.settings import Auth
+from clew.core import limits
+from clew.core.access.caller import Caller, Role
+from clew.core.clock import Clock
+from clew.core.cluster import Cluster
+from clew.core.errors import AccessDeniedError, AuthenticationError, InvalidRequestError
+from clew.core.producers import LONGEST_LIFE, Seal
+from clew.core.units import MINUTE, format_time
+
+CLOCK_SKEW = 5 * MINUTE
+
+
+class Sent(NamedTuple):
+    request: PlainRequest
+    caller: Caller
+    seal: Seal | None = None
+    expiry_time: int = 0
+    read_time: int = 0
+    """When the leader read it, by the clock that the sender's agrees with."""
+
+    def require_valid(self) -> None:
+        if self.seal is None:
+            return
+        if self.request.user not in ("", self.caller.user):
+            raise AccessDeniedError(
+                f"The token is {self.caller.user}'s, and cannot act as another. Leave `user` empty."
+            )
+        if not 0 < self.expiry_time - self.seal.sent_time <= LONGEST_LIFE:
+            raise InvalidRequestError("A request's expiry_time must follow its sent_time, by a day at most.")
+        if self.expiry_time <= self.read_time:
+            raise AuthenticationError(
+                f"The request expired at {format_time(self.expiry_time)}, before the leader read it. Send it again."
+            )
+
+
+def identify(value: bytes | None, cluster: Cluster, keys: Keys, auth: Auth, now: int, clock: Clock) -> Sent:
+    """Raises `UnreadableError` for a record that cannot be answered under a sender's name and a request's id."""
+    if value is None:
+        raise UnreadableError("Its batch decompresses to more than 2 MiB, or its headers cannot be read.")
+    if len(value) > MAX_REQUEST_BYTES:
+        raise UnreadableError(f"It is larger than the limit of {MAX_REQUEST_BYTES:,} bytes.")
+    if auth is not Auth.SIMPLE and kind_of(value) is not SealedRequest:
+        raise UnreadableError("It is not sealed, and this cluster needs a token.")
+    message = decode(value)
+    sent = _opened(message, cluster, keys, now, clock) if isinstance(message, SealedRequest) else _claimed(message)
+    if not 0 < len(sent.request.request_id) <= limits.MAX_NAME or "\0" in sent.request.request_id:
+        raise UnreadableError(f"Its request_id is not 1 to {limits.MAX_NAME} characters other than NUL.")
+    return sent
+
+
+def _claimed(request: PlainRequest) -> Sent:
+    try:
+        return Sent(request, credentials.claimed(request.user or "anonymous"))
+    except InvalidRequestError:
+        raise UnreadableError("Its user is not a name made of letters, digits and . _ @ + - only.") from None
+
+
+@lru_cache(maxsize=1024)
+def _sealing_keys(keys: Keys, cluster_id: str, token_id: str) -> list[bytes]:
+    """A token's id does not say which of the cluster's keys signed it."""
+    tokens = (credentials.token_for(keys, cluster_id, token_id, key_id) for key_id in reversed(keys.ids))
+    return [sealing_key(token, cluster_id) for token in tokens]
+
+
+def _opened(sealed: SealedRequest, cluster: Cluster, keys: Keys, now: int, clock: Clock) -> Sent:
+    plausible = len(sealed.token_id) <= 2 * limits.MAX_NAME
+    tries = (unseal(sealed, key) for key in (_sealing_keys(keys, cluster.id, sealed.token_id) if plausible else ()))
+    payload = next((each for each in tries if each is not None), None)
+    if payload is None:
+        raise UnreadableError("Its seal does not open. Check the token, the cluster's id and the associated data.")
+    try:
+        caller = credentials.caller_for(cluster, sealed.token_id, now)
+    except AuthenticationError:
+        raise UnreadableError("Its token has expired or was cancelled.") from None
+    if caller.role is not Role.USER:
+        raise UnreadableError("Its token is not a user's.")
+    seal = Seal(sealed.token_id, sealed.nonce.hex(), sealed.sent_time)
+    if cluster.intake.has_taken(seal):
+        raise UnreadableError("It is a copy of an earlier record, or repeats its nonce.")
+    read_time = clock.nearest(now, seal.sent_time)
+    if cluster.intake.may_have_forgotten(seal, read_time):
+        raise UnreadableError("Its sent_time is so early that it cannot be told from a copy. Seal it again.")
+    if seal.sent_time > read_time + CLOCK_SKEW:
+        raise UnreadableError("Its sent_time is over five minutes ahead of the leader's clock. Give milliseconds.")
+    request = decode(payload)
+    if isinstance(request, SealedRequest):
+        raise UnreadableError("It is sealed twice.")
+    return Sent(request, caller, seal, sealed.expiry_time, read_time)
