@@ -100,17 +100,17 @@ class Resource:
         named = tuple([(name, count * times) for name, count in self._named]) if self._named and times else ()
         return _make(self._memory_mb * times, self._vcores * times, named)
 
-    def upper(self, other: Resource) -> Resource:
+    def max(self, other: Resource) -> Resource:
         """The larger amount of each type."""
         named = _combine(self._named, other._named, max)
         return _make(max(self._memory_mb, other._memory_mb), max(self._vcores, other._vcores), named)
 
-    def lower(self, other: Resource) -> Resource:
+    def min(self, other: Resource) -> Resource:
         """The smaller amount of each type."""
         named = _combine(self._named, other._named, min)
         return _make(min(self._memory_mb, other._memory_mb), min(self._vcores, other._vcores), named)
 
-    def beyond(self, room: Resource) -> Resource:
+    def shortfall(self, room: Resource) -> Resource:
         """The part of this that `room` cannot hold."""
         memory_mb, vcores = self._memory_mb - room._memory_mb, self._vcores - room._vcores
         named = _combine(self._named, room._named, _excess) if self._named or room._named else ()
@@ -121,7 +121,7 @@ class Resource:
             return False
         return not self._named or all(count <= room[name] for name, count in self._named)
 
-    def passes(self, used: Resource, most: Mapping[str, int]) -> bool:
+    def would_exceed(self, used: Resource, most: Mapping[str, int]) -> bool:
         """Whether adding this to `used` would pass a limit. A type that this has none of never stands in the way."""
         if self._memory_mb and self._memory_mb + used._memory_mb > most.get(MEMORY, FOREVER):
             return True
@@ -129,7 +129,7 @@ class Resource:
             return True
         return bool(self._named) and any(count + used[name] > most.get(name, FOREVER) for name, count in self._named)
 
-    def times_in(self, room: Resource) -> int:
+    def count_that_fit(self, room: Resource) -> int:
         """How many of these `room` holds."""
         times = room._memory_mb // self._memory_mb if self._memory_mb else FOREVER
         if self._vcores and (by_vcores := room._vcores // self._vcores) < times:
@@ -159,6 +159,9 @@ class Resource:
             parts.append((amount / total, amount, name))
         parts.sort(reverse=True)
         return parts
+
+    # The public names that 0.1.0 gave these methods.
+    upper, lower, beyond, passes, times_in = max, min, shortfall, would_exceed, count_that_fit
 
     def __bool__(self) -> bool:
         return bool(self._memory_mb or self._vcores or self._named)
