@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 from msgspec import Struct
 
 from clew.adapters.serialization import from_plain, to_plain
-from clew.core.levels import added_fields, require_level
+from clew.core.formats.compatibility import added_fields, require_level
 
 S = TypeVar("S", bound=Struct)
 

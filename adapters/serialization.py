@@ -7,10 +7,10 @@ from typing import Any, TypeVar, cast
 
 import msgspec
 
-from clew.core.resources import STANDARD, Resource
+from clew.core.resources import DEFAULT_CONTAINER, Resource
 
 T = TypeVar("T")
-_STANDARD = STANDARD.as_dict()
+_STANDARD = DEFAULT_CONTAINER.as_dict()
 
 
 def _plain(value: object) -> object:

@@ -13,7 +13,7 @@ from clew.core.reservations.plan import Booking, Plan
 from clew.core.reservations.planner import admit
 from clew.core.reservations.validation import require_valid
 from clew.core.resources import Resource
-from clew.core.units import DAY, HOUR, MINUTE, SECOND
+from clew.core.values.units import DAY, HOUR, MINUTE, SECOND
 
 RESERVATIONS = 1000
 TRIALS = 60

@@ -14,7 +14,7 @@ import psutil
 from benchmarks.versus_yarn.load import CLEW_LOAD, Load, load_from
 from clew.adapters.server.handlers.agents import IDLE_POLLS_A_SECOND, ROUTINE_REPORTS_A_SECOND
 from clew.core.nodes.protocol import REPORT_EVERY_MS, USUAL_WAIT_MS
-from clew.core.units import SECOND
+from clew.core.values.units import SECOND
 from tests.processes import Processes
 
 CONTAINERS_A_NODE = 10

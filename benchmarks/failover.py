@@ -29,7 +29,7 @@ from clew.adapters.producer import sealing
 from clew.adapters.producer.requests import KillRequest, PlainRequest, SubmitRequest, encode
 from clew.adapters.serialization import to_json
 from clew.core.ids import ApplicationId
-from clew.core.units import HOUR
+from clew.core.values.units import HOUR
 from tests.processes import Processes, ServerProcess, eventually
 from tools.broker import broker
 

@@ -26,15 +26,16 @@ from clew.adapters.serialization import to_json
 from clew.adapters.server import credentials
 from clew.adapters.server.keys import Keys
 from clew.adapters.yarn.rpc import convert, tokens
-from clew.core import ids, limits
+from clew.core import ids
 from clew.core.applications.asks import Demand
-from clew.core.format import VERSION
+from clew.core.commands.base import Request
+from clew.core.formats.versions import VERSION
 from clew.core.masters.commands import PlaceAsks, RegisterMaster, Wanted
 from clew.core.nodes.commands import RegisterNode
 from clew.core.nodes.protocol import NodeDescription
-from clew.core.request import Request
-from clew.core.resources import STANDARD
-from clew.core.units import plural
+from clew.core.resources import DEFAULT_CONTAINER
+from clew.core.values import limits
+from clew.core.values.units import plural
 from tests.adapters.yarn.rpc.client import RpcClient
 from tests.adapters.yarn.rpc.masters import ScriptedMaster, ids_of, row
 from tests.processes import Daemon, Processes, ServerProcess, eventually, free_port
@@ -89,7 +90,7 @@ class Bench:
     def wait_for_the_scheduler(self) -> None:
         """It has caught up once it has given a new node to the backlog, if there is one."""
         if self.client.get_queue_info("root").pending:
-            node = self.add_node(STANDARD)
+            node = self.add_node(DEFAULT_CONTAINER)
             eventually(lambda: self.client.get_node_report(node).containers, PATIENCE)
 
     def kill_unlaunched(self, application_id: str) -> None:

@@ -16,15 +16,15 @@ from clew.adapters.bootstrap import gc_tuning
 from clew.core.access.caller import CLEW, Caller
 from clew.core.applications.commands import SubmitApplication
 from clew.core.applications.spec import ApplicationSpec, Launch
-from clew.core.cluster import Cluster
-from clew.core.engine import Engine
+from clew.core.commands.engine import Engine
 from clew.core.ids import ApplicationId, IdIssuer
 from clew.core.nodes.commands import RegisterNode, ReportNode
 from clew.core.nodes.protocol import ContainerStatus, NodeDescription, NodeStatus
 from clew.core.queues.commands import ConfigureQueues
 from clew.core.queues.config import Bound, QueueConfig, QueueSettings, SharingConfig
 from clew.core.resources import Resource
-from clew.core.units import DAY, FOREVER
+from clew.core.state.cluster import Cluster
+from clew.core.values.units import DAY, FOREVER
 
 NODES, LEAVES, APPLICATIONS, UNPLACEABLE = 10_000, 200, 2_000, 10_000
 PARENTS = 10

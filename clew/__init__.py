@@ -23,10 +23,10 @@ if TYPE_CHECKING:
     from clew.core.access.tokens import TokenReport
     from clew.core.applications.lifecycle import ApplicationState, AttemptState, FinalStatus
     from clew.core.applications.reports import ApplicationReport, AttemptReport
+    from clew.core.containers.commands import ContainerResourceDecrease, ContainerResourceIncrease
     from clew.core.containers.exits import ExitStatus
     from clew.core.containers.lifecycle import ContainerState
     from clew.core.containers.reports import ApplicationChanges, ContainerReport
-    from clew.core.containers.resizing import ContainerResourceDecrease, ContainerResourceIncrease
     from clew.core.errors import (
         AccessDeniedError,
         ApplicationNotFoundError,
@@ -52,9 +52,10 @@ if TYPE_CHECKING:
         WaitTimeoutError,
     )
     from clew.core.ids import ApplicationId, AttemptId, ContainerId, ReservationId
-    from clew.core.masters.updates import Registration
+    from clew.core.masters.reports import Registration
     from clew.core.nodes.lifecycle import NodeState
     from clew.core.nodes.reports import NodeReport
+    from clew.core.queries.status import ClusterMetrics
     from clew.core.queues.fairness import PoolMetadata, ResourceMetadata
     from clew.core.queues.fairness_reports import FairnessReport
     from clew.core.queues.lifecycle import QueueState
@@ -64,7 +65,6 @@ if TYPE_CHECKING:
     from clew.core.reservations.reports import ReservationReport
     from clew.core.resources import Resource
     from clew.core.scheduling.why import Explanation, Reason
-    from clew.core.status import ClusterMetrics
 
 __all__ = [
     "AccessDeniedError",
@@ -164,10 +164,10 @@ _MODULES = {
     "clew.core.containers.exits": "ExitStatus",
     "clew.core.containers.lifecycle": "ContainerState",
     "clew.core.containers.reports": "ApplicationChanges ContainerReport",
-    "clew.core.containers.resizing": "ContainerResourceDecrease ContainerResourceIncrease",
+    "clew.core.containers.commands": "ContainerResourceDecrease ContainerResourceIncrease",
     "clew.core.errors": " ".join(name for name in __all__ if name.endswith("Error")),
     "clew.core.ids": "ApplicationId AttemptId ContainerId ReservationId",
-    "clew.core.masters.updates": "Registration",
+    "clew.core.masters.reports": "Registration",
     "clew.core.nodes.lifecycle": "NodeState",
     "clew.core.nodes.reports": "NodeReport",
     "clew.core.queues.fairness": "PoolMetadata ResourceMetadata",
@@ -179,7 +179,7 @@ _MODULES = {
     "clew.core.reservations.reports": "ReservationReport",
     "clew.core.resources": "Resource",
     "clew.core.scheduling.why": "Explanation Reason",
-    "clew.core.status": "ClusterMetrics",
+    "clew.core.queries.status": "ClusterMetrics",
 }
 
 if not TYPE_CHECKING:

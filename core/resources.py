@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 
 from clew.core.errors import InvalidRequestError
-from clew.core.units import FOREVER, format_size, plural
+from clew.core.values.units import FOREVER, format_size, plural
 
 MEMORY = "memory_mb"
 VCORES = "vcores"
@@ -44,7 +44,7 @@ class Resource:
 
     @staticmethod
     def total(resources: Iterable[Resource]) -> Resource:
-        return sum(resources, NOTHING)
+        return sum(resources, ZERO)
 
     @property
     def memory_mb(self) -> int:
@@ -229,6 +229,6 @@ def _shared(items: tuple[tuple[str, int], ...]) -> Resource:
     return _make(memory_mb, vcores, tuple(sorted(item for item in amounts.items() if item[1])))
 
 
-NOTHING = Resource(0, 0)
-STANDARD = Resource()
+ZERO = Resource(0, 0)
+DEFAULT_CONTAINER = Resource()
 """What a container gets unless it says otherwise."""

@@ -17,7 +17,7 @@ from clew.adapters.history.caches import Caches, PendingCacheWrite
 from clew.adapters.history.indexer import Indexer
 from clew.adapters.log.urls import open_log
 from clew.adapters.serialization import to_json
-from clew.core.snapshot import Snapshot
+from clew.core.state.snapshot import Snapshot
 from tools.fixture_log import FOLDER
 
 GOLDEN = FOLDER / "caches.json"

@@ -7,9 +7,9 @@ from clew.adapters.avro.event_codec import HEADER
 from clew.adapters.avro.registry import file_name
 from clew.adapters.avro.schema_builder import event_schema, record_schema
 from clew.core.applications.lifecycle import APPLICATION, ATTEMPT
-from clew.core.catalog import EVENTS_BY_TOPIC
 from clew.core.containers.lifecycle import CONTAINER
-from clew.core.event import Entry
+from clew.core.events.base import Entry
+from clew.core.events.catalog import EVENTS_BY_TOPIC
 from clew.core.nodes.lifecycle import NODE
 from clew.core.queues.lifecycle import QUEUE
 from clew.core.reservations.lifecycle import RESERVATION

@@ -8,7 +8,7 @@ from clew.adapters.api_contract.timestamps import now
 from clew.adapters.export_import.recorder import Recorder
 from clew.adapters.log.interface import Writer
 from clew.adapters.log.urls import open_log
-from clew.core import ids, limits
+from clew.core import ids
 from clew.core.access.caller import Caller, Role
 from clew.core.applications.asks import TASKS_KEY, Demand
 from clew.core.applications.commands import SubmitApplication
@@ -16,16 +16,17 @@ from clew.core.applications.events import ApplicationFinished, ApplicationStarte
 from clew.core.applications.lifecycle import ApplicationState, AttemptState, FinalStatus
 from clew.core.applications.spec import ApplicationSpec, Kind, Launch
 from clew.core.containers.events import ContainerFinished, ContainerGranted, ContainerLaunched, ContainerStarted
-from clew.core.event import Event
-from clew.core.format import VERSION
-from clew.core.leadership import LeaderElected, LeaderResigned, Origin
+from clew.core.events.base import Event
+from clew.core.events.leadership import LeaderElected, LeaderResigned, Origin
+from clew.core.formats.versions import VERSION
 from clew.core.masters.commands import PlaceAsks, RegisterMaster, Wanted
 from clew.core.nodes.events import NodeRegistered
 from clew.core.nodes.protocol import NodeDescription
 from clew.core.queues.config import QueueConfig, SharingConfig
-from clew.core.queues.config_parts import configuration_events
+from clew.core.queues.config_decisions import configuration_events
 from clew.core.queues.validation import MAX_QUEUES
-from clew.core.resources import STANDARD
+from clew.core.resources import DEFAULT_CONTAINER
+from clew.core.values import limits
 
 SLOTS = 10
 """The standard containers that fit on one node."""
@@ -71,7 +72,9 @@ class _Rote:
             configuration_events(SharingConfig(queues=(QueueConfig("root", True), *map(QueueConfig, self._leaves))))
         )
         for name in self._nodes:
-            offer = NodeDescription(name=name, instance=name, host=name, capacity=STANDARD * SLOTS, version=VERSION)
+            offer = NodeDescription(
+                name=name, instance=name, host=name, capacity=DEFAULT_CONTAINER * SLOTS, version=VERSION
+            )
             self._decide([NodeRegistered(name, offer)])
 
     def finish_a_job(self) -> None:
@@ -109,7 +112,7 @@ class _Rote:
     def _start(self, app: str, number: int, key: str) -> str:
         container, is_task = ids.container_id(app, 1, number + 1), key == TASKS_KEY
         granted = ContainerGranted(
-            container, app, key, self._nodes[number // SLOTS], STANDARD, number if is_task else None
+            container, app, key, self._nodes[number // SLOTS], DEFAULT_CONTAINER, number if is_task else None
         )
         self._decide([granted, ContainerLaunched(container, None if is_task else _LAUNCH), ContainerStarted(container)])
         return container

@@ -15,17 +15,17 @@ from clew.core.applications.asks import TASKS_KEY, Demand, Purpose
 from clew.core.applications.lifecycle import ApplicationState, AttemptState, FinalStatus
 from clew.core.applications.spec import ApplicationSpec, Launch
 from clew.core.applications.state import Application
+from clew.core.commands.engine import Engine
 from clew.core.containers import events as containers
-from clew.core.engine import Engine
-from clew.core.event import Event
-from clew.core.format import FORMAT_LEVEL
-from clew.core.leadership import ChainMarked, ClusterCreated, LeaderElected, LeaderResigned, Origin
+from clew.core.events.base import Event
+from clew.core.events.leadership import ChainMarked, ClusterCreated, LeaderElected, LeaderResigned, Origin
+from clew.core.formats.versions import FORMAT_LEVEL
 from clew.core.nodes.events import NodeRegistered, NodeShutDown
 from clew.core.nodes.protocol import NodeDescription
 from clew.core.queues.config import QueueConfig, SharingConfig
 from clew.core.queues.events import QueuesConfigured
-from clew.core.resources import STANDARD
-from clew.core.units import DAY
+from clew.core.resources import DEFAULT_CONTAINER
+from clew.core.values.units import DAY
 
 NODES, SLOTS, USERS, BACKLOG = 25, 20, 100, 100
 QUEUES = ["root.default", *(f"root.team{number}" for number in range(9))]
@@ -68,8 +68,8 @@ class _Rote:
                 self._start_next()
             if cluster.position - marked >= _MARK_EVERY:
                 marked = self._mark()
-                cluster.past.forget(cluster.past.unarchived)
-                cluster.past.unarchived.clear()
+                cluster.finished_store.forget(cluster.finished_store.unarchived)
+                cluster.finished_store.unarchived.clear()
                 cluster.touched.clear()
                 cluster.changes.clear()
                 yield
@@ -98,7 +98,7 @@ class _Rote:
         self._decide("clew", LeaderElected(cluster.id, cluster.epoch + 1, "http://127.0.0.1:1", self.stamp, key_id))
         self._decide("clew", QueuesConfigured(config))
         for name in self._nodes:
-            offer = NodeDescription(name=name, instance=name, host=name, capacity=STANDARD * SLOTS)
+            offer = NodeDescription(name=name, instance=name, host=name, capacity=DEFAULT_CONTAINER * SLOTS)
             self._decide(f"agent:{name}", NodeRegistered(name, offer))
 
     def _submit(self, app: str) -> None:
@@ -120,7 +120,7 @@ class _Rote:
             self._finish_next()
         for task in range(app.spec.tasks):
             container, node = ids.container_id(app.id, 1, task + 1), self._free.popleft()
-            granted = containers.ContainerGranted(container, app.id, TASKS_KEY, node, STANDARD, task)
+            granted = containers.ContainerGranted(container, app.id, TASKS_KEY, node, DEFAULT_CONTAINER, task)
             self._decide("clew", granted, containers.ContainerLaunched(container))
             first = [] if task else [applications.ApplicationStarted(app.id)]
             self._decide(f"agent:{node}", containers.ContainerStarted(container), *first)

@@ -7,8 +7,8 @@ from typing import Any
 from clew.adapters.avro.registry import KINDS, SchemaVersion, file_name, in_use_at, prefix_of, versions_in
 from clew.adapters.avro.schema_builder import Schema, event_schema, record_schema
 from clew.adapters.producer.requests import MESSAGES
-from clew.core.catalog import EVENTS
-from clew.core.format import FORMAT_LEVEL
+from clew.core.events.catalog import EVENTS
+from clew.core.formats.versions import FORMAT_LEVEL
 
 RELEASED_LEVEL = 1
 """The schemas up to this level are never written again. A release sets it to its own format level."""
@@ -37,7 +37,9 @@ def all_versions(kind: str) -> list[SchemaVersion]:
         if old and old.prefix == prefix_of(schema):
             continue
         if FORMAT_LEVEL <= RELEASED_LEVEL:
-            raise SchemaChangeError(f"{name} needs a new format level. Add one to RELEASES in core/format.py.")
+            raise SchemaChangeError(
+                f"{name} needs a new format level. Add one to RELEASES in core/formats/versions.py."
+            )
         versions.append(SchemaVersion(name, FORMAT_LEVEL, prefix_of(schema), schema))
     return versions
 
@@ -53,7 +55,7 @@ def schema_files() -> dict[str, str]:
     }
     added = added_at([each for kind in KINDS for each in versions[kind]])
     rows = "".join(f'    "{name}": {{\n{_levels_text(levels)}    }},\n' for name, levels in sorted(added.items()))
-    return files | {"core/added_fields.py": f"{_ADDED_HEADING}{rows}}}\n"}
+    return files | {"core/formats/added_fields.py": f"{_ADDED_HEADING}{rows}}}\n"}
 
 
 def added_at(versions: list[SchemaVersion]) -> dict[str, dict[str, int]]:

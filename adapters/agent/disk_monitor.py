@@ -22,7 +22,7 @@ from clew.adapters.agent.reconciler import ContainerKey
 from clew.adapters.agent.supervision.messages import Ending, ending
 from clew.adapters.agent.work_dir import WorkDir
 from clew.core.containers.exits import ExitStatus
-from clew.core.units import format_size
+from clew.core.values.units import format_size
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from clew.adapters.agent.supervision.processes import descendants
-from clew.core.units import format_bytes
+from clew.core.values.units import format_bytes
 
 MIN_FREE_SHARE = 0.05
 _BLOCK_BYTES = 512

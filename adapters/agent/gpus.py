@@ -16,7 +16,7 @@ from itertools import takewhile
 from msgspec import Struct
 
 from clew.core.errors import InvalidRequestError
-from clew.core.units import plural
+from clew.core.values.units import plural
 
 log = logging.getLogger(__name__)
 

@@ -16,8 +16,8 @@ from clew.adapters.agent.reconciler import ContainerKey
 from clew.adapters.agent.supervision.messages import Layout
 from clew.adapters.agent.work_dir import WorkDir
 from clew.core import ids
-from clew.core.cluster_ids import same_history
 from clew.core.nodes.protocol import Stream
+from clew.core.values.cluster_ids import same_history
 
 log = logging.getLogger(__name__)
 

@@ -17,7 +17,7 @@ from clew.adapters.agent.supervision.messages import CgroupPlan, Directive, Job,
 from clew.adapters.agent.supervision.processes import MARK_VARIABLE
 from clew.core.errors import ConflictError, InvalidRequestError
 from clew.core.nodes.protocol import ContainerOrder, LaunchOrder
-from clew.core.units import plural
+from clew.core.values.units import plural
 
 log = logging.getLogger(__name__)
 

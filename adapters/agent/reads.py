@@ -20,7 +20,7 @@ from clew.adapters.agent.uplink import backoff
 from clew.adapters.agent.work_dir import WorkDir
 from clew.core.errors import ClewError, InvalidRequestError, NotFoundError, UnavailableError
 from clew.core.nodes.protocol import Chunk, ReadOrder, ReadResult, Stream
-from clew.core.units import format_duration
+from clew.core.values.units import format_duration
 
 log = logging.getLogger(__name__)
 

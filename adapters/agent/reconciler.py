@@ -18,7 +18,7 @@ from clew.core.nodes.protocol import (
     Orders,
     OwnLaunch,
 )
-from clew.core.units import SECOND
+from clew.core.values.units import SECOND
 
 STRAY_KILL_TIMEOUT_MS = 10 * SECOND
 

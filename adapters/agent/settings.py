@@ -5,7 +5,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from clew.core.units import DAY
+from clew.core.values.units import DAY
 
 
 class CpuLimit(StrEnum):

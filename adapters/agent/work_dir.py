@@ -19,8 +19,8 @@ from clew.adapters.agent.disk_usage import Unit, space
 from clew.adapters.agent.reconciler import ContainerKey
 from clew.adapters.agent.supervision.messages import Layout, Watch, read_progress
 from clew.adapters.agent.whole_files import write_whole
-from clew.core.cluster_ids import original_id, same_history
 from clew.core.errors import ConflictError, InvalidRequestError
+from clew.core.values.cluster_ids import original_id, same_history
 
 log = logging.getLogger(__name__)
 

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from clew.core.request import Request
+from clew.core.commands.base import Request
 
 
 class CleanReport(Struct, frozen=True, kw_only=True):

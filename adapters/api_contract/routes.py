@@ -9,20 +9,21 @@ from functools import cache
 from typing import Any, NamedTuple, get_args
 
 from clew.adapters.api_contract import cleaning, history, requests
-from clew.core import status, upgrades
 from clew.core.access import tokens
 from clew.core.applications import commands as applications
 from clew.core.applications import reports as application_reports
+from clew.core.commands import upgrades
+from clew.core.commands.base import Request
+from clew.core.containers import commands as resizing
 from clew.core.containers import reports as containers
-from clew.core.containers import resizing
 from clew.core.masters import commands as masters
-from clew.core.masters import updates
+from clew.core.masters import reports as updates
 from clew.core.nodes import commands as nodes
 from clew.core.nodes import reports as node_reports
+from clew.core.queries import status
 from clew.core.queues import commands as queues
 from clew.core.queues import fairness_reports
 from clew.core.queues import reports as queue_reports
-from clew.core.request import Request
 from clew.core.reservations import commands as reservations
 from clew.core.reservations import reports as reservation_reports
 from clew.core.scheduling import why

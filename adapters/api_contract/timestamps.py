@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from clew.core.errors import InvalidRequestError
-from clew.core.units import FOREVER, SECOND, format_duration, parse_duration
+from clew.core.values.units import FOREVER, SECOND, format_duration, parse_duration
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)

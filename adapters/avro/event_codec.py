@@ -9,10 +9,10 @@ from fastavro import parse_schema, schemaless_reader, schemaless_writer
 
 from clew.adapters.avro.registry import PREFIX_BYTES, versions_in
 from clew.adapters.serialization import from_plain, to_plain
-from clew.core.catalog import EVENTS
 from clew.core.errors import DamagedLogError
-from clew.core.event import Entry, Event
-from clew.core.format import FORMAT_LEVEL, upgrade_required
+from clew.core.events.base import Entry, Event
+from clew.core.events.catalog import EVENTS
+from clew.core.formats.versions import FORMAT_LEVEL, upgrade_required
 
 CHAIN_START = bytes(32)
 HEADER = Entry.__struct_fields__[:-1]

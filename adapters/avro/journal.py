@@ -3,11 +3,11 @@
 from clew.adapters.avro.event_codec import EventFormat, encode_decision, extend_chain, format_at, key_of
 from clew.adapters.format_levels import at_level
 from clew.adapters.log.interface import MAX_RECORD_BYTES, Record
-from clew.core.cluster import Cluster
 from clew.core.errors import InvalidRequestError
-from clew.core.event import Event
-from clew.core.format import FORMAT_LEVEL
-from clew.core.leadership import SETS_FORMAT_LEVEL
+from clew.core.events.base import Event
+from clew.core.events.leadership import SETS_FORMAT_LEVEL
+from clew.core.formats.versions import FORMAT_LEVEL
+from clew.core.state.cluster import Cluster
 
 _ROOM_FOR_HEADER = 4096
 

@@ -10,7 +10,7 @@ import msgspec
 import msgspec.inspect as types
 
 from clew.adapters.serialization import to_json
-from clew.core.event import Entry, Event
+from clew.core.events.base import Entry, Event
 from clew.core.resources import Resource
 
 NAMESPACE = "clew"

@@ -15,11 +15,11 @@ from clew.adapters.export_import.restoring import EndedApplication, live_applica
 from clew.adapters.home import Home
 from clew.adapters.log.interface import Log, LogNotFoundError
 from clew.adapters.log.urls import open_log
-from clew.core.cluster import Cluster
-from clew.core.cluster_ids import successor_id
+from clew.core.commands.restores import restore
 from clew.core.errors import ConflictError
-from clew.core.leadership import Origin
-from clew.core.restores import restore
+from clew.core.events.leadership import Origin
+from clew.core.state.cluster import Cluster
+from clew.core.values.cluster_ids import successor_id
 
 
 class RestoredInPlace(Struct, frozen=True, kw_only=True):

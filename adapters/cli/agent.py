@@ -7,7 +7,7 @@ from typer import Option
 from clew.adapters.agent.settings import AgentSettings, CpuLimit
 from clew.adapters.bootstrap.agent_runner import Node
 from clew.adapters.cli import daemon, options
-from clew.core.units import parse_duration, parse_size
+from clew.core.values.units import parse_duration, parse_size
 
 
 def agent(

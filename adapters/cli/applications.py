@@ -19,7 +19,7 @@ from clew.core.applications.reports import ApplicationReport, AttemptReport
 from clew.core.containers.lifecycle import ContainerState
 from clew.core.containers.reports import ContainerReport
 from clew.core.errors import AccessDeniedError, ClewError, ConflictError, InvalidRequestError, NotFoundError
-from clew.core.units import format_bytes, plural
+from clew.core.values.units import format_bytes, plural
 
 group = Typer()
 

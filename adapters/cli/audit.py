@@ -7,7 +7,7 @@ from typer import Argument, Option
 from clew.adapters.api_contract.history import EVENTS_PAGE
 from clew.adapters.cli.options import At, Json, Log, Server, queries
 from clew.adapters.cli.output import local_time, safe, show_json, show_message
-from clew.core.units import plural
+from clew.core.values.units import plural
 
 
 def audit(

@@ -12,7 +12,7 @@ from clew.adapters.cli.output import Columns, local_time, show_json, show_list, 
 from clew.adapters.client.client import Client
 from clew.core.containers.reports import ContainerReport
 from clew.core.errors import InvalidRequestError
-from clew.core.units import format_duration, format_size
+from clew.core.values.units import format_duration, format_size
 
 group = Typer()
 

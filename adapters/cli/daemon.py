@@ -18,7 +18,7 @@ from clew.adapters.api_contract.timestamps import AsOf
 from clew.adapters.bootstrap import gc_tuning
 from clew.adapters.home import Home
 from clew.adapters.server.settings import Auth
-from clew.core.format import FORMAT_LEVEL
+from clew.core.formats.versions import FORMAT_LEVEL
 
 
 class LogFormat(StrEnum):

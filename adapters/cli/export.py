@@ -16,7 +16,7 @@ from clew.adapters.export_import.progress import no_progress
 from clew.adapters.home import Home
 from clew.adapters.log.urls import open_log
 from clew.core.errors import InvalidRequestError
-from clew.core.units import plural
+from clew.core.values.units import plural
 
 _BY_SUFFIX = {f".{form}": form for form in ExportFormat} | {".ndjson": ExportFormat.JSONL}
 

@@ -17,7 +17,7 @@ from clew.adapters.client.submission import Submission
 from clew.core.applications.lifecycle import ApplicationState, FinalStatus
 from clew.core.errors import ClewError, InvalidRequestError
 from clew.core.resources import Resource
-from clew.core.units import SECOND, parse_duration, parse_size
+from clew.core.values.units import SECOND, parse_duration, parse_size
 from clew.iterative import Job, Stragglers, SubmittedJob
 from clew.iterative.submission import APPLICATION_TYPE, prepared
 

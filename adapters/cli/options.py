@@ -11,8 +11,8 @@ from clew.adapters.client.client import Client
 from clew.adapters.client.queries import Queries
 from clew.adapters.home import Home
 from clew.core.errors import InvalidRequestError, UnavailableError
-from clew.core.resources import GPUS, MEMORY, STANDARD, VCORES, Resource
-from clew.core.units import parse_duration, parse_size
+from clew.core.resources import DEFAULT_CONTAINER, GPUS, MEMORY, VCORES, Resource
+from clew.core.values.units import parse_duration, parse_size
 
 Server = Annotated[
     str | None,
@@ -55,7 +55,9 @@ def _offering_the_log(server: str) -> Iterator[None]:
         raise
 
 
-def resource(memory: str | None, vcores: int | None, gpus: int | None, otherwise: Resource = STANDARD) -> Resource:
+def resource(
+    memory: str | None, vcores: int | None, gpus: int | None, otherwise: Resource = DEFAULT_CONTAINER
+) -> Resource:
     given = {MEMORY: None if memory is None else parse_size(memory), VCORES: vcores, GPUS: gpus}
     return Resource.of(otherwise.as_dict() | {name: amount for name, amount in given.items() if amount is not None})
 

@@ -13,8 +13,8 @@ from clew.core.queues.config import ROOT, QueueSettings, SharingConfig
 from clew.core.queues.config_diff import describe_bound, describe_changes
 from clew.core.queues.lifecycle import QueueState
 from clew.core.queues.reports import QueueAcls, QueueInfo
-from clew.core.queues.tree import QueueTree
-from clew.core.resources import NOTHING, format_amount
+from clew.core.queues.state import QueueTree
+from clew.core.resources import ZERO, format_amount
 
 group = Typer()
 
@@ -134,7 +134,7 @@ def check(file: File, as_json: Json = False) -> None:
     """Show the tree that a queue file gives, and each setting in it that is not honoured. It needs no server."""
     config, ignored = _load(file)
     declared = []
-    for path, queue in sorted(QueueTree(config, NOTHING).items(), key=lambda item: item[0].split(".")):
+    for path, queue in sorted(QueueTree(config, ZERO).items(), key=lambda item: item[0].split(".")):
         settings = queue.settings
         state = QueueState.STOPPED if settings.stopped else QueueState.RUNNING
         bounds = settings.min.amounts, settings.min.percents, settings.max.amounts, settings.max.percents

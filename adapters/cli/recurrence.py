@@ -3,7 +3,7 @@
 import time
 
 from clew.adapters.cli.output import local_time
-from clew.core.units import DAY, SECOND, format_duration
+from clew.core.values.units import DAY, SECOND, format_duration
 
 _LOOK_AHEAD = 366 * DAY
 

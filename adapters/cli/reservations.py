@@ -20,8 +20,8 @@ from clew.adapters.serialization import from_plain
 from clew.core.errors import InvalidRequestError, ReservationNotFoundError, suggestion
 from clew.core.reservations.definition import ReservationDefinition, ReservationStage
 from clew.core.reservations.reports import ReservationReport
-from clew.core.resources import NOTHING, STANDARD
-from clew.core.units import SECOND, format_duration, parse_duration
+from clew.core.resources import DEFAULT_CONTAINER, ZERO
+from clew.core.values.units import SECOND, format_duration, parse_duration
 
 group = Typer()
 
@@ -148,7 +148,7 @@ class _Wishes(msgspec.Struct, frozen=True):
             raise InvalidRequestError("Say how long the room is needed, as in --duration 2h.")
         if old and len(old.definition.stages) > 1:
             raise InvalidRequestError(f"{old.reservation_id} has several stages. Give its new definition with --file.")
-        nothing = ReservationStage(capability=STANDARD, num_containers=1, duration_ms=0)
+        nothing = ReservationStage(capability=DEFAULT_CONTAINER, num_containers=1, duration_ms=0)
         before = old.definition if old else ReservationDefinition(arrival=now(), deadline=0, stages=(nothing,))
         stage = self._stage(before.stages[0])
         arrival = before.arrival if self.start is None else _coming(self.start, now())
@@ -238,7 +238,7 @@ def _confirm(client: Client, reservation_id: str, as_json: bool) -> None:
 
 
 def _peak(report: ReservationReport) -> object:
-    peak = NOTHING
+    peak = ZERO
     for segment in report.allocation:
-        peak = peak.upper(segment.resource)
+        peak = peak.max(segment.resource)
     return peak

@@ -12,7 +12,7 @@ from clew.adapters.cli.output import local_time, show_message, show_record, show
 from clew.adapters.cli.progress_bar import progress_bar
 from clew.adapters.home import Home
 from clew.adapters.server.credentials import own_user
-from clew.core.units import plural
+from clew.core.values.units import plural
 
 
 def restore(

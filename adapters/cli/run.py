@@ -16,7 +16,7 @@ from clew.adapters.cli.output import show_message
 from clew.adapters.client.client import Client
 from clew.adapters.client.submission import Submission
 from clew.core.errors import ApplicationNotFoundError, ClewError, InvalidRequestError
-from clew.core.units import format_duration, parse_size
+from clew.core.values.units import format_duration, parse_size
 
 CONTEXT = {"allow_interspersed_args": False}
 _INTERRUPTS = signal.SIGINT, signal.SIGTERM

@@ -13,7 +13,7 @@ from clew.adapters.cli.output import show_message
 from clew.adapters.server.settings import Auth, ServerSettings
 from clew.core.errors import InvalidRequestError
 from clew.core.queues.config import SharingConfig
-from clew.core.units import SECOND, parse_duration, parse_size
+from clew.core.values.units import SECOND, parse_duration, parse_size
 
 
 def serve(

@@ -24,7 +24,7 @@ from clew.adapters.simulation.workload import RecordedWorkload
 from clew.adapters.traces.formats import kind_of, parse_zone, read_trace
 from clew.core.errors import InvalidRequestError
 from clew.core.resources import VCORES, format_amount
-from clew.core.units import FOREVER, SECOND, format_duration, plural
+from clew.core.values.units import FOREVER, SECOND, format_duration, plural
 
 _HEADINGS = ("queue", "", "jobs", "mean wait", "median", "p95", "max", "utilisation", "preemptions", "fairness")
 

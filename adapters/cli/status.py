@@ -5,7 +5,7 @@ from typing import Any
 
 from clew.adapters.cli.options import At, Json, Log, Server, queries
 from clew.adapters.cli.output import local_time, show_record
-from clew.core.clock import describe_offset
+from clew.core.values.clock import describe_offset
 
 
 def status(as_json: Json = False, server: Server = None, log: Log = None, at: At = None) -> None:

@@ -18,7 +18,7 @@ from clew.adapters.cli.serve import positive_size, seed, timeout
 from clew.adapters.console.login_tickets import link
 from clew.adapters.home import Home
 from clew.adapters.server.settings import Auth, ServerSettings
-from clew.core.units import parse_duration, parse_size
+from clew.core.values.units import parse_duration, parse_size
 
 
 def up(

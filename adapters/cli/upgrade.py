@@ -8,7 +8,7 @@ from clew.adapters.api_contract.requests import UpgradePlan
 from clew.adapters.cli.options import Server
 from clew.adapters.cli.output import show_message
 from clew.adapters.client.client import Client
-from clew.core.format import RELEASES
+from clew.core.formats.versions import RELEASES
 
 _MOST_NAMED = 50
 

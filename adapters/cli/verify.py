@@ -12,7 +12,7 @@ from clew.adapters.cli.options import At, Json, Log, Server, queries
 from clew.adapters.cli.output import safe, show_json, show_message
 from clew.adapters.home import Home
 from clew.core.errors import InvalidRequestError
-from clew.core.units import plural
+from clew.core.values.units import plural
 
 
 def verify(

@@ -6,7 +6,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from clew.core.containers.reports import ApplicationChanges, ContainerReport
-from clew.core.masters.updates import Changed
+from clew.core.masters.reports import Changed
 
 P = TypeVar("P", ApplicationChanges, Changed)
 

@@ -20,8 +20,10 @@ from clew.core.access.tokens import TOKEN_ENDED, CancelToken, ListTokens, RenewT
 from clew.core.applications.commands import KillApplication, MoveApplication, SetDeadline, SetPriority
 from clew.core.applications.lifecycle import LIVE_STATES
 from clew.core.applications.reports import ApplicationReport, WaitForApplication
+from clew.core.commands.base import Request
+from clew.core.commands.upgrades import RaiseFormatLevel
+from clew.core.containers.commands import ContainerResourceDecrease, ContainerResourceIncrease, ResizeContainer
 from clew.core.containers.reports import ApplicationChanges, ContainerReport, GetContainer, WatchApplication
-from clew.core.containers.resizing import ContainerResourceDecrease, ContainerResourceIncrease, ResizeContainer
 from clew.core.errors import AuthenticationError, InvalidRequestError, WaitTimeoutError
 from clew.core.ids import ApplicationId, ReservationId
 from clew.core.nodes.commands import DrainNode, RemoveNode, ResumeNode
@@ -29,11 +31,9 @@ from clew.core.nodes.protocol import Stream
 from clew.core.queues.commands import ConfigureQueues
 from clew.core.queues.config import SharingConfig
 from clew.core.queues.reports import GetQueueConfig
-from clew.core.request import Request
 from clew.core.reservations.commands import DeleteReservation, SubmitReservation, UpdateReservation
 from clew.core.reservations.definition import ReservationDefinition
 from clew.core.resources import Resource
-from clew.core.upgrades import RaiseFormatLevel
 
 R = TypeVar("R")
 Resize = ContainerResourceDecrease | ContainerResourceIncrease

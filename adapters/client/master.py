@@ -24,12 +24,12 @@ from clew.core.containers.lifecycle import COMPLETE, GRANTED
 from clew.core.containers.lifecycle import ContainerState as State
 from clew.core.containers.reports import ContainerReport, GetContainer
 from clew.core.errors import ClewError, ConflictError, InvalidRequestError
-from clew.core.limits import cut
 from clew.core.masters import commands
-from clew.core.masters.updates import AskCount, GetChanges, Registration
+from clew.core.masters.reports import AskCount, GetChanges, Registration
 from clew.core.nodes.protocol import ShippedFile
-from clew.core.resources import STANDARD, Resource
-from clew.core.units import FOREVER, format_size
+from clew.core.resources import DEFAULT_CONTAINER, Resource
+from clew.core.values.limits import cut
+from clew.core.values.units import FOREVER, format_size
 
 PATIENCE = 600.0
 HEARTBEAT = 10.0
@@ -133,7 +133,7 @@ class Master:
 
     def ask(
         self,
-        resource: Resource = STANDARD,
+        resource: Resource = DEFAULT_CONTAINER,
         count: int = 1,
         *,
         key: str | None = None,

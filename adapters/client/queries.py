@@ -18,18 +18,18 @@ from clew.core.applications.reports import (
     ListApplications,
     ListAttempts,
 )
+from clew.core.commands.base import Request
 from clew.core.containers.reports import ContainerReport, GetContainer, ListContainers
 from clew.core.errors import InvalidRequestError
 from clew.core.nodes.lifecycle import NodeState
 from clew.core.nodes.reports import GetNode, ListNodes, NodeReport
+from clew.core.queries.status import ClusterMetrics, GetClusterMetrics
 from clew.core.queues.config import ROOT
 from clew.core.queues.fairness import PoolMetadata
 from clew.core.queues.fairness_reports import FairnessReport, GetFairness, GetPoolMetadata
 from clew.core.queues.reports import GetQueue, ListQueueAcls, ListQueues, QueueAcls, QueueInfo
-from clew.core.request import Request
 from clew.core.reservations.reports import ListReservations, ReservationReport
 from clew.core.scheduling.why import Explain, Explanation
-from clew.core.status import ClusterMetrics, GetClusterMetrics
 
 R = TypeVar("R")
 E = TypeVar("E", bound=StrEnum)

@@ -15,10 +15,10 @@ from clew.adapters.agent.supervision.compression import decompressor
 from clew.adapters.api_contract.requests import MAX_FILE_BYTES
 from clew.adapters.client import folders
 from clew.adapters.client.transport import Transport
-from clew.core import limits
 from clew.core.errors import InvalidRequestError
 from clew.core.nodes.protocol import ShippedFile
-from clew.core.units import format_size
+from clew.core.values import limits
+from clew.core.values.units import format_size
 
 Source = str | os.PathLike[str]
 """A path, or `PATH#NAME` to give it another name in the container."""

@@ -13,7 +13,7 @@ from clew.core.applications.spec import ApplicationSpec, Kind, Launch
 from clew.core.errors import InvalidRequestError
 from clew.core.ids import ReservationId
 from clew.core.nodes.protocol import ShippedFile
-from clew.core.resources import STANDARD, Resource
+from clew.core.resources import DEFAULT_CONTAINER, Resource
 
 Words = Sequence[str | os.PathLike[str]]
 
@@ -22,7 +22,7 @@ class Submission(Struct, frozen=True, kw_only=True):
     """An application: `tasks` copies of a command, or with `master` one copy that asks for its own containers."""
 
     command: Words = ()
-    resource: Resource = STANDARD
+    resource: Resource = DEFAULT_CONTAINER
     """Of each task, or of the master."""
     name: str = ""
     queue: str | None = None

@@ -11,8 +11,8 @@ from clew.adapters.server.service import Service
 from clew.core.access.caller import Caller
 from clew.core.applications.commands import KillApplication, MoveApplication
 from clew.core.applications.reports import ApplicationReport
+from clew.core.commands.base import Instruction
 from clew.core.queues.reports import ListQueueAcls, ListQueues, QueueOperation
-from clew.core.request import Instruction
 
 Action = Callable[[str, dict[str, str]], Instruction]
 """From an application's id and a form's fields."""

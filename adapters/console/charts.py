@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from clew.core.resources import MEMORY
-from clew.core.units import format_size
+from clew.core.values.units import format_size
 
 COLOURS = 8
 _MOST_LINES = 5

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, time, timedelta, tzinfo
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from clew.adapters.api_contract.timestamps import AsOf, epoch_milliseconds
-from clew.core.units import DAY, HOUR, MINUTE, SECOND
+from clew.core.values.units import DAY, HOUR, MINUTE, SECOND
 
 _EPOCH = datetime(1970, 1, 1)
 _MOST_TICKS = 7

@@ -15,11 +15,11 @@ from clew.adapters.console.local_time import LocalTime
 from clew.adapters.server.index_refresher import INDEX_EVERY
 from clew.adapters.server.service import Service
 from clew.core.access.caller import Caller
+from clew.core.commands.base import Request
 from clew.core.errors import UnavailableError
-from clew.core.leadership import Origin
-from clew.core.request import Request
-from clew.core.status import ClusterMetrics, GetClusterMetrics
-from clew.core.units import DAY, FOREVER, HOUR, MINUTE, SECOND
+from clew.core.events.leadership import Origin
+from clew.core.queries.status import ClusterMetrics, GetClusterMetrics
+from clew.core.values.units import DAY, FOREVER, HOUR, MINUTE, SECOND
 
 R = TypeVar("R")
 

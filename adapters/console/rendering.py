@@ -12,7 +12,7 @@ from clew.adapters.console.linkify import linkify
 from clew.adapters.console.page_context import CARRIED_PARAMETERS, PAGING_PARAMETERS, SPANS, PageContext
 from clew.adapters.http_server.authentication import ANONYMOUS
 from clew.core.resources import GPUS, MEMORY, VCORES, format_amount
-from clew.core.units import SECOND, format_duration, format_size, plural
+from clew.core.values.units import SECOND, format_duration, format_size, plural
 
 if TYPE_CHECKING:
     from jinja2 import Environment

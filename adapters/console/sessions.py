@@ -17,7 +17,7 @@ from clew.adapters.server.service import Service
 from clew.adapters.server.settings import Auth
 from clew.core.access.caller import Caller, Role
 from clew.core.errors import AccessDeniedError, AuthenticationError
-from clew.core.units import HOUR, MINUTE, SECOND
+from clew.core.values.units import HOUR, MINUTE, SECOND
 
 LIFE = {Use.LINK: HOUR, Use.SESSION: 12 * HOUR}
 _CLOCK_SKEW = 5 * MINUTE

@@ -21,7 +21,7 @@ from clew.adapters.export_import.log_scanner import LogScanner
 from clew.adapters.export_import.progress import ProgressCallback, no_progress
 from clew.adapters.log.interface import Log
 from clew.adapters.log.sqlite.database import sync_folder
-from clew.core.leadership import ClusterCreated
+from clew.core.events.leadership import ClusterCreated
 
 
 class ExportFormat(StrEnum):

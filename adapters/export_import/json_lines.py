@@ -15,8 +15,8 @@ from clew.adapters.avro.registry import MARKER, PREFIX_BYTES
 from clew.adapters.export_import.input_file import InputFile
 from clew.adapters.format_levels import compatible_plain
 from clew.adapters.serialization import from_json, to_json
-from clew.core.catalog import EVENTS
-from clew.core.event import Entry
+from clew.core.events.base import Entry
+from clew.core.events.catalog import EVENTS
 
 _HEAD = "export_head"
 """On the last line alone, so that a file cut between two lines is noticed."""

@@ -9,9 +9,9 @@ from clew.adapters.export_import.recorder import take_finished
 from clew.adapters.history.replica import Decision, Replica
 from clew.adapters.log.interface import Log
 from clew.core.errors import InvalidRequestError
-from clew.core.event import Entry
-from clew.core.past import Record
-from clew.core.units import FOREVER
+from clew.core.events.base import Entry
+from clew.core.state.finished import FinishedRecord
+from clew.core.values.units import FOREVER
 
 
 class LogScanner(Replica):
@@ -27,7 +27,7 @@ class LogScanner(Replica):
     def after(self, decision: Decision) -> None:
         pass
 
-    def scan(self, log: Log, until: AsOf | None, progress: ProgressCallback) -> Iterator[Record]:
+    def scan(self, log: Log, until: AsOf | None, progress: ProgressCallback) -> Iterator[FinishedRecord]:
         """Read the log, and give each piece of work as it ends."""
         position, time = (until or AsOf()).bounds
         with closing(log.reader()) as reader:

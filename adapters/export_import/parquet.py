@@ -9,12 +9,12 @@ from pyarrow.parquet import ParquetWriter
 
 from clew.adapters.serialization import to_json
 from clew.core.applications.state import Application
-from clew.core.cluster import Cluster
 from clew.core.containers.state import Container
-from clew.core.event import Entry
-from clew.core.past import Record
+from clew.core.events.base import Entry
 from clew.core.resources import Resource
-from clew.core.units import SECOND
+from clew.core.state.cluster import Cluster
+from clew.core.state.finished import FinishedRecord
+from clew.core.values.units import SECOND
 
 ROWS_PER_GROUP = 50_000
 
@@ -84,7 +84,7 @@ class ParquetExport:
         row = entry.position, entry.time, entry.type, entry.event.subject, entry.actor, entry.request_id
         self._tables["events"].add(*row, to_json(entry.event).decode())
 
-    def add_ended(self, record: Record, now: int) -> None:
+    def add_ended(self, record: FinishedRecord, now: int) -> None:
         if isinstance(record, Container):
             self._ended.setdefault(record.application_id, []).append(record)
         elif isinstance(record, Application):

@@ -5,12 +5,12 @@ import uuid
 from clew.adapters.avro.event_codec import CHAIN_START
 from clew.adapters.avro.journal import AvroJournal
 from clew.adapters.log.interface import Writer
-from clew.core.cluster import Cluster
-from clew.core.engine import Engine
-from clew.core.event import Event
-from clew.core.format import FORMAT_LEVEL
-from clew.core.leadership import ChainMarked, ClusterCreated, Origin
-from clew.core.past import Record
+from clew.core.commands.engine import Engine
+from clew.core.events.base import Event
+from clew.core.events.leadership import ChainMarked, ClusterCreated, Origin
+from clew.core.formats.versions import FORMAT_LEVEL
+from clew.core.state.cluster import Cluster
+from clew.core.state.finished import FinishedRecord
 
 EVENTS_PER_GROUP = 10_000
 
@@ -45,7 +45,7 @@ class Recorder:
         """The cluster's id follows from the seed, so that the same input gives the same log."""
         self.engine.record([ClusterCreated(str(uuid.uuid5(uuid.NAMESPACE_OID, seed)), FORMAT_LEVEL, origin)], time)
 
-    def take_finished(self) -> list[Record]:
+    def take_finished(self) -> list[FinishedRecord]:
         """Call it between decisions. Writes what is due, and gives what has ended since the last call."""
         if len(self._journal.records) >= EVENTS_PER_GROUP:
             self.finish()
@@ -58,9 +58,9 @@ class Recorder:
             self._writer.append(self._journal.take())
 
 
-def take_finished(cluster: Cluster) -> list[Record]:
+def take_finished(cluster: Cluster) -> list[FinishedRecord]:
     """Remove finished work from a state that has no archive, so that memory does not grow with the log."""
-    ended, cluster.past.unarchived = cluster.past.unarchived, []
-    cluster.past.forget(ended)
+    ended, cluster.finished_store.unarchived = cluster.finished_store.unarchived, []
+    cluster.finished_store.forget(ended)
     cluster.touched.clear()
     return ended

@@ -13,10 +13,10 @@ from clew.adapters.export_import.new_log import new_log
 from clew.adapters.export_import.progress import ProgressCallback, no_progress
 from clew.adapters.export_import.recorder import Recorder, take_finished
 from clew.adapters.log.interface import Record
-from clew.core.cluster import Cluster
+from clew.core.commands.restores import restore
 from clew.core.errors import DamagedLogError
-from clew.core.leadership import Origin
-from clew.core.restores import restore
+from clew.core.events.leadership import Origin
+from clew.core.state.cluster import Cluster
 
 _UNEDITED = (
     "An export cannot be edited, nor its keys sorted. Get another copy, or upgrade Clew if a newer one wrote it."

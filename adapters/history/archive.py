@@ -18,11 +18,11 @@ from clew.adapters.serialization import from_json, to_json
 from clew.core.applications.filters import ApplicationFilter
 from clew.core.applications.state import Application
 from clew.core.containers.state import Container
-from clew.core.past import Record
+from clew.core.queries.usage import charge_intervals, cpu_rate
 from clew.core.reservations.state import Reservation
 from clew.core.resources import Resource
-from clew.core.units import FOREVER
-from clew.core.usage import charge_intervals, cpu_rate
+from clew.core.state.finished import FinishedRecord
+from clew.core.values.units import FOREVER
 
 T = TypeVar("T", Application, Container, Reservation)
 
@@ -75,7 +75,7 @@ class LongSearchError(Exception):
     """A search took longer than the archive's patience."""
 
 
-def rows_of(records: Iterable[Record], owners: Mapping[str, str]) -> dict[str, list[Row]]:
+def rows_of(records: Iterable[FinishedRecord], owners: Mapping[str, str]) -> dict[str, list[Row]]:
     """By table. `owners` has the user of each container's application."""
     rows: dict[str, list[Row]] = {"applications": [], "containers": [], "charges": [], "reservations": []}
     for record in records:
@@ -113,7 +113,7 @@ class SqliteArchive:
         self.search_timeout: float | None = None
         """The seconds after which a search for applications gives up."""
 
-    def add(self, records: list[Record], owners: Mapping[str, str], stamp: CacheStamp) -> None:
+    def add(self, records: list[FinishedRecord], owners: Mapping[str, str], stamp: CacheStamp) -> None:
         """All that ended after `position`, up to the stamp. Another process may have added some of it."""
         with self.database.transaction_to(stamp) as reached:
             self._require_complete(reached)

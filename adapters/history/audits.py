@@ -6,28 +6,28 @@ from itertools import islice
 from clew.adapters.api_contract.history import MAX_EVENTS_PAGE, WAITED, Audit, AuditLine, GetAudit
 from clew.adapters.history.events import entries, terms_of
 from clew.adapters.history.index import ABOUT, PLACE, TYPE, Index
-from clew.core import limits
 from clew.core.applications.events import AskPlaced
 from clew.core.audit.sentences import sentence
 from clew.core.audit.subjects import SubjectKind, identify
 from clew.core.audit.visibility import Audience
 from clew.core.containers.events import ContainerGranted
 from clew.core.errors import AccessDeniedError, NotFoundError, suggestion
-from clew.core.event import Entry
+from clew.core.events.base import Entry
+from clew.core.queries.base import QueryContext
 from clew.core.queues.config import ROOT, SharingConfig
 from clew.core.queues.config_diff import describe_changes
 from clew.core.queues.events import QueueConfigPart, QueuesConfigured
 from clew.core.queues.validation import full_path
 from clew.core.reservations.reports import may_see
-from clew.core.units import SECOND, format_duration
-from clew.core.view import View
+from clew.core.values import limits
+from clew.core.values.units import SECOND, format_duration
 
 LATEST_WORK = 20
 """How many of the applications that a queue accepted, or the containers that a node was given, are told."""
 _SEARCHED_FOR_WORK = 2_000
 
 
-def audit(request: GetAudit, index: Index, view: View) -> Audit:
+def audit(request: GetAudit, index: Index, view: QueryContext) -> Audit:
     limits.require_range(request.limit, "The number of lines", 2, MAX_EVENTS_PAGE)
     limits.require_length(request.subject, "The subject", limits.MAX_URL)
     cluster = view.cluster
@@ -46,7 +46,7 @@ def audit(request: GetAudit, index: Index, view: View) -> Audit:
     return story
 
 
-def _story(index: Index, view: View, kind: SubjectKind, subject: str, limit: int) -> Audit:
+def _story(index: Index, view: QueryContext, kind: SubjectKind, subject: str, limit: int) -> Audit:
     sources, terms = _Sources(index, view, subject), terms_of(subject)[:1]
     if kind is SubjectKind.QUEUE:
         # A refusal names a queue as it was typed.
@@ -62,7 +62,7 @@ def _story(index: Index, view: View, kind: SubjectKind, subject: str, limit: int
 
 
 class _Sources:
-    def __init__(self, index: Index, view: View, subject: str) -> None:
+    def __init__(self, index: Index, view: QueryContext, subject: str) -> None:
         self._index, self._view, self._subject = index, view, subject
         self._audience, self._end = Audience(view), view.cluster.position + 1
 

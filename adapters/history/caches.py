@@ -19,11 +19,11 @@ from clew.adapters.history.snapshots import Snapshots
 from clew.adapters.history.stamps import ARCHIVE_VERSION, SNAPSHOT_VERSION, CacheStamp
 from clew.adapters.log.interface import Log
 from clew.adapters.serialization import from_json
-from clew.core.cluster import Cluster
 from clew.core.containers.state import Container
-from clew.core.past import Past, Record
-from clew.core.snapshot import Snapshot
-from clew.core.units import FOREVER
+from clew.core.state.cluster import Cluster
+from clew.core.state.finished import FinishedRecord, FinishedStore
+from clew.core.state.snapshot import Snapshot
+from clew.core.values.units import FOREVER
 
 SEARCH_PATIENCE = 0.02
 """Seconds for which a server's deciding thread may search the archive."""
@@ -35,7 +35,7 @@ class PendingCacheWrite(msgspec.Struct, frozen=True):
     archive: SqliteArchive
     stamp: CacheStamp
     time: int
-    records: list[Record]
+    records: list[FinishedRecord]
     owners: dict[str, str]
     snapshot: bytes | None
 
@@ -43,7 +43,7 @@ class PendingCacheWrite(msgspec.Struct, frozen=True):
     def of(replica: Replica, snapshot: bytes | None, skip: int = 0) -> "PendingCacheWrite":
         """`skip` is the number of finished records that earlier captures hold, and that are not stored yet."""
         cluster = replica.cluster
-        records = cluster.past.unarchived[skip:]
+        records = cluster.finished_store.unarchived[skip:]
         users = owners(cluster, records)
         return PendingCacheWrite(archive_of(cluster), CacheStamp.of(replica), cluster.time, records, users, snapshot)
 
@@ -88,11 +88,11 @@ class Caches:
             if found and self._can_use(found[0], archived):
                 stamp, state = found
                 archive.position = stamp.position
-                return Replica(from_json(state, Snapshot).restore(Past(archive)), stamp.chain, stamp.last)
+                return Replica(from_json(state, Snapshot).restore(FinishedStore(archive)), stamp.chain, stamp.last)
             self.snapshots.discard(mark)
         if not archived.position:
             self._discard_misfits(archived)
-        return Replica(Cluster(Past(archive)))
+        return Replica(Cluster(FinishedStore(archive)))
 
     def index(self) -> Index:
         return Index(self._sound(self._index))
@@ -155,19 +155,19 @@ class Caches:
 
 def release(replica: Replica, stored: PendingCacheWrite) -> None:
     """Let records that the archive now holds leave memory."""
-    past = replica.cluster.past
+    past = replica.cluster.finished_store
     stored.archive.position = stored.stamp.position
     del past.unarchived[: len(stored.records)]
     past.forget(stored.records)
 
 
 def archive_of(cluster: Cluster) -> SqliteArchive:
-    archive = cluster.past.archive
+    archive = cluster.finished_store.archive
     assert isinstance(archive, SqliteArchive), "only a state that came from the caches has an archive"
     return archive
 
 
-def owners(cluster: Cluster, records: list[Record]) -> dict[str, str]:
+def owners(cluster: Cluster, records: list[FinishedRecord]) -> dict[str, str]:
     """The user of each application that has a container among the records."""
     apps = {record.application_id for record in records if isinstance(record, Container)}
     return {app.id: app.user for app in map(cluster.find_application, apps) if app}

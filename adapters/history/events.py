@@ -7,22 +7,23 @@ from clew.adapters.api_contract.history import MAX_EVENTS_PAGE, SEALED, EventPag
 from clew.adapters.avro.event_codec import decode
 from clew.adapters.history.index import ABOUT, ACTOR, PLACE, TYPE, Index
 from clew.adapters.serialization import to_plain
-from clew.core import ids, limits
+from clew.core import ids
 from clew.core.audit.sentences import sentence
 from clew.core.audit.subjects import identify
 from clew.core.audit.visibility import Audience
-from clew.core.catalog import EVENTS
 from clew.core.errors import InvalidRequestError, NotFoundError, suggestion
-from clew.core.event import Entry
-from clew.core.units import FOREVER
-from clew.core.view import View
+from clew.core.events.base import Entry
+from clew.core.events.catalog import EVENTS
+from clew.core.queries.base import QueryContext
+from clew.core.values import limits
+from clew.core.values.units import FOREVER
 
 MOST_EXAMINED = 20_000
 PAGE_BYTES = 2**22
 _TYPES = {name.lower(): name for name in EVENTS}
 
 
-def list_events(request: ListEvents, index: Index, view: View) -> EventPage:
+def list_events(request: ListEvents, index: Index, view: QueryContext) -> EventPage:
     limits.require_range(request.limit, "The page's size", 1, MAX_EVENTS_PAGE)
     limits.require_count(request.types, "types", 2 * len(EVENTS))
     for number in (request.after, request.before, request.since, request.until):
@@ -90,7 +91,7 @@ def _shown(value: Any) -> Any:
     return (SEALED if value else "") if isinstance(value, bytes) else value
 
 
-def _subject(view: View, name: str) -> str:
+def _subject(view: QueryContext, name: str) -> str:
     """An id that does not exist may yet, and refusals may have named it."""
     limits.require_length(name, "The subject", limits.MAX_URL)
     try:

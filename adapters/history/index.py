@@ -16,7 +16,7 @@ from clew.adapters.history.stamps import INDEX_VERSION, CacheStamp
 from clew.adapters.log.interface import Log
 from clew.core.audit.subjects import concerns, place_of
 from clew.core.audit.waits import Wait
-from clew.core.event import Entry
+from clew.core.events.base import Entry
 
 BLOCK_EVENTS = 1_000
 TABLES = """

@@ -10,7 +10,7 @@ from clew.core.applications.events import ApplicationMoved
 from clew.core.audit.waits import Wait, WaitFinder
 from clew.core.errors import DamagedLogError
 from clew.core.resources import Resource
-from clew.core.units import FOREVER
+from clew.core.values.units import FOREVER
 
 CAPACITY, WAITING = "capacity", "waiting"
 """The series that are not queues."""

@@ -21,12 +21,12 @@ from clew.adapters.history.usage import usage, use_over_time
 from clew.adapters.history.verification import verify
 from clew.adapters.log.interface import Log
 from clew.core.access.caller import Caller
-from clew.core.access.rules import require_admin
-from clew.core.cluster import Cluster
+from clew.core.access.decisions import require_admin
+from clew.core.commands.base import Query, Request
 from clew.core.errors import DamagedLogError, InvalidRequestError, UnavailableError
-from clew.core.request import Query, Request
-from clew.core.units import FOREVER
-from clew.core.view import Live, View
+from clew.core.queries.base import QueryContext, VolatileState
+from clew.core.state.cluster import Cluster
+from clew.core.values.units import FOREVER
 
 R = TypeVar("R")
 
@@ -86,7 +86,7 @@ class InProcessReader:
         self._first_time = 0
         self._lock = threading.Lock()
 
-    def view(self, moment: AsOf | None, caller: Caller) -> View:
+    def view(self, moment: AsOf | None, caller: Caller) -> QueryContext:
         """A state of the caller's own, after the last whole decision up to the moment, or at the end of the log."""
         with self._lock:
             walk = self._despite_damage(lambda: self._walk_to(moment))
@@ -143,7 +143,7 @@ class InProcessReader:
         view = _view(self._state(at, Lane.of(request)), caller, at, now)
         return self._dispatch(request, view), view.cluster.position
 
-    def _dispatch(self, request: Request[Any], view: View) -> object:
+    def _dispatch(self, request: Request[Any], view: QueryContext) -> object:
         if isinstance(request, Query):
             return request.answer(view)
         if isinstance(request, history.GetUsage):
@@ -228,8 +228,10 @@ def _require_reached(ended: bool, end: int, position: int) -> None:
         raise InvalidRequestError(f"The log ends at position {end:,}, so it has no {position:,}.")
 
 
-def _view(cluster: Cluster, caller: Caller, at: AsOf | None, now: int) -> View:
+def _view(cluster: Cluster, caller: Caller, at: AsOf | None, now: int) -> QueryContext:
     if at is None:
         # History that was imported or simulated stops where its log does.
-        return View(cluster, caller, max(now, cluster.time) if cluster.leader else cluster.time, Live())
-    return View(cluster, caller, cluster.time if at.time is None else at.time, Live())
+        return QueryContext(
+            cluster, caller, max(now, cluster.time) if cluster.leader else cluster.time, VolatileState()
+        )
+    return QueryContext(cluster, caller, cluster.time if at.time is None else at.time, VolatileState())

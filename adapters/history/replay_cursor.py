@@ -6,9 +6,9 @@ from clew.adapters.history.caches import Caches, PendingCacheWrite, archive_of, 
 from clew.adapters.history.replica import Replica
 from clew.adapters.log.interface import Log, Reader
 from clew.adapters.serialization import to_json
-from clew.core.cluster import Cluster
-from clew.core.snapshot import Snapshot
-from clew.core.units import FOREVER
+from clew.core.state.cluster import Cluster
+from clew.core.state.snapshot import Snapshot
+from clew.core.values.units import FOREVER
 
 STRIDE = 5_000
 """Events between the pauses at which it stores, and between the snapshots that it keeps in memory."""

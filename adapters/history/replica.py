@@ -6,13 +6,13 @@ from itertools import count, islice
 from typing import Protocol
 
 from clew.adapters.avro.event_codec import CHAIN_START, decode, extend_chain
-from clew.core.cluster import Cluster
 from clew.core.errors import DamagedLogError
-from clew.core.event import Entry
-from clew.core.format import FORMAT_LEVEL
-from clew.core.leadership import SETS_FORMAT_LEVEL, ChainMarked
-from clew.core.lifecycle import IllegalTransitionError
-from clew.core.units import FOREVER
+from clew.core.events.base import Entry
+from clew.core.events.leadership import SETS_FORMAT_LEVEL, ChainMarked
+from clew.core.formats.versions import FORMAT_LEVEL
+from clew.core.state.cluster import Cluster
+from clew.core.values.lifecycle import IllegalTransitionError
+from clew.core.values.units import FOREVER
 
 SEE_VERIFY = " `clew verify` finds the stretch."
 _RUN = 250

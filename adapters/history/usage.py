@@ -18,17 +18,17 @@ from clew.adapters.history.archive import Charge
 from clew.adapters.history.caches import archive_of
 from clew.adapters.history.index import Index
 from clew.adapters.history.indexer import CAPACITY, WAITING
-from clew.core import limits
-from clew.core.access.rules import may_view
+from clew.core.access.decisions import may_view
 from clew.core.containers.state import Container
 from clew.core.errors import InvalidRequestError
-from clew.core.resources import NOTHING, Resource
-from clew.core.units import FOREVER, SECOND
-from clew.core.usage import charge_intervals, cpu_rate
-from clew.core.view import View
+from clew.core.queries.base import QueryContext
+from clew.core.queries.usage import charge_intervals, cpu_rate
+from clew.core.resources import ZERO, Resource
+from clew.core.values import limits
+from clew.core.values.units import FOREVER, SECOND
 
 
-def usage(request: GetUsage, view: View) -> list[UsageReport]:
+def usage(request: GetUsage, view: QueryContext) -> list[UsageReport]:
     """Anyone may see what a queue uses. What an application uses is for those who may view it."""
     cluster = view.cluster
     since, until = _window(request.since, request.until, -FOREVER, view.now)
@@ -46,7 +46,7 @@ def usage(request: GetUsage, view: View) -> list[UsageReport]:
                 cpu_ms[use.key] = cpu_ms.get(use.key, 0) + use.cpu_ms
     totals: dict[str, Resource] = {}
     for (key, resource), milliseconds in times.items():
-        totals[key] = totals.get(key, NOTHING) + resource * milliseconds
+        totals[key] = totals.get(key, ZERO) + resource * milliseconds
     return [
         UsageReport(
             key,
@@ -59,9 +59,9 @@ def usage(request: GetUsage, view: View) -> list[UsageReport]:
     ]
 
 
-def _in_memory(view: View, by: UsageKey, since: int, until: int) -> Iterator[Charge]:
+def _in_memory(view: QueryContext, by: UsageKey, since: int, until: int) -> Iterator[Charge]:
     cluster = view.cluster
-    ended = (record for record in cluster.past.unarchived if isinstance(record, Container))
+    ended = (record for record in cluster.finished_store.unarchived if isinstance(record, Container))
     for container in chain(cluster.containers.values(), ended):
         app = cluster.find_application(container.application_id)
         for queue, resource, start, end in charge_intervals(container, view.now):
@@ -71,7 +71,7 @@ def _in_memory(view: View, by: UsageKey, since: int, until: int) -> Iterator[Cha
                 yield Charge(key, app.id, resource, length, None if rate is None else rate * length)
 
 
-def use_over_time(request: GetUseOverTime, index: Index, view: View, first_time: int) -> UseOverTime:
+def use_over_time(request: GetUseOverTime, index: Index, view: QueryContext, first_time: int) -> UseOverTime:
     limits.require_range(request.buckets, "The number of buckets", 1, MAX_BUCKETS)
     since, until = _window(request.since, request.until, first_time, view.now)
     length = max(until - since, 0)

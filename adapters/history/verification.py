@@ -19,12 +19,12 @@ from clew.adapters.history.replica import SEE_VERIFY, Decision, Replica
 from clew.adapters.history.stamps import ARCHIVE_VERSION, INDEX_VERSION, SNAPSHOT_VERSION, CacheStamp
 from clew.adapters.log.interface import Log
 from clew.adapters.serialization import to_json
-from clew.core.cluster import Cluster
+from clew.core.commands.restores import ClusterRestored
 from clew.core.errors import DamagedLogError, InvalidRequestError
-from clew.core.invariants import violations
-from clew.core.leadership import ChainMarked
-from clew.core.restores import ClusterRestored
-from clew.core.snapshot import Snapshot
+from clew.core.events.leadership import ChainMarked
+from clew.core.queries.invariants import violations
+from clew.core.state.cluster import Cluster
+from clew.core.state.snapshot import Snapshot
 
 EVERY_DECISION_UNTIL = 2_000
 """After this position, invariants are counted again at intervals in proportion to the state, unless asked otherwise."""
@@ -113,7 +113,7 @@ class _Examiner:
         self.deciding = 0
 
     def forget(self) -> None:
-        cluster, past = self.replica.cluster, self.replica.cluster.past
+        cluster, past = self.replica.cluster, self.replica.cluster.finished_store
         for table, rows in archive.rows_of(past.unarchived, owners(cluster, past.unarchived)).items():
             self._sums[table] += sum(map(hash, rows))
         past.forget(past.unarchived)

@@ -17,7 +17,7 @@ from clew.adapters.http_server.endpoints import JSON, container_log, endpoint_fo
 from clew.adapters.serialization import to_json
 from clew.adapters.server.service import Service
 from clew.core.errors import ClewError, NotFoundError, UnavailableError
-from clew.core.format import VERSION
+from clew.core.formats.versions import VERSION
 
 
 def application(

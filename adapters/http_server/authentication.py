@@ -12,7 +12,7 @@ from clew.adapters.server.service import Service
 from clew.adapters.server.settings import Auth
 from clew.core.access.caller import Caller
 from clew.core.errors import AccessDeniedError, AuthenticationError
-from clew.core.format import FIRST_VERSION, VERSION, version_numbers
+from clew.core.formats.versions import FIRST_VERSION, VERSION, version_numbers
 
 ANONYMOUS = "anonymous"
 

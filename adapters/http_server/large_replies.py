@@ -10,7 +10,7 @@ from starlette.responses import Response, StreamingResponse
 from clew.adapters.serialization import to_json
 from clew.adapters.server.service import Service
 from clew.core.access.caller import Caller
-from clew.core.steps import Steps
+from clew.core.values.steps import Steps
 
 _JSON = "application/json"
 _ITEMS_AT_ONCE = 100

@@ -13,7 +13,7 @@ from clew.adapters.api_contract.routes import VERSION_HEADER
 from clew.adapters.http_server.connection import HttpConnection
 from clew.adapters.listening import Listener, PendingConnection
 from clew.adapters.server.settings import ServerSettings
-from clew.core.format import VERSION
+from clew.core.formats.versions import VERSION
 
 
 class WebServer(uvicorn.Server):

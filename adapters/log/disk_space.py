@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from clew.core.errors import ConflictError
-from clew.core.units import format_size
+from clew.core.values.units import format_size
 
 RESERVE_BYTES = 256 * 2**20
 RESERVE_INODES = 1_000

@@ -19,9 +19,9 @@ from clew.core.errors import (
     UpgradeRequiredError,
     WaitTimeoutError,
 )
-from clew.core.event import Entry
-from clew.core.format import RELEASES
-from clew.core.producers import RecordsRefused, RequestAccepted, RequestRefused, RequestTopicOpened
+from clew.core.events.base import Entry
+from clew.core.formats.versions import RELEASES
+from clew.core.request_topic.events import RecordsRefused, RequestAccepted, RequestRefused, RequestTopicOpened
 
 TRACKED = 100_000
 _WINDOW = 2_000

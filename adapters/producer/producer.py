@@ -17,15 +17,15 @@ from clew.adapters.log.kafka.client_factory import Producer as KafkaProducer
 from clew.adapters.log.urls import parse_kafka_url
 from clew.adapters.producer import requests, sealing
 from clew.adapters.producer.outcome_reader import Outcome, Outcomes, Tracked
-from clew.core import limits
 from clew.core.applications.spec import require_env
-from clew.core.containers.resizing import ContainerResourceDecrease, ContainerResourceIncrease
+from clew.core.containers.commands import ContainerResourceDecrease, ContainerResourceIncrease
 from clew.core.errors import AuthenticationError, InvalidRequestError, LogError, LogUnavailableError
-from clew.core.event import Entry
-from clew.core.producers import LONGEST_LIFE
+from clew.core.events.base import Entry
+from clew.core.request_topic.events import LONGEST_LIFE
 from clew.core.reservations.definition import ReservationDefinition
 from clew.core.resources import Resource
-from clew.core.units import HOUR
+from clew.core.values import limits
+from clew.core.values.units import HOUR
 
 
 class Producer:

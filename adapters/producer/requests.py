@@ -11,7 +11,7 @@ from clew.adapters.avro.registry import MARKER, PREFIX_BYTES, SchemaVersion, in_
 from clew.adapters.serialization import from_plain, to_plain
 from clew.core.applications.spec import ApplicationSpec
 from clew.core.errors import InvalidRequestError
-from clew.core.levels import level_needed
+from clew.core.formats.compatibility import level_needed
 from clew.core.reservations.definition import ReservationDefinition
 from clew.core.resources import Resource
 

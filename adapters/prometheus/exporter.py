@@ -10,13 +10,13 @@ from starlette.responses import Response
 
 from clew.adapters.server.service import Service
 from clew.core.access.caller import Caller
+from clew.core.queries.base import QueryContext
+from clew.core.queries.status import ClusterMetrics, GetClusterMetrics
 from clew.core.queues.fairness_reports import FairnessReport, GetFairness
 from clew.core.queues.reports import ListQueues, QueueInfo
 from clew.core.resources import MEMORY, Resource
-from clew.core.status import ClusterMetrics, GetClusterMetrics
-from clew.core.steps import LongQuery, Steps
-from clew.core.units import SECOND
-from clew.core.view import View
+from clew.core.values.steps import LongQuery, Steps
+from clew.core.values.units import SECOND
 
 _CLUSTER_AMOUNTS = {"capacity": "Of the nodes in service", "used": "Held by containers", "pending": "Waited for"}
 _QUEUE_AMOUNTS = {
@@ -31,7 +31,7 @@ _QUEUE_AMOUNTS = {
 class GetLongestWaits(LongQuery[dict[str, int]], frozen=True):
     """For each leaf queue, the milliseconds since its oldest application that has had no container was submitted."""
 
-    def steps(self, view: View) -> Steps[dict[str, int]]:
+    def steps(self, view: QueryContext) -> Steps[dict[str, int]]:
         waits: dict[str, int] = {}
         for app in list(view.cluster.applications.values()):
             if not app.launch_time and app.queue not in waits and app.live and app.pending:

@@ -17,7 +17,7 @@ from clew.core.errors import QueueFileError
 from clew.core.queues.config import OPEN, ROOT, Bound, Order, PlanSettings, QueueConfig, QueueSettings, SharingConfig
 from clew.core.queues.validation import MAX_QUEUES, error_context, path_problem, quoted
 from clew.core.resources import MEMORY, VCORES
-from clew.core.units import DAY
+from clew.core.values.units import DAY
 
 _Value = TypeVar("_Value")
 _MAX_APPS = 10_000

@@ -10,7 +10,7 @@ from clew.core.errors import QueueFileError
 from clew.core.queues.config import EVERY_TYPE, Bound
 from clew.core.queues.validation import quoted
 from clew.core.resources import MEMORY
-from clew.core.units import parse_size
+from clew.core.values.units import parse_size
 
 WHOLE = Bound(percents={EVERY_TYPE: 100.0})
 _TOLERANCE = 0.05

@@ -7,7 +7,7 @@ from clew.core.errors import QueueFileError
 from clew.core.queues.config import EVERY_TYPE, Bound, SharingPolicy
 from clew.core.queues.validation import MAX_DURATION, quoted
 from clew.core.resources import GPUS, MEMORY, VCORES
-from clew.core.units import SECOND
+from clew.core.values.units import SECOND
 
 _Value = TypeVar("_Value")
 DECIMAL = r"(\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})"

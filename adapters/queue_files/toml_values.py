@@ -11,7 +11,7 @@ from clew.core.errors import QueueFileError, suggestion
 from clew.core.queues.config import EVERY_TYPE, Bound
 from clew.core.queues.validation import error_context, quoted
 from clew.core.resources import GPUS, MEMORY, VCORES, Resource
-from clew.core.units import parse_duration, parse_size
+from clew.core.values.units import parse_duration, parse_size
 
 _Choice = TypeVar("_Choice", bound=StrEnum)
 Keys = Mapping[str, tuple[str, Callable[[object], object]]]

@@ -10,7 +10,7 @@ from clew.adapters.history.database import DamagedCacheError
 from clew.adapters.history.replica import Replica
 from clew.adapters.serialization import to_json, to_json_unless
 from clew.adapters.server.runtime import ServerRuntime
-from clew.core.snapshot import Snapshot
+from clew.core.state.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ class Keeper:
         """What is due to be stored, if anything. The replica's chain must be up to its state."""
         cluster = self._replica.cluster
         snapshot = self._snapshot(final=final) if final or not self._queue else None
-        if snapshot is None and len(cluster.past.unarchived) - self._captured < ARCHIVE_EVERY:
+        if snapshot is None and len(cluster.finished_store.unarchived) - self._captured < ARCHIVE_EVERY:
             return None
         capture = PendingCacheWrite.of(self._replica, snapshot, skip=self._captured)
         self._captured += len(capture.records)

@@ -1,6 +1,6 @@
 """Carries the cluster's time from the leader to its standbys, and from one run of a server to the next.
 
-The rule for following the wall clock is in `core/clock.py`.
+The rule for following the wall clock is in `core/values/clock.py`.
 """
 
 import hmac
@@ -10,9 +10,9 @@ from contextlib import suppress
 from clew.adapters.home import Notes
 from clew.adapters.server.keys import Keys
 from clew.adapters.server.runtime import ServerRuntime
-from clew.core.clock import TOLERANCE, describe_offset
-from clew.core.cluster import Cluster
-from clew.core.cluster_ids import original_id
+from clew.core.state.cluster import Cluster
+from clew.core.values.clock import TOLERANCE, describe_offset
+from clew.core.values.cluster_ids import original_id
 
 log = logging.getLogger(__name__)
 

@@ -15,14 +15,15 @@ from functools import cache, lru_cache
 from urllib.parse import unquote
 
 from clew.adapters.server.keys import Keys
-from clew.core import ids, limits
+from clew.core import ids
 from clew.core.access.caller import Caller, Role
 from clew.core.access.tokens import valid_token
 from clew.core.applications.lifecycle import AttemptState
-from clew.core.cluster import Cluster
-from clew.core.cluster_ids import original_id
 from clew.core.errors import AuthenticationError
-from clew.core.units import FOREVER, MINUTE
+from clew.core.state.cluster import Cluster
+from clew.core.values import limits
+from clew.core.values.cluster_ids import original_id
+from clew.core.values.units import FOREVER, MINUTE
 
 OWNER = "owner_"
 OWN_AGENT = "agent_"
@@ -87,7 +88,7 @@ def may_be_good_elsewhere(keys: Keys, cluster: Cluster, token: str, committed: i
         return True
     if subject.startswith("appattempt"):
         return ids.AttemptId(subject).number > app.attempt.number
-    return cluster.past.container(app.id, subject) is None
+    return cluster.finished_store.container(app.id, subject) is None
 
 
 def claimed(user: str) -> Caller:

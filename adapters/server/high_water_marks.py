@@ -17,11 +17,11 @@ from clew.adapters.avro.event_codec import decode
 from clew.adapters.home import Notes
 from clew.adapters.log.interface import Log
 from clew.adapters.log.positions import position_of
-from clew.core.cluster import Cluster
-from clew.core.cluster_ids import same_history
+from clew.core.commands.restores import ClusterRestored
 from clew.core.errors import DamagedLogError
-from clew.core.leadership import ClusterCreated, Origin
-from clew.core.restores import ClusterRestored
+from clew.core.events.leadership import ClusterCreated, Origin
+from clew.core.state.cluster import Cluster
+from clew.core.values.cluster_ids import same_history
 
 NOTE = "seen"
 

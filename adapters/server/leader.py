@@ -18,17 +18,17 @@ from clew.adapters.server.runtime import ServerRuntime
 from clew.adapters.server.settings import ServerSettings
 from clew.adapters.server.watchers import EVERYTHING, Watchers
 from clew.core.access.caller import CLEW, Caller
-from clew.core.clock_steps import ClockStepped, passes_a_limit
-from clew.core.engine import BrokenDecisionError, Engine
+from clew.core.commands.base import Command
+from clew.core.commands.engine import BrokenDecisionError, Engine
 from clew.core.errors import ClewError, OverloadedError, UnavailableError
-from clew.core.event import Event
-from clew.core.format import FORMAT_LEVEL
+from clew.core.events.base import Event
+from clew.core.events.clock_steps import ClockStepped, passes_a_limit
+from clew.core.events.leadership import ChainMarked, LeaderResigned
+from clew.core.events.refusals import RefusalBudget
+from clew.core.formats.compatibility import require_level
+from clew.core.formats.versions import FORMAT_LEVEL
 from clew.core.ids import IdIssuer
-from clew.core.leadership import ChainMarked, LeaderResigned
-from clew.core.levels import require_level
-from clew.core.refusals import RefusalBudget
-from clew.core.request import Command
-from clew.core.units import FOREVER, MINUTE, SECOND, format_duration
+from clew.core.values.units import FOREVER, MINUTE, SECOND, format_duration
 
 log = logging.getLogger(__name__)
 

@@ -2,8 +2,8 @@
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
-from clew.core.cluster import Cluster
-from clew.core.units import SECOND
+from clew.core.state.cluster import Cluster
+from clew.core.values.units import SECOND
 
 _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5)
 _WAITS = (0.01, 0.1, 1, 10, 60, 300, 1_800, 3_600, 4 * 3_600, 24 * 3_600)

@@ -9,13 +9,13 @@ from clew.adapters.producer.sealing import sealing_key, unseal
 from clew.adapters.server import credentials
 from clew.adapters.server.keys import Keys
 from clew.adapters.server.settings import Auth
-from clew.core import limits
 from clew.core.access.caller import Caller, Role
-from clew.core.clock import Clock
-from clew.core.cluster import Cluster
 from clew.core.errors import AccessDeniedError, AuthenticationError, InvalidRequestError
-from clew.core.producers import LONGEST_LIFE, Seal
-from clew.core.units import MINUTE, format_time
+from clew.core.request_topic.events import LONGEST_LIFE, Seal
+from clew.core.state.cluster import Cluster
+from clew.core.values import limits
+from clew.core.values.clock import Clock
+from clew.core.values.units import MINUTE, format_time
 
 CLOCK_SKEW = 5 * MINUTE
 

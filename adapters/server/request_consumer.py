@@ -26,11 +26,11 @@ from clew.adapters.server.request_auth import Sent, identify
 from clew.adapters.server.server import Member
 from clew.adapters.server.watchers import EVERYTHING
 from clew.core.applications.commands import KillApplication, MoveApplication
-from clew.core.cluster import Cluster
-from clew.core.containers.resizing import ResizeContainer
+from clew.core.commands.base import Command
+from clew.core.containers.commands import ResizeContainer
 from clew.core.errors import ClewError, ConflictError, LogError
 from clew.core.ids import ApplicationId, ContainerId, ReservationId
-from clew.core.producers import (
+from clew.core.request_topic.events import (
     AcceptRequest,
     RecordsRefused,
     RequestAccepted,
@@ -38,8 +38,8 @@ from clew.core.producers import (
     RequestTopicOpened,
     Seal,
 )
-from clew.core.request import Command
 from clew.core.reservations.commands import DeleteReservation, SubmitReservation, UpdateReservation
+from clew.core.state.cluster import Cluster
 
 log = logging.getLogger(__name__)
 

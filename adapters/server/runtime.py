@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeVar
 
 from clew.adapters.api_contract import timestamps
 from clew.adapters.client.transport import probe
-from clew.core.clock import Clock
+from clew.core.values.clock import Clock
 
 T = TypeVar("T")
 

@@ -22,8 +22,7 @@ from clew.adapters.server.peers import Peers, introduce
 from clew.adapters.server.runtime import ServerRuntime
 from clew.adapters.server.settings import ServerSettings
 from clew.adapters.server.watchers import EVERYTHING, Watchers
-from clew.core.cluster import Cluster
-from clew.core.engine import BrokenDecisionError
+from clew.core.commands.engine import BrokenDecisionError
 from clew.core.errors import (
     ConflictError,
     DamagedLogError,
@@ -33,12 +32,13 @@ from clew.core.errors import (
     NotLeaderError,
     UnavailableError,
 )
-from clew.core.event import Event
-from clew.core.format import FORMAT_LEVEL, VERSION
-from clew.core.leadership import ClusterCreated, FormatLevelRaised, LeaderElected, Origin
+from clew.core.events.base import Event
+from clew.core.events.leadership import ClusterCreated, FormatLevelRaised, LeaderElected, Origin
+from clew.core.formats.versions import FORMAT_LEVEL, VERSION
+from clew.core.queues.config_decisions import configuration_events
 from clew.core.queues.config_diff import describe_changes
-from clew.core.queues.config_parts import configuration_events
-from clew.core.units import SECOND
+from clew.core.state.cluster import Cluster
+from clew.core.values.units import SECOND
 
 log = logging.getLogger(__name__)
 
@@ -228,7 +228,7 @@ class Member:
                 self._note_progress()
             self.watchers.wake([*cluster.touched, EVERYTHING])
             cluster.touched.clear()
-            if len(cluster.past.unarchived) > 10 * ARCHIVE_EVERY:
+            if len(cluster.finished_store.unarchived) > 10 * ARCHIVE_EVERY:
                 await keeper.settle()
             keeper.store(keeper.capture())
         return bool(values)

@@ -17,14 +17,14 @@ from clew.adapters.server.server import Member
 from clew.adapters.server.time_slicing import TimeSlicer, Turns
 from clew.adapters.server.watchers import EVERYTHING
 from clew.core.access.caller import Caller, Role
-from clew.core.engine import require_role
+from clew.core.commands.base import Command, Query, Request, Watch
+from clew.core.commands.engine import require_role
 from clew.core.errors import AuthenticationError, ClewError, InvalidRequestError, UnavailableError
 from clew.core.masters.commands import RegisterMaster
-from clew.core.masters.updates import Registration, registration_in_steps
-from clew.core.request import Command, Query, Request, Watch
-from clew.core.steps import LongQuery, Steps
-from clew.core.units import SECOND
-from clew.core.view import Live, View
+from clew.core.masters.reports import Registration, registration_in_steps
+from clew.core.queries.base import QueryContext, VolatileState
+from clew.core.values.steps import LongQuery, Steps
+from clew.core.values.units import SECOND
 
 R = TypeVar("R")
 Q = TypeVar("Q", bound=Request[Any])
@@ -68,7 +68,7 @@ class Service:
             return await self._from_the_past(request, caller, at)
         leader, cluster = member.leader, member.cluster
         if leader and caller.role is Role.MASTER:
-            leader.engine.live.heard[caller.subject] = member.runtime.now()
+            leader.engine.volatile.heard[caller.subject] = member.runtime.now()
         try:
             require_role(request, caller)
             value: R = await self._dispatch(request, caller)
@@ -86,19 +86,19 @@ class Service:
         await self._settle(leader)
         return Reply(value, position)
 
-    def view(self, caller: Caller) -> View:
+    def view(self, caller: Caller) -> QueryContext:
         member = self.server
-        cluster, live = member.cluster, member.leader.engine.live if member.leader else Live()
+        cluster, live = member.cluster, member.leader.engine.volatile if member.leader else VolatileState()
         # History that was imported or simulated stops where its log does.
         now = max(member.runtime.now(), cluster.time) if cluster.leader else cluster.time
-        return View(cluster, caller, now, live)
+        return QueryContext(cluster, caller, now, live)
 
     def execute(self, command: Command[R], caller: Caller, request_id: str | None = None) -> R:
         """Decide a command at once. Its outcome is not durable yet."""
         self.server.require_leader().execute(command, caller, request_id)
         return command.reply(self.view(caller))
 
-    async def in_steps(self, steps: Steps[R], view: View) -> R:
+    async def in_steps(self, steps: Steps[R], view: QueryContext) -> R:
         """Read the view's state in slices. It is refused if the server throws that state away meanwhile."""
         member = self.server
 

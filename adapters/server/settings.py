@@ -5,7 +5,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from clew.core.engine import MASTER_TIMEOUT, NODE_TIMEOUT
+from clew.core.commands.engine import MASTER_TIMEOUT, NODE_TIMEOUT
 from clew.core.queues.config import SharingConfig
 
 

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
-from clew.core.steps import Steps
+from clew.core.values.steps import Steps
 
 R = TypeVar("R")
 

@@ -17,19 +17,19 @@ from clew.adapters.traces.trace import Findings
 from clew.core.access.caller import CLEW, Caller
 from clew.core.applications.asks import Ask, Purpose
 from clew.core.applications.commands import KillApplication, SubmitApplication
+from clew.core.applications.decisions import container_ended, container_started
 from clew.core.applications.lifecycle import ApplicationState
-from clew.core.applications.outcomes import container_ended, container_started
 from clew.core.applications.spec import Kind
 from clew.core.applications.state import Application
 from clew.core.containers.events import ContainerGranted, ContainerLaunched, ContainerStopOrdered
 from clew.core.containers.lifecycle import GRANTED, LAUNCHING
 from clew.core.containers.state import Container
 from clew.core.errors import ClewError, QueueNotFoundError
-from clew.core.event import Event
+from clew.core.events.base import Event
 from clew.core.queues.config import DEFAULT_QUEUE
-from clew.core.resources import NOTHING
+from clew.core.resources import ZERO
 from clew.core.scheduling.candidate import Candidate
-from clew.core.units import DAY, FOREVER
+from clew.core.values.units import DAY, FOREVER
 
 STALL = DAY
 """When nothing runs and nothing is left to submit, how long the scheduler is given to find a way."""
@@ -95,7 +95,7 @@ class Stage:
 
     def _is_beyond_its_queue(self, ask: Ask) -> bool:
         """The nodes never change, and so neither do maxima that are given as percentages."""
-        return any(ask.need.passes(NOTHING, each.most) for each in Candidate(self._cluster, ask, self.now).ceilings)
+        return any(ask.need.would_exceed(ZERO, each.most) for each in Candidate(self._cluster, ask, self.now).ceilings)
 
     def _react(self) -> None:
         """Nodes and masters answer at once: a launched container starts, and one that is told to stop does."""

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from clew.adapters.simulation.jobs import Job
 from clew.adapters.traces.swf_trace import APPLICATION_TYPE
-from clew.core import limits
 from clew.core.applications.spec import Kind, Launch
 from clew.core.nodes.protocol import NodeDescription
-from clew.core.resources import MEMORY, STANDARD, Resource
+from clew.core.resources import DEFAULT_CONTAINER, MEMORY, Resource
+from clew.core.values import limits
 
 NO_COMMAND = Launch(("simulated",))
 
@@ -24,13 +24,15 @@ class Fitter:
 
     def _sized(self, size: Resource) -> Resource:
         """Where memory is left out, it goes with the cores. Then it never binds, and shares by either are the same."""
-        memory_mb = size.memory_mb if self.counts_memory else size.vcores * STANDARD.memory_mb
+        memory_mb = size.memory_mb if self.counts_memory else size.vcores * DEFAULT_CONTAINER.memory_mb
         return Resource.of(size.as_dict() | {MEMORY: max(memory_mb, 1)})
 
     def _holds(self, size: Resource, labels: tuple[str, ...], together: int = 1) -> bool:
         """Whether the empty cluster has room."""
         kinds = self._kinds.items()
-        return sum(count * size.times_in(room) for (room, has), count in kinds if has.issuperset(labels)) >= together
+        return (
+            sum(count * size.count_that_fit(room) for (room, has), count in kinds if has.issuperset(labels)) >= together
+        )
 
     def fit(self, job: Job) -> Job | None:
         """The job as it is to be submitted. None if the nodes could never run it."""

@@ -10,11 +10,11 @@ from clew.adapters.simulation.jobs import Job, Worker
 from clew.core.access.caller import CLEW, Caller, Role
 from clew.core.applications.asks import Demand
 from clew.core.applications.commands import KillApplication
+from clew.core.commands.base import Command
+from clew.core.commands.engine import Engine
 from clew.core.containers.state import Container
-from clew.core.engine import Engine
 from clew.core.errors import ClewError
 from clew.core.masters.commands import FinishApplication, LaunchContainer, PlaceAsks, RegisterMaster, Wanted
-from clew.core.request import Command
 
 
 class Clock(Protocol):

@@ -10,14 +10,14 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from clew.core.applications.state import Application
-from clew.core.cluster import Cluster
 from clew.core.containers.exits import ExitStatus
 from clew.core.containers.state import Container
-from clew.core.past import Record
 from clew.core.queues.fairness_reports import fairness
 from clew.core.resources import VCORES
-from clew.core.steps import without_pause
-from clew.core.units import FOREVER, SECOND
+from clew.core.state.cluster import Cluster
+from clew.core.state.finished import FinishedRecord
+from clew.core.values.steps import without_pause
+from clew.core.values.units import FOREVER, SECOND
 
 MOST_SAMPLES = 1_000
 
@@ -104,7 +104,7 @@ class Gauge:
             if len(self._samples) == MOST_SAMPLES:
                 self._samples, self._sample_every = self._samples[::2], self._sample_every * 2
 
-    def take(self, ended: Iterable[Record]) -> Iterator[tuple[Application, list[Container]]]:
+    def take(self, ended: Iterable[FinishedRecord]) -> Iterator[tuple[Application, list[Container]]]:
         """Count the applications among these, and give each with all its containers."""
         for record in ended:
             if isinstance(record, Container):

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterable
 
-from clew.core import limits, resources
+from clew.core import resources
 from clew.core.errors import InvalidRequestError
 from clew.core.nodes.protocol import NodeDescription
 from clew.core.queues.validation import quoted
 from clew.core.resources import GPUS, MEMORY, VCORES, Resource
-from clew.core.units import parse_size
+from clew.core.values import limits
+from clew.core.values.units import parse_size
 
 MAX_NODES = 100_000
 _GROUP = re.compile(r"(?:^|[,+ ])\s*(\d{1,9})\s*[xX\u00d7*]\s*", re.ASCII)

@@ -12,12 +12,12 @@ from clew.adapters.traces.importing import play
 from clew.adapters.traces.trace import Findings, Trace
 from clew.core.applications.asks import Purpose
 from clew.core.containers.events import ContainerGranted
-from clew.core.event import Entry
+from clew.core.events.base import Entry
 from clew.core.nodes.lifecycle import NodeState
 from clew.core.nodes.protocol import NodeDescription
-from clew.core.past import Record
-from clew.core.resources import NOTHING
-from clew.core.units import FOREVER
+from clew.core.resources import ZERO
+from clew.core.state.finished import FinishedRecord
+from clew.core.values.units import FOREVER
 
 
 class RecordedWorkload:
@@ -30,7 +30,7 @@ class RecordedWorkload:
         self.nodes: list[NodeDescription] = []
         """Those in service when the cluster was at its largest in the stretch."""
         self._since, self._until = since, until
-        self._largest = NOTHING
+        self._largest = ZERO
         self._asked: dict[str, Asked] = {}
         self._positions: dict[str, int] = {}
         recorder, scanner = Recorder(None), LogScanner(self._observe)
@@ -70,7 +70,7 @@ class RecordedWorkload:
                 self._largest = cluster.capacity
                 self.nodes = [node.description for node in cluster.nodes.values() if node.state is NodeState.RUNNING]
 
-    def _take(self, ended: Iterable[Record]) -> None:
+    def _take(self, ended: Iterable[FinishedRecord]) -> None:
         for app, containers in self._gauge.take(ended):
             if job := job_of(app, containers, self._asked, self._cluster.time):
                 self.jobs.append(job)

@@ -8,11 +8,11 @@ from msgspec import Struct
 
 from clew.adapters.export_import.input_file import FileError, InputFile
 from clew.adapters.traces.trace import Findings, queue_path
-from clew.core import limits
 from clew.core.queues.config import DEFAULT_QUEUE
 from clew.core.queues.validation import quoted
 from clew.core.resources import MAX_AMOUNT
-from clew.core.units import SECOND
+from clew.core.values import limits
+from clew.core.values.units import SECOND
 
 FIELDS = (
     *("job number", "submit time", "wait", "run time", "processors allocated", "CPU time", "memory used"),

@@ -23,16 +23,16 @@ from clew.core.applications.events import (
 )
 from clew.core.applications.lifecycle import ApplicationState, AttemptState, FinalStatus
 from clew.core.applications.spec import ApplicationSpec
-from clew.core.cluster import Cluster
 from clew.core.containers.events import ContainerFinished, ContainerGranted, ContainerLaunched, ContainerStarted
 from clew.core.containers.exits import ExitStatus
-from clew.core.event import Event
+from clew.core.events.base import Event
 from clew.core.nodes.events import NodeRegistered
 from clew.core.nodes.protocol import NodeDescription
 from clew.core.queues.config import DEFAULT_QUEUE
-from clew.core.queues.config_parts import configuration_events
-from clew.core.resources import NOTHING, Resource
-from clew.core.units import SECOND, format_time
+from clew.core.queues.config_decisions import configuration_events
+from clew.core.resources import ZERO, Resource
+from clew.core.state.cluster import Cluster
+from clew.core.values.units import SECOND, format_time
 
 APPLICATION_TYPE = "SWF"
 MACHINE = "machine"
@@ -116,14 +116,14 @@ def _nodes(jobs: list[Job], moments: list[tuple[int, int, int]], size: int, note
     for _, what, index in moments:
         if what != _SUBMIT and jobs[index].run:
             for node, share in _shares(jobs[index]):
-                used[node] = used.get(node, NOTHING) + (share if what == _START else share * -1)
-                peaks[node] = peaks.get(node, NOTHING).upper(used[node])
+                used[node] = used.get(node, ZERO) + (share if what == _START else share * -1)
+                peaks[node] = peaks.get(node, ZERO).max(used[node])
     widest = Counter[str]()
     for job in jobs:
         if not job.run:
             widest |= {node: share.vcores for node, share in _shares(job)}
     for node, cores in widest.items():
-        peaks[node] = peaks.get(node, NOTHING).upper(Resource(0, cores))
+        peaks[node] = peaks.get(node, ZERO).max(Resource(0, cores))
     if size and set(peaks) == {MACHINE}:
         if (most := peaks[MACHINE].vcores) > size:
             notes.append(f"Up to {most:,} cores were in use at once, on a machine of {size:,}. That is kept.")

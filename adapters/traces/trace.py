@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from clew.core.cluster import Cluster
-from clew.core.event import Event
+from clew.core.events.base import Event
 from clew.core.queues.config import DEFAULT_QUEUE, ROOT, QueueConfig, SharingConfig
 from clew.core.queues.validation import full_path, path_problem
+from clew.core.state.cluster import Cluster
 
 EXAMPLES = 5
 

@@ -7,7 +7,7 @@ and gives whatever is needed to get from there to what was logged.
 from collections.abc import Iterator
 
 from clew.adapters.traces.yarn_log import Application, Container, NodeChange
-from clew.core import ids, limits
+from clew.core import ids
 from clew.core.applications import state as live
 from clew.core.applications.asks import MASTER_KEY, Demand, Purpose
 from clew.core.applications.events import (
@@ -23,15 +23,16 @@ from clew.core.applications.events import (
 )
 from clew.core.applications.lifecycle import ApplicationState, AttemptState, FinalStatus
 from clew.core.applications.spec import ApplicationSpec, Kind
-from clew.core.cluster import Cluster
 from clew.core.containers.events import ContainerFinished, ContainerGranted, ContainerLaunched, ContainerStarted
 from clew.core.containers.exits import ExitStatus
 from clew.core.containers.lifecycle import GRANTED, LAUNCHING
-from clew.core.event import Event
+from clew.core.events.base import Event
 from clew.core.nodes import events as nodes
 from clew.core.nodes.lifecycle import PRESENT, NodeState
 from clew.core.nodes.protocol import NodeDescription
-from clew.core.resources import NOTHING, STANDARD
+from clew.core.resources import DEFAULT_CONTAINER, ZERO
+from clew.core.state.cluster import Cluster
+from clew.core.values import limits
 
 STOPPED = "The ResourceManager stopped, and did not mention this again."
 CONTAINER_ENDS = {
@@ -49,7 +50,7 @@ def submit(record: Application, queue: str, cluster: Cluster) -> Iterator[Event]
     unmanaged = not masters and any("LAUNCHED_UNMANAGED_SAVING" in each.reached for each in record.attempts.values())
     spec = ApplicationSpec(
         kind=Kind.UNMANAGED if unmanaged else Kind.MASTER,
-        resource=masters[0] if masters else STANDARD,
+        resource=masters[0] if masters else DEFAULT_CONTAINER,
         name=facts.get("name", ""),
         queue=queue,
         application_type=facts.get("applicationType", "YARN"),
@@ -133,7 +134,7 @@ def _live(record: Application, cluster: Cluster) -> live.Application | None:
 
 
 def grant(record: Application, container: Container, cluster: Cluster) -> Iterator[Event]:
-    app, size = cluster.applications[record.id], container.size or NOTHING
+    app, size = cluster.applications[record.id], container.size or ZERO
     ask = app.asks.get(MASTER_KEY)
     if ask and ask.pending and app.attempt.state is AttemptState.SCHEDULED and _is_master(record, container.id):
         key = MASTER_KEY

@@ -10,7 +10,7 @@ from clew.adapters.export_import.input_file import InputFile
 from clew.adapters.traces.trace import Findings
 from clew.core import ids
 from clew.core.resources import GPUS, Resource
-from clew.core.units import MINUTE, SECOND
+from clew.core.values.units import MINUTE, SECOND
 
 RECORD = re.compile(r"(\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d[,.]\d{3}) +[A-Z]{4,5} ", re.ASCII)
 """How each record starts. Other lines go on from the record before them."""

@@ -12,12 +12,12 @@ from clew.adapters.traces.trace import Findings, Step, Trace, queue_path, queue_
 from clew.adapters.traces.yarn_log import Application, Container, Mark, NodeChange, ResourceManagerLog
 from clew.core.access.caller import CLEW
 from clew.core.applications.lifecycle import END_TRIGGERS, ApplicationState
-from clew.core.cluster import Cluster
 from clew.core.containers.exits import ExitStatus
-from clew.core.event import Event
+from clew.core.events.base import Event
 from clew.core.queues.config import DEFAULT_QUEUE
-from clew.core.queues.config_parts import configuration_events
-from clew.core.units import DAY, MINUTE
+from clew.core.queues.config_decisions import configuration_events
+from clew.core.state.cluster import Cluster
+from clew.core.values.units import DAY, MINUTE
 
 _ZONE_STEP = 15 * MINUTE
 _ENDS = frozenset(END_TRIGGERS)

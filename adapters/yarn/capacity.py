@@ -2,10 +2,10 @@
 
 from msgspec import Struct
 
+from clew.core.commands.base import Query
+from clew.core.queries.base import QueryContext
 from clew.core.queues.reports import QueueInfo
-from clew.core.request import Query
 from clew.core.resources import GPUS, MEMORY, Resource
-from clew.core.view import View
 
 YARN_NAMES = {MEMORY: "memory-mb", GPUS: "yarn.io/gpu"}
 """The resource types that YARN knows by another name."""
@@ -44,5 +44,5 @@ def _part(amount: int, whole: int) -> float:
 class GetLargestContainer(Query[Resource], frozen=True):
     """The limit on a container in the whole cluster, or in each type that has none, the most that a node has."""
 
-    def answer(self, view: View) -> Resource:
+    def answer(self, view: QueryContext) -> Resource:
         return Resource.of(view.cluster.vacancies.largest().as_dict() | view.cluster.queues.root.max_container())

@@ -14,9 +14,9 @@ from urllib.parse import unquote, urlsplit
 
 from msgspec import Struct
 
-from clew.core import limits
 from clew.core.applications.spec import Launch
 from clew.core.errors import InvalidRequestError
+from clew.core.values import limits
 
 _SCRIPT = "CLEW_YARN_SCRIPT"
 _NAME = r"[A-Za-z_]\w*"

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from clew.core.applications.lifecycle import LIVE_STATES
 from clew.core.applications.reports import ApplicationReport
 from clew.core.errors import InvalidRequestError
-from clew.core.units import SECOND
+from clew.core.values.units import SECOND
 
 
 def lifetime_of(app: ApplicationReport, now: int) -> tuple[str, int]:

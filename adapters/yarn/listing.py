@@ -11,7 +11,7 @@ from clew.core.access.caller import Caller
 from clew.core.applications.lifecycle import LIVE_STATES, ApplicationState
 from clew.core.applications.reports import MAX_PAGE, ApplicationReport, ListApplications
 from clew.core.containers.reports import ContainerReport, ListContainers
-from clew.core.units import FOREVER
+from clew.core.values.units import FOREVER
 
 REMEMBERED = 1_000
 """The finished applications that a ResourceManager keeps. Its clients do not expect to be sent a whole history."""

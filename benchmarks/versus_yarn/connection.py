@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from msgspec import json
 
 from clew.adapters.api_contract.routes import VERSION_HEADER
-from clew.core.format import VERSION
+from clew.core.formats.versions import VERSION
 
 
 class Connection:

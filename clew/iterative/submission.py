@@ -113,8 +113,10 @@ def _require_room(client: clew.Client, master: clew.Resource, options: clew.Subm
     nodes = [node.capacity for node in client.get_node_reports("RUNNING") if set(options.labels) <= set(node.labels)]
     if not nodes or worker.memory_mb < 1:
         return
-    alone = sum(worker.times_in(node) for node in nodes)
-    displaced = [worker.times_in(node) - worker.times_in(node - master) for node in nodes if master.fits_in(node)]
+    alone = sum(worker.count_that_fit(node) for node in nodes)
+    displaced = [
+        worker.count_that_fit(node) - worker.count_that_fit(node - master) for node in nodes if master.fits_in(node)
+    ]
     if workers > (most := alone - min(displaced, default=alone)):
         raise clew.InvalidRequestError(
             f"The job needs {workers:,} workers of {worker} at once, and beside its master of {master} the nodes can "

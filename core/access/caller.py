@@ -4,7 +4,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from clew.core.format import VERSION
+from clew.core.formats.versions import VERSION
 
 
 class Role(StrEnum):

@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 from msgspec.structs import replace
 
-from clew.core import limits
 from clew.core.access.caller import Caller, Role
-from clew.core.access.rules import require_admin
+from clew.core.access.decisions import require_admin
+from clew.core.commands.base import Command, Instruction, Query
 from clew.core.errors import AccessDeniedError, AuthenticationError, ConflictError, InvalidRequestError
-from clew.core.event import Event
-from clew.core.request import Command, Instruction, Query
-from clew.core.units import DAY, FOREVER
+from clew.core.events.base import Event
+from clew.core.values import limits
+from clew.core.values.units import DAY, FOREVER
 
 if TYPE_CHECKING:
-    from clew.core.cluster import Cluster
-    from clew.core.view import View
+    from clew.core.queries.base import QueryContext
+    from clew.core.state.cluster import Cluster
 
 USER_TOKEN_LIFE = 30 * DAY
 DELEGATION_LIFE = DAY
@@ -147,7 +147,7 @@ class RenewToken(Command[int | None], frozen=True):
             raise AccessDeniedError(f'Only "{grant.renewer}" may renew this token, and {caller.user} asked.')
         yield TokenRenewed(self.token_id, grant.expiry(now))
 
-    def reply(self, view: View) -> int | None:
+    def reply(self, view: QueryContext) -> int | None:
         return view.cluster.tokens[self.token_id].expiry_time
 
 
@@ -175,7 +175,7 @@ class TokenReport(Struct, frozen=True):
 class ListTokens(Query[list[TokenReport]], frozen=True):
     """The caller's valid tokens, or for an administrator everyone's. Their secrets are not among what is told."""
 
-    def answer(self, view: View) -> list[TokenReport]:
+    def answer(self, view: QueryContext) -> list[TokenReport]:
         return [
             TokenReport(token.id, token.grant, token.issue_time, token.expiry_time)
             for token in view.cluster.tokens.values()

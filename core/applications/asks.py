@@ -4,8 +4,8 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from clew.core.resources import STANDARD, Resource
-from clew.core.units import FOREVER
+from clew.core.resources import DEFAULT_CONTAINER, Resource
+from clew.core.values.units import FOREVER
 
 TASKS_KEY = "tasks"
 MASTER_KEY = "master"
@@ -23,7 +23,7 @@ class Purpose(StrEnum):
 class Demand(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """The kind of container that an ask is for."""
 
-    resource: Resource = STANDARD
+    resource: Resource = DEFAULT_CONTAINER
     priority: int = 0
     """Within one application, the lower number goes first."""
     labels: tuple[str, ...] = ()

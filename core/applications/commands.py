@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from clew.core import limits
 from clew.core.access.caller import Caller
-from clew.core.access.rules import require_modify, require_submit
+from clew.core.access.decisions import require_modify, require_submit
+from clew.core.applications.decisions import begin_attempt, end_application
 from clew.core.applications.events import (
     ApplicationAccepted,
     ApplicationMoved,
@@ -15,22 +15,22 @@ from clew.core.applications.events import (
     PriorityChanged,
 )
 from clew.core.applications.lifecycle import ApplicationState
-from clew.core.applications.outcomes import begin_attempt, end_application
 from clew.core.applications.spec import ApplicationSpec, Kind
 from clew.core.applications.state import Application
-from clew.core.cluster import Cluster
+from clew.core.commands.base import Command, Instruction
 from clew.core.errors import ConflictError, InvalidRequestError
-from clew.core.event import Event
-from clew.core.queues.container_sizes import counts_vcores, granted_size, require_grantable
+from clew.core.events.base import Event
+from clew.core.queries.base import QueryContext
 from clew.core.queues.events import QueueCreated
 from clew.core.queues.placement import place
-from clew.core.queues.tree import Queue
-from clew.core.request import Command, Instruction
+from clew.core.queues.size_decisions import counts_vcores, granted_size, require_grantable
+from clew.core.queues.state import Queue
 from clew.core.reservations.commands import require_own_reservation
-from clew.core.resources import NOTHING, format_amount
+from clew.core.resources import ZERO, format_amount
 from clew.core.scheduling.ceilings import exceeded
-from clew.core.units import FOREVER, format_time, plural
-from clew.core.view import View
+from clew.core.state.cluster import Cluster
+from clew.core.values import limits
+from clew.core.values.units import FOREVER, format_time, plural
 
 MASTER_ATTEMPTS = 2
 
@@ -79,7 +79,7 @@ class SubmitApplication(Command[str], frozen=True):
         yield ApplicationAccepted(self.application_id, path, priority, attempts, now + life if life < FOREVER else None)
         yield from begin_attempt(cluster, cluster.applications[self.application_id])
 
-    def reply(self, view: View) -> str:
+    def reply(self, view: QueryContext) -> str:
         return (self.earlier(view.cluster, view.caller) or view.cluster.application(self.application_id)).id
 
     def earlier(self, cluster: Cluster, caller: Caller) -> Application | None:
@@ -204,7 +204,7 @@ def _require_room(queue: Queue, app: Application) -> None:
             f"{format_amount(name, queue.used[name])} is in use, and {app.id} would bring "
             f"{format_amount(name, app.used[name])}. Wait, or raise the maximum."
         )
-    used = queue.used_by.get(app.user, NOTHING)
+    used = queue.used_by.get(app.user, ZERO)
     for name in exceeded(queue.bounds.user_max, used, app.used):
         raise ConflictError(
             f"{app.user} may use {format_amount(name, queue.bounds.user_max[name])} in {queue.path}, "

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from clew.core import accounting
 from clew.core.applications.asks import Ask, Demand, Hold, HoldKind, Purpose
 from clew.core.applications.lifecycle import (
     APPLICATION,
@@ -14,14 +13,15 @@ from clew.core.applications.lifecycle import (
     AttemptState,
     FinalStatus,
 )
-from clew.core.applications.retries import Restriction, Retries
+from clew.core.applications.retry_state import Restriction, Retries
 from clew.core.applications.spec import ApplicationSpec, Kind
 from clew.core.applications.state import Application, Attempt, Tasks
-from clew.core.event import Event
-from clew.core.units import FOREVER
+from clew.core.events.base import Event
+from clew.core.state import accounting
+from clew.core.values.units import FOREVER
 
 if TYPE_CHECKING:
-    from clew.core.cluster import Cluster
+    from clew.core.state.cluster import Cluster
 
 
 class ApplicationSubmitted(Event, frozen=True):

@@ -6,21 +6,21 @@ from operator import attrgetter
 from msgspec import Struct
 from msgspec.structs import replace
 
-from clew.core import limits
 from clew.core.access.caller import PEOPLE_AND_JOBS
-from clew.core.access.rules import may_view, require_view
+from clew.core.access.decisions import may_view, require_view
 from clew.core.applications.filters import ApplicationFilter
 from clew.core.applications.lifecycle import LIVE_STATES, ApplicationState, AttemptState, FinalStatus
 from clew.core.applications.spec import Kind
 from clew.core.applications.state import Application, Attempt
+from clew.core.commands.base import Query, Watch
 from clew.core.errors import AttemptNotFoundError, QueueNotFoundError
 from clew.core.ids import AttemptId
+from clew.core.queries.base import QueryContext
 from clew.core.queues.validation import full_path
-from clew.core.request import Query, Watch
-from clew.core.resources import NOTHING, Resource
-from clew.core.steps import LongQuery, Steps, mapped
-from clew.core.units import FOREVER, SECOND
-from clew.core.view import View
+from clew.core.resources import ZERO, Resource
+from clew.core.values import limits
+from clew.core.values.steps import LongQuery, Steps, mapped
+from clew.core.values.units import FOREVER, SECOND
 
 HIDDEN = "N/A"
 PAGE = 1_000
@@ -70,7 +70,7 @@ class ApplicationReport(Struct, frozen=True, kw_only=True):
     used: Resource = Resource(-1, -1)
     pending: Resource = Resource(-1, -1)
     usage: Usage = Usage(-1, -1)
-    preempted: Resource = NOTHING
+    preempted: Resource = ZERO
     """The sum of the containers that it has lost to preemption. Nothing, like the two counts, if it is hidden."""
     preempted_containers: int = 0
     """How many of those were not its masters."""
@@ -103,7 +103,7 @@ class GetApplication(Query[ApplicationReport], frozen=True):
     application_id: str
     roles = PEOPLE_AND_JOBS
 
-    def answer(self, view: View) -> ApplicationReport:
+    def answer(self, view: QueryContext) -> ApplicationReport:
         app = view.cluster.application(self.application_id)
         if view.caller.application_id:
             require_view(view.cluster, view.caller, app)
@@ -116,11 +116,11 @@ class WaitForApplication(Watch[ApplicationReport], frozen=True):
     application_id: str
     roles = PEOPLE_AND_JOBS
 
-    def awaits(self, view: View) -> str | None:
+    def awaits(self, view: QueryContext) -> str | None:
         app = view.cluster.application(self.application_id)
         return app.id if app.live else None
 
-    def answer(self, view: View) -> ApplicationReport:
+    def answer(self, view: QueryContext) -> ApplicationReport:
         return GetApplication(self.application_id).answer(view)
 
 
@@ -142,7 +142,7 @@ class ListApplications(LongQuery[list[ApplicationReport]], frozen=True, kw_only=
     before: str | None = None
     limit: int = PAGE
 
-    def steps(self, view: View) -> Steps[list[ApplicationReport]]:
+    def steps(self, view: QueryContext) -> Steps[list[ApplicationReport]]:
         cluster = view.cluster
         limits.require_range(self.limit, "The page's size", 1, MAX_PAGE)
         for time in (self.since, self.until):
@@ -151,7 +151,7 @@ class ListApplications(LongQuery[list[ApplicationReport]], frozen=True, kw_only=
             limits.require_count(names, "values in a filter", 100)
         before = cluster.application(self.before).position if self.before else FOREVER
         wanted = self._filter(view)
-        recent, live = cluster.past.recent_applications(), list(cluster.applications.values())
+        recent, live = cluster.finished_store.recent_applications(), list(cluster.applications.values())
         del live[bisect_left(live, before, key=_position) :]
         found: dict[str, Application] = {}
         while live and len(found) < self.limit:
@@ -160,13 +160,13 @@ class ListApplications(LongQuery[list[ApplicationReport]], frozen=True, kw_only=
             yield
         if not self.states or not LIVE_STATES.issuperset(self.states):
             found |= {app.id: app for app in recent if app.position < before and wanted.matches(app)}
-            for app in cluster.past.archived_applications(wanted, before, self.limit):
+            for app in cluster.finished_store.archived_applications(wanted, before, self.limit):
                 found[app.id] = app
                 yield
         newest = sorted(found.values(), key=_position, reverse=True)[: self.limit]
         return (yield from mapped(lambda app: report(view, app), newest))
 
-    def _filter(self, view: View) -> ApplicationFilter:
+    def _filter(self, view: QueryContext) -> ApplicationFilter:
         return ApplicationFilter(
             states=self.states,
             final_statuses=self.final_statuses,
@@ -187,7 +187,7 @@ class GetAttempt(Query[AttemptReport], frozen=True):
     attempt_id: str
     roles = PEOPLE_AND_JOBS
 
-    def answer(self, view: View) -> AttemptReport:
+    def answer(self, view: QueryContext) -> AttemptReport:
         return _attempt_report(viewable_attempt(view, self.attempt_id)[1])
 
 
@@ -197,17 +197,17 @@ class ListAttempts(Query[list[AttemptReport]], frozen=True):
     application_id: str
     roles = PEOPLE_AND_JOBS
 
-    def answer(self, view: View) -> list[AttemptReport]:
+    def answer(self, view: QueryContext) -> list[AttemptReport]:
         return [_attempt_report(attempt) for attempt in viewable(view, self.application_id).attempts]
 
 
-def viewable(view: View, application_id: str) -> Application:
+def viewable(view: QueryContext, application_id: str) -> Application:
     app = view.cluster.application(application_id)
     require_view(view.cluster, view.caller, app)
     return app
 
 
-def viewable_attempt(view: View, attempt_id: str) -> tuple[Application, Attempt]:
+def viewable_attempt(view: QueryContext, attempt_id: str) -> tuple[Application, Attempt]:
     parsed = AttemptId(attempt_id)
     app = viewable(view, parsed.application_id)
     for attempt in app.attempts:
@@ -216,7 +216,7 @@ def viewable_attempt(view: View, attempt_id: str) -> tuple[Application, Attempt]
     raise AttemptNotFoundError(f"There is no {attempt_id}. `clew app attempts {app.id}` shows which exist.")
 
 
-def report(view: View, app: Application) -> ApplicationReport:
+def report(view: QueryContext, app: Application) -> ApplicationReport:
     spec = app.spec
     public = ApplicationReport(
         application_id=app.id,
@@ -267,12 +267,12 @@ def report(view: View, app: Application) -> ApplicationReport:
     )
 
 
-def _progress(view: View, app: Application) -> float:
+def _progress(view: QueryContext, app: Application) -> float:
     if app.state is ApplicationState.FINISHED:
         return 1.0
     if app.spec.kind is Kind.TASKS:
         return app.tasks.succeeded / app.spec.tasks
-    return view.live.progress.get(app.attempt.id, app.progress) if app.live and app.attempts else app.progress
+    return view.volatile.progress.get(app.attempt.id, app.progress) if app.live and app.attempts else app.progress
 
 
 def _attempt_report(attempt: Attempt) -> AttemptReport:
@@ -290,7 +290,7 @@ def _attempt_report(attempt: Attempt) -> AttemptReport:
     )
 
 
-def _path(view: View, name: str) -> str:
+def _path(view: QueryContext, name: str) -> str:
     """History may hold queues that are gone."""
     try:
         return view.cluster.queues.named(name).path

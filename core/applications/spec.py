@@ -5,12 +5,13 @@ from pathlib import PurePosixPath
 
 from msgspec import Struct
 
-from clew.core import limits, resources
+from clew.core import resources
 from clew.core.access.acl import NOBODY, Acl
 from clew.core.errors import InvalidRequestError
-from clew.core.levels import added_fields
+from clew.core.formats.compatibility import added_fields
 from clew.core.nodes.protocol import ShippedFile
-from clew.core.resources import STANDARD, Resource
+from clew.core.resources import DEFAULT_CONTAINER, Resource
+from clew.core.values import limits
 
 
 class Kind(StrEnum):
@@ -64,7 +65,7 @@ class ApplicationSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     kind: Kind = Kind.TASKS
     launch: Launch = Launch()
     """Of each task, or of the master."""
-    resource: Resource = STANDARD
+    resource: Resource = DEFAULT_CONTAINER
     """Of each task, or of the master."""
     name: str = ""
     queue: str | None = None
@@ -91,7 +92,7 @@ class ApplicationSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
         if self.kind is not Kind.UNMANAGED:
             self.launch.require_valid()
             require_size(self.resource)
-        elif self.launch != Launch() or self.resource != STANDARD:
+        elif self.launch != Launch() or self.resource != DEFAULT_CONTAINER:
             raise InvalidRequestError("You start an unmanaged master yourself: leave out its command, files and size.")
         if self.kind is not Kind.TASKS and (self.tasks != 1 or self.gang):
             raise InvalidRequestError("A master asks for its own containers: leave out tasks and gang.")

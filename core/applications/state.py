@@ -7,10 +7,10 @@ from msgspec import Struct
 
 from clew.core.applications.asks import Ask, Purpose
 from clew.core.applications.lifecycle import ATTEMPT_UNDER_WAY, LIVE_STATES, ApplicationState, AttemptState, FinalStatus
-from clew.core.applications.retries import TIMER_PREFIX, Failure, Retries, unit_of
+from clew.core.applications.retry_state import TIMER_PREFIX, Failure, Retries, unit_of
 from clew.core.applications.spec import ApplicationSpec
 from clew.core.containers.state import Container
-from clew.core.resources import NOTHING, Resource
+from clew.core.resources import ZERO, Resource
 
 _RUN_THE_SUBMITTED_LAUNCH = Purpose.TASK, Purpose.MASTER
 
@@ -72,12 +72,12 @@ class Application(Struct, eq=False):
     """The live ones."""
     nodes: dict[str, None] = {}
     """Every node on which it has had a container."""
-    used: Resource = NOTHING
-    pending: Resource = NOTHING
-    consumed: Resource = NOTHING
+    used: Resource = ZERO
+    pending: Resource = ZERO
+    consumed: Resource = ZERO
     """Resource-milliseconds up to `consumed_until`."""
     consumed_until: int = 0
-    preempted: Resource = NOTHING
+    preempted: Resource = ZERO
     """The sum of the containers that it has lost to preemption."""
     preempted_containers: int = 0
     """How many of those were not its masters."""

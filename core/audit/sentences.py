@@ -4,23 +4,24 @@ import shlex
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from clew.core import leadership, producers
 from clew.core.access import tokens
 from clew.core.applications import events as applications
 from clew.core.applications.asks import HoldKind, Purpose
 from clew.core.applications.spec import Kind
-from clew.core.clock_steps import ClockStepped
-from clew.core.cluster_ids import same_history
+from clew.core.commands.restores import ClusterRestored
 from clew.core.containers import events as containers
 from clew.core.containers.exits import ExitStatus
-from clew.core.event import Entry, Event
+from clew.core.events import leadership
+from clew.core.events.base import Entry, Event
+from clew.core.events.clock_steps import ClockStepped
+from clew.core.events.refusals import CommandRefused
 from clew.core.nodes import events as nodes
 from clew.core.queues import events as queues
-from clew.core.refusals import CommandRefused
+from clew.core.request_topic import events as producers
 from clew.core.reservations import events as reservations
 from clew.core.reservations.definition import Segment
-from clew.core.restores import ClusterRestored
-from clew.core.units import format_duration, format_time, plural
+from clew.core.values.cluster_ids import same_history
+from clew.core.values.units import format_duration, format_time, plural
 
 E = TypeVar("E", bound=Event)
 _LONGEST_QUOTE = 300
@@ -127,7 +128,7 @@ def _booked(allocation: tuple[Segment, ...]) -> str:
         return "no room"
     most = allocation[0].resource
     for segment in allocation:
-        most = most.upper(segment.resource)
+        most = most.max(segment.resource)
     start, end = min(each.start_time for each in allocation), max(each.end_time for each in allocation)
     return f"{'up to ' if len(allocation) > 1 else ''}{most} from {_time(start)} to {_time(end)}"
 

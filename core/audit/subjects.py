@@ -7,12 +7,12 @@ from clew.core.applications.events import ApplicationAccepted, ApplicationMoved
 from clew.core.applications.reports import viewable, viewable_attempt
 from clew.core.containers.events import ContainerGranted, PreemptionWarned
 from clew.core.errors import QueueNotFoundError
-from clew.core.event import Event
-from clew.core.producers import RequestAccepted
+from clew.core.events.base import Event
+from clew.core.events.refusals import CommandRefused
+from clew.core.queries.base import QueryContext
 from clew.core.queues.validation import full_path
-from clew.core.refusals import CommandRefused
+from clew.core.request_topic.events import RequestAccepted
 from clew.core.reservations.events import ReservationAccepted
-from clew.core.view import View
 
 
 class SubjectKind(StrEnum):
@@ -55,7 +55,7 @@ def application_in(event: Event) -> str | None:
     return None
 
 
-def identify(view: View, name: str) -> tuple[SubjectKind, str]:
+def identify(view: QueryContext, name: str) -> tuple[SubjectKind, str]:
     """The full form of an id or a name. An id must exist, and be one that the caller may view."""
     cluster = view.cluster
     if name in cluster.nodes:

@@ -1,15 +1,16 @@
 """Who may see an event: whoever may ask for the report that it changes, and whoever caused it."""
 
-from clew.core import clock_steps, leadership, restores
-from clew.core.access.rules import may_view
+from clew.core.access.decisions import may_view
 from clew.core.access.tokens import TokenIssued
 from clew.core.audit.subjects import application_in
-from clew.core.event import Entry
+from clew.core.commands import restores
+from clew.core.events import clock_steps, leadership
+from clew.core.events.base import Entry
 from clew.core.nodes import events as nodes
+from clew.core.queries.base import QueryContext
 from clew.core.queues.events import QueueCreated
 from clew.core.reservations import events as reservations
 from clew.core.reservations.reports import may_see
-from clew.core.view import View
 
 _PUBLIC_MODULES = {clock_steps.__name__, leadership.__name__, nodes.__name__, restores.__name__}
 
@@ -17,7 +18,7 @@ _PUBLIC_MODULES = {clock_steps.__name__, leadership.__name__, nodes.__name__, re
 class Audience:
     """One caller. An event of a kind that is not named here is for administrators."""
 
-    def __init__(self, view: View) -> None:
+    def __init__(self, view: QueryContext) -> None:
         self._view = view
         self._applications: dict[str, bool] = {}
 

@@ -11,16 +11,16 @@ from typing import NamedTuple
 
 from clew.core.applications.asks import Ask, Purpose
 from clew.core.applications.events import ApplicationMoved, AskPlaced
-from clew.core.cluster import Cluster
 from clew.core.containers.events import IncreaseRequested
-from clew.core.event import Event
-from clew.core.leadership import Origin
+from clew.core.events.base import Event
+from clew.core.events.leadership import Origin
 from clew.core.nodes.events import NodeRecovered, NodeRegistered, NodeResumed
 from clew.core.queues.events import QueuesConfigured
 from clew.core.resources import Resource, format_amount
 from clew.core.scheduling.candidate import Block, Candidate, Obstacle
 from clew.core.scheduling.ceilings import exceeded
-from clew.core.units import plural
+from clew.core.state.cluster import Cluster
+from clew.core.values.units import plural
 
 FIRST_LOOK = 250
 _OLDEST = 50

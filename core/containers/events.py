@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from clew.core import accounting, failures
 from clew.core.applications.asks import Ask, Demand, Purpose
 from clew.core.applications.lifecycle import ATTEMPT
 from clew.core.applications.spec import Launch
 from clew.core.containers.exits import ExitStatus
 from clew.core.containers.lifecycle import CONTAINER, GRANTED
 from clew.core.containers.state import Container, Preemption, Resize, Stop
-from clew.core.event import Event
-from clew.core.format import Ignorable
+from clew.core.events.base import Event
+from clew.core.formats.versions import Ignorable
 from clew.core.resources import Resource
+from clew.core.state import accounting, failures
 
 if TYPE_CHECKING:
-    from clew.core.cluster import Cluster
+    from clew.core.state.cluster import Cluster
 
 
 class ContainerGranted(Event, frozen=True):
@@ -198,7 +198,7 @@ class ResizeOrdered(_ContainerChanged, frozen=True):
         confirmed = container.resize.confirmed if container.resize else container.resource
         container.resize = Resize(self.target, confirmed, self.force, self.expires)
         container.version, container.resize_problem = self.version, ""
-        accounting.charge(cluster, container, container.resource.upper(self.target))
+        accounting.charge(cluster, container, container.resource.max(self.target))
 
 
 class ContainerResized(_ContainerChanged, frozen=True):
@@ -260,7 +260,7 @@ class ContainerFinished(Event, frozen=True):
             del cluster.preempting[container.id]
         _withdraw_increase(cluster, container)
         accounting.remove_container(cluster, app, container)
-        cluster.past.keep_container(container)
+        cluster.finished_store.keep_container(container)
         cluster.retire_if_over(app)
 
 

@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from clew.core.lifecycle import Lifecycle
+from clew.core.values.lifecycle import Lifecycle
 
 
 class ContainerPhase(StrEnum):

@@ -5,19 +5,19 @@ from operator import attrgetter
 
 from msgspec import Struct
 
-from clew.core import limits
 from clew.core.access.caller import PEOPLE_AND_JOBS
 from clew.core.applications.asks import Purpose
 from clew.core.applications.reports import MAX_PAGE, PAGE, ApplicationReport, GetApplication, viewable, viewable_attempt
 from clew.core.applications.state import Application
+from clew.core.commands.base import Query, Watch
 from clew.core.containers.lifecycle import COMPLETE, ContainerPhase, ContainerState
 from clew.core.containers.state import Container
-from clew.core.format import level_of
-from clew.core.request import Query, Watch
+from clew.core.formats.versions import level_of
+from clew.core.queries.base import QueryContext
 from clew.core.resources import Resource
-from clew.core.steps import LongQuery, Steps, mapped, scanned
-from clew.core.units import FOREVER
-from clew.core.view import View
+from clew.core.values import limits
+from clew.core.values.steps import LongQuery, Steps, mapped, scanned
+from clew.core.values.units import FOREVER
 
 CHANGES_PAGE = 5_000
 """The containers in a page of changes, for a caller that names no limit."""
@@ -69,7 +69,7 @@ class GetContainer(Query[ContainerReport], frozen=True):
     container_id: str
     roles = PEOPLE_AND_JOBS
 
-    def answer(self, view: View) -> ContainerReport:
+    def answer(self, view: QueryContext) -> ContainerReport:
         container = view.cluster.container(self.container_id)
         return report(view, viewable(view, container.application_id), container)
 
@@ -86,7 +86,7 @@ class ListContainers(LongQuery[list[ContainerReport]], frozen=True):
     limit: int = PAGE
     roles = PEOPLE_AND_JOBS
 
-    def steps(self, view: View) -> Steps[list[ContainerReport]]:
+    def steps(self, view: QueryContext) -> Steps[list[ContainerReport]]:
         limits.require_range(self.skip, "The number to skip", 0, FOREVER)
         limits.require_range(self.limit, "The page's size", 1, MAX_PAGE)
         if self.owner_id.startswith("appattempt"):
@@ -97,7 +97,7 @@ class ListContainers(LongQuery[list[ContainerReport]], frozen=True):
             app = viewable(view, self.owner_id)
             numbers = range(sum(each.granted for each in app.attempts))
         found = []
-        for container in view.cluster.past.container_page(app, numbers[self.skip : self.skip + self.limit]):
+        for container in view.cluster.finished_store.container_page(app, numbers[self.skip : self.skip + self.limit]):
             found.append(report(view, app, container))
             yield
         return found
@@ -109,7 +109,7 @@ class ListLiveContainers(LongQuery[list[ContainerReport]], frozen=True):
     attempt_id: str
     roles = PEOPLE_AND_JOBS
 
-    def steps(self, view: View) -> Steps[list[ContainerReport]]:
+    def steps(self, view: QueryContext) -> Steps[list[ContainerReport]]:
         app, attempt = viewable_attempt(view, self.attempt_id)
         reports = yield from mapped(lambda container: report(view, app, container), app.containers.values())
         return [each for each in reports if each.attempt_id == attempt.id and each.phase is not COMPLETE]
@@ -134,11 +134,11 @@ class WatchApplication(Watch[ApplicationChanges], LongQuery[ApplicationChanges],
     """The containers in a page. With none, it is 5,000, but a caller of version 0.1.0 is sent every change at once."""
     roles = PEOPLE_AND_JOBS
 
-    def awaits(self, view: View) -> str | None:
+    def awaits(self, view: QueryContext) -> str | None:
         app = viewable(view, self.application_id)
         return app.id if app.changed <= self.after and app.id in view.cluster.applications else None
 
-    def steps(self, view: View) -> Steps[ApplicationChanges]:
+    def steps(self, view: QueryContext) -> Steps[ApplicationChanges]:
         app, application = viewable(view, self.application_id), GetApplication(self.application_id).answer(view)
         page = yield from changed_since(view, app, self.after, self.limit)
         return ApplicationChanges(application, page.containers, page.position, page.more)
@@ -151,7 +151,7 @@ class ChangePage(Struct, frozen=True):
     more: bool
 
 
-def changed_since(view: View, app: Application, after: int, limit: int | None) -> Steps[ChangePage]:
+def changed_since(view: QueryContext, app: Application, after: int, limit: int | None) -> Steps[ChangePage]:
     """The containers whose last change is after the position, up to the position of the page.
 
     A container that changes again while the page is being made is left for the next call, so none is told twice.
@@ -162,7 +162,7 @@ def changed_since(view: View, app: Application, after: int, limit: int | None) -
     after, until = max(after, 0), view.cluster.position
     if app.changed <= after:
         return ChangePage([], until, more=False)
-    ended = view.cluster.past.containers(app.id, after)
+    ended = view.cluster.finished_store.containers(app.id, after)
     live = yield from scanned(lambda some: [c for c in some if after < c.changed <= until], app.containers.values())
     live.sort(key=_changed)
     reports: dict[int, ContainerReport] = {}
@@ -177,9 +177,9 @@ def changed_since(view: View, app: Application, after: int, limit: int | None) -
     return ChangePage([reports[number] for number in sorted(reports)], reached if more else until, more)
 
 
-def report(view: View, app: Application, container: Container) -> ContainerReport:
+def report(view: QueryContext, app: Application, container: Container) -> ContainerReport:
     cluster, live = view.cluster, container.phase is not COMPLETE
-    memory_mb, peak = view.live.memory_mb.get(container.id, (0, 0)) if live else (0, container.peak_memory_mb)
+    memory_mb, peak = view.volatile.memory_mb.get(container.id, (0, 0)) if live else (0, container.peak_memory_mb)
     node = cluster.nodes.get(container.node or "")
     resizing_to = container.resize.target if container.resize and live else None
     if waiting := app.asks.get(container.id):
@@ -209,6 +209,6 @@ def report(view: View, app: Application, container: Container) -> ContainerRepor
         resizing_to=resizing_to,
         resize_problem=container.resize_problem,
         preempt_at=container.preemption.stop_at if container.preemption and live else None,
-        cpu_ms=view.live.cpu_ms.get(container.id) if live else container.cpu_ms,
+        cpu_ms=view.volatile.cpu_ms.get(container.id) if live else container.cpu_ms,
         node_fault=container.node_fault,
     )

@@ -6,7 +6,7 @@ from clew.core.applications.asks import Purpose
 from clew.core.applications.spec import Launch
 from clew.core.containers.lifecycle import GRANTED, ContainerPhase
 from clew.core.resources import Resource
-from clew.core.units import FOREVER
+from clew.core.values.units import FOREVER
 
 
 class Charge(Struct, frozen=True, array_like=True):

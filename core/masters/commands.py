@@ -7,9 +7,9 @@ from itertools import chain
 from msgspec import Struct
 from msgspec.structs import replace
 
-from clew.core import limits
 from clew.core.access.caller import MASTERS, Caller
 from clew.core.applications.asks import MASTER_KEY, Demand, Purpose
+from clew.core.applications.decisions import stop_container, stop_leftovers
 from clew.core.applications.events import (
     ApplicationFinished,
     ApplicationStarted,
@@ -22,22 +22,22 @@ from clew.core.applications.events import (
     ProgressReported,
 )
 from clew.core.applications.lifecycle import ApplicationState, AttemptState, FinalStatus
-from clew.core.applications.outcomes import stop_container, stop_leftovers
 from clew.core.applications.spec import Kind, Launch, require_size
 from clew.core.applications.state import Application
-from clew.core.cluster import Cluster
+from clew.core.commands.base import Command, Instruction
 from clew.core.containers.events import ContainerLaunched
 from clew.core.containers.exits import ExitStatus
 from clew.core.containers.lifecycle import GRANTED
 from clew.core.containers.state import Container
 from clew.core.errors import AccessDeniedError, ConflictError, InvalidRequestError, UpgradeRequiredError
-from clew.core.event import Event
-from clew.core.format import RELEASES
-from clew.core.masters.updates import Registration, attempt_of, registration
-from clew.core.queues.container_sizes import granted_size, require_grantable
-from clew.core.request import Command, Instruction
-from clew.core.resources import NOTHING
-from clew.core.view import View
+from clew.core.events.base import Event
+from clew.core.formats.versions import RELEASES
+from clew.core.masters.reports import Registration, attempt_of, registration
+from clew.core.queries.base import QueryContext
+from clew.core.queues.size_decisions import granted_size, require_grantable
+from clew.core.resources import ZERO
+from clew.core.state.cluster import Cluster
+from clew.core.values import limits
 
 PROGRESS_STEP = 0.05
 """Progress is logged when it has risen by this much. The leader shows it as it comes."""
@@ -62,7 +62,7 @@ class RegisterMaster(Command[Registration], frozen=True):
         if attempt.state is AttemptState.LAUNCHED:
             yield ApplicationStarted(app.id)
 
-    def reply(self, view: View) -> Registration:
+    def reply(self, view: QueryContext) -> Registration:
         return registration(view)
 
 
@@ -238,7 +238,7 @@ def _place(cluster: Cluster, app: Application, wanted: Wanted) -> AskPlaced | No
         return None
     if wanted.count > granted and demand.gang:
         master = app.containers.get(app.attempt.master_container_id or "")
-        require_grantable(leaf, demand.resource, labels, wanted.count - granted, master.resource if master else NOTHING)
+        require_grantable(leaf, demand.resource, labels, wanted.count - granted, master.resource if master else ZERO)
     elif wanted.count > granted:
         require_grantable(leaf, demand.resource, labels)
     return AskPlaced(app.id, wanted.key, Purpose.WORKER, demand, wanted.count)

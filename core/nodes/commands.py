@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 
-from clew.core import limits, resources
+from clew.core import resources
 from clew.core.access.caller import PEOPLE_AND_AGENTS, Caller
-from clew.core.access.rules import require_admin, require_agent
-from clew.core.applications.outcomes import container_ended, container_started
-from clew.core.cluster import Cluster
-from clew.core.containers import resizing
+from clew.core.access.decisions import require_admin, require_agent
+from clew.core.applications.decisions import container_ended, container_started
+from clew.core.commands.base import Instruction
+from clew.core.containers import commands as resizing
 from clew.core.containers.exits import ExitStatus
 from clew.core.containers.lifecycle import GRANTED
 from clew.core.errors import ConflictError, NodeNotFoundError
-from clew.core.event import Event
-from clew.core.format import Ignorable
+from clew.core.events.base import Event
+from clew.core.formats.versions import Ignorable
 from clew.core.nodes.events import (
     NodeDrained,
     NodeDrainStarted,
@@ -27,8 +27,9 @@ from clew.core.nodes.events import (
 from clew.core.nodes.lifecycle import PRESENT, NodeState
 from clew.core.nodes.protocol import NodeDescription, NodeStatus
 from clew.core.nodes.state import Node
-from clew.core.nodes.suspensions import end_suspension
-from clew.core.request import Instruction
+from clew.core.nodes.suspension_decisions import end_suspension
+from clew.core.state.cluster import Cluster
+from clew.core.values import limits
 
 
 class RegisterNode(Instruction, frozen=True):

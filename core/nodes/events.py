@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, ClassVar
 
-from clew.core import accounting
-from clew.core.event import Event
+from clew.core.events.base import Event
 from clew.core.nodes.lifecycle import NODE, NodeState
 from clew.core.nodes.protocol import NodeDescription
 from clew.core.nodes.state import Node, Suspension
-from clew.core.resources import NOTHING
+from clew.core.resources import ZERO
+from clew.core.state import accounting
 
 if TYPE_CHECKING:
-    from clew.core.cluster import Cluster
+    from clew.core.state.cluster import Cluster
 
 
 class _NodeChanged(Event, frozen=True):
@@ -21,7 +21,7 @@ class _NodeChanged(Event, frozen=True):
 
     def apply(self, cluster: Cluster) -> None:
         node = cluster.nodes[self.node]
-        before = node.capacity if node.state is NodeState.RUNNING else NOTHING
+        before = node.capacity if node.state is NodeState.RUNNING else ZERO
         was, node.state = node.state, cluster.step(NODE, node.state, self.trigger)
         self.change(node)
         if node.suspension and node.state is NodeState.RUNNING:
@@ -31,7 +31,7 @@ class _NodeChanged(Event, frozen=True):
         if node.state is not NodeState.DECOMMISSIONING:
             node.drain_deadline = None
         node.changed = cluster.position
-        after = node.capacity if node.state is NodeState.RUNNING else NOTHING
+        after = node.capacity if node.state is NodeState.RUNNING else ZERO
         cluster.queues.resize(cluster.capacity - before + after)
         for ask in list(cluster.holds.get(node.name, ())):
             accounting.set_hold(cluster, cluster.applications[ask.application_id], ask, None)

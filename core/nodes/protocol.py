@@ -8,7 +8,7 @@ from enum import StrEnum
 from msgspec import Struct
 from msgspec.structs import replace
 
-from clew.core.format import Ignorable
+from clew.core.formats.versions import Ignorable
 from clew.core.resources import Resource
 
 USUAL_WAIT_MS = 5_000

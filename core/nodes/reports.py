@@ -2,12 +2,12 @@
 
 from msgspec import Struct
 
+from clew.core.commands.base import Query
 from clew.core.nodes.lifecycle import NodeState
 from clew.core.nodes.state import Node
-from clew.core.request import Query
+from clew.core.queries.base import QueryContext
 from clew.core.resources import Resource
-from clew.core.steps import LongQuery, Steps, mapped
-from clew.core.view import View
+from clew.core.values.steps import LongQuery, Steps, mapped
 
 
 class NodeReport(Struct, frozen=True, kw_only=True):
@@ -41,7 +41,7 @@ class GetNode(Query[NodeReport], frozen=True):
 
     node: str
 
-    def answer(self, view: View) -> NodeReport:
+    def answer(self, view: QueryContext) -> NodeReport:
         return _report(view, view.cluster.node(self.node))
 
 
@@ -50,12 +50,12 @@ class ListNodes(LongQuery[list[NodeReport]], frozen=True):
 
     states: tuple[NodeState, ...] = ()
 
-    def steps(self, view: View) -> Steps[list[NodeReport]]:
+    def steps(self, view: QueryContext) -> Steps[list[NodeReport]]:
         nodes = [node for node in view.cluster.nodes.values() if not self.states or node.state in self.states]
         return mapped(lambda node: _report(view, node), sorted(nodes, key=lambda node: node.name))
 
 
-def _report(view: View, node: Node) -> NodeReport:
+def _report(view: QueryContext, node: Node) -> NodeReport:
     description = node.description
     return NodeReport(
         node_id=node.name,
@@ -69,8 +69,8 @@ def _report(view: View, node: Node) -> NodeReport:
         rack=description.rack,
         since=node.since,
         diagnostics=node.diagnostics,
-        last_heard=view.live.heard.get(node.timer),
-        version=view.live.agent_versions.get(node.name, description.version),
+        last_heard=view.volatile.heard.get(node.timer),
+        version=view.volatile.agent_versions.get(node.name, description.version),
         drained=node.drained,
         drain_reason=node.drain_reason,
         drain_deadline=node.drain_deadline,

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from clew.core.format import level_of
+from clew.core.formats.versions import level_of
 from clew.core.nodes.lifecycle import PRESENT, NodeState
 from clew.core.nodes.protocol import NodeDescription
 from clew.core.resources import Resource

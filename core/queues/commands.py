@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 
 from clew.core.access.caller import Caller
-from clew.core.access.rules import require_admin
-from clew.core.cluster import Cluster
+from clew.core.access.decisions import require_admin
+from clew.core.commands.base import Instruction
 from clew.core.errors import QueueFileError
-from clew.core.event import Event
+from clew.core.events.base import Event
 from clew.core.queues.config import DEFAULT_QUEUE, SharingConfig
-from clew.core.queues.config_parts import configuration_events
+from clew.core.queues.config_decisions import configuration_events
 from clew.core.queues.validation import require_valid
-from clew.core.request import Instruction
-from clew.core.units import plural
+from clew.core.state.cluster import Cluster
+from clew.core.values.units import plural
 
 
 class ConfigureQueues(Instruction, frozen=True):

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from clew.core.access.acl import Acl
 from clew.core.resources import Resource
-from clew.core.units import DAY, SECOND
+from clew.core.values.units import DAY, SECOND
 
 ROOT = "root"
 DEFAULT_QUEUE = "root.default"

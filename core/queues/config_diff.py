@@ -16,7 +16,7 @@ from clew.core.queues.config import (
     SharingConfig,
 )
 from clew.core.resources import MEMORY, Resource, format_amount
-from clew.core.units import format_duration, parse_duration
+from clew.core.values.units import format_duration, parse_duration
 
 _UNSET = "unset"
 

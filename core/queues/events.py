@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from clew.core import accounting
-from clew.core.event import Event
+from clew.core.events.base import Event
 from clew.core.queues.config import ROOT, PlacementRule, QueueConfig, SharingConfig
-from clew.core.queues.tree import QueueTree
+from clew.core.queues.state import QueueTree
+from clew.core.state import accounting
 
 if TYPE_CHECKING:
-    from clew.core.cluster import Cluster
+    from clew.core.state.cluster import Cluster
 
 
 class QueueConfigPart(Event, frozen=True):

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from clew.core.queries.base import QueryContext
 from clew.core.queues.fairness import (
     Claim,
     Fairness,
@@ -11,9 +12,8 @@ from clew.core.queues.fairness import (
     assess,
     weighted_distance,
 )
-from clew.core.queues.tree import Queue, QueueTree
-from clew.core.steps import LongQuery, Steps
-from clew.core.view import View
+from clew.core.queues.state import Queue, QueueTree
+from clew.core.values.steps import LongQuery, Steps
 
 
 class FairnessReport(Struct, frozen=True):
@@ -26,7 +26,7 @@ class FairnessReport(Struct, frozen=True):
 class GetFairness(LongQuery[FairnessReport], frozen=True):
     """How far the leaf queues are from a fair spread of what is in use."""
 
-    def steps(self, view: View) -> Steps[FairnessReport]:
+    def steps(self, view: QueryContext) -> Steps[FairnessReport]:
         return fairness(view.cluster.queues)
 
 
@@ -35,7 +35,7 @@ class GetPoolMetadata(LongQuery[PoolMetadata], frozen=True):
 
     queue: str
 
-    def steps(self, view: View) -> Steps[PoolMetadata]:
+    def steps(self, view: QueryContext) -> Steps[PoolMetadata]:
         queues = view.cluster.queues
         queue = queues.named(self.queue)
         pools = yield from _pools(queues)

@@ -5,15 +5,15 @@ from enum import StrEnum
 from msgspec import Struct
 
 from clew.core.access.caller import PEOPLE_AND_JOBS
-from clew.core.access.rules import may_administer, may_submit, require_admin
+from clew.core.access.decisions import may_administer, may_submit, require_admin
+from clew.core.commands.base import Query
+from clew.core.queries.base import QueryContext
 from clew.core.queues.config import Order, SharingConfig
 from clew.core.queues.lifecycle import QueueState
-from clew.core.queues.tree import Queue, QueueTree
-from clew.core.request import Query
+from clew.core.queues.state import Queue, QueueTree
 from clew.core.resources import Resource
 from clew.core.scheduling.shares import instantaneous_share, steady_share
-from clew.core.steps import LongQuery, Steps, mapped
-from clew.core.view import View
+from clew.core.values.steps import LongQuery, Steps, mapped
 
 
 class QueueInfo(Struct, frozen=True, kw_only=True):
@@ -64,7 +64,7 @@ class GetQueue(Query[QueueInfo], frozen=True):
     queue: str
     roles = PEOPLE_AND_JOBS
 
-    def answer(self, view: View) -> QueueInfo:
+    def answer(self, view: QueryContext) -> QueueInfo:
         return report(view.cluster.queues, view.cluster.queues.named(self.queue))
 
 
@@ -73,7 +73,7 @@ class ListQueues(LongQuery[list[QueueInfo]], frozen=True):
 
     parent: str | None = None
 
-    def steps(self, view: View) -> Steps[list[QueueInfo]]:
+    def steps(self, view: QueryContext) -> Steps[list[QueueInfo]]:
         queues = view.cluster.queues
         listed = queues.values() if self.parent is None else queues.named(self.parent).children
         return mapped(lambda queue: report(queues, queue), sorted(listed, key=lambda queue: queue.path.split(".")))
@@ -82,7 +82,7 @@ class ListQueues(LongQuery[list[QueueInfo]], frozen=True):
 class ListQueueAcls(Query[list[QueueAcls]], frozen=True):
     """What the caller may do in each queue."""
 
-    def answer(self, view: View) -> list[QueueAcls]:
+    def answer(self, view: QueryContext) -> list[QueueAcls]:
         tests = {QueueOperation.SUBMIT_APPLICATIONS: may_submit, QueueOperation.ADMINISTER_QUEUE: may_administer}
         return [
             QueueAcls(path, tuple(operation for operation, may in tests.items() if may(view.caller, queue)))
@@ -93,7 +93,7 @@ class ListQueueAcls(Query[list[QueueAcls]], frozen=True):
 class GetQueueConfig(Query[SharingConfig], frozen=True):
     """The queue configuration in force."""
 
-    def answer(self, view: View) -> SharingConfig:
+    def answer(self, view: QueryContext) -> SharingConfig:
         require_admin(view.caller, "read the whole queue configuration")
         return view.cluster.queues.config
 

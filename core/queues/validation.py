@@ -19,7 +19,7 @@ from clew.core.queues.config import (
     SharingConfig,
 )
 from clew.core.resources import MAX_AMOUNT, MEMORY, VCORES, Resource, format_amount
-from clew.core.units import DAY
+from clew.core.values.units import DAY
 
 MAX_QUEUES = 5_000
 MAX_DEPTH = 16

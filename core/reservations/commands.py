@@ -5,25 +5,25 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from clew.core.access.caller import Caller
-from clew.core.access.rules import lets_in, may_administer, require_submit
-from clew.core.cluster import Cluster
+from clew.core.access.decisions import lets_in, may_administer, require_submit
+from clew.core.commands.base import Command, Instruction
 from clew.core.errors import AccessDeniedError, ConflictError
-from clew.core.event import Event
+from clew.core.events.base import Event
 from clew.core.ids import ReservationId
+from clew.core.queries.base import QueryContext
 from clew.core.queues.config import PlanSettings
-from clew.core.queues.container_sizes import granted_size
-from clew.core.queues.tree import Queue
-from clew.core.request import Command, Instruction
+from clew.core.queues.size_decisions import granted_size
+from clew.core.queues.state import Queue
 from clew.core.reservations import validation
+from clew.core.reservations.decisions import advance_reservation
 from clew.core.reservations.definition import ReservationDefinition, Segment
 from clew.core.reservations.events import ReservationAccepted, ReservationDeleted, ReservationUpdated
-from clew.core.reservations.follower import advance_reservation
 from clew.core.reservations.lifecycle import ReservationState
 from clew.core.reservations.plan import Plan
 from clew.core.reservations.planner import admit
 from clew.core.reservations.state import Reservation
 from clew.core.scheduling.shares import plan_capacity
-from clew.core.view import View
+from clew.core.state.cluster import Cluster
 
 
 class SubmitReservation(Command[str], frozen=True):
@@ -36,7 +36,7 @@ class SubmitReservation(Command[str], frozen=True):
     def decide(self, cluster: Cluster, caller: Caller, now: int) -> Iterator[Event]:
         reservation_id = str(ReservationId(validation.require_id(self.reservation_id)))
         queue = cluster.queues.named(validation.require_queue(self.queue))
-        if earlier := cluster.reservations.get(reservation_id) or cluster.past.reservation(reservation_id):
+        if earlier := cluster.reservations.get(reservation_id) or cluster.finished_store.reservation(reservation_id):
             if (earlier.user, earlier.queue, earlier.definition) != (caller.user, queue.path, self.definition):
                 raise ConflictError(f"{reservation_id} is a different reservation. Update it, or use a new id.")
             return
@@ -51,7 +51,7 @@ class SubmitReservation(Command[str], frozen=True):
         yield ReservationAccepted(reservation_id, caller.user, queue.path, self.definition, allocation)
         yield from advance_reservation(cluster, cluster.reservations[reservation_id], now)
 
-    def reply(self, view: View) -> str:
+    def reply(self, view: QueryContext) -> str:
         return str(ReservationId(self.reservation_id))
 
 
@@ -78,7 +78,7 @@ class DeleteReservation(Instruction, frozen=True):
     reservation_id: str
 
     def decide(self, cluster: Cluster, caller: Caller, now: int) -> Iterator[Event]:
-        earlier = cluster.past.reservation(str(ReservationId(validation.require_id(self.reservation_id))))
+        earlier = cluster.finished_store.reservation(str(ReservationId(validation.require_id(self.reservation_id))))
         if earlier and earlier.state is ReservationState.DELETED:
             _require_owner(cluster, caller, earlier)
         else:
@@ -93,7 +93,7 @@ def administers_plan(caller: Caller, queue: Queue) -> bool:
 def require_own_reservation(cluster: Cluster, caller: Caller, reservation_id: str) -> Reservation:
     """A live reservation that the caller may change and use."""
     text = str(ReservationId(validation.require_id(reservation_id)))
-    reservation = cluster.past.reservation(text) or validation.require_known(text, cluster.reservations)
+    reservation = cluster.finished_store.reservation(text) or validation.require_known(text, cluster.reservations)
     _require_owner(cluster, caller, reservation)
     if not reservation.live:
         raise ConflictError(f"{text} is {reservation.state}. Make a new reservation.")

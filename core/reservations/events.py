@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from clew.core import accounting
-from clew.core.event import Event
+from clew.core.events.base import Event
 from clew.core.reservations.definition import ReservationDefinition, Segment
 from clew.core.reservations.lifecycle import RESERVATION
 from clew.core.reservations.plan import Booking, Plan
 from clew.core.reservations.state import Reservation
-from clew.core.resources import NOTHING, Resource
+from clew.core.resources import ZERO, Resource
+from clew.core.state import accounting
 
 if TYPE_CHECKING:
-    from clew.core.cluster import Cluster
+    from clew.core.state.cluster import Cluster
 
 
 class ReservationAccepted(Event, frozen=True):
@@ -137,7 +137,7 @@ def _end(cluster: Cluster, reservation_id: str, trigger: str) -> Reservation:
     reservation.state = cluster.step(RESERVATION, reservation.state, trigger)
     _drop_holds(cluster, reservation)
     cluster.changes.applications.update(reservation.applications)
-    reservation.room, reservation.used, reservation.applications = NOTHING, NOTHING, {}
+    reservation.room, reservation.used, reservation.applications = ZERO, ZERO, {}
     reservation.finish_time = cluster.time
     return reservation
 
@@ -149,4 +149,4 @@ def _retire(cluster: Cluster, reservation: Reservation) -> None:
     plan.remove(reservation.id)
     if not plan.bookings:
         del cluster.plans[reservation.queue]
-    cluster.past.keep_reservation(reservation)
+    cluster.finished_store.keep_reservation(reservation)

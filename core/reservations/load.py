@@ -14,7 +14,7 @@ from msgspec import Struct
 from clew.core.errors import PlanningError
 from clew.core.reservations.definition import Segment
 from clew.core.reservations.step_function import Steps, folded
-from clew.core.units import FOREVER
+from clew.core.values.units import FOREVER
 
 Span = tuple[int, int]
 

@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from clew.core.reservations.definition import Segment
 from clew.core.reservations.load import Load, SearchBudget
-from clew.core.resources import NOTHING, Resource
-from clew.core.units import FOREVER
+from clew.core.resources import ZERO, Resource
+from clew.core.values.units import FOREVER
 
 _END_TIME = attrgetter("end_time")
 
@@ -32,7 +32,7 @@ class Booking(Struct, frozen=True):
 
     def reserved_at(self, time: int) -> Resource:
         segment = self._first_ending_after(time)
-        return segment.resource if segment and segment.start_time <= time else NOTHING
+        return segment.resource if segment and segment.start_time <= time else ZERO
 
     def next_change(self, after: int) -> int | None:
         """The first time later than `after` at which a segment starts or ends."""

@@ -15,8 +15,8 @@ from clew.core.reservations.plan import Booking, Plan
 from clew.core.reservations.policies import Limit, Policy
 from clew.core.reservations.step_function import Piece, Steps, folded
 from clew.core.reservations.validation import ORDERED, require_container_fits, require_few_segments
-from clew.core.resources import NOTHING, Resource
-from clew.core.units import FOREVER, SECOND, format_duration, format_time, plural
+from clew.core.resources import ZERO, Resource
+from clew.core.values.units import FOREVER, SECOND, format_duration, format_time, plural
 
 
 def admit(
@@ -164,7 +164,7 @@ class _Planner:
         if held_until <= self._start:
             return []
         beyond_held = Load().plus(self._placed, 0).plus(self._held, 0, -1)
-        return _tight_pieces(Limit(beyond_held, NOTHING), [(self._start, held_until)], stage, self._policy.effort)
+        return _tight_pieces(Limit(beyond_held, ZERO), [(self._start, held_until)], stage, self._policy.effort)
 
     def _refuse(self, stage: _Stage, pieces: list[Piece]) -> NoReturn:
         """Say what is lacking, by putting the gangs that are left at the near edge and asking the policy."""
@@ -249,11 +249,11 @@ def _gangs_in(pieces: Iterable[Piece]) -> int:
 
 def _stacked(segments: Iterable[Segment]) -> tuple[Segment, ...]:
     """The sum of segments that may overlap, with equal neighbours joined and empty stretches left out."""
-    changes: defaultdict[int, Resource] = defaultdict(lambda: NOTHING)
+    changes: defaultdict[int, Resource] = defaultdict(lambda: ZERO)
     for segment in segments:
         changes[segment.start_time] += segment.resource
         changes[segment.end_time] -= segment.resource
-    stacked, level = [], NOTHING
+    stacked, level = [], ZERO
     for start, end in pairwise(sorted(time for time, change in changes.items() if change)):
         level += changes[start]
         if level:

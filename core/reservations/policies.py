@@ -15,7 +15,7 @@ from clew.core.reservations.load import Load, SearchBudget, Span
 from clew.core.reservations.plan import Booking, Plan
 from clew.core.reservations.step_function import Steps
 from clew.core.resources import GPUS, MEMORY, VCORES, Resource
-from clew.core.units import HOUR, SECOND, format_duration, format_time
+from clew.core.values.units import HOUR, SECOND, format_duration, format_time
 
 MAX_SEARCH_STEPS = 500_000
 """How many changes of a plan one admission may look at."""

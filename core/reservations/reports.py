@@ -2,18 +2,18 @@
 
 from msgspec import Struct
 
-from clew.core.access.rules import lets_in
+from clew.core.access.decisions import lets_in
+from clew.core.commands.base import Query
 from clew.core.ids import ReservationId
-from clew.core.request import Query
+from clew.core.queries.base import QueryContext
 from clew.core.reservations import validation
 from clew.core.reservations.commands import administers_plan
+from clew.core.reservations.decisions import overbooked
 from clew.core.reservations.definition import ReservationDefinition, Segment
-from clew.core.reservations.follower import overbooked
 from clew.core.reservations.lifecycle import ReservationState
 from clew.core.reservations.state import Reservation
 from clew.core.resources import Resource
-from clew.core.units import DAY
-from clew.core.view import View
+from clew.core.values.units import DAY
 
 _AT_RISK = "Its queue has lost capacity. Unless that returns, the reservation is dropped when its time comes."
 
@@ -46,15 +46,15 @@ class ListReservations(Query[list[ReservationReport]], frozen=True, kw_only=True
     ended: bool = False
     """Also those that were deleted, dropped, or expired long ago."""
 
-    def answer(self, view: View) -> list[ReservationReport]:
+    def answer(self, view: QueryContext) -> list[ReservationReport]:
         cluster = view.cluster
         start, end = validation.listing_window(self.start, self.end)
         if self.reservation_id:
             text = str(ReservationId(self.reservation_id))
-            one = cluster.reservations.get(text) or cluster.past.reservation(text)
+            one = cluster.reservations.get(text) or cluster.finished_store.reservation(text)
             found = [one] if one else []
         else:
-            found = [*cluster.reservations.values(), *(cluster.past.reservations() if self.ended else ())]
+            found = [*cluster.reservations.values(), *(cluster.finished_store.reservations() if self.ended else ())]
             found = [r for r in found if r.booking.start_time <= end and r.booking.end_time > start]
         if self.queue is not None:
             queue = cluster.queues.named(validation.require_queue(self.queue))
@@ -66,7 +66,7 @@ class ListReservations(Query[list[ReservationReport]], frozen=True, kw_only=True
         return [_report(reservation, reservation.id in at_risk) for reservation in found]
 
 
-def may_see(view: View, reservation: Reservation) -> bool:
+def may_see(view: QueryContext, reservation: Reservation) -> bool:
     caller, queue = view.caller, view.cluster.queues.nearest(reservation.queue)
     plan = queue.settings.plan
     if plan is None or plan.view is None or caller.user == reservation.user:

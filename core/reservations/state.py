@@ -5,7 +5,7 @@ from msgspec import Struct
 from clew.core.reservations.definition import ReservationDefinition
 from clew.core.reservations.lifecycle import LIVE_STATES, ReservationState
 from clew.core.reservations.plan import Booking
-from clew.core.resources import NOTHING, Resource
+from clew.core.resources import ZERO, Resource
 
 
 class Reservation(Struct, eq=False):
@@ -18,9 +18,9 @@ class Reservation(Struct, eq=False):
     accept_time: int
     due: int | None
     """When its room next changes, or once it has expired, when it leaves the plan."""
-    room: Resource = NOTHING
+    room: Resource = ZERO
     """What its applications are promised now."""
-    used: Resource = NOTHING
+    used: Resource = ZERO
     applications: dict[str, None] = {}
     finish_time: int = 0
     diagnostics: str = ""

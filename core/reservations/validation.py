@@ -9,7 +9,7 @@ from clew.core.errors import InvalidRequestError, ReservationNotFoundError
 from clew.core.queues.config import PlanSettings
 from clew.core.reservations.definition import Interpreter, ReservationDefinition, ReservationStage
 from clew.core.resources import Resource, format_amount
-from clew.core.units import DAY, FOREVER, SECOND, format_duration, format_time
+from clew.core.values.units import DAY, FOREVER, SECOND, format_duration, format_time
 
 MAX_NAME_LENGTH = 256
 MAX_STAGES = 64
@@ -185,7 +185,7 @@ def _require_gangs_fit(definition: ReservationDefinition, capacity: Resource) ->
         if not gang.fits_in(capacity):
             raise InvalidReservationError(
                 f"Stage {number} needs {gang} at once, and the whole plan has {capacity}: it is short of "
-                f"{gang.beyond(capacity)} from {format_time(definition.arrival)} to "
+                f"{gang.shortfall(capacity)} from {format_time(definition.arrival)} to "
                 f"{format_time(definition.deadline)}. Ask for fewer or smaller containers at a time.",
                 "gang_too_large",
             )

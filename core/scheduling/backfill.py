@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 
 from clew.core.applications.asks import Hold
 from clew.core.containers.state import Container
-from clew.core.resources import NOTHING, Resource
-from clew.core.units import FOREVER
+from clew.core.resources import ZERO, Resource
+from clew.core.values.units import FOREVER
 
 Claim = tuple[Hold, Resource]
 Shortfall = Callable[[Resource, Resource], Resource]
@@ -24,12 +24,12 @@ def delayed_hold(
     containers: Callable[[], Iterable[Container]],
 ) -> Hold | None:
     """The first hold that would be delayed if `need`, which fits now, were taken until `ends_by`."""
-    kept = NOTHING
+    kept = ZERO
     for hold, amount in sorted(claims, key=lambda claim: claim[0].rank):
         kept += amount
         if ends_by < FOREVER and ends_by <= hold.expected_start:
             continue
-        missing = _in_types_of(need, shortfall(kept + need, NOTHING))
+        missing = _in_types_of(need, shortfall(kept + need, ZERO))
         if not missing:
             continue
         if hold.expected_start < FOREVER:
@@ -45,7 +45,7 @@ def _any_end_will_do(
     hold: Hold, kept: Resource, missing: Resource, shortfall: Shortfall, containers: Iterable[Container]
 ) -> bool:
     """The holder must wait for one of the containers that it found there, and whichever ends makes room for both."""
-    newer, waits = NOTHING, False
+    newer, waits = ZERO, False
     for container in containers:
         if container.position > hold.position:
             newer += container.resource
@@ -62,7 +62,7 @@ def time_of_room(missing: Resource, containers: Iterable[Container]) -> int:
         return 0
     bounded = ((ends_by, each.position, each.resource) for each in containers if (ends_by := each.ends_by) < FOREVER)
     for ends_by, _, resource in sorted(bounded):
-        missing = missing.beyond(resource)
+        missing = missing.shortfall(resource)
         if not missing:
             return ends_by
     return FOREVER

@@ -8,18 +8,18 @@ from typing import NamedTuple
 from clew.core.applications.asks import Ask, Hold, HoldKind, Purpose, rank_of_new
 from clew.core.applications.spec import Kind
 from clew.core.applications.state import Application
-from clew.core.cluster import Cluster
 from clew.core.containers.state import Container
 from clew.core.nodes.lifecycle import NodeState
 from clew.core.nodes.state import Node, slots_in
-from clew.core.queues.tree import Queue
+from clew.core.queues.state import Queue
 from clew.core.resources import Resource
 from clew.core.scheduling.backfill import Claim, delayed_hold
 from clew.core.scheduling.ceilings import Ceiling, ceilings, exceeded
 from clew.core.scheduling.retry_placement import in_retry_order
 from clew.core.scheduling.shares import instantaneous_share
 from clew.core.scheduling.vacancies import Shape
-from clew.core.units import FOREVER
+from clew.core.state.cluster import Cluster
+from clew.core.values.units import FOREVER
 
 MASTER_SHARE = 0.5
 
@@ -178,7 +178,7 @@ class Candidate:
             self.size * count,
             self.ends_by,
             self.claims_on(node, self.rank),
-            lambda more, less: more.beyond(node.free + less),
+            lambda more, less: more.shortfall(node.free + less),
             lambda: self.containers_on(node),
         )
 
@@ -212,12 +212,12 @@ class Candidate:
 
     def times_on(self, node: Node) -> int:
         """How many of its containers fit in a node's free room, held or not."""
-        times = self.size.times_in(node.free)
+        times = self.size.count_that_fit(node.free)
         return times if self.size.vcores else min(times, self.slots_on(node))
 
-    def times_in(self, capacity: Resource) -> int:
+    def count_that_fit(self, capacity: Resource) -> int:
         """How many of its containers fit on an empty node of this size."""
-        times = self.size.times_in(capacity)
+        times = self.size.count_that_fit(capacity)
         return min(times, slots_in(capacity)) if self._takes_slots else times
 
     def slots_on(self, node: Node) -> int:
@@ -279,7 +279,7 @@ class Candidate:
 
     def could_fit(self, count: int, without: Collection[str]) -> bool:
         """Whether the nodes that would do, but for these, could hold so many of its containers if they were empty."""
-        return sum(self.times_in(capacity) * nodes for capacity, nodes in self._capacities(without)) >= count
+        return sum(self.count_that_fit(capacity) * nodes for capacity, nodes in self._capacities(without)) >= count
 
     def _capacities(self, without: Collection[str]) -> list[tuple[Resource, int]]:
         vacancies, demand = self.cluster.vacancies, self.ask.demand
@@ -302,7 +302,7 @@ class Candidate:
         capacities = self.capacities()
         if not capacities:
             return Obstacle(Block.NO_MATCHING_NODE if self.cluster.vacancies.count() else Block.NO_NODES)
-        if sum(self.times_in(capacity) * count for capacity, count in capacities) < self.ask.batch:
+        if sum(self.count_that_fit(capacity) * count for capacity, count in capacities) < self.ask.batch:
             return Obstacle(Block.TOO_LARGE)
         return Obstacle(Block.NO_ROOM)
 

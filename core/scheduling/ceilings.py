@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from clew.core.applications.asks import Hold
 from clew.core.containers.state import Container
-from clew.core.queues.tree import Queue, QueueTree
-from clew.core.resources import NOTHING, Resource
+from clew.core.queues.state import Queue, QueueTree
+from clew.core.resources import ZERO, Resource
 
 
 class Ceiling:
@@ -21,10 +21,10 @@ class Ceiling:
 
     @property
     def used(self) -> Resource:
-        return self.queue.used if self.user is None else self.queue.used_by.get(self.user, NOTHING)
+        return self.queue.used if self.user is None else self.queue.used_by.get(self.user, ZERO)
 
     def admits(self, need: Resource) -> bool:
-        return not need.passes(self.used, self.most)
+        return not need.would_exceed(self.used, self.most)
 
     def shortfall(self, need: Resource, used: Resource) -> Resource:
         """What would have to be given back before `need` could be added to `used`."""

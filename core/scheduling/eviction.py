@@ -6,15 +6,15 @@ from itertools import chain
 
 from clew.core.applications.asks import HoldKind, Purpose, rank_of_new
 from clew.core.applications.state import Application
-from clew.core.cluster import Cluster
 from clew.core.containers.state import Container
 from clew.core.nodes.lifecycle import NodeState
 from clew.core.nodes.state import Node
-from clew.core.queues.tree import Queue
-from clew.core.resources import NOTHING, Resource
+from clew.core.queues.state import Queue
+from clew.core.resources import ZERO, Resource
 from clew.core.scheduling.backfill import promised
 from clew.core.scheduling.candidate import Candidate
 from clew.core.scheduling.ceilings import Ceiling
+from clew.core.state.cluster import Cluster
 
 Rule = Callable[[Queue, Resource, Resource, list[str]], bool]
 """Whether a queue that would be using so much may lose this much more, to make up a lack of these types."""
@@ -71,7 +71,7 @@ class Eviction:
                 kept = promised(candidate.claims_on(node, self._rank))
                 while placed < wanted and self.nodes.get(node.name, 0) < candidate.slots_on(node):
                     need = kept + candidate.size * (self.nodes.get(node.name, 0) + 1)
-                    missing = need.beyond(node.free + self._leaving(containers))
+                    missing = need.shortfall(node.free + self._leaving(containers))
                     if not self._free(missing, containers if taking else [], node.name):
                         break
                     self.nodes[node.name] = self.nodes.get(node.name, 0) + 1
@@ -92,7 +92,7 @@ class Eviction:
     @cached_property
     def _takeable(self) -> list[Container]:
         types = [name for name, amount in self._candidate.size.as_dict().items() if amount]
-        leaves = (leaf for leaf in self._cluster.queues.root.leaves() if self._rule(leaf, leaf.used, NOTHING, types))
+        leaves = (leaf for leaf in self._cluster.queues.root.leaves() if self._rule(leaf, leaf.used, ZERO, types))
         apps = (app for leaf in leaves for app in leaf.applications.values())
         return self._cheapest_first(container for app in apps for container in app.containers.values())
 
@@ -110,13 +110,13 @@ class Eviction:
         here, left = set(containers), missing
         units: list[tuple[list[Container], Resource]] = []
         for container in self._cheapest_first(containers):
-            if self._is_leaving(container) or not left.lower(container.resource):
+            if self._is_leaving(container) or not left.min(container.resource):
                 continue
             unit = [each for each in comrades(self._cluster, container) if not self._is_leaving(each)]
             if self._may_take(self._cluster.applications[container.application_id], unit, left):
                 self._mark(unit, node)
                 units.append((unit, Resource.total(each.resource for each in unit if each in here)))
-                if not (left := left.beyond(units[-1][1])):
+                if not (left := left.shortfall(units[-1][1])):
                     break
         freed = Resource.total(room for _, room in units)
         for unit, room in units:
@@ -129,12 +129,12 @@ class Eviction:
     def _may_take(self, app: Application, unit: list[Container], missing: Resource) -> bool:
         reservation = self._cluster.reservation_of(app)
         if reservation is not None:
-            kept = reservation.used - self._lost.get(reservation.id, NOTHING)
+            kept = reservation.used - self._lost.get(reservation.id, ZERO)
             if kept.fits_in(reservation.booking.reserved_at(self._start)):
                 return False
         leaf, amount = self._cluster.queues[app.queue], Resource.total(each.resource for each in unit)
         types = [name for name, lacking in missing.as_dict().items() if lacking and amount[name]]
-        used = leaf.used - self._lost.get(leaf.path, NOTHING)
+        used = leaf.used - self._lost.get(leaf.path, ZERO)
         return app is not self._candidate.app and self._rule(leaf, used, amount, types)
 
     def _is_leaving(self, container: Container) -> bool:
@@ -156,4 +156,4 @@ class Eviction:
     def _count_loss(self, container: Container, sign: int) -> None:
         app = self._cluster.applications[container.application_id]
         for owner in (app.queue, app.spec.reservation_id or ""):
-            self._lost[owner] = self._lost.get(owner, NOTHING) + container.resource * sign
+            self._lost[owner] = self._lost.get(owner, ZERO) + container.resource * sign

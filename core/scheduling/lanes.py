@@ -18,14 +18,14 @@ from itertools import count
 from clew.core.applications.asks import UNHELD, Ask, HoldKind, Purpose, rank_of_new
 from clew.core.applications.spec import Kind
 from clew.core.applications.state import Application
-from clew.core.cluster import Cluster
 from clew.core.queues.config import Order
-from clew.core.queues.tree import Queue
-from clew.core.ranking import Key, Ranking
+from clew.core.queues.state import Queue
 from clew.core.resources import Resource
 from clew.core.scheduling.candidate import Obstacle, is_reserved
 from clew.core.scheduling.order import application_key, queue_key
-from clew.core.units import FOREVER
+from clew.core.state.cluster import Cluster
+from clew.core.values.ranking import Key, Ranking
+from clew.core.values.units import FOREVER
 
 OPEN = (FOREVER,)
 MANY_ASKS = 8

@@ -3,9 +3,9 @@
 from clew.core.applications.spec import Kind
 from clew.core.applications.state import Application
 from clew.core.queues.config import Order
-from clew.core.queues.tree import Queue
-from clew.core.ranking import Key
+from clew.core.queues.state import Queue
 from clew.core.resources import Resource
+from clew.core.values.ranking import Key
 
 _NEEDY, _WEIGHTED, _WEIGHTLESS = range(3)
 

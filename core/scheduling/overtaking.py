@@ -4,16 +4,16 @@ from collections.abc import Generator, Iterator
 
 from clew.core.applications.asks import UNHELD
 from clew.core.applications.events import RoomHeld
-from clew.core.cluster import Cluster
 from clew.core.queues.config import Order
-from clew.core.queues.tree import Queue
-from clew.core.resources import NOTHING
+from clew.core.queues.state import Queue
+from clew.core.resources import ZERO
 from clew.core.scheduling import turns
 from clew.core.scheduling.candidate import Block, Candidate, Obstacle
 from clew.core.scheduling.ceilings import Ceiling
 from clew.core.scheduling.lanes import Lane, Lanes, Signal, Wake
 from clew.core.scheduling.shares import instantaneous_share
-from clew.core.units import SECOND
+from clew.core.state.cluster import Cluster
+from clew.core.values.units import SECOND
 
 SERVED_WITHIN = 5 * SECOND
 """An ask that had a grant this recently is not starving, and takes no hold."""
@@ -24,7 +24,7 @@ def park(lanes: Lanes, lane: Lane, candidate: Candidate, obstacle: Obstacle) -> 
     """With no signals, only a change to the application, its reservation, the nodes or the queues can help."""
     signals: list[Signal] = []
     ceiling = obstacle.ceiling
-    if ceiling and not candidate.need.passes(NOTHING, ceiling.most):
+    if ceiling and not candidate.need.would_exceed(ZERO, ceiling.most):
         signals.append((Wake.RELEASE, ceiling.scope))
         if lane.urgency is UNHELD and _may_starve(lane, candidate.now):
             signals.append((Wake.OVERTAKEN, ceiling.scope))

@@ -7,23 +7,23 @@ containers, and because the freed room is held for the claimant.
 from collections.abc import Callable, Iterator
 
 from clew.core.applications.asks import Ask, HoldKind, Purpose
+from clew.core.applications.decisions import STOP_GRACE
 from clew.core.applications.events import HoldEnded, RoomHeld
-from clew.core.applications.outcomes import STOP_GRACE
 from clew.core.applications.state import Application
-from clew.core.cluster import Cluster
 from clew.core.containers.events import PreemptionWarned, PreemptionWithdrawn
 from clew.core.containers.state import Container, Preemption
-from clew.core.event import Event
-from clew.core.queues.tree import Queue
+from clew.core.events.base import Event
+from clew.core.queues.state import Queue
 from clew.core.reservations.state import Reservation
-from clew.core.resources import NOTHING, Resource
+from clew.core.resources import ZERO, Resource
 from clew.core.scheduling.backfill import promised
 from clew.core.scheduling.candidate import Block, Candidate
 from clew.core.scheduling.eviction import Eviction, Rule, comrades
 from clew.core.scheduling.order import application_key
 from clew.core.scheduling.shares import instantaneous_share
 from clew.core.scheduling.turns import crowding
-from clew.core.units import FOREVER, SECOND, format_time
+from clew.core.state.cluster import Cluster
+from clew.core.values.units import FOREVER, SECOND, format_time
 
 SHARE_THRESHOLD = 0.5
 RESERVATION_GRACE = SECOND
@@ -97,7 +97,7 @@ def _unclaimed(app: Application, kind: HoldKind) -> list[Ask]:
 
 def _claim_reserved(cluster: Cluster, reservation: Reservation, now: int, remind: Remind) -> Iterator[Event]:
     # Room that is about to be given up is not worth stopping anything for.
-    moments = [(now, reservation.room.lower(reservation.booking.reserved_at(now + 2 * RESERVATION_GRACE)))]
+    moments = [(now, reservation.room.min(reservation.booking.reserved_at(now + 2 * RESERVATION_GRACE)))]
     if reservation.due is not None:
         warn_at = reservation.due - max(cluster.queues.config.preemption_grace_ms, 2 * RESERVATION_GRACE)
         if warn_at <= now:
@@ -113,7 +113,7 @@ def _claim_reserved(cluster: Cluster, reservation: Reservation, now: int, remind
     for start, room in moments:
         left = room - reservation.used - _claimed(ask for app in apps for ask in app.asks.values())
         for ask in (ask for app in apps for ask in _unclaimed(app, HoldKind.RESERVATION)):
-            count = min(ask.pending, ask.demand.resource.times_in(left))
+            count = min(ask.pending, ask.demand.resource.count_that_fit(left))
             stop_at, reason = max(now, start - RESERVATION_GRACE), f"{reservation.id} holds {room}"
             reason += f" from {format_time(start)}." if start > now else "."
             # A promise is kept even if the borrowers' room is scattered over nodes where it is of no use.
@@ -148,19 +148,21 @@ def _claim_share(cluster: Cluster, leaf: Queue, now: int, remind: Remind) -> Ite
     apps = sorted(leaf.applications.values(), key=lambda app: application_key(app, leaf, cluster.capacity))
     for ask in (ask for app in apps for ask in _unclaimed(app, HoldKind.PREEMPTION)):
         size, claims = ask.demand.resource, []
-        if below_min() and least.lower(size) and has_waited(ask, settings.preempt_for_min_after_ms):
-            within = size.times_in(Resource.of(share.as_dict() | {n: a for n, a in least.as_dict().items() if a}) - has)
+        if below_min() and least.min(size) and has_waited(ask, settings.preempt_for_min_after_ms):
+            within = size.count_that_fit(
+                Resource.of(share.as_dict() | {n: a for n, a in least.as_dict().items() if a}) - has
+            )
             reason = f"{leaf.path} has {has}, and is guaranteed {least}."
             claims += [(within, True, reason), (max(within, ask.batch), False, reason)]
         if below_share() and has_waited(ask, settings.preempt_for_share_after_ms):
             claims.append((ask.pending, False, f"{leaf.path} has {has}, and its fair share is {share}."))
         kind = ask.demand, ask.batch, cluster.applications[ask.application_id].node_rules(ask), len(claims)
-        if not claims or kind in hopeless or not (size * ask.batch).fits_in((share - has).upper(NOTHING)):
+        if not claims or kind in hopeless or not (size * ask.batch).fits_in((share - has).max(ZERO)):
             continue
         candidate = Candidate(cluster, ask, now)
         if not crowding(candidate) or any(each.block is not Block.QUEUE_MAX for each in candidate.limits()):
             continue
-        most = min(ask.pending, size.times_in(share - has), _within_user_limits(candidate))
+        most = min(ask.pending, size.count_that_fit(share - has), _within_user_limits(candidate))
         for count, firm, reason in claims:
             eviction = Eviction(candidate, HoldKind.PREEMPTION, stop_at, stop_at, _over_share(cluster, firm=firm))
             if eviction.plan(min(count, most)):
@@ -187,7 +189,7 @@ def _over_share(cluster: Cluster, *, firm: bool) -> Rule:
 
     def rule(leaf: Queue, used: Resource, amount: Resource, types: list[str]) -> bool:
         share = instantaneous_share(cluster.queues, leaf)
-        lost = NOTHING if firm else amount
+        lost = ZERO if firm else amount
         return leaf.settings.preemptable and any(used[n] > share[n] and used[n] - lost[n] >= share[n] for n in types)
 
     return rule

@@ -8,10 +8,10 @@ called a suspect here, prefers nodes with no suspect of another application.
 from collections.abc import Iterable, Iterator, Sequence
 
 from clew.core.applications.asks import Ask, Purpose
-from clew.core.applications.retries import WHOLE_ATTEMPT, Failure
+from clew.core.applications.retry_state import WHOLE_ATTEMPT, Failure
 from clew.core.applications.state import Application
-from clew.core.cluster import Cluster
 from clew.core.nodes.state import Node
+from clew.core.state.cluster import Cluster
 
 _INTERRUPTIONS_OF_A_SUSPECT = 2
 _NODES_SEARCHED = 16

@@ -11,20 +11,20 @@ from msgspec.structs import replace
 from clew.core import ids
 from clew.core.applications.asks import UNHELD, Ask, HoldKind, Purpose
 from clew.core.applications.events import AskPlaced
-from clew.core.cluster import Cluster
+from clew.core.containers.commands import CONFIRM_WITHIN
 from clew.core.containers.events import ContainerGranted, ContainerLaunched, ResizeOrdered
-from clew.core.containers.resizing import CONFIRM_WITHIN
-from clew.core.event import Event
+from clew.core.events.base import Event
 from clew.core.nodes.state import Node
-from clew.core.nodes.suspensions import end_suspensions_for_others
-from clew.core.queues.container_sizes import counts_vcores, granted_size
-from clew.core.queues.tree import Queue
-from clew.core.reservations.follower import drop_overbooked
+from clew.core.nodes.suspension_decisions import end_suspensions_for_others
+from clew.core.queues.size_decisions import counts_vcores, granted_size
+from clew.core.queues.state import Queue
+from clew.core.reservations.decisions import drop_overbooked
 from clew.core.resources import Resource
 from clew.core.scheduling import overtaking, preemption, turns
 from clew.core.scheduling.candidate import Block, Candidate, Obstacle
 from clew.core.scheduling.lanes import Lane, Lanes, Wake
-from clew.core.units import FOREVER, MINUTE
+from clew.core.state.cluster import Cluster
+from clew.core.values.units import FOREVER, MINUTE
 
 LAUNCH_WITHIN = 10 * MINUTE
 REVIEW_EVERY = 250
@@ -173,7 +173,7 @@ class Scheduler:
         if changes.shares:
             lanes.signal(Wake.SHARES)
         if changes.eased_nodes:
-            lanes.note_room(reduce(Resource.upper, (cluster.nodes[name].free for name in changes.eased_nodes)))
+            lanes.note_room(reduce(Resource.max, (cluster.nodes[name].free for name in changes.eased_nodes)))
         changes.clear()
 
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from clew.core.queues.tree import Queue, QueueTree
-from clew.core.resources import NOTHING, Resource
+from clew.core.queues.state import Queue, QueueTree
+from clew.core.resources import ZERO, Resource
 from clew.core.scheduling.fair_shares import Member, divide, real_shares
 
 _Divider = Callable[[int, Sequence[Member]], list[int]]
@@ -35,14 +35,14 @@ def _share(
     if queue.path in known:
         return known[queue.path]
     if queue.parent is None:
-        share = known[queue.path] = queues.capacity.lower(Resource.of(queues.capacity.as_dict() | queue.bounds.max))
+        share = known[queue.path] = queues.capacity.min(Resource.of(queues.capacity.as_dict() | queue.bounds.max))
         return share
     siblings = [each for each in queue.parent.children if counts(each)]
     by_type = {
         name: divider(total, [Member(q.settings.weight, q.bounds.min[name], q.bounds.max.get(name)) for q in siblings])
         for name, total in _share(queues, queue.parent, known, counts, divider).as_dict().items()
     }
-    known.update((each.path, NOTHING) for each in queue.parent.children)
+    known.update((each.path, ZERO) for each in queue.parent.children)
     for index, each in enumerate(siblings):
         known[each.path] = Resource.of({name: shares[index] for name, shares in by_type.items()})
     return known[queue.path]

@@ -6,14 +6,14 @@ from collections.abc import Collection, Iterable, Mapping
 from clew.core.applications.asks import Ask, Hold, HoldKind, Purpose, rank_of_new
 from clew.core.applications.events import HoldEnded, RoomHeld
 from clew.core.containers.state import Container
-from clew.core.event import Event
-from clew.core.limits import MAX_LIST
+from clew.core.events.base import Event
 from clew.core.nodes.state import Node
-from clew.core.resources import NOTHING, Resource
+from clew.core.resources import ZERO, Resource
 from clew.core.scheduling.backfill import promised, time_of_room
 from clew.core.scheduling.candidate import Candidate, Obstacle
 from clew.core.scheduling.ceilings import Ceiling
-from clew.core.units import FOREVER, SECOND
+from clew.core.values.limits import MAX_LIST
+from clew.core.values.units import FOREVER, SECOND
 
 PLACES_COMPARED = 32
 LEAST_PATIENCE = 30 * SECOND
@@ -26,11 +26,11 @@ class _Site:
         self.size, self.containers = candidate.size, candidate.containers_on(node)
         kept = promised(candidate.claims_on(node, _rank(candidate)))
         self.free, self.capacity = node.free - kept, node.capacity - kept
-        most = self.size.times_in(self.capacity - candidate.staying(self.containers))
+        most = self.size.count_that_fit(self.capacity - candidate.staying(self.containers))
         self.most = min(most, candidate.slots_on(node))
 
     def missing(self, count: int) -> Resource:
-        return (self.size * count).beyond(self.free)
+        return (self.size * count).shortfall(self.free)
 
 
 def is_taken(candidate: Candidate, ceiling: Ceiling | None) -> bool:
@@ -124,14 +124,14 @@ def _on(candidate: Candidate, nodes: Mapping[str, int], since: int) -> RoomHeld 
             return None
         expected = max(expected, time_of_room(site.missing(count), site.containers))
         lasting, amount = _lasting(site.containers, since)
-        if lasting and site.size.times_in(site.capacity - amount) < count:
+        if lasting and site.size.count_that_fit(site.capacity - amount) < count:
             awaited += lasting
     return _held(candidate, nodes, None, expected, awaited, since)
 
 
 def _under(candidate: Candidate, ceiling: Ceiling, since: int) -> RoomHeld | None:
     need = candidate.need + promised(candidate.claims_under(ceiling, _rank(candidate)))
-    if ceiling.shortfall(need, candidate.staying(candidate.app.containers.values())) != NOTHING:
+    if ceiling.shortfall(need, candidate.staying(candidate.app.containers.values())) != ZERO:
         return None
     containers = list(ceiling.containers())
     lasting, amount = _lasting(containers, since)

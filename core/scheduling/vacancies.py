@@ -7,13 +7,13 @@ from collections import Counter, OrderedDict
 from collections.abc import Collection, Container, Iterator, Mapping
 from typing import NamedTuple
 
-from clew.core.format import level_of
+from clew.core.formats.versions import level_of
 from clew.core.nodes.lifecycle import NodeState
 from clew.core.nodes.protocol import NodeDescription
 from clew.core.nodes.state import Node
-from clew.core.ranking import Key, Ranking
-from clew.core.resources import NOTHING, Resource
-from clew.core.units import FOREVER
+from clew.core.resources import ZERO, Resource
+from clew.core.values.ranking import Key, Ranking
+from clew.core.values.units import FOREVER
 
 
 class _Shelf(NamedTuple):
@@ -94,7 +94,7 @@ class Vacancies:
         self._refresh()
         for _, stock in self._order.order:
             for nodes in stock.nodes.values():
-                count -= len(nodes) * size.times_in(next(iter(nodes.values())).free)
+                count -= len(nodes) * size.count_that_fit(next(iter(nodes.values())).free)
                 if count <= 0:
                     return True
         return False
@@ -122,9 +122,9 @@ class Vacancies:
         return len(self._filed)
 
     def largest(self) -> Resource:
-        largest = NOTHING
+        largest = ZERO
         for shape in self.shapes():
-            largest = largest.upper(shape.capacity)
+            largest = largest.max(shape.capacity)
         return largest
 
     def _refresh(self) -> None:

@@ -15,17 +15,17 @@ from clew.core.applications.lifecycle import ApplicationState, AttemptState
 from clew.core.applications.reports import viewable
 from clew.core.applications.spec import Kind
 from clew.core.applications.state import Application
-from clew.core.cluster import Cluster
 from clew.core.containers.state import Container
-from clew.core.format import RELEASES
+from clew.core.formats.versions import RELEASES
 from clew.core.nodes.lifecycle import PRESENT, NodeState
 from clew.core.nodes.state import Node, slots_in
-from clew.core.resources import NOTHING, Resource, format_amount
+from clew.core.queries.base import QueryContext
+from clew.core.resources import ZERO, Resource, format_amount
 from clew.core.scheduling.candidate import Block, Candidate, Obstacle
 from clew.core.scheduling.ceilings import Ceiling, exceeded
-from clew.core.steps import LongQuery, Steps
-from clew.core.units import FOREVER, format_time, plural
-from clew.core.view import View
+from clew.core.state.cluster import Cluster
+from clew.core.values.steps import LongQuery, Steps
+from clew.core.values.units import FOREVER, format_time, plural
 
 _NAMED = 3
 _ASKS_EXPLAINED = 20
@@ -63,7 +63,7 @@ class Explain(LongQuery[Explanation], frozen=True):
     application_id: str
     roles = PEOPLE_AND_JOBS
 
-    def steps(self, view: View) -> Steps[Explanation]:
+    def steps(self, view: QueryContext) -> Steps[Explanation]:
         app = viewable(view, self.application_id)
         found = yield from reasons(view.cluster, app, view.now)
         if not app.live:
@@ -145,7 +145,7 @@ def _ceiling(candidate: Candidate, obstacle: Obstacle, ceiling: Ceiling) -> Reas
     if obstacle.hold:
         holders, rest = _held_for(candidate.cluster, obstacle.hold)
         message += f"{_amounts(names, need)}. What is left is {rest}"
-    elif exceeded(most, NOTHING, need):
+    elif exceeded(most, ZERO, need):
         message += f"{_amounts(names, need)}. It cannot run until {setting} is raised or the cluster grows."
     else:
         message += f"{_amounts(names, need)}. Raise {setting}, or wait for {_list(holders)}."
@@ -226,14 +226,16 @@ def _out_of_service(cluster: Cluster) -> list[Node]:
 
 def _too_large(candidate: Candidate) -> Reason:
     size, capacities = candidate.size, candidate.capacities()
-    most = sum(candidate.times_in(capacity) * count for capacity, count in capacities)
-    best = min((each for each, _ in capacities), key=lambda each: (size.beyond(each).share_of(size), repr(each)))
+    most = sum(candidate.count_that_fit(capacity) * count for capacity, count in capacities)
+    best = min((each for each, _ in capacities), key=lambda each: (size.shortfall(each).share_of(size), repr(each)))
     if most:
         message = (
             f"The gang needs {candidate.ask.batch:,} containers of {size} at once, and the nodes could hold {most:,}."
         )
     else:
-        message = f"No node is large enough for {size}: the nearest has {best} in all, and lacks {size.beyond(best)}."
+        message = (
+            f"No node is large enough for {size}: the nearest has {best} in all, and lacks {size.shortfall(best)}."
+        )
     return Reason(Block.TOO_LARGE, f"{message} Add a node, or ask for less.", limit=best.as_dict())
 
 
@@ -246,18 +248,18 @@ def _no_room(candidate: Candidate) -> Reason:
         return Reason("room_held", f"It needs {wants}, and the room that is free is {rest}", holders=holders)
     every = candidate.choices(candidate.cluster.vacancies.all(ask.demand.labels))
     nodes = [node for node in every if size.fits_in(node.capacity)]
-    fit = sum(size.times_in(node.free) for node in nodes)
-    short_of_slots = [node for node in nodes if candidate.slots_on(node) < size.times_in(node.free)]
+    fit = sum(size.count_that_fit(node.free) for node in nodes)
+    short_of_slots = [node for node in nodes if candidate.slots_on(node) < size.count_that_fit(node.free)]
     if fit >= ask.batch and short_of_slots:
         return _no_slots(candidate, short_of_slots[0])
-    shortfall = cache(lambda free: size.beyond(free).share_of(size))
+    shortfall = cache(lambda free: size.shortfall(free).share_of(size))
     nearest = heapq.nsmallest(_NODES_SEARCHED, nodes, key=lambda node: (shortfall(node.free), node.name))
     best = nearest[0]
-    lacking = size.beyond(best.free) or size
+    lacking = size.shortfall(best.free) or size
     scarce = max(lacking.as_dict(), key=lambda name: lacking[name] / (size[name] or 1))
     in_the_way = (each for node in nearest for each in candidate.containers_on(node) if not candidate.outlasts(each))
     holders = _holders(in_the_way, scarce)
-    free = best.free.upper(NOTHING)
+    free = best.free.max(ZERO)
     found = f"there is room for {fit:,}" if fit else f"the node that comes nearest, {best.name}, has {free} free"
     message = f"It needs {wants}, and {found}. Wait for {_list(holders)}, or add a node."
     return Reason(Block.NO_ROOM, message, free=free.as_dict(), holders=holders)

@@ -5,18 +5,18 @@ import json
 from clew.adapters.avro.journal import AvroJournal
 from clew.adapters.history.replica import Replica
 from clew.adapters.serialization import from_json, to_json
-from clew.core import invariants
 from clew.core.applications.asks import TASKS_KEY, Purpose
-from clew.core.cluster import Cluster
 from clew.core.containers.events import ContainerGranted, ResizeOrdered
-from clew.core.format import level_of
-from clew.core.levels import level_needed
+from clew.core.formats.compatibility import level_needed
+from clew.core.formats.versions import level_of
 from clew.core.nodes.lifecycle import NodeState
-from clew.core.past import Past
-from clew.core.queues.container_sizes import counts_vcores
+from clew.core.queries import invariants
+from clew.core.queues.size_decisions import counts_vcores
 from clew.core.scheduling.why import reasons
-from clew.core.snapshot import Snapshot
-from clew.core.steps import without_pause
+from clew.core.state.cluster import Cluster
+from clew.core.state.finished import FinishedStore
+from clew.core.state.snapshot import Snapshot
+from clew.core.values.steps import without_pause
 
 
 class AuditedJournal(AvroJournal):
@@ -34,7 +34,7 @@ class AuditedJournal(AvroJournal):
             assert event.resource.vcores or not counts_vcores(cluster.queues, cluster.queues[app.queue])
         elif isinstance(event, ResizeOrdered):
             container = cluster.containers[event.container_id]
-            if more := event.target.beyond(container.resource):
+            if more := event.target.shortfall(container.resource):
                 _check_room(
                     cluster, cluster.applications[container.application_id], cluster.nodes[container.node], more
                 )
@@ -104,15 +104,15 @@ def state_of(cluster):
 
 
 def check_replays(world):
-    live, past = state_of(world.cluster), to_json(world.cluster.past.unarchived)
+    live, past = state_of(world.cluster), to_json(world.cluster.finished_store.unarchived)
     for cluster in Cluster(), Cluster(fire_triggers=True):
         replica = world.replay(cluster)
         assert state_of(cluster) == live
-        assert to_json(cluster.past.unarchived) == past
+        assert to_json(cluster.finished_store.unarchived) == past
         assert replica.chain == world.journal.chain
     for third in (1, 2, 3):
         head = world.replay(position=len(world.log) * third // 3)
-        restored = from_json(to_json(Snapshot.of(head.cluster)), Snapshot).restore(Past())
+        restored = from_json(to_json(Snapshot.of(head.cluster)), Snapshot).restore(FinishedStore())
         assert invariants.violations(restored) == []
         Replica(restored, head.chain).feed(world.log[restored.position :])
         assert state_of(restored) == live

@@ -9,25 +9,25 @@ from clew.core.applications import commands as applications
 from clew.core.applications import reports as application_reports
 from clew.core.applications.asks import Demand, Purpose
 from clew.core.applications.spec import Kind
+from clew.core.containers.commands import ResizeContainer
 from clew.core.containers.lifecycle import GRANTED
 from clew.core.containers.reports import ListContainers
-from clew.core.containers.resizing import ResizeContainer
+from clew.core.decisions.timers import fell_silent
 from clew.core.errors import ClewError
+from clew.core.events.refusals import RefusalBudget
 from clew.core.masters import commands as masters
-from clew.core.masters.updates import GetChanges
+from clew.core.masters.reports import GetChanges
 from clew.core.nodes import commands as nodes
 from clew.core.nodes.reports import ListNodes
+from clew.core.queries.status import GetClusterMetrics
 from clew.core.queues.config import Bound, IfMissing, Order, PlacementRule, PlanSettings
 from clew.core.queues.fairness_reports import GetFairness, GetPoolMetadata
 from clew.core.queues.reports import ListQueues
-from clew.core.refusals import RefusalBudget
 from clew.core.reservations import commands as reservations
 from clew.core.reservations.reports import ListReservations
 from clew.core.resources import Resource
 from clew.core.scheduling.why import Explain
-from clew.core.status import GetClusterMetrics
-from clew.core.timers import fell_silent
-from clew.core.units import HOUR, MINUTE, SECOND
+from clew.core.values.units import HOUR, MINUTE, SECOND
 from tests.core.world import ADMIN, ALICE, BOB, MIDNIGHT, NO_ACCOUNT, NO_DESCRIPTORS, NO_PROGRAM, WORK, Job, bound, size
 
 LEAVES = ["prod", "default", "lab.x", "lab.y"]

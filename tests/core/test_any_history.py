@@ -9,7 +9,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_sta
 
 from clew.core.applications.commands import KillApplication
 from clew.core.applications.events import RoomHeld
-from clew.core.resources import NOTHING
+from clew.core.resources import ZERO
 from tests.core.audit import check_replays
 from tests.core.moves import WEIGHTS, Moves
 from tests.core.world import World
@@ -77,7 +77,7 @@ def check_empties(world):
     for container in list(world.cluster.containers.values()):
         world.agents[container.node].end(container.id, 0)
     root = world.cluster.queues.root
-    assert (root.used, root.pending, root.holds, world.cluster.applications) == (NOTHING, NOTHING, {}, {})
+    assert (root.used, root.pending, root.holds, world.cluster.applications) == (ZERO, ZERO, {}, {})
 
 
 def test_short_histories_that_hypothesis_chooses():

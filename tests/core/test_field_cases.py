@@ -10,12 +10,12 @@ from clew.core.applications.reports import ListApplications
 from clew.core.containers.events import ContainerFinished, ContainerStartIgnored, PreemptionWarned
 from clew.core.errors import ConflictError, PlanningError
 from clew.core.ids import ApplicationId
-from clew.core.limits import MAX_DIAGNOSTICS_BYTES
 from clew.core.nodes.protocol import ContainerStatus
 from clew.core.queues.config import PlanSettings
 from clew.core.reservations.commands import UpdateReservation
-from clew.core.resources import NOTHING
+from clew.core.resources import ZERO
 from clew.core.scheduling.why import Explain
+from clew.core.values.limits import MAX_DIAGNOSTICS_BYTES
 from tests.core.world import ALICE, Job, bound, size
 
 
@@ -74,7 +74,7 @@ def test_4_shrinking_leaks_capacity(world):
     world.wait("100s")
     big.finish()
     waiting.finish()
-    assert (big.usage.memory_mb_seconds, world.queue().used) == (800 * 1024, NOTHING)
+    assert (big.usage.memory_mb_seconds, world.queue().used) == (800 * 1024, ZERO)
     with pytest.raises(ConflictError, match="is COMPLETE"):
         world.resize(container, "1G")
 
@@ -124,7 +124,7 @@ def test_8_kill_races_with_start(world):
     job.kill()
     for _ in range(2):
         node.end(container_id, 0)
-    assert (job.state, world.queue().used, len(world.events(ContainerFinished))) == ("KILLED", NOTHING, 1)
+    assert (job.state, world.queue().used, len(world.events(ContainerFinished))) == ("KILLED", ZERO, 1)
 
 
 def test_9_the_retry_that_ran_twice(world):

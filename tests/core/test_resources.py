@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from clew.core.errors import InvalidRequestError
-from clew.core.resources import MAX_AMOUNT, NOTHING, Resource, require_valid
+from clew.core.resources import MAX_AMOUNT, ZERO, Resource, require_valid
 
 TYPES = ["memory_mb", "vcores", "gpus", "fpga"]
 resources = st.dictionaries(st.sampled_from(TYPES), st.integers(0, 9)).map(Resource.of)
@@ -16,14 +16,14 @@ def test_arithmetic_works_on_each_type(a, b):
 
     assert a + b == each(lambda x, y: x + y)
     assert a - b == each(lambda x, y: x - y)
-    assert (a.upper(b), a.lower(b)) == (each(max), each(min))
-    assert a.beyond(b) == each(lambda x, y: max(x - y, 0))
+    assert (a.max(b), a.min(b)) == (each(max), each(min))
+    assert a.shortfall(b) == each(lambda x, y: max(x - y, 0))
     assert a.fits_in(b) == all(a[name] <= b[name] for name in TYPES)
 
 
 @given(resources.filter(bool), resources)
 def test_times_in_is_the_most_that_fit(size, room):
-    times = size.times_in(room)
+    times = size.count_that_fit(room)
 
     assert (size * times).fits_in(room)
     assert not (size * (times + 1)).fits_in(room)
@@ -38,7 +38,7 @@ def test_the_dominant_share_ignores_types_that_the_whole_lacks():
 
 
 def test_a_resource_reads_as_people_say_it():
-    assert (str(Resource(2048, 1, gpus=2)), str(NOTHING)) == ("2 GiB, 1 vcore, 2 GPUs", "nothing")
+    assert (str(Resource(2048, 1, gpus=2)), str(ZERO)) == ("2 GiB, 1 vcore, 2 GPUs", "nothing")
 
 
 @pytest.mark.parametrize(

@@ -7,19 +7,19 @@ from clew.core.applications.asks import Demand, Purpose
 from clew.core.applications.commands import KillApplication, SubmitApplication
 from clew.core.applications.reports import GetApplication
 from clew.core.applications.spec import ApplicationSpec, Kind, Launch
-from clew.core.cluster import Cluster
+from clew.core.commands.engine import Engine
+from clew.core.containers.commands import ResizeContainer
 from clew.core.containers.reports import GetContainer, ListContainers
-from clew.core.containers.resizing import ResizeContainer
-from clew.core.engine import Engine
 from clew.core.errors import ClewError
-from clew.core.format import FORMAT_LEVEL, VERSION
+from clew.core.events.leadership import ClusterCreated, LeaderElected, Origin
+from clew.core.formats.versions import FORMAT_LEVEL, VERSION
 from clew.core.ids import ApplicationId, IdIssuer, ReservationId
-from clew.core.leadership import ClusterCreated, LeaderElected, Origin
 from clew.core.masters.commands import LaunchContainer, PlaceAsks, RegisterMaster, Wanted
 from clew.core.nodes.commands import RegisterNode, ReportNode
 from clew.core.nodes.lifecycle import PRESENT
-from clew.core.nodes.orders import orders_for
+from clew.core.nodes.order_reports import orders_for
 from clew.core.nodes.protocol import ContainerStatus, NodeDescription, NodeStatus
+from clew.core.queries.base import QueryContext, VolatileState
 from clew.core.queues.commands import ConfigureQueues
 from clew.core.queues.config import Bound, QueueConfig, QueueSettings, SharingConfig
 from clew.core.queues.reports import GetQueue
@@ -28,8 +28,8 @@ from clew.core.reservations.definition import ReservationDefinition, Reservation
 from clew.core.reservations.reports import ListReservations
 from clew.core.resources import Resource
 from clew.core.scheduling.why import Explain
-from clew.core.units import DAY, SECOND, parse_duration, parse_size
-from clew.core.view import Live, View
+from clew.core.state.cluster import Cluster
+from clew.core.values.units import DAY, SECOND, parse_duration, parse_size
 from tests.core.audit import AuditedJournal, check_nothing_is_left_waiting
 
 ADMIN = Caller("admin", admin=True)
@@ -93,12 +93,12 @@ class World:
         return [entry for entry in entries if isinstance(entry.event, kind)]
 
     def view(self, caller=ADMIN):
-        return View(self.cluster, caller, self.now, self.engine.live)
+        return QueryContext(self.cluster, caller, self.now, self.engine.volatile)
 
     def ask(self, query, caller=ADMIN, at=None):
         if at is None:
             return query.answer(self.view(caller))
-        return query.answer(View(self.replay(time=at).cluster, caller, at, Live()))
+        return query.answer(QueryContext(self.replay(time=at).cluster, caller, at, VolatileState()))
 
     def send(self, command, caller=ADMIN):
         """Have one command decided, and nothing follow from it yet."""
@@ -144,7 +144,7 @@ class World:
         for _ in range(parse_duration(duration) // SECOND):
             callers = {node.timer for node in self.cluster.nodes.values()}
             callers |= {app.attempt.id for app in self.cluster.applications.values()}
-            self.engine.live.heard.update(dict.fromkeys(sorted(callers - set(silent)), self.now))
+            self.engine.volatile.heard.update(dict.fromkeys(sorted(callers - set(silent)), self.now))
             self.engine.watch(self.now)
             self.settle()
             self.wait(SECOND)

@@ -13,7 +13,7 @@ from clew import AuthenticationError, LocalCluster, NotFoundError, Submission
 from clew.adapters.server.credentials import token_for
 from clew.adapters.server.keys import Keys
 from clew.adapters.server.runtime import ServerRuntime
-from clew.core.units import DAY
+from clew.core.values.units import DAY
 from tests.adapters.server.test_wrong_logs import copy, restore_copy, run
 from tests.processes import CLEW, Processes, eventually, output, run_clew, running
 from tests.released import released_clew, released_python

@@ -8,7 +8,7 @@ import pytest
 
 from clew import AuthenticationError, Client, Producer, Submission
 from clew.adapters.console.login_tickets import link
-from clew.core.units import DAY, HOUR, SECOND
+from clew.core.values.units import DAY, HOUR, SECOND
 from tests.processes import Processes, eventually, running
 from tests.wrong_clocks import WrongClock
 

@@ -7,7 +7,7 @@ import pytest
 
 from clew import LocalCluster
 from clew.adapters.yarn.rpc.messages.schema import Empty
-from clew.core.units import DAY, MINUTE, SECOND
+from clew.core.values.units import DAY, MINUTE, SECOND
 from tests.adapters.producer.topic import Topic, sealed, submission
 from tests.adapters.yarn.rpc.client import PLAIN, RemoteError, RpcClient, call_frame, context_frame
 from tests.adapters.yarn.rpc.cluster import YarnCluster

@@ -5,9 +5,9 @@ import pytest
 from clew import ConflictError, InvalidRequestError
 from clew.core.applications.asks import Demand
 from clew.core.applications.spec import Kind
+from clew.core.events.refusals import RefusalBudget
 from clew.core.masters.commands import PlaceAsks, Wanted
-from clew.core.refusals import RefusalBudget
-from clew.core.units import MINUTE
+from clew.core.values.units import MINUTE
 from tests.core.world import World, size
 
 

@@ -3,8 +3,8 @@
 from clew.adapters.history.replica import Replica
 from clew.adapters.log.positions import position_of
 from clew.adapters.server.watchers import EVERYTHING, Watchers
-from clew.core import invariants
 from clew.core.errors import FencedError, LogUnavailableError
+from clew.core.queries import invariants
 
 
 class NothingYet(Exception):

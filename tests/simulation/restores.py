@@ -6,9 +6,9 @@ from clew import Submission
 from clew.adapters.api_contract.requests import Submit
 from clew.adapters.export_import.recorder import Recorder
 from clew.adapters.history.replica import Replica
-from clew.core.cluster_ids import successor_id
+from clew.core.commands.restores import restore
 from clew.core.errors import DamagedLogError
-from clew.core.restores import restore
+from clew.core.values.cluster_ids import successor_id
 from tests.simulation.servers import Line
 
 SHARE_OF_RUNS = 0.1

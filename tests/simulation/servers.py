@@ -13,8 +13,8 @@ from clew.adapters.server.server import Member
 from clew.adapters.server.settings import ServerSettings
 from clew.adapters.server.watchers import EVERYTHING
 from clew.adapters.server.wiring import Assembly
-from clew.core.clock import Clock
 from clew.core.errors import ClewError, NotLeaderError, UnavailableError
+from clew.core.values.clock import Clock
 from tests.simulation.log import NothingYet
 
 START = 1_700_000_000_000

@@ -5,8 +5,8 @@ import asyncio
 import pytest
 
 from clew.adapters.server.high_water_marks import Seen
-from clew.core.clock import Clock
-from clew.core.clock_steps import ClockStepped
+from clew.core.events.clock_steps import ClockStepped
+from clew.core.values.clock import Clock
 from tests.simulation import restores
 from tests.simulation.test_simulation import is_caught
 

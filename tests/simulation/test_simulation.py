@@ -4,7 +4,7 @@ import weakref
 import pytest
 
 from clew.adapters.server.leader import Leader
-from clew.core import accounting
+from clew.core.state import accounting
 from tests.simulation import log
 from tests.simulation.world import SimulationError, simulate
 

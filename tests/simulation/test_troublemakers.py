@@ -2,8 +2,8 @@
 
 import pytest
 
-from clew.core.applications import outcomes, retry_policy
-from clew.core.units import FOREVER
+from clew.core.applications import decisions, retry_decisions
+from clew.core.values.units import FOREVER
 from tests.simulation import troublemakers
 from tests.simulation.test_simulation import is_caught
 
@@ -11,14 +11,14 @@ from tests.simulation.test_simulation import is_caught
 @pytest.mark.slow
 def test_it_catches_a_harmful_job_that_is_retried_for_ever(monkeypatch):
     monkeypatch.setattr(troublemakers, "SHARE_OF_RUNS", 1)
-    monkeypatch.setattr(retry_policy, "FREE_ENDS_A_DAY", FOREVER)
+    monkeypatch.setattr(retry_decisions, "FREE_ENDS_A_DAY", FOREVER)
 
     assert is_caught("Work is stuck")
 
 
 def test_it_catches_tries_that_are_lost_to_a_broken_node(monkeypatch):
     monkeypatch.setattr(troublemakers, "SHARE_OF_RUNS", 1)
-    monkeypatch.setattr(retry_policy, "_another_node_could_do_better", lambda *arguments: False)
-    monkeypatch.setattr(outcomes, "restrict_retry", lambda *arguments: ())
+    monkeypatch.setattr(retry_decisions, "_another_node_could_do_better", lambda *arguments: False)
+    monkeypatch.setattr(decisions, "restrict_retry", lambda *arguments: ())
 
     assert is_caught("is FAILED.*on broken")

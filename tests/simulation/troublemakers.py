@@ -6,10 +6,10 @@ from collections import Counter
 from clew import Submission
 from clew.adapters.api_contract.requests import Submit
 from clew.adapters.history.replica import Replica
-from clew.core.applications.retry_policy import FREE_ENDS_A_DAY
+from clew.core.applications.retry_decisions import FREE_ENDS_A_DAY
 from clew.core.containers.exits import ExitStatus
 from clew.core.nodes.protocol import ContainerStatus
-from clew.core.units import DAY
+from clew.core.values.units import DAY
 from tests.simulation.nodes import Machine, Runtime
 from tests.simulation.servers import Line
 
@@ -40,7 +40,7 @@ class Troublemakers:
 
     def account_for(self, app):
         """Whether a finished application is a harmful one, or was right to fail at the cap or on the broken node."""
-        containers = list(self._world.log.truth.cluster.past.containers(app.id))
+        containers = list(self._world.log.truth.cluster.finished_store.containers(app.id))
         if app.name in HARMS:
             harmful = (each for each in containers if each.id in self.harmful_containers)
             runs = Counter(each.task for each in harmful if each.exit_status != ExitStatus.PREEMPTED)

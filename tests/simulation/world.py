@@ -15,13 +15,13 @@ from clew.adapters.server.keys import Keys
 from clew.adapters.server.settings import ServerSettings
 from clew.core.applications.commands import KillApplication, MoveApplication
 from clew.core.applications.filters import ApplicationFilter
-from clew.core.clock import confirmation_time
+from clew.core.containers.commands import ResizeContainer
 from clew.core.containers.reports import ListContainers
-from clew.core.containers.resizing import ResizeContainer
+from clew.core.queries.usage import charge_intervals
 from clew.core.queues.config import QueueConfig, QueueSettings, SharingConfig
-from clew.core.snapshot import Snapshot
-from clew.core.units import DAY, FOREVER, HOUR
-from clew.core.usage import charge_intervals
+from clew.core.state.snapshot import Snapshot
+from clew.core.values.clock import confirmation_time
+from clew.core.values.units import DAY, FOREVER, HOUR
 from tests.simulation import restores
 from tests.simulation.faults import Faults
 from tests.simulation.log import FaultyLog
@@ -238,7 +238,7 @@ class World:
         return True
 
     def _check_outcomes(self):
-        past = self.log.truth.cluster.past
+        past = self.log.truth.cluster.finished_store
         apps = [app for app in past.applications(ApplicationFilter(), FOREVER, 1000) if app.id not in self.earlier]
         assert Counter(app.name for app in apps) == Counter(list(self.acknowledged)), (
             "A submission was lost or doubled."

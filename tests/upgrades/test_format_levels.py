@@ -13,10 +13,10 @@ import clew
 from clew import AccessDeniedError, ConflictError, LocalCluster, Submission, UpgradeRequiredError
 from clew.adapters.avro.event_codec import formats
 from clew.adapters.avro.registry import KINDS, PREFIX_BYTES, in_use_at, prefix_of, versions_in
+from clew.core.commands.upgrades import RaiseFormatLevel
 from clew.core.containers.events import ContainerFinished
-from clew.core.format import FORMAT_LEVEL, VERSION, level_of
+from clew.core.formats.versions import FORMAT_LEVEL, VERSION, level_of
 from clew.core.nodes.protocol import ContainerStatus
-from clew.core.upgrades import RaiseFormatLevel
 from tests.adapters.export_import.logs import export, restore, save, stored
 from tests.core.audit import check_replays
 from tests.core.moves import WEIGHTS, Moves

@@ -9,7 +9,7 @@ import pytest
 
 import clew
 from clew import LocalCluster, Producer, Submission, UpgradeRequiredError
-from clew.core.format import FORMAT_LEVEL, VERSION
+from clew.core.formats.versions import FORMAT_LEVEL, VERSION
 from tests.adapters.export_import.logs import export, restore
 from tests.adapters.history.logs import read_all
 from tests.processes import CLEW, Processes, ServerProcess, clean_env, eventually, run_clew

@@ -12,7 +12,7 @@ from clew import Resource, Submission
 from clew.adapters.avro.event_codec import decode, formats
 from clew.adapters.avro.registry import PREFIX_BYTES
 from clew.adapters.client.transport import leads
-from clew.core.format import FORMAT_LEVEL, VERSION
+from clew.core.formats.versions import FORMAT_LEVEL, VERSION
 from tests.adapters.history.logs import read_all
 from tests.faults.traffic import of_type, repeated
 from tests.processes import CLEW, Processes, eventually, run_clew, running

@@ -87,7 +87,7 @@ def checkout(tmp_path):
 def test_a_field_added_to_a_real_event_gives_a_log_of_every_version_that_opens_verifies_exports_and_imports(checkout):
     released = checkout.schemas()
     checkout.edit("tools/schemas.py", "RELEASED_LEVEL = ", "RELEASED_LEVEL = FORMAT_LEVEL - 1  # ")
-    checkout.edit("core/format.py", "RELEASES = {", 'RELEASES = {3: "0.3.0", ')
+    checkout.edit("core/formats/versions.py", "RELEASES = {", 'RELEASES = {3: "0.3.0", ')
     checkout.edit(LAUNCH, LAST_FIELD, f"{LAST_FIELD}    umask: int | None = None\n")
 
     made = checkout.make_schemas()

@@ -16,8 +16,8 @@ from clew.adapters.api_contract.requests import Submit
 from clew.adapters.client.transport import Transport
 from clew.adapters.producer import requests
 from clew.core.applications.spec import ApplicationSpec, Launch
+from clew.core.commands.upgrades import RaiseFormatLevel
 from clew.core.nodes.commands import RegisterNode
-from clew.core.upgrades import RaiseFormatLevel
 from tests.adapters.export_import.logs import export, restore, save, stored
 from tests.core.world import World
 from tools.fixture_log import FOLDER

@@ -4,7 +4,7 @@ from clew.adapters.api_contract.history import ListEvents
 from clew.adapters.console import forms
 from clew.adapters.console.page_context import PageContext
 from clew.adapters.console.rendering import Page
-from clew.core.catalog import EVENTS_BY_TOPIC
+from clew.core.events.catalog import EVENTS_BY_TOPIC
 
 PAGE = 100
 

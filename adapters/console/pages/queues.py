@@ -6,7 +6,7 @@ from clew.adapters.console.rendering import Page
 from clew.core.queues.fairness_reports import GetFairness
 from clew.core.queues.reports import ListQueues
 from clew.core.resources import MEMORY, VCORES
-from clew.core.units import FOREVER
+from clew.core.values.units import FOREVER
 
 
 def resource_choices(ctx: PageContext) -> tuple[str, list[str]]:

@@ -12,7 +12,7 @@ from clew.core.queues.reports import ListQueues, QueueInfo
 from clew.core.reservations.lifecycle import LIVE_STATES
 from clew.core.reservations.plan import Booking
 from clew.core.reservations.reports import ListReservations, ReservationReport
-from clew.core.units import MINUTE
+from clew.core.values.units import MINUTE
 
 PAGE = 50
 _SAMPLES = 480

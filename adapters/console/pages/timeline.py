@@ -9,7 +9,7 @@ from clew.adapters.console.page_context import PageContext
 from clew.adapters.serialization import from_plain
 from clew.core.containers.exits import ExitStatus
 from clew.core.containers.reports import ContainerReport
-from clew.core.resources import NOTHING, Resource
+from clew.core.resources import ZERO, Resource
 
 ROWS = 25
 _SIZES = ("ContainerGranted", "ContainerResized")
@@ -52,14 +52,14 @@ async def draw(ctx: PageContext, containers: list[ContainerReport], skip: int, t
             wanted = ListEvents(subject=each.container_id, types=tuple({*_SIZES, *_MARKS}), limit=MAX_EVENTS_PAGE)
             events[each.container_id] = (await ctx.query(wanted)).events
     sizes = {each.container_id: _sizes(each, events[each.container_id]) for each in shown}
-    largest = NOTHING
+    largest = ZERO
     for history in sizes.values():
         for _, size in history:
-            largest = largest.upper(size)
+            largest = largest.max(size)
     rows = []
     for each in shown:
         stretches = []
-        for (since, size), (until, _) in pairwise([*sizes[each.container_id], (each.finish_time or ctx.now, NOTHING)]):
+        for (since, size), (until, _) in pairwise([*sizes[each.container_id], (each.finish_time or ctx.now, ZERO)]):
             width = max(round(window.x(until) - window.x(since), 2), 0.3)
             stretches.append(Stretch(min(window.x(since), 100 - width), width, _thickness(size, largest), size))
         marks = [(_MARKS[event.type], event) for event in events[each.container_id] if event.type in _MARKS]

@@ -10,7 +10,7 @@ from clew.adapters.log.kafka import topics
 from clew.adapters.log.kafka.client_factory import Deadline, KafkaClientFactory
 from clew.adapters.log.kafka.cursor import Cursor
 from clew.core.errors import LogUnavailableError
-from clew.core.units import DAY
+from clew.core.values.units import DAY
 
 log = logging.getLogger(__name__)
 

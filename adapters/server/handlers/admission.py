@@ -2,9 +2,9 @@
 
 from clew.adapters.server.settings import ServerSettings
 from clew.core.access.caller import Caller, Role
-from clew.core.backlog import Backlog, Load
 from clew.core.errors import OverloadedError
-from clew.core.units import format_size, plural
+from clew.core.state.backlog import Backlog, Load
+from clew.core.values.units import format_size, plural
 
 
 def limit_for(caller: Caller, limit: int) -> int:

@@ -5,7 +5,7 @@ import asyncio
 from clew.adapters.api_contract.requests import AnswerRead
 from clew.adapters.server.service import Service
 from clew.core.access.caller import Caller
-from clew.core.access.rules import require_agent
+from clew.core.access.decisions import require_agent
 from clew.core.nodes.protocol import CleanOrder, ReadOrder, ReadResult
 
 Relayed = ReadOrder | CleanOrder

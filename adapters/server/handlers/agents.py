@@ -13,17 +13,17 @@ from clew.adapters.server.keys import KeyFileError
 from clew.adapters.server.leader import Leader
 from clew.adapters.server.service import Service
 from clew.core.access.caller import Caller
-from clew.core.access.rules import require_agent
+from clew.core.access.decisions import require_agent
 from clew.core.applications.asks import Purpose
 from clew.core.applications.state import Application
 from clew.core.containers.lifecycle import LAUNCHING
 from clew.core.containers.state import Container
 from clew.core.nodes.commands import RegisterNode, ReportNode, rival_error, served_node
 from clew.core.nodes.lifecycle import PRESENT
-from clew.core.nodes.orders import Page, fail_launch, launching, orders_for, paged_orders
+from clew.core.nodes.order_reports import Page, fail_launch, launching, orders_for, paged_orders
 from clew.core.nodes.protocol import REPORT_EVERY_MS, USUAL_WAIT_MS, CleanOrder, NodeDescription, Orders, ReadOrder
 from clew.core.nodes.state import Node
-from clew.core.units import SECOND
+from clew.core.values.units import SECOND
 
 # Routine calls from thousands of nodes would fill the deciding thread, so the more nodes, the less often each calls.
 IDLE_POLLS_A_SECOND = 500
@@ -66,7 +66,7 @@ class Agents:
         leader = self._leading()
         version = caller.version if leader.cluster.format_level > 1 else None
         self._service.execute(RegisterNode(replace(offer, version=version)), caller)
-        leader.engine.live.agent_versions[offer.name] = caller.version
+        leader.engine.volatile.agent_versions[offer.name] = caller.version
 
     async def _require_silent(self, name: str) -> None:
         """An agent that is alive answers the end of its poll with another, so ending it finds out."""
@@ -86,8 +86,8 @@ class Agents:
         member = self._server
         leader = self._leading()
         node = self._served(leader, request, caller)
-        leader.engine.live.heard[node.timer] = member.runtime.now()
-        leader.engine.live.agent_versions[node.name] = caller.version
+        leader.engine.volatile.heard[node.timer] = member.runtime.now()
+        leader.engine.volatile.agent_versions[node.name] = caller.version
         if node.description.version != caller.version and leader.cluster.format_level > 1:
             # The node registered before the upgrade, when the log could not hold its agent's version.
             self._register_with_version(node.description, caller)
@@ -152,7 +152,7 @@ class Agents:
     async def _report(self, request: ReportNode, caller: Caller) -> None:
         leader = self._server.require_leader()
         self._service.execute(request, caller)
-        node, live, running = leader.cluster.nodes[request.node], leader.engine.live, leader.cluster.containers
+        node, live, running = leader.cluster.nodes[request.node], leader.engine.volatile, leader.cluster.containers
         for status in request.status.containers:
             if status.container_id in node.containers:
                 live.memory_mb[status.container_id] = status.memory_mb, status.peak_memory_mb

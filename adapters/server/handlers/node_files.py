@@ -6,17 +6,17 @@ from clew.adapters.api_contract.cleaning import CleanApplication, CleanReport
 from clew.adapters.api_contract.requests import MAX_READ_BYTES, MAX_WAIT_MS, ReadOutput
 from clew.adapters.server.handlers.agent_relay import Relay
 from clew.adapters.server.service import Service
-from clew.core import limits
 from clew.core.access.caller import Caller
-from clew.core.access.rules import require_modify
+from clew.core.access.decisions import require_modify
 from clew.core.applications.events import CleaningOrdered
 from clew.core.applications.reports import viewable
 from clew.core.containers.lifecycle import COMPLETE, GRANTED
 from clew.core.errors import ConflictError, NotFoundError, UnavailableError
-from clew.core.format import FIRST_VERSION
+from clew.core.formats.versions import FIRST_VERSION
 from clew.core.nodes.lifecycle import PRESENT
 from clew.core.nodes.protocol import Chunk, CleanOrder, ReadOrder, ReadResult, Stream
-from clew.core.units import FOREVER, SECOND, plural
+from clew.core.values import limits
+from clew.core.values.units import FOREVER, SECOND, plural
 
 SHARED_READ_BYTES = 8 * 2**20
 """A read passes through the leader's memory, so each gets at most this divided by the number that are open."""
@@ -110,7 +110,7 @@ class NodeFiles:
             return ReadResult(error="It has been removed from the cluster.")
         if node.state not in PRESENT:
             return ReadResult(error=f"It is {node.state}. Try again when its agent is back.")
-        if leader.engine.live.agent_versions.get(name) == FIRST_VERSION:
+        if leader.engine.volatile.agent_versions.get(name) == FIRST_VERSION:
             return ReadResult(error=f"Its agent is Clew {FIRST_VERSION}, which cannot do this. Upgrade the agent.")
         order = CleanOrder(read_id=self._server.runtime.random(8).hex(), application_id=application_id, digests=digests)
         result = await self._relay.ask(name, order, _CLEAN_TIMEOUT)

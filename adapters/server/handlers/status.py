@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from clew.adapters.server.service import Service
 from clew.core.access.caller import Caller
-from clew.core.status import ClusterMetrics, GetClusterMetrics
+from clew.core.queries.status import ClusterMetrics, GetClusterMetrics
 
 
 class Status:

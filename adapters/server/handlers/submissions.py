@@ -9,19 +9,19 @@ from clew.adapters.server.handlers.files import Files
 from clew.adapters.server.service import Service
 from clew.core.access.caller import Caller
 from clew.core.applications.commands import SubmitApplication
-from clew.core.applications.outcomes import STOPS_AT_ONCE
+from clew.core.applications.decisions import STOPS_AT_ONCE
 from clew.core.applications.spec import require_env
-from clew.core.backlog import Load, ask_size, launch_size, submission_size
+from clew.core.containers.commands import ResizeContainer
 from clew.core.containers.lifecycle import COMPLETE, GRANTED
 from clew.core.containers.reports import ContainerReport
-from clew.core.containers.resizing import ResizeContainer
 from clew.core.errors import ClewError, ConflictError
 from clew.core.ids import ApplicationId, ContainerId, ReservationId
 from clew.core.masters.commands import LaunchContainer, PlaceAsks, ReleaseContainer, ReportProgress
+from clew.core.queries.base import QueryContext
 from clew.core.reservations.commands import SubmitReservation
-from clew.core.steps import Steps
-from clew.core.units import SECOND
-from clew.core.view import View
+from clew.core.state.backlog import Load, ask_size, launch_size, submission_size
+from clew.core.values.steps import Steps
+from clew.core.values.units import SECOND
 
 RESIZE_PATIENCE = 5 * SECOND
 
@@ -118,7 +118,7 @@ class Submissions:
 
     async def _progress(self, request: ReportProgress, caller: Caller) -> None:
         self._service.execute(request, caller)
-        self._server.require_leader().engine.live.progress[caller.subject] = request.fraction
+        self._server.require_leader().engine.volatile.progress[caller.subject] = request.fraction
 
     async def _resize(self, request: ResizeContainer, caller: Caller) -> ContainerReport:
         """The reply waits a little for the node, which alone can say whether a decrease is safe."""
@@ -135,7 +135,7 @@ class Submissions:
         return request.reply(self._service.view(caller))
 
 
-def _yet_to_stop(view: View, container_ids: tuple[str, ...]) -> Steps[tuple[str, ...]]:
+def _yet_to_stop(view: QueryContext, container_ids: tuple[str, ...]) -> Steps[tuple[str, ...]]:
     """Raises the refusal of any that the caller may not release."""
     found = []
     for each in container_ids:

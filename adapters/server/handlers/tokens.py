@@ -4,12 +4,12 @@ from clew.adapters.api_contract.history import ListEvents
 from clew.adapters.api_contract.requests import CreateDelegationToken, CreateToken, GetMasterToken, IssuedToken
 from clew.adapters.server.credentials import token_for
 from clew.adapters.server.service import Service
-from clew.core import limits
 from clew.core.access.caller import CLEW, Caller
 from clew.core.access.tokens import USER_TOKEN_LIFE, CancelToken, Grant, IssueDelegationToken, IssueToken, TokenIssued
 from clew.core.applications.lifecycle import ApplicationState
 from clew.core.applications.spec import Kind
 from clew.core.errors import InvalidRequestError, NotFoundError
+from clew.core.values import limits
 
 
 class Tokens:

@@ -7,11 +7,11 @@ from clew.adapters.server.failure_detector import TAKEOVER_AFTER
 from clew.adapters.server.leader import Leader
 from clew.adapters.server.service import Service
 from clew.core.access.caller import Caller
-from clew.core.access.rules import require_admin
+from clew.core.access.decisions import require_admin
+from clew.core.commands.upgrades import RaiseFormatLevel
 from clew.core.errors import UpgradeRequiredError
-from clew.core.format import FORMAT_LEVEL, RELEASES, level_of
+from clew.core.formats.versions import FORMAT_LEVEL, RELEASES, level_of
 from clew.core.nodes.lifecycle import PRESENT
-from clew.core.upgrades import RaiseFormatLevel
 
 
 class Upgrades:
@@ -22,7 +22,7 @@ class Upgrades:
 
     async def _plan(self, request: GetUpgradePlan, caller: Caller) -> UpgradePlan:
         leader = await self._informed_leader(caller)
-        heard = leader.engine.live.agent_versions
+        heard = leader.engine.volatile.agent_versions
         nodes = (node for node in leader.cluster.nodes.values() if node.state in PRESENT)
         agents = {node.name: heard.get(node.name, node.description.version) for node in nodes}
         old_versions = {version for version in set(agents.values()) if level_of(version) < FORMAT_LEVEL}

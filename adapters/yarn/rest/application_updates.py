@@ -12,7 +12,7 @@ from clew.adapters.yarn.rest.json_types import Json
 from clew.core.applications.commands import KillApplication, MoveApplication, SetDeadline, SetPriority
 from clew.core.applications.lifecycle import ApplicationState
 from clew.core.errors import ConflictError, InvalidRequestError, QueueNotFoundError
-from clew.core.units import SECOND
+from clew.core.values.units import SECOND
 
 
 class _State(Struct):

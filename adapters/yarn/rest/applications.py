@@ -17,13 +17,13 @@ from clew.core.applications.spec import Kind
 from clew.core.containers.reports import ContainerReport, GetContainer
 from clew.core.errors import InvalidRequestError, QueueNotFoundError
 from clew.core.ids import ApplicationId
+from clew.core.queries.base import QueryContext
+from clew.core.queries.status import GetClusterMetrics
 from clew.core.queues.reports import GetQueue
-from clew.core.resources import MEMORY, NOTHING, VCORES
+from clew.core.resources import MEMORY, VCORES, ZERO
 from clew.core.scheduling.shares import steady_share
-from clew.core.status import GetClusterMetrics
-from clew.core.steps import LongQuery, Steps, mapped
-from clew.core.units import SECOND
-from clew.core.view import View
+from clew.core.values.steps import LongQuery, Steps, mapped
+from clew.core.values.units import SECOND
 
 LIFETIME = "LIFETIME"
 _STATES = ["NEW_SAVING", *ApplicationState]
@@ -45,13 +45,13 @@ class GetPlacements(LongQuery[list[Placement]], frozen=True):
     apps: list[ApplicationReport]
     roles = PEOPLE_AND_JOBS
 
-    def steps(self, view: View) -> Steps[list[Placement]]:
+    def steps(self, view: QueryContext) -> Steps[list[Placement]]:
         return mapped(lambda app: self._placement(view, app), self.apps)
 
-    def _placement(self, view: View, app: ApplicationReport) -> Placement:
+    def _placement(self, view: QueryContext, app: ApplicationReport) -> Placement:
         attempt = app.current_attempt_id if app.kind is Kind.MASTER else None
         master_id = GetAttempt(attempt).answer(view).master_container_id if attempt else None
-        queues, used = view.cluster.queues, app.used.upper(NOTHING)
+        queues, used = view.cluster.queues, app.used.max(ZERO)
         return Placement(
             GetContainer(master_id).answer(view) if master_id else None,
             used.share_of(steady_share(queues, queues.nearest(app.queue))),
@@ -196,7 +196,7 @@ def _master(exchange: Exchange, app: ApplicationReport, container: ContainerRepo
 
 
 def _amounts(app: ApplicationReport, placement: Placement) -> Json:
-    live, used, usage = app.state in LIVE_STATES, app.used.upper(NOTHING), app.usage
+    live, used, usage = app.state in LIVE_STATES, app.used.max(ZERO), app.usage
     held = {
         "allocatedMB": used.memory_mb,
         "allocatedVCores": used.vcores,
@@ -206,8 +206,8 @@ def _amounts(app: ApplicationReport, placement: Placement) -> Json:
     }
     consumed = {MEMORY: usage.memory_mb_seconds, VCORES: usage.vcore_seconds, **usage.named_seconds}
     seconds = {name: int(max(amount, 0)) for name, amount in consumed.items()}
-    master = placement.master.allocated_resource if placement.master else NOTHING
-    by_label = usages(used=used, pending=app.pending.upper(NOTHING), amUsed=master, reserved=NOTHING)
+    master = placement.master.allocated_resource if placement.master else ZERO
+    by_label = usages(used=used, pending=app.pending.max(ZERO), amUsed=master, reserved=ZERO)
     return {
         **({**held, "resourceInfo": by_label} if live else dict.fromkeys(held, -1)),
         "memorySeconds": seconds[MEMORY],

@@ -17,9 +17,9 @@ from clew.adapters.serialization import to_json
 from clew.adapters.server.service import Service
 from clew.adapters.yarn.rest.error_responses import NotJsonError
 from clew.core.access.caller import Caller
+from clew.core.commands.base import Request
 from clew.core.errors import InvalidRequestError
-from clew.core.request import Request
-from clew.core.steps import Steps, mapped
+from clew.core.values.steps import Steps, mapped
 
 T = TypeVar("T")
 

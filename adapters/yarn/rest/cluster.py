@@ -8,9 +8,9 @@ from clew.adapters.yarn.rest.scheduler import GetLoads
 from clew.core.applications.lifecycle import ApplicationState
 from clew.core.nodes.lifecycle import NodeState
 from clew.core.nodes.reports import GetNode, ListNodes, NodeReport
+from clew.core.queries.status import GetClusterMetrics
 from clew.core.queues.config import ROOT
-from clew.core.resources import NOTHING
-from clew.core.status import GetClusterMetrics
+from clew.core.resources import ZERO
 
 SPOKEN_VERSION = "3.5.0"
 """Of the Hadoop whose API this is. Clients choose what to send by it."""
@@ -54,7 +54,7 @@ async def user_info(exchange: Exchange) -> Json:
 
 async def metrics(exchange: Exchange) -> Json:
     cluster, root = await exchange.call(GetClusterMetrics()), (await exchange.call(GetLoads()))[ROOT]
-    apps, free = cluster.applications, cluster.capacity.beyond(cluster.used)
+    apps, free = cluster.applications, cluster.capacity.shortfall(cluster.used)
     nodes = {name: cluster.nodes[state] for name, state in _NODE_COUNTS.items()}
     amounts = {"allocated": cluster.used, "available": free, "total": cluster.used + free, "pending": cluster.pending}
     return {
@@ -76,7 +76,7 @@ async def metrics(exchange: Exchange) -> Json:
             **nodes,
             "totalUsedResourcesAcrossPartition": resource(cluster.used),
             "totalClusterResourcesAcrossPartition": resource(cluster.capacity),
-            "totalReservedResourcesAcrossPartition": resource(NOTHING),
+            "totalReservedResourcesAcrossPartition": resource(ZERO),
             "totalAllocatedContainersAcrossPartition": cluster.containers,
             "crossPartitionMetricsAvailable": True,
         }
@@ -109,7 +109,7 @@ def _labels(names: set[str]) -> Json:
 
 
 def _node(node: NodeReport) -> Json:
-    free = node.capacity.beyond(node.used)
+    free = node.capacity.shortfall(node.used)
     return {
         "id": address(node.name),
         "nodeHostName": node.host,

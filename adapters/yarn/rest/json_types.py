@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 from msgspec import Struct, field
 
 from clew.adapters.yarn.capacity import CLEW_NAMES, YARN_NAMES
-from clew.core.resources import MEMORY, STANDARD, VCORES, Resource
+from clew.core.resources import DEFAULT_CONTAINER, MEMORY, VCORES, Resource
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -81,4 +81,4 @@ class Size(Struct, rename="camel"):
         amounts: list[_Amount] = listed(self.resource_informations.resource_information)
         named = {CLEW_NAMES.get(each.name, each.name): each.value for each in amounts}
         plain = {name: amount for name, amount in ((MEMORY, self.memory), (VCORES, self.v_cores)) if amount is not None}
-        return Resource.of(STANDARD.as_dict() | named | plain)
+        return Resource.of(DEFAULT_CONTAINER.as_dict() | named | plain)

@@ -6,20 +6,20 @@ from clew.adapters.serialization import to_json
 from clew.adapters.yarn.capacity import GetLargestContainer, capacity_of
 from clew.adapters.yarn.rest.calls import Exchange
 from clew.adapters.yarn.rest.json_types import Json, holding, resource, usages
-from clew.core.access.rules import may_view
+from clew.core.access.decisions import may_view
+from clew.core.queries.base import QueryContext
+from clew.core.queries.status import GetClusterMetrics
 from clew.core.queues.config import ROOT, Order
 from clew.core.queues.reports import ListQueues, QueueInfo
-from clew.core.resources import NOTHING, Resource
+from clew.core.resources import ZERO, Resource
 from clew.core.scheduling.why import Explain
-from clew.core.status import GetClusterMetrics
-from clew.core.steps import LongQuery, Steps
-from clew.core.view import View
+from clew.core.values.steps import LongQuery, Steps
 
 UNLIMITED = 2**31 - 1
 
 
 class UserLoad(Struct):
-    used: Resource = NOTHING
+    used: Resource = ZERO
     running: int = 0
     waiting: int = 0
 
@@ -35,7 +35,7 @@ class Load(Struct):
 class GetLoads(LongQuery[dict[str, Load]], frozen=True):
     """Each queue by its path, with the counts that YARN reports and Clew's own reports have no need of."""
 
-    def steps(self, view: View) -> Steps[dict[str, Load]]:
+    def steps(self, view: QueryContext) -> Steps[dict[str, Load]]:
         leaves = view.cluster.queues.root.leaves()
         loads = {queue.name: Load(queue) for queue in (yield from ListQueues().steps(view))}
         for leaf in leaves:
@@ -114,7 +114,7 @@ def _queue(load: Load, parent: QueueInfo | None, cluster: Resource, largest: Res
         "hideReservationQueues": False,
         **holding("nodeLabels", ("*",) if queue.labels is None else queue.labels),
         "capacities": {"queueCapacitiesByPartition": [{"partitionName": "", **percents}]},
-        "resources": usages(used=queue.used, pending=queue.pending, amUsed=queue.used_by_masters, reserved=NOTHING),
+        "resources": usages(used=queue.used, pending=queue.pending, amUsed=queue.used_by_masters, reserved=ZERO),
     }
 
 

@@ -15,7 +15,7 @@ from clew.adapters.yarn.rest.json_types import Json, Map, Size, listed, resource
 from clew.core.access.acl import Acl
 from clew.core.applications.spec import ApplicationSpec, Kind, Launch
 from clew.core.errors import AccessDeniedError, NotFoundError
-from clew.core.resources import STANDARD
+from clew.core.resources import DEFAULT_CONTAINER
 
 
 class _File(Struct):
@@ -72,7 +72,7 @@ class _Context(Struct, rename="kebab"):
         spec = ApplicationSpec(
             kind=Kind.UNMANAGED if self.unmanaged else Kind.MASTER,
             launch=launch,
-            resource=STANDARD if self.unmanaged else self.resource.as_resource(),
+            resource=DEFAULT_CONTAINER if self.unmanaged else self.resource.as_resource(),
             name=self.application_name or "N/A",
             queue=self.queue or None,
             application_type=self.application_type or "YARN",

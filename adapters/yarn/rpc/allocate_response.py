@@ -9,8 +9,8 @@ from clew.adapters.yarn.rpc.messages import masters as wire
 from clew.adapters.yarn.rpc.messages.records import Priority
 from clew.core.containers.lifecycle import COMPLETE, STOPPING
 from clew.core.containers.reports import ContainerReport
-from clew.core.masters.updates import Changed, Registration
-from clew.core.steps import Steps
+from clew.core.masters.reports import Changed, Registration
+from clew.core.values.steps import Steps
 
 
 class News:

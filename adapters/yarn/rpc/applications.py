@@ -20,7 +20,7 @@ from clew.core.applications.lifecycle import ApplicationState
 from clew.core.applications.reports import GetApplication, GetAttempt, ListApplications, ListAttempts
 from clew.core.applications.spec import Kind
 from clew.core.errors import InvalidRequestError
-from clew.core.units import FOREVER
+from clew.core.values.units import FOREVER
 
 
 async def new(call: Call, request: Empty) -> wire.GetNewApplicationResponse:

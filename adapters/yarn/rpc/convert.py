@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from clew.adapters.yarn.capacity import CLEW_NAMES, YARN_NAMES
 from clew.adapters.yarn.rpc.messages import records
 from clew.core import ids
-from clew.core.resources import MEMORY, STANDARD, VCORES, Resource
+from clew.core.resources import DEFAULT_CONTAINER, MEMORY, VCORES, Resource
 
 MAX_INT = 2**31 - 1
 
@@ -64,7 +64,7 @@ def amounts_of(given: records.Resource) -> Resource:
 def size_of(given: records.Resource) -> Resource:
     """Of a container. To YARN's clients, no memory means the least that is usual."""
     amounts = amounts_of(given)
-    return amounts if amounts.memory_mb else amounts + Resource(STANDARD.memory_mb, 0)
+    return amounts if amounts.memory_mb else amounts + Resource(DEFAULT_CONTAINER.memory_mb, 0)
 
 
 def resource_types(amounts: Mapping[str, int]) -> list[records.ResourceTypeInfo]:

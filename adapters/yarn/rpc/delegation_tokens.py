@@ -7,7 +7,7 @@ from clew.adapters.yarn.rpc.messages.schema import Empty
 from clew.adapters.yarn.rpc.tokens import InvalidTokenError, user_token
 from clew.core.access.tokens import CancelToken, RenewToken
 from clew.core.errors import AuthenticationError
-from clew.core.units import FOREVER
+from clew.core.values.units import FOREVER
 
 
 async def create(call: Call, request: wire.GetDelegationTokenRequest) -> wire.GetDelegationTokenResponse:

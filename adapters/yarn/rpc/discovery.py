@@ -9,7 +9,7 @@ from urllib.request import HTTPSHandler, ProxyHandler, build_opener
 from clew.adapters.client.transport import Transport
 from clew.adapters.yarn.rpc.site_files import Endpoint
 from clew.core.errors import ConflictError
-from clew.core.status import GetClusterMetrics
+from clew.core.queries.status import GetClusterMetrics
 
 _PATIENCE_SECONDS = 5
 

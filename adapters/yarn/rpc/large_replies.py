@@ -6,7 +6,7 @@ from typing import TypeVar
 from google.protobuf.message import Message
 
 from clew.adapters.yarn.rpc.frames import framed
-from clew.core.steps import Steps
+from clew.core.values.steps import Steps
 
 T = TypeVar("T")
 M = TypeVar("M", bound=Message)

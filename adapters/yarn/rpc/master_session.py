@@ -22,8 +22,8 @@ from clew.core.errors import (
     InvalidRequestError,
 )
 from clew.core.masters.commands import PlaceAsks, RegisterMaster, ReportProgress, Wanted
-from clew.core.masters.updates import GetChangesWithoutAsks, Registration
-from clew.core.steps import mapped
+from clew.core.masters.reports import GetChangesWithoutAsks, Registration
+from clew.core.values.steps import mapped
 
 _BAD_REQUEST = f"{YARN}InvalidApplicationMasterRequestException"
 TOLD_AT_ONCE = 10_000

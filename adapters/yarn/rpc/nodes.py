@@ -9,7 +9,7 @@ from clew.adapters.yarn.rpc.messages import cluster as wire
 from clew.adapters.yarn.rpc.messages.schema import Empty
 from clew.core.nodes.lifecycle import NodeState
 from clew.core.nodes.reports import ListNodes, NodeReport
-from clew.core.status import GetClusterMetrics
+from clew.core.queries.status import GetClusterMetrics
 
 _IN_SERVICE = ListNodes((NodeState.RUNNING, NodeState.UNHEALTHY, NodeState.DECOMMISSIONING))
 

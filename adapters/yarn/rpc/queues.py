@@ -13,8 +13,8 @@ from clew.core.applications.reports import ListApplications
 from clew.core.errors import QueueNotFoundError
 from clew.core.queues.config import ROOT
 from clew.core.queues.reports import GetQueue, ListQueueAcls, ListQueues, QueueAcls, QueueInfo
-from clew.core.steps import Steps
-from clew.core.units import FOREVER
+from clew.core.values.steps import Steps
+from clew.core.values.units import FOREVER
 
 
 async def get(call: Call, request: wire.GetQueueInfoRequest) -> wire.GetQueueInfoResponse:
@@ -54,7 +54,7 @@ def _add_children(info: wire.QueueInfo, tree: dict[str, QueueInfo], queue: Queue
 
 def _info(tree: dict[str, QueueInfo], queue: QueueInfo) -> wire.QueueInfo:
     parent, _, name = queue.name.rpartition(".")
-    capacity, available = capacity_of(queue, tree.get(parent), tree[ROOT].max), queue.max.beyond(queue.used)
+    capacity, available = capacity_of(queue, tree.get(parent), tree[ROOT].max), queue.max.shortfall(queue.used)
     return wire.QueueInfo(
         queue_name=name,
         queue_path=queue.name,

@@ -11,7 +11,7 @@ from clew.adapters.yarn.rpc.messages.records import ApplicationAttemptId, FinalA
 from clew.adapters.yarn.rpc.messages.security import Token
 from clew.core.applications.reports import HIDDEN, ApplicationReport, AttemptReport
 from clew.core.applications.spec import Kind
-from clew.core.resources import MEMORY, NOTHING, VCORES
+from clew.core.resources import MEMORY, VCORES, ZERO
 
 
 def application_report(app: ApplicationReport, now: int, master_token: Token | None = None) -> wire.ApplicationReport:
@@ -80,7 +80,7 @@ def _usage(app: ApplicationReport) -> wire.ApplicationResourceUsageReport:
         num_used_containers=app.containers,
         num_reserved_containers=min(app.containers, 0),
         used_resources=used,
-        reserved_resources=convert.resource(app.used.lower(NOTHING)),
+        reserved_resources=convert.resource(app.used.min(ZERO)),
         needed_resources=used,
         memory_seconds=int(usage.memory_mb_seconds),
         vcore_seconds=int(usage.vcore_seconds),

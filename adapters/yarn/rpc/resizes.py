@@ -7,11 +7,11 @@ from clew.adapters.yarn.rpc.allocate_response import grant
 from clew.adapters.yarn.rpc.calls import Call
 from clew.adapters.yarn.rpc.messages import masters as wire
 from clew.adapters.yarn.rpc.messages.masters import ContainerUpdateType
+from clew.core.containers.commands import ResizeContainer
 from clew.core.containers.lifecycle import COMPLETE
 from clew.core.containers.reports import ContainerReport, GetContainer
-from clew.core.containers.resizing import ResizeContainer
 from clew.core.errors import AccessDeniedError, ConflictError, InvalidRequestError, NotFoundError
-from clew.core.steps import Steps
+from clew.core.values.steps import Steps
 
 _INCREASE, _DECREASE = ContainerUpdateType.INCREASE_RESOURCE, ContainerUpdateType.DECREASE_RESOURCE
 

@@ -9,7 +9,7 @@ from clew.adapters.yarn.rpc.messages.applications import ApplicationSubmissionCo
 from clew.adapters.yarn.rpc.messages.containers import ApplicationAccessType
 from clew.core.access.acl import NOBODY, Acl
 from clew.core.applications.spec import ApplicationSpec, Kind
-from clew.core.units import SECOND
+from clew.core.values.units import SECOND
 
 
 def submission_of(context: ApplicationSubmissionContext, port: int) -> Submit:

@@ -10,11 +10,11 @@ from msgspec.structs import replace
 from clew.adapters.avro.event_codec import decode, encode
 from clew.adapters.avro.registry import FOLDER, versions_in
 from clew.adapters.history.replica import Replica
-from clew.core.catalog import EVENTS
 from clew.core.containers.events import ContainerFinished, ContainerGranted
 from clew.core.errors import DamagedLogError
-from clew.core.format import FORMAT_LEVEL
-from clew.core.leadership import ChainMarked
+from clew.core.events.catalog import EVENTS
+from clew.core.events.leadership import ChainMarked
+from clew.core.formats.versions import FORMAT_LEVEL
 from tests.adapters.history.every_event import world_of_every_event
 from tests.adapters.history.logs import entries
 from tests.core.world import World

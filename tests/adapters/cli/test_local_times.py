@@ -10,7 +10,7 @@ from clew import InvalidRequestError, LocalCluster, Submission
 from clew.adapters.api_contract.timestamps import parse_time
 from clew.adapters.cli.recurrence import describe_recurrence
 from clew.adapters.cli.reservations import _coming
-from clew.core.units import DAY, HOUR
+from clew.core.values.units import DAY, HOUR
 from tests.processes import clean_env, run_clew
 
 SKIPPED, TWICE = "2037-03-29T02:30", "2037-10-25T02:30"

@@ -10,7 +10,7 @@ from clew.adapters.console.routes import PAGES
 from clew.adapters.export_import.input_file import InputFile
 from clew.adapters.traces.importing import import_trace
 from clew.adapters.traces.swf_trace import swf_trace
-from clew.core.units import DAY, HOUR
+from clew.core.values.units import DAY, HOUR
 from tests.adapters.console.jobs import start, words
 from tests.processes import eventually
 from tests.shared_data import shared_path

@@ -5,7 +5,7 @@ from clew import LocalCluster
 from clew.adapters.api_contract.timestamps import now
 from clew.adapters.console.login_tickets import Use, issue, link
 from clew.adapters.server.runtime import ServerRuntime
-from clew.core.units import HOUR
+from clew.core.values.units import HOUR
 from tests.adapters.console.jobs import start, words
 
 

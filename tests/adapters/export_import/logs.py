@@ -11,8 +11,8 @@ from clew.adapters.export_import.log_scanner import LogScanner
 from clew.adapters.export_import.restoring import restore_export
 from clew.adapters.log.interface import Record
 from clew.adapters.log.urls import open_log
-from clew.core.cluster import Cluster
-from clew.core.invariants import violations
+from clew.core.queries.invariants import violations
+from clew.core.state.cluster import Cluster
 from tests.core.moves import WEIGHTS, Moves
 from tests.core.world import World
 

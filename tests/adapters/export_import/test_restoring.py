@@ -9,7 +9,7 @@ import pytest
 import clew
 from clew import AuthenticationError, Client, LocalCluster, Submission
 from clew.core.nodes.lifecycle import PRESENT
-from clew.core.units import HOUR
+from clew.core.values.units import HOUR
 from tests.adapters.export_import.logs import audited, busy_world, export, restore, save
 from tests.processes import Daemon, Processes, clean_env, eventually, run_clew
 

@@ -1,24 +1,24 @@
 """One story in which every type of event happens. A new type needs a line here."""
 
-from clew.core import producers
 from clew.core.access import tokens
 from clew.core.applications import commands as applications
 from clew.core.applications.asks import TASKS_KEY
 from clew.core.applications.events import CleaningOrdered, HoldEnded
 from clew.core.applications.spec import Kind
-from clew.core.clock_steps import ClockStepped
+from clew.core.commands.restores import restore
+from clew.core.commands.upgrades import RaiseFormatLevel
+from clew.core.decisions.timers import fell_silent
 from clew.core.errors import AccessDeniedError
-from clew.core.leadership import LeaderResigned
+from clew.core.events.clock_steps import ClockStepped
+from clew.core.events.leadership import LeaderResigned
+from clew.core.events.refusals import RefusalBudget
 from clew.core.masters import commands as masters
 from clew.core.nodes import commands as nodes
 from clew.core.queues.config import IfMissing, PlacementRule, PlanSettings, SharingConfig
 from clew.core.queues.events import QueueConfigPart, QueuesConfigured
-from clew.core.refusals import RefusalBudget
+from clew.core.request_topic import events as producers
 from clew.core.reservations.commands import DeleteReservation, UpdateReservation
-from clew.core.restores import restore
-from clew.core.timers import fell_silent
-from clew.core.units import HOUR, MINUTE, SECOND
-from clew.core.upgrades import RaiseFormatLevel
+from clew.core.values.units import HOUR, MINUTE, SECOND
 from tests.adapters.history.logs import mark
 from tests.core.world import ALICE, BOB, MIDNIGHT, NO_ACCOUNT, World, bound
 

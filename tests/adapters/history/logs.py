@@ -10,7 +10,7 @@ from clew.adapters.history.caches import Caches
 from clew.adapters.history.reader import InProcessReader
 from clew.adapters.log.interface import Record
 from clew.adapters.log.urls import open_log
-from clew.core.leadership import ChainMarked
+from clew.core.events.leadership import ChainMarked
 from tests.core.moves import WEIGHTS, Moves
 from tests.core.world import ADMIN, World
 

@@ -3,11 +3,11 @@ import pytest
 from clew.core.applications.commands import KillApplication, MoveApplication
 from clew.core.applications.spec import Kind
 from clew.core.errors import AccessDeniedError, ApplicationNotFoundError, NotFoundError
+from clew.core.events.refusals import RefusalBudget
 from clew.core.nodes.commands import DrainNode
 from clew.core.queues.config import PlanSettings
-from clew.core.refusals import RefusalBudget
 from clew.core.reservations.commands import DeleteReservation
-from clew.core.units import MINUTE
+from clew.core.values.units import MINUTE
 from tests.adapters.history.logs import sentences
 from tests.core.world import ALICE, BOB, MIDNIGHT, bound
 

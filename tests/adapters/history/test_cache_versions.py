@@ -5,7 +5,7 @@ import json
 import pytest
 
 from clew.adapters.history import archive, index
-from clew.core import accounting
+from clew.core.state import accounting
 from tools.cache_versions import GOLDEN, contents, unversioned_changes
 
 

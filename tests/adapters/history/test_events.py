@@ -10,8 +10,8 @@ from clew.core.access.caller import Caller
 from clew.core.access.tokens import Grant, IssueToken
 from clew.core.applications.commands import SubmitApplication
 from clew.core.audit.sentences import WORDINGS
-from clew.core.catalog import EVENTS
 from clew.core.errors import AccessDeniedError, InvalidRequestError
+from clew.core.events.catalog import EVENTS
 from clew.core.ids import application_of
 from tests.adapters.history.logs import entries, random_world
 from tests.core.world import ALICE, BOB

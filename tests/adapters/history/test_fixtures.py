@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 import clew
-from clew.core.catalog import EVENTS
+from clew.core.events.catalog import EVENTS
 from tests.adapters.history.every_event import world_of_every_event
 from tests.adapters.history.logs import entries
 from tools.fixture_log import FOLDER, answers

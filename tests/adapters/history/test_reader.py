@@ -29,13 +29,13 @@ from clew.core.applications.reports import ListApplications, ListAttempts
 from clew.core.containers.reports import ListContainers
 from clew.core.errors import InvalidRequestError
 from clew.core.nodes.reports import ListNodes
+from clew.core.queries.base import QueryContext, VolatileState
+from clew.core.queries.status import GetClusterMetrics
 from clew.core.queues.fairness_reports import GetFairness
 from clew.core.queues.reports import ListQueues
 from clew.core.reservations.reports import ListReservations
 from clew.core.scheduling.why import Explain
-from clew.core.status import GetClusterMetrics
-from clew.core.units import MINUTE, SECOND
-from clew.core.view import Live, View
+from clew.core.values.units import MINUTE, SECOND
 from tests.adapters.history.logs import Recording, random_world
 from tests.core.world import ADMIN, BOB, MIDNIGHT
 
@@ -62,7 +62,7 @@ def test_a_past_query_equals_what_the_live_query_said_then(record, seed):
 
     def note(world):
         if chance.random() < 0.15:
-            view = View(world.cluster, ADMIN, world.cluster.time, Live())
+            view = QueryContext(world.cluster, ADMIN, world.cluster.time, VolatileState())
             said[world.cluster.position] = every_answer(lambda query: query.answer(view))
 
     recording = record(random_world(seed, after_each=note))
@@ -169,7 +169,7 @@ def test_the_archive_filters_and_pages_as_memory_does(record):
         query = ListApplications(**chosen)
         in_memory = [app.application_id for app in world.ask(query, BOB)]
         assert [app.application_id for app in recording.ask(query, BOB)] == in_memory != [], chosen
-    assert len(recording.timeline.view(None, ADMIN).cluster.past.unarchived) < 20
+    assert len(recording.timeline.view(None, ADMIN).cluster.finished_store.unarchived) < 20
 
 
 def test_a_long_search_gives_up_only_when_told_to(world, recording, monkeypatch):

@@ -6,7 +6,7 @@ from clew.adapters.api_contract.history import MeanUse, UsageReport
 from clew.core.access.acl import Acl
 from clew.core.applications.commands import MoveApplication
 from clew.core.errors import InvalidRequestError
-from clew.core.units import MINUTE, SECOND
+from clew.core.values.units import MINUTE, SECOND
 from tests.adapters.history.logs import random_world
 from tests.core.world import ALICE, BOB, MIDNIGHT
 

@@ -11,9 +11,9 @@ from clew.adapters.api_contract.history import GetLogSpan, VerifyLog
 from clew.adapters.avro.event_codec import encode
 from clew.adapters.history.caches import Caches
 from clew.adapters.history.reader import InProcessReader
-from clew.core import accounting
 from clew.core.containers.events import ContainerLaunched
 from clew.core.errors import AccessDeniedError, DamagedLogError, InvalidRequestError
+from clew.core.state import accounting
 from tests.adapters.history.logs import Asker, entries, mark
 from tests.core.world import ADMIN, BOB
 

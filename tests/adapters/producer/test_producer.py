@@ -21,7 +21,7 @@ from clew import (
 )
 from clew.adapters.api_contract import timestamps
 from clew.adapters.producer.producer import Producer
-from clew.core.units import HOUR, MINUTE
+from clew.core.values.units import HOUR, MINUTE
 from tests.adapters.log.events import wait_until
 
 pytestmark = pytest.mark.kafka

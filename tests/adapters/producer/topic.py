@@ -10,7 +10,7 @@ from clew.adapters.log.urls import open_log, parse_kafka_url
 from clew.adapters.producer import sealing
 from clew.adapters.producer.requests import SubmitRequest, encode
 from clew.core.applications.spec import ApplicationSpec, Launch
-from clew.core.units import HOUR
+from clew.core.values.units import HOUR
 from tests.adapters.log.events import catch_up, wait_until
 
 

@@ -3,7 +3,7 @@
 from xml.sax.saxutils import escape
 
 from clew.core.queues.placement import place
-from clew.core.queues.tree import QueueTree
+from clew.core.queues.state import QueueTree
 from clew.core.resources import Resource
 
 CLUSTER = Resource(memory_mb=100_000, vcores=1000)

@@ -2,7 +2,7 @@ import pytest
 
 from clew.adapters.queue_files.hadoop_values import resources
 from clew.core.errors import QueueFileError
-from clew.core.queues.tree import QueueTree
+from clew.core.queues.state import QueueTree
 from clew.core.resources import Resource
 from tests.adapters.queue_files.files import fair
 from tests.shared_data import vectors

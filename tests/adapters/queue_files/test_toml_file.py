@@ -8,7 +8,7 @@ from clew.adapters.queue_files.load import load_queue_file
 from clew.core.access.acl import EVERYONE, NOBODY, Acl
 from clew.core.queues.config import Bound, Order, PlanSettings, QueueSettings, SharingPolicy
 from clew.core.resources import Resource
-from clew.core.units import DAY, HOUR, SECOND
+from clew.core.values.units import DAY, HOUR, SECOND
 from tests.adapters.queue_files.files import placed, tree
 
 PROJECT = Path(__file__).parents[3]

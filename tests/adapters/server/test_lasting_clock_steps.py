@@ -11,7 +11,7 @@ from clew.adapters.server.credentials import token_for
 from clew.adapters.server.keys import Keys
 from clew.adapters.server.settings import ServerSettings
 from clew.core.errors import LogUnavailableError
-from clew.core.units import HOUR, MINUTE, SECOND
+from clew.core.values.units import HOUR, MINUTE, SECOND
 from tests.simulation import log
 from tests.simulation.servers import KEY, Line, Server
 from tests.simulation.world import World

@@ -11,7 +11,7 @@ from clew.adapters.server.watchers import EVERYTHING
 from clew.core.access.caller import CLEW
 from clew.core.applications.spec import ApplicationSpec, Launch
 from clew.core.nodes.commands import RegisterNode, ReportNode
-from clew.core.nodes.orders import PAGE_BYTES
+from clew.core.nodes.order_reports import PAGE_BYTES
 from clew.core.nodes.protocol import ContainerStatus, NodeDescription, NodeStatus
 from clew.core.resources import Resource
 from tests.adapters.agent.test_reconciler import FakeNode

@@ -16,7 +16,7 @@ from clew.adapters.log.urls import open_log
 from clew.adapters.server.keys import KeyFileError
 from clew.adapters.server.settings import ServerSettings
 from clew.core.errors import LogUnavailableError
-from clew.core.leadership import LeaderResigned
+from clew.core.events.leadership import LeaderResigned
 from clew.core.nodes.commands import RegisterNode
 from clew.core.nodes.protocol import NodeDescription
 from tests.adapters.log.events import read_all

@@ -11,7 +11,7 @@ from clew.core.access.tokens import (
     valid_token,
 )
 from clew.core.errors import AccessDeniedError, AuthenticationError
-from clew.core.units import DAY
+from clew.core.values.units import DAY
 from tests.core.world import ALICE, BOB, MIDNIGHT
 
 

@@ -4,14 +4,14 @@ from itertools import groupby
 
 import pytest
 
-from clew.core.applications import outcomes
+from clew.core.applications import decisions
 from clew.core.applications.commands import KillApplication
 from clew.core.applications.events import AttemptStarted
 from clew.core.containers.events import ContainerStopOrdered
 from clew.core.containers.exits import ExitStatus
 from clew.core.nodes.events import NodeLost
 from clew.core.nodes.lifecycle import NodeState
-from clew.core.units import SECOND
+from clew.core.values.units import SECOND
 from tests.core.audit import check_replays
 from tests.core.test_any_history import live_through
 from tests.core.world import World
@@ -19,7 +19,7 @@ from tests.core.world import World
 
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
-    monkeypatch.setattr(outcomes, "STOPS_AT_ONCE", 3)
+    monkeypatch.setattr(decisions, "STOPS_AT_ONCE", 3)
 
 
 def stops_in_each_decision(world):
@@ -83,7 +83,7 @@ def test_nodes_that_are_lost_together_are_given_up_in_steps_and_one_that_calls_m
 
     world.engine.advance(world.now, most_events=2)
     assert len(world.events(NodeLost)) == 2
-    world.engine.live.heard[agents[-1].node.timer] = world.now
+    world.engine.volatile.heard[agents[-1].node.timer] = world.now
     world.settle()
 
     assert [agent.node.state for agent in agents] == [NodeState.LOST] * 5 + [NodeState.RUNNING]
@@ -91,6 +91,6 @@ def test_nodes_that_are_lost_together_are_given_up_in_steps_and_one_that_calls_m
 
 @pytest.mark.parametrize("seed", range(100, 104))
 def test_any_history_holds_with_the_smallest_batches(seed, monkeypatch):
-    monkeypatch.setattr(outcomes, "STOPS_AT_ONCE", 1)
+    monkeypatch.setattr(decisions, "STOPS_AT_ONCE", 1)
 
     live_through(seed)

@@ -11,7 +11,7 @@ from clew.core.containers.exits import ExitStatus
 from clew.core.masters.commands import ReleaseContainer
 from clew.core.nodes.commands import DrainNode, ResumeNode
 from clew.core.queues.config import PlanSettings
-from clew.core.units import SECOND
+from clew.core.values.units import SECOND
 from tests.core.audit import check_replays
 from tests.core.world import BOB, NO_ACCOUNT, NO_DESCRIPTORS, NO_PROGRAM, World, bound
 

@@ -4,8 +4,8 @@ from clew.core.applications.commands import KillApplication, SetDeadline
 from clew.core.applications.reports import ListApplications, ListAttempts, WaitForApplication
 from clew.core.containers.exits import ExitStatus
 from clew.core.errors import ConflictError, InvalidRequestError
-from clew.core.limits import MAX_TASKS
-from clew.core.units import HOUR, MINUTE
+from clew.core.values.limits import MAX_TASKS
+from clew.core.values.units import HOUR, MINUTE
 from tests.core.world import BOB, bound
 
 

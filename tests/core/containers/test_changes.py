@@ -8,8 +8,8 @@ from clew.core.applications.reports import ListApplications
 from clew.core.containers import reports
 from clew.core.containers.reports import WatchApplication
 from clew.core.errors import InvalidRequestError
-from clew.core.format import VERSION
-from clew.core.steps import without_pause
+from clew.core.formats.versions import VERSION
+from clew.core.values.steps import without_pause
 from tests.core.world import ADMIN
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from clew.core.containers.resizing import ContainerResourceDecrease, ContainerResourceIncrease, ResizeContainer
+from clew.core.containers.commands import ContainerResourceDecrease, ContainerResourceIncrease, ResizeContainer
 from clew.core.errors import ConflictError, InvalidRequestError
 from tests.core.world import bound, size
 

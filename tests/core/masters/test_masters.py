@@ -17,8 +17,8 @@ from clew.core.masters.commands import (
     SaveCheckpoint,
     Wanted,
 )
-from clew.core.masters.updates import GetChanges
-from clew.core.units import MINUTE
+from clew.core.masters.reports import GetChanges
+from clew.core.values.units import MINUTE
 from tests.core.world import WORK, bound, size
 
 

@@ -3,6 +3,7 @@
 import pytest
 
 from clew.core.audit.sentences import sentence
+from clew.core.decisions.timers import fell_silent
 from clew.core.errors import (
     AccessDeniedError,
     ConflictError,
@@ -13,8 +14,7 @@ from clew.core.errors import (
 from clew.core.nodes.commands import DrainNode, LeaveCluster, RegisterNode, RemoveNode, ResumeNode
 from clew.core.nodes.events import NodeDrainStarted
 from clew.core.nodes.reports import GetNode, ListNodes
-from clew.core.timers import fell_silent
-from clew.core.units import MINUTE
+from clew.core.values.units import MINUTE
 from tests.core.audit import check_replays
 from tests.core.world import ALICE, World
 

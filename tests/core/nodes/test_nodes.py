@@ -4,8 +4,8 @@ from clew.core.containers.exits import ExitStatus
 from clew.core.errors import AccessDeniedError, ConflictError, NodeNotFoundError
 from clew.core.nodes.commands import DrainNode, LeaveCluster, RegisterNode, ResumeNode
 from clew.core.nodes.reports import GetNode
-from clew.core.resources import NOTHING
-from clew.core.units import HOUR, MINUTE
+from clew.core.resources import ZERO
+from clew.core.values.units import HOUR, MINUTE
 from tests.core.world import ALICE
 
 
@@ -20,7 +20,7 @@ def test_a_silent_node_is_lost_and_its_task_runs_again_when_it_returns(world):
     world.wait_in_silence("60s", "node:node1")
     assert state(world, node) == "RUNNING"
     world.wait_in_silence("2s", "node:node1")
-    assert (state(world, node), world.cluster.capacity, job.why) == ("LOST", NOTHING, ["no_nodes"])
+    assert (state(world, node), world.cluster.capacity, job.why) == ("LOST", ZERO, ["no_nodes"])
     with pytest.raises(NodeNotFoundError, match="must register again"):
         node.report()
 

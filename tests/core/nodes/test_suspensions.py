@@ -7,7 +7,7 @@ from clew.core.containers.exits import ExitStatus
 from clew.core.nodes.commands import DrainNode, LeaveCluster, RegisterNode, ResumeNode
 from clew.core.nodes.events import NodeSuspended
 from clew.core.nodes.reports import GetNode
-from clew.core.units import MINUTE
+from clew.core.values.units import MINUTE
 from tests.core.audit import check_replays
 from tests.core.world import ALICE, BOB, NO_ACCOUNT, NO_DESCRIPTORS, NO_PROGRAM, World
 

@@ -4,7 +4,7 @@ from clew.core.access.acl import NOBODY, Acl
 from clew.core.queues.config import Bound, PlacementRule, PlanSettings, QueueConfig, QueueSettings, SharingConfig
 from clew.core.queues.config_diff import describe_bound, describe_changes
 from clew.core.resources import Resource
-from clew.core.units import DAY, HOUR, SECOND
+from clew.core.values.units import DAY, HOUR, SECOND
 
 ROOT = QueueConfig("root", is_parent=True)
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from clew.core.errors import InvalidRequestError, NotFoundError
 from clew.core.queues.fairness import Claim, PoolMetadata, ResourceMetadata, apportion, assess, weighted_distance
-from clew.core.units import FOREVER
+from clew.core.values.units import FOREVER
 from tests.shared_data import vectors
 
 IDLE = ResourceMetadata(0, FOREVER, 0, 0)

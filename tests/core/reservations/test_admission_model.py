@@ -11,7 +11,7 @@ from clew.core.reservations.definition import Interpreter, ReservationDefinition
 from clew.core.reservations.plan import Booking, Plan
 from clew.core.reservations.planner import admit
 from clew.core.resources import Resource
-from clew.core.units import FOREVER
+from clew.core.values.units import FOREVER
 
 TYPES = ("vcores", "gpus")
 CAPACITY = Resource(0, 10, gpus=4)

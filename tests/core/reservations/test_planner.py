@@ -9,7 +9,7 @@ from clew.core.reservations.plan import Booking, Plan
 from clew.core.reservations.planner import admit
 from clew.core.reservations.validation import InvalidReservationError, require_valid
 from clew.core.resources import Resource
-from clew.core.units import DAY, HOUR, MINUTE, SECOND
+from clew.core.values.units import DAY, HOUR, MINUTE, SECOND
 
 CAPACITY = Resource(memory_mb=10_240, vcores=10, gpus=2)
 

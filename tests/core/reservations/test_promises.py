@@ -5,7 +5,7 @@ from clew.core.errors import AccessDeniedError, ConflictError, InvalidRequestErr
 from clew.core.nodes.commands import DrainNode, ResumeNode
 from clew.core.queues.config import PlanSettings
 from clew.core.reservations.commands import DeleteReservation, SubmitReservation, UpdateReservation
-from clew.core.units import HOUR
+from clew.core.values.units import HOUR
 from tests.core.world import ALICE, BOB, MIDNIGHT, bound
 
 RESERVABLE = {"plan": PlanSettings()}

@@ -4,8 +4,8 @@ from msgspec.structs import replace
 from clew.core.errors import ReservationNotFoundError
 from clew.core.reservations import validation
 from clew.core.reservations.definition import Interpreter, ReservationDefinition, ReservationStage
-from clew.core.resources import NOTHING, Resource
-from clew.core.units import DAY, FOREVER, HOUR
+from clew.core.resources import ZERO, Resource
+from clew.core.values.units import DAY, FOREVER, HOUR
 
 NOW = 20_000 * DAY
 HUGE = 10**30
@@ -36,7 +36,7 @@ def label_of(check, *arguments, **options):
         (replace(GOOD, arrival=-1), "past_limit"),
         (replace(GOOD, arrival=HUGE), "past_limit"),
         (replace(GOOD, deadline=NOW * 1000), "past_limit"),
-        (with_stage(capability=NOTHING), "stage_invalid"),
+        (with_stage(capability=ZERO), "stage_invalid"),
         (with_stage(capability=Resource(-1, 1)), "stage_invalid"),
         (with_stage(num_containers=0), "stage_invalid"),
         (with_stage(num_containers=HUGE), "stage_invalid"),

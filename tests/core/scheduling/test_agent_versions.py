@@ -4,10 +4,10 @@ import pytest
 from msgspec.structs import replace
 
 from clew import Submission
-from clew.core.added_fields import ADDED
 from clew.core.applications.spec import Kind, Launch
 from clew.core.errors import InvalidRequestError, UpgradeRequiredError
-from clew.core.levels import level_needed
+from clew.core.formats.added_fields import ADDED
+from clew.core.formats.compatibility import level_needed
 from clew.core.masters.commands import LaunchContainer
 from tests.core.world import WORK, World
 

@@ -3,8 +3,8 @@ import pytest
 from clew.core.applications.reports import ListAttempts
 from clew.core.containers.events import PreemptionWarned
 from clew.core.containers.exits import ExitStatus
-from clew.core.masters.updates import GetChanges
-from clew.core.units import SECOND
+from clew.core.masters.reports import GetChanges
+from clew.core.values.units import SECOND
 from tests.core.world import bound, size
 
 OWED = {"min": bound("4G", vcores=4), "preempt_for_min_after_ms": 10 * SECOND}

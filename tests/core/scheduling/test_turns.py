@@ -6,7 +6,7 @@ from clew.core.applications.events import RoomHeld
 from clew.core.applications.spec import Kind
 from clew.core.masters.commands import FinishApplication
 from clew.core.queues.config import Bound, Order
-from clew.core.units import MINUTE
+from clew.core.values.units import MINUTE
 from tests.core.world import BOB, bound
 
 

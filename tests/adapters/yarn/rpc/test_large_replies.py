@@ -5,7 +5,7 @@ from clew.adapters.yarn.rpc.large_replies import framed_in_steps
 from clew.adapters.yarn.rpc.messages.masters import AllocateResponse, PreemptionContainer
 from clew.adapters.yarn.rpc.messages.records import ContainerId
 from clew.adapters.yarn.rpc.messages.transport import RpcResponseHeader, RpcStatus
-from clew.core.steps import without_pause
+from clew.core.values.steps import without_pause
 
 
 @pytest.mark.parametrize(("count", "pieces"), [(100, 2), (101, 4), (1_000, 12)])

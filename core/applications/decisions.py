@@ -1,0 +1,241 @@
+"""What follows when a container starts or ends: retries, the next attempt, and the application's own end."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from clew.core import ids
+from clew.core.applications.asks import MASTER_KEY, TASKS_KEY, Demand, Purpose
+from clew.core.applications.events import (
+    ApplicationFinished,
+    ApplicationStarted,
+    AskPlaced,
+    AttemptFinished,
+    AttemptStarted,
+    TaskRequeued,
+)
+from clew.core.applications.lifecycle import ApplicationState, AttemptState, FinalStatus
+from clew.core.applications.retry_decisions import Verdict, judge, restrict_retry
+from clew.core.applications.spec import Kind
+from clew.core.applications.state import Application
+from clew.core.containers.events import (
+    ContainerFinished,
+    ContainerLaunched,
+    ContainerStarted,
+    ContainerStartIgnored,
+    ContainerStopOrdered,
+)
+from clew.core.containers.exits import ExitStatus
+from clew.core.containers.lifecycle import GRANTED, LAUNCHING, RUNNING
+from clew.core.containers.state import Container
+from clew.core.events.base import Event
+from clew.core.nodes.events import NodeDrained
+from clew.core.nodes.lifecycle import NodeState
+from clew.core.nodes.suspension_decisions import suspend_if_failing
+from clew.core.queues.size_decisions import granted_size
+from clew.core.state.cluster import Cluster
+from clew.core.values import limits
+from clew.core.values.units import SECOND
+
+STOP_GRACE = 5 * SECOND
+STOPS_AT_ONCE = 500
+_SHORT_REASON = 200
+_VERDICTS = {
+    ApplicationState.FINISHED: FinalStatus.SUCCEEDED,
+    ApplicationState.FAILED: FinalStatus.FAILED,
+    ApplicationState.KILLED: FinalStatus.KILLED,
+}
+
+
+def begin_attempt(cluster: Cluster, app: Application) -> Iterator[Event]:
+    yield AttemptStarted(app.id, ids.attempt_id(app.id, len(app.attempts) + 1))
+    spec, leaf = app.spec, cluster.queues[app.queue]
+    labels = spec.labels or leaf.settings.default_labels or ()
+    demand = Demand(resource=granted_size(cluster.queues, leaf, spec.resource), labels=labels, gang=spec.gang)
+    if spec.kind is Kind.MASTER:
+        yield AskPlaced(app.id, MASTER_KEY, Purpose.MASTER, demand, 1)
+    elif spec.kind is Kind.TASKS:
+        yield AskPlaced(app.id, TASKS_KEY, Purpose.TASK, demand, spec.tasks - app.tasks.fresh + len(app.tasks.again))
+        if any(container.started for container in app.containers.values()):
+            yield ApplicationStarted(app.id)
+
+
+def container_started(cluster: Cluster, container: Container, port: int | None, now: int) -> Iterator[Event]:
+    if container.phase is not LAUNCHING:
+        yield ContainerStartIgnored(container.id)
+        return
+    app = cluster.applications[container.application_id]
+    leads_gang = app.spec.gang and container.task == 0
+    suspects = {each.node for each in app.failures_of(container) if each.unproven} if app.retries else ()
+    yield ContainerStarted(container.id, (port or 0) if leads_gang else None)
+    for name in sorted(suspects):
+        if name in cluster.nodes:
+            yield from suspend_if_failing(cluster, cluster.nodes[name], now)
+    if container.purpose is Purpose.TASK and app.state is ApplicationState.ACCEPTED:
+        yield ApplicationStarted(app.id)
+    if leads_gang and app.attempt.under_way:
+        yield from [ContainerLaunched(other.id) for other in app.containers.values() if other.phase is GRANTED]
+
+
+def stop_container(
+    cluster: Cluster, container: Container, exit_status: int, diagnostics: str, now: int, grace_ms: int = STOP_GRACE
+) -> Iterator[Event]:
+    if container.phase is GRANTED:
+        yield from container_ended(cluster, container, exit_status, diagnostics, now)
+    elif container.phase in (LAUNCHING, RUNNING):
+        yield ContainerStopOrdered(container.id, int(exit_status), limits.cut(diagnostics), grace_ms)
+
+
+def container_ended(
+    cluster: Cluster,
+    container: Container,
+    exit_status: int,
+    diagnostics: str,
+    now: int,
+    peak_memory_mb: int = 0,
+    cpu_ms: int | None = None,
+    *,
+    node_fault: bool = False,
+) -> Iterator[Event]:
+    app = cluster.applications[container.application_id]
+    if container.stop:
+        exit_status, diagnostics = container.stop.exit_status, container.stop.diagnostics
+    node_fault = node_fault and not container.stop and not container.started
+    yield ContainerFinished(container.id, int(exit_status), limits.cut(diagnostics), peak_memory_mb, cpu_ms, node_fault)
+    node = cluster.nodes.get(container.node or "")
+    if node and node.state is NodeState.DECOMMISSIONING and not node.containers:
+        yield NodeDrained(node.name)
+    if container.id == app.attempt.master_container_id:
+        yield from _master_ended(cluster, app, container, now, node_fault)
+    elif container.task is not None and app.live:
+        yield from _task_ended(cluster, app, container, container.task, now, node_fault)
+    elif exit_status and app.retries and container.purpose is Purpose.WORKER:
+        yield from restrict_retry(cluster, app, container, _ending("A worker", container), now)
+
+
+def _master_ended(cluster: Cluster, app: Application, master: Container, now: int, node_fault: bool) -> Iterator[Event]:
+    attempt = app.attempt
+    if attempt.state is AttemptState.FINISHING:
+        yield AttemptFinished(app.id, attempt.id, AttemptState.FINISHED)
+    elif attempt.state is AttemptState.LAUNCHED and master.exit_status == 0:
+        yield from end_application(cluster, app, ApplicationState.FINISHED, "", now, exit_status=0)
+    elif attempt.under_way:
+        unfinished = " It had registered, so it should have called finish first." if master.exit_status == 0 else ""
+        yield from fail_attempt(cluster, app, _ending("The master", master) + unfinished, now, master, node_fault)
+
+
+def _task_ended(
+    cluster: Cluster, app: Application, container: Container, task: int, now: int, node_fault: bool
+) -> Iterator[Event]:
+    status = container.exit_status or 0
+    if not app.attempt.under_way:
+        yield from _retry(cluster, app)
+    elif app.tasks.succeeded == app.spec.tasks:
+        yield from end_application(cluster, app, ApplicationState.FINISHED, "", now, exit_status=0)
+    elif status and app.spec.gang:
+        yield from fail_attempt(cluster, app, _ending(f"Task {task}", container), now, container, node_fault)
+    elif status:
+        counted, note = judge(cluster, app, container, now, node_fault=node_fault)
+        diagnostics = _ending(f"Task {task}", container)
+        failures = app.tasks.failures.get(task, 0) + counted
+        if failures >= app.max_attempts:
+            yield from end_application(
+                cluster, app, ApplicationState.FAILED, diagnostics + note, now, exit_status=status
+            )
+            return
+        yield TaskRequeued(app.id, task, counted)
+        yield from restrict_retry(cluster, app, container, diagnostics, now)
+        if failures >= len(app.attempts):
+            yield AttemptFinished(app.id, app.attempt.id, AttemptState.FAILED, diagnostics, counted=True)
+            yield from begin_attempt(cluster, app)
+        else:
+            ask = app.asks[TASKS_KEY]
+            yield AskPlaced(app.id, ask.key, ask.purpose, ask.demand, ask.count + 1)
+
+
+def fail_attempt(
+    cluster: Cluster,
+    app: Application,
+    diagnostics: str,
+    now: int,
+    cause: Container | None = None,
+    node_fault: bool = False,
+) -> Iterator[Event]:
+    """A master or a gang has failed, by the end of `cause` if that is given. Try again if there are attempts left."""
+    counted, note = judge(cluster, app, cause, now, node_fault=node_fault) if cause else Verdict(counted=True)
+    window = app.spec.failure_window_ms or now
+    failures = counted + sum(each.counted and each.finish_time >= now - window for each in app.attempts)
+    if app.spec.kind is Kind.UNMANAGED or failures >= app.max_attempts:
+        status = cause.exit_status if cause else None
+        yield from end_application(cluster, app, ApplicationState.FAILED, diagnostics + note, now, exit_status=status)
+        return
+    if cause:
+        yield from restrict_retry(cluster, app, cause, diagnostics, now)
+    yield AttemptFinished(app.id, app.attempt.id, AttemptState.FAILED, diagnostics, counted)
+    yield from stop_leftovers(cluster, app, now)
+
+
+def _retry(cluster: Cluster, app: Application) -> Iterator[Event]:
+    # A gang waits until its old members are gone, so that two of one rank never run together.
+    if not app.attempt.under_way and not (app.containers if app.spec.gang else any(leftovers(app))):
+        yield from begin_attempt(cluster, app)
+
+
+def end_application(
+    cluster: Cluster,
+    app: Application,
+    state: ApplicationState,
+    diagnostics: str,
+    now: int,
+    *,
+    exit_status: int | None = None,
+) -> Iterator[Event]:
+    diagnostics = limits.cut(diagnostics)
+    if app.attempt.under_way:
+        counted = state is ApplicationState.FAILED
+        yield AttemptFinished(app.id, app.attempt.id, AttemptState(state), diagnostics, counted)
+    yield ApplicationFinished(app.id, state, _VERDICTS[state], diagnostics, exit_status)
+    yield from stop_leftovers(cluster, app, now)
+
+
+def stop_leftovers(cluster: Cluster, app: Application, now: int) -> Iterator[Event]:
+    """Stop the containers that an ended attempt or application leaves, and then begin the next attempt if one is due.
+
+    One decision stops only so many, or a large application would hold up the leader for seconds. The engine calls this
+    again for the rest. Format level 1 has no such limit, because a 0.1.0 server that took over would not go on.
+    """
+    if app.live:
+        status, why = ExitStatus.ABORTED, f"{app.attempt.id} failed."
+    elif app.state is ApplicationState.KILLED:
+        status, why = ExitStatus.KILLED_BY_RESOURCEMANAGER, app.diagnostics
+    else:
+        status, why = ExitStatus.KILLED_AFTER_APP_COMPLETION, f"Its application is {app.state}."
+    if len(app.containers) > STOPS_AT_ONCE:
+        # Each event repeats the reason, so a long one would fill the log.
+        why = why[:_SHORT_REASON]
+    for container in list(islice(leftovers(app), STOPS_AT_ONCE if is_stopped_in_batches(cluster, app) else None)):
+        yield from stop_container(cluster, container, status, why, now)
+    if app.live:
+        yield from _retry(cluster, app)
+
+
+def is_stopped_in_batches(cluster: Cluster, app: Application) -> bool:
+    """Whether it can have leftovers between two decisions."""
+    return cluster.format_level > 1 and sum(attempt.granted for attempt in app.attempts) > STOPS_AT_ONCE
+
+
+def leftovers(app: Application) -> Iterator[Container]:
+    """The containers that should be told to stop, and have not been."""
+    if app.attempt.under_way:
+        return iter(())
+    unstopped = (each for each in app.containers.values() if each.stop is None)
+    if app.live and app.spec.keep_containers:
+        return (each for each in unstopped if each.purpose is not Purpose.WORKER or each.phase is GRANTED)
+    # A master that has said that it is finished is left to exit by itself.
+    spared = app.attempt.master_container_id if app.attempt.state is AttemptState.FINISHING else None
+    return (each for each in unstopped if each.id != spared)
+
+
+def _ending(who: str, container: Container) -> str:
+    status = container.exit_status or 0
+    how = f"exited with code {status}" if status >= 0 else f"ended with status {status}"
+    return limits.cut(f"{who} ({container.id} on {container.node}) {how}. {container.diagnostics}".rstrip())

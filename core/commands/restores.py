@@ -1,0 +1,69 @@
+"""The restoring of a log from an export, or from a copy of its file.
+
+The cluster may have gone on after the backup was made. The positions that clients have seen since, and the epochs and
+containers that agents know of, are all tied to the cluster's id. So a restored cluster takes a new one.
+
+`clew import` takes an unrelated id, which voids every token. `clew restore` takes one that contains the original id,
+under which people's and agents' tokens go on being signed.
+"""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from clew.core.access.tokens import TokenCancelled
+from clew.core.applications.decisions import container_ended, end_application
+from clew.core.applications.lifecycle import ApplicationState
+from clew.core.commands.engine import Engine
+from clew.core.containers.exits import ExitStatus
+from clew.core.events.base import Event
+from clew.core.nodes.events import NodeLost
+from clew.core.nodes.lifecycle import PRESENT
+from clew.core.reservations.events import ReservationDropped
+from clew.core.state.cluster import Cluster
+from clew.core.values.cluster_ids import same_history
+from clew.core.values.units import format_time
+
+
+class ClusterRestored(Event, frozen=True):
+    """The log was made from a backup. The decision before this ended whatever work was live in that."""
+
+    cluster_id: str
+    """A new UUID after an import. After `clew restore`, the original UUID's digits and a new suffix."""
+    former_id: str
+
+    def apply(self, cluster: Cluster) -> None:
+        cluster.identity = cluster.identity and replace(cluster.identity, cluster_id=self.cluster_id)
+        # Nothing that was sealed is needed again, so the next leader may start at once, and with any key.
+        cluster.leader, cluster.resigned = cluster.leader and replace(cluster.leader, key_id=""), True
+
+
+def restore(engine: Engine, new_id: str, now: int, actor: str) -> None:
+    """Make the two decisions that follow a backup's events.
+
+    Live work ends where the backup does, so that no one is charged for the time since then.
+    """
+    cluster, end = engine.cluster, engine.cluster.time
+    keeps_tokens = same_history(new_id, cluster.id)
+    source = "a backup" if keeps_tokens else "an export"
+    why = f"The cluster was restored from {source} that ends at {format_time(end)}."
+    engine.record(_end_work(cluster, why, end + 1), end + 1)
+    engine.record(_begin_again(cluster, new_id, why, max(now - end, 0), keeps_tokens), now, actor)
+
+
+def _end_work(cluster: Cluster, why: str, now: int) -> Iterator[Event]:
+    """It may have run to its end since, so none of it runs again unless someone submits it again."""
+    for app in list(cluster.applications.values()):
+        if app.live:
+            unknown = f"{why} What became of this application is unknown. Submit it again if it is needed."
+            yield from end_application(cluster, app, ApplicationState.KILLED, unknown, now)
+        for container in list(app.containers.values()):
+            yield from container_ended(cluster, container, ExitStatus.ABORTED, why, now)
+
+
+def _begin_again(cluster: Cluster, new_id: str, why: str, silent_ms: int, keeps_tokens: bool) -> Iterator[Event]:
+    yield ClusterRestored(new_id, cluster.id)
+    yield from [NodeLost(node.name, silent_ms) for node in cluster.nodes.values() if node.state in PRESENT]
+    yield from [ReservationDropped(each.id, why) for each in cluster.reservations.values() if each.live]
+    if not keeps_tokens:
+        yield from [TokenCancelled(token_id) for token_id in cluster.tokens]

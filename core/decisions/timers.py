@@ -1,0 +1,81 @@
+"""What happens when a logged deadline comes, or when a node or a master falls silent."""
+
+from collections.abc import Iterator
+
+from clew.core import ids
+from clew.core.access.tokens import TokenExpired
+from clew.core.applications import retry_state
+from clew.core.applications.decisions import end_application, fail_attempt, stop_container
+from clew.core.applications.lifecycle import ApplicationState, AttemptState
+from clew.core.applications.retry_decisions import lift_restrictions
+from clew.core.containers.commands import roll_back
+from clew.core.containers.exits import ExitStatus
+from clew.core.containers.state import Container
+from clew.core.events.base import Event
+from clew.core.nodes.commands import abandon
+from clew.core.nodes.events import NodeDrainTimedOut, NodeLost
+from clew.core.nodes.lifecycle import PRESENT
+from clew.core.nodes.state import TIMER_PREFIX, Node
+from clew.core.nodes.suspension_decisions import end_suspension
+from clew.core.reservations.decisions import advance_reservation
+from clew.core.state.cluster import Cluster
+from clew.core.values.units import FOREVER, format_duration
+
+
+def fire(cluster: Cluster, subject: str, now: int) -> Iterator[Event]:
+    """Always gives an event that clears the subject's timer or sets it later."""
+    if container := cluster.containers.get(subject):
+        yield from _container_due(cluster, container, now)
+    elif app := cluster.applications.get(subject):
+        lifetime = format_duration((app.deadline or now) - app.lifetime_start)
+        yield from end_application(cluster, app, ApplicationState.KILLED, f"Its lifetime of {lifetime} ran out.", now)
+    elif reservation := cluster.reservations.get(subject):
+        yield from advance_reservation(cluster, reservation, now)
+    elif subject in cluster.tokens:
+        yield TokenExpired(subject)
+    elif subject.startswith(TIMER_PREFIX):
+        yield from _node_due(cluster, cluster.nodes[subject.removeprefix(TIMER_PREFIX)], now)
+    else:
+        yield from lift_restrictions(cluster.applications[subject.removeprefix(retry_state.TIMER_PREFIX)], now)
+
+
+def _node_due(cluster: Cluster, node: Node, now: int) -> Iterator[Event]:
+    if node.suspension and node.suspension.until <= now:
+        yield from end_suspension(node)
+    else:
+        yield NodeDrainTimedOut(node.name)
+        for container in [cluster.containers[container_id] for container_id in node.containers]:
+            yield from stop_container(cluster, container, ExitStatus.ABORTED, f"{node.name} was drained.", now)
+
+
+def _container_due(cluster: Cluster, container: Container, now: int) -> Iterator[Event]:
+    app, preemption = cluster.applications[container.application_id], container.preemption
+    if (container.deadline or FOREVER) <= now:
+        who = "It" if container.task is None else f"Task {container.task}"
+        why = f"{who} reached its time limit of {format_duration(app.spec.time_limit_ms or 0)}."
+        if app.live:
+            yield from end_application(cluster, app, ApplicationState.KILLED, why, now)
+        yield from stop_container(cluster, container, ExitStatus.KILLED_BY_RESOURCEMANAGER, why, now)
+    elif preemption and preemption.stop_at <= now:
+        why = f"Preempted for {preemption.for_application}: {preemption.reason}"
+        yield from stop_container(cluster, container, ExitStatus.PREEMPTED, why, now, preemption.grace_ms)
+    elif container.resize:
+        yield roll_back(container, f"{container.node} did not confirm the increase in time.")
+    else:
+        yield from stop_container(cluster, container, ExitStatus.ABORTED, "Its master did not launch it in time.", now)
+
+
+def fell_silent(cluster: Cluster, subject: str, silent_ms: int, now: int) -> Iterator[Event]:
+    """The subject is a node's timer, or an attempt whose master has called."""
+    silence = format_duration(silent_ms)
+    if subject.startswith(TIMER_PREFIX):
+        node = cluster.nodes[subject.removeprefix(TIMER_PREFIX)]
+        if node.state in PRESENT:
+            yield NodeLost(node.name, silent_ms)
+            yield from abandon(cluster, node, f"{node.name} was lost: its agent was silent for {silence}.", now)
+    elif (app := cluster.applications.get(ids.application_of(subject) or "")) and app.attempt.id == subject:
+        if app.attempt.under_way:
+            yield from fail_attempt(cluster, app, f"The master was silent for {silence}.", now)
+        elif app.attempt.state is AttemptState.FINISHING:
+            master, why = app.containers[app.attempt.master_container_id or ""], "It did not exit after finishing."
+            yield from stop_container(cluster, master, ExitStatus.KILLED_AFTER_APP_COMPLETION, why, now)

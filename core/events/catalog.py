@@ -1,0 +1,36 @@
+"""Every type of event. A public `Event` class in one of these modules is in the catalog."""
+
+from clew.core.access import tokens
+from clew.core.applications import events as applications
+from clew.core.commands import restores
+from clew.core.containers import events as containers
+from clew.core.events import clock_steps, leadership, refusals
+from clew.core.events.base import Event
+from clew.core.nodes import events as nodes
+from clew.core.queues import events as queues
+from clew.core.request_topic import events as producers
+from clew.core.reservations import events as reservations
+
+_MODULES = {
+    "The log": leadership,
+    "Applications": applications,
+    "Containers": containers,
+    "Nodes": nodes,
+    "Queues": queues,
+    "Reservations": reservations,
+    "Tokens": tokens,
+    "Refusals": refusals,
+    "Requests from producers": producers,
+    "Restores": restores,
+    "Clocks": clock_steps,
+}
+
+EVENTS_BY_TOPIC: dict[str, list[type[Event]]] = {
+    topic: [
+        each
+        for name, each in vars(module).items()
+        if isinstance(each, type) and issubclass(each, Event) and each.__module__ == module.__name__ and name[0] != "_"
+    ]
+    for topic, module in _MODULES.items()
+}
+EVENTS: dict[str, type[Event]] = {each.__name__: each for events in EVENTS_BY_TOPIC.values() for each in events}

@@ -1,0 +1,78 @@
+"""Events about the log itself: whose it is, who writes it, and what it held."""
+
+from __future__ import annotations
+
+from enum import StrEnum
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from clew.core.events.base import Event
+
+if TYPE_CHECKING:
+    from clew.core.state.cluster import Cluster
+
+
+class Origin(StrEnum):
+    """Where a log's events came from. Only a live log accepts a leader."""
+
+    LIVE = "LIVE"
+    IMPORTED = "IMPORTED"
+    SIMULATED = "SIMULATED"
+
+
+class ClusterCreated(Event, frozen=True):
+    """The first event of every log."""
+
+    cluster_id: str
+    """A UUID."""
+    format_level: int
+    origin: Origin
+
+    def apply(self, cluster: Cluster) -> None:
+        cluster.identity = self
+
+
+class FormatLevelRaised(Event, frozen=True):
+    """The cluster was upgraded. This event and all that follow use the schemas of the new level."""
+
+    cluster_id: str
+    format_level: int
+
+    def apply(self, cluster: Cluster) -> None:
+        cluster.identity = cluster.identity and replace(cluster.identity, format_level=self.format_level)
+
+
+SETS_FORMAT_LEVEL = (ClusterCreated, FormatLevelRaised)
+
+
+class LeaderElected(Event, frozen=True):
+    """A server fenced the log, caught up with it, and now leads."""
+
+    cluster_id: str
+    leader_epoch: int
+    url: str
+    id_timestamp: int
+    """The timestamp in the ids that this leader issues. It is above that of every earlier leader."""
+    key_id: str
+    """Names the key that this leader seals and signs with. Later leaders must have it."""
+
+    def apply(self, cluster: Cluster) -> None:
+        cluster.leader, cluster.resigned = self, False
+
+
+class LeaderResigned(Event, frozen=True):
+    """The leader stopped in good order, so another may take over at once."""
+
+    cluster_id: str
+
+    def apply(self, cluster: Cluster) -> None:
+        cluster.resigned = True
+
+
+class ChainMarked(Event, frozen=True):
+    """A checksum of all the events before this one."""
+
+    cluster_id: str
+    chain: str
+    """In hexadecimal. From 32 zero bytes, each event gives SHA-256(the value so far, then its stored bytes)."""

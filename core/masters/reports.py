@@ -1,0 +1,132 @@
+"""What a master is told. It is the state since a position, not a stream, so nothing can be lost or told twice."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from clew.core.access.caller import MASTERS, Caller
+from clew.core.applications.asks import Purpose
+from clew.core.applications.state import Application
+from clew.core.commands.base import Watch
+from clew.core.containers import reports
+from clew.core.containers.reports import ContainerReport
+from clew.core.errors import AttemptNotFoundError
+from clew.core.nodes.protocol import ShippedFile
+from clew.core.queries.base import QueryContext
+from clew.core.resources import ZERO, Resource
+from clew.core.state.cluster import Cluster
+from clew.core.values.steps import LongQuery, Steps, mapped, without_pause
+
+
+class AskCount(Struct, frozen=True):
+    count: int
+    granted: int
+
+
+class Registration(Struct, frozen=True, kw_only=True):
+    application_id: str
+    attempt_id: str
+    user: str
+    queue: str
+    max_container: Resource
+    """The queue's limit, or in each type that it does not limit, the most that a node has."""
+    containers: list[ContainerReport]
+    """Its live containers, such as those kept from an earlier attempt."""
+    asks: dict[str, AskCount]
+    files: tuple[ShippedFile, ...]
+    """Those shipped with the application, which a launch can pass on."""
+    checkpoint: str | None
+    position: int
+
+
+class Changed(Struct, frozen=True, kw_only=True):
+    containers: list[ContainerReport]
+    """Each of the master's containers that changed, as it is now."""
+    asks: dict[str, AskCount]
+    master_preempt_at: int | None
+    headroom: Resource
+    nodes: int
+    position: int
+    """What to name in the next call."""
+    more: bool = False
+    """Whether there were more changes than fit in this page. If so, `asks` counts grants that are still to be told."""
+
+
+class GetChanges(Watch[Changed], LongQuery[Changed], frozen=True):
+    """What has become of a master's containers since a position. It also shows that the master is alive."""
+
+    after: int
+    limit: int | None = None
+    """The containers in a page. With none, it is 5,000, but a caller of version 0.1.0 is sent every change at once."""
+    roles = MASTERS
+
+    def awaits(self, view: QueryContext) -> str | None:
+        app = attempt_of(view.cluster, view.caller)
+        return app.id if app.changed <= self.after else None
+
+    def steps(self, view: QueryContext) -> Steps[Changed]:
+        cluster = view.cluster
+        app = attempt_of(cluster, view.caller)
+        master = app.containers.get(app.attempt.master_container_id or "")
+        headroom = cluster.capacity - cluster.queues.root.used
+        for queue in cluster.queues[app.queue].chain:
+            for most, used in (queue.bounds.max, queue.used), (queue.bounds.user_max, queue.used_by.get(app.user)):
+                left = {name: amount - (used or ZERO)[name] for name, amount in most.items()}
+                headroom = headroom.min(Resource.of(headroom.as_dict() | left))
+        asks, nodes = self._ask_counts(app), cluster.vacancies.count()
+        master_preempt_at = master.preemption.stop_at if master and master.preemption else None
+        page = yield from reports.changed_since(view, app, self.after, self.limit)
+        return Changed(
+            containers=[each for each in page.containers if each.purpose is Purpose.WORKER],
+            asks=asks,
+            master_preempt_at=master_preempt_at,
+            headroom=headroom.max(ZERO),
+            nodes=nodes,
+            position=page.position,
+            more=page.more,
+        )
+
+    def _ask_counts(self, app: Application) -> dict[str, AskCount]:
+        return _asks(app)
+
+
+class GetChangesWithoutAsks(GetChanges, frozen=True):
+    """For a caller that counts its own grants. A Hadoop master may have used a new key for every container."""
+
+    def _ask_counts(self, app: Application) -> dict[str, AskCount]:
+        return {}
+
+
+def attempt_of(cluster: Cluster, caller: Caller) -> Application:
+    """The application whose present attempt the caller is the master of."""
+    app = cluster.application(caller.application_id or "")
+    if app.attempt.id != caller.subject or not app.attempt.under_way:
+        raise AttemptNotFoundError(f"{caller.subject} has ended, so its master should exit. {app.diagnostics}".strip())
+    return app
+
+
+def registration(view: QueryContext) -> Registration:
+    return without_pause(registration_in_steps(view))
+
+
+def registration_in_steps(view: QueryContext) -> Steps[Registration]:
+    """A container that changes meanwhile may be shown as it is after the registration's position."""
+    cluster = view.cluster
+    app = attempt_of(cluster, view.caller)
+    workers = [container for container in app.containers.values() if container.purpose is Purpose.WORKER]
+    summary = Registration(
+        application_id=app.id,
+        attempt_id=app.attempt.id,
+        user=app.user,
+        queue=app.queue,
+        max_container=Resource.of(cluster.vacancies.largest().as_dict() | cluster.queues[app.queue].max_container()),
+        containers=[],
+        asks=_asks(app),
+        files=app.spec.launch.files,
+        checkpoint=app.checkpoint,
+        position=cluster.position,
+    )
+    return replace(summary, containers=(yield from mapped(lambda each: reports.report(view, app, each), workers)))
+
+
+def _asks(app: Application) -> dict[str, AskCount]:
+    return {key: AskCount(ask.count, ask.granted) for key, ask in app.asks.items() if ask.purpose is Purpose.WORKER}

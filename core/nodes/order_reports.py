@@ -1,0 +1,134 @@
+"""What an agent is told to have on its node.
+
+A launch can be hundreds of kilobytes, and a node can be starting thousands of containers, so one reply holds about
+`PAGE_BYTES` of launches. `paged_orders` gives each launch once. `orders_for` is for agents of 0.1.0, which need a copy
+in every container's order.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from msgspec import json
+from msgspec.structs import replace
+
+from clew.core.applications.decisions import end_application, stop_container
+from clew.core.applications.lifecycle import ApplicationState
+from clew.core.applications.state import Application
+from clew.core.containers.exits import COULD_NOT_START
+from clew.core.containers.lifecycle import GRANTED, LAUNCHING
+from clew.core.containers.state import Container
+from clew.core.events.base import Event
+from clew.core.nodes.protocol import ContainerOrder, LaunchOrder, OwnLaunch, SharedLaunch
+from clew.core.nodes.state import Node
+from clew.core.state.cluster import Cluster
+
+Variables = Callable[[Application, Container], dict[str, str]]
+"""Gives those of a container's variables that take a key: its sealed environment, its token, or both."""
+
+PAGE_BYTES = 2**20
+_PORT_VARIABLES = ("CLEW_GANG_PORT", "MASTER_PORT")
+
+
+class Page(NamedTuple):
+    containers: tuple[ContainerOrder, ...]
+    launches: tuple[SharedLaunch, ...]
+    more_after: int | None
+
+
+def paged_orders(cluster: Cluster, node: Node, after: int, environment: Variables, token: Variables) -> Page:
+    """Every container, and the oldest launches of those that have changed since position `after`."""
+    launches: dict[str, SharedLaunch] = {}
+    size, more_after = 0, None
+    for container in launching(cluster, node):
+        if container.changed <= after:
+            continue
+        if size >= PAGE_BYTES:
+            more_after = container.changed - 1
+            break
+        app = cluster.applications[container.application_id]
+        owner = container.id if container.launch else app.id
+        if owner not in launches:
+            launches[owner] = SharedLaunch(_shared(app, container, environment), {})
+            size += len(json.encode(launches[owner]))
+        own = launches[owner].containers[container.id] = _own(node, app, container, token)
+        size += len(json.encode(own))
+    containers = tuple(_order(container) for container in _launched(cluster, node))
+    return Page(containers, tuple(launches.values()), more_after)
+
+
+def orders_for(cluster: Cluster, node: Node, secrets: Variables) -> tuple[ContainerOrder, ...]:
+    """The newest launches are left out, with their containers, until the starts of older ones have been reported."""
+    launches: dict[str, LaunchOrder] = {}
+    size = 0
+    for container in launching(cluster, node):
+        if size >= PAGE_BYTES:
+            break
+        app = cluster.applications[container.application_id]
+        launches[container.id] = _own(node, app, container, lambda *_: {}).complete(_shared(app, container, secrets))
+        size += len(json.encode(launches[container.id]))
+    return tuple(
+        replace(_order(container), launch=launches.get(container.id))
+        for container in _launched(cluster, node)
+        if container.phase is not LAUNCHING or container.id in launches
+    )
+
+
+def launching(cluster: Cluster, node: Node) -> list[Container]:
+    """In the order of their last change. One event changes one container, so no two have the same position."""
+    found = (container for container in _launched(cluster, node) if container.phase is LAUNCHING)
+    return sorted(found, key=lambda container: container.changed)
+
+
+def fail_launch(cluster: Cluster, container: Container, reason: str, now: int) -> Iterator[Event]:
+    """A launch cannot be put in any orders. If it is the application's own, another try would meet the same."""
+    app = cluster.applications[container.application_id]
+    if container.launch is None and app.live:
+        yield from end_application(cluster, app, ApplicationState.FAILED, reason, now, exit_status=COULD_NOT_START)
+    else:
+        yield from stop_container(cluster, container, COULD_NOT_START, reason, now)
+
+
+def _launched(cluster: Cluster, node: Node) -> Iterator[Container]:
+    containers = (cluster.containers[container_id] for container_id in node.containers)
+    return (container for container in containers if container.phase is not GRANTED)
+
+
+def _order(container: Container) -> ContainerOrder:
+    return ContainerOrder(
+        container_id=container.id,
+        resource=container.size,
+        version=container.version,
+        # A size that is not under trial is what the container is charged for, so it must be enforced.
+        force=container.resize.force if container.resize else True,
+        launching=container.phase is LAUNCHING,
+        preempt_at=container.preemption.stop_at if container.preemption else None,
+        stop_grace_ms=container.stop.grace_ms if container.stop else None,
+    )
+
+
+def _shared(app: Application, container: Container, environment: Variables) -> LaunchOrder:
+    launch = container.launch or app.spec.launch
+    return LaunchOrder(
+        user=app.user,
+        command=launch.command,
+        env=environment(app, container),
+        files=launch.files,
+        chdir=launch.chdir,
+        disk_mb=launch.disk_mb,
+    )
+
+
+def _own(node: Node, app: Application, container: Container, token: Variables) -> OwnLaunch:
+    env = token(app, container) | {
+        "CLEW_APPLICATION_ID": app.id,
+        "CLEW_ATTEMPT_ID": container.attempt_id,
+        "CLEW_CONTAINER_ID": container.id,
+    }
+    if container.task is not None:
+        env |= {"CLEW_TASK_INDEX": str(container.task), "CLEW_TASK_COUNT": str(app.spec.tasks)}
+    leads_gang = app.spec.gang and container.task == 0
+    if app.spec.gang:
+        host, port = app.attempt.gang_address or (node.description.host, 0)
+        env |= {"CLEW_GANG_HOST": host, "MASTER_ADDR": host, **dict.fromkeys(_PORT_VARIABLES, str(port))}
+        env |= {"RANK": str(container.task), "WORLD_SIZE": str(app.spec.tasks)}
+    return OwnLaunch(env, _PORT_VARIABLES if leads_gang else ())

@@ -1,0 +1,121 @@
+"""What must be true of the state after every decision. Everything is counted again from containers and asks."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from clew.core.applications.asks import Purpose
+from clew.core.applications.decisions import is_stopped_in_batches, leftovers
+from clew.core.applications.lifecycle import ApplicationState
+from clew.core.containers.lifecycle import COMPLETE
+from clew.core.events.leadership import Origin
+from clew.core.nodes.lifecycle import PRESENT, NodeState
+from clew.core.resources import ZERO, Resource
+from clew.core.state.accounting import size_of
+from clew.core.state.backlog import Load
+from clew.core.state.cluster import Cluster
+
+
+def violations(cluster: Cluster) -> list[str]:
+    """Empty if all is well. Capacities and limits bind decisions and not history, so they are not checked here."""
+    found = [f"{what} is {has!r}, and should be {due!r}" for what, has, due in _tallies(cluster) if has != due]
+    return found + list(_lifecycles(cluster))
+
+
+def _tallies(cluster: Cluster) -> Iterator[tuple[str, object, object]]:
+    sums: defaultdict[tuple[str, ...], Resource] = defaultdict(lambda: ZERO)
+    counts: Counter[tuple[str, str]] = Counter()
+    for app in cluster.applications.values():
+        used = Resource.total(container.resource for container in app.containers.values())
+        pending = Resource.total(ask.demand.resource * ask.pending for ask in app.asks.values())
+        yield f"What {app.id} uses", app.used, used
+        yield f"What {app.id} awaits", app.pending, pending
+        for container in app.containers.values():
+            sums["node", container.node or ""] += container.resource
+            counts["slots", container.node or ""] += not container.resource.vcores
+            if container.purpose is Purpose.MASTER:
+                sums["masters", app.queue] += container.resource
+        if reservation := cluster.reservation_of(app):
+            sums["reservation", reservation.id] += used
+        running = app.live and app.launch_time > 0
+        counts["user", app.user] += running
+        for queue in cluster.queues[app.queue].chain:
+            sums["used", queue.path] += used
+            sums["used", queue.path, app.user] += used
+            sums["pending", queue.path] += pending
+            counts["live", queue.path] += app.live
+            counts["running", queue.path] += running
+    for path, queue in cluster.queues.items():
+        yield f"What {path} uses", queue.used, sums["used", path]
+        yield f"What {path} awaits", queue.pending, sums["pending", path]
+        yield f"What masters in {path} use", queue.used_by_masters, sums["masters", path]
+        yield f"The number of live applications in {path}", queue.live_apps, counts["live", path]
+        yield f"The number of running applications in {path}", queue.running_apps, counts["running", path]
+        for user, amount in queue.used_by.items():
+            yield f"What {user} uses in {path}", amount, sums["used", path, user]
+    for user, count in cluster.running_by_user.items():
+        yield f"The number of applications that {user} runs", count, counts["user", user]
+    for node in cluster.nodes.values():
+        yield f"What is used on {node.name}", node.used, sums["node", node.name]
+        yield f"The number of containers with no vcores on {node.name}", node.used_slots, counts["slots", node.name]
+    for reservation in cluster.reservations.values():
+        yield f"What {reservation.id} uses", reservation.used, sums["reservation", reservation.id]
+    in_service = (node.capacity for node in cluster.nodes.values() if node.state is NodeState.RUNNING)
+    yield "The cluster's capacity", cluster.capacity, Resource.total(in_service)
+    yield from _indexes(cluster)
+
+
+def _indexes(cluster: Cluster) -> Iterator[tuple[str, object, object]]:
+    apps = cluster.applications.values()
+    containers = [container for app in apps for container in app.containers.values()]
+    holders = [(ask, ask.hold) for app in apps for ask in app.asks.values() if ask.hold]
+    loads: defaultdict[str, Load] = defaultdict(Load)
+    for app in apps:
+        loads[app.user].applications += 1
+        loads[app.user].size += size_of(app)
+    yield "Each user's backlog", cluster.backlog.by_user, dict(loads)
+    yield "The set of live containers", set(cluster.containers), {each.id for each in containers}
+    yield "The set of warned containers", set(cluster.preempting), {each.id for each in containers if each.preemption}
+    placed = {(name, each) for name, node in cluster.nodes.items() for each in node.containers}
+    yield "The nodes' containers", placed, {(each.node, each.id) for each in containers if each.node}
+    yield "The set of holds", set(cluster.queues.root.holds), {ask for ask, _ in holders}
+    held = {(name, ask) for name, holds in cluster.holds.items() for ask in holds}
+    yield "The held nodes", held, {(name, ask) for ask, hold in holders for name in hold.nodes}
+    awaited = {(name, ask) for name, holds in cluster.awaited.items() for ask in holds}
+    yield "The awaited applications", awaited, {(name, ask) for ask, hold in holders for name in hold.awaited}
+    yield "The suspended nodes", cluster.suspended, {name for name, node in cluster.nodes.items() if node.suspension}
+    deadlines = [(each.id, each.due) for each in containers] + [(app.id, app.deadline) for app in apps if app.live]
+    deadlines += [(app.retry_timer, app.retries.due) for app in apps if app.retries]
+    deadlines += [(node.timer, node.due) for node in cluster.nodes.values()]
+    deadlines += [(token.id, token.expiry_time) for token in cluster.tokens.values()]
+    deadlines += [(reservation.id, reservation.due) for reservation in cluster.reservations.values()]
+    timers = {(subject, key[0]) for key, subject in cluster.timers.order}
+    yield "The set of timers", timers, {(subject, due) for subject, due in deadlines if due is not None}
+
+
+def _lifecycles(cluster: Cluster) -> Iterator[str]:
+    # Recorded history has stops that nobody wrote down.
+    ours = cluster.identity is None or cluster.identity.origin is not Origin.IMPORTED
+    for node in cluster.nodes.values():
+        if node.state is NodeState.RUNNING and (node.drained or node.suspension or node.problem is not None):
+            yield f"{node.name} is in service, though it is drained, suspended or unhealthy"
+    for app in cluster.applications.values():
+        if app.state is ApplicationState.SUBMITTED or not app.attempts:
+            yield f"{app.id} has no attempt"
+            continue
+        if any(attempt.under_way for attempt in app.attempts[: -1 if app.live else None]):
+            yield f"{app.id} has an attempt under way that should have ended"
+        if not app.live and app.asks:
+            yield f"{app.id} has ended, and still asks for room"
+        settled = not is_stopped_in_batches(cluster, app)
+        if settled and app.live and not app.attempt.under_way and not app.containers:
+            yield f"{app.id} is live, and has no attempt under way"
+        for ask in app.asks.values():
+            if ask.hold and not 0 < ask.hold.count <= ask.pending:
+                yield f"{app.id} holds room for {ask.hold.count} containers, and wants {ask.pending}"
+        if ours and settled:
+            yield from (f"{container.id} runs on after the end of its attempt" for container in leftovers(app))
+        for container in app.containers.values():
+            if container.phase is COMPLETE:
+                yield f"{container.id} is complete, and still has its room"
+            elif container.node and cluster.nodes[container.node].state not in PRESENT:
+                yield f"{container.id} is on {container.node}, which is gone"

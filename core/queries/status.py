@@ -1,0 +1,62 @@
+"""The cluster at a glance."""
+
+from collections import Counter
+
+from msgspec import Struct
+
+from clew.core.applications.lifecycle import ApplicationState
+from clew.core.commands.base import Query
+from clew.core.events.leadership import Origin
+from clew.core.nodes.lifecycle import NodeState
+from clew.core.queries.base import QueryContext
+from clew.core.resources import Resource
+
+
+class ClusterMetrics(Struct, frozen=True, kw_only=True):
+    cluster_id: str
+    origin: Origin | None
+    leader: str | None
+    """Its URL."""
+    epoch: int
+    id_timestamp: int
+    """In the ids that the leader issues: about when it began to lead."""
+    position: int
+    time: int
+    """Of the last event."""
+    nodes: dict[NodeState, int]
+    applications: dict[ApplicationState, int]
+    containers: int
+    capacity: Resource
+    """Of the nodes that take new containers."""
+    used: Resource
+    pending: Resource
+    format_level: int = 1
+    """Chooses the schemas that the leader writes. `clew upgrade` raises it."""
+    clock_offset_ms: int = 0
+    """How far the answering server's clock is ahead of the cluster's time. Negative if behind, and 0 if they agree."""
+
+
+class GetClusterMetrics(Query[ClusterMetrics], frozen=True):
+    """Counts of nodes and applications by state, what is used and awaited, and who leads."""
+
+    def answer(self, view: QueryContext) -> ClusterMetrics:
+        cluster = view.cluster
+        nodes = Counter(node.state for node in cluster.nodes.values())
+        applications = Counter(app.state for app in cluster.applications.values() if app.live)
+        applications.update(cluster.finished)
+        return ClusterMetrics(
+            cluster_id=cluster.id,
+            origin=cluster.identity.origin if cluster.identity else None,
+            leader=cluster.leader.url if cluster.leader else None,
+            epoch=cluster.epoch,
+            id_timestamp=cluster.leader.id_timestamp if cluster.leader else 0,
+            position=cluster.position,
+            time=cluster.time,
+            nodes={state: nodes[state] for state in NodeState},
+            applications={state: applications[state] for state in ApplicationState},
+            containers=len(cluster.containers),
+            capacity=cluster.capacity,
+            used=cluster.queues.root.used,
+            pending=cluster.queues.root.pending,
+            format_level=cluster.format_level,
+        )

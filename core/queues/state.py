@@ -1,0 +1,175 @@
+"""The queue tree: the configuration resolved against the cluster's size, with each queue's tallies."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, NamedTuple
+
+from msgspec.structs import replace
+
+from clew.core.errors import InvalidRequestError
+from clew.core.queues import placement
+from clew.core.queues.config import ROOT, QueueConfig, QueueSettings, SharingConfig
+from clew.core.queues.lifecycle import QUEUE, QueueState
+from clew.core.resources import ZERO, Resource
+
+if TYPE_CHECKING:
+    from clew.core.applications.asks import Ask, Hold
+    from clew.core.applications.state import Application
+    from clew.core.scheduling.ceilings import Ceiling
+    from clew.core.state.cluster import Cluster
+
+_INHERITED = (
+    "max_master_share",
+    "labels",
+    "default_labels",
+    "default_priority",
+    "default_lifetime_ms",
+    "max_lifetime_ms",
+    "preempt_for_min_after_ms",
+    "preempt_for_share_after_ms",
+    "preempt_share_threshold",
+)
+
+
+class Bounds(NamedTuple):
+    """A queue's bounds on a cluster of one size. The maxima name only the types that they limit."""
+
+    capacity: Resource
+    min: Resource
+    """A parent is guaranteed at least what its children are."""
+    max: dict[str, int]
+    user_max: dict[str, int]
+
+
+class Queue:
+    def __init__(self, tree: QueueTree, config: QueueConfig, *, declared: bool) -> None:
+        self.path = config.path
+        self.is_parent = config.is_parent
+        self.template = config.template
+        self.declared = declared
+        self.parent = tree[config.path.rpartition(".")[0]] if config.path != ROOT else None
+        self.chain: tuple[Queue, ...] = (self, *self.parent.chain) if self.parent else (self,)
+        """Itself, then its ancestors up to the root."""
+        self.children: list[Queue] = []
+        self.settings: QueueSettings = config.settings
+        if self.parent:
+            self.settings = _inherit(config.settings, self.parent.settings)
+        self.state = QUEUE.initial
+        self._tree = tree
+        self._bounds: Bounds | None = None
+
+        # Each tally covers everything beneath, but for the last two, which only leaves keep.
+        self.used = ZERO
+        self.pending = ZERO
+        self.used_by: dict[str, Resource] = {}
+        self.live_apps = 0
+        self.running_apps = 0
+        self.holds: dict[Ask, Hold] = {}
+        self.used_by_masters = ZERO
+        self.applications: dict[str, Application] = {}
+
+    @property
+    def bounds(self) -> Bounds:
+        capacity, settings = self._tree.capacity, self.settings
+        if self._bounds is None or self._bounds.capacity is not capacity:
+            most = settings.max.resolve(capacity)
+            least = Resource.of(settings.min.resolve(capacity))
+            least = least.max(Resource.total(child.bounds.min for child in self.children))
+            least = Resource.of({name: min(n, most.get(name, n)) for name, n in least.as_dict().items()})
+            self._bounds = Bounds(capacity, least, most, settings.user_max.resolve(capacity))
+        return self._bounds
+
+    def max_container(self) -> dict[str, int]:
+        largest: dict[str, int] = {}
+        for queue in self.chain:
+            bound = queue.settings.max_container
+            if bound.amounts or bound.percents:
+                for name, amount in bound.resolve(self._tree.capacity).items():
+                    largest[name] = min(amount, largest.get(name, amount))
+        return largest
+
+    def may_use(self, labels: Iterable[str]) -> bool:
+        allowed = self.settings.labels
+        return allowed is None or all(label in allowed for label in labels)
+
+    def leaves(self) -> Iterable[Queue]:
+        return [leaf for child in self.children for leaf in child.leaves()] if self.is_parent else [self]
+
+    def update_lifecycle_state(self, cluster: Cluster) -> None:
+        """Take the lifecycle's steps that a new configuration, or the end of the last application, calls for."""
+        if self.settings.stopped == (self.state is QueueState.RUNNING):
+            self.state = cluster.step(QUEUE, self.state, "stop" if self.settings.stopped else "start")
+        if self.state is QueueState.DRAINING and not self.live_apps:
+            self.state = cluster.step(QUEUE, self.state, "empty")
+
+
+def _inherit(own: QueueSettings, parent: QueueSettings) -> QueueSettings:
+    inherited = {name: getattr(parent, name) for name in _INHERITED if getattr(own, name) is None}
+    return replace(
+        own, stopped=own.stopped or parent.stopped, preemptable=own.preemptable and parent.preemptable, **inherited
+    )
+
+
+class QueueTree(dict[str, Queue]):
+    """Every queue by its path, parents first."""
+
+    def __init__(self, config: SharingConfig, capacity: Resource, created: Iterable[str] = ()) -> None:
+        super().__init__()
+        self.config = config
+        self.staged: SharingConfig | None = None
+        """The parts so far of the next configuration. It is set only in the middle of a decision."""
+        self.capacity = capacity
+        self.is_parent: dict[str, bool] = {}
+        self.steady_shares: dict[str, Resource] = {}
+        self.instantaneous_shares: dict[str, Resource] = {}
+        self.declared_shares: dict[str, Resource] = {}
+        self.ceilings: dict[tuple[Queue, str | None], list[Ceiling]] = {}
+        for declared in config.queues:
+            self._add(Queue(self, declared, declared=True))
+        for path in created:
+            self.create(path)
+
+    @property
+    def root(self) -> Queue:
+        return self[ROOT]
+
+    def preview_leaf(self, path: str) -> Queue:
+        """The leaf that `create` would add."""
+        template = self[path.rpartition(".")[0]].template
+        return Queue(self, QueueConfig(path, settings=template or QueueSettings()), declared=False)
+
+    def create(self, path: str) -> Queue:
+        queue = self._add(self.preview_leaf(path))
+        # A new vector, so that the bounds of its ancestors are worked out again.
+        self.resize(self.capacity + ZERO)
+        return queue
+
+    def _add(self, queue: Queue) -> Queue:
+        self[queue.path] = queue
+        self.is_parent[queue.path] = queue.is_parent
+        if queue.parent:
+            queue.parent.children.append(queue)
+        return queue
+
+    def resize(self, capacity: Resource) -> None:
+        self.capacity = capacity
+        for known in (self.steady_shares, self.instantaneous_shares, self.declared_shares, self.ceilings):
+            known.clear()
+
+    def named(self, name: str) -> Queue:
+        """A queue as a user names it."""
+        return self[placement.resolve(name, self.is_parent)]
+
+    def leaf(self, name: str) -> Queue:
+        queue = self.named(name)
+        if queue.is_parent:
+            example = next((f', such as "{leaf.path}"' for leaf in queue.leaves()), "")
+            raise InvalidRequestError(f"{queue.path} is a parent queue. Name a leaf{example}.")
+        return queue
+
+    def nearest(self, path: str) -> Queue:
+        """The queue, or if it has been removed its closest ancestor."""
+        while path and path not in self:
+            path = path.rpartition(".")[0]
+        return self[path or ROOT]

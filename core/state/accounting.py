@@ -1,0 +1,324 @@
+"""The one place where tallies change: what each application, node, queue, user and reservation uses and awaits.
+
+Only `apply` methods call this. `invariants.py` counts everything again from the containers and asks.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from typing import TYPE_CHECKING
+
+from clew.core.applications.asks import Ask, Demand, Hold, Purpose
+from clew.core.applications.spec import Launch
+from clew.core.containers.state import Charge, Container
+from clew.core.resources import ZERO, Resource
+from clew.core.state.backlog import ask_size, launch_size, submission_size
+
+if TYPE_CHECKING:
+    from clew.core.applications.state import Application
+    from clew.core.queues.state import QueueTree
+    from clew.core.state.cluster import Cluster
+
+
+def add_application(cluster: Cluster, app: Application) -> None:
+    """It may come from a snapshot, with asks and containers."""
+    cluster.applications[app.id] = app
+    cluster.backlog.add(app.user, size_of(app), applications=1)
+
+
+def remove_application(cluster: Cluster, app: Application) -> None:
+    leave_queue(cluster, app)
+    cluster.backlog.add(app.user, -size_of(app), applications=-1)
+    cluster.unswept.pop(app.id, None)
+    del cluster.applications[app.id]
+
+
+def size_of(app: Application) -> int:
+    """Its part of the backlog, in bytes."""
+    size = submission_size(app.spec, app.sealed_env)
+    if app.asks or app.containers:
+        size += sum(ask_size(ask.demand) for ask in app.asks.values() if ask.purpose is Purpose.WORKER)
+        size += sum(launch_size(each.launch, each.sealed_env) for each in app.containers.values() if each.launch)
+    return size
+
+
+def add_launch(cluster: Cluster, container: Container, launch: Launch, sealed_env: bytes) -> None:
+    container.launch, container.sealed_env = launch, sealed_env
+    cluster.backlog.add(cluster.applications[container.application_id].user, launch_size(launch, sealed_env))
+
+
+def add_container(cluster: Cluster, app: Application, container: Container) -> None:
+    cluster.containers[container.id] = app.containers[container.id] = container
+    if container.node is not None:
+        cluster.nodes[container.node].containers[container.id] = app.nodes[container.node] = None
+    if not container.resource.vcores:
+        _use_slots(cluster, container, 1)
+    if not app.launch_time:
+        app.launch_time = cluster.time
+        _count(cluster, app, live=0, running=1)
+    _use(cluster, app, container, container.resource)
+    if container.resource:
+        container.charges.append(Charge(cluster.time, app.queue, container.resource))
+
+
+def charge(cluster: Cluster, container: Container, resource: Resource) -> None:
+    """Make `resource` what the container is charged for."""
+    if resource != container.resource:
+        app = cluster.applications[container.application_id]
+        change = resource - container.resource
+        _use(cluster, app, container, change)
+        if change.memory_mb < 0 or change.vcores < 0:
+            expect_release(cluster, container)
+        if slots := bool(container.resource.vcores) - bool(resource.vcores):
+            _use_slots(cluster, container, slots)
+            expect_release(cluster, container)
+        container.resource = resource
+        container.charges.append(Charge(cluster.time, app.queue, resource))
+
+
+def remove_container(cluster: Cluster, app: Application, container: Container) -> None:
+    _use(cluster, app, container, container.resource * -1)
+    if not container.resource.vcores:
+        _use_slots(cluster, container, -1)
+    expect_release(cluster, container)
+    if container.launch:
+        cluster.backlog.add(app.user, -launch_size(container.launch, container.sealed_env))
+    del cluster.containers[container.id], app.containers[container.id]
+    if container.node is not None:
+        del cluster.nodes[container.node].containers[container.id]
+
+
+def expect_release(cluster: Cluster, container: Container) -> None:
+    """Note that a container's room is free, or will be sooner than was thought, for whatever waits on it."""
+    app = cluster.applications[container.application_id]
+    cluster.changes.eased_queues[app.queue, app.user] = None
+    if container.node is not None:
+        cluster.changes.eased_nodes[container.node] = None
+
+
+def _use(cluster: Cluster, app: Application, container: Container, change: Resource) -> None:
+    if app.consumed_until != cluster.time:
+        app.consumed = app.consumption(cluster.time)
+    app.consumed_until = cluster.time
+    app.used += change
+    if container.node is not None:
+        node = cluster.nodes[container.node]
+        node.free -= change
+        cluster.vacancies.stale.add(node.name)
+    _use_queue(cluster, app, change, change if container.purpose is Purpose.MASTER else None)
+
+
+def _use_slots(cluster: Cluster, container: Container, change: int) -> None:
+    if container.node is not None:
+        cluster.nodes[container.node].used_slots += change
+
+
+def _use_queue(cluster: Cluster, app: Application, change: Resource, by_master: Resource | None) -> None:
+    leaf = cluster.queues[app.queue]
+    for queue in leaf.chain:
+        queue.used += change
+        queue.used_by[app.user] = queue.used_by.get(app.user, ZERO) + change
+    if by_master is not None:
+        leaf.used_by_masters += by_master
+    if app.spec.reservation_id and (reservation := cluster.reservation_of(app)):
+        reservation.used += change
+        cluster.changes.applications.update(reservation.applications)
+
+
+def add_ask(cluster: Cluster, app: Application, ask: Ask) -> None:
+    app.asks[ask.key] = ask
+    _weigh_ask(cluster, app, ask, 1)
+
+
+def change_demand(cluster: Cluster, app: Application, ask: Ask, demand: Demand) -> None:
+    """The ask is left with nothing pending."""
+    _withdraw(cluster, app, ask)
+    ask.demand = demand
+    _weigh_ask(cluster, app, ask, 1)
+
+
+def _weigh_ask(cluster: Cluster, app: Application, ask: Ask, sign: int) -> None:
+    """Only a master can have many asks, or large ones."""
+    if ask.purpose is Purpose.WORKER:
+        cluster.backlog.add(app.user, sign * ask_size(ask.demand))
+
+
+def recount(cluster: Cluster, app: Application, ask: Ask, count: int, granted: int) -> None:
+    before = ask.pending
+    ask.count, ask.granted = count, granted
+    cluster.changes.asks[ask] = None
+    relief = ask.demand.resource * (before - ask.pending)
+    app.pending -= relief
+    for queue in cluster.queues[app.queue].chain:
+        queue.pending -= relief
+
+
+def satisfy(cluster: Cluster, app: Application, ask: Ask, node: str | None) -> None:
+    """Count one grant against an ask, and against its hold: on the same node if that was held, else on the last."""
+    recount(cluster, app, ask, ask.count, ask.granted + 1)
+    ask.granted_at = cluster.time
+    hold = ask.hold
+    if hold is None:
+        return
+    # A gang is granted in one decision, so its hold has done its work.
+    if hold.count == 1 or ask.demand.gang:
+        set_hold(cluster, app, ask, None)
+        return
+    hold.count -= 1
+    if hold.nodes:
+        name = node if node is not None and node in hold.nodes else next(reversed(hold.nodes))
+        hold.nodes[name] -= 1
+        if not hold.nodes[name]:
+            del hold.nodes[name]
+            _index(cluster.holds, [name], ask, None)
+        _ease(cluster, app, [name])
+
+
+def drop_ask(cluster: Cluster, app: Application, ask: Ask) -> None:
+    _withdraw(cluster, app, ask)
+    del app.asks[ask.key]
+
+
+def _withdraw(cluster: Cluster, app: Application, ask: Ask) -> None:
+    set_hold(cluster, app, ask, None)
+    if ask.pending:
+        recount(cluster, app, ask, ask.granted, ask.granted)
+    _weigh_ask(cluster, app, ask, -1)
+
+
+def set_hold(cluster: Cluster, app: Application, ask: Ask, hold: Hold | None) -> None:
+    if ask.hold:
+        _list_hold(cluster, app, ask, ask.hold, listed=False)
+        cluster.changes.ended_holds[app.queue] = None
+    ask.hold = hold
+    if hold:
+        _list_hold(cluster, app, ask, hold, listed=True)
+
+
+def drop_holds(cluster: Cluster, app: Application) -> None:
+    for ask in app.asks.values():
+        set_hold(cluster, app, ask, None)
+
+
+def _list_hold(cluster: Cluster, app: Application, ask: Ask, hold: Hold, *, listed: bool) -> None:
+    for queue in cluster.queues[app.queue].chain:
+        if listed:
+            queue.holds[ask] = hold
+        else:
+            del queue.holds[ask]
+    _index(cluster.holds, hold.nodes, ask, hold if listed else None)
+    _index(cluster.awaited, hold.awaited, ask, hold if listed else None)
+    cluster.changes.asks[ask] = None
+    cluster.changes.applications.update(dict.fromkeys((app.id, *hold.awaited)))
+    _ease(cluster, app, hold.nodes)
+
+
+def _index(index: dict[str, dict[Ask, Hold]], names: Iterable[str], ask: Ask, hold: Hold | None) -> None:
+    for name in names:
+        if hold:
+            index.setdefault(name, {})[ask] = hold
+        else:
+            del index[name][ask]
+            if not index[name]:
+                del index[name]
+
+
+def _ease(cluster: Cluster, app: Application, nodes: Collection[str]) -> None:
+    cluster.vacancies.stale.update(nodes)
+    cluster.changes.eased_nodes.update(dict.fromkeys(nodes))
+    cluster.changes.eased_queues[app.queue, app.user] = None
+
+
+def enter_queue(cluster: Cluster, app: Application) -> None:
+    """Charge an application's queue, and its reservation, for all that it has."""
+    cluster.queues[app.queue].applications[app.id] = app
+    if reservation := cluster.reservation_of(app):
+        reservation.applications[app.id] = None
+    _tally(cluster, app, 1)
+
+
+def leave_queue(cluster: Cluster, app: Application) -> None:
+    _tally(cluster, app, -1)
+    del cluster.queues[app.queue].applications[app.id]
+    if reservation := cluster.reservation_of(app):
+        del reservation.applications[app.id]
+
+
+def move(cluster: Cluster, app: Application, target: str) -> None:
+    drop_holds(cluster, app)
+    cluster.changes.eased_queues[app.queue, app.user] = None
+    leave_queue(cluster, app)
+    app.queue = target
+    enter_queue(cluster, app)
+    for container in app.containers.values():
+        container.charges.append(Charge(cluster.time, target, container.resource))
+
+
+def recount_queues(cluster: Cluster) -> None:
+    """Fill the tallies of a state that came from a snapshot."""
+    for reservation in cluster.reservations.values():
+        reservation.used, reservation.applications = ZERO, {}
+    for app in cluster.applications.values():
+        enter_queue(cluster, app)
+        for ask in app.asks.values():
+            if ask.hold:
+                _list_hold(cluster, app, ask, ask.hold, listed=True)
+    _follow_settings(cluster)
+
+
+def replace_queues(cluster: Cluster, tree: QueueTree) -> None:
+    """The new tree has a leaf for each that is in use, which takes over its tallies. Held room is let go."""
+    for ask in list(cluster.queues.root.holds):
+        set_hold(cluster, cluster.applications[ask.application_id], ask, None)
+    for old in cluster.queues.values():
+        if old.applications:
+            leaf = tree[old.path]
+            leaf.applications, leaf.used_by_masters = old.applications, old.used_by_masters
+            used_by = [(user, used) for user, used in old.used_by.items() if used]
+            for queue in leaf.chain:
+                queue.used += old.used
+                queue.pending += old.pending
+                queue.live_apps += old.live_apps
+                queue.running_apps += old.running_apps
+                for user, used in used_by:
+                    queue.used_by[user] = queue.used_by.get(user, ZERO) + used
+    cluster.queues = tree
+    _follow_settings(cluster)
+
+
+def _follow_settings(cluster: Cluster) -> None:
+    for queue in cluster.queues.values():
+        queue.update_lifecycle_state(cluster)
+    cluster.changes.everything = True
+
+
+def count_finish(cluster: Cluster, app: Application) -> None:
+    """An application stops counting against limits on their number when it ends, though its containers linger."""
+    _count(cluster, app, live=-1, running=-1 if app.launch_time else 0)
+
+
+def _tally(cluster: Cluster, app: Application, sign: int) -> None:
+    if app.used:
+        ids = (attempt.master_container_id for attempt in app.attempts)
+        masters = Resource.total(app.containers[each].resource for each in ids if each in app.containers)
+        _use_queue(cluster, app, app.used * sign, masters * sign)
+    if app.pending:
+        for queue in cluster.queues[app.queue].chain:
+            queue.pending += app.pending * sign
+    if app.live:
+        _count(cluster, app, live=sign, running=sign if app.launch_time else 0)
+
+
+def _count(cluster: Cluster, app: Application, *, live: int, running: int) -> None:
+    for queue in cluster.queues[app.queue].chain:
+        queue.running_apps += running
+        if live:
+            queue.live_apps += live
+            if queue.live_apps == (1 if live > 0 else 0):
+                cluster.queues.instantaneous_shares.clear()
+                cluster.changes.shares = True
+                queue.update_lifecycle_state(cluster)
+    if running:
+        cluster.running_by_user[app.user] = cluster.running_by_user.get(app.user, 0) + running
+    if live < 0:
+        cluster.changes.ended_applications[app.queue, app.user] = None

@@ -1,0 +1,64 @@
+"""Keeps the record of failed containers, for retries, and of the strikes against nodes. Only `apply` methods call this.
+
+It records facts alone. `applications/retry_policy.py` and `nodes/suspensions.py` decide what follows from them.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from clew.core.applications.retry_state import WORKERS, Failure, Retries, unit_of
+from clew.core.containers.exits import ExitStatus
+from clew.core.nodes.lifecycle import PRESENT
+from clew.core.nodes.state import Node, Strikes
+
+if TYPE_CHECKING:
+    from clew.core.applications.state import Application
+    from clew.core.containers.state import Container
+    from clew.core.state.cluster import Cluster
+
+_USERS_KEPT = 2
+
+
+def note_start(cluster: Cluster, app: Application, container: Container, node: Node) -> None:
+    """A start clears its node's record, and shows that the earlier failures to start this work were their nodes'."""
+    node.strikes, node.strikes_from, node.suspensions = None, cluster.position, 0
+    for failure in app.failures_of(container):
+        if failure.unproven:
+            failure.unproven = False
+            other = cluster.nodes.get(failure.node)
+            if other and failure.position > other.strikes_from:
+                _strike(other, app.user, failure)
+
+
+def note_end(cluster: Cluster, app: Application, container: Container, *, launched: bool) -> None:
+    if container.node is None or not app.live or container.exit_status == ExitStatus.PREEMPTED:
+        return
+    node, unit = cluster.nodes[container.node], unit_of(container, gang=app.spec.gang)
+    if node.drained and container.stop and container.exit_status == ExitStatus.ABORTED:
+        return
+    if container.exit_status == ExitStatus.SUCCESS:
+        if app.retries and unit >= 0:
+            app.retries.failures.pop(unit, None)
+        return
+    reported = launched and container.stop is None and node.state in PRESENT
+    failure = Failure.of(container, cluster.position, reported=reported)
+    if unit == WORKERS:
+        # Its master decides what follows a worker's own failure, its release, or the loss of its node.
+        relevant = reported and (failure.is_interruption or failure.unproven)
+    else:
+        # The containers of an attempt that has failed are stopped, which is not another failure.
+        relevant = unit >= 0 or (container.attempt_id == app.attempt.id and app.attempt.under_way)
+    if relevant:
+        app.retries = app.retries or Retries()
+        app.retries.add(unit, failure)
+
+
+def _strike(node: Node, user: str, failure: Failure) -> None:
+    strikes = node.strikes = node.strikes or Strikes()
+    strikes.count += 1
+    strikes.node_faults += failure.node_fault is not None
+    if user not in strikes.users and len(strikes.users) < _USERS_KEPT:
+        strikes.users.append(user)
+    # Everyone may read about a node, and other diagnostics may quote the job's command.
+    strikes.last = failure.node_fault or f"The last ended with status {failure.exit_status}."

@@ -1,0 +1,138 @@
+"""Work that is over. Nothing here changes again, so it can leave memory as soon as an archive holds it."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+from operator import attrgetter
+from typing import Protocol
+
+from clew.core.applications.filters import ApplicationFilter
+from clew.core.applications.state import Application
+from clew.core.containers.state import Container
+from clew.core.reservations.state import Reservation
+
+FinishedRecord = Application | Container | Reservation
+
+_READ_AT_ONCE = 100
+
+
+class Archive(Protocol):
+    position: int
+    """It holds all that had ended by then."""
+
+    def application(self, application_id: str) -> Application | None: ...
+
+    def submitted_as(self, user: str, request_id: str) -> Application | None: ...
+
+    def applications(self, wanted: ApplicationFilter, before: int, limit: int) -> list[Application]:
+        """The newest that match, among those submitted before the position."""
+
+    def container(self, container_id: str) -> Container | None: ...
+
+    def changed_containers(self, application_id: str, after: int, until: int) -> Iterator[Container]:
+        """Those that ended between two positions, in the order of their ending."""
+
+    def numbered_containers(self, application_id: str, numbers: Sequence[int]) -> list[Container]:
+        """Each must be one that it holds."""
+
+    def reservation(self, reservation_id: str) -> Reservation | None: ...
+
+    def reservations(self, until: int) -> Iterator[Reservation]: ...
+
+
+class FinishedStore:
+    """The recent past in memory, in front of the archive, if there is one.
+
+    The iterators that it gives read the archive a little at a time, and stay valid while the state changes.
+    """
+
+    def __init__(self, archive: Archive | None = None) -> None:
+        self.archive = archive
+        self.unarchived: list[FinishedRecord] = []
+        """In the order of their ending. Whoever writes the archive takes them from here, and then calls `forget`."""
+        self._applications: dict[str, Application] = {}
+        self._requests: dict[tuple[str, str | None], Application] = {}
+        self._containers: dict[str, dict[str, Container]] = {}
+        self._reservations: dict[str, Reservation] = {}
+
+    def keep_application(self, app: Application) -> None:
+        self._applications[app.id] = self._requests[app.user, app.request_id] = app
+        self.unarchived.append(app)
+
+    def keep_container(self, container: Container) -> None:
+        self._containers.setdefault(container.application_id, {})[container.id] = container
+        self.unarchived.append(container)
+
+    def keep_reservation(self, reservation: Reservation) -> None:
+        self._reservations[reservation.id] = reservation
+        self.unarchived.append(reservation)
+
+    def forget(self, archived: Iterable[FinishedRecord]) -> None:
+        for record in archived:
+            if isinstance(record, Container):
+                siblings = self._containers[record.application_id]
+                del siblings[record.id]
+                if not siblings:
+                    del self._containers[record.application_id]
+            elif isinstance(record, Application):
+                del self._applications[record.id]
+                self._requests.pop((record.user, record.request_id), None)
+            else:
+                del self._reservations[record.id]
+
+    def application(self, application_id: str) -> Application | None:
+        found = self._applications.get(application_id)
+        return found or (self.archive.application(application_id) if self.archive else None)
+
+    def submitted_as(self, user: str, request_id: str) -> Application | None:
+        found = self._requests.get((user, request_id))
+        return found or (self.archive.submitted_as(user, request_id) if self.archive else None)
+
+    def applications(self, wanted: ApplicationFilter, before: int, limit: int) -> list[Application]:
+        """At least the newest `limit` that match, in no order."""
+        recent = [app for app in self._applications.values() if app.position < before and wanted.matches(app)]
+        return [*recent, *self.archived_applications(wanted, before, limit)]
+
+    def recent_applications(self) -> list[Application]:
+        """Those that the archive does not hold yet, in no order."""
+        return list(self._applications.values())
+
+    def archived_applications(self, wanted: ApplicationFilter, before: int, limit: int) -> Iterator[Application]:
+        """The newest that match, among those submitted before the position."""
+        while self.archive and (size := min(limit, _READ_AT_ONCE)):
+            yield from (page := self.archive.applications(wanted, before, size))
+            if len(page) < size:
+                return
+            before, limit = page[-1].position, limit - size
+
+    def container(self, application_id: str, container_id: str) -> Container | None:
+        found = self._containers.get(application_id, {}).get(container_id)
+        return found or (self.archive.container(container_id) if self.archive else None)
+
+    def containers(self, application_id: str, changed_after: int = 0) -> Iterator[Container]:
+        """Those that have ended since the position, in the order of their ending."""
+        recent = [each for each in self._containers.get(application_id, {}).values() if each.changed > changed_after]
+        archive = self.archive
+        older = archive.changed_containers(application_id, changed_after, archive.position) if archive else ()
+        return chain(older, recent)
+
+    def container_page(self, app: Application, numbers: range) -> Iterator[Container]:
+        """Its containers that have these numbers, live ones too, in order. No others are read."""
+        live = list(app.containers.values())
+        first, end = (bisect_left(live, number, key=attrgetter("number")) for number in (numbers.start, numbers.stop))
+        at_hand = {each.number: each for each in (*live[first:end], *self._containers.get(app.id, {}).values())}
+        for start in range(0, len(numbers), _READ_AT_ONCE):
+            some = numbers[start : start + _READ_AT_ONCE]
+            if self.archive and (archived := [number for number in some if number not in at_hand]):
+                at_hand |= {each.number: each for each in self.archive.numbered_containers(app.id, archived)}
+            yield from (at_hand.pop(number) for number in some if number in at_hand)
+
+    def reservation(self, reservation_id: str) -> Reservation | None:
+        found = self._reservations.get(reservation_id)
+        return found or (self.archive.reservation(reservation_id) if self.archive else None)
+
+    def reservations(self) -> Iterator[Reservation]:
+        older = self.archive.reservations(self.archive.position) if self.archive else ()
+        return chain(older, list(self._reservations.values()))

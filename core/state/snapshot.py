@@ -1,0 +1,99 @@
+"""The live state as one record, from which replay can go on."""
+
+from __future__ import annotations
+
+from msgspec import Struct
+
+from clew.core.access.tokens import Token
+from clew.core.applications.lifecycle import ApplicationState
+from clew.core.applications.state import Application
+from clew.core.events.leadership import ClusterCreated, LeaderElected
+from clew.core.nodes.state import Node
+from clew.core.queues.config import SharingConfig
+from clew.core.queues.state import QueueTree
+from clew.core.request_topic.events import Intake
+from clew.core.reservations.plan import Plan
+from clew.core.reservations.state import Reservation
+from clew.core.resources import Resource
+from clew.core.state import accounting
+from clew.core.state.cluster import Cluster
+from clew.core.state.finished import FinishedStore
+
+
+class Snapshot(Struct, frozen=True):
+    """It shares its parts with the cluster that it was taken from: encode it before the next event."""
+
+    position: int
+    time: int
+    identity: ClusterCreated | None
+    leader: LeaderElected | None
+    resigned: bool
+    config: SharingConfig
+    created_queues: list[str]
+    capacity: Resource
+    nodes: list[Node]
+    applications: list[Application]
+    reservations: list[Reservation]
+    tokens: list[Token]
+    finished: dict[ApplicationState, int]
+    intake: Intake
+
+    @staticmethod
+    def of(cluster: Cluster) -> Snapshot:
+        return Snapshot(
+            cluster.position,
+            cluster.time,
+            cluster.identity,
+            cluster.leader,
+            cluster.resigned,
+            cluster.queues.config,
+            [queue.path for queue in cluster.queues.values() if not queue.declared],
+            cluster.capacity,
+            list(cluster.nodes.values()),
+            list(cluster.applications.values()),
+            list(cluster.reservations.values()),
+            list(cluster.tokens.values()),
+            cluster.finished,
+            cluster.intake,
+        )
+
+    def restore(self, past: FinishedStore) -> Cluster:
+        cluster = Cluster(past)
+        cluster.position, cluster.time, cluster.resigned = self.position, self.time, self.resigned
+        cluster.identity, cluster.leader, cluster.finished = self.identity, self.leader, self.finished
+        cluster.intake = self.intake
+        cluster.queues = QueueTree(self.config, self.capacity, self.created_queues)
+        for node in self.nodes:
+            cluster.nodes[node.name] = node
+            cluster.set_timer(node.timer, node.due)
+            if node.suspension:
+                cluster.suspended.add(node.name)
+        cluster.vacancies.stale.update(cluster.nodes)
+        for token in self.tokens:
+            cluster.tokens[token.id] = token
+            cluster.set_timer(token.id, token.expiry_time)
+        for reservation in self.reservations:
+            cluster.reservations[reservation.id] = reservation
+            cluster.plans.setdefault(reservation.queue, Plan()).add(reservation.id, reservation.booking)
+            cluster.set_timer(reservation.id, reservation.due)
+        for app in self.applications:
+            _restore_application(cluster, app)
+        accounting.recount_queues(cluster)
+        return cluster
+
+
+def _restore_application(cluster: Cluster, app: Application) -> None:
+    accounting.add_application(cluster, app)
+    if not app.attempt.under_way:
+        cluster.unswept[app.id] = None
+    if app.request_id is not None:
+        cluster.requests[app.user, app.request_id] = app.id
+    if app.live:
+        cluster.set_timer(app.id, app.deadline)
+    if app.retries:
+        cluster.set_timer(app.retry_timer, app.retries.due)
+    cluster.containers.update(app.containers)
+    for container in app.containers.values():
+        cluster.set_timer(container.id, container.due)
+        if container.preemption:
+            cluster.preempting[container.id] = container

@@ -1,0 +1,57 @@
+"""Work that can be paused, for answers whose cost follows the size of the cluster or of one job.
+
+Such work is a generator that yields wherever it may be paused, and returns its result. A server makes decisions during
+the pauses, so the state can change at every `yield`: copy a collection before going through it, and do not expect its
+members to be live still. A reader that has the state to itself runs the same generator without pausing.
+"""
+
+from collections.abc import Callable, Generator, Iterable
+from typing import TypeVar
+
+from clew.core.commands.base import Query
+from clew.core.queries.base import QueryContext
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+Steps = Generator[None, None, R]
+
+_BATCH = 1_000
+
+
+class LongQuery(Query[R], frozen=True):
+    """A query that a server answers in steps. Each item of the answer is as it was at some moment of the call."""
+
+    def steps(self, view: QueryContext) -> Steps[R]:
+        raise NotImplementedError
+
+    def answer(self, view: QueryContext) -> R:
+        return without_pause(self.steps(view))
+
+
+def without_pause(steps: Steps[R]) -> R:
+    try:
+        while True:
+            next(steps)
+    except StopIteration as finished:
+        result: R = finished.value
+        return result
+
+
+def mapped(convert: Callable[[T], R], items: Iterable[T]) -> Steps[list[R]]:
+    """Convert one item in each step."""
+    results = []
+    for item in list(items):
+        results.append(convert(item))
+        yield
+    return results
+
+
+def scanned(visit: Callable[[list[T]], Iterable[R]], items: Iterable[T]) -> Steps[list[R]]:
+    """Visit a batch of items in each step, and join the results. For work too small to be worth a step for each."""
+    everything = list(items)
+    results: list[R] = []
+    for start in range(0, len(everything), _BATCH):
+        results += visit(everything[start : start + _BATCH])
+        yield
+    return results

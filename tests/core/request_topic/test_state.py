@@ -1,0 +1,37 @@
+"""The intake's memory is bounded, and what it forgets still cannot be obeyed twice."""
+
+from clew.adapters.serialization import from_json, to_json
+from clew.core.request_topic.events import LONGEST_LIFE, REMEMBERED, Intake, RequestAccepted, Seal
+from clew.core.state.cluster import Cluster
+from clew.core.values.units import DAY
+
+NOW = 20_000 * DAY
+
+
+def accept(cluster, numbers, token_id, now=NOW):
+    seals = [Seal(token_id, f"{number:024x}", now + number) for number in numbers]
+    for number, seal in zip(numbers, seals, strict=True):
+        cluster.apply(RequestAccepted(str(number), number, "KillRequest", token_id, seal, "digest", None, None), now)
+    return seals
+
+
+def test_every_seal_is_either_remembered_or_too_old_and_a_flood_harms_no_other_token():
+    cluster = Cluster()
+    seals = accept(cluster, range(1), "quiet") + accept(cluster, range(1, 3 * REMEMBERED + 7), "busy")
+
+    for intake in cluster.intake, from_json(to_json(cluster.intake), Intake):
+        assert all(intake.has_taken(seal) or intake.may_have_forgotten(seal, NOW) for seal in seals)
+        assert sum(map(intake.has_taken, seals)) == REMEMBERED + 7
+        assert all(intake.obeyed("busy", str(number)) for number in range(2 * REMEMBERED + 7, 3 * REMEMBERED + 7))
+        assert intake.obeyed("quiet", "0") is intake.obeyed("quiet", str(3 * REMEMBERED)) is None
+        assert not intake.may_have_forgotten(Seal("quiet", "new", NOW + 1), NOW)
+
+
+def test_a_token_is_forgotten_once_all_its_requests_have_expired():
+    cluster, later = Cluster(), NOW + LONGEST_LIFE
+    (old,) = accept(cluster, range(1), "retired")
+
+    accept(cluster, range(1, 2 * REMEMBERED + 1), "busy", later)
+
+    assert list(cluster.intake.forgotten) == ["busy"]
+    assert cluster.intake.may_have_forgotten(old, later)
