@@ -27,7 +27,7 @@ from clew.core.queues.size_decisions import counts_vcores, granted_size, require
 from clew.core.queues.state import Queue
 from clew.core.reservations.commands import require_own_reservation
 from clew.core.resources import ZERO, format_amount
-from clew.core.scheduling.ceilings import exceeded
+from clew.core.scheduling.quotas import exceeded
 from clew.core.state.cluster import Cluster
 from clew.core.values import limits
 from clew.core.values.units import FOREVER, format_time, plural

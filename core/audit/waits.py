@@ -18,7 +18,7 @@ from clew.core.nodes.events import NodeRecovered, NodeRegistered, NodeResumed
 from clew.core.queues.events import QueuesConfigured
 from clew.core.resources import Resource, format_amount
 from clew.core.scheduling.candidate import Block, Candidate, Obstacle
-from clew.core.scheduling.ceilings import exceeded
+from clew.core.scheduling.quotas import exceeded
 from clew.core.state.cluster import Cluster
 from clew.core.values.units import plural
 

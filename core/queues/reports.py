@@ -12,7 +12,7 @@ from clew.core.queues.config import Order, SharingConfig
 from clew.core.queues.lifecycle import QueueState
 from clew.core.queues.state import Queue, QueueTree
 from clew.core.resources import Resource
-from clew.core.scheduling.shares import instantaneous_share, steady_share
+from clew.core.scheduling.queue_shares import instantaneous_share, steady_share
 from clew.core.values.steps import LongQuery, Steps, mapped
 
 

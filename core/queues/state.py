@@ -16,7 +16,7 @@ from clew.core.resources import ZERO, Resource
 if TYPE_CHECKING:
     from clew.core.applications.asks import Ask, Hold
     from clew.core.applications.state import Application
-    from clew.core.scheduling.ceilings import Ceiling
+    from clew.core.scheduling.quotas import Ceiling
     from clew.core.state.cluster import Cluster
 
 _INHERITED = (

@@ -22,7 +22,7 @@ from clew.core.reservations.lifecycle import ReservationState
 from clew.core.reservations.plan import Plan
 from clew.core.reservations.planner import admit
 from clew.core.reservations.state import Reservation
-from clew.core.scheduling.shares import plan_capacity
+from clew.core.scheduling.queue_shares import plan_capacity
 from clew.core.state.cluster import Cluster
 
 

@@ -10,7 +10,7 @@ from clew.core.reservations.events import (
     ReservedRoomChanged,
 )
 from clew.core.reservations.state import Reservation
-from clew.core.scheduling.shares import plan_capacity
+from clew.core.scheduling.queue_shares import plan_capacity
 from clew.core.state.cluster import Cluster
 from clew.core.values.units import MINUTE
 

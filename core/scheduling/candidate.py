@@ -14,10 +14,10 @@ from clew.core.nodes.state import Node, slots_in
 from clew.core.queues.state import Queue
 from clew.core.resources import Resource
 from clew.core.scheduling.backfill import Claim, delayed_hold
-from clew.core.scheduling.ceilings import Ceiling, ceilings, exceeded
+from clew.core.scheduling.node_index import Shape
+from clew.core.scheduling.queue_shares import instantaneous_share
+from clew.core.scheduling.quotas import Ceiling, ceilings, exceeded
 from clew.core.scheduling.retry_placement import in_retry_order
-from clew.core.scheduling.shares import instantaneous_share
-from clew.core.scheduling.vacancies import Shape
 from clew.core.state.cluster import Cluster
 from clew.core.values.units import FOREVER
 

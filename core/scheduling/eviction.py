@@ -13,14 +13,14 @@ from clew.core.queues.state import Queue
 from clew.core.resources import ZERO, Resource
 from clew.core.scheduling.backfill import promised
 from clew.core.scheduling.candidate import Candidate
-from clew.core.scheduling.ceilings import Ceiling
+from clew.core.scheduling.quotas import Ceiling
 from clew.core.state.cluster import Cluster
 
 Rule = Callable[[Queue, Resource, Resource, list[str]], bool]
 """Whether a queue that would be using so much may lose this much more, to make up a lack of these types."""
 
 
-def comrades(cluster: Cluster, container: Container) -> list[Container]:
+def evicted_together(cluster: Cluster, container: Container) -> list[Container]:
     """The containers that are lost with this one, itself included."""
     app = cluster.applications[container.application_id]
     takes_all = app.spec.gang or (container.purpose is Purpose.MASTER and not app.spec.keep_containers)
@@ -112,7 +112,7 @@ class Eviction:
         for container in self._cheapest_first(containers):
             if self._is_leaving(container) or not left.min(container.resource):
                 continue
-            unit = [each for each in comrades(self._cluster, container) if not self._is_leaving(each)]
+            unit = [each for each in evicted_together(self._cluster, container) if not self._is_leaving(each)]
             if self._may_take(self._cluster.applications[container.application_id], unit, left):
                 self._mark(unit, node)
                 units.append((unit, Resource.total(each.resource for each in unit if each in here)))

@@ -18,10 +18,10 @@ from clew.core.reservations.state import Reservation
 from clew.core.resources import ZERO, Resource
 from clew.core.scheduling.backfill import promised
 from clew.core.scheduling.candidate import Block, Candidate
-from clew.core.scheduling.eviction import Eviction, Rule, comrades
+from clew.core.scheduling.eviction import Eviction, Rule, evicted_together
 from clew.core.scheduling.order import application_key
-from clew.core.scheduling.shares import instantaneous_share
-from clew.core.scheduling.turns import crowding
+from clew.core.scheduling.queue_shares import instantaneous_share
+from clew.core.scheduling.starvation_holds import crowding
 from clew.core.state.cluster import Cluster
 from clew.core.values.units import FOREVER, SECOND, format_time
 
@@ -76,7 +76,7 @@ def _is_needed(cluster: Cluster, container: Container, warning: Preemption) -> b
     claims = [each.demand.resource * h.nodes[warning.for_node] for each, h in holds.items() if h.kind != HoldKind.TURN]
     if not claims:
         return False
-    node, unit = cluster.nodes[warning.for_node], set(comrades(cluster, container))
+    node, unit = cluster.nodes[warning.for_node], set(evicted_together(cluster, container))
     others = (cluster.containers[each] for each in node.containers)
     leaving = Resource.total(c.resource for c in others if (c.stop or c.preemption) and c not in unit)
     return not Resource.total(claims).fits_in(node.free + leaving)

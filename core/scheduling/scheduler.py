@@ -20,9 +20,9 @@ from clew.core.queues.size_decisions import counts_vcores, granted_size
 from clew.core.queues.state import Queue
 from clew.core.reservations.decisions import drop_overbooked
 from clew.core.resources import Resource
-from clew.core.scheduling import overtaking, preemption, turns
+from clew.core.scheduling import preemption, starvation, starvation_holds
 from clew.core.scheduling.candidate import Block, Candidate, Obstacle
-from clew.core.scheduling.lanes import Lane, Lanes, Wake
+from clew.core.scheduling.pending import Lane, Lanes, Wake
 from clew.core.state.cluster import Cluster
 from clew.core.values.units import FOREVER, MINUTE
 
@@ -87,9 +87,9 @@ class Scheduler:
         if not cluster.queues.root.pending:
             return
         yield from end_suspensions_for_others(cluster)
-        if self._served and self._surveyed + overtaking.SERVED_WITHIN <= now:
+        if self._served and self._surveyed + starvation.SERVED_WITHIN <= now:
             served, self._served, self._surveyed = self._served, {}, now
-            yield from overtaking.protect_neglected(self._lanes, cluster, served, now)
+            yield from starvation.protect_neglected(self._lanes, cluster, served, now)
             self._lanes.signal(Wake.LATER)
         yield from preemption.claim(cluster, now, self._remind)
         yield from self._revise_turns(now)
@@ -102,15 +102,17 @@ class Scheduler:
         stale = [
             ask
             for ask, hold in holds.items()
-            if revised[ask] < cluster.position or turns.out_of_patience(ask, hold) <= now
+            if revised[ask] < cluster.position or starvation_holds.out_of_patience(ask, hold) <= now
         ]
         for ask in sorted(stale, key=lambda ask: (revised[ask], ask.rank))[:REVISIONS_AT_ONCE]:
-            yield from filter(None, [turns.revise(Candidate(cluster, ask, now), holds[ask])])
+            yield from filter(None, [starvation_holds.revise(Candidate(cluster, ask, now), holds[ask])])
             revised[ask] = cluster.position
         if len(stale) > REVISIONS_AT_ONCE:
             self._remind(now + REVIEW_EVERY)
         else:
-            self._remind(min((turns.out_of_patience(ask, ask.hold) for ask in holds if ask.hold), default=FOREVER))
+            self._remind(
+                min((starvation_holds.out_of_patience(ask, ask.hold) for ask in holds if ask.hold), default=FOREVER)
+            )
 
     def _place(self, now: int, last: int) -> Iterator[Event]:
         cluster = self._cluster
@@ -129,7 +131,7 @@ class Scheduler:
                 self._is_limited(lane, candidate, obstacle)
             elif not candidate.size.vcores and (resized := _round_up(candidate)):
                 yield resized
-            elif lane.urgency is not UNHELD or not (yield from overtaking.protect(lanes, lane, candidate, last)):
+            elif lane.urgency is not UNHELD or not (yield from starvation.protect(lanes, lane, candidate, last)):
                 self._served[lane.leaf] = min(candidate.app.priority, self._served.get(lane.leaf, FOREVER))
                 yield from _grant(candidate, nodes)
 
@@ -144,7 +146,7 @@ class Scheduler:
 
     def _is_limited(self, lane: Lane, candidate: Candidate, obstacle: Obstacle) -> None:
         lanes, ceiling = self._lanes, obstacle.ceiling
-        overtaking.park(lanes, lane, candidate, obstacle)
+        starvation.park(lanes, lane, candidate, obstacle)
         if ceiling and ceiling.user is None and not any(ceiling.admits(size) for size in lanes.ready_sizes()):
             lanes.close(ceiling.queue)
 

@@ -22,7 +22,7 @@ from clew.core.nodes.state import Node, slots_in
 from clew.core.queries.base import QueryContext
 from clew.core.resources import ZERO, Resource, format_amount
 from clew.core.scheduling.candidate import Block, Candidate, Obstacle
-from clew.core.scheduling.ceilings import Ceiling, exceeded
+from clew.core.scheduling.quotas import Ceiling, exceeded
 from clew.core.state.cluster import Cluster
 from clew.core.values.steps import LongQuery, Steps
 from clew.core.values.units import FOREVER, format_time, plural

@@ -30,7 +30,7 @@ from clew.core.request_topic.events import Intake
 from clew.core.reservations.plan import Plan
 from clew.core.reservations.state import Reservation
 from clew.core.resources import ZERO, Resource
-from clew.core.scheduling.vacancies import Vacancies
+from clew.core.scheduling.node_index import Vacancies
 from clew.core.state import accounting
 from clew.core.state.backlog import Backlog
 from clew.core.state.changes import Changes

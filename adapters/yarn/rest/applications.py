@@ -21,7 +21,7 @@ from clew.core.queries.base import QueryContext
 from clew.core.queries.status import GetClusterMetrics
 from clew.core.queues.reports import GetQueue
 from clew.core.resources import MEMORY, VCORES, ZERO
-from clew.core.scheduling.shares import steady_share
+from clew.core.scheduling.queue_shares import steady_share
 from clew.core.values.steps import LongQuery, Steps, mapped
 from clew.core.values.units import SECOND
 

@@ -5,7 +5,7 @@ import pytest
 from clew.core.applications.commands import KillApplication
 from clew.core.containers.events import ContainerGranted
 from clew.core.queues.commands import ConfigureQueues
-from clew.core.scheduling import lanes, scheduler
+from clew.core.scheduling import pending, scheduler
 from tests.core.world import ALICE, BOB, queues, size
 
 
@@ -18,8 +18,8 @@ def test_a_bounded_pass_files_only_so_many_and_grants_nothing_until_it_has_seen_
     world.configure({"default": {"max_running_apps": 0}})
     world.add_node("1G")
     *_, urgent = [world.run(priority=number // 9) for number in range(10)]
-    filed, file = [], lanes.Lanes.file
-    monkeypatch.setattr(lanes.Lanes, "file", lambda self, app: filed.append(app) or file(self, app))
+    filed, file = [], pending.Lanes.file
+    monkeypatch.setattr(pending.Lanes, "file", lambda self, app: filed.append(app) or file(self, app))
     world.send(ConfigureQueues(queues({"default": {}})))
 
     for passes in 1, 2, 3:

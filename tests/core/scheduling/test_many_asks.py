@@ -8,7 +8,7 @@ from clew.core.applications.asks import Demand
 from clew.core.applications.spec import Kind
 from clew.core.containers.events import ContainerGranted
 from clew.core.masters.commands import PlaceAsks, Wanted
-from clew.core.scheduling import lanes
+from clew.core.scheduling import pending
 from tests.core.test_any_history import live_through
 from tests.core.world import ALICE, BOB, World, size
 
@@ -30,15 +30,15 @@ def grants_among_three_masters(seed):
 @pytest.mark.parametrize("seed", range(3))
 def test_grants_come_in_the_same_order_with_and_without_groups(seed, monkeypatch):
     grouped = grants_among_three_masters(seed)
-    monkeypatch.setattr(lanes, "MANY_ASKS", 1_000)
+    monkeypatch.setattr(pending, "MANY_ASKS", 1_000)
 
     assert grouped == grants_among_three_masters(seed)
     assert len(grouped) >= 60
 
 
 def test_a_grant_files_only_its_own_ask_again(world, monkeypatch):
-    filed, lane_for = [], lanes.Lanes._lane_for
-    monkeypatch.setattr(lanes.Lanes, "_lane_for", lambda *arguments: filed.append(1) or lane_for(*arguments))
+    filed, lane_for = [], pending.Lanes._lane_for
+    monkeypatch.setattr(pending.Lanes, "_lane_for", lambda *arguments: filed.append(1) or lane_for(*arguments))
     world.add_node("1000G", 1000)
     job = world.run_master(kind=Kind.UNMANAGED)
 
@@ -50,6 +50,6 @@ def test_a_grant_files_only_its_own_ask_again(world, monkeypatch):
 
 @pytest.mark.parametrize("seed", range(200, 204))
 def test_any_history_holds_when_every_application_is_a_group(seed, monkeypatch):
-    monkeypatch.setattr(lanes, "MANY_ASKS", 0)
+    monkeypatch.setattr(pending, "MANY_ASKS", 0)
 
     live_through(seed)

@@ -7,11 +7,11 @@ from clew.core.applications.events import RoomHeld
 from clew.core.queues.config import Order
 from clew.core.queues.state import Queue
 from clew.core.resources import ZERO
-from clew.core.scheduling import turns
+from clew.core.scheduling import starvation_holds
 from clew.core.scheduling.candidate import Block, Candidate, Obstacle
-from clew.core.scheduling.ceilings import Ceiling
-from clew.core.scheduling.lanes import Lane, Lanes, Signal, Wake
-from clew.core.scheduling.shares import instantaneous_share
+from clew.core.scheduling.pending import Lane, Lanes, Signal, Wake
+from clew.core.scheduling.queue_shares import instantaneous_share
+from clew.core.scheduling.quotas import Ceiling
 from clew.core.state.cluster import Cluster
 from clew.core.values.units import SECOND
 
@@ -78,8 +78,8 @@ def _turn_on_nodes(lanes: Lanes, lane: Lane, cluster: Cluster, now: int) -> Room
 
 def _take_turn(lanes: Lanes, lane: Lane, candidate: Candidate, ceiling: Ceiling | None) -> RoomHeld | None:
     """A lane that cannot have a hold now is parked until it might."""
-    taken = turns.is_taken(candidate, ceiling)
-    held = None if taken else turns.plan(candidate, ceiling)
+    taken = starvation_holds.is_taken(candidate, ceiling)
+    held = None if taken else starvation_holds.plan(candidate, ceiling)
     if held is None:
         room = (Wake.RELEASE, ceiling.scope) if ceiling else (Wake.ROOM, lane.want)
         lanes.park(lane, [room, (Wake.HOLD_ENDS, lane.leaf) if taken else (Wake.LATER, None)])
@@ -102,9 +102,9 @@ def protect_neglected(lanes: Lanes, cluster: Cluster, served: dict[Queue, int], 
     ]
     for lane in sorted(neglected, key=lambda lane: lane.rank):
         candidate = Candidate(cluster, lane.head, now)
-        obstacle = turns.crowding(candidate)
-        if obstacle and not turns.is_taken(candidate, obstacle.ceiling):
-            yield from filter(None, [turns.plan(candidate, obstacle.ceiling)])
+        obstacle = starvation_holds.crowding(candidate)
+        if obstacle and not starvation_holds.is_taken(candidate, obstacle.ceiling):
+            yield from filter(None, [starvation_holds.plan(candidate, obstacle.ceiling)])
 
 
 def _is_neglected(lanes: Lanes, cluster: Cluster, lane: Lane, served: dict[Queue, int], now: int) -> bool:

@@ -11,7 +11,7 @@ from clew.core.nodes.state import Node
 from clew.core.resources import ZERO, Resource
 from clew.core.scheduling.backfill import promised, time_of_room
 from clew.core.scheduling.candidate import Candidate, Obstacle
-from clew.core.scheduling.ceilings import Ceiling
+from clew.core.scheduling.quotas import Ceiling
 from clew.core.values.limits import MAX_LIST
 from clew.core.values.units import FOREVER, SECOND
 
