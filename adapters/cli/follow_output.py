@@ -39,7 +39,7 @@ def follow(server: str | None, application_id: str, *, narrate: bool = True) -> 
             if report.state not in LIVE_STATES and report.containers == 0:
                 break
             if narrate:
-                narrator.tell(report, changes.containers)
+                narrator.update(report, changes.containers)
             copier.check()
             changes = client.watch_application(application_id, changes.position, timeout=1)
         copier.finish()
@@ -62,7 +62,7 @@ class _Narrator:
         self._client, self._codes = client, set[str]()
         self._explain_at = time.monotonic() + _EXPLAIN_AFTER
 
-    def show_message(self, report: ApplicationReport, changed: Iterable[ContainerReport]) -> None:
+    def update(self, report: ApplicationReport, changed: Iterable[ContainerReport]) -> None:
         if report.state not in LIVE_STATES:
             return
         for container in changed:
