@@ -58,7 +58,7 @@ CREATE INDEX IF NOT EXISTS reservations_by_id_again ON reservations (id);
 _CHARGE_IS_SOUND = "checksum IS checksum_of(until, changed, since, user, queue, app, resource, cpu_rate)"
 _ROWS_AT_ONCE = 100
 _FIRST_SINCE = "SELECT min(+position) FROM applications INDEXED BY applications_by_end WHERE finish_time >= ?"
-_STEPS_BETWEEN_LOOKS = 2_000
+_STEPS_PER_TIMEOUT_CHECK = 2_000
 _resource_json = lru_cache(maxsize=1024)(to_json)
 
 
@@ -230,7 +230,7 @@ class SqliteArchive:
     @contextmanager
     def _bounded(self) -> Iterator[None]:
         deadline, reader = time.monotonic() + (self.search_timeout or float("inf")), self.database.reader
-        reader.set_progress_handler(lambda: time.monotonic() > deadline, _STEPS_BETWEEN_LOOKS)
+        reader.set_progress_handler(lambda: time.monotonic() > deadline, _STEPS_PER_TIMEOUT_CHECK)
         try:
             yield
         except CacheError as error:

@@ -18,7 +18,7 @@ from clew.core.queries.base import QueryContext
 from clew.core.values import limits
 from clew.core.values.units import FOREVER
 
-MOST_EXAMINED = 20_000
+MAX_SCANNED = 20_000
 PAGE_BYTES = 2**22
 _TYPES = {name.lower(): name for name in EVENTS}
 
@@ -47,7 +47,7 @@ def list_events(request: ListEvents, index: Index, view: QueryContext) -> EventP
         if since <= entry.time <= until and audience.may_see(entry):
             found.append(report(entry))
             size += length
-        if len(found) == request.limit or examined == MOST_EXAMINED or size > PAGE_BYTES:
+        if len(found) == request.limit or examined == MAX_SCANNED or size > PAGE_BYTES:
             reached, more = entry.position, entry.position != (start + 1 if request.newest else end - 1)
             break
     return EventPage(found[::-1] if request.newest else found, reached, more)

@@ -14,7 +14,7 @@ from msgspec import msgpack
 from clew.adapters.history.database import Database, Row, placeholders
 from clew.adapters.history.stamps import INDEX_VERSION, CacheStamp
 from clew.adapters.log.interface import Log
-from clew.core.audit.subjects import concerns, place_of
+from clew.core.audit.subjects import placement_of, subjects_of
 from clew.core.audit.waits import Wait
 from clew.core.events.base import Entry
 
@@ -53,8 +53,8 @@ class IndexedEvent(NamedTuple):
     def of(entry: Entry, value: bytes) -> "IndexedEvent":
         event = entry.event
         terms = [TYPE + type(event).__name__, ACTOR + entry.actor]
-        terms += {ABOUT + subject: None for subject in concerns(event)}
-        if place := place_of(event):
+        terms += {ABOUT + subject: None for subject in subjects_of(event)}
+        if place := placement_of(event):
             terms.append(PLACE + place)
         return IndexedEvent(entry.position, entry.time, value, terms)
 

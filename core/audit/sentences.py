@@ -33,15 +33,15 @@ _HOLDS = {
     HoldKind.TURN: "its turn had come",
 }
 
-WORDINGS: dict[type[Event], Callable[[Any, str], str]] = {}
+FORMATTERS: dict[type[Event], Callable[[Any, str], str]] = {}
 
 
 def sentence(entry: Entry) -> str:
-    return WORDINGS[type(entry.event)](entry.event, entry.actor).strip()
+    return FORMATTERS[type(entry.event)](entry.event, entry.actor).strip()
 
 
 def _say(kind: type[E], wording: Callable[[E, str], str]) -> None:
-    WORDINGS[kind] = wording
+    FORMATTERS[kind] = wording
 
 
 def _quote(text: str) -> str:

@@ -24,7 +24,7 @@ class SubjectKind(StrEnum):
     OTHER = "other"
 
 
-def concerns(event: Event) -> list[str]:
+def subjects_of(event: Event) -> list[str]:
     """The stories that the event is part of. That of a container is told within its application's."""
     subject = event.subject
     found = [ids.application_of(subject) or subject]
@@ -39,7 +39,7 @@ def concerns(event: Event) -> list[str]:
     return found
 
 
-def place_of(event: Event) -> str | None:
+def placement_of(event: Event) -> str | None:
     """The queue or the node that took on work. Such events would drown the rest of its story, so they stand apart."""
     if type(event) is ContainerGranted:
         return event.node

@@ -3,7 +3,7 @@
 from clew.adapters.api_contract.history import GetAudit
 from clew.adapters.console import actions, forms
 from clew.adapters.console.page_context import PageContext
-from clew.adapters.console.pages import output, timeline
+from clew.adapters.console.pages import container_chart, output
 from clew.adapters.console.rendering import Page
 from clew.core.applications.lifecycle import LIVE_STATES
 from clew.core.applications.reports import GetApplication, ListAttempts
@@ -35,7 +35,7 @@ async def show(ctx: PageContext) -> Page:
         refusal=None,
         actions=await actions.available(ctx, app),
         reasons=(await ctx.query(Explain(app.application_id))).reasons if live else [],
-        timeline=await timeline.draw(ctx, containers, skip, sum(each.containers_granted for each in attempts)),
+        timeline=await container_chart.draw(ctx, containers, skip, sum(each.containers_granted for each in attempts)),
         output=await output.tail(ctx, containers),
         story=await ctx.query(GetAudit(app.application_id, _STORY_LINES)),
     )

@@ -9,7 +9,7 @@ from clew.core.access.acl import Acl
 from clew.core.access.caller import Caller
 from clew.core.access.tokens import Grant, IssueToken
 from clew.core.applications.commands import SubmitApplication
-from clew.core.audit.sentences import WORDINGS
+from clew.core.audit.sentences import FORMATTERS
 from clew.core.errors import AccessDeniedError, InvalidRequestError
 from clew.core.events.catalog import EVENTS
 from clew.core.ids import application_of
@@ -24,7 +24,7 @@ def positions(found):
 
 
 def test_every_type_of_event_can_be_said():
-    assert set(WORDINGS) == set(EVENTS.values())
+    assert set(FORMATTERS) == set(EVENTS.values())
 
 
 def test_each_filter_finds_what_a_search_of_the_whole_log_does(record):
@@ -64,7 +64,7 @@ def test_each_filter_finds_what_a_search_of_the_whole_log_does(record):
 def test_pages_of_any_size_add_up_to_the_whole(record, monkeypatch, caller):
     recording = record(random_world(2, steps=100))
     whole = positions(recording.seen_by(caller).events())
-    monkeypatch.setattr(events, "MOST_EXAMINED", 11)
+    monkeypatch.setattr(events, "MAX_SCANNED", 11)
 
     forward, backward = [recording.ask(ListEvents(limit=7), caller)], [recording.ask(ListEvents(newest=True), caller)]
     while forward[-1].more:

@@ -173,7 +173,7 @@ def test_the_archive_filters_and_pages_as_memory_does(record):
 
 
 def test_a_long_search_gives_up_only_when_told_to(world, recording, monkeypatch):
-    monkeypatch.setattr("clew.adapters.history.archive._STEPS_BETWEEN_LOOKS", 1)
+    monkeypatch.setattr("clew.adapters.history.archive._STEPS_PER_TIMEOUT_CHECK", 1)
     for _ in range(10):
         world.run().kill()
     recording.write()
