@@ -164,6 +164,15 @@ class GetLogSpan(HistoryQuery[LogSpan], frozen=True):
     """When the log's first and last events happened."""
 
 
+class GetDecisionEnd(HistoryQuery[int], frozen=True):
+    """The position of the last event of the decision that `position` is in: the first state that includes that event.
+
+    A position past the end of the log is returned unchanged.
+    """
+
+    position: int
+
+
 class Problem(Struct, frozen=True):
     first: int | None
     last: int | None

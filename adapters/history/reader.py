@@ -156,6 +156,9 @@ class InProcessReader:
             return audit(request, index, view)
         if isinstance(request, history.GetUseOverTime):
             return use_over_time(request, index, view, self._start())
+        if isinstance(request, history.GetDecisionEnd):
+            following = index.find([], request.position - 1, view.cluster.position + 1)
+            return next((at for at, value in following if decode(value, at).ends_decision), request.position)
         return history.LogSpan(self._start() if view.cluster.position else 0, view.cluster.time, view.cluster.position)
 
     def _next_events(self, request: history.ListEvents, caller: Caller) -> tuple[history.EventPage, int]:
