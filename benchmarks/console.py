@@ -18,7 +18,7 @@ from clew.adapters.export_import.input_file import InputFile
 from clew.adapters.export_import.new_log import new_log
 from clew.adapters.export_import.recorder import Recorder
 from clew.adapters.traces.swf_trace import MACHINE, swf_trace
-from clew.core.events.leadership import Origin
+from clew.core.state.leadership import Origin
 from tests.processes import Daemon, Processes, ServerProcess, eventually
 
 TARGET_MS = 300

@@ -28,13 +28,13 @@ from clew.adapters.server.keys import Keys
 from clew.adapters.yarn.rpc import convert, tokens
 from clew.core import ids
 from clew.core.applications.asks import Demand
-from clew.core.commands.base import Request
 from clew.core.formats.versions import VERSION
 from clew.core.masters.commands import PlaceAsks, RegisterMaster, Wanted
 from clew.core.nodes.commands import RegisterNode
 from clew.core.nodes.protocol import NodeDescription
 from clew.core.resources import DEFAULT_CONTAINER
 from clew.core.values import limits
+from clew.core.values.request import Request
 from clew.core.values.units import plural
 from tests.adapters.yarn.rpc.client import RpcClient
 from tests.adapters.yarn.rpc.masters import ScriptedMaster, ids_of, row

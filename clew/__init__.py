@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from clew.adapters.producer.outcome_reader import Outcome
     from clew.adapters.producer.producer import Producer
     from clew.core.access.acl import Acl
-    from clew.core.access.tokens import TokenReport
+    from clew.core.access.reports import TokenReport
     from clew.core.applications.lifecycle import ApplicationState, AttemptState, FinalStatus
     from clew.core.applications.reports import ApplicationReport, AttemptReport
     from clew.core.containers.commands import ContainerResourceDecrease, ContainerResourceIncrease
@@ -158,7 +158,7 @@ _MODULES = {
     "clew.adapters.bootstrap.local_cluster": "LocalCluster",
     "clew.adapters.bootstrap.replay": "Replay replay",
     "clew.core.access.acl": "Acl",
-    "clew.core.access.tokens": "TokenReport",
+    "clew.core.access.reports": "TokenReport",
     "clew.core.applications.lifecycle": "ApplicationState AttemptState FinalStatus",
     "clew.core.applications.reports": "ApplicationReport AttemptReport",
     "clew.core.containers.exits": "ExitStatus",

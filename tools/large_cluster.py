@@ -17,7 +17,7 @@ from clew.core.applications.lifecycle import ApplicationState, AttemptState, Fin
 from clew.core.applications.spec import ApplicationSpec, Kind, Launch
 from clew.core.containers.events import ContainerFinished, ContainerGranted, ContainerLaunched, ContainerStarted
 from clew.core.events.base import Event
-from clew.core.events.leadership import LeaderElected, LeaderResigned, Origin
+from clew.core.events.leadership import LeaderElected, LeaderResigned
 from clew.core.formats.versions import VERSION
 from clew.core.masters.commands import PlaceAsks, RegisterMaster, Wanted
 from clew.core.nodes.events import NodeRegistered
@@ -26,6 +26,7 @@ from clew.core.queues.config import QueueConfig, SharingConfig
 from clew.core.queues.config_decisions import configuration_events
 from clew.core.queues.validation import MAX_QUEUES
 from clew.core.resources import DEFAULT_CONTAINER
+from clew.core.state.leadership import Origin
 from clew.core.values import limits
 
 SLOTS = 10

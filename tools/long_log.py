@@ -18,13 +18,14 @@ from clew.core.applications.state import Application
 from clew.core.commands.engine import Engine
 from clew.core.containers import events as containers
 from clew.core.events.base import Event
-from clew.core.events.leadership import ChainMarked, ClusterCreated, LeaderElected, LeaderResigned, Origin
+from clew.core.events.leadership import ChainMarked, ClusterCreated, LeaderElected, LeaderResigned
 from clew.core.formats.versions import FORMAT_LEVEL
 from clew.core.nodes.events import NodeRegistered, NodeShutDown
 from clew.core.nodes.protocol import NodeDescription
 from clew.core.queues.config import QueueConfig, SharingConfig
 from clew.core.queues.events import QueuesConfigured
 from clew.core.resources import DEFAULT_CONTAINER
+from clew.core.state.leadership import Origin
 from clew.core.values.units import DAY
 
 NODES, SLOTS, USERS, BACKLOG = 25, 20, 100, 100

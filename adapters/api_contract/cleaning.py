@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from clew.core.commands.base import Request
+from clew.core.values.request import Request
 
 
 class CleanReport(Struct, frozen=True, kw_only=True):

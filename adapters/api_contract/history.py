@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from msgspec import Struct
 
-from clew.core.commands.base import Request
+from clew.core.values.request import Request
 
 R = TypeVar("R")
 

@@ -4,9 +4,9 @@ from msgspec import Struct
 
 from clew.core.access.caller import MASTERS, PEOPLE_AND_AGENTS, PEOPLE_AND_JOBS, Role
 from clew.core.applications.spec import ApplicationSpec, Launch
-from clew.core.commands.base import Request
 from clew.core.formats.versions import Ignorable
 from clew.core.nodes.protocol import USUAL_WAIT_MS, Chunk, Orders, ReadResult, Stream
+from clew.core.values.request import Request
 
 MAX_REQUEST_BYTES = 768 * 1024
 MAX_FILE_BYTES = 256 * 2**20

@@ -9,15 +9,15 @@ from functools import cache
 from typing import Any, NamedTuple, get_args
 
 from clew.adapters.api_contract import cleaning, history, requests
-from clew.core.access import tokens
+from clew.core.access import commands as tokens
+from clew.core.access import reports as token_reports
 from clew.core.applications import commands as applications
 from clew.core.applications import reports as application_reports
 from clew.core.commands import upgrades
-from clew.core.commands.base import Request
-from clew.core.containers import commands as resizing
+from clew.core.containers import commands as container_commands
 from clew.core.containers import reports as containers
 from clew.core.masters import commands as masters
-from clew.core.masters import reports as updates
+from clew.core.masters import reports as master_reports
 from clew.core.nodes import commands as nodes
 from clew.core.nodes import reports as node_reports
 from clew.core.queries import status
@@ -27,6 +27,7 @@ from clew.core.queues import reports as queue_reports
 from clew.core.reservations import commands as reservations
 from clew.core.reservations import reports as reservation_reports
 from clew.core.scheduling import why
+from clew.core.values.request import Request
 
 CLUSTER_HEADER = "Clew-Cluster"
 POSITION_HEADER = "Clew-Position"
@@ -84,12 +85,12 @@ ROUTES = [
     Route("GET", "/v1/containers", containers.ListContainers),
     Route("GET", "/v1/containers/{container_id}", containers.GetContainer),
     Route("GET", "/v1/containers/{container_id}/output", requests.ReadOutput),
-    Route("PUT", "/v1/containers/{container_id}/size", resizing.ResizeContainer),
+    Route("PUT", "/v1/containers/{container_id}/size", container_commands.ResizeContainer),
     Route("POST", "/v1/files", requests.PutFile),
     Route("GET", "/v1/files/{digest}", requests.GetFile),
     # Masters
     Route("PUT", "/v1/master", masters.RegisterMaster),
-    Route("GET", "/v1/master/changes", updates.GetChanges),
+    Route("GET", "/v1/master/changes", master_reports.GetChanges),
     Route("PUT", "/v1/master/asks", masters.PlaceAsks),
     Route("PUT", "/v1/master/containers/{container_id}", requests.LaunchWorker),
     Route("DELETE", "/v1/master/containers/{container_id}", masters.ReleaseContainer),
@@ -127,7 +128,7 @@ ROUTES = [
     Route("GET", "/v1/log-span", history.GetLogSpan),
     Route("GET", "/v1/verification", history.VerifyLog),
     # Tokens
-    Route("GET", "/v1/tokens", tokens.ListTokens),
+    Route("GET", "/v1/tokens", token_reports.ListTokens),
     Route("POST", "/v1/tokens", requests.CreateToken),
     Route("POST", "/v1/delegation-tokens", requests.CreateDelegationToken),
     Route("POST", "/v1/tokens/{token_id}/renew", tokens.RenewToken),

@@ -18,9 +18,9 @@ from clew.adapters.log.interface import Log
 from clew.adapters.log.urls import open_log
 from clew.adapters.serialization import to_json
 from clew.core.access.caller import CLEW
-from clew.core.commands.base import Request
 from clew.core.errors import DamagedLogError, InvalidRequestError
 from clew.core.queries.status import GetClusterMetrics
+from clew.core.values.request import Request
 
 R = TypeVar("R")
 

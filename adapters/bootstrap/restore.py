@@ -17,8 +17,8 @@ from clew.adapters.log.interface import Log, LogNotFoundError
 from clew.adapters.log.urls import open_log
 from clew.core.commands.restores import restore
 from clew.core.errors import ConflictError
-from clew.core.events.leadership import Origin
 from clew.core.state.cluster import Cluster
+from clew.core.state.leadership import Origin
 from clew.core.values.cluster_ids import successor_id
 
 

@@ -18,7 +18,7 @@ from clew.adapters.export_import.restoring import RestoreSummary, restore_export
 from clew.adapters.traces.formats import FileKind, kind_of, parse_zone, read_trace
 from clew.adapters.traces.importing import ImportSummary, import_trace
 from clew.adapters.traces.trace import Finding
-from clew.core.events.leadership import Origin
+from clew.core.state.leadership import Origin
 from clew.core.values.units import plural
 
 Timezone = Annotated[

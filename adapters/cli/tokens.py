@@ -11,7 +11,7 @@ from clew.adapters.cli.output import Columns, local_time, show_list, show_messag
 from clew.adapters.client.client import Client
 from clew.adapters.home import write_privately
 from clew.adapters.yarn.credentials import MAGIC
-from clew.core.access.tokens import TokenReport
+from clew.core.access.reports import TokenReport
 from clew.core.errors import ConflictError, InvalidRequestError
 
 group = Typer()

@@ -16,11 +16,12 @@ from clew.adapters.client.queries import Queries, names
 from clew.adapters.client.shipping import ship_and_hash
 from clew.adapters.client.submission import Submission
 from clew.adapters.client.transport import Transport
-from clew.core.access.tokens import TOKEN_ENDED, CancelToken, ListTokens, RenewToken, TokenReport
+from clew.core.access.commands import CancelToken, RenewToken
+from clew.core.access.reports import ListTokens, TokenReport
+from clew.core.access.tokens import TOKEN_INVALID_MESSAGE
 from clew.core.applications.commands import KillApplication, MoveApplication, SetDeadline, SetPriority
 from clew.core.applications.lifecycle import LIVE_STATES
 from clew.core.applications.reports import ApplicationReport, WaitForApplication
-from clew.core.commands.base import Request
 from clew.core.commands.upgrades import RaiseFormatLevel
 from clew.core.containers.commands import ContainerResourceDecrease, ContainerResourceIncrease, ResizeContainer
 from clew.core.containers.reports import ApplicationChanges, ContainerReport, GetContainer, WatchApplication
@@ -34,6 +35,7 @@ from clew.core.queues.reports import GetQueueConfig
 from clew.core.reservations.commands import DeleteReservation, SubmitReservation, UpdateReservation
 from clew.core.reservations.definition import ReservationDefinition
 from clew.core.resources import Resource
+from clew.core.values.request import Request
 
 R = TypeVar("R")
 Resize = ContainerResourceDecrease | ContainerResourceIncrease
@@ -226,7 +228,7 @@ class Client(Queries):
         try:
             self._ask(CancelToken(_token_id(token)))
         except AuthenticationError as error:
-            if str(error) != TOKEN_ENDED or _token_id(token) != _token_id(self.token or ""):
+            if str(error) != TOKEN_INVALID_MESSAGE or _token_id(token) != _token_id(self.token or ""):
                 raise
 
     def list_tokens(self) -> list[TokenReport]:

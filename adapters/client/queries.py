@@ -18,7 +18,6 @@ from clew.core.applications.reports import (
     ListApplications,
     ListAttempts,
 )
-from clew.core.commands.base import Request
 from clew.core.containers.reports import ContainerReport, GetContainer, ListContainers
 from clew.core.errors import InvalidRequestError
 from clew.core.nodes.lifecycle import NodeState
@@ -30,6 +29,7 @@ from clew.core.queues.fairness_reports import FairnessReport, GetFairness, GetPo
 from clew.core.queues.reports import GetQueue, ListQueueAcls, ListQueues, QueueAcls, QueueInfo
 from clew.core.reservations.reports import ListReservations, ReservationReport
 from clew.core.scheduling.why import Explain, Explanation
+from clew.core.values.request import Request
 
 R = TypeVar("R")
 E = TypeVar("E", bound=StrEnum)

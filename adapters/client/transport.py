@@ -34,10 +34,10 @@ from clew.adapters.client.file_body import CHUNK_BYTES, FileBody
 from clew.adapters.format_levels import compatible_plain
 from clew.adapters.home import Home
 from clew.adapters.serialization import from_json, to_json
-from clew.core.commands.base import Request
 from clew.core.errors import ClewError, InvalidRequestError, NotLeaderError, UnavailableError, UpgradeRequiredError
 from clew.core.formats.compatibility import level_needed, without_ignorable
 from clew.core.formats.versions import FIRST_VERSION, VERSION
+from clew.core.values.request import Request
 
 R = TypeVar("R")
 

@@ -11,10 +11,10 @@ from clew.adapters.server.service import Service
 from clew.core.access.caller import Caller
 from clew.core.applications.commands import KillApplication, MoveApplication
 from clew.core.applications.reports import ApplicationReport
-from clew.core.commands.base import Instruction
+from clew.core.commands.base import Command
 from clew.core.queues.reports import ListQueueAcls, ListQueues, QueueOperation
 
-Action = Callable[[str, dict[str, str]], Instruction]
+Action = Callable[[str, dict[str, str]], Command[None]]
 """From an application's id and a form's fields."""
 
 ACTIONS: dict[str, Action] = {

@@ -15,10 +15,10 @@ from clew.adapters.console.local_time import LocalTime
 from clew.adapters.server.index_refresher import INDEX_EVERY
 from clew.adapters.server.service import Service
 from clew.core.access.caller import Caller
-from clew.core.commands.base import Request
 from clew.core.errors import UnavailableError
-from clew.core.events.leadership import Origin
 from clew.core.queries.status import ClusterMetrics, GetClusterMetrics
+from clew.core.state.leadership import Origin
+from clew.core.values.request import Request
 from clew.core.values.units import DAY, FOREVER, HOUR, MINUTE, SECOND
 
 R = TypeVar("R")

@@ -7,10 +7,11 @@ from clew.adapters.avro.journal import AvroJournal
 from clew.adapters.log.interface import Writer
 from clew.core.commands.engine import Engine
 from clew.core.events.base import Event
-from clew.core.events.leadership import ChainMarked, ClusterCreated, Origin
+from clew.core.events.leadership import ChainMarked, ClusterCreated
 from clew.core.formats.versions import FORMAT_LEVEL
 from clew.core.state.cluster import Cluster
 from clew.core.state.finished import FinishedRecord
+from clew.core.state.leadership import Origin
 
 EVENTS_PER_GROUP = 10_000
 

@@ -15,8 +15,8 @@ from clew.adapters.export_import.recorder import Recorder, take_finished
 from clew.adapters.log.interface import Record
 from clew.core.commands.restores import restore
 from clew.core.errors import DamagedLogError
-from clew.core.events.leadership import Origin
 from clew.core.state.cluster import Cluster
+from clew.core.state.leadership import Origin
 
 _UNEDITED = (
     "An export cannot be edited, nor its keys sorted. Get another copy, or upgrade Clew if a newer one wrote it."

@@ -22,10 +22,11 @@ from clew.adapters.history.verification import verify
 from clew.adapters.log.interface import Log
 from clew.core.access.caller import Caller
 from clew.core.access.decisions import require_admin
-from clew.core.commands.base import Query, Request
 from clew.core.errors import DamagedLogError, InvalidRequestError, UnavailableError
-from clew.core.queries.base import QueryContext, VolatileState
+from clew.core.queries.base import Query, QueryContext
 from clew.core.state.cluster import Cluster
+from clew.core.state.volatile import VolatileState
+from clew.core.values.request import Request
 from clew.core.values.units import FOREVER
 
 R = TypeVar("R")

@@ -19,9 +19,9 @@ from clew.adapters.history.replica import SEE_VERIFY, Decision, Replica
 from clew.adapters.history.stamps import ARCHIVE_VERSION, INDEX_VERSION, SNAPSHOT_VERSION, CacheStamp
 from clew.adapters.log.interface import Log
 from clew.adapters.serialization import to_json
-from clew.core.commands.restores import ClusterRestored
 from clew.core.errors import DamagedLogError, InvalidRequestError
 from clew.core.events.leadership import ChainMarked
+from clew.core.events.restores import ClusterRestored
 from clew.core.queries.invariants import violations
 from clew.core.state.cluster import Cluster
 from clew.core.state.snapshot import Snapshot

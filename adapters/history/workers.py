@@ -26,8 +26,8 @@ from clew.adapters.history.caches import Caches
 from clew.adapters.history.reader import AbandonedError, InProcessReader, Lane, Reply
 from clew.adapters.log.urls import open_log
 from clew.core.access.caller import Caller
-from clew.core.commands.base import Request
 from clew.core.errors import ClewError, UnavailableError
+from clew.core.values.request import Request
 
 R = TypeVar("R")
 log = logging.getLogger(__name__)

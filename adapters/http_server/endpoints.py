@@ -28,7 +28,6 @@ from clew.adapters.serialization import from_plain, to_json
 from clew.adapters.server.handlers.files import OpenFile, ReceiveFile
 from clew.adapters.server.service import Service, is_about_the_past
 from clew.core.access.caller import Caller
-from clew.core.commands.base import Request as ClewRequest
 from clew.core.errors import (
     AccessDeniedError,
     ClewError,
@@ -41,6 +40,7 @@ from clew.core.formats.versions import RELEASES, VERSION
 from clew.core.nodes.commands import ReportNode
 from clew.core.nodes.protocol import Chunk, Stream
 from clew.core.queues.commands import ConfigureQueues
+from clew.core.values.request import Request as ClewRequest
 
 JSON = "application/json"
 _BODY_LIMITS: dict[type, int] = {

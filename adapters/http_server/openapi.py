@@ -11,7 +11,7 @@ from clew.adapters.api_contract.requests import PutFile
 from clew.adapters.api_contract.routes import ROUTES, Route, reply_type
 from clew.adapters.avro.schema_builder import field_docs
 from clew.adapters.serialization import to_json
-from clew.core.commands.base import Query
+from clew.core.queries.base import Query
 
 _RESOURCE = {
     "type": "object",

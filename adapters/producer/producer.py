@@ -21,7 +21,7 @@ from clew.core.applications.spec import require_env
 from clew.core.containers.commands import ContainerResourceDecrease, ContainerResourceIncrease
 from clew.core.errors import AuthenticationError, InvalidRequestError, LogError, LogUnavailableError
 from clew.core.events.base import Entry
-from clew.core.request_topic.events import LONGEST_LIFE
+from clew.core.request_topic.state import MAX_REQUEST_AGE
 from clew.core.reservations.definition import ReservationDefinition
 from clew.core.resources import Resource
 from clew.core.values import limits
@@ -50,7 +50,7 @@ class Producer:
         log = log or os.environ.get("CLEW_LOG") or home.read("log") or ""
         if not log.startswith("kafka://"):
             raise InvalidRequestError("A producer needs a log on Kafka: give kafka://HOST:PORT/CLUSTER, or use Client.")
-        limits.require_range(life_ms, "A request's life in milliseconds", 1, LONGEST_LIFE)
+        limits.require_range(life_ms, "A request's life in milliseconds", 1, MAX_REQUEST_AGE)
         user = user or os.environ.get("CLEW_USER")
         at_home = log == home.read("log") and not user
         token = (token or os.environ.get("CLEW_TOKEN") or (at_home and home.read("token")) or "").strip()

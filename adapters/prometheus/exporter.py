@@ -10,12 +10,12 @@ from starlette.responses import Response
 
 from clew.adapters.server.service import Service
 from clew.core.access.caller import Caller
-from clew.core.queries.base import QueryContext
+from clew.core.queries.base import LongQuery, QueryContext
 from clew.core.queries.status import ClusterMetrics, GetClusterMetrics
 from clew.core.queues.fairness_reports import FairnessReport, GetFairness
 from clew.core.queues.reports import ListQueues, QueueInfo
 from clew.core.resources import MEMORY, Resource
-from clew.core.values.steps import LongQuery, Steps
+from clew.core.values.steps import Steps
 from clew.core.values.units import SECOND
 
 _CLUSTER_AMOUNTS = {"capacity": "Of the nodes in service", "used": "Held by containers", "pending": "Waited for"}

@@ -17,7 +17,7 @@ from urllib.parse import unquote
 from clew.adapters.server.keys import Keys
 from clew.core import ids
 from clew.core.access.caller import Caller, Role
-from clew.core.access.tokens import valid_token
+from clew.core.access.decisions import valid_token
 from clew.core.applications.lifecycle import AttemptState
 from clew.core.errors import AuthenticationError
 from clew.core.state.cluster import Cluster

@@ -17,10 +17,11 @@ from clew.adapters.avro.event_codec import decode
 from clew.adapters.home import Notes
 from clew.adapters.log.interface import Log
 from clew.adapters.log.positions import position_of
-from clew.core.commands.restores import ClusterRestored
 from clew.core.errors import DamagedLogError
-from clew.core.events.leadership import ClusterCreated, Origin
+from clew.core.events.leadership import ClusterCreated
+from clew.core.events.restores import ClusterRestored
 from clew.core.state.cluster import Cluster
+from clew.core.state.leadership import Origin
 from clew.core.values.cluster_ids import same_history
 
 NOTE = "seen"

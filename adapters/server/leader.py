@@ -20,11 +20,12 @@ from clew.adapters.server.watchers import EVERYTHING, Watchers
 from clew.core.access.caller import CLEW, Caller
 from clew.core.commands.base import Command
 from clew.core.commands.engine import BrokenDecisionError, Engine
+from clew.core.decisions.refusals import RefusalBudget
+from clew.core.decisions.timers import step_would_end_work
 from clew.core.errors import ClewError, OverloadedError, UnavailableError
 from clew.core.events.base import Event
-from clew.core.events.clock_steps import ClockStepped, passes_a_limit
+from clew.core.events.clock_steps import ClockStepped
 from clew.core.events.leadership import ChainMarked, LeaderResigned
-from clew.core.events.refusals import RefusalBudget
 from clew.core.formats.compatibility import require_level
 from clew.core.formats.versions import FORMAT_LEVEL
 from clew.core.ids import IdIssuer
@@ -204,7 +205,7 @@ class Leader:
         if not step:
             return
         length = format_duration(abs(step))
-        if step > 0 and cluster.format_level < 2 and passes_a_limit(cluster, clock.now() + step):
+        if step > 0 and cluster.format_level < 2 and step_would_end_work(cluster, clock.now() + step):
             log.warning(
                 "The cluster's time stays %s behind the clock: at format level 1 a step would end live work. "
                 "It steps when that work has ended, or after `clew upgrade`.",

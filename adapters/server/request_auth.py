@@ -11,7 +11,7 @@ from clew.adapters.server.keys import Keys
 from clew.adapters.server.settings import Auth
 from clew.core.access.caller import Caller, Role
 from clew.core.errors import AccessDeniedError, AuthenticationError, InvalidRequestError
-from clew.core.request_topic.events import LONGEST_LIFE, Seal
+from clew.core.request_topic.state import MAX_REQUEST_AGE, Seal
 from clew.core.state.cluster import Cluster
 from clew.core.values import limits
 from clew.core.values.clock import Clock
@@ -35,7 +35,7 @@ class Sent(NamedTuple):
             raise AccessDeniedError(
                 f"The token is {self.caller.user}'s, and cannot act as another. Leave `user` empty."
             )
-        if not 0 < self.expiry_time - self.seal.sent_time <= LONGEST_LIFE:
+        if not 0 < self.expiry_time - self.seal.sent_time <= MAX_REQUEST_AGE:
             raise InvalidRequestError("A request's expiry_time must follow its sent_time, by a day at most.")
         if self.expiry_time <= self.read_time:
             raise AuthenticationError(
@@ -85,10 +85,10 @@ def _opened(sealed: SealedRequest, cluster: Cluster, keys: Keys, now: int, clock
     if caller.role is not Role.USER:
         raise UnreadableError("Its token is not a user's.")
     seal = Seal(sealed.token_id, sealed.nonce.hex(), sealed.sent_time)
-    if cluster.intake.has_taken(seal):
+    if cluster.request_topic.has_seen(seal):
         raise UnreadableError("It is a copy of an earlier record, or repeats its nonce.")
     read_time = clock.nearest(now, seal.sent_time)
-    if cluster.intake.may_have_forgotten(seal, read_time):
+    if cluster.request_topic.may_have_forgotten(seal, read_time):
         raise UnreadableError("Its sent_time is so early that it cannot be told from a copy. Seal it again.")
     if seal.sent_time > read_time + CLOCK_SKEW:
         raise UnreadableError("Its sent_time is over five minutes ahead of the leader's clock. Give milliseconds.")

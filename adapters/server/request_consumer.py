@@ -30,14 +30,14 @@ from clew.core.commands.base import Command
 from clew.core.containers.commands import ResizeContainer
 from clew.core.errors import ClewError, ConflictError, LogError
 from clew.core.ids import ApplicationId, ContainerId, ReservationId
+from clew.core.request_topic.commands import AcceptRequest
 from clew.core.request_topic.events import (
-    AcceptRequest,
     RecordsRefused,
     RequestAccepted,
     RequestRefused,
     RequestTopicOpened,
-    Seal,
 )
+from clew.core.request_topic.state import Seal
 from clew.core.reservations.commands import DeleteReservation, SubmitReservation, UpdateReservation
 from clew.core.state.cluster import Cluster
 
@@ -106,7 +106,7 @@ class Reception:
                     log.warning("%s", opened.problem)
                     self._suspect_to, self._culprit = -1, None
                 leader.record([opened])
-            await blocking(partial(inbox.seek, leader.cluster.intake.offset))
+            await blocking(partial(inbox.seek, leader.cluster.request_topic.offset))
             while self._server.leader is leader and not self._server.stopping:
                 await self._take_batch(leader, inbox)
         finally:
@@ -168,7 +168,7 @@ class Reception:
         content = json.encode([type(request).__name__, fields], order="sorted")
         digest = self._server.keys.digest(f"request of {caller.user}", content)
         accepted = partial(RequestAccepted, *_heading(sent, offset), digest)
-        if earlier := cluster.intake.obeyed(caller.user, request.request_id):
+        if earlier := cluster.request_topic.accepted(caller.user, request.request_id):
             if earlier.digest != digest:
                 raise ConflictError(
                     f'The request id "{request.request_id}" was already used for a different request. Use a new one.'
@@ -227,7 +227,7 @@ def _heading(sent: Sent, offset: int) -> tuple[str, int, str, str, Seal | None]:
 
 def opening(cluster: Cluster, extent: TopicRange) -> RequestTopicOpened | None:
     """None if the topic is as the last leader left it."""
-    intake, (topic, topic_id, start, end) = cluster.intake, extent
+    intake, (topic, topic_id, start, end) = cluster.request_topic, extent
     offset, lost = start, "Send again any request that has no outcome."
     if not intake.cluster_id:
         problem = f"Topic {topic} had lost its first {start:,} records before it was read. {lost}" if start else None

@@ -33,11 +33,12 @@ from clew.core.errors import (
     UnavailableError,
 )
 from clew.core.events.base import Event
-from clew.core.events.leadership import ClusterCreated, FormatLevelRaised, LeaderElected, Origin
+from clew.core.events.leadership import ClusterCreated, FormatLevelRaised, LeaderElected
 from clew.core.formats.versions import FORMAT_LEVEL, VERSION
 from clew.core.queues.config_decisions import configuration_events
 from clew.core.queues.config_diff import describe_changes
 from clew.core.state.cluster import Cluster
+from clew.core.state.leadership import Origin
 from clew.core.values.units import SECOND
 
 log = logging.getLogger(__name__)

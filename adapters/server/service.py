@@ -17,13 +17,15 @@ from clew.adapters.server.server import Member
 from clew.adapters.server.time_slicing import TimeSlicer, Turns
 from clew.adapters.server.watchers import EVERYTHING
 from clew.core.access.caller import Caller, Role
-from clew.core.commands.base import Command, Query, Request, Watch
+from clew.core.commands.base import Command
 from clew.core.commands.engine import require_role
 from clew.core.errors import AuthenticationError, ClewError, InvalidRequestError, UnavailableError
 from clew.core.masters.commands import RegisterMaster
 from clew.core.masters.reports import Registration, registration_in_steps
-from clew.core.queries.base import QueryContext, VolatileState
-from clew.core.values.steps import LongQuery, Steps
+from clew.core.queries.base import LongQuery, Query, QueryContext, Watch
+from clew.core.state.volatile import VolatileState
+from clew.core.values.request import Request
+from clew.core.values.steps import Steps
 from clew.core.values.units import SECOND
 
 R = TypeVar("R")

@@ -15,7 +15,8 @@ from clew.adapters.simulation.masters import PlayedMaster
 from clew.adapters.simulation.metrics import Gauge
 from clew.adapters.traces.trace import Findings
 from clew.core.access.caller import CLEW, Caller
-from clew.core.applications.asks import Ask, Purpose
+from clew.core.applications.ask_state import Ask
+from clew.core.applications.asks import Purpose
 from clew.core.applications.commands import KillApplication, SubmitApplication
 from clew.core.applications.decisions import container_ended, container_started
 from clew.core.applications.lifecycle import ApplicationState

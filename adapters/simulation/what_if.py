@@ -15,12 +15,12 @@ from clew.adapters.simulation.metrics import RunMetrics
 from clew.adapters.simulation.workload import RecordedWorkload
 from clew.adapters.traces.trace import Finding
 from clew.core.errors import InvalidRequestError
-from clew.core.events.leadership import Origin
 from clew.core.nodes.events import NodeRegistered
 from clew.core.nodes.protocol import NodeDescription
 from clew.core.queues.config import SharingConfig
 from clew.core.queues.config_decisions import configuration_events
 from clew.core.resources import Resource
+from clew.core.state.leadership import Origin
 
 
 class SimulationResult(RunMetrics, frozen=True, kw_only=True):

@@ -8,7 +8,7 @@ from clew.adapters.export_import.new_log import new_log
 from clew.adapters.export_import.progress import ProgressCallback, no_progress
 from clew.adapters.export_import.recorder import Recorder
 from clew.adapters.traces.trace import Finding, Trace
-from clew.core.events.leadership import Origin
+from clew.core.state.leadership import Origin
 
 _STEPS_BETWEEN_REPORTS = 500
 

@@ -2,8 +2,7 @@
 
 from msgspec import Struct
 
-from clew.core.commands.base import Query
-from clew.core.queries.base import QueryContext
+from clew.core.queries.base import Query, QueryContext
 from clew.core.queues.reports import QueueInfo
 from clew.core.resources import GPUS, MEMORY, Resource
 

@@ -1,17 +1,14 @@
 """Who may do what."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from clew.core.access.acl import Acl
 from clew.core.access.caller import Caller, Role
-from clew.core.errors import AccessDeniedError
-
-if TYPE_CHECKING:
-    from clew.core.applications.state import Application
-    from clew.core.queues.state import Queue
-    from clew.core.state.cluster import Cluster
+from clew.core.access.state import Token
+from clew.core.access.tokens import TOKEN_INVALID_MESSAGE
+from clew.core.applications.state import Application
+from clew.core.errors import AccessDeniedError, AuthenticationError
+from clew.core.queues.state import Queue
+from clew.core.state.cluster import Cluster
+from clew.core.values.units import FOREVER
 
 
 def lets_in(acl: Acl | None, caller: Caller) -> bool:
@@ -66,3 +63,15 @@ def require_agent(caller: Caller, node: str) -> None:
         raise AccessDeniedError(
             f'{caller.actor} may not speak for the node "{node}". Use a token from `clew token create --agent {node}`.'
         )
+
+
+def valid_token(cluster: Cluster, token_id: str, now: int) -> Token:
+    token = cluster.tokens.get(token_id)
+    if token is None or (token.expiry_time or FOREVER) <= now:
+        raise AuthenticationError(TOKEN_INVALID_MESSAGE)
+    return token
+
+
+def administers_plan(caller: Caller, queue: Queue) -> bool:
+    plan = queue.settings.plan
+    return may_administer(caller, queue) or (plan is not None and lets_in(plan.administer, caller))

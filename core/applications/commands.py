@@ -17,7 +17,7 @@ from clew.core.applications.events import (
 from clew.core.applications.lifecycle import ApplicationState
 from clew.core.applications.spec import ApplicationSpec, Kind
 from clew.core.applications.state import Application
-from clew.core.commands.base import Command, Instruction
+from clew.core.commands.base import Command
 from clew.core.errors import ConflictError, InvalidRequestError
 from clew.core.events.base import Event
 from clew.core.queries.base import QueryContext
@@ -93,7 +93,7 @@ class SubmitApplication(Command[str], frozen=True):
         return replace(spec, launch=replace(spec.launch, files=files))
 
 
-class KillApplication(Instruction, frozen=True):
+class KillApplication(Command[None], frozen=True):
     """End an application and stop its containers. One that has already ended keeps its outcome."""
 
     application_id: str
@@ -107,7 +107,7 @@ class KillApplication(Instruction, frozen=True):
             yield from end_application(cluster, app, ApplicationState.KILLED, diagnostics, now)
 
 
-class MoveApplication(Instruction, frozen=True):
+class MoveApplication(Command[None], frozen=True):
     """Charge an application, whose containers run on, to another queue."""
 
     application_id: str
@@ -131,7 +131,7 @@ class MoveApplication(Instruction, frozen=True):
         yield ApplicationMoved(app.id, source.path, target.path)
 
 
-class SetPriority(Instruction, frozen=True):
+class SetPriority(Command[None], frozen=True):
     """Within a queue, the higher priority goes first."""
 
     application_id: str
@@ -144,7 +144,7 @@ class SetPriority(Instruction, frozen=True):
             yield PriorityChanged(app.id, self.priority)
 
 
-class SetDeadline(Instruction, frozen=True):
+class SetDeadline(Command[None], frozen=True):
     """Say when an application is killed if it has not ended. The queue's longest lifetime still binds it."""
 
     application_id: str

@@ -1,10 +1,7 @@
 """What happens to applications, their attempts and their asks."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
-from clew.core.applications.asks import Ask, Demand, Hold, HoldKind, Purpose
+from clew.core.applications.ask_state import Ask, Hold
+from clew.core.applications.asks import Demand, HoldKind, Purpose
 from clew.core.applications.lifecycle import (
     APPLICATION,
     ATTEMPT,
@@ -18,10 +15,8 @@ from clew.core.applications.spec import ApplicationSpec, Kind
 from clew.core.applications.state import Application, Attempt, Tasks
 from clew.core.events.base import Event
 from clew.core.state import accounting
+from clew.core.state.cluster import Cluster
 from clew.core.values.units import FOREVER
-
-if TYPE_CHECKING:
-    from clew.core.state.cluster import Cluster
 
 
 class ApplicationSubmitted(Event, frozen=True):
@@ -349,7 +344,7 @@ class AttemptFinished(Event, frozen=True):
             # A container that outlives the attempt goes on waiting to grow.
             if ask.purpose is not Purpose.INCREASE:
                 accounting.drop_ask(cluster, app, ask)
-        cluster.retire_if_over(app)
+        accounting.retire_if_over(cluster, app)
 
 
 class ApplicationFinished(Event, frozen=True):
@@ -377,7 +372,7 @@ class ApplicationFinished(Event, frozen=True):
         if app.retries:
             app.retries = None
             cluster.set_timer(app.retry_timer, None)
-        cluster.retire_if_over(app)
+        accounting.retire_if_over(cluster, app)
 
 
 class CleaningOrdered(Event, frozen=True):

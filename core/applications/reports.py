@@ -12,14 +12,13 @@ from clew.core.applications.filters import ApplicationFilter
 from clew.core.applications.lifecycle import LIVE_STATES, ApplicationState, AttemptState, FinalStatus
 from clew.core.applications.spec import Kind
 from clew.core.applications.state import Application, Attempt
-from clew.core.commands.base import Query, Watch
 from clew.core.errors import AttemptNotFoundError, QueueNotFoundError
 from clew.core.ids import AttemptId
-from clew.core.queries.base import QueryContext
+from clew.core.queries.base import LongQuery, Query, QueryContext, Watch
 from clew.core.queues.validation import full_path
 from clew.core.resources import ZERO, Resource
 from clew.core.values import limits
-from clew.core.values.steps import LongQuery, Steps, mapped
+from clew.core.values.steps import Steps, mapped
 from clew.core.values.units import FOREVER, SECOND
 
 HIDDEN = "N/A"

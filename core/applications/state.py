@@ -5,7 +5,8 @@ from pathlib import PurePosixPath
 
 from msgspec import Struct
 
-from clew.core.applications.asks import Ask, Purpose
+from clew.core.applications.ask_state import Ask
+from clew.core.applications.asks import Purpose
 from clew.core.applications.lifecycle import ATTEMPT_UNDER_WAY, LIVE_STATES, ApplicationState, AttemptState, FinalStatus
 from clew.core.applications.retry_state import TIMER_PREFIX, Failure, Retries, unit_of
 from clew.core.applications.spec import ApplicationSpec

@@ -4,17 +4,17 @@ import shlex
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from clew.core.access import tokens
+from clew.core.access import events as tokens
 from clew.core.applications import events as applications
 from clew.core.applications.asks import HoldKind, Purpose
 from clew.core.applications.spec import Kind
-from clew.core.commands.restores import ClusterRestored
 from clew.core.containers import events as containers
 from clew.core.containers.exits import ExitStatus
 from clew.core.events import leadership
 from clew.core.events.base import Entry, Event
 from clew.core.events.clock_steps import ClockStepped
 from clew.core.events.refusals import CommandRefused
+from clew.core.events.restores import ClusterRestored
 from clew.core.nodes import events as nodes
 from clew.core.queues import events as queues
 from clew.core.request_topic import events as producers

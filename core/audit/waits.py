@@ -9,17 +9,18 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from clew.core.applications.asks import Ask, Purpose
+from clew.core.applications.ask_state import Ask
+from clew.core.applications.asks import Purpose
 from clew.core.applications.events import ApplicationMoved, AskPlaced
 from clew.core.containers.events import IncreaseRequested
 from clew.core.events.base import Event
-from clew.core.events.leadership import Origin
 from clew.core.nodes.events import NodeRecovered, NodeRegistered, NodeResumed
 from clew.core.queues.events import QueuesConfigured
 from clew.core.resources import Resource, format_amount
 from clew.core.scheduling.candidate import Block, Candidate, Obstacle
 from clew.core.scheduling.quotas import exceeded
 from clew.core.state.cluster import Cluster
+from clew.core.state.leadership import Origin
 from clew.core.values.units import plural
 
 FIRST_LOOK = 250

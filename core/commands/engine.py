@@ -5,14 +5,15 @@ from typing import Any, Protocol
 
 from clew.core.access.caller import CLEW, MASTERS, Caller, Role
 from clew.core.applications.decisions import stop_leftovers
-from clew.core.commands.base import Command, Request
+from clew.core.commands.base import Command
 from clew.core.decisions import timers
 from clew.core.decisions.liveness import LivenessMonitor
 from clew.core.errors import AccessDeniedError
 from clew.core.events.base import Event
-from clew.core.queries.base import VolatileState
 from clew.core.scheduling.scheduler import Scheduler
 from clew.core.state.cluster import Cluster
+from clew.core.state.volatile import VolatileState
+from clew.core.values.request import Request
 from clew.core.values.units import FOREVER, MINUTE
 
 NODE_TIMEOUT = MINUTE

@@ -9,33 +9,19 @@ under which people's and agents' tokens go on being signed.
 
 from collections.abc import Iterator
 
-from msgspec.structs import replace
-
-from clew.core.access.tokens import TokenCancelled
+from clew.core.access.events import TokenCancelled
 from clew.core.applications.decisions import container_ended, end_application
 from clew.core.applications.lifecycle import ApplicationState
 from clew.core.commands.engine import Engine
 from clew.core.containers.exits import ExitStatus
 from clew.core.events.base import Event
+from clew.core.events.restores import ClusterRestored
 from clew.core.nodes.events import NodeLost
 from clew.core.nodes.lifecycle import PRESENT
 from clew.core.reservations.events import ReservationDropped
 from clew.core.state.cluster import Cluster
 from clew.core.values.cluster_ids import same_history
 from clew.core.values.units import format_time
-
-
-class ClusterRestored(Event, frozen=True):
-    """The log was made from a backup. The decision before this ended whatever work was live in that."""
-
-    cluster_id: str
-    """A new UUID after an import. After `clew restore`, the original UUID's digits and a new suffix."""
-    former_id: str
-
-    def apply(self, cluster: Cluster) -> None:
-        cluster.identity = cluster.identity and replace(cluster.identity, cluster_id=self.cluster_id)
-        # Nothing that was sealed is needed again, so the next leader may start at once, and with any key.
-        cluster.leader, cluster.resigned = cluster.leader and replace(cluster.leader, key_id=""), True
 
 
 def restore(engine: Engine, new_id: str, now: int, actor: str) -> None:

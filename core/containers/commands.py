@@ -9,25 +9,18 @@ from clew.core.access.decisions import require_modify
 from clew.core.applications.spec import require_size
 from clew.core.commands.base import Command
 from clew.core.containers.events import (
-    ContainerResized,
     IncreaseRequested,
     IncreaseWithdrawn,
     ResizeOrdered,
-    ResizeRolledBack,
 )
 from clew.core.containers.lifecycle import LAUNCHING, RUNNING
 from clew.core.containers.reports import ContainerReport, GetContainer
-from clew.core.containers.state import Container
 from clew.core.errors import AccessDeniedError, ConflictError, InvalidRequestError
 from clew.core.events.base import Event
-from clew.core.nodes.protocol import ContainerStatus
 from clew.core.queries.base import QueryContext
 from clew.core.queues.size_decisions import granted_size, require_grantable
 from clew.core.resources import Resource
 from clew.core.state.cluster import Cluster
-from clew.core.values.units import MINUTE, format_size
-
-CONFIRM_WITHIN = MINUTE
 
 
 class ContainerResourceDecrease(Struct, frozen=True):
@@ -96,20 +89,3 @@ class ResizeContainer(Command[ContainerReport], frozen=True):
 
     def reply(self, view: QueryContext) -> ContainerReport:
         return GetContainer(self.container_id).answer(view)
-
-
-def settle(container: Container, status: ContainerStatus) -> Iterator[Event]:
-    """Take a node's word on a resize that it was ordered to make."""
-    if container.resize and status.version == container.version:
-        yield ContainerResized(container.id, container.resize.target)
-    elif container.resize and status.refused_version == container.version:
-        yield roll_back(
-            container,
-            f"{container.id} is using {format_size(status.memory_mb)}, which is more than "
-            f"{format_size(container.resize.target.memory_mb)}. Choose a larger size, or force it.",
-        )
-
-
-def roll_back(container: Container, reason: str) -> ResizeRolledBack:
-    confirmed = container.resize.confirmed if container.resize else container.resource
-    return ResizeRolledBack(container.id, confirmed, container.version + 1, reason)

@@ -1,10 +1,7 @@
 """What happens to containers."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
-from clew.core.applications.asks import Ask, Demand, Purpose
+from clew.core.applications.ask_state import Ask
+from clew.core.applications.asks import Demand, Purpose
 from clew.core.applications.lifecycle import ATTEMPT
 from clew.core.applications.spec import Launch
 from clew.core.containers.exits import ExitStatus
@@ -14,9 +11,7 @@ from clew.core.events.base import Event
 from clew.core.formats.versions import Ignorable
 from clew.core.resources import Resource
 from clew.core.state import accounting, failures
-
-if TYPE_CHECKING:
-    from clew.core.state.cluster import Cluster
+from clew.core.state.cluster import Cluster
 
 
 class ContainerGranted(Event, frozen=True):
@@ -261,7 +256,7 @@ class ContainerFinished(Event, frozen=True):
         _withdraw_increase(cluster, container)
         accounting.remove_container(cluster, app, container)
         cluster.finished_store.keep_container(container)
-        cluster.retire_if_over(app)
+        accounting.retire_if_over(cluster, app)
 
 
 def _withdraw_increase(cluster: Cluster, container: Container) -> None:

@@ -9,14 +9,13 @@ from clew.core.access.caller import PEOPLE_AND_JOBS
 from clew.core.applications.asks import Purpose
 from clew.core.applications.reports import MAX_PAGE, PAGE, ApplicationReport, GetApplication, viewable, viewable_attempt
 from clew.core.applications.state import Application
-from clew.core.commands.base import Query, Watch
 from clew.core.containers.lifecycle import COMPLETE, ContainerPhase, ContainerState
 from clew.core.containers.state import Container
 from clew.core.formats.versions import level_of
-from clew.core.queries.base import QueryContext
+from clew.core.queries.base import LongQuery, Query, QueryContext, Watch
 from clew.core.resources import Resource
 from clew.core.values import limits
-from clew.core.values.steps import LongQuery, Steps, mapped, scanned
+from clew.core.values.steps import Steps, mapped, scanned
 from clew.core.values.units import FOREVER
 
 CHANGES_PAGE = 5_000

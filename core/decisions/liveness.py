@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from clew.core.applications.lifecycle import AttemptState
 from clew.core.nodes.lifecycle import PRESENT
-from clew.core.queries.base import VolatileState
 from clew.core.state.cluster import Cluster
+from clew.core.state.volatile import VolatileState
 from clew.core.values.units import FOREVER, SECOND
 
 _LONGEST_ATTENTION_GAP = 3 * SECOND

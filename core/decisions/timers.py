@@ -1,18 +1,19 @@
 """What happens when a logged deadline comes, or when a node or a master falls silent."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 from clew.core import ids
-from clew.core.access.tokens import TokenExpired
+from clew.core.access.events import TokenExpired
 from clew.core.applications import retry_state
 from clew.core.applications.decisions import end_application, fail_attempt, stop_container
 from clew.core.applications.lifecycle import ApplicationState, AttemptState
 from clew.core.applications.retry_decisions import lift_restrictions
-from clew.core.containers.commands import roll_back
+from clew.core.containers.decisions import roll_back
 from clew.core.containers.exits import ExitStatus
 from clew.core.containers.state import Container
 from clew.core.events.base import Event
-from clew.core.nodes.commands import abandon
+from clew.core.nodes.decisions import abandon
 from clew.core.nodes.events import NodeDrainTimedOut, NodeLost
 from clew.core.nodes.lifecycle import PRESENT
 from clew.core.nodes.state import TIMER_PREFIX, Node
@@ -79,3 +80,13 @@ def fell_silent(cluster: Cluster, subject: str, silent_ms: int, now: int) -> Ite
         elif app.attempt.state is AttemptState.FINISHING:
             master, why = app.containers[app.attempt.master_container_id or ""], "It did not exit after finishing."
             yield from stop_container(cluster, master, ExitStatus.KILLED_AFTER_APP_COMPLETION, why, now)
+
+
+def step_would_end_work(cluster: Cluster, time: int) -> bool:
+    """Whether a step to this time would end live work, in a log whose format level has no `ClockStepped`."""
+    limits = chain(
+        (app.deadline for app in cluster.applications.values() if app.live),
+        (container.deadline for container in cluster.containers.values() if not container.stop),
+        (node.drain_deadline for node in cluster.nodes.values() if node.containers),
+    )
+    return any(limit and limit <= time for limit in limits)

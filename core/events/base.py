@@ -1,13 +1,10 @@
 """Events, and the header that each one has in the log."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec import Struct
 
-if TYPE_CHECKING:
-    from clew.core.state.cluster import Cluster
+from clew.core.state.cluster import Cluster
 
 
 class Event(Struct, frozen=True):

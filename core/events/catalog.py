@@ -1,10 +1,9 @@
 """Every type of event. A public `Event` class in one of these modules is in the catalog."""
 
-from clew.core.access import tokens
+from clew.core.access import events as tokens
 from clew.core.applications import events as applications
-from clew.core.commands import restores
 from clew.core.containers import events as containers
-from clew.core.events import clock_steps, leadership, refusals
+from clew.core.events import clock_steps, leadership, refusals, restores
 from clew.core.events.base import Event
 from clew.core.nodes import events as nodes
 from clew.core.queues import events as queues

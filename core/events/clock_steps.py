@@ -1,7 +1,5 @@
 """A lasting forward step of the leader's wall clock. The cluster's time follows it, though no time has elapsed."""
 
-from itertools import chain
-
 from msgspec.structs import replace
 
 from clew.core.containers.state import Charge, Container
@@ -43,16 +41,6 @@ class ClockStepped(Event, frozen=True):
         cluster.timers = Ranking()
         for time, subject in sorted((time, subject) for subject, time in (timers | due).items() if time is not None):
             cluster.set_timer(subject, time)
-
-
-def passes_a_limit(cluster: Cluster, time: int) -> bool:
-    """Whether a step to this time would end live work, in a log whose format level has no `ClockStepped`."""
-    limits = chain(
-        (app.deadline for app in cluster.applications.values() if app.live),
-        (container.deadline for container in cluster.containers.values() if not container.stop),
-        (node.drain_deadline for node in cluster.nodes.values() if node.containers),
-    )
-    return any(limit and limit <= time for limit in limits)
 
 
 def _skip(container: Container, step: int, now: int) -> None:

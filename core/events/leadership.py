@@ -1,24 +1,10 @@
 """Events about the log itself: whose it is, who writes it, and what it held."""
 
-from __future__ import annotations
-
-from enum import StrEnum
-from typing import TYPE_CHECKING
-
 from msgspec.structs import replace
 
 from clew.core.events.base import Event
-
-if TYPE_CHECKING:
-    from clew.core.state.cluster import Cluster
-
-
-class Origin(StrEnum):
-    """Where a log's events came from. Only a live log accepts a leader."""
-
-    LIVE = "LIVE"
-    IMPORTED = "IMPORTED"
-    SIMULATED = "SIMULATED"
+from clew.core.state.cluster import Cluster
+from clew.core.state.leadership import ClusterIdentity, LeaderTerm, Origin
 
 
 class ClusterCreated(Event, frozen=True):
@@ -30,7 +16,7 @@ class ClusterCreated(Event, frozen=True):
     origin: Origin
 
     def apply(self, cluster: Cluster) -> None:
-        cluster.identity = self
+        cluster.identity = ClusterIdentity(self.cluster_id, self.format_level, self.origin)
 
 
 class FormatLevelRaised(Event, frozen=True):
@@ -58,7 +44,8 @@ class LeaderElected(Event, frozen=True):
     """Names the key that this leader seals and signs with. Later leaders must have it."""
 
     def apply(self, cluster: Cluster) -> None:
-        cluster.leader, cluster.resigned = self, False
+        cluster.leader = LeaderTerm(self.cluster_id, self.leader_epoch, self.url, self.id_timestamp, self.key_id)
+        cluster.resigned = False
 
 
 class LeaderResigned(Event, frozen=True):

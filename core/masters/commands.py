@@ -24,7 +24,7 @@ from clew.core.applications.events import (
 from clew.core.applications.lifecycle import ApplicationState, AttemptState, FinalStatus
 from clew.core.applications.spec import Kind, Launch, require_size
 from clew.core.applications.state import Application
-from clew.core.commands.base import Command, Instruction
+from clew.core.commands.base import Command
 from clew.core.containers.events import ContainerLaunched
 from clew.core.containers.exits import ExitStatus
 from clew.core.containers.lifecycle import GRANTED
@@ -76,7 +76,7 @@ class Wanted(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True
     """All that were ever wanted under this key in this attempt, those already granted included."""
 
 
-class PlaceAsks(Instruction, frozen=True):
+class PlaceAsks(Command[None], frozen=True):
     """Ask for containers, or for fewer than before. Asks that are not named stay as they are."""
 
     asks: tuple[Wanted, ...] = ()
@@ -106,7 +106,7 @@ class PlaceAsks(Instruction, frozen=True):
         yield from placed
 
 
-class LaunchContainer(Instruction, frozen=True):
+class LaunchContainer(Command[None], frozen=True):
     """A launch, once the server has sealed its environment."""
 
     container_id: str
@@ -126,7 +126,7 @@ class LaunchContainer(Instruction, frozen=True):
             raise ConflictError(f"{container.id} was already launched with another command. Ask for a new container.")
 
 
-class ReleaseContainer(Instruction, frozen=True):
+class ReleaseContainer(Command[None], frozen=True):
     """Give a container back. If it is running, it is stopped."""
 
     container_id: str
@@ -141,7 +141,7 @@ class ReleaseContainer(Instruction, frozen=True):
         return stop_container(cluster, container, ExitStatus.ABORTED, "Released by its master.", now)
 
 
-class ReportProgress(Instruction, frozen=True):
+class ReportProgress(Command[None], frozen=True):
     """Say how far the application has come, from 0 to 1."""
 
     progress: float
@@ -159,7 +159,7 @@ class ReportProgress(Instruction, frozen=True):
             yield ProgressReported(app.id, self.fraction, self.note)
 
 
-class SaveCheckpoint(Instruction, frozen=True):
+class SaveCheckpoint(Command[None], frozen=True):
     """Name a stored blob as the one from which a later attempt should go on."""
 
     digest: str
@@ -173,7 +173,7 @@ class SaveCheckpoint(Instruction, frozen=True):
             yield CheckpointSaved(app.id, self.digest, self.note)
 
 
-class FinishApplication(Instruction, frozen=True):
+class FinishApplication(Command[None], frozen=True):
     """Give the application's verdict. Its other containers are stopped, and the master should exit."""
 
     final_status: FinalStatus = FinalStatus.SUCCEEDED

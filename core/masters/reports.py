@@ -6,15 +6,14 @@ from msgspec.structs import replace
 from clew.core.access.caller import MASTERS, Caller
 from clew.core.applications.asks import Purpose
 from clew.core.applications.state import Application
-from clew.core.commands.base import Watch
 from clew.core.containers import reports
 from clew.core.containers.reports import ContainerReport
 from clew.core.errors import AttemptNotFoundError
 from clew.core.nodes.protocol import ShippedFile
-from clew.core.queries.base import QueryContext
+from clew.core.queries.base import LongQuery, QueryContext, Watch
 from clew.core.resources import ZERO, Resource
 from clew.core.state.cluster import Cluster
-from clew.core.values.steps import LongQuery, Steps, mapped, without_pause
+from clew.core.values.steps import Steps, mapped, without_pause
 
 
 class AskCount(Struct, frozen=True):

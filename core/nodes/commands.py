@@ -6,13 +6,13 @@ from clew.core import resources
 from clew.core.access.caller import PEOPLE_AND_AGENTS, Caller
 from clew.core.access.decisions import require_admin, require_agent
 from clew.core.applications.decisions import container_ended, container_started
-from clew.core.commands.base import Instruction
-from clew.core.containers import commands as resizing
-from clew.core.containers.exits import ExitStatus
+from clew.core.commands.base import Command
+from clew.core.containers.decisions import settle
 from clew.core.containers.lifecycle import GRANTED
 from clew.core.errors import ConflictError, NodeNotFoundError
 from clew.core.events.base import Event
 from clew.core.formats.versions import Ignorable
+from clew.core.nodes.decisions import abandon
 from clew.core.nodes.events import (
     NodeDrained,
     NodeDrainStarted,
@@ -32,7 +32,7 @@ from clew.core.state.cluster import Cluster
 from clew.core.values import limits
 
 
-class RegisterNode(Instruction, frozen=True):
+class RegisterNode(Command[None], frozen=True):
     """An agent offers its machine."""
 
     description: NodeDescription
@@ -62,7 +62,7 @@ class RegisterNode(Instruction, frozen=True):
             yield NodeRegistered(offer.name, offer)
 
 
-class ReportNode(Instruction, frozen=True):
+class ReportNode(Command[None], frozen=True):
     """An agent says how its node and containers are."""
 
     node: str
@@ -86,7 +86,7 @@ class ReportNode(Instruction, frozen=True):
             if not container.started and (status.started or status.exit_status == 0):
                 yield from container_started(cluster, container, status.port, now)
             if status.exit_status is None:
-                yield from resizing.settle(container, status)
+                yield from settle(container, status)
             else:
                 yield from container_ended(
                     cluster,
@@ -100,7 +100,7 @@ class ReportNode(Instruction, frozen=True):
                 )
 
 
-class LeaveCluster(Instruction, frozen=True):
+class LeaveCluster(Command[None], frozen=True):
     """An agent is stopping. A node that still has containers keeps its place, since they outlive the agent."""
 
     node: str
@@ -116,7 +116,7 @@ class LeaveCluster(Instruction, frozen=True):
             yield NodeShutDown(node.name)
 
 
-class DrainNode(Instruction, frozen=True):
+class DrainNode(Command[None], frozen=True):
     """Give a node no new containers, and take it out of service once those that it has are gone.
 
     A node whose agent is gone keeps its state, and is DECOMMISSIONED when the agent returns.
@@ -144,7 +144,7 @@ class DrainNode(Instruction, frozen=True):
             yield from _drain(node, deadline, reason)
 
 
-class ResumeNode(Instruction, frozen=True):
+class ResumeNode(Command[None], frozen=True):
     """Put a drained or suspended node back in service. One that its agent calls unhealthy is UNHEALTHY again."""
 
     node: str
@@ -163,7 +163,7 @@ class ResumeNode(Instruction, frozen=True):
                 yield NodeFellIll(node.name, problem)
 
 
-class RemoveNode(Instruction, frozen=True):
+class RemoveNode(Command[None], frozen=True):
     """Take a node whose agent is gone off the list. Its history stays, and its drain does not."""
 
     node: str
@@ -194,13 +194,6 @@ def rival_error(name: str) -> ConflictError:
         f'Another agent serves as "{name}". Give this one a name of its own with --name, as each machine that is '
         "cloned from one image needs."
     )
-
-
-def abandon(cluster: Cluster, node: Node, diagnostics: str, now: int) -> Iterator[Event]:
-    """Give up the containers of a node that is gone."""
-    for container_id in list(node.containers):
-        if container := cluster.containers.get(container_id):
-            yield from container_ended(cluster, container, ExitStatus.ABORTED, diagnostics, now)
 
 
 def _register_again(node: Node, offer: NodeDescription, problem: str | None) -> Iterator[Event]:

@@ -1,8 +1,6 @@
 """What happens to nodes."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 from clew.core.events.base import Event
 from clew.core.nodes.lifecycle import NODE, NodeState
@@ -10,9 +8,7 @@ from clew.core.nodes.protocol import NodeDescription
 from clew.core.nodes.state import Node, Suspension
 from clew.core.resources import ZERO
 from clew.core.state import accounting
-
-if TYPE_CHECKING:
-    from clew.core.state.cluster import Cluster
+from clew.core.state.cluster import Cluster
 
 
 class _NodeChanged(Event, frozen=True):
@@ -153,7 +149,7 @@ class NodeLost(_NodeChanged, frozen=True):
     """A node's agent stopped calling."""
 
     silent_ms: int
-    trigger = "go_silent"
+    trigger = "expire"
 
 
 class NodeRebooted(_NodeChanged, frozen=True):

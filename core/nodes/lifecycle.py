@@ -31,7 +31,7 @@ NODE = Lifecycle(
         ("drain", [_N.RUNNING, _N.UNHEALTHY, _N.DECOMMISSIONING], _N.DECOMMISSIONING),
         ("finish_draining", _N.DECOMMISSIONING, _N.DECOMMISSIONED),
         ("resume", [_N.DECOMMISSIONING, _N.DECOMMISSIONED], _N.RUNNING),
-        ("go_silent", PRESENT, _N.LOST),
+        ("expire", PRESENT, _N.LOST),
         ("reboot", PRESENT, _N.REBOOTED),
         ("shut_down", PRESENT, _N.SHUTDOWN),
         # These leave the state as it is. They decide what it will be when the node is resumed, or its agent returns.

@@ -11,13 +11,9 @@ from typing import NamedTuple
 from msgspec import json
 from msgspec.structs import replace
 
-from clew.core.applications.decisions import end_application, stop_container
-from clew.core.applications.lifecycle import ApplicationState
 from clew.core.applications.state import Application
-from clew.core.containers.exits import COULD_NOT_START
 from clew.core.containers.lifecycle import GRANTED, LAUNCHING
 from clew.core.containers.state import Container
-from clew.core.events.base import Event
 from clew.core.nodes.protocol import ContainerOrder, LaunchOrder, OwnLaunch, SharedLaunch
 from clew.core.nodes.state import Node
 from clew.core.state.cluster import Cluster
@@ -77,15 +73,6 @@ def launching(cluster: Cluster, node: Node) -> list[Container]:
     """In the order of their last change. One event changes one container, so no two have the same position."""
     found = (container for container in _launched(cluster, node) if container.phase is LAUNCHING)
     return sorted(found, key=lambda container: container.changed)
-
-
-def fail_launch(cluster: Cluster, container: Container, reason: str, now: int) -> Iterator[Event]:
-    """A launch cannot be put in any orders. If it is the application's own, another try would meet the same."""
-    app = cluster.applications[container.application_id]
-    if container.launch is None and app.live:
-        yield from end_application(cluster, app, ApplicationState.FAILED, reason, now, exit_status=COULD_NOT_START)
-    else:
-        yield from stop_container(cluster, container, COULD_NOT_START, reason, now)
 
 
 def _launched(cluster: Cluster, node: Node) -> Iterator[Container]:

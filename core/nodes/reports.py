@@ -2,12 +2,11 @@
 
 from msgspec import Struct
 
-from clew.core.commands.base import Query
 from clew.core.nodes.lifecycle import NodeState
 from clew.core.nodes.state import Node
-from clew.core.queries.base import QueryContext
+from clew.core.queries.base import LongQuery, Query, QueryContext
 from clew.core.resources import Resource
-from clew.core.values.steps import LongQuery, Steps, mapped
+from clew.core.values.steps import Steps, mapped
 
 
 class NodeReport(Struct, frozen=True, kw_only=True):

@@ -7,12 +7,12 @@ from clew.core.applications.asks import Purpose
 from clew.core.applications.decisions import is_stopped_in_batches, leftovers
 from clew.core.applications.lifecycle import ApplicationState
 from clew.core.containers.lifecycle import COMPLETE
-from clew.core.events.leadership import Origin
 from clew.core.nodes.lifecycle import PRESENT, NodeState
 from clew.core.resources import ZERO, Resource
 from clew.core.state.accounting import size_of
 from clew.core.state.backlog import Load
 from clew.core.state.cluster import Cluster
+from clew.core.state.leadership import Origin
 
 
 def violations(cluster: Cluster) -> list[str]:

@@ -5,11 +5,10 @@ from collections import Counter
 from msgspec import Struct
 
 from clew.core.applications.lifecycle import ApplicationState
-from clew.core.commands.base import Query
-from clew.core.events.leadership import Origin
 from clew.core.nodes.lifecycle import NodeState
-from clew.core.queries.base import QueryContext
+from clew.core.queries.base import Query, QueryContext
 from clew.core.resources import Resource
+from clew.core.state.leadership import Origin
 
 
 class ClusterMetrics(Struct, frozen=True, kw_only=True):

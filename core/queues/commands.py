@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from clew.core.access.caller import Caller
 from clew.core.access.decisions import require_admin
-from clew.core.commands.base import Instruction
+from clew.core.commands.base import Command
 from clew.core.errors import QueueFileError
 from clew.core.events.base import Event
 from clew.core.queues.config import DEFAULT_QUEUE, SharingConfig
@@ -14,7 +14,7 @@ from clew.core.state.cluster import Cluster
 from clew.core.values.units import plural
 
 
-class ConfigureQueues(Instruction, frozen=True):
+class ConfigureQueues(Command[None], frozen=True):
     """Replace the whole queue configuration, or else leave it as it is."""
 
     config: SharingConfig

@@ -1,18 +1,12 @@
 """What happens to the queue tree."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from msgspec.structs import replace
 
 from clew.core.events.base import Event
 from clew.core.queues.config import ROOT, PlacementRule, QueueConfig, SharingConfig
 from clew.core.queues.state import QueueTree
 from clew.core.state import accounting
-
-if TYPE_CHECKING:
-    from clew.core.state.cluster import Cluster
+from clew.core.state.cluster import Cluster
 
 
 class QueueConfigPart(Event, frozen=True):
@@ -72,5 +66,5 @@ class QueueCreated(Event, frozen=True):
     queue: str
 
     def apply(self, cluster: Cluster) -> None:
-        cluster.queues.create(self.queue).update_lifecycle_state(cluster)
+        accounting.update_queue_state(cluster, cluster.queues.create(self.queue))
         cluster.changes.shares = cluster.changes.plans = True

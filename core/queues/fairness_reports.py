@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from clew.core.queries.base import QueryContext
+from clew.core.queries.base import LongQuery, QueryContext
 from clew.core.queues.fairness import (
     Claim,
     Fairness,
@@ -13,7 +13,7 @@ from clew.core.queues.fairness import (
     weighted_distance,
 )
 from clew.core.queues.state import Queue, QueueTree
-from clew.core.values.steps import LongQuery, Steps
+from clew.core.values.steps import Steps
 
 
 class FairnessReport(Struct, frozen=True):

@@ -6,14 +6,13 @@ from msgspec import Struct
 
 from clew.core.access.caller import PEOPLE_AND_JOBS
 from clew.core.access.decisions import may_administer, may_submit, require_admin
-from clew.core.commands.base import Query
-from clew.core.queries.base import QueryContext
+from clew.core.queries.base import LongQuery, Query, QueryContext
 from clew.core.queues.config import Order, SharingConfig
 from clew.core.queues.lifecycle import QueueState
 from clew.core.queues.state import Queue, QueueTree
 from clew.core.resources import Resource
 from clew.core.scheduling.queue_shares import instantaneous_share, steady_share
-from clew.core.values.steps import LongQuery, Steps, mapped
+from clew.core.values.steps import Steps, mapped
 
 
 class QueueInfo(Struct, frozen=True, kw_only=True):

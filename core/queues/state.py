@@ -7,17 +7,16 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
+from clew.core.applications.ask_state import Ask, Hold
+from clew.core.applications.state import Application
 from clew.core.errors import InvalidRequestError
 from clew.core.queues import placement
 from clew.core.queues.config import ROOT, QueueConfig, QueueSettings, SharingConfig
-from clew.core.queues.lifecycle import QUEUE, QueueState
+from clew.core.queues.lifecycle import QUEUE
 from clew.core.resources import ZERO, Resource
 
 if TYPE_CHECKING:
-    from clew.core.applications.asks import Ask, Hold
-    from clew.core.applications.state import Application
     from clew.core.scheduling.quotas import Ceiling
-    from clew.core.state.cluster import Cluster
 
 _INHERITED = (
     "max_master_share",
@@ -95,13 +94,6 @@ class Queue:
 
     def leaves(self) -> Iterable[Queue]:
         return [leaf for child in self.children for leaf in child.leaves()] if self.is_parent else [self]
-
-    def update_lifecycle_state(self, cluster: Cluster) -> None:
-        """Take the lifecycle's steps that a new configuration, or the end of the last application, calls for."""
-        if self.settings.stopped == (self.state is QueueState.RUNNING):
-            self.state = cluster.step(QUEUE, self.state, "stop" if self.settings.stopped else "start")
-        if self.state is QueueState.DRAINING and not self.live_apps:
-            self.state = cluster.step(QUEUE, self.state, "empty")
 
 
 def _inherit(own: QueueSettings, parent: QueueSettings) -> QueueSettings:

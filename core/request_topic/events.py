@@ -3,93 +3,9 @@
 Each outcome names its record's offset, so one commit holds a request's effects and the fact that it was read.
 """
 
-from __future__ import annotations
-
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
-
-from msgspec import Struct
-
-from clew.core.commands.base import Command, Instruction
 from clew.core.events.base import Event
-from clew.core.values.units import DAY
-
-if TYPE_CHECKING:
-    from clew.core.access.caller import Caller
-    from clew.core.state.cluster import Cluster
-
-REMEMBERED = 10_000
-"""At least so many of the latest outcomes are remembered, and at most twice as many."""
-LONGEST_LIFE = DAY
-"""Of a sealed request."""
-
-
-class Seal(Struct, frozen=True):
-    """What tells one sealed record from every other."""
-
-    token_id: str
-    nonce: str
-    """In hexadecimal."""
-    sent_time: int
-
-    @property
-    def name(self) -> str:
-        return f"{self.token_id} {self.nonce}"
-
-
-class Obeyed(Struct, frozen=True, array_like=True):
-    digest: str
-    application_id: str | None
-    reservation_id: str | None
-
-
-class Memory(Struct):
-    count: int = 0
-    obeyed: dict[str, Obeyed] = {}
-    """By user and request id."""
-    seals: dict[str, None] = {}
-    """Not a set, whose order would make snapshots of one state differ."""
-    latest: dict[str, int] = {}
-    """By token, the latest `sent_time` among the seals."""
-
-
-class Intake(Struct):
-    """How far the leader has read, and enough of what it read that nothing is obeyed twice."""
-
-    cluster_id: str = ""
-    topic_id: str = ""
-    offset: int = 0
-    """Of the next record."""
-    newer: Memory | None = None
-    older: Memory | None = None
-    forgotten: dict[str, int] = {}
-    """By token, the latest `sent_time` among the seals that have left memory."""
-
-    def obeyed(self, user: str, request_id: str) -> Obeyed | None:
-        key = _key(user, request_id)
-        return next((each.obeyed[key] for each in (self.newer, self.older) if each and key in each.obeyed), None)
-
-    def has_taken(self, seal: Seal) -> bool:
-        return any(each and seal.name in each.seals for each in (self.newer, self.older))
-
-    def may_have_forgotten(self, seal: Seal, now: int) -> bool:
-        return seal.sent_time <= max(self.forgotten.get(seal.token_id, 0), now - LONGEST_LIFE)
-
-    def make_room(self, now: int) -> Memory:
-        """The memory that takes one more outcome."""
-        if self.newer is None or self.newer.count >= REMEMBERED:
-            for token_id, sent_time in self.older.latest.items() if self.older else ():
-                self.forgotten[token_id] = max(self.forgotten.get(token_id, 0), sent_time)
-            # The log's time may be far ahead of the senders' clocks, by which their seals are still valid.
-            oldest = min(now, max(self.forgotten.values(), default=0)) - LONGEST_LIFE
-            self.forgotten = {token: time for token, time in self.forgotten.items() if time > oldest}
-            self.older, self.newer = self.newer, Memory()
-        self.newer.count += 1
-        return self.newer
-
-
-def _key(user: str, request_id: str) -> str:
-    return f"{user} {request_id}"
+from clew.core.request_topic.state import AcceptedRequest, DedupWindow, Seal, dedup_key
+from clew.core.state.cluster import Cluster
 
 
 class RequestTopicOpened(Event, frozen=True):
@@ -104,8 +20,8 @@ class RequestTopicOpened(Event, frozen=True):
     """Why requests may have been lost. Null the first time."""
 
     def apply(self, cluster: Cluster) -> None:
-        intake = cluster.intake
-        intake.cluster_id, intake.topic_id, intake.offset = cluster.id, self.topic_id, self.offset
+        state = cluster.request_topic
+        state.cluster_id, state.topic_id, state.offset = cluster.id, self.topic_id, self.offset
 
 
 class _RequestDecided(Event, frozen=True):
@@ -119,13 +35,13 @@ class _RequestDecided(Event, frozen=True):
     seal: Seal | None
     """Null for a plain request."""
 
-    def remember(self, cluster: Cluster) -> Memory:
-        cluster.intake.offset = self.offset + 1
-        memory = cluster.intake.make_room(cluster.time)
+    def remember(self, cluster: Cluster) -> DedupWindow:
+        cluster.request_topic.offset = self.offset + 1
+        window = cluster.request_topic.count_outcome(cluster.time)
         if seal := self.seal:
-            memory.seals[seal.name] = None
-            memory.latest[seal.token_id] = max(memory.latest.get(seal.token_id, 0), seal.sent_time)
-        return memory
+            window.seals[seal.name] = None
+            window.latest[seal.token_id] = max(window.latest.get(seal.token_id, 0), seal.sent_time)
+        return window
 
 
 class RequestAccepted(_RequestDecided, frozen=True):
@@ -139,8 +55,8 @@ class RequestAccepted(_RequestDecided, frozen=True):
     """The reservation that it made or concerned."""
 
     def apply(self, cluster: Cluster) -> None:
-        obeyed = Obeyed(self.digest, self.application_id, self.reservation_id)
-        self.remember(cluster).obeyed[_key(self.user, self.request_key)] = obeyed
+        accepted = AcceptedRequest(self.digest, self.application_id, self.reservation_id)
+        self.remember(cluster).accepted[dedup_key(self.user, self.request_key)] = accepted
 
 
 class RequestRefused(_RequestDecided, frozen=True):
@@ -164,15 +80,4 @@ class RecordsRefused(Event, frozen=True):
     """How many of the records were refused for each reason."""
 
     def apply(self, cluster: Cluster) -> None:
-        cluster.intake.offset = self.last_offset + 1
-
-
-class AcceptRequest(Instruction, frozen=True):
-    """A command and the word that it was obeyed, as one decision."""
-
-    command: Command[Any]
-    outcome: RequestAccepted
-
-    def decide(self, cluster: Cluster, caller: Caller, now: int) -> Iterator[Event]:
-        yield from self.command.decide(cluster, caller, now)
-        yield self.outcome
+        cluster.request_topic.offset = self.last_offset + 1

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from clew.core.access.caller import Caller
-from clew.core.access.decisions import lets_in, may_administer, require_submit
-from clew.core.commands.base import Command, Instruction
+from clew.core.access.decisions import administers_plan, lets_in, require_submit
+from clew.core.commands.base import Command
 from clew.core.errors import AccessDeniedError, ConflictError
 from clew.core.events.base import Event
 from clew.core.ids import ReservationId
@@ -55,7 +55,7 @@ class SubmitReservation(Command[str], frozen=True):
         return str(ReservationId(self.reservation_id))
 
 
-class UpdateReservation(Instruction, frozen=True):
+class UpdateReservation(Command[None], frozen=True):
     """Replace a reservation's definition. If the new one does not fit, the old one stands."""
 
     reservation_id: str
@@ -72,7 +72,7 @@ class UpdateReservation(Instruction, frozen=True):
         yield from advance_reservation(cluster, reservation, now)
 
 
-class DeleteReservation(Instruction, frozen=True):
+class DeleteReservation(Command[None], frozen=True):
     """Give up a reservation. Its applications run on as ordinary work."""
 
     reservation_id: str
@@ -83,11 +83,6 @@ class DeleteReservation(Instruction, frozen=True):
             _require_owner(cluster, caller, earlier)
         else:
             yield ReservationDeleted(require_own_reservation(cluster, caller, self.reservation_id).id)
-
-
-def administers_plan(caller: Caller, queue: Queue) -> bool:
-    plan = queue.settings.plan
-    return may_administer(caller, queue) or (plan is not None and lets_in(plan.administer, caller))
 
 
 def require_own_reservation(cluster: Cluster, caller: Caller, reservation_id: str) -> Reservation:

@@ -1,9 +1,5 @@
 """What happens to reservations."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from clew.core.events.base import Event
 from clew.core.reservations.definition import ReservationDefinition, Segment
 from clew.core.reservations.lifecycle import RESERVATION
@@ -11,9 +7,7 @@ from clew.core.reservations.plan import Booking, Plan
 from clew.core.reservations.state import Reservation
 from clew.core.resources import ZERO, Resource
 from clew.core.state import accounting
-
-if TYPE_CHECKING:
-    from clew.core.state.cluster import Cluster
+from clew.core.state.cluster import Cluster
 
 
 class ReservationAccepted(Event, frozen=True):

@@ -2,12 +2,10 @@
 
 from msgspec import Struct
 
-from clew.core.access.decisions import lets_in
-from clew.core.commands.base import Query
+from clew.core.access.decisions import administers_plan, lets_in
 from clew.core.ids import ReservationId
-from clew.core.queries.base import QueryContext
+from clew.core.queries.base import Query, QueryContext
 from clew.core.reservations import validation
-from clew.core.reservations.commands import administers_plan
 from clew.core.reservations.decisions import overbooked
 from clew.core.reservations.definition import ReservationDefinition, Segment
 from clew.core.reservations.lifecycle import ReservationState

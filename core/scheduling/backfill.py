@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from clew.core.applications.asks import Hold
+from clew.core.applications.ask_state import Hold
 from clew.core.containers.state import Container
 from clew.core.resources import ZERO, Resource
 from clew.core.values.units import FOREVER

@@ -5,7 +5,8 @@ from enum import StrEnum
 from itertools import chain
 from typing import NamedTuple
 
-from clew.core.applications.asks import Ask, Hold, HoldKind, Purpose, rank_of_new
+from clew.core.applications.ask_state import Ask, Hold, rank_of_new
+from clew.core.applications.asks import HoldKind, Purpose
 from clew.core.applications.spec import Kind
 from clew.core.applications.state import Application
 from clew.core.containers.state import Container

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from itertools import chain
 
-from clew.core.applications.asks import HoldKind, Purpose, rank_of_new
+from clew.core.applications.ask_state import rank_of_new
+from clew.core.applications.asks import HoldKind, Purpose
 from clew.core.applications.state import Application
 from clew.core.containers.state import Container
 from clew.core.nodes.lifecycle import NodeState

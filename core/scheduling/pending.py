@@ -15,7 +15,8 @@ from collections.abc import Hashable, Iterable, Sequence
 from enum import IntEnum, auto
 from itertools import count
 
-from clew.core.applications.asks import UNHELD, Ask, HoldKind, Purpose, rank_of_new
+from clew.core.applications.ask_state import UNHELD, Ask, rank_of_new
+from clew.core.applications.asks import HoldKind, Purpose
 from clew.core.applications.spec import Kind
 from clew.core.applications.state import Application
 from clew.core.queues.config import Order

@@ -6,7 +6,8 @@ containers, and because the freed room is held for the claimant.
 
 from collections.abc import Callable, Iterator
 
-from clew.core.applications.asks import Ask, HoldKind, Purpose
+from clew.core.applications.ask_state import Ask
+from clew.core.applications.asks import HoldKind, Purpose
 from clew.core.applications.decisions import STOP_GRACE
 from clew.core.applications.events import HoldEnded, RoomHeld
 from clew.core.applications.state import Application

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from clew.core.applications.asks import Hold
+from clew.core.applications.ask_state import Hold
 from clew.core.containers.state import Container
 from clew.core.queues.state import Queue, QueueTree
 from clew.core.resources import ZERO, Resource

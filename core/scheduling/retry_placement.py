@@ -7,7 +7,8 @@ called a suspect here, prefers nodes with no suspect of another application.
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from clew.core.applications.asks import Ask, Purpose
+from clew.core.applications.ask_state import Ask
+from clew.core.applications.asks import Purpose
 from clew.core.applications.retry_state import WHOLE_ATTEMPT, Failure
 from clew.core.applications.state import Application
 from clew.core.nodes.state import Node

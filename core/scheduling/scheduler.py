@@ -9,9 +9,10 @@ from functools import reduce
 from msgspec.structs import replace
 
 from clew.core import ids
-from clew.core.applications.asks import UNHELD, Ask, HoldKind, Purpose
+from clew.core.applications.ask_state import UNHELD, Ask
+from clew.core.applications.asks import HoldKind, Purpose
 from clew.core.applications.events import AskPlaced
-from clew.core.containers.commands import CONFIRM_WITHIN
+from clew.core.containers.decisions import RESIZE_TIMEOUT
 from clew.core.containers.events import ContainerGranted, ContainerLaunched, ResizeOrdered
 from clew.core.events.base import Event
 from clew.core.nodes.state import Node
@@ -193,7 +194,7 @@ def _grant(candidate: Candidate, nodes: list[Node]) -> Iterator[Event]:
     if ask.purpose is Purpose.INCREASE:
         container = app.containers[ask.key]
         target = container.resource + candidate.size
-        yield ResizeOrdered(container.id, target, container.version + 1, expires=now + CONFIRM_WITHIN)
+        yield ResizeOrdered(container.id, target, container.version + 1, expires=now + RESIZE_TIMEOUT)
         return
     attempt, deadline = app.attempt, candidate.ends_by if candidate.ends_by < FOREVER else None
     expires = now + LAUNCH_WITHIN if ask.purpose is Purpose.WORKER else None

@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Iterator
 
-from clew.core.applications.asks import UNHELD
+from clew.core.applications.ask_state import UNHELD
 from clew.core.applications.events import RoomHeld
 from clew.core.queues.config import Order
 from clew.core.queues.state import Queue

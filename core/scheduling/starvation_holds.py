@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 
-from clew.core.applications.asks import Ask, Hold, HoldKind, Purpose, rank_of_new
+from clew.core.applications.ask_state import Ask, Hold, rank_of_new
+from clew.core.applications.asks import HoldKind, Purpose
 from clew.core.applications.events import HoldEnded, RoomHeld
 from clew.core.containers.state import Container
 from clew.core.events.base import Event

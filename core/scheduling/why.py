@@ -10,7 +10,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from clew.core.access.caller import PEOPLE_AND_JOBS
-from clew.core.applications.asks import Ask, Hold, HoldKind, Purpose
+from clew.core.applications.ask_state import Ask, Hold
+from clew.core.applications.asks import HoldKind, Purpose
 from clew.core.applications.lifecycle import ApplicationState, AttemptState
 from clew.core.applications.reports import viewable
 from clew.core.applications.spec import Kind
@@ -19,12 +20,12 @@ from clew.core.containers.state import Container
 from clew.core.formats.versions import RELEASES
 from clew.core.nodes.lifecycle import PRESENT, NodeState
 from clew.core.nodes.state import Node, slots_in
-from clew.core.queries.base import QueryContext
+from clew.core.queries.base import LongQuery, QueryContext
 from clew.core.resources import ZERO, Resource, format_amount
 from clew.core.scheduling.candidate import Block, Candidate, Obstacle
 from clew.core.scheduling.quotas import Ceiling, exceeded
 from clew.core.state.cluster import Cluster
-from clew.core.values.steps import LongQuery, Steps
+from clew.core.values.steps import Steps
 from clew.core.values.units import FOREVER, format_time, plural
 
 _NAMED = 3

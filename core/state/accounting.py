@@ -3,21 +3,19 @@
 Only `apply` methods call this. `invariants.py` counts everything again from the containers and asks.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable
-from typing import TYPE_CHECKING
 
-from clew.core.applications.asks import Ask, Demand, Hold, Purpose
+from clew.core.applications.ask_state import Ask, Hold
+from clew.core.applications.asks import Demand, Purpose
+from clew.core.applications.lifecycle import AttemptState
 from clew.core.applications.spec import Launch
+from clew.core.applications.state import Application
 from clew.core.containers.state import Charge, Container
+from clew.core.queues.lifecycle import QUEUE, QueueState
+from clew.core.queues.state import Queue, QueueTree
 from clew.core.resources import ZERO, Resource
 from clew.core.state.backlog import ask_size, launch_size, submission_size
-
-if TYPE_CHECKING:
-    from clew.core.applications.state import Application
-    from clew.core.queues.state import QueueTree
-    from clew.core.state.cluster import Cluster
+from clew.core.state.cluster import Cluster
 
 
 def add_application(cluster: Cluster, app: Application) -> None:
@@ -26,11 +24,17 @@ def add_application(cluster: Cluster, app: Application) -> None:
     cluster.backlog.add(app.user, size_of(app), applications=1)
 
 
-def remove_application(cluster: Cluster, app: Application) -> None:
+def retire_if_over(cluster: Cluster, app: Application) -> None:
+    """Move an application to the finished store once it has ended, and its master and containers are gone."""
+    if app.containers or app.live or (app.attempts and app.attempt.state is AttemptState.FINISHING):
+        return
     leave_queue(cluster, app)
     cluster.backlog.add(app.user, -size_of(app), applications=-1)
     cluster.unswept.pop(app.id, None)
     del cluster.applications[app.id]
+    if app.request_id is not None:
+        del cluster.requests[app.user, app.request_id]
+    cluster.finished_store.keep_application(app)
 
 
 def size_of(app: Application) -> int:
@@ -263,7 +267,7 @@ def recount_queues(cluster: Cluster) -> None:
         for ask in app.asks.values():
             if ask.hold:
                 _list_hold(cluster, app, ask, ask.hold, listed=True)
-    _follow_settings(cluster)
+    _update_queue_states(cluster)
 
 
 def replace_queues(cluster: Cluster, tree: QueueTree) -> None:
@@ -283,13 +287,21 @@ def replace_queues(cluster: Cluster, tree: QueueTree) -> None:
                 for user, used in used_by:
                     queue.used_by[user] = queue.used_by.get(user, ZERO) + used
     cluster.queues = tree
-    _follow_settings(cluster)
+    _update_queue_states(cluster)
 
 
-def _follow_settings(cluster: Cluster) -> None:
+def _update_queue_states(cluster: Cluster) -> None:
     for queue in cluster.queues.values():
-        queue.update_lifecycle_state(cluster)
+        update_queue_state(cluster, queue)
     cluster.changes.everything = True
+
+
+def update_queue_state(cluster: Cluster, queue: Queue) -> None:
+    """Make the lifecycle transitions that a new configuration, or the end of its last application, calls for."""
+    if queue.settings.stopped == (queue.state is QueueState.RUNNING):
+        queue.state = cluster.step(QUEUE, queue.state, "stop" if queue.settings.stopped else "start")
+    if queue.state is QueueState.DRAINING and not queue.live_apps:
+        queue.state = cluster.step(QUEUE, queue.state, "empty")
 
 
 def count_finish(cluster: Cluster, app: Application) -> None:
@@ -317,7 +329,7 @@ def _count(cluster: Cluster, app: Application, *, live: int, running: int) -> No
             if queue.live_apps == (1 if live > 0 else 0):
                 cluster.queues.instantaneous_shares.clear()
                 cluster.changes.shares = True
-                queue.update_lifecycle_state(cluster)
+                update_queue_state(cluster, queue)
     if running:
         cluster.running_by_user[app.user] = cluster.running_by_user.get(app.user, 0) + running
     if live < 0:

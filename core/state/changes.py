@@ -1,6 +1,6 @@
 """What recent events touched. It is not logged state: it only spares its readers from looking at everything."""
 
-from clew.core.applications.asks import Ask
+from clew.core.applications.ask_state import Ask
 
 
 class Changes:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
-from clew.core.access.tokens import Token
-from clew.core.applications.asks import Ask, Hold
-from clew.core.applications.lifecycle import ApplicationState, AttemptState
+from clew.core.access.state import Token
+from clew.core.applications.ask_state import Ask, Hold
+from clew.core.applications.lifecycle import ApplicationState
 from clew.core.applications.state import Application
 from clew.core.containers.lifecycle import GRANTED
 from clew.core.containers.state import Container
@@ -19,24 +19,28 @@ from clew.core.errors import (
     ReservationNotFoundError,
     suggestion,
 )
-from clew.core.events.base import Event
-from clew.core.events.leadership import ClusterCreated, LeaderElected
 from clew.core.formats.versions import FORMAT_LEVEL, upgrade_required
 from clew.core.ids import ApplicationId, ContainerId, ReservationId
 from clew.core.nodes.state import Node
 from clew.core.queues.config import SharingConfig
 from clew.core.queues.state import QueueTree
-from clew.core.request_topic.events import Intake
+from clew.core.request_topic.state import RequestTopicState
 from clew.core.reservations.plan import Plan
 from clew.core.reservations.state import Reservation
 from clew.core.resources import ZERO, Resource
 from clew.core.scheduling.node_index import Vacancies
-from clew.core.state import accounting
 from clew.core.state.backlog import Backlog
 from clew.core.state.changes import Changes
 from clew.core.state.finished import FinishedStore
+from clew.core.state.leadership import ClusterIdentity, LeaderTerm
 from clew.core.values.lifecycle import Lifecycle
 from clew.core.values.ranking import Ranking
+
+
+class _Applicable(Protocol):
+    """An event, as far as the state knows one."""
+
+    def apply(self, cluster: Cluster) -> None: ...
 
 
 class Cluster:
@@ -45,8 +49,8 @@ class Cluster:
     def __init__(self, past: FinishedStore | None = None, *, fire_triggers: bool = False) -> None:
         self.position = 0
         self.time = 0
-        self.identity: ClusterCreated | None = None
-        self.leader: LeaderElected | None = None
+        self.identity: ClusterIdentity | None = None
+        self.leader: LeaderTerm | None = None
         self.resigned = False
         self.queues = QueueTree(SharingConfig(), ZERO)
         self.nodes: dict[str, Node] = {}
@@ -55,7 +59,7 @@ class Cluster:
         self.reservations: dict[str, Reservation] = {}
         self.tokens: dict[str, Token] = {}
         self.finished: dict[ApplicationState, int] = {}
-        self.intake = Intake()
+        self.request_topic = RequestTopicState()
         self.finished_store = past or FinishedStore()
 
         # Indexes over the above.
@@ -82,7 +86,7 @@ class Cluster:
         """Applications that changed and nodes whose orders did. Whoever serves their watchers clears it."""
         self.step: Callable[[Lifecycle[Any], Any, str], Any] = Lifecycle.fire if fire_triggers else Lifecycle.step
 
-    def apply(self, event: Event, time: int) -> None:
+    def apply(self, event: _Applicable, time: int) -> None:
         self.position += 1
         self.time = time
         event.apply(self)
@@ -182,11 +186,3 @@ class Cluster:
             self.timers.discard(subject)
         else:
             self.timers.set(subject, (due,))
-
-    def retire_if_over(self, app: Application) -> None:
-        if app.containers or app.live or (app.attempts and app.attempt.state is AttemptState.FINISHING):
-            return
-        accounting.remove_application(self, app)
-        if app.request_id is not None:
-            del self.requests[app.user, app.request_id]
-        self.finished_store.keep_application(app)

@@ -3,19 +3,13 @@
 It records facts alone. `applications/retry_policy.py` and `nodes/suspensions.py` decide what follows from them.
 """
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from clew.core.applications.retry_state import WORKERS, Failure, Retries, unit_of
+from clew.core.applications.state import Application
 from clew.core.containers.exits import ExitStatus
+from clew.core.containers.state import Container
 from clew.core.nodes.lifecycle import PRESENT
 from clew.core.nodes.state import Node, Strikes
-
-if TYPE_CHECKING:
-    from clew.core.applications.state import Application
-    from clew.core.containers.state import Container
-    from clew.core.state.cluster import Cluster
+from clew.core.state.cluster import Cluster
 
 _USERS_KEPT = 2
 

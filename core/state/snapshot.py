@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from clew.core.access.tokens import Token
+from clew.core.access.state import Token
 from clew.core.applications.lifecycle import ApplicationState
 from clew.core.applications.state import Application
-from clew.core.events.leadership import ClusterCreated, LeaderElected
 from clew.core.nodes.state import Node
 from clew.core.queues.config import SharingConfig
 from clew.core.queues.state import QueueTree
-from clew.core.request_topic.events import Intake
+from clew.core.request_topic.state import RequestTopicState
 from clew.core.reservations.plan import Plan
 from clew.core.reservations.state import Reservation
 from clew.core.resources import Resource
 from clew.core.state import accounting
 from clew.core.state.cluster import Cluster
 from clew.core.state.finished import FinishedStore
+from clew.core.state.leadership import ClusterIdentity, LeaderTerm
 
 
 class Snapshot(Struct, frozen=True):
@@ -25,8 +25,8 @@ class Snapshot(Struct, frozen=True):
 
     position: int
     time: int
-    identity: ClusterCreated | None
-    leader: LeaderElected | None
+    identity: ClusterIdentity | None
+    leader: LeaderTerm | None
     resigned: bool
     config: SharingConfig
     created_queues: list[str]
@@ -36,7 +36,8 @@ class Snapshot(Struct, frozen=True):
     reservations: list[Reservation]
     tokens: list[Token]
     finished: dict[ApplicationState, int]
-    intake: Intake
+    request_topic: RequestTopicState = field(name="intake")
+    """Stored snapshots have it under its other name."""
 
     @staticmethod
     def of(cluster: Cluster) -> Snapshot:
@@ -54,14 +55,14 @@ class Snapshot(Struct, frozen=True):
             list(cluster.reservations.values()),
             list(cluster.tokens.values()),
             cluster.finished,
-            cluster.intake,
+            cluster.request_topic,
         )
 
     def restore(self, past: FinishedStore) -> Cluster:
         cluster = Cluster(past)
         cluster.position, cluster.time, cluster.resigned = self.position, self.time, self.resigned
         cluster.identity, cluster.leader, cluster.finished = self.identity, self.leader, self.finished
-        cluster.intake = self.intake
+        cluster.request_topic = self.request_topic
         cluster.queues = QueueTree(self.config, self.capacity, self.created_queues)
         for node in self.nodes:
             cluster.nodes[node.name] = node

@@ -8,25 +8,12 @@ members to be live still. A reader that has the state to itself runs the same ge
 from collections.abc import Callable, Generator, Iterable
 from typing import TypeVar
 
-from clew.core.commands.base import Query
-from clew.core.queries.base import QueryContext
-
 T = TypeVar("T")
 R = TypeVar("R")
 
 Steps = Generator[None, None, R]
 
 _BATCH = 1_000
-
-
-class LongQuery(Query[R], frozen=True):
-    """A query that a server answers in steps. Each item of the answer is as it was at some moment of the call."""
-
-    def steps(self, view: QueryContext) -> Steps[R]:
-        raise NotImplementedError
-
-    def answer(self, view: QueryContext) -> R:
-        return without_pause(self.steps(view))
 
 
 def without_pause(steps: Steps[R]) -> R:

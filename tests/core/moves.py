@@ -4,7 +4,8 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from clew.core.access import tokens
+from clew.core.access import commands as tokens
+from clew.core.access.tokens import Grant
 from clew.core.applications import commands as applications
 from clew.core.applications import reports as application_reports
 from clew.core.applications.asks import Demand, Purpose
@@ -12,9 +13,9 @@ from clew.core.applications.spec import Kind
 from clew.core.containers.commands import ResizeContainer
 from clew.core.containers.lifecycle import GRANTED
 from clew.core.containers.reports import ListContainers
+from clew.core.decisions.refusals import RefusalBudget
 from clew.core.decisions.timers import fell_silent
 from clew.core.errors import ClewError
-from clew.core.events.refusals import RefusalBudget
 from clew.core.masters import commands as masters
 from clew.core.masters.reports import GetChanges
 from clew.core.nodes import commands as nodes
@@ -291,7 +292,7 @@ class Moves:
     def handle_token(self):
         fresh, old = f"token{self.world.cluster.position}", self.one(*self.world.cluster.tokens, "unknown")
         command = self.one(
-            tokens.IssueToken(fresh, tokens.Grant(name="alice", life_ms=self.one(MINUTE, None))),
+            tokens.IssueToken(fresh, Grant(name="alice", life_ms=self.one(MINUTE, None))),
             tokens.IssueDelegationToken(fresh, "bob"),
             tokens.RenewToken(old),
             tokens.CancelToken(old),

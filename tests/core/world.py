@@ -11,7 +11,7 @@ from clew.core.commands.engine import Engine
 from clew.core.containers.commands import ResizeContainer
 from clew.core.containers.reports import GetContainer, ListContainers
 from clew.core.errors import ClewError
-from clew.core.events.leadership import ClusterCreated, LeaderElected, Origin
+from clew.core.events.leadership import ClusterCreated, LeaderElected
 from clew.core.formats.versions import FORMAT_LEVEL, VERSION
 from clew.core.ids import ApplicationId, IdIssuer, ReservationId
 from clew.core.masters.commands import LaunchContainer, PlaceAsks, RegisterMaster, Wanted
@@ -19,7 +19,7 @@ from clew.core.nodes.commands import RegisterNode, ReportNode
 from clew.core.nodes.lifecycle import PRESENT
 from clew.core.nodes.order_reports import orders_for
 from clew.core.nodes.protocol import ContainerStatus, NodeDescription, NodeStatus
-from clew.core.queries.base import QueryContext, VolatileState
+from clew.core.queries.base import QueryContext
 from clew.core.queues.commands import ConfigureQueues
 from clew.core.queues.config import Bound, QueueConfig, QueueSettings, SharingConfig
 from clew.core.queues.reports import GetQueue
@@ -29,6 +29,8 @@ from clew.core.reservations.reports import ListReservations
 from clew.core.resources import Resource
 from clew.core.scheduling.why import Explain
 from clew.core.state.cluster import Cluster
+from clew.core.state.leadership import Origin
+from clew.core.state.volatile import VolatileState
 from clew.core.values.units import DAY, SECOND, parse_duration, parse_size
 from tests.core.audit import AuditedJournal, check_nothing_is_left_waiting
 

@@ -5,7 +5,7 @@ import pytest
 from clew import ConflictError, InvalidRequestError
 from clew.core.applications.asks import Demand
 from clew.core.applications.spec import Kind
-from clew.core.events.refusals import RefusalBudget
+from clew.core.decisions.refusals import RefusalBudget
 from clew.core.masters.commands import PlaceAsks, Wanted
 from clew.core.values.units import MINUTE
 from tests.core.world import World, size

@@ -19,8 +19,9 @@ from clew.core.applications.state import Application
 from clew.core.containers.lifecycle import LAUNCHING
 from clew.core.containers.state import Container
 from clew.core.nodes.commands import RegisterNode, ReportNode, rival_error, served_node
+from clew.core.nodes.decisions import fail_launch
 from clew.core.nodes.lifecycle import PRESENT
-from clew.core.nodes.order_reports import Page, fail_launch, launching, orders_for, paged_orders
+from clew.core.nodes.order_reports import Page, launching, orders_for, paged_orders
 from clew.core.nodes.protocol import REPORT_EVERY_MS, USUAL_WAIT_MS, CleanOrder, NodeDescription, Orders, ReadOrder
 from clew.core.nodes.state import Node
 from clew.core.values.units import SECOND

@@ -22,9 +22,9 @@ from clew.adapters.server.service import Service
 from clew.adapters.server.time_slicing import Turns
 from clew.core.access.caller import CLEW, Caller, Role
 from clew.core.applications.state import Application
-from clew.core.commands.base import Request
 from clew.core.errors import AccessDeniedError, ClewError, ConflictError, InvalidRequestError
 from clew.core.masters.commands import SaveCheckpoint
+from clew.core.values.request import Request
 from clew.core.values.steps import scanned
 from clew.core.values.units import HOUR, MINUTE, format_size
 

@@ -5,7 +5,9 @@ from clew.adapters.api_contract.requests import CreateDelegationToken, CreateTok
 from clew.adapters.server.credentials import token_for
 from clew.adapters.server.service import Service
 from clew.core.access.caller import CLEW, Caller
-from clew.core.access.tokens import USER_TOKEN_LIFE, CancelToken, Grant, IssueDelegationToken, IssueToken, TokenIssued
+from clew.core.access.commands import CancelToken, IssueDelegationToken, IssueToken
+from clew.core.access.events import TokenIssued
+from clew.core.access.tokens import USER_TOKEN_LIFE, Grant
 from clew.core.applications.lifecycle import ApplicationState
 from clew.core.applications.spec import Kind
 from clew.core.errors import InvalidRequestError, NotFoundError

@@ -17,12 +17,12 @@ from clew.core.applications.spec import Kind
 from clew.core.containers.reports import ContainerReport, GetContainer
 from clew.core.errors import InvalidRequestError, QueueNotFoundError
 from clew.core.ids import ApplicationId
-from clew.core.queries.base import QueryContext
+from clew.core.queries.base import LongQuery, QueryContext
 from clew.core.queries.status import GetClusterMetrics
 from clew.core.queues.reports import GetQueue
 from clew.core.resources import MEMORY, VCORES, ZERO
 from clew.core.scheduling.queue_shares import steady_share
-from clew.core.values.steps import LongQuery, Steps, mapped
+from clew.core.values.steps import Steps, mapped
 from clew.core.values.units import SECOND
 
 LIFETIME = "LIFETIME"

@@ -17,8 +17,8 @@ from clew.adapters.serialization import to_json
 from clew.adapters.server.service import Service
 from clew.adapters.yarn.rest.error_responses import NotJsonError
 from clew.core.access.caller import Caller
-from clew.core.commands.base import Request
 from clew.core.errors import InvalidRequestError
+from clew.core.values.request import Request
 from clew.core.values.steps import Steps, mapped
 
 T = TypeVar("T")

@@ -7,7 +7,8 @@ from clew.adapters.api_contract.requests import CreateDelegationToken
 from clew.adapters.yarn.rest.calls import Exchange
 from clew.adapters.yarn.rest.error_responses import as_bad_request
 from clew.adapters.yarn.rest.json_types import Json
-from clew.core.access.tokens import DELEGATION_LIFE, DELEGATION_MAX_LIFE, CancelToken, RenewToken
+from clew.core.access.commands import CancelToken, RenewToken
+from clew.core.access.tokens import DELEGATION_LIFE, DELEGATION_MAX_LIFE
 from clew.core.errors import AuthenticationError, InvalidRequestError
 
 _HEADER = "Hadoop-YARN-RM-Delegation-Token"

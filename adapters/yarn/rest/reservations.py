@@ -9,13 +9,13 @@ from clew.adapters.api_contract.requests import NewReservationId
 from clew.adapters.yarn.rest.calls import Exchange
 from clew.adapters.yarn.rest.error_responses import as_bad_request
 from clew.adapters.yarn.rest.json_types import Json, Size, holding, listed, resource
-from clew.core.commands.base import Request
 from clew.core.errors import AccessDeniedError, NotFoundError
 from clew.core.reservations.commands import DeleteReservation, SubmitReservation, UpdateReservation
 from clew.core.reservations.definition import Interpreter, ReservationDefinition, ReservationStage
 from clew.core.reservations.lifecycle import ReservationState
 from clew.core.reservations.reports import ListReservations, ReservationReport
 from clew.core.reservations.validation import parse_recurrence
+from clew.core.values.request import Request
 
 T = TypeVar("T")
 

@@ -7,13 +7,13 @@ from clew.adapters.yarn.capacity import GetLargestContainer, capacity_of
 from clew.adapters.yarn.rest.calls import Exchange
 from clew.adapters.yarn.rest.json_types import Json, holding, resource, usages
 from clew.core.access.decisions import may_view
-from clew.core.queries.base import QueryContext
+from clew.core.queries.base import LongQuery, QueryContext
 from clew.core.queries.status import GetClusterMetrics
 from clew.core.queues.config import ROOT, Order
 from clew.core.queues.reports import ListQueues, QueueInfo
 from clew.core.resources import ZERO, Resource
 from clew.core.scheduling.why import Explain
-from clew.core.values.steps import LongQuery, Steps
+from clew.core.values.steps import Steps
 
 UNLIMITED = 2**31 - 1
 

@@ -7,7 +7,7 @@ from clew.adapters.http_server.authentication import is_loopback
 from clew.adapters.server.service import Service
 from clew.adapters.yarn.rpc.messages.records import NodeId
 from clew.core.access.caller import Caller
-from clew.core.commands.base import Request
+from clew.core.values.request import Request
 from clew.core.values.steps import Steps
 
 R = TypeVar("R")

@@ -5,7 +5,7 @@ from clew.adapters.yarn.rpc.calls import Call
 from clew.adapters.yarn.rpc.messages import security as wire
 from clew.adapters.yarn.rpc.messages.schema import Empty
 from clew.adapters.yarn.rpc.tokens import InvalidTokenError, user_token
-from clew.core.access.tokens import CancelToken, RenewToken
+from clew.core.access.commands import CancelToken, RenewToken
 from clew.core.errors import AuthenticationError
 from clew.core.values.units import FOREVER
 

@@ -1,22 +1,24 @@
 """One story in which every type of event happens. A new type needs a line here."""
 
-from clew.core.access import tokens
+from clew.core.access import commands as tokens
+from clew.core.access.tokens import Grant
 from clew.core.applications import commands as applications
 from clew.core.applications.asks import TASKS_KEY
 from clew.core.applications.events import CleaningOrdered, HoldEnded
 from clew.core.applications.spec import Kind
 from clew.core.commands.restores import restore
 from clew.core.commands.upgrades import RaiseFormatLevel
+from clew.core.decisions.refusals import RefusalBudget
 from clew.core.decisions.timers import fell_silent
 from clew.core.errors import AccessDeniedError
 from clew.core.events.clock_steps import ClockStepped
 from clew.core.events.leadership import LeaderResigned
-from clew.core.events.refusals import RefusalBudget
 from clew.core.masters import commands as masters
 from clew.core.nodes import commands as nodes
 from clew.core.queues.config import IfMissing, PlacementRule, PlanSettings, SharingConfig
 from clew.core.queues.events import QueueConfigPart, QueuesConfigured
 from clew.core.request_topic import events as producers
+from clew.core.request_topic.state import Seal
 from clew.core.reservations.commands import DeleteReservation, UpdateReservation
 from clew.core.values.units import HOUR, MINUTE, SECOND
 from tests.adapters.history.logs import mark
@@ -160,7 +162,7 @@ def _queues_in_parts(world):
 
 def _tokens(world):
     for name in ("token_1", "token_2"):
-        world.do(tokens.IssueToken(name, tokens.Grant(name="alice", life_ms=30 * SECOND)))
+        world.do(tokens.IssueToken(name, Grant(name="alice", life_ms=30 * SECOND)))
     world.do(tokens.RenewToken("token_1"))
     world.do(tokens.CancelToken("token_2"))
     refusal = RefusalBudget().event("token_1", "CancelToken", AccessDeniedError("It is alice's."), "bob", world.now)
@@ -168,7 +170,7 @@ def _tokens(world):
 
 
 def _requests(world):
-    seal, topic = producers.Seal("token_1", "00ff", world.now), "fixture.requests"
+    seal, topic = Seal("token_1", "00ff", world.now), "fixture.requests"
     for event in (
         producers.RequestTopicOpened(topic, "topic-1", 0, None),
         producers.RequestAccepted("first", 0, "Kill", "alice", seal, "digest", None, None),

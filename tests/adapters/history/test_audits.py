@@ -2,8 +2,8 @@ import pytest
 
 from clew.core.applications.commands import KillApplication, MoveApplication
 from clew.core.applications.spec import Kind
+from clew.core.decisions.refusals import RefusalBudget
 from clew.core.errors import AccessDeniedError, ApplicationNotFoundError, NotFoundError
-from clew.core.events.refusals import RefusalBudget
 from clew.core.nodes.commands import DrainNode
 from clew.core.queues.config import PlanSettings
 from clew.core.reservations.commands import DeleteReservation

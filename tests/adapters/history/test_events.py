@@ -7,7 +7,8 @@ from clew.adapters.history import events
 from clew.adapters.serialization import to_json
 from clew.core.access.acl import Acl
 from clew.core.access.caller import Caller
-from clew.core.access.tokens import Grant, IssueToken
+from clew.core.access.commands import IssueToken
+from clew.core.access.tokens import Grant
 from clew.core.applications.commands import SubmitApplication
 from clew.core.audit.sentences import FORMATTERS
 from clew.core.errors import AccessDeniedError, InvalidRequestError

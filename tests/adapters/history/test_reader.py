@@ -29,12 +29,13 @@ from clew.core.applications.reports import ListApplications, ListAttempts
 from clew.core.containers.reports import ListContainers
 from clew.core.errors import InvalidRequestError
 from clew.core.nodes.reports import ListNodes
-from clew.core.queries.base import QueryContext, VolatileState
+from clew.core.queries.base import QueryContext
 from clew.core.queries.status import GetClusterMetrics
 from clew.core.queues.fairness_reports import GetFairness
 from clew.core.queues.reports import ListQueues
 from clew.core.reservations.reports import ListReservations
 from clew.core.scheduling.why import Explain
+from clew.core.state.volatile import VolatileState
 from clew.core.values.units import MINUTE, SECOND
 from tests.adapters.history.logs import Recording, random_world
 from tests.core.world import ADMIN, BOB, MIDNIGHT

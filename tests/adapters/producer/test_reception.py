@@ -12,9 +12,10 @@ from clew.adapters.log.kafka.cursor import Cursor
 from clew.adapters.producer.requests import KillRequest, MoveRequest, encode
 from clew.adapters.server.request_consumer import opening
 from clew.core.applications.events import ApplicationAccepted
-from clew.core.events.leadership import ClusterCreated, Origin
+from clew.core.events.leadership import ClusterCreated
 from clew.core.request_topic.events import RequestTopicOpened
 from clew.core.state.cluster import Cluster
+from clew.core.state.leadership import Origin
 from clew.core.values.units import DAY, HOUR
 from tests.adapters.log.events import wait_until
 from tests.adapters.producer.topic import sealed, submission

@@ -1,14 +1,11 @@
 import pytest
 from msgspec.structs import replace
 
+from clew.core.access.commands import CancelToken, IssueDelegationToken, IssueToken, RenewToken
+from clew.core.access.decisions import valid_token
+from clew.core.access.reports import ListTokens
 from clew.core.access.tokens import (
-    CancelToken,
     Grant,
-    IssueDelegationToken,
-    IssueToken,
-    ListTokens,
-    RenewToken,
-    valid_token,
 )
 from clew.core.errors import AccessDeniedError, AuthenticationError
 from clew.core.values.units import DAY

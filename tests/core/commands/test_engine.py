@@ -6,8 +6,8 @@ from clew.core.applications.lifecycle import APPLICATION, ATTEMPT
 from clew.core.applications.spec import Kind
 from clew.core.commands.engine import BrokenDecisionError
 from clew.core.containers.lifecycle import CONTAINER
+from clew.core.decisions.refusals import MAX_PER_ACTOR, RefusalBudget
 from clew.core.errors import ConflictError, InvalidRequestError
-from clew.core.events.refusals import PER_ACTOR, RefusalBudget
 from clew.core.nodes.lifecycle import NODE
 from clew.core.queries import invariants
 from clew.core.queues.lifecycle import QUEUE
@@ -95,5 +95,5 @@ def test_a_flood_of_refusals_is_counted_and_not_logged():
     budget, error = RefusalBudget(), ConflictError("No.")
     logged = [event for _ in range(100) if (event := budget.event("", "Kill", error, "alice", 0))]
 
-    assert len(logged) == PER_ACTOR
-    assert budget.event("", "Kill", error, "alice", MINUTE) == replace(logged[0], omitted=100 - PER_ACTOR)
+    assert len(logged) == MAX_PER_ACTOR
+    assert budget.event("", "Kill", error, "alice", MINUTE) == replace(logged[0], omitted=100 - MAX_PER_ACTOR)

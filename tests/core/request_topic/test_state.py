@@ -1,7 +1,8 @@
 """The intake's memory is bounded, and what it forgets still cannot be obeyed twice."""
 
 from clew.adapters.serialization import from_json, to_json
-from clew.core.request_topic.events import LONGEST_LIFE, REMEMBERED, Intake, RequestAccepted, Seal
+from clew.core.request_topic.events import RequestAccepted
+from clew.core.request_topic.state import DEDUP_WINDOW_SIZE, MAX_REQUEST_AGE, RequestTopicState, Seal
 from clew.core.state.cluster import Cluster
 from clew.core.values.units import DAY
 
@@ -17,21 +18,24 @@ def accept(cluster, numbers, token_id, now=NOW):
 
 def test_every_seal_is_either_remembered_or_too_old_and_a_flood_harms_no_other_token():
     cluster = Cluster()
-    seals = accept(cluster, range(1), "quiet") + accept(cluster, range(1, 3 * REMEMBERED + 7), "busy")
+    seals = accept(cluster, range(1), "quiet") + accept(cluster, range(1, 3 * DEDUP_WINDOW_SIZE + 7), "busy")
 
-    for intake in cluster.intake, from_json(to_json(cluster.intake), Intake):
-        assert all(intake.has_taken(seal) or intake.may_have_forgotten(seal, NOW) for seal in seals)
-        assert sum(map(intake.has_taken, seals)) == REMEMBERED + 7
-        assert all(intake.obeyed("busy", str(number)) for number in range(2 * REMEMBERED + 7, 3 * REMEMBERED + 7))
-        assert intake.obeyed("quiet", "0") is intake.obeyed("quiet", str(3 * REMEMBERED)) is None
+    for intake in cluster.request_topic, from_json(to_json(cluster.request_topic), RequestTopicState):
+        assert all(intake.has_seen(seal) or intake.may_have_forgotten(seal, NOW) for seal in seals)
+        assert sum(map(intake.has_seen, seals)) == DEDUP_WINDOW_SIZE + 7
+        assert all(
+            intake.accepted("busy", str(number))
+            for number in range(2 * DEDUP_WINDOW_SIZE + 7, 3 * DEDUP_WINDOW_SIZE + 7)
+        )
+        assert intake.accepted("quiet", "0") is intake.accepted("quiet", str(3 * DEDUP_WINDOW_SIZE)) is None
         assert not intake.may_have_forgotten(Seal("quiet", "new", NOW + 1), NOW)
 
 
 def test_a_token_is_forgotten_once_all_its_requests_have_expired():
-    cluster, later = Cluster(), NOW + LONGEST_LIFE
+    cluster, later = Cluster(), NOW + MAX_REQUEST_AGE
     (old,) = accept(cluster, range(1), "retired")
 
-    accept(cluster, range(1, 2 * REMEMBERED + 1), "busy", later)
+    accept(cluster, range(1, 2 * DEDUP_WINDOW_SIZE + 1), "busy", later)
 
-    assert list(cluster.intake.forgotten) == ["busy"]
-    assert cluster.intake.may_have_forgotten(old, later)
+    assert list(cluster.request_topic.forgotten) == ["busy"]
+    assert cluster.request_topic.may_have_forgotten(old, later)

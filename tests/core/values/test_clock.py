@@ -2,7 +2,8 @@
 
 import pytest
 
-from clew.core.access.tokens import Grant, IssueToken
+from clew.core.access.commands import IssueToken
+from clew.core.access.tokens import Grant
 from clew.core.applications.commands import SetDeadline
 from clew.core.applications.reports import GetApplication
 from clew.core.events.clock_steps import ClockStepped

@@ -1,0 +1,27 @@
+"""Ending the containers that a node has lost, or cannot be told to start."""
+
+from collections.abc import Iterator
+
+from clew.core.applications.decisions import container_ended, end_application, stop_container
+from clew.core.applications.lifecycle import ApplicationState
+from clew.core.containers.exits import COULD_NOT_START, ExitStatus
+from clew.core.containers.state import Container
+from clew.core.events.base import Event
+from clew.core.nodes.state import Node
+from clew.core.state.cluster import Cluster
+
+
+def abandon(cluster: Cluster, node: Node, diagnostics: str, now: int) -> Iterator[Event]:
+    """Give up the containers of a node that is gone."""
+    for container_id in list(node.containers):
+        if container := cluster.containers.get(container_id):
+            yield from container_ended(cluster, container, ExitStatus.ABORTED, diagnostics, now)
+
+
+def fail_launch(cluster: Cluster, container: Container, reason: str, now: int) -> Iterator[Event]:
+    """A launch cannot be put in any orders. If it is the application's own, another try would meet the same."""
+    app = cluster.applications[container.application_id]
+    if container.launch is None and app.live:
+        yield from end_application(cluster, app, ApplicationState.FAILED, reason, now, exit_status=COULD_NOT_START)
+    else:
+        yield from stop_container(cluster, container, COULD_NOT_START, reason, now)
