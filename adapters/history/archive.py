@@ -15,12 +15,12 @@ from clew.adapters.api_contract.history import UsageKey
 from clew.adapters.history.database import CacheError, Database, Row, placeholders
 from clew.adapters.history.stamps import CacheStamp
 from clew.adapters.serialization import from_json, to_json
-from clew.core.applications.filters import ApplicationFilter
 from clew.core.applications.state import Application
 from clew.core.containers.state import Container
 from clew.core.queries.usage import charge_intervals, cpu_rate
 from clew.core.reservations.state import Reservation
 from clew.core.resources import Resource
+from clew.core.state.application_filter import ApplicationFilter
 from clew.core.state.finished import FinishedRecord
 from clew.core.values.units import FOREVER
 

@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from clew.core.access.caller import PEOPLE_AND_JOBS
 from clew.core.access.decisions import may_view, require_view
-from clew.core.applications.filters import ApplicationFilter
 from clew.core.applications.lifecycle import LIVE_STATES, ApplicationState, AttemptState, FinalStatus
 from clew.core.applications.spec import Kind
 from clew.core.applications.state import Application, Attempt
@@ -17,6 +16,7 @@ from clew.core.ids import AttemptId
 from clew.core.queries.base import LongQuery, Query, QueryContext, Watch
 from clew.core.queues.validation import full_path
 from clew.core.resources import ZERO, Resource
+from clew.core.state.application_filter import ApplicationFilter
 from clew.core.values import limits
 from clew.core.values.steps import Steps, mapped
 from clew.core.values.units import FOREVER, SECOND

@@ -8,10 +8,10 @@ from itertools import chain
 from operator import attrgetter
 from typing import Protocol
 
-from clew.core.applications.filters import ApplicationFilter
 from clew.core.applications.state import Application
 from clew.core.containers.state import Container
 from clew.core.reservations.state import Reservation
+from clew.core.state.application_filter import ApplicationFilter
 
 FinishedRecord = Application | Container | Reservation
 

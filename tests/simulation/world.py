@@ -14,11 +14,11 @@ from clew.adapters.server.credentials import token_for
 from clew.adapters.server.keys import Keys
 from clew.adapters.server.settings import ServerSettings
 from clew.core.applications.commands import KillApplication, MoveApplication
-from clew.core.applications.filters import ApplicationFilter
 from clew.core.containers.commands import ResizeContainer
 from clew.core.containers.reports import ListContainers
 from clew.core.queries.usage import charge_intervals
 from clew.core.queues.config import QueueConfig, QueueSettings, SharingConfig
+from clew.core.state.application_filter import ApplicationFilter
 from clew.core.state.snapshot import Snapshot
 from clew.core.values.clock import confirmation_time
 from clew.core.values.units import DAY, FOREVER, HOUR
