@@ -69,6 +69,7 @@ ROUTES = [
     Route("POST", "/v1/application-ids", requests.NewApplicationId),
     Route("POST", "/v1/applications", requests.Submit),
     Route("GET", "/v1/applications", application_reports.ListApplications),
+    Route("GET", "/v1/application-count", application_reports.CountApplications),
     Route("GET", "/v1/applications/{application_id}", application_reports.GetApplication),
     Route("GET", "/v1/applications/{application_id}/end", application_reports.WaitForApplication),
     Route("GET", "/v1/applications/{application_id}/changes", containers.WatchApplication),

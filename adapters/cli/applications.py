@@ -3,9 +3,10 @@
 import shlex
 import sys
 from collections.abc import Iterable
+from enum import StrEnum
 from itertools import chain
 from pathlib import Path, PurePosixPath
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Exit, Option, Typer
 
@@ -14,12 +15,13 @@ from clew.adapters.cli.containers import Follow, Streams, streams_of
 from clew.adapters.cli.options import App, At, Json, Log, Server, duration, queries, split
 from clew.adapters.cli.output import Columns, local_time, show_json, show_list, show_message, show_record
 from clew.adapters.client.client import Client
-from clew.core.applications.lifecycle import LIVE_STATES
+from clew.adapters.client.queries import members
+from clew.core.applications.lifecycle import LIVE_STATES, ApplicationState
 from clew.core.applications.reports import ApplicationReport, AttemptReport
 from clew.core.containers.lifecycle import ContainerState
 from clew.core.containers.reports import ContainerReport
 from clew.core.errors import AccessDeniedError, ClewError, ConflictError, InvalidRequestError, NotFoundError
-from clew.core.values.units import format_bytes, plural
+from clew.core.values.units import format_bytes, format_duration, plural
 
 group = Typer()
 
@@ -47,46 +49,64 @@ _ATTEMPT_COLUMNS: Columns[AttemptReport] = {
 }
 
 
+class Sort(StrEnum):
+    SUBMITTED = "submitted"
+    WAIT = "wait"
+    FINISHED = "finished"
+
+
 @group.command("list")
 def list_(
-    everything: Annotated[bool, Option("--all", "-a", help="Finished ones too.")] = False,
-    state: Annotated[Many, Option(help="Such as RUNNING. Each filter may be repeated, or a comma list.")] = None,
+    everything: Annotated[bool, Option("--all", "-a", help="Include finished applications.")] = False,
+    state: Annotated[Many, Option(help="Such as RUNNING. Each filter may be repeated, or given a comma list.")] = None,
     final_status: Annotated[Many, Option(help="Such as FAILED.")] = None,
-    types: Annotated[Many, Option("--type")] = None,
-    user: Many = None,
-    queue: Annotated[Many, Option(help="A parent stands for all beneath it.")] = None,
-    tag: Many = None,
-    node: Annotated[str | None, Option(help="Those that have had a container there.")] = None,
+    types: Annotated[Many, Option("--type", help="The application type, such as SPARK.")] = None,
+    user: Annotated[Many, Option(help="The owner.")] = None,
+    queue: Annotated[Many, Option(help="A parent queue includes its descendants.")] = None,
+    tag: Annotated[Many, Option(help="Has at least one of these tags.")] = None,
+    node: Annotated[
+        str | None, Option(help="Has a live container on this node. With finished applications: has ever had one.")
+    ] = None,
+    waiting: Annotated[bool, Option("--waiting", help="Has not started, or waits for more containers.")] = False,
     search: Annotated[str | None, Option(help="Part of the name or the id.")] = None,
-    since: Annotated[str | None, Option(metavar="TIME", help="Those that existed at or after this time.")] = None,
-    until: Annotated[str | None, Option(metavar="TIME", help="Those that existed at or before this time.")] = None,
-    limit: Annotated[int | None, Option(min=1, help=f"A table has {TABLE_ROWS}, and JSON all, unless set.")] = None,
-    before: Annotated[str | None, Option(metavar="APP", help="Go on from the last one of a page.")] = None,
+    since: Annotated[str | None, Option(metavar="TIME", help="Was live at or after this time.")] = None,
+    until: Annotated[str | None, Option(metavar="TIME", help="Was live at or before this time.")] = None,
+    sort: Annotated[Sort, Option(help="Newest, longest wait or latest finished first.")] = Sort.SUBMITTED,
+    reverse: Annotated[bool, Option("--reverse", help="Reverse the order.")] = False,
+    limit: Annotated[int | None, Option(min=1, help=f"By default, {TABLE_ROWS} in a table and all in JSON.")] = None,
+    before: Annotated[str | None, Option(metavar="APP", help="Continue after this one, the last of a page.")] = None,
+    count: Annotated[bool, Option("--count", help="Print only the number of matches.")] = False,
     as_json: Json = False,
     server: Server = None,
     log: Log = None,
     at: At = None,
 ) -> None:
-    """List live applications, newest first. A filter on the outcome or the time looks at finished ones too."""
+    """List live applications, newest first. A filter on the outcome or the time includes finished ones too."""
     historic = everything or final_status or since or until
+    states = members(ApplicationState, split(state)) or (() if historic else sorted(LIVE_STATES))
+    only_live = not historic and LIVE_STATES.issuperset(states)
+    filters: dict[str, Any] = {
+        "types": split(types),
+        "states": states,
+        "final_statuses": split(final_status),
+        "users": split(user),
+        "queues": split(queue),
+        "tags": split(tag),
+        "running_on" if only_live else "node": node,
+        "waiting": waiting,
+        "search": search,
+        "since": since,
+        "until": until,
+    }
     rows = limit or (None if as_json else TABLE_ROWS)
     with queries(server, log, at) as cluster:
-        found = cluster.get_applications(
-            split(types),
-            split(state) or (() if historic else sorted(LIVE_STATES)),
-            final_statuses=split(final_status),
-            users=split(user),
-            queues=split(queue),
-            tags=split(tag),
-            node=node,
-            search=search,
-            since=since,
-            until=until,
-            before=before,
-            limit=rows and rows + 1,
-        )
+        if count:
+            print(cluster.count_applications(**filters))
+            return
+        found = cluster.get_applications(**filters, order=sort, reverse=reverse, before=before, limit=rows and rows + 1)
     empty = "No application matches." if historic or state else "No live application matches. Add --all for the rest."
-    show_list(found[:rows], _COLUMNS, as_json=as_json, empty=empty)
+    columns = {**_COLUMNS, "wait": _wait} if waiting or sort is Sort.WAIT else _COLUMNS
+    show_list(found[:rows], columns, as_json=as_json, empty=empty)
     if rows and len(found) > rows:
         show_message(f"There are more. Add --before {found[rows - 1].application_id}, or a larger --limit.")
 
@@ -258,6 +278,10 @@ def attempts(app: App, as_json: Json = False, server: Server = None, log: Log = 
     with queries(server, log, at) as cluster:
         found = cluster.get_application_attempts(app)
     show_list(found, _ATTEMPT_COLUMNS, as_json=as_json, empty="It has had no attempt.")
+
+
+def _wait(app: ApplicationReport) -> str:
+    return format_duration(app.wait_ms) + ("" if app.waiting_since is None else " so far")
 
 
 def _save(target: Path, contents: Iterable[bytes]) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from enum import StrEnum
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
@@ -13,6 +13,7 @@ from clew.core.applications.reports import (
     PAGE,
     ApplicationReport,
     AttemptReport,
+    CountApplications,
     GetApplication,
     GetAttempt,
     ListApplications,
@@ -29,6 +30,7 @@ from clew.core.queues.fairness_reports import FairnessReport, GetFairness, GetPo
 from clew.core.queues.reports import GetQueue, ListQueueAcls, ListQueues, QueueAcls, QueueInfo
 from clew.core.reservations.reports import ListReservations, ReservationReport
 from clew.core.scheduling.why import Explain, Explanation
+from clew.core.state.application_filter import ApplicationOrder
 from clew.core.values.request import Request
 
 R = TypeVar("R")
@@ -63,27 +65,54 @@ class Queries:
         until: When | None = None,
         before: str | None = None,
         limit: int | None = None,
+        running_on: str | None = None,
+        waiting: bool = False,
+        order: str = "submitted",
+        reverse: bool = False,
     ) -> list[ApplicationReport]:
-        """Live and finished, newest first. For one page, give `limit`, and the last id of the page before."""
+        """Live and finished applications. For one page, give `limit`, and the previous page's last id as `before`.
+
+        `order` is `submitted` (newest first), `wait` (longest first) or `finished` (latest first).
+        `node` matches those that have ever had a container there, and `running_on` those that have one there now.
+        """
         query = ListApplications(
-            states=members(ApplicationState, states),
-            final_statuses=members(FinalStatus, final_statuses),
-            types=names(types),
-            users=names(users),
-            queues=names(queues),
-            tags=names(tags),
-            node=node,
-            search=search,
-            since=milliseconds(since),
-            until=milliseconds(until),
+            **_application_filters(
+                types, states, final_statuses, users, queues, tags, node, running_on, waiting, search, since, until
+            ),
+            order=members(ApplicationOrder, [order])[0],
+            reverse=reverse,
         )
-        found: list[ApplicationReport] = []
+        found: dict[str, ApplicationReport] = {}
         while (size := PAGE if limit is None else min(PAGE, limit - len(found))) > 0:
-            page = self._ask(replace(query, before=found[-1].application_id if found else before, limit=size))
-            found += page
-            if len(page) < size:
+            page, known = self._ask(replace(query, before=before, limit=size)), len(found)
+            # An application can move to a later page as its wait ends, or as it finishes.
+            found |= {app.application_id: app for app in page}
+            if len(page) < size or len(found) == known:
                 break
-        return found
+            before = page[-1].application_id
+        return list(found.values())
+
+    def count_applications(
+        self,
+        types: Names = None,
+        states: Names = None,
+        *,
+        final_statuses: Names = None,
+        users: Names = None,
+        queues: Names = None,
+        tags: Names = None,
+        node: str | None = None,
+        running_on: str | None = None,
+        waiting: bool = False,
+        search: str | None = None,
+        since: When | None = None,
+        until: When | None = None,
+    ) -> int:
+        """How many applications `get_applications` would return for these filters."""
+        filters = _application_filters(
+            types, states, final_statuses, users, queues, tags, node, running_on, waiting, search, since, until
+        )
+        return self._ask(CountApplications(**filters))
 
     def get_application_attempt_report(self, attempt_id: str) -> AttemptReport:
         return self._ask(GetAttempt(str(attempt_id)))
@@ -215,6 +244,36 @@ class Queries:
     def verify(self, head: str | None = None, *, every_decision: bool = False) -> history.Verification:
         """Check the whole log. `head` is a hash from an earlier check, before which nothing may have changed."""
         return self._ask(history.VerifyLog(head=head, every_decision=every_decision))
+
+
+def _application_filters(
+    types: Names,
+    states: Names,
+    final_statuses: Names,
+    users: Names,
+    queues: Names,
+    tags: Names,
+    node: str | None,
+    running_on: str | None,
+    waiting: bool,
+    search: str | None,
+    since: When | None,
+    until: When | None,
+) -> dict[str, Any]:
+    return {
+        "states": members(ApplicationState, states),
+        "final_statuses": members(FinalStatus, final_statuses),
+        "types": names(types),
+        "users": names(users),
+        "queues": names(queues),
+        "tags": names(tags),
+        "node": node,
+        "running_on": running_on,
+        "waiting": waiting,
+        "search": search,
+        "since": milliseconds(since),
+        "until": milliseconds(until),
+    }
 
 
 def names(given: Names) -> tuple[str, ...]:

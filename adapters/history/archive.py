@@ -20,17 +20,19 @@ from clew.core.containers.state import Container
 from clew.core.queries.usage import charge_intervals, cpu_rate
 from clew.core.reservations.state import Reservation
 from clew.core.resources import Resource
-from clew.core.state.application_filter import ApplicationFilter
+from clew.core.state.application_filter import ApplicationFilter, ApplicationOrder, ApplicationSort, SortKey
 from clew.core.state.finished import FinishedRecord
 from clew.core.values.units import FOREVER
 
 T = TypeVar("T", Application, Container, Reservation)
+Condition = tuple[str, Sequence[object]]
+"""A SQL expression, and the values for its placeholders."""
 
 TABLES = """
 CREATE TABLE IF NOT EXISTS applications (
     position INTEGER PRIMARY KEY, id TEXT, changed INTEGER, user TEXT, request_id TEXT, state TEXT,
     final_status TEXT, type TEXT, queue TEXT, name TEXT, tags TEXT, nodes TEXT, start_time INTEGER,
-    finish_time INTEGER, audience TEXT, record BLOB, checksum INTEGER
+    finish_time INTEGER, wait_ms INTEGER, audience TEXT, record BLOB, checksum INTEGER
 );
 CREATE INDEX IF NOT EXISTS applications_by_id ON applications (id);
 CREATE INDEX IF NOT EXISTS applications_by_id_again ON applications (id);
@@ -39,6 +41,7 @@ CREATE INDEX IF NOT EXISTS applications_by_request_again ON applications (user, 
     WHERE request_id IS NOT NULL;
 CREATE INDEX IF NOT EXISTS applications_by_user ON applications (user);
 CREATE INDEX IF NOT EXISTS applications_by_end ON applications (finish_time);
+CREATE INDEX IF NOT EXISTS applications_by_wait ON applications (wait_ms, -position);
 CREATE TABLE IF NOT EXISTS containers (
     position INTEGER PRIMARY KEY, id TEXT, changed INTEGER, application_id TEXT, number INTEGER, record BLOB,
     checksum INTEGER
@@ -58,6 +61,12 @@ CREATE INDEX IF NOT EXISTS reservations_by_id_again ON reservations (id);
 _CHARGE_IS_SOUND = "checksum IS checksum_of(until, changed, since, user, queue, app, resource, cpu_rate)"
 _ROWS_AT_ONCE = 100
 _FIRST_SINCE = "SELECT min(+position) FROM applications INDEXED BY applications_by_end WHERE finish_time >= ?"
+_SORT_COLUMNS = {
+    ApplicationOrder.SUBMITTED: ("position",),
+    ApplicationOrder.WAIT: ("wait_ms", "-position"),
+    ApplicationOrder.FINISHED: ("finish_time", "position"),
+}
+"""The parts of `ApplicationSort.key`, as SQL."""
 _STEPS_PER_TIMEOUT_CHECK = 2_000
 _resource_json = lru_cache(maxsize=1024)(to_json)
 
@@ -72,7 +81,7 @@ class Charge(NamedTuple):
 
 
 class LongSearchError(Exception):
-    """A search took longer than the archive's patience."""
+    """A search took longer than the archive's `search_timeout`."""
 
 
 def rows_of(records: Iterable[FinishedRecord], owners: Mapping[str, str]) -> dict[str, list[Row]]:
@@ -100,8 +109,12 @@ def _application_row(app: Application) -> Row:
     return (
         *(app.position, app.id, app.changed, app.user, app.request_id, app.state.value, app.final_status.value),
         *(spec.application_type.lower(), app.queue, app.name.lower(), tags, nodes, app.start_time, app.finish_time),
-        *(audience, to_json(app)),
+        *(app.wait_ms(app.finish_time), audience, to_json(app)),
     )
+
+
+def _all_of(conditions: list[Condition]) -> Condition:
+    return " AND ".join(f"({sql})" for sql, _ in conditions), [value for _, values in conditions for value in values]
 
 
 class SqliteArchive:
@@ -147,33 +160,25 @@ class SqliteArchive:
     def submitted_as(self, user: str, request_id: str) -> Application | None:
         return self._look_up(Application, "applications", "request", "user = ?1 AND request_id = ?2", user, request_id)
 
-    def applications(self, wanted: ApplicationFilter, before: int, limit: int) -> list[Application]:
-        tests: list[tuple[str, tuple[object, ...]]] = [
-            ("changed <= ?", (self.position,)),
-            # A question about the past would otherwise read its way back through all that came later.
-            ("position < ?", (min(before, self.position + 1),)),
-        ]
-        choices = {"state": wanted.states, "final_status": wanted.final_statuses, "type": wanted.types}
-        for column, values in (choices | {"user": wanted.users}).items():
-            if values:
-                tests.append((f"{column} IN ({placeholders(values)})", tuple(map(str, values))))
-        for column, values in ("tags", wanted.tags), ("nodes", (wanted.node,) if wanted.node is not None else ()):
-            if values:
-                tests.append(
-                    (f"EXISTS (SELECT 1 FROM json_each({column}) WHERE value IN ({placeholders(values)}))", values)
-                )
-        if wanted.queues:
-            tests.append((" OR ".join(["instr(queue || '.', ? || '.') = 1"] * len(wanted.queues)), wanted.queues))
-        if wanted.search is not None:
-            tests.append(("instr(name, ?) OR instr(id, ?)", (wanted.search, wanted.search)))
-        if wanted.since is not None:
-            tests.append(("finish_time >= ?", (wanted.since,)))
-            tests.append((f"position >= ({_FIRST_SINCE})", (wanted.since,)))
-        if wanted.until is not None:
-            tests.append(("start_time <= ?", (wanted.until,)))
-        where = " AND ".join(f"({test})" for test, _ in tests) + " ORDER BY position DESC LIMIT ?"
-        with self._bounded():
-            return self._select(Application, "applications", where, *(v for _, each in tests for v in each), limit)
+    def applications(
+        self, wanted: ApplicationFilter, sort: ApplicationSort, after: SortKey | None, limit: int
+    ) -> list[Application]:
+        columns, conditions = _SORT_COLUMNS[sort.order], self._conditions(wanted, sort.order)
+        if after:
+            cursor = [part if sort.reverse else -part for part in after[: len(columns)]]
+            beyond = ">" if sort.reverse else "<"
+            conditions.append((f"({', '.join(columns)}) {beyond} ({placeholders(cursor)})", cursor))
+        where, values = _all_of(conditions)
+        order = ", ".join(f"{column} {'ASC' if sort.reverse else 'DESC'}" for column in columns)
+        with self._with_timeout():
+            return self._select(Application, "applications", f"{where} ORDER BY {order} LIMIT ?", *values, limit)
+
+    def count_applications(self, wanted: ApplicationFilter, limit: int) -> int:
+        where, values = _all_of(self._conditions(wanted, ApplicationOrder.SUBMITTED))
+        query = f"SELECT count(*) FROM (SELECT 1 FROM applications WHERE {where} LIMIT ?)"
+        with self._with_timeout():
+            [(count,)] = self.database.rows(query, *values, limit)
+        return int(count)
 
     def container(self, container_id: str) -> Container | None:
         return self._look_up(Container, "containers", "id", "id = ?1", container_id)
@@ -204,6 +209,33 @@ class SqliteArchive:
             where = "changed <= ? AND rowid BETWEEN ? AND ?"
             yield from self._select(Reservation, "reservations", where, until, first, first + _ROWS_AT_ONCE - 1)
 
+    def _conditions(self, wanted: ApplicationFilter, order: ApplicationOrder) -> list[Condition]:
+        """`ApplicationFilter.matches`, as SQL."""
+        conditions: list[Condition] = [("changed <= ?", [self.position])]
+        if order is ApplicationOrder.SUBMITTED:
+            # These follow from the other conditions, and bound the scan. For another order, they would make SQLite
+            # prefer the primary key to that order's index.
+            conditions.append(("position <= ?", [self.position]))
+            if wanted.since is not None:
+                conditions.append((f"position >= ({_FIRST_SINCE})", [wanted.since]))
+        choices = {"state": wanted.states, "final_status": wanted.final_statuses, "type": wanted.types}
+        for column, values in (choices | {"user": wanted.users}).items():
+            if values:
+                conditions.append((f"{column} IN ({placeholders(values)})", list(map(str, values))))
+        for column, values in ("tags", wanted.tags), ("nodes", (wanted.node,) if wanted.node is not None else ()):
+            if values:
+                any_of = f"EXISTS (SELECT 1 FROM json_each({column}) WHERE value IN ({placeholders(values)}))"
+                conditions.append((any_of, values))
+        if wanted.queues:
+            conditions.append((" OR ".join(["instr(queue || '.', ? || '.') = 1"] * len(wanted.queues)), wanted.queues))
+        if wanted.search is not None:
+            conditions.append(("instr(name, ?) OR instr(id, ?)", [wanted.search, wanted.search]))
+        if wanted.since is not None:
+            conditions.append(("finish_time >= ?", [wanted.since]))
+        if wanted.until is not None:
+            conditions.append(("start_time <= ?", [wanted.until]))
+        return conditions
+
     def _look_up(self, kind: type[T], table: str, key: str, where: str, *values: str) -> T | None:
         index = f"SELECT rowid FROM {table} INDEXED BY {table}_by_{key}"
         [(rowid, again, reached)] = self.database.rows(
@@ -228,7 +260,7 @@ class SqliteArchive:
             return [from_json(row[-1], kind) for row in rows]
 
     @contextmanager
-    def _bounded(self) -> Iterator[None]:
+    def _with_timeout(self) -> Iterator[None]:
         deadline, reader = time.monotonic() + (self.search_timeout or float("inf")), self.database.reader
         reader.set_progress_handler(lambda: time.monotonic() > deadline, _STEPS_PER_TIMEOUT_CHECK)
         try:

@@ -367,6 +367,12 @@ class ApplicationFinished(Event, frozen=True):
         app.state = cluster.step(APPLICATION, app.state, END_TRIGGERS[self.state])
         app.final_status, app.diagnostics, app.exit_status = self.final_status, self.diagnostics, self.exit_status
         app.finish_time = cluster.time
+        if app.attempts and app.spec.kind is not Kind.TASKS:
+            app.outcome_container_id = app.attempt.master_container_id
+        elif self.exit_status is None:
+            # It was killed. Its tasks share one time limit, so the oldest running task is the one that reached it.
+            running = (each.id for each in app.containers.values() if each.stop is None)
+            app.outcome_container_id = next(running, app.outcome_container_id)
         cluster.finished[app.state] = cluster.finished.get(app.state, 0) + 1
         cluster.set_timer(app.id, None)
         if app.retries:

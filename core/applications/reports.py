@@ -1,14 +1,16 @@
-"""What is told of applications and their attempts."""
+"""Queries about applications and their attempts, and the reports that they return."""
 
-from bisect import bisect_left
-from operator import attrgetter
+from bisect import bisect_right
+from collections.abc import Iterable
+from operator import itemgetter
+from typing import TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from clew.core.access.caller import PEOPLE_AND_JOBS
 from clew.core.access.decisions import may_view, require_view
-from clew.core.applications.lifecycle import LIVE_STATES, ApplicationState, AttemptState, FinalStatus
+from clew.core.applications.lifecycle import ApplicationState, AttemptState, FinalStatus
 from clew.core.applications.spec import Kind
 from clew.core.applications.state import Application, Attempt
 from clew.core.errors import AttemptNotFoundError, QueueNotFoundError
@@ -16,16 +18,18 @@ from clew.core.ids import AttemptId
 from clew.core.queries.base import LongQuery, Query, QueryContext, Watch
 from clew.core.queues.validation import full_path
 from clew.core.resources import ZERO, Resource
-from clew.core.state.application_filter import ApplicationFilter
+from clew.core.state.application_filter import ApplicationFilter, ApplicationOrder, ApplicationSort, SortKey
 from clew.core.values import limits
-from clew.core.values.steps import Steps, mapped
+from clew.core.values.steps import Steps, mapped, scanned
 from clew.core.values.units import FOREVER, SECOND
+
+R = TypeVar("R")
 
 HIDDEN = "N/A"
 PAGE = 1_000
 MAX_PAGE = 10_000
-_SEARCHED_AT_ONCE = 200
-_position = attrgetter("position")
+_APPLICATIONS_PER_STEP = 200
+_sort_key = itemgetter(0)
 
 
 class Usage(Struct, frozen=True):
@@ -38,7 +42,10 @@ class Usage(Struct, frozen=True):
 
 
 class ApplicationReport(Struct, frozen=True, kw_only=True):
-    """For a caller who may not view the application, texts are `N/A` and amounts are -1. A time not yet come is 0."""
+    """An application's status. A time is 0 until that thing has happened.
+
+    For a caller who may not view the application, private texts are `N/A` and private amounts are -1.
+    """
 
     application_id: str
     name: str
@@ -60,17 +67,17 @@ class ApplicationReport(Struct, frozen=True, kw_only=True):
     reservation_id: str | None
     diagnostics: str = HIDDEN
     exit_status: int | None = None
-    """Of the task or master that settled the outcome."""
+    """The exit status of the task or master that settled the outcome."""
     progress: float = 0.0
     command: tuple[str, ...] = ()
     labels: tuple[str, ...] = ()
     containers: int = -1
-    """How many are live."""
+    """The number of live containers."""
     used: Resource = Resource(-1, -1)
     pending: Resource = Resource(-1, -1)
     usage: Usage = Usage(-1, -1)
     preempted: Resource = ZERO
-    """The sum of the containers that it has lost to preemption. Nothing, like the two counts, if it is hidden."""
+    """The total size of the containers that it has lost to preemption. This and the two counts are 0 if hidden."""
     preempted_containers: int = 0
     """How many of those were not its masters."""
     preempted_masters: int = 0
@@ -81,6 +88,15 @@ class ApplicationReport(Struct, frozen=True, kw_only=True):
     original_tracking_url: str = HIDDEN
     client_token: str | None = HIDDEN
     """None for those who may view: Clew issues no tokens for calls from clients to masters."""
+    waiting_since: int | None = None
+    """When its present wait began: for its attempt to start, or for more containers. Null if it is not waiting."""
+    wait_ms: int = 0
+    """The length of its present wait. If it is not waiting, how long it waited for its first container."""
+    outcome_container_id: str | None = None
+    """Once it has ended: its last master, or the task that failed it, finished last or reached the time limit.
+
+    If it was killed for another reason, this is its oldest running task.
+    """
 
 
 class AttemptReport(Struct, frozen=True, kw_only=True):
@@ -123,8 +139,8 @@ class WaitForApplication(Watch[ApplicationReport], frozen=True):
         return GetApplication(self.application_id).answer(view)
 
 
-class ListApplications(LongQuery[list[ApplicationReport]], frozen=True, kw_only=True):
-    """The applications that pass every filter given, newest first. For the next page, name the last one in `before`."""
+class _ApplicationSearch(LongQuery[R], frozen=True, kw_only=True):
+    """The filters that listing and counting share. An application must pass every filter that is set."""
 
     states: tuple[ApplicationState, ...] = ()
     final_statuses: tuple[FinalStatus, ...] = ()
@@ -133,51 +149,103 @@ class ListApplications(LongQuery[list[ApplicationReport]], frozen=True, kw_only=
     queues: tuple[str, ...] = ()
     tags: tuple[str, ...] = ()
     node: str | None = None
+    """It has had a container on this node at some time."""
+    running_on: str | None = None
+    """It has a live container on this node."""
+    waiting: bool = False
+    """It has not started, or it is running and waits for more containers."""
     search: str | None = None
     """Part of the name or the id, in any case."""
     since: int | None = None
     until: int | None = None
-    """With `since`, a span of time during some part of which the application existed."""
-    before: str | None = None
-    limit: int = PAGE
+    """With `since`, a time range that the application's life must overlap."""
 
-    def steps(self, view: QueryContext) -> Steps[list[ApplicationReport]]:
-        cluster = view.cluster
-        limits.require_range(self.limit, "The page's size", 1, MAX_PAGE)
+    def _filter(self, view: QueryContext) -> ApplicationFilter:
         for time in (self.since, self.until):
             limits.require_range(time, "A time in milliseconds", -FOREVER, FOREVER)
         for names in (self.types, self.users, self.queues, self.tags):
             limits.require_count(names, "values in a filter", 100)
-        before = cluster.application(self.before).position if self.before else FOREVER
-        wanted = self._filter(view)
-        recent, live = cluster.finished_store.recent_applications(), list(cluster.applications.values())
-        del live[bisect_left(live, before, key=_position) :]
-        found: dict[str, Application] = {}
-        while live and len(found) < self.limit:
-            found |= {app.id: app for app in live[-_SEARCHED_AT_ONCE:] if wanted.matches(app)}
-            del live[-_SEARCHED_AT_ONCE:]
-            yield
-        if not self.states or not LIVE_STATES.issuperset(self.states):
-            found |= {app.id: app for app in recent if app.position < before and wanted.matches(app)}
-            for app in cluster.finished_store.archived_applications(wanted, before, self.limit):
-                found[app.id] = app
-                yield
-        newest = sorted(found.values(), key=_position, reverse=True)[: self.limit]
-        return (yield from mapped(lambda app: report(view, app), newest))
-
-    def _filter(self, view: QueryContext) -> ApplicationFilter:
         return ApplicationFilter(
             states=self.states,
             final_statuses=self.final_statuses,
             types=tuple(each.lower() for each in self.types),
             users=self.users,
-            queues=tuple(_path(view, name) for name in self.queues),
+            queues=tuple(_queue_path(view, name) for name in self.queues),
             tags=tuple(tag.lower() for tag in self.tags),
             node=self.node,
+            running=None if self.running_on is None else _applications_on(view, self.running_on),
+            waiting=self.waiting,
             search=self.search.lower() if self.search else None,
             since=self.since,
             until=self.until,
         )
+
+
+class ListApplications(_ApplicationSearch[list[ApplicationReport]], frozen=True, kw_only=True):
+    """One page of the applications that pass every filter given, newest first by default.
+
+    For the next page, name the last application of this one in `before`. For the previous page, name the first, and
+    flip `reverse`.
+    """
+
+    order: ApplicationOrder = ApplicationOrder.SUBMITTED
+    reverse: bool = False
+    before: str | None = None
+    """The page starts after this application, in the order of the list."""
+    limit: int = PAGE
+
+    def steps(self, view: QueryContext) -> Steps[list[ApplicationReport]]:
+        limits.require_range(self.limit, "The page's size", 1, MAX_PAGE)
+        cluster, wanted, sort = view.cluster, self._filter(view), ApplicationSort(self.order, self.reverse, view.now)
+        after = sort.key(cluster.application(self.before)) if self.before else None
+        recent, active = cluster.finished_store.recent_applications(), list(cluster.applications.values())
+        # Keyed by id, because an application can finish and be archived between two steps.
+        found: dict[str, tuple[SortKey, Application]] = {}
+
+        def collect(apps: Iterable[Application]) -> None:
+            for app in filter(wanted.matches, apps):
+                key = sort.key(app)
+                if after is None or key > after:
+                    found[app.id] = key, app
+            if len(found) > 2 * self.limit:
+                for _, app in sorted(found.values(), key=_sort_key)[self.limit :]:
+                    del found[app.id]
+
+        # The cluster keeps its applications in order of submission, so that order needs no full scan.
+        presorted = self.order is ApplicationOrder.SUBMITTED
+        if presorted and not self.reverse:
+            active.reverse()
+        first = bisect_right(active, after, key=sort.key) if presorted and after else 0
+        for start in range(first, len(active), _APPLICATIONS_PER_STEP):
+            collect(active[start : start + _APPLICATIONS_PER_STEP])
+            yield
+            if presorted and len(found) >= self.limit:
+                break
+        if wanted.can_match_retired:
+            collect(recent)
+            for app in cluster.finished_store.archived_applications(wanted, sort, after, self.limit):
+                collect([app])
+                yield
+        page = sorted(found.values(), key=_sort_key)[: self.limit]
+        return (yield from mapped(lambda app: report(view, app), (app for _, app in page)))
+
+
+class CountApplications(_ApplicationSearch[int], frozen=True, kw_only=True):
+    """How many applications pass every filter given."""
+
+    limit: int | None = None
+    """Stop counting here. This bounds the cost on a long history."""
+
+    def steps(self, view: QueryContext) -> Steps[int]:
+        limits.require_range(self.limit, "The limit", 1, FOREVER)
+        wanted, store, limit = self._filter(view), view.cluster.finished_store, self.limit or FOREVER
+        # All three sources are read in one step, so an application that finishes meanwhile is counted once.
+        in_memory, archived = list(view.cluster.applications.values()), 0
+        if wanted.can_match_retired:
+            in_memory += store.recent_applications()
+            archived = store.count_archived_applications(wanted, limit)
+        counts = yield from scanned(lambda apps: [sum(map(wanted.matches, apps))], in_memory)
+        return min(archived + sum(counts), limit)
 
 
 class GetAttempt(Query[AttemptReport], frozen=True):
@@ -234,6 +302,8 @@ def report(view: QueryContext, app: Application) -> ApplicationReport:
         deadline=app.deadline,
         tasks=spec.tasks,
         reservation_id=spec.reservation_id,
+        waiting_since=app.waiting_since,
+        wait_ms=app.wait_ms(view.now),
     )
     if not may_view(view.cluster, view.caller, app):
         return public
@@ -263,6 +333,7 @@ def report(view: QueryContext, app: Application) -> ApplicationReport:
         tracking_url=url or (f"{leader.url}/apps/{app.id}" if leader else ""),
         original_tracking_url=url,
         client_token=None,
+        outcome_container_id=None if app.live else app.outcome_container_id,
     )
 
 
@@ -289,9 +360,15 @@ def _attempt_report(attempt: Attempt) -> AttemptReport:
     )
 
 
-def _path(view: QueryContext, name: str) -> str:
-    """History may hold queues that are gone."""
+def _queue_path(view: QueryContext, name: str) -> str:
+    """The full path of a queue, which may have been removed since its applications ran."""
     try:
         return view.cluster.queues.named(name).path
     except QueueNotFoundError:
         return full_path(name)
+
+
+def _applications_on(view: QueryContext, node_name: str) -> frozenset[str]:
+    """The ids of the applications that have a live container on the node."""
+    node = view.cluster.nodes.get(node_name)
+    return frozenset(view.cluster.containers[each].application_id for each in (node.containers if node else ()))

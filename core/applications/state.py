@@ -96,6 +96,8 @@ class Application(Struct, eq=False):
     """How far the cluster's time has stepped since `start_time`."""
     skipped_running_ms: int = 0
     """The part of that since `launch_time`."""
+    outcome_container_id: str | None = None
+    """The container that settled the outcome. While the application is live, the last one that finished."""
 
     @property
     def lifetime_start(self) -> int:
@@ -119,6 +121,19 @@ class Application(Struct, eq=False):
     @property
     def attempt(self) -> Attempt:
         return self.attempts[-1]
+
+    @property
+    def waiting_since(self) -> int | None:
+        """When its present wait began: for its attempt to start, or for more containers. None if it is not waiting."""
+        if self.state is ApplicationState.ACCEPTED:
+            return self.attempt.start_time if len(self.attempts) > 1 else self.start_time
+        return min((ask.since for ask in self.asks.values() if ask.pending), default=None) if self.pending else None
+
+    def wait_ms(self, now: int) -> int:
+        """The length of its present wait. If it is not waiting, how long it waited for its first container."""
+        if (since := self.waiting_since) is not None:
+            return now - since
+        return (self.launch_time or self.finish_time or self.start_time) - self.start_time
 
     @property
     def retry_timer(self) -> str:

@@ -241,6 +241,8 @@ class ContainerFinished(Event, frozen=True):
         container.finish_time, container.exit_status = cluster.time, self.exit_status
         container.diagnostics, container.peak_memory_mb = self.diagnostics, self.peak_memory_mb
         container.cpu_ms, container.node_fault = self.cpu_ms, self.node_fault
+        if app.live:
+            app.outcome_container_id = container.id
         if self.exit_status or app.retries:
             failures.note_end(cluster, app, container, launched=launched)
         if container.task is not None and self.exit_status == 0:

@@ -11,7 +11,7 @@ from typing import Protocol
 from clew.core.applications.state import Application
 from clew.core.containers.state import Container
 from clew.core.reservations.state import Reservation
-from clew.core.state.application_filter import ApplicationFilter
+from clew.core.state.application_filter import ApplicationFilter, ApplicationSort, SortKey
 
 FinishedRecord = Application | Container | Reservation
 
@@ -26,8 +26,13 @@ class Archive(Protocol):
 
     def submitted_as(self, user: str, request_id: str) -> Application | None: ...
 
-    def applications(self, wanted: ApplicationFilter, before: int, limit: int) -> list[Application]:
-        """The newest that match, among those submitted before the position."""
+    def applications(
+        self, wanted: ApplicationFilter, sort: ApplicationSort, after: SortKey | None, limit: int
+    ) -> list[Application]:
+        """The first that match, in sorted order, among those whose sort key is greater than `after`."""
+
+    def count_applications(self, wanted: ApplicationFilter, limit: int) -> int:
+        """How many match, up to the limit."""
 
     def container(self, container_id: str) -> Container | None: ...
 
@@ -90,22 +95,22 @@ class FinishedStore:
         found = self._requests.get((user, request_id))
         return found or (self.archive.submitted_as(user, request_id) if self.archive else None)
 
-    def applications(self, wanted: ApplicationFilter, before: int, limit: int) -> list[Application]:
-        """At least the newest `limit` that match, in no order."""
-        recent = [app for app in self._applications.values() if app.position < before and wanted.matches(app)]
-        return [*recent, *self.archived_applications(wanted, before, limit)]
-
     def recent_applications(self) -> list[Application]:
         """Those that the archive does not hold yet, in no order."""
         return list(self._applications.values())
 
-    def archived_applications(self, wanted: ApplicationFilter, before: int, limit: int) -> Iterator[Application]:
-        """The newest that match, among those submitted before the position."""
+    def archived_applications(
+        self, wanted: ApplicationFilter, sort: ApplicationSort, after: SortKey | None, limit: int
+    ) -> Iterator[Application]:
+        """The first that match, in sorted order, among those whose sort key is greater than `after`."""
         while self.archive and (size := min(limit, _READ_AT_ONCE)):
-            yield from (page := self.archive.applications(wanted, before, size))
+            yield from (page := self.archive.applications(wanted, sort, after, size))
             if len(page) < size:
                 return
-            before, limit = page[-1].position, limit - size
+            after, limit = sort.key(page[-1]), limit - size
+
+    def count_archived_applications(self, wanted: ApplicationFilter, limit: int) -> int:
+        return self.archive.count_applications(wanted, limit) if self.archive else 0
 
     def container(self, application_id: str, container_id: str) -> Container | None:
         found = self._containers.get(application_id, {}).get(container_id)

@@ -18,10 +18,9 @@ from clew.core.containers.commands import ResizeContainer
 from clew.core.containers.reports import ListContainers
 from clew.core.queries.usage import charge_intervals
 from clew.core.queues.config import QueueConfig, QueueSettings, SharingConfig
-from clew.core.state.application_filter import ApplicationFilter
 from clew.core.state.snapshot import Snapshot
 from clew.core.values.clock import confirmation_time
-from clew.core.values.units import DAY, FOREVER, HOUR
+from clew.core.values.units import DAY, HOUR
 from tests.simulation import restores
 from tests.simulation.faults import Faults
 from tests.simulation.log import FaultyLog
@@ -239,7 +238,7 @@ class World:
 
     def _check_outcomes(self):
         past = self.log.truth.cluster.finished_store
-        apps = [app for app in past.applications(ApplicationFilter(), FOREVER, 1000) if app.id not in self.earlier]
+        apps = [app for app in past.recent_applications() if app.id not in self.earlier]
         assert Counter(app.name for app in apps) == Counter(list(self.acknowledged)), (
             "A submission was lost or doubled."
         )

@@ -35,6 +35,7 @@ TABLE = {
     "POST /v1/application-ids": PEOPLE,
     "POST /v1/applications": PEOPLE,
     "GET /v1/applications": PEOPLE,
+    "GET /v1/application-count": PEOPLE,
     "GET /v1/applications/{application_id}": f"stranger {INSIDERS}",
     "GET /v1/applications/{application_id}/end": f"stranger {INSIDERS}",
     "GET /v1/applications/{application_id}/changes": INSIDERS,
