@@ -8,7 +8,7 @@ from typing import Protocol
 import platformdirs
 
 
-class Notes(Protocol):
+class HomeFiles(Protocol):
     """Short texts that a server keeps from one run to the next. A `Home` has a file for each."""
 
     def read(self, name: str) -> str | None: ...
@@ -16,7 +16,7 @@ class Notes(Protocol):
     def write(self, name: str, text: str) -> None: ...
 
 
-class MemoryNotes(dict[str, str]):
+class MemoryHomeFiles(dict[str, str]):
     """For a server with no home."""
 
     def read(self, name: str) -> str | None:

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
-from clew.adapters.bootstrap.server_runner import Server
+from clew.adapters.bootstrap.server_runner import ServerRunner
 from clew.adapters.cli.main import main
 
 _TICK = 0.001
@@ -39,8 +39,8 @@ def _tick(record: TextIO, last: float, last_cpu: float) -> None:
     asyncio.get_running_loop().call_later(_TICK, _tick, record, now, cpu)
 
 
-def _timed(run: Callable[[Server, Callable[[], None]], None]) -> Callable[..., None]:
-    def run_with_timer(server: Server, on_ready: Callable[[], None] = lambda: None) -> None:
+def _timed(run: Callable[[ServerRunner, Callable[[], None]], None]) -> Callable[..., None]:
+    def run_with_timer(server: ServerRunner, on_ready: Callable[[], None] = lambda: None) -> None:
         def start_timer() -> None:
             _tick(record, time.monotonic(), time.thread_time())
             on_ready()
@@ -53,5 +53,5 @@ def _timed(run: Callable[[Server, Callable[[], None]], None]) -> Callable[..., N
 
 if __name__ == "__main__":
     signal.signal(signal.SIGUSR1, lambda *_: gc.collect())
-    Server.run = _timed(Server.run)
+    ServerRunner.run = _timed(ServerRunner.run)
     raise SystemExit(main())

@@ -11,7 +11,7 @@ from clew.adapters.bootstrap.ports import listen
 from clew.adapters.client.agent_link import HttpLink
 
 
-class Node:
+class AgentRunner:
     def __init__(
         self,
         settings: AgentSettings,

@@ -12,7 +12,7 @@ from clew.adapters.log.interface import Log, LogNotFoundError
 from clew.adapters.log.sqlite.blobs import FolderBlobs
 from clew.adapters.log.urls import open_log, parse_kafka_url
 from clew.adapters.server import high_water_marks
-from clew.adapters.server.high_water_marks import Seen, SeenLogs
+from clew.adapters.server.high_water_marks import HighWaterMark, HighWaterMarks
 from clew.core.errors import ClewError, ConflictError
 
 _SQLITE = "sqlite:///"
@@ -47,7 +47,7 @@ def require_plain_choice_of_log(url: str | None, home: Home) -> None:
         )
 
 
-def open_served_log(home: Home, url: str, key_file: Path | None) -> tuple[Log, SeenLogs]:
+def open_served_log(home: Home, url: str, key_file: Path | None) -> tuple[Log, HighWaterMarks]:
     """A log is made only where this home has served none. The server compares the log with what the home has seen."""
     url = _full_url(url)
     if url.startswith(_SQLITE):
@@ -67,11 +67,11 @@ def open_served_log(home: Home, url: str, key_file: Path | None) -> tuple[Log, S
     return open_log(url, create=True), records
 
 
-def seen_logs(home: Home, url: str) -> SeenLogs:
+def seen_logs(home: Home, url: str) -> HighWaterMarks:
     """`url` is as its log gives it."""
-    records = SeenLogs(home, _record_name(home, url))
+    records = HighWaterMarks(home, _record_name(home, url))
     if home.read(high_water_marks.NOTE) is None and home.read("url") and (stamp := newest_stamp(home)):
-        records.assume(_record_name(home, home.last_log), Seen.of((stamp.cluster_id,), stamp.last))
+        records.assume(_record_name(home, home.last_log), HighWaterMark.of((stamp.cluster_id,), stamp.last))
     return records
 
 

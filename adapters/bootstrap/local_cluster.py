@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Self
 
 from clew.adapters.agent.settings import AgentSettings
-from clew.adapters.bootstrap.agent_runner import Node
-from clew.adapters.bootstrap.server_runner import Server
+from clew.adapters.bootstrap.agent_runner import AgentRunner
+from clew.adapters.bootstrap.server_runner import ServerRunner
 from clew.adapters.client.client import Client
 from clew.adapters.queue_files.load import load_queue_file
 from clew.adapters.server.credentials import own_user
@@ -22,7 +22,7 @@ from clew.core.errors import WaitTimeoutError
 from clew.core.nodes.lifecycle import NodeState
 from clew.core.resources import Resource
 
-_START_PATIENCE = 60.0
+_START_TIMEOUT = 60.0
 
 
 class LocalCluster:
@@ -97,7 +97,7 @@ class LocalCluster:
             advertise="127.0.0.1",
             run_as=own_user() if os.geteuid() == 0 else None,
         )
-        node = Node(settings, self.url, self._admin.create_token(agent=name).token)
+        node = AgentRunner(settings, self.url, self._admin.create_token(agent=name).token)
         ended = self._in_thread(lambda: node.run(stop_containers_on_exit=True), node.stop)
         _wait(lambda: any(each.name == name for each in self._admin.get_node_reports(NodeState.RUNNING)), ended)
         return name
@@ -106,7 +106,7 @@ class LocalCluster:
         home = self._home or Path(tempfile.mkdtemp(prefix="clew-"))
         if self._home is None:
             self._running.callback(shutil.rmtree, home, ignore_errors=True)
-        self._server = Server(
+        self._server = ServerRunner(
             ServerSettings(
                 home=home, port=0, log=self._log, queues=self._queues, auth=self._auth, format_level=self._format_level
             )
@@ -134,10 +134,10 @@ class LocalCluster:
 
 
 def _wait(condition: Callable[[], bool], ended: Future[None]) -> None:
-    deadline = time.monotonic() + _START_PATIENCE
+    deadline = time.monotonic() + _START_TIMEOUT
     while not condition():
         if ended.done():
             ended.result()
         if time.monotonic() > deadline:
-            raise WaitTimeoutError(f"The local cluster did not start within {_START_PATIENCE:g} seconds.")
+            raise WaitTimeoutError(f"The local cluster did not start within {_START_TIMEOUT:g} seconds.")
         time.sleep(0.005)

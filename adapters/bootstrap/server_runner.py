@@ -27,17 +27,17 @@ from clew.adapters.http_server.web_server import WebServer
 from clew.adapters.server import credentials
 from clew.adapters.server.keys import Keys
 from clew.adapters.server.runtime import ServerRuntime
-from clew.adapters.server.server import Member
+from clew.adapters.server.server import Server
 from clew.adapters.server.service import Service
 from clew.adapters.server.settings import Auth, ServerSettings
-from clew.adapters.server.wiring import Assembly
+from clew.adapters.server.wiring import ServerParts
 from clew.adapters.yarn.rest import routes as yarn_rest
 from clew.core.errors import InvalidRequestError, UnavailableError
 
 log = logging.getLogger(__name__)
 
 
-class Server:
+class ServerRunner:
     def __init__(self, settings: ServerSettings) -> None:
         """Takes the home, the port and the log, or says at once why it cannot. A server runs once."""
         self.settings, self.home = settings, Home(settings.home)
@@ -94,7 +94,7 @@ class Server:
 
     async def _main(self, on_ready: Callable[[], None]) -> None:
         settings, home, loop = self.settings, self.home, asyncio.get_running_loop()
-        member = Member(
+        server = Server(
             self._log,
             self._caches,
             lambda is_new: Keys.load(settings.key_file or home.key_file, create=is_new),
@@ -105,18 +105,18 @@ class Server:
             notes=home,
             seen=self._seen,
         )
-        parts = Assembly(member, self._workers)
+        parts = ServerParts(server, self._workers)
         pages = [*yarn_rest.routes(parts.service), *console.routes(parts.service)]
         if self._rpc_socket:
             port = self._rpc_socket.getsockname()[1]
             pages.append(Route("/rpc-port", JSONResponse(port), methods=["GET"]))
         web = WebServer(application(parts.service, pages, lambda: self._announced), settings, self._socket)
-        self._interrupt = lambda: loop.call_soon_threadsafe(member.stop)
+        self._interrupt = lambda: loop.call_soon_threadsafe(server.stop)
         if self._stopping.is_set():
-            member.stop()
+            server.stop()
         serving = asyncio.create_task(web.serve())
         announcing = asyncio.create_task(self._once_caught_up(parts.service, on_ready))
-        announcing.add_done_callback(lambda task: None if task.cancelled() or not task.exception() else member.stop())
+        announcing.add_done_callback(lambda task: None if task.cancelled() or not task.exception() else server.stop())
         try:
             await parts.run()
             if announcing.done():
@@ -137,20 +137,20 @@ class Server:
 
             await listener.serve(service, self._rpc_socket, cluster_id)
 
-    async def _announce(self, member: Member) -> str:
+    async def _announce(self, server: Server) -> str:
         """Leave in the home what commands on this machine need, and give the cluster's id."""
         while self.token is None:
-            await member.caught_up.wait()
+            await server.caught_up.wait()
             try:
-                cluster_id = member.cluster.id
-                if member.leader:
-                    await member.leader.wait_until_durable()
+                cluster_id = server.cluster.id
+                if server.leader:
+                    await server.leader.wait_until_durable()
             except UnavailableError:
                 await asyncio.sleep(0.1)
                 continue
-            self._sign = partial(credentials.token_for, member.keys, cluster_id)
+            self._sign = partial(credentials.token_for, server.keys, cluster_id)
             self.token = self._sign(credentials.OWNER + credentials.own_user())
-        await member.save_notes()
+        await server.save_notes()
         settings = self.settings
         facts = {
             "token": self.token if settings.auth is Auth.TOKEN else "",

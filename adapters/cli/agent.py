@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from clew.adapters.agent.settings import AgentSettings, CpuLimit
-from clew.adapters.bootstrap.agent_runner import Node
+from clew.adapters.bootstrap.agent_runner import AgentRunner
 from clew.adapters.cli import daemon, options
 from clew.core.values.units import parse_duration, parse_size
 
@@ -49,6 +49,6 @@ def agent(
         max_processes=max_processes,
         cgroup_parent=cgroup_parent,
     )
-    node = Node(settings, server, rpc_port=rpc_port)
+    node = AgentRunner(settings, server, rpc_port=rpc_port)
     daemon.stop_on_signals(node.stop)
     node.run()

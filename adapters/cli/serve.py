@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Option
 
-from clew.adapters.bootstrap.server_runner import Server
+from clew.adapters.bootstrap.server_runner import ServerRunner
 from clew.adapters.cli import daemon
 from clew.adapters.cli.output import show_message
 from clew.adapters.server.settings import Auth, ServerSettings
@@ -42,7 +42,7 @@ def serve(
     # Each node keeps connections open, and most systems allow only 1,024 until a program asks for more.
     with suppress(ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    server = Server(
+    server = ServerRunner(
         ServerSettings(
             host=host,
             port=port,

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from typer import Option
 
 from clew.adapters.agent.settings import AgentSettings, CpuLimit
-from clew.adapters.bootstrap.agent_runner import Node
-from clew.adapters.bootstrap.server_runner import Server
+from clew.adapters.bootstrap.agent_runner import AgentRunner
+from clew.adapters.bootstrap.server_runner import ServerRunner
 from clew.adapters.cli import daemon, options
 from clew.adapters.cli.output import show_message
 from clew.adapters.cli.serve import positive_size, seed, timeout
@@ -98,10 +98,10 @@ def up(
         tls_cert=tls_cert,
         tls_key=tls_key,
     )
-    _run_both(Server(settings), machine, stop_containers)
+    _run_both(ServerRunner(settings), machine, stop_containers)
 
 
-def _run_both(server: Server, machine: AgentSettings, stop_containers: bool) -> None:
+def _run_both(server: ServerRunner, machine: AgentSettings, stop_containers: bool) -> None:
     """The agent stops first, so that it can still tell the server."""
     settled = threading.Event()
     with ThreadPoolExecutor(1, thread_name_prefix="server") as thread:
@@ -112,7 +112,7 @@ def _run_both(server: Server, machine: AgentSettings, stop_containers: bool) -> 
             settled.wait()
             if not serving.done():
                 machine = replace(machine, advertise=machine.advertise or urlsplit(server.url).hostname)
-                node = Node(machine, server.home.read("url"), server.agent_token(machine.name or ""))
+                node = AgentRunner(machine, server.home.read("url"), server.agent_token(machine.name or ""))
                 daemon.stop_on_signals(node.stop)
                 serving.add_done_callback(lambda _: node.stop())
                 show_message(

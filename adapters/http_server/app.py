@@ -24,22 +24,22 @@ def application(
     service: Service, others: Sequence[BaseRoute] = (), is_open: Callable[[], bool] = lambda: True
 ) -> Starlette:
     """It is not ready until it has caught up, and `is_open` says that whoever runs it is ready too."""
-    member = service.server
+    server = service.server
 
     async def healthz(http: Request) -> Response:
         introduction = http.headers.get(STANDBY_HEADER, "")
-        answer = {"leads": member.answer_probe(introduction, version_of(http))}
+        answer = {"leads": server.answer_probe(introduction, version_of(http))}
         if introduction:
-            answer["time"] = member.signed_time()
+            answer["time"] = server.signed_time()
         return Response(to_json(answer), media_type=JSON)
 
     async def readyz(http: Request) -> Response:
-        position = member.cluster.position
-        if member.leader:
-            await member.leader.wait_until_durable()
+        position = server.cluster.position
+        if server.leader:
+            await server.leader.wait_until_durable()
         if not is_open():
             raise UnavailableError("The server is starting. Try again shortly.")
-        return Response(to_json({"position": position, "leader": member.leader is not None}), media_type=JSON)
+        return Response(to_json({"position": position, "leader": server.leader is not None}), media_type=JSON)
 
     routes = [
         *(Route(each.path, endpoint_for(service, each), methods=[each.method]) for each in ROUTES),

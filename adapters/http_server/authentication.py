@@ -56,11 +56,11 @@ def require_own_origin(service: Service, request: HTTPConnection) -> None:
     host, origin = request.headers.get("host", ""), request.headers.get("origin")
     if origin is not None and origin.partition("://")[2] != host:
         raise AccessDeniedError("Pages from other origins may not call this server.")
-    member = service.server
-    if member.settings.auth is Auth.SIMPLE and is_loopback(member.settings.host):
+    server = service.server
+    if server.settings.auth is Auth.SIMPLE and is_loopback(server.settings.host):
         name = host.rpartition("]")[0].lstrip("[") or host.partition(":")[0]
-        if not is_loopback(name) and name != urlsplit(member.url).hostname:
-            raise AccessDeniedError(f"This server answers only as {member.url}. Name another with --advertise.")
+        if not is_loopback(name) and name != urlsplit(server.url).hostname:
+            raise AccessDeniedError(f"This server answers only as {server.url}. Name another with --advertise.")
 
 
 def is_loopback(host: str) -> bool:

@@ -1,4 +1,4 @@
-"""Turns each route of the API's table into an endpoint."""
+"""KeyedSemaphore each route of the API's table into an endpoint."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import nullcontext
@@ -26,7 +26,7 @@ from clew.adapters.http_server.disconnects import while_connected
 from clew.adapters.http_server.large_replies import json_response
 from clew.adapters.serialization import from_plain, to_json
 from clew.adapters.server.handlers.files import OpenFile, ReceiveFile
-from clew.adapters.server.service import Service, is_about_the_past
+from clew.adapters.server.service import Service, needs_history
 from clew.core.access.caller import Caller
 from clew.core.errors import (
     AccessDeniedError,
@@ -61,7 +61,7 @@ def endpoint_for(service: Service, route: Route) -> Endpoint:
         cluster = service.server.cluster
         seen = http.headers.get(POSITION_HEADER, "")
         if http.headers.get(CLUSTER_HEADER, cluster.id) == cluster.id and seen.isdecimal() and len(seen) < 19:
-            await service.reach(int(seen))
+            await service.wait_for_position(int(seen))
         caller = identify_caller(service, http)
         values: dict[str, Any] = {}
         if http.scope["query_string"]:
@@ -71,7 +71,7 @@ def endpoint_for(service: Service, route: Route) -> Endpoint:
         if NEEDS_LEVEL in values and values.pop(NEEDS_LEVEL) not in map(str, RELEASES):
             raise UpgradeRequiredError(f"This server runs Clew {VERSION}, which is too old for the request.")
         request = await _request(http, route, caller, values)
-        async with while_connected(http) if is_about_the_past(request, at) else nullcontext():
+        async with while_connected(http) if needs_history(request, at) else nullcontext():
             value, position = await service.reply(request, caller, at)
         headers = {POSITION_HEADER: str(position), CLUSTER_HEADER: cluster.id}
         if others := service.server.other_servers():

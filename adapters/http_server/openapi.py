@@ -99,7 +99,7 @@ def _schema(kind: msgspec.inspect.Type, components: dict[str, Any]) -> dict[str,
         case types.DictType():
             return {"type": "object", "additionalProperties": _schema(kind.value_type, components)}
         case types.EnumType():
-            return {"enum": [member.value for member in kind.cls]}
+            return {"enum": [server.value for server in kind.cls]}
         case types.CustomType():
             return _RESOURCE
         case types.BytesType():

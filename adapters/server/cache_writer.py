@@ -16,17 +16,17 @@ log = logging.getLogger(__name__)
 
 ARCHIVE_EVERY = 1_000
 """Finished records."""
-SNAPSHOT_PATIENCE = 0.02
+SNAPSHOT_TIMEOUT = 0.02
 """Seconds. A state that takes longer to encode is left to the process that indexes the log, which has a copy of it."""
-_PAUSE_AFTER_FAILURE = 10.0
+_RETRY_BACKOFF = 10.0
 _POLL_EVERY = 0.5
 
 
-class Keeper:
+class CacheWriter:
     """Captures wait in a queue, so that each stays small however far the disk falls behind."""
 
-    def __init__(self, caches: Caches, replica: Replica, around: ServerRuntime, snapshot_every: int) -> None:
-        self._caches, self._replica, self._runtime, self._snapshot_every = caches, replica, around, snapshot_every
+    def __init__(self, caches: Caches, replica: Replica, runtime: ServerRuntime, snapshot_every: int) -> None:
+        self._caches, self._replica, self._runtime, self._snapshot_every = caches, replica, runtime, snapshot_every
         self._database = archive_of(replica.cluster).database
         self._snapshot_at = self._tried_at = replica.cluster.position
         self._queue: deque[PendingCacheWrite] = deque()
@@ -80,7 +80,7 @@ class Keeper:
         self._snapshot_at = max(self._snapshot_at, self._caches.newest_snapshot())
         if cluster.position - self._snapshot_at < self._snapshot_every:
             return None
-        self._tried_at, deadline = cluster.position, clock() + SNAPSHOT_PATIENCE
+        self._tried_at, deadline = cluster.position, clock() + SNAPSHOT_TIMEOUT
         return to_json_unless(Snapshot.of(cluster), lambda: clock() > deadline)
 
     async def _store_all(self) -> None:
@@ -91,7 +91,7 @@ class Keeper:
                 return
             except OSError as error:
                 log.warning("The caches cannot be written (%s). Finished work stays in memory meanwhile.", error)
-                self._retry_at = self._runtime.elapsed() + _PAUSE_AFTER_FAILURE
+                self._retry_at = self._runtime.elapsed() + _RETRY_BACKOFF
                 return
             stored = self._queue.popleft()
             self._captured -= len(stored.records)

@@ -7,7 +7,7 @@ import hmac
 import logging
 from contextlib import suppress
 
-from clew.adapters.home import Notes
+from clew.adapters.home import HomeFiles
 from clew.adapters.server.keys import Keys
 from clew.adapters.server.runtime import ServerRuntime
 from clew.core.state.cluster import Cluster
@@ -19,9 +19,9 @@ log = logging.getLogger(__name__)
 _NOTE = "clock"
 
 
-class Timekeeper:
-    def __init__(self, around: ServerRuntime, notes: Notes) -> None:
-        self._runtime, self._clock, self._notes = around, around.clock, notes
+class ClockSync:
+    def __init__(self, runtime: ServerRuntime, notes: HomeFiles) -> None:
+        self._runtime, self._clock, self._notes = runtime, runtime.clock, notes
         self._saved: tuple[str, int] | None = None
         self._resumed = False
         self._reported = 0
@@ -42,10 +42,10 @@ class Timekeeper:
         return None
 
     async def save(self, cluster_id: str) -> None:
-        around, origin, saved = self._runtime, self._clock.origin, self._saved
-        if around.boot_id and not (saved and saved[0] == cluster_id and abs(saved[1] - origin) < TOLERANCE // 2):
-            note = f"{around.boot_id} {original_id(cluster_id)} {origin}"
-            await around.run_blocking(lambda: self._notes.write(_NOTE, note))
+        runtime, origin, saved = self._runtime, self._clock.origin, self._saved
+        if runtime.boot_id and not (saved and saved[0] == cluster_id and abs(saved[1] - origin) < TOLERANCE // 2):
+            note = f"{runtime.boot_id} {original_id(cluster_id)} {origin}"
+            await runtime.run_blocking(lambda: self._notes.write(_NOTE, note))
             self._saved = cluster_id, origin
 
     def signed_time(self, keys: Keys, cluster_id: str) -> str:

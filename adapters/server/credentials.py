@@ -72,7 +72,7 @@ def caller_for(cluster: Cluster, subject: str, now: int) -> Caller:
     raise AuthenticationError(f"{subject} has ended, and its token with it. {app.diagnostics if app else ''}".strip())
 
 
-def may_be_good_elsewhere(keys: Keys, cluster: Cluster, token: str, committed: int) -> bool:
+def may_be_valid_on_newer_state(keys: Keys, cluster: Cluster, token: str, committed: int) -> bool:
     """Whether a job's token was refused on a state that is not the last word. A refusal would end its master.
 
     Work that is signed for and not known was started by a later leader, and what is not committed may yet be lost.

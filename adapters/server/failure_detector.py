@@ -14,17 +14,17 @@ from clew.core.errors import FencedError, LogError
 
 TAKEOVER_AFTER = 2.0
 """Seconds for which the logged leader must neither answer nor write."""
-LOOK_EVERY = 0.25
+PROBE_EVERY = 0.25
 _READ_THROUGH = 5_000
 """A reader that is further behind than this many events is cheaper to replace."""
 
 
-class Silence:
+class LeaderProbe:
     """For how long a standby has listened to its leader and heard nothing."""
 
-    def __init__(self, answers: Callable[[], Awaitable[bool]], around: ServerRuntime) -> None:
-        self._answers, self._runtime = answers, around
-        self._seconds, self._counted = 0.0, around.elapsed()
+    def __init__(self, answers: Callable[[], Awaitable[bool]], runtime: ServerRuntime) -> None:
+        self._answers, self._runtime = answers, runtime
+        self._seconds, self._counted = 0.0, runtime.elapsed()
 
     def end(self) -> None:
         self._seconds, self._counted = 0.0, self._runtime.elapsed()
@@ -32,7 +32,7 @@ class Silence:
     def seconds(self) -> float:
         """Ask after each look at the log. A long gap was this server's own pause, and is not held against another."""
         now = self._runtime.elapsed()
-        self._seconds += min(now - self._counted, 2 * LOOK_EVERY)
+        self._seconds += min(now - self._counted, 2 * PROBE_EVERY)
         self._counted = now
         return self._seconds
 
@@ -49,15 +49,15 @@ class Silence:
         while True:
             if await self._answers():
                 self.end()
-            await asyncio.sleep(LOOK_EVERY)
+            await asyncio.sleep(PROBE_EVERY)
 
 
-async def look_for_successor(leader: Leader, source: Log, around: ServerRuntime) -> None:
+async def watch_for_fencing(leader: Leader, source: Log, runtime: ServerRuntime) -> None:
     """Until the term ends. A busy leader learns that it was fenced from its next append, but an idle one must look."""
     reader: Reader | None = None
     seen = read_to = 0
     try:
-        while not await leader.ends_within(2 * LOOK_EVERY):
+        while not await leader.ends_within(2 * PROBE_EVERY):
             idle, seen = seen == leader.cluster.position, leader.cluster.position
             if not idle:
                 continue
@@ -65,14 +65,14 @@ async def look_for_successor(leader: Leader, source: Log, around: ServerRuntime)
             with suppress(LogError):
                 if reader and leader.committed - read_to > _READ_THROUGH:
                     stale, reader = reader, None
-                    await around.run_blocking(stale.close)
+                    await runtime.run_blocking(stale.close)
                 if reader is None:
                     read_to = leader.committed
-                    reader = await around.run_blocking(partial(source.reader, read_to))
-                for value in (await around.run_blocking(reader.read))[-1:]:
+                    reader = await runtime.run_blocking(partial(source.reader, read_to))
+                for value in (await runtime.run_blocking(reader.read))[-1:]:
                     read_to = position_of(value) or 0
                     if decode(value, read_to).epoch > leader.cluster.epoch:
                         leader.fail(FencedError("Another server has taken over the log."))
     finally:
         if reader:
-            await around.run_blocking(reader.close)
+            await runtime.run_blocking(reader.close)

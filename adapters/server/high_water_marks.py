@@ -14,7 +14,7 @@ import msgspec
 from msgspec import Struct
 
 from clew.adapters.avro.event_codec import decode
-from clew.adapters.home import Notes
+from clew.adapters.home import HomeFiles
 from clew.adapters.log.interface import Log
 from clew.adapters.log.positions import position_of
 from clew.core.errors import DamagedLogError
@@ -27,7 +27,7 @@ from clew.core.values.cluster_ids import same_history
 NOTE = "seen"
 
 
-class Seen(Struct, frozen=True, kw_only=True):
+class HighWaterMark(Struct, frozen=True, kw_only=True):
     cluster_ids: tuple[str, ...]
     """The newest is last. Each restore gives a cluster another."""
     position: int
@@ -38,10 +38,10 @@ class Seen(Struct, frozen=True, kw_only=True):
     live: bool = True
 
     @staticmethod
-    def of(cluster_ids: tuple[str, ...], last: bytes, id_timestamp: int = 0, live: bool = True) -> "Seen":
+    def of(cluster_ids: tuple[str, ...], last: bytes, id_timestamp: int = 0, live: bool = True) -> "HighWaterMark":
         position = position_of(last) or 0
         time, digest = decode(last, position).time, hashlib.sha256(last).hexdigest()
-        return Seen(
+        return HighWaterMark(
             cluster_ids=cluster_ids, position=position, digest=digest, time=time, id_timestamp=id_timestamp, live=live
         )
 
@@ -56,12 +56,12 @@ class Contents(NamedTuple):
     position: int
 
 
-class SeenLogs:
-    def __init__(self, notes: Notes, name: str) -> None:
+class HighWaterMarks:
+    def __init__(self, notes: HomeFiles, name: str) -> None:
         """`name` is that under which this server's log is recorded."""
         self._notes, self._name = notes, name
         try:
-            self._records = msgspec.json.decode(notes.read(NOTE) or "{}", type=dict[str, Seen])
+            self._records = msgspec.json.decode(notes.read(NOTE) or "{}", type=dict[str, HighWaterMark])
         except msgspec.MsgspecError as error:
             raise DamagedLogError(
                 f'The file "{NOTE}" in this server\'s home is damaged: {error}. Delete it, if the log is complete.'
@@ -70,20 +70,20 @@ class SeenLogs:
         self._latest: tuple[Cluster, bytes] | None = None
 
     @property
-    def seen(self) -> Seen | None:
+    def seen(self) -> HighWaterMark | None:
         """Of this server's log."""
         if self._latest:
             (cluster, last), before, self._latest = self._latest, self._records.get(self._name), None
             earlier = [each for each in (before.cluster_ids if before else ()) if each != cluster.id]
             id_timestamp = max((each.id_timestamp for each in (cluster.leader, before) if each), default=0)
             live = cluster.identity is not None and cluster.identity.origin is Origin.LIVE
-            seen = Seen.of((*earlier, cluster.id), last, id_timestamp, live)
+            seen = HighWaterMark.of((*earlier, cluster.id), last, id_timestamp, live)
             # A state that is being rebuilt passes through positions that were seen before.
             if not (before and before.cluster_ids[-1] == cluster.id and before.position > seen.position):
                 self._records = self._records | {self._name: seen}
         return self._records.get(self._name)
 
-    def assume(self, name: str, seen: Seen) -> None:
+    def assume(self, name: str, seen: HighWaterMark) -> None:
         """For a home with no record. This alone is never saved, so a server that is refused changes nothing."""
         self._records = self._saved = {name: seen}
 
@@ -114,7 +114,7 @@ class SeenLogs:
         return lambda log: _require_own(own, log) if own else _require_no_older_copy(others, log)
 
 
-def _require_own(seen: Seen, log: Log) -> None:
+def _require_own(seen: HighWaterMark, log: Log) -> None:
     if seen.fits(log):
         return
     contents = contents_of(log)
@@ -129,7 +129,7 @@ def _require_own(seen: Seen, log: Log) -> None:
     raise _older_copy(log.url, seen, contents) if related else other_cluster(log.url, ids[-1])
 
 
-def _require_no_older_copy(others: list[Seen], log: Log) -> None:
+def _require_no_older_copy(others: list[HighWaterMark], log: Log) -> None:
     """A log that this home has not served may be a backup of one that it has."""
     if others and (contents := contents_of(log)).cluster_ids:
         for seen in others:
@@ -173,7 +173,7 @@ def other_cluster(url: str, cluster_id: str) -> DamagedLogError:
     )
 
 
-def _older_copy(url: str, seen: Seen, contents: Contents) -> DamagedLogError:
+def _older_copy(url: str, seen: HighWaterMark, contents: Contents) -> DamagedLogError:
     if contents.position < seen.position:
         problem = f"ends at position {contents.position:,}, but this home has seen it reach {seen.position:,}"
     else:

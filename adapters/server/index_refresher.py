@@ -17,24 +17,24 @@ INDEX_EVERY = 5_000
 CHECK_EVERY = 3_600.0
 """Seconds."""
 _LOOK_EVERY = 1.0
-_PAUSE_AFTER_FAILURE = 60.0
+_RETRY_BACKOFF = 60.0
 
 
-class History:
+class IndexRefresher:
     def __init__(self, service: Service) -> None:
         self._service = service
         self._indexed = 0
 
-    async def index_for_ever(self) -> None:
+    async def run(self) -> None:
         await asyncio.gather(self._follow_for_ever(), self._check_for_ever())
 
     async def _follow_for_ever(self) -> None:
-        member = self._service.server
+        server = self._service.server
         while True:
             await asyncio.sleep(_LOOK_EVERY)
             # A server that is catching up has no position to compare with.
             with suppress(UnavailableError):
-                if member.cluster.position - self._indexed >= INDEX_EVERY:
+                if server.cluster.position - self._indexed >= INDEX_EVERY:
                     await self._index()
 
     async def _index(self) -> None:
@@ -42,7 +42,7 @@ class History:
             self._indexed = (await self._service.call(GetLogSpan(), CLEW)).position
         except ClewError as error:
             log.warning("The log cannot be indexed for now. %s", error)
-            await asyncio.sleep(_PAUSE_AFTER_FAILURE)
+            await asyncio.sleep(_RETRY_BACKOFF)
 
     async def _check_for_ever(self) -> None:
         """The first check follows the first indexing. The caches of a shorter log were checked as they were opened."""

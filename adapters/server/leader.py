@@ -11,9 +11,9 @@ from typing import Any
 from clew.adapters.avro.journal import AvroJournal
 from clew.adapters.history.replica import Replica
 from clew.adapters.log.interface import Writer
-from clew.adapters.server.cache_writer import Keeper
-from clew.adapters.server.high_water_marks import SeenLogs
-from clew.adapters.server.metrics import Vitals
+from clew.adapters.server.cache_writer import CacheWriter
+from clew.adapters.server.high_water_marks import HighWaterMarks
+from clew.adapters.server.metrics import ServerMetrics
 from clew.adapters.server.runtime import ServerRuntime
 from clew.adapters.server.settings import ServerSettings
 from clew.adapters.server.watchers import EVERYTHING, Watchers
@@ -38,12 +38,12 @@ EVENTS_PER_PASS = 2_000
 _EVENTS_IN_FIRST_STEP = 16
 _STEP_SECONDS = 0.02
 MAX_UNCOMMITTED = 20_000
-COMMIT_PATIENCE = 4.0
+COMMIT_TIMEOUT = 4.0
 MARK_EVERY_EVENTS = 10_000
 MARK_EVERY = 10 * MINUTE
 _WATCH_EVERY = 0.9
 """Seconds. Under the second for which an idle leader sleeps, so that no waking is just too early."""
-TIME_TO_RETURN = 15 * SECOND
+RECONNECT_GRACE = 15 * SECOND
 """An agent or a master can be stuck for nearly this long in a call to a leader that hangs."""
 
 
@@ -52,12 +52,12 @@ class Leader:
         self,
         replica: Replica,
         writer: Writer,
-        keeper: Keeper,
+        cache_writer: CacheWriter,
         watchers: Watchers,
-        vitals: Vitals,
-        around: ServerRuntime,
+        metrics: ServerMetrics,
+        runtime: ServerRuntime,
         settings: ServerSettings,
-        seen: SeenLogs,
+        seen: HighWaterMarks,
     ) -> None:
         self.cluster = cluster = replica.cluster
         self.committed = cluster.position
@@ -70,20 +70,20 @@ class Leader:
         )
         # A restored log lacks the leaders that came after its backup.
         issued = max(cluster.leader.id_timestamp if cluster.leader else 0, seen.latest_id_timestamp(cluster.id))
-        self.ids = IdIssuer(max(around.now(), issued + 1))
-        self._replica, self._writer, self._keeper, self._seen = replica, writer, keeper, seen
-        self._watchers, self._metrics, self._runtime = watchers, vitals, around
+        self.ids = IdIssuer(max(runtime.now(), issued + 1))
+        self._replica, self._writer, self._cache_writer, self._seen = replica, writer, cache_writer, seen
+        self._watchers, self._metrics, self._runtime = watchers, metrics, runtime
         self._refusals = RefusalBudget()
         self._stirred = asyncio.Event()
         self._replies: deque[tuple[int, asyncio.Future[None]]] = deque()
         self._failure: Exception | None = None
         self._resigning = self._overdue = False
-        self._marked = cluster.position, around.now()
+        self._marked = cluster.position, runtime.now()
         self._ended = asyncio.Event()
-        self.began = self._watch_at = around.elapsed()
+        self.began = self._watch_at = runtime.elapsed()
         if cluster.nodes and not cluster.resigned:
             shortest = min(settings.node_timeout_ms, settings.master_timeout_ms)
-            self._watch_at += max(TIME_TO_RETURN - shortest, 0) / SECOND
+            self._watch_at += max(RECONNECT_GRACE - shortest, 0) / SECOND
 
     @property
     def uncommitted(self) -> int:
@@ -124,7 +124,7 @@ class Leader:
         try:
             while not self._resigning:
                 self._stirred.clear()
-                self._keeper.require_sound()
+                self._cache_writer.require_sound()
                 await self._advance()
                 await self._commit()
                 alarm = loop.call_later(min(self.engine.due - self._runtime.now(), SECOND) / SECOND, self._stirred.set)
@@ -156,7 +156,7 @@ class Leader:
         self._stirred.set()
 
     def _decide(self, decision: Callable[[], None]) -> None:
-        self.require_willing()
+        self.require_writable()
         try:
             decision()
         except BrokenDecisionError as error:
@@ -232,12 +232,12 @@ class Leader:
             return
         cluster, position, time = self.cluster, self.cluster.position, self.cluster.time
         self._replica.chain, self._replica.last = self._journal.chain, records[-1].value
-        capture = self._keeper.capture()
+        capture = self._cache_writer.capture()
         # Watchers work out their replies while the append is under way, and then wait for it like any other.
         self._watchers.wake(cluster.touched)
         self._metrics.note_starts(cluster, after=self.committed)
         cluster.touched.clear()
-        watchdog = asyncio.get_running_loop().call_later(COMMIT_PATIENCE, self._lose_patience)
+        watchdog = asyncio.get_running_loop().call_later(COMMIT_TIMEOUT, self._lose_patience)
         started = self._runtime.elapsed()
         try:
             await self._runtime.run_blocking(partial(self._writer.append, records))
@@ -253,7 +253,7 @@ class Leader:
             if not reply.done():
                 reply.set_result(None)
         self._watchers.wake([EVERYTHING])
-        self._keeper.store(capture)
+        self._cache_writer.store(capture)
 
     def _lose_patience(self) -> None:
         self._overdue = True
@@ -265,10 +265,10 @@ class Leader:
             if not reply.done():
                 reply.set_exception(error)
 
-    def require_willing(self) -> None:
+    def require_writable(self) -> None:
         if self._failure or self._resigning:
             raise self._stepped_down()
-        self._keeper.require_sound()
+        self._cache_writer.require_sound()
         if self._overdue:
             raise _log_is_slow()
         if len(self._journal.records) > MAX_UNCOMMITTED:

@@ -9,7 +9,7 @@ _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 
 _WAITS = (0.01, 0.1, 1, 10, 60, 300, 1_800, 3_600, 4 * 3_600, 24 * 3_600)
 
 
-class Vitals:
+class ServerMetrics:
     def __init__(self) -> None:
         self.registry = registry = CollectorRegistry()
         self.commits = Histogram("clew_commit_seconds", "Time to append a group.", buckets=_SECONDS, registry=registry)

@@ -9,8 +9,8 @@ _FORGET_AFTER = 10.0
 
 
 class Peers:
-    def __init__(self, around: ServerRuntime) -> None:
-        self._runtime = around
+    def __init__(self, runtime: ServerRuntime) -> None:
+        self._runtime = runtime
         self._heard: dict[str, tuple[float, str]] = {}
         """By URL, when each standby last probed this leader, and its version."""
 

@@ -19,11 +19,11 @@ from clew.adapters.format_levels import compatible_plain
 from clew.adapters.log.interface import RequestReader, RequestRecord, TopicRange
 from clew.adapters.producer import requests
 from clew.adapters.producer.requests import PlainRequest, SubmitRequest, UnreadableError
-from clew.adapters.server.handlers.files import Files
-from clew.adapters.server.handlers.submissions import Submissions
+from clew.adapters.server.handlers.files import FileStore
+from clew.adapters.server.handlers.submissions import SubmissionHandlers
 from clew.adapters.server.leader import MAX_UNCOMMITTED, Leader
 from clew.adapters.server.request_auth import Sent, identify
-from clew.adapters.server.server import Member
+from clew.adapters.server.server import Server
 from clew.adapters.server.watchers import EVERYTHING
 from clew.core.applications.commands import KillApplication, MoveApplication
 from clew.core.commands.base import Command
@@ -44,7 +44,7 @@ from clew.core.state.cluster import Cluster
 log = logging.getLogger(__name__)
 
 _READ_WAIT = 0.25
-_PAUSE_AFTER_FAULT = 0.5
+_RETRY_BACKOFF = 0.5
 _TURN = 0.005
 """Seconds for which requests are decided before anything else is served."""
 _BETWEEN_RUNS = 5.0
@@ -62,9 +62,9 @@ class _Run:
         self.reasons: Counter[str] = Counter()
 
 
-class Reception:
-    def __init__(self, member: Member, submissions: Submissions, files: Files) -> None:
-        self._server, self._submissions, self._files, self._runtime = member, submissions, files, member.runtime
+class RequestConsumer:
+    def __init__(self, server: Server, submissions: SubmissionHandlers, files: FileStore) -> None:
+        self._server, self._submissions, self._files, self._runtime = server, submissions, files, server.runtime
         self._run: _Run | None = None
         self._next_run_at = 0.0
         self._trouble = ""
@@ -74,11 +74,11 @@ class Reception:
         self._culprit: int | None = None
 
     async def run(self) -> None:
-        """Until the member is stopped."""
-        member = self._server
-        while not member.stopping:
-            if (leader := member.leader) is None:
-                await member.watchers.wait(EVERYTHING, _READ_WAIT)
+        """Until the server is stopped."""
+        server = self._server
+        while not server.stopping:
+            if (leader := server.leader) is None:
+                await server.watchers.wait(EVERYTHING, _READ_WAIT)
                 continue
             try:
                 if not await self._serve(leader):
@@ -89,7 +89,7 @@ class Reception:
                 if (bug or isinstance(error, LogError)) and str(error) != self._trouble:
                     log.warning("Requests from producers must wait. %s", error, exc_info=bug)
                 self._trouble = str(error)
-                await leader.ends_within(_PAUSE_AFTER_FAULT)
+                await leader.ends_within(_RETRY_BACKOFF)
             if leader.broke and self._taken >= 0:
                 self._culprit = self._taken if self._taken <= self._suspect_to else None
                 self._suspect_to = max(self._suspect_to, self._taken)
@@ -131,10 +131,10 @@ class Reception:
             self._close_run(leader, topic)
 
     async def _take(self, leader: Leader, arrival: RequestRecord, topic: str) -> None:
-        member, offset = self._server, arrival.offset
+        server, offset = self._server, arrival.offset
         try:
             now, clock = max(self._runtime.now(), leader.cluster.time), self._runtime.clock
-            sent = identify(arrival.value, leader.cluster, member.keys, member.settings.auth, now, clock)
+            sent = identify(arrival.value, leader.cluster, server.keys, server.settings.auth, now, clock)
         except UnreadableError as error:
             self._extend_run(offset, str(error))
             return
@@ -147,7 +147,7 @@ class Reception:
             # If the files cannot be listed, the submission is refused for want of them.
             with suppress(LogError):
                 await self._files.load()
-        leader.require_willing()
+        leader.require_writable()
         self._close_run(leader, topic)
         self._taken = offset
         try:

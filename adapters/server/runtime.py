@@ -59,7 +59,7 @@ class ServerRuntime:
         return await asyncio.get_running_loop().run_in_executor(self._threads, work)
 
     async def probe(self, url: str, introduction: str) -> ProbeReply:
-        """The other server's `Member.answer_probe(introduction)` and `Member.signed_time()`."""
+        """The other server's `Server.answer_probe(introduction)` and `Server.signed_time()`."""
         reply = await self.run_blocking(lambda: probe(url, introduction))
         return ProbeReply(reply.get("leads"), str(reply.get("time")))
 

@@ -9,15 +9,15 @@ from functools import partial
 from clew.adapters.history.caches import Caches
 from clew.adapters.history.database import DamagedCacheError
 from clew.adapters.history.replica import Replica
-from clew.adapters.home import MemoryNotes, Notes
+from clew.adapters.home import HomeFiles, MemoryHomeFiles
 from clew.adapters.log.interface import Log, Reader, Writer
-from clew.adapters.server.cache_writer import ARCHIVE_EVERY, Keeper
-from clew.adapters.server.clock_sync import Timekeeper
-from clew.adapters.server.failure_detector import LOOK_EVERY, TAKEOVER_AFTER, Silence, look_for_successor
-from clew.adapters.server.high_water_marks import SeenLogs
+from clew.adapters.server.cache_writer import ARCHIVE_EVERY, CacheWriter
+from clew.adapters.server.clock_sync import ClockSync
+from clew.adapters.server.failure_detector import PROBE_EVERY, TAKEOVER_AFTER, LeaderProbe, watch_for_fencing
+from clew.adapters.server.high_water_marks import HighWaterMarks
 from clew.adapters.server.keys import KeyFileError, Keys
 from clew.adapters.server.leader import Leader
-from clew.adapters.server.metrics import Vitals
+from clew.adapters.server.metrics import ServerMetrics
 from clew.adapters.server.peers import Peers, introduce
 from clew.adapters.server.runtime import ServerRuntime
 from clew.adapters.server.settings import ServerSettings
@@ -43,29 +43,29 @@ from clew.core.values.units import SECOND
 
 log = logging.getLogger(__name__)
 
-_PAUSE_AFTER_FAULT = 0.5
+_RETRY_BACKOFF = 0.5
 _SAVE_NOTES_EVERY = 1.0
 
 
-class Member:
+class Server:
     def __init__(
         self,
         source: Log,
         caches: Caches,
         load_keys: Callable[[bool], Keys],
-        around: ServerRuntime,
+        runtime: ServerRuntime,
         settings: ServerSettings,
         *,
         url: str,
         former_url: str | None = None,
-        notes: Notes | None = None,
-        seen: SeenLogs | None = None,
+        notes: HomeFiles | None = None,
+        seen: HighWaterMarks | None = None,
     ) -> None:
         """`load_keys` is told whether any key will do. `former_url` is that of an earlier run, known to have ended."""
-        self.log, self.runtime, self.settings, self.url = source, around, settings, url
-        self.watchers, self.metrics = Watchers(), Vitals()
-        notes = MemoryNotes() if notes is None else notes
-        self._timekeeper, self._seen = Timekeeper(around, notes), seen or SeenLogs(notes, source.url)
+        self.log, self.runtime, self.settings, self.url = source, runtime, settings, url
+        self.watchers, self.metrics = Watchers(), ServerMetrics()
+        notes = MemoryHomeFiles() if notes is None else notes
+        self._clock_sync, self._seen = ClockSync(runtime, notes), seen or HighWaterMarks(notes, source.url)
         self._saving_notes, self._notes_failed = asyncio.Lock(), False
         self.leader: Leader | None = None
         self.caught_up = asyncio.Event()
@@ -75,7 +75,7 @@ class Member:
         self._replica = Replica()
         self._trouble: str | None = None
         self._leader_answered = False
-        self.peers = Peers(around)
+        self.peers = Peers(runtime)
         self._own_terms: set[LeaderElected | None] = set()
         """Those that this server, or an earlier run of it, began. Not all of them reached the log."""
         self._outbid = 0
@@ -117,7 +117,7 @@ class Member:
 
     def signed_time(self) -> str | None:
         """The cluster's time, if this server leads."""
-        return self._timekeeper.signed_time(self.keys, self.leader.cluster.id) if self.leader else None
+        return self._clock_sync.signed_time(self.keys, self.leader.cluster.id) if self.leader else None
 
     def other_servers(self) -> list[str]:
         logged = self._replica.cluster.leader
@@ -150,7 +150,7 @@ class Member:
                 if save := self._seen.unsaved():
                     await self.runtime.run_blocking(save)
                 if self.caught_up.is_set():
-                    await self._timekeeper.save(self._replica.cluster.id)
+                    await self._clock_sync.save(self._replica.cluster.id)
                 self._notes_failed = False
             except OSError as error:
                 if not self._notes_failed:
@@ -160,7 +160,7 @@ class Member:
     async def _save_notes_regularly(self) -> None:
         while True:
             await self.caught_up.wait()
-            self._timekeeper.report()
+            self._clock_sync.report()
             await self.save_notes()
             await asyncio.sleep(_SAVE_NOTES_EVERY)
 
@@ -179,7 +179,7 @@ class Member:
             bug = error if isinstance(error, BrokenDecisionError) else None
             log.warning("%s Running containers go on, and this server keeps trying.", error, exc_info=bug)
         self._trouble = str(error)
-        await asyncio.sleep(_PAUSE_AFTER_FAULT)
+        await asyncio.sleep(_RETRY_BACKOFF)
 
     async def _serve(self) -> None:
         """From the caches and the log to the end of one term. What a leader had not committed goes with its state."""
@@ -187,25 +187,25 @@ class Member:
         # Opening the caches deletes those that do not fit the log.
         await self._require_whole_log()
         self._replica = await blocking(self._caches.open)
-        keeper = Keeper(self._caches, self._replica, self.runtime, self.settings.snapshot_every)
+        cache_writer = CacheWriter(self._caches, self._replica, self.runtime, self.settings.snapshot_every)
         try:
             reader = await blocking(partial(self.log.reader, self._replica.cluster.position))
             try:
-                await self._join(reader, keeper)
-                if not self.stopping and (writer := await self._stand_by(reader, keeper)):
+                await self._join(reader, cache_writer)
+                if not self.stopping and (writer := await self._stand_by(reader, cache_writer)):
                     try:
                         await self._require_whole_log()
-                        await self._catch_up(reader, keeper)
+                        await self._catch_up(reader, cache_writer)
                         if not self.stopping:
-                            await self._lead(writer, keeper)
+                            await self._lead(writer, cache_writer)
                     finally:
                         await blocking(writer.close)
             finally:
                 await blocking(reader.close)
-            await keeper.finish()
+            await cache_writer.finish()
         finally:
             self._withdraw()
-            await keeper.settle()
+            await cache_writer.settle()
 
     async def _require_whole_log(self) -> None:
         await self.runtime.run_blocking(partial(self._seen.check(), self.log))
@@ -215,9 +215,9 @@ class Member:
         self.caught_up.clear()
         self.watchers.wake_all()
 
-    async def _follow(self, reader: Reader, keeper: Keeper, wait: float = 0) -> bool:
+    async def _follow(self, reader: Reader, cache_writer: CacheWriter, wait: float = 0) -> bool:
         """Apply the next batch. False if there was none."""
-        keeper.require_sound()
+        cache_writer.require_sound()
         values = await self.runtime.run_blocking(partial(reader.read, wait))
         cluster = self._replica.cluster
         self._replica.feed(values)
@@ -230,8 +230,8 @@ class Member:
             self.watchers.wake([*cluster.touched, EVERYTHING])
             cluster.touched.clear()
             if len(cluster.finished_store.unarchived) > 10 * ARCHIVE_EVERY:
-                await keeper.settle()
-            keeper.store(keeper.capture())
+                await cache_writer.settle()
+            cache_writer.store(cache_writer.capture())
         return bool(values)
 
     def _note_progress(self) -> None:
@@ -242,28 +242,28 @@ class Member:
         if _is_live(cluster):
             self.runtime.clock.advance_to(cluster.time)
 
-    async def _catch_up(self, reader: Reader, keeper: Keeper) -> None:
-        while await self._follow(reader, keeper) and not self.stopping:
+    async def _catch_up(self, reader: Reader, cache_writer: CacheWriter) -> None:
+        while await self._follow(reader, cache_writer) and not self.stopping:
             pass
 
-    async def _join(self, reader: Reader, keeper: Keeper) -> None:
+    async def _join(self, reader: Reader, cache_writer: CacheWriter) -> None:
         """Catch up, if only with the present: the log of a busy leader has no end."""
         began, cluster = self.runtime.now(), self._replica.cluster
-        while await self._follow(reader, keeper) and not self.stopping:
+        while await self._follow(reader, cache_writer) and not self.stopping:
             if cluster.time > began and await self._leader_answers():
                 return
 
-    async def _stand_by(self, reader: Reader, keeper: Keeper) -> Writer | None:
+    async def _stand_by(self, reader: Reader, cache_writer: CacheWriter) -> Writer | None:
         """Follow the log until it is time to take over, and then fence it. None if the server is stopped first.
 
         A standby's state is all durable, so it goes on answering queries while the log is out of reach.
         """
         cluster, known = self._replica.cluster, None
         if _is_live(cluster):
-            self._timekeeper.resume(cluster)
+            self._clock_sync.resume(cluster)
         await self._meet_leader()
         self._note_progress()
-        silence, luck = Silence(self._leader_answers, self.runtime), self.runtime.random(1)[0] / 255
+        silence, luck = LeaderProbe(self._leader_answers, self.runtime), self.runtime.random(1)[0] / 255
         async with silence.probing():
             while not self.stopping:
                 if cluster.leader is not known:
@@ -277,7 +277,7 @@ class Member:
                 if cluster.identity and not due:
                     self.caught_up.set()
                 try:
-                    if await self._follow(reader, keeper, 0 if due else LOOK_EVERY):
+                    if await self._follow(reader, cache_writer, 0 if due else PROBE_EVERY):
                         # A leader that writes is alive, even if this server cannot reach it.
                         silence.end()
                     elif due:
@@ -311,7 +311,7 @@ class Member:
         if self._leader_answered:
             self._outbid = 0
             if self._keys:
-                self._timekeeper.hear(reply.signed_time, self._keys, cluster, asked_at)
+                self._clock_sync.hear(reply.signed_time, self._keys, cluster, asked_at)
         return self._leader_answered
 
     async def _meet_leader(self) -> None:
@@ -333,12 +333,12 @@ class Member:
                 "Give each the address at which the others reach it, with --advertise."
             )
 
-    async def _lead(self, writer: Writer, keeper: Keeper) -> None:
+    async def _lead(self, writer: Writer, cache_writer: CacheWriter) -> None:
         await self._meet_leader()
         self._starting = False
         self._note_progress()
         leader = Leader(
-            self._replica, writer, keeper, self.watchers, self.metrics, self.runtime, self.settings, self._seen
+            self._replica, writer, cache_writer, self.watchers, self.metrics, self.runtime, self.settings, self._seen
         )
         leader.record(self._opening(leader))
         self._own_terms.add(leader.cluster.leader)
@@ -346,7 +346,7 @@ class Member:
         self.caught_up.set()
         self.watchers.wake_all()
         log.info("Leading as epoch %d, from position %d.", leader.cluster.epoch, leader.committed)
-        lookout = asyncio.create_task(look_for_successor(leader, self.log, self.runtime))
+        lookout = asyncio.create_task(watch_for_fencing(leader, self.log, self.runtime))
         try:
             await leader.run()
         except LogError as error:

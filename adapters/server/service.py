@@ -13,8 +13,8 @@ from clew.adapters.history.archive import LongSearchError
 from clew.adapters.history.reader import HistoryReader, Lane, Reply
 from clew.adapters.server import credentials
 from clew.adapters.server.leader import Leader
-from clew.adapters.server.server import Member
-from clew.adapters.server.time_slicing import TimeSlicer, Turns
+from clew.adapters.server.server import Server
+from clew.adapters.server.time_slicing import KeyedSemaphore, TimeSlicer
 from clew.adapters.server.watchers import EVERYTHING
 from clew.core.access.caller import Caller, Role
 from clew.core.commands.base import Command
@@ -33,16 +33,16 @@ Q = TypeVar("Q", bound=Request[Any])
 Handler = Callable[[Q, Caller], Awaitable[Any]]
 
 _SUBJECT_FIELDS = ("application_id", "container_id", "reservation_id", "node", "queue", "token_id")
-_CATCH_UP_PATIENCE = SECOND
+_CATCH_UP_TIMEOUT = SECOND
 _FOLLOW_PAUSE = 0.02
 
 
 class Service:
-    def __init__(self, member: Member, historian: HistoryReader) -> None:
-        self.server, self._historian = member, historian
+    def __init__(self, server: Server, history: HistoryReader) -> None:
+        self.server, self._history = server, history
         self._lanes = {lane: asyncio.Semaphore(lane.width) for lane in Lane}
-        self._one_for_each_user = Turns(1)
-        self.slicer = TimeSlicer(member.runtime.elapsed)
+        self._one_for_each_user = KeyedSemaphore(1)
+        self.slicer = TimeSlicer(server.runtime.elapsed)
         self._handlers: dict[type, Handler[Any]] = {RegisterMaster: self._register_master}
 
     def handle(self, kind: type[Q], handler: Handler[Q]) -> None:
@@ -50,14 +50,14 @@ class Service:
         self._handlers[kind] = handler
 
     def authenticate(self, token: str) -> Caller:
-        member = self.server
+        server = self.server
         try:
-            return credentials.authenticate(member.keys, member.cluster, token, member.runtime.now())
+            return credentials.authenticate(server.keys, server.cluster, token, server.runtime.now())
         except AuthenticationError as error:
-            member.metrics.refusals.labels(type(error).__name__).inc()
+            server.metrics.refusals.labels(type(error).__name__).inc()
             # The token may be newer than a standby's state, or than that of a leader which has been replaced.
-            leader = member.require_leader() if member.cluster.leader else None
-            if leader and credentials.may_be_good_elsewhere(member.keys, leader.cluster, token, leader.committed):
+            leader = server.require_leader() if server.cluster.leader else None
+            if leader and credentials.may_be_valid_on_newer_state(server.keys, leader.cluster, token, leader.committed):
                 raise UnavailableError("This server cannot yet tell whether the token is valid. Try again.") from None
             raise
 
@@ -65,12 +65,12 @@ class Service:
         return (await self.reply(request, caller, at)).value
 
     async def reply(self, request: Request[R], caller: Caller, at: AsOf | None = None) -> Reply[R]:
-        member = self.server
-        if is_about_the_past(request, at):
+        server = self.server
+        if needs_history(request, at):
             return await self._from_the_past(request, caller, at)
-        leader, cluster = member.leader, member.cluster
+        leader, cluster = server.leader, server.cluster
         if leader and caller.role is Role.MASTER:
-            leader.engine.volatile.heard[caller.subject] = member.runtime.now()
+            leader.engine.volatile.heard[caller.subject] = server.runtime.now()
         try:
             require_role(request, caller)
             value: R = await self._dispatch(request, caller)
@@ -78,7 +78,7 @@ class Service:
             await self._settle(leader)
             return await self._from_the_past(request, caller, None)
         except UnavailableError as error:
-            member.metrics.refusals.labels(type(error).__name__).inc()
+            server.metrics.refusals.labels(type(error).__name__).inc()
             raise
         except ClewError as error:
             self.note_refusal(request, caller, error)
@@ -89,10 +89,10 @@ class Service:
         return Reply(value, position)
 
     def view(self, caller: Caller) -> QueryContext:
-        member = self.server
-        cluster, live = member.cluster, member.leader.engine.volatile if member.leader else VolatileState()
+        server = self.server
+        cluster, live = server.cluster, server.leader.engine.volatile if server.leader else VolatileState()
         # History that was imported or simulated stops where its log does.
-        now = max(member.runtime.now(), cluster.time) if cluster.leader else cluster.time
+        now = max(server.runtime.now(), cluster.time) if cluster.leader else cluster.time
         return QueryContext(cluster, caller, now, live)
 
     def execute(self, command: Command[R], caller: Caller, request_id: str | None = None) -> R:
@@ -102,41 +102,41 @@ class Service:
 
     async def in_steps(self, steps: Steps[R], view: QueryContext) -> R:
         """Read the view's state in slices. It is refused if the server throws that state away meanwhile."""
-        member = self.server
+        server = self.server
 
         def require_same_state() -> None:
-            if member.cluster is not view.cluster:
+            if server.cluster is not view.cluster:
                 raise UnavailableError("The server has reloaded its state from the log. Try again.")
 
         return await self.slicer.run(steps, view.caller.user, require_same_state)
 
     async def watch(self, wait_ms: int, awaits: Callable[[], str | None]) -> None:
         """Wait while `awaits` names a subject that has yet to change, for a bounded time and within one term."""
-        member, clock = self.server, asyncio.get_running_loop().time
-        deadline, leader = clock() + min(wait_ms, MAX_WAIT_MS) / SECOND, member.leader
+        server, clock = self.server, asyncio.get_running_loop().time
+        deadline, leader = clock() + min(wait_ms, MAX_WAIT_MS) / SECOND, server.leader
         while (subject := awaits()) is not None and (left := deadline - clock()) > 0:
-            await member.watchers.wait(subject, left)
-            if member.leader is not leader or member.stopping:
+            await server.watchers.wait(subject, left)
+            if server.leader is not leader or server.stopping:
                 raise UnavailableError("The cluster's leader has changed. Try again.")
 
     async def reach(self, position: int) -> None:
         """Return once this server's state is as new as one that the client has already seen."""
-        member = self.server
-        if member.cluster.position < position:
-            await self.watch(_CATCH_UP_PATIENCE, lambda: EVERYTHING if member.cluster.position < position else None)
-            if member.cluster.position < position:
-                member.require_leader()
+        server = self.server
+        if server.cluster.position < position:
+            await self.watch(_CATCH_UP_TIMEOUT, lambda: EVERYTHING if server.cluster.position < position else None)
+            if server.cluster.position < position:
+                server.require_leader()
                 raise UnavailableError(
                     f"This server has not reached position {position:,}, which the client has seen. "
                     "If its log was put back from a backup, stop the servers and run `clew restore`."
                 )
 
     def note_refusal(self, request: Request[Any], caller: Caller, error: ClewError) -> None:
-        member = self.server
-        member.metrics.refusals.labels(type(error).__name__).inc()
-        if member.leader and request.changes_state:
+        server = self.server
+        server.metrics.refusals.labels(type(error).__name__).inc()
+        if server.leader and request.changes_state:
             subject = next((name for field in _SUBJECT_FIELDS if (name := getattr(request, field, None))), "")
-            member.leader.record_refusal(subject, type(request).__name__, error, caller)
+            server.leader.record_refusal(subject, type(request).__name__, error, caller)
 
     async def _dispatch(self, request: Request[Any], caller: Caller) -> Any:
         if handler := self._handlers.get(type(request)):
@@ -181,11 +181,11 @@ class Service:
 
     async def _ask_historian(self, request: Request[R], caller: Caller, at: AsOf | None) -> Reply[R]:
         """Cancelling the call, as when its client disconnects, stops the work."""
-        around, lane, abandoned = self.server.runtime, Lane.of(request, at), threading.Event()
+        runtime, lane, abandoned = self.server.runtime, Lane.of(request, at), threading.Event()
         # Those who wait their turn do so here, and not on the threads that commits need.
         async with self._one_for_each_user.of((lane, caller.user)), self._lanes[lane]:
-            work = partial(self._historian.ask, request, caller, at, around.now(), abandoned)
-            asking = asyncio.ensure_future(around.run_blocking(work))
+            work = partial(self._history.ask, request, caller, at, runtime.now(), abandoned)
+            asking = asyncio.ensure_future(runtime.run_blocking(work))
             try:
                 return await asyncio.shield(asking)
             except asyncio.CancelledError:
@@ -200,6 +200,6 @@ class Service:
         await self._settle(self.server.leader)
 
 
-def is_about_the_past(request: Request[Any], at: AsOf | None) -> bool:
+def needs_history(request: Request[Any], at: AsOf | None) -> bool:
     """Whether it is answered from the log, and not from the state in memory."""
     return at is not None or isinstance(request, HistoryQuery)

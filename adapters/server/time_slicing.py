@@ -17,7 +17,7 @@ LONG_AT_ONCE = 2
 """For each user. It bounds the memory of half-built replies, and the user's share of the slices."""
 
 
-class Turns:
+class KeyedSemaphore:
     """Lets in a fixed number of tasks for each key, in order of arrival."""
 
     def __init__(self, at_once: int) -> None:
@@ -37,7 +37,7 @@ class TimeSlicer:
         """Seconds, in this turn of the event loop."""
         self._next_turn: asyncio.Handle | None = None
         self._waiting: deque[tuple[Callable[[], Any], asyncio.Future[Any]]] = deque()
-        self._long = Turns(LONG_AT_ONCE)
+        self._long = KeyedSemaphore(LONG_AT_ONCE)
 
     async def run(self, steps: Steps[R], user: str, after_wait: Callable[[], None] = lambda: None) -> R:
         """Short work is done at once. `after_wait` is called before the work goes on, and may raise to end it."""

@@ -3,40 +3,42 @@
 import asyncio
 
 from clew.adapters.history.reader import HistoryReader
-from clew.adapters.server.handlers.agents import Agents
-from clew.adapters.server.handlers.files import Files
-from clew.adapters.server.handlers.status import Status
-from clew.adapters.server.handlers.submissions import Submissions
-from clew.adapters.server.handlers.tokens import Tokens
-from clew.adapters.server.handlers.upgrades import Upgrades
-from clew.adapters.server.index_refresher import History
-from clew.adapters.server.request_consumer import Reception
-from clew.adapters.server.server import Member
+from clew.adapters.server.handlers.agents import AgentHandlers
+from clew.adapters.server.handlers.files import FileStore
+from clew.adapters.server.handlers.status import StatusHandlers
+from clew.adapters.server.handlers.submissions import SubmissionHandlers
+from clew.adapters.server.handlers.tokens import TokenHandlers
+from clew.adapters.server.handlers.upgrades import UpgradeHandlers
+from clew.adapters.server.index_refresher import IndexRefresher
+from clew.adapters.server.request_consumer import RequestConsumer
+from clew.adapters.server.server import Server
 from clew.adapters.server.service import Service
 
 
-class Assembly:
-    def __init__(self, member: Member, historian: HistoryReader) -> None:
-        self.server = member
-        self.service = service = Service(member, historian)
-        self.files = Files(service)
-        self.submissions = Submissions(service, self.files)
-        self._reception = Reception(member, self.submissions, self.files)
-        Agents(service)
-        Status(service)
-        Tokens(service)
-        Upgrades(service)
-        self._history = History(service)
+class ServerParts:
+    def __init__(self, server: Server, history: HistoryReader) -> None:
+        self.server = server
+        self.service = service = Service(server, history)
+        self.files = FileStore(service)
+        self.submissions = SubmissionHandlers(service, self.files)
+        self._request_consumer = RequestConsumer(server, self.submissions, self.files)
+        AgentHandlers(service)
+        StatusHandlers(service)
+        TokenHandlers(service)
+        UpgradeHandlers(service)
+        self._index_refresher = IndexRefresher(service)
 
     async def run(self) -> None:
-        """Until the member is stopped."""
-        chores = [asyncio.create_task(chore) for chore in (self.files.sweep_for_ever(), self._history.index_for_ever())]
-        receiving = asyncio.create_task(self._reception.run())
+        """Until the server is stopped."""
+        background = [
+            asyncio.create_task(task) for task in (self.files.sweep_periodically(), self._index_refresher.run())
+        ]
+        consuming = asyncio.create_task(self._request_consumer.run())
         try:
             await self.server.run()
         finally:
             self.server.stop()
-            for chore in chores:
-                chore.cancel()
+            for task in background:
+                task.cancel()
             # It is not cancelled, since a thread may be using its connection.
-            await receiving
+            await consuming

@@ -99,7 +99,7 @@ def test_one_backup_can_be_restored_twice_and_no_id_is_repeated_even_if_the_cloc
     copy(tmp_path / "events.db", tmp_path / "backup.db")
     with monkeypatch.context() as patch:
         wall = ServerRuntime.wall
-        patch.setattr(ServerRuntime, "wall", lambda around: wall(around) + DAY)
+        patch.setattr(ServerRuntime, "wall", lambda runtime: wall(runtime) + DAY)
         (tmp_path / "clock").unlink(missing_ok=True)
         issued, cluster_ids = [*first, *run(tmp_path)], set()
 

@@ -22,14 +22,14 @@ async def go_back_to_a_backup(world):
     lost = await Line(world, world.admin_token).send(Submit(endless, request_id="endless"))
     # Its tasks start, and every server records that it has seen them.
     await asyncio.sleep(30)
-    for server in servers:
-        server.process.alive = False
+    for host in servers:
+        host.process.alive = False
     await asyncio.sleep(1)
     now = random.choice(list(servers)).now()
 
     log.put_back(backup)
-    for server in servers:
-        await _require_refusal(server)
+    for host in servers:
+        await _require_refusal(host)
     replica = Replica()
     replica.feed(log.values)
     recorder = Recorder(log.fence(), replica.cluster, replica.chain)
@@ -37,15 +37,15 @@ async def go_back_to_a_backup(world):
     recorder.finish()
 
     world.faults.struck["restore"] += 1
-    for server in servers:
-        server.start()
+    for host in servers:
+        host.start()
     return {lost, *world.acknowledged.values()}
 
 
-async def _require_refusal(server):
+async def _require_refusal(host):
     try:
-        await asyncio.wait_for(server.assemble().run(), 10)
+        await asyncio.wait_for(host.assemble().run(), 10)
     except DamagedLogError:
         return
     except TimeoutError:
-        raise AssertionError(f"{server.url} served a log that is shorter than it has seen.") from None
+        raise AssertionError(f"{host.url} served a log that is shorter than it has seen.") from None

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from clew.adapters.history.caches import Caches
 from clew.adapters.history.reader import InProcessReader
-from clew.adapters.home import MemoryNotes
+from clew.adapters.home import MemoryHomeFiles
 from clew.adapters.server.keys import Keys
 from clew.adapters.server.runtime import ProbeReply
-from clew.adapters.server.server import Member
+from clew.adapters.server.server import Server
 from clew.adapters.server.settings import ServerSettings
 from clew.adapters.server.watchers import EVERYTHING
-from clew.adapters.server.wiring import Assembly
+from clew.adapters.server.wiring import ServerParts
 from clew.core.errors import ClewError, NotLeaderError, UnavailableError
 from clew.core.values.clock import Clock
 from tests.simulation.log import NothingYet
@@ -28,11 +28,11 @@ class _Reply(NamedTuple):
     cluster_id: str = ""
 
 
-class Server:
-    """It is also its member's `ServerRuntime`."""
+class ServerHost:
+    """It is also its server's `ServerRuntime`."""
 
     def __init__(self, world, url, settings: ServerSettings):
-        self.url, self.skew, self.boot_id, self._notes = url, 0, "boot", MemoryNotes()
+        self.url, self.skew, self.boot_id, self._notes = url, 0, "boot", MemoryHomeFiles()
         self._world, self._settings, self._faults = world, settings, world.faults
         self.start()
 
@@ -46,8 +46,8 @@ class Server:
         self._world.closing.callback(caches.close)
         # Checked tokens are cached with their keys, so a method of this object would keep every world alive.
         keys = Keys([KEY], self._faults.random.randbytes)
-        self.server = Member(log, caches, lambda is_new: keys, self, self._settings, url=self.url, notes=self._notes)
-        self.parts = Assembly(self.server, InProcessReader(log, caches))
+        self.server = Server(log, caches, lambda is_new: keys, self, self._settings, url=self.url, notes=self._notes)
+        self.parts = ServerParts(self.server, InProcessReader(log, caches))
         return self.parts
 
     @property
@@ -93,7 +93,7 @@ class Server:
         service, process = self.parts.service, self.process
         try:
             cluster_id = self.server.cluster.id
-            await service.reach(seen.position if seen.cluster_id == cluster_id else 0)
+            await service.wait_for_position(seen.position if seen.cluster_id == cluster_id else 0)
             reply = await service.reply(request, service.authenticate(token))
             outcome = _Reply(reply.value, reply.position, cluster_id)
             assert outcome.position <= len(self._world.log.values), f"The reply to {request} left before its commit."
@@ -120,14 +120,14 @@ class Line:
             await asyncio.sleep(0.2)
 
     async def send_once(self, request):
-        server, loop, faults = self._world.servers[self._url], self._world.loop, self._faults
+        host, loop, faults = self._world.servers[self._url], self._world.loop, self._faults
         answer = loop.create_future()
-        if self.cut or not server.is_up:
+        if self.cut or not host.is_up:
             loop.call_later(0.01, _give_up, answer)
         elif not faults.strikes("request lost"):
-            server.process.spawn(self._deliver(server, request, answer, faults.delay("message late")))
+            host.process.spawn(self._deliver(host, request, answer, faults.delay("message late")))
             if faults.strikes("message repeated"):
-                server.process.spawn(self._deliver(server, request, loop.create_future(), faults.random.uniform(0, 15)))
+                host.process.spawn(self._deliver(host, request, loop.create_future(), faults.random.uniform(0, 15)))
         alarm = loop.call_later(_REPLY_TIMEOUT if faults.active else 6, _give_up, answer)
         outcome = await answer
         alarm.cancel()
@@ -140,12 +140,12 @@ class Line:
             self._seen = outcome
         return outcome.value
 
-    def _deliver(self, server, request, answer, delay):
+    def _deliver(self, host, request, answer, delay):
         seen = self._seen
 
         async def deliver():
             await asyncio.sleep(delay)
-            await server.serve(request, self._token, seen, answer)
+            await host.serve(request, self._token, seen, answer)
 
         return deliver()
 

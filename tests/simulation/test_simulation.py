@@ -42,7 +42,7 @@ def test_it_catches_a_reply_sent_before_its_commit(monkeypatch):
     async def at_once(self):
         pass
 
-    monkeypatch.setattr(Leader, "durable", at_once)
+    monkeypatch.setattr(Leader, "wait_until_durable", at_once)
 
     assert is_caught("left before its commit")
 

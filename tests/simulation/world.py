@@ -25,7 +25,7 @@ from tests.simulation import restores
 from tests.simulation.faults import Faults
 from tests.simulation.log import FaultyLog
 from tests.simulation.loop import VirtualLoop
-from tests.simulation.servers import KEY, Line, Server
+from tests.simulation.servers import KEY, Line, ServerHost
 from tests.simulation.troublemakers import HarmableMachine, Troublemakers
 
 FAULTS_LAST = 25
@@ -85,7 +85,7 @@ class World:
         random = self.random
         settings = ServerSettings(queues=QUEUES, node_timeout_ms=12_000, snapshot_every=random.choice([40, 10_000]))
         for number in range(random.choice([1, 2, 2, 3])):
-            self.servers[f"server{number}"] = Server(self, f"server{number}", settings)
+            self.servers[f"server{number}"] = ServerHost(self, f"server{number}", settings)
         await self._until(lambda: self.log.values)
         self.admin_token = token_for(Keys([KEY]), self.log.truth.cluster.id, "owner_admin")
         self.machines = [HarmableMachine(self, f"node{number}") for number in range(random.randint(2, 3))]
@@ -110,7 +110,7 @@ class World:
         cluster = self.log.truth.cluster
         await self._until(lambda: all(user.done() for user in users) and not cluster.applications)
         await asyncio.gather(*users)
-        await self._until(lambda: all(self._is_level(server) for server in self.servers.values()))
+        await self._until(lambda: all(self._is_level(host) for host in self.servers.values()))
         self._check_outcomes()
 
     async def _until(self, condition):
@@ -159,7 +159,7 @@ class World:
         random = self.random
         await asyncio.sleep(random.uniform(0, FAULTS_LAST))
         harm = random.choice([self._crash, self._stop, self._pause, self._set_clock, self._fell_log, self._fell_node])
-        leaders = [server for server in self.servers.values() if server.server.leader]
+        leaders = [host for host in self.servers.values() if host.server.leader]
         victim = random.choice(self.machines if harm == self._fell_node else [*self.servers.values(), *leaders * 3])
         if victim not in self.busy:
             self.busy.add(victim)
@@ -167,32 +167,32 @@ class World:
             await harm(victim, asyncio.sleep(random.choice([0.1, 1, 4, 20])))
             self.busy.remove(victim)
 
-    async def _crash(self, server, a_while):
-        server.process.alive = False
+    async def _crash(self, host, a_while):
+        host.process.alive = False
         await a_while
-        server.start()
+        host.start()
 
-    async def _stop(self, server, a_while):
-        server.server.stop()
+    async def _stop(self, host, a_while):
+        host.server.stop()
         await a_while
-        await self._until(server.running.done)
-        await self._crash(server, asyncio.sleep(0))
+        await self._until(host.running.done)
+        await self._crash(host, asyncio.sleep(0))
 
-    async def _pause(self, server, a_while):
-        server.process.paused = True
+    async def _pause(self, host, a_while):
+        host.process.paused = True
         await a_while
-        server.process.resume()
+        host.process.resume()
 
-    async def _set_clock(self, server, a_while):
+    async def _set_clock(self, host, a_while):
         """For a while, or for good. The server may be restarted meanwhile."""
         most = self.random.choice([120_000, 20 * HOUR, 31 * DAY])
-        server.skew = self.random.randint(-most, most)
+        host.skew = self.random.randint(-most, most)
         if self.random.random() < 0.3:
-            await self._crash(server, asyncio.sleep(0.1))
+            await self._crash(host, asyncio.sleep(0.1))
         await a_while
-        server.skew = self.random.choice([0, server.skew])
-        if server.skew and self.random.random() < 0.3:
-            await self._run_a_job_for(confirmation_time(server.skew) / 1000 + 2)
+        host.skew = self.random.choice([0, host.skew])
+        if host.skew and self.random.random() < 0.3:
+            await self._run_a_job_for(confirmation_time(host.skew) / 1000 + 2)
 
     async def _run_a_job_for(self, seconds):
         """The other jobs are too short to be running when the cluster follows a step."""
@@ -204,7 +204,7 @@ class World:
             await line.send(KillApplication(app))
             self.killed.add(app)
 
-    async def _fell_log(self, server, a_while):
+    async def _fell_log(self, host, a_while):
         self.faults.log_is_down = True
         await a_while
         self.faults.log_is_down = False
@@ -221,19 +221,17 @@ class World:
         if how != "cut off":
             machine.start_agent()
 
-    def _is_level(self, server):
-        member, truth = server.server, self.log.truth.cluster
+    def _is_level(self, host):
+        server, truth = host.server, self.log.truth.cluster
         if (
-            not member.caught_up.is_set()
-            or member.cluster.position != truth.position
-            or member.cluster.epoch != truth.epoch
+            not server.caught_up.is_set()
+            or server.cluster.position != truth.position
+            or server.cluster.epoch != truth.epoch
         ):
             return False
-        if member.leader and member.leader.uncommitted:
+        if server.leader and server.leader.uncommitted:
             return False
-        assert to_json(Snapshot.of(member.cluster)) == to_json(Snapshot.of(truth)), (
-            f"{server.url} differs from its log."
-        )
+        assert to_json(Snapshot.of(server.cluster)) == to_json(Snapshot.of(truth)), f"{host.url} differs from its log."
         return True
 
     def _check_outcomes(self):

@@ -7,7 +7,7 @@ from clew.core.state.backlog import Backlog, Load
 from clew.core.values.units import format_size, plural
 
 
-def limit_for(caller: Caller, limit: int) -> int:
+def effective_limit(caller: Caller, limit: int) -> int:
     """A master may go to twice a limit, so that applications that only wait cannot make a running one fail."""
     return 2 * limit if caller.role is Role.MASTER else limit
 
@@ -23,7 +23,7 @@ def require_room(backlog: Backlog, settings: ServerSettings, caller: Caller, mor
                 f"{who} limit of {plural(most, 'live application')}. "
                 f"Try again later, or ask an administrator to raise {flag}-applications."
             )
-        most_mb = limit_for(caller, backlog_mb)
+        most_mb = effective_limit(caller, backlog_mb)
         if more.size > 0 and load.size + more.size > most_mb << 20:
             raise OverloadedError(
                 f"{who} limit of {format_size(most_mb)} for the commands, environments and asks of live applications. "

@@ -8,13 +8,13 @@ from clew.core.access.caller import Caller
 from clew.core.access.decisions import require_agent
 from clew.core.nodes.protocol import CleanOrder, ReadOrder, ReadResult
 
-Relayed = ReadOrder | CleanOrder
+RelayedOrder = ReadOrder | CleanOrder
 
 
-class Relay:
+class AgentRelay:
     def __init__(self, service: Service) -> None:
         self._service, self._server = service, service.server
-        self._unsent: dict[str, dict[str, Relayed]] = {}
+        self._unsent: dict[str, dict[str, RelayedOrder]] = {}
         self._waiting: dict[tuple[str, str], asyncio.Future[ReadResult]] = {}
         service.handle(AnswerRead, self._answer)
 
@@ -26,10 +26,10 @@ class Relay:
     def is_due(self, node: str) -> bool:
         return node in self._unsent
 
-    def take(self, node: str) -> list[Relayed]:
+    def take(self, node: str) -> list[RelayedOrder]:
         return list(self._unsent.pop(node, {}).values())
 
-    async def ask(self, node: str, order: Relayed, wait_ms: int) -> ReadResult | None:
+    async def ask(self, node: str, order: RelayedOrder, wait_ms: int) -> ReadResult | None:
         """None if the agent does not answer in time."""
         key = (node, order.read_id)
         answered: asyncio.Future[ReadResult] = asyncio.get_running_loop().create_future()

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from clew.adapters.api_contract.requests import MAX_WAIT_MS, GetOrders
 from clew.adapters.server.credentials import token_for
-from clew.adapters.server.handlers.agent_relay import Relay
-from clew.adapters.server.handlers.node_files import NodeFiles
+from clew.adapters.server.handlers.agent_relay import AgentRelay
+from clew.adapters.server.handlers.node_files import NodeFileHandlers
 from clew.adapters.server.keys import KeyFileError
 from clew.adapters.server.leader import Leader
 from clew.adapters.server.service import Service
@@ -29,14 +29,14 @@ from clew.core.values.units import SECOND
 # Routine calls from thousands of nodes would fill the deciding thread, so the more nodes, the less often each calls.
 IDLE_POLLS_A_SECOND = 500
 ROUTINE_REPORTS_A_SECOND = 200
-_RIVAL_PATIENCE_SECONDS = 1.5
+_LIVENESS_CHECK_SECONDS = 1.5
 
 
-class Agents:
+class AgentHandlers:
     def __init__(self, service: Service) -> None:
         self._service, self._server = service, service.server
         self._longest_poll_ms = min(MAX_WAIT_MS, self._server.settings.node_timeout_ms // 3)
-        self._relay = Relay(service)
+        self._relay = AgentRelay(service)
         self._polls: dict[str, int] = {}
         self._sessions: dict[str, str] = {}
         """By node, that of the agent which this leader serves. Agents on copies of one disk share an instance."""
@@ -44,7 +44,7 @@ class Agents:
         service.handle(RegisterNode, self._register)
         service.handle(GetOrders, self._orders)
         service.handle(ReportNode, self._report)
-        NodeFiles(service, self._relay)
+        NodeFileHandlers(service, self._relay)
 
     def _leading(self) -> Leader:
         leader = self._server.require_leader()
@@ -73,7 +73,7 @@ class Agents:
         """An agent that is alive answers the end of its poll with another, so ending it finds out."""
         self._relay.end_poll(name)
         polls = self._polls.get(name)
-        await asyncio.sleep(_RIVAL_PATIENCE_SECONDS)
+        await asyncio.sleep(_LIVENESS_CHECK_SECONDS)
         if self._polls.get(name) != polls:
             raise rival_error(name)
 
@@ -84,10 +84,10 @@ class Agents:
         return node
 
     async def _orders(self, request: GetOrders, caller: Caller) -> Orders:
-        member = self._server
+        server = self._server
         leader = self._leading()
         node = self._served(leader, request, caller)
-        leader.engine.volatile.heard[node.timer] = member.runtime.now()
+        leader.engine.volatile.heard[node.timer] = server.runtime.now()
         leader.engine.volatile.agent_versions[node.name] = caller.version
         if node.description.version != caller.version and leader.cluster.format_level > 1:
             # The node registered before the upgrade, when the log could not hold its agent's version.

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from clew.adapters.log.blob_file import BlobFile
 from clew.adapters.server.keys import SEAL_BYTES, KeyFileError
-from clew.adapters.server.server import Member
-from clew.adapters.server.time_slicing import Turns
+from clew.adapters.server.server import Server
+from clew.adapters.server.time_slicing import KeyedSemaphore
 from clew.core.access.caller import Caller, Role
 from clew.core.errors import DamagedLogError, NotFoundError
 
@@ -36,9 +36,9 @@ class _Shared:
 
 
 class Downloads:
-    def __init__(self, member: Member, scratch: Path) -> None:
-        self._server, self._scratch = member, scratch
-        self._turns, self._slots = Turns(AT_ONCE_FOR_EACH), asyncio.Semaphore(AT_ONCE)
+    def __init__(self, server: Server, scratch: Path) -> None:
+        self._server, self._scratch = server, scratch
+        self._turns, self._slots = KeyedSemaphore(AT_ONCE_FOR_EACH), asyncio.Semaphore(AT_ONCE)
         self._opening, self._reading = asyncio.Semaphore(_OPENING_THREADS), asyncio.Semaphore(_READING_THREADS)
         self._shared: dict[str, _Shared] = {}
 

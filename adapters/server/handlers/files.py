@@ -13,13 +13,13 @@ from msgspec import Struct
 from clew.adapters.api_contract.requests import GetFile, PutFile
 from clew.adapters.home import Home
 from clew.adapters.log.disk_space import has_space
-from clew.adapters.server.handlers.admission import limit_for
+from clew.adapters.server.handlers.admission import effective_limit
 from clew.adapters.server.handlers.downloads import Download, Downloads
-from clew.adapters.server.handlers.upload_spool import Spool
+from clew.adapters.server.handlers.upload_spool import UploadSpool
 from clew.adapters.server.keys import SEAL_BYTES
 from clew.adapters.server.leader import Leader
 from clew.adapters.server.service import Service
-from clew.adapters.server.time_slicing import Turns
+from clew.adapters.server.time_slicing import KeyedSemaphore
 from clew.core.access.caller import CLEW, Caller, Role
 from clew.core.applications.state import Application
 from clew.core.errors import AccessDeniedError, ClewError, ConflictError, InvalidRequestError
@@ -72,7 +72,7 @@ class _Stored(Struct):
     """How many of its uploads have yet to be followed by their submission, launch or checkpoint."""
 
 
-class Files:
+class FileStore:
     """A digest begins with a mark of its owner, so one that is read from the log is of no use to anyone else."""
 
     def __init__(self, service: Service) -> None:
@@ -86,7 +86,7 @@ class Files:
         self._doomed: set[str] = set()
         """What the sweep under way will delete, unless it is required meanwhile."""
         self._writing = asyncio.Lock()
-        self._uploads, self._spooling = Turns(UPLOADS_AT_ONCE), asyncio.Semaphore(_WRITING_THREADS)
+        self._uploads, self._spooling = KeyedSemaphore(UPLOADS_AT_ONCE), asyncio.Semaphore(_WRITING_THREADS)
         service.handle(ReceiveFile, self._receive)
         service.handle(OpenFile, self._open)
         service.handle(SaveCheckpoint, self._save_checkpoint)
@@ -112,7 +112,7 @@ class Files:
                 file.evictable_from = 0
             self._doomed.discard(digest)
 
-    async def sweep_for_ever(self) -> None:
+    async def sweep_periodically(self) -> None:
         while True:
             await asyncio.sleep(_SWEEP_EVERY)
             try:
@@ -128,8 +128,8 @@ class Files:
 
     async def _delete_unused(self, evict: str | None) -> None:
         """Those that have expired, and the evictable ones whose digests begin with `evict`."""
-        leader, around = self._server.require_leader(), self._server.runtime
-        now = around.now()
+        leader, runtime = self._server.require_leader(), self._server.runtime
+        now = runtime.now()
         self._doomed = doomed = {
             digest
             for digest, file in self._stored.items()
@@ -148,7 +148,7 @@ class Files:
         try:
             await leader.wait_until_durable()
             for digest in doomed:
-                await around.run_blocking(partial(self._server.log.blobs.delete, digest))
+                await runtime.run_blocking(partial(self._server.log.blobs.delete, digest))
         except ClewError:
             self._term = None  # What is still stored must be listed again.
             raise
@@ -176,7 +176,7 @@ class Files:
             if not await self._has_room(2 * request.expected_size):
                 async with self._writing:
                     await self._delete_unused(evict=_EVERYONE)
-            with closing(Spool(self._scratch)) as spool:
+            with closing(UploadSpool(self._scratch)) as spool:
                 async for piece in request.pieces:
                     async with self._spooling:
                         await blocking(partial(spool.write, piece))
@@ -185,18 +185,18 @@ class Files:
                     await self._store(digest, spool, caller)
         return digest
 
-    async def _store(self, digest: str, spool: Spool, caller: Caller) -> None:
+    async def _store(self, digest: str, spool: UploadSpool, caller: Caller) -> None:
         await self.load()
-        member, earlier = self._server, self._stored.get(digest)
+        server, earlier = self._server, self._stored.get(digest)
         if earlier is None:
             await self._require_quota(caller, spool.size)
         if earlier is None or not (earlier.is_checked or await self._downloads.is_readable(digest)):
-            sealed = member.keys.seal_in_pieces(spool.pieces(), digest)
-            await member.runtime.run_blocking(partial(member.log.blobs.put, digest, sealed, spool.size + SEAL_BYTES))
+            sealed = server.keys.seal_in_pieces(spool.pieces(), digest)
+            await server.runtime.run_blocking(partial(server.log.blobs.put, digest, sealed, spool.size + SEAL_BYTES))
         self._keep(digest, spool.size, is_new=True)
 
     async def _require_quota(self, caller: Caller, size: int) -> None:
-        user, quota_mb = caller.user, limit_for(caller, self._server.settings.upload_quota)
+        user, quota_mb = caller.user, effective_limit(caller, self._server.settings.upload_quota)
         mark = self._mark(user)
         most = (quota_mb << 20) - max(size, MIN_CHARGE_BYTES)
         if 0 <= most < self._charges[mark]:

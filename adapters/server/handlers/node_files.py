@@ -4,7 +4,7 @@ import asyncio
 
 from clew.adapters.api_contract.cleaning import CleanApplication, CleanReport
 from clew.adapters.api_contract.requests import MAX_READ_BYTES, MAX_WAIT_MS, ReadOutput
-from clew.adapters.server.handlers.agent_relay import Relay
+from clew.adapters.server.handlers.agent_relay import AgentRelay
 from clew.adapters.server.service import Service
 from clew.core.access.caller import Caller
 from clew.core.access.decisions import require_modify
@@ -23,13 +23,13 @@ SHARED_READ_BYTES = 8 * 2**20
 MIN_READ_BYTES = 2**15
 CLEANINGS_AT_ONCE = 200
 """Nodes, for one application. Asking thousands in one step would hold the deciding thread."""
-_ANSWER_PATIENCE = 5 * SECOND
+_ANSWER_TIMEOUT = 5 * SECOND
 _STOP_TIMEOUT = 10 * SECOND
 _CLEAN_TIMEOUT = 20 * SECOND
 
 
-class NodeFiles:
-    def __init__(self, service: Service, relay: Relay) -> None:
+class NodeFileHandlers:
+    def __init__(self, service: Service, relay: AgentRelay) -> None:
         self._service, self._server, self._relay = service, service.server, relay
         self._open_reads = 0
         service.handle(ReadOutput, self._read)
@@ -42,7 +42,7 @@ class NodeFiles:
         limits.require_range(request.offset, "The offset", 0, FOREVER)
         limits.require_range(request.limit, "The number of bytes", 1, MAX_READ_BYTES)
         limits.require_length(request.path, "The path", limits.MAX_URL)
-        wait_ms = min(max(request.wait_ms, 0), MAX_WAIT_MS - _ANSWER_PATIENCE)
+        wait_ms = min(max(request.wait_ms, 0), MAX_WAIT_MS - _ANSWER_TIMEOUT)
         if container.phase is GRANTED:
             await self._service.watch(wait_ms, lambda: container.application_id if container.phase is GRANTED else None)
             return Chunk()
@@ -66,7 +66,7 @@ class NodeFiles:
         )
         self._open_reads += 1
         try:
-            result = await self._relay.ask(node.name, order, wait_ms + _ANSWER_PATIENCE)
+            result = await self._relay.ask(node.name, order, wait_ms + _ANSWER_TIMEOUT)
         finally:
             self._open_reads -= 1
         if result is None:

@@ -7,7 +7,7 @@ from clew.core.access.caller import Caller
 from clew.core.queries.status import ClusterMetrics, GetClusterMetrics
 
 
-class Status:
+class StatusHandlers:
     def __init__(self, service: Service) -> None:
         self._service = service
         service.handle(GetClusterMetrics, self._metrics)

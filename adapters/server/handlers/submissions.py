@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from clew.adapters.api_contract.requests import LaunchWorker, NewApplicationId, NewReservationId, Submit
 from clew.adapters.server.handlers.admission import require_room
-from clew.adapters.server.handlers.files import Files
+from clew.adapters.server.handlers.files import FileStore
 from clew.adapters.server.service import Service
 from clew.core.access.caller import Caller
 from clew.core.applications.commands import SubmitApplication
@@ -23,11 +23,11 @@ from clew.core.state.backlog import Load, ask_size, launch_size, submission_size
 from clew.core.values.steps import Steps
 from clew.core.values.units import SECOND
 
-RESIZE_PATIENCE = 5 * SECOND
+RESIZE_TIMEOUT = 5 * SECOND
 
 
-class Submissions:
-    def __init__(self, service: Service, files: Files) -> None:
+class SubmissionHandlers:
+    def __init__(self, service: Service, files: FileStore) -> None:
         self._service, self._server, self._files = service, service.server, files
         service.handle(NewApplicationId, self._new_application_id)
         service.handle(NewReservationId, self._new_reservation_id)
@@ -39,7 +39,7 @@ class Submissions:
         service.handle(ResizeContainer, self._resize)
 
     def command_for(self, request: Submit, caller: Caller) -> SubmitApplication:
-        """A submission as the core takes it. If it ships files, `Files.load` must have been called in this term."""
+        """A submission as the core takes it. If it ships files, `FileStore.load` must have been called in this term."""
         leader, keys = self._server.require_leader(), self._server.keys
         require_env(request.env)
         if request.application_id is None:
@@ -127,7 +127,7 @@ class Submissions:
             container = leader.cluster.container(request.container_id)
             await leader.wait_until_durable()
             await self._service.watch(
-                RESIZE_PATIENCE,
+                RESIZE_TIMEOUT,
                 lambda: container.application_id if container.resize and container.phase is not COMPLETE else None,
             )
             if container.resize_problem:

@@ -14,7 +14,7 @@ from clew.core.errors import InvalidRequestError, NotFoundError
 from clew.core.values import limits
 
 
-class Tokens:
+class TokenHandlers:
     def __init__(self, service: Service) -> None:
         self._service, self._server = service, service.server
         service.handle(CreateToken, self._create)
@@ -61,14 +61,14 @@ class Tokens:
         The first half of an id follows from the request id, so any later leader can find it. The second half is
         random, so that repeating a request cannot bring back the secret of a token that was cancelled.
         """
-        member = self._server
-        unique = member.runtime.random(8).hex()
+        server = self._server
+        unique = server.runtime.random(8).hex()
         if request_id is None:
             return f"token_{unique}"
         limits.require_length(request_id, "The request id")
-        prefix = "token_" + member.keys.digest(f"token request of {caller.user}", request_id.encode())[:16]
+        prefix = "token_" + server.keys.digest(f"token request of {caller.user}", request_id.encode())[:16]
         return next(
-            (each for each in member.require_leader().cluster.tokens if each.startswith(prefix)), prefix + unique
+            (each for each in server.require_leader().cluster.tokens if each.startswith(prefix)), prefix + unique
         )
 
     def _issue(self, command: IssueToken | IssueDelegationToken, caller: Caller) -> IssuedToken:

@@ -14,7 +14,7 @@ from clew.core.formats.versions import FORMAT_LEVEL, RELEASES, level_of
 from clew.core.nodes.lifecycle import PRESENT
 
 
-class Upgrades:
+class UpgradeHandlers:
     def __init__(self, service: Service) -> None:
         self._service, self._server = service, service.server
         service.handle(GetUpgradePlan, self._plan)

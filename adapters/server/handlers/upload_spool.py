@@ -18,7 +18,7 @@ from clew.adapters.log.blob_file import PIECE_BYTES
 from clew.adapters.log.disk_space import NoSpaceError, require_space
 
 
-class Spool:
+class UploadSpool:
     """With no room on the disk it still hashes, since a file that is already stored needs none. Its calls block."""
 
     def __init__(self, folder: Path) -> None:

@@ -114,7 +114,7 @@ def tomorrow():
 
 def test_the_table_has_every_route():
     class NoService:
-        member = None
+        server = None
 
     served = {
         f"{method} {route.path}" for route in application(NoService()).routes for method in route.methods - {"HEAD"}

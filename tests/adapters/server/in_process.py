@@ -7,15 +7,15 @@ from clew.adapters.history.reader import InProcessReader
 from clew.adapters.log.urls import open_log
 from clew.adapters.server.keys import Keys
 from clew.adapters.server.runtime import ServerRuntime
-from clew.adapters.server.server import Member
+from clew.adapters.server.server import Server
 from clew.adapters.server.settings import ServerSettings
-from clew.adapters.server.wiring import Assembly
+from clew.adapters.server.wiring import ServerParts
 from clew.core.access.caller import Caller
 
 ANN = Caller("ann")
 
 
-class Hastened(ServerRuntime):
+class FastForwardRuntime(ServerRuntime):
     ahead = 0
 
     def wall(self):
@@ -27,18 +27,18 @@ class Hastened(ServerRuntime):
 
 def serve(tmp_path, story, **settings):
     async def main():
-        member = Member(log, caches, lambda is_new: Keys([bytes(32)]), around, ServerSettings(**settings), url="here")
-        parts = Assembly(member, InProcessReader(log, caches))
+        server = Server(log, caches, lambda is_new: Keys([bytes(32)]), runtime, ServerSettings(**settings), url="here")
+        parts = ServerParts(server, InProcessReader(log, caches))
         running = asyncio.create_task(parts.run())
-        await member.caught_up.wait()
+        await server.caught_up.wait()
         try:
-            await story(parts, around)
+            await story(parts, runtime)
         finally:
-            member.stop()
+            server.stop()
             await running
 
-    log, around = open_log(f"sqlite:///{tmp_path / 'events.db'}", create=True), Hastened()
+    log, runtime = open_log(f"sqlite:///{tmp_path / 'events.db'}", create=True), FastForwardRuntime()
     caches = Caches(tmp_path, log)
     asyncio.run(main())
-    for each in (caches, around, log):
+    for each in (caches, runtime, log):
         each.close()

@@ -15,7 +15,7 @@ from tests.adapters.server.in_process import ANN, serve
 
 
 def test_every_node_is_asked_and_only_so_many_at_once(tmp_path):
-    async def story(parts, around):
+    async def story(parts, runtime):
         call, cluster = parts.service.call, parts.server.cluster
         names = sorted(f"n{number}" for number in range(CLEANINGS_AT_ONCE + 20))
 

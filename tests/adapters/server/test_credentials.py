@@ -14,7 +14,7 @@ def authenticate(parts, subject):
 
 
 def test_a_token_that_only_a_later_leader_can_have_signed_is_told_to_try_again(tmp_path):
-    async def story(parts, around):
+    async def story(parts, runtime):
         app = await parts.service.call(Submit(Submission(unmanaged=True).spec()), ANN)
         known = app.removeprefix("application_")
 
@@ -27,7 +27,7 @@ def test_a_token_that_only_a_later_leader_can_have_signed_is_told_to_try_again(t
 
 
 def test_a_master_hears_of_its_end_only_once_that_is_committed(tmp_path):
-    async def story(parts, around):
+    async def story(parts, runtime):
         app = await parts.service.call(Submit(Submission(unmanaged=True).spec()), ANN)
         attempt = parts.server.cluster.applications[app].attempt.id
 

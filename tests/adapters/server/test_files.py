@@ -16,7 +16,7 @@ from clew.adapters.server.handlers.files import (
     OpenFile,
     ReceiveFile,
 )
-from clew.adapters.server.handlers.upload_spool import Spool
+from clew.adapters.server.handlers.upload_spool import UploadSpool
 from clew.adapters.server.keys import KeyFileError, Keys
 from clew.core.access.caller import Caller, Role
 from clew.core.applications.commands import KillApplication
@@ -50,7 +50,7 @@ async def download(parts, digest, caller=ANN):
 
 
 def test_a_file_is_sealed_and_kept_while_live_work_needs_it_and_a_retry_outlives_it(tmp_path):
-    async def story(parts, around):
+    async def story(parts, runtime):
         call, log = parts.service.call, parts.server.log
         used, unused = await upload(parts, b"needed"), await upload(parts, b"forgotten")
         app = await call(shipping(used, "once"), ANN)
@@ -58,7 +58,7 @@ def test_a_file_is_sealed_and_kept_while_live_work_needs_it_and_a_retry_outlives
         assert names(log) == {used, unused}
         assert b"needed" not in get(log, used)
 
-        around.ahead = KEEP_UNUSED
+        runtime.ahead = KEEP_UNUSED
         await parts.files.sweep()
         assert (names(log), await download(parts, used)) == ({used}, b"needed")
         with pytest.raises(InvalidRequestError, match="has stored no file"):
@@ -72,7 +72,7 @@ def test_a_file_is_sealed_and_kept_while_live_work_needs_it_and_a_retry_outlives
 
 
 def test_a_file_of_any_size_comes_back_as_it_was(tmp_path):
-    async def story(parts, around):
+    async def story(parts, runtime):
         for size in (0, 1, PIECE_BYTES - 1, PIECE_BYTES, PIECE_BYTES + 1, 3 * PIECE_BYTES):
             data = os.urandom(size)
             assert await download(parts, await upload(parts, data)) == data
@@ -81,7 +81,7 @@ def test_a_file_of_any_size_comes_back_as_it_was(tmp_path):
 
 
 def test_an_upload_waits_on_the_disk_encrypted(tmp_path):
-    spool = Spool(tmp_path)
+    spool = UploadSpool(tmp_path)
     spool.write(b"secret" * 100)
 
     assert b"secret" not in os.pread(spool._file.fileno(), 600, 0)
@@ -91,7 +91,7 @@ def test_an_upload_waits_on_the_disk_encrypted(tmp_path):
 
 @pytest.mark.parametrize("alter", [lambda sealed: sealed[:50] + b"?" * 8 + sealed[58:], lambda sealed: sealed[:30]])
 def test_an_altered_file_is_refused_before_any_of_it_is_sent(tmp_path, alter):
-    async def story(parts, around):
+    async def story(parts, runtime):
         digest = await upload(parts, bytes(MIB))
         altered = alter(get(parts.server.log, digest))
         (tmp_path / f"events.db.files/{digest}.blob").write_bytes(zlib.crc32(altered).to_bytes(4) + altered)
@@ -104,14 +104,14 @@ def test_an_altered_file_is_refused_before_any_of_it_is_sent(tmp_path, alter):
 
 @pytest.mark.parametrize("spoil", [Keys([b"k" * 32]).seal, None], ids=["removed key", "damaged"])
 def test_sending_a_file_again_replaces_a_stored_one_that_cannot_be_read(tmp_path, spoil):
-    async def store(parts, around):
+    async def store(parts, runtime):
         digest = await upload(parts, b"data")
         if spoil:
             put(parts.server.log, digest, spoil(b"data", digest))
         else:
             (tmp_path / f"events.db.files/{digest}.blob").write_bytes(bytes(50))
 
-    async def send_again(parts, around):
+    async def send_again(parts, runtime):
         assert await download(parts, await upload(parts, b"data")) == b"data"
 
     for story in store, send_again:
@@ -119,7 +119,7 @@ def test_sending_a_file_again_replaces_a_stored_one_that_cannot_be_read(tmp_path
 
 
 def test_one_users_stalled_downloads_hold_up_only_their_own(tmp_path):
-    async def story(parts, around):
+    async def story(parts, runtime):
         anns, bobs = await upload(parts, b"ann's"), await upload(parts, b"bob's", BOB)
         async with AsyncExitStack() as stalled:
             for _ in range(downloads.AT_ONCE_FOR_EACH):
@@ -136,7 +136,7 @@ def test_one_users_stalled_downloads_hold_up_only_their_own(tmp_path):
 def test_a_quota_can_be_used_to_the_byte_and_binds_one_user_across_a_restart(tmp_path):
     first = os.urandom(MIB)
 
-    async def fill(parts, around):
+    async def fill(parts, runtime):
         with pytest.raises(ConflictError, match="would take ann past the upload quota of 2 MiB"):
             await upload(parts, bytes(2 * MIB + 1))
         await upload(parts, first)
@@ -144,13 +144,13 @@ def test_a_quota_can_be_used_to_the_byte_and_binds_one_user_across_a_restart(tmp
             await upload(parts, bytes(MIB + 1))
         await upload(parts, bytes(MIB))
 
-    async def restarted(parts, around):
+    async def restarted(parts, runtime):
         with pytest.raises(ConflictError, match="upload quota"):
             await upload(parts, b"")
         assert await download(parts, await upload(parts, first)) == first
         await upload(parts, bytes(2 * MIB), BOB)
 
-        around.ahead = KEEP_AFTER_TAKEOVER
+        runtime.ahead = KEEP_AFTER_TAKEOVER
         await upload(parts, os.urandom(MIB))
         assert len(names(parts.server.log)) == 3
 
@@ -159,7 +159,7 @@ def test_a_quota_can_be_used_to_the_byte_and_binds_one_user_across_a_restart(tmp
 
 
 def test_neither_small_files_nor_simultaneous_ones_get_round_the_quota(tmp_path):
-    async def story(parts, around):
+    async def story(parts, runtime):
         uploads = (upload(parts, b"%d" % number) for number in range(40))
         outcomes = await asyncio.gather(*uploads, return_exceptions=True)
 
@@ -170,7 +170,7 @@ def test_neither_small_files_nor_simultaneous_ones_get_round_the_quota(tmp_path)
 
 
 def test_only_the_files_of_a_users_own_finished_work_make_way_for_their_next(tmp_path):
-    async def story(parts, around):
+    async def story(parts, runtime):
         call = parts.service.call
         live, finished, unsubmitted = [await upload(parts, os.urandom(MIB)) for _ in range(3)]
         bobs = await upload(parts, b"bob's", BOB)
@@ -188,7 +188,7 @@ def test_only_the_files_of_a_users_own_finished_work_make_way_for_their_next(tmp
 
 
 def test_a_file_that_two_submissions_uploaded_is_kept_for_the_second(tmp_path):
-    async def story(parts, around):
+    async def story(parts, runtime):
         call, data = parts.service.call, os.urandom(MIB)
         digest, _ = await upload(parts, data), await upload(parts, data)
         await call(KillApplication(await call(shipping(digest), ANN)), ANN)
@@ -202,7 +202,7 @@ def test_a_file_that_two_submissions_uploaded_is_kept_for_the_second(tmp_path):
 
 
 def test_a_master_can_store_a_checkpoint_when_waiting_applications_have_used_the_quota(tmp_path):
-    async def story(parts, around):
+    async def story(parts, runtime):
         master = Caller("ann", role=Role.MASTER)
         await parts.service.call(shipping(await upload(parts, os.urandom(MIB))), ANN)
 
@@ -214,16 +214,16 @@ def test_a_master_can_store_a_checkpoint_when_waiting_applications_have_used_the
 
 
 def test_a_file_that_is_submitted_during_a_sweep_is_kept(tmp_path):
-    async def story(parts, around):
-        digest, pacer = await upload(parts, b"data"), parts.service.slicer
-        run = pacer.run
+    async def story(parts, runtime):
+        digest, slicer = await upload(parts, b"data"), parts.service.slicer
+        run = slicer.run
 
         async def run_and_then_submit(steps, user):
             result = await run(steps, user)
             await parts.service.call(shipping(digest), ANN)
             return result
 
-        around.ahead, pacer.run = KEEP_UNUSED, run_and_then_submit
+        runtime.ahead, slicer.run = KEEP_UNUSED, run_and_then_submit
         await parts.files.sweep()
 
         assert await download(parts, digest) == b"data"
@@ -232,17 +232,17 @@ def test_a_file_that_is_submitted_during_a_sweep_is_kept(tmp_path):
 
 
 def test_a_leader_starts_and_sweeps_on_a_disk_that_something_else_has_filled(tmp_path):
-    async def ship(parts, around):
+    async def ship(parts, runtime):
         await parts.service.call(shipping(await upload(parts, b"needed")), ANN)
         await upload(parts, bytes(8 * MIB))
 
-    async def sweep(parts, around):
+    async def sweep(parts, runtime):
         with pytest.raises(ConflictError, match="reserved for the log"):
             await upload(parts, b"new")
         needed = await upload(parts, b"needed")
         await parts.service.call(shipping(needed), ANN)
 
-        around.ahead = KEEP_AFTER_TAKEOVER
+        runtime.ahead = KEEP_AFTER_TAKEOVER
         await parts.files.sweep()
         assert names(parts.server.log) == {needed}
 
@@ -254,7 +254,7 @@ def test_a_leader_starts_and_sweeps_on_a_disk_that_something_else_has_filled(tmp
 
 
 def test_files_leave_inodes_for_the_log(tmp_path):
-    async def story(parts, around):
+    async def story(parts, runtime):
         with pytest.raises(ConflictError, match="reserved for the log"):
             for number in range(100):
                 await upload(parts, b"%d" % number)
@@ -266,7 +266,7 @@ def test_files_leave_inodes_for_the_log(tmp_path):
 
 
 def test_past_the_limit_on_live_applications_a_submission_is_told_to_try_again(tmp_path):
-    async def story(parts, around):
+    async def story(parts, runtime):
         call, spec = parts.service.call, Submission(command=["true"]).spec()
         first = await call(Submit(spec, request_id="first"), ANN)
 

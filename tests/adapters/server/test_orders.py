@@ -51,7 +51,7 @@ class Agent(FakeNode):
 
 
 def test_the_tasks_of_an_application_share_one_copy_of_their_launch(tmp_path):
-    async def story(parts, around):
+    async def story(parts, runtime):
         await fill_node(parts, applications=1, tasks=2000)
         agent = Agent(parts)
 
@@ -65,7 +65,7 @@ def test_the_tasks_of_an_application_share_one_copy_of_their_launch(tmp_path):
 
 
 def test_different_launches_come_in_pages_and_none_twice(tmp_path):
-    async def story(parts, around):
+    async def story(parts, runtime):
         await fill_node(parts, applications=20, tasks=1)
         agent = Agent(parts)
 
@@ -83,7 +83,7 @@ def test_different_launches_come_in_pages_and_none_twice(tmp_path):
 
 
 def test_an_agent_that_does_not_page_is_given_more_as_it_reports_starts(tmp_path):
-    async def story(parts, around):
+    async def story(parts, runtime):
         await fill_node(parts, applications=1, tasks=40)
         agent = Agent(parts)
 
@@ -97,7 +97,7 @@ def test_an_agent_that_does_not_page_is_given_more_as_it_reports_starts(tmp_path
 
 
 def test_the_more_nodes_have_containers_the_less_often_each_is_to_report(tmp_path):
-    async def story(parts, around):
+    async def story(parts, runtime):
         async def intervals():
             polls = (parts.service.call(GetOrders(name, "1", 0, 0), CLEW) for name in names)
             return [orders.report_every_ms for orders in await asyncio.gather(*polls)]

@@ -13,7 +13,7 @@ from tests.adapters.server.in_process import ANN, serve
 
 
 def test_the_more_reads_are_open_the_less_each_takes(tmp_path):
-    async def story(parts, around):
+    async def story(parts, runtime):
         call, containers = parts.service.call, parts.server.cluster.containers
 
         async def limits_of(count):

@@ -21,7 +21,7 @@ def node(name):
     [(1, 60_000, 5_000), (1, 3_000, 1_000), (4_000, 60_000, 8_000), (4_000, 18_000, 6_000)],
 )
 def test_nodes_wait_longer_in_a_large_cluster_but_call_thrice_in_a_timeout(tmp_path, nodes, timeout_ms, wait_ms):
-    async def story(parts, around):
+    async def story(parts, runtime):
         async def join(name):
             await parts.service.call(RegisterNode(node(name)), CLEW)
             return await parts.service.call(GetOrders(name, "1"), CLEW)
@@ -35,7 +35,7 @@ def test_nodes_wait_longer_in_a_large_cluster_but_call_thrice_in_a_timeout(tmp_p
 
 
 def test_a_poll_waits_no_longer_than_its_agent_is_ready_to(tmp_path, monkeypatch):
-    async def story(parts, around):
+    async def story(parts, runtime):
         async def watch(wait_ms, awaits):
             waits.append(wait_ms)
 

@@ -9,7 +9,7 @@ import pytest
 
 from clew import Client, ConflictError, Resource, Submission, UnavailableError
 from clew.adapters.avro.event_codec import decode
-from clew.adapters.bootstrap.server_runner import Server
+from clew.adapters.bootstrap.server_runner import ServerRunner
 from clew.adapters.client.transport import Transport
 from clew.adapters.log.sqlite.log import SqliteLog, SqliteReader, SqliteWriter
 from clew.adapters.log.urls import open_log
@@ -33,7 +33,7 @@ class Servers(ExitStack):
 
     def launch(self, name, **settings):
         settings = {"key_file": self.folder / "key", "port": 0} | settings
-        server, ready = Server(ServerSettings(home=self.folder / name, log=self.log_url, **settings)), Event()
+        server, ready = ServerRunner(ServerSettings(home=self.folder / name, log=self.log_url, **settings)), Event()
         self.ended[server] = self._threads.submit(server.run, ready.set)
         self.callback(server.stop)
         return server, ready
@@ -188,7 +188,7 @@ def test_an_idle_leader_notices_its_successor(servers):
 
 
 def test_after_a_crash_nodes_have_time_to_return_however_short_their_timeout(servers, monkeypatch):
-    monkeypatch.setattr("clew.adapters.server.leader.TIME_TO_RETURN", 3_000)
+    monkeypatch.setattr("clew.adapters.server.leader.RECONNECT_GRACE", 3_000)
     monkeypatch.setattr(LeaderResigned, "apply", lambda event, cluster: None)
     server = servers.start("only")
     node = NodeDescription(name="node1", instance="1", host="127.0.0.1", capacity=Resource())
