@@ -55,14 +55,14 @@ def open_served_log(home: Home, url: str, key_file: Path | None) -> tuple[Log, H
         FolderBlobs.beside(Path(url.removeprefix(_SQLITE))).drop_ballast_if_full()
     records = seen_logs(home, url)
     # Even a home that 0.1.0 left, and whose caches are gone, names its last server's address and log.
-    served = records.seen is not None or (home.read("url") is not None and home.last_log == url)
+    served = records.current is not None or (home.read("url") is not None and home.last_log == url)
     if served:
         try:
             existing = open_log(url)
         except LogNotFoundError:
-            raise high_water_marks.missing_log(url) from None
+            raise high_water_marks.missing_log_error(url) from None
         with closing(existing):
-            if records.seen is None:
+            if records.current is None:
                 require_cluster_of_token(home, existing, key_file or home.key_file)
     return open_log(url, create=True), records
 
@@ -70,7 +70,7 @@ def open_served_log(home: Home, url: str, key_file: Path | None) -> tuple[Log, H
 def seen_logs(home: Home, url: str) -> HighWaterMarks:
     """`url` is as its log gives it."""
     records = HighWaterMarks(home, _record_name(home, url))
-    if home.read(high_water_marks.NOTE) is None and home.read("url") and (stamp := newest_stamp(home)):
+    if home.read(high_water_marks.FILE_NAME) is None and home.read("url") and (stamp := newest_stamp(home)):
         records.assume(_record_name(home, home.last_log), HighWaterMark.of((stamp.cluster_id,), stamp.last))
     return records
 

@@ -38,13 +38,13 @@ def _stamp_in(path: Path) -> bytes:
 
 def require_cluster_of_token(home: Home, log: Log, key_file: Path) -> None:
     """The home's token is signed for one cluster. The log must be that one's, or have been restored from it."""
-    cluster_ids = high_water_marks.contents_of(log).cluster_ids
+    cluster_ids = high_water_marks.summarize_log(log).cluster_ids
     if not cluster_ids:
-        raise high_water_marks.missing_log(log.url)
+        raise high_water_marks.missing_log_error(log.url)
     token = home.read("token") or ""
     key_id, _, subject = token.removeprefix("clew_").rpartition(".")[0].partition(".")
     # Without the token's key there is nothing to compare. The server then says whether the log needs that key.
     with suppress(KeyFileError):
         keys = Keys.load(key_file, create=False)
         if key_id in keys.ids and token not in [token_for(keys, each, subject, key_id) for each in cluster_ids]:
-            raise high_water_marks.other_cluster(log.url, cluster_ids[-1])
+            raise high_water_marks.other_cluster_error(log.url, cluster_ids[-1])

@@ -40,8 +40,8 @@ def restore_in_place(
     with locked(home), closing(_open_copy(url)) as log:
         require_finished(log)
         records = seen_logs(home, log.url)
-        seen = records.seen
-        if seen and seen.fits(log) and not force:
+        seen = records.current
+        if seen and seen.matches(log) and not force:
             raise ConflictError(
                 f"{log.url} holds all that this home has seen of it, so a server can start on it. If agents or clients "
                 "have seen more, as when the whole home was put back, give --force. That ends all live work."
@@ -68,7 +68,7 @@ def restore_in_place(
             restore(recorder.engine, new_id, now, actor)
             recorder.finish()
         records.advance(cluster, log.event_at(cluster.position) or b"")
-        if save := records.unsaved():
+        if save := records.prepare_save():
             save()
         return restored
 

@@ -102,8 +102,8 @@ class ServerRunner:
             settings,
             url=self.url,
             former_url=home.read("advertised"),
-            notes=home,
-            seen=self._seen,
+            home_files=home,
+            high_water_marks=self._seen,
         )
         parts = ServerParts(server, self._workers)
         pages = [*yarn_rest.routes(parts.service), *console.routes(parts.service)]
@@ -150,7 +150,7 @@ class ServerRunner:
                 continue
             self._sign = partial(credentials.token_for, server.keys, cluster_id)
             self.token = self._sign(credentials.OWNER + credentials.own_user())
-        await server.save_notes()
+        await server.save_home_files()
         settings = self.settings
         facts = {
             "token": self.token if settings.auth is Auth.TOKEN else "",

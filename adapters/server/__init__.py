@@ -1,6 +1,15 @@
-"""The server.
+"""The server: it keeps the cluster's state in memory, decides commands as leader, and follows the log as a standby.
 
-One thread decides, so there are no locks. It applies each event at once, and commits them in groups from another
-thread. No reply, and no order to an agent, leaves before the state that it saw is durable. After any failure to append,
-the server throws its state away and rebuilds it from the log. A standby replays the same events.
+This package has no sockets. `http_server/`, `yarn/` and `console/` turn what they receive into requests for `Service`,
+and `bootstrap/` supplies the real log, clock and ports. So the simulation in `tests/simulation/` can run this same code
+under injected faults.
+
+Read it in this order:
+- `service.py`: the entry point of every request.
+- `leader.py`: how a command becomes committed events, and when its reply may be sent.
+- `server.py`: catching up, standing by, taking over, and recovering from errors.
+- `handlers/`: the requests that need more than the state, such as keys, files or an agent's answer.
+
+`wiring.py` constructs all the parts. Everything runs on one asyncio thread, the deciding thread, so the state needs no
+locks. Blocking I/O goes to a thread pool (`runtime.py`), and long queries run in slices (`time_slicing.py`).
 """

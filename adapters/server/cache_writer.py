@@ -1,4 +1,4 @@
-"""Keeps the caches up with a state, away from the decision thread."""
+"""Writes a server's finished records and snapshots to the caches, without blocking the deciding thread."""
 
 import asyncio
 import logging
@@ -15,60 +15,63 @@ from clew.core.state.snapshot import Snapshot
 log = logging.getLogger(__name__)
 
 ARCHIVE_EVERY = 1_000
-"""Finished records."""
+"""The number of finished records that triggers a write to the archive."""
 SNAPSHOT_TIMEOUT = 0.02
-"""Seconds. A state that takes longer to encode is left to the process that indexes the log, which has a copy of it."""
+"""Seconds. If the state takes longer to encode, the indexing process, which has its own copy, writes the snapshot."""
 _RETRY_BACKOFF = 10.0
-_POLL_EVERY = 0.5
+_DAMAGE_POLL_EVERY = 0.5
 
 
 class CacheWriter:
-    """Captures wait in a queue, so that each stays small however far the disk falls behind."""
+    """`prepare` takes the data on the deciding thread, and `store` writes it on another once it is durable.
+
+    Prepared writes wait in a queue, so each stays small however far the disk falls behind.
+    """
 
     def __init__(self, caches: Caches, replica: Replica, runtime: ServerRuntime, snapshot_every: int) -> None:
         self._caches, self._replica, self._runtime, self._snapshot_every = caches, replica, runtime, snapshot_every
         self._database = archive_of(replica.cluster).database
         self._snapshot_at = self._tried_at = replica.cluster.position
         self._queue: deque[PendingCacheWrite] = deque()
-        self._captured = 0
-        """How many of the finished records in memory are in a capture."""
+        self._queued_records = 0
+        """How many of the finished records in memory already belong to a prepared write."""
         self._storing: asyncio.Task[None] | None = None
         self._retry_at = self._poll_at = 0.0
 
-    def require_sound(self) -> None:
-        """Raise if this process has found the archive damaged, or another has. The state must then be rebuilt."""
+    def require_intact(self) -> None:
+        """Raise if any process has found the archive damaged. The server must then rebuild its state."""
         if (now := self._runtime.elapsed()) >= self._poll_at:
-            self._poll_at = now + _POLL_EVERY
+            self._poll_at = now + _DAMAGE_POLL_EVERY
             self._database.poll_damage()
         if damage := self._database.damage:
             raise DamagedCacheError(*damage.args)
 
-    def capture(self, *, final: bool = False) -> PendingCacheWrite | None:
-        """What is due to be stored, if anything. The replica's chain must be up to its state."""
+    def prepare(self, *, final: bool = False) -> PendingCacheWrite | None:
+        """The write that is due, if any. The replica's hash chain must be up to date with its state."""
         cluster = self._replica.cluster
         snapshot = self._snapshot(final=final) if final or not self._queue else None
-        if snapshot is None and len(cluster.finished_store.unarchived) - self._captured < ARCHIVE_EVERY:
+        if snapshot is None and len(cluster.finished_store.unarchived) - self._queued_records < ARCHIVE_EVERY:
             return None
-        capture = PendingCacheWrite.of(self._replica, snapshot, skip=self._captured)
-        self._captured += len(capture.records)
-        return capture
+        write = PendingCacheWrite.of(self._replica, snapshot, skip=self._queued_records)
+        self._queued_records += len(write.records)
+        return write
 
-    def store(self, capture: PendingCacheWrite | None) -> None:
-        """Call it with each capture in turn, once the captured state is durable."""
-        if capture:
-            self._queue.append(capture)
+    def store(self, write: PendingCacheWrite | None) -> None:
+        """Queue a prepared write. Call this for each in order, once its events are durable in the log."""
+        if write:
+            self._queue.append(write)
         if self._queue and (not self._storing or self._storing.done()) and self._runtime.elapsed() >= self._retry_at:
             self._storing = asyncio.create_task(self._store_all())
 
-    async def settle(self) -> None:
+    async def wait_until_idle(self) -> None:
         if self._storing:
             await self._storing
 
     async def finish(self) -> None:
         """Store everything, so that the next start has nothing to replay."""
-        await self.settle()
-        self.store(self.capture(final=True))
-        await self.settle()
+        await self.wait_until_idle()
+        self.store(self.prepare(final=True))
+        await self.wait_until_idle()
 
     def _snapshot(self, *, final: bool) -> bytes | None:
         cluster, clock = self._replica.cluster, self._runtime.elapsed
@@ -76,7 +79,7 @@ class CacheWriter:
             return to_json(Snapshot.of(cluster)) if cluster.position > self._snapshot_at else None
         if cluster.position - max(self._snapshot_at, self._tried_at) < self._snapshot_every:
             return None
-        # The process that indexes has usually written one.
+        # The indexing process has usually written one already.
         self._snapshot_at = max(self._snapshot_at, self._caches.newest_snapshot())
         if cluster.position - self._snapshot_at < self._snapshot_every:
             return None
@@ -94,7 +97,7 @@ class CacheWriter:
                 self._retry_at = self._runtime.elapsed() + _RETRY_BACKOFF
                 return
             stored = self._queue.popleft()
-            self._captured -= len(stored.records)
+            self._queued_records -= len(stored.records)
             release(self._replica, stored)
             if stored.snapshot is not None:
                 self._snapshot_at = stored.stamp.position

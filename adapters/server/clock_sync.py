@@ -16,26 +16,26 @@ from clew.core.values.cluster_ids import original_id
 
 log = logging.getLogger(__name__)
 
-_NOTE = "clock"
+_FILE_NAME = "clock"
 
 
 class ClockSync:
-    def __init__(self, runtime: ServerRuntime, notes: HomeFiles) -> None:
-        self._runtime, self._clock, self._notes = runtime, runtime.clock, notes
+    def __init__(self, runtime: ServerRuntime, home_files: HomeFiles) -> None:
+        self._runtime, self._clock, self._home_files = runtime, runtime.clock, home_files
         self._saved: tuple[str, int] | None = None
         self._resumed = False
         self._reported = 0
 
     def resume(self, cluster: Cluster) -> None:
-        """Go on from the time of this server's last run, if the machine has not restarted since."""
+        """Continue from the time of this server's last run, if the machine has not rebooted since."""
         if not self._resumed:
             self._resumed, wall, carried = True, self._runtime.wall(), self._carried_time(original_id(cluster.id))
-            # A wall clock that is behind is believed at once if the log allows, since an earlier time ends nothing.
+            # A wall clock that is behind is trusted at once if the log allows, since going back expires nothing.
             self._clock.synchronize(wall if carried is None or cluster.time <= wall <= carried else carried)
         self._clock.advance_to(cluster.time)
 
     def _carried_time(self, cluster_id: str) -> int | None:
-        words = (self._notes.read(_NOTE) or "").split()
+        words = (self._home_files.read(_FILE_NAME) or "").split()
         if words[:-1] == [self._runtime.boot_id, cluster_id]:
             with suppress(ValueError):
                 return int(words[-1]) + self._runtime.uptime()
@@ -44,23 +44,23 @@ class ClockSync:
     async def save(self, cluster_id: str) -> None:
         runtime, origin, saved = self._runtime, self._clock.origin, self._saved
         if runtime.boot_id and not (saved and saved[0] == cluster_id and abs(saved[1] - origin) < TOLERANCE // 2):
-            note = f"{runtime.boot_id} {original_id(cluster_id)} {origin}"
-            await runtime.run_blocking(lambda: self._notes.write(_NOTE, note))
+            text = f"{runtime.boot_id} {original_id(cluster_id)} {origin}"
+            await runtime.run_blocking(lambda: self._home_files.write(_FILE_NAME, text))
             self._saved = cluster_id, origin
 
     def signed_time(self, keys: Keys, cluster_id: str) -> str:
-        """For a standby. Its probes check no certificate, so the key shows that the time is the leader's."""
+        """The time, for a standby. Probes check no certificate, so the signature proves that it is the leader's."""
         return _signed(str(self._clock.now()), keys, cluster_id)
 
-    def hear(self, signed_time: str, keys: Keys, cluster: Cluster, asked_at: int) -> None:
-        """`asked_at` is the uptime at which the probe was sent."""
+    def sync_with_leader(self, signed_time: str, keys: Keys, cluster: Cluster, asked_at: int) -> None:
+        """Adopt the leader's time if its signature is valid. `asked_at` is the uptime at which the probe was sent."""
         time = signed_time.partition(" ")[0]
         if signed_time.isascii() and hmac.compare_digest(_signed(time, keys, cluster.id), signed_time):
             self._clock.synchronize(int(time), uncertainty=self._runtime.uptime() - asked_at)
             self._clock.advance_to(cluster.time)
 
-    def report(self) -> None:
-        """Log when a disagreement with the wall clock begins, changes suddenly, or ends."""
+    def log_offset_changes(self) -> None:
+        """Log a message when the offset from the wall clock appears, jumps or disappears."""
         offset, before = self._clock.offset, self._reported
         self._reported = offset
         if offset and abs(offset - before) > TOLERANCE:

@@ -1,8 +1,12 @@
-"""Tokens as callers hold them: `clew_KEY.SUBJECT.SIGNATURE`.
+"""Creates and checks bearer tokens, which have the form `clew_KEY.SUBJECT.SIGNATURE`.
 
-The subject is a logged token's id, an attempt (for its master), a container, `owner_NAME` for whoever holds the key
-file, or `agent_NODE` for an agent in a server's own process. The signature follows from the subject, the cluster's id
-and the key, so no secret is ever stored.
+The subject says whom the token stands for:
+- the id of a logged token, for a user or an agent;
+- an attempt's id, for its master, or a container's id;
+- `owner_NAME`, for whoever holds the key file;
+- `agent_NODE`, for an agent in the server's own process.
+
+The signature is an HMAC of the subject and the cluster's id, so no token is ever stored.
 """
 
 import getpass
@@ -28,11 +32,12 @@ from clew.core.values.units import FOREVER, MINUTE
 OWNER = "owner_"
 OWN_AGENT = "agent_"
 _PREFIX = "clew_"
-_FINISH_RETRY = MINUTE
+_FINISH_RETRY_WINDOW = MINUTE
+"""A master's token stays valid this long after its attempt has finished, so that it can retry its last call."""
 
 
 def token_for(keys: Keys, cluster_id: str, subject: str, key_id: str | None = None) -> str:
-    # People and agents keep their tokens through `clew restore`. Jobs do not, since it ends them.
+    # The tokens of users and agents stay valid after `clew restore`. Those of jobs do not, since it ends the jobs.
     scope = cluster_id if ids.application_of(subject) else original_id(cluster_id)
     signature = keys.derive("token", f"{scope}\0{subject}".encode(), key_id)
     return f"{_PREFIX}{key_id or keys.current}.{subject}.{signature[:24].hex()}"
@@ -46,14 +51,14 @@ def authenticate(keys: Keys, cluster: Cluster, token: str, now: int) -> Caller:
 def _signed_subject(keys: Keys, cluster_id: str, token: str) -> str:
     key_id, _, rest = token.removeprefix(_PREFIX).partition(".")
     subject = rest.rpartition(".")[0]
-    due = token_for(keys, cluster_id, subject, key_id) if key_id in keys.ids and token.isascii() else ""
-    if not due or not hmac.compare_digest(due, token):
+    expected = token_for(keys, cluster_id, subject, key_id) if key_id in keys.ids and token.isascii() else ""
+    if not expected or not hmac.compare_digest(expected, token):
         raise AuthenticationError("The token is not one of this cluster's. Get one with `clew token create`.")
     return subject
 
 
 def caller_for(cluster: Cluster, subject: str, now: int) -> Caller:
-    """Whom a subject's token stands for, while it is valid."""
+    """The caller that a subject stands for. Raises if its token has expired, or its job has ended."""
     if subject.startswith(OWNER):
         user = subject.removeprefix(OWNER)
         return Caller(user, system_groups(user), admin=True, token_id=subject)
@@ -67,15 +72,18 @@ def caller_for(cluster: Cluster, subject: str, now: int) -> Caller:
         return Caller(app.user, role=Role.CONTAINER, subject=subject, application_id=app.id)
     if app and app.attempt.id == subject and app.attempt.state not in (AttemptState.FAILED, AttemptState.KILLED):
         finished = app.attempt.finish_time or FOREVER
-        if now < finished + _FINISH_RETRY:
+        if now < finished + _FINISH_RETRY_WINDOW:
             return Caller(app.user, role=Role.MASTER, subject=subject, application_id=app.id)
-    raise AuthenticationError(f"{subject} has ended, and its token with it. {app.diagnostics if app else ''}".strip())
+    raise AuthenticationError(
+        f"{subject} has ended, so its token has expired. {app.diagnostics if app else ''}".strip()
+    )
 
 
 def may_be_valid_on_newer_state(keys: Keys, cluster: Cluster, token: str, committed: int) -> bool:
-    """Whether a job's token was refused on a state that is not the last word. A refusal would end its master.
+    """Whether a job's token, refused on this state, might be valid on the state that ends up in the log.
 
-    Work that is signed for and not known was started by a later leader, and what is not committed may yet be lost.
+    A master exits when its token is refused, so the refusal must be certain. It is not if the token names work that
+    this server has not heard of, which a later leader may have started, or if the job's end is not yet committed.
     """
     try:
         subject = _signed_subject(keys, cluster.id, token)
@@ -92,7 +100,7 @@ def may_be_valid_on_newer_state(keys: Keys, cluster: Cluster, token: str, commit
 
 
 def claimed(user: str) -> Caller:
-    """Under `--auth simple`. The account that runs the server is its administrator."""
+    """The caller for a user name that `--auth simple` trusts. The account that runs the server is an administrator."""
     limits.require_word(user, "The user's name")
     return Caller(user, system_groups(user), admin=user == own_user())
 
@@ -111,7 +119,7 @@ def own_user() -> str:
 
 
 def system_groups(user: str) -> tuple[str, ...]:
-    """The primary group first. An account is looked up once a minute, since that may go over the network."""
+    """The account's groups, primary first. They are cached for a minute, since the lookup may use the network."""
     return _groups(user, int(time.monotonic() // 60))
 
 

@@ -1,4 +1,7 @@
-"""How servers keep an eye on each other. It only decides when to act: the log's fence gives the safety."""
+"""Failure detection: a standby notices a silent leader, and an idle leader notices that it has been replaced.
+
+This decides only when to act. Fencing the log gives the safety, so a wrong guess costs no more than a failover.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -13,32 +16,32 @@ from clew.adapters.server.runtime import ServerRuntime
 from clew.core.errors import FencedError, LogError
 
 TAKEOVER_AFTER = 2.0
-"""Seconds for which the logged leader must neither answer nor write."""
+"""A standby takes over once the leader has neither answered a probe nor written to the log for this many seconds."""
 PROBE_EVERY = 0.25
-_READ_THROUGH = 5_000
-"""A reader that is further behind than this many events is cheaper to replace."""
+_MAX_READER_LAG = 5_000
+"""Events. Opening a new reader is cheaper than catching up one that is further behind."""
 
 
 class LeaderProbe:
-    """For how long a standby has listened to its leader and heard nothing."""
+    """Probes the leader from a standby, and measures for how long it has been silent."""
 
-    def __init__(self, answers: Callable[[], Awaitable[bool]], runtime: ServerRuntime) -> None:
-        self._answers, self._runtime = answers, runtime
-        self._seconds, self._counted = 0.0, runtime.elapsed()
+    def __init__(self, leader_answers: Callable[[], Awaitable[bool]], runtime: ServerRuntime) -> None:
+        self._leader_answers, self._runtime = leader_answers, runtime
+        self._silent_seconds, self._counted_until = 0.0, runtime.elapsed()
 
-    def end(self) -> None:
-        self._seconds, self._counted = 0.0, self._runtime.elapsed()
+    def reset(self) -> None:
+        self._silent_seconds, self._counted_until = 0.0, self._runtime.elapsed()
 
-    def seconds(self) -> float:
-        """Ask after each look at the log. A long gap was this server's own pause, and is not held against another."""
+    def silent_seconds(self) -> float:
+        """Call this after each read of the log. A long gap between calls is the standby's own pause, and is capped."""
         now = self._runtime.elapsed()
-        self._seconds += min(now - self._counted, 2 * PROBE_EVERY)
-        self._counted = now
-        return self._seconds
+        self._silent_seconds += min(now - self._counted_until, 2 * PROBE_EVERY)
+        self._counted_until = now
+        return self._silent_seconds
 
     @asynccontextmanager
     async def probing(self) -> AsyncIterator[None]:
-        """Probes run beside the reading of the log, which a leader that cannot be reached must not slow."""
+        """Probe in a task of its own, so that an unreachable leader does not slow the reading of the log."""
         task = asyncio.create_task(self._probe())
         try:
             yield
@@ -47,23 +50,26 @@ class LeaderProbe:
 
     async def _probe(self) -> None:
         while True:
-            if await self._answers():
-                self.end()
+            if await self._leader_answers():
+                self.reset()
             await asyncio.sleep(PROBE_EVERY)
 
 
 async def watch_for_fencing(leader: Leader, source: Log, runtime: ServerRuntime) -> None:
-    """Until the term ends. A busy leader learns that it was fenced from its next append, but an idle one must look."""
+    """End the term when the log shows a newer epoch.
+
+    A busy leader learns that it has been fenced when its next append fails. An idle one has to read the log.
+    """
     reader: Reader | None = None
-    seen = read_to = 0
+    last_position = read_to = 0
     try:
         while not await leader.ends_within(2 * PROBE_EVERY):
-            idle, seen = seen == leader.cluster.position, leader.cluster.position
+            idle, last_position = last_position == leader.cluster.position, leader.cluster.position
             if not idle:
                 continue
-            # If the log is in trouble, the next append will say so.
+            # If the log is failing, the next append will report it.
             with suppress(LogError):
-                if reader and leader.committed - read_to > _READ_THROUGH:
+                if reader and leader.committed - read_to > _MAX_READER_LAG:
                     stale, reader = reader, None
                     await runtime.run_blocking(stale.close)
                 if reader is None:

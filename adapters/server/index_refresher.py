@@ -1,4 +1,7 @@
-"""Keeps the index of the log close to its end, so that no question has to wait for it, and checks the caches."""
+"""Background upkeep of the history: keeps the event index close to the end of the log, and checks the caches.
+
+Without it, the first query after a busy period would have to wait for the indexing.
+"""
 
 import asyncio
 import logging
@@ -13,10 +16,10 @@ from clew.core.errors import ClewError, UnavailableError
 log = logging.getLogger(__name__)
 
 INDEX_EVERY = 5_000
-"""Events. A quiet cluster starts no process for this."""
+"""The number of new events that triggers indexing. A quiet cluster thus starts no history process."""
 CHECK_EVERY = 3_600.0
-"""Seconds."""
-_LOOK_EVERY = 1.0
+"""Seconds between checks of the cache files for damage."""
+_POLL_EVERY = 1.0
 _RETRY_BACKOFF = 60.0
 
 
@@ -26,12 +29,12 @@ class IndexRefresher:
         self._indexed = 0
 
     async def run(self) -> None:
-        await asyncio.gather(self._follow_for_ever(), self._check_for_ever())
+        await asyncio.gather(self._index_periodically(), self._check_periodically())
 
-    async def _follow_for_ever(self) -> None:
+    async def _index_periodically(self) -> None:
         server = self._service.server
         while True:
-            await asyncio.sleep(_LOOK_EVERY)
+            await asyncio.sleep(_POLL_EVERY)
             # A server that is catching up has no position to compare with.
             with suppress(UnavailableError):
                 if server.cluster.position - self._indexed >= INDEX_EVERY:
@@ -44,17 +47,17 @@ class IndexRefresher:
             log.warning("The log cannot be indexed for now. %s", error)
             await asyncio.sleep(_RETRY_BACKOFF)
 
-    async def _check_for_ever(self) -> None:
-        """The first check follows the first indexing. The caches of a shorter log were checked as they were opened."""
+    async def _check_periodically(self) -> None:
+        """The first check follows the first indexing. The small caches of a short log are checked on opening."""
         clock = asyncio.get_running_loop().time
         due = clock() + CHECK_EVERY
         while not self._indexed and clock() < due:
-            await asyncio.sleep(_LOOK_EVERY)
+            await asyncio.sleep(_POLL_EVERY)
         while True:
             try:
                 await self._service.call(CheckCaches(), CLEW)
             except ClewError as error:
                 log.warning("The caches cannot be checked for now. %s", error)
-            # If the check has deleted the index, this has it rebuilt.
+            # The check may have deleted a damaged index. This triggers its rebuild.
             self._indexed = 0
             await asyncio.sleep(CHECK_EVERY)

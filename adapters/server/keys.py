@@ -1,6 +1,10 @@
-"""The key file, which stays outside the log, and all that is signed and sealed with it.
+"""The cluster's key file, which is kept outside the log, and the signing and encryption that use it.
 
-It holds one key a line, in hexadecimal. The last is used for new values, and each value names the key that made it.
+To seal a value is to encrypt it with AES-GCM, bound to the id of what it belongs to. Environments and shipped files are
+sealed before they are stored.
+
+The file holds one key per line, in hexadecimal. New values use the last key. Each value names the key that it used, so
+a key can be added without rewriting anything.
 """
 
 import hashlib
@@ -22,9 +26,9 @@ from clew.core.errors import ClewError
 _KEY_BYTES, _ID_BYTES, _SALT_BYTES, _TAG_BYTES = 32, 4, 16, 16
 _HEADER_BYTES = _ID_BYTES + _SALT_BYTES
 SEAL_BYTES = _HEADER_BYTES + _TAG_BYTES
-"""What sealing adds to a value: the key's id and a salt before it, and AES-GCM's tag after it."""
+"""The bytes that sealing adds to a value: the key's id and a salt before it, and AES-GCM's tag after it."""
 _NONCE = bytes(12)
-"""Each value has a key of its own, derived with a random salt, so the nonce need not vary."""
+"""The nonce can be constant, because each value has its own key, derived with a random salt."""
 
 
 class KeyFileError(ClewError):
@@ -56,13 +60,14 @@ class Keys:
         return Keys(keys)
 
     def derive(self, purpose: str, data: bytes, key_id: str | None = None) -> bytes:
+        """An HMAC of the data, separate for each purpose. It uses the newest key unless one is named."""
         key = self._keys.get(key_id or self.current)
         if key is None:
             raise KeyFileError(f"The key file lacks key {key_id}. Use the file that the other servers have.")
         return hmac.digest(key, purpose.encode() + b"\0" + data, "sha256")
 
     def digest(self, purpose: str, data: bytes) -> str:
-        """A hash that cannot be guessed at without the key. It uses the first key, so that it never changes."""
+        """A keyed hash. It always uses the first key, so adding a key does not change it."""
         return self.digest_of_hash(purpose, hashlib.sha256(data).digest())
 
     def digest_of_hash(self, purpose: str, sha256: bytes) -> str:
@@ -77,10 +82,10 @@ class Keys:
         try:
             return AESGCM(key).decrypt(_NONCE, memoryview(value)[_HEADER_BYTES:], belongs_to.encode())
         except InvalidTag:
-            raise _altered(belongs_to) from None
+            raise _tampered_error(belongs_to) from None
 
     def seal_in_pieces(self, pieces: Iterable[bytes], belongs_to: str) -> Iterator[bytes]:
-        """In the same format as `seal`."""
+        """The streaming form of `seal`. The output has the same format."""
         header = self._new_header()
         cipher = Cipher(algorithms.AES(self._key_for(header)), modes.GCM(_NONCE)).encryptor()
         cipher.authenticate_additional_data(belongs_to.encode())
@@ -89,9 +94,13 @@ class Keys:
         yield cipher.finalize() + cipher.tag
 
     def unseal_in_pieces(self, blob: BlobFile, belongs_to: str) -> Iterator[bytes]:
-        """One tag covers the whole, so trust no piece until the last has come. That is withheld if the tag is wrong."""
+        """The streaming form of `unseal`.
+
+        One tag covers the whole value, so trust no piece before the last. If the tag is wrong, this raises instead of
+        yielding the last piece.
+        """
         if blob.size < SEAL_BYTES:
-            raise _altered(belongs_to)
+            raise _tampered_error(belongs_to)
         key, offset, end = self._key_for(blob.read(0, _HEADER_BYTES)), _HEADER_BYTES, blob.size - _TAG_BYTES
         cipher = Cipher(algorithms.AES(key), modes.GCM(_NONCE, blob.read(end, _TAG_BYTES))).decryptor()
         cipher.authenticate_additional_data(belongs_to.encode())
@@ -101,7 +110,7 @@ class Keys:
         try:
             yield cipher.update(blob.read(offset, end - offset)) + cipher.finalize()
         except InvalidTag:
-            raise _altered(belongs_to) from None
+            raise _tampered_error(belongs_to) from None
 
     def _new_header(self) -> bytes:
         return bytes.fromhex(self.current) + self._random(_SALT_BYTES)
@@ -109,20 +118,20 @@ class Keys:
     def _key_for(self, header: bytes) -> bytes:
         if (key_id := header[:_ID_BYTES].hex()) not in self._keys:
             raise KeyFileError(
-                f"It was sealed under key {key_id}, which the server's key file no longer has. Put the key back, or "
+                f"It was encrypted with key {key_id}, which the server's key file no longer has. Put the key back, or "
                 "submit the work again."
             )
         return self.derive("seal", header[_ID_BYTES:], key_id)
 
 
-def _altered(belongs_to: str) -> KeyFileError:
-    return KeyFileError(f"What was sealed for {belongs_to} has been altered, and cannot be opened.")
+def _tampered_error(belongs_to: str) -> KeyFileError:
+    return KeyFileError(f"The encrypted data of {belongs_to} has been altered, and cannot be decrypted.")
 
 
 def _create(path: Path) -> None:
-    """Of two servers that start together, both get the file of the first."""
-    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
-    write_privately(draft, f"{secrets.token_hex(_KEY_BYTES)}\n".encode())
+    """Create the file atomically. If two servers race, both end up with the winner's key."""
+    temporary = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    write_privately(temporary, f"{secrets.token_hex(_KEY_BYTES)}\n".encode())
     with suppress(FileExistsError):
-        os.link(draft, path)
-    draft.unlink()
+        os.link(temporary, path)
+    temporary.unlink()

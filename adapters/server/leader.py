@@ -1,4 +1,17 @@
-"""One term as leader: decide, apply at once, commit in groups, and let replies go when their state is durable."""
+"""One term of leadership: decides commands, commits their events in groups, and holds each reply until its commit.
+
+A command takes three steps:
+- `execute` has the engine decide it, and applies its events to the state at once. The next command therefore sees them,
+  although they are not yet in the log.
+- `run` wakes up, does the work that has become due (timers and scheduling), and appends all the new events to the log
+  as one group. The append runs on another thread, so the commands that arrive meanwhile form the next group.
+- `wait_until_durable` returns once the log holds everything that the state held when it was called. Every reply, query
+  result and order to an agent waits for it, so no caller learns of something that could still be lost.
+
+The state in memory is thus ahead of the log, and cannot be rolled back. After any failure to append, the term ends and
+`Server` rebuilds the state from the log. An append also fails once a newer leader has fenced the log, which is why two
+leaders can never both commit.
+"""
 
 import asyncio
 import logging
@@ -34,17 +47,22 @@ from clew.core.values.units import FOREVER, MINUTE, SECOND, format_duration
 log = logging.getLogger(__name__)
 
 EVENTS_PER_PASS = 2_000
-"""A larger pass goes on after a commit, so that replies are not kept waiting behind it."""
+"""A scheduling pass with more events continues after a commit, so that replies do not wait for all of it."""
 _EVENTS_IN_FIRST_STEP = 16
 _STEP_SECONDS = 0.02
 MAX_UNCOMMITTED = 20_000
+"""Commands are refused as overload while more events than this wait for the next append."""
 COMMIT_TIMEOUT = 4.0
-MARK_EVERY_EVENTS = 10_000
-MARK_EVERY = 10 * MINUTE
-_WATCH_EVERY = 0.9
-"""Seconds. Under the second for which an idle leader sleeps, so that no waking is just too early."""
+"""Seconds. When an append takes longer, waiting replies fail and new commands are refused until it completes."""
+CHECKSUM_EVERY_EVENTS = 10_000
+CHECKSUM_EVERY = 10 * MINUTE
+_LIVENESS_CHECK_EVERY = 0.9
+"""Seconds. An idle leader wakes once a second, and a shorter interval makes the check due at every wake-up."""
 RECONNECT_GRACE = 15 * SECOND
-"""An agent or a master can be stuck for nearly this long in a call to a leader that hangs."""
+"""After a failover, the least time that agents and masters get to reconnect.
+
+They can be stuck for nearly this long in a call to a leader that hangs.
+"""
 
 
 class Leader:
@@ -57,7 +75,7 @@ class Leader:
         metrics: ServerMetrics,
         runtime: ServerRuntime,
         settings: ServerSettings,
-        seen: HighWaterMarks,
+        high_water_marks: HighWaterMarks,
     ) -> None:
         self.cluster = cluster = replica.cluster
         self.committed = cluster.position
@@ -68,72 +86,81 @@ class Leader:
             node_timeout=settings.node_timeout_ms,
             master_timeout=settings.master_timeout_ms,
         )
-        # A restored log lacks the leaders that came after its backup.
-        issued = max(cluster.leader.id_timestamp if cluster.leader else 0, seen.latest_id_timestamp(cluster.id))
+        # A log restored from a backup lacks the later leaders, whose ids must not be issued again.
+        issued = max(
+            cluster.leader.id_timestamp if cluster.leader else 0, high_water_marks.latest_id_timestamp(cluster.id)
+        )
         self.ids = IdIssuer(max(runtime.now(), issued + 1))
-        self._replica, self._writer, self._cache_writer, self._seen = replica, writer, cache_writer, seen
+        self._replica, self._writer, self._cache_writer, self._high_water_marks = (
+            replica,
+            writer,
+            cache_writer,
+            high_water_marks,
+        )
         self._watchers, self._metrics, self._runtime = watchers, metrics, runtime
         self._refusals = RefusalBudget()
-        self._stirred = asyncio.Event()
+        self._wakeup = asyncio.Event()
         self._replies: deque[tuple[int, asyncio.Future[None]]] = deque()
         self._failure: Exception | None = None
-        self._resigning = self._overdue = False
-        self._marked = cluster.position, runtime.now()
+        self._resigning = self._commit_overdue = False
+        self._last_checksum = cluster.position, runtime.now()
         self._ended = asyncio.Event()
-        self.began = self._watch_at = runtime.elapsed()
+        self.started_at = self._next_liveness_check = runtime.elapsed()
         if cluster.nodes and not cluster.resigned:
             shortest = min(settings.node_timeout_ms, settings.master_timeout_ms)
-            self._watch_at += max(RECONNECT_GRACE - shortest, 0) / SECOND
+            self._next_liveness_check += max(RECONNECT_GRACE - shortest, 0) / SECOND
 
     @property
     def uncommitted(self) -> int:
         return self.cluster.position - self.committed
 
     @property
-    def broke(self) -> bool:
-        """Whether the term ended through a fault in Clew, and not in the log."""
+    def ended_by_bug(self) -> bool:
+        """Whether a bug in Clew ended the term, as opposed to a failure of the log."""
         return isinstance(self._failure, BrokenDecisionError)
 
     def execute(self, command: Command[Any], caller: Caller, request_id: str | None = None) -> None:
-        """Decide and apply, or raise a refusal. Tell no one of either until `durable` has returned."""
+        """Decide a command and apply its events, or raise its refusal. Report neither before `wait_until_durable`."""
         if self.cluster.format_level < FORMAT_LEVEL:
             require_level(command, self.cluster.format_level)
         self._decide(partial(self.engine.execute, command, caller, self._runtime.now(), request_id))
 
     def record(self, events: Iterable[Event], actor: str = CLEW.actor, request_id: str | None = None) -> None:
+        """Apply and log events that the server has decided by itself, with no command."""
         self._decide(partial(self.engine.record, events, self._runtime.now(), actor, request_id))
 
     def record_refusal(self, subject: str, command: str, error: ClewError, caller: Caller) -> None:
+        """Log a refused command for the audit trail, unless too many refusals have been logged lately."""
         if event := self._refusals.event(subject, command, error, caller.actor, self._runtime.now()):
             self.record([event], caller.actor)
 
     async def wait_until_durable(self) -> None:
-        """Return once the state as it is now has been committed."""
+        """Return once the log holds every event that has been applied so far."""
         if self._failure:
-            raise self._stepped_down()
+            raise self._stepped_down_error()
         if self.uncommitted:
-            if self._overdue:
-                raise _log_is_slow()
+            if self._commit_overdue:
+                raise _slow_log_error()
             reply = asyncio.get_running_loop().create_future()
             self._replies.append((self.cluster.position, reply))
             await reply
 
     async def run(self) -> None:
-        """Lead until `resign`. After any error the state must be thrown away."""
+        """Lead until `resign` is called. If this raises, the state is ahead of the log and must be discarded."""
         loop = asyncio.get_running_loop()
         try:
             while not self._resigning:
-                self._stirred.clear()
-                self._cache_writer.require_sound()
-                await self._advance()
+                self._wakeup.clear()
+                self._cache_writer.require_intact()
+                await self._run_due_work()
                 await self._commit()
-                alarm = loop.call_later(min(self.engine.due - self._runtime.now(), SECOND) / SECOND, self._stirred.set)
-                await self._stirred.wait()
-                alarm.cancel()
+                timer = loop.call_later(min(self.engine.due - self._runtime.now(), SECOND) / SECOND, self._wakeup.set)
+                await self._wakeup.wait()
+                timer.cancel()
                 if self._failure:
                     raise self._failure
             self.engine.record([LeaderResigned(self.cluster.id)], self._runtime.now())
-            self._mark()
+            self._log_checksum()
             await self._commit()
         except Exception as error:
             self.fail(error)
@@ -148,12 +175,13 @@ class Leader:
 
     def resign(self) -> None:
         self._resigning = True
-        self._stirred.set()
+        self._wakeup.set()
 
     def fail(self, error: Exception) -> None:
+        """End the term with an error, and fail the replies that are waiting for a commit."""
         self._failure = self._failure or error
-        self._refuse_replies(self._stepped_down())
-        self._stirred.set()
+        self._fail_replies(self._stepped_down_error())
+        self._wakeup.set()
 
     def _decide(self, decision: Callable[[], None]) -> None:
         self.require_writable()
@@ -161,44 +189,46 @@ class Leader:
             decision()
         except BrokenDecisionError as error:
             self.fail(error)
-            raise self._stepped_down() from error
+            raise self._stepped_down_error() from error
         if self._journal.records:
-            self._stirred.set()
+            self._wakeup.set()
 
-    async def _advance(self) -> None:
-        """Do the work that is due in short steps, between which requests are served."""
-        last, most_events = self.cluster.position + EVENTS_PER_PASS, _EVENTS_IN_FIRST_STEP
+    async def _run_due_work(self) -> None:
+        """Run timers and scheduling in short steps, and let requests be served between them."""
+        last, max_events = self.cluster.position + EVENTS_PER_PASS, _EVENTS_IN_FIRST_STEP
         while True:
             started, before = self._runtime.elapsed(), self.cluster.position
-            self._step(most_events)
-            if self.cluster.position - before < most_events or self.cluster.position >= last:
+            self._step(max_events)
+            if self.cluster.position - before < max_events or self.cluster.position >= last:
                 return
-            # Events differ a hundredfold in cost, so the size of a step follows from the time that the last one took.
+            # Events differ a hundredfold in cost, so the size of each step adapts to the duration of the last one.
             is_quick = self._runtime.elapsed() - started < _STEP_SECONDS / 2
-            most_events = most_events * 2 if is_quick else max(most_events // 2, _EVENTS_IN_FIRST_STEP)
+            max_events = max_events * 2 if is_quick else max(max_events // 2, _EVENTS_IN_FIRST_STEP)
             await asyncio.sleep(0)
             if self._failure:
                 raise self._failure
 
-    def _step(self, most_events: int) -> None:
+    def _step(self, max_events: int) -> None:
         now, started, before = self._runtime.now(), self._runtime.elapsed(), self.cluster.position
         try:
-            if started >= self._watch_at:
-                self._watch_at = started + _WATCH_EVERY
+            if started >= self._next_liveness_check:
+                self._next_liveness_check = started + _LIVENESS_CHECK_EVERY
                 self.engine.watch(now)
                 self._correct_clock()
                 now = self._runtime.now()
-            self.engine.advance(now, most_events)
+            self.engine.advance(now, max_events)
         except Exception as error:
             raise BrokenDecisionError(f"Scheduling failed at position {self.cluster.position}.") from error
         if self.cluster.position > before:
             self._metrics.passes.observe(self._runtime.elapsed() - started)
-        unmarked = self.cluster.position - self._marked[0]
-        if unmarked >= MARK_EVERY_EVENTS or (unmarked and now - self._marked[1] >= MARK_EVERY):
-            self._mark()
+        since_checksum = self.cluster.position - self._last_checksum[0]
+        if since_checksum >= CHECKSUM_EVERY_EVENTS or (
+            since_checksum and now - self._last_checksum[1] >= CHECKSUM_EVERY
+        ):
+            self._log_checksum()
 
     def _correct_clock(self) -> None:
-        """Follow a lasting change of the wall clock."""
+        """Step the cluster's time, once a change of the wall clock has lasted long enough to be trusted."""
         cluster, clock = self.cluster, self._runtime.clock
         # A step back would lengthen the limits of live work, and leave some of its time uncharged.
         step = clock.correction(earliest=FOREVER if cluster.applications else cluster.time)
@@ -221,64 +251,67 @@ class Leader:
         if step < 0:
             self.engine.rewind()
 
-    def _mark(self) -> None:
+    def _log_checksum(self) -> None:
+        """Log the hash of all events so far, against which replay and `clew verify` check the log."""
         now = self._runtime.now()
         self.engine.record([ChainMarked(self.cluster.id, self._journal.chain.hex())], now)
-        self._marked = self.cluster.position, now
+        self._last_checksum = self.cluster.position, now
 
     async def _commit(self) -> None:
+        """Append the uncommitted events as one group, then release the replies that were waiting for them."""
         records = self._journal.take()
         if not records:
             return
         cluster, position, time = self.cluster, self.cluster.position, self.cluster.time
         self._replica.chain, self._replica.last = self._journal.chain, records[-1].value
-        capture = self._cache_writer.capture()
-        # Watchers work out their replies while the append is under way, and then wait for it like any other.
+        cache_write = self._cache_writer.prepare()
+        # Long polls build their replies during the append, and then wait for the commit like any other request.
         self._watchers.wake(cluster.touched)
-        self._metrics.note_starts(cluster, after=self.committed)
+        self._metrics.observe_queue_waits(cluster, after=self.committed)
         cluster.touched.clear()
-        watchdog = asyncio.get_running_loop().call_later(COMMIT_TIMEOUT, self._lose_patience)
+        watchdog = asyncio.get_running_loop().call_later(COMMIT_TIMEOUT, self._on_commit_timeout)
         started = self._runtime.elapsed()
         try:
             await self._runtime.run_blocking(partial(self._writer.append, records))
         finally:
             watchdog.cancel()
             self._metrics.commits.observe(self._runtime.elapsed() - started)
-        self.committed, self._overdue = position, False
+        self.committed, self._commit_overdue = position, False
         self._runtime.clock.advance_to(time)
-        self._seen.advance(cluster, records[-1].value)
+        self._high_water_marks.advance(cluster, records[-1].value)
         self._metrics.events.inc(len(records))
         while self._replies and self._replies[0][0] <= position:
             reply = self._replies.popleft()[1]
             if not reply.done():
                 reply.set_result(None)
         self._watchers.wake([EVERYTHING])
-        self._cache_writer.store(capture)
+        self._cache_writer.store(cache_write)
 
-    def _lose_patience(self) -> None:
-        self._overdue = True
-        self._refuse_replies(_log_is_slow())
+    def _on_commit_timeout(self) -> None:
+        self._commit_overdue = True
+        self._fail_replies(_slow_log_error())
 
-    def _refuse_replies(self, error: UnavailableError) -> None:
+    def _fail_replies(self, error: UnavailableError) -> None:
         while self._replies:
             reply = self._replies.popleft()[1]
             if not reply.done():
                 reply.set_exception(error)
 
     def require_writable(self) -> None:
+        """Raise unless the leader can accept another command now."""
         if self._failure or self._resigning:
-            raise self._stepped_down()
-        self._cache_writer.require_sound()
-        if self._overdue:
-            raise _log_is_slow()
+            raise self._stepped_down_error()
+        self._cache_writer.require_intact()
+        if self._commit_overdue:
+            raise _slow_log_error()
         if len(self._journal.records) > MAX_UNCOMMITTED:
             raise OverloadedError("The server has more changes than it can commit. Try again in a second.")
 
-    def _stepped_down(self) -> UnavailableError:
+    def _stepped_down_error(self) -> UnavailableError:
         return UnavailableError(f"The server has stopped leading. {self._failure or 'It is shutting down.'}")
 
 
-def _log_is_slow() -> UnavailableError:
+def _slow_log_error() -> UnavailableError:
     return UnavailableError(
-        "The log is not taking writes: check its disk or its Kafka brokers. Running containers go on. Try again later."
+        "The log is not taking writes: check its disk or its Kafka brokers. Containers keep running. Try again later."
     )

@@ -1,4 +1,4 @@
-"""Who sent a record on the topic of requests, and what it says."""
+"""Authenticates a record from the Kafka requests topic, and decrypts the request in it."""
 
 from functools import lru_cache
 from typing import NamedTuple
@@ -17,18 +17,19 @@ from clew.core.values import limits
 from clew.core.values.clock import Clock
 from clew.core.values.units import MINUTE, format_time
 
-CLOCK_SKEW = 5 * MINUTE
+MAX_CLOCK_SKEW = 5 * MINUTE
 
 
-class Sent(NamedTuple):
+class AuthenticatedRequest(NamedTuple):
     request: PlainRequest
     caller: Caller
     seal: Seal | None = None
     expiry_time: int = 0
     read_time: int = 0
-    """When the leader read it, by the clock that the sender's agrees with."""
+    """When the leader read the record, by the cluster's time or the wall clock, whichever is nearer to the sender's."""
 
     def require_valid(self) -> None:
+        """Raise if a sealed request has expired, or names a user other than its token's."""
         if self.seal is None:
             return
         if self.request.user not in ("", self.caller.user):
@@ -43,41 +44,52 @@ class Sent(NamedTuple):
             )
 
 
-def identify(value: bytes | None, cluster: Cluster, keys: Keys, auth: Auth, now: int, clock: Clock) -> Sent:
-    """Raises `UnreadableError` for a record that cannot be answered under a sender's name and a request's id."""
+def authenticate_record(
+    value: bytes | None, cluster: Cluster, keys: Keys, auth: Auth, now: int, clock: Clock
+) -> AuthenticatedRequest:
+    """Raises `UnreadableError` if the record has no trustworthy sender and request id to log an outcome under."""
     if value is None:
         raise UnreadableError("Its batch decompresses to more than 2 MiB, or its headers cannot be read.")
     if len(value) > MAX_REQUEST_BYTES:
         raise UnreadableError(f"It is larger than the limit of {MAX_REQUEST_BYTES:,} bytes.")
     if auth is not Auth.SIMPLE and kind_of(value) is not SealedRequest:
-        raise UnreadableError("It is not sealed, and this cluster needs a token.")
+        raise UnreadableError("It is not sealed, and this cluster requires requests to be sealed with a token.")
     message = decode(value)
-    sent = _opened(message, cluster, keys, now, clock) if isinstance(message, SealedRequest) else _claimed(message)
-    if not 0 < len(sent.request.request_id) <= limits.MAX_NAME or "\0" in sent.request.request_id:
+    authenticated = (
+        _decrypt(message, cluster, keys, now, clock)
+        if isinstance(message, SealedRequest)
+        else _with_claimed_user(message)
+    )
+    if not 0 < len(authenticated.request.request_id) <= limits.MAX_NAME or "\0" in authenticated.request.request_id:
         raise UnreadableError(f"Its request_id is not 1 to {limits.MAX_NAME} characters other than NUL.")
-    return sent
+    return authenticated
 
 
-def _claimed(request: PlainRequest) -> Sent:
+def _with_claimed_user(request: PlainRequest) -> AuthenticatedRequest:
+    """Under `--auth simple`, the request's own `user` field is trusted."""
     try:
-        return Sent(request, credentials.claimed(request.user or "anonymous"))
+        return AuthenticatedRequest(request, credentials.claimed(request.user or "anonymous"))
     except InvalidRequestError:
         raise UnreadableError("Its user is not a name made of letters, digits and . _ @ + - only.") from None
 
 
 @lru_cache(maxsize=1024)
 def _sealing_keys(keys: Keys, cluster_id: str, token_id: str) -> list[bytes]:
-    """A token's id does not say which of the cluster's keys signed it."""
+    """One candidate for each of the cluster's keys, since a token's id does not say which key signed it."""
     tokens = (credentials.token_for(keys, cluster_id, token_id, key_id) for key_id in reversed(keys.ids))
     return [sealing_key(token, cluster_id) for token in tokens]
 
 
-def _opened(sealed: SealedRequest, cluster: Cluster, keys: Keys, now: int, clock: Clock) -> Sent:
-    plausible = len(sealed.token_id) <= 2 * limits.MAX_NAME
-    tries = (unseal(sealed, key) for key in (_sealing_keys(keys, cluster.id, sealed.token_id) if plausible else ()))
-    payload = next((each for each in tries if each is not None), None)
+def _decrypt(sealed: SealedRequest, cluster: Cluster, keys: Keys, now: int, clock: Clock) -> AuthenticatedRequest:
+    is_plausible_id = len(sealed.token_id) <= 2 * limits.MAX_NAME
+    attempts = (
+        unseal(sealed, key) for key in (_sealing_keys(keys, cluster.id, sealed.token_id) if is_plausible_id else ())
+    )
+    payload = next((each for each in attempts if each is not None), None)
     if payload is None:
-        raise UnreadableError("Its seal does not open. Check the token, the cluster's id and the associated data.")
+        raise UnreadableError(
+            "The request could not be decrypted. Check the token, the cluster's id and the associated data."
+        )
     try:
         caller = credentials.caller_for(cluster, sealed.token_id, now)
     except AuthenticationError:
@@ -89,10 +101,10 @@ def _opened(sealed: SealedRequest, cluster: Cluster, keys: Keys, now: int, clock
         raise UnreadableError("It is a copy of an earlier record, or repeats its nonce.")
     read_time = clock.nearest(now, seal.sent_time)
     if cluster.request_topic.may_have_forgotten(seal, read_time):
-        raise UnreadableError("Its sent_time is so early that it cannot be told from a copy. Seal it again.")
-    if seal.sent_time > read_time + CLOCK_SKEW:
+        raise UnreadableError("Its sent_time is too old to rule out a replayed record. Seal it again.")
+    if seal.sent_time > read_time + MAX_CLOCK_SKEW:
         raise UnreadableError("Its sent_time is over five minutes ahead of the leader's clock. Give milliseconds.")
     request = decode(payload)
     if isinstance(request, SealedRequest):
         raise UnreadableError("It is sealed twice.")
-    return Sent(request, caller, seal, sealed.expiry_time, read_time)
+    return AuthenticatedRequest(request, caller, seal, sealed.expiry_time, read_time)

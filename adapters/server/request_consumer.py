@@ -1,7 +1,7 @@
-"""The leader decides what producers write to the topic of requests: each record once, and in order.
+"""Consumes the Kafka requests topic: the leader decides each record that producers write there once, and in order.
 
-The offset to go on from is part of the logged state, so a new leader needs nothing else, and Kafka's consumer groups
-are not used. No record, whatever it holds, may keep the next one waiting.
+The next offset to read is part of the logged state, so a new leader resumes from it and no consumer group is needed. A
+bad record, whatever it holds, must never block the records behind it.
 """
 
 import asyncio
@@ -22,7 +22,7 @@ from clew.adapters.producer.requests import PlainRequest, SubmitRequest, Unreada
 from clew.adapters.server.handlers.files import FileStore
 from clew.adapters.server.handlers.submissions import SubmissionHandlers
 from clew.adapters.server.leader import MAX_UNCOMMITTED, Leader
-from clew.adapters.server.request_auth import Sent, identify
+from clew.adapters.server.request_auth import AuthenticatedRequest, authenticate_record
 from clew.adapters.server.server import Server
 from clew.adapters.server.watchers import EVERYTHING
 from clew.core.applications.commands import KillApplication, MoveApplication
@@ -45,129 +45,135 @@ log = logging.getLogger(__name__)
 
 _READ_WAIT = 0.25
 _RETRY_BACKOFF = 0.5
-_TURN = 0.005
-"""Seconds for which requests are decided before anything else is served."""
-_BETWEEN_RUNS = 5.0
-_LONGEST_RUN = 60.0
-_LONGEST_MESSAGE = 1_000
-_OWN_FAULT = "The server met a fault of its own with this request. Its log has the details."
+_TIME_SLICE = 0.005
+"""Seconds for which records are decided before other requests get a turn."""
+_MIN_REJECTION_INTERVAL = 5.0
+_MAX_REJECTION_DELAY = 60.0
+_MAX_MESSAGE_LENGTH = 1_000
+_INTERNAL_ERROR = "Internal server error. The server's log has the details."
 
 
-class _Run:
-    """Refused records, held so that a flood or a trickle of them makes few events. A new leader reads them again."""
+class _RejectedRange:
+    """Consecutive unreadable records, batched so that a flood or a trickle of them logs few events.
 
-    def __init__(self, offset: int, began: float) -> None:
+    If the leader fails before it logs them, the next leader reads them again.
+    """
+
+    def __init__(self, offset: int, opened_at: float) -> None:
         self.first = self.last = offset
-        self.began = began
+        self.opened_at = opened_at
         self.reasons: Counter[str] = Counter()
 
 
 class RequestConsumer:
     def __init__(self, server: Server, submissions: SubmissionHandlers, files: FileStore) -> None:
         self._server, self._submissions, self._files, self._runtime = server, submissions, files, server.runtime
-        self._run: _Run | None = None
-        self._next_run_at = 0.0
-        self._trouble = ""
-        # A request that trips a bug would end every term in turn. So after such an end, the offsets that had been
-        # taken are suspects, and each is committed alone. One that then ends a term is the culprit, and is refused.
-        self._taken = self._suspect_to = -1
-        self._culprit: int | None = None
+        self._rejected: _RejectedRange | None = None
+        self._next_rejection_event_at = 0.0
+        self._last_error = ""
+        # A poison record, one that triggers a bug, would end every leader's term in turn. So after a bug has ended a
+        # term, each offset consumed up to then is a suspect, and is committed on its own. A suspect that ends a term
+        # again is the poison record, and is refused.
+        self._last_offset = self._suspect_until = -1
+        self._poison_offset: int | None = None
 
     async def run(self) -> None:
-        """Until the server is stopped."""
+        """Consume during each of this server's terms as leader, until the server stops."""
         server = self._server
         while not server.stopping:
             if (leader := server.leader) is None:
                 await server.watchers.wait(EVERYTHING, _READ_WAIT)
                 continue
             try:
-                if not await self._serve(leader):
+                if not await self._consume_for_term(leader):
                     return
             except Exception as error:
-                bug = not isinstance(error, ClewError)
-                # The leader speaks of its own troubles.
-                if (bug or isinstance(error, LogError)) and str(error) != self._trouble:
-                    log.warning("Requests from producers must wait. %s", error, exc_info=bug)
-                self._trouble = str(error)
+                is_bug = not isinstance(error, ClewError)
+                # The leader logs its own errors.
+                if (is_bug or isinstance(error, LogError)) and str(error) != self._last_error:
+                    log.warning("Requests from producers must wait. %s", error, exc_info=is_bug)
+                self._last_error = str(error)
                 await leader.ends_within(_RETRY_BACKOFF)
-            if leader.broke and self._taken >= 0:
-                self._culprit = self._taken if self._taken <= self._suspect_to else None
-                self._suspect_to = max(self._suspect_to, self._taken)
+            if leader.ended_by_bug and self._last_offset >= 0:
+                self._poison_offset = self._last_offset if self._last_offset <= self._suspect_until else None
+                self._suspect_until = max(self._suspect_until, self._last_offset)
 
-    async def _serve(self, leader: Leader) -> bool:
-        """Until the term ends. False if this kind of log has no topic of requests."""
-        blocking, self._run, self._taken = self._runtime.run_blocking, None, -1
-        inbox = await blocking(self._server.log.request_reader)
-        if inbox is None:
+    async def _consume_for_term(self, leader: Leader) -> bool:
+        """Consume until the term ends. Returns False if this kind of log has no requests topic."""
+        blocking, self._rejected, self._last_offset = self._runtime.run_blocking, None, -1
+        reader = await blocking(self._server.log.request_reader)
+        if reader is None:
             return False
         try:
-            if opened := opening(leader.cluster, inbox.topic_range):
+            if opened := topic_opened_event(leader.cluster, reader.topic_range):
                 if opened.problem:
                     log.warning("%s", opened.problem)
-                    self._suspect_to, self._culprit = -1, None
+                    self._suspect_until, self._poison_offset = -1, None
                 leader.record([opened])
-            await blocking(partial(inbox.seek, leader.cluster.request_topic.offset))
+            await blocking(partial(reader.seek, leader.cluster.request_topic.offset))
             while self._server.leader is leader and not self._server.stopping:
-                await self._take_batch(leader, inbox)
+                await self._consume_batch(leader, reader)
         finally:
-            await blocking(inbox.close)
+            await blocking(reader.close)
         return True
 
-    async def _take_batch(self, leader: Leader, inbox: RequestReader) -> None:
-        clock, topic = self._runtime.elapsed, inbox.topic_range.topic
-        arrivals = await self._runtime.run_blocking(partial(inbox.read, _READ_WAIT))
-        self._trouble, turn_ends = "", clock() + _TURN
-        for arrival in arrivals:
+    async def _consume_batch(self, leader: Leader, reader: RequestReader) -> None:
+        clock, topic = self._runtime.elapsed, reader.topic_range.topic
+        records = await self._runtime.run_blocking(partial(reader.read, _READ_WAIT))
+        self._last_error, slice_ends = "", clock() + _TIME_SLICE
+        for record in records:
             if leader.uncommitted > MAX_UNCOMMITTED // 4:
                 await leader.wait_until_durable()
-            await self._take(leader, arrival, topic)
-            if arrival.offset <= self._suspect_to:
+            await self._consume(leader, record, topic)
+            if record.offset <= self._suspect_until:
                 await leader.wait_until_durable()
-                self._taken = -1
-            if clock() >= turn_ends:
+                self._last_offset = -1
+            if clock() >= slice_ends:
                 await asyncio.sleep(0)
-                turn_ends = clock() + _TURN
-        if self._run and clock() >= (self._run.began + _LONGEST_RUN if arrivals else self._next_run_at):
-            self._close_run(leader, topic)
+                slice_ends = clock() + _TIME_SLICE
+        if self._rejected and clock() >= (
+            self._rejected.opened_at + _MAX_REJECTION_DELAY if records else self._next_rejection_event_at
+        ):
+            self._log_rejected(leader, topic)
 
-    async def _take(self, leader: Leader, arrival: RequestRecord, topic: str) -> None:
-        server, offset = self._server, arrival.offset
+    async def _consume(self, leader: Leader, record: RequestRecord, topic: str) -> None:
+        server, offset = self._server, record.offset
         try:
             now, clock = max(self._runtime.now(), leader.cluster.time), self._runtime.clock
-            sent = identify(arrival.value, leader.cluster, server.keys, server.settings.auth, now, clock)
+            incoming = authenticate_record(record.value, leader.cluster, server.keys, server.settings.auth, now, clock)
         except UnreadableError as error:
-            self._extend_run(offset, str(error))
+            self._reject(offset, str(error))
             return
         except Exception:
             log.exception("The record at offset %d of %s could not be read.", offset, topic)
-            self._extend_run(offset, _OWN_FAULT)
+            self._reject(offset, _INTERNAL_ERROR)
             return
-        request = sent.request
+        request = incoming.request
         if isinstance(request, SubmitRequest) and request.spec.launch.files:
-            # If the files cannot be listed, the submission is refused for want of them.
+            # If the stored files cannot be listed, the submission is refused below because they seem missing.
             with suppress(LogError):
                 await self._files.load()
         leader.require_writable()
-        self._close_run(leader, topic)
-        self._taken = offset
+        self._log_rejected(leader, topic)
+        self._last_offset = offset
         try:
-            if offset == self._culprit:
-                raise ClewError(_OWN_FAULT)
-            self._obey(leader, sent, offset)
+            if offset == self._poison_offset:
+                raise ClewError(_INTERNAL_ERROR)
+            self._execute(leader, incoming, offset)
         except ClewError as error:
-            self._refuse(leader, sent, offset, error)
+            self._refuse(leader, incoming, offset, error)
         except Exception:
             log.exception("The request at offset %d of %s could not be decided.", offset, topic)
-            self._refuse(leader, sent, offset, ClewError(_OWN_FAULT))
+            self._refuse(leader, incoming, offset, ClewError(_INTERNAL_ERROR))
 
-    def _obey(self, leader: Leader, sent: Sent, offset: int) -> None:
-        request, caller, cluster = sent.request, sent.caller, leader.cluster
-        sent.require_valid()
+    def _execute(self, leader: Leader, incoming: AuthenticatedRequest, offset: int) -> None:
+        request, caller, cluster = incoming.request, incoming.caller, leader.cluster
+        incoming.require_valid()
         # The digest of a request must not change when its record gains a field, or a retry would be a conflict.
         fields = compatible_plain(structs.replace(request, user=""))
         content = json.encode([type(request).__name__, fields], order="sorted")
         digest = self._server.keys.digest(f"request of {caller.user}", content)
-        accepted = partial(RequestAccepted, *_heading(sent, offset), digest)
+        accepted = partial(RequestAccepted, *_outcome_fields(incoming, offset), digest)
         if earlier := cluster.request_topic.accepted(caller.user, request.request_id):
             if earlier.digest != digest:
                 raise ConflictError(
@@ -175,16 +181,16 @@ class RequestConsumer:
                 )
             leader.record([accepted(earlier.application_id, earlier.reservation_id)], caller.actor, request.request_id)
         else:
-            command, application_id, reservation_id = self._command(leader, sent)
+            command, application_id, reservation_id = self._command(leader, incoming)
             leader.execute(AcceptRequest(command, accepted(application_id, reservation_id)), caller, request.request_id)
 
-    def _command(self, leader: Leader, sent: Sent) -> tuple[Command[Any], str | None, str | None]:
-        """With the application and the reservation that it concerns."""
-        request: PlainRequest = sent.request
+    def _command(self, leader: Leader, incoming: AuthenticatedRequest) -> tuple[Command[Any], str | None, str | None]:
+        """The request's command, and the ids of the application and the reservation that it concerns."""
+        request: PlainRequest = incoming.request
         match request:
             case requests.SubmitRequest(spec=spec, env=env):
-                submit = self._submissions.command_for(Submit(spec, env, None, request.request_id), sent.caller)
-                earlier = submit.earlier(leader.cluster, sent.caller)
+                submit = self._submissions.command_for(Submit(spec, env, None, request.request_id), incoming.caller)
+                earlier = submit.earlier(leader.cluster, incoming.caller)
                 return submit, earlier.id if earlier else submit.application_id, None
             case requests.KillRequest(application_id=app, reason=reason):
                 return KillApplication(app, reason), str(ApplicationId(app)), None
@@ -202,46 +208,52 @@ class RequestConsumer:
                 return DeleteReservation(reservation), None, str(ReservationId(reservation))
         raise TypeError(f"Nothing handles {type(request).__name__}.")
 
-    def _refuse(self, leader: Leader, sent: Sent, offset: int, error: ClewError) -> None:
-        """If the error was that the term has ended, this raises it again, and the next leader takes the record."""
+    def _refuse(self, leader: Leader, incoming: AuthenticatedRequest, offset: int, error: ClewError) -> None:
+        """Log the refusal. If the term has ended, this raises instead, and the next leader retries the record."""
         refusal = Refusal.of(error)
-        event = RequestRefused(*_heading(sent, offset), refusal.error, refusal.message[:_LONGEST_MESSAGE])
-        leader.record([event], sent.caller.actor, sent.request.request_id)
+        event = RequestRefused(*_outcome_fields(incoming, offset), refusal.error, refusal.message[:_MAX_MESSAGE_LENGTH])
+        leader.record([event], incoming.caller.actor, incoming.request.request_id)
         self._server.metrics.refusals.labels(refusal.error).inc()
 
-    def _extend_run(self, offset: int, reason: str) -> None:
-        self._run = self._run or _Run(offset, self._runtime.elapsed())
-        self._run.last = offset
-        self._run.reasons[reason] += 1
+    def _reject(self, offset: int, reason: str) -> None:
+        self._rejected = self._rejected or _RejectedRange(offset, self._runtime.elapsed())
+        self._rejected.last = offset
+        self._rejected.reasons[reason] += 1
         self._server.metrics.refusals.labels(UnreadableError.__name__).inc()
 
-    def _close_run(self, leader: Leader, topic: str) -> None:
-        if run := self._run:
-            leader.record([RecordsRefused(topic, run.first, run.last, dict(run.reasons))])
-            self._run, self._next_run_at = None, self._runtime.elapsed() + _BETWEEN_RUNS
+    def _log_rejected(self, leader: Leader, topic: str) -> None:
+        if rejected := self._rejected:
+            leader.record([RecordsRefused(topic, rejected.first, rejected.last, dict(rejected.reasons))])
+            self._rejected, self._next_rejection_event_at = None, self._runtime.elapsed() + _MIN_REJECTION_INTERVAL
 
 
-def _heading(sent: Sent, offset: int) -> tuple[str, int, str, str, Seal | None]:
-    return sent.request.request_id, offset, type(sent.request).__name__, sent.caller.user, sent.seal
+def _outcome_fields(incoming: AuthenticatedRequest, offset: int) -> tuple[str, int, str, str, Seal | None]:
+    return (
+        incoming.request.request_id,
+        offset,
+        type(incoming.request).__name__,
+        incoming.caller.user,
+        incoming.seal,
+    )
 
 
-def opening(cluster: Cluster, extent: TopicRange) -> RequestTopicOpened | None:
-    """None if the topic is as the last leader left it."""
-    intake, (topic, topic_id, start, end) = cluster.request_topic, extent
+def topic_opened_event(cluster: Cluster, topic_range: TopicRange) -> RequestTopicOpened | None:
+    """The event that says where to start reading, or None if the topic is as the last leader left it."""
+    logged, (topic, topic_id, start, end) = cluster.request_topic, topic_range
     offset, lost = start, "Send again any request that has no outcome."
-    if not intake.cluster_id:
+    if not logged.cluster_id:
         problem = f"Topic {topic} had lost its first {start:,} records before it was read. {lost}" if start else None
-    elif cluster.id != intake.cluster_id:
+    elif cluster.id != logged.cluster_id:
         offset = end
-        problem = f"The log was restored, so the records that {topic} held are not obeyed. {lost}" if end else None
-    elif topic_id != intake.topic_id:
+        problem = f"The log was restored, so the records that {topic} held are ignored. {lost}" if end else None
+    elif topic_id != logged.topic_id:
         problem = (
-            f"Topic {topic} was deleted and made again, and the old one was read to offset {intake.offset}. {lost}"
+            f"Topic {topic} was deleted and made again, and the old one was read to offset {logged.offset}. {lost}"
         )
-    elif intake.offset < start:
-        problem = f"Topic {topic} was truncated: offsets {intake.offset} to {start - 1} went unread. {lost}"
-    elif intake.offset > end:
-        offset, problem = end, f"Topic {topic} was truncated: it was read to offset {intake.offset}, and ends at {end}."
+    elif logged.offset < start:
+        problem = f"Topic {topic} was truncated: offsets {logged.offset} to {start - 1} went unread. {lost}"
+    elif logged.offset > end:
+        offset, problem = end, f"Topic {topic} was truncated: it was read to offset {logged.offset}, and ends at {end}."
     else:
         return None
     return RequestTopicOpened(topic, topic_id, offset, problem)

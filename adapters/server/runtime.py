@@ -1,4 +1,4 @@
-"""What a server needs from outside, apart from its log. A simulation gives it others."""
+"""A server's clocks, randomness, thread pool and probes of other servers. Tests and simulations replace them."""
 
 import asyncio
 import secrets
@@ -16,7 +16,7 @@ from clew.core.values.clock import Clock
 
 T = TypeVar("T")
 
-# Both go on during sleep, which `time.monotonic` does on neither system.
+# Both of these clocks count time spent suspended. `time.monotonic` does not, on Linux or on macOS.
 if sys.platform == "linux":
     _UPTIME = time.CLOCK_BOOTTIME
 else:
@@ -34,32 +34,33 @@ class ServerRuntime:
         self._threads = ThreadPoolExecutor(32, thread_name_prefix="clew")
         self.clock = Clock(self.wall, self.uptime)
         self.boot_id = _boot_id()
-        """Changes whenever the uptime starts again. None if the system does not say."""
+        """Changes when the machine reboots. None if the system does not provide one."""
 
     def now(self) -> int:
-        """The cluster's time."""
+        """The cluster's time, in epoch milliseconds."""
         return self.clock.now()
 
     def wall(self) -> int:
+        """This machine's wall clock, in epoch milliseconds."""
         return timestamps.now()
 
     def uptime(self) -> int:
-        """Milliseconds since the machine started, including its sleep."""
+        """Milliseconds since the machine booted, including time spent suspended."""
         return time.clock_gettime_ns(_UPTIME) // 1_000_000
 
     def elapsed(self) -> float:
-        """Seconds from some fixed moment, on a clock that is never set."""
+        """Monotonic seconds, for measuring intervals."""
         return time.monotonic()
 
     def random(self, count: int) -> bytes:
         return secrets.token_bytes(count)
 
     async def run_blocking(self, work: Callable[[], T]) -> T:
-        """Run work that may wait, away from the decision thread."""
+        """Run blocking work on the thread pool, so that it does not hold up the deciding thread."""
         return await asyncio.get_running_loop().run_in_executor(self._threads, work)
 
     async def probe(self, url: str, introduction: str) -> ProbeReply:
-        """The other server's `Server.answer_probe(introduction)` and `Server.signed_time()`."""
+        """Call another server's `answer_probe` and `signed_time` over HTTP. The reply is empty if that fails."""
         reply = await self.run_blocking(lambda: probe(url, introduction))
         return ProbeReply(reply.get("leads"), str(reply.get("time")))
 

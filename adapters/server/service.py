@@ -1,4 +1,12 @@
-"""The one door into a server. Every interface builds a request, says who sent it, and calls this."""
+"""The entry point of a server. Every interface builds a request, identifies its caller, and passes both here.
+
+`reply` checks the caller's role, and then routes the request:
+- A query about the past, or about the log itself, goes to the history reader.
+- A request with a registered handler goes to that (see `handlers/`).
+- Any other command is decided by the leader, and any other query is answered from the state in memory.
+
+Before it returns an answer or a refusal that is based on the state in memory, it waits until that state is durable.
+"""
 
 import asyncio
 import threading
@@ -34,19 +42,19 @@ Handler = Callable[[Q, Caller], Awaitable[Any]]
 
 _SUBJECT_FIELDS = ("application_id", "container_id", "reservation_id", "node", "queue", "token_id")
 _CATCH_UP_TIMEOUT = SECOND
-_FOLLOW_PAUSE = 0.02
+_FOLLOW_DELAY = 0.02
 
 
 class Service:
     def __init__(self, server: Server, history: HistoryReader) -> None:
         self.server, self._history = server, history
-        self._lanes = {lane: asyncio.Semaphore(lane.width) for lane in Lane}
-        self._one_for_each_user = KeyedSemaphore(1)
+        self._per_class = {lane: asyncio.Semaphore(lane.width) for lane in Lane}
+        self._per_user = KeyedSemaphore(1)
         self.slicer = TimeSlicer(server.runtime.elapsed)
         self._handlers: dict[type, Handler[Any]] = {RegisterMaster: self._register_master}
 
     def handle(self, kind: type[Q], handler: Handler[Q]) -> None:
-        """For requests that need more than the state. `call` waits for durability after the handler."""
+        """Register the handler of a request that needs more than the state. `reply` waits for its commit."""
         self._handlers[kind] = handler
 
     def authenticate(self, token: str) -> Caller:
@@ -62,12 +70,14 @@ class Service:
             raise
 
     async def call(self, request: Request[R], caller: Caller, at: AsOf | None = None) -> R:
+        """The value of `reply`."""
         return (await self.reply(request, caller, at)).value
 
     async def reply(self, request: Request[R], caller: Caller, at: AsOf | None = None) -> Reply[R]:
+        """Answer a request, as of `at` if that is given. The reply has the log position that it reflects."""
         server = self.server
         if needs_history(request, at):
-            return await self._from_the_past(request, caller, at)
+            return await self._answer_from_history(request, caller, at)
         leader, cluster = server.leader, server.cluster
         if leader and caller.role is Role.MASTER:
             leader.engine.volatile.heard[caller.subject] = server.runtime.now()
@@ -75,33 +85,35 @@ class Service:
             require_role(request, caller)
             value: R = await self._dispatch(request, caller)
         except LongSearchError:
-            await self._settle(leader)
-            return await self._from_the_past(request, caller, None)
+            # The search is too slow for the deciding thread, so a history process repeats it.
+            await self._wait_until_durable(leader)
+            return await self._answer_from_history(request, caller, None)
         except UnavailableError as error:
             server.metrics.refusals.labels(type(error).__name__).inc()
             raise
         except ClewError as error:
-            self.note_refusal(request, caller, error)
-            await self._settle(leader)
+            self.record_refusal(request, caller, error)
+            await self._wait_until_durable(leader)
             raise
         position = cluster.position
-        await self._settle(leader)
+        await self._wait_until_durable(leader)
         return Reply(value, position)
 
     def view(self, caller: Caller) -> QueryContext:
+        """The context in which the caller's queries are answered from the current state."""
         server = self.server
         cluster, live = server.cluster, server.leader.engine.volatile if server.leader else VolatileState()
-        # History that was imported or simulated stops where its log does.
+        # In imported or simulated history, time stops at the last event.
         now = max(server.runtime.now(), cluster.time) if cluster.leader else cluster.time
         return QueryContext(cluster, caller, now, live)
 
     def execute(self, command: Command[R], caller: Caller, request_id: str | None = None) -> R:
-        """Decide a command at once. Its outcome is not durable yet."""
+        """Decide a command now. The result is not yet durable."""
         self.server.require_leader().execute(command, caller, request_id)
         return command.reply(self.view(caller))
 
-    async def in_steps(self, steps: Steps[R], view: QueryContext) -> R:
-        """Read the view's state in slices. It is refused if the server throws that state away meanwhile."""
+    async def run_in_slices(self, steps: Steps[R], view: QueryContext) -> R:
+        """Run a long read in time slices. It fails if the server discards the state that it reads meanwhile."""
         server = self.server
 
         def require_same_state() -> None:
@@ -111,7 +123,10 @@ class Service:
         return await self.slicer.run(steps, view.caller.user, require_same_state)
 
     async def watch(self, wait_ms: int, awaits: Callable[[], str | None]) -> None:
-        """Wait while `awaits` names a subject that has yet to change, for a bounded time and within one term."""
+        """Long poll: wait until `awaits` returns None, or `wait_ms` has passed. Raises if the leader changes.
+
+        Until then, `awaits` returns the subject whose next change should make it be called again.
+        """
         server, clock = self.server, asyncio.get_running_loop().time
         deadline, leader = clock() + min(wait_ms, MAX_WAIT_MS) / SECOND, server.leader
         while (subject := awaits()) is not None and (left := deadline - clock()) > 0:
@@ -119,8 +134,8 @@ class Service:
             if server.leader is not leader or server.stopping:
                 raise UnavailableError("The cluster's leader has changed. Try again.")
 
-    async def reach(self, position: int) -> None:
-        """Return once this server's state is as new as one that the client has already seen."""
+    async def wait_for_position(self, position: int) -> None:
+        """Return once the state has reached a position that the client has seen, so its reads never go backwards."""
         server = self.server
         if server.cluster.position < position:
             await self.watch(_CATCH_UP_TIMEOUT, lambda: EVERYTHING if server.cluster.position < position else None)
@@ -131,7 +146,8 @@ class Service:
                     "If its log was put back from a backup, stop the servers and run `clew restore`."
                 )
 
-    def note_refusal(self, request: Request[Any], caller: Caller, error: ClewError) -> None:
+    def record_refusal(self, request: Request[Any], caller: Caller, error: ClewError) -> None:
+        """Count a refused request, and log it if it would have changed the state."""
         server = self.server
         server.metrics.refusals.labels(type(error).__name__).inc()
         if server.leader and request.changes_state:
@@ -144,28 +160,28 @@ class Service:
         if isinstance(request, Command):
             return self.execute(request, caller)
         if caller.role is Role.MASTER:
-            # Only the leader can take a call as a sign of life.
+            # A master's call counts as its heartbeat, which only the leader can record.
             self.server.require_leader()
         if isinstance(request, Watch):
             await self.watch(request.wait_ms, lambda: request.awaits(self.view(caller)))
         if isinstance(request, LongQuery):
             view = self.view(caller)
-            return await self.in_steps(request.steps(view), view)
+            return await self.run_in_slices(request.steps(view), view)
         if isinstance(request, Query):
             return request.answer(self.view(caller))
         raise TypeError(f"Nothing handles {type(request).__name__}.")
 
     async def _register_master(self, request: RegisterMaster, caller: Caller) -> Registration:
-        """The reply has every live container, so it is made in steps."""
+        """The reply lists every live container, so it is built in slices."""
         self.server.require_leader().execute(request, caller)
         view = self.view(caller)
-        return await self.in_steps(registration_in_steps(view), view)
+        return await self.run_in_slices(registration_in_steps(view), view)
 
-    async def _settle(self, leader: Leader | None) -> None:
+    async def _wait_until_durable(self, leader: Leader | None) -> None:
         if leader := leader or self.server.leader:
             await leader.wait_until_durable()
 
-    async def _from_the_past(self, request: Request[R], caller: Caller, at: AsOf | None) -> Reply[R]:
+    async def _answer_from_history(self, request: Request[R], caller: Caller, at: AsOf | None) -> Reply[R]:
         require_role(request, caller)
         if not isinstance(request, Query | HistoryQuery):
             raise InvalidRequestError("Only a query can be about the past. Leave out `at`.")
@@ -173,33 +189,33 @@ class Service:
         wait_ms = request.wait_ms if isinstance(request, ListEvents) and at is None else 0
         deadline = clock() + min(wait_ms, MAX_WAIT_MS) / SECOND
         while True:
-            reply: Reply[R] = await self._ask_historian(request, caller, at)
+            reply: Reply[R] = await self._ask_history(request, caller, at)
             page = reply.value
             if not isinstance(page, EventPage) or page.events or page.more or clock() >= deadline:
                 return reply
-            await self._await_events(reply.position, deadline - clock())
+            await self._wait_for_events(reply.position, deadline - clock())
 
-    async def _ask_historian(self, request: Request[R], caller: Caller, at: AsOf | None) -> Reply[R]:
-        """Cancelling the call, as when its client disconnects, stops the work."""
+    async def _ask_history(self, request: Request[R], caller: Caller, at: AsOf | None) -> Reply[R]:
+        """Run a query on the history reader. Cancelling this, as when the client disconnects, stops the query."""
         runtime, lane, abandoned = self.server.runtime, Lane.of(request, at), threading.Event()
-        # Those who wait their turn do so here, and not on the threads that commits need.
-        async with self._one_for_each_user.of((lane, caller.user)), self._lanes[lane]:
+        # Queries queue here, so that they do not tie up the pool threads that commits need.
+        async with self._per_user.acquire((lane, caller.user)), self._per_class[lane]:
             work = partial(self._history.ask, request, caller, at, runtime.now(), abandoned)
             asking = asyncio.ensure_future(runtime.run_blocking(work))
             try:
                 return await asyncio.shield(asking)
             except asyncio.CancelledError:
                 abandoned.set()
-                # It keeps its turn until its thread is free.
+                # Hold the semaphores until the thread is free again.
                 await asyncio.gather(asking, return_exceptions=True)
                 raise
 
-    async def _await_events(self, after: int, seconds: float) -> None:
-        await asyncio.sleep(_FOLLOW_PAUSE)
+    async def _wait_for_events(self, after: int, seconds: float) -> None:
+        await asyncio.sleep(_FOLLOW_DELAY)
         await self.watch(int(seconds * SECOND), lambda: EVERYTHING if self.server.cluster.position <= after else None)
-        await self._settle(self.server.leader)
+        await self._wait_until_durable(self.server.leader)
 
 
 def needs_history(request: Request[Any], at: AsOf | None) -> bool:
-    """Whether it is answered from the log, and not from the state in memory."""
+    """Whether the request is answered from the log and its caches, as opposed to the state in memory."""
     return at is not None or isinstance(request, HistoryQuery)

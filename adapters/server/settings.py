@@ -1,4 +1,4 @@
-"""What an operator can say about a server."""
+"""A server's settings. `clew serve` and `clew up` fill them from their options."""
 
 from enum import StrEnum
 from pathlib import Path
@@ -18,14 +18,15 @@ class ServerSettings(Struct, frozen=True, kw_only=True):
     home: Path | None = None
     host: str = "127.0.0.1"
     port: int = 8088
-    """0 takes any free one."""
+    """0 picks any free port."""
     advertise: str | None = None
+    """The URL at which clients, agents and other servers reach this server."""
     log: str | None = None
-    """A URL. The home's own SQLite file unless set."""
+    """The log's URL. By default, the SQLite file in the home."""
     queues: SharingConfig | None = None
-    """Seeds a new log."""
+    """The initial queue configuration of a new log."""
     format_level: int | None = None
-    """Of a new log. The newest unless set."""
+    """The format level of a new log. By default, the newest."""
     auto_upgrade: bool = False
     """Raise an existing log to that level too. This is safe only if no other server reads the log."""
     auth: Auth = Auth.TOKEN
@@ -36,7 +37,7 @@ class ServerSettings(Struct, frozen=True, kw_only=True):
     tls_cert: Path | None = None
     tls_key: Path | None = None
     max_applications: int = 100_000
-    """Live ones. Further submissions are told to try again."""
+    """The most live applications. Further submissions are told to try again."""
     max_backlog_mb: int = 256
     """The most memory that the commands, environments and asks of live applications may take."""
     max_user_applications: int = 50_000
@@ -46,3 +47,4 @@ class ServerSettings(Struct, frozen=True, kw_only=True):
     upload_quota: int = 4096
     """The most MiB that one user's shipped files and checkpoints may take."""
     snapshot_every: int = 50_000
+    """The number of events between snapshots."""

@@ -1,4 +1,4 @@
-"""Runs long work on the deciding thread in short slices, with a turn of the event loop between any two."""
+"""Runs long work on the deciding thread in short slices, so that the event loop gets a turn between any two."""
 
 import asyncio
 from collections import deque
@@ -12,21 +12,21 @@ from clew.core.values.steps import Steps
 R = TypeVar("R")
 
 SLICE = 0.02
-"""Seconds that all long work together may take in one turn of the event loop."""
-LONG_AT_ONCE = 2
-"""For each user. It bounds the memory of half-built replies, and the user's share of the slices."""
+"""The seconds that all long work together may take in one turn of the event loop."""
+LONG_TASKS_PER_USER = 2
+"""This bounds the memory held by half-built replies, and each user's share of the slices."""
 
 
 class KeyedSemaphore:
-    """Lets in a fixed number of tasks for each key, in order of arrival."""
+    """A semaphore for each key: at most `limit` tasks hold one key at a time, in order of arrival."""
 
-    def __init__(self, at_once: int) -> None:
-        self._at_once = at_once
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
         self._semaphores: WeakValueDictionary[Hashable, asyncio.Semaphore] = WeakValueDictionary()
 
     @asynccontextmanager
-    async def of(self, key: Hashable) -> AsyncIterator[None]:
-        async with self._semaphores.setdefault(key, asyncio.Semaphore(self._at_once)):
+    async def acquire(self, key: Hashable) -> AsyncIterator[None]:
+        async with self._semaphores.setdefault(key, asyncio.Semaphore(self._limit)):
             yield
 
 
@@ -34,13 +34,16 @@ class TimeSlicer:
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
         self._spent = 0.0
-        """Seconds, in this turn of the event loop."""
+        """The seconds used so far in this turn of the event loop."""
         self._next_turn: asyncio.Handle | None = None
         self._waiting: deque[tuple[Callable[[], Any], asyncio.Future[Any]]] = deque()
-        self._long = KeyedSemaphore(LONG_AT_ONCE)
+        self._long_tasks = KeyedSemaphore(LONG_TASKS_PER_USER)
 
     async def run(self, steps: Steps[R], user: str, after_wait: Callable[[], None] = lambda: None) -> R:
-        """Short work is done at once. `after_wait` is called before the work goes on, and may raise to end it."""
+        """Run the steps to their result. Short work finishes without yielding to the event loop.
+
+        `after_wait` is called each time the work resumes, and may raise to abort it.
+        """
 
         def resume() -> tuple[R] | None:
             after_wait()
@@ -49,13 +52,13 @@ class TimeSlicer:
         finished = self._advance(steps) if self._spent < SLICE else None
         finished = finished or await self._in_turn(resume)
         if not finished:
-            async with self._long.of(user):
+            async with self._long_tasks.acquire(user):
                 while not finished:
                     finished = await self._in_turn(resume)
         return finished[0]
 
     def _advance(self, steps: Steps[R]) -> tuple[R] | None:
-        """Take steps for what is left of this turn's slice. Gives the result, once there is one."""
+        """Run steps for the rest of this turn's slice. Returns the result in a tuple, or None if steps remain."""
         clock = self._clock
         started = clock()
         deadline = started + SLICE - self._spent

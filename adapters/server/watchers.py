@@ -1,10 +1,10 @@
-"""Requests that wait for an application or a node to change."""
+"""Long polls wait here for a subject, such as an application or a node, to change."""
 
 import asyncio
 from collections.abc import Iterable
 
 EVERYTHING = "*"
-"""The subject that changes with every event."""
+"""The subject to wait for in order to be woken by every event."""
 
 
 class Watchers:
@@ -16,11 +16,11 @@ class Watchers:
         woken: asyncio.Future[None] = loop.create_future()
         waiting = self._waiting.setdefault(subject, {})
         waiting[woken] = None
-        alarm = loop.call_later(seconds, _wake, woken)
+        timer = loop.call_later(seconds, _wake, woken)
         try:
             await woken
         finally:
-            alarm.cancel()
+            timer.cancel()
             del waiting[woken]
             if not waiting:
                 del self._waiting[subject]

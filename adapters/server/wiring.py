@@ -1,4 +1,4 @@
-"""A server's parts, put together. Nothing here touches a socket."""
+"""Constructs a server's handlers and background tasks. Nothing here opens a socket."""
 
 import asyncio
 
@@ -29,7 +29,7 @@ class ServerParts:
         self._index_refresher = IndexRefresher(service)
 
     async def run(self) -> None:
-        """Until the server is stopped."""
+        """Run the server and its background tasks until `Server.stop` is called."""
         background = [
             asyncio.create_task(task) for task in (self.files.sweep_periodically(), self._index_refresher.run())
         ]
@@ -40,5 +40,5 @@ class ServerParts:
             self.server.stop()
             for task in background:
                 task.cancel()
-            # It is not cancelled, since a thread may be using its connection.
+            # The consumer stops by itself. Cancelling it is unsafe, since a pool thread may be using its connection.
             await consuming

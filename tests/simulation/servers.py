@@ -32,7 +32,7 @@ class ServerHost:
     """It is also its server's `ServerRuntime`."""
 
     def __init__(self, world, url, settings: ServerSettings):
-        self.url, self.skew, self.boot_id, self._notes = url, 0, "boot", MemoryHomeFiles()
+        self.url, self.skew, self.boot_id, self._home_files = url, 0, "boot", MemoryHomeFiles()
         self._world, self._settings, self._faults = world, settings, world.faults
         self.start()
 
@@ -46,7 +46,9 @@ class ServerHost:
         self._world.closing.callback(caches.close)
         # Checked tokens are cached with their keys, so a method of this object would keep every world alive.
         keys = Keys([KEY], self._faults.random.randbytes)
-        self.server = Server(log, caches, lambda is_new: keys, self, self._settings, url=self.url, notes=self._notes)
+        self.server = Server(
+            log, caches, lambda is_new: keys, self, self._settings, url=self.url, home_files=self._home_files
+        )
         self.parts = ServerParts(self.server, InProcessReader(log, caches))
         return self.parts
 

@@ -1,4 +1,4 @@
-"""Ask an agent for something and wait for its answer. Agents listen on no port, so requests travel with orders."""
+"""Sends a request to an agent and waits for the answer. Agents listen on no port, so it travels with their orders."""
 
 import asyncio
 
@@ -19,18 +19,19 @@ class AgentRelay:
         service.handle(AnswerRead, self._answer)
 
     def end_poll(self, node: str) -> None:
-        """Have the node's poll answered now, or its next one if none is open."""
+        """Answer the node's open poll now, or its next poll at once if none is open."""
         self._unsent.setdefault(node, {})
         self._server.watchers.wake([node])
 
     def is_due(self, node: str) -> bool:
+        """Whether the node's poll must be answered without waiting."""
         return node in self._unsent
 
     def take(self, node: str) -> list[RelayedOrder]:
         return list(self._unsent.pop(node, {}).values())
 
     async def ask(self, node: str, order: RelayedOrder, wait_ms: int) -> ReadResult | None:
-        """None if the agent does not answer in time."""
+        """Returns None if the agent does not answer in time."""
         key = (node, order.read_id)
         answered: asyncio.Future[ReadResult] = asyncio.get_running_loop().create_future()
         self._waiting[key] = answered

@@ -1,4 +1,4 @@
-"""The leader's side of the agents' calls: registration, orders and reports."""
+"""Handles the agents' calls: registration, long polls for orders, and status reports."""
 
 import asyncio
 
@@ -26,7 +26,8 @@ from clew.core.nodes.protocol import REPORT_EVERY_MS, USUAL_WAIT_MS, CleanOrder,
 from clew.core.nodes.state import Node
 from clew.core.values.units import SECOND
 
-# Routine calls from thousands of nodes would fill the deciding thread, so the more nodes, the less often each calls.
+# Budgets for the whole cluster. The more nodes there are, the less often each is told to call, so that routine calls
+# from thousands of them cannot saturate the deciding thread.
 IDLE_POLLS_A_SECOND = 500
 ROUTINE_REPORTS_A_SECOND = 200
 _LIVENESS_CHECK_SECONDS = 1.5
@@ -38,46 +39,47 @@ class AgentHandlers:
         self._longest_poll_ms = min(MAX_WAIT_MS, self._server.settings.node_timeout_ms // 3)
         self._relay = AgentRelay(service)
         self._polls: dict[str, int] = {}
+        """How many polls each node has made."""
         self._sessions: dict[str, str] = {}
-        """By node, that of the agent which this leader serves. Agents on copies of one disk share an instance."""
+        """The session of each node's current agent. Agents on copies of one work directory differ only in this."""
         self._epoch = 0
         service.handle(RegisterNode, self._register)
         service.handle(GetOrders, self._orders)
         service.handle(ReportNode, self._report)
         NodeFileHandlers(service, self._relay)
 
-    def _leading(self) -> Leader:
+    def _require_leader(self) -> Leader:
         leader = self._server.require_leader()
         if leader.cluster.epoch != self._epoch:
             self._epoch, self._sessions = leader.cluster.epoch, {}
         return leader
 
     async def _register(self, request: RegisterNode, caller: Caller) -> None:
-        offer = request.description
-        require_agent(caller, offer.name)
-        node = self._leading().cluster.nodes.get(offer.name)
+        description = request.description
+        require_agent(caller, description.name)
+        node = self._require_leader().cluster.nodes.get(description.name)
         if node and node.state in PRESENT:
             same_session = request.session and request.session == self._sessions.get(node.name)
-            if not same_session or node.description.instance != offer.instance:
-                await self._require_silent(offer.name)
-        self._register_with_version(offer, caller)
-        self._sessions[offer.name] = request.session
+            if not same_session or node.description.instance != description.instance:
+                await self._require_old_agent_gone(description.name)
+        self._register_with_version(description, caller)
+        self._sessions[description.name] = request.session
 
-    def _register_with_version(self, offer: NodeDescription, caller: Caller) -> None:
-        leader = self._leading()
+    def _register_with_version(self, description: NodeDescription, caller: Caller) -> None:
+        leader = self._require_leader()
         version = caller.version if leader.cluster.format_level > 1 else None
-        self._service.execute(RegisterNode(replace(offer, version=version)), caller)
-        leader.engine.volatile.agent_versions[offer.name] = caller.version
+        self._service.execute(RegisterNode(replace(description, version=version)), caller)
+        leader.engine.volatile.agent_versions[description.name] = caller.version
 
-    async def _require_silent(self, name: str) -> None:
-        """An agent that is alive answers the end of its poll with another, so ending it finds out."""
+    async def _require_old_agent_gone(self, name: str) -> None:
+        """End the node's open poll, and wait. If another poll arrives, its agent is alive and keeps the name."""
         self._relay.end_poll(name)
         polls = self._polls.get(name)
         await asyncio.sleep(_LIVENESS_CHECK_SECONDS)
         if self._polls.get(name) != polls:
             raise rival_error(name)
 
-    def _served(self, leader: Leader, request: GetOrders, caller: Caller) -> Node:
+    def _node_for(self, leader: Leader, request: GetOrders, caller: Caller) -> Node:
         node = served_node(leader.cluster, caller, request.node, request.instance)
         if self._sessions.setdefault(node.name, request.session) != request.session:
             raise rival_error(node.name)
@@ -85,8 +87,8 @@ class AgentHandlers:
 
     async def _orders(self, request: GetOrders, caller: Caller) -> Orders:
         server = self._server
-        leader = self._leading()
-        node = self._served(leader, request, caller)
+        leader = self._require_leader()
+        node = self._node_for(leader, request, caller)
         leader.engine.volatile.heard[node.timer] = server.runtime.now()
         leader.engine.volatile.agent_versions[node.name] = caller.version
         if node.description.version != caller.version and leader.cluster.format_level > 1:
@@ -99,7 +101,7 @@ class AgentHandlers:
             lambda: node.name if node.changed <= request.after and not self._relay.is_due(node.name) else None,
         )
         cluster = leader.cluster
-        node = self._served(leader, request, caller)
+        node = self._node_for(leader, request, caller)
         page = self._page(leader, node, request) if node.changed > request.after else None
         relayed = self._relay.take(node.name)
         busy_nodes = min(len(self._polls), len(cluster.containers))
@@ -129,7 +131,7 @@ class AgentHandlers:
             return build()
 
     def _fail_unreadable_launches(self, leader: Leader, node: Node) -> None:
-        """One environment that cannot be unsealed must not keep a node from its other orders."""
+        """Fail each launch whose environment cannot be decrypted, so that the node still gets its other orders."""
         cluster = leader.cluster
         for container in launching(cluster, node):
             try:

@@ -1,4 +1,4 @@
-"""Sends stored files a piece at a time, in memory that grows with neither their size nor the number of callers."""
+"""Streams stored files to callers, in memory that grows with neither the files' size nor the number of callers."""
 
 import asyncio
 from collections import deque
@@ -15,10 +15,10 @@ from clew.adapters.server.time_slicing import KeyedSemaphore
 from clew.core.access.caller import Caller, Role
 from clew.core.errors import DamagedLogError, NotFoundError
 
-AT_ONCE = 128
-AT_ONCE_FOR_EACH = 8
-"""For each agent, and for each user together with their masters."""
-# Commits use the same pool of threads, so files take only a few.
+MAX_DOWNLOADS = 128
+MAX_DOWNLOADS_PER_CALLER = 8
+"""Each agent is one caller. So is each user, together with their masters."""
+# Commits use the same thread pool, so downloads take only a few of its threads.
 _OPENING_THREADS = _READING_THREADS = 2
 
 
@@ -27,8 +27,8 @@ class Download(NamedTuple):
     pieces: AsyncIterator[bytes]
 
 
-class _Shared:
-    """A blob that is opened, and checked, once for all the downloads that overlap."""
+class _SharedBlob:
+    """A blob that concurrent downloads share, so that it is opened and authenticated only once."""
 
     def __init__(self) -> None:
         self.blob: BlobFile | None = None
@@ -38,15 +38,15 @@ class _Shared:
 class Downloads:
     def __init__(self, server: Server, scratch: Path) -> None:
         self._server, self._scratch = server, scratch
-        self._turns, self._slots = KeyedSemaphore(AT_ONCE_FOR_EACH), asyncio.Semaphore(AT_ONCE)
+        self._per_caller, self._slots = KeyedSemaphore(MAX_DOWNLOADS_PER_CALLER), asyncio.Semaphore(MAX_DOWNLOADS)
         self._opening, self._reading = asyncio.Semaphore(_OPENING_THREADS), asyncio.Semaphore(_READING_THREADS)
-        self._shared: dict[str, _Shared] = {}
+        self._shared: dict[str, _SharedBlob] = {}
 
     @asynccontextmanager
     async def open(self, digest: str, caller: Caller) -> AsyncIterator[Download]:
-        """Waits for its turn. A file that is missing or damaged is refused here, before any of it is sent."""
+        """Wait for a free slot, and open the file. A missing or damaged one raises here, before anything is sent."""
         who = caller.role is Role.AGENT, caller.subject if caller.role is Role.AGENT else caller.user
-        async with self._turns.of(who), self._blob(digest) as blob, self._slots:
+        async with self._per_caller.acquire(who), self._blob(digest) as blob, self._slots:
             yield Download(blob.size - SEAL_BYTES, self._read(self._server.keys.unseal_in_pieces(blob, digest)))
 
     async def is_readable(self, digest: str) -> bool:
@@ -58,7 +58,7 @@ class Downloads:
 
     @asynccontextmanager
     async def _blob(self, digest: str) -> AsyncIterator[BlobFile]:
-        shared = self._shared.setdefault(digest, _Shared())
+        shared = self._shared.setdefault(digest, _SharedBlob())
         shared.users += 1
         try:
             async with shared.opening:
@@ -76,7 +76,7 @@ class Downloads:
     def _open_checked(self, digest: str) -> BlobFile:
         blob = self._server.log.blobs.open(digest, self._scratch)
         if blob is None:
-            raise NotFoundError(f"The file {digest} is not stored, or no longer.")
+            raise NotFoundError(f"The file {digest} is not stored. It may have been deleted as unused.")
         try:
             deque(self._server.keys.unseal_in_pieces(blob, digest), maxlen=0)
         except BaseException:

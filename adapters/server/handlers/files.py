@@ -1,4 +1,8 @@
-"""Shipped files and checkpoints: sealed blobs beside the log, kept while live work needs them."""
+"""Stores shipped files and checkpoints as encrypted blobs beside the log, and deletes those that nothing needs.
+
+A client uploads a file, gets its digest, and names that in a submission, launch or checkpoint. The file is kept while
+live work refers to it, and otherwise for an hour, or less if its owner's quota or the disk runs short.
+"""
 
 import asyncio
 import logging
@@ -32,11 +36,11 @@ log = logging.getLogger(__name__)
 
 KEEP_UNUSED = HOUR
 KEEP_AFTER_TAKEOVER = MINUTE
-"""Even when space is short. A new leader cannot tell which files have just been uploaded for a submission."""
+"""A new leader keeps every file this long, even when space is short: any of them may have just been uploaded."""
 MIN_CHARGE_BYTES = 2**16
-"""What the smallest file counts for, so that a quota bounds the number of files too."""
+"""The least that a file counts against a quota, so that the quota bounds the number of files too."""
 UPLOADS_AT_ONCE = 4
-"""For each user."""
+"""The most concurrent uploads for each user."""
 _SWEEP_EVERY = 30.0
 _WRITING_THREADS = 2
 _OWNER_DIGITS = 12
@@ -45,7 +49,7 @@ _DIGEST = re.compile("[0-9a-f]{44}")
 
 
 class ReceiveFile(Request[str], frozen=True):
-    """`PutFile`, with a body that is still arriving."""
+    """The streaming form of `PutFile`: its body is still arriving."""
 
     pieces: AsyncIterable[bytes]
     expected_size: int = 0
@@ -53,38 +57,39 @@ class ReceiveFile(Request[str], frozen=True):
 
 
 class OpenFile(Request[AbstractAsyncContextManager[Download]], frozen=True):
-    """`GetFile`, with a reply that is read in pieces."""
+    """The streaming form of `GetFile`: its reply is read in pieces."""
 
     digest: str
     roles = GetFile.roles
 
 
-class _Stored(Struct):
-    """Neither time applies while live work needs the file."""
+class _StoredFile(Struct):
+    """The bookkeeping for one file. It is never deleted while live work needs it, whatever its times say."""
 
     charge: int
+    """The bytes that it counts against its owner's quota."""
     expires: int
     evictable_from: int
-    """When it may be deleted early, to make room."""
-    is_checked: bool
-    """One from an earlier term may be damaged, or sealed under a key that has since been removed."""
+    """The time from which it may be deleted before it expires, to free space."""
+    is_verified: bool
+    """False for a file from an earlier term, which may be damaged, or encrypted with a key that has been removed."""
     unclaimed: int
-    """How many of its uploads have yet to be followed by their submission, launch or checkpoint."""
+    """How many uploads of it have not yet been followed by their submission, launch or checkpoint."""
 
 
 class FileStore:
-    """A digest begins with a mark of its owner, so one that is read from the log is of no use to anyone else."""
+    """Each digest starts with a prefix that identifies its owner, so other users cannot use one that they see."""
 
     def __init__(self, service: Service) -> None:
         self._service, self._server = service, service.server
         self._scratch = Home(self._server.settings.home).path
         self._downloads = Downloads(self._server, self._scratch)
-        self._term: Leader | None = None
-        self._stored: dict[str, _Stored] = {}
+        self._loaded_in_term: Leader | None = None
+        self._stored: dict[str, _StoredFile] = {}
         self._charges: Counter[str] = Counter()
-        """By the owner's mark."""
-        self._doomed: set[str] = set()
-        """What the sweep under way will delete, unless it is required meanwhile."""
+        """The bytes charged to each owner, by prefix."""
+        self._to_delete: set[str] = set()
+        """The files that the running sweep will delete, unless `require` claims them first."""
         self._writing = asyncio.Lock()
         self._uploads, self._spooling = KeyedSemaphore(UPLOADS_AT_ONCE), asyncio.Semaphore(_WRITING_THREADS)
         service.handle(ReceiveFile, self._receive)
@@ -92,25 +97,25 @@ class FileStore:
         service.handle(SaveCheckpoint, self._save_checkpoint)
 
     async def load(self) -> None:
-        """Learn what is stored. `require` needs this first."""
+        """List the stored files, once in each term. Call this before `require`."""
         leader = self._server.require_leader()
-        if self._term is not leader:
+        if self._loaded_in_term is not leader:
             sizes = await self._server.runtime.run_blocking(self._server.log.blobs.sizes)
-            if self._term is not leader:
-                self._term, self._stored, self._charges = leader, {}, Counter()
+            if self._loaded_in_term is not leader:
+                self._loaded_in_term, self._stored, self._charges = leader, {}, Counter()
                 for digest, size in sizes.items():
-                    self._keep(digest, size - SEAL_BYTES, is_new=False)
+                    self._track(digest, size - SEAL_BYTES, is_new=False)
 
     def require(self, digests: Iterable[str], caller: Caller) -> None:
-        """For work that is about to use them. Once every upload of a file is claimed, only live work keeps it."""
+        """Claim the caller's files for new work, or raise. Once all its uploads are claimed, a file is evictable."""
         for digest in digests:
-            if digest not in self._stored or not digest.startswith(self._mark(caller.user)):
-                raise InvalidRequestError(f"{caller.user} has stored no file with the digest {digest[:80]}. Send it.")
+            if digest not in self._stored or not digest.startswith(self._owner_prefix(caller.user)):
+                raise InvalidRequestError(f"{caller.user} has stored no file with the digest {digest[:80]}. Upload it.")
             file = self._stored[digest]
             file.unclaimed = max(file.unclaimed - 1, 0)
             if not file.unclaimed:
                 file.evictable_from = 0
-            self._doomed.discard(digest)
+            self._to_delete.discard(digest)
 
     async def sweep_periodically(self) -> None:
         while True:
@@ -127,42 +132,44 @@ class FileStore:
             await self._delete_unused(evict=None if not self._stored or await self._has_room(0) else _EVERYONE)
 
     async def _delete_unused(self, evict: str | None) -> None:
-        """Those that have expired, and the evictable ones whose digests begin with `evict`."""
+        """Delete the unused files that have expired, and the evictable ones whose digests start with `evict`."""
         leader, runtime = self._server.require_leader(), self._server.runtime
         now = runtime.now()
-        self._doomed = doomed = {
+        self._to_delete = to_delete = {
             digest
             for digest, file in self._stored.items()
             if file.expires <= now or (evict is not None and file.evictable_from <= now and digest.startswith(evict))
         }
-        if not doomed:
+        if not to_delete:
             return
         apps = leader.cluster.applications.values()
         used = scanned(lambda batch: {digest for app in batch for digest in _digests(app)}, apps)
-        doomed.difference_update(await self._service.slicer.run(used, CLEW.user))
-        if self._server.leader is not leader or self._term is not leader:
+        to_delete.difference_update(await self._service.slicer.run(used, CLEW.user))
+        if self._server.leader is not leader or self._loaded_in_term is not leader:
             return
-        self._doomed = set()
-        for digest in doomed:
+        self._to_delete = set()
+        for digest in to_delete:
             self._charges[digest[:_OWNER_DIGITS]] -= self._stored.pop(digest).charge
         try:
             await leader.wait_until_durable()
-            for digest in doomed:
+            for digest in to_delete:
                 await runtime.run_blocking(partial(self._server.log.blobs.delete, digest))
         except ClewError:
-            self._term = None  # What is still stored must be listed again.
+            self._loaded_in_term = None  # Some files were not deleted, so `load` must list them again.
             raise
 
-    def _mark(self, user: str) -> str:
+    def _owner_prefix(self, user: str) -> str:
         return self._server.keys.digest("owner", user.encode())[:_OWNER_DIGITS]
 
-    def _keep(self, digest: str, size: int, *, is_new: bool) -> None:
+    def _track(self, digest: str, size: int, *, is_new: bool) -> None:
         now, charge = self._server.runtime.now(), max(size, MIN_CHARGE_BYTES)
         earlier = self._stored.get(digest)
         self._charges[digest[:_OWNER_DIGITS]] += charge - (earlier.charge if earlier else 0)
         at_least = KEEP_UNUSED if is_new else KEEP_AFTER_TAKEOVER
         unclaimed = 1 + (earlier.unclaimed if earlier and now < earlier.evictable_from else 0)
-        self._stored[digest] = _Stored(charge, now + KEEP_UNUSED, now + at_least, is_new, unclaimed if is_new else 0)
+        self._stored[digest] = _StoredFile(
+            charge, now + KEEP_UNUSED, now + at_least, is_new, unclaimed if is_new else 0
+        )
 
     async def _has_room(self, size: int) -> bool:
         blobs = self._server.log.blobs
@@ -171,8 +178,8 @@ class FileStore:
     async def _receive(self, request: ReceiveFile, caller: Caller) -> str:
         await self.load()
         keys, blocking = self._server.keys, self._server.runtime.run_blocking
-        async with self._uploads.of(caller.user):
-            # The spool and the blob may be on one disk.
+        async with self._uploads.acquire(caller.user):
+            # Twice the size, since the spool and the blob may be on one disk.
             if not await self._has_room(2 * request.expected_size):
                 async with self._writing:
                     await self._delete_unused(evict=_EVERYONE)
@@ -180,7 +187,7 @@ class FileStore:
                 async for piece in request.pieces:
                     async with self._spooling:
                         await blocking(partial(spool.write, piece))
-                digest = self._mark(caller.user) + keys.digest_of_hash(caller.user, spool.sha256.digest())
+                digest = self._owner_prefix(caller.user) + keys.digest_of_hash(caller.user, spool.sha256.digest())
                 async with self._writing:
                     await self._store(digest, spool, caller)
         return digest
@@ -190,21 +197,21 @@ class FileStore:
         server, earlier = self._server, self._stored.get(digest)
         if earlier is None:
             await self._require_quota(caller, spool.size)
-        if earlier is None or not (earlier.is_checked or await self._downloads.is_readable(digest)):
+        if earlier is None or not (earlier.is_verified or await self._downloads.is_readable(digest)):
             sealed = server.keys.seal_in_pieces(spool.pieces(), digest)
             await server.runtime.run_blocking(partial(server.log.blobs.put, digest, sealed, spool.size + SEAL_BYTES))
-        self._keep(digest, spool.size, is_new=True)
+        self._track(digest, spool.size, is_new=True)
 
     async def _require_quota(self, caller: Caller, size: int) -> None:
         user, quota_mb = caller.user, effective_limit(caller, self._server.settings.upload_quota)
-        mark = self._mark(user)
-        most = (quota_mb << 20) - max(size, MIN_CHARGE_BYTES)
-        if 0 <= most < self._charges[mark]:
-            await self._delete_unused(evict=mark)
-        if self._charges[mark] > most:
+        prefix = self._owner_prefix(user)
+        max_before = (quota_mb << 20) - max(size, MIN_CHARGE_BYTES)
+        if 0 <= max_before < self._charges[prefix]:
+            await self._delete_unused(evict=prefix)
+        if self._charges[prefix] > max_before:
             raise ConflictError(
                 f"A file of {size:,} bytes would take {user} past the upload quota of {format_size(quota_mb)}, of "
-                f"which {self._charges[mark]:,} bytes are in use. Wait for applications that ship files to end, "
+                f"which {self._charges[prefix]:,} bytes are in use. Wait for applications that ship files to end, "
                 "or ask an administrator to raise --upload-quota."
             )
 
@@ -213,7 +220,7 @@ class FileStore:
         if not _DIGEST.fullmatch(digest):
             raise InvalidRequestError(f"{digest[:80]!r} is not a file's digest.")
         cluster = self._server.require_leader().cluster
-        if caller.role is Role.USER and (caller.admin or digest.startswith(self._mark(caller.user))):
+        if caller.role is Role.USER and (caller.admin or digest.startswith(self._owner_prefix(caller.user))):
             allowed = True
         else:
             node = cluster.nodes.get(caller.subject) if caller.role is Role.AGENT else None
@@ -228,7 +235,7 @@ class FileStore:
         await self.load()
         self.require([request.digest], caller)
         self._service.execute(request, caller)
-        # From now on it is kept only while it is the newest.
+        # A checkpoint is kept only while it is the application's newest.
         file = self._stored[request.digest]
         file.expires = file.evictable_from
 

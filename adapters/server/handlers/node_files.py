@@ -1,4 +1,4 @@
-"""Containers' output and files stay on their nodes. The leader reads and removes them there, through the agents."""
+"""Reads and deletes containers' output and files. They stay on their nodes, so the leader asks the agents."""
 
 import asyncio
 
@@ -19,10 +19,10 @@ from clew.core.values import limits
 from clew.core.values.units import FOREVER, SECOND, plural
 
 SHARED_READ_BYTES = 8 * 2**20
-"""A read passes through the leader's memory, so each gets at most this divided by the number that are open."""
+"""Reads pass through the leader's memory, so all the open ones share this budget."""
 MIN_READ_BYTES = 2**15
 CLEANINGS_AT_ONCE = 200
-"""Nodes, for one application. Asking thousands in one step would hold the deciding thread."""
+"""How many of an application's nodes are cleaned concurrently. Asking thousands would block the deciding thread."""
 _ANSWER_TIMEOUT = 5 * SECOND
 _STOP_TIMEOUT = 10 * SECOND
 _CLEAN_TIMEOUT = 20 * SECOND
@@ -89,13 +89,13 @@ class NodeFileHandlers:
             leader.record([CleaningOrdered(app.id)], caller.actor)
         digests = tuple(file.digest for file in app.spec.launch.files)
         results = dict.fromkeys(sorted(app.nodes), ReadResult())
-        unasked = iter(results)
+        remaining = iter(results)
 
-        async def clean_in_turn() -> None:
-            for node in unasked:
+        async def clean_remaining() -> None:
+            for node in remaining:
                 results[node] = await self._clean_node(node, app.id, digests)
 
-        await asyncio.gather(*(clean_in_turn() for _ in range(min(len(results), CLEANINGS_AT_ONCE))))
+        await asyncio.gather(*(clean_remaining() for _ in range(min(len(results), CLEANINGS_AT_ONCE))))
         return CleanReport(
             application_id=app.id,
             freed_bytes=sum(result.freed_bytes for result in results.values()),
@@ -114,4 +114,4 @@ class NodeFileHandlers:
             return ReadResult(error=f"Its agent is Clew {FIRST_VERSION}, which cannot do this. Upgrade the agent.")
         order = CleanOrder(read_id=self._server.runtime.random(8).hex(), application_id=application_id, digests=digests)
         result = await self._relay.ask(name, order, _CLEAN_TIMEOUT)
-        return result or ReadResult(error="Its agent did not answer in time, and may still be at work. Try again.")
+        return result or ReadResult(error="Its agent did not answer in time, and may still be deleting. Try again.")

@@ -1,4 +1,4 @@
-"""Adds to the cluster's status what only the answering server knows."""
+"""Adds the answering server's clock offset to the cluster's status."""
 
 from msgspec.structs import replace
 

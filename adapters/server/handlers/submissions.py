@@ -1,10 +1,10 @@
-"""What applications and their masters need from the server itself: ids, sealed environments, and a node's answer."""
+"""Handles submissions and masters' calls: it issues ids, encrypts environments and applies admission control."""
 
 from msgspec import json
 from msgspec.structs import replace
 
 from clew.adapters.api_contract.requests import LaunchWorker, NewApplicationId, NewReservationId, Submit
-from clew.adapters.server.handlers.admission import require_room
+from clew.adapters.server.handlers.admission import require_within_limits
 from clew.adapters.server.handlers.files import FileStore
 from clew.adapters.server.service import Service
 from clew.core.access.caller import Caller
@@ -39,7 +39,7 @@ class SubmissionHandlers:
         service.handle(ResizeContainer, self._resize)
 
     def command_for(self, request: Submit, caller: Caller) -> SubmitApplication:
-        """A submission as the core takes it. If it ships files, `FileStore.load` must have been called in this term."""
+        """Turn a submission into the core's command. If it ships files, call `FileStore.load` in this term first."""
         leader, keys = self._server.require_leader(), self._server.keys
         require_env(request.env)
         if request.application_id is None:
@@ -63,9 +63,9 @@ class SubmissionHandlers:
         )
         try:
             self._files.require((file.digest for file in request.spec.launch.files), caller)
-            self._require_room(caller, Load(applications=1, size=submission_size(request.spec, sealed)))
+            self._require_within_limits(caller, Load(applications=1, size=submission_size(request.spec, sealed)))
         except ClewError:
-            # A retry needs neither its files nor room.
+            # A retry of an accepted submission succeeds even if its files are gone or the backlog is full.
             if not command.earlier(leader.cluster, caller):
                 raise
         return command
@@ -95,33 +95,33 @@ class SubmissionHandlers:
                 self._files.require((file.digest for file in request.launch.files), caller)
         sealed = self._server.keys.seal(json.encode(request.env), container_id) if request.env else b""
         if self._server.require_leader().cluster.container(container_id).phase is GRANTED:
-            self._require_room(caller, Load(size=launch_size(request.launch, sealed)))
+            self._require_within_limits(caller, Load(size=launch_size(request.launch, sealed)))
         self._service.execute(LaunchContainer(container_id, request.launch, sealed), caller)
 
     async def _place_asks(self, request: PlaceAsks, caller: Caller) -> None:
-        """Each release is an event, so many are checked first, and then decided in batches."""
+        """Each release is an event, so a long list of them is validated first, and then decided in batches."""
         service, release = self._service, request.release
         if len(release) > STOPS_AT_ONCE:
             view = service.view(caller)
-            release = await service.in_steps(_yet_to_stop(view, release), view)
+            release = await service.run_in_slices(_not_yet_released(view, release), view)
         app = self._server.require_leader().cluster.applications.get(caller.application_id or "")
         replaced = (app.asks[each.key] for each in request.asks if app and each.key in app.asks)
         growth = sum(ask_size(each.demand) for each in request.asks) - sum(ask_size(each.demand) for each in replaced)
-        self._require_room(caller, Load(size=growth))
+        self._require_within_limits(caller, Load(size=growth))
         service.execute(replace(request, release=release[:STOPS_AT_ONCE]), caller)
         for start in range(STOPS_AT_ONCE, len(release), STOPS_AT_ONCE):
             await self._server.require_leader().wait_until_durable()
             service.execute(PlaceAsks(release=release[start : start + STOPS_AT_ONCE]), caller)
 
-    def _require_room(self, caller: Caller, more: Load) -> None:
-        require_room(self._server.require_leader().cluster.backlog, self._server.settings, caller, more)
+    def _require_within_limits(self, caller: Caller, added: Load) -> None:
+        require_within_limits(self._server.require_leader().cluster.backlog, self._server.settings, caller, added)
 
     async def _progress(self, request: ReportProgress, caller: Caller) -> None:
         self._service.execute(request, caller)
         self._server.require_leader().engine.volatile.progress[caller.subject] = request.fraction
 
     async def _resize(self, request: ResizeContainer, caller: Caller) -> ContainerReport:
-        """The reply waits a little for the node, which alone can say whether a decrease is safe."""
+        """The reply waits briefly for the node, since only its agent can say whether a decrease is safe."""
         if self._service.execute(request, caller).resizing_to:
             leader = self._server.require_leader()
             container = leader.cluster.container(request.container_id)
@@ -135,8 +135,8 @@ class SubmissionHandlers:
         return request.reply(self._service.view(caller))
 
 
-def _yet_to_stop(view: QueryContext, container_ids: tuple[str, ...]) -> Steps[tuple[str, ...]]:
-    """Raises the refusal of any that the caller may not release."""
+def _not_yet_released(view: QueryContext, container_ids: tuple[str, ...]) -> Steps[tuple[str, ...]]:
+    """The containers that a release would still change. Raises if the caller may not release one of them."""
     found = []
     for each in container_ids:
         if next(ReleaseContainer(each).decide(view.cluster, view.caller, view.now), None):

@@ -1,4 +1,4 @@
-"""Handing out tokens. The core decides who may have one, and only the server can sign it."""
+"""Handles requests for tokens. The core decides who may have one, and the server signs it."""
 
 from clew.adapters.api_contract.history import ListEvents
 from clew.adapters.api_contract.requests import CreateDelegationToken, CreateToken, GetMasterToken, IssuedToken
@@ -35,7 +35,7 @@ class TokenHandlers:
         return self._issue(IssueDelegationToken(self._id_for(request.request_id, caller), request.renewer), caller)
 
     async def _cancel(self, request: CancelToken, caller: Caller) -> None:
-        """A repeat succeeds. A mistyped id must not, since the token that was meant would stay valid."""
+        """Cancelling a token twice succeeds. An unknown id fails, or a typo would leave the intended token valid."""
         if request.token_id not in self._server.require_leader().cluster.tokens and not await self._was_issued(
             request.token_id
         ):
@@ -43,7 +43,7 @@ class TokenHandlers:
         self._service.execute(request, caller)
 
     async def _was_issued(self, token_id: str) -> bool:
-        """Tokens that have ended are only in the log."""
+        """Search the log, since the state forgets tokens that have expired or been cancelled."""
         await self._server.require_leader().wait_until_durable()
         search = ListEvents(types=(TokenIssued.__name__,), subject=token_id, limit=1)
         return bool((await self._service.call(search, CLEW)).events)
@@ -56,10 +56,10 @@ class TokenHandlers:
         return token_for(self._server.keys, cluster.id, app.attempt.id)
 
     def _id_for(self, request_id: str | None, caller: Caller) -> str:
-        """The id of the valid token that this request has already made, or else a new id.
+        """The id of the valid token that this request has already created, or else a new id.
 
-        The first half of an id follows from the request id, so any later leader can find it. The second half is
-        random, so that repeating a request cannot bring back the secret of a token that was cancelled.
+        The first half of an id is derived from the request id, so a later leader can find it. The second half is
+        random, so repeating a request cannot recreate a token that was cancelled.
         """
         server = self._server
         unique = server.runtime.random(8).hex()

@@ -1,4 +1,4 @@
-"""Before the format level is raised, the leader checks the versions of the servers and agents that call it."""
+"""Handles `clew upgrade`: checks the versions of the other servers and the agents before the format level is raised."""
 
 import asyncio
 
@@ -21,7 +21,7 @@ class UpgradeHandlers:
         service.handle(RaiseFormatLevel, self._raise_level)
 
     async def _plan(self, request: GetUpgradePlan, caller: Caller) -> UpgradePlan:
-        leader = await self._informed_leader(caller)
+        leader = await self._leader_after_probes(caller)
         heard = leader.engine.volatile.agent_versions
         nodes = (node for node in leader.cluster.nodes.values() if node.state in PRESENT)
         agents = {node.name: heard.get(node.name, node.description.version) for node in nodes}
@@ -34,7 +34,7 @@ class UpgradeHandlers:
         )
 
     async def _raise_level(self, request: RaiseFormatLevel, caller: Caller) -> int:
-        leader, level = await self._informed_leader(caller), request.target
+        leader, level = await self._leader_after_probes(caller), request.target
         if leader.cluster.format_level < level <= FORMAT_LEVEL and (old := self._old_servers(level)):
             servers = ", ".join(f"{url} runs {version}" for url, version in old.items())
             raise UpgradeRequiredError(
@@ -43,11 +43,13 @@ class UpgradeHandlers:
             )
         return self._service.execute(request, caller)
 
-    async def _informed_leader(self, caller: Caller) -> Leader:
-        """A new leader first gives every standby the time to introduce itself."""
+    async def _leader_after_probes(self, caller: Caller) -> Leader:
+        """The leader, once it has led for long enough to have been probed by every standby."""
         require_admin(caller, "upgrade the cluster")
         while (
-            left := (leader := self._server.require_leader()).began + TAKEOVER_AFTER - self._server.runtime.elapsed()
+            left := (leader := self._server.require_leader()).started_at
+            + TAKEOVER_AFTER
+            - self._server.runtime.elapsed()
         ) > 0:
             await asyncio.sleep(left)
         return leader

@@ -1,7 +1,7 @@
-"""An upload on its way to the log's blobs.
+"""Buffers an upload on disk until it can be stored as a blob.
 
-A file is sealed under its own digest, which is not known until its last byte has come. So it waits on the disk, in a
-file with no name, encrypted under a key that is only in memory.
+A blob's encryption is bound to its digest, which is unknown until the last byte has arrived. Meanwhile the upload is
+kept in an unlinked temporary file, encrypted with a key that exists only in memory.
 """
 
 import hashlib
@@ -19,7 +19,7 @@ from clew.adapters.log.disk_space import NoSpaceError, require_space
 
 
 class UploadSpool:
-    """With no room on the disk it still hashes, since a file that is already stored needs none. Its calls block."""
+    """Its methods block. On a full disk it keeps hashing, since a file that is already stored needs no space."""
 
     def __init__(self, folder: Path) -> None:
         self.size, self.sha256 = 0, hashlib.sha256()
@@ -40,7 +40,7 @@ class UploadSpool:
                 self.close()
 
     def pieces(self) -> Iterator[bytes]:
-        """Raises if the file could not be kept."""
+        """The upload's content. Raises if there was no space to buffer it."""
         if self._failure:
             raise self._failure
         if self._file is None:

@@ -17,9 +17,9 @@ def test_only_a_quick_snapshot_is_taken_while_the_server_runs(world, recording, 
     cache_writer = CacheWriter(recording.caches, replica, runtime, snapshot_every=10)
     replica.feed(world.log)
 
-    capture = cache_writer.capture()
+    write = cache_writer.prepare()
 
-    assert (capture is not None) == taken
+    assert (write is not None) == taken
     assert taken or next(readings) < 20, "it stops at once, and does not merely discard the result"
-    assert cache_writer.capture(final=True).snapshot
+    assert cache_writer.prepare(final=True).snapshot
     recording.caches.close()

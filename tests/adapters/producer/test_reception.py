@@ -10,7 +10,7 @@ from clew.adapters.log.interface import TopicRange
 from clew.adapters.log.kafka import topics
 from clew.adapters.log.kafka.cursor import Cursor
 from clew.adapters.producer.requests import KillRequest, MoveRequest, encode
-from clew.adapters.server.request_consumer import opening
+from clew.adapters.server.request_consumer import topic_opened_event
 from clew.core.applications.events import ApplicationAccepted
 from clew.core.events.leadership import ClusterCreated
 from clew.core.request_topic.events import RequestTopicOpened
@@ -217,12 +217,15 @@ def test_requests_from_before_a_restore_are_not_obeyed_after_it():
     cluster = Cluster()
     for event in ClusterCreated("old", 1, Origin.LIVE), RequestTopicOpened("requests", "id", 5, None):
         cluster.apply(event, 0)
-    assert opening(cluster, TopicRange("requests", "id", 0, 9)) is None
-    assert "it was read to offset 5, and ends at 3" in opening(cluster, TopicRange("requests", "id", 0, 3)).problem
+    assert topic_opened_event(cluster, TopicRange("requests", "id", 0, 9)) is None
+    assert (
+        "it was read to offset 5, and ends at 3"
+        in topic_opened_event(cluster, TopicRange("requests", "id", 0, 3)).problem
+    )
 
     cluster.apply(ClusterCreated("new", 1, Origin.LIVE), 0)
 
-    assert opening(cluster, TopicRange("requests", "id", 0, 9)).offset == 9
+    assert topic_opened_event(cluster, TopicRange("requests", "id", 0, 9)).offset == 9
 
 
 def test_requests_that_were_deleted_unread_are_reported(start, topic):

@@ -34,8 +34,8 @@ def test_one_user_can_have_only_their_part_of_the_live_applications(cluster):
     (anns, to_ann), (bos, _), (cys, to_cy) = map(submit_until_refused, (ann, bo, cy))
 
     assert (len(anns), len(bos), len(cys)) == (10, 10, 0)
-    assert "ann has one user's limit of 10 live applications" in to_ann
-    assert "The cluster has its limit of 20 live applications" in to_cy
+    assert "ann has reached the per-user limit of 10 live applications" in to_ann
+    assert "The cluster has reached its limit of 20 live applications" in to_cy
     assert ann.submit_application(Submission(command=["true"], request_id="0")) == anns[0]
     ann.kill_application(anns[0])
     assert cy.submit_application(Submission(command=["true"]))
@@ -46,7 +46,7 @@ def test_large_submissions_are_bounded_in_bytes_and_the_bound_outlasts_a_restart
     env = LARGE | {"MORE": "x" * 25_000}
 
     accepted, refusal = submit_until_refused(ann, env=env)
-    assert len(accepted) == 8 and "ann has one user's limit of 1 MiB" in refusal
+    assert len(accepted) == 8 and "ann has reached the per-user limit of 1 MiB" in refusal
     cluster.servers[0].stop()
     cluster.servers[0].start()
 

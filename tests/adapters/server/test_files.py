@@ -122,9 +122,9 @@ def test_one_users_stalled_downloads_hold_up_only_their_own(tmp_path):
     async def story(parts, runtime):
         anns, bobs = await upload(parts, b"ann's"), await upload(parts, b"bob's", BOB)
         async with AsyncExitStack() as stalled:
-            for _ in range(downloads.AT_ONCE_FOR_EACH):
+            for _ in range(downloads.MAX_DOWNLOADS_PER_CALLER):
                 await stalled.enter_async_context(await parts.service.call(OpenFile(anns), ANN))
-            waiting = [asyncio.create_task(download(parts, anns)) for _ in range(downloads.AT_ONCE)]
+            waiting = [asyncio.create_task(download(parts, anns)) for _ in range(downloads.MAX_DOWNLOADS)]
 
             assert await download(parts, bobs, BOB) == b"bob's"
             assert not any(each.done() for each in waiting)

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from clew.adapters.server.time_slicing import LONG_AT_ONCE, SLICE, TimeSlicer
+from clew.adapters.server.time_slicing import LONG_TASKS_PER_USER, SLICE, TimeSlicer
 
 STEPS_IN_A_SLICE = round(SLICE * 1000)
 
@@ -47,7 +47,7 @@ def test_one_users_many_long_queries_do_not_keep_anothers_waiting():
 
         await shop.start("bob's", 1_000, user="bob")
 
-        assert sum(task.done() for task in anns) <= LONG_AT_ONCE
+        assert sum(task.done() for task in anns) <= LONG_TASKS_PER_USER
         assert await asyncio.gather(*anns) == list(range(10))
 
     asyncio.run(story())
