@@ -7,6 +7,7 @@ from msgspec import Struct
 
 MAGIC = b"HDTS"
 MASTER_KIND = b"YARN_AM_RM_TOKEN"
+DELEGATION_KIND = "RM_DELEGATION_TOKEN"
 LONG_COUNT = 0x90
 """A count above 127 is written as this less the number of its bytes, and then those bytes."""
 
@@ -41,15 +42,15 @@ class Credentials(Struct, frozen=True):
         return _tokens(self.tokens) + _secrets(self.secrets)
 
 
-NONE = Credentials()
+NO_CREDENTIALS = Credentials()
 
 
-def worker_setup(credentials: Credentials = NONE) -> list[str]:
+def worker_setup(credentials: Credentials = NO_CREDENTIALS) -> list[str]:
     """Lines for `launch_of` that write a container's credentials file."""
     return _writing(_printing(credentials.encode()))
 
 
-def master_setup(credentials: Credentials = NONE) -> list[str]:
+def master_setup(credentials: Credentials = NO_CREDENTIALS) -> list[str]:
     """Likewise for a master, whose own token takes the place of any that its submitter had as a master."""
     others = {alias: token for alias, token in credentials.tokens.items() if token.kind != MASTER_KIND}
     return [

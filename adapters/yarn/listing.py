@@ -1,37 +1,45 @@
-"""Listing as a YARN client does: all in one reply, under filters of which Clew's own lack a few."""
+"""Lists applications and containers for YARN's clients, which expect one reply and have no paging.
 
-from collections.abc import AsyncIterator
+Clew's queries are paged, so the pages are fetched and joined here. The filters that YARN has and `ListApplications`
+lacks are applied here too.
+"""
+
+from collections.abc import AsyncIterator, Collection
 from operator import attrgetter
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from clew.adapters.server.service import Service
-from clew.core.access.caller import Caller
+from clew.adapters.yarn.calls import YarnCall
 from clew.core.applications.lifecycle import LIVE_STATES, ApplicationState
 from clew.core.applications.reports import MAX_PAGE, ApplicationReport, ListApplications
 from clew.core.containers.reports import ContainerReport, ListContainers
 from clew.core.values.units import FOREVER
 
-REMEMBERED = 1_000
-"""The finished applications that a ResourceManager keeps. Its clients do not expect to be sent a whole history."""
+MAX_FINISHED = 1_000
+"""How many finished applications a ResourceManager keeps. Its clients do not expect to be sent a whole history."""
 MAX_LISTED = 100_000
 _PAGE = 5_000
 
 
-class Selection(Struct, frozen=True, kw_only=True):
-    wanted: ListApplications = ListApplications()
+class YarnApplicationFilter(Struct, frozen=True, kw_only=True):
+    states: Collection[str] = ()
+    """YARN's state names. Empty means all. NEW_SAVING is one that no Clew application is ever in."""
+    query: ListApplications = ListApplications()
+    """The other filters that Clew's query has too."""
     name: str | None = None
+    """Must match exactly."""
     started: tuple[int, int] = (0, FOREVER)
+    """The earliest and latest start time, both inclusive."""
     finished: tuple[int, int] = (0, FOREVER)
-    """Both ends are included. An application that has not ended counts as having finished at 0."""
+    """The earliest and latest finish time, both inclusive. A live application's finish time is 0."""
     limit: int | None = None
 
     @property
-    def most(self) -> int:
+    def max_results(self) -> int:
         return min(self.limit or MAX_LISTED, MAX_LISTED)
 
-    def admits(self, app: ApplicationReport) -> bool:
+    def matches(self, app: ApplicationReport) -> bool:
         return (
             self.name in (None, app.name)
             and self.started[0] <= app.start_time <= self.started[1]
@@ -39,46 +47,48 @@ class Selection(Struct, frozen=True, kw_only=True):
         )
 
 
-async def select(service: Service, caller: Caller, selection: Selection) -> list[ApplicationReport]:
-    """Newest first. With no limit, every live application that matches and the newest of the finished ones."""
-    found = {app.application_id: app async for page in pages(service, caller, selection) for app in page}
-    return sorted(found.values(), key=attrgetter("start_time"), reverse=True)[: selection.most]
+async def find_applications(call: YarnCall, filters: YarnApplicationFilter) -> list[ApplicationReport]:
+    """Newest first. With no limit, this gives every live match and the newest `MAX_FINISHED` finished ones."""
+    found = {app.application_id: app async for page in application_pages(call, filters) for app in page}
+    return sorted(found.values(), key=attrgetter("start_time"), reverse=True)[: filters.max_results]
 
 
-async def pages(service: Service, caller: Caller, selection: Selection) -> AsyncIterator[list[ApplicationReport]]:
-    """An application that ends meanwhile may come twice."""
-    states, limit = frozenset(selection.wanted.states or ApplicationState), selection.most
-    # The live ones go first, so that one which ends meanwhile is not missed.
-    for group, most in (states & LIVE_STATES, limit), (states - LIVE_STATES, limit if selection.limit else REMEMBERED):
+async def application_pages(call: YarnCall, filters: YarnApplicationFilter) -> AsyncIterator[list[ApplicationReport]]:
+    """Live applications come first, so one that finishes during the listing may appear twice but is never missed."""
+    states = frozenset(state for state in ApplicationState if not filters.states or state in filters.states)
+    max_finished = filters.max_results if filters.limit else MAX_FINISHED
+    for group, limit in (states & LIVE_STATES, filters.max_results), (states - LIVE_STATES, max_finished):
         if group:
-            async for page in _newest(service, caller, selection, group, most):
+            async for page in _newest_pages(call, filters, group, limit):
                 yield page
 
 
-async def _newest(
-    service: Service, caller: Caller, selection: Selection, states: frozenset[ApplicationState], most: int
+async def _newest_pages(
+    call: YarnCall, filters: YarnApplicationFilter, states: frozenset[ApplicationState], limit: int
 ) -> AsyncIterator[list[ApplicationReport]]:
+    # The query's search and time range only narrow the candidates. `matches` applies YARN's exact rules.
     query = replace(
-        selection.wanted,
+        filters.query,
         states=tuple(states),
-        search=selection.name,
-        since=min(max(selection.started[0], selection.finished[0]), FOREVER) or None,
-        until=min(selection.started[1], FOREVER if states <= LIVE_STATES else selection.finished[1], FOREVER),
-        limit=min(most, _PAGE),
+        search=filters.name,
+        since=min(max(filters.started[0], filters.finished[0]), FOREVER) or None,
+        until=min(filters.started[1], FOREVER if states <= LIVE_STATES else filters.finished[1], FOREVER),
+        limit=min(limit, _PAGE),
     )
     while True:
-        page = await service.call(query, caller)
-        yield (admitted := list(filter(selection.admits, page))[:most])
-        most -= len(admitted)
-        if not most or len(page) < query.limit or page[-1].start_time < selection.started[0]:
+        page = await call.send(query)
+        yield (matching := list(filter(filters.matches, page))[:limit])
+        limit -= len(matching)
+        if not limit or len(page) < query.limit or page[-1].start_time < filters.started[0]:
             return
         query = replace(query, before=page[-1].application_id, limit=_PAGE)
 
 
-async def containers(service: Service, caller: Caller, attempt_id: str) -> list[ContainerReport]:
+async def all_containers(call: YarnCall, attempt_id: str) -> list[ContainerReport]:
+    """Every container of the attempt, live or finished."""
     found: list[ContainerReport] = []
     while True:
         query = ListContainers(attempt_id, skip=len(found), limit=MAX_PAGE)
-        found += (page := await service.call(query, caller))
+        found += (page := await call.send(query))
         if len(page) < query.limit:
             return found

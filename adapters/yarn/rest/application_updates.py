@@ -1,18 +1,16 @@
 """An application's state, queue, priority and lifetime, each of which can be read and set."""
 
-from contextlib import suppress
-from datetime import datetime
-
 from msgspec import Struct
 
-from clew.adapters.yarn.rest.applications import LIFETIME, lifetime, named
-from clew.adapters.yarn.rest.calls import Exchange, one_of
+from clew.adapters.yarn.application_updates import update_lifetime, update_priority
+from clew.adapters.yarn.lifetimes import lifetime_of
+from clew.adapters.yarn.rest.applications import LIFETIME, application_in_path, timeout_json
+from clew.adapters.yarn.rest.calls import RestCall, one_of
 from clew.adapters.yarn.rest.error_responses import as_bad_request, as_text
 from clew.adapters.yarn.rest.json_types import Json
-from clew.core.applications.commands import KillApplication, MoveApplication, SetDeadline, SetPriority
+from clew.core.applications.commands import KillApplication, MoveApplication
 from clew.core.applications.lifecycle import ApplicationState
-from clew.core.errors import ConflictError, InvalidRequestError, QueueNotFoundError
-from clew.core.values.units import SECOND
+from clew.core.errors import InvalidRequestError, QueueNotFoundError
 
 
 class _State(Struct):
@@ -33,67 +31,61 @@ class _Timeout(Struct, rename="camel"):
     expiry_time: str
 
 
-async def get_state(exchange: Exchange) -> Json:
-    return {"state": (await named(exchange)).state}
+async def get_state(call: RestCall) -> Json:
+    return {"state": (await application_in_path(call)).state}
 
 
-async def set_state(exchange: Exchange) -> Json:
+async def set_state(call: RestCall) -> Json:
     """A kill is complete once it is logged, so there is never a 202."""
-    wanted = await exchange.body(_State, "appstate")
+    wanted = await call.body(_State, "appstate")
     if wanted.state == ApplicationState.KILLED:
         with as_text():
-            await exchange.call(KillApplication(exchange.path["application_id"], wanted.diagnostics))
-    elif wanted.state != (await named(exchange)).state:
+            await call.send(KillApplication(call.path["application_id"], wanted.diagnostics))
+    elif wanted.state != (await application_in_path(call)).state:
         raise InvalidRequestError("The only state that an application can be put in is KILLED.")
-    return await get_state(exchange)
+    return await get_state(call)
 
 
-async def get_queue(exchange: Exchange) -> Json:
-    return {"queue": (await named(exchange)).queue}
+async def get_queue(call: RestCall) -> Json:
+    return {"queue": (await application_in_path(call)).queue}
 
 
-async def set_queue(exchange: Exchange) -> Json:
-    wanted = await exchange.body(_Queue, "appqueue")
+async def set_queue(call: RestCall) -> Json:
+    wanted = await call.body(_Queue, "appqueue")
     with as_text(), as_bad_request(QueueNotFoundError):
-        await exchange.call(MoveApplication(exchange.path["application_id"], wanted.queue))
-    return await get_queue(exchange)
+        await call.send(MoveApplication(call.path["application_id"], wanted.queue))
+    return await get_queue(call)
 
 
-async def get_priority(exchange: Exchange) -> Json:
-    return {"priority": (await named(exchange)).priority}
+async def get_priority(call: RestCall) -> Json:
+    return {"priority": (await application_in_path(call)).priority}
 
 
-async def set_priority(exchange: Exchange) -> Json:
-    """For an application that has ended, YARN tells the priority that it had."""
-    wanted = await exchange.body(_Priority, "applicationpriority")
-    with as_text(), suppress(ConflictError):
-        await exchange.call(SetPriority(exchange.path["application_id"], wanted.priority))
-    return await get_priority(exchange)
+async def set_priority(call: RestCall) -> Json:
+    wanted = await call.body(_Priority, "applicationpriority")
+    with as_text():
+        return {"priority": await update_priority(call, call.path["application_id"], wanted.priority)}
 
 
-async def list_timeouts(exchange: Exchange) -> Json:
-    return {"timeouts": {"timeout": [lifetime(await named(exchange), exchange.now)]}}
+async def list_timeouts(call: RestCall) -> Json:
+    return {"timeouts": {"timeout": [await _timeout(call)]}}
 
 
-async def get_timeout(exchange: Exchange) -> Json:
-    _require_lifetime(exchange.path["type"])
-    return {"timeout": lifetime(await named(exchange), exchange.now)}
+async def get_timeout(call: RestCall) -> Json:
+    _require_lifetime(call.path["type"])
+    return {"timeout": await _timeout(call)}
 
 
-async def set_timeout(exchange: Exchange) -> Json:
-    wanted = await exchange.body(_Timeout, "timeout")
+async def set_timeout(call: RestCall) -> Json:
+    wanted = await call.body(_Timeout, "timeout")
     _require_lifetime(wanted.type)
     with as_text():
-        await exchange.call(SetDeadline(exchange.path["application_id"], _instant(wanted.expiry_time)))
-    return {"timeout": lifetime(await named(exchange), exchange.now)}
+        return {"timeout": timeout_json(await update_lifetime(call, call.path["application_id"], wanted.expiry_time))}
 
 
 def _require_lifetime(kind: str) -> None:
     one_of(kind, [LIFETIME], "a type of timeout")
 
 
-def _instant(text: str) -> int:
-    with suppress(ValueError):
-        if (time := datetime.fromisoformat(text)).tzinfo:
-            return round(time.timestamp() * SECOND)
-    raise InvalidRequestError(f"{text[:80]!r} is not a time with its zone, such as 2030-01-01T09:00:00.000+0000.")
+async def _timeout(call: RestCall) -> Json:
+    return timeout_json(lifetime_of(await application_in_path(call), call.now))

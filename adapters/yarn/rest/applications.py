@@ -1,15 +1,18 @@
 """Reading applications."""
 
 from collections import Counter
-from datetime import UTC, datetime
 
 from msgspec import Raw, Struct
 
-from clew.adapters.yarn.listing import Selection, pages, select
+from clew.adapters.yarn.application_fields import resource_seconds, yarn_tags
+from clew.adapters.yarn.labels import label_expression
+from clew.adapters.yarn.lifetimes import Lifetime, lifetime_of
+from clew.adapters.yarn.listing import YarnApplicationFilter, application_pages, find_applications
+from clew.adapters.yarn.resources import yarn_name
 from clew.adapters.yarn.rest.attempts import log_link
-from clew.adapters.yarn.rest.calls import Exchange, one_of
+from clew.adapters.yarn.rest.calls import RestCall, one_of
 from clew.adapters.yarn.rest.error_responses import as_bad_request
-from clew.adapters.yarn.rest.json_types import Json, address, by_yarn_name, entries, holding, usages
+from clew.adapters.yarn.rest.json_types import Json, address, entries, key_if_any, usages
 from clew.core.access.caller import PEOPLE_AND_JOBS
 from clew.core.applications.lifecycle import LIVE_STATES, ApplicationState, FinalStatus
 from clew.core.applications.reports import ApplicationReport, GetApplication, GetAttempt, ListApplications
@@ -23,7 +26,6 @@ from clew.core.queues.reports import GetQueue
 from clew.core.resources import MEMORY, VCORES, ZERO
 from clew.core.scheduling.queue_shares import steady_share
 from clew.core.values.steps import Steps, mapped
-from clew.core.values.units import SECOND
 
 LIFETIME = "LIFETIME"
 _STATES = ["NEW_SAVING", *ApplicationState]
@@ -59,89 +61,79 @@ class GetPlacements(LongQuery[list[Placement]], frozen=True):
         )
 
 
-async def named(exchange: Exchange) -> ApplicationReport:
-    return await exchange.call(GetApplication(exchange.path["application_id"]))
+async def application_in_path(call: RestCall) -> ApplicationReport:
+    return await call.send(GetApplication(call.path["application_id"]))
 
 
-async def get_application(exchange: Exchange) -> Json:
-    return {"app": (await _describe(exchange, [await named(exchange)]))[0]}
+async def get_application(call: RestCall) -> Json:
+    return {"app": (await _describe(call, [await application_in_path(call)]))[0]}
 
 
-async def list_applications(exchange: Exchange) -> Json:
-    states, verdicts = _states(exchange, "states", "state"), exchange.words("finalStatus")
-    limit = exchange.number("limit", 1)
+async def list_applications(call: RestCall) -> Json:
+    states, verdicts = _states(call, "states", "state"), call.words("finalStatus")
+    limit = call.number("limit", 1)
     if limit < 1:
         raise InvalidRequestError(f"limit is {limit}. Give a number above 0.")
     with as_bad_request(QueueNotFoundError):
-        queues = [(await exchange.call(GetQueue(name))).name for name in exchange.words("queue")]
-    wanted = ListApplications(
-        states=_own(states),
+        queues = [(await call.send(GetQueue(name))).name for name in call.words("queue")]
+    query = ListApplications(
         final_statuses=tuple(FinalStatus(one_of(word, FinalStatus, "a final status")) for word in verdicts),
-        types=exchange.words("applicationTypes"),
-        tags=exchange.words("applicationTags"),
-        users=exchange.words("user"),
+        types=call.words("applicationTypes"),
+        tags=call.words("applicationTags"),
+        users=call.words("user"),
         queues=tuple(queues),
     )
-    selection = Selection(
-        wanted=wanted,
-        name=exchange.text("name"),
-        started=_span(exchange, "startedTime"),
-        finished=_span(exchange, "finishedTime"),
-        limit=limit if exchange.text("limit") else None,
+    filters = YarnApplicationFilter(
+        states=states,
+        query=query,
+        name=call.text("name"),
+        started=_span(call, "startedTime"),
+        finished=_span(call, "finishedTime"),
+        limit=limit if call.text("limit") else None,
     )
-    apps = await select(exchange.service, exchange.caller, selection) if wanted.states else []
-    return {"apps": holding("app", await _describe(exchange, apps))}
+    apps = await find_applications(call, filters)
+    return {"apps": key_if_any("app", await _describe(call, apps))}
 
 
-async def statistics(exchange: Exchange) -> Json:
-    states, types = _states(exchange, "states"), {word.lower() for word in exchange.words("applicationTypes")}
+async def statistics(call: RestCall) -> Json:
+    states, types = _states(call, "states"), {word.lower() for word in call.words("applicationTypes")}
     if len(types) > 1:
         raise InvalidRequestError("Statistics are for one application type at a time. Ask once for each.")
     counts: Counter[str] = Counter()
     if types:
-        selection = Selection(wanted=ListApplications(states=_own(states), types=tuple(types)))
-        listed = pages(exchange.service, exchange.caller, selection)
-        counts.update({app.application_id: app.state async for page in listed for app in page}.values())
+        pages = application_pages(
+            call, YarnApplicationFilter(states=states, query=ListApplications(types=tuple(types)))
+        )
+        counts.update({app.application_id: app.state async for page in pages for app in page}.values())
     else:
-        counts.update({str(state): n for state, n in (await exchange.call(GetClusterMetrics())).applications.items()})
+        counts.update({str(state): n for state, n in (await call.send(GetClusterMetrics())).applications.items()})
     rows = [{"state": state, "type": next(iter(types), "*"), "count": counts[state]} for state in states]
     return {"appStatInfo": {"statItem": rows}}
 
 
-def lifetime(app: ApplicationReport, now: int) -> Json:
-    if app.deadline is None:
-        return {"type": LIFETIME, "expiryTime": "UNLIMITED", "remainingTimeInSeconds": -1}
-    expiry = datetime.fromtimestamp(app.deadline // SECOND, UTC)
-    return {
-        "type": LIFETIME,
-        "expiryTime": f"{expiry:%Y-%m-%dT%H:%M:%S}.{app.deadline % SECOND:03}+0000",
-        "remainingTimeInSeconds": max(app.deadline - now, 0) // SECOND if app.state in LIVE_STATES else 0,
-    }
+def timeout_json(lifetime: Lifetime) -> Json:
+    return {"type": LIFETIME, "expiryTime": lifetime.expiry_time, "remainingTimeInSeconds": lifetime.remaining_seconds}
 
 
-def _states(exchange: Exchange, *names: str) -> list[str]:
-    return list(dict.fromkeys(one_of(word, _STATES, "a state") for word in exchange.words(*names))) or _STATES
+def _states(call: RestCall, *names: str) -> list[str]:
+    return list(dict.fromkeys(one_of(word, _STATES, "a state") for word in call.words(*names))) or _STATES
 
 
-def _own(states: list[str]) -> tuple[ApplicationState, ...]:
-    return tuple(state for state in ApplicationState if state in states)
-
-
-def _span(exchange: Exchange, name: str) -> tuple[int, int]:
-    begin, end = exchange.number(f"{name}Begin", 0), exchange.number(f"{name}End", _LATEST)
+def _span(call: RestCall, name: str) -> tuple[int, int]:
+    begin, end = call.number(f"{name}Begin", 0), call.number(f"{name}End", _LATEST)
     if not 0 <= begin <= end:
         raise InvalidRequestError(f"{name}Begin and {name}End are epoch milliseconds, and must come in that order.")
     return begin, end
 
 
-async def _describe(exchange: Exchange, apps: list[ApplicationReport]) -> list[Raw]:
+async def _describe(call: RestCall, apps: list[ApplicationReport]) -> list[Raw]:
     """It empties `apps`, so that they are not all freed at once."""
-    left_out = [one_of(word, _OPTIONAL_FIELDS, "a field that can be left out") for word in exchange.words("deSelects")]
-    now = exchange.now
+    left_out = [one_of(word, _OPTIONAL_FIELDS, "a field that can be left out") for word in call.words("deSelects")]
+    now = call.now
 
     def fields(placed: tuple[ApplicationReport, Placement]) -> Json:
         app, placement = placed
-        every = _identity(app, now) | _master(exchange, app, placement.master) | _amounts(app, placement)
+        every = _identity(app, now) | _master(call, app, placement.master) | _amounts(app, placement)
         for name in left_out:
             every.pop(name, None)
         return every
@@ -149,13 +141,13 @@ async def _describe(exchange: Exchange, apps: list[ApplicationReport]) -> list[R
     described: list[Raw] = []
     while some := apps[:_AT_ONCE]:
         del apps[:_AT_ONCE]
-        placements = await exchange.call(GetPlacements(some))
-        described += await exchange.encode_each(fields, list(zip(some, placements, strict=True)))
+        placements = await call.send(GetPlacements(some))
+        described += await call.encode_each(fields, list(zip(some, placements, strict=True)))
     return described
 
 
 def _identity(app: ApplicationReport, now: int) -> Json:
-    labels = ",".join(app.labels)
+    labels = label_expression(app.labels)
     return {
         "id": app.application_id,
         "clusterId": ApplicationId(app.application_id).cluster_timestamp,
@@ -163,7 +155,7 @@ def _identity(app: ApplicationReport, now: int) -> Json:
         "name": app.name,
         "queue": app.queue,
         "applicationType": app.application_type,
-        "applicationTags": ",".join(sorted({tag.lower() for tag in app.tags})),
+        "applicationTags": ",".join(yarn_tags(app.tags)),
         "priority": app.priority,
         "state": app.state,
         "finalStatus": app.final_status,
@@ -173,7 +165,7 @@ def _identity(app: ApplicationReport, now: int) -> Json:
         "launchTime": app.launch_time,
         "finishedTime": app.finish_time,
         "elapsedTime": (app.finish_time or now) - app.start_time,
-        "timeouts": {"timeout": [lifetime(app, now)]},
+        "timeouts": {"timeout": [timeout_json(lifetime_of(app, now))]},
         "unmanagedApplication": app.kind is Kind.UNMANAGED,
         "appNodeLabelExpression": labels,
         "amNodeLabelExpression": labels,
@@ -181,22 +173,22 @@ def _identity(app: ApplicationReport, now: int) -> Json:
     }
 
 
-def _master(exchange: Exchange, app: ApplicationReport, container: ContainerReport | None) -> Json:
+def _master(call: RestCall, app: ApplicationReport, container: ContainerReport | None) -> Json:
     fields = {"trackingUI": "UNASSIGNED", "masterNodeId": address(container.assigned_node if container else None)}
     if app.state not in LIVE_STATES or app.state is ApplicationState.RUNNING:
         fields["trackingUI"] = "ApplicationMaster" if app.state in LIVE_STATES else "History"
         own_page = app.current_attempt_id and app.original_tracking_url
-        fields["trackingUrl"] = own_page or f"{exchange.server}/apps/{app.application_id}"
+        fields["trackingUrl"] = own_page or f"{call.server_url}/apps/{app.application_id}"
     if app.rpc_port >= 0:
         fields["amRPCAddress"] = f"{app.host}:{app.rpc_port}"
     if container:
         fields["amHostHttpAddress"] = address(container.host)
-        fields["amContainerLogs"] = log_link(exchange, container.container_id, app.user)
+        fields["amContainerLogs"] = log_link(call, container.container_id, app.user)
     return fields
 
 
 def _amounts(app: ApplicationReport, placement: Placement) -> Json:
-    live, used, usage = app.state in LIVE_STATES, app.used.max(ZERO), app.usage
+    live, used = app.state in LIVE_STATES, app.used.max(ZERO)
     held = {
         "allocatedMB": used.memory_mb,
         "allocatedVCores": used.vcores,
@@ -204,15 +196,14 @@ def _amounts(app: ApplicationReport, placement: Placement) -> Json:
         "reservedMB": 0,
         "reservedVCores": 0,
     }
-    consumed = {MEMORY: usage.memory_mb_seconds, VCORES: usage.vcore_seconds, **usage.named_seconds}
-    seconds = {name: int(max(amount, 0)) for name, amount in consumed.items()}
+    seconds = {name: max(amount, 0) for name, amount in resource_seconds(app).items()}
     master = placement.master.allocated_resource if placement.master else ZERO
     by_label = usages(used=used, pending=app.pending.max(ZERO), amUsed=master, reserved=ZERO)
     return {
         **({**held, "resourceInfo": by_label} if live else dict.fromkeys(held, -1)),
-        "memorySeconds": seconds[MEMORY],
+        "memorySeconds": seconds[yarn_name(MEMORY)],
         "vcoreSeconds": seconds[VCORES],
-        "resourceSecondsMap": entries(by_yarn_name(seconds)),
+        "resourceSecondsMap": entries(seconds),
         "preemptedResourceMB": app.preempted.memory_mb,
         "preemptedResourceVCores": app.preempted.vcores,
         "numAMContainerPreempted": app.preempted_masters,

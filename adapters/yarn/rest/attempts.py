@@ -3,20 +3,20 @@
 from starlette.responses import Response
 
 from clew.adapters.http_server.endpoints import output_text
-from clew.adapters.yarn.rest.calls import Exchange
-from clew.adapters.yarn.rest.json_types import Json, address, by_yarn_name, entries, holding
+from clew.adapters.yarn.rest.calls import RestCall
+from clew.adapters.yarn.rest.json_types import Json, address, by_yarn_name, entries, key_if_any
 from clew.core.applications.reports import AttemptReport, GetApplication, GetAttempt, ListAttempts
 from clew.core.containers.reports import ContainerReport, GetContainer, ListLiveContainers
 from clew.core.errors import AttemptNotFoundError, ContainerNotFoundError
 from clew.core.ids import ApplicationId, AttemptId, ContainerId
 
 
-async def list_attempts(exchange: Exchange) -> Json:
-    application_id, owner = exchange.path["application_id"], await _owner(exchange)
+async def list_attempts(call: RestCall) -> Json:
+    application_id, owner = call.path["application_id"], await _owner(call)
     described = []
-    for attempt in await exchange.call(ListAttempts(application_id)):
+    for attempt in await call.send(ListAttempts(application_id)):
         master_id = attempt.master_container_id
-        master = await exchange.call(GetContainer(master_id)) if master_id else None
+        master = await call.send(GetContainer(master_id)) if master_id else None
         described.append(
             {
                 "id": AttemptId(attempt.attempt_id).number,
@@ -27,14 +27,14 @@ async def list_attempts(exchange: Exchange) -> Json:
                 "containerId": master_id or "",
                 "nodeId": address(master.assigned_node if master else None),
                 "nodeHttpAddress": address(master.host if master else None),
-                "logsLink": log_link(exchange, master_id, owner) if master_id else "",
+                "logsLink": log_link(call, master_id, owner) if master_id else "",
             }
         )
-    return {"appAttempts": holding("appAttempt", described)}
+    return {"appAttempts": key_if_any("appAttempt", described)}
 
 
-async def get_attempt(exchange: Exchange) -> Json:
-    attempt = await _attempt(exchange)
+async def get_attempt(call: RestCall) -> Json:
+    attempt = await _attempt(call)
     return _under_both(
         "appAttempt",
         {
@@ -42,7 +42,7 @@ async def get_attempt(exchange: Exchange) -> Json:
             "appAttemptState": attempt.state,
             "host": attempt.host or "N/A",
             "rpcPort": attempt.rpc_port,
-            "trackingUrl": attempt.tracking_url or f"{exchange.server}/apps/{exchange.path['application_id']}",
+            "trackingUrl": attempt.tracking_url or f"{call.server_url}/apps/{call.path['application_id']}",
             "originalTrackingUrl": attempt.tracking_url or "N/A",
             "diagnosticsInfo": attempt.diagnostics,
             "amContainerId": attempt.master_container_id or "",
@@ -52,40 +52,40 @@ async def get_attempt(exchange: Exchange) -> Json:
     )
 
 
-async def list_containers(exchange: Exchange) -> Json:
+async def list_containers(call: RestCall) -> Json:
     """The live ones alone, as on YARN."""
-    containers = await exchange.call(ListLiveContainers((await _attempt(exchange)).attempt_id))
-    owner, now = await _owner(exchange), exchange.now
-    live = await exchange.encode_each(lambda each: _container(exchange, each, owner, now), containers)
-    return _under_both("containers", holding("container", live))
+    containers = await call.send(ListLiveContainers((await _attempt(call)).attempt_id))
+    owner, now = await _owner(call), call.now
+    live = await call.encode_each(lambda each: _container(call, each, owner, now), containers)
+    return _under_both("containers", key_if_any("container", live))
 
 
-async def get_container(exchange: Exchange) -> Json:
-    attempt, container_id = await _attempt(exchange), ContainerId(exchange.path["container_id"])
+async def get_container(call: RestCall) -> Json:
+    attempt, container_id = await _attempt(call), ContainerId(call.path["container_id"])
     if container_id.attempt_id != attempt.attempt_id:
         raise ContainerNotFoundError(f"{container_id} is not a container of {attempt.attempt_id}.")
-    container = await exchange.call(GetContainer(str(container_id)))
-    return _under_both("container", _container(exchange, container, await _owner(exchange), exchange.now))
+    container = await call.send(GetContainer(str(container_id)))
+    return _under_both("container", _container(call, container, await _owner(call), call.now))
 
 
-async def container_logs(exchange: Exchange) -> Response:
-    stream = exchange.path.get("stream")
-    return await output_text(exchange.service, exchange.caller, exchange.path["container_id"], stream)
+async def container_logs(call: RestCall) -> Response:
+    stream = call.path.get("stream")
+    return await output_text(call.service, call.caller, call.path["container_id"], stream)
 
 
-def log_link(exchange: Exchange, container_id: str, owner: str) -> str:
-    return f"{exchange.server}/node/containerlogs/{container_id}/{owner}"
+def log_link(call: RestCall, container_id: str, owner: str) -> str:
+    return f"{call.server_url}/node/containerlogs/{container_id}/{owner}"
 
 
-async def _owner(exchange: Exchange) -> str:
-    return (await exchange.call(GetApplication(exchange.path["application_id"]))).user
+async def _owner(call: RestCall) -> str:
+    return (await call.send(GetApplication(call.path["application_id"]))).user
 
 
-async def _attempt(exchange: Exchange) -> AttemptReport:
-    application_id, attempt_id = ApplicationId(exchange.path["application_id"]), AttemptId(exchange.path["attempt_id"])
+async def _attempt(call: RestCall) -> AttemptReport:
+    application_id, attempt_id = ApplicationId(call.path["application_id"]), AttemptId(call.path["attempt_id"])
     if attempt_id.application_id != application_id:
         raise AttemptNotFoundError(f"{attempt_id} is not an attempt of {application_id}.")
-    return await exchange.call(GetAttempt(str(attempt_id)))
+    return await call.send(GetAttempt(str(attempt_id)))
 
 
 def _under_both(root: str, fields: Json) -> Json:
@@ -93,7 +93,7 @@ def _under_both(root: str, fields: Json) -> Json:
     return {root: fields, **fields}
 
 
-def _container(exchange: Exchange, container: ContainerReport, owner: str, now: int) -> Json:
+def _container(call: RestCall, container: ContainerReport, owner: str, now: int) -> Json:
     size, node = container.allocated_resource, address(container.assigned_node)
     return {
         "containerId": container.container_id,
@@ -110,5 +110,5 @@ def _container(exchange: Exchange, container: ContainerReport, owner: str, now: 
         "startedTime": container.start_time,
         "finishedTime": container.finish_time,
         "elapsedTime": (container.finish_time or now) - container.start_time,
-        "logUrl": log_link(exchange, container.container_id, owner),
+        "logUrl": log_link(call, container.container_id, owner),
     }

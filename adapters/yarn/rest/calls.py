@@ -15,11 +15,11 @@ from clew.adapters.http_server.bodies import read_body
 from clew.adapters.http_server.endpoints import JSON
 from clew.adapters.serialization import to_json
 from clew.adapters.server.service import Service
+from clew.adapters.yarn.calls import YarnCall
 from clew.adapters.yarn.rest.error_responses import NotJsonError
 from clew.core.access.caller import Caller
 from clew.core.errors import InvalidRequestError
-from clew.core.values.request import Request
-from clew.core.values.steps import Steps, mapped
+from clew.core.values.steps import mapped
 
 T = TypeVar("T")
 
@@ -27,43 +27,28 @@ _COOKIE = "hadoop.auth"
 _TOKEN_HEADER = "X-Hadoop-Delegation-Token"
 
 
-class Exchange:
+class RestCall(YarnCall):
     def __init__(self, service: Service, http: HttpRequest) -> None:
-        self.service, self.http = service, http
+        self.http = http
         self.path: dict[str, str] = http.path_params
-        self.caller = self._identify()
+        super().__init__(service, self._identify(service))
 
-    def _identify(self) -> Caller:
+    def _identify(self, service: Service) -> Caller:
         if token := self.http.headers.get(_TOKEN_HEADER):
-            require_own_origin(self.service, self.http)
-            return mark_authenticated(self.http, self.service.authenticate(token))
-        # The cookie is not signed, since it is believed only where anyone may claim any name.
+            require_own_origin(service, self.http)
+            return mark_authenticated(self.http, service.authenticate(token))
+        # The cookie needs no signature: it is trusted only under `--auth simple`, where anyone may claim any name.
         claimed = self.text("user.name") or unquote(self.http.cookies.get(_COOKIE, ""))
-        return identify_caller(self.service, self.http, claimed)
+        return identify_caller(service, self.http, claimed)
 
     def remember_caller(self, response: Response) -> None:
         """Clients give `user.name` once, and from then on send the cookie alone."""
         if self.text("user.name"):
             response.set_cookie(_COOKIE, quote(self.caller.user), httponly=True, samesite="strict")
 
-    async def call(self, request: Request[T]) -> T:
-        return await self.service.call(request, self.caller)
-
-    async def in_steps(self, steps: Steps[T]) -> T:
-        """For work that reads only what earlier requests have answered."""
-        return await self.service.slicer.run(steps, self.caller.user)
-
     async def encode_each(self, describe: Callable[[T], object], items: list[T]) -> list[msgspec.Raw]:
         """A long list as dicts would be slow even to free, so each item is encoded as soon as it is described."""
         return await self.in_steps(mapped(lambda item: msgspec.Raw(to_json(describe(item))), items))
-
-    @property
-    def now(self) -> int:
-        return self.service.view(self.caller).now
-
-    @property
-    def server(self) -> str:
-        return self.service.server.url
 
     def text(self, name: str) -> str | None:
         return self.http.query_params.get(name) or None

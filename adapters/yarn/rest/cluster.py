@@ -1,9 +1,12 @@
 """The cluster as a whole, and its nodes."""
 
+from collections.abc import Iterable
+
 from clew import __version__
 from clew.adapters.server.credentials import own_user
-from clew.adapters.yarn.rest.calls import Exchange, one_of
-from clew.adapters.yarn.rest.json_types import Json, address, holding, resource
+from clew.adapters.yarn.labels import IN_SERVICE, node_names_by_label
+from clew.adapters.yarn.rest.calls import RestCall, one_of
+from clew.adapters.yarn.rest.json_types import Json, address, key_if_any, resource
 from clew.adapters.yarn.rest.scheduler import GetLoads
 from clew.core.applications.lifecycle import ApplicationState
 from clew.core.nodes.lifecycle import NodeState
@@ -24,11 +27,10 @@ _NODE_COUNTS = {
     "rebootedNodes": NodeState.REBOOTED,
     "shutdownNodes": NodeState.SHUTDOWN,
 }
-_GONE = (NodeState.DECOMMISSIONED, NodeState.LOST, NodeState.REBOOTED, NodeState.SHUTDOWN)
 
 
-async def info(exchange: Exchange) -> Json:
-    cluster, server = await exchange.call(GetClusterMetrics()), exchange.service.server
+async def info(call: RestCall) -> Json:
+    cluster, server = await call.send(GetClusterMetrics()), call.service.server
     build = f"{SPOKEN_VERSION} from Clew {__version__}"
     return {
         "clusterInfo": {
@@ -48,12 +50,12 @@ async def info(exchange: Exchange) -> Json:
     }
 
 
-async def user_info(exchange: Exchange) -> Json:
-    return {"rmLoginUser": own_user(), "requestedUser": exchange.caller.user}
+async def user_info(call: RestCall) -> Json:
+    return {"rmLoginUser": own_user(), "requestedUser": call.caller.user}
 
 
-async def metrics(exchange: Exchange) -> Json:
-    cluster, root = await exchange.call(GetClusterMetrics()), (await exchange.call(GetLoads()))[ROOT]
+async def metrics(call: RestCall) -> Json:
+    cluster, root = await call.send(GetClusterMetrics()), (await call.send(GetLoads()))[ROOT]
     apps, free = cluster.applications, cluster.capacity.shortfall(cluster.used)
     nodes = {name: cluster.nodes[state] for name, state in _NODE_COUNTS.items()}
     amounts = {"allocated": cluster.used, "available": free, "total": cluster.used + free, "pending": cluster.pending}
@@ -83,29 +85,29 @@ async def metrics(exchange: Exchange) -> Json:
     }
 
 
-async def list_nodes(exchange: Exchange) -> Json:
-    states = tuple(NodeState(one_of(word, NodeState, "a node's state")) for word in exchange.words("states"))
-    return {"nodes": holding("node", await exchange.encode_each(_node, await exchange.call(ListNodes(states))))}
+async def list_nodes(call: RestCall) -> Json:
+    states = tuple(NodeState(one_of(word, NodeState, "a node's state")) for word in call.words("states"))
+    return {"nodes": key_if_any("node", await call.encode_each(_node, await call.send(ListNodes(states))))}
 
 
-async def get_node(exchange: Exchange) -> Json:
-    return {"node": _node(await _named_node(exchange))}
+async def get_node(call: RestCall) -> Json:
+    return {"node": _node(await _named_node(call))}
 
 
-async def labels(exchange: Exchange) -> Json:
-    return _labels({label for node in await exchange.call(ListNodes()) for label in node.labels})
+async def labels(call: RestCall) -> Json:
+    return _labels(await node_names_by_label(call))
 
 
-async def node_labels(exchange: Exchange) -> Json:
-    return _labels(set((await _named_node(exchange)).labels))
+async def node_labels(call: RestCall) -> Json:
+    return _labels((await _named_node(call)).labels)
 
 
-async def _named_node(exchange: Exchange) -> NodeReport:
-    return await exchange.call(GetNode(exchange.path["node"].partition(":")[0]))
+async def _named_node(call: RestCall) -> NodeReport:
+    return await call.send(GetNode(call.path["node"].partition(":")[0]))
 
 
-def _labels(names: set[str]) -> Json:
-    return holding("nodeLabelInfo", [{"name": name, "exclusivity": False} for name in sorted(names)])
+def _labels(names: Iterable[str]) -> Json:
+    return key_if_any("nodeLabelInfo", [{"name": name, "exclusivity": False} for name in sorted(set(names))])
 
 
 def _node(node: NodeReport) -> Json:
@@ -113,7 +115,7 @@ def _node(node: NodeReport) -> Json:
     return {
         "id": address(node.name),
         "nodeHostName": node.host,
-        "nodeHTTPAddress": "" if node.state in _GONE else address(node.host),
+        "nodeHTTPAddress": address(node.host) if node.state in IN_SERVICE else "",
         "rack": node.rack,
         "state": node.state,
         "version": SPOKEN_VERSION,
@@ -127,5 +129,5 @@ def _node(node: NodeReport) -> Json:
         "usedResource": resource(node.used),
         "availableResource": resource(free),
         "totalResource": resource(node.capacity),
-        **holding("nodeLabels", node.labels),
+        **key_if_any("nodeLabels", node.labels),
     }

@@ -5,19 +5,19 @@ from typing import Any, Generic, TypeVar
 
 from msgspec import Struct, field
 
-from clew.adapters.yarn.capacity import CLEW_NAMES, YARN_NAMES
-from clew.core.resources import DEFAULT_CONTAINER, MEMORY, VCORES, Resource
+from clew.adapters.yarn.resources import resource_from, yarn_name, yarn_units
+from clew.core.resources import Resource
 
 T = TypeVar("T")
 Json = dict[str, Any]
 
 
-def listed(items: list[T] | T) -> list[T]:
+def as_list(items: list[T] | T) -> list[T]:
     """Wherever YARN takes a list, it also takes one item alone."""
     return items if isinstance(items, list) else [items]
 
 
-def holding(key: str, items: Sequence[object]) -> Json:
+def key_if_any(key: str, items: Sequence[object]) -> Json:
     """An empty list loses its key."""
     return {key: items} if items else {}
 
@@ -27,13 +27,13 @@ def entries(mapping: Mapping[str, object]) -> Json:
 
 
 def by_yarn_name(amounts: Mapping[str, int]) -> dict[str, int]:
-    return {YARN_NAMES.get(name, name): amount for name, amount in amounts.items()}
+    return {yarn_name(name): amount for name, amount in amounts.items()}
 
 
 def resource(amount: Resource) -> Json:
     types = [
-        {"name": name, "value": value, "units": "Mi" if name == YARN_NAMES[MEMORY] else "", "resourceType": "COUNTABLE"}
-        for name, value in by_yarn_name(amount.as_dict()).items()
+        {"name": yarn_name(name), "value": value, "units": yarn_units(name), "resourceType": "COUNTABLE"}
+        for name, value in amount.as_dict().items()
     ]
     return {"memory": amount.memory_mb, "vCores": amount.vcores, "resourceInformations": {"resourceInformation": types}}
 
@@ -48,18 +48,18 @@ def address(host: str | None) -> str:
     return f"{host}:0" if host else ""
 
 
-class Entry(Struct, Generic[T]):
+class _EntryJson(Struct, Generic[T]):
     key: str
     value: T
 
 
-class Map(Struct, Generic[T], forbid_unknown_fields=True):
+class MapJson(Struct, Generic[T], forbid_unknown_fields=True):
     """Unknown fields are refused, or else a plain JSON object would pass for an empty map."""
 
-    entry: list[Entry[T]] | Entry[T] = []
+    entry: list[_EntryJson[T]] | _EntryJson[T] = []
 
     def as_dict(self) -> dict[str, T]:
-        pairs: list[Entry[T]] = listed(self.entry)
+        pairs: list[_EntryJson[T]] = as_list(self.entry)
         return {each.key: each.value for each in pairs}
 
 
@@ -72,13 +72,11 @@ class _Amounts(Struct, rename="camel"):
     resource_information: list[_Amount] | _Amount = []
 
 
-class Size(Struct, rename="camel"):
+class ResourceJson(Struct, rename="camel"):
     memory: int | None = None
     v_cores: int | None = None
     resource_informations: _Amounts = field(default_factory=_Amounts)
 
     def as_resource(self) -> Resource:
-        amounts: list[_Amount] = listed(self.resource_informations.resource_information)
-        named = {CLEW_NAMES.get(each.name, each.name): each.value for each in amounts}
-        plain = {name: amount for name, amount in ((MEMORY, self.memory), (VCORES, self.v_cores)) if amount is not None}
-        return Resource.of(DEFAULT_CONTAINER.as_dict() | named | plain)
+        amounts: list[_Amount] = as_list(self.resource_informations.resource_information)
+        return resource_from(self.memory, self.v_cores, {each.name: each.value for each in amounts})

@@ -22,13 +22,13 @@ from clew.adapters.yarn.rest import (
     scheduler,
     submission,
 )
-from clew.adapters.yarn.rest.calls import Exchange
+from clew.adapters.yarn.rest.calls import RestCall
 from clew.adapters.yarn.rest.error_responses import UnsupportedError, refusal
 from clew.adapters.yarn.rest.json_types import Json
 from clew.core.access.caller import Role
 from clew.core.errors import AccessDeniedError, ClewError, ConflictError, NotFoundError
 
-Handler = Callable[[Exchange], Awaitable[Json | Response]]
+Handler = Callable[[RestCall], Awaitable[Json | Response]]
 
 API = "/ws/v1/cluster"
 _APP = f"{API}/apps/{{application_id}}"
@@ -43,7 +43,7 @@ class Operation(NamedTuple):
 
 
 def _instead(advice: str) -> Handler:
-    async def refuse(exchange: Exchange) -> Json:
+    async def refuse(call: RestCall) -> Json:
         raise UnsupportedError(f"Clew does not have this part of YARN's API. {advice}")
 
     return refuse
@@ -116,14 +116,14 @@ async def _serve(service: Service, handler: Handler, http: Request) -> Response:
     try:
         if handler is not cluster.info:
             _require_active(service)
-        exchange = Exchange(service, http)
-        if http.method not in ("GET", "HEAD") and exchange.caller.role is not Role.USER:
-            raise AccessDeniedError(f"{exchange.caller.actor} may not change anything here. Use a user's token.")
-        answer = await handler(exchange)
+        call = RestCall(service, http)
+        if http.method not in ("GET", "HEAD") and call.caller.role is not Role.USER:
+            raise AccessDeniedError(f"{call.caller.actor} may not change anything here. Use a user's token.")
+        answer = await handler(call)
     except ClewError as error:
         return refusal(http, error)
-    response = answer if isinstance(answer, Response) else await json_response(service, exchange.caller, answer)
-    exchange.remember_caller(response)
+    response = answer if isinstance(answer, Response) else await json_response(service, call.caller, answer)
+    call.remember_caller(response)
     return response
 
 
@@ -141,7 +141,7 @@ async def _unknown(http: Request) -> Response:
 
 
 async def _front_page(service: Service, http: Request) -> Response:
-    """Clients fetch this page to find the active server, and to exchange `user.name` for a cookie."""
+    """Clients fetch this page to find the active server, and to call `user.name` for a cookie."""
     if "authorization" in http.headers:
         # They would drop the header at each redirect, so they must go on to the next server in their list.
         return await _is_active(service, http)
@@ -149,7 +149,7 @@ async def _front_page(service: Service, http: Request) -> Response:
     try:
         _require_active(service)
         if "user.name" in http.query_params:
-            Exchange(service, http).remember_caller(page)
+            RestCall(service, http).remember_caller(page)
     except ClewError as error:
         return refusal(http, error)
     return page

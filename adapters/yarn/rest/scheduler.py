@@ -3,9 +3,10 @@
 from msgspec import Raw, Struct
 
 from clew.adapters.serialization import to_json
-from clew.adapters.yarn.capacity import GetLargestContainer, capacity_of
-from clew.adapters.yarn.rest.calls import Exchange
-from clew.adapters.yarn.rest.json_types import Json, holding, resource, usages
+from clew.adapters.yarn.queues import JAVA_MAX_INT, capacity_queue, java_limit
+from clew.adapters.yarn.resources import GetLargestContainer
+from clew.adapters.yarn.rest.calls import RestCall
+from clew.adapters.yarn.rest.json_types import Json, key_if_any, resource, usages
 from clew.core.access.decisions import may_view
 from clew.core.queries.base import LongQuery, QueryContext
 from clew.core.queries.status import GetClusterMetrics
@@ -14,8 +15,6 @@ from clew.core.queues.reports import ListQueues, QueueInfo
 from clew.core.resources import ZERO, Resource
 from clew.core.scheduling.why import Explain
 from clew.core.values.steps import Steps
-
-UNLIMITED = 2**31 - 1
 
 
 class UserLoad(Struct):
@@ -55,9 +54,9 @@ class GetLoads(LongQuery[dict[str, Load]], frozen=True):
         return loads
 
 
-async def scheduler(exchange: Exchange) -> Json:
-    cluster, largest = await exchange.call(GetClusterMetrics()), await exchange.call(GetLargestContainer())
-    loads = await exchange.call(GetLoads())
+async def scheduler(call: RestCall) -> Json:
+    cluster, largest = await call.send(GetClusterMetrics()), await call.send(GetLargestContainer())
+    loads = await call.send(GetLoads())
 
     def branch(path: str, parent: QueueInfo | None) -> Steps[Json]:
         load = loads[path]
@@ -72,30 +71,30 @@ async def scheduler(exchange: Exchange) -> Json:
             yield
         return common | {"queues": {"queue": children}}
 
-    root = await exchange.in_steps(branch(ROOT, None))
+    root = await call.in_steps(branch(ROOT, None))
     return {"scheduler": {"schedulerInfo": {"type": "capacityScheduler", **root}}}
 
 
-async def application_activities(exchange: Exchange) -> Json:
+async def application_activities(call: RestCall) -> Json:
     """YARN's trace of why an application waits. Here it is `clew why`, as one text."""
-    why = await exchange.call(Explain(exchange.path["application_id"]))
+    why = await call.send(Explain(call.path["application_id"]))
     diagnostic = " ".join([why.summary, *(reason.message for reason in why.reasons)])
-    return {"appActivities": {"applicationId": why.application_id, "diagnostic": diagnostic, "timestamp": exchange.now}}
+    return {"appActivities": {"applicationId": why.application_id, "diagnostic": diagnostic, "timestamp": call.now}}
 
 
 def _queue(load: Load, parent: QueueInfo | None, cluster: Resource, largest: Resource) -> Json:
     queue = load.queue
-    capacity = capacity_of(queue, parent, cluster)
+    yarn = capacity_queue(queue, parent, cluster)
     percents = {
-        "capacity": 100 * capacity.of_parent,
-        "maxCapacity": 100 * capacity.max_of_parent,
-        "usedCapacity": 100 * capacity.used_of_own,
-        "absoluteCapacity": 100 * capacity.of_cluster,
-        "absoluteMaxCapacity": 100 * capacity.max_of_cluster,
-        "absoluteUsedCapacity": 100 * capacity.used_of_cluster,
+        "capacity": 100 * yarn.capacity,
+        "maxCapacity": 100 * yarn.max_capacity,
+        "usedCapacity": 100 * yarn.used_capacity,
+        "absoluteCapacity": 100 * yarn.absolute_capacity,
+        "absoluteMaxCapacity": 100 * yarn.absolute_max_capacity,
+        "absoluteUsedCapacity": 100 * yarn.absolute_used_capacity,
     }
     return {
-        "queueName": queue.name.rpartition(".")[2],
+        "queueName": yarn.short_name,
         "queuePath": queue.name,
         "queueType": "parent" if queue.is_parent else "leaf",
         "state": queue.state,
@@ -103,7 +102,7 @@ def _queue(load: Load, parent: QueueInfo | None, cluster: Resource, largest: Res
         "weight": queue.weight,
         "orderingPolicyInfo": "fifo" if queue.order is Order.FIFO else "fair",
         "numApplications": queue.running_applications + queue.waiting_applications,
-        "maxParallelApps": UNLIMITED if queue.max_running_apps is None else queue.max_running_apps,
+        "maxParallelApps": yarn.max_parallel_apps,
         "allocatedContainers": load.containers,
         "pendingContainers": load.pending_containers,
         "reservedContainers": 0,
@@ -112,7 +111,7 @@ def _queue(load: Load, parent: QueueInfo | None, cluster: Resource, largest: Res
         "maxEffectiveCapacity": resource(queue.max),
         "maximumAllocation": resource(Resource.of(largest.as_dict() | queue.max_container)),
         "hideReservationQueues": False,
-        **holding("nodeLabels", ("*",) if queue.labels is None else queue.labels),
+        **key_if_any("nodeLabels", yarn.accessible_labels),
         "capacities": {"queueCapacitiesByPartition": [{"partitionName": "", **percents}]},
         "resources": usages(used=queue.used, pending=queue.pending, amUsed=queue.used_by_masters, reserved=ZERO),
     }
@@ -120,7 +119,7 @@ def _queue(load: Load, parent: QueueInfo | None, cluster: Resource, largest: Res
 
 def _leaf(load: Load) -> Json:
     queue = load.queue
-    most = UNLIMITED if queue.max_apps is None else queue.max_apps
+    max_apps = java_limit(queue.max_apps)
     users = [
         {
             "username": name,
@@ -136,11 +135,11 @@ def _leaf(load: Load) -> Json:
         "numActiveApplications": queue.running_applications,
         "numPendingApplications": queue.waiting_applications,
         "numContainers": load.containers,
-        "maxApplications": most,
-        "maxApplicationsPerUser": most,
+        "maxApplications": max_apps,
+        "maxApplicationsPerUser": max_apps,
         "userLimit": 100,
-        "userLimitFactor": queue.user_max.memory_mb / (queue.steady_fair_share.memory_mb or UNLIMITED),
+        "userLimitFactor": queue.user_max.memory_mb / (queue.steady_fair_share.memory_mb or JAVA_MAX_INT),
         "usedAMResource": resource(queue.used_by_masters),
         "preemptionDisabled": not queue.preemptable,
-        "users": holding("user", users),
+        "users": key_if_any("user", users),
     }

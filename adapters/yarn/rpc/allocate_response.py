@@ -3,7 +3,7 @@
 from collections import Counter
 
 from clew.adapters.yarn.rpc import asks, containers, convert, tokens
-from clew.adapters.yarn.rpc.calls import Call
+from clew.adapters.yarn.rpc.calls import RpcCall
 from clew.adapters.yarn.rpc.large_replies import filled
 from clew.adapters.yarn.rpc.messages import masters as wire
 from clew.adapters.yarn.rpc.messages.records import Priority
@@ -42,7 +42,7 @@ class News:
         ended = (each for each in since_told if each.container_id not in self._registered_with)
         self._missed += (each for each in ended if self._told or self._is_own(each))
 
-    def tell(self, call: Call, changes: Changed) -> Steps[wire.AllocateResponse]:
+    def tell(self, call: RpcCall, changes: Changed) -> Steps[wire.AllocateResponse]:
         granted, ended, self._missed = [], self._missed, []
         for container in changes.containers:
             yield
@@ -83,7 +83,7 @@ class News:
 
 
 def add_grants(
-    call: Call, grants: list[wire.Container], node_tokens: list[wire.NMToken], granted: list[ContainerReport]
+    call: RpcCall, grants: list[wire.Container], node_tokens: list[wire.NMToken], granted: list[ContainerReport]
 ) -> Steps[None]:
     """With one token for each address at which the master must start them."""
     hosts = set()
@@ -95,7 +95,7 @@ def add_grants(
         yield
 
 
-def grant(call: Call, container: ContainerReport) -> wire.Container:
+def grant(call: RpcCall, container: ContainerReport) -> wire.Container:
     return wire.Container(
         id=convert.container_id(container.container_id),
         node_id=call.node_address(container.host),

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
+from clew.adapters.yarn.labels import parse_label_expression
 from clew.adapters.yarn.rpc import convert
 from clew.adapters.yarn.rpc.messages.records import ResourceRequest
 from clew.core.applications.asks import Demand
@@ -63,7 +64,7 @@ def _demand(rows: Rows) -> Demand:
     return Demand(
         resource=convert.size_of(anywhere.capability),
         priority=anywhere.priority.priority,
-        labels=convert.labels_of(anywhere.node_label_expression),
+        labels=parse_label_expression(anywhere.node_label_expression),
         hosts=hosts,
         racks=racks,
         # The row that cancels a confined ask comes with those that take away its hosts.

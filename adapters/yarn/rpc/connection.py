@@ -10,8 +10,9 @@ from clew.adapters.listening import PendingConnection
 from clew.adapters.server import credentials
 from clew.adapters.server.service import Service
 from clew.adapters.server.settings import Auth
+from clew.adapters.yarn.delegation_tokens import InvalidTokenError
 from clew.adapters.yarn.rpc import digest_md5
-from clew.adapters.yarn.rpc.calls import Call
+from clew.adapters.yarn.rpc.calls import RpcCall
 from clew.adapters.yarn.rpc.frames import Frame, ProtocolError, framed, read_frame
 from clew.adapters.yarn.rpc.java_exceptions import IPC, YARN, JavaError
 from clew.adapters.yarn.rpc.large_replies import framed_in_steps
@@ -28,7 +29,7 @@ from clew.adapters.yarn.rpc.messages.transport import (
     SaslState,
 )
 from clew.adapters.yarn.rpc.methods import MASTER_PROTOCOL, NODE_PROTOCOL, Methods
-from clew.adapters.yarn.rpc.tokens import InvalidTokenError, read_identifier
+from clew.adapters.yarn.rpc.tokens import read_identifier
 from clew.core.access.caller import Caller
 from clew.core.errors import AttemptNotFoundError, AuthenticationError, ClewError, UnavailableError
 
@@ -152,7 +153,7 @@ class Connection:
 
         async def answer(header: RpcRequestHeader) -> None:
             try:
-                call = Call(self._service, self._identify(protocol), self._port, self._token, self._told)
+                call = RpcCall(self._service, self._identify(protocol), self._port, self._token, self._told)
                 reply = framed_in_steps(_response_header(header, RpcStatus.SUCCESS), await method.answer(call, request))
                 self._write(await self._service.slicer.run(reply, call.caller.user))
             except ClewError as error:

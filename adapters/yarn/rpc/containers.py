@@ -5,17 +5,18 @@ from contextlib import contextmanager
 from functools import partial
 
 from clew.adapters.api_contract.requests import LaunchWorker
-from clew.adapters.yarn import listing
+from clew.adapters.yarn.listing import all_containers
 from clew.adapters.yarn.rpc import convert
-from clew.adapters.yarn.rpc.calls import Call
+from clew.adapters.yarn.rpc.calls import RpcCall
 from clew.adapters.yarn.rpc.java_exceptions import YARN
 from clew.adapters.yarn.rpc.large_replies import filled
-from clew.adapters.yarn.rpc.launch_context import launch_for
 from clew.adapters.yarn.rpc.messages import applications as client
 from clew.adapters.yarn.rpc.messages import containers as node
 from clew.adapters.yarn.rpc.messages.records import ContainerId, ContainerState, ContainerStatus, Priority
 from clew.adapters.yarn.rpc.messages.security import ContainerTokenIdentifier, Token
+from clew.adapters.yarn.rpc.submission import launch_context
 from clew.adapters.yarn.rpc.tokens import read_identifier
+from clew.adapters.yarn.submission import build_launch
 from clew.core.containers.exits import ExitStatus
 from clew.core.containers.lifecycle import COMPLETE, GRANTED, STOPPING
 from clew.core.containers.reports import ContainerReport, GetContainer
@@ -23,30 +24,30 @@ from clew.core.errors import ClewError, ConflictError, UnavailableError
 from clew.core.masters.commands import ReleaseContainer
 
 
-async def get(call: Call, request: client.GetContainerReportRequest) -> client.GetContainerReportResponse:
+async def get(call: RpcCall, request: client.GetContainerReportRequest) -> client.GetContainerReportResponse:
     container = await call.send(GetContainer(convert.container_text(request.container_id)))
     return client.GetContainerReportResponse(container_report=_report(call, container))
 
 
 async def list_of_attempt(
-    call: Call, request: client.GetApplicationAttemptReportRequest
+    call: RpcCall, request: client.GetApplicationAttemptReportRequest
 ) -> client.GetContainersResponse:
-    found = await listing.containers(call.service, call.caller, convert.attempt_text(request.application_attempt_id))
+    found = await all_containers(call, convert.attempt_text(request.application_attempt_id))
     response = client.GetContainersResponse(containers=[])
     await call.in_steps(filled(response.containers, partial(_report, call), found))
     return response
 
 
-async def start(call: Call, request: node.StartContainersRequest) -> node.StartContainersResponse:
+async def start(call: RpcCall, request: node.StartContainersRequest) -> node.StartContainersResponse:
     outcomes = _Outcomes()
     for each in request.start_container_request:
         with outcomes.of(_named_by(each.container_token)) as container_id:
-            launch, env = launch_for(each.container_launch_context, call.port, master=False)
+            launch, env = build_launch(launch_context(each.container_launch_context), call.port, master=False)
             await call.send(LaunchWorker(container_id, launch, env))
     return node.StartContainersResponse(succeeded_requests=outcomes.succeeded, failed_requests=outcomes.failed)
 
 
-async def stop(call: Call, request: node.StopContainersRequest) -> node.StopContainersResponse:
+async def stop(call: RpcCall, request: node.StopContainersRequest) -> node.StopContainersResponse:
     outcomes = _Outcomes()
     for each in request.container_id:
         with outcomes.of(each) as container_id:
@@ -56,7 +57,7 @@ async def stop(call: Call, request: node.StopContainersRequest) -> node.StopCont
     return node.StopContainersResponse(succeeded_requests=outcomes.succeeded, failed_requests=outcomes.failed)
 
 
-async def statuses(call: Call, request: node.StopContainersRequest) -> node.GetContainerStatusesResponse:
+async def statuses(call: RpcCall, request: node.StopContainersRequest) -> node.GetContainerStatusesResponse:
     outcomes, found = _Outcomes(), []
     for each in request.container_id:
         with outcomes.of(each) as container_id:
@@ -67,7 +68,7 @@ async def statuses(call: Call, request: node.StopContainersRequest) -> node.GetC
     return node.GetContainerStatusesResponse(status=found, failed_requests=outcomes.failed)
 
 
-async def confirm_update(call: Call, request: node.ContainerUpdateRequest) -> node.StopContainersResponse:
+async def confirm_update(call: RpcCall, request: node.ContainerUpdateRequest) -> node.StopContainersResponse:
     """A master learns of a new size only once the node has it, so there is nothing left to do."""
     outcomes = _Outcomes()
     for token in request.update_container_token:
@@ -124,7 +125,7 @@ def _state(container: ContainerReport) -> ContainerState:
     return ContainerState.COMPLETE if container.phase is COMPLETE else ContainerState.RUNNING
 
 
-def _report(call: Call, container: ContainerReport) -> client.ContainerReport:
+def _report(call: RpcCall, container: ContainerReport) -> client.ContainerReport:
     return client.ContainerReport(
         container_id=convert.container_id(container.container_id),
         resource=convert.resource(container.allocated_resource),
@@ -136,5 +137,5 @@ def _report(call: Call, container: ContainerReport) -> client.ContainerReport:
         log_url=container.log_url,
         container_exit_status=container.exit_status or 0,
         container_state=_state(container),
-        node_http_address=call.service.server.url,
+        node_http_address=call.server_url,
     )

@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping
 
-from clew.adapters.yarn.capacity import CLEW_NAMES, YARN_NAMES
+from clew.adapters.yarn.queues import JAVA_MAX_INT
+from clew.adapters.yarn.resources import container_size, resource_from, yarn_name, yarn_units
 from clew.adapters.yarn.rpc.messages import records
 from clew.core import ids
-from clew.core.resources import DEFAULT_CONTAINER, MEMORY, VCORES, Resource
-
-MAX_INT = 2**31 - 1
+from clew.core.resources import Resource
 
 
 def application_id(text: str) -> records.ApplicationId:
@@ -50,29 +49,22 @@ def reservation_text(given: records.ReservationId) -> str:
 
 
 def resource(amounts: Resource) -> records.Resource:
-    named = [records.ResourceInformation(key=YARN_NAMES.get(name, name), value=count) for name, count in amounts.named]
+    named = [records.ResourceInformation(key=yarn_name(name), value=count) for name, count in amounts.named]
     return records.Resource(
-        memory=amounts.memory_mb, virtual_cores=min(amounts.vcores, MAX_INT), resource_value_map=named
+        memory=amounts.memory_mb, virtual_cores=min(amounts.vcores, JAVA_MAX_INT), resource_value_map=named
     )
 
 
-def amounts_of(given: records.Resource) -> Resource:
-    named = {CLEW_NAMES.get(each.key, each.key): each.value for each in given.resource_value_map}
-    return Resource.of(named | {MEMORY: given.memory, VCORES: given.virtual_cores})
+def resource_of(given: records.Resource) -> Resource:
+    memory_mb = given.memory if given.HasField("memory") else None
+    vcores = given.virtual_cores if given.HasField("virtual_cores") else None
+    return resource_from(memory_mb, vcores, {each.key: each.value for each in given.resource_value_map})
 
 
 def size_of(given: records.Resource) -> Resource:
-    """Of a container. To YARN's clients, no memory means the least that is usual."""
-    amounts = amounts_of(given)
-    return amounts if amounts.memory_mb else amounts + Resource(DEFAULT_CONTAINER.memory_mb, 0)
+    """The size of a container that a master asks for."""
+    return container_size(resource_of(given))
 
 
 def resource_types(amounts: Mapping[str, int]) -> list[records.ResourceTypeInfo]:
-    return [
-        records.ResourceTypeInfo(name=YARN_NAMES.get(name, name), units="Mi" if name == MEMORY else "")
-        for name in amounts
-    ]
-
-
-def labels_of(expression: str) -> tuple[str, ...]:
-    return tuple(label for part in expression.split("&&") if (label := part.strip()))
+    return [records.ResourceTypeInfo(name=yarn_name(name), units=yarn_units(name)) for name in amounts]

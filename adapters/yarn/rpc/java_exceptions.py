@@ -1,8 +1,8 @@
 """The Java class that a client throws for each of Clew's errors. The class decides whether it tries again."""
 
+from clew.adapters.yarn.delegation_tokens import InvalidTokenError
 from clew.adapters.yarn.rpc.frames import ProtocolError
 from clew.adapters.yarn.rpc.messages.transport import RpcErrorCode
-from clew.adapters.yarn.rpc.tokens import InvalidTokenError
 from clew.core import errors
 from clew.core.errors import ClewError
 

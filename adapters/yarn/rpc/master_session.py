@@ -4,9 +4,10 @@ import asyncio
 
 from msgspec.structs import replace
 
+from clew.adapters.yarn.queues import JAVA_MAX_INT
 from clew.adapters.yarn.rpc import asks, convert
 from clew.adapters.yarn.rpc.allocate_response import News, add_grants
-from clew.adapters.yarn.rpc.calls import Call
+from clew.adapters.yarn.rpc.calls import RpcCall
 from clew.adapters.yarn.rpc.java_exceptions import YARN, JavaError
 from clew.adapters.yarn.rpc.messages import masters as wire
 from clew.adapters.yarn.rpc.resizes import Resizes
@@ -41,7 +42,7 @@ class Allocation:
         self._resizes = Resizes(registration.containers)
 
     @staticmethod
-    async def begin(call: Call, command: RegisterMaster) -> "Allocation":
+    async def begin(call: RpcCall, command: RegisterMaster) -> "Allocation":
         """The master is about to ask for all that it lacks, and may or may not know of grants that it has not launched.
 
         So what it had asked for and not launched is given up. It is told that those containers have ended.
@@ -53,7 +54,7 @@ class Allocation:
         if unlaunched := [each.container_id for each in registration.containers if each.phase is GRANTED]:
             await call.send(PlaceAsks(release=tuple(unlaunched)))
             registration = await call.send(command)
-        news, after = News(registration, call.told), call.told
+        news, after = News(registration, call.reported_position), call.reported_position
         await call.in_steps(news.learn(registration.containers))
         while after < registration.position:
             page = await call.send(GetChangesWithoutAsks(after, TOLD_AT_ONCE))
@@ -61,7 +62,7 @@ class Allocation:
             after = page.position
         return Allocation(command, registration, news)
 
-    async def welcome(self, call: Call, command: RegisterMaster) -> wire.RegisterApplicationMasterResponse:
+    async def welcome(self, call: RpcCall, command: RegisterMaster) -> wire.RegisterApplicationMasterResponse:
         """The same again for a master that lost the answer, which shows in its having done nothing since."""
         registration = self._registration
         if self._last.response_id or command != self._command:
@@ -78,9 +79,9 @@ class Allocation:
         await call.in_steps(add_grants(call, kept, node_tokens, self._news.inherited))
         return response
 
-    async def allocate(self, call: Call, request: wire.AllocateRequest) -> wire.AllocateResponse:
+    async def allocate(self, call: RpcCall, request: wire.AllocateRequest) -> wire.AllocateResponse:
         async with self._one_at_a_time:
-            following, due = (request.response_id + 1) & convert.MAX_INT, self._last.response_id
+            following, due = (request.response_id + 1) & JAVA_MAX_INT, self._last.response_id
             if request.response_id == due:
                 self._last = await self._exchange_unless_finished(call, request)
                 self._last.response_id = following
@@ -88,7 +89,7 @@ class Allocation:
                 raise JavaError(_BAD_REQUEST, f"The response id is {request.response_id}. Send {due}.")
             return self._last
 
-    async def _exchange_unless_finished(self, call: Call, request: wire.AllocateRequest) -> wire.AllocateResponse:
+    async def _exchange_unless_finished(self, call: RpcCall, request: wire.AllocateRequest) -> wire.AllocateResponse:
         """A master's heartbeats can outlast its finish, and an error would make it think that it had been killed."""
         try:
             return await self._exchange(call, request)
@@ -98,7 +99,7 @@ class Allocation:
                 raise
         return wire.AllocateResponse()
 
-    async def _exchange(self, call: Call, request: wire.AllocateRequest) -> wire.AllocateResponse:
+    async def _exchange(self, call: RpcCall, request: wire.AllocateRequest) -> wire.AllocateResponse:
         await self._ask(call, request)
         await call.send(ReportProgress(request.progress))
         if request.tracking_url:
@@ -109,7 +110,7 @@ class Allocation:
         await call.in_steps(self._resizes.tell(call, changes.containers, response))
         return response
 
-    async def _ask(self, call: Call, request: wire.AllocateRequest) -> None:
+    async def _ask(self, call: RpcCall, request: wire.AllocateRequest) -> None:
         if request.scheduling_requests:
             raise InvalidRequestError("Clew does not support placement constraints. Ask with ContainerRequest.")
         change = request.blacklist_request

@@ -4,7 +4,7 @@ YARN tells a master each thing once, where Clew keeps only how things stand. So 
 was told. A new leader remembers nothing, and has its masters register and ask again, as a new ResourceManager does.
 """
 
-from clew.adapters.yarn.rpc.calls import Call
+from clew.adapters.yarn.rpc.calls import RpcCall
 from clew.adapters.yarn.rpc.java_exceptions import YARN, JavaError
 from clew.adapters.yarn.rpc.master_session import Allocation
 from clew.adapters.yarn.rpc.messages import masters as wire
@@ -24,7 +24,7 @@ class Masters:
         self._sweep_at = 0
 
     async def register(
-        self, call: Call, request: wire.RegisterApplicationMasterRequest
+        self, call: RpcCall, request: wire.RegisterApplicationMasterRequest
     ) -> wire.RegisterApplicationMasterResponse:
         command = RegisterMaster(request.host, request.rpc_port, request.tracking_url)
         allocation = self._of_this_term(call).get(call.caller.subject)
@@ -33,14 +33,14 @@ class Masters:
             allocation = self._of_this_term(call).setdefault(call.caller.subject, begun)
         return await allocation.welcome(call, command)
 
-    async def allocate(self, call: Call, request: wire.AllocateRequest) -> wire.AllocateResponse:
+    async def allocate(self, call: RpcCall, request: wire.AllocateRequest) -> wire.AllocateResponse:
         allocation = self._of_this_term(call).get(call.caller.subject)
         if allocation is None:
             raise JavaError(_NOT_REGISTERED, f"{call.caller.actor} has not registered with this leader. Register.")
         return await allocation.allocate(call, request)
 
     async def finish(
-        self, call: Call, request: wire.FinishApplicationMasterRequest
+        self, call: RpcCall, request: wire.FinishApplicationMasterRequest
     ) -> wire.FinishApplicationMasterResponse:
         verdict = FinalStatus[FinalApplicationStatus(request.final_application_status).name]
         try:
@@ -49,7 +49,7 @@ class Masters:
             raise JavaError(_NOT_REGISTERED, error) from None
         return wire.FinishApplicationMasterResponse(is_unregistered=True)
 
-    def _of_this_term(self, call: Call) -> dict[str, Allocation]:
+    def _of_this_term(self, call: RpcCall) -> dict[str, Allocation]:
         cluster = call.service.server.require_leader().cluster
         if cluster.epoch != self._epoch:
             self._epoch, self._allocations = cluster.epoch, {}

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, get_type_hints
 from google.protobuf.message import Message
 
 from clew.adapters.yarn.rpc import applications, containers, delegation_tokens, nodes, queues, reservations
-from clew.adapters.yarn.rpc.calls import Call
+from clew.adapters.yarn.rpc.calls import RpcCall
 from clew.adapters.yarn.rpc.java_exceptions import IPC, JavaError
 from clew.adapters.yarn.rpc.masters import Masters
 from clew.adapters.yarn.rpc.messages.schema import Empty
@@ -16,7 +16,7 @@ CLIENT_PROTOCOL = "org.apache.hadoop.yarn.api.ApplicationClientProtocolPB"
 MASTER_PROTOCOL = "org.apache.hadoop.yarn.api.ApplicationMasterProtocolPB"
 NODE_PROTOCOL = "org.apache.hadoop.yarn.api.ContainerManagementProtocolPB"
 
-Answerer = Callable[[Call, Any], Awaitable[Message]]
+Answerer = Callable[[RpcCall, Any], Awaitable[Message]]
 
 
 class Method(NamedTuple):
@@ -46,7 +46,7 @@ class Methods:
 
 
 def _refusing(error: JavaError) -> Method:
-    async def refuse(call: Call, request: Empty) -> Message:
+    async def refuse(call: RpcCall, request: Empty) -> Message:
         raise error
 
     return Method(Empty, refuse)

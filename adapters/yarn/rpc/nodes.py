@@ -2,8 +2,9 @@
 
 from functools import partial
 
+from clew.adapters.yarn.labels import IN_SERVICE, node_names_by_label
 from clew.adapters.yarn.rpc import convert
-from clew.adapters.yarn.rpc.calls import Call
+from clew.adapters.yarn.rpc.calls import RpcCall
 from clew.adapters.yarn.rpc.large_replies import filled
 from clew.adapters.yarn.rpc.messages import cluster as wire
 from clew.adapters.yarn.rpc.messages.schema import Empty
@@ -11,13 +12,11 @@ from clew.core.nodes.lifecycle import NodeState
 from clew.core.nodes.reports import ListNodes, NodeReport
 from clew.core.queries.status import GetClusterMetrics
 
-_IN_SERVICE = ListNodes((NodeState.RUNNING, NodeState.UNHEALTHY, NodeState.DECOMMISSIONING))
 
-
-async def metrics(call: Call, request: Empty) -> wire.GetClusterMetricsResponse:
+async def metrics(call: RpcCall, request: Empty) -> wire.GetClusterMetricsResponse:
     nodes = (await call.send(GetClusterMetrics())).nodes
     counts = wire.YarnClusterMetrics(
-        num_node_managers=sum(nodes[state] for state in _IN_SERVICE.states),
+        num_node_managers=sum(nodes[state] for state in IN_SERVICE),
         num_decommissioned_nms=nodes[NodeState.DECOMMISSIONED],
         num_active_nms=nodes[NodeState.RUNNING],
         num_lost_nms=nodes[NodeState.LOST],
@@ -29,50 +28,42 @@ async def metrics(call: Call, request: Empty) -> wire.GetClusterMetricsResponse:
     return wire.GetClusterMetricsResponse(cluster_metrics=counts)
 
 
-async def select(call: Call, request: wire.GetClusterNodesRequest) -> wire.GetClusterNodesResponse:
+async def select(call: RpcCall, request: wire.GetClusterNodesRequest) -> wire.GetClusterNodesResponse:
     found = await call.send(ListNodes(tuple(NodeState[wire.NodeState(each).name] for each in request.node_states)))
     response = wire.GetClusterNodesResponse(node_reports=[])
     await call.in_steps(filled(response.node_reports, partial(_report, call), found))
     return response
 
 
-async def labels(call: Call, request: Empty) -> wire.GetClusterNodeLabelsResponse:
-    found = [wire.NodeLabel(name=name, is_exclusive=False) for name in await _labelled(call)]
+async def labels(call: RpcCall, request: Empty) -> wire.GetClusterNodeLabelsResponse:
+    found = [wire.NodeLabel(name=name, is_exclusive=False) for name in await node_names_by_label(call)]
     return wire.GetClusterNodeLabelsResponse(node_labels=found)
 
 
-async def labels_by_node(call: Call, request: Empty) -> wire.GetNodesToLabelsResponse:
+async def labels_by_node(call: RpcCall, request: Empty) -> wire.GetNodesToLabelsResponse:
     def labels_of(node: NodeReport) -> wire.NodeIdToLabels:
         return wire.NodeIdToLabels(node_id=call.node_id(node.name), node_labels=list(node.labels))
 
-    response, nodes = wire.GetNodesToLabelsResponse(node_to_labels=[]), await call.send(_IN_SERVICE)
+    response, nodes = wire.GetNodesToLabelsResponse(node_to_labels=[]), await call.send(ListNodes(IN_SERVICE))
     await call.in_steps(filled(response.node_to_labels, labels_of, [node for node in nodes if node.labels]))
     return response
 
 
-async def nodes_by_label(call: Call, request: wire.GetLabelsToNodesRequest) -> wire.GetLabelsToNodesResponse:
+async def nodes_by_label(call: RpcCall, request: wire.GetLabelsToNodesRequest) -> wire.GetLabelsToNodesResponse:
     response = wire.GetLabelsToNodesResponse(labels_to_nodes=[])
-    for label, names in (await _labelled(call)).items():
+    for label, names in (await node_names_by_label(call)).items():
         if label in (request.node_labels or [label]):
             response.labels_to_nodes.append(wire.LabelsToNodeIds(node_labels=label, node_id=[]))
             await call.in_steps(filled(response.labels_to_nodes[-1].node_id, call.node_id, names))
     return response
 
 
-async def resource_types(call: Call, request: Empty) -> wire.GetAllResourceTypeInfoResponse:
+async def resource_types(call: RpcCall, request: Empty) -> wire.GetAllResourceTypeInfoResponse:
     capacity = (await call.send(GetClusterMetrics())).capacity
     return wire.GetAllResourceTypeInfoResponse(resource_type_info=convert.resource_types(capacity.as_dict()))
 
 
-async def _labelled(call: Call) -> dict[str, list[str]]:
-    names: dict[str, list[str]] = {}
-    for node in await call.send(_IN_SERVICE):
-        for label in node.labels:
-            names.setdefault(label, []).append(node.name)
-    return names
-
-
-def _report(call: Call, node: NodeReport) -> wire.NodeReport:
+def _report(call: RpcCall, node: NodeReport) -> wire.NodeReport:
     return wire.NodeReport(
         node_id=call.node_id(node.name),
         http_address=call.web_address,

@@ -1,9 +1,8 @@
 """The client protocol's calls about queues. As from the capacity scheduler, a name is the last part of a path."""
 
-from clew.adapters.yarn import listing
-from clew.adapters.yarn.capacity import capacity_of
-from clew.adapters.yarn.rpc import convert
-from clew.adapters.yarn.rpc.calls import Call
+from clew.adapters.yarn.listing import YarnApplicationFilter, find_applications
+from clew.adapters.yarn.queues import capacity_queue
+from clew.adapters.yarn.rpc.calls import RpcCall
 from clew.adapters.yarn.rpc.large_replies import filled
 from clew.adapters.yarn.rpc.messages import cluster as wire
 from clew.adapters.yarn.rpc.messages.schema import Empty
@@ -11,32 +10,34 @@ from clew.adapters.yarn.rpc.reports import add_reports
 from clew.core.applications.lifecycle import LIVE_STATES
 from clew.core.applications.reports import ListApplications
 from clew.core.errors import QueueNotFoundError
-from clew.core.queues.config import ROOT
+from clew.core.queries.status import GetClusterMetrics
 from clew.core.queues.reports import GetQueue, ListQueueAcls, ListQueues, QueueAcls, QueueInfo
+from clew.core.resources import Resource
 from clew.core.values.steps import Steps
 from clew.core.values.units import FOREVER
 
 
-async def get(call: Call, request: wire.GetQueueInfoRequest) -> wire.GetQueueInfoResponse:
+async def get(call: RpcCall, request: wire.GetQueueInfoRequest) -> wire.GetQueueInfoResponse:
     tree = {queue.name: queue for queue in await call.send(ListQueues())}
+    cluster = (await call.send(GetClusterMetrics())).capacity
     try:
         queue = await call.send(GetQueue(request.queue_name))
     except QueueNotFoundError:
         # YarnClient turns this into the null by which its users know that a queue is missing.
         return wire.GetQueueInfoResponse()
     depth = 0 if not request.include_child_queues else FOREVER if request.recursive else 1
-    response = wire.GetQueueInfoResponse(queue_info=_info(tree, queue))
+    response = wire.GetQueueInfoResponse(queue_info=_info(tree, queue, cluster))
     info = response.queue_info
     assert info is not None
-    await call.in_steps(_add_children(info, tree, queue, depth))
+    await call.in_steps(_add_children(info, tree, queue, cluster, depth))
     if request.include_applications:
-        live = listing.Selection(wanted=ListApplications(states=tuple(LIVE_STATES), queues=(queue.name,)))
-        found = await listing.select(call.service, call.caller, live)
+        live = YarnApplicationFilter(states=LIVE_STATES, query=ListApplications(queues=(queue.name,)))
+        found = await find_applications(call, live)
         await add_reports(call, info.applications, found)
     return response
 
 
-async def acls(call: Call, request: Empty) -> wire.GetQueueUserAclsInfoResponse:
+async def acls(call: RpcCall, request: Empty) -> wire.GetQueueUserAclsInfoResponse:
     def described(acls: QueueAcls) -> wire.QueueUserACLInfo:
         return wire.QueueUserACLInfo(queue_name=acls.queue, user_acls=[wire.QueueACL[name] for name in acls.operations])
 
@@ -45,29 +46,31 @@ async def acls(call: Call, request: Empty) -> wire.GetQueueUserAclsInfoResponse:
     return response
 
 
-def _add_children(info: wire.QueueInfo, tree: dict[str, QueueInfo], queue: QueueInfo, depth: int) -> Steps[None]:
+def _add_children(
+    info: wire.QueueInfo, tree: dict[str, QueueInfo], queue: QueueInfo, cluster: Resource, depth: int
+) -> Steps[None]:
     for child in (tree[path] for path in queue.children if depth and path in tree):
-        info.child_queues.append(_info(tree, child))
+        info.child_queues.append(_info(tree, child, cluster))
         yield
-        yield from _add_children(info.child_queues[-1], tree, child, depth - 1)
+        yield from _add_children(info.child_queues[-1], tree, child, cluster, depth - 1)
 
 
-def _info(tree: dict[str, QueueInfo], queue: QueueInfo) -> wire.QueueInfo:
-    parent, _, name = queue.name.rpartition(".")
-    capacity, available = capacity_of(queue, tree.get(parent), tree[ROOT].max), queue.max.shortfall(queue.used)
+def _info(tree: dict[str, QueueInfo], queue: QueueInfo, cluster: Resource) -> wire.QueueInfo:
+    yarn = capacity_queue(queue, tree.get(queue.name.rpartition(".")[0]), cluster)
+    available = queue.max.shortfall(queue.used)
     return wire.QueueInfo(
-        queue_name=name,
+        queue_name=yarn.short_name,
         queue_path=queue.name,
-        capacity=capacity.of_parent,
-        maximum_capacity=capacity.max_of_parent,
-        current_capacity=capacity.used_of_own,
+        capacity=yarn.capacity,
+        maximum_capacity=yarn.max_capacity,
+        current_capacity=yarn.used_capacity,
         state=wire.QueueState[queue.state],
         child_queues=[],
         applications=[],
-        accessible_node_labels=["*"] if queue.labels is None else list(queue.labels),
+        accessible_node_labels=yarn.accessible_labels,
         preemption_disabled=not queue.preemptable,
         weight=queue.weight,
-        max_parallel_apps=convert.MAX_INT if queue.max_running_apps is None else queue.max_running_apps,
+        max_parallel_apps=yarn.max_parallel_apps,
         queue_statistics=wire.QueueStatistics(
             num_apps_running=queue.running_applications,
             num_apps_pending=queue.waiting_applications,

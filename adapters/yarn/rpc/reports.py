@@ -1,9 +1,10 @@
 """Applications and attempts, as Hadoop's clients read them."""
 
-from clew.adapters.yarn.capacity import YARN_NAMES
+from clew.adapters.yarn.application_fields import resource_seconds, yarn_tags
+from clew.adapters.yarn.labels import label_expression
 from clew.adapters.yarn.lifetimes import lifetime_of
 from clew.adapters.yarn.rpc import convert
-from clew.adapters.yarn.rpc.calls import Call
+from clew.adapters.yarn.rpc.calls import RpcCall
 from clew.adapters.yarn.rpc.large_replies import filled
 from clew.adapters.yarn.rpc.messages import applications as wire
 from clew.adapters.yarn.rpc.messages.applications import ApplicationTimeoutType
@@ -11,7 +12,7 @@ from clew.adapters.yarn.rpc.messages.records import ApplicationAttemptId, FinalA
 from clew.adapters.yarn.rpc.messages.security import Token
 from clew.core.applications.reports import HIDDEN, ApplicationReport, AttemptReport
 from clew.core.applications.spec import Kind
-from clew.core.resources import MEMORY, VCORES, ZERO
+from clew.core.resources import ZERO
 
 
 def application_report(app: ApplicationReport, now: int, master_token: Token | None = None) -> wire.ApplicationReport:
@@ -40,10 +41,10 @@ def application_report(app: ApplicationReport, now: int, master_token: Token | N
         progress=app.progress,
         application_type=app.application_type,
         am_rm_token=master_token,
-        application_tags=list(app.tags),
+        application_tags=list(yarn_tags(app.tags)),
         unmanaged_application=app.kind is Kind.UNMANAGED,
         priority=Priority(priority=app.priority),
-        app_node_label_expression="&&".join(app.labels) or "<Not set>",
+        app_node_label_expression=label_expression(app.labels) or "<Not set>",
         app_timeouts=[
             wire.AppTimeoutsMap(application_timeout_type=ApplicationTimeoutType.LIFETIME, application_timeout=lifetime)
         ],
@@ -52,7 +53,7 @@ def application_report(app: ApplicationReport, now: int, master_token: Token | N
     )
 
 
-async def add_reports(call: Call, repeated: list[wire.ApplicationReport], apps: list[ApplicationReport]) -> None:
+async def add_reports(call: RpcCall, repeated: list[wire.ApplicationReport], apps: list[ApplicationReport]) -> None:
     now = call.now
     await call.in_steps(filled(repeated, lambda app: application_report(app, now), apps))
 
@@ -75,7 +76,6 @@ def attempt_report(attempt: AttemptReport) -> wire.ApplicationAttemptReport:
 
 def _usage(app: ApplicationReport) -> wire.ApplicationResourceUsageReport:
     usage, used = app.usage, convert.resource(app.used)
-    seconds = {MEMORY: usage.memory_mb_seconds, VCORES: usage.vcore_seconds} | usage.named_seconds
     return wire.ApplicationResourceUsageReport(
         num_used_containers=app.containers,
         num_reserved_containers=min(app.containers, 0),
@@ -85,6 +85,6 @@ def _usage(app: ApplicationReport) -> wire.ApplicationResourceUsageReport:
         memory_seconds=int(usage.memory_mb_seconds),
         vcore_seconds=int(usage.vcore_seconds),
         application_resource_usage_map=[
-            wire.StringLongMap(key=YARN_NAMES.get(name, name), value=int(amount)) for name, amount in seconds.items()
+            wire.StringLongMap(key=name, value=seconds) for name, seconds in resource_seconds(app).items()
         ],
     )

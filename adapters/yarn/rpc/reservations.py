@@ -1,73 +1,67 @@
 """The client protocol's calls about reservations."""
 
 from clew.adapters.api_contract.requests import NewReservationId
+from clew.adapters.yarn.reservations import build_definition, find_reservations
 from clew.adapters.yarn.rpc import convert
-from clew.adapters.yarn.rpc.calls import Call
+from clew.adapters.yarn.rpc.calls import RpcCall
 from clew.adapters.yarn.rpc.messages import reservations as wire
 from clew.adapters.yarn.rpc.messages.schema import Empty
 from clew.core.reservations.commands import DeleteReservation, SubmitReservation, UpdateReservation
-from clew.core.reservations.definition import Interpreter, ReservationDefinition, ReservationStage
-from clew.core.reservations.lifecycle import ReservationState
-from clew.core.reservations.reports import ListReservations, ReservationReport
-from clew.core.reservations.validation import parse_recurrence
+from clew.core.reservations.definition import ReservationDefinition, ReservationStage
+from clew.core.reservations.reports import ReservationReport
 
 
-async def new(call: Call, request: Empty) -> wire.GetNewReservationResponse:
+async def new(call: RpcCall, request: Empty) -> wire.GetNewReservationResponse:
     return wire.GetNewReservationResponse(reservation_id=convert.reservation_id(await call.send(NewReservationId())))
 
 
-async def submit(call: Call, request: wire.ReservationSubmissionRequest) -> Empty:
+async def submit(call: RpcCall, request: wire.ReservationSubmissionRequest) -> Empty:
     definition = _definition_of(request.reservation_definition)
     await call.send(SubmitReservation(convert.reservation_text(request.reservation_id), request.queue, definition))
     return Empty()
 
 
-async def update(call: Call, request: wire.ReservationUpdateRequest) -> Empty:
+async def update(call: RpcCall, request: wire.ReservationUpdateRequest) -> Empty:
     definition = _definition_of(request.reservation_definition)
     await call.send(UpdateReservation(convert.reservation_text(request.reservation_id), definition))
     return Empty()
 
 
-async def delete(call: Call, request: wire.ReservationDeleteRequest) -> Empty:
+async def delete(call: RpcCall, request: wire.ReservationDeleteRequest) -> Empty:
     await call.send(DeleteReservation(convert.reservation_text(request.reservation_id)))
     return Empty()
 
 
-async def select(call: Call, request: wire.ReservationListRequest) -> wire.ReservationListResponse:
-    query = ListReservations(
+async def select(call: RpcCall, request: wire.ReservationListRequest) -> wire.ReservationListResponse:
+    found = await find_reservations(
+        call,
         queue=request.queue,
-        reservation_id=request.reservation_id or None,
-        start=request.start_time,
-        end=request.end_time or None,
+        reservation_id=request.reservation_id,
+        start_time=request.start_time,
+        end_time=request.end_time,
     )
-    # YARN's record has no state, so one that was given up would look as if it still held its room.
-    given_up = (ReservationState.DELETED, ReservationState.DROPPED)
     return wire.ReservationListResponse(
-        reservations=[
-            _report(each, request.include_resource_allocations)
-            for each in await call.send(query)
-            if each.state not in given_up
-        ]
+        reservations=[_report(each, request.include_resource_allocations) for each in found]
     )
 
 
 def _definition_of(given: wire.ReservationDefinition) -> ReservationDefinition:
     stages = (
         ReservationStage(
-            capability=convert.amounts_of(stage.capability),
+            capability=convert.resource_of(stage.capability),
             num_containers=stage.num_containers,
             duration_ms=stage.duration,
             concurrency=stage.concurrency,
         )
         for stage in given.reservation_requests.reservation_resources
     )
-    return ReservationDefinition(
+    return build_definition(
+        name=given.reservation_name,
         arrival=given.arrival,
         deadline=given.deadline,
-        stages=tuple(stages),
-        interpreter=Interpreter[wire.ReservationRequestInterpreter(given.reservation_requests.interpreter).name],
-        name=given.reservation_name,
-        period_ms=parse_recurrence(given.recurrence_expression),
+        stages=stages,
+        interpreter=given.reservation_requests.interpreter,
+        recurrence=given.recurrence_expression,
     )
 
 

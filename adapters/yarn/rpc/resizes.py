@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from clew.adapters.yarn.rpc import convert
 from clew.adapters.yarn.rpc.allocate_response import grant
-from clew.adapters.yarn.rpc.calls import Call
+from clew.adapters.yarn.rpc.calls import RpcCall
 from clew.adapters.yarn.rpc.messages import masters as wire
 from clew.adapters.yarn.rpc.messages.masters import ContainerUpdateType
 from clew.core.containers.commands import ResizeContainer
@@ -24,7 +24,7 @@ class Resizes:
         self._accepted: list[ContainerReport] = []
         self._refused: list[wire.UpdateContainerError] = []
 
-    async def request(self, call: Call, updates: Iterable[wire.UpdateContainerRequest]) -> None:
+    async def request(self, call: RpcCall, updates: Iterable[wire.UpdateContainerRequest]) -> None:
         seen: set[str] = set()
         for update in updates:
             container_id = convert.container_text(update.container_id)
@@ -41,7 +41,7 @@ class Resizes:
                 self._refuse(update, reason, (await call.send(GetContainer(container_id))).version)
             seen.add(container_id)
 
-    def tell(self, call: Call, changed: Iterable[ContainerReport], response: wire.AllocateResponse) -> Steps[None]:
+    def tell(self, call: RpcCall, changed: Iterable[ContainerReport], response: wire.AllocateResponse) -> Steps[None]:
         """Sizes that someone else changed are told too."""
         for container_id, container in {each.container_id: each for each in (*self._accepted, *changed)}.items():
             yield
@@ -61,7 +61,7 @@ class Resizes:
         response.update_errors.extend(self._refused)
         self._accepted, self._refused = [], []
 
-    async def _try(self, call: Call, update: wire.UpdateContainerRequest, container: ContainerReport) -> str | None:
+    async def _try(self, call: RpcCall, update: wire.UpdateContainerRequest, container: ContainerReport) -> str | None:
         """The reason for a refusal, in YARN's word where it has one."""
         if update.update_type not in (_INCREASE, _DECREASE):
             return "Clew's containers are all guaranteed, so none can be promoted or demoted."

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 from xml.etree import ElementTree
 
-from clew.adapters.yarn.capacity import YARN_NAMES
+from clew.adapters.yarn.resources import yarn_name
 from clew.core.resources import GPUS
 
 GENERATED_NOTICE = "Written by clew yarn-config."
@@ -28,7 +28,7 @@ def site_files(servers: Sequence[Endpoint]) -> dict[str, bytes]:
 def _yarn_site(servers: Sequence[Endpoint]) -> dict[str, object]:
     settings: dict[str, object] = {
         "yarn.http.policy": "HTTPS_ONLY" if servers[0].url.startswith("https:") else "HTTP_ONLY",
-        "yarn.resource-types": YARN_NAMES[GPUS],
+        "yarn.resource-types": yarn_name(GPUS),
         # A server is back in seconds, and Hadoop would wait half a minute between tries.
         f"{_MANAGER}.connect.retry-interval.ms": 1000,
         "yarn.client.nodemanager-connect.retry-interval-ms": 1000,

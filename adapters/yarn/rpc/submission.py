@@ -1,46 +1,56 @@
-"""An application submission context, as Clew's own submission."""
+"""Copies the submission and launch messages of Hadoop RPC into the records that `yarn.submission` builds from."""
 
-from msgspec.structs import replace
+from urllib.parse import quote
 
-from clew.adapters.api_contract.requests import Submit
+from clew.adapters.yarn.launch_script import LocalResource
 from clew.adapters.yarn.rpc import convert
-from clew.adapters.yarn.rpc.launch_context import launch_for
+from clew.adapters.yarn.rpc.credentials_reader import read_credentials
 from clew.adapters.yarn.rpc.messages.applications import ApplicationSubmissionContext
-from clew.adapters.yarn.rpc.messages.containers import ApplicationAccessType
-from clew.core.access.acl import NOBODY, Acl
-from clew.core.applications.spec import ApplicationSpec, Kind
-from clew.core.values.units import SECOND
+from clew.adapters.yarn.rpc.messages.containers import (
+    ApplicationAccessType,
+    ContainerLaunchContext,
+    LocalResourceType,
+    StringLocalResourceMap,
+)
+from clew.adapters.yarn.submission import LaunchContext, SubmissionContext
 
 
-def submission_of(context: ApplicationSubmissionContext, port: int) -> Submit:
-    application_id = convert.application_text(context.application_id)
-    acls = {each.access_type: Acl.parse(each.acl) for each in context.am_container_spec.application_acls}
-    spec = ApplicationSpec(
-        kind=Kind.UNMANAGED,
-        name=context.application_name,
-        queue=context.queue,
-        application_type=context.application_type,
-        tags=tuple(sorted(context.application_tags)),
-        labels=convert.labels_of(context.node_label_expression),
-        priority=context.priority.priority if context.HasField("priority") else None,
-        attempts=_if_set(context.max_app_attempts),
-        failure_window_ms=_if_set(context.attempt_failures_validity_interval),
-        keep_containers=context.keep_containers_across_application_attempts,
-        lifetime_ms=next((lifetime.timeout * SECOND for lifetime in context.application_timeouts), None),
-        reservation_id=convert.reservation_text(context.reservation_id) or None,
-        view_acl=acls.get(ApplicationAccessType.VIEW_APP, NOBODY),
-        modify_acl=acls.get(ApplicationAccessType.MODIFY_APP, NOBODY),
+def submission_context(message: ApplicationSubmissionContext) -> SubmissionContext:
+    acls = {each.access_type: each.acl for each in message.am_container_spec.application_acls}
+    # Newer clients describe the master's container with resource requests, which differ only in preferred location.
+    requests = message.am_container_resource_request
+    return SubmissionContext(
+        application_id=convert.application_text(message.application_id),
+        name=message.application_name,
+        queue=message.queue,
+        application_type=message.application_type,
+        tags=list(message.application_tags),
+        priority=message.priority.priority if message.HasField("priority") else None,
+        unmanaged=message.unmanaged_am,
+        master_launch=launch_context(message.am_container_spec),
+        master_resource=convert.resource_of(requests[-1].capability if requests else message.resource),
+        label_expression=message.node_label_expression,
+        master_label_expression=next(filter(None, (each.node_label_expression for each in requests)), ""),
+        max_attempts=message.max_app_attempts,
+        failure_window_ms=message.attempt_failures_validity_interval,
+        keep_containers=message.keep_containers_across_application_attempts,
+        lifetime_seconds=next((each.timeout for each in message.application_timeouts), 0),
+        reservation_id=convert.reservation_text(message.reservation_id),
+        view_acl=acls.get(ApplicationAccessType.VIEW_APP, ""),
+        modify_acl=acls.get(ApplicationAccessType.MODIFY_APP, ""),
     )
-    if context.unmanaged_am:
-        return Submit(spec, application_id=application_id)
-    launch, env = launch_for(context.am_container_spec, port, master=True)
-    spec = replace(spec, kind=Kind.MASTER, launch=launch, resource=convert.size_of(context.resource))
-    # The newer way to size a master. Its rows differ only in where they would like it to be.
-    for row in context.am_container_resource_request:
-        labels = convert.labels_of(row.node_label_expression)
-        spec = replace(spec, resource=convert.size_of(row.capability), labels=spec.labels or labels)
-    return Submit(spec, env, application_id)
 
 
-def _if_set(number: int) -> int | None:
-    return number if number > 0 else None
+def launch_context(message: ContainerLaunchContext) -> LaunchContext:
+    return LaunchContext(
+        commands=list(message.command),
+        environment={variable.key: variable.value for variable in message.environment},
+        local_resources=[_local_resource(entry) for entry in message.local_resources],
+        credentials=read_credentials(message.tokens),
+    )
+
+
+def _local_resource(entry: StringLocalResourceMap) -> LocalResource:
+    url = entry.value.resource
+    unpack = LocalResourceType(entry.value.type) is not LocalResourceType.FILE
+    return LocalResource(entry.key, f"{url.scheme or 'file'}://{quote(url.file)}", unpack, entry.value.timestamp)

@@ -6,22 +6,15 @@ from contextlib import suppress
 
 from google.protobuf.message import DecodeError
 
-from clew.adapters.yarn.credentials import MASTER_KIND, Credentials, HadoopToken
+from clew.adapters.yarn.credentials import DELEGATION_KIND, MASTER_KIND, Credentials, HadoopToken
+from clew.adapters.yarn.delegation_tokens import InvalidTokenError
 from clew.adapters.yarn.rpc.messages.schema import M
 from clew.adapters.yarn.rpc.messages.security import ClewIdentifier, Token, YARNDelegationTokenIdentifier
-from clew.core.errors import AuthenticationError
-
-
-class InvalidTokenError(AuthenticationError):
-    """A token was shown, and is forged, cancelled or expired."""
-
-    def __init__(self, message: str = "The token is not one of this cluster's. Get one with `clew token create`."):
-        super().__init__(message)
 
 
 def user_token(token: str, owner: str, renewer: str = "") -> Token:
     shown = YARNDelegationTokenIdentifier(owner=owner, renewer=renewer).SerializeToString()
-    return _wrap(token, "RM_DELEGATION_TOKEN", shown)
+    return _wrap(token, DELEGATION_KIND, shown)
 
 
 def master_token(token: str, told: int = 0) -> Token:

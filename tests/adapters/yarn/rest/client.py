@@ -23,7 +23,7 @@ def definition(containers=1, start=None, interpreter=1, **more):
     return window | {"reservation-name": "nightly", "reservation-requests": requests} | more
 
 
-class Caller(httpx.Client):
+class RestClient(httpx.Client):
     """Someone with a token, or who claims a name."""
 
     def __init__(self, url, *, token=None, user=None):

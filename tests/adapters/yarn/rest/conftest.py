@@ -3,7 +3,7 @@ from contextlib import ExitStack
 import pytest
 
 from clew import LocalCluster
-from tests.adapters.yarn.rest.client import Caller
+from tests.adapters.yarn.rest.client import RestClient
 
 QUEUES = """
 [queues.default]
@@ -39,7 +39,7 @@ def callers(cluster):
     """Makes a caller for a user. What was left running is killed afterwards."""
     admin = cluster.client()
     with ExitStack() as stack:
-        yield lambda user: stack.enter_context(Caller(cluster.url, token=admin.create_token(user=user).token))
+        yield lambda user: stack.enter_context(RestClient(cluster.url, token=admin.create_token(user=user).token))
     for app in admin.get_applications(states=["ACCEPTED", "RUNNING"]):
         admin.kill_application(app.application_id)
 

@@ -7,7 +7,7 @@ Each step gives its name, its reply, and the fields whose values should be the s
 import time
 from datetime import UTC, datetime
 
-from tests.adapters.yarn.rest.client import SIZE, Caller, definition, submission
+from tests.adapters.yarn.rest.client import SIZE, RestClient, definition, submission
 from tests.processes import eventually
 
 QUEUES = {
@@ -35,7 +35,7 @@ QUEUE = "type queueName queuePath state maxCapacity absoluteMaxCapacity numAppli
 
 
 def play(url):
-    with Caller(url, user="ann") as ann, Caller(url, user="bob") as bob:
+    with RestClient(url, user="ann") as ann, RestClient(url, user="bob") as bob:
         yield from _empty_cluster(ann)
         yield from _one_application(ann, bob)
         yield from _endings(ann)

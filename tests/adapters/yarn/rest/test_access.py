@@ -8,7 +8,7 @@ import pytest
 
 from clew import LocalCluster, Submission
 from clew.adapters.yarn.rest.routes import API, routes
-from tests.adapters.yarn.rest.client import Caller, definition, submission
+from tests.adapters.yarn.rest.client import RestClient, definition, submission
 from tests.processes import eventually
 
 APP = f"{API}/apps/{{application_id}}"
@@ -95,7 +95,7 @@ def stage(cluster):
     names = {"application_id": app_id, "attempt_id": container.attempt_id, "container_id": container.container_id}
     names |= {"owner": "ann", "stream": "stderr", "node": "node1:0", "type": "LIFETIME", "signal": "X", "rest": "x"}
     with ExitStack() as stack:
-        callers = {kind: stack.enter_context(Caller(cluster.url, token=tokens[kind])) for kind in CALLERS}
+        callers = {kind: stack.enter_context(RestClient(cluster.url, token=tokens[kind])) for kind in CALLERS}
         yield SimpleNamespace(url=cluster.url, names=names, callers=callers)
 
 
@@ -162,7 +162,7 @@ def test_a_claimed_name_counts_for_nothing_where_tokens_are_required(stage):
 
 @pytest.mark.parametrize("auth", ["token", "simple"])
 def test_a_page_on_another_origin_cannot_submit_through_a_visitors_browser(auth):
-    with LocalCluster(0, auth=auth) as cluster, Caller(cluster.url, token=cluster.token, user="ann") as visitor:
+    with LocalCluster(0, auth=auth) as cluster, RestClient(cluster.url, token=cluster.token, user="ann") as visitor:
         if auth == "simple":
             del visitor.headers["Authorization"]
         body = submission(visitor.new_id())

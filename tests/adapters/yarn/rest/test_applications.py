@@ -4,7 +4,7 @@ import pytest
 
 from clew import Resource, Submission
 from clew.adapters.yarn import listing
-from tests.adapters.yarn.rest.client import Caller, definition, submission
+from tests.adapters.yarn.rest.client import RestClient, definition, submission
 from tests.processes import eventually
 from tests.shared_data import shared_path
 
@@ -130,7 +130,7 @@ def test_filters_combine_and_look_through_finished_applications(callers):
 
 
 def test_a_listing_holds_every_live_application_and_older_finished_ones_only_if_asked(callers, monkeypatch):
-    monkeypatch.setattr(listing, "REMEMBERED", 3)
+    monkeypatch.setattr(listing, "MAX_FINISHED", 3)
     monkeypatch.setattr(listing, "_PAGE", 2)
     max_ = callers("max")
     ids = [max_.submit(**UNMANAGED) for _ in range(10)][::-1]
@@ -177,7 +177,7 @@ def test_the_scheduler_and_the_metrics_count_what_runs_and_what_waits(callers, c
 def test_a_delegation_token_stands_for_its_owner_until_it_is_cancelled(ann, callers, cluster):
     issued = ann.post("/delegation-token", json={"renewer": "bob"}).json()
     named = {"Hadoop-YARN-RM-Delegation-Token": issued["token"]}
-    with Caller(cluster.url) as holder:
+    with RestClient(cluster.url) as holder:
         holder.headers["X-Hadoop-Delegation-Token"] = issued["token"]
         assert holder.get("/userinfo").json()["requestedUser"] == "ann"
 

@@ -8,8 +8,8 @@ from msgspec.structs import asdict
 from clew import Resource
 from clew.adapters.yarn.credentials import Credentials, HadoopToken
 from clew.adapters.yarn.rpc import convert
+from clew.adapters.yarn.rpc.credentials_reader import read_credentials
 from clew.adapters.yarn.rpc.frames import framed
-from clew.adapters.yarn.rpc.launch_context import read_credentials
 from clew.adapters.yarn.rpc.messages import security
 from clew.adapters.yarn.rpc.messages.applications import ApplicationsRequestScope, YarnApplicationState
 from clew.adapters.yarn.rpc.messages.containers import ApplicationAccessType, LocalResourceType

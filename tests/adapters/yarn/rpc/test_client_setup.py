@@ -2,7 +2,7 @@
 
 from xml.etree import ElementTree
 
-from clew.adapters.yarn.rpc.launch_context import read_credentials
+from clew.adapters.yarn.rpc.credentials_reader import read_credentials
 from clew.adapters.yarn.rpc.site_files import Endpoint, site_files
 from tests.processes import Processes, free_port
 
