@@ -53,7 +53,7 @@ class SubmitApplication(Command[str], frozen=True):
     def decide(self, cluster: Cluster, caller: Caller, now: int) -> Iterator[Event]:
         spec, digest = self.spec, self.digest + self.folders_digest
         if earlier := self.earlier(cluster, caller):
-            same_spec = self._undated(earlier.spec) == self._undated(spec)
+            same_spec = self._comparable(earlier.spec) == self._comparable(spec)
             # What 0.1.0 sent or accepted has no digest of its folders.
             if earlier.user != caller.user or earlier.digest not in (digest, self.digest) or not same_spec:
                 key = earlier.id if earlier.id == self.application_id else f'The request id "{self.request_key}"'
@@ -88,9 +88,11 @@ class SubmitApplication(Command[str], frozen=True):
         by_id = cluster.applications.get if self.id_is_new else cluster.find_application
         return by_key or by_id(self.application_id)
 
-    def _undated(self, spec: ApplicationSpec) -> ApplicationSpec:
+    def _comparable(self, spec: ApplicationSpec) -> ApplicationSpec:
+        """The spec without what may differ in a retry: the dates in shipped folders, and how "no queue" is written."""
         files = tuple(replace(file, digest="") if file.name in self.folders else file for file in spec.launch.files)
-        return replace(spec, launch=replace(spec.launch, files=files))
+        # 0.1.0 logged a REST submission without a queue as None, and its retry now says "default".
+        return replace(spec, launch=replace(spec.launch, files=files), queue=spec.queue or "default")
 
 
 class KillApplication(Command[None], frozen=True):
