@@ -12,7 +12,7 @@ FOR_TYPES = "from typing import TYPE_CHECKING\nif TYPE_CHECKING:\n    import {}\
 
 
 def lint(folder, new_files):
-    shutil.copytree(ROOT / "clew", folder / "clew", ignore=shutil.ignore_patterns("__pycache__", "schemas"))
+    shutil.copytree(ROOT / "clew", folder / "clew", ignore=shutil.ignore_patterns("__pycache__"))
     shutil.copy(ROOT / "pyproject.toml", folder)
     (folder / "tools").symlink_to(ROOT / "tools")
     for path, text in new_files.items():
