@@ -13,7 +13,7 @@ import psutil
 
 from benchmarks.versus_yarn.load import CLEW_LOAD, Load, load_from
 from clew.adapters.server.handlers.agents import IDLE_POLLS_A_SECOND, ROUTINE_REPORTS_A_SECOND
-from clew.core.nodes.protocol import REPORT_EVERY_MS, USUAL_WAIT_MS
+from clew.core.nodes.protocol import DEFAULT_POLL_WAIT_MS, REPORT_EVERY_MS
 from clew.core.values.units import SECOND
 from tests.processes import Processes
 
@@ -32,7 +32,7 @@ def cpu_seconds(process: psutil.Process) -> float:
 
 
 def routine_calls_a_second(nodes: int) -> float:
-    polls = min(nodes * SECOND / USUAL_WAIT_MS, IDLE_POLLS_A_SECOND)
+    polls = min(nodes * SECOND / DEFAULT_POLL_WAIT_MS, IDLE_POLLS_A_SECOND)
     return polls + min(nodes * SECOND / REPORT_EVERY_MS, ROUTINE_REPORTS_A_SECOND)
 
 

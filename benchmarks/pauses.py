@@ -29,7 +29,7 @@ from clew.adapters.yarn.rpc import convert, tokens
 from clew.core import ids
 from clew.core.applications.asks import Demand
 from clew.core.formats.versions import VERSION
-from clew.core.masters.commands import PlaceAsks, RegisterMaster, Wanted
+from clew.core.masters.commands import AskUpdate, PlaceAsks, RegisterMaster
 from clew.core.nodes.commands import RegisterNode
 from clew.core.nodes.protocol import NodeDescription
 from clew.core.resources import DEFAULT_CONTAINER
@@ -271,7 +271,7 @@ def snapshots(bench: Bench) -> None:
     transport = Transport(bench.server.url, token=bench.master_token(HOLDER))
     with closing(transport), bench.measuring("60,000 more events, and a snapshot"):
         for priority in range(600):
-            transport.send(PlaceAsks(tuple(Wanted(f"key{key}", Demand(priority=priority), 0) for key in range(100))))
+            transport.send(PlaceAsks(tuple(AskUpdate(f"key{key}", Demand(priority=priority), 0) for key in range(100))))
         eventually(lambda: any(int(each.name.split("-")[0]) > start for each in caches.glob("*.snapshot")), PATIENCE)
 
 
@@ -313,7 +313,7 @@ def asks(bench: Bench) -> None:
     for keys in 1, count:
         app = bench.client.submit_application(Submission(unmanaged=True))
         with bench.measuring(f"{count:,} grants under {plural(keys, 'ask key')}"):
-            bench.place(app, asks=tuple(Wanted(f"key{key}", Demand(), count // keys) for key in range(keys)))
+            bench.place(app, asks=tuple(AskUpdate(f"key{key}", Demand(), count // keys) for key in range(keys)))
             bench.wait_for_containers(app, count)
         bench.kill_unlaunched(app)
     app = bench.client.submit_application(Submission(unmanaged=True))
@@ -349,7 +349,7 @@ def gang(bench: Bench) -> None:
     app = bench.client.submit_application(Submission(unmanaged=True))
     count = bench.size.containers * limits.MAX_GANG // limits.MAX_TASKS
     with bench.measuring(f"granting a gang of {count:,}"):
-        bench.place(app, asks=(Wanted("gang", Demand(gang=True), count),))
+        bench.place(app, asks=(AskUpdate("gang", Demand(gang=True), count),))
         bench.wait_for_containers(app, count)
     bench.kill_unlaunched(app)
 

@@ -9,7 +9,7 @@ from clew.adapters.avro.schema_builder import event_schema, record_schema
 from clew.core.applications.lifecycle import APPLICATION, ATTEMPT
 from clew.core.containers.lifecycle import CONTAINER
 from clew.core.events.base import Entry
-from clew.core.events.catalog import EVENTS_BY_TOPIC
+from clew.core.events.catalog import EVENTS_BY_CATEGORY
 from clew.core.nodes.lifecycle import NODE
 from clew.core.queues.lifecycle import QUEUE
 from clew.core.reservations.lifecycle import RESERVATION
@@ -54,7 +54,7 @@ def _events_page() -> str:
     versions = all_versions("events")
     added = added_at(versions)
     parts = [NOTICE, EVENTS_INTRO.rstrip(), _table(record_schema(Entry)["fields"][: len(HEADER)], named, {})]
-    for topic, events in EVENTS_BY_TOPIC.items():
+    for topic, events in EVENTS_BY_CATEGORY.items():
         parts.append(f"## {topic}")
         for event in events:
             schema = event_schema(event)

@@ -19,7 +19,7 @@ from clew.core.containers.events import ContainerFinished, ContainerGranted, Con
 from clew.core.events.base import Event
 from clew.core.events.leadership import LeaderElected, LeaderResigned
 from clew.core.formats.versions import VERSION
-from clew.core.masters.commands import PlaceAsks, RegisterMaster, Wanted
+from clew.core.masters.commands import AskUpdate, PlaceAsks, RegisterMaster
 from clew.core.nodes.events import NodeRegistered
 from clew.core.nodes.protocol import NodeDescription
 from clew.core.queues.config import QueueConfig, SharingConfig
@@ -93,7 +93,7 @@ class _Rote:
     def fill_every_slot(self) -> None:
         self._submit(HOLDER, ApplicationSpec(kind=Kind.UNMANAGED))
         master = Caller("ann", role=Role.MASTER, subject=ids.attempt_id(HOLDER, 1), application_id=HOLDER)
-        for command in RegisterMaster(), PlaceAsks((Wanted("work", Demand(), self._size.containers),)):
+        for command in RegisterMaster(), PlaceAsks((AskUpdate("work", Demand(), self._size.containers),)):
             self._recorder.engine.execute(command, master, self._time)
         for number in range(self._size.containers):
             self._start(HOLDER, number, "work")

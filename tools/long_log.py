@@ -71,7 +71,7 @@ class _Rote:
                 marked = self._mark()
                 cluster.finished_store.forget(cluster.finished_store.unarchived)
                 cluster.finished_store.unarchived.clear()
-                cluster.touched.clear()
+                cluster.changed_subjects.clear()
                 cluster.changes.clear()
                 yield
         while self._waiting:

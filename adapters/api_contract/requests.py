@@ -2,10 +2,10 @@
 
 from msgspec import Struct
 
-from clew.core.access.caller import MASTERS, PEOPLE_AND_AGENTS, PEOPLE_AND_JOBS, Role
+from clew.core.access.caller import MASTERS, USERS_AND_AGENTS, USERS_AND_JOBS, Role
 from clew.core.applications.spec import ApplicationSpec, Launch
 from clew.core.formats.versions import Ignorable
-from clew.core.nodes.protocol import USUAL_WAIT_MS, Chunk, Orders, ReadResult, Stream
+from clew.core.nodes.protocol import DEFAULT_POLL_WAIT_MS, Chunk, Orders, ReadResult, Stream
 from clew.core.values.request import Request
 
 MAX_REQUEST_BYTES = 768 * 1024
@@ -70,7 +70,7 @@ class ReadOutput(Request[Chunk], frozen=True, kw_only=True):
     limit: int = MAX_READ_BYTES
     wait_ms: int = 0
     """How long to wait for more while the container runs."""
-    roles = PEOPLE_AND_JOBS
+    roles = USERS_AND_JOBS
 
 
 class GetOrders(Request[Orders], frozen=True):
@@ -79,13 +79,13 @@ class GetOrders(Request[Orders], frozen=True):
     node: str
     instance: str
     after: int = 0
-    wait_ms: int = USUAL_WAIT_MS
+    wait_ms: int = DEFAULT_POLL_WAIT_MS
     """How long it may stay open. Give the `next_wait_ms` of the last reply."""
     paged: Ignorable[bool] = False
     """Give only the launches that are new since `after`, each once for all its containers, and a page at a time."""
     session: Ignorable[str] = ""
     """As in the agent's registration."""
-    roles = PEOPLE_AND_AGENTS
+    roles = USERS_AND_AGENTS
 
 
 class AnswerRead(Request[None], frozen=True):
@@ -94,7 +94,7 @@ class AnswerRead(Request[None], frozen=True):
     node: str
     read_id: str
     result: ReadResult
-    roles = PEOPLE_AND_AGENTS
+    roles = USERS_AND_AGENTS
 
 
 class UpgradePlan(Struct, frozen=True, kw_only=True):

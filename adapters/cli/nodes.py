@@ -7,7 +7,7 @@ from typer import Option, Typer
 from clew.adapters.cli.options import At, Json, Log, Server, duration, queries, split
 from clew.adapters.cli.output import Columns, local_time, show_list, show_message, show_record
 from clew.adapters.client.client import Client
-from clew.core.nodes.lifecycle import PRESENT
+from clew.core.nodes.lifecycle import CONNECTED_STATES
 from clew.core.nodes.reports import NodeReport
 
 group = Typer()
@@ -95,5 +95,5 @@ def _reason(node: NodeReport) -> str:
 
 
 def _tell_state(node: NodeReport) -> None:
-    later = ", and will take no work when it returns" if node.drained and node.state not in PRESENT else ""
+    later = ", and will take no work when it returns" if node.drained and node.state not in CONNECTED_STATES else ""
     show_message(f"{node.name} is {node.state}{later}. {node.diagnostics}".rstrip())

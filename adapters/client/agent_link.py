@@ -7,7 +7,7 @@ from clew.adapters.api_contract.requests import AnswerRead, GetOrders
 from clew.adapters.client.transport import Transport
 from clew.core.errors import ClewError
 from clew.core.nodes.commands import LeaveCluster, RegisterNode, ReportNode
-from clew.core.nodes.protocol import USUAL_WAIT_MS, NodeDescription, NodeStatus, Orders, ReadResult
+from clew.core.nodes.protocol import DEFAULT_POLL_WAIT_MS, NodeDescription, NodeStatus, Orders, ReadResult
 
 
 class HttpLink:
@@ -18,7 +18,7 @@ class HttpLink:
         self.session = ""
         """Tells this agent from one on a copy of its work directory. Set it before registering."""
         self._node, self._instance = node, ""
-        self._wait_ms = USUAL_WAIT_MS
+        self._wait_ms = DEFAULT_POLL_WAIT_MS
 
     def container_env(self) -> dict[str, str]:
         ca_file = self.transport.ca_file

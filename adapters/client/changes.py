@@ -6,9 +6,9 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from clew.core.containers.reports import ApplicationChanges, ContainerReport
-from clew.core.masters.reports import Changed
+from clew.core.masters.reports import MasterChanges
 
-P = TypeVar("P", ApplicationChanges, Changed)
+P = TypeVar("P", ApplicationChanges, MasterChanges)
 
 
 def all_changes(page_after: Callable[[int], P], position: int) -> P:

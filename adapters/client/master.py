@@ -28,7 +28,7 @@ from clew.core.masters import commands
 from clew.core.masters.reports import AskCount, GetChanges, Registration
 from clew.core.nodes.protocol import ShippedFile
 from clew.core.resources import DEFAULT_CONTAINER, Resource
-from clew.core.values.limits import cut
+from clew.core.values.limits import truncate
 from clew.core.values.units import FOREVER, format_size
 
 PATIENCE = 600.0
@@ -162,7 +162,7 @@ class Master:
         with self._lock:
             key = key or self._key_for(demand)
             total = self._wanted.get(key, 0) + count
-            self._transport.send(commands.PlaceAsks((commands.Wanted(key, demand, total),)))
+            self._transport.send(commands.PlaceAsks((commands.AskUpdate(key, demand, total),)))
             self._demands[key], self._wanted[key] = demand, total
         return key
 
@@ -175,7 +175,7 @@ class Master:
         with self._lock:
             if key not in self._wanted:
                 raise InvalidRequestError(f"Nothing was asked for under the key {key!r}. Use the one that `ask` gave.")
-            self._transport.send(commands.PlaceAsks((commands.Wanted(key, self._demands.get(key, Demand()), 0),)))
+            self._transport.send(commands.PlaceAsks((commands.AskUpdate(key, self._demands.get(key, Demand()), 0),)))
             self._wanted[key] = self._transport.send(GetChanges(FOREVER)).asks[key].granted
 
     def blacklist(self, places: Iterable[str]) -> None:
@@ -249,7 +249,7 @@ class Master:
     def finish(self, final_status: str = "SUCCEEDED", diagnostics: str = "", tracking_url: str | None = None) -> None:
         """Give the application's verdict. Its other containers are stopped, and the master should then exit."""
         (status,) = members(FinalStatus, final_status)
-        self._transport.send(commands.FinishApplication(status, cut(diagnostics), tracking_url))
+        self._transport.send(commands.FinishApplication(status, truncate(diagnostics), tracking_url))
         self._done.set()
 
     def _require_registered(self) -> None:
@@ -286,7 +286,7 @@ class Master:
             for key, demand in self._demands.items():
                 ask, wanted = asks.get(key), self._wanted[key]
                 if ask and max(ask.count, ask.granted) != max(wanted, ask.granted):
-                    self._transport.send(commands.PlaceAsks((commands.Wanted(key, demand, wanted),)))
+                    self._transport.send(commands.PlaceAsks((commands.AskUpdate(key, demand, wanted),)))
 
     def _beat(self) -> None:
         while not self._done.wait(self._heartbeat):

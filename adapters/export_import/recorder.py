@@ -63,5 +63,5 @@ def take_finished(cluster: Cluster) -> list[FinishedRecord]:
     """Remove finished work from a state that has no archive, so that memory does not grow with the log."""
     ended, cluster.finished_store.unarchived = cluster.finished_store.unarchived, []
     cluster.finished_store.forget(ended)
-    cluster.touched.clear()
+    cluster.changed_subjects.clear()
     return ended

@@ -157,7 +157,7 @@ class SqliteArchive:
     def application(self, application_id: str) -> Application | None:
         return self._look_up(Application, "applications", "id", "id = ?1", application_id)
 
-    def submitted_as(self, user: str, request_id: str) -> Application | None:
+    def find_by_request_id(self, user: str, request_id: str) -> Application | None:
         return self._look_up(Application, "applications", "request", "user = ?1 AND request_id = ?2", user, request_id)
 
     def applications(

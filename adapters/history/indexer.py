@@ -67,10 +67,10 @@ class Indexer:
         paths = {event.source for event in events if type(event) is ApplicationMoved}
         paths.update(
             app.queue
-            for name in cluster.touched
+            for name in cluster.changed_subjects
             if name not in cluster.nodes and (app := cluster.find_application(name))
         )
-        cluster.touched.clear()
+        cluster.changed_subjects.clear()
         for path in paths:
             if queue := cluster.queues.get(path):
                 self._note(path, queue.used)

@@ -43,7 +43,7 @@ class Replica:
 
     def feed(self, values: Iterable[bytes], *, position: int = FOREVER, time: int = FOREVER) -> bool:
         """Apply the next stored events. False on meeting one past the position or the time, which it does not take."""
-        self.cluster.touched.clear()
+        self.cluster.changed_subjects.clear()
         undecided, values = self._undecided, iter(values)
         wanted = islice(values, max(min(position, FOREVER) - self.received, 0))
         # Replay makes many objects and next to no cycles, so one collection after a batch does the work of many in it.

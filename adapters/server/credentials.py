@@ -21,7 +21,7 @@ from urllib.parse import unquote
 from clew.adapters.server.keys import Keys
 from clew.core import ids
 from clew.core.access.caller import Caller, Role
-from clew.core.access.decisions import valid_token
+from clew.core.access.decisions import require_valid_token
 from clew.core.applications.lifecycle import AttemptState
 from clew.core.errors import AuthenticationError
 from clew.core.state.cluster import Cluster
@@ -66,7 +66,7 @@ def caller_for(cluster: Cluster, subject: str, now: int) -> Caller:
         return claimed_agent(unquote(subject.removeprefix(OWN_AGENT)))
     application_id = ids.application_of(subject)
     if application_id is None:
-        return valid_token(cluster, subject, now).caller()
+        return require_valid_token(cluster, subject, now).caller()
     app = cluster.find_application(application_id)
     if app and subject in app.containers:
         return Caller(app.user, role=Role.CONTAINER, subject=subject, application_id=app.id)

@@ -213,7 +213,7 @@ class Leader:
         try:
             if started >= self._next_liveness_check:
                 self._next_liveness_check = started + _LIVENESS_CHECK_EVERY
-                self.engine.watch(now)
+                self.engine.check_liveness(now)
                 self._correct_clock()
                 now = self._runtime.now()
             self.engine.advance(now, max_events)
@@ -249,7 +249,7 @@ class Leader:
         else:
             clock.synchronize(clock.now() + step)
         if step < 0:
-            self.engine.rewind()
+            self.engine.reset_scheduler()
 
     def _log_checksum(self) -> None:
         """Log the hash of all events so far, against which replay and `clew verify` check the log."""
@@ -266,9 +266,9 @@ class Leader:
         self._replica.chain, self._replica.last = self._journal.chain, records[-1].value
         cache_write = self._cache_writer.prepare()
         # Long polls build their replies during the append, and then wait for the commit like any other request.
-        self._watchers.wake(cluster.touched)
+        self._watchers.wake(cluster.changed_subjects)
         self._metrics.observe_queue_waits(cluster, after=self.committed)
-        cluster.touched.clear()
+        cluster.changed_subjects.clear()
         watchdog = asyncio.get_running_loop().call_later(COMMIT_TIMEOUT, self._on_commit_timeout)
         started = self._runtime.elapsed()
         try:

@@ -35,7 +35,7 @@ class ServerMetrics:
 
     def observe_queue_waits(self, cluster: Cluster, after: int) -> None:
         """Record the wait of each application that was granted its first container after the position."""
-        for subject in cluster.touched:
+        for subject in cluster.changed_subjects:
             if (app := cluster.applications.get(subject)) and app.containers:
                 oldest = next(iter(app.containers.values()))
                 if oldest.position > after and oldest.start_time == app.launch_time:

@@ -247,8 +247,8 @@ class Server:
         if values:
             if self.caught_up.is_set():
                 self._record_progress()
-            self.watchers.wake([*cluster.touched, EVERYTHING])
-            cluster.touched.clear()
+            self.watchers.wake([*cluster.changed_subjects, EVERYTHING])
+            cluster.changed_subjects.clear()
             if len(cluster.finished_store.unarchived) > 10 * ARCHIVE_EVERY:
                 await cache_writer.wait_until_idle()
             cache_writer.store(cache_writer.prepare())

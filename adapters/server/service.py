@@ -80,7 +80,7 @@ class Service:
             return await self._answer_from_history(request, caller, at)
         leader, cluster = server.leader, server.cluster
         if leader and caller.role is Role.MASTER:
-            leader.engine.volatile.heard[caller.subject] = server.runtime.now()
+            leader.engine.volatile.last_heartbeat[caller.subject] = server.runtime.now()
         try:
             require_role(request, caller)
             value: R = await self._dispatch(request, caller)

@@ -14,7 +14,7 @@ from clew.core.commands.base import Command
 from clew.core.commands.engine import Engine
 from clew.core.containers.state import Container
 from clew.core.errors import ClewError
-from clew.core.masters.commands import FinishApplication, LaunchContainer, PlaceAsks, RegisterMaster, Wanted
+from clew.core.masters.commands import AskUpdate, FinishApplication, LaunchContainer, PlaceAsks, RegisterMaster
 
 
 class Clock(Protocol):
@@ -59,7 +59,7 @@ class PlayedMaster:
         key = self._keys.setdefault(worker.demand, f"workers {len(self._keys) + 1}")
         self._waiting.setdefault(key, deque()).append(worker)
         self._counts[key] += 1
-        self._send(PlaceAsks((Wanted(key, worker.demand, self._counts[key]),)))
+        self._send(PlaceAsks((AskUpdate(key, worker.demand, self._counts[key]),)))
 
     def _finish_if_done(self) -> None:
         if not self._left:
@@ -70,7 +70,7 @@ class PlayedMaster:
         self._leave()
 
     def _send(self, command: Command[Any]) -> None:
-        if self._attempt.under_way:
+        if self._attempt.is_active:
             try:
                 self._engine.execute(command, self._caller, self._clock.now)
             except ClewError as refusal:

@@ -16,7 +16,7 @@ from clew.core.queues.fairness_reports import fairness
 from clew.core.resources import VCORES
 from clew.core.state.cluster import Cluster
 from clew.core.state.finished import FinishedRecord
-from clew.core.values.steps import without_pause
+from clew.core.values.steps import run_to_completion
 from clew.core.values.units import FOREVER, SECOND
 
 MOST_SAMPLES = 1_000
@@ -95,7 +95,7 @@ class Gauge:
         """Samples are evenly spaced. The span is not known ahead, so the spacing doubles whenever there are enough."""
         sample: _Sample = {}
         if self._cluster.queues.root.used:
-            for pool in without_pause(fairness(self._cluster.queues)).weighted.pools:
+            for pool in run_to_completion(fairness(self._cluster.queues)).weighted.pools:
                 if share := (vcores := pool.resources[VCORES]).expected:
                     sample[pool.pool_name] = min(vcores.used, share), share
         while self._sample_at < before:

@@ -39,7 +39,7 @@ def import_trace(trace: Trace, url: str, progress: ProgressCallback = no_progres
     return ImportSummary(
         events=cluster.position,
         head=recorder.head,
-        jobs=sum(cluster.finished.values()) + sum(app.live for app in cluster.applications.values()),
+        jobs=sum(cluster.finished_counts.values()) + sum(app.live for app in cluster.applications.values()),
         start_time=start,
         end_time=cluster.time,
         skipped=trace.skipped.total,

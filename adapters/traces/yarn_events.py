@@ -28,7 +28,7 @@ from clew.core.containers.exits import ExitStatus
 from clew.core.containers.lifecycle import GRANTED, LAUNCHING
 from clew.core.events.base import Event
 from clew.core.nodes import events as nodes
-from clew.core.nodes.lifecycle import PRESENT, NodeState
+from clew.core.nodes.lifecycle import CONNECTED_STATES, NodeState
 from clew.core.nodes.protocol import NodeDescription
 from clew.core.resources import DEFAULT_CONTAINER, ZERO
 from clew.core.state.cluster import Cluster
@@ -144,7 +144,9 @@ def grant(record: Application, container: Container, cluster: Cluster) -> Iterat
         count = app.asks[key].granted + 1 if key in app.asks else 1
         yield AskPlaced(app.id, key, Purpose.WORKER, Demand(resource=size), count)
     node = cluster.nodes.get(container.host)
-    yield ContainerGranted(container.id, app.id, key, node.name if node and node.state in PRESENT else None, size)
+    yield ContainerGranted(
+        container.id, app.id, key, node.name if node and node.state in CONNECTED_STATES else None, size
+    )
 
 
 def start(container_id: str, cluster: Cluster) -> Iterator[Event]:
@@ -167,7 +169,7 @@ def change_node(change: NodeChange, cluster: Cluster) -> Iterator[Event]:
     if change.capacity is not None:
         host = name.rpartition(":")[0] or name
         yield nodes.NodeRegistered(name, NodeDescription(name=name, instance="", host=host, capacity=change.capacity))
-    elif node is None or node.state not in PRESENT:
+    elif node is None or node.state not in CONNECTED_STATES:
         return
     elif change.state in ("LOST", "REBOOTED", "SHUTDOWN"):
         gone = {"LOST": nodes.NodeLost(name, 0), "REBOOTED": nodes.NodeRebooted(name)}

@@ -12,8 +12,8 @@ from benchmarks.versus_yarn.connection import Connection
 from clew.adapters.agent.reconciler import ContainerKey, Reconciler, next_after
 from clew.adapters.serialization import from_json
 from clew.core.nodes.protocol import (
+    DEFAULT_POLL_WAIT_MS,
     REPORT_EVERY_MS,
-    USUAL_WAIT_MS,
     ContainerOrder,
     ContainerStatus,
     LaunchOrder,
@@ -70,7 +70,7 @@ class SimulatedNode:
         self._report_every_ms = REPORT_EVERY_MS
 
     async def poll(self, connection: Connection, allowed: asyncio.Event) -> None:
-        after, wait_ms, previous = 0, USUAL_WAIT_MS, None
+        after, wait_ms, previous = 0, DEFAULT_POLL_WAIT_MS, None
         while await allowed.wait():
             query = f"instance=1&after={after}&wait_ms={wait_ms}&paged=true&session={self._name:0>32}"
             orders = from_json(await connection.call(f"GET /v1/nodes/{self._name}/orders?{query}"), Orders)

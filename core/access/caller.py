@@ -36,7 +36,7 @@ class Caller(Struct, frozen=True):
 CLEW = Caller("clew", admin=True)
 """The cluster itself, and whoever reads the log directly."""
 
-PEOPLE = frozenset({Role.USER})
-PEOPLE_AND_JOBS = frozenset({Role.USER, Role.MASTER, Role.CONTAINER})
+USERS = frozenset({Role.USER})
+USERS_AND_JOBS = frozenset({Role.USER, Role.MASTER, Role.CONTAINER})
 MASTERS = frozenset({Role.MASTER})
-PEOPLE_AND_AGENTS = frozenset({Role.USER, Role.AGENT})
+USERS_AND_AGENTS = frozenset({Role.USER, Role.AGENT})

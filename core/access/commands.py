@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from clew.core.access.caller import Caller
-from clew.core.access.decisions import require_admin, valid_token
+from clew.core.access.decisions import require_admin, require_valid_token
 from clew.core.access.events import TokenCancelled, TokenIssued, TokenRenewed
 from clew.core.access.tokens import DELEGATION_LIFE, DELEGATION_MAX_LIFE, Grant
 from clew.core.commands.base import Command
@@ -58,7 +58,7 @@ class RenewToken(Command[int | None], frozen=True):
     token_id: str
 
     def decide(self, cluster: Cluster, caller: Caller, now: int) -> Iterator[Event]:
-        grant = valid_token(cluster, self.token_id, now).grant
+        grant = require_valid_token(cluster, self.token_id, now).grant
         _require_own_token(cluster, caller)
         if grant.renewer is None:
             require_admin(caller, "renew a token that names no renewer")

@@ -11,17 +11,17 @@ from clew.core.state.cluster import Cluster
 from clew.core.values.units import FOREVER
 
 
-def lets_in(acl: Acl | None, caller: Caller) -> bool:
+def acl_allows(acl: Acl | None, caller: Caller) -> bool:
     return acl is not None and acl.allows(caller.user, caller.groups)
 
 
 def may_administer(caller: Caller, queue: Queue) -> bool:
-    return caller.admin or any(lets_in(q.settings.administer, caller) for q in queue.chain)
+    return caller.admin or any(acl_allows(q.settings.administer, caller) for q in queue.chain)
 
 
 def may_submit(caller: Caller, queue: Queue) -> bool:
     acls = [q.settings.submit for q in queue.chain if q.settings.submit is not None]
-    return not acls or any(lets_in(acl, caller) for acl in acls) or may_administer(caller, queue)
+    return not acls or any(acl_allows(acl, caller) for acl in acls) or may_administer(caller, queue)
 
 
 def may_view(cluster: Cluster, caller: Caller, app: Application) -> bool:
@@ -31,7 +31,7 @@ def may_view(cluster: Cluster, caller: Caller, app: Application) -> bool:
 def _has_right(cluster: Cluster, caller: Caller, app: Application, acl: Acl) -> bool:
     if caller.role is not Role.USER:
         return caller.application_id == app.id
-    if caller.admin or caller.user == app.user or lets_in(acl, caller):
+    if caller.admin or caller.user == app.user or acl_allows(acl, caller):
         return True
     return may_administer(caller, cluster.queues.nearest(app.queue))
 
@@ -65,7 +65,7 @@ def require_agent(caller: Caller, node: str) -> None:
         )
 
 
-def valid_token(cluster: Cluster, token_id: str, now: int) -> Token:
+def require_valid_token(cluster: Cluster, token_id: str, now: int) -> Token:
     token = cluster.tokens.get(token_id)
     if token is None or (token.expiry_time or FOREVER) <= now:
         raise AuthenticationError(TOKEN_INVALID_MESSAGE)
@@ -74,4 +74,4 @@ def valid_token(cluster: Cluster, token_id: str, now: int) -> Token:
 
 def administers_plan(caller: Caller, queue: Queue) -> bool:
     plan = queue.settings.plan
-    return may_administer(caller, queue) or (plan is not None and lets_in(plan.administer, caller))
+    return may_administer(caller, queue) or (plan is not None and acl_allows(plan.administer, caller))

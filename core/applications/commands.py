@@ -84,7 +84,7 @@ class SubmitApplication(Command[str], frozen=True):
 
     def earlier(self, cluster: Cluster, caller: Caller) -> Application | None:
         """The application of which this may be a retry."""
-        by_key = cluster.submitted_as(caller.user, self.request_key) if self.request_key is not None else None
+        by_key = cluster.find_by_request_id(caller.user, self.request_key) if self.request_key is not None else None
         by_id = cluster.applications.get if self.id_is_new else cluster.find_application
         return by_key or by_id(self.application_id)
 

@@ -37,7 +37,7 @@ from clew.core.values import limits
 from clew.core.values.units import SECOND
 
 STOP_GRACE = 5 * SECOND
-STOPS_AT_ONCE = 500
+MAX_STOPS_PER_DECISION = 500
 _SHORT_REASON = 200
 _VERDICTS = {
     ApplicationState.FINISHED: FinalStatus.SUCCEEDED,
@@ -72,7 +72,7 @@ def container_started(cluster: Cluster, container: Container, port: int | None, 
             yield from suspend_if_failing(cluster, cluster.nodes[name], now)
     if container.purpose is Purpose.TASK and app.state is ApplicationState.ACCEPTED:
         yield ApplicationStarted(app.id)
-    if leads_gang and app.attempt.under_way:
+    if leads_gang and app.attempt.is_active:
         yield from [ContainerLaunched(other.id) for other in app.containers.values() if other.phase is GRANTED]
 
 
@@ -82,7 +82,7 @@ def stop_container(
     if container.phase is GRANTED:
         yield from container_ended(cluster, container, exit_status, diagnostics, now)
     elif container.phase in (LAUNCHING, RUNNING):
-        yield ContainerStopOrdered(container.id, int(exit_status), limits.cut(diagnostics), grace_ms)
+        yield ContainerStopOrdered(container.id, int(exit_status), limits.truncate(diagnostics), grace_ms)
 
 
 def container_ended(
@@ -100,7 +100,9 @@ def container_ended(
     if container.stop:
         exit_status, diagnostics = container.stop.exit_status, container.stop.diagnostics
     node_fault = node_fault and not container.stop and not container.started
-    yield ContainerFinished(container.id, int(exit_status), limits.cut(diagnostics), peak_memory_mb, cpu_ms, node_fault)
+    yield ContainerFinished(
+        container.id, int(exit_status), limits.truncate(diagnostics), peak_memory_mb, cpu_ms, node_fault
+    )
     node = cluster.nodes.get(container.node or "")
     if node and node.state is NodeState.DECOMMISSIONING and not node.containers:
         yield NodeDrained(node.name)
@@ -118,7 +120,7 @@ def _master_ended(cluster: Cluster, app: Application, master: Container, now: in
         yield AttemptFinished(app.id, attempt.id, AttemptState.FINISHED)
     elif attempt.state is AttemptState.LAUNCHED and master.exit_status == 0:
         yield from end_application(cluster, app, ApplicationState.FINISHED, "", now, exit_status=0)
-    elif attempt.under_way:
+    elif attempt.is_active:
         unfinished = " It had registered, so it should have called finish first." if master.exit_status == 0 else ""
         yield from fail_attempt(cluster, app, _ending("The master", master) + unfinished, now, master, node_fault)
 
@@ -127,7 +129,7 @@ def _task_ended(
     cluster: Cluster, app: Application, container: Container, task: int, now: int, node_fault: bool
 ) -> Iterator[Event]:
     status = container.exit_status or 0
-    if not app.attempt.under_way:
+    if not app.attempt.is_active:
         yield from _retry(cluster, app)
     elif app.tasks.succeeded == app.spec.tasks:
         yield from end_application(cluster, app, ApplicationState.FINISHED, "", now, exit_status=0)
@@ -171,12 +173,12 @@ def fail_attempt(
     if cause:
         yield from restrict_retry(cluster, app, cause, diagnostics, now)
     yield AttemptFinished(app.id, app.attempt.id, AttemptState.FAILED, diagnostics, counted)
-    yield from stop_leftovers(cluster, app, now)
+    yield from stop_remaining_containers(cluster, app, now)
 
 
 def _retry(cluster: Cluster, app: Application) -> Iterator[Event]:
     # A gang waits until its old members are gone, so that two of one rank never run together.
-    if not app.attempt.under_way and not (app.containers if app.spec.gang else any(leftovers(app))):
+    if not app.attempt.is_active and not (app.containers if app.spec.gang else any(containers_to_stop(app))):
         yield from begin_attempt(cluster, app)
 
 
@@ -189,15 +191,15 @@ def end_application(
     *,
     exit_status: int | None = None,
 ) -> Iterator[Event]:
-    diagnostics = limits.cut(diagnostics)
-    if app.attempt.under_way:
+    diagnostics = limits.truncate(diagnostics)
+    if app.attempt.is_active:
         counted = state is ApplicationState.FAILED
         yield AttemptFinished(app.id, app.attempt.id, AttemptState(state), diagnostics, counted)
     yield ApplicationFinished(app.id, state, _VERDICTS[state], diagnostics, exit_status)
-    yield from stop_leftovers(cluster, app, now)
+    yield from stop_remaining_containers(cluster, app, now)
 
 
-def stop_leftovers(cluster: Cluster, app: Application, now: int) -> Iterator[Event]:
+def stop_remaining_containers(cluster: Cluster, app: Application, now: int) -> Iterator[Event]:
     """Stop the containers that an ended attempt or application leaves, and then begin the next attempt if one is due.
 
     One decision stops only so many, or a large application would hold up the leader for seconds. The engine calls this
@@ -209,10 +211,12 @@ def stop_leftovers(cluster: Cluster, app: Application, now: int) -> Iterator[Eve
         status, why = ExitStatus.KILLED_BY_RESOURCEMANAGER, app.diagnostics
     else:
         status, why = ExitStatus.KILLED_AFTER_APP_COMPLETION, f"Its application is {app.state}."
-    if len(app.containers) > STOPS_AT_ONCE:
+    if len(app.containers) > MAX_STOPS_PER_DECISION:
         # Each event repeats the reason, so a long one would fill the log.
         why = why[:_SHORT_REASON]
-    for container in list(islice(leftovers(app), STOPS_AT_ONCE if is_stopped_in_batches(cluster, app) else None)):
+    for container in list(
+        islice(containers_to_stop(app), MAX_STOPS_PER_DECISION if is_stopped_in_batches(cluster, app) else None)
+    ):
         yield from stop_container(cluster, container, status, why, now)
     if app.live:
         yield from _retry(cluster, app)
@@ -220,12 +224,12 @@ def stop_leftovers(cluster: Cluster, app: Application, now: int) -> Iterator[Eve
 
 def is_stopped_in_batches(cluster: Cluster, app: Application) -> bool:
     """Whether it can have leftovers between two decisions."""
-    return cluster.format_level > 1 and sum(attempt.granted for attempt in app.attempts) > STOPS_AT_ONCE
+    return cluster.format_level > 1 and sum(attempt.granted for attempt in app.attempts) > MAX_STOPS_PER_DECISION
 
 
 def leftovers(app: Application) -> Iterator[Container]:
     """The containers that should be told to stop, and have not been."""
-    if app.attempt.under_way:
+    if app.attempt.is_active:
         return iter(())
     unstopped = (each for each in app.containers.values() if each.stop is None)
     if app.live and app.spec.keep_containers:
@@ -238,4 +242,4 @@ def leftovers(app: Application) -> Iterator[Container]:
 def _ending(who: str, container: Container) -> str:
     status = container.exit_status or 0
     how = f"exited with code {status}" if status >= 0 else f"ended with status {status}"
-    return limits.cut(f"{who} ({container.id} on {container.node}) {how}. {container.diagnostics}".rstrip())
+    return limits.truncate(f"{who} ({container.id} on {container.node}) {how}. {container.diagnostics}".rstrip())

@@ -33,7 +33,7 @@ class ApplicationSubmitted(Event, frozen=True):
     """A keyed hash of the submission, which tells a retry from a different one."""
 
     def apply(self, cluster: Cluster) -> None:
-        state = cluster.step(APPLICATION, APPLICATION.initial, "submit")
+        state = cluster.transition(APPLICATION, APPLICATION.initial, "submit")
         app = Application(
             self.application_id,
             self.user,
@@ -62,8 +62,8 @@ class ApplicationAccepted(Event, frozen=True):
     """When its lifetime ends."""
 
     def apply(self, cluster: Cluster) -> None:
-        app = cluster.changing(self.application_id)
-        app.state = cluster.step(APPLICATION, app.state, "accept")
+        app = cluster.app_for_update(self.application_id)
+        app.state = cluster.transition(APPLICATION, app.state, "accept")
         app.queue, app.priority, app.max_attempts = self.queue, self.priority, self.max_attempts
         app.deadline = self.deadline
         accounting.enter_queue(cluster, app)
@@ -77,9 +77,11 @@ class AttemptStarted(Event, frozen=True):
     attempt_id: str
 
     def apply(self, cluster: Cluster) -> None:
-        app = cluster.changing(self.application_id)
-        app.state = cluster.step(APPLICATION, app.state, "start_attempt")
-        state = cluster.step(ATTEMPT, ATTEMPT.initial, "launch" if app.spec.kind is Kind.UNMANAGED else "schedule")
+        app = cluster.app_for_update(self.application_id)
+        app.state = cluster.transition(APPLICATION, app.state, "start_attempt")
+        state = cluster.transition(
+            ATTEMPT, ATTEMPT.initial, "launch" if app.spec.kind is Kind.UNMANAGED else "schedule"
+        )
         app.attempts.append(Attempt(self.attempt_id, len(app.attempts) + 1, state, cluster.time))
         if app.spec.gang:
             app.tasks = Tasks()
@@ -91,9 +93,9 @@ class ApplicationStarted(Event, frozen=True):
     application_id: str
 
     def apply(self, cluster: Cluster) -> None:
-        app = cluster.changing(self.application_id)
-        app.state = cluster.step(APPLICATION, app.state, "run")
-        app.attempt.state = cluster.step(ATTEMPT, app.attempt.state, "run")
+        app = cluster.app_for_update(self.application_id)
+        app.state = cluster.transition(APPLICATION, app.state, "run")
+        app.attempt.state = cluster.transition(ATTEMPT, app.attempt.state, "run")
 
 
 class MasterRegistered(Event, frozen=True):
@@ -105,7 +107,7 @@ class MasterRegistered(Event, frozen=True):
     tracking_url: str
 
     def apply(self, cluster: Cluster) -> None:
-        attempt = cluster.changing(self.application_id).attempt
+        attempt = cluster.app_for_update(self.application_id).attempt
         attempt.host, attempt.rpc_port, attempt.tracking_url = self.host, self.rpc_port, self.tracking_url
 
 
@@ -116,8 +118,8 @@ class MasterUnregistered(Event, frozen=True):
     tracking_url: str
 
     def apply(self, cluster: Cluster) -> None:
-        attempt = cluster.changing(self.application_id).attempt
-        attempt.state = cluster.step(ATTEMPT, attempt.state, "unregister")
+        attempt = cluster.app_for_update(self.application_id).attempt
+        attempt.state = cluster.transition(ATTEMPT, attempt.state, "unregister")
         attempt.tracking_url = self.tracking_url
 
 
@@ -129,7 +131,7 @@ class ProgressReported(Event, frozen=True):
     note: str = ""
 
     def apply(self, cluster: Cluster) -> None:
-        cluster.changing(self.application_id).progress = self.progress
+        cluster.app_for_update(self.application_id).progress = self.progress
 
 
 class CheckpointSaved(Event, frozen=True):
@@ -140,7 +142,7 @@ class CheckpointSaved(Event, frozen=True):
     note: str = ""
 
     def apply(self, cluster: Cluster) -> None:
-        cluster.changing(self.application_id).checkpoint = self.digest
+        cluster.app_for_update(self.application_id).checkpoint = self.digest
 
 
 class AskPlaced(Event, frozen=True):
@@ -154,7 +156,7 @@ class AskPlaced(Event, frozen=True):
     """All that were ever wanted under this key in this attempt, those already granted included."""
 
     def apply(self, cluster: Cluster) -> None:
-        app = cluster.changing(self.application_id)
+        app = cluster.app_for_update(self.application_id)
         ask = app.asks.get(self.key)
         if ask is None:
             ask = Ask(app.id, self.key, self.purpose, self.demand, cluster.position, cluster.time)
@@ -163,7 +165,7 @@ class AskPlaced(Event, frozen=True):
             ask.since = cluster.time
         if ask.demand != self.demand:
             accounting.change_demand(cluster, app, ask, self.demand)
-        accounting.recount(cluster, app, ask, self.count, ask.granted)
+        accounting.set_ask_counts(cluster, app, ask, self.count, ask.granted)
         if ask.hold and (ask.hold.count > ask.pending or ask.demand.gang):
             accounting.set_hold(cluster, app, ask, None)
 
@@ -175,7 +177,7 @@ class BlacklistChanged(Event, frozen=True):
     blacklist: tuple[str, ...]
 
     def apply(self, cluster: Cluster) -> None:
-        app = cluster.changing(self.application_id)
+        app = cluster.app_for_update(self.application_id)
         app.blacklist = self.blacklist
         accounting.drop_holds(cluster, app)
 
@@ -201,7 +203,7 @@ class RoomHeld(Event, frozen=True):
     """Applications with masters that are in the way. They may use the room, or they might never end."""
 
     def apply(self, cluster: Cluster) -> None:
-        app = cluster.changing(self.application_id)
+        app = cluster.app_for_update(self.application_id)
         ask = app.asks[self.key]
         old = ask.hold if ask.hold and ask.hold.kind is self.kind else None
         position = old.position if old else cluster.position
@@ -219,7 +221,7 @@ class HoldEnded(Event, frozen=True):
     key: str
 
     def apply(self, cluster: Cluster) -> None:
-        app = cluster.changing(self.application_id)
+        app = cluster.app_for_update(self.application_id)
         accounting.set_hold(cluster, app, app.asks[self.key], None)
 
 
@@ -232,7 +234,7 @@ class TaskRequeued(Event, frozen=True):
     """Whether the failure used up one of its attempts."""
 
     def apply(self, cluster: Cluster) -> None:
-        tasks = cluster.changing(self.application_id).tasks
+        tasks = cluster.app_for_update(self.application_id).tasks
         tasks.again.append(self.task)
         if self.counted:
             tasks.failures[self.task] = tasks.failures.get(self.task, 0) + 1
@@ -242,7 +244,7 @@ class _RetriesChanged(Event, frozen=True):
     application_id: str
 
     def apply(self, cluster: Cluster) -> None:
-        app = cluster.changing(self.application_id)
+        app = cluster.app_for_update(self.application_id)
         app.retries = app.retries or Retries()
         self.change(cluster, app, app.retries)
         cluster.set_timer(app.retry_timer, app.retries.due)
@@ -298,7 +300,7 @@ class ApplicationMoved(Event, frozen=True):
     target: str
 
     def apply(self, cluster: Cluster) -> None:
-        accounting.move(cluster, cluster.changing(self.application_id), self.target)
+        accounting.move(cluster, cluster.app_for_update(self.application_id), self.target)
 
 
 class PriorityChanged(Event, frozen=True):
@@ -308,7 +310,7 @@ class PriorityChanged(Event, frozen=True):
     priority: int
 
     def apply(self, cluster: Cluster) -> None:
-        cluster.changing(self.application_id).priority = self.priority
+        cluster.app_for_update(self.application_id).priority = self.priority
 
 
 class DeadlineChanged(Event, frozen=True):
@@ -318,7 +320,7 @@ class DeadlineChanged(Event, frozen=True):
     deadline: int
 
     def apply(self, cluster: Cluster) -> None:
-        cluster.changing(self.application_id).deadline = self.deadline
+        cluster.app_for_update(self.application_id).deadline = self.deadline
         cluster.set_timer(self.application_id, self.deadline)
 
 
@@ -333,18 +335,18 @@ class AttemptFinished(Event, frozen=True):
     """Whether this failure uses up one of the application's attempts."""
 
     def apply(self, cluster: Cluster) -> None:
-        app = cluster.changing(self.application_id)
+        app = cluster.app_for_update(self.application_id)
         attempt = app.attempt
-        attempt.state = cluster.step(ATTEMPT, attempt.state, END_TRIGGERS[self.state])
+        attempt.state = cluster.transition(ATTEMPT, attempt.state, END_TRIGGERS[self.state])
         attempt.finish_time, attempt.diagnostics, attempt.counted = cluster.time, self.diagnostics, self.counted
         app.blacklist = ()
         if app.containers:
-            cluster.unswept[app.id] = None
+            cluster.pending_cleanup[app.id] = None
         for ask in list(app.asks.values()):
             # A container that outlives the attempt goes on waiting to grow.
             if ask.purpose is not Purpose.INCREASE:
                 accounting.drop_ask(cluster, app, ask)
-        accounting.retire_if_over(cluster, app)
+        accounting.retire_if_finished(cluster, app)
 
 
 class ApplicationFinished(Event, frozen=True):
@@ -358,13 +360,13 @@ class ApplicationFinished(Event, frozen=True):
     """Of the task or master that settled the outcome."""
 
     def apply(self, cluster: Cluster) -> None:
-        app = cluster.changing(self.application_id)
+        app = cluster.app_for_update(self.application_id)
         for ask in list(app.asks.values()):
             accounting.drop_ask(cluster, app, ask)
         accounting.count_finish(cluster, app)
         if app.containers:
-            cluster.unswept[app.id] = None
-        app.state = cluster.step(APPLICATION, app.state, END_TRIGGERS[self.state])
+            cluster.pending_cleanup[app.id] = None
+        app.state = cluster.transition(APPLICATION, app.state, END_TRIGGERS[self.state])
         app.final_status, app.diagnostics, app.exit_status = self.final_status, self.diagnostics, self.exit_status
         app.finish_time = cluster.time
         if app.attempts and app.spec.kind is not Kind.TASKS:
@@ -373,12 +375,12 @@ class ApplicationFinished(Event, frozen=True):
             # It was killed. Its tasks share one time limit, so the oldest running task is the one that reached it.
             running = (each.id for each in app.containers.values() if each.stop is None)
             app.outcome_container_id = next(running, app.outcome_container_id)
-        cluster.finished[app.state] = cluster.finished.get(app.state, 0) + 1
+        cluster.finished_counts[app.state] = cluster.finished_counts.get(app.state, 0) + 1
         cluster.set_timer(app.id, None)
         if app.retries:
             app.retries = None
             cluster.set_timer(app.retry_timer, None)
-        accounting.retire_if_over(cluster, app)
+        accounting.retire_if_finished(cluster, app)
 
 
 class CleaningOrdered(Event, frozen=True):

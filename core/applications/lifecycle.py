@@ -72,7 +72,7 @@ ATTEMPT = Lifecycle(
         ("kill", _UNDER_WAY, _T.KILLED),
     ],
 )
-ATTEMPT_UNDER_WAY = frozenset(_UNDER_WAY)
+ACTIVE_ATTEMPT_STATES = frozenset(_UNDER_WAY)
 
 END_TRIGGERS = {"FINISHED": "finish", "FAILED": "fail", "KILLED": "kill"}
 """How either lifecycle reaches each of its ends."""

@@ -8,7 +8,7 @@ from typing import TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from clew.core.access.caller import PEOPLE_AND_JOBS
+from clew.core.access.caller import USERS_AND_JOBS
 from clew.core.access.decisions import may_view, require_view
 from clew.core.applications.lifecycle import ApplicationState, AttemptState, FinalStatus
 from clew.core.applications.spec import Kind
@@ -20,7 +20,7 @@ from clew.core.queues.validation import full_path
 from clew.core.resources import ZERO, Resource
 from clew.core.state.application_filter import ApplicationFilter, ApplicationOrder, ApplicationSort, SortKey
 from clew.core.values import limits
-from clew.core.values.steps import Steps, mapped, scanned
+from clew.core.values.steps import Steps, map_in_steps, scan_in_steps
 from clew.core.values.units import FOREVER, SECOND
 
 R = TypeVar("R")
@@ -116,7 +116,7 @@ class GetApplication(Query[ApplicationReport], frozen=True):
     """One application, live or finished."""
 
     application_id: str
-    roles = PEOPLE_AND_JOBS
+    roles = USERS_AND_JOBS
 
     def answer(self, view: QueryContext) -> ApplicationReport:
         app = view.cluster.application(self.application_id)
@@ -129,7 +129,7 @@ class WaitForApplication(Watch[ApplicationReport], frozen=True):
     """One application, as soon as it has ended."""
 
     application_id: str
-    roles = PEOPLE_AND_JOBS
+    roles = USERS_AND_JOBS
 
     def awaits(self, view: QueryContext) -> str | None:
         app = view.cluster.application(self.application_id)
@@ -227,7 +227,7 @@ class ListApplications(_ApplicationSearch[list[ApplicationReport]], frozen=True,
                 collect([app])
                 yield
         page = sorted(found.values(), key=_sort_key)[: self.limit]
-        return (yield from mapped(lambda app: report(view, app), (app for _, app in page)))
+        return (yield from map_in_steps(lambda app: report(view, app), (app for _, app in page)))
 
 
 class CountApplications(_ApplicationSearch[int], frozen=True, kw_only=True):
@@ -244,7 +244,7 @@ class CountApplications(_ApplicationSearch[int], frozen=True, kw_only=True):
         if wanted.can_match_retired:
             in_memory += store.recent_applications()
             archived = store.count_archived_applications(wanted, limit)
-        counts = yield from scanned(lambda apps: [sum(map(wanted.matches, apps))], in_memory)
+        counts = yield from scan_in_steps(lambda apps: [sum(map(wanted.matches, apps))], in_memory)
         return min(archived + sum(counts), limit)
 
 
@@ -252,7 +252,7 @@ class GetAttempt(Query[AttemptReport], frozen=True):
     """One attempt."""
 
     attempt_id: str
-    roles = PEOPLE_AND_JOBS
+    roles = USERS_AND_JOBS
 
     def answer(self, view: QueryContext) -> AttemptReport:
         return _attempt_report(viewable_attempt(view, self.attempt_id)[1])
@@ -262,7 +262,7 @@ class ListAttempts(Query[list[AttemptReport]], frozen=True):
     """An application's attempts, oldest first."""
 
     application_id: str
-    roles = PEOPLE_AND_JOBS
+    roles = USERS_AND_JOBS
 
     def answer(self, view: QueryContext) -> list[AttemptReport]:
         return [_attempt_report(attempt) for attempt in viewable(view, self.application_id).attempts]

@@ -14,14 +14,14 @@ from clew.core.applications.asks import Purpose
 from clew.core.applications.events import NodeAvoidanceEnded, NodeAvoided, RetryDelayed, RetryDelayEnded
 from clew.core.applications.retry_state import Failure, Retries
 from clew.core.applications.state import Application
-from clew.core.containers.exits import COULD_NOT_START, ExitStatus, uses_up_an_attempt
+from clew.core.containers.exits import COULD_NOT_START, ExitStatus, counts_toward_max_attempts
 from clew.core.containers.state import Container
 from clew.core.events.base import Event
 from clew.core.scheduling.candidate import Candidate
 from clew.core.state.cluster import Cluster
 from clew.core.values.units import DAY, MINUTE, SECOND, plural
 
-FREE_ENDS_A_DAY = 10
+MAX_FREE_RETRIES_PER_DAY = 10
 """How many ends of one task, gang or master may use up no try."""
 IMMEDIATE_RETRIES = 3
 FIRST_DELAY, LONGEST_DELAY = SECOND, 15 * SECOND
@@ -47,15 +47,17 @@ def judge(cluster: Cluster, app: Application, container: Container, now: int, *,
         return Verdict(counted=False)
     recent = _interruptions(app, container, now - DAY)
     has_better_node = node_fault and _another_node_could_do_better(cluster, app, container, recent)
-    if uses_up_an_attempt(status) and not has_better_node:
+    if counts_toward_max_attempts(status) and not has_better_node:
         return Verdict(counted=True)
     ends = len(recent)
     if cluster.format_level > 1 and (has_better_node or not node_fault):
         # A job that waits for a busy node goes back to the faulty ones now and then, and each of those counts once.
         ends = len({each.position if each.node_fault is None else each.node for each in recent})
-    if ends <= FREE_ENDS_A_DAY:
+    if ends <= MAX_FREE_RETRIES_PER_DAY:
         return Verdict(counted=False)
-    return Verdict(True, f" It was interrupted more than {FREE_ENDS_A_DAY} times in a day, so this used up a try.")
+    return Verdict(
+        True, f" It was interrupted more than {MAX_FREE_RETRIES_PER_DAY} times in a day, so this used up a try."
+    )
 
 
 def restrict_retry(cluster: Cluster, app: Application, container: Container, ending: str, now: int) -> Iterator[Event]:
@@ -64,12 +66,14 @@ def restrict_retry(cluster: Cluster, app: Application, container: Container, end
     if cluster.format_level < 2 or app.retries is None or not failures:
         return
     last, reason = failures[-1], ending[:_LONGEST_REASON]
-    if last.position != container.changed or (last.node_fault is None and uses_up_an_attempt(last.exit_status)):
+    if last.position != container.changed or (last.node_fault is None and counts_toward_max_attempts(last.exit_status)):
         return
     avoided, delay = app.retries.avoided, app.retries.delay
     if last.node_fault is not None and last.node not in avoided and len(avoided) < MAX_AVOIDED:
         times = _occasions(app, container, now - DAY)
-        yield NodeAvoided(app.id, last.node, now + FIRST_AVOIDANCE * 2 ** (min(times, FREE_ENDS_A_DAY) - 1), reason)
+        yield NodeAvoided(
+            app.id, last.node, now + FIRST_AVOIDANCE * 2 ** (min(times, MAX_FREE_RETRIES_PER_DAY) - 1), reason
+        )
     times = _occasions(app, container, now - DELAY_WINDOW)
     until = now + min(FIRST_DELAY * 2 ** max(times - IMMEDIATE_RETRIES - 1, 0), LONGEST_DELAY)
     if times > IMMEDIATE_RETRIES and not (delay and delay.until >= until):

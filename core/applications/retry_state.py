@@ -6,7 +6,7 @@
 from msgspec import Struct
 
 from clew.core.applications.asks import Purpose
-from clew.core.containers.exits import COULD_NOT_START, ExitStatus, uses_up_an_attempt
+from clew.core.containers.exits import COULD_NOT_START, ExitStatus, counts_toward_max_attempts
 from clew.core.containers.state import Container
 
 TIMER_PREFIX = "retries:"
@@ -42,7 +42,9 @@ class Failure(Struct):
     @property
     def is_interruption(self) -> bool:
         """Whether it is of a kind that may use up no try."""
-        return not uses_up_an_attempt(self.exit_status) or (self.exit_status == COULD_NOT_START and not self.started)
+        return not counts_toward_max_attempts(self.exit_status) or (
+            self.exit_status == COULD_NOT_START and not self.started
+        )
 
 
 class Restriction(Struct):

@@ -7,7 +7,13 @@ from msgspec import Struct
 
 from clew.core.applications.ask_state import Ask
 from clew.core.applications.asks import Purpose
-from clew.core.applications.lifecycle import ATTEMPT_UNDER_WAY, LIVE_STATES, ApplicationState, AttemptState, FinalStatus
+from clew.core.applications.lifecycle import (
+    ACTIVE_ATTEMPT_STATES,
+    LIVE_STATES,
+    ApplicationState,
+    AttemptState,
+    FinalStatus,
+)
 from clew.core.applications.retry_state import TIMER_PREFIX, Failure, Retries, unit_of
 from clew.core.applications.spec import ApplicationSpec
 from clew.core.containers.state import Container
@@ -35,8 +41,8 @@ class Attempt(Struct):
     granted: int = 0
 
     @property
-    def under_way(self) -> bool:
-        return self.state in ATTEMPT_UNDER_WAY
+    def is_active(self) -> bool:
+        return self.state in ACTIVE_ATTEMPT_STATES
 
 
 class Tasks(Struct):

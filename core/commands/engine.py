@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any, Protocol
 
 from clew.core.access.caller import CLEW, MASTERS, Caller, Role
-from clew.core.applications.decisions import stop_leftovers
+from clew.core.applications.decisions import stop_remaining_containers
 from clew.core.commands.base import Command
 from clew.core.decisions import timers
 from clew.core.decisions.liveness import LivenessMonitor
@@ -54,7 +54,7 @@ class Engine:
     def due(self) -> int:
         """When `advance` next has something to do."""
         order = self.cluster.timers.order
-        if self.cluster.changes or self.cluster.unswept or self._silent:
+        if self.cluster.changes or self.cluster.pending_cleanup or self._silent:
             return 0
         return min(self._scheduler.due, order[0][0][0] if order else FOREVER)
 
@@ -93,12 +93,12 @@ class Engine:
         if cluster.changes or self._scheduler.due <= now:
             self.record(self._scheduler.run(now, most_events), now)
 
-    def watch(self, now: int) -> None:
+    def check_liveness(self, now: int) -> None:
         """Find the nodes and masters that have been silent too long, for `advance`. Call it about once a second."""
         for subject, silent_ms in self._vigil.overdue(now):
-            self._silent[subject] = silent_ms, self.volatile.heard[subject]
+            self._silent[subject] = silent_ms, self.volatile.last_heartbeat[subject]
 
-    def rewind(self) -> None:
+    def reset_scheduler(self) -> None:
         """Call it when the time has stepped back. The scheduler would otherwise wait for the times that it had set."""
         self._scheduler = Scheduler(self.cluster)
 
@@ -107,18 +107,18 @@ class Engine:
             subject = next(iter(self._silent))
             silent_ms, heard = self._silent.pop(subject)
             # It may have called while others were being given up.
-            if self.volatile.heard.get(subject) == heard:
-                self.record(timers.fell_silent(self.cluster, subject, silent_ms, now), now)
+            if self.volatile.last_heartbeat.get(subject) == heard:
+                self.record(timers.heartbeat_expired(self.cluster, subject, silent_ms, now), now)
 
     def _stop_leftovers(self, now: int, last: int) -> None:
         cluster = self.cluster
-        while cluster.unswept and cluster.position < last:
-            app, before = cluster.applications[next(iter(cluster.unswept))], cluster.position
+        while cluster.pending_cleanup and cluster.position < last:
+            app, before = cluster.applications[next(iter(cluster.pending_cleanup))], cluster.position
             # It goes to the back of the line, so that one large application does not keep the others waiting.
-            del cluster.unswept[app.id]
-            self.record(stop_leftovers(cluster, app, now), now)
+            del cluster.pending_cleanup[app.id]
+            self.record(stop_remaining_containers(cluster, app, now), now)
             if cluster.position > before and app.id in cluster.applications:
-                cluster.unswept[app.id] = None
+                cluster.pending_cleanup[app.id] = None
 
 
 def require_role(request: Request[Any], caller: Caller) -> None:

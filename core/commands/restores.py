@@ -17,7 +17,7 @@ from clew.core.containers.exits import ExitStatus
 from clew.core.events.base import Event
 from clew.core.events.restores import ClusterRestored
 from clew.core.nodes.events import NodeLost
-from clew.core.nodes.lifecycle import PRESENT
+from clew.core.nodes.lifecycle import CONNECTED_STATES
 from clew.core.reservations.events import ReservationDropped
 from clew.core.state.cluster import Cluster
 from clew.core.values.cluster_ids import same_history
@@ -49,7 +49,7 @@ def _end_work(cluster: Cluster, why: str, now: int) -> Iterator[Event]:
 
 def _begin_again(cluster: Cluster, new_id: str, why: str, silent_ms: int, keeps_tokens: bool) -> Iterator[Event]:
     yield ClusterRestored(new_id, cluster.id)
-    yield from [NodeLost(node.name, silent_ms) for node in cluster.nodes.values() if node.state in PRESENT]
+    yield from [NodeLost(node.name, silent_ms) for node in cluster.nodes.values() if node.state in CONNECTED_STATES]
     yield from [ReservationDropped(each.id, why) for each in cluster.reservations.values() if each.live]
     if not keeps_tokens:
         yield from [TokenCancelled(token_id) for token_id in cluster.tokens]

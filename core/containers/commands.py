@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from clew.core.access.caller import PEOPLE_AND_JOBS, Caller, Role
+from clew.core.access.caller import USERS_AND_JOBS, Caller, Role
 from clew.core.access.decisions import require_modify
 from clew.core.applications.spec import require_size
 from clew.core.commands.base import Command
@@ -46,7 +46,7 @@ class ResizeContainer(Command[ContainerReport], frozen=True):
     """The version that the caller last saw, so that a late copy of this request cannot undo a newer one."""
     force: bool = False
     """Decrease even below what the container is using, which then ends it."""
-    roles = PEOPLE_AND_JOBS
+    roles = USERS_AND_JOBS
 
     def decide(self, cluster: Cluster, caller: Caller, now: int) -> Iterator[Event]:
         container = cluster.container(self.container_id)

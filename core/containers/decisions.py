@@ -14,18 +14,18 @@ from clew.core.values.units import MINUTE, format_size
 RESIZE_TIMEOUT = MINUTE
 
 
-def settle(container: Container, status: ContainerStatus) -> Iterator[Event]:
+def complete_resize(container: Container, status: ContainerStatus) -> Iterator[Event]:
     """Take a node's word on a resize that it was ordered to make."""
     if container.resize and status.version == container.version:
         yield ContainerResized(container.id, container.resize.target)
     elif container.resize and status.refused_version == container.version:
-        yield roll_back(
+        yield roll_back_resize(
             container,
             f"{container.id} is using {format_size(status.memory_mb)}, which is more than "
             f"{format_size(container.resize.target.memory_mb)}. Choose a larger size, or force it.",
         )
 
 
-def roll_back(container: Container, reason: str) -> ResizeRolledBack:
+def roll_back_resize(container: Container, reason: str) -> ResizeRolledBack:
     confirmed = container.resize.confirmed if container.resize else container.resource
     return ResizeRolledBack(container.id, confirmed, container.version + 1, reason)

@@ -31,7 +31,7 @@ class ContainerGranted(Event, frozen=True):
     """When its time limit ends."""
 
     def apply(self, cluster: Cluster) -> None:
-        app = cluster.changing(self.application_id)
+        app = cluster.app_for_update(self.application_id)
         ask, attempt = app.asks[self.key], app.attempt
         container = Container(
             self.container_id,
@@ -59,9 +59,9 @@ class ContainerGranted(Event, frozen=True):
             else:
                 app.tasks.fresh = self.task + 1
         elif ask.purpose is Purpose.MASTER:
-            attempt.state = cluster.step(ATTEMPT, attempt.state, "allocate")
+            attempt.state = cluster.transition(ATTEMPT, attempt.state, "allocate")
             attempt.master_container_id = container.id
-        accounting.satisfy(cluster, app, ask, self.node)
+        accounting.record_grant(cluster, app, ask, self.node)
         accounting.add_container(cluster, app, container)
         if self.expires or self.deadline:
             cluster.set_timer(container.id, container.due)
@@ -90,12 +90,12 @@ class ContainerLaunched(_ContainerChanged, frozen=True):
     sealed_env: bytes = b""
 
     def change(self, cluster: Cluster, container: Container) -> None:
-        container.phase = cluster.step(CONTAINER, container.phase, "launch")
+        container.phase = cluster.transition(CONTAINER, container.phase, "launch")
         if self.launch:
             accounting.add_launch(cluster, container, self.launch, self.sealed_env)
         if container.purpose is Purpose.MASTER:
             attempt = cluster.applications[container.application_id].attempt
-            attempt.state = cluster.step(ATTEMPT, attempt.state, "launch")
+            attempt.state = cluster.transition(ATTEMPT, attempt.state, "launch")
 
 
 class ContainerStarted(_ContainerChanged, frozen=True):
@@ -105,7 +105,7 @@ class ContainerStarted(_ContainerChanged, frozen=True):
     """For task 0 of a gang, the free port that the others are told."""
 
     def change(self, cluster: Cluster, container: Container) -> None:
-        container.phase = cluster.step(CONTAINER, container.phase, "start")
+        container.phase = cluster.transition(CONTAINER, container.phase, "start")
         container.started = True
         if container.node is not None:
             app, node = cluster.applications[container.application_id], cluster.nodes[container.node]
@@ -131,7 +131,7 @@ class ContainerStopOrdered(_ContainerChanged, frozen=True):
     """The time between TERM and KILL."""
 
     def change(self, cluster: Cluster, container: Container) -> None:
-        container.phase = cluster.step(CONTAINER, container.phase, "stop")
+        container.phase = cluster.transition(CONTAINER, container.phase, "stop")
         container.stop = Stop(self.exit_status, self.diagnostics, self.grace_ms, cluster.time + self.grace_ms)
         _withdraw_increase(cluster, container)
         accounting.expect_release(cluster, container)
@@ -168,7 +168,7 @@ class IncreaseRequested(_ContainerChanged, frozen=True):
         ask = app.asks[container.id] = Ask(
             app.id, container.id, Purpose.INCREASE, demand, cluster.position, cluster.time
         )
-        accounting.recount(cluster, app, ask, 1, 0)
+        accounting.set_ask_counts(cluster, app, ask, 1, 0)
         container.resize_problem = ""
 
 
@@ -237,7 +237,7 @@ class ContainerFinished(Event, frozen=True):
             cluster.set_timer(container.id, None)
         cluster.note_change(container)
         launched = container.phase is not GRANTED
-        container.phase = cluster.step(CONTAINER, container.phase, "finish")
+        container.phase = cluster.transition(CONTAINER, container.phase, "finish")
         container.finish_time, container.exit_status = cluster.time, self.exit_status
         container.diagnostics, container.peak_memory_mb = self.diagnostics, self.peak_memory_mb
         container.cpu_ms, container.node_fault = self.cpu_ms, self.node_fault
@@ -258,7 +258,7 @@ class ContainerFinished(Event, frozen=True):
         _withdraw_increase(cluster, container)
         accounting.remove_container(cluster, app, container)
         cluster.finished_store.keep_container(container)
-        accounting.retire_if_over(cluster, app)
+        accounting.retire_if_finished(cluster, app)
 
 
 def _withdraw_increase(cluster: Cluster, container: Container) -> None:

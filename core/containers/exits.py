@@ -24,6 +24,6 @@ COULD_NOT_START = 125
 _BLAMELESS = {ExitStatus.ABORTED, ExitStatus.DISKS_FAILED, ExitStatus.PREEMPTED, ExitStatus.KILLED_BY_RESOURCEMANAGER}
 
 
-def uses_up_an_attempt(exit_status: int) -> bool:
+def counts_toward_max_attempts(exit_status: int) -> bool:
     """Whether a failure with this status is the application's own, and not the cluster's."""
     return exit_status not in _BLAMELESS

@@ -5,7 +5,7 @@ from operator import attrgetter
 
 from msgspec import Struct
 
-from clew.core.access.caller import PEOPLE_AND_JOBS
+from clew.core.access.caller import USERS_AND_JOBS
 from clew.core.applications.asks import Purpose
 from clew.core.applications.reports import MAX_PAGE, PAGE, ApplicationReport, GetApplication, viewable, viewable_attempt
 from clew.core.applications.state import Application
@@ -15,7 +15,7 @@ from clew.core.formats.versions import level_of
 from clew.core.queries.base import LongQuery, Query, QueryContext, Watch
 from clew.core.resources import Resource
 from clew.core.values import limits
-from clew.core.values.steps import Steps, mapped, scanned
+from clew.core.values.steps import Steps, map_in_steps, scan_in_steps
 from clew.core.values.units import FOREVER
 
 CHANGES_PAGE = 5_000
@@ -66,7 +66,7 @@ class GetContainer(Query[ContainerReport], frozen=True):
     """One container, live or finished."""
 
     container_id: str
-    roles = PEOPLE_AND_JOBS
+    roles = USERS_AND_JOBS
 
     def answer(self, view: QueryContext) -> ContainerReport:
         container = view.cluster.container(self.container_id)
@@ -83,7 +83,7 @@ class ListContainers(LongQuery[list[ContainerReport]], frozen=True):
     """An application id or an attempt id."""
     skip: int = 0
     limit: int = PAGE
-    roles = PEOPLE_AND_JOBS
+    roles = USERS_AND_JOBS
 
     def steps(self, view: QueryContext) -> Steps[list[ContainerReport]]:
         limits.require_range(self.skip, "The number to skip", 0, FOREVER)
@@ -106,11 +106,11 @@ class ListLiveContainers(LongQuery[list[ContainerReport]], frozen=True):
     """The containers of an attempt that have not ended, oldest first."""
 
     attempt_id: str
-    roles = PEOPLE_AND_JOBS
+    roles = USERS_AND_JOBS
 
     def steps(self, view: QueryContext) -> Steps[list[ContainerReport]]:
         app, attempt = viewable_attempt(view, self.attempt_id)
-        reports = yield from mapped(lambda container: report(view, app, container), app.containers.values())
+        reports = yield from map_in_steps(lambda container: report(view, app, container), app.containers.values())
         return [each for each in reports if each.attempt_id == attempt.id and each.phase is not COMPLETE]
 
 
@@ -131,7 +131,7 @@ class WatchApplication(Watch[ApplicationChanges], LongQuery[ApplicationChanges],
     after: int = 0
     limit: int | None = None
     """The containers in a page. With none, it is 5,000, but a caller of version 0.1.0 is sent every change at once."""
-    roles = PEOPLE_AND_JOBS
+    roles = USERS_AND_JOBS
 
     def awaits(self, view: QueryContext) -> str | None:
         app = viewable(view, self.application_id)
@@ -162,7 +162,9 @@ def changed_since(view: QueryContext, app: Application, after: int, limit: int |
     if app.changed <= after:
         return ChangePage([], until, more=False)
     ended = view.cluster.finished_store.containers(app.id, after)
-    live = yield from scanned(lambda some: [c for c in some if after < c.changed <= until], app.containers.values())
+    live = yield from scan_in_steps(
+        lambda some: [c for c in some if after < c.changed <= until], app.containers.values()
+    )
     live.sort(key=_changed)
     reports: dict[int, ContainerReport] = {}
     reached, text, more = after, 0, False

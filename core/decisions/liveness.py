@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from clew.core.applications.lifecycle import AttemptState
-from clew.core.nodes.lifecycle import PRESENT
+from clew.core.nodes.lifecycle import CONNECTED_STATES
 from clew.core.state.cluster import Cluster
 from clew.core.state.volatile import VolatileState
 from clew.core.values.units import FOREVER, SECOND
@@ -38,22 +38,22 @@ class LivenessMonitor:
         safe_until = now + min(self._node_timeout, self._master_timeout)
         for subject, since, timeout in self._expected():
             if self._last_round <= since <= now:
-                last = max(since, live.heard.get(subject, since))
+                last = max(since, live.last_heartbeat.get(subject, since))
             else:
-                last = live.heard.get(subject, now)
+                last = live.last_heartbeat.get(subject, now)
             last = heard[subject] = min(last + excused, now)
             if now - last > timeout:
                 overdue.append((subject, now - last))
             else:
                 safe_until = min(safe_until, last + timeout)
-        live.heard, self._last_round, self._safe_until = heard, now, safe_until
+        live.last_heartbeat, self._last_round, self._safe_until = heard, now, safe_until
         live.progress = {attempt: part for attempt, part in live.progress.items() if attempt in heard}
         return overdue
 
     def _expected(self) -> Iterator[tuple[str, int, int]]:
         """Each that should be calling, the time from which a newcomer's silence counts, and how long it may last."""
         for node in self._cluster.nodes.values():
-            if node.state in PRESENT:
+            if node.state in CONNECTED_STATES:
                 yield node.timer, node.since, self._node_timeout
         launched = AttemptState.LAUNCHED
         for app in self._cluster.applications.values():

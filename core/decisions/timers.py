@@ -9,13 +9,13 @@ from clew.core.applications import retry_state
 from clew.core.applications.decisions import end_application, fail_attempt, stop_container
 from clew.core.applications.lifecycle import ApplicationState, AttemptState
 from clew.core.applications.retry_decisions import lift_restrictions
-from clew.core.containers.decisions import roll_back
+from clew.core.containers.decisions import roll_back_resize
 from clew.core.containers.exits import ExitStatus
 from clew.core.containers.state import Container
 from clew.core.events.base import Event
-from clew.core.nodes.decisions import abandon
+from clew.core.nodes.decisions import abort_node_containers
 from clew.core.nodes.events import NodeDrainTimedOut, NodeLost
-from clew.core.nodes.lifecycle import PRESENT
+from clew.core.nodes.lifecycle import CONNECTED_STATES
 from clew.core.nodes.state import TIMER_PREFIX, Node
 from clew.core.nodes.suspension_decisions import end_suspension
 from clew.core.reservations.decisions import advance_reservation
@@ -61,21 +61,23 @@ def _container_due(cluster: Cluster, container: Container, now: int) -> Iterator
         why = f"Preempted for {preemption.for_application}: {preemption.reason}"
         yield from stop_container(cluster, container, ExitStatus.PREEMPTED, why, now, preemption.grace_ms)
     elif container.resize:
-        yield roll_back(container, f"{container.node} did not confirm the increase in time.")
+        yield roll_back_resize(container, f"{container.node} did not confirm the increase in time.")
     else:
         yield from stop_container(cluster, container, ExitStatus.ABORTED, "Its master did not launch it in time.", now)
 
 
-def fell_silent(cluster: Cluster, subject: str, silent_ms: int, now: int) -> Iterator[Event]:
+def heartbeat_expired(cluster: Cluster, subject: str, silent_ms: int, now: int) -> Iterator[Event]:
     """The subject is a node's timer, or an attempt whose master has called."""
     silence = format_duration(silent_ms)
     if subject.startswith(TIMER_PREFIX):
         node = cluster.nodes[subject.removeprefix(TIMER_PREFIX)]
-        if node.state in PRESENT:
+        if node.state in CONNECTED_STATES:
             yield NodeLost(node.name, silent_ms)
-            yield from abandon(cluster, node, f"{node.name} was lost: its agent was silent for {silence}.", now)
+            yield from abort_node_containers(
+                cluster, node, f"{node.name} was lost: its agent was silent for {silence}.", now
+            )
     elif (app := cluster.applications.get(ids.application_of(subject) or "")) and app.attempt.id == subject:
-        if app.attempt.under_way:
+        if app.attempt.is_active:
             yield from fail_attempt(cluster, app, f"The master was silent for {silence}.", now)
         elif app.attempt.state is AttemptState.FINISHING:
             master, why = app.containers[app.attempt.master_container_id or ""], "It did not exit after finishing."

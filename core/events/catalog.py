@@ -24,7 +24,7 @@ _MODULES = {
     "Clocks": clock_steps,
 }
 
-EVENTS_BY_TOPIC: dict[str, list[type[Event]]] = {
+EVENTS_BY_CATEGORY: dict[str, list[type[Event]]] = {
     topic: [
         each
         for name, each in vars(module).items()
@@ -32,4 +32,4 @@ EVENTS_BY_TOPIC: dict[str, list[type[Event]]] = {
     ]
     for topic, module in _MODULES.items()
 }
-EVENTS: dict[str, type[Event]] = {each.__name__: each for events in EVENTS_BY_TOPIC.values() for each in events}
+EVENTS: dict[str, type[Event]] = {each.__name__: each for events in EVENTS_BY_CATEGORY.values() for each in events}

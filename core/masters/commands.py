@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from clew.core.access.caller import MASTERS, Caller
 from clew.core.applications.asks import MASTER_KEY, Demand, Purpose
-from clew.core.applications.decisions import stop_container, stop_leftovers
+from clew.core.applications.decisions import stop_container, stop_remaining_containers
 from clew.core.applications.events import (
     ApplicationFinished,
     ApplicationStarted,
@@ -32,7 +32,7 @@ from clew.core.containers.state import Container
 from clew.core.errors import AccessDeniedError, ConflictError, InvalidRequestError, UpgradeRequiredError
 from clew.core.events.base import Event
 from clew.core.formats.versions import RELEASES
-from clew.core.masters.reports import Registration, attempt_of, registration
+from clew.core.masters.reports import Registration, registration, require_active_master
 from clew.core.queries.base import QueryContext
 from clew.core.queues.size_decisions import granted_size, require_grantable
 from clew.core.resources import ZERO
@@ -52,7 +52,7 @@ class RegisterMaster(Command[Registration], frozen=True):
     roles = MASTERS
 
     def decide(self, cluster: Cluster, caller: Caller, now: int) -> Iterator[Event]:
-        app = attempt_of(cluster, caller)
+        app = require_active_master(cluster, caller)
         limits.require_length(self.host, "The host")
         limits.require_range(self.rpc_port, "The port", -1, 65535)
         limits.require_length(self.tracking_url, "The tracking URL", limits.MAX_URL)
@@ -66,7 +66,7 @@ class RegisterMaster(Command[Registration], frozen=True):
         return registration(view)
 
 
-class Wanted(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+class AskUpdate(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """How many containers of one kind a master wants."""
 
     key: str
@@ -79,7 +79,7 @@ class Wanted(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True
 class PlaceAsks(Command[None], frozen=True):
     """Ask for containers, or for fewer than before. Asks that are not named stay as they are."""
 
-    asks: tuple[Wanted, ...] = ()
+    asks: tuple[AskUpdate, ...] = ()
     blacklist: tuple[str, ...] | None = None
     """Replaces the nodes, hosts and racks on which the master wants no more containers."""
     release: tuple[str, ...] = ()
@@ -188,14 +188,16 @@ class FinishApplication(Command[None], frozen=True):
         attempt = _registered(cluster, caller).attempt
         limits.require_length(self.tracking_url or "", "The tracking URL", limits.MAX_URL)
         yield MasterUnregistered(app.id, attempt.tracking_url if self.tracking_url is None else self.tracking_url)
-        yield ApplicationFinished(app.id, ApplicationState.FINISHED, self.final_status, limits.cut(self.diagnostics))
-        yield from stop_leftovers(cluster, app, now)
+        yield ApplicationFinished(
+            app.id, ApplicationState.FINISHED, self.final_status, limits.truncate(self.diagnostics)
+        )
+        yield from stop_remaining_containers(cluster, app, now)
         if app.spec.kind is Kind.UNMANAGED:
             yield AttemptFinished(app.id, attempt.id, AttemptState.FINISHED)
 
 
 def _registered(cluster: Cluster, caller: Caller) -> Application:
-    app = attempt_of(cluster, caller)
+    app = require_active_master(cluster, caller)
     if app.attempt.state is not AttemptState.RUNNING:
         raise ConflictError(f"The master of {app.attempt.id} has not registered. Call register first.")
     return app
@@ -219,7 +221,7 @@ def _require_agent_knows(cluster: Cluster, container: Container, launch: Launch)
         )
 
 
-def _place(cluster: Cluster, app: Application, wanted: Wanted) -> AskPlaced | None:
+def _place(cluster: Cluster, app: Application, wanted: AskUpdate) -> AskPlaced | None:
     demand, leaf, old = wanted.demand, cluster.queues[app.queue], app.asks.get(wanted.key)
     limits.require_length(wanted.key, "An ask's key")
     if wanted.key == MASTER_KEY or wanted.key.startswith("container_"):

@@ -13,7 +13,7 @@ from clew.core.nodes.protocol import ShippedFile
 from clew.core.queries.base import LongQuery, QueryContext, Watch
 from clew.core.resources import ZERO, Resource
 from clew.core.state.cluster import Cluster
-from clew.core.values.steps import Steps, mapped, without_pause
+from clew.core.values.steps import Steps, map_in_steps, run_to_completion
 
 
 class AskCount(Struct, frozen=True):
@@ -37,7 +37,7 @@ class Registration(Struct, frozen=True, kw_only=True):
     position: int
 
 
-class Changed(Struct, frozen=True, kw_only=True):
+class MasterChanges(Struct, frozen=True, kw_only=True):
     containers: list[ContainerReport]
     """Each of the master's containers that changed, as it is now."""
     asks: dict[str, AskCount]
@@ -50,7 +50,7 @@ class Changed(Struct, frozen=True, kw_only=True):
     """Whether there were more changes than fit in this page. If so, `asks` counts grants that are still to be told."""
 
 
-class GetChanges(Watch[Changed], LongQuery[Changed], frozen=True):
+class GetChanges(Watch[MasterChanges], LongQuery[MasterChanges], frozen=True):
     """What has become of a master's containers since a position. It also shows that the master is alive."""
 
     after: int
@@ -59,12 +59,12 @@ class GetChanges(Watch[Changed], LongQuery[Changed], frozen=True):
     roles = MASTERS
 
     def awaits(self, view: QueryContext) -> str | None:
-        app = attempt_of(view.cluster, view.caller)
+        app = require_active_master(view.cluster, view.caller)
         return app.id if app.changed <= self.after else None
 
-    def steps(self, view: QueryContext) -> Steps[Changed]:
+    def steps(self, view: QueryContext) -> Steps[MasterChanges]:
         cluster = view.cluster
-        app = attempt_of(cluster, view.caller)
+        app = require_active_master(cluster, view.caller)
         master = app.containers.get(app.attempt.master_container_id or "")
         headroom = cluster.capacity - cluster.queues.root.used
         for queue in cluster.queues[app.queue].chain:
@@ -74,7 +74,7 @@ class GetChanges(Watch[Changed], LongQuery[Changed], frozen=True):
         asks, nodes = self._ask_counts(app), cluster.vacancies.count()
         master_preempt_at = master.preemption.stop_at if master and master.preemption else None
         page = yield from reports.changed_since(view, app, self.after, self.limit)
-        return Changed(
+        return MasterChanges(
             containers=[each for each in page.containers if each.purpose is Purpose.WORKER],
             asks=asks,
             master_preempt_at=master_preempt_at,
@@ -95,22 +95,22 @@ class GetChangesWithoutAsks(GetChanges, frozen=True):
         return {}
 
 
-def attempt_of(cluster: Cluster, caller: Caller) -> Application:
+def require_active_master(cluster: Cluster, caller: Caller) -> Application:
     """The application whose present attempt the caller is the master of."""
     app = cluster.application(caller.application_id or "")
-    if app.attempt.id != caller.subject or not app.attempt.under_way:
+    if app.attempt.id != caller.subject or not app.attempt.is_active:
         raise AttemptNotFoundError(f"{caller.subject} has ended, so its master should exit. {app.diagnostics}".strip())
     return app
 
 
 def registration(view: QueryContext) -> Registration:
-    return without_pause(registration_in_steps(view))
+    return run_to_completion(registration_in_steps(view))
 
 
 def registration_in_steps(view: QueryContext) -> Steps[Registration]:
     """A container that changes meanwhile may be shown as it is after the registration's position."""
     cluster = view.cluster
-    app = attempt_of(cluster, view.caller)
+    app = require_active_master(cluster, view.caller)
     workers = [container for container in app.containers.values() if container.purpose is Purpose.WORKER]
     summary = Registration(
         application_id=app.id,
@@ -124,7 +124,7 @@ def registration_in_steps(view: QueryContext) -> Steps[Registration]:
         checkpoint=app.checkpoint,
         position=cluster.position,
     )
-    return replace(summary, containers=(yield from mapped(lambda each: reports.report(view, app, each), workers)))
+    return replace(summary, containers=(yield from map_in_steps(lambda each: reports.report(view, app, each), workers)))
 
 
 def _asks(app: Application) -> dict[str, AskCount]:

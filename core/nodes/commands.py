@@ -3,16 +3,16 @@
 from collections.abc import Iterator
 
 from clew.core import resources
-from clew.core.access.caller import PEOPLE_AND_AGENTS, Caller
+from clew.core.access.caller import USERS_AND_AGENTS, Caller
 from clew.core.access.decisions import require_admin, require_agent
 from clew.core.applications.decisions import container_ended, container_started
 from clew.core.commands.base import Command
-from clew.core.containers.decisions import settle
+from clew.core.containers.decisions import complete_resize
 from clew.core.containers.lifecycle import GRANTED
 from clew.core.errors import ConflictError, NodeNotFoundError
 from clew.core.events.base import Event
 from clew.core.formats.versions import Ignorable
-from clew.core.nodes.decisions import abandon
+from clew.core.nodes.decisions import abort_node_containers
 from clew.core.nodes.events import (
     NodeDrained,
     NodeDrainStarted,
@@ -24,7 +24,7 @@ from clew.core.nodes.events import (
     NodeResumed,
     NodeShutDown,
 )
-from clew.core.nodes.lifecycle import PRESENT, NodeState
+from clew.core.nodes.lifecycle import CONNECTED_STATES, NodeState
 from clew.core.nodes.protocol import NodeDescription, NodeStatus
 from clew.core.nodes.state import Node
 from clew.core.nodes.suspension_decisions import end_suspension
@@ -38,7 +38,7 @@ class RegisterNode(Command[None], frozen=True):
     description: NodeDescription
     session: Ignorable[str] = ""
     """Tells this agent from one on a copy of its work directory. It is not logged."""
-    roles = PEOPLE_AND_AGENTS
+    roles = USERS_AND_AGENTS
 
     def decide(self, cluster: Cluster, caller: Caller, now: int) -> Iterator[Event]:
         offer = self.description
@@ -50,12 +50,12 @@ class RegisterNode(Command[None], frozen=True):
             limits.require_word(label, "A label")
         resources.require_valid(offer.capacity, "The node's capacity")
         node = cluster.nodes.get(offer.name)
-        if node and node.state in PRESENT:
+        if node and node.state in CONNECTED_STATES:
             if node.description == offer:
                 return
             if node.description.instance != offer.instance:
                 yield NodeRebooted(node.name)
-                yield from abandon(cluster, node, f"The agent of {node.name} came back without it.", now)
+                yield from abort_node_containers(cluster, node, f"The agent of {node.name} came back without it.", now)
         if node:
             yield from _register_again(node, offer, node.problem)
         else:
@@ -68,17 +68,17 @@ class ReportNode(Command[None], frozen=True):
     node: str
     instance: str
     status: NodeStatus
-    roles = PEOPLE_AND_AGENTS
+    roles = USERS_AND_AGENTS
 
     def decide(self, cluster: Cluster, caller: Caller, now: int) -> Iterator[Event]:
-        node = served_node(cluster, caller, self.node, self.instance)
+        node = require_current_agent(cluster, caller, self.node, self.instance)
         for status in self.status.containers:
             limits.require_range(status.exit_status, "An exit status", -(2**31), 2**31 - 1)
             limits.require_range(status.port, "A port", 0, 65535)
             limits.require_range(status.peak_memory_mb, "A container's memory", 0, resources.MAX_AMOUNT)
             limits.require_range(status.cpu_ms, "A container's CPU time", 0, limits.MAX_CPU_MS)
         if (self.status.problem is None) != (node.problem is None):
-            yield from _change_health(cluster, node, self.status.problem and limits.cut(self.status.problem))
+            yield from _change_health(cluster, node, self.status.problem and limits.truncate(self.status.problem))
         for status in self.status.containers:
             container = cluster.containers.get(status.container_id)
             if container is None or container.node != node.name or container.phase is GRANTED:
@@ -86,7 +86,7 @@ class ReportNode(Command[None], frozen=True):
             if not container.started and (status.started or status.exit_status == 0):
                 yield from container_started(cluster, container, status.port, now)
             if status.exit_status is None:
-                yield from settle(container, status)
+                yield from complete_resize(container, status)
             else:
                 yield from container_ended(
                     cluster,
@@ -105,13 +105,13 @@ class LeaveCluster(Command[None], frozen=True):
 
     node: str
     instance: str
-    roles = PEOPLE_AND_AGENTS
+    roles = USERS_AND_AGENTS
 
     def decide(self, cluster: Cluster, caller: Caller, now: int) -> Iterator[Event]:
         require_agent(caller, self.node)
         if cluster.node(self.node).state is NodeState.SHUTDOWN:
             return
-        node = served_node(cluster, caller, self.node, self.instance)
+        node = require_current_agent(cluster, caller, self.node, self.instance)
         if not node.containers:
             yield NodeShutDown(node.name)
 
@@ -139,7 +139,7 @@ class DrainNode(Command[None], frozen=True):
         deadline = now + (self.timeout_ms or 0) if has_timeout else node.drain_deadline
         reason = self.reason or node.drain_reason
         if not node.drained or (deadline, reason) != (node.drain_deadline, node.drain_reason):
-            if node.state not in PRESENT:
+            if node.state not in CONNECTED_STATES:
                 cluster.require_level(2, f"Draining a node that is {node.state}")
             yield from _drain(node, deadline, reason)
 
@@ -152,14 +152,14 @@ class ResumeNode(Command[None], frozen=True):
     def decide(self, cluster: Cluster, caller: Caller, now: int) -> Iterator[Event]:
         require_admin(caller, "resume a node")
         node = cluster.node(self.node)
-        if node.drained and node.state not in PRESENT:
+        if node.drained and node.state not in CONNECTED_STATES:
             cluster.require_level(2, f"Resuming a node that is {node.state}")
         if node.suspension:
             yield from end_suspension(node)
         if node.drained:
             problem = node.problem
             yield NodeResumed(node.name)
-            if problem is not None and node.state in PRESENT:
+            if problem is not None and node.state in CONNECTED_STATES:
                 yield NodeFellIll(node.name, problem)
 
 
@@ -172,24 +172,24 @@ class RemoveNode(Command[None], frozen=True):
         require_admin(caller, "remove a node")
         node = cluster.node(self.node)
         cluster.require_level(2, "Removing a node")
-        if node.state in PRESENT:
+        if node.state in CONNECTED_STATES:
             first = "Stop its agent" if node.state is NodeState.DECOMMISSIONED else "Drain it and stop its agent"
             raise ConflictError(f"{node.name} is {node.state}, and its agent would register it again. {first} first.")
         yield NodeRemoved(node.name)
 
 
-def served_node(cluster: Cluster, caller: Caller, name: str, instance: str) -> Node:
+def require_current_agent(cluster: Cluster, caller: Caller, name: str, instance: str) -> Node:
     """The node, if the caller is its present agent."""
     require_agent(caller, name)
     node = cluster.node(name)
-    if node.state not in PRESENT:
+    if node.state not in CONNECTED_STATES:
         raise NodeNotFoundError(f"{name} is {node.state}. Its agent must register again.")
     if node.description.instance != instance:
-        raise rival_error(name)
+        raise duplicate_agent_error(name)
     return node
 
 
-def rival_error(name: str) -> ConflictError:
+def duplicate_agent_error(name: str) -> ConflictError:
     return ConflictError(
         f'Another agent serves as "{name}". Give this one a name of its own with --name, as each machine that is '
         "cloned from one image needs."

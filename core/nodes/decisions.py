@@ -11,7 +11,7 @@ from clew.core.nodes.state import Node
 from clew.core.state.cluster import Cluster
 
 
-def abandon(cluster: Cluster, node: Node, diagnostics: str, now: int) -> Iterator[Event]:
+def abort_node_containers(cluster: Cluster, node: Node, diagnostics: str, now: int) -> Iterator[Event]:
     """Give up the containers of a node that is gone."""
     for container_id in list(node.containers):
         if container := cluster.containers.get(container_id):

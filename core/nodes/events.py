@@ -18,10 +18,10 @@ class _NodeChanged(Event, frozen=True):
     def apply(self, cluster: Cluster) -> None:
         node = cluster.nodes[self.node]
         before = node.capacity if node.state is NodeState.RUNNING else ZERO
-        was, node.state = node.state, cluster.step(NODE, node.state, self.trigger)
+        was, node.state = node.state, cluster.transition(NODE, node.state, self.trigger)
         self.change(node)
         if node.suspension and node.state is NodeState.RUNNING:
-            node.state = cluster.step(NODE, node.state, "fall_ill")
+            node.state = cluster.transition(NODE, node.state, "mark_unhealthy")
         if node.state is not was or node.state in (NodeState.RUNNING, NodeState.DECOMMISSIONING):
             node.since = cluster.time
         if node.state is not NodeState.DECOMMISSIONING:
@@ -33,7 +33,7 @@ class _NodeChanged(Event, frozen=True):
             accounting.set_hold(cluster, cluster.applications[ask.application_id], ask, None)
         cluster.set_timer(node.timer, node.due)
         cluster.vacancies.stale.add(node.name)
-        cluster.touched[node.name] = None
+        cluster.changed_subjects[node.name] = None
         cluster.changes.nodes = cluster.changes.plans = True
 
     def change(self, node: Node) -> None:
@@ -60,7 +60,7 @@ class NodeFellIll(_NodeChanged, frozen=True):
     """A node is UNHEALTHY, unless it is drained. It gets no new containers, and those that it has run on."""
 
     problem: str
-    trigger = "fall_ill"
+    trigger = "mark_unhealthy"
 
     def change(self, node: Node) -> None:
         node.problem = self.problem
@@ -82,7 +82,7 @@ class NodeSuspended(_NodeChanged, frozen=True):
     reason: str
     only_user: str | None = None
     """Set if all those containers were one user's. The suspension then ends as soon as another user has to wait."""
-    trigger = "fall_ill"
+    trigger = "mark_unhealthy"
 
     def apply(self, cluster: Cluster) -> None:
         super().apply(cluster)
@@ -173,4 +173,4 @@ class NodeRemoved(Event, frozen=True):
         node = cluster.nodes.pop(self.node)
         cluster.suspended.discard(node.name)
         cluster.set_timer(node.timer, None)
-        cluster.changes.eased_nodes.pop(node.name, None)
+        cluster.changes.freed_nodes.pop(node.name, None)

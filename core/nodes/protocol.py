@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from clew.core.formats.versions import Ignorable
 from clew.core.resources import Resource
 
-USUAL_WAIT_MS = 5_000
+DEFAULT_POLL_WAIT_MS = 5_000
 """For orders. An agent's asking for them again is its heartbeat."""
 REPORT_EVERY_MS = 3_000
 """For the routine report of a node that has containers. Starts, ends and problems are reported at once."""
@@ -151,7 +151,7 @@ class Orders(Struct, frozen=True, kw_only=True):
     containers: tuple[ContainerOrder, ...] | None
     """None if nothing has changed since the position that the agent named."""
     reads: tuple[ReadOrder, ...] = ()
-    next_wait_ms: int = USUAL_WAIT_MS
+    next_wait_ms: int = DEFAULT_POLL_WAIT_MS
     """How long the agent should wait for its next orders."""
     report_every_ms: int = REPORT_EVERY_MS
     launches: tuple[SharedLaunch, ...] = ()

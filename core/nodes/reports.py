@@ -6,7 +6,7 @@ from clew.core.nodes.lifecycle import NodeState
 from clew.core.nodes.state import Node
 from clew.core.queries.base import LongQuery, Query, QueryContext
 from clew.core.resources import Resource
-from clew.core.values.steps import Steps, mapped
+from clew.core.values.steps import Steps, map_in_steps
 
 
 class NodeReport(Struct, frozen=True, kw_only=True):
@@ -51,7 +51,7 @@ class ListNodes(LongQuery[list[NodeReport]], frozen=True):
 
     def steps(self, view: QueryContext) -> Steps[list[NodeReport]]:
         nodes = [node for node in view.cluster.nodes.values() if not self.states or node.state in self.states]
-        return mapped(lambda node: _report(view, node), sorted(nodes, key=lambda node: node.name))
+        return map_in_steps(lambda node: _report(view, node), sorted(nodes, key=lambda node: node.name))
 
 
 def _report(view: QueryContext, node: Node) -> NodeReport:
@@ -68,7 +68,7 @@ def _report(view: QueryContext, node: Node) -> NodeReport:
         rack=description.rack,
         since=node.since,
         diagnostics=node.diagnostics,
-        last_heard=view.volatile.heard.get(node.timer),
+        last_heard=view.volatile.last_heartbeat.get(node.timer),
         version=view.volatile.agent_versions.get(node.name, description.version),
         drained=node.drained,
         drain_reason=node.drain_reason,

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from clew.core.formats.versions import level_of
-from clew.core.nodes.lifecycle import PRESENT, NodeState
+from clew.core.nodes.lifecycle import CONNECTED_STATES, NodeState
 from clew.core.nodes.protocol import NodeDescription
 from clew.core.resources import Resource
 
@@ -82,7 +82,7 @@ class Node(Struct, eq=False):
 
     @property
     def diagnostics(self) -> str:
-        if self.state not in PRESENT:
+        if self.state not in CONNECTED_STATES:
             return ""
         return " ".join(filter(None, (self.problem, self.suspension.reason if self.suspension else None)))
 

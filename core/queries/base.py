@@ -8,7 +8,7 @@ from clew.core.access.caller import Caller
 from clew.core.state.cluster import Cluster
 from clew.core.state.volatile import VolatileState
 from clew.core.values.request import Request
-from clew.core.values.steps import Steps, without_pause
+from clew.core.values.steps import Steps, run_to_completion
 
 R = TypeVar("R")
 
@@ -48,4 +48,4 @@ class LongQuery(Query[R], frozen=True):
         raise NotImplementedError
 
     def answer(self, view: QueryContext) -> R:
-        return without_pause(self.steps(view))
+        return run_to_completion(self.steps(view))

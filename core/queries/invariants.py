@@ -4,13 +4,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from clew.core.applications.asks import Purpose
-from clew.core.applications.decisions import is_stopped_in_batches, leftovers
+from clew.core.applications.decisions import containers_to_stop, is_stopped_in_batches
 from clew.core.applications.lifecycle import ApplicationState
 from clew.core.containers.lifecycle import COMPLETE
-from clew.core.nodes.lifecycle import PRESENT, NodeState
+from clew.core.nodes.lifecycle import CONNECTED_STATES, NodeState
 from clew.core.resources import ZERO, Resource
 from clew.core.state.accounting import size_of
-from clew.core.state.backlog import Load
+from clew.core.state.backlog import BacklogUsage
 from clew.core.state.cluster import Cluster
 from clew.core.state.leadership import Origin
 
@@ -68,7 +68,7 @@ def _indexes(cluster: Cluster) -> Iterator[tuple[str, object, object]]:
     apps = cluster.applications.values()
     containers = [container for app in apps for container in app.containers.values()]
     holders = [(ask, ask.hold) for app in apps for ask in app.asks.values() if ask.hold]
-    loads: defaultdict[str, Load] = defaultdict(Load)
+    loads: defaultdict[str, BacklogUsage] = defaultdict(BacklogUsage)
     for app in apps:
         loads[app.user].applications += 1
         loads[app.user].size += size_of(app)
@@ -102,20 +102,20 @@ def _lifecycles(cluster: Cluster) -> Iterator[str]:
         if app.state is ApplicationState.SUBMITTED or not app.attempts:
             yield f"{app.id} has no attempt"
             continue
-        if any(attempt.under_way for attempt in app.attempts[: -1 if app.live else None]):
+        if any(attempt.is_active for attempt in app.attempts[: -1 if app.live else None]):
             yield f"{app.id} has an attempt under way that should have ended"
         if not app.live and app.asks:
             yield f"{app.id} has ended, and still asks for room"
         settled = not is_stopped_in_batches(cluster, app)
-        if settled and app.live and not app.attempt.under_way and not app.containers:
+        if settled and app.live and not app.attempt.is_active and not app.containers:
             yield f"{app.id} is live, and has no attempt under way"
         for ask in app.asks.values():
             if ask.hold and not 0 < ask.hold.count <= ask.pending:
                 yield f"{app.id} holds room for {ask.hold.count} containers, and wants {ask.pending}"
         if ours and settled:
-            yield from (f"{container.id} runs on after the end of its attempt" for container in leftovers(app))
+            yield from (f"{container.id} runs on after the end of its attempt" for container in containers_to_stop(app))
         for container in app.containers.values():
             if container.phase is COMPLETE:
                 yield f"{container.id} is complete, and still has its room"
-            elif container.node and cluster.nodes[container.node].state not in PRESENT:
+            elif container.node and cluster.nodes[container.node].state not in CONNECTED_STATES:
                 yield f"{container.id} is on {container.node}, which is gone"

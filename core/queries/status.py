@@ -42,7 +42,7 @@ class GetClusterMetrics(Query[ClusterMetrics], frozen=True):
         cluster = view.cluster
         nodes = Counter(node.state for node in cluster.nodes.values())
         applications = Counter(app.state for app in cluster.applications.values() if app.live)
-        applications.update(cluster.finished)
+        applications.update(cluster.finished_counts)
         return ClusterMetrics(
             cluster_id=cluster.id,
             origin=cluster.identity.origin if cluster.identity else None,

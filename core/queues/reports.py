@@ -4,7 +4,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from clew.core.access.caller import PEOPLE_AND_JOBS
+from clew.core.access.caller import USERS_AND_JOBS
 from clew.core.access.decisions import may_administer, may_submit, require_admin
 from clew.core.queries.base import LongQuery, Query, QueryContext
 from clew.core.queues.config import Order, SharingConfig
@@ -12,7 +12,7 @@ from clew.core.queues.lifecycle import QueueState
 from clew.core.queues.state import Queue, QueueTree
 from clew.core.resources import Resource
 from clew.core.scheduling.queue_shares import instantaneous_share, steady_share
-from clew.core.values.steps import Steps, mapped
+from clew.core.values.steps import Steps, map_in_steps
 
 
 class QueueInfo(Struct, frozen=True, kw_only=True):
@@ -61,7 +61,7 @@ class GetQueue(Query[QueueInfo], frozen=True):
     """One queue."""
 
     queue: str
-    roles = PEOPLE_AND_JOBS
+    roles = USERS_AND_JOBS
 
     def answer(self, view: QueryContext) -> QueueInfo:
         return report(view.cluster.queues, view.cluster.queues.named(self.queue))
@@ -75,7 +75,9 @@ class ListQueues(LongQuery[list[QueueInfo]], frozen=True):
     def steps(self, view: QueryContext) -> Steps[list[QueueInfo]]:
         queues = view.cluster.queues
         listed = queues.values() if self.parent is None else queues.named(self.parent).children
-        return mapped(lambda queue: report(queues, queue), sorted(listed, key=lambda queue: queue.path.split(".")))
+        return map_in_steps(
+            lambda queue: report(queues, queue), sorted(listed, key=lambda queue: queue.path.split("."))
+        )
 
 
 class ListQueueAcls(Query[list[QueueAcls]], frozen=True):

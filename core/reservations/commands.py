@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from clew.core.access.caller import Caller
-from clew.core.access.decisions import administers_plan, lets_in, require_submit
+from clew.core.access.decisions import acl_allows, administers_plan, require_submit
 from clew.core.commands.base import Command
 from clew.core.errors import AccessDeniedError, ConflictError
 from clew.core.events.base import Event
@@ -43,7 +43,7 @@ class SubmitReservation(Command[str], frozen=True):
         settings = validation.require_reservable(queue.path, queue.settings.plan)
         if settings.submit is None:
             require_submit(caller, queue)
-        elif not lets_in(settings.submit, caller) and not administers_plan(caller, queue):
+        elif not acl_allows(settings.submit, caller) and not administers_plan(caller, queue):
             raise AccessDeniedError(f"{caller.user} may not reserve in {queue.path}. Ask one of its administrators.")
         if queue.settings.stopped:
             raise ConflictError(f"{queue.path} is stopped, and takes no reservations. Choose another queue.")

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from clew.core.access.decisions import administers_plan, lets_in
+from clew.core.access.decisions import acl_allows, administers_plan
 from clew.core.ids import ReservationId
 from clew.core.queries.base import Query, QueryContext
 from clew.core.reservations import validation
@@ -69,7 +69,7 @@ def may_see(view: QueryContext, reservation: Reservation) -> bool:
     plan = queue.settings.plan
     if plan is None or plan.view is None or caller.user == reservation.user:
         return True
-    return lets_in(plan.view, caller) or administers_plan(caller, queue)
+    return acl_allows(plan.view, caller) or administers_plan(caller, queue)
 
 
 def _report(reservation: Reservation, at_risk: bool) -> ReservationReport:

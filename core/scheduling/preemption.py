@@ -53,11 +53,11 @@ def claim(cluster: Cluster, now: int, remind: Remind) -> Iterator[Event]:
             yield from _claim_share(cluster, leaf, now, remind)
 
 
-def withdraw_needless(cluster: Cluster, eased_nodes: set[str]) -> Iterator[Event]:
+def withdraw_needless(cluster: Cluster, freed_nodes: set[str]) -> Iterator[Event]:
     """Spare warned containers whose room is no longer needed, the oldest first."""
     for container in reversed(list(cluster.preempting.values())):
         warning = None if container.stop else container.preemption
-        if warning is None or (warning.for_node in cluster.nodes and warning.for_node not in eased_nodes):
+        if warning is None or (warning.for_node in cluster.nodes and warning.for_node not in freed_nodes):
             continue
         if not _is_needed(cluster, container, warning):
             yield PreemptionWithdrawn(container.id)

@@ -67,7 +67,7 @@ class Scheduler:
             if cluster.position > before:
                 self._remind(now + REVIEW_EVERY)
         if cluster.preempting:
-            yield from preemption.withdraw_needless(cluster, self._eased.union(cluster.changes.eased_nodes))
+            yield from preemption.withdraw_needless(cluster, self._eased.union(cluster.changes.freed_nodes))
         self._eased.clear()
         self.due = now if not indexed or cluster.position >= last or cluster.changes else self._review_at
 
@@ -154,7 +154,7 @@ class Scheduler:
     def _absorb(self) -> None:
         cluster, changes = self._cluster, self._cluster.changes
         anywhere = cluster.preempting and (changes.everything or changes.nodes)
-        self._eased.update(cluster.nodes if anywhere else changes.eased_nodes)
+        self._eased.update(cluster.nodes if anywhere else changes.freed_nodes)
         if changes.everything:
             self._replaced.append(self._lanes)
             self._lanes = Lanes(cluster)
@@ -166,7 +166,7 @@ class Scheduler:
             lanes.file(application_id)
         if changes.nodes:
             lanes.note_other_nodes()
-        for path, user in changes.eased_queues:
+        for path, user in changes.freed_queues:
             lanes.note_release(queues[path], user)
         for path, user in changes.ended_applications:
             for whose in (user, *queues[path].chain):
@@ -175,8 +175,8 @@ class Scheduler:
             lanes.signal(Wake.HOLD_ENDS, queues[path])
         if changes.shares:
             lanes.signal(Wake.SHARES)
-        if changes.eased_nodes:
-            lanes.note_room(reduce(Resource.max, (cluster.nodes[name].free for name in changes.eased_nodes)))
+        if changes.freed_nodes:
+            lanes.note_room(reduce(Resource.max, (cluster.nodes[name].free for name in changes.freed_nodes)))
         changes.clear()
 
 

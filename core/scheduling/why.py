@@ -9,7 +9,7 @@ from itertools import islice
 from msgspec import Struct
 from msgspec.structs import replace
 
-from clew.core.access.caller import PEOPLE_AND_JOBS
+from clew.core.access.caller import USERS_AND_JOBS
 from clew.core.applications.ask_state import Ask, Hold
 from clew.core.applications.asks import HoldKind, Purpose
 from clew.core.applications.lifecycle import ApplicationState, AttemptState
@@ -18,7 +18,7 @@ from clew.core.applications.spec import Kind
 from clew.core.applications.state import Application
 from clew.core.containers.state import Container
 from clew.core.formats.versions import RELEASES
-from clew.core.nodes.lifecycle import PRESENT, NodeState
+from clew.core.nodes.lifecycle import CONNECTED_STATES, NodeState
 from clew.core.nodes.state import Node, slots_in
 from clew.core.queries.base import LongQuery, QueryContext
 from clew.core.resources import ZERO, Resource, format_amount
@@ -62,7 +62,7 @@ class Explain(LongQuery[Explanation], frozen=True):
     """Why an application waits, who has the room, and what would let it run."""
 
     application_id: str
-    roles = PEOPLE_AND_JOBS
+    roles = USERS_AND_JOBS
 
     def steps(self, view: QueryContext) -> Steps[Explanation]:
         app = viewable(view, self.application_id)
@@ -99,7 +99,7 @@ def _reasons_of(cluster: Cluster, ask: Ask, now: int) -> list[Reason]:
 def _waits_for_no_room(app: Application) -> Iterator[Reason]:
     if not app.live or not app.attempts:
         return
-    if not app.attempt.under_way:
+    if not app.attempt.is_active:
         left = plural(len(app.containers), "task")
         yield Reason("gang_restarting", f"The gang failed, and starts again once its last {left} have stopped.")
     elif app.attempt.state is AttemptState.LAUNCHED:
@@ -222,7 +222,7 @@ def _nodes_ruled_out(candidate: Candidate) -> Iterator[Reason]:
 def _out_of_service(cluster: Cluster) -> list[Node]:
     """The nodes that have an agent and are drained, unhealthy or suspended."""
     running = NodeState.RUNNING
-    return [node for node in cluster.nodes.values() if node.state is not running and node.state in PRESENT]
+    return [node for node in cluster.nodes.values() if node.state is not running and node.state in CONNECTED_STATES]
 
 
 def _too_large(candidate: Candidate) -> Reason:

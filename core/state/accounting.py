@@ -24,13 +24,13 @@ def add_application(cluster: Cluster, app: Application) -> None:
     cluster.backlog.add(app.user, size_of(app), applications=1)
 
 
-def retire_if_over(cluster: Cluster, app: Application) -> None:
+def retire_if_finished(cluster: Cluster, app: Application) -> None:
     """Move an application to the finished store once it has ended, and its master and containers are gone."""
     if app.containers or app.live or (app.attempts and app.attempt.state is AttemptState.FINISHING):
         return
     leave_queue(cluster, app)
     cluster.backlog.add(app.user, -size_of(app), applications=-1)
-    cluster.unswept.pop(app.id, None)
+    cluster.pending_cleanup.pop(app.id, None)
     del cluster.applications[app.id]
     if app.request_id is not None:
         del cluster.requests[app.user, app.request_id]
@@ -95,9 +95,9 @@ def remove_container(cluster: Cluster, app: Application, container: Container) -
 def expect_release(cluster: Cluster, container: Container) -> None:
     """Note that a container's room is free, or will be sooner than was thought, for whatever waits on it."""
     app = cluster.applications[container.application_id]
-    cluster.changes.eased_queues[app.queue, app.user] = None
+    cluster.changes.freed_queues[app.queue, app.user] = None
     if container.node is not None:
-        cluster.changes.eased_nodes[container.node] = None
+        cluster.changes.freed_nodes[container.node] = None
 
 
 def _use(cluster: Cluster, app: Application, container: Container, change: Resource) -> None:
@@ -147,7 +147,7 @@ def _weigh_ask(cluster: Cluster, app: Application, ask: Ask, sign: int) -> None:
         cluster.backlog.add(app.user, sign * ask_size(ask.demand))
 
 
-def recount(cluster: Cluster, app: Application, ask: Ask, count: int, granted: int) -> None:
+def set_ask_counts(cluster: Cluster, app: Application, ask: Ask, count: int, granted: int) -> None:
     before = ask.pending
     ask.count, ask.granted = count, granted
     cluster.changes.asks[ask] = None
@@ -157,9 +157,9 @@ def recount(cluster: Cluster, app: Application, ask: Ask, count: int, granted: i
         queue.pending -= relief
 
 
-def satisfy(cluster: Cluster, app: Application, ask: Ask, node: str | None) -> None:
+def record_grant(cluster: Cluster, app: Application, ask: Ask, node: str | None) -> None:
     """Count one grant against an ask, and against its hold: on the same node if that was held, else on the last."""
-    recount(cluster, app, ask, ask.count, ask.granted + 1)
+    set_ask_counts(cluster, app, ask, ask.count, ask.granted + 1)
     ask.granted_at = cluster.time
     hold = ask.hold
     if hold is None:
@@ -186,7 +186,7 @@ def drop_ask(cluster: Cluster, app: Application, ask: Ask) -> None:
 def _withdraw(cluster: Cluster, app: Application, ask: Ask) -> None:
     set_hold(cluster, app, ask, None)
     if ask.pending:
-        recount(cluster, app, ask, ask.granted, ask.granted)
+        set_ask_counts(cluster, app, ask, ask.granted, ask.granted)
     _weigh_ask(cluster, app, ask, -1)
 
 
@@ -229,8 +229,8 @@ def _index(index: dict[str, dict[Ask, Hold]], names: Iterable[str], ask: Ask, ho
 
 def _ease(cluster: Cluster, app: Application, nodes: Collection[str]) -> None:
     cluster.vacancies.stale.update(nodes)
-    cluster.changes.eased_nodes.update(dict.fromkeys(nodes))
-    cluster.changes.eased_queues[app.queue, app.user] = None
+    cluster.changes.freed_nodes.update(dict.fromkeys(nodes))
+    cluster.changes.freed_queues[app.queue, app.user] = None
 
 
 def enter_queue(cluster: Cluster, app: Application) -> None:
@@ -250,7 +250,7 @@ def leave_queue(cluster: Cluster, app: Application) -> None:
 
 def move(cluster: Cluster, app: Application, target: str) -> None:
     drop_holds(cluster, app)
-    cluster.changes.eased_queues[app.queue, app.user] = None
+    cluster.changes.freed_queues[app.queue, app.user] = None
     leave_queue(cluster, app)
     app.queue = target
     enter_queue(cluster, app)
@@ -299,9 +299,9 @@ def _update_queue_states(cluster: Cluster) -> None:
 def update_queue_state(cluster: Cluster, queue: Queue) -> None:
     """Make the lifecycle transitions that a new configuration, or the end of its last application, calls for."""
     if queue.settings.stopped == (queue.state is QueueState.RUNNING):
-        queue.state = cluster.step(QUEUE, queue.state, "stop" if queue.settings.stopped else "start")
+        queue.state = cluster.transition(QUEUE, queue.state, "stop" if queue.settings.stopped else "start")
     if queue.state is QueueState.DRAINING and not queue.live_apps:
-        queue.state = cluster.step(QUEUE, queue.state, "empty")
+        queue.state = cluster.transition(QUEUE, queue.state, "empty")
 
 
 def count_finish(cluster: Cluster, app: Application) -> None:

@@ -16,7 +16,7 @@ _BYTES_PER_FILE = 512
 _BYTES_PER_ASK = 256
 
 
-class Load(Struct):
+class BacklogUsage(Struct):
     applications: int = 0
     size: int = 0
     """In bytes."""
@@ -24,12 +24,12 @@ class Load(Struct):
 
 class Backlog:
     def __init__(self) -> None:
-        self.total = Load()
-        self.by_user: dict[str, Load] = {}
+        self.total = BacklogUsage()
+        self.by_user: dict[str, BacklogUsage] = {}
 
     def add(self, user: str, size: int, applications: int = 0) -> None:
         """Negative amounts take away."""
-        own = self.by_user.get(user) or self.by_user.setdefault(user, Load())
+        own = self.by_user.get(user) or self.by_user.setdefault(user, BacklogUsage())
         for load in (own, self.total):
             load.size += size
             load.applications += applications

@@ -13,8 +13,8 @@ class Changes:
         self.applications: dict[str, None] = {}
         self.asks: dict[Ask, None] = {}
         """Those whose count, demand or hold changed. Their applications are listed too."""
-        self.eased_nodes: dict[str, None] = {}
-        self.eased_queues: dict[tuple[str, str], None] = {}
+        self.freed_nodes: dict[str, None] = {}
+        self.freed_queues: dict[tuple[str, str], None] = {}
         """Each leaf with the user whose room it was."""
         self.ended_applications: dict[tuple[str, str], None] = {}
         """Likewise."""
@@ -34,8 +34,8 @@ class Changes:
     def clear(self) -> None:
         self.applications.clear()
         self.asks.clear()
-        self.eased_nodes.clear()
-        self.eased_queues.clear()
+        self.freed_nodes.clear()
+        self.freed_queues.clear()
         self.ended_applications.clear()
         self.ended_holds.clear()
         self.shares = self.plans = self.nodes = self.everything = False

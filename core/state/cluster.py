@@ -58,7 +58,7 @@ class Cluster:
         """Oldest first. One that has ended stays until its last container has."""
         self.reservations: dict[str, Reservation] = {}
         self.tokens: dict[str, Token] = {}
-        self.finished: dict[ApplicationState, int] = {}
+        self.finished_counts: dict[ApplicationState, int] = {}
         self.request_topic = RequestTopicState()
         self.finished_store = past or FinishedStore()
 
@@ -70,7 +70,7 @@ class Cluster:
         self.requests: dict[tuple[str, str], str] = {}
         self.running_by_user: dict[str, int] = {}
         self.backlog = Backlog()
-        self.unswept: dict[str, None] = {}
+        self.pending_cleanup: dict[str, None] = {}
         """Applications whose attempt has ended, and which may have containers that are yet to be told to stop."""
         self.holds: dict[str, dict[Ask, Hold]] = {}
         """By node."""
@@ -82,9 +82,9 @@ class Cluster:
         self.vacancies = Vacancies(self.nodes, self.holds)
 
         self.changes = Changes()
-        self.touched: dict[str, None] = {}
+        self.changed_subjects: dict[str, None] = {}
         """Applications that changed and nodes whose orders did. Whoever serves their watchers clears it."""
-        self.step: Callable[[Lifecycle[Any], Any, str], Any] = Lifecycle.fire if fire_triggers else Lifecycle.step
+        self.transition: Callable[[Lifecycle[Any], Any, str], Any] = Lifecycle.fire if fire_triggers else Lifecycle.step
 
     def apply(self, event: _Applicable, time: int) -> None:
         self.position += 1
@@ -129,9 +129,9 @@ class Cluster:
             raise ConflictError(f"{app.id} is {app.state}, and can no longer be changed.")
         return app
 
-    def submitted_as(self, user: str, request_id: str) -> Application | None:
+    def find_by_request_id(self, user: str, request_id: str) -> Application | None:
         found = self.requests.get((user, request_id))
-        return self.applications[found] if found else self.finished_store.submitted_as(user, request_id)
+        return self.applications[found] if found else self.finished_store.find_by_request_id(user, request_id)
 
     def container(self, container_id: str) -> Container:
         """Live or finished."""
@@ -166,20 +166,20 @@ class Cluster:
 
     # The rest is for `apply` methods.
 
-    def changing(self, application_id: str) -> Application:
+    def app_for_update(self, application_id: str) -> Application:
         app = self.applications[application_id]
         app.changed = self.position
         self.changes.applications[application_id] = None
-        self.touched[application_id] = None
+        self.changed_subjects[application_id] = None
         return app
 
     def note_change(self, container: Container) -> None:
         container.changed = self.position
-        self.changing(container.application_id)
+        self.app_for_update(container.application_id)
         # A node hears nothing of a container until it is launched.
         if container.node is not None and container.phase is not GRANTED:
             self.nodes[container.node].changed = self.position
-            self.touched[container.node] = None
+            self.changed_subjects[container.node] = None
 
     def set_timer(self, subject: str, due: int | None) -> None:
         if due is None:

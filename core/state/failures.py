@@ -7,7 +7,7 @@ from clew.core.applications.retry_state import WORKERS, Failure, Retries, unit_o
 from clew.core.applications.state import Application
 from clew.core.containers.exits import ExitStatus
 from clew.core.containers.state import Container
-from clew.core.nodes.lifecycle import PRESENT
+from clew.core.nodes.lifecycle import CONNECTED_STATES
 from clew.core.nodes.state import Node, Strikes
 from clew.core.state.cluster import Cluster
 
@@ -35,14 +35,14 @@ def note_end(cluster: Cluster, app: Application, container: Container, *, launch
         if app.retries and unit >= 0:
             app.retries.failures.pop(unit, None)
         return
-    reported = launched and container.stop is None and node.state in PRESENT
+    reported = launched and container.stop is None and node.state in CONNECTED_STATES
     failure = Failure.of(container, cluster.position, reported=reported)
     if unit == WORKERS:
         # Its master decides what follows a worker's own failure, its release, or the loss of its node.
         relevant = reported and (failure.is_interruption or failure.unproven)
     else:
         # The containers of an attempt that has failed are stopped, which is not another failure.
-        relevant = unit >= 0 or (container.attempt_id == app.attempt.id and app.attempt.under_way)
+        relevant = unit >= 0 or (container.attempt_id == app.attempt.id and app.attempt.is_active)
     if relevant:
         app.retries = app.retries or Retries()
         app.retries.add(unit, failure)

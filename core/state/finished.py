@@ -24,7 +24,7 @@ class Archive(Protocol):
 
     def application(self, application_id: str) -> Application | None: ...
 
-    def submitted_as(self, user: str, request_id: str) -> Application | None: ...
+    def find_by_request_id(self, user: str, request_id: str) -> Application | None: ...
 
     def applications(
         self, wanted: ApplicationFilter, sort: ApplicationSort, after: SortKey | None, limit: int
@@ -91,9 +91,9 @@ class FinishedStore:
         found = self._applications.get(application_id)
         return found or (self.archive.application(application_id) if self.archive else None)
 
-    def submitted_as(self, user: str, request_id: str) -> Application | None:
+    def find_by_request_id(self, user: str, request_id: str) -> Application | None:
         found = self._requests.get((user, request_id))
-        return found or (self.archive.submitted_as(user, request_id) if self.archive else None)
+        return found or (self.archive.find_by_request_id(user, request_id) if self.archive else None)
 
     def recent_applications(self) -> list[Application]:
         """Those that the archive does not hold yet, in no order."""

@@ -54,14 +54,14 @@ class Snapshot(Struct, frozen=True):
             list(cluster.applications.values()),
             list(cluster.reservations.values()),
             list(cluster.tokens.values()),
-            cluster.finished,
+            cluster.finished_counts,
             cluster.request_topic,
         )
 
     def restore(self, past: FinishedStore) -> Cluster:
         cluster = Cluster(past)
         cluster.position, cluster.time, cluster.resigned = self.position, self.time, self.resigned
-        cluster.identity, cluster.leader, cluster.finished = self.identity, self.leader, self.finished
+        cluster.identity, cluster.leader, cluster.finished_counts = self.identity, self.leader, self.finished
         cluster.request_topic = self.request_topic
         cluster.queues = QueueTree(self.config, self.capacity, self.created_queues)
         for node in self.nodes:
@@ -85,8 +85,8 @@ class Snapshot(Struct, frozen=True):
 
 def _restore_application(cluster: Cluster, app: Application) -> None:
     accounting.add_application(cluster, app)
-    if not app.attempt.under_way:
-        cluster.unswept[app.id] = None
+    if not app.attempt.is_active:
+        cluster.pending_cleanup[app.id] = None
     if app.request_id is not None:
         cluster.requests[app.user, app.request_id] = app.id
     if app.live:

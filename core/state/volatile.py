@@ -6,7 +6,7 @@ from msgspec import Struct
 class VolatileState(Struct):
     """Events do not change it, and a new leader starts with an empty one."""
 
-    heard: dict[str, int] = {}
+    last_heartbeat: dict[str, int] = {}
     """The time of the last heartbeat of each node, by its timer's name, and of each master, by its attempt's id."""
     memory_mb: dict[str, tuple[int, int]] = {}
     """Each running container's current and peak memory use."""

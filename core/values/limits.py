@@ -68,7 +68,7 @@ def require_bytes(texts: Iterable[str], what: str, limit: int) -> None:
         raise InvalidRequestError(f"{what} is {size:,} bytes, and the limit is {limit:,}. Ship the data as a file.")
 
 
-def cut(diagnostics: str) -> str:
+def truncate(diagnostics: str) -> str:
     """Diagnostics that fit in an event. Both ends are kept: one says what failed, and the other usually why."""
     data = diagnostics.encode(errors="replace")
     if len(data) <= MAX_DIAGNOSTICS_BYTES:

@@ -4,7 +4,7 @@ from typing import ClassVar, Generic, TypeVar
 
 from msgspec import Struct
 
-from clew.core.access.caller import PEOPLE, Role
+from clew.core.access.caller import USERS, Role
 
 R = TypeVar("R")
 
@@ -15,7 +15,7 @@ class Request(Struct, Generic[R], frozen=True, forbid_unknown_fields=True, omit_
     A field is not sent while it has its default, so a request that uses nothing new still suits an older server.
     """
 
-    roles: ClassVar[frozenset[Role]] = PEOPLE
+    roles: ClassVar[frozenset[Role]] = USERS
     """The kinds of caller that may send it at all."""
     changes_state: ClassVar[bool] = False
     """Whether it is a command. The refusal of a command is logged."""

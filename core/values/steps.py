@@ -16,7 +16,7 @@ Steps = Generator[None, None, R]
 _BATCH = 1_000
 
 
-def without_pause(steps: Steps[R]) -> R:
+def run_to_completion(steps: Steps[R]) -> R:
     try:
         while True:
             next(steps)
@@ -25,7 +25,7 @@ def without_pause(steps: Steps[R]) -> R:
         return result
 
 
-def mapped(convert: Callable[[T], R], items: Iterable[T]) -> Steps[list[R]]:
+def map_in_steps(convert: Callable[[T], R], items: Iterable[T]) -> Steps[list[R]]:
     """Convert one item in each step."""
     results = []
     for item in list(items):
@@ -34,7 +34,7 @@ def mapped(convert: Callable[[T], R], items: Iterable[T]) -> Steps[list[R]]:
     return results
 
 
-def scanned(visit: Callable[[list[T]], Iterable[R]], items: Iterable[T]) -> Steps[list[R]]:
+def scan_in_steps(visit: Callable[[list[T]], Iterable[R]], items: Iterable[T]) -> Steps[list[R]]:
     """Visit a batch of items in each step, and join the results. For work too small to be worth a step for each."""
     everything = list(items)
     results: list[R] = []

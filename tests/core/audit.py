@@ -16,7 +16,7 @@ from clew.core.scheduling.why import reasons
 from clew.core.state.cluster import Cluster
 from clew.core.state.finished import FinishedStore
 from clew.core.state.snapshot import Snapshot
-from clew.core.values.steps import without_pause
+from clew.core.values.steps import run_to_completion
 
 
 class AuditedJournal(AvroJournal):
@@ -45,7 +45,7 @@ class AuditedJournal(AvroJournal):
         self.log += [record.value for record in self.take()]
         assert invariants.violations(self.cluster) == []
         for app in self.cluster.applications.values():
-            if app.spec.gang and app.containers and app.attempt.under_way:
+            if app.spec.gang and app.containers and app.attempt.is_active:
                 assert not app.asks[TASKS_KEY].pending, "half a gang"
             tasks = [container.task for container in app.containers.values() if container.task is not None]
             assert len(tasks) == len(set(tasks)), "a task runs twice"
@@ -85,7 +85,7 @@ def _is_promised(cluster, app, more):
 def check_nothing_is_left_waiting(cluster, now):
     for app in cluster.applications.values():
         if waiting := [key for key, ask in app.asks.items() if ask.pending]:
-            found = without_pause(reasons(cluster, app, now))
+            found = run_to_completion(reasons(cluster, app, now))
             assert {reason.ask for reason in found} == set(waiting[:20]), "`why` explains the first 20"
             assert "unblocked" not in [reason.code for reason in found], f"{app.id} waits for nothing"
 

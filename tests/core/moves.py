@@ -14,7 +14,7 @@ from clew.core.containers.commands import ResizeContainer
 from clew.core.containers.lifecycle import GRANTED
 from clew.core.containers.reports import ListContainers
 from clew.core.decisions.refusals import RefusalBudget
-from clew.core.decisions.timers import fell_silent
+from clew.core.decisions.timers import heartbeat_expired
 from clew.core.errors import ClewError
 from clew.core.masters import commands as masters
 from clew.core.masters.reports import GetChanges
@@ -160,7 +160,7 @@ class Moves:
             case "leave":
                 world.send(nodes.LeaveCluster(agent.name, agent.offer.instance), agent.caller)
             case "lose":
-                world.engine.record(fell_silent(world.cluster, agent.node.timer, MINUTE, world.now), world.now)
+                world.engine.record(heartbeat_expired(world.cluster, agent.node.timer, MINUTE, world.now), world.now)
 
     @move(3)
     def break_starts(self):
@@ -246,7 +246,7 @@ class Moves:
         wishes = self.some(0.2, gang=[True], priority=[1], hosts=[("n1",), ("n2.test", "n3")], racks=[("/r2",)])
         wishes |= self.some(0.15, relax_locality=[False], labels=[("ssd",)])
         demand = Demand(resource=size(self.one("1G", "2G", "5G"), self.one(1, 2)), **wishes)
-        asks = (masters.Wanted(key, demand, self.one(2, 0, 1, 4, 9)),)
+        asks = (masters.AskUpdate(key, demand, self.one(2, 0, 1, 4, 9)),)
         self.world.send(masters.PlaceAsks(asks, **self.some(0.15, blacklist=[(), ("n1",), ("/r1",)])), job.master)
 
     @move(6)
@@ -272,7 +272,9 @@ class Moves:
     @move(1)
     def silence_master(self):
         world = self.world
-        world.engine.record(fell_silent(world.cluster, self.master().current_attempt_id, HOUR, world.now), world.now)
+        world.engine.record(
+            heartbeat_expired(world.cluster, self.master().current_attempt_id, HOUR, world.now), world.now
+        )
 
     def booking(self):
         start = self.world.now - MIDNIGHT + self.one(0, 5, 30, 120) * SECOND

@@ -16,7 +16,7 @@ def fingerprint(seed):
     moves = Moves(world := World(), chance)
     for name in ["add_node"] * 3 + chance.choices(list(WEIGHTS), list(WEIGHTS.values()), k=200):
         moves.make(name)
-    return hashlib.sha256(world.journal.chain + repr(list(world.cluster.touched)).encode()).hexdigest()
+    return hashlib.sha256(world.journal.chain + repr(list(world.cluster.changed_subjects)).encode()).hexdigest()
 
 
 def test_the_hashes_of_strings_and_the_addresses_of_objects_decide_nothing():

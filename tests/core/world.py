@@ -14,9 +14,9 @@ from clew.core.errors import ClewError
 from clew.core.events.leadership import ClusterCreated, LeaderElected
 from clew.core.formats.versions import FORMAT_LEVEL, VERSION
 from clew.core.ids import ApplicationId, IdIssuer, ReservationId
-from clew.core.masters.commands import LaunchContainer, PlaceAsks, RegisterMaster, Wanted
+from clew.core.masters.commands import AskUpdate, LaunchContainer, PlaceAsks, RegisterMaster
 from clew.core.nodes.commands import RegisterNode, ReportNode
-from clew.core.nodes.lifecycle import PRESENT
+from clew.core.nodes.lifecycle import CONNECTED_STATES
 from clew.core.nodes.order_reports import orders_for
 from clew.core.nodes.protocol import ContainerStatus, NodeDescription, NodeStatus
 from clew.core.queries.base import QueryContext
@@ -146,8 +146,8 @@ class World:
         for _ in range(parse_duration(duration) // SECOND):
             callers = {node.timer for node in self.cluster.nodes.values()}
             callers |= {app.attempt.id for app in self.cluster.applications.values()}
-            self.engine.volatile.heard.update(dict.fromkeys(sorted(callers - set(silent)), self.now))
-            self.engine.watch(self.now)
+            self.engine.volatile.last_heartbeat.update(dict.fromkeys(sorted(callers - set(silent)), self.now))
+            self.engine.check_liveness(self.now)
             self.settle()
             self.wait(SECOND)
 
@@ -239,7 +239,7 @@ class Agent:
         return orders_for(self.world.cluster, self.node, lambda app, container: {})
 
     def call(self):
-        if self.node.state in PRESENT:
+        if self.node.state in CONNECTED_STATES:
             self.report(*(self._obey(order) for order in self.orders()))
 
     def report(self, *statuses):
@@ -314,7 +314,7 @@ class Job:
         return self.do(RegisterMaster("master.test", 4000, "http://master.test:4040"))
 
     def want(self, count, memory="1G", vcores=1, *, key="workers", launch=True, **demand):
-        self.do(PlaceAsks((Wanted(key, Demand(resource=size(memory, vcores), **demand), count),)))
+        self.do(PlaceAsks((AskUpdate(key, Demand(resource=size(memory, vcores), **demand), count),)))
         if launch:
             self.launch()
 

@@ -6,7 +6,7 @@ from clew import ConflictError, InvalidRequestError
 from clew.core.applications.asks import Demand
 from clew.core.applications.spec import Kind
 from clew.core.decisions.refusals import RefusalBudget
-from clew.core.masters.commands import PlaceAsks, Wanted
+from clew.core.masters.commands import AskUpdate, PlaceAsks
 from clew.core.values.units import MINUTE
 from tests.core.world import World, size
 
@@ -22,7 +22,7 @@ def job(world):
 
 
 def ask(key, count=1, **demand):
-    return Wanted(str(key), Demand(resource=size(), **demand), count)
+    return AskUpdate(str(key), Demand(resource=size(), **demand), count)
 
 
 def test_the_asks_that_wait_at_once(world, job):

@@ -11,7 +11,7 @@ from tests.simulation.test_simulation import is_caught
 @pytest.mark.slow
 def test_it_catches_a_harmful_job_that_is_retried_for_ever(monkeypatch):
     monkeypatch.setattr(troublemakers, "SHARE_OF_RUNS", 1)
-    monkeypatch.setattr(retry_decisions, "FREE_ENDS_A_DAY", FOREVER)
+    monkeypatch.setattr(retry_decisions, "MAX_FREE_RETRIES_PER_DAY", FOREVER)
 
     assert is_caught("Work is stuck")
 

@@ -6,7 +6,7 @@ from collections import Counter
 from clew import Submission
 from clew.adapters.api_contract.requests import Submit
 from clew.adapters.history.replica import Replica
-from clew.core.applications.retry_decisions import FREE_ENDS_A_DAY
+from clew.core.applications.retry_decisions import MAX_FREE_RETRIES_PER_DAY
 from clew.core.containers.exits import ExitStatus
 from clew.core.nodes.protocol import ContainerStatus
 from clew.core.values.units import DAY
@@ -46,13 +46,13 @@ class Troublemakers:
             runs = Counter(each.task for each in harmful if each.exit_status != ExitStatus.PREEMPTED)
             assert app.state == "FAILED", f"{app.id} is {app.state}, though it never succeeds."
             # The allowance goes by the date, so a step of the clock can renew it.
-            cap = FREE_ENDS_A_DAY * (1 + (app.finish_time - app.start_time) // DAY) + _ATTEMPTS
+            cap = MAX_FREE_RETRIES_PER_DAY * (1 + (app.finish_time - app.start_time) // DAY) + _ATTEMPTS
             assert max(runs.values(), default=0) <= cap, f"{app.id} ran past its cap: {runs}"
             return True
         # All its failed starts on the broken node count as one interruption.
         lost = Counter((each.purpose, each.task) for each in containers if _was_interrupted(each))
         broken = any(each.node_fault for each in containers)
-        if app.state == "FAILED" and max(lost.values(), default=0) + broken > FREE_ENDS_A_DAY:
+        if app.state == "FAILED" and max(lost.values(), default=0) + broken > MAX_FREE_RETRIES_PER_DAY:
             self._world.faults.struck["bystander reaches the cap"] += 1
             return True
         return app.exit_status == _NO_ACCOUNT and self._a_good_node_was_away(app.finish_time)

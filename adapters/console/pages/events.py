@@ -4,7 +4,7 @@ from clew.adapters.api_contract.history import ListEvents
 from clew.adapters.console import forms
 from clew.adapters.console.page_context import PageContext
 from clew.adapters.console.rendering import Page
-from clew.core.events.catalog import EVENTS_BY_TOPIC
+from clew.core.events.catalog import EVENTS_BY_CATEGORY
 
 PAGE = 100
 
@@ -26,5 +26,5 @@ async def show(ctx: PageContext) -> Page:
         events=found.events[::-1],
         older=found.position if found.more else None,
         filters=filters,
-        topics={topic: [each.__name__ for each in kinds] for topic, kinds in EVENTS_BY_TOPIC.items()},
+        topics={topic: [each.__name__ for each in kinds] for topic, kinds in EVENTS_BY_CATEGORY.items()},
     )

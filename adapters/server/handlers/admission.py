@@ -3,7 +3,7 @@
 from clew.adapters.server.settings import ServerSettings
 from clew.core.access.caller import Caller, Role
 from clew.core.errors import OverloadedError
-from clew.core.state.backlog import Backlog, Load
+from clew.core.state.backlog import Backlog, BacklogUsage
 from clew.core.values.units import format_size, plural
 
 
@@ -12,8 +12,8 @@ def effective_limit(caller: Caller, limit: int) -> int:
     return 2 * limit if caller.role is Role.MASTER else limit
 
 
-def require_within_limits(backlog: Backlog, settings: ServerSettings, caller: Caller, added: Load) -> None:
-    own, user = backlog.by_user.get(caller.user, Load()), f"{caller.user} has reached the per-user"
+def require_within_limits(backlog: Backlog, settings: ServerSettings, caller: Caller, added: BacklogUsage) -> None:
+    own, user = backlog.by_user.get(caller.user, BacklogUsage()), f"{caller.user} has reached the per-user"
     for load, max_applications, backlog_mb, who, flag in (
         (backlog.total, settings.max_applications, settings.max_backlog_mb, "The cluster has reached its", "--max"),
         (own, settings.max_user_applications, settings.max_user_backlog_mb, user, "--max-user"),

@@ -18,11 +18,18 @@ from clew.core.applications.asks import Purpose
 from clew.core.applications.state import Application
 from clew.core.containers.lifecycle import LAUNCHING
 from clew.core.containers.state import Container
-from clew.core.nodes.commands import RegisterNode, ReportNode, rival_error, served_node
+from clew.core.nodes.commands import RegisterNode, ReportNode, duplicate_agent_error, require_current_agent
 from clew.core.nodes.decisions import fail_launch
-from clew.core.nodes.lifecycle import PRESENT
+from clew.core.nodes.lifecycle import CONNECTED_STATES
 from clew.core.nodes.order_reports import Page, launching, orders_for, paged_orders
-from clew.core.nodes.protocol import REPORT_EVERY_MS, USUAL_WAIT_MS, CleanOrder, NodeDescription, Orders, ReadOrder
+from clew.core.nodes.protocol import (
+    DEFAULT_POLL_WAIT_MS,
+    REPORT_EVERY_MS,
+    CleanOrder,
+    NodeDescription,
+    Orders,
+    ReadOrder,
+)
 from clew.core.nodes.state import Node
 from clew.core.values.units import SECOND
 
@@ -58,7 +65,7 @@ class AgentHandlers:
         description = request.description
         require_agent(caller, description.name)
         node = self._require_leader().cluster.nodes.get(description.name)
-        if node and node.state in PRESENT:
+        if node and node.state in CONNECTED_STATES:
             same_session = request.session and request.session == self._sessions.get(node.name)
             if not same_session or node.description.instance != description.instance:
                 await self._require_old_agent_gone(description.name)
@@ -77,25 +84,27 @@ class AgentHandlers:
         polls = self._polls.get(name)
         await asyncio.sleep(_LIVENESS_CHECK_SECONDS)
         if self._polls.get(name) != polls:
-            raise rival_error(name)
+            raise duplicate_agent_error(name)
 
     def _node_for(self, leader: Leader, request: GetOrders, caller: Caller) -> Node:
-        node = served_node(leader.cluster, caller, request.node, request.instance)
+        node = require_current_agent(leader.cluster, caller, request.node, request.instance)
         if self._sessions.setdefault(node.name, request.session) != request.session:
-            raise rival_error(node.name)
+            raise duplicate_agent_error(node.name)
         return node
 
     async def _orders(self, request: GetOrders, caller: Caller) -> Orders:
         server = self._server
         leader = self._require_leader()
         node = self._node_for(leader, request, caller)
-        leader.engine.volatile.heard[node.timer] = server.runtime.now()
+        leader.engine.volatile.last_heartbeat[node.timer] = server.runtime.now()
         leader.engine.volatile.agent_versions[node.name] = caller.version
         if node.description.version != caller.version and leader.cluster.format_level > 1:
             # The node registered before the upgrade, when the log could not hold its agent's version.
             self._register_with_version(node.description, caller)
         self._polls[node.name] = self._polls.get(node.name, 0) + 1
-        poll_ms = min(max(USUAL_WAIT_MS, len(self._polls) * SECOND // IDLE_POLLS_A_SECOND), self._longest_poll_ms)
+        poll_ms = min(
+            max(DEFAULT_POLL_WAIT_MS, len(self._polls) * SECOND // IDLE_POLLS_A_SECOND), self._longest_poll_ms
+        )
         await self._service.watch(
             min(request.wait_ms, poll_ms),
             lambda: node.name if node.changed <= request.after and not self._relay.is_due(node.name) else None,

@@ -29,7 +29,7 @@ from clew.core.applications.state import Application
 from clew.core.errors import AccessDeniedError, ClewError, ConflictError, InvalidRequestError
 from clew.core.masters.commands import SaveCheckpoint
 from clew.core.values.request import Request
-from clew.core.values.steps import scanned
+from clew.core.values.steps import scan_in_steps
 from clew.core.values.units import HOUR, MINUTE, format_size
 
 log = logging.getLogger(__name__)
@@ -143,7 +143,7 @@ class FileStore:
         if not to_delete:
             return
         apps = leader.cluster.applications.values()
-        used = scanned(lambda batch: {digest for app in batch for digest in _digests(app)}, apps)
+        used = scan_in_steps(lambda batch: {digest for app in batch for digest in _digests(app)}, apps)
         to_delete.difference_update(await self._service.slicer.run(used, CLEW.user))
         if self._server.leader is not leader or self._loaded_in_term is not leader:
             return

@@ -13,7 +13,7 @@ from clew.core.applications.reports import viewable
 from clew.core.containers.lifecycle import COMPLETE, GRANTED
 from clew.core.errors import ConflictError, NotFoundError, UnavailableError
 from clew.core.formats.versions import FIRST_VERSION
-from clew.core.nodes.lifecycle import PRESENT
+from clew.core.nodes.lifecycle import CONNECTED_STATES
 from clew.core.nodes.protocol import Chunk, CleanOrder, ReadOrder, ReadResult, Stream
 from clew.core.values import limits
 from clew.core.values.units import FOREVER, SECOND, plural
@@ -51,7 +51,7 @@ class NodeFileHandlers:
         node = cluster.nodes.get(container.node or "")
         if node is None:
             raise NotFoundError(f"The output of {container.id} was on {container.node}, which has been removed.")
-        if node.state not in PRESENT:
+        if node.state not in CONNECTED_STATES:
             raise ConflictError(
                 f"The output of {container.id} is on {node.name}, which is {node.state}. Start its agent."
             )
@@ -108,7 +108,7 @@ class NodeFileHandlers:
         node = leader.cluster.nodes.get(name)
         if node is None:
             return ReadResult(error="It has been removed from the cluster.")
-        if node.state not in PRESENT:
+        if node.state not in CONNECTED_STATES:
             return ReadResult(error=f"It is {node.state}. Try again when its agent is back.")
         if leader.engine.volatile.agent_versions.get(name) == FIRST_VERSION:
             return ReadResult(error=f"Its agent is Clew {FIRST_VERSION}, which cannot do this. Upgrade the agent.")

@@ -9,7 +9,7 @@ from clew.adapters.server.handlers.files import FileStore
 from clew.adapters.server.service import Service
 from clew.core.access.caller import Caller
 from clew.core.applications.commands import SubmitApplication
-from clew.core.applications.decisions import STOPS_AT_ONCE
+from clew.core.applications.decisions import MAX_STOPS_PER_DECISION
 from clew.core.applications.spec import require_env
 from clew.core.containers.commands import ResizeContainer
 from clew.core.containers.lifecycle import COMPLETE, GRANTED
@@ -19,7 +19,7 @@ from clew.core.ids import ApplicationId, ContainerId, ReservationId
 from clew.core.masters.commands import LaunchContainer, PlaceAsks, ReleaseContainer, ReportProgress
 from clew.core.queries.base import QueryContext
 from clew.core.reservations.commands import SubmitReservation
-from clew.core.state.backlog import Load, ask_size, launch_size, submission_size
+from clew.core.state.backlog import BacklogUsage, ask_size, launch_size, submission_size
 from clew.core.values.steps import Steps
 from clew.core.values.units import SECOND
 
@@ -63,7 +63,9 @@ class SubmissionHandlers:
         )
         try:
             self._files.require((file.digest for file in request.spec.launch.files), caller)
-            self._require_within_limits(caller, Load(applications=1, size=submission_size(request.spec, sealed)))
+            self._require_within_limits(
+                caller, BacklogUsage(applications=1, size=submission_size(request.spec, sealed))
+            )
         except ClewError:
             # A retry of an accepted submission succeeds even if its files are gone or the backlog is full.
             if not command.earlier(leader.cluster, caller):
@@ -95,25 +97,25 @@ class SubmissionHandlers:
                 self._files.require((file.digest for file in request.launch.files), caller)
         sealed = self._server.keys.seal(json.encode(request.env), container_id) if request.env else b""
         if self._server.require_leader().cluster.container(container_id).phase is GRANTED:
-            self._require_within_limits(caller, Load(size=launch_size(request.launch, sealed)))
+            self._require_within_limits(caller, BacklogUsage(size=launch_size(request.launch, sealed)))
         self._service.execute(LaunchContainer(container_id, request.launch, sealed), caller)
 
     async def _place_asks(self, request: PlaceAsks, caller: Caller) -> None:
         """Each release is an event, so a long list of them is validated first, and then decided in batches."""
         service, release = self._service, request.release
-        if len(release) > STOPS_AT_ONCE:
+        if len(release) > MAX_STOPS_PER_DECISION:
             view = service.view(caller)
             release = await service.run_in_slices(_not_yet_released(view, release), view)
         app = self._server.require_leader().cluster.applications.get(caller.application_id or "")
         replaced = (app.asks[each.key] for each in request.asks if app and each.key in app.asks)
         growth = sum(ask_size(each.demand) for each in request.asks) - sum(ask_size(each.demand) for each in replaced)
-        self._require_within_limits(caller, Load(size=growth))
-        service.execute(replace(request, release=release[:STOPS_AT_ONCE]), caller)
-        for start in range(STOPS_AT_ONCE, len(release), STOPS_AT_ONCE):
+        self._require_within_limits(caller, BacklogUsage(size=growth))
+        service.execute(replace(request, release=release[:MAX_STOPS_PER_DECISION]), caller)
+        for start in range(MAX_STOPS_PER_DECISION, len(release), MAX_STOPS_PER_DECISION):
             await self._server.require_leader().wait_until_durable()
-            service.execute(PlaceAsks(release=release[start : start + STOPS_AT_ONCE]), caller)
+            service.execute(PlaceAsks(release=release[start : start + MAX_STOPS_PER_DECISION]), caller)
 
-    def _require_within_limits(self, caller: Caller, added: Load) -> None:
+    def _require_within_limits(self, caller: Caller, added: BacklogUsage) -> None:
         require_within_limits(self._server.require_leader().cluster.backlog, self._server.settings, caller, added)
 
     async def _progress(self, request: ReportProgress, caller: Caller) -> None:

@@ -11,7 +11,7 @@ from clew.core.access.decisions import require_admin
 from clew.core.commands.upgrades import RaiseFormatLevel
 from clew.core.errors import UpgradeRequiredError
 from clew.core.formats.versions import FORMAT_LEVEL, RELEASES, level_of
-from clew.core.nodes.lifecycle import PRESENT
+from clew.core.nodes.lifecycle import CONNECTED_STATES
 
 
 class UpgradeHandlers:
@@ -23,7 +23,7 @@ class UpgradeHandlers:
     async def _plan(self, request: GetUpgradePlan, caller: Caller) -> UpgradePlan:
         leader = await self._leader_after_probes(caller)
         heard = leader.engine.volatile.agent_versions
-        nodes = (node for node in leader.cluster.nodes.values() if node.state in PRESENT)
+        nodes = (node for node in leader.cluster.nodes.values() if node.state in CONNECTED_STATES)
         agents = {node.name: heard.get(node.name, node.description.version) for node in nodes}
         old_versions = {version for version in set(agents.values()) if level_of(version) < FORMAT_LEVEL}
         return UpgradePlan(

@@ -13,7 +13,7 @@ from clew.adapters.yarn.rest.attempts import log_link
 from clew.adapters.yarn.rest.calls import RestCall, one_of
 from clew.adapters.yarn.rest.error_responses import as_bad_request
 from clew.adapters.yarn.rest.json_types import Json, address, entries, key_if_any, usages
-from clew.core.access.caller import PEOPLE_AND_JOBS
+from clew.core.access.caller import USERS_AND_JOBS
 from clew.core.applications.lifecycle import LIVE_STATES, ApplicationState, FinalStatus
 from clew.core.applications.reports import ApplicationReport, GetApplication, GetAttempt, ListApplications
 from clew.core.applications.spec import Kind
@@ -25,7 +25,7 @@ from clew.core.queries.status import GetClusterMetrics
 from clew.core.queues.reports import GetQueue
 from clew.core.resources import MEMORY, VCORES, ZERO
 from clew.core.scheduling.queue_shares import steady_share
-from clew.core.values.steps import Steps, mapped
+from clew.core.values.steps import Steps, map_in_steps
 
 LIFETIME = "LIFETIME"
 _STATES = ["NEW_SAVING", *ApplicationState]
@@ -45,10 +45,10 @@ class GetPlacements(LongQuery[list[Placement]], frozen=True):
     """What YARN tells of applications beyond their reports."""
 
     apps: list[ApplicationReport]
-    roles = PEOPLE_AND_JOBS
+    roles = USERS_AND_JOBS
 
     def steps(self, view: QueryContext) -> Steps[list[Placement]]:
-        return mapped(lambda app: self._placement(view, app), self.apps)
+        return map_in_steps(lambda app: self._placement(view, app), self.apps)
 
     def _placement(self, view: QueryContext, app: ApplicationReport) -> Placement:
         attempt = app.current_attempt_id if app.kind is Kind.MASTER else None

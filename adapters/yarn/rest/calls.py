@@ -19,7 +19,7 @@ from clew.adapters.yarn.calls import YarnCall
 from clew.adapters.yarn.rest.error_responses import NotJsonError
 from clew.core.access.caller import Caller
 from clew.core.errors import InvalidRequestError
-from clew.core.values.steps import mapped
+from clew.core.values.steps import map_in_steps
 
 T = TypeVar("T")
 
@@ -48,7 +48,7 @@ class RestCall(YarnCall):
 
     async def encode_each(self, describe: Callable[[T], object], items: list[T]) -> list[msgspec.Raw]:
         """A long list as dicts would be slow even to free, so each item is encoded as soon as it is described."""
-        return await self.in_steps(mapped(lambda item: msgspec.Raw(to_json(describe(item))), items))
+        return await self.in_steps(map_in_steps(lambda item: msgspec.Raw(to_json(describe(item))), items))
 
     def text(self, name: str) -> str | None:
         return self.http.query_params.get(name) or None

@@ -9,7 +9,7 @@ from clew.adapters.yarn.rpc.messages import masters as wire
 from clew.adapters.yarn.rpc.messages.records import Priority
 from clew.core.containers.lifecycle import COMPLETE, STOPPING
 from clew.core.containers.reports import ContainerReport
-from clew.core.masters.reports import Changed, Registration
+from clew.core.masters.reports import MasterChanges, Registration
 from clew.core.values.steps import Steps
 
 
@@ -42,7 +42,7 @@ class News:
         ended = (each for each in since_told if each.container_id not in self._registered_with)
         self._missed += (each for each in ended if self._told or self._is_own(each))
 
-    def tell(self, call: RpcCall, changes: Changed) -> Steps[wire.AllocateResponse]:
+    def tell(self, call: RpcCall, changes: MasterChanges) -> Steps[wire.AllocateResponse]:
         granted, ended, self._missed = [], self._missed, []
         for container in changes.containers:
             yield

@@ -12,7 +12,7 @@ from clew.adapters.yarn.labels import parse_label_expression
 from clew.adapters.yarn.rpc import convert
 from clew.adapters.yarn.rpc.messages.records import ResourceRequest
 from clew.core.applications.asks import Demand
-from clew.core.masters.commands import Wanted
+from clew.core.masters.commands import AskUpdate
 
 ANYWHERE = "*"
 
@@ -39,9 +39,9 @@ def revised(table: Mapping[str, Rows], sent: Iterable[ResourceRequest], told: Ma
     return changed
 
 
-def wanted(changed: Mapping[str, Rows]) -> tuple[Wanted, ...]:
+def wanted(changed: Mapping[str, Rows]) -> tuple[AskUpdate, ...]:
     """Rows for hosts and racks ask for nothing without one for anywhere."""
-    return tuple(Wanted(key, _demand(rows), rows.count) for key, rows in changed.items() if ANYWHERE in rows.places)
+    return tuple(AskUpdate(key, _demand(rows), rows.count) for key, rows in changed.items() if ANYWHERE in rows.places)
 
 
 def request_id(key: str) -> int:

@@ -22,9 +22,9 @@ from clew.core.errors import (
     ContainerNotFoundError,
     InvalidRequestError,
 )
-from clew.core.masters.commands import PlaceAsks, RegisterMaster, ReportProgress, Wanted
+from clew.core.masters.commands import AskUpdate, PlaceAsks, RegisterMaster, ReportProgress
 from clew.core.masters.reports import GetChangesWithoutAsks, Registration
-from clew.core.values.steps import mapped
+from clew.core.values.steps import map_in_steps
 
 _BAD_REQUEST = f"{YARN}InvalidApplicationMasterRequestException"
 TOLD_AT_ONCE = 10_000
@@ -48,7 +48,7 @@ class Allocation:
         So what it had asked for and not launched is given up. It is told that those containers have ended.
         """
         counts = (await call.send(command)).asks
-        waiting = tuple(Wanted(key, Demand(), 0) for key, ask in counts.items() if ask.count > ask.granted)
+        waiting = tuple(AskUpdate(key, Demand(), 0) for key, ask in counts.items() if ask.count > ask.granted)
         await call.send(PlaceAsks(waiting, blacklist=()))
         registration = await call.send(command)
         if unlaunched := [each.container_id for each in registration.containers if each.phase is GRANTED]:
@@ -116,7 +116,7 @@ class Allocation:
         change = request.blacklist_request
         blacklist = self._blacklist.union(change.blacklist_additions).difference(change.blacklist_removals)
         changed = asks.revised(self._rows, request.ask, self._news.granted)
-        release = await call.in_steps(mapped(convert.container_text, request.release))
+        release = await call.in_steps(map_in_steps(convert.container_text, request.release))
         if not changed and not release and blacklist == self._blacklist:
             return
         try:

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 import pytest
 
 from clew.adapters.agent.disk_monitor import OVER_DISK
-from clew.core.containers.exits import ExitStatus, uses_up_an_attempt
+from clew.core.containers.exits import ExitStatus, counts_toward_max_attempts
 from clew.core.nodes.protocol import Stream
 from tests.adapters.agent.harness import python, running, until, wait_for
 from tests.small_disks import small_disk, write
@@ -66,7 +66,7 @@ def test_a_container_that_fills_the_disk_is_stopped_and_costs_no_other_its_files
     hog = small.launch(f"echo filling; {FILL}")
 
     status = small.ended(hog)
-    assert status.exit_status == OVER_DISK and uses_up_an_attempt(status.exit_status) and not status.node_fault
+    assert status.exit_status == OVER_DISK and counts_toward_max_attempts(status.exit_status) and not status.node_fault
     assert "was filling the node's disk" in status.diagnostics
     back_in_service(small)
     assert small.output(hog) == "filling\n"

@@ -24,7 +24,7 @@ from clew import (
 from clew.adapters.client.transport import Transport
 from clew.adapters.server.settings import ServerSettings
 from clew.core.applications.asks import Demand
-from clew.core.masters.commands import PlaceAsks, Wanted
+from clew.core.masters.commands import AskUpdate, PlaceAsks
 from examples import master as example
 from tests.processes import Processes, eventually
 
@@ -349,7 +349,7 @@ def test_a_late_copy_of_an_earlier_ask_does_not_leave_the_master_waiting():
             key = master.ask()
             master.ask()
 
-            network.send(PlaceAsks((Wanted(key, Demand(), 1),)))
+            network.send(PlaceAsks((AskUpdate(key, Demand(), 1),)))
             master.poll(0)
 
             assert client.get_application_report(app).pending == Resource() * 2

@@ -8,7 +8,7 @@ import pytest
 
 import clew
 from clew import AuthenticationError, Client, LocalCluster, Submission
-from clew.core.nodes.lifecycle import PRESENT
+from clew.core.nodes.lifecycle import CONNECTED_STATES
 from clew.core.values.units import HOUR
 from tests.adapters.export_import.logs import audited, busy_world, export, restore, save
 from tests.processes import Daemon, Processes, clean_env, eventually, run_clew
@@ -27,7 +27,7 @@ def test_whatever_was_live_is_ended_where_the_export_does(seed, tmp_path):
     assert all(cluster.application(each).state == "KILLED" for each in live)
     assert (cluster.applications, cluster.containers, cluster.tokens) == ({}, {}, {})
     assert not [each for each in cluster.reservations.values() if each.live]
-    assert not [node for node in cluster.nodes.values() if node.state in PRESENT]
+    assert not [node for node in cluster.nodes.values() if node.state in CONNECTED_STATES]
     assert cluster.id == restored.cluster_id != world.cluster.id
     assert cluster.queues.config == world.cluster.queues.config
     assert {cluster.application(each).finish_time for each in live} == {world.cluster.time + 1}

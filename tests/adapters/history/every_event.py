@@ -9,7 +9,7 @@ from clew.core.applications.spec import Kind
 from clew.core.commands.restores import restore
 from clew.core.commands.upgrades import RaiseFormatLevel
 from clew.core.decisions.refusals import RefusalBudget
-from clew.core.decisions.timers import fell_silent
+from clew.core.decisions.timers import heartbeat_expired
 from clew.core.errors import AccessDeniedError
 from clew.core.events.clock_steps import ClockStepped
 from clew.core.events.leadership import LeaderResigned
@@ -138,7 +138,7 @@ def _nodes(world):
     world.add_node(name="node1", instance="second")
     leaving, silent = world.add_node(name="node2"), world.add_node(name="node3")
     world.do(nodes.LeaveCluster(leaving.name, leaving.offer.instance), leaving.caller)
-    world.engine.record(fell_silent(world.cluster, silent.node.timer, MINUTE, world.now), world.now)
+    world.engine.record(heartbeat_expired(world.cluster, silent.node.timer, MINUTE, world.now), world.now)
 
 
 def _retries(world):

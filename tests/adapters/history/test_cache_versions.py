@@ -15,7 +15,7 @@ def test_each_cache_holds_what_was_recorded_for_its_version():
 
 def keep_no_finished_counts(cluster, app, add=accounting.add_application):
     add(cluster, app)
-    cluster.finished.clear()
+    cluster.finished_counts.clear()
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import pytest
 from msgspec.structs import replace
 
 from clew.core.access.commands import CancelToken, IssueDelegationToken, IssueToken, RenewToken
-from clew.core.access.decisions import valid_token
+from clew.core.access.decisions import require_valid_token
 from clew.core.access.reports import ListTokens
 from clew.core.access.tokens import (
     Grant,
@@ -20,7 +20,7 @@ def test_only_the_renewer_renews_a_delegation_token_and_never_past_a_week(world)
     for _ in range(8):
         world.wait("20h")
         expiry = world.do(RenewToken("t"), BOB)
-    assert (expiry, valid_token(world.cluster, "t", world.now).caller().user) == (MIDNIGHT + 7 * DAY, "alice")
+    assert (expiry, require_valid_token(world.cluster, "t", world.now).caller().user) == (MIDNIGHT + 7 * DAY, "alice")
 
     world.wait("8h")
     assert world.ask(ListTokens(), ALICE) == []
@@ -46,4 +46,4 @@ def test_an_administrator_issues_tokens_and_their_holder_may_cancel_them(world):
     world.do(CancelToken("t"), ALICE)
 
     with pytest.raises(AuthenticationError, match="was cancelled"):
-        valid_token(world.cluster, "t", world.now)
+        require_valid_token(world.cluster, "t", world.now)

@@ -19,7 +19,7 @@ from tests.core.world import World
 
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
-    monkeypatch.setattr(decisions, "STOPS_AT_ONCE", 3)
+    monkeypatch.setattr(decisions, "MAX_STOPS_PER_DECISION", 3)
 
 
 def stops_in_each_decision(world):
@@ -79,11 +79,11 @@ def test_nodes_that_are_lost_together_are_given_up_in_steps_and_one_that_calls_m
     agents = [world.add_node() for _ in range(6)]
     for _ in range(62):
         world.now += SECOND
-        world.engine.watch(world.now)
+        world.engine.check_liveness(world.now)
 
     world.engine.advance(world.now, most_events=2)
     assert len(world.events(NodeLost)) == 2
-    world.engine.volatile.heard[agents[-1].node.timer] = world.now
+    world.engine.volatile.last_heartbeat[agents[-1].node.timer] = world.now
     world.settle()
 
     assert [agent.node.state for agent in agents] == [NodeState.LOST] * 5 + [NodeState.RUNNING]
@@ -91,6 +91,6 @@ def test_nodes_that_are_lost_together_are_given_up_in_steps_and_one_that_calls_m
 
 @pytest.mark.parametrize("seed", range(100, 104))
 def test_any_history_holds_with_the_smallest_batches(seed, monkeypatch):
-    monkeypatch.setattr(decisions, "STOPS_AT_ONCE", 1)
+    monkeypatch.setattr(decisions, "MAX_STOPS_PER_DECISION", 1)
 
     live_through(seed)

@@ -9,7 +9,7 @@ from clew.core.containers import reports
 from clew.core.containers.reports import WatchApplication
 from clew.core.errors import InvalidRequestError
 from clew.core.formats.versions import VERSION
-from clew.core.values.steps import without_pause
+from clew.core.values.steps import run_to_completion
 from tests.core.world import ADMIN
 
 
@@ -58,7 +58,7 @@ def test_containers_that_end_while_a_page_is_made_are_told_of_in_the_next(world,
         next(steps)
 
     job.finish()
-    first = without_pause(steps)
+    first = run_to_completion(steps)
     second = world.ask(WatchApplication(job.id, first.position))
 
     assert [each.container_id for each in second.containers] == [each.container_id for each in running]
@@ -74,4 +74,4 @@ def test_an_application_that_ends_while_a_list_is_made_is_listed_once(world, ste
 
     jobs[1].kill()
 
-    assert [each.application_id for each in without_pause(steps)] == [job.id for job in reversed(jobs)]
+    assert [each.application_id for each in run_to_completion(steps)] == [job.id for job in reversed(jobs)]

@@ -9,13 +9,13 @@ from clew.core.containers.exits import ExitStatus
 from clew.core.containers.reports import ListContainers
 from clew.core.errors import AccessDeniedError, AttemptNotFoundError, ConflictError
 from clew.core.masters.commands import (
+    AskUpdate,
     FinishApplication,
     LaunchContainer,
     PlaceAsks,
     ReleaseContainer,
     ReportProgress,
     SaveCheckpoint,
-    Wanted,
 )
 from clew.core.masters.reports import GetChanges
 from clew.core.values.units import MINUTE
@@ -103,7 +103,7 @@ def test_one_request_gives_back_a_batch_and_asks_for_the_next_however_often_it_c
     job.want(2)
     job.want(3, launch=False)
     batch = tuple(each.container_id for each in job.workers)
-    swap = PlaceAsks((Wanted("workers", Demand(), 6),), release=batch + batch)
+    swap = PlaceAsks((AskUpdate("workers", Demand(), 6),), release=batch + batch)
 
     for _ in range(2):
         job.do(swap)

@@ -3,7 +3,7 @@
 import pytest
 
 from clew.core.audit.sentences import sentence
-from clew.core.decisions.timers import fell_silent
+from clew.core.decisions.timers import heartbeat_expired
 from clew.core.errors import (
     AccessDeniedError,
     ConflictError,
@@ -29,7 +29,7 @@ def report(world):
 
 def leave(world, agent, absence):
     if absence == "LOST":
-        world.engine.record(fell_silent(world.cluster, agent.node.timer, MINUTE, world.now), world.now)
+        world.engine.record(heartbeat_expired(world.cluster, agent.node.timer, MINUTE, world.now), world.now)
     else:
         world.send(LeaveCluster(agent.name, agent.offer.instance), agent.caller)
 

@@ -7,7 +7,7 @@ import pytest
 from clew.core.applications.asks import Demand
 from clew.core.applications.spec import Kind
 from clew.core.containers.events import ContainerGranted
-from clew.core.masters.commands import PlaceAsks, Wanted
+from clew.core.masters.commands import AskUpdate, PlaceAsks
 from clew.core.scheduling import pending
 from tests.core.test_any_history import live_through
 from tests.core.world import ALICE, BOB, World, size
@@ -15,7 +15,9 @@ from tests.core.world import ALICE, BOB, World, size
 
 def place(job, count, chance):
     demands = (Demand(resource=size(f"{chance.randint(1, 3)}G"), priority=chance.randrange(4)) for _ in range(count))
-    return PlaceAsks(tuple(Wanted(f"key{n}", each, chance.randint(1, 2)) for n, each in enumerate(demands))), job.master
+    return PlaceAsks(
+        tuple(AskUpdate(f"key{n}", each, chance.randint(1, 2)) for n, each in enumerate(demands))
+    ), job.master
 
 
 def grants_among_three_masters(seed):

@@ -4,7 +4,7 @@ import pytest
 
 from clew.core.applications.asks import Demand
 from clew.core.applications.spec import Kind
-from clew.core.masters.commands import PlaceAsks, Wanted
+from clew.core.masters.commands import AskUpdate, PlaceAsks
 from clew.core.queues.config import Bound, Order
 from clew.core.resources import Resource
 from tests.shared_data import vectors
@@ -21,10 +21,10 @@ def test_the_queue_that_hadoop_would_choose_gets_the_next_container(world, case,
     add_node(world, case["cluster"])
     jobs = {name: world.run_master(kind=Kind.UNMANAGED, queue=name) for name in names}
     for name, job in jobs.items():
-        job.do(PlaceAsks((Wanted("usage", Demand(resource=Resource.of(case[name]["usage"])), 1),)))
+        job.do(PlaceAsks((AskUpdate("usage", Demand(resource=Resource.of(case[name]["usage"])), 1),)))
 
     for job in jobs.values():
-        world.send(PlaceAsks((Wanted("next", Demand(resource=Resource(1, 0)), 1),)), job.master)
+        world.send(PlaceAsks((AskUpdate("next", Demand(resource=Resource(1, 0)), 1),)), job.master)
     world.engine.advance(world.now, most_events=1)
 
     assert {name: len(job.workers) for name, job in jobs.items()} == {

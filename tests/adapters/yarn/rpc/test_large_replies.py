@@ -5,7 +5,7 @@ from clew.adapters.yarn.rpc.large_replies import framed_in_steps
 from clew.adapters.yarn.rpc.messages.masters import AllocateResponse, PreemptionContainer
 from clew.adapters.yarn.rpc.messages.records import ContainerId
 from clew.adapters.yarn.rpc.messages.transport import RpcResponseHeader, RpcStatus
-from clew.core.values.steps import without_pause
+from clew.core.values.steps import run_to_completion
 
 
 @pytest.mark.parametrize(("count", "pieces"), [(100, 2), (101, 4), (1_000, 12)])
@@ -14,7 +14,7 @@ def test_a_reply_that_is_encoded_in_pieces_decodes_as_one(count, pieces):
     warned = (PreemptionContainer(id=ContainerId(id=number)) for number in range(count))
     reply.preempt.strict_contract.container.extend(warned)
 
-    encoded = without_pause(framed_in_steps(header, reply))
+    encoded = run_to_completion(framed_in_steps(header, reply))
 
     data = b"".join(encoded)
     frame = Frame(data[4:])
