@@ -227,7 +227,7 @@ def is_stopped_in_batches(cluster: Cluster, app: Application) -> bool:
     return cluster.format_level > 1 and sum(attempt.granted for attempt in app.attempts) > MAX_STOPS_PER_DECISION
 
 
-def leftovers(app: Application) -> Iterator[Container]:
+def containers_to_stop(app: Application) -> Iterator[Container]:
     """The containers that should be told to stop, and have not been."""
     if app.attempt.is_active:
         return iter(())
