@@ -1,4 +1,4 @@
-"""An application master that runs a command as several shards, and survives its own death with them running on.
+"""An application master that runs a command as several shards, which keep running if the master dies.
 
     python examples/master.py 4 sh -c 'echo "shard $SHARD"; sleep 60'
 
@@ -13,13 +13,13 @@ from clew import Client, ConflictError, ContainerReport, ExitStatus, Master, Res
 
 SIZE = Resource(memory_mb=256, vcores=1)
 TRIES = 3
-TOO_BIG = ExitStatus.KILLED_EXCEEDED_PMEM
+OUT_OF_MEMORY = ExitStatus.KILLED_EXCEEDED_PMEM
 
 
 def submit(client: Client, shards: int, command: list[str]) -> str:
     return client.submit_application(
         Submission(
-            command=[sys.executable, "shards.py", "--lead", str(shards), *command],
+            command=[sys.executable, "shards.py", "--master", str(shards), *command],
             files=[f"{__file__}#shards.py"],
             resource=SIZE,
             name="shards",
@@ -30,13 +30,13 @@ def submit(client: Client, shards: int, command: list[str]) -> str:
     )
 
 
-def lead(shards: int, command: list[str]) -> None:
+def run_master(shards: int, command: list[str]) -> None:
     with Master() as master, Client() as client:
         registration = master.register()
         # Each shard has a key of its own, which its containers' reports carry. So the cluster's record of the
         # application says all that earlier attempts did, and this master needs no state of its own.
         history = {each.container_id: each for each in client.get_containers(registration.application_id)}
-        while not (verdict := judge(shards, list(history.values()))):
+        while not (outcome := final_status(shards, list(history.values()))):
             busy = {each.key for each in history.values() if each.exit_status in (None, 0)}
             for key in map(str, range(shards)):
                 if key not in busy and not master.pending(key):
@@ -45,15 +45,17 @@ def lead(shards: int, command: list[str]) -> None:
             update = master.poll()
             history |= {each.container_id: each for each in (*update.granted, *update.completed)}
             for container in update.granted:
-                # If the grant has just ended, as when its node is lost, the next poll tells of that.
+                # If the grant has just ended, as when its node is lost, the next poll reports that.
                 with suppress(ConflictError):
                     master.launch(container, command, env={"SHARD": container.key})
-        master.finish(*verdict)
+        master.finish(*outcome)
 
 
-def judge(shards: int, containers: list[ContainerReport]) -> tuple[str, str] | None:
-    """Preemption and the loss of a node do not count against a shard."""
-    failures = Counter(each.key for each in containers if (each.exit_status or 0) > 0 or each.exit_status == TOO_BIG)
+def final_status(shards: int, containers: list[ContainerReport]) -> tuple[str, str] | None:
+    """The final status and diagnostics, or None if not yet known. Preemption and lost nodes are not failures."""
+    failures = Counter(
+        each.key for each in containers if (each.exit_status or 0) > 0 or each.exit_status == OUT_OF_MEMORY
+    )
     for shard, count in failures.most_common(1):
         if count >= TRIES:
             return "FAILED", f"Shard {shard} failed {count} times."
@@ -64,8 +66,8 @@ def judge(shards: int, containers: list[ContainerReport]) -> tuple[str, str] | N
 if __name__ == "__main__":
     if len(sys.argv) < 3:
         sys.exit(__doc__)
-    if sys.argv[1] == "--lead":
-        lead(int(sys.argv[2]), sys.argv[3:])
+    if sys.argv[1] == "--master":
+        run_master(int(sys.argv[2]), sys.argv[3:])
     else:
         with Client() as own:
             print(application_id := submit(own, int(sys.argv[1]), sys.argv[2:]), flush=True)

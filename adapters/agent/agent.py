@@ -1,8 +1,4 @@
-"""A node's agent: it runs the containers that the leader orders, and reports on them.
-
-One loop owns all state, and never waits on the link. Threads do what blocks (the link's calls, reads and clean-up)
-and post their results to it. Each container has a supervisor process, which is why it outlives the agent.
-"""
+"""`Agent` connects the agent's parts and runs its main loop. See `__init__.py` for how they work together."""
 
 import logging
 import threading
@@ -10,16 +6,16 @@ import time
 from contextlib import ExitStack, closing
 from functools import partial
 
-from clew.adapters.agent import gpus, machine, own_cgroup
+from clew.adapters.agent import gpus, machine, parent_cgroup
 from clew.adapters.agent.blob_cache import BlobCache
-from clew.adapters.agent.launching import Outfitter
-from clew.adapters.agent.link import Link
-from clew.adapters.agent.loop import Loop
-from clew.adapters.agent.reads import Reads
+from clew.adapters.agent.event_loop import EventLoop
+from clew.adapters.agent.heartbeat import Heartbeater, ReceivedOrders
+from clew.adapters.agent.launch_builder import LaunchBuilder
+from clew.adapters.agent.link import LeaderLink
+from clew.adapters.agent.process_runtime import ProcessRuntime
+from clew.adapters.agent.read_handler import ReadHandler
 from clew.adapters.agent.reconciler import ContainerKey, Reconciler
-from clew.adapters.agent.runtime import ProcessRuntime
 from clew.adapters.agent.settings import AgentSettings
-from clew.adapters.agent.uplink import Delivery, Uplink
 from clew.adapters.agent.work_dir import WorkDir
 from clew.core.errors import ConflictError, InvalidRequestError
 from clew.core.nodes.protocol import CleanOrder, ReadOrder, ReadResult
@@ -27,15 +23,15 @@ from clew.core.nodes.protocol import CleanOrder, ReadOrder, ReadResult
 log = logging.getLogger(__name__)
 
 EXIT_GRACE_MS = 2000
-_EXIT_PATIENCE_SECONDS = 30
+_EXIT_TIMEOUT_SECONDS = 30
 _REFRESH_SECONDS = 1.0
-_LONGEST_SWEEP_PAUSE = 600.0
+_MAX_SWEEP_INTERVAL_SECONDS = 600.0
 _CLOCK_STEP_SECONDS = 60.0
 
 
 class Agent:
-    def __init__(self, settings: AgentSettings, link: Link) -> None:
-        """Checks the settings, and takes the work directory until `run` returns. An agent runs once."""
+    def __init__(self, settings: AgentSettings, link: LeaderLink) -> None:
+        """Validate the settings, and lock the work directory until `run` returns. An agent can be run only once."""
         if settings.keep_output_ms < 0 or settings.max_output_bytes < 0:
             raise InvalidRequestError("--keep-output and --max-output cannot be negative.")
         machine.require_usable_account(settings.run_as)
@@ -45,43 +41,45 @@ class Agent:
         self._closed = threading.Event()
         self._registration = 0
         self._ignored_epoch: int | None = None
-        self._stirred: set[ContainerKey] = set()
+        self._changed: set[ContainerKey] = set()
         self._new_reads: list[tuple[str, ReadOrder]] = []
         with ExitStack() as stack:
             self._work_dir = stack.enter_context(closing(WorkDir(settings.work_dir)))
             identity = self._work_dir.identity
             self.node = machine.describe(settings, identity.instance, len(devices))
             self.session = self._work_dir.session
-            cgroup = own_cgroup.parent_for_containers(settings.cgroup_parent) if settings.cgroups else None
-            self._loop = stack.enter_context(closing(Loop()))
+            cgroup = parent_cgroup.parent_for_containers(settings.cgroup_parent) if settings.cgroups else None
+            self._loop = stack.enter_context(closing(EventLoop()))
             blobs = BlobCache(self._work_dir.blobs, link.blob)
-            self._outfitter = Outfitter(settings, self.node.name, devices, cgroup, blobs)
-            runtime = ProcessRuntime(self._work_dir, self._outfitter, blobs, self._loop, self._stirred.add)
+            self._launch_builder = LaunchBuilder(settings, self.node.name, devices, cgroup, blobs)
+            runtime = ProcessRuntime(self._work_dir, self._launch_builder, blobs, self._loop, self._changed.add)
             self._runtime = stack.enter_context(closing(runtime))
             self._reconciler = Reconciler(runtime, _monotonic_ms, identity.cluster_id, identity.epoch)
-            self._reads = stack.enter_context(closing(Reads(link, self._work_dir, self._loop, settings.keep_output_ms)))
-            self._uplink = Uplink(link, self.node)
+            self._reads = stack.enter_context(
+                closing(ReadHandler(link, self._work_dir, self._loop, settings.keep_output_ms))
+            )
+            self._heartbeater = Heartbeater(link, self.node)
             self._resources = stack.pop_all()
 
     def run(self, stop_containers_on_exit: bool = False) -> None:
-        """Work until `stop`. Raises the link's final errors, such as a refused token."""
+        """Run until `stop` is called. Raises any error from the leader that is not retried, such as a refused token."""
         reason = "Stopped, because the node's agent was shut down." if stop_containers_on_exit else None
         with self._resources:
             try:
-                self._loop.in_background("orders", lambda: self._uplink.receive_orders(self._deliver))
-                self._loop.in_background("reports", self._uplink.send_reports)
+                self._loop.in_background("orders", lambda: self._heartbeater.receive_orders(self._post_orders))
+                self._loop.in_background("reports", self._heartbeater.send_reports)
                 self._loop.in_background("disk-limits", self._runtime.disk.enforce_limits)
-                self._loop.in_background("disk-space", self._runtime.disk.keep_room)
+                self._loop.in_background("disk-space", self._runtime.disk.keep_free_space)
                 self._loop.in_background("sweep", self._sweep)
                 self._serve()
             except ConflictError:
-                # The leader has written off this node's containers, and no orders will come to stop them.
+                # The leader has marked this node's containers as lost, so no order will come to stop them.
                 if self._work_dir.identity.node == self.node.name:
                     reason = f"Stopped, because another agent now serves as {self.node.name}."
                 raise
             finally:
                 self._closed.set()
-                self._uplink.close()
+                self._heartbeater.close()
                 if reason:
                     self._stop_containers(reason)
 
@@ -93,23 +91,23 @@ class Agent:
     def _serve(self) -> None:
         refresh_at = time.monotonic() + _REFRESH_SECONDS
         while not self._stopping:
-            self._loop.turn(max(0.0, refresh_at - time.monotonic()))
+            self._loop.run_once(max(0.0, refresh_at - time.monotonic()))
             if time.monotonic() >= refresh_at:
                 self._runtime.refresh()
                 refresh_at = time.monotonic() + _REFRESH_SECONDS
             if report := self._reconciler.step():
-                self._uplink.report(report, self._registration)
+                self._heartbeater.report(report, self._registration)
                 self._runtime.reconciled = True
-            self._reads.update(self._reconciler.unfinished(), self._stirred)
-            self._stirred.clear()
+            self._reads.update(self._reconciler.unfinished(), self._changed)
+            self._changed.clear()
             while self._new_reads:
                 self._reads.begin(*self._new_reads.pop(0))
 
-    def _deliver(self, delivery: Delivery) -> None:
-        self._loop.post(lambda: self._receive(delivery))
+    def _post_orders(self, received: ReceivedOrders) -> None:
+        self._loop.post(lambda: self._receive(received))
 
-    def _receive(self, delivery: Delivery) -> None:
-        orders = delivery.orders
+    def _receive(self, received: ReceivedOrders) -> None:
+        orders = received.orders
         self._new_reads += ((orders.cluster_id, read) for read in orders.reads)
         for cleaning in orders.cleanings:
             self._loop.in_background("clean", partial(self._clean, orders.cluster_id, cleaning))
@@ -124,15 +122,15 @@ class Agent:
                     newest,
                 )
         elif orders.containers is not None:
-            self._work_dir.remember(self.node.name, orders.cluster_id, orders.epoch)
-            self._outfitter.server_env = delivery.server_env
-            if delivery.registration != self._registration:
-                self._registration = delivery.registration
+            self._work_dir.save_leader(self.node.name, orders.cluster_id, orders.epoch)
+            self._launch_builder.server_env = received.server_env
+            if received.registration != self._registration:
+                self._registration = received.registration
                 self._reconciler.report_again()
 
     def _clean(self, cluster_id: str, order: CleanOrder) -> None:
         try:
-            freed = self._runtime.kept.remove_application(cluster_id, order.application_id, order.digests)
+            freed = self._runtime.retained.remove_application(cluster_id, order.application_id, order.digests)
         except OSError as error:
             result = ReadResult(error=f"Could not remove the files: {error}.")
         else:
@@ -143,18 +141,18 @@ class Agent:
     def _sweep(self) -> None:
         keep_seconds = self._settings.keep_output_ms / 1000
         offset = time.time() - time.monotonic()
-        while not self._closed.wait(min(max(keep_seconds / 10, _REFRESH_SECONDS), _LONGEST_SWEEP_PAUSE)):
+        while not self._closed.wait(min(max(keep_seconds / 10, _REFRESH_SECONDS), _MAX_SWEEP_INTERVAL_SECONDS)):
             now = time.time()
             before, offset = offset, now - time.monotonic()
             if abs(offset - before) > _CLOCK_STEP_SECONDS:
                 continue  # The clock has stepped, and may step back.
             try:
-                self._runtime.kept.expire(now - keep_seconds)
+                self._runtime.retained.expire(now - keep_seconds)
             except OSError as error:
                 log.warning("Could not remove old output: %s", error)
 
     def _stop_containers(self, reason: str) -> None:
-        deadline = time.monotonic() + _EXIT_PATIENCE_SECONDS
+        deadline = time.monotonic() + _EXIT_TIMEOUT_SECONDS
         while live := [key for key, status in self._runtime.statuses().items() if status.exit_status is None]:
             if time.monotonic() > deadline:
                 log.warning("Could not stop %s.", ", ".join(key.container_id for key in live))
@@ -162,8 +160,8 @@ class Agent:
             for key in live:
                 self._runtime.abort(key, reason, EXIT_GRACE_MS)
             try:
-                self._loop.turn(0.1)
-            except Exception as error:  # A call to a server that is going down too must not leave containers running.
+                self._loop.run_once(0.1)
+            except Exception as error:  # The server may be stopping too. That must not leave containers running.
                 log.debug("While stopping: %s", error)
 
 

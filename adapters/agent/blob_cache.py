@@ -1,4 +1,4 @@
-"""Shipped files, fetched once for all the containers that use them."""
+"""The node's cache of shipped files. Each is downloaded once, however many containers use it."""
 
 import hashlib
 import os
@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from clew.adapters.agent.whole_files import DRAFT_PREFIX, write_whole
+from clew.adapters.agent.atomic_write import TEMPORARY_PREFIX, write_atomically
 
-_FETCHES_AT_ONCE = 8
+_MAX_CONCURRENT_FETCHES = 8
 
 
 class BlobCache:
@@ -19,15 +19,15 @@ class BlobCache:
         self._changed = threading.Condition()
         self._fetching: set[str] = set()
         self._pins: Counter[Path] = Counter()
-        for draft in directory.glob(f"{DRAFT_PREFIX}*"):
-            draft.unlink()
+        for partial in directory.glob(f"{TEMPORARY_PREFIX}*"):
+            partial.unlink()
 
     def path(self, digest: str) -> Path:
-        # Hashed again, so that no digest is taken for a path.
+        # The digest is hashed again, so that it cannot be interpreted as a path.
         return self._directory / hashlib.sha256(digest.encode()).hexdigest()
 
     def pin(self, digests: Iterable[str]) -> None:
-        """Keep these from being swept, until `unpin`."""
+        """Protect these blobs from removal until `unpin` is called."""
         with self._changed:
             self._pins += Counter(map(self.path, digests))
 
@@ -39,14 +39,14 @@ class BlobCache:
         """Blocks until the blob is at `path(digest)`."""
         path = self.path(digest)
         with self._changed:
-            while not path.exists() and (digest in self._fetching or len(self._fetching) >= _FETCHES_AT_ONCE):
+            while not path.exists() and (digest in self._fetching or len(self._fetching) >= _MAX_CONCURRENT_FETCHES):
                 self._changed.wait()
             if path.exists():
                 os.utime(path)
                 return
             self._fetching.add(digest)
         try:
-            write_whole(path, self._download(digest))
+            write_atomically(path, self._download(digest))
         finally:
             with self._changed:
                 self._fetching.remove(digest)
@@ -69,5 +69,5 @@ class BlobCache:
 
     def _unused(self) -> list[tuple[float, Path]]:
         with self._changed:
-            paths = (path for path in self._directory.iterdir() if not path.name.startswith(DRAFT_PREFIX))
+            paths = (path for path in self._directory.iterdir() if not path.name.startswith(TEMPORARY_PREFIX))
             return sorted((path.stat().st_mtime, path) for path in paths if path not in self._pins)

@@ -1,7 +1,7 @@
-"""Keep containers within their `--disk`, and make room when the work directory's disk is nearly full.
+"""Enforce each container's `--disk` limit, and free space when the work directory's disk is nearly full.
 
-Measuring a directory can take seconds, so all of it happens off the agent's loop: limits on one thread, free space on
-another, and the review of a container that has just ended on a thread of its own.
+Measuring a directory can take seconds, so none of this runs on the agent's event loop. One thread checks limits, a
+second checks free space, and each container that has just exited is checked on a thread of its own.
 """
 
 import logging
@@ -14,40 +14,40 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from clew.adapters.agent.container import Container
-from clew.adapters.agent.disk_policy import Reading, relief
-from clew.adapters.agent.disk_usage import Space, Unit, Usage, deleted_but_open, space, tree, usage
-from clew.adapters.agent.kept_files import KeptFiles
+from clew.adapters.agent.container_handle import ContainerHandle
+from clew.adapters.agent.disk_policy import DiskSnapshot, plan_cleanup
+from clew.adapters.agent.disk_usage import DiskSpace, DiskUnit, DiskUsage, deleted_but_open, space, tree, usage
 from clew.adapters.agent.reconciler import ContainerKey
-from clew.adapters.agent.supervision.messages import Ending, ending
+from clew.adapters.agent.retained_files import RetainedFiles
+from clew.adapters.agent.supervision.messages import ExitInfo, exit_info
 from clew.adapters.agent.work_dir import WorkDir
 from clew.core.containers.exits import ExitStatus
 from clew.core.values.units import format_size
 
 log = logging.getLogger(__name__)
 
-OVER_DISK = ExitStatus.KILLED_FOR_EXCESS_LOGS
-"""YARN's status for a container that wrote too much to its node. It uses up a try."""
+OVER_DISK_LIMIT = ExitStatus.KILLED_FOR_EXCESS_LOGS
+"""YARN's status for a container that wrote too much to its node. It counts as a failed try."""
 _POLL_SECONDS = 0.1
 _LIMIT_CHECK_SECONDS = 0.5
-_LONGEST_LIMIT_CHECK_SECONDS = 60.0
-_MEASURING_SHARE = 0.05
-"""Of one CPU, for each thread. Large directories are measured less often."""
+_MAX_LIMIT_CHECK_SECONDS = 60.0
+_MAX_CPU_SHARE = 0.05
+"""The share of one CPU that each thread may spend on measuring. Large directories are measured less often."""
 _RETRY_SECONDS = 1.0
-_AFTERMATH_SECONDS = 3.0
+_EXIT_AFTER_FULL_DISK_SECONDS = 3.0
 """How long a program may take to exit after a write has failed."""
 
 
-class Folder(Struct):
-    """What a live container has on the disk."""
+class ContainerDisk(Struct):
+    """What the monitor knows about one live container's use of the disk."""
 
-    container: Container
+    container: ContainerHandle
     blobs: list[Path] = []
     """Its shipped files in the cache, until it has started."""
-    lost_bytes: int = 0
-    """The room that a download had, and found too small. The part that was written has been removed."""
-    verdict: str | None = None
-    """Why it must be stopped."""
+    failed_download_bytes: int = 0
+    """The space that was free when a download failed for lack of it. The partial file has been removed."""
+    stop_reason: str | None = None
+    """Why the monitor is stopping the container, if it is."""
     fills_disk: bool = False
     check_at: float = 0.0
 
@@ -55,181 +55,185 @@ class Folder(Struct):
     def limit_mb(self) -> int | None:
         return self.container.record.disk_mb if self.container.record else None
 
-    def measure(self, directory: str, *others: Path) -> Usage:
-        progress = self.container.progress
-        unnamed = deleted_but_open(progress.pid, directory) if progress.pid and not progress.ending else ()
-        return usage(chain(unnamed, tree(directory), *map(tree, others)))
+    def measure(self, directory: str, *others: Path) -> DiskUsage:
+        state = self.container.state
+        deleted = deleted_but_open(state.pid, directory) if state.pid and not state.exit else ()
+        return usage(chain(deleted, tree(directory), *map(tree, others)))
 
 
 class DiskMonitor:
     def __init__(
         self,
         work_dir: WorkDir,
-        kept: KeptFiles,
-        folders: dict[ContainerKey, Folder],
+        retained: RetainedFiles,
+        disks: dict[ContainerKey, ContainerDisk],
         stop: Callable[[ContainerKey, str], None],
     ) -> None:
-        """The agent's loop keeps `folders` up to date. `stop` is called on other threads."""
+        """The agent's event loop keeps `disks` up to date. `stop` is called from the monitor's threads."""
         self._work_dir = work_dir
-        self._kept = kept
-        self._folders = folders
+        self._retained = retained
+        self._disks = disks
         self._stop = stop
         self._closed = threading.Event()
-        self._relieving = threading.Lock()
-        self._before = {unit: Reading[ContainerKey](self._space(unit).free, {}) for unit in Unit}
+        self._cleanup_lock = threading.Lock()
+        self._baseline = {unit: DiskSnapshot[ContainerKey](self._space(unit).free, {}) for unit in DiskUnit}
         self._measure_at = 0.0
-        self._aftermath_until = 0.0
-        """A container has filled the disk, and until then another's failure may be its doing."""
+        self._recently_filled_until = 0.0
+        """Until this time, a container's failure is attributed to another container's having filled the disk."""
 
     def enforce_limits(self) -> None:
-        """Until `close`."""
+        """Stop each container that exceeds its limit. Runs until `close`."""
         while not self._closed.wait(_POLL_SECONDS):
-            limited = [(key, folder) for key, folder in self._folders.copy().items() if folder.limit_mb is not None]
-            for key, folder in limited:
-                if time.monotonic() >= folder.check_at:
+            limited = [(key, disk) for key, disk in self._disks.copy().items() if disk.limit_mb is not None]
+            for key, disk in limited:
+                if time.monotonic() >= disk.check_at:
                     began = time.thread_time()
-                    self._check_limit(key, folder)
-                    pause = (time.thread_time() - began) * len(limited) / _MEASURING_SHARE
-                    pause = min(max(pause, _LIMIT_CHECK_SECONDS), _LONGEST_LIMIT_CHECK_SECONDS)
-                    folder.check_at = time.monotonic() + pause
+                    self._check_limit(key, disk)
+                    pause = (time.thread_time() - began) * len(limited) / _MAX_CPU_SHARE
+                    pause = min(max(pause, _LIMIT_CHECK_SECONDS), _MAX_LIMIT_CHECK_SECONDS)
+                    disk.check_at = time.monotonic() + pause
 
-    def keep_room(self) -> None:
-        """Until `close`. A shortage must be seen twice running, so that a passing one costs nothing."""
+    def keep_free_space(self) -> None:
+        """Free space when two checks in a row find too little, so a brief shortage is ignored. Runs until `close`."""
         pause, was_short = _POLL_SECONDS, False
         while not self._closed.wait(pause):
             pause, began = _POLL_SECONDS, time.thread_time()
             try:
                 short = self._is_short()
                 if not short:
-                    self._take_reading()
-                elif was_short and not self._make_room():
-                    pause = max(_RETRY_SECONDS, (time.thread_time() - began) / _MEASURING_SHARE)
+                    self._update_baseline()
+                elif was_short and not self._free_space():
+                    pause = max(_RETRY_SECONDS, (time.thread_time() - began) / _MAX_CPU_SHARE)
                 was_short = short
             except OSError as error:
-                log.debug("Could not make room in %s: %s", self._work_dir.path, error)
+                log.debug("Could not free space in %s: %s", self._work_dir.path, error)
                 pause = _RETRY_SECONDS
 
-    def must_review(self, folder: Folder, end: Ending) -> bool:
-        """Whether the disk may have a bearing on how a container ended. This is quick."""
-        if folder.verdict or folder.limit_mb is not None or end.status == ExitStatus.DISKS_FAILED.name:
+    def needs_exit_check(self, disk: ContainerDisk, end: ExitInfo) -> bool:
+        """Whether a disk limit or a full disk may explain this exit. Quick enough for the event loop."""
+        if disk.stop_reason or disk.limit_mb is not None or end.status == ExitStatus.DISKS_FAILED.name:
             return True
         try:
-            return end.status != 0 and (self._is_short() or self._is_aftermath())
+            return end.status != 0 and (self._is_short() or self._was_recently_filled())
         except OSError:
             return False
 
-    def review(self, key: ContainerKey, end: Ending) -> Ending:
-        """The ending to report. A container can pass its limit, or fill the disk, and end before it is measured."""
-        folder, disk_failed = self._folders[key], end.status == ExitStatus.DISKS_FAILED.name
-        over_limit = self._check_limit(key, folder)
+    def check_exit(self, key: ContainerKey, end: ExitInfo) -> ExitInfo:
+        """The exit to report. A container can exceed its limit or fill the disk, and exit before it is measured."""
+        disk, disk_failed = self._disks[key], end.status == ExitStatus.DISKS_FAILED.name
+        over_limit = self._check_limit(key, disk)
         note = ""
         try:
-            if end.status != 0 and not folder.verdict:
+            if end.status != 0 and not disk.stop_reason:
                 note = "The node's disk was nearly full at the time." if self._is_short() and not disk_failed else ""
-                self._make_room()
-            if folder.verdict or disk_failed:
-                self._kept.remove_work(key, f"The node removed its files. {folder.verdict or end.diagnostics}")
+                self._free_space()
+            if disk.stop_reason or disk_failed:
+                self._retained.remove_work(key, f"The node removed its files. {disk.stop_reason or end.diagnostics}")
         except OSError as error:
-            log.warning("Could not make room after %s: %s", key.container_id, error)
-        if folder.fills_disk:
-            self._aftermath_until = time.monotonic() + _AFTERMATH_SECONDS
-        if not folder.verdict:
-            if isinstance(end.status, int) and end.status != 0 and self._is_aftermath():
+            log.warning("Could not free space after %s: %s", key.container_id, error)
+        if disk.fills_disk:
+            self._recently_filled_until = time.monotonic() + _EXIT_AFTER_FULL_DISK_SECONDS
+        if not disk.stop_reason:
+            if isinstance(end.status, int) and end.status != 0 and self._was_recently_filled():
                 cause = f"It failed with status {end.status} just as another container filled the node's disk."
-                return ending(ExitStatus.DISKS_FAILED.name, f"{cause} {end.diagnostics}".strip())
+                return exit_info(ExitStatus.DISKS_FAILED.name, f"{cause} {end.diagnostics}".strip())
             return replace(end, diagnostics=f"{end.diagnostics} {note}".strip())
         if over_limit or isinstance(end.status, str) or end.status == 0:
-            return ending(OVER_DISK.name, folder.verdict)
-        # It failed by itself, most likely on a write, and its own exit code says more than ours.
-        return ending(end.status, f"{folder.verdict} {end.diagnostics}".strip())
+            return exit_info(OVER_DISK_LIMIT.name, disk.stop_reason)
+        # The container failed by itself, most likely on a write, so its own exit code is more informative.
+        return exit_info(end.status, f"{disk.stop_reason} {end.diagnostics}".strip())
 
     def close(self) -> None:
         self._closed.set()
 
-    def _check_limit(self, key: ContainerKey, folder: Folder) -> bool:
+    def _check_limit(self, key: ContainerKey, disk: ContainerDisk) -> bool:
         """True if the container is over its limit."""
-        if folder.limit_mb is None:
+        if disk.limit_mb is None:
             return False
-        held = folder.measure(folder.container.layout.work).bytes
-        if held <= folder.limit_mb * 2**20:
+        used = disk.measure(disk.container.paths.work).bytes
+        if used <= disk.limit_mb * 2**20:
             return False
-        self._condemn(
+        self._stop_container(
             key,
-            folder,
-            f"The container's directory held {Unit.BYTES.format(held)}, and its limit is "
-            f"{format_size(folder.limit_mb)}. Ask for more with --disk.",
+            disk,
+            f"The container's directory held {DiskUnit.BYTES.format(used)}, and its limit is "
+            f"{format_size(disk.limit_mb)}. Ask for more with --disk.",
         )
         return True
 
-    def _take_reading(self) -> None:
-        """While there is ample room, note what each container holds, to know later which of them grew."""
+    def _update_baseline(self) -> None:
+        """While there is plenty of free space, record what each container uses, to tell later which of them grew."""
         if time.monotonic() < self._measure_at:
             return
-        spaces = {unit: self._space(unit) for unit in Unit}
+        spaces = {unit: self._space(unit) for unit in DiskUnit}
         moved = [
             unit
             for unit, now in spaces.items()
-            if now.free >= 2 * now.reserve and 4 * abs(now.free - self._before[unit].free) > now.reserve
+            if now.free >= 2 * now.reserve and 4 * abs(now.free - self._baseline[unit].free) > now.reserve
         ]
         if moved:
             began = time.thread_time()
             sizes = self._measure_all()
-            self._measure_at = time.monotonic() + (time.thread_time() - began) / _MEASURING_SHARE
+            self._measure_at = time.monotonic() + (time.thread_time() - began) / _MAX_CPU_SHARE
             for unit in moved:
                 if (now := self._space(unit)).free >= 2 * now.reserve:
-                    self._before[unit] = Reading(now.free, {key: unit.of(size) for key, size in sizes.items()})
+                    self._baseline[unit] = DiskSnapshot(now.free, {key: unit.of(size) for key, size in sizes.items()})
 
-    def _make_room(self) -> bool:
-        """False if the disk is short of something, and nothing that the agent can do would help."""
-        with self._relieving:
-            helped = [self._relieve(unit) for unit in Unit]
+    def _free_space(self) -> bool:
+        """Remove files or stop containers. Returns False if the disk is nearly full and neither would help."""
+        with self._cleanup_lock:
+            helped = [self._free_space_of(unit) for unit in DiskUnit]
         return all(helped)
 
-    def _relieve(self, unit: Unit) -> bool:
-        folders, found = self._folders.copy(), self._space(unit)
+    def _free_space_of(self, unit: DiskUnit) -> bool:
+        disks, found = self._disks.copy(), self._space(unit)
         # A download can also fail for lack of inodes, and then its size was not the cause.
-        counts_downloads = unit is Unit.BYTES and not self._space(Unit.INODES).short
-        lost = {key: folder.lost_bytes for key, folder in folders.items() if folder.lost_bytes and counts_downloads}
+        counts_downloads = unit is DiskUnit.BYTES and not self._space(DiskUnit.INODES).short
+        lost = {
+            key: disk.failed_download_bytes
+            for key, disk in disks.items()
+            if disk.failed_download_bytes and counts_downloads
+        }
         found = found._replace(free=max(0, found.free - sum(lost.values())))
         if not found.short:
             return True
-        # A container that has been told to stop is about to free its room. It may do so at any moment.
-        if any(folder.verdict for folder in folders.values()):
+        # A container that is being stopped is about to free its space, and may do so at any moment.
+        if any(disk.stop_reason for disk in disks.values()):
             return True
-        held = {key: unit.of(size) + lost.get(key, 0) for key, size in self._measure_all().items() if key in folders}
-        kept = ((each, unit.of(each.usage)) for each in self._kept.oldest_first())
-        chosen = relief(found, kept, Reading(found.free, held), self._before[unit])
-        for each in chosen.remove:
+        used = {key: unit.of(size) + lost.get(key, 0) for key, size in self._measure_all().items() if key in disks}
+        retained = ((each, unit.of(each.usage)) for each in self._retained.oldest_first())
+        plan = plan_cleanup(found, retained, DiskSnapshot(found.free, used), self._baseline[unit])
+        for each in plan.remove:
             log.warning(
                 "Removing %s (%s), because the disk is nearly full.", each.name, unit.format(unit.of(each.usage))
             )
             each.remove()
-        for key in chosen.stop:
-            folders[key].fills_disk = True
-            self._condemn(
+        for key in plan.stop:
+            disks[key].fills_disk = True
+            self._stop_container(
                 key,
-                folders[key],
-                f"The container was filling the node's disk: its files took {unit.format(held[key])}, and left "
+                disks[key],
+                f"The container was filling the node's disk: its files took {unit.format(used[key])}, and left "
                 f"{unit.format(found.free)} free. Write less in its directory, or use a node with a larger disk.",
             )
-        return bool(chosen.remove or chosen.stop)
+        return bool(plan.remove or plan.stop)
 
-    def _measure_all(self) -> dict[ContainerKey, Usage]:
-        folders = self._folders.copy()
-        return {key: folder.measure(folder.container.layout.root, *folder.blobs) for key, folder in folders.items()}
+    def _measure_all(self) -> dict[ContainerKey, DiskUsage]:
+        disks = self._disks.copy()
+        return {key: disk.measure(disk.container.paths.root, *disk.blobs) for key, disk in disks.items()}
 
-    def _condemn(self, key: ContainerKey, folder: Folder, reason: str) -> None:
-        if folder.verdict is None:
-            folder.verdict = reason
+    def _stop_container(self, key: ContainerKey, disk: ContainerDisk, reason: str) -> None:
+        if disk.stop_reason is None:
+            disk.stop_reason = reason
             log.warning("Stopping %s. %s", key.container_id, reason)
             self._stop(key, reason)
 
-    def _is_aftermath(self) -> bool:
-        filling = any(folder.fills_disk for folder in self._folders.copy().values())
-        return filling or time.monotonic() < self._aftermath_until
+    def _was_recently_filled(self) -> bool:
+        filling = any(disk.fills_disk for disk in self._disks.copy().values())
+        return filling or time.monotonic() < self._recently_filled_until
 
     def _is_short(self) -> bool:
-        return any(self._space(unit).short for unit in Unit)
+        return any(self._space(unit).short for unit in DiskUnit)
 
-    def _space(self, unit: Unit) -> Space:
+    def _space(self, unit: DiskUnit) -> DiskSpace:
         return space(self._work_dir.container_dirs, unit)

@@ -1,61 +1,68 @@
-"""Choose what to remove, or which containers to stop, when the disk is nearly full. There is no I/O here.
+"""Choose which files to remove, or which containers to stop, when the disk is nearly full. This module does no I/O.
 
-Amounts are in one unit, bytes or inodes, and the goals are multiples of the reserve that must stay free.
+All the amounts in a call have one unit, bytes or inodes. Goals are multiples of the reserve, which is the amount that
+must stay free.
 """
 
 from collections.abc import Iterable, Mapping
 from typing import Generic, NamedTuple, TypeVar
 
-from clew.adapters.agent.disk_usage import Space
+from clew.adapters.agent.disk_usage import DiskSpace
 
 T = TypeVar("T")
 K = TypeVar("K")
 
 
-class Reading(NamedTuple, Generic[K]):
-    """The free space at one moment, and what each live container then held."""
+class DiskSnapshot(NamedTuple, Generic[K]):
+    """The free space at one moment, and how much each live container was using."""
 
     free: int
-    held: Mapping[K, int]
+    used: Mapping[K, int]
 
 
-class Relief(NamedTuple, Generic[T, K]):
+class CleanupPlan(NamedTuple, Generic[T, K]):
     remove: list[T]
     stop: list[K]
 
 
-def relief(space: Space, kept: Iterable[tuple[T, int]], now: Reading[K], before: Reading[K]) -> Relief[T, K]:
-    """`kept` is what could be removed, oldest first, with sizes. `before` is from when the disk last had ample room.
+def plan_cleanup(
+    space: DiskSpace, retained: Iterable[tuple[T, int]], now: DiskSnapshot[K], before: DiskSnapshot[K]
+) -> CleanupPlan[T, K]:
+    """Plan how to free space. The plan is empty if nothing would help.
 
-    Removing comes before stopping, if it makes ample room. Otherwise a container that writes without end would first
-    cost every other job its small output, and then be stopped all the same. Nothing is done that would not help.
+    `retained` lists what could be removed, oldest first, with sizes. `before` is from the last time that the disk had
+    plenty of free space.
+
+    Removing files is preferred to stopping containers, but only if it frees plenty. Otherwise a container that never
+    stops writing would cost every other job its small output, and would then have to be stopped anyway.
     """
-    lacking = space.reserve - space.free
-    oldest = _first_reaching(kept, lacking + 2 * space.reserve)
+    shortfall = space.reserve - space.free
+    oldest = _first_reaching(retained, shortfall + 2 * space.reserve)
     total = sum(size for _, size in oldest)
-    for goal in (lacking + 2 * space.reserve, lacking + space.reserve):
+    for goal in (shortfall + 2 * space.reserve, shortfall + space.reserve):
         if total >= goal:
-            return Relief(_fewest(oldest, goal), [])
-    if culprits := _culprits(now, before, space.reserve):
-        return Relief([], culprits)
-    return Relief(_fewest(oldest, lacking), [])
+            return CleanupPlan(_fewest(oldest, goal), [])
+    if growing := _fastest_growing(now, before, space.reserve):
+        return CleanupPlan([], growing)
+    return CleanupPlan(_fewest(oldest, shortfall), [])
 
 
-def _culprits(now: Reading[K], before: Reading[K], goal: int) -> list[K]:
-    """Those that grew most, until they hold the goal. None if they grew little, or most growth was outside them.
+def _fastest_growing(now: DiskSnapshot[K], before: DiskSnapshot[K], goal: int) -> list[K]:
+    """The containers that grew most, until their sizes add up to the goal.
 
-    One that grew less than half as much as another is spared, however much it holds.
+    Empty if they grew little, or if most of the growth was outside containers. A container that grew less than half as
+    much as another is never chosen, however large it is.
     """
-    growth = {key: grown for key, size in now.held.items() if (grown := size - before.held.get(key, 0)) > 0}
+    growth = {key: grown for key, size in now.used.items() if (grown := size - before.used.get(key, 0)) > 0}
     if not growth or sum(growth.values()) < max(goal, (before.free - now.free) / 2):
         return []
     ranked = sorted(growth, key=growth.__getitem__, reverse=True)
-    suspects = ((key, now.held[key]) for key in ranked if 2 * growth[key] >= growth[ranked[0]])
-    return [key for key, _ in _first_reaching(suspects, goal)]
+    candidates = ((key, now.used[key]) for key in ranked if 2 * growth[key] >= growth[ranked[0]])
+    return [key for key, _ in _first_reaching(candidates, goal)]
 
 
 def _first_reaching(items: Iterable[tuple[T, int]], goal: int) -> list[tuple[T, int]]:
-    """The first items whose sizes reach the goal, or all of them. Later ones are not asked for."""
+    """The first items whose sizes add up to the goal, or all of them. Later items are not consumed."""
     taken = []
     for item, size in items:
         taken.append((item, size))
@@ -65,7 +72,7 @@ def _first_reaching(items: Iterable[tuple[T, int]], goal: int) -> list[tuple[T, 
 
 
 def _fewest(items: Iterable[tuple[T, int]], goal: int) -> list[T]:
-    """The first items whose sizes reach the goal, less those that it is reached without. Empty if it is not reached."""
+    """Like `_first_reaching`, but without items that are not needed for the goal. Empty if it cannot be reached."""
     taken = _first_reaching(items, goal)
     excess, needed = sum(size for _, size in taken) - goal, []
     if excess < 0:

@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 _BY_BUS = "PCI_BUS_ID"
 _FASTEST_FIRST = "FASTEST_FIRST"
-_NVIDIA_SMI_SECONDS = 20
+_NVIDIA_SMI_TIMEOUT_SECONDS = 20
 
 
 class Gpu(Struct, frozen=True):
@@ -33,7 +33,7 @@ class Gpu(Struct, frozen=True):
     """The `CUDA_DEVICE_ORDER` under which the number is right."""
 
     def is_named_by(self, entry: str) -> bool:
-        """CUDA also takes the start of a UUID."""
+        """CUDA also accepts a prefix of a UUID."""
         return entry == self.name or bool(self.uuid and self.uuid.startswith(entry))
 
 
@@ -53,13 +53,13 @@ def detect(count: int | None) -> tuple[Gpu, ...]:
     if count is not None and count > len(visible):
         raise InvalidRequestError(
             f"--gpus is {count}, but CUDA_VISIBLE_DEVICES lets this agent use {plural(len(visible), 'GPU')}. "
-            "Lower the one or widen the other."
+            "Lower --gpus, or list more GPUs in the variable."
         )
     return tuple(visible[:count])
 
 
 def variables(gpus: Sequence[Gpu]) -> dict[str, str]:
-    """The submitter cannot change these, since another order would give the numbers to someone else's GPUs."""
+    """The variables that assign GPUs. A submitter may not override them: another order would select others' GPUs."""
     env = {"CUDA_VISIBLE_DEVICES": ",".join(gpu.name for gpu in gpus)}
     if gpus:
         env["CUDA_DEVICE_ORDER"] = gpus[0].order
@@ -69,7 +69,7 @@ def variables(gpus: Sequence[Gpu]) -> dict[str, str]:
 
 
 def _visible(entries: list[str], installed: list[Gpu], one_model: bool, trusted: bool) -> list[Gpu]:
-    """What the entries of the agent's own `CUDA_VISIBLE_DEVICES` mean to CUDA."""
+    """The GPUs that the entries of the agent's own `CUDA_VISIBLE_DEVICES` select, as CUDA would read them."""
     # Among GPUs of one model, fastest first is bus order too.
     by_bus = one_model or os.environ.get("CUDA_DEVICE_ORDER") == _BY_BUS or not any(map(str.isdecimal, entries))
     if installed and not by_bus:
@@ -97,10 +97,12 @@ def _installed() -> tuple[list[Gpu], set[str]]:
         return [], set()
     command = ["nvidia-smi", "--query-gpu=index,uuid,pci.bus_id,name", "--format=csv,noheader"]
     try:
-        listing = subprocess.check_output(command, stderr=subprocess.STDOUT, text=True, timeout=_NVIDIA_SMI_SECONDS)
+        listing = subprocess.check_output(
+            command, stderr=subprocess.STDOUT, text=True, timeout=_NVIDIA_SMI_TIMEOUT_SECONDS
+        )
     except (OSError, subprocess.SubprocessError) as error:
-        said = error.output.strip() if isinstance(error, subprocess.CalledProcessError) else ""
-        log.warning("Found no GPUs, because nvidia-smi failed (%s). Name their number with --gpus.", said or error)
+        output = error.output.strip() if isinstance(error, subprocess.CalledProcessError) else ""
+        log.warning("Found no GPUs, because nvidia-smi failed (%s). Give their number with --gpus.", output or error)
         return [], set()
     rows = _rows(listing.splitlines())
     # Addresses are hexadecimal of a fixed width, so they sort as text. A value that is not known reads "[N/A]".
@@ -110,6 +112,6 @@ def _installed() -> tuple[list[Gpu], set[str]]:
 
 
 def _rows(lines: Iterable[str]) -> list[dict[str, str]]:
-    """nvidia-smi prints its warnings among them."""
+    """Parse nvidia-smi's rows, and skip the warnings that it prints among them."""
     table = csv.DictReader(lines, ["index", "uuid", "bus", "model"], restval="", skipinitialspace=True)
     return [row for row in table if row["index"].isdecimal()]

@@ -1,4 +1,4 @@
-"""The leader, as an agent sees it."""
+"""The calls that an agent makes to the leader."""
 
 from collections.abc import Iterable
 from typing import Protocol
@@ -6,11 +6,11 @@ from typing import Protocol
 from clew.core.nodes.protocol import NodeDescription, NodeStatus, Orders, ReadResult
 
 
-class Link(Protocol):
-    """Calls block, and may come from several threads at once.
+class LeaderLink(Protocol):
+    """Calls block, and may be made from several threads at once.
 
-    Any call may raise `UnavailableError` (try again) or `NodeNotFoundError` (the node was given up for lost: register
-    again). `AuthenticationError`, `AccessDeniedError` and `ConflictError` (another agent has the name) are final.
+    Any call may raise `UnavailableError` (retry) or `NodeNotFoundError` (the node was marked lost: register again).
+    `AuthenticationError`, `AccessDeniedError` and `ConflictError` (another agent has this name) are fatal.
     """
 
     def container_env(self) -> dict[str, str]:
@@ -19,11 +19,11 @@ class Link(Protocol):
     def register(self, node: NodeDescription) -> None: ...
 
     def orders(self, after: int) -> Orders:
-        """Wait a bounded time for orders newer than position `after`, or for reads. This is the heartbeat."""
+        """Long-poll for orders newer than position `after`, or for reads. This call is also the heartbeat."""
 
     def report(self, status: NodeStatus) -> None: ...
 
     def answer(self, read_id: str, result: ReadResult) -> None: ...
 
     def blob(self, digest: str) -> Iterable[bytes]:
-        """A shipped file, in pieces. An error can come after some of them."""
+        """Download a shipped file in chunks. An error may be raised after some have arrived."""

@@ -1,4 +1,4 @@
-"""What this machine has to offer."""
+"""Detect this machine's capacity, and describe it as a node."""
 
 import os
 import pwd
@@ -7,7 +7,7 @@ import socket
 import psutil
 from msgspec.structs import replace
 
-from clew.adapters.agent import own_cgroup
+from clew.adapters.agent import parent_cgroup
 from clew.adapters.agent.settings import AgentSettings
 from clew.core.errors import InvalidRequestError
 from clew.core.nodes.protocol import NodeDescription
@@ -43,9 +43,9 @@ def require_usable_account(run_as: str | None) -> None:
 
 
 def _memory_mb(cgroup: str | None) -> int:
-    return min([psutil.virtual_memory().total, *own_cgroup.memory_limits(cgroup)]) // 2**20
+    return min([psutil.virtual_memory().total, *parent_cgroup.memory_limits(cgroup)]) // 2**20
 
 
 def _vcores(cgroup: str | None) -> int:
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, int(min([cpus, *own_cgroup.cpu_limits(cgroup)])))
+    return max(1, int(min([cpus, *parent_cgroup.cpu_limits(cgroup)])))

@@ -1,7 +1,10 @@
-"""Make what runs on a node match the leader's orders, and decide what to tell the leader.
+"""Make the containers on a node match the leader's orders, and decide when to send a report.
 
-There are no processes, threads or files here: the clock and the runtime are arguments, orders come in through
-`receive` and reports go out through `step`. Whoever carries them calls `report_again` if a report may have been lost.
+This module uses no processes, threads or files: the clock and the runtime are arguments. Orders come in through
+`receive`, and reports go out through `step`. The caller must call `report_again` if a report may have been lost.
+
+A stray is a container that the node has but the orders do not list. Strays are killed before anything is launched,
+because the leader has already given their resources to other containers.
 """
 
 from collections.abc import Callable, Mapping
@@ -24,20 +27,20 @@ STRAY_KILL_TIMEOUT_MS = 10 * SECOND
 
 
 class ContainerKey(NamedTuple):
-    """Two clusters can issue the same container id."""
+    """A container's identity on the node. Two clusters can issue the same container id."""
 
     cluster_id: str
     container_id: str
 
 
-class Runtime(Protocol):
-    """Where containers run. No call waits for a container, and repeating `direct` or `abort` does no harm."""
+class ContainerRuntime(Protocol):
+    """Runs containers. No method waits for a container, and `update` and `abort` are idempotent."""
 
     def statuses(self) -> Mapping[ContainerKey, ContainerStatus]:
         """Every container that may have processes, and every ended one that has not been forgotten."""
 
     def recover(self, key: ContainerKey) -> bool:
-        """Whether the node has any record of a container. If so, it is now among the statuses."""
+        """Load a container into the statuses if the node has any record of it, and return whether it has."""
 
     def launch(self, key: ContainerKey, order: ContainerOrder, launch: LaunchOrder) -> None:
         """Record the launch so that it outlasts a crash, then start the container."""
@@ -46,34 +49,36 @@ class Runtime(Protocol):
         """Record that a container is ABORTED without having started."""
 
     def update(self, key: ContainerKey, order: ContainerOrder) -> None:
-        """Pass on the container's size, preemption notice and order to stop."""
+        """Apply the order's size, preemption notice and request to stop."""
 
-    def abort(self, key: ContainerKey, reason: str, grace_ms: int) -> None: ...
+    def abort(self, key: ContainerKey, reason: str, grace_ms: int) -> None:
+        """Stop a container without an order from the leader."""
 
     def forget(self, key: ContainerKey) -> None:
-        """Drop an ended container from the statuses. Its record stays for as long as its output."""
+        """Drop an ended container from the statuses. Its record stays on disk for as long as its output."""
 
-    def problem(self) -> str | None: ...
+    def problem(self) -> str | None:
+        """Why the node is unhealthy, or None."""
 
 
 class Reconciler:
-    def __init__(self, runtime: Runtime, clock: Callable[[], int], cluster_id: str | None, epoch: int) -> None:
-        """`cluster_id` and `epoch` are those of the last orders that the node obeyed, before any restart."""
+    def __init__(self, runtime: ContainerRuntime, clock: Callable[[], int], cluster_id: str | None, epoch: int) -> None:
+        """`cluster_id` and `epoch` are those of the last orders that the node accepted, even before a restart."""
         self._runtime = runtime
         self._clock = clock
         self._cluster_id = cluster_id
         self._newest = (epoch, 0)
         self._orders: dict[ContainerKey, ContainerOrder] | None = None
         self._launches: dict[ContainerKey, tuple[OwnLaunch, LaunchOrder]] = {}
-        """Paged orders give each only once, so it is kept until the leader knows of the start."""
+        """Paged orders send each launch only once, so it is kept here until the leader knows that it has started."""
         self._dying_since: dict[ContainerKey, int] = {}
-        """Containers that still hold room which the leader counts as free."""
+        """When each stray was first killed. It still uses resources that the leader counts as free."""
         self._reported: NodeStatus | None = None
         self._reported_at = 0
         self._report_every_ms = REPORT_EVERY_MS
 
     def receive(self, orders: Orders) -> bool:
-        """False if the orders are older than some already obeyed."""
+        """Accept orders. Returns False, and ignores them, if they are older than orders already accepted."""
         if orders.cluster_id == self._cluster_id and (orders.epoch, orders.position) < self._newest:
             return False
         if orders.containers is not None:
@@ -91,12 +96,12 @@ class Reconciler:
         self._reported = None
 
     def step(self) -> NodeStatus | None:
-        """Act on the orders and on the runtime's news. Gives the report to send, if one is due."""
+        """Act on the orders and the current statuses. Returns a report if one is due."""
         if self._orders is None:
             return None
-        self._clear_strays(self._orders)
+        self._kill_strays(self._orders)
         for key, order in self._orders.items():
-            self._obey(key, order)
+            self._reconcile(key, order)
         return self._report(self._orders)
 
     def unfinished(self) -> set[ContainerKey]:
@@ -115,7 +120,7 @@ class Reconciler:
             key: each for key, each in launches.items() if key in containers and containers[key].launching
         }
 
-    def _clear_strays(self, orders: Mapping[ContainerKey, ContainerOrder]) -> None:
+    def _kill_strays(self, orders: Mapping[ContainerKey, ContainerOrder]) -> None:
         statuses = self._runtime.statuses()
         strays = [key for key in statuses if key not in orders]
         for key in strays:
@@ -134,7 +139,7 @@ class Reconciler:
                 return f"The processes of {key.container_id} do not die when killed. Look for a hung disk or driver."
         return self._runtime.problem()
 
-    def _obey(self, key: ContainerKey, order: ContainerOrder) -> None:
+    def _reconcile(self, key: ContainerKey, order: ContainerOrder) -> None:
         if self._runtime.recover(key):
             self._runtime.update(key, order)
         elif order.stop_grace_ms is not None:
@@ -145,7 +150,7 @@ class Reconciler:
             self._runtime.launch(key, order, launch)
 
     def _launch(self, key: ContainerKey) -> LaunchOrder | None:
-        """None while it is in a page that has yet to come."""
+        """The container's launch, or None if it is in a page of orders that has not arrived."""
         if key not in self._launches:
             return None
         own, shared = self._launches[key]
@@ -165,16 +170,17 @@ class Reconciler:
         containers = tuple(status for status in known if status.started or status.exit_status is not None)
         report = NodeStatus(containers=containers, problem=self._problem())
         now = self._clock()
-        routine = bool(containers) and now - self._reported_at >= self._report_every_ms
-        if self._reported is not None and not routine and not _has_news(report, self._reported):
+        periodic = bool(containers) and now - self._reported_at >= self._report_every_ms
+        if self._reported is not None and not periodic and not _has_changed(report, self._reported):
             return None
         self._reported, self._reported_at = report, now
         return report
 
 
 def next_after(orders: Orders, after: int, previous: Orders | None) -> int:
-    """The position to name in the next call, given the reply to one that named `after`, and the reply before that."""
-    # A leader leaves out what it takes the agent to know. A new one may have another history, so ask it for all.
+    """The `after` for the next poll. `orders` answered a poll with `after`, and `previous` answered the one before."""
+    # A leader omits what it assumes the agent knows. A new leader may have a different history, so ask it for
+    # everything.
     if after and (previous is None or (previous.cluster_id, previous.epoch) != (orders.cluster_id, orders.epoch)):
         return 0
     return orders.position if orders.more_after is None else orders.more_after
@@ -184,10 +190,10 @@ def _is_launching(order: ContainerOrder) -> bool:
     return order.launching or order.launch is not None
 
 
-def _has_news(report: NodeStatus, earlier: NodeStatus) -> bool:
-    """Memory and CPU figures move all the time, so they wait for the routine report."""
+def _has_changed(report: NodeStatus, earlier: NodeStatus) -> bool:
+    """Whether to report at once. Memory and CPU figures change constantly, so they wait for the periodic report."""
 
-    def facts(status: NodeStatus) -> set[ContainerStatus]:
+    def without_metrics(status: NodeStatus) -> set[ContainerStatus]:
         return {replace(container, memory_mb=0, peak_memory_mb=0, cpu_ms=None) for container in status.containers}
 
-    return report.problem != earlier.problem or not facts(report) <= facts(earlier)
+    return report.problem != earlier.problem or not without_metrics(report) <= without_metrics(earlier)

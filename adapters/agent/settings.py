@@ -1,4 +1,4 @@
-"""What an operator can say about an agent."""
+"""An agent's settings, as given on the command line."""
 
 from enum import StrEnum
 from pathlib import Path
@@ -19,7 +19,7 @@ class CpuLimit(StrEnum):
 
 
 class AgentSettings(Struct, frozen=True, kw_only=True):
-    """Whatever is None is detected."""
+    """A name or capacity that is None is detected."""
 
     work_dir: Path
     name: str | None = None
@@ -34,11 +34,11 @@ class AgentSettings(Struct, frozen=True, kw_only=True):
     """The account for every container. By default an agent that is root uses each submitter's own."""
     keep_output_ms: int = 7 * DAY
     max_output_bytes: int = 256 * 2**20
-    """For each stream of each container."""
+    """The most output to keep for each stream of each container."""
     cgroups: bool = True
     """False enforces memory by watching processes, even where cgroups could do it."""
     cgroup_parent: str | None = None
     """The cgroup to put containers beneath, as /proc/PID/cgroup would name it. The agent's own by default."""
     cpu_limit: CpuLimit = CpuLimit.WEIGHT
     max_processes: int = 8192
-    """For each container, threads included. 0 means no limit."""
+    """The most processes and threads that a container may have. 0 means no limit."""

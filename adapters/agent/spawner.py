@@ -1,4 +1,4 @@
-"""The agent's end of the fork server."""
+"""Start supervisors, by sending launch specs to the fork server (`supervision/fork_server.py`)."""
 
 import os
 import socket
@@ -10,47 +10,47 @@ from pathlib import Path
 import msgspec
 import psutil
 
-from clew.adapters.agent.supervision.messages import Job, Layout
+from clew.adapters.agent.supervision.messages import ContainerPaths, LaunchSpec
 
 _BOOT = "import sys; sys.path += sys.argv[1:]; from supervision.fork_server import serve; serve()"
-_PATIENCE_SECONDS = 30
+_TIMEOUT_SECONDS = 30
 
 
 class Spawner:
     def __init__(self) -> None:
         self._start()
 
-    def spawn(self, job: Job) -> int:
-        """Start a supervisor in a directory that exists. Gives the reading end of its bell."""
+    def spawn(self, spec: LaunchSpec) -> int:
+        """Start a supervisor in an existing container directory. Returns the reading end of its notify FIFO."""
         if self._server.poll() is not None:
             self._socket.close()
             self._start()
-        layout = Layout(job.root)
+        paths = ContainerPaths(spec.root)
         with ExitStack() as stack:
-            os.close(os.open(layout.supervisor_log, os.O_WRONLY | os.O_CREAT, 0o600))
+            os.close(os.open(paths.supervisor_log, os.O_WRONLY | os.O_CREAT, 0o600))
             # The supervisor's ends are open from here on, so it counts as alive even before it is forked.
-            pipes = []
-            for path in (layout.inbox, layout.bell):
+            fifos = []
+            for path in (paths.request_fifo, paths.notify_fifo):
                 os.mkfifo(path, 0o600)
-                pipes.append(os.open(path, os.O_RDWR | os.O_NONBLOCK))
-                stack.callback(os.close, pipes[-1])
+                fifos.append(os.open(path, os.O_RDWR | os.O_NONBLOCK))
+                stack.callback(os.close, fifos[-1])
             ours, theirs = map(stack.enter_context, socket.socketpair())
-            bell = open_bell(layout)
+            notify_fd = open_notify_fifo(paths)
             try:
-                socket.send_fds(self._socket, [b"."], [theirs.fileno(), *pipes])
+                socket.send_fds(self._socket, [b"."], [theirs.fileno(), *fifos])
                 theirs.close()
-                ours.settimeout(_PATIENCE_SECONDS)
-                ours.sendall(msgspec.msgpack.encode(job))
+                ours.settimeout(_TIMEOUT_SECONDS)
+                ours.sendall(msgspec.msgpack.encode(spec))
             except BaseException:
-                os.close(bell)
+                os.close(notify_fd)
                 raise
-            return bell
+            return notify_fd
 
     def close(self) -> None:
-        """The fork server ends once it has started all that it was sent."""
+        """Stop the fork server, which first starts every supervisor that it was sent."""
         self._socket.close()
         try:
-            self._server.wait(_PATIENCE_SECONDS)
+            self._server.wait(_TIMEOUT_SECONDS)
         except subprocess.TimeoutExpired:
             self._server.kill()
             self._server.wait()
@@ -58,7 +58,7 @@ class Spawner:
     def _start(self) -> None:
         libraries = dict.fromkeys(str(Path(module.__path__[0]).parent) for module in (msgspec, psutil))
         self._socket, theirs = socket.socketpair()
-        self._socket.settimeout(_PATIENCE_SECONDS)
+        self._socket.settimeout(_TIMEOUT_SECONDS)
         with theirs:
             self._server = subprocess.Popen(
                 [sys.executable, "-I", "-S", "-X", "utf8", "-c", _BOOT, str(Path(__file__).parent), *libraries],
@@ -71,5 +71,5 @@ class Spawner:
             )
 
 
-def open_bell(layout: Layout) -> int:
-    return os.open(layout.bell, os.O_RDONLY | os.O_NONBLOCK)
+def open_notify_fifo(paths: ContainerPaths) -> int:
+    return os.open(paths.notify_fifo, os.O_RDONLY | os.O_NONBLOCK)

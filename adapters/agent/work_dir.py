@@ -1,4 +1,4 @@
-"""The agent's directory: its identity, its containers' directories and its health."""
+"""The agent's work directory, which holds its identity, its containers' directories and its cache of shipped files."""
 
 import fcntl
 import logging
@@ -14,11 +14,11 @@ import psutil
 from msgspec import Struct
 from msgspec.structs import replace
 
-from clew.adapters.agent.container import send
-from clew.adapters.agent.disk_usage import Unit, space
+from clew.adapters.agent.atomic_write import write_atomically
+from clew.adapters.agent.container_handle import send_to_supervisor
+from clew.adapters.agent.disk_usage import DiskUnit, space
 from clew.adapters.agent.reconciler import ContainerKey
-from clew.adapters.agent.supervision.messages import Layout, Watch, read_progress
-from clew.adapters.agent.whole_files import write_whole
+from clew.adapters.agent.supervision.messages import ContainerPaths, WatchOutput, read_state
 from clew.core.errors import ConflictError, InvalidRequestError
 from clew.core.values.cluster_ids import original_id, same_history
 
@@ -32,11 +32,11 @@ class Identity(Struct, frozen=True):
     node: str | None = None
     """The name under which the containers were started."""
     inode: int | None = None
-    """That of the directory of containers. In a copy of the work directory it differs."""
+    """The inode of `containers/`. It differs in a copy of the work directory, which is how a copy is detected."""
 
 
 class WorkDir:
-    """Held by one agent at a time, until `close`."""
+    """Locked by one agent at a time, until `close`."""
 
     identity: Identity
 
@@ -46,7 +46,7 @@ class WorkDir:
         self.container_dirs = self.path / "containers"
         self._identity_file = self.path / "identity.json"
         self._lock_file = self.path / "lock"
-        # Root runs containers under other accounts, which must pass through to their own directories.
+        # An agent that is root runs containers under other accounts, which must be able to reach their own directories.
         self._mode = 0o711 if os.geteuid() == 0 else 0o700
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -63,23 +63,25 @@ class WorkDir:
             raise InvalidRequestError(f"Cannot use {self.path}: {error}. Give another --work-dir.") from None
         found = os.fstat(self._lock)
         self.session = uuid.uuid5(uuid.NAMESPACE_OID, f"{_boot_id()} {found.st_dev} {found.st_ino}").hex
-        """The same for each agent that uses this directory until the machine restarts, and for no copy of it."""
+        """Identifies this directory on this boot. It survives a restart of the agent, and differs in any copy."""
 
     def close(self) -> None:
         os.close(self._lock)
 
-    def remember(self, node: str, cluster_id: str, epoch: int) -> None:
-        """Keep the newest leader's epoch, so that a deposed one is not obeyed after a restart."""
+    def save_leader(self, node: str, cluster_id: str, epoch: int) -> None:
+        """Store the newest leader's epoch, so that an older leader's orders are still ignored after a restart."""
         identity = replace(self.identity, node=node, cluster_id=cluster_id, epoch=epoch)
         if identity != self.identity:
-            self._keep(identity)
+            self._set_identity(identity)
 
-    def layout(self, key: ContainerKey) -> Layout:
-        return Layout(f"{self.container_dirs}/{quote(key.container_id, safe='')}+{quote(key.cluster_id, safe='')}")
+    def paths(self, key: ContainerKey) -> ContainerPaths:
+        return ContainerPaths(
+            f"{self.container_dirs}/{quote(key.container_id, safe='')}+{quote(key.cluster_id, safe='')}"
+        )
 
     def stored_key(self, key: ContainerKey) -> ContainerKey:
         """A container from before `clew restore` is stored under the id that its cluster had then."""
-        if original_id(key.cluster_id) == key.cluster_id or os.path.isdir(self.layout(key).root):
+        if original_id(key.cluster_id) == key.cluster_id or os.path.isdir(self.paths(key).root):
             return key
         found = map(self.key_of, self.container_dirs.glob(f"{quote(key.container_id, safe='')}+*"))
         return next((each for each in found if each and same_history(each.cluster_id, key.cluster_id)), key)
@@ -93,7 +95,7 @@ class WorkDir:
 
     def create(self, key: ContainerKey) -> None:
         self._repair()
-        _make_directory(Path(self.layout(key).root), self._mode)
+        _make_directory(Path(self.paths(key).root), self._mode)
 
     def containers(self) -> list[ContainerKey]:
         return [key for root in self.container_dirs.iterdir() if (key := self.key_of(root))]
@@ -101,9 +103,9 @@ class WorkDir:
     def problem(self) -> str | None:
         try:
             self._repair()
-            for unit in Unit:
+            for unit in DiskUnit:
                 if (found := space(self.container_dirs, unit)).short:
-                    return f"The disk of {self.path} has less than {unit.format(found.reserve)} free. Make room on it."
+                    return f"The disk of {self.path} has less than {unit.format(found.reserve)} free. Free some space."
             with tempfile.TemporaryFile(dir=self.container_dirs, buffering=0) as probe:
                 probe.write(b".")
         except OSError as error:
@@ -125,7 +127,7 @@ class WorkDir:
         return lock
 
     def _repair(self) -> None:
-        """Put back what has been wiped while the agent ran. An unmounted disk is left for an operator."""
+        """Recreate whatever was deleted while the agent ran. An unmounted disk is left for an operator to fix."""
         if all(map(Path.exists, (self.container_dirs, self.blobs, self._identity_file, self._lock_file))):
             return
         held = os.fstat(self._lock)
@@ -145,8 +147,8 @@ class WorkDir:
         if self._identity_file.exists():
             self.identity = msgspec.json.decode(self._identity_file.read_bytes(), type=Identity)
             # 0.1.0 recorded no inode.
-            if self.identity.inode is None and not any(map(_runs_elsewhere, map(self.layout, self.containers()))):
-                self._keep(replace(self.identity, inode=inode))
+            if self.identity.inode is None and not any(map(_runs_elsewhere, map(self.paths, self.containers()))):
+                self._set_identity(replace(self.identity, inode=inode))
             if self.identity.inode == inode:
                 return
             log.warning("%s is a copy, or has lost its containers. The agent starts as a new one.", self.path)
@@ -155,16 +157,16 @@ class WorkDir:
         self._write_identity()
 
     def _disown_containers(self) -> None:
-        """A copied record names processes that belong to the original's agent, and must not be killed from here."""
-        for layout in map(self.layout, self.containers()):
-            if not send(layout, Watch("stdout", 0)):
+        """Delete copied launch records. They name the original agent's processes, which this agent must not kill."""
+        for paths in map(self.paths, self.containers()):
+            if not send_to_supervisor(paths, WatchOutput("stdout", 0)):
                 with suppress(FileNotFoundError):
-                    os.unlink(layout.record)
+                    os.unlink(paths.record)
 
     def _write_identity(self) -> None:
-        write_whole(self._identity_file, [msgspec.json.encode(self.identity)])
+        write_atomically(self._identity_file, [msgspec.json.encode(self.identity)])
 
-    def _keep(self, identity: Identity) -> None:
+    def _set_identity(self, identity: Identity) -> None:
         self.identity = identity
         try:
             self._write_identity()
@@ -172,12 +174,12 @@ class WorkDir:
             log.warning("Could not write %s: %s", self._identity_file, error)
 
 
-def _runs_elsewhere(layout: Layout) -> bool:
+def _runs_elsewhere(paths: ContainerPaths) -> bool:
     """Whether the container's command is running in another directory, of which this one must be a copy."""
-    progress = read_progress(layout)
+    state = read_state(paths)
     with suppress(psutil.Error, OSError, KeyError):
-        if progress and progress.pid and (process := psutil.Process(progress.pid)).create_time() == progress.born:
-            return not os.path.samefile(process.environ()["CLEW_WORK_DIR"], layout.work)
+        if state and state.pid and (process := psutil.Process(state.pid)).create_time() == state.create_time:
+            return not os.path.samefile(process.environ()["CLEW_WORK_DIR"], paths.work)
     return False
 
 

@@ -1,4 +1,4 @@
-"""Events as the log stores them: Avro single-object encoding. All versions of a type are read into one Struct."""
+"""Encode and decode events in Avro's single-object encoding. Every version of an event decodes to the same Struct."""
 
 import hashlib
 from functools import cache
@@ -29,13 +29,13 @@ class EventFormat(NamedTuple):
     body: Any
 
     def encode_body(self, event: Event) -> bytes:
-        """An event's own fields. They are encoded before it is applied, and its header once its decision is over."""
+        """Encode an event's own fields, before it is applied. Its header is added when its decision ends."""
         out = BytesIO()
         schemaless_writer(out, self.body, to_plain(event), disable_tuple_notation=True)
         return out.getvalue()
 
     def join(self, position: int, decision: bytes, ends_decision: bool, body: bytes) -> bytes:
-        """An Avro record is its fields one after another, so its parts can be encoded apart."""
+        """Join a header and a body. An Avro record is its fields in sequence, so they can be encoded separately."""
         out = BytesIO()
         schemaless_writer(out, "long", position)
         return b"".join((self.prefix, out.getvalue(), decision, b"\1" if ends_decision else b"\0", body))
@@ -47,7 +47,7 @@ class EventFormat(NamedTuple):
 
 @cache
 def formats() -> dict[bytes, EventFormat]:
-    """By prefix."""
+    """Every version of every event's schema, by its ten-byte prefix."""
     found = {}
     for name, level, prefix, schema in versions_in("events").values():
         body = schema | {"fields": schema["fields"][len(HEADER) :]}
@@ -57,7 +57,7 @@ def formats() -> dict[bytes, EventFormat]:
 
 @cache
 def format_at(kind: type[Event], level: int) -> EventFormat:
-    """The version in which a log of this format level holds this type of event."""
+    """The schema version that a log at this format level uses for this type of event."""
     versions = [form for form in formats().values() if form.event is kind]
     if not versions:
         raise LookupError(f"{kind.__name__} has no schema. Run `make schemas`.")
@@ -94,7 +94,7 @@ def key_of(event: Event, value: bytes) -> str:
 
 
 def decode(value: bytes, position: int) -> Entry:
-    """The event that should be at `position`."""
+    """Decode the event that should be at `position`. Raises `DamagedLogError` if it is anything else."""
     form = formats().get(value[:PREFIX_BYTES])
     if form is None:
         raise DamagedLogError(
@@ -117,4 +117,5 @@ def decode(value: bytes, position: int) -> Entry:
 
 
 def extend_chain(chain: bytes, value: bytes) -> bytes:
+    """Add an event to the hash chain, by which `clew verify` detects any change to the log."""
     return hashlib.sha256(chain + value).digest()

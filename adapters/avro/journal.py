@@ -1,4 +1,4 @@
-"""Encodes an engine's decisions in the schemas of the log's format level, and keeps them until they are appended."""
+"""Encode the engine's decisions in the schemas of the log's format level, and buffer them until they are appended."""
 
 from clew.adapters.avro.event_codec import EventFormat, encode_decision, extend_chain, format_at, key_of
 from clew.adapters.format_levels import at_level
@@ -9,13 +9,13 @@ from clew.core.events.leadership import SETS_FORMAT_LEVEL
 from clew.core.formats.versions import FORMAT_LEVEL
 from clew.core.state.cluster import Cluster
 
-_ROOM_FOR_HEADER = 4096
+_MAX_HEADER_BYTES = 4096
 
 
 class AvroJournal:
     def __init__(self, cluster: Cluster, chain: bytes) -> None:
         self.chain = chain
-        """Over every event of every closed decision."""
+        """The hash chain over every event of every closed decision."""
         self.records: list[Record] = []
         self._cluster = cluster
         self._staged: list[tuple[Event, EventFormat, bytes]] = []
@@ -26,7 +26,7 @@ class AvroJournal:
         if level < FORMAT_LEVEL and form is not format_at(type(event), FORMAT_LEVEL):
             event = at_level(event, level)
         body = form.encode_body(event)
-        if len(body) > MAX_RECORD_BYTES - _ROOM_FOR_HEADER:
+        if len(body) > MAX_RECORD_BYTES - _MAX_HEADER_BYTES:
             raise InvalidRequestError(f"This would be an event of {len(body):,} bytes, which is too large. Send less.")
         self._staged.append((event, form, body))
         return event

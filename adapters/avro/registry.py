@@ -1,6 +1,6 @@
 """Every version of every schema in `schemas/`.
 
-`NAME.avsc` is the version of format level 1, and `NAME.vN.avsc` is the one that level N brought. A level uses the
+`NAME.avsc` is the version of format level 1, and `NAME.vN.avsc` is the one that level N added. A level uses the
 newest version of each schema that is not above it.
 """
 

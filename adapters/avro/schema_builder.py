@@ -1,4 +1,4 @@
-"""Avro schemas from the records that define them. `make schemas` writes the result to `schemas/`."""
+"""Derive Avro schemas from the Python records that define them. `make schemas` writes the result to `schemas/`."""
 
 import ast
 import inspect
@@ -27,7 +27,7 @@ _SCALARS: dict[type, str] = {
 
 
 def event_schema(event: type[Event]) -> Schema:
-    """The header's fields, then the event's own."""
+    """An event's schema, which has the header's fields followed by the event's own."""
     header = [field for field in record_schema(Entry)["fields"] if field["name"] != "event"]
     schema = record_schema(event)
     return schema | {"fields": header + schema["fields"]}
@@ -38,7 +38,7 @@ def record_schema(record: type[msgspec.Struct]) -> Schema:
 
 
 def field_docs(record: type) -> dict[str, str]:
-    """The string that follows each field in the source."""
+    """Each field's docstring, which is the string that follows it in the source."""
     docs = {}
     for each in reversed(record.__mro__):
         if each.__module__.startswith("clew."):
@@ -64,16 +64,20 @@ def _schema(kind: types.Type, named: set[type]) -> Any:
             return kind.cls.__name__
         case types.EnumType():
             named.add(kind.cls)
-            return {"type": "enum", **_heading(kind.cls), "symbols": [member.value for member in kind.cls]}
+            return {"type": "enum", **_name_and_doc(kind.cls), "symbols": [member.value for member in kind.cls]}
         case types.StructType():
             named.add(kind.cls)
             docs = field_docs(kind.cls)
-            return {"type": "record", **_heading(kind.cls), "fields": [_field(f, docs, named) for f in kind.fields]}
+            return {
+                "type": "record",
+                **_name_and_doc(kind.cls),
+                "fields": [_field(f, docs, named) for f in kind.fields],
+            }
         case _:
             return _SCALARS[type(kind)]
 
 
-def _heading(kind: type) -> Schema:
+def _name_and_doc(kind: type) -> Schema:
     return {"name": kind.__name__} | ({"doc": " ".join(kind.__doc__.split())} if kind.__doc__ else {})
 
 

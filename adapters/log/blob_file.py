@@ -8,7 +8,7 @@ PIECE_BYTES = 2**17
 
 
 class BlobFile:
-    """The end of a local file, from `start` on. Many threads may read it at once, even after the blob is deleted."""
+    """A local file from offset `start` on. Many threads may read it at once, even after the blob is deleted."""
 
     def __init__(self, file: IO[bytes], start: int = 0) -> None:
         self._file, self._start = file, start

@@ -1,4 +1,4 @@
-"""What every log's writer does around its commits: refuse what would damage the log, and stop at the first error."""
+"""The base class of log writers. It refuses records that would damage the log, and is unusable after any error."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence

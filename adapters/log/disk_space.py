@@ -1,4 +1,4 @@
-"""The space that shipped files must leave free on a disk, so that the log and the caches can still be written."""
+"""Keep shipped files from filling a disk, so that the log and the caches can still be written."""
 
 import os
 from pathlib import Path

@@ -1,6 +1,6 @@
-"""The log, as the rest of Clew sees it: one ordered list of encoded events, with one writer at a time.
+"""The interface of a log: one ordered list of encoded events, with one writer at a time.
 
-Every call blocks. A `Log` and its `Blobs` may be used from any thread; a `Reader` or `Writer` from one at a time.
+Every call blocks. A `Log` and its `Blobs` are thread-safe. A `Reader` or a `Writer` is for one thread at a time.
 """
 
 from collections.abc import Iterable, Sequence
@@ -11,11 +11,11 @@ from clew.adapters.log.blob_file import BlobFile
 from clew.core.errors import LogError, LogUnavailableError
 
 MAX_RECORD_BYTES = 900_000
-"""Below the 1 MiB that a Kafka broker takes by default."""
+"""Less than the 1 MiB that a Kafka broker accepts by default."""
 
 
 class LogNotFoundError(LogError):
-    """No log has been made at this URL."""
+    """No log exists at this URL."""
 
 
 class LogBlockedError(LogUnavailableError):
@@ -26,15 +26,16 @@ class Record(NamedTuple):
     key: str
     """The id of the event's subject."""
     value: bytes
-    """Avro single-object encoding of a record whose first field is the position. Positions are dense, from 1."""
+    """The event in Avro's single-object encoding. Its first field is its position: 1, 2, 3 and so on, without gaps."""
 
 
 class Reader(Protocol):
     def read(self, wait: float = 0) -> list[bytes]:
-        """The next committed values, in order and in a batch of bounded size.
+        """Return the next committed values, in order and in a batch of bounded size.
 
-        Empty means caught up: nothing more was committed when the call began, nor within `wait` seconds.
-        If an open transaction hides committed values, this gives all before them and then raises `LogBlockedError`.
+        An empty batch means that the reader has caught up: nothing more was committed when the call began, or within
+        `wait` seconds. If an open transaction hides committed values, this returns those before it and then raises
+        `LogBlockedError`.
         """
 
     def close(self) -> None: ...
@@ -44,7 +45,8 @@ class Writer(Protocol):
     def append(self, records: Sequence[Record]) -> None:
         """Make all the records durable, or none. Returns or raises within a bounded time.
 
-        After any error the outcome is unknown and this writer is spent. `FencedError` means a newer one exists.
+        After any error the outcome is unknown and the writer is unusable: create a new one. `FencedError` means that a
+        newer writer exists.
         """
 
     def close(self) -> None: ...
@@ -54,40 +56,44 @@ class Blobs(Protocol):
     """Shipped files and checkpoints, stored beside the log under names that the caller chooses."""
 
     def put(self, name: str, pieces: Iterable[bytes], size: int) -> None:
-        """Durable, whole or not at all, on return. `NoSpaceError` if it would take space that the log needs."""
+        """Store a blob atomically and durably. Raises `NoSpaceError` if it would use space reserved for the log."""
 
     def open(self, name: str, scratch: Path) -> BlobFile | None:
-        """Checked to be whole. A blob on another machine is first copied to a temporary file in `scratch`."""
+        """Open a blob and check that it is complete. A remote one is first copied to a temporary file in `scratch`."""
 
     def sizes(self) -> dict[str, int]:
-        """Of every blob, by name."""
+        """The size of every blob, by name."""
 
     def has_space(self, size: int) -> bool:
-        """False if `put` is known to have no room for so many bytes."""
+        """False if `put` would certainly lack the space for `size` bytes."""
 
     def delete(self, name: str) -> None: ...
 
 
 class TopicRange(NamedTuple):
+    """The offsets that a topic holds: from `start` up to, but not including, `end`."""
+
     topic: str
     topic_id: str
-    """Changes if the topic is made again."""
+    """Changes if the topic is deleted and created again."""
     start: int
     end: int
 
 
 class RequestRecord(NamedTuple):
+    """One record of the requests topic."""
+
     offset: int
     value: bytes | None
-    """None if it cannot be unpacked."""
+    """None if the record's batch cannot be decompressed or parsed."""
 
 
 class RequestReader(Protocol):
-    """What producers write beside the log. For one thread at a time. After an error, open another."""
+    """Reads the requests that producers write. For one thread at a time. After an error, open a new one."""
 
     @property
     def topic_range(self) -> TopicRange:
-        """As it was on opening."""
+        """The topic's offsets when this reader was opened."""
 
     def seek(self, offset: int) -> None: ...
 
@@ -111,9 +117,10 @@ class Log(Protocol):
         """None if the log certainly ends before `position`. `LogBlockedError` if an open transaction may hold it."""
 
     def fence(self) -> Writer:
-        """Become the only writer. On return, a reader that catches up has seen all that older writers ever commit.
+        """Become the only writer. After this returns, older writers can commit nothing more.
 
-        Raises `LogBlockedError` while anyone else has a transaction open on the log.
+        A reader that then catches up has seen all that they ever committed. Raises `LogBlockedError` while another
+        client has a transaction open on the log.
         """
 
     def request_reader(self) -> RequestReader | None:

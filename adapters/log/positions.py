@@ -1,15 +1,15 @@
-"""The little that both logs know of a record: where its position is."""
+"""Read an event's position from its bytes, which is all that a log needs to know about their encoding."""
 
 _MARKER = b"\xc3\x01"
-_AFTER_FINGERPRINT = 10
-_LONGEST_LONG = 10
+_HEADER_BYTES = 10
+_MAX_LONG_BYTES = 10
 
 
 def position_of(value: bytes) -> int | None:
     """The Avro long that follows the single-object header, or None if `value` is not an event."""
     if value.startswith(_MARKER):
         zigzag = shift = 0
-        for byte in value[_AFTER_FINGERPRINT : _AFTER_FINGERPRINT + _LONGEST_LONG]:
+        for byte in value[_HEADER_BYTES : _HEADER_BYTES + _MAX_LONG_BYTES]:
             zigzag |= (byte & 0x7F) << shift
             if byte < 0x80:
                 return (zigzag >> 1) ^ -(zigzag & 1)

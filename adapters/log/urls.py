@@ -1,4 +1,4 @@
-"""Opens the log that a URL names."""
+"""Open the log that a URL names."""
 
 import re
 from pathlib import Path
@@ -13,7 +13,7 @@ _CLUSTER = re.compile(r"[\w.-]{1,200}", re.ASCII)
 
 
 def open_log(url: str, *, create: bool = False) -> Log:
-    """Open `sqlite:///PATH` or `kafka://HOST:PORT[,...]/CLUSTER`. Nothing is made unless `create` is true."""
+    """Open `sqlite:///PATH` or `kafka://HOST:PORT[,...]/CLUSTER`. Nothing is created unless `create` is true."""
     if url.startswith("sqlite:///") and (path := url.removeprefix("sqlite:///")):
         from clew.adapters.log.sqlite.log import SqliteLog
 

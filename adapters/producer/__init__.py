@@ -1,1 +1,5 @@
-"""Driving a cluster by writing Avro to Kafka: the requests, their seals, and a producer that sends them."""
+"""Control a cluster by writing Avro requests to Kafka, without connecting to its servers.
+
+Start with `producer.py`, the public `Producer`. `requests.py` defines the records, `sealing.py` encrypts them, and
+`outcome_reader.py` finds their outcomes among the events. The leader's side is in `adapters/server/`.
+"""

@@ -1,4 +1,4 @@
-"""What a producer reads from the topic of events: the cluster's id, and what came of its requests."""
+"""Read the events topic for a producer, to find the cluster's id and the outcomes of its requests."""
 
 import threading
 from collections import OrderedDict, deque
@@ -23,43 +23,43 @@ from clew.core.events.base import Entry
 from clew.core.formats.versions import RELEASES
 from clew.core.request_topic.events import RecordsRefused, RequestAccepted, RequestRefused, RequestTopicOpened
 
-TRACKED = 100_000
-_WINDOW = 2_000
+MAX_TRACKED_REQUESTS = 100_000
+_SEARCH_WINDOW = 2_000
 _UUID_LENGTH = 36
 
 
 class Outcome(Struct, frozen=True):
-    """A request was obeyed."""
+    """The outcome of a request that was accepted."""
 
     request_id: str
     position: int
-    """Of its `RequestAccepted` event."""
+    """The position of its `RequestAccepted` event."""
     application_id: str | None
     reservation_id: str | None
 
 
-class Tracked(Struct):
+class TrackedRequest(Struct):
     offset: int | None = None
-    """Of its record, once Kafka has said."""
+    """The offset of its record, once Kafka has acknowledged it."""
     answers: list[Entry] = []
     level: int = 1
     """The format level of the schema that it was sent in."""
 
 
-class Outcomes:
-    """Follows the events, from the end or from the start. Any thread may use it."""
+class OutcomeReader:
+    """Follows the events, from the end of the topic or from its start. Thread-safe."""
 
     def __init__(
-        self, connection: KafkaClientFactory, cluster: str, is_own: Callable[[Entry], bool], *, at_end: bool
+        self, clients: KafkaClientFactory, cluster: str, is_own: Callable[[Entry], bool], *, at_end: bool
     ) -> None:
-        self._connection, self._is_own, self._requests_key = connection, is_own, f"{cluster}.requests".encode()
-        self._tracked: OrderedDict[bytes | None, Tracked] = OrderedDict()
-        self._runs: deque[RecordsRefused] = deque(maxlen=1_000)
+        self._clients, self._is_own, self._requests_key = clients, is_own, f"{cluster}.requests".encode()
+        self._tracked: OrderedDict[bytes | None, TrackedRequest] = OrderedDict()
+        self._refused_ranges: deque[RecordsRefused] = deque(maxlen=1_000)
         self._reading = threading.Lock()
-        self._trouble = ""
+        self._last_error = ""
         """Why the last read failed, if it did."""
-        with connection.translate_errors():
-            self._cursor = Cursor(connection, f"{cluster}.events")
+        with clients.translate_errors():
+            self._cursor = Cursor(clients, f"{cluster}.events")
             try:
                 self._end = self._cursor.end()
             except BaseException:
@@ -69,12 +69,12 @@ class Outcomes:
         self._cursor.seek(self._end if at_end else 0)
 
     def cluster_id(self) -> str:
-        """The newest that the log gives, since a restore changes it. A leader repeats it every 10,000 events."""
-        with self._connection.translate_errors():
-            for start in range(self._end - _WINDOW, -_WINDOW, -_WINDOW):
+        """The latest cluster id in the log, since a restore changes it. A leader repeats it every 10,000 events."""
+        with self._clients.translate_errors():
+            for start in range(self._end - _SEARCH_WINDOW, -_SEARCH_WINDOW, -_SEARCH_WINDOW):
                 self._cursor.seek(max(start, 0))
                 found, offset = None, start
-                while offset < start + _WINDOW and (messages := self._cursor.read(limit=_WINDOW)):
+                while offset < start + _SEARCH_WINDOW and (messages := self._cursor.read(limit=_SEARCH_WINDOW)):
                     offset = messages[-1].offset
                     for entry in (_entry(each) for each in messages if len(each.key or b"") == _UUID_LENGTH):
                         found = getattr(entry, "cluster_id", found)
@@ -83,24 +83,24 @@ class Outcomes:
                     return str(found)
         raise UnavailableError("The log is empty. Start a server on it first.")
 
-    def track(self, request_id: str) -> Tracked:
-        """Call it before the request is sent, or another thread could read past its outcome."""
-        tracked = self._tracked[request_id.encode()] = Tracked()
-        if len(self._tracked) > TRACKED:
+    def track(self, request_id: str) -> TrackedRequest:
+        """Start tracking a request. Call this before sending it, or another thread could read past its outcome."""
+        tracked = self._tracked[request_id.encode()] = TrackedRequest()
+        if len(self._tracked) > MAX_TRACKED_REQUESTS:
             self._tracked.popitem(last=False)
         return tracked
 
-    def tracked(self, request_id: str) -> Tracked | None:
+    def tracked(self, request_id: str) -> TrackedRequest | None:
         return self._tracked.get(request_id.encode())
 
-    def wait(self, request_id: str, tracked: Tracked, timeout: float | None) -> Outcome:
+    def wait(self, request_id: str, tracked: TrackedRequest, timeout: float | None) -> Outcome:
         deadline, read = Deadline(float("inf") if timeout is None else timeout), False
         while self._behind or (outcome := self._outcome(request_id, tracked)) is None:
             if read and not deadline.seconds:
-                cause = self._trouble or "Check that a server leads the log."
+                cause = self._last_error or "Check that a server leads the log."
                 raise WaitTimeoutError(
                     f'Request "{request_id}" has no outcome after {timeout:g} seconds. {cause} '
-                    "The request may yet be obeyed: wait again, or send it again under the same id."
+                    "The request may still be executed: wait again, or send it again under the same id."
                 )
             if read := self._reading.acquire(timeout=0.01):
                 try:
@@ -115,43 +115,43 @@ class Outcomes:
 
     def _read(self, wait: float) -> None:
         try:
-            with self._connection.translate_errors():
+            with self._clients.translate_errors():
                 messages = self._cursor.read(wait)
         except LogUnavailableError as error:
-            self._trouble = str(error)
+            self._last_error = str(error)
             return
-        self._trouble = ""
+        self._last_error = ""
         for message in messages:
             if message.key in self._tracked or message.key == self._requests_key:
-                self._note(message.key, _entry(message))
+                self._record(message.key, _entry(message))
         self._behind = self._behind and bool(messages) and messages[-1].offset < self._end
 
-    def _note(self, key: bytes | None, entry: Entry) -> None:
+    def _record(self, key: bytes | None, entry: Entry) -> None:
         match entry.event:
             case RequestAccepted() | RequestRefused() if self._is_own(entry) and (tracked := self._tracked.get(key)):
                 tracked.answers.append(entry)
             case RecordsRefused():
-                self._runs.append(entry.event)
+                self._refused_ranges.append(entry.event)
             case RequestTopicOpened():
-                self._runs.clear()
+                self._refused_ranges.clear()
 
-    def _outcome(self, request_id: str, tracked: Tracked) -> Outcome | None:
-        """With no offset to go by, a request that was ever accepted is so."""
+    def _outcome(self, request_id: str, tracked: TrackedRequest) -> Outcome | None:
+        """The outcome, if it is known. Without an offset to match, any acceptance of this request id counts."""
         answers = [each for each in tracked.answers if tracked.offset in (None, each.offset)]
         for entry in answers:
             if isinstance(entry.event, RequestAccepted):
                 return Outcome(request_id, entry.position, entry.application_id, entry.reservation_id)
         if answers:
             raise Refusal(answers[-1].error, answers[-1].message).as_error()
-        for run in list(self._runs):
-            if tracked.offset is not None and run.first_offset <= tracked.offset <= run.last_offset:
-                if tracked.level > 1 and UNKNOWN_SCHEMA in run.reasons:
+        for refused in list(self._refused_ranges):
+            if tracked.offset is not None and refused.first_offset <= tracked.offset <= refused.last_offset:
+                if tracked.level > 1 and UNKNOWN_SCHEMA in refused.reasons:
                     raise UpgradeRequiredError(
                         f'Request "{request_id}" needs Clew {RELEASES[tracked.level]}, and the leader is older. '
                         "Upgrade the servers."
                     )
-                doubt = " for one of these reasons" if len(run.reasons) > 1 else ""
-                raise AuthenticationError(f'Request "{request_id}" was refused{doubt}. {" ".join(run.reasons)}')
+                qualifier = " for one of these reasons" if len(refused.reasons) > 1 else ""
+                raise AuthenticationError(f'Request "{request_id}" was refused{qualifier}. {" ".join(refused.reasons)}')
         return None
 
 

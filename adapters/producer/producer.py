@@ -1,4 +1,4 @@
-"""`Producer`: drives a cluster through Kafka, with no connection to its servers."""
+"""`Producer`: controls a cluster through Kafka, with no connection to its servers."""
 
 import os
 import secrets
@@ -12,11 +12,10 @@ from clew.adapters.api_contract.requests import MAX_REQUEST_BYTES
 from clew.adapters.client.submission import Submission
 from clew.adapters.home import Home
 from clew.adapters.log.kafka import topics
-from clew.adapters.log.kafka.client_factory import ANSWER_SECONDS, KafkaClientFactory
-from clew.adapters.log.kafka.client_factory import Producer as KafkaProducer
+from clew.adapters.log.kafka.client_factory import REQUEST_TIMEOUT_SECONDS, BoundedProducer, KafkaClientFactory
 from clew.adapters.log.urls import parse_kafka_url
 from clew.adapters.producer import requests, sealing
-from clew.adapters.producer.outcome_reader import Outcome, Outcomes, Tracked
+from clew.adapters.producer.outcome_reader import Outcome, OutcomeReader, TrackedRequest
 from clew.core.applications.spec import require_env
 from clew.core.containers.commands import ContainerResourceDecrease, ContainerResourceIncrease
 from clew.core.errors import AuthenticationError, InvalidRequestError, LogError, LogUnavailableError
@@ -29,12 +28,12 @@ from clew.core.values.units import HOUR
 
 
 class Producer:
-    """Writes requests to a cluster's topic, where they wait for its leader. One may be shared between threads.
+    """Writes requests to a cluster's requests topic, where they wait for its leader. Thread-safe.
 
-    Each method returns the request's id once Kafka holds it, and `wait` gives the outcome. `log` is a `kafka://` URL,
-    by default `CLEW_LOG` or that of this machine's server. With a token, by default `CLEW_TOKEN`, requests are sealed
-    and lapse after `life_ms`. With none they name `user`, which only `--auth simple` accepts. A producer that is told
-    the `cluster_id` needs no right to read the events until it waits.
+    Each method returns the request's id once Kafka holds it, and `wait` returns the outcome. `log` is a `kafka://` URL;
+    the default is `CLEW_LOG`, or the log of this machine's server. With a token (by default `CLEW_TOKEN`), requests are
+    encrypted and expire after `life_ms`. Without one they name `user`, which only `--auth simple` accepts. A producer
+    that is given `cluster_id` needs no permission to read the events until it calls `wait`.
     """
 
     def __init__(
@@ -61,10 +60,10 @@ class Producer:
         elif not self._token_id or not token.isascii():
             raise AuthenticationError("That is not a Clew token. Get one with `clew token create`.")
         brokers, self._cluster = parse_kafka_url(log)
-        self._connection, self._topic = KafkaClientFactory(brokers), f"{self._cluster}.requests"
-        self._kafka: KafkaProducer | None = None
+        self._clients, self._topic = KafkaClientFactory(brokers), f"{self._cluster}.requests"
+        self._kafka: BoundedProducer | None = None
         self._connecting = threading.Lock()
-        with self._connection.translate_errors(), self._connection.admin() as admin:
+        with self._clients.translate_errors(), self._clients.admin() as admin:
             if not topics.exists(admin, self._topic):
                 raise LogError(
                     f"Topic {self._topic} does not exist. Check the cluster's name, or start a server on it."
@@ -87,7 +86,7 @@ class Producer:
         self._resources.close()
 
     def submit(self, submission: Submission, *, request_id: str | None = None) -> str:
-        """The outcome gives the application's id."""
+        """Submit an application. The outcome has its id."""
         if submission.files or submission.archives or submission.application_id:
             raise InvalidRequestError("A producer can neither ship files nor name an application's id. Use Client.")
         spec, env = submission.spec(), dict(submission.env)
@@ -110,7 +109,7 @@ class Producer:
         force: bool = False,
         request_id: str | None = None,
     ) -> str:
-        """Takes an id and a size, or a decrease or increase. Its node makes the change after the outcome."""
+        """Resize a container, given its id and a size, or a decrease or increase. The node acts after the outcome."""
         if not isinstance(container, str):
             capability, container = container.capability, container.container_id
         if capability is None:
@@ -121,7 +120,7 @@ class Producer:
     def submit_reservation(
         self, queue: str, definition: ReservationDefinition, *, request_id: str | None = None
     ) -> str:
-        """The outcome gives the reservation's id."""
+        """Submit a reservation. The outcome has its id."""
         return self._send(requests.SubmitReservationRequest, request_id, queue=queue, definition=definition)
 
     def update_reservation(
@@ -134,7 +133,7 @@ class Producer:
         return self._send(requests.DeleteReservationRequest, request_id, reservation_id=reservation_id)
 
     def wait(self, request_id: str, timeout: float | None = 60) -> Outcome:
-        """The outcome once the request is obeyed. A refusal is raised, as the error that `Client` would raise.
+        """Wait for a request's outcome. If it was refused, raise the error that `Client` would raise.
 
         For a request that an earlier producer sent with the same token or user, this searches the whole log.
         """
@@ -144,11 +143,11 @@ class Producer:
         with closing(self._follow(at_end=False)) as search:
             return search.wait(request_id, search.track(request_id), timeout)
 
-    def _follow(self, *, at_end: bool) -> Outcomes:
-        return Outcomes(self._connection, self._cluster, self._is_own, at_end=at_end)
+    def _follow(self, *, at_end: bool) -> OutcomeReader:
+        return OutcomeReader(self._clients, self._cluster, self._is_own, at_end=at_end)
 
     def _is_own(self, outcome: Entry) -> bool:
-        """Each user has request ids of their own."""
+        """Whether an outcome is for this sender. Different users may use the same request id."""
         return bool(outcome.seal.token_id == self._token_id if outcome.seal else outcome.user == self._user)
 
     def _send(self, kind: type[requests.PlainRequest], request_id: str | None, **fields: Any) -> str:
@@ -163,7 +162,7 @@ class Producer:
             raise InvalidRequestError(
                 f"The request is larger than the limit of {MAX_REQUEST_BYTES:,} bytes. Send less."
             )
-        tracked = self._outcomes.track(request_id) if self._outcomes else Tracked()
+        tracked = self._outcomes.track(request_id) if self._outcomes else TrackedRequest()
         tracked.level = requests.version_for(request).level
         try:
             tracked.offset = self._write(value)
@@ -174,17 +173,17 @@ class Producer:
         return request_id
 
     def _write(self, value: bytes) -> int:
-        with self._connection.translate_errors():
+        with self._clients.translate_errors():
             with self._connecting:
-                kafka = self._kafka = self._kafka or self._connection.producer()
+                kafka = self._kafka = self._kafka or self._clients.producer()
             try:
-                return int(kafka.send(self._topic, value, partition=0).get(ANSWER_SECONDS).offset)
+                return int(kafka.send(self._topic, value, partition=0).get(REQUEST_TIMEOUT_SECONDS).offset)
             except Exception:
                 # Left alone, the library would go on sending it for minutes after the caller was told of a failure.
                 self._disconnect(kafka)
                 raise
 
-    def _disconnect(self, kafka: KafkaProducer | None) -> None:
+    def _disconnect(self, kafka: BoundedProducer | None) -> None:
         with self._connecting:
             if kafka and kafka is self._kafka:
                 self._kafka = None

@@ -1,4 +1,7 @@
-"""The records of the topic of requests, and their bytes: Avro single-object encoding, as for events."""
+"""The records of the requests topic, and their encoding: Avro's single-object encoding, as for events.
+
+The docstrings of the records and their fields are part of the released schemas.
+"""
 
 from functools import cache
 from io import BytesIO
@@ -90,36 +93,36 @@ class SealedRequest(Struct, frozen=True, kw_only=True):
     """The request's single-object encoding under AES-256-GCM, followed by the 16-byte tag."""
 
 
-Message = PlainRequest | SealedRequest
-_KINDS: list[type[Message]] = [*PlainRequest.__subclasses__(), SealedRequest]
+AnyRequest = PlainRequest | SealedRequest
+_KINDS: list[type[AnyRequest]] = [*PlainRequest.__subclasses__(), SealedRequest]
 MESSAGES = {each.__name__: each for each in _KINDS}
 UNKNOWN_SCHEMA = "Its fingerprint is not that of a schema in schemas/requests."
 """Producers recognise this reason in `RecordsRefused`, so its words must stay as they are."""
 
 
 class UnreadableError(InvalidRequestError):
-    """A record is no one's request. The message quotes nothing from it, so that a run of them has few reasons."""
+    """A record is not a valid request. The message quotes nothing from it, so many such records share few reasons."""
 
 
 @cache
-def _formats() -> dict[bytes, tuple[type[Message], Any]]:
-    """By prefix, every version that a release has had."""
+def _formats() -> dict[bytes, tuple[type[AnyRequest], Any]]:
+    """Every version of every request's schema, by its ten-byte prefix."""
     return {each.prefix: (MESSAGES[each.name], parse_schema(each.schema)) for each in versions_in("requests").values()}
 
 
 @cache
-def _oldest_version(kind: type[Message], level: int) -> SchemaVersion:
-    """The first that has all that the level has."""
+def _oldest_version(kind: type[AnyRequest], level: int) -> SchemaVersion:
+    """The oldest version of a request's schema that has every field of this format level."""
     versions = [each for each in versions_in("requests").values() if each.name == kind.__name__]
     return in_use_at(versions, level).get(kind.__name__, versions[0])
 
 
-def version_for(message: Message) -> SchemaVersion:
-    """The oldest schema that holds the message, so that older servers can read all that is not new to them."""
+def version_for(message: AnyRequest) -> SchemaVersion:
+    """The oldest schema that can hold the message, so that older servers can read it unless it uses something new."""
     return _oldest_version(type(message), level_needed(message))
 
 
-def encode(message: Message) -> bytes:
+def encode(message: AnyRequest) -> bytes:
     prefix = version_for(message).prefix
     kind, schema = _formats()[prefix]
     out = BytesIO()
@@ -132,7 +135,7 @@ def encode(message: Message) -> bytes:
     return prefix + out.getvalue()
 
 
-def kind_of(value: bytes) -> type[Message]:
+def kind_of(value: bytes) -> type[AnyRequest]:
     if not value.startswith(MARKER):
         raise UnreadableError("It is not in Avro's single-object encoding, which begins with C3 01.")
     if value[:PREFIX_BYTES] not in _formats():
@@ -140,7 +143,7 @@ def kind_of(value: bytes) -> type[Message]:
     return _formats()[value[:PREFIX_BYTES]][0]
 
 
-def decode(value: bytes) -> Message:
+def decode(value: bytes) -> AnyRequest:
     """Only Clew's own schemas are used. None is recursive or has items of no width, so the work follows the size."""
     kind = kind_of(value)
     schema = _formats()[value[:PREFIX_BYTES]][1]

@@ -1,4 +1,7 @@
-"""Seals a request, so that it proves who sent it and shows nothing. docs/building/producers.md gives the bytes."""
+"""Seal a request: encrypt it under a key derived from a token, which hides it and proves who sent it.
+
+docs/building/producers.md specifies the bytes.
+"""
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -19,20 +22,20 @@ def sealing_key(token: str, cluster_id: str) -> bytes:
 
 
 def seal(request: bytes, key: bytes, token_id: str, sent_time: int, expiry_time: int, nonce: bytes) -> SealedRequest:
-    payload = AESGCM(key).encrypt(nonce, request, _associated(token_id, sent_time, expiry_time))
+    payload = AESGCM(key).encrypt(nonce, request, _associated_data(token_id, sent_time, expiry_time))
     return SealedRequest(token_id=token_id, sent_time=sent_time, expiry_time=expiry_time, nonce=nonce, payload=payload)
 
 
 def unseal(sealed: SealedRequest, key: bytes) -> bytes | None:
-    """None unless this key sealed it, and nothing has been changed since."""
+    """Decrypt a request. Returns None if it was sealed under another key, or has been altered."""
     if len(sealed.nonce) != NONCE_BYTES:
         return None
-    associated = _associated(sealed.token_id, sealed.sent_time, sealed.expiry_time)
+    associated = _associated_data(sealed.token_id, sealed.sent_time, sealed.expiry_time)
     try:
         return AESGCM(key).decrypt(sealed.nonce, sealed.payload, associated)
     except InvalidTag:
         return None
 
 
-def _associated(token_id: str, sent_time: int, expiry_time: int) -> bytes:
+def _associated_data(token_id: str, sent_time: int, expiry_time: int) -> bytes:
     return f"{token_id} {sent_time} {expiry_time}".encode()

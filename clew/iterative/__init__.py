@@ -1,7 +1,14 @@
 """Iterative master/worker jobs that survive failures.
 
-In each iteration every worker computes a result from its part of the input and the master's last result, and the
-master then computes its next one from theirs. This library uses only the public names of `clew`.
+In each iteration every worker computes a result from its part of the input and the master's last result. The master
+then computes its next result from theirs. It checkpoints that result, so a job resumes after its master fails.
+
+Start with `computables.py`, the classes that a user writes, and `in_process.py`, which runs a whole job in one short
+function. On a cluster, `submission.py` submits the job, and its containers run `master.py` and `worker.py`. This
+package uses only the public names of `clew`.
+
+A job can outlive an upgrade, so these must not change: the module names `master` and `worker` (in logged commands),
+`job`, `splits` and `computables` (in pickles), and the encodings of `JobSpec`, `Checkpoint` and `Broadcast`.
 """
 
 from clew.iterative.computables import (

@@ -1,4 +1,4 @@
-"""Where the master's loop and the workers' connections meet."""
+"""The barrier between iterations: the master's loop sends a broadcast, and waits here for the workers' replies."""
 
 import threading
 import time
@@ -7,56 +7,56 @@ from collections.abc import Iterator
 from clew.iterative.job import Stragglers
 
 LOADING_WAIT = 60.0
-"""In a master's first iteration the workers may be starting and loading, so none is left behind sooner than this."""
+"""The least time, in seconds, before a straggler is skipped in a master's first iteration, when workers load data."""
 
 
 class Barrier:
-    """Holds the newest order, and the replies to it. A round is one order, counted from 1 in this process."""
+    """Holds the latest broadcast and the replies to it. Rounds count broadcasts in this process, from 1."""
 
-    def __init__(self, workers: int, rules: Stragglers) -> None:
-        self._workers, self._rules = workers, rules
+    def __init__(self, workers: int, stragglers: Stragglers) -> None:
+        self._workers, self._stragglers = workers, stragglers
         # The small addition keeps 0.29 of 100 from being 28.
-        self._quorum = max(int(workers * rules.quorum + 1e-9), 1)
+        self._quorum = max(int(workers * stragglers.quorum + 1e-9), 1)
         lock = threading.Lock()
-        self._ordered, self._replied = threading.Condition(lock), threading.Condition(lock)
-        self._round, self._order, self._ending = 0, b"", False
+        self._broadcast_sent, self._replied = threading.Condition(lock), threading.Condition(lock)
+        self._round, self._broadcast, self._ending = 0, b"", False
         self._replies: dict[int, bytes] = {}
-        self._heard: set[int] = set()
+        self._replied_workers: set[int] = set()
         self._error: BaseException | None = None
 
-    def gather(self, order: bytes, *, ending: bool = False) -> Iterator[tuple[int, bytes]]:
-        """Send an order, and give each reply as soon as those of all earlier workers have been given or given up."""
-        with self._ordered:
-            self._round, self._order, self._ending = self._round + 1, order, ending
-            self._replies, self._heard = {}, set()
-            self._ordered.notify_all()
-        wait = max(self._rules.wait, LOADING_WAIT if self._round == 1 else 0)
+    def gather(self, broadcast: bytes, *, ending: bool = False) -> Iterator[tuple[int, bytes]]:
+        """Send a broadcast, and yield the replies in worker order as they arrive. Stragglers may be skipped."""
+        with self._broadcast_sent:
+            self._round, self._broadcast, self._ending = self._round + 1, broadcast, ending
+            self._replies, self._replied_workers = {}, set()
+            self._broadcast_sent.notify_all()
+        wait = max(self._stragglers.wait, LOADING_WAIT if self._round == 1 else 0)
         deadline = time.monotonic() + wait
         for worker in range(1, self._workers + 1):
             if (reply := self._take(worker, deadline)) is not None:
                 yield worker, reply
 
-    def next_order(self, after: int) -> tuple[int, bytes]:
-        """The newest round and its order, once there is one after the given round. A late worker thus skips ahead."""
-        with self._ordered:
-            self._ordered.wait_for(lambda: self._round > after)
-            return self._round, self._order
+    def next_broadcast(self, after: int) -> tuple[int, bytes]:
+        """Wait for a round later than `after`, and return the latest with its broadcast. A late worker skips ahead."""
+        with self._broadcast_sent:
+            self._broadcast_sent.wait_for(lambda: self._round > after)
+            return self._round, self._broadcast
 
-    def reply(self, worker: int, answered: int, reply: bytes) -> None:
-        """Only a worker's first reply to the present round counts."""
+    def reply(self, worker: int, round_number: int, reply: bytes) -> None:
+        """Record a reply. Only a worker's first reply to the current round counts."""
         with self._replied:
-            if answered == self._round and worker not in self._heard:
-                self._heard.add(worker)
+            if round_number == self._round and worker not in self._replied_workers:
+                self._replied_workers.add(worker)
                 self._replies[worker] = reply
                 self._replied.notify()
 
     def is_done(self, worker: int) -> bool:
-        """Whether the worker has obeyed the order to end."""
+        """Whether the worker has acknowledged the final broadcast."""
         with self._replied:
-            return self._ending and worker in self._heard
+            return self._ending and worker in self._replied_workers
 
     def abort(self, error: BaseException) -> None:
-        """Have `gather` raise this."""
+        """Make `gather` raise this error."""
         with self._replied:
             self._error = self._error or error
             self._replied.notify()
@@ -66,7 +66,7 @@ class Barrier:
             while self._error is None:
                 if worker in self._replies:
                     return self._replies.pop(worker)
-                left = deadline - time.monotonic() if len(self._heard) >= self._quorum else None
+                left = deadline - time.monotonic() if len(self._replied_workers) >= self._quorum else None
                 if left is not None and left <= 0:
                     return None
                 self._replied.wait(left)

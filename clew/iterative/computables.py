@@ -1,4 +1,7 @@
-"""What a user writes, and what it is given. `M` is the type of the master's result, and `W` of a worker's."""
+"""The classes that a user subclasses, and the contexts that they are given.
+
+`M` is the type of the master's result, and `W` is the type of a worker's.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
@@ -13,7 +16,7 @@ W = TypeVar("W")
 
 @dataclass(kw_only=True)
 class Context(Generic[M]):
-    """What both sides know. A process keeps one context for all its iterations."""
+    """What the master and the workers both know. A process keeps one context for all its iterations."""
 
     total_iterations: int = 1
     current_iteration: int = 1
@@ -26,9 +29,9 @@ class Context(Generic[M]):
     workers: int = 1
     props: Mapping[str, str] = field(default_factory=dict)
     result: Any = None
-    """What this side's `compute` last returned in this process."""
+    """What `compute` last returned in this process."""
     error: BaseException | None = None
-    """In `post_application`, what is ending this process early."""
+    """In `post_application`, the error that is ending this process early, if any."""
 
     @property
     def is_first_iteration(self) -> bool:
@@ -39,7 +42,7 @@ class Context(Generic[M]):
 class WorkerContext(Context[M]):
     splits: tuple[Split, ...] = ()
     reading: tuple[Split, int, str] | None = field(default=None, init=False, repr=False)
-    """While `lines` is under way: the split, the number of the line in it, and the line."""
+    """While `lines` is being read: the current split, the line's number in it, and the line. For error messages."""
 
     def lines(self) -> Iterator[str]:
         """The lines of this worker's splits, in order, without their endings. Blank ones are left out."""
@@ -53,9 +56,9 @@ class WorkerContext(Context[M]):
 @dataclass(kw_only=True)
 class MasterContext(Context[M], Generic[M, W]):
     worker_results: list[W] = field(default_factory=list)
-    """In worker order. `Combinable` results have been folded into one."""
+    """The workers' results, in worker order. `Combinable` results have been combined into one."""
     worker_ids: list[int] = field(default_factory=list)
-    """Whose results those are: every worker's, unless the job goes on without stragglers."""
+    """The workers that gave those results. That is all of them, unless stragglers were skipped."""
     halted: bool = False
 
     def halt(self) -> None:
@@ -64,11 +67,11 @@ class MasterContext(Context[M], Generic[M, W]):
 
 
 class WorkerComputable(ABC, Generic[M, W]):
-    """Made once in each worker's process, with no arguments."""
+    """A worker's computation. It is constructed once in each worker process, with no arguments."""
 
     @abstractmethod
     def compute(self, context: WorkerContext[M]) -> W:
-        """After a failure, this is called again for iterations that it has already seen."""
+        """Compute this worker's result. After a failure, this may be called again for the same iteration."""
 
 
 class LoadingWorker(WorkerComputable[M, W]):
@@ -80,32 +83,32 @@ class LoadingWorker(WorkerComputable[M, W]):
 
 
 class MasterComputable(ABC, Generic[M, W]):
-    """Made once in each master's process, with no arguments."""
+    """The master's computation. It is constructed once in each master process, with no arguments."""
 
     @abstractmethod
     def compute(self, context: MasterContext[M, W]) -> M:
-        """Only the result is checkpointed, so put in it all that the next iteration needs."""
+        """Compute the master's result. Only that is checkpointed, so it must hold all that the next iteration needs."""
 
 
 class Combinable(ABC):
-    """A worker's result that is folded into the earlier workers' as it arrives, so the master need not hold all."""
+    """A worker's result that is combined with earlier ones as it arrives, so the master need not hold them all."""
 
     @abstractmethod
     def combine(self, other: Self) -> Self | None:
-        """Take in a later worker's result: either update this one, or return a new one."""
+        """Combine this with a later worker's result. Either update this object, or return a new one."""
 
 
 class Interceptor:
-    """Hooks around one side's work. `pre` hooks run in the order listed, and `post` hooks in reverse."""
+    """Hooks around a master's or a worker's computation. `pre` hooks run in order, and `post` hooks in reverse."""
 
     def pre_application(self, context: Any) -> None:
-        """Once in each process, before its first iteration."""
+        """Called once in each process, before its first iteration."""
 
     def pre_iteration(self, context: Any) -> None:
-        """On the master, `worker_results` is already there."""
+        """Called before each `compute`. On the master, `worker_results` is already set."""
 
     def post_iteration(self, context: Any) -> None:
-        """`context.result` is the new result, which has not been sent yet."""
+        """Called after each `compute`. `context.result` is the new result, which has not been sent yet."""
 
     def post_application(self, context: Any) -> None:
-        """When the job has ended, or `context.error` ends this process. Each runs, even if another raises."""
+        """Called when the job ends, or `context.error` ends this process. Every hook runs, even if another raises."""

@@ -1,12 +1,12 @@
-"""Runs a job with no cluster, for unit tests."""
+"""Run a job without a cluster, for unit tests."""
 
 from contextlib import ExitStack
 from typing import Any
 
 from clew.iterative.computables import MasterContext, WorkerContext
 from clew.iterative.job import Job, Outcome
-from clew.iterative.plan import Classes
-from clew.iterative.sides import MasterSide, Order, WorkerSide
+from clew.iterative.job_spec import JobClasses
+from clew.iterative.runners import Broadcast, MasterRunner, WorkerRunner
 
 _APP_ID = "in-process"
 
@@ -17,25 +17,30 @@ def run_in_process(job: Job) -> Outcome:
     Splits, interceptors, pickling and combining are those of a cluster, so the result is the same.
     """
     job.require_valid()
-    classes, shares = Classes.of(job), job.shares()
-    known: dict[str, Any] = {"total_iterations": job.iterations, "app_id": _APP_ID, "workers": len(shares)}
-    master = MasterSide(classes.master, MasterContext(props=dict(job.props), **known))
+    classes, shares = JobClasses.of(job), job.shares()
+    common: dict[str, Any] = {"total_iterations": job.iterations, "app_id": _APP_ID, "workers": len(shares)}
+    master = MasterRunner(classes.master, MasterContext(props=dict(job.props), **common))
     workers = {
-        number: WorkerSide(
-            classes.worker, WorkerContext(props=dict(job.props), container_id=number, splits=share, **known)
+        number: WorkerRunner(
+            classes.worker, WorkerContext(props=dict(job.props), container_id=number, splits=share, **common)
         )
         for number, share in enumerate(shares, 1)
     }
-    sides: list[MasterSide | WorkerSide] = [master, *workers.values()]
-    order = Order(1, None)
+    runners: list[MasterRunner | WorkerRunner] = [master, *workers.values()]
+    broadcast = Broadcast(1, None)
     with ExitStack() as running:
-        for side in sides:
-            running.enter_context(side.application(order))
-        while not order.ending:
-            sent = order.packed()
-            order = master.step(order, ((number, each.step(Order.unpacked(sent))) for number, each in workers.items()))
-        for side in sides:
-            side.obey(Order.unpacked(order.packed()))
+        for runner in runners:
+            running.enter_context(runner.application(broadcast))
+        while not broadcast.ending:
+            sent = broadcast.packed()
+            broadcast = master.step(
+                broadcast, ((number, each.step(Broadcast.unpacked(sent))) for number, each in workers.items())
+            )
+        for runner in runners:
+            runner.update_context(Broadcast.unpacked(broadcast.packed()))
     return Outcome(
-        application_id=_APP_ID, iterations=order.iteration, halted=master.context.halted, result=order.master_result
+        application_id=_APP_ID,
+        iterations=broadcast.iteration,
+        halted=master.context.halted,
+        result=broadcast.master_result,
     )

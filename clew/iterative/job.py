@@ -1,4 +1,4 @@
-"""What a user says about a job, and what comes of it."""
+"""A job's definition, and its outcome."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -11,7 +11,7 @@ from clew.iterative.computables import Interceptor, MasterComputable, WorkerComp
 from clew.iterative.splits import MAX_WORKERS, Share, divide
 
 Location = str | os.PathLike[str]
-_LONGEST_WAIT = 365 * 86_400
+_MAX_SECONDS = 365 * 86_400
 
 
 class JobFailedError(ClewError):
@@ -22,7 +22,7 @@ class Stragglers(Struct, frozen=True, kw_only=True):
     """What to do about slow workers. Times are in seconds."""
 
     quorum: float = 1.0
-    """The part of the workers with whose results an iteration may go on, once it has lasted for `wait`."""
+    """The fraction of workers whose results are enough to finish an iteration, once it has lasted for `wait`."""
     wait: float = 5.0
     slow: float | None = None
     """A worker that takes this long in three iterations is replaced. The first of each process does not count."""
@@ -31,7 +31,7 @@ class Stragglers(Struct, frozen=True, kw_only=True):
 
 
 class Job(Struct, frozen=True, kw_only=True):
-    """A class may be given as itself, as `module:Class` or as `path/to/file.py:Class`."""
+    """An iterative job. Give each class as itself, as `module:Class` or as `path/to/file.py:Class`."""
 
     worker: type[WorkerComputable[Any, Any]] | str
     master: type[MasterComputable[Any, Any]] | str
@@ -39,30 +39,30 @@ class Job(Struct, frozen=True, kw_only=True):
     """Files, and folders of files."""
     iterations: int = 50
     workers: int | None = None
-    """Unless set, one for each file, or for each 128 MiB of a large one. If it is set, a job may have no input."""
+    """The default is one for each file, or for each 128 MiB of a large one. If this is set, `input` may be empty."""
     props: Mapping[str, str] = {}
     worker_interceptors: Sequence[type[Interceptor] | str] = ()
     master_interceptors: Sequence[type[Interceptor] | str] = ()
     stragglers: Stragglers = Stragglers()
     checkpoint_every: float | None = None
-    """Seconds. Unless set, a twentieth of the time that the master has run, from 1 second to a minute."""
+    """Seconds between checkpoints. The default is a twentieth of the time that the master has run, from 1 to 60."""
     ship_input: bool | None = None
-    """Unless set, input of up to 64 MiB is shipped, and every node must be able to read a larger one at its path."""
+    """By default, input of up to 64 MiB is shipped. Every node must be able to read larger input at the same path."""
     master_resource: Resource | None = None
-    """Unless set, a worker's memory and no vcores."""
+    """The default is a worker's memory and no vcores."""
     python: str | None = None
-    """The interpreter on the nodes. Unless set, the submitter's where a node has that path, and else its `python3`."""
+    """The interpreter on the nodes. The default is the submitter's path if a node has it, and otherwise `python3`."""
 
     def require_valid(self) -> None:
-        rules = self.stragglers
+        stragglers = self.stragglers
         for what, number, lowest, highest in (
             ("The number of iterations", self.iterations, 1, 10**12),
             ("The number of workers", self.workers, 1, MAX_WORKERS),
-            ("The part of the workers to wait for", rules.quorum, 0, 1),
-            ("The wait for stragglers, in seconds,", rules.wait, 0, _LONGEST_WAIT),
-            ("The time that makes a worker slow, in seconds,", rules.slow, 0.001, _LONGEST_WAIT),
-            ("The timeout of an iteration, in seconds,", rules.timeout, 0.001, _LONGEST_WAIT),
-            ("The time between checkpoints, in seconds,", self.checkpoint_every, 0.1, _LONGEST_WAIT),
+            ("The fraction of workers to wait for", stragglers.quorum, 0, 1),
+            ("The wait for stragglers, in seconds,", stragglers.wait, 0, _MAX_SECONDS),
+            ("The time that makes a worker slow, in seconds,", stragglers.slow, 0.001, _MAX_SECONDS),
+            ("The timeout of an iteration, in seconds,", stragglers.timeout, 0.001, _MAX_SECONDS),
+            ("The time between checkpoints, in seconds,", self.checkpoint_every, 0.1, _MAX_SECONDS),
         ):
             if number is not None and not (isinstance(number, int | float) and lowest <= number <= highest):
                 raise InvalidRequestError(f"{what} is {number!r}. Give a number from {lowest:,} to {highest:,}.")
@@ -90,8 +90,8 @@ class Job(Struct, frozen=True, kw_only=True):
 class Outcome(Struct, frozen=True, kw_only=True):
     application_id: str
     iterations: int
-    """How many were run."""
+    """How many iterations ran."""
     halted: bool
-    """The master called `halt`."""
+    """Whether the master called `halt`."""
     result: Any
-    """The master's last."""
+    """The master's last result."""

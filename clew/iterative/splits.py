@@ -1,4 +1,4 @@
-"""Divides the input among the workers, at the starts of lines."""
+"""Divide the input among the workers, cutting only at the starts of lines."""
 
 import bz2
 import codecs
@@ -31,7 +31,7 @@ class Split(Struct, frozen=True):
     length: int
 
     def numbered_lines(self) -> Iterator[tuple[int, str]]:
-        """Those that are not blank, numbered from the split's start."""
+        """The lines that are not blank, each with its number counted from the start of the split."""
         end = float("inf") if _suffix(self.path) in _COMPRESSED else self.offset + self.length
         for number, (offset, data) in enumerate(_lines(self.path, self.offset), 1):
             if offset >= end:
@@ -40,7 +40,7 @@ class Split(Struct, frozen=True):
                 try:
                     line = data.decode().removeprefix("\ufeff").rstrip("\r\n")
                 except UnicodeDecodeError:
-                    raise InvalidRequestError(f"{self.place(number)} is not UTF-8. Save it as that.") from None
+                    raise InvalidRequestError(f"{self.place(number)} is not UTF-8. Save the file as UTF-8.") from None
                 yield number, line
 
     def place(self, number: int) -> str:
@@ -54,21 +54,26 @@ Share = tuple[Split, ...]
 def divide(
     paths: Iterable[str | os.PathLike[str]], workers: int | None = None, block: int = BLOCK_BYTES
 ) -> list[Share]:
-    """A share for each file, or block of a large one, or else `workers` shares of about one size. None is empty.
+    """Divide the input into `workers` shares of about equal size, none of them empty.
 
-    Read in order, the shares give the lines in order.
+    Without `workers`, there is one share for each file, or for each block of a large file. Reading the shares in order
+    gives the lines in order.
     """
     files = [file for path in paths for file in _files(os.fspath(path))]
     if workers == len(files):
         return [(file,) for file in files]
     if workers:
-        return _Span(files).cut(workers)
+        return _ConcatenatedFiles(files).cut(workers)
     # A file that is only a little over a block is not worth a second worker.
-    return [share for file in files for share in _Span([file]).cut_near(range(block, file.length - block // 10, block))]
+    return [
+        share
+        for file in files
+        for share in _ConcatenatedFiles([file]).cut_near(range(block, file.length - block // 10, block))
+    ]
 
 
-class _Span:
-    """Files laid end to end. A position counts bytes from the start of the first."""
+class _ConcatenatedFiles:
+    """Files treated as one sequence of bytes. A position counts from the start of the first."""
 
     def __init__(self, files: list[Split]) -> None:
         self._files = files
@@ -79,7 +84,7 @@ class _Span:
 
     def cut(self, count: int) -> list[Share]:
         edges = self._edges(self._starts[-1] * number // count for number in range(1, count))
-        # Long lines and whole files can make two positions fall on one edge. Make up for them in the largest shares.
+        # Long lines and uncuttable files can put two cuts in one place. Split the largest shares to make up the count.
         uncut = set(pairwise(edges))
         while len(edges) <= count:
             if not uncut:
@@ -125,12 +130,12 @@ def _files(given: str) -> list[Split]:
     path = Path(given).expanduser()
     if not given or not path.exists():
         raise InvalidRequestError(f'The input "{given}" does not exist. Name a file, or a folder of files.')
-    if files := [Split(name, 0, os.path.getsize(name)) for name in _beneath(os.path.abspath(path)) if _has_text(name)]:
+    if files := [Split(name, 0, os.path.getsize(name)) for name in _walk(os.path.abspath(path)) if _has_text(name)]:
         return files
     raise InvalidRequestError(f'The input "{given}" is empty. Name a file that has data, or a folder of such files.')
 
 
-def _beneath(path: str) -> Iterator[str]:
+def _walk(path: str) -> Iterator[str]:
     if os.path.isfile(path):
         yield path
         return
@@ -140,7 +145,7 @@ def _beneath(path: str) -> Iterator[str]:
         raise InvalidRequestError(f"The input {path} is not a file or folder that can be read ({error}).") from None
     for name in names:
         if not name.startswith((".", "_")):
-            yield from _beneath(os.path.join(path, name))
+            yield from _walk(os.path.join(path, name))
 
 
 def _has_text(path: str) -> bool:

@@ -1,6 +1,6 @@
-"""Checks a job, ships it to a cluster, and fetches its outcome."""
+"""Validate a job, submit it to a cluster, and fetch its outcome."""
 
-# Workers import this package too, and have no need of the client.
+# Workers import this package too. Postponed annotations keep them from importing the client.
 from __future__ import annotations
 
 import os
@@ -14,10 +14,10 @@ from msgspec import json
 from msgspec.structs import replace
 
 import clew
-from clew.iterative.classes import name_of, sources
 from clew.iterative.job import Job, JobFailedError, Outcome
-from clew.iterative.outcomes import JSON_FILE, PICKLE_FILE, unpickle_outcome
-from clew.iterative.plan import FOLDER, Classes, Plan
+from clew.iterative.job_spec import FOLDER, JobClasses, JobSpec
+from clew.iterative.result_files import JSON_FILE, PICKLE_FILE, unpickle_outcome
+from clew.iterative.user_classes import name_of, sources
 
 APPLICATION_TYPE = "ITERATIVE"
 ATTEMPTS = 4
@@ -27,15 +27,15 @@ _OWN_OR_NODES_PYTHON = ["sh", "-c", '[ -x "$0" ] && exec "$0" "$@"; exec python3
 
 
 class SubmittedJob:
-    """A job on a cluster. It goes on whether or not anyone waits for it."""
+    """A job on a cluster. It keeps running whether or not anyone waits for it."""
 
     def __init__(self, client: clew.Client, application_id: str) -> None:
         self._client, self.application_id = client, application_id
 
     def wait(self, timeout: float | None = None, *, plain: bool = False) -> Outcome:
-        """Raises `JobFailedError`, or after `timeout` seconds `WaitTimeoutError`.
+        """Wait for the outcome. Raises `JobFailedError`, or `WaitTimeoutError` after `timeout` seconds.
 
-        The result is unpickled, so wait only for jobs that you trust, or else pass `plain` to have it as JSON's types.
+        The result is unpickled, so wait only for jobs that you trust, or pass `plain` to get it as JSON values.
         """
         report = self._client.wait_for_application(self.application_id, timeout)
         if report.final_status != "SUCCEEDED":
@@ -55,14 +55,14 @@ def run(job: Job, client: clew.Client | None = None, options: clew.Submission | 
 
 
 def submit(job: Job, client: clew.Client, options: clew.Submission | None = None) -> SubmittedJob:
-    """`options` is a submission with no command: its `resource` is each worker's, and its files and `env` go to all."""
+    """Submit a job. `options` has no command; its `resource` is each worker's, and its files and `env` go to all."""
     with prepared(job, client, options or clew.Submission()) as submission:
         return SubmittedJob(client, client.submit_application(submission))
 
 
 @contextmanager
 def prepared(job: Job, client: clew.Client, options: clew.Submission) -> Iterator[clew.Submission]:
-    """The job as an application. Its files exist until the block ends."""
+    """Yield the submission for a job. Its files exist until the block ends."""
     if _INSIDE_VARIABLE in os.environ:
         raise clew.InvalidRequestError('A job\'s module submits a job when imported. Add `if __name__ == "__main__":`.')
     if isinstance(options.files, str) or isinstance(options.archives, str):
@@ -71,8 +71,8 @@ def prepared(job: Job, client: clew.Client, options: clew.Submission) -> Iterato
         raise clew.InvalidRequestError("An iterative job starts its own processes: leave out command and tasks.")
     job.require_valid()
     shipped = (Path(file).expanduser().absolute() for file in options.files)
-    classes = Classes.of(job, [path.parent for path in shipped if path.suffix == ".py" or path.is_dir()])
-    plan = Plan(
+    classes = JobClasses.of(job, [path.parent for path in shipped if path.suffix == ".py" or path.is_dir()])
+    spec = JobSpec(
         worker_classes=[name_of(kind) for kind in classes.worker],
         master_classes=[name_of(kind) for kind in classes.master],
         shares=job.shares(),
@@ -88,18 +88,18 @@ def prepared(job: Job, client: clew.Client, options: clew.Submission) -> Iterato
     )
     # The master computes while the workers wait for it, so it needs no core of its own.
     master = job.master_resource or clew.Resource(options.resource.memory_mb, vcores=0)
-    _require_room(client, master, options, len(plan.shares))
+    _require_capacity(client, master, options, len(spec.shares))
     with tempfile.TemporaryDirectory(prefix="clew-") as scratch:
         archive = Path(scratch, f"{FOLDER}.zip")
-        plan.pack(archive, sources(classes.worker + classes.master), job.ship_input)
+        spec.pack(archive, sources(classes.worker + classes.master), job.ship_input)
         yield replace(
             options,
-            command=plan.command("master"),
+            command=spec.command("master"),
             resource=master,
-            name=options.name or plan.master_classes[0],
+            name=options.name or spec.master_classes[0],
             env={**options.env, _INSIDE_VARIABLE: "1"},
             archives=[*options.archives, archive],
-            attempts=plan.attempts,
+            attempts=spec.attempts,
             application_type=APPLICATION_TYPE if options.application_type == "YARN" else options.application_type,
             gang=False,
             master=True,
@@ -107,8 +107,8 @@ def prepared(job: Job, client: clew.Client, options: clew.Submission) -> Iterato
         )
 
 
-def _require_room(client: clew.Client, master: clew.Resource, options: clew.Submission, workers: int) -> None:
-    """All the workers run at once, so a job that is too large for the idle cluster would hold its master for ever."""
+def _require_capacity(client: clew.Client, master: clew.Resource, options: clew.Submission, workers: int) -> None:
+    """Refuse a job that cannot fit on the idle cluster. Its workers must all run at once, so it would wait for ever."""
     worker = options.resource
     nodes = [node.capacity for node in client.get_node_reports("RUNNING") if set(options.labels) <= set(node.labels)]
     if not nodes or worker.memory_mb < 1:

@@ -1,4 +1,4 @@
-"""The program in a worker's container."""
+"""The program that runs in each worker's container: `python -m clew.iterative.worker`."""
 
 import os
 import socket
@@ -8,10 +8,10 @@ from contextlib import suppress
 from typing import Any
 
 import clew
-from clew.iterative.channel import GREETING_TIMEOUT, MAX_MESSAGE_BYTES, Channel
+from clew.iterative.channel import HANDSHAKE_TIMEOUT, MAX_MESSAGE_BYTES, Channel
 from clew.iterative.computables import WorkerComputable, WorkerContext
-from clew.iterative.plan import Plan, side_classes, work_dir
-from clew.iterative.sides import Order, WorkerSide, users_traceback
+from clew.iterative.job_spec import JobSpec, resolve_classes, work_dir
+from clew.iterative.runners import Broadcast, WorkerRunner, user_traceback
 from clew.iterative.splits import Share
 
 ID_VARIABLE = "CLEW_ITERATIVE_WORKER"
@@ -19,13 +19,13 @@ ADDRESS_VARIABLE = "CLEW_ITERATIVE_MASTER"
 SECRET_VARIABLE = "CLEW_ITERATIVE_SECRET"
 FAILURE_FILE = "failure.txt"
 
-_UNREACHABLE_AFTER = 60.0
-_SERVER_PATIENCE = 600.0
-_LONGEST_PAUSE = 1.0
+_CONNECT_TIMEOUT = 60.0
+_SERVER_TIMEOUT = 600.0
+_MAX_RETRY_DELAY = 1.0
 
 
-class Uplink:
-    """The connection to whichever master the job has now."""
+class MasterConnection:
+    """The connection to the job's current master. It reconnects if the master is replaced."""
 
     def __init__(self) -> None:
         self._secret = bytes.fromhex(os.environ.pop(SECRET_VARIABLE))
@@ -33,88 +33,88 @@ class Uplink:
         self._address: tuple[str, int] | None = host, int(port)
         self._connect()
 
-    def receive(self) -> Order:
+    def receive(self) -> Broadcast:
         while True:
             try:
                 data = self._channel.receive()
             except OSError:
-                self._link.close()
+                self._socket.close()
                 self._connect()
             else:
-                return Order.unpacked(data)
+                return Broadcast.unpacked(data)
 
     def send(self, reply: bytes) -> None:
-        """If the master has gone, the reply is dropped, and the next `receive` has what its successor wants."""
+        """If the master has gone, the reply is dropped. The next `receive` gets the new master's broadcast."""
         if len(reply) > MAX_MESSAGE_BYTES:
             raise clew.InvalidRequestError(f"The result is {len(reply):,} bytes, and the limit is 1 GiB. Send less.")
         with suppress(OSError):
             self._channel.send(reply)
 
-    def wait_to_be_dismissed(self) -> None:
+    def wait_for_close(self) -> None:
         """The master closes the connection once it knows that this worker's exit is no failure."""
         with suppress(OSError):
             self._channel.receive()
 
     def _connect(self) -> None:
-        pause, since = 0.02, time.monotonic()
+        delay, since = 0.02, time.monotonic()
         while True:
             if self._address:
                 try:
-                    return self._greet(self._address)
+                    return self._handshake(self._address)
                 except OSError as error:
-                    if time.monotonic() - since > _UNREACHABLE_AFTER:
+                    if time.monotonic() - since > _CONNECT_TIMEOUT:
                         raise clew.UnavailableError(
                             f"It cannot reach the master at {self._address[0]}, port {self._address[1]} ({error}). "
                             "Nodes must be able to connect to each other at the addresses that they --advertise."
                         ) from None
-            time.sleep(pause)
-            pause = min(pause * 1.5, _LONGEST_PAUSE)
+            time.sleep(delay)
+            delay = min(delay * 1.5, _MAX_RETRY_DELAY)
             asked = time.monotonic()
             address = _registered_address()
-            # While the server is away, nobody can tell that the master has died, so that time does not count.
+            # While the server is down, the worker cannot learn of a new master, so that time does not count.
             since = since + time.monotonic() - asked if address == self._address else time.monotonic()
             self._address = address
 
-    def _greet(self, address: tuple[str, int]) -> None:
-        self._link = socket.create_connection(address, GREETING_TIMEOUT)
+    def _handshake(self, address: tuple[str, int]) -> None:
+        self._socket = socket.create_connection(address, HANDSHAKE_TIMEOUT)
         try:
-            self._channel = Channel(self._link, self._secret, as_master=False)
+            self._channel = Channel(self._socket, self._secret, as_master=False)
             self._channel.send(os.environ["CLEW_CONTAINER_ID"].encode())
             self._channel.receive()
         except OSError:
-            self._link.close()
+            self._socket.close()
             raise
-        self._link.settimeout(None)
+        self._socket.settimeout(None)
 
 
 def _registered_address() -> tuple[str, int] | None:
-    """The client is imported only now, as most workers never need it."""
-    with clew.Client(patience=_SERVER_PATIENCE) as client:
+    """The current master's address, if it has registered. Only this imports the client, which few workers need."""
+    with clew.Client(patience=_SERVER_TIMEOUT) as client:
         report = client.get_application_report(os.environ["CLEW_APPLICATION_ID"])
     return (report.host, report.rpc_port) if report.state == "RUNNING" else None
 
 
 def main() -> None:
-    plan, number = Plan.unpack(), int(os.environ[ID_VARIABLE])
-    _require_input(plan.shares[number - 1])
+    spec, number = JobSpec.unpack(), int(os.environ[ID_VARIABLE])
+    _require_input(spec.shares[number - 1])
     context: WorkerContext[Any] = WorkerContext(
-        total_iterations=plan.iterations,
+        total_iterations=spec.iterations,
         app_id=os.environ["CLEW_APPLICATION_ID"],
         container_id=number,
-        workers=len(plan.shares),
-        props=plan.props,
-        splits=plan.shares[number - 1],
+        workers=len(spec.shares),
+        props=spec.props,
+        splits=spec.shares[number - 1],
     )
-    side = WorkerSide(side_classes(WorkerComputable, plan.worker_classes), context)
-    uplink = Uplink()
-    order = uplink.receive()
-    with side.application(order):
-        while not order.ending:
-            uplink.send(side.step(order))
-            order = uplink.receive()
-        side.obey(order)
-    uplink.send(b"")
-    uplink.wait_to_be_dismissed()
+    runner = WorkerRunner(resolve_classes(WorkerComputable, spec.worker_classes), context)
+    connection = MasterConnection()
+    broadcast = connection.receive()
+    with runner.application(broadcast):
+        while not broadcast.ending:
+            connection.send(runner.step(broadcast))
+            broadcast = connection.receive()
+        runner.update_context(broadcast)
+    connection.send(b"")
+    connection.wait_for_close()
 
 
 def _require_input(share: Share) -> None:
@@ -130,7 +130,7 @@ if __name__ == "__main__":
     try:
         main()
     except BaseException as error:
-        failure = users_traceback(error)
+        failure = user_traceback(error)
         (work_dir() / FAILURE_FILE).write_text(failure, "utf-8", "backslashreplace")
         print(failure, file=sys.stderr)
         sys.stdout.flush()

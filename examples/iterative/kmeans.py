@@ -28,7 +28,7 @@ class Clusters:
 
 
 @dataclass
-class Tally(Combinable):
+class ClusterSums(Combinable):
     sums: Array
     sizes: NDArray[np.intp]
     inertia: float
@@ -46,18 +46,18 @@ def centroids(context: Context[Clusters]) -> Array | None:
     return np.loadtxt(start.split(";"), delimiter=",", ndmin=2) if start else None
 
 
-class Worker(LoadingWorker[Clusters, Tally | Candidates]):
+class Worker(LoadingWorker[Clusters, ClusterSums | Candidates]):
     def load(self, context: WorkerContext[Clusters]) -> None:
         rows = (line.replace("|", ",") for line in context.lines())
         self.points = np.asarray_chkfinite(np.loadtxt(rows, delimiter=",", quotechar='"', comments=None, ndmin=2))
 
-    def compute(self, context: WorkerContext[Clusters]) -> Tally | Candidates:
+    def compute(self, context: WorkerContext[Clusters]) -> ClusterSums | Candidates:
         if (centres := centroids(context)) is None:
             return list(dict.fromkeys(map(tuple, self.points.tolist())))[: int(context.props.get("k", "2"))]
         distances = np.stack([((self.points - centre) ** 2).sum(axis=1) for centre in centres], axis=1)
         nearest, sums = distances.argmin(axis=1), np.zeros_like(centres)
         np.add.at(sums, nearest, self.points)
-        return Tally(sums, np.bincount(nearest, minlength=len(centres)), float(distances.min(axis=1).sum()))
+        return ClusterSums(sums, np.bincount(nearest, minlength=len(centres)), float(distances.min(axis=1).sum()))
 
 
 class Master(MasterComputable[Clusters, Any]):
@@ -68,10 +68,10 @@ class Master(MasterComputable[Clusters, Any]):
             if not 1 <= k <= len(points):
                 raise ValueError(f"k is {k}. Give a number from 1 to the number of distinct points.")
             return Clusters(np.array(points[:k]))
-        (tally,) = context.worker_results
-        sizes = tally.sizes[:, None]
+        (totals,) = context.worker_results
+        sizes = totals.sizes[:, None]
         # A cluster that has no points stays where it is.
-        new = np.where(sizes > 0, tally.sums / np.maximum(sizes, 1), old)
+        new = np.where(sizes > 0, totals.sums / np.maximum(sizes, 1), old)
         if np.array_equal(new, old):
             context.halt()
-        return Clusters(new, tally.sizes, tally.inertia)
+        return Clusters(new, totals.sizes, totals.inertia)

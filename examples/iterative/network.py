@@ -20,12 +20,12 @@ Array = NDArray[np.float64]
 
 @dataclass
 class Network:
-    """The velocity is in the result too, so a master that goes on from a checkpoint takes the very same steps."""
+    """The velocity is in the result too, so a master that resumes from a checkpoint takes the very same steps."""
 
     weights: Array
     velocity: Array
     loss: float = 0.0
-    """The mean log loss before the last update, when `correct` of the `rows` were classified rightly."""
+    """The mean log loss before the last update, when `correct` of the `rows` were classified correctly."""
     correct: int = 0
     rows: int = 0
 
@@ -73,8 +73,8 @@ class Worker(LoadingWorker[Network, Gradient]):
         hidden = np.tanh(self.inputs @ first.reshape(width, -1))
         scores = second[0] + hidden @ second[1:]
         errors = (1 + np.tanh(scores / 2)) / 2 - self.labels
-        blame = np.outer(errors, second[1:]) * (1 - hidden**2)
-        total = np.concatenate([(self.inputs.T @ blame).ravel(), [errors.sum()], errors @ hidden])
+        hidden_errors = np.outer(errors, second[1:]) * (1 - hidden**2)
+        total = np.concatenate([(self.inputs.T @ hidden_errors).ravel(), [errors.sum()], errors @ hidden])
         loss = (np.logaddexp(0, scores) - self.labels * scores).sum()
         return Gradient(total, float(loss), int(((scores > 0) == self.labels).sum()), len(scores))
 

@@ -46,17 +46,17 @@ class Linear(LoadingWorker[Model, Gradient]):
     def compute(self, context: WorkerContext[Model]) -> Gradient:
         model = context.last_master_result
         scores = self.features @ (model.weights if model else np.zeros(self.features.shape[1]))
-        errors, losses = self.judge(scores)
+        errors, losses = self.errors_and_losses(scores)
         return Gradient(errors @ self.features, float(losses.sum()), len(scores))
 
-    def judge(self, scores: Array) -> tuple[Array, Array]:
+    def errors_and_losses(self, scores: Array) -> tuple[Array, Array]:
         """Each row's error, and its loss."""
         errors = scores - self.targets
         return errors, errors**2 / 2
 
 
 class Logistic(Linear):
-    def judge(self, scores: Array) -> tuple[Array, Array]:
+    def errors_and_losses(self, scores: Array) -> tuple[Array, Array]:
         # The sigmoid and the log loss, in forms that cannot overflow.
         return (1 + np.tanh(scores / 2)) / 2 - self.targets, np.logaddexp(0, scores) - self.targets * scores
 

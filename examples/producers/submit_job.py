@@ -3,7 +3,7 @@
     export CLEW_TOKEN=$(clew token create --user alice)
     python submit_job.py kafka://127.0.0.1:9092/clew CLUSTER_ID -- echo hello
 
-`clew status --json` gives the cluster's id. With no CLEW_TOKEN the request is plain, as `--auth simple` takes it.
+`clew status --json` gives the cluster's id. With no CLEW_TOKEN it sends plain text, which needs `--auth simple`.
 It needs kafka-python, fastavro, cryptography and the schemas, which `clew schemas DIR` writes out.
 """
 

@@ -1,4 +1,4 @@
-"""Classes for the jobs that the tests ship to real clusters. Properties steer them."""
+"""JobClasses for the jobs that the tests ship to real clusters. The job's properties control them."""
 
 import os
 import time
@@ -8,7 +8,7 @@ from clew.iterative import Interceptor, MasterComputable, WorkerComputable
 
 
 class Gate(Interceptor):
-    """With `gate.ID=3,5`, holds that container at those iterations until a test lets it go, having left its pid."""
+    """With `gate.ID=3,5`, writes that container's pid at those iterations, and blocks until the test opens the gate."""
 
     def pre_iteration(self, context):
         if str(context.current_iteration) in context.props.get(f"gate.{context.container_id}", "").split(","):
@@ -19,7 +19,7 @@ class Gate(Interceptor):
                 time.sleep(0.01)
 
 
-class Farewell(Interceptor):
+class PrintResult(Interceptor):
     def post_application(self, context):
         print(f"{context.container_id} ends with {context.last_master_result}")
 
@@ -30,13 +30,13 @@ class Raise(Interceptor):
             raise ZeroDivisionError("on purpose")
 
 
-class Where(WorkerComputable):
+class ReportContainer(WorkerComputable):
     def compute(self, context):
         time.sleep(float(context.props.get(f"sleep.{context.container_id}", 0)))
         return os.environ["CLEW_CONTAINER_ID"]
 
 
-class Surroundings(WorkerComputable):
+class ReportEnvironment(WorkerComputable):
     def compute(self, context):
         return (
             os.environ["COLOUR"],

@@ -10,7 +10,7 @@ def round_of(barrier, number, replies):
     """Replies are (worker, round, bytes), and are made in the order given once the order is out."""
     with ThreadPoolExecutor() as pool:
         gathered = pool.submit(lambda: list(barrier.gather(b"order")))
-        barrier.next_order(number - 1)
+        barrier.next_broadcast(number - 1)
         for reply in replies:
             barrier.reply(*reply)
         return gathered.result()
@@ -28,14 +28,14 @@ def test_a_partial_barrier_leaves_stragglers_behind_but_not_while_they_load():
     assert len(round_of(barrier, 1, [(worker, 1, b"") for worker in (4, 3, 2, 1)])) == 4
     assert round_of(barrier, 2, [(4, 2, b"d"), (2, 2, b"b")]) == [(2, b"b"), (4, b"d")]
     assert round_of(barrier, 3, [(1, 2, b"late"), (2, 3, b"b"), (3, 3, b"c")]) == [(2, b"b"), (3, b"c")]
-    assert barrier.next_order(1) == (3, b"order")
+    assert barrier.next_broadcast(1) == (3, b"order")
 
 
 def test_an_abort_ends_the_wait():
     barrier = Barrier(1, Stragglers())
     with ThreadPoolExecutor() as pool:
         gathered = pool.submit(lambda: list(barrier.gather(b"")))
-        barrier.next_order(0)
+        barrier.next_broadcast(0)
 
         barrier.abort(KeyError("stop"))
 

@@ -111,7 +111,7 @@ def test_an_example_is_right_to_the_bit_when_a_worker_the_master_and_the_server_
 
     outcome, said = finish(command)
     check(name, outcome["result"])
-    assert "Going on from the checkpoint after iteration 2." in said
+    assert "Resuming from the checkpoint after iteration 2." in said
     containers = client.get_containers(app)
     workers = [each for each in containers if each.purpose == "WORKER"]
     assert sorted(each.exit_status for each in workers) == [0] * len(list(data.iterdir())) + [137]
@@ -188,7 +188,7 @@ def test_a_job_outlives_the_loss_of_its_masters_node_while_the_old_processes_run
 
         outcome, said = finish(command)
         assert outcome["result"] == 15345
-        assert "Going on from the checkpoint after iteration 5." in said
+        assert "Resuming from the checkpoint after iteration 5." in said
         eventually(lambda: not old_master.is_running())
 
 

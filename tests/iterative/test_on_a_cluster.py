@@ -40,12 +40,14 @@ def gates(tmp_path):
 
 
 def where(**fields):
-    return Job(**{"worker": f"{JOBS}:Where", "master": f"{JOBS}:History", "workers": 2, "iterations": 3} | fields)
+    return Job(
+        **{"worker": f"{JOBS}:ReportContainer", "master": f"{JOBS}:History", "workers": 2, "iterations": 3} | fields
+    )
 
 
 def test_every_process_sees_the_result_at_the_end_and_exits_cleanly(client, tmp_path):
     (tmp_path / "a").write_text("1\n2\n3\n2\n3\n4\n")
-    hooks = {"worker_interceptors": [f"{JOBS}:Farewell"], "master_interceptors": [f"{JOBS}:Farewell"]}
+    hooks = {"worker_interceptors": [f"{JOBS}:PrintResult"], "master_interceptors": [f"{JOBS}:PrintResult"]}
 
     outcome = run(
         Job(
@@ -64,7 +66,9 @@ def test_every_process_sees_the_result_at_the_end_and_exits_cleanly(client, tmp_
 @pytest.mark.parametrize("shipped", [True, False])
 def test_workers_get_the_submissions_files_and_variables_and_the_input(client, tmp_path, shipped):
     (note := tmp_path / "note.txt").write_text("hello")
-    job = Job(worker=f"{JOBS}:Surroundings", master=f"{JOBS}:History", input=note, iterations=1, ship_input=shipped)
+    job = Job(
+        worker=f"{JOBS}:ReportEnvironment", master=f"{JOBS}:History", input=note, iterations=1, ship_input=shipped
+    )
 
     outcome = run(job, client, Submission(env={"COLOUR": "red"}, files=[note]))
 

@@ -1,5 +1,9 @@
-"""The process that stays with one container, so that its output, limit and exit status outlive the agent.
+"""The supervisor: one small process for each container, which lets the container outlive the agent.
 
-Supervisors load this package on its own, without `clew`, to stay small. Its modules import only each other
-(relatively), the standard library, msgspec and psutil.
+It starts the command, enforces its limits, captures its output and records its exit status. Start with `messages.py`,
+the protocol between agent and supervisor, and then read `supervisor.py`.
+
+Supervisors load this package without `clew`, to stay small. Its modules therefore import only each other (relatively),
+the standard library, msgspec and psutil. They do so at the top of the file and never lazily, because Clew may be
+upgraded while a supervisor runs.
 """

@@ -1,6 +1,6 @@
-"""One control group, under either version of Linux's interface.
+"""One Linux control group, under cgroup v1 or v2.
 
-Each method needs its controller to be enabled in the group, and raises OSError otherwise.
+Each method raises OSError unless its controller is enabled in the group.
 """
 
 import errno

@@ -1,4 +1,4 @@
-"""Compressed tar files that Python cannot read. As in GNU tar, a program on the node decompresses them."""
+"""Decompress tar files in formats that Python cannot read. As in GNU tar, an external program does it."""
 
 import os
 import shutil
@@ -19,13 +19,13 @@ _PROGRAMS = {
 
 
 def decompressor(start: bytes) -> str | None:
-    """The program for a file that begins with these bytes, if it needs one."""
+    """The program needed to decompress a file that starts with these bytes, or None."""
     return next((program for magic, program in _PROGRAMS.items() if start.startswith(magic)), None)
 
 
 @contextmanager
 def decompressed(blob: IO[bytes], program: str) -> Iterator[IO[bytes]]:
-    """Read the stream to its end, or the program cannot check its checksum."""
+    """Yield the decompressed stream. Read it to its end, or the program cannot verify the checksum."""
     path = shutil.which(program, path=_PATH)
     if path is None:
         raise ValueError(

@@ -1,27 +1,27 @@
-"""All the cgroups of one container: one under version 2, and one for each hierarchy under version 1.
+"""All the cgroups of one container: one under cgroup v2, and one for each hierarchy under v1.
 
-Any controller may be missing from the start, or be taken away later by whoever manages the parent group. It is then
-dropped, the container runs on, and methods that needed it give None so that the supervisor can measure for itself.
+A controller may be missing from the start, or be disabled later by whoever manages the parent cgroup. It is then
+dropped and the container keeps running. Methods that needed it return None, and the supervisor measures for itself.
 """
 
 from collections.abc import Callable
 from typing import TypeVar
 
 from .cgroup import Cgroup
-from .messages import CgroupPlan
+from .messages import CgroupSpec
 
 _MIN_CPUS = 0.1
-"""What a container of no vcores counts as. With nothing at all it could not even exit."""
+"""The CPU share of a container with 0 vcores. With no CPU at all it could not even exit."""
 _T = TypeVar("_T")
 
 
 class ContainerCgroups:
-    def __init__(self, plan: CgroupPlan, on_drop: Callable[[str, OSError], None] = lambda *_: None) -> None:
-        self._plan = plan
+    def __init__(self, spec: CgroupSpec, on_drop: Callable[[str, OSError], None] = lambda *_: None) -> None:
+        self._spec = spec
         self._on_drop = on_drop
-        self._groups = {path: Cgroup.at(path) for path in plan.paths.values()}
-        self.controllers = {controller: self._groups[path] for controller, path in plan.paths.items()}
-        """Those that still work."""
+        self._groups = {path: Cgroup.at(path) for path in spec.paths.values()}
+        self.controllers = {controller: self._groups[path] for controller, path in spec.paths.items()}
+        """The controllers that still work, and the cgroup of each."""
         self._refused_forks: int | None = None
 
     def create(self, memory_bytes: int, vcores: int) -> None:
@@ -30,7 +30,7 @@ class ContainerCgroups:
         self._use("memory", lambda group: group.forbid_swap())
         self.resize_memory(memory_bytes)
         self.resize_cpu(vcores)
-        self._use("pids", lambda group: group.set_process_limit(self._plan.max_processes))
+        self._use("pids", lambda group: group.set_process_limit(self._spec.max_processes))
         self.cpu_ms()
 
     def join(self) -> None:
@@ -51,7 +51,7 @@ class ContainerCgroups:
     def resize_cpu(self, vcores: int) -> None:
         cpus = max(vcores, _MIN_CPUS)
         self._use("cpu", lambda group: group.set_cpu_weight(cpus))
-        if self._plan.cpu_quota:
+        if self._spec.cpu_quota:
             self._use("cpu", lambda group: group.set_cpu_quota(cpus))
 
     def memory_used(self) -> int | None:

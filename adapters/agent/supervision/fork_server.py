@@ -1,6 +1,9 @@
-"""A process that forks a supervisor for each container, so that none waits for Python to start.
+"""A process that forks a supervisor for each container, so that no launch waits for Python to start.
 
-It never reads a job, so no container's secrets are in the memory that the next one inherits.
+It never reads a launch spec itself, so a supervisor cannot inherit another container's secrets in its memory.
+
+A running agent starts it by the name `supervision.fork_server.serve`, and does so again if it dies. By then Clew may
+have been upgraded, so that name and the encoding of `LaunchSpec` must stay compatible with older agents.
 """
 
 import gc
@@ -12,14 +15,14 @@ from typing import NoReturn
 
 import msgspec
 
-from .messages import Job, Layout
+from .messages import ContainerPaths, LaunchSpec
 from .supervisor import Supervisor
 
-_jobs = msgspec.msgpack.Decoder(Job)
+_specs = msgspec.msgpack.Decoder(LaunchSpec)
 
 
 def serve() -> None:
-    """Standard input is a socket to the agent. Each message brings a job's socket, inbox and bell."""
+    """Standard input is a socket to the agent. Each message passes a socket with a spec, and the two FIFOs."""
     agent = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     # Containers must not inherit what `nohup` or a shell's `&` did to the agent.
@@ -36,16 +39,16 @@ def serve() -> None:
             os.close(descriptor)
 
 
-def _supervise(source: int, inbox: int, bell: int) -> NoReturn:
+def _supervise(source: int, request_fd: int, notify_fd: int) -> NoReturn:
     try:
         os.setsid()
         with open(source, "rb") as file:
-            job = _jobs.decode(file.read())
-        # Let go of the agent's stderr: whoever reads that waits for its last writer.
-        log = os.open(Layout(job.root).supervisor_log, os.O_WRONLY)
+            spec = _specs.decode(file.read())
+        # Close the agent's stderr, since whoever reads it waits until its last writer has closed it.
+        log = os.open(ContainerPaths(spec.root).supervisor_log, os.O_WRONLY)
         os.dup2(log, 2)
         os.close(log)
-        Supervisor(job, inbox, bell).run()
+        Supervisor(spec, request_fd, notify_fd).run()
     except BaseException:
         traceback.print_exc()
     finally:

@@ -16,15 +16,15 @@ _FEW_FAULTS = 32
 
 
 def memory_used(processes: Mapping[int, Stat | None]) -> int:
-    """Bytes that only swap could free. A page shared after a fork is divided among its sharers."""
-    # Each child is judged before its memory is read: it can leave its parent's address space, but never return.
+    """Anonymous and shared memory, in bytes. A page shared after a fork is divided among the processes."""
+    # Test for a vfork child before reading its memory: it can leave its parent's address space, but never return.
     return sum(_own_memory(pid) for pid, stat in processes.items() if not (stat and _is_vfork_child(pid, stat)))
 
 
 def _is_vfork_child(pid: int, stat: Stat) -> bool:
-    """The kcmp system call could tell exactly, but container runtimes forbid it.
+    """Guess whether a process shares its parent's address space. kcmp could tell, but container runtimes forbid it.
 
-    An ordinary fork can come to match its parent's sizes too, but only by faulting the same pages in for itself.
+    An ordinary fork can have the same sizes as its parent too, but only after many page faults of its own.
     """
     if stat.has_executed or stat.page_faults > _FEW_FAULTS:
         return False

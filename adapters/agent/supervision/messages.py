@@ -1,11 +1,15 @@
-"""What an agent and a supervisor tell each other, and the files through which they do it."""
+"""The protocol between an agent and a supervisor: its messages, and the files that carry them.
+
+A supervisor outlives the agent that started it, so the two may be of different releases. File names, tags and encoded
+field names must therefore never change, and a new field needs a default.
+"""
 
 import errno
 import os
 import zlib
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
 COULD_NOT_START = 125
 NOT_EXECUTABLE = 126
@@ -13,30 +17,31 @@ NOT_FOUND = 127
 DISK_ERRORS = frozenset({errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO})
 
 _MAX_DIAGNOSTICS = 3000
-_PROGRESS_BYTES = 4096
+_STATE_FILE_BYTES = 4096
 
 
-class Layout:
-    """A container's directory. The container owns `work`, and can replace nothing else."""
+class ContainerPaths:
+    """The paths in a container's directory. The container owns `work`, and can replace nothing else."""
 
     def __init__(self, root: str) -> None:
         self.root = root
         self.work = f"{root}/work"
         self.status = f"{root}/status.json"
         self.record = f"{root}/launch.json"
-        self.progress = f"{root}/progress"
+        self.state = f"{root}/progress"
         self.supervisor_log = f"{root}/supervisor.log"
-        # Two named pipes, so that a later agent can find them. The supervisor reads lines of JSON from `inbox`,
-        # and writes a byte to `bell` when there is news. The end of `bell` is its death: no process id is involved.
-        self.inbox = f"{root}/inbox"
-        self.bell = f"{root}/bell"
+        # These are FIFOs, so that a restarted agent can reopen them. The supervisor reads lines of JSON from the first.
+        # It writes a byte to the second when its state changes, and end of file there means that it has exited, with no
+        # need to trust a process id.
+        self.request_fifo = f"{root}/inbox"
+        self.notify_fifo = f"{root}/bell"
 
     def output(self, stream: str) -> str:
         return f"{self.root}/{stream}"
 
 
-class Directive(Struct, frozen=True, kw_only=True, tag=True):
-    """All that the agent wants of a container. Repeating it does no harm."""
+class DesiredState(Struct, frozen=True, kw_only=True, tag="Directive"):
+    """The size, preemption notice and stop request that the leader has ordered. Sending it twice does no harm."""
 
     resource: dict[str, int]
     version: int
@@ -46,7 +51,7 @@ class Directive(Struct, frozen=True, kw_only=True, tag=True):
 
 
 class Abort(Struct, frozen=True, tag=True):
-    """Stop the container for a reason of the node's own."""
+    """Stop the container without an order from the leader."""
 
     reason: str
     grace_ms: int
@@ -54,18 +59,18 @@ class Abort(Struct, frozen=True, tag=True):
     """The name of the `ExitStatus` to end with. A supervisor that 0.1.0 started always ends with ABORTED."""
 
 
-class Watch(Struct, frozen=True, tag=True):
-    """Ring once when a stream is longer than `offset`."""
+class WatchOutput(Struct, frozen=True, tag="Watch"):
+    """Notify the agent once, when the stream is longer than `offset`."""
 
     stream: str
     offset: int
 
 
-Request = Directive | Abort | Watch
+SupervisorRequest = DesiredState | Abort | WatchOutput
 
 
-class Shipment(Struct, frozen=True):
-    """A cached blob, and what to make of it in the working directory."""
+class CachedFile(Struct, frozen=True):
+    """A shipped file in the node's cache, and how to put it in the working directory."""
 
     blob: str
     name: str
@@ -73,7 +78,7 @@ class Shipment(Struct, frozen=True):
     executable: bool
 
 
-class CgroupPlan(Struct, frozen=True, kw_only=True):
+class CgroupSpec(Struct, frozen=True, kw_only=True):
     """Where a container's cgroups go, and what they enforce besides its size."""
 
     paths: dict[str, str] = {}
@@ -84,7 +89,7 @@ class CgroupPlan(Struct, frozen=True, kw_only=True):
     max_processes: int = 0
 
 
-class Job(Struct, frozen=True, kw_only=True):
+class LaunchSpec(Struct, frozen=True, kw_only=True):
     """How to start a container. It holds secrets, so it travels by socket and is never stored."""
 
     root: str
@@ -95,66 +100,67 @@ class Job(Struct, frozen=True, kw_only=True):
     """The agent's own variables, which the account's and `env` override."""
     env: dict[str, str]
     chdir: str | None
-    shipments: tuple[Shipment, ...]
+    files: tuple[CachedFile, ...] = field(name="shipments")
     mark: str
-    cgroups: CgroupPlan
+    cgroups: CgroupSpec = CgroupSpec()
+    """An agent of 0.1.0 does not send this. Its containers' memory is then enforced by watching processes."""
     max_output_bytes: int
-    directive: Directive
+    desired: DesiredState = field(name="directive")
 
 
-class Ending(Struct, frozen=True):
-    """Why a container is over. `status` is an exit code, or the name of an `ExitStatus`."""
+class ExitInfo(Struct, frozen=True):
+    """Why a container ended. `status` is an exit code, or the name of an `ExitStatus`."""
 
     status: int | str
     diagnostics: str = ""
     node_fault: bool = False
-    """The container did not start because of how this node is set up, and nothing that was submitted is the cause."""
+    """The container could not start because of this node's setup, and not because of the submission."""
 
 
-class Progress(Struct, kw_only=True):
-    """What a supervisor knows of its container."""
+class SupervisorState(Struct, kw_only=True):
+    """What a supervisor knows about its container. The agent reads it from the state file."""
 
     started: bool = False
     pid: int | None = None
-    born: float = 0.0
-    """When process `pid` began, which tells it from a later one with the same id."""
+    create_time: float = field(default=0.0, name="born")
+    """When process `pid` was created, which tells it from a later process with the same id."""
     version: int = 0
     refused_version: int | None = None
     memory_mb: int = 0
     peak_memory_mb: int = 0
-    ending: Ending | None = None
+    exit: ExitInfo | None = field(default=None, name="ending")
     cpu_ms: int | None = None
     """The CPU time of all the container's processes so far. A supervisor that 0.1.0 started does not measure it."""
 
 
-def ending(status: int | str, diagnostics: str, node_fault: bool = False) -> Ending:
-    """An ending whose text is valid UTF-8 and fits in the progress file."""
+def exit_info(status: int | str, diagnostics: str, node_fault: bool = False) -> ExitInfo:
+    """An `ExitInfo` whose text is valid UTF-8 and fits in the state file."""
     text = diagnostics.encode(errors="replace")
     if len(text) > _MAX_DIAGNOSTICS:
         half = _MAX_DIAGNOSTICS // 2
         text = text[:half] + b" [... cut ...] " + text[-half:]
-    return Ending(status, text.decode(errors="ignore"), node_fault)
+    return ExitInfo(status, text.decode(errors="ignore"), node_fault)
 
 
-def write_progress(layout: Layout, progress: Progress) -> None:
+def write_state(paths: ContainerPaths, state: SupervisorState) -> None:
     """Overwrite one block in place, so that an exit status can be kept on a disk that has since filled up."""
-    body = msgspec.msgpack.encode(progress)
+    body = msgspec.msgpack.encode(state)
     block = zlib.crc32(body).to_bytes(4) + len(body).to_bytes(4) + body
-    file = os.open(layout.progress, os.O_WRONLY | os.O_CREAT, 0o600)
+    file = os.open(paths.state, os.O_WRONLY | os.O_CREAT, 0o600)
     try:
-        os.write(file, block.ljust(_PROGRESS_BYTES, b"\0"))
+        os.write(file, block.ljust(_STATE_FILE_BYTES, b"\0"))
     finally:
         os.close(file)
 
 
-def read_progress(layout: Layout) -> Progress | None:
+def read_state(paths: ContainerPaths) -> SupervisorState | None:
     """None if the file is missing or half written."""
     try:
-        with open(layout.progress, "rb") as file:
+        with open(paths.state, "rb") as file:
             block = file.read()
     except OSError:
         return None
     body = block[8 : 8 + int.from_bytes(block[4:8])]
     if not body or zlib.crc32(body) != int.from_bytes(block[:4]):
         return None
-    return msgspec.msgpack.decode(body, type=Progress)
+    return msgspec.msgpack.decode(body, type=SupervisorState)

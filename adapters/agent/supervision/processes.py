@@ -30,13 +30,13 @@ class Stat(NamedTuple):
     ignores_children: bool
 
 
-def find_family(mark: str, known: Iterable[psutil.Process]) -> list[psutil.Process]:
-    """A container's live processes, when they cannot be found as the descendants of a supervisor.
+def find_container_processes(mark: str, known: Iterable[psutil.Process]) -> list[psutil.Process]:
+    """Find a container's live processes, when they cannot be found as a supervisor's descendants.
 
-    They are those `known`, those that carry the mark in their environment, and whatever descends from one or shares
-    its session. A container begins in a session of its own, so none of its sessions holds an outsider.
+    They are the `known` processes, those with the mark in their environment, and any that descend from one of these or
+    share its session. A container starts in a new session, so its sessions hold no other processes.
     """
-    family = {process.pid for process in known if process.is_running()}
+    found = {process.pid for process in known if process.is_running()}
     live: dict[int, psutil.Process] = {}
     sessions: dict[int, int] = {}
     in_session: defaultdict[int, list[int]] = defaultdict(list)
@@ -51,21 +51,21 @@ def find_family(mark: str, known: Iterable[psutil.Process]) -> list[psutil.Proce
             children[process.ppid()].append(pid)
             live[pid] = process
             if process.environ().get(MARK_VARIABLE) == mark:
-                family.add(pid)
-    unvisited = list(family & live.keys())
+                found.add(pid)
+    unvisited = list(found & live.keys())
     while unvisited:
         pid = unvisited.pop()
-        relatives = {*children[pid], *in_session.pop(sessions[pid], ())} - family
-        family |= relatives
-        unvisited += relatives
-    return [process for pid, process in live.items() if pid in family]
+        related = {*children[pid], *in_session.pop(sessions[pid], ())} - found
+        found |= related
+        unvisited += related
+    return [process for pid, process in live.items() if pid in found]
 
 
 def descendants(pid: int) -> list[int]:
-    """Costs as much as the tree, where psutil reads every process of the machine. Needs `LISTS_CHILDREN`.
+    """List a process's descendants, parents first. Needs `LISTS_CHILDREN`.
 
-    Parents come before their children. It can miss a process while another exits, so it is for measuring and not for
-    signalling.
+    This reads only the process tree, where psutil reads every process on the machine. It can miss a process while
+    another exits, so use it for measuring and not for signalling.
     """
     found, unvisited = dict[int, None](), [pid]
     while unvisited:

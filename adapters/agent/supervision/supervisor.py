@@ -1,4 +1,4 @@
-"""The life of one container, from its start until its last process is gone."""
+"""`Supervisor` runs one container, from its start until its last process has exited."""
 
 import ctypes
 import math
@@ -14,14 +14,25 @@ from contextlib import suppress
 import msgspec
 import psutil
 
-from .capture import Capture
 from .cgroup import Cgroup
 from .container_cgroups import ContainerCgroups
+from .container_exec import EXECUTING, exec_container, other_account, start_failure
 from .cpu_time import CpuMeter
 from .memory import memory_used
-from .messages import Abort, Directive, Ending, Job, Layout, Progress, Request, Watch, ending, write_progress
-from .processes import LISTS_CHILDREN, descendants, find_family, read_stat, send_signal
-from .starting import EXECUTING, become_container, failure, other_account
+from .messages import (
+    Abort,
+    ContainerPaths,
+    DesiredState,
+    ExitInfo,
+    LaunchSpec,
+    SupervisorRequest,
+    SupervisorState,
+    WatchOutput,
+    exit_info,
+    write_state,
+)
+from .output_capture import OutputCapture
+from .processes import LISTS_CHILDREN, descendants, find_container_processes, read_stat, send_signal
 
 LEFTOVER_GRACE_MS = 2000
 _SHUTDOWN_GRACE_MS = 25_000
@@ -34,30 +45,30 @@ _SAMPLING_SHARE = 0.02
 _RECHECK_SECONDS = 0.05
 _PR_SET_CHILD_SUBREAPER = 36
 _prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
-_requests = msgspec.json.Decoder(Request)
+_requests = msgspec.json.Decoder(SupervisorRequest)
 
 
 class Supervisor:
-    def __init__(self, job: Job, inbox: int, bell: int) -> None:
-        self._job = job
-        self._layout = Layout(job.root)
-        self._inbox = inbox
-        self._bell = bell
-        self._unread = b""
-        self._progress = Progress(version=job.directive.version, cpu_ms=0)
+    def __init__(self, spec: LaunchSpec, request_fd: int, notify_fd: int) -> None:
+        self._spec = spec
+        self._paths = ContainerPaths(spec.root)
+        self._request_fd = request_fd
+        self._notify_fd = notify_fd
+        self._partial_request = b""
+        self._state = SupervisorState(version=spec.desired.version, cpu_ms=0)
         self._cpu = CpuMeter()
-        self._resource = job.directive.resource
-        self._preempt_at = job.directive.preempt_at
+        self._resource = spec.desired.resource
+        self._preempt_at = spec.desired.preempt_at
         self._account: pwd.struct_passwd | None = None
-        self._cgroups = ContainerCgroups(job.cgroups, _log_dropped_controller)
-        self._captures: dict[str, Capture] = {}
+        self._cgroups = ContainerCgroups(spec.cgroups, _log_dropped_controller)
+        self._captures: dict[str, OutputCapture] = {}
         self._watches: dict[str, int] = {}
-        self._outcome: int | None = None
-        self._outcome_text = b""
-        self._family: list[psutil.Process] = []
+        self._exec_pipe: int | None = None
+        self._exec_result = b""
+        self._known_processes: list[psutil.Process] = []
         self._exit_code: int | None = None
-        self._verdict: Ending | None = None
-        """An ending that takes the place of the exit code."""
+        self._exit_override: ExitInfo | None = None
+        """The exit to report instead of the command's exit code, such as a kill for memory."""
         self._kill_at = math.inf
         self._sample_at = time.monotonic() + _RECHECK_SECONDS
         self._was_over = False
@@ -74,59 +85,59 @@ class Supervisor:
             self._prepare()
             self._fork()
         except Exception as error:
-            self._verdict = failure(error, "prepare the container", node_fault=True)
+            self._exit_override = start_failure(error, "prepare the container", node_fault=True)
         else:
             # Not before the fork, or the child could catch a TERM that should stop it.
             signal.signal(signal.SIGTERM, self._on_term)
-            self._attend(child_exits)
-        self._progress.memory_mb = 0
-        self._progress.ending = self._ending()
+            self._monitor(child_exits)
+        self._state.memory_mb = 0
+        self._state.exit = self._exit_info()
         self._cgroups.remove()
         self._publish()
 
     def _prepare(self) -> None:
         # The directory is the record that this container was launched. It must survive a power cut.
-        containers = os.open(os.path.dirname(self._layout.root), os.O_RDONLY)
+        containers = os.open(os.path.dirname(self._paths.root), os.O_RDONLY)
         os.fsync(containers)
         os.close(containers)
-        self._account = other_account(self._job.user)
-        os.mkdir(self._layout.work, 0o700)
-        self._hand_over(self._layout.work)
+        self._account = other_account(self._spec.user)
+        os.mkdir(self._paths.work, 0o700)
+        self._chown(self._paths.work)
         for stream in ("stdout", "stderr"):
-            self._captures[stream] = Capture(self._layout.output(stream), self._job.max_output_bytes)
+            self._captures[stream] = OutputCapture(self._paths.output(stream), self._spec.max_output_bytes)
             # Opening /dev/stdout checks the owner of the pipe.
             with suppress(OSError):
-                self._hand_over(self._captures[stream].sink)
+                self._chown(self._captures[stream].sink)
         self._write_status()
         try:
-            for path in self._job.cgroups.supervisors:
+            for path in self._spec.cgroups.supervisors:
                 Cgroup.at(path).join()
         except OSError as error:
             print(f"The supervisor stays in the agent's cgroup: {error}", file=sys.stderr)
         self._cgroups.create(self._limit_mb * _MIB, self._resource.get("vcores", 0))
 
     def _fork(self) -> None:
-        self._outcome, outcome = os.pipe()
+        self._exec_pipe, exec_pipe = os.pipe()
         pid = os.fork()
         if pid == 0:
             signal.set_wakeup_fd(-1)
-            os.close(self._inbox)
-            os.close(self._bell)
+            os.close(self._request_fd)
+            os.close(self._notify_fd)
             os.dup2(self._captures["stdout"].sink, 1)
             os.dup2(self._captures["stderr"].sink, 2)
-            become_container(self._job, self._account, self._cgroups, outcome)
-        for descriptor in (outcome, *(capture.sink for capture in self._captures.values())):
+            exec_container(self._spec, self._account, self._cgroups, exec_pipe)
+        for descriptor in (exec_pipe, *(capture.sink for capture in self._captures.values())):
             os.close(descriptor)
-        self._family = [psutil.Process(pid)]
-        self._progress.pid, self._progress.born = pid, self._family[0].create_time()
+        self._known_processes = [psutil.Process(pid)]
+        self._state.pid, self._state.create_time = pid, self._known_processes[0].create_time()
 
-    def _attend(self, child_exits: int) -> None:
-        while self._reap() or self._outcome is not None:
+    def _monitor(self, child_exits: int) -> None:
+        while self._reap() or self._exec_pipe is not None:
             if self._terminated:
                 self._stop(_SHUTDOWN_GRACE_MS)
             now = time.monotonic()
             if now >= self._kill_at:
-                # Again and again, since a process may fork between being found and being killed.
+                # Repeat the kill, since a process may fork between being found and being killed.
                 send_signal(self._processes(), signal.SIGKILL)
                 # Not before the kill, or the command could exit on a failed fork with a status of its own.
                 self._cgroups.forbid_forks()
@@ -135,24 +146,24 @@ class Supervisor:
                 self._sample()
                 self._check_directory()
             captures = [capture for capture in self._captures.values() if capture.open]
-            sources = [child_exits, self._inbox, *(capture.source for capture in captures)]
-            if self._outcome is not None:
-                sources.append(self._outcome)
+            sources = [child_exits, self._request_fd, *(capture.source for capture in captures)]
+            if self._exec_pipe is not None:
+                sources.append(self._exec_pipe)
             timeout = max(0.0, min(self._kill_at, self._sample_at) - time.monotonic())
             ready, _, _ = select.select(sources, [], [], timeout)
             if child_exits in ready:
                 os.read(child_exits, 4096)
-            if self._outcome in ready:
-                self._read_outcome(self._outcome)
+            if self._exec_pipe in ready:
+                self._read_exec_result(self._exec_pipe)
             for capture in captures:
                 if capture.source in ready:
                     capture.copy()
-            if self._inbox in ready:
+            if self._request_fd in ready:
                 self._read_requests()
             for stream, offset in list(self._watches.items()):
                 if self._captures[stream].size > offset:
                     del self._watches[stream]
-                    self._ring()
+                    self._notify()
         self._check_kernel_kill()
         self._note_cpu(max(self._cpu.milliseconds({}), self._cgroups.cpu_ms() or 0))
         for capture in self._captures.values():
@@ -165,28 +176,28 @@ class Supervisor:
                 "Stopped, because the container's supervisor received TERM. "
                 "The node is shutting down, or a process sent it, as `kill $PPID` does."
             )
-            self._verdict = self._verdict or Ending("ABORTED", reason)
+            self._exit_override = self._exit_override or ExitInfo("ABORTED", reason)
 
-    def _read_outcome(self, outcome: int) -> None:
-        if text := os.read(outcome, 4096):
-            self._outcome_text += text
+    def _read_exec_result(self, exec_pipe: int) -> None:
+        if text := os.read(exec_pipe, 4096):
+            self._exec_result += text
             return
-        os.close(outcome)
-        self._outcome = None
-        if self._outcome_text == EXECUTING:
-            self._progress.started = True
+        os.close(exec_pipe)
+        self._exec_pipe = None
+        if self._exec_result == EXECUTING:
+            self._state.started = True
             self._publish()
-        elif reason := self._outcome_text.removeprefix(EXECUTING):
-            self._verdict = msgspec.msgpack.decode(reason, type=Ending)
+        elif reason := self._exec_result.removeprefix(EXECUTING):
+            self._exit_override = msgspec.msgpack.decode(reason, type=ExitInfo)
 
     def _reap(self) -> bool:
-        """Collect what has exited. True while any process of the container remains."""
+        """Reap exited children. Returns True while any process of the container remains."""
         try:
             while (exited := os.wait4(-1, os.WNOHANG))[0]:
                 pid, status, usage = exited
                 self._note_peak(usage.ru_maxrss)
                 self._cpu.note_reaped(pid)
-                if pid == self._progress.pid and self._exit_code is None:
+                if pid == self._state.pid and self._exit_code is None:
                     self._exit_code = os.waitstatus_to_exitcode(status)
             remains = True
         except ChildProcessError:
@@ -199,9 +210,9 @@ class Supervisor:
         if self._subreaper:
             return psutil.Process().children(recursive=True)
         # Until the child has exec'd, it may still share this process's session.
-        if self._outcome is None:
-            self._family = find_family(self._job.mark, self._family)
-        return self._family
+        if self._exec_pipe is None:
+            self._known_processes = find_container_processes(self._spec.mark, self._known_processes)
+        return self._known_processes
 
     def _stop(self, grace_ms: int) -> None:
         if grace_ms and self._kill_at == math.inf:
@@ -211,45 +222,45 @@ class Supervisor:
         self._kill_at = min(self._kill_at, time.monotonic() + grace_ms / 1000)
 
     def _read_requests(self) -> None:
-        *lines, self._unread = (self._unread + os.read(self._inbox, 2**16)).split(b"\n")
+        *lines, self._partial_request = (self._partial_request + os.read(self._request_fd, 2**16)).split(b"\n")
         for line in lines:
             match _requests.decode(line):
-                case Watch(stream, offset):
+                case WatchOutput(stream, offset):
                     self._watches[stream] = min(offset, self._watches.get(stream, offset))
                 case Abort(reason, grace_ms, status):
                     if self._exit_code is None:
-                        self._verdict = self._verdict or ending(status, reason)
+                        self._exit_override = self._exit_override or exit_info(status, reason)
                     self._stop(grace_ms)
-                case Directive() as directive:
-                    self._follow(directive)
+                case DesiredState() as desired:
+                    self._apply(desired)
 
-    def _follow(self, directive: Directive) -> None:
-        before = (self._progress.version, self._preempt_at)
-        self._preempt_at = directive.preempt_at
-        refused = directive.version == self._progress.refused_version and not directive.force
-        if directive.version > self._progress.version and not refused:
-            self._resize(directive)
-        if (self._progress.version, self._preempt_at) != before:
+    def _apply(self, desired: DesiredState) -> None:
+        before = (self._state.version, self._preempt_at)
+        self._preempt_at = desired.preempt_at
+        refused = desired.version == self._state.refused_version and not desired.force
+        if desired.version > self._state.version and not refused:
+            self._resize(desired)
+        if (self._state.version, self._preempt_at) != before:
             try:
                 self._write_status()
             except OSError as error:
-                print(f"Could not rewrite {self._layout.status}: {error}", file=sys.stderr)
-        if directive.stop_grace_ms is not None:
-            self._stop(directive.stop_grace_ms)
+                print(f"Could not rewrite {self._paths.status}: {error}", file=sys.stderr)
+        if desired.stop_grace_ms is not None:
+            self._stop(desired.stop_grace_ms)
         self._publish()
 
-    def _resize(self, directive: Directive) -> None:
-        limit_mb = directive.resource["memory_mb"]
+    def _resize(self, desired: DesiredState) -> None:
+        limit_mb = desired.resource["memory_mb"]
         used_mb = self._measure()
         fits = limit_mb >= min(used_mb, self._limit_mb)
         if fits and limit_mb != self._limit_mb:
             fits = self._cgroups.resize_memory(limit_mb * _MIB)
-        if not fits and not directive.force:
-            self._progress.refused_version = directive.version
+        if not fits and not desired.force:
+            self._state.refused_version = desired.version
             return
-        self._resource = directive.resource
+        self._resource = desired.resource
         self._cgroups.resize_cpu(self._resource.get("vcores", 0))
-        self._progress.version, self._progress.refused_version = directive.version, None
+        self._state.version, self._state.refused_version = desired.version, None
         if not fits:
             # The kernel also counts its own memory for the container, such as pipes and page tables.
             used = f"{used_mb:,} MiB" if used_mb > limit_mb else "too much"
@@ -260,7 +271,7 @@ class Supervisor:
         return self._resource["memory_mb"]
 
     def _measure(self) -> int:
-        """Update the figures for CPU time and memory. Gives the memory in MiB."""
+        """Update the figures for CPU time and memory. Returns the memory in MiB."""
         cpu_ms, used = self._cgroups.cpu_ms(), self._cgroups.memory_used()
         if cpu_ms is None or used is None:
             if self._subreaper and LISTS_CHILDREN:
@@ -271,60 +282,60 @@ class Supervisor:
             cpu_ms = self._cpu.milliseconds(processes) if cpu_ms is None else cpu_ms
             used = memory_used(processes) if used is None else used
         self._note_cpu(cpu_ms)
-        self._progress.memory_mb = math.ceil(used / _MIB)
-        return self._progress.memory_mb
+        self._state.memory_mb = math.ceil(used / _MIB)
+        return self._state.memory_mb
 
     def _note_cpu(self, cpu_ms: int) -> None:
         # A sample can miss a process that is exiting, and the figure must never fall.
-        self._progress.cpu_ms = max(self._progress.cpu_ms or 0, cpu_ms)
+        self._state.cpu_ms = max(self._state.cpu_ms or 0, cpu_ms)
 
     def _sample(self) -> None:
-        began, before = time.process_time(), (self._progress.memory_mb, self._progress.cpu_ms)
+        began, before = time.process_time(), (self._state.memory_mb, self._state.cpu_ms)
         used_mb = self._measure()
         pause = max(_SAMPLE_SECONDS, (time.process_time() - began) / _SAMPLING_SHARE)
         watched = "memory" not in self._cgroups.controllers
-        over = watched and self._progress.started and used_mb > self._limit_mb
+        over = watched and self._state.started and used_mb > self._limit_mb
         if over and not self._was_over:
             # Shared pages can count twice if a process exits during the measurement, so look again.
             pause = _RECHECK_SECONDS
         else:
-            self._progress.peak_memory_mb = max(self._progress.peak_memory_mb, used_mb)
+            self._state.peak_memory_mb = max(self._state.peak_memory_mb, used_mb)
             if over:
                 self._kill_for_memory(f"used {used_mb:,} MiB, and its limit is {self._limit_mb:,} MiB")
         self._was_over = over
         self._check_kernel_kill()
         self._sample_at = time.monotonic() + pause
-        if (used_mb, self._progress.cpu_ms) != before:
+        if (used_mb, self._state.cpu_ms) != before:
             self._save()
 
     def _check_directory(self) -> None:
         """No agent can reach a container whose directory is gone, so nothing else would ever stop it."""
-        if os.fstat(self._inbox).st_nlink == 0 and not os.path.exists(self._layout.inbox):
+        if os.fstat(self._request_fd).st_nlink == 0 and not os.path.exists(self._paths.request_fifo):
             reason = "The container's directory was removed from the node while it ran."
-            self._verdict = self._verdict or Ending("ABORTED", reason)
+            self._exit_override = self._exit_override or ExitInfo("ABORTED", reason)
             self._stop(0)
 
     def _note_peak(self, maxrss: int) -> None:
-        """Count a process's high-water mark, which sampling can miss. It starts at the size of this process."""
+        """Count an exited process's peak RSS, which sampling can miss. A forked child starts at this process's size."""
         if maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 2:
-            # The mark includes mapped files, which the limit does not.
+            # Peak RSS includes mapped files, which the limit does not.
             peak_mb = min(maxrss * _MAXRSS_UNIT // _MIB, self._limit_mb)
-            self._progress.peak_memory_mb = max(self._progress.peak_memory_mb, peak_mb)
+            self._state.peak_memory_mb = max(self._state.peak_memory_mb, peak_mb)
 
     def _check_kernel_kill(self) -> None:
         if self._cgroups.killed_at_limit():
-            self._progress.peak_memory_mb = max(self._progress.peak_memory_mb, self._limit_mb)
+            self._state.peak_memory_mb = max(self._state.peak_memory_mb, self._limit_mb)
             self._kill_for_memory(f"needed more than its limit of {self._limit_mb:,} MiB")
 
     def _kill_for_memory(self, what: str) -> None:
         reason = f"Killed for its use of memory: the container {what}. Ask for more with --memory."
-        self._verdict = self._verdict or Ending("KILLED_EXCEEDED_PMEM", reason)
-        self._progress.peak_memory_mb = max(self._progress.peak_memory_mb, self._progress.memory_mb)
+        self._exit_override = self._exit_override or ExitInfo("KILLED_EXCEEDED_PMEM", reason)
+        self._state.peak_memory_mb = max(self._state.peak_memory_mb, self._state.memory_mb)
         self._stop(0)
 
-    def _ending(self) -> Ending:
-        if self._verdict:
-            return self._verdict
+    def _exit_info(self) -> ExitInfo:
+        if self._exit_override:
+            return self._exit_override
         assert self._exit_code is not None
         status, notes = self._exit_code, []
         if status < 0:
@@ -333,40 +344,40 @@ class Supervisor:
         if self._cgroups.refused_forks():
             notes.append(
                 "A process or thread could not be created, because the container or its node had too many. "
-                f"The agent's --max-processes is {self._job.cgroups.max_processes:,}."
+                f"The agent's --max-processes is {self._spec.cgroups.max_processes:,}."
             )
         for stream, capture in self._captures.items():
             if capture.write_error:
                 notes.append(f"Its {stream} is cut at {capture.size:,} bytes: {capture.write_error}.")
-        return Ending(status, " ".join(notes))
+        return ExitInfo(status, " ".join(notes))
 
-    def _hand_over(self, file: str | int) -> None:
+    def _chown(self, file: str | int) -> None:
         if self._account:
             os.chown(file, self._account.pw_uid, self._account.pw_gid)
 
     def _write_status(self) -> None:
-        status = {"resource": self._resource, "version": self._progress.version, "preempt_at": self._preempt_at}
-        draft = f"{self._layout.status}.new"
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+        status = {"resource": self._resource, "version": self._state.version, "preempt_at": self._preempt_at}
+        temporary = f"{self._paths.status}.new"
+        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
             file.write(msgspec.json.encode(status) + b"\n")
-            self._hand_over(file.fileno())
-        os.replace(draft, self._layout.status)
+            self._chown(file.fileno())
+        os.replace(temporary, self._paths.status)
 
     def _save(self) -> None:
         try:
-            write_progress(self._layout, self._progress)
+            write_state(self._paths, self._state)
         except OSError as error:
-            print(f"Could not write {self._layout.progress}: {error}", file=sys.stderr)
+            print(f"Could not write {self._paths.state}: {error}", file=sys.stderr)
 
     def _publish(self) -> None:
         self._save()
-        self._ring()
+        self._notify()
 
-    def _ring(self) -> None:
+    def _notify(self) -> None:
         # The pipe fills up only while no agent is listening.
         with suppress(BlockingIOError):
-            os.write(self._bell, b".")
+            os.write(self._notify_fd, b".")
 
 
 def _log_dropped_controller(controller: str, error: OSError) -> None:
-    print(f"Going on without the {controller} cgroup controller: {error}", file=sys.stderr)
+    print(f"Continuing without the {controller} cgroup controller: {error}", file=sys.stderr)

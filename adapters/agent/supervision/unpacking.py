@@ -11,10 +11,10 @@ import zipfile
 from collections.abc import Iterator
 from typing import IO, Self, cast
 
-from .beneath import steps
 from .compression import decompressed, decompressor
-from .destination import Attributes, Destination
-from .messages import Shipment
+from .entry_writer import Attributes, EntryWriter
+from .messages import CachedFile
+from .safe_paths import path_parts
 
 MAX_UNPACKED_BYTES = 8 * 2**30
 MAX_ENTRIES = 500_000
@@ -27,45 +27,45 @@ _NANOSECONDS = 10**9
 _GNU_MAGIC = b"ustar  \0"
 _GNU_DUMPDIR, _GNU_VOLUME_LABEL, _GNU_CONTINUED = b"D", b"V", b"M"
 _Extents = list[tuple[int, int]]
-"""The offset and length of each stretch of data in a sparse file."""
+"""The offset and length of each run of data in a sparse file."""
 
 _MADE_ON_WINDOWS = 0
 _UTF8_NAME = 0x800
 _UNIX_TIMES = 0x5455
 
 
-def deliver(shipment: Shipment, blob: IO[bytes], work: str) -> None:
-    """Nothing is written outside `work`, and an archive writes nothing outside its own directory."""
-    if not shipment.unpack:
-        Destination(work, []).file(shipment.name, blob, Attributes(0o777 if shipment.executable else 0o666))
+def localize(file: CachedFile, blob: IO[bytes], work: str) -> None:
+    """Copy or unpack a cached file into `work`. An archive cannot write outside its own directory."""
+    if not file.unpack:
+        EntryWriter(work, []).file(file.name, blob, Attributes(0o777 if file.executable else 0o666))
         return
-    destination = Destination(work, steps(shipment.name))
+    writer = EntryWriter(work, path_parts(file.name))
     program = decompressor(blob.read(tarfile.BLOCKSIZE))
     blob.seek(0)
     # Tar comes first, since a plain tar that ends with a zip file also passes for a zip.
     if tarfile.is_tarfile(blob):
         with tarfile.open(fileobj=blob, tarinfo=_TarEntry, encoding="utf-8") as archive:
-            _unpack_tar(archive, destination)
+            _unpack_tar(archive, writer)
     elif program:
         with (
             decompressed(blob, program) as stream,
             tarfile.open(fileobj=stream, mode="r|", tarinfo=_TarEntry, encoding="utf-8") as archive,
         ):
-            _unpack_tar(archive, destination)
+            _unpack_tar(archive, writer)
     elif zipfile.is_zipfile(blob):
-        _unpack_zip(blob, destination)
+        _unpack_zip(blob, writer)
     else:
         raise ValueError("it is not a zip file or a tar file")
-    destination.finish()
+    writer.finish()
 
 
-class _Tally:
-    """Neither library gives more of an entry than its stated size."""
+class _SizeLimit:
+    """Limits an archive's unpacked size. Stated sizes suffice, since neither library reads beyond them."""
 
     def __init__(self) -> None:
         self._bytes = self._entries = 0
 
-    def admit(self, size: int) -> None:
+    def add(self, size: int) -> None:
         self._bytes += max(size, 0)
         self._entries += 1
         if self._bytes > MAX_UNPACKED_BYTES or self._entries > MAX_ENTRIES:
@@ -85,7 +85,7 @@ class _TarEntry(tarfile.TarInfo):
 
     @classmethod
     def fromtarfile(cls, archive: tarfile.TarFile) -> Self:
-        """tarfile takes a damaged header for the end, and so would leave out the rest without a word."""
+        """tarfile takes a damaged header for the end, and so would leave out the rest silently."""
         try:
             return super().fromtarfile(archive)
         except (tarfile.InvalidHeaderError, tarfile.TruncatedHeaderError):  # type: ignore[attr-defined]
@@ -94,32 +94,32 @@ class _TarEntry(tarfile.TarInfo):
             raise ValueError(f"it is damaged or cut short, {archive.offset:,} bytes into its contents") from None
 
 
-def _unpack_tar(archive: tarfile.TarFile, destination: Destination) -> None:
-    tally = _Tally()
+def _unpack_tar(archive: tarfile.TarFile, writer: EntryWriter) -> None:
+    limit = _SizeLimit()
     while entry := archive.next():
         # tarfile would keep every header, in memory that is charged to the container.
         archive.members.clear()  # type: ignore[attr-defined]
         extents = cast(_Extents | None, entry.sparse)
-        tally.admit(entry.size if extents is None else sum(max(length, 0) for _, length in extents))
+        limit.add(entry.size if extents is None else sum(max(length, 0) for _, length in extents))
         path, attributes = _on_disk(entry.name), Attributes(entry.mode, _tar_time(entry))
         if entry.type == _GNU_VOLUME_LABEL:
             continue
         if entry.type == _GNU_CONTINUED:
             raise ValueError("it is a later volume of a multi-volume archive")
         if entry.isdir() or entry.type == _GNU_DUMPDIR or (entry.isreg() and path.endswith("/")):
-            destination.directory(path, attributes)
+            writer.directory(path, attributes)
         elif entry.issym():
-            destination.symbolic_link(path, _on_disk(entry.linkname), attributes)
+            writer.symbolic_link(path, _on_disk(entry.linkname), attributes)
         elif entry.islnk():
-            destination.hard_link(path, _on_disk(entry.linkname))
+            writer.hard_link(path, _on_disk(entry.linkname))
         elif entry.isfifo():
-            destination.pipe(path, attributes)
+            writer.pipe(path, attributes)
         elif not (content := archive.extractfile(entry)):
             raise ValueError(f'"{path}" is a device')
         elif extents is None:
-            destination.file(path, content, attributes)
+            writer.file(path, content, attributes)
         else:
-            destination.sparse_file(path, _pieces(archive, entry, extents), entry.size, attributes)
+            writer.sparse_file(path, _pieces(archive, entry, extents), entry.size, attributes)
     _check_end(archive)
 
 
@@ -156,22 +156,22 @@ def _on_disk(name: str) -> str:
     return os.fsdecode(name.encode("utf-8", "surrogateescape"))
 
 
-def _unpack_zip(blob: IO[bytes], destination: Destination) -> None:
-    tally = _Tally()
+def _unpack_zip(blob: IO[bytes], writer: EntryWriter) -> None:
+    limit = _SizeLimit()
     with zipfile.ZipFile(blob) as archive:
         for entry in archive.infolist():
-            tally.admit(entry.file_size)
+            limit.add(entry.file_size)
             path, mode = _zip_path(entry), entry.external_attr >> 16
             is_directory = path.endswith("/")
             attributes = Attributes(mode & 0o777 or (0o777 if is_directory else 0o666), _zip_time(entry))
             if is_directory:
-                destination.directory(path, attributes)
+                writer.directory(path, attributes)
                 continue
             with archive.open(entry) as content:
                 if stat.S_ISLNK(mode):
-                    destination.symbolic_link(path, os.fsdecode(content.read(_MAX_LINK_BYTES)), attributes)
+                    writer.symbolic_link(path, os.fsdecode(content.read(_MAX_LINK_BYTES)), attributes)
                 else:
-                    destination.file(path, content, attributes)
+                    writer.file(path, content, attributes)
 
 
 def _zip_path(entry: zipfile.ZipInfo) -> str:

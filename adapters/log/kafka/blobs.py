@@ -1,8 +1,8 @@
 """Blobs on the compacted topic `<cluster>.files`.
 
-Partition 0 is a catalogue with one small entry for each upload, and partition 1 holds the chunks, so that listing
-blobs reads none of their bytes. An upload is entered before its first chunk and removed after its last, so whatever
-a crash leaves behind can be found and deleted.
+Partition 0 is a catalogue with one small entry for each upload, and partition 1 holds the chunks. Listing blobs
+therefore reads none of their bytes. An upload's entry is written before its first chunk and deleted after its last, so
+whatever a crash leaves behind can be found and deleted.
 """
 
 import tempfile
@@ -20,25 +20,28 @@ from msgspec import Struct, structs
 from clew.adapters.log import disk_space
 from clew.adapters.log.blob_file import BlobFile
 from clew.adapters.log.interface import MAX_RECORD_BYTES
-from clew.adapters.log.kafka.client_factory import Deadline, KafkaClientFactory, Producer
+from clew.adapters.log.kafka.client_factory import BoundedProducer, Deadline, KafkaClientFactory
 from clew.adapters.log.kafka.cursor import Cursor
-from clew.adapters.log.kafka.topics import CLEAN_ELECTION, Rule, TopicSpec
+from clew.adapters.log.kafka.topics import CLEAN_ELECTION, RequiredSetting, TopicSpec
 from clew.core.errors import DamagedLogError, LogUnavailableError
 
 CATALOGUE, CHUNKS = 0, 1
 CHUNK_BYTES = MAX_RECORD_BYTES
 ABANDONED_SECONDS = 3600
 STALE_SECONDS = 3600
-"""Kafka forgets a deletion after a day, so a copy of the catalogue that has been idle for long is read afresh."""
+"""Kafka drops a tombstone after a day, so a cached catalogue that has been idle this long is read from the start."""
 
 
 def files_topic(cluster: str) -> TopicSpec:
     return TopicSpec(
         f"{cluster}.files",
-        rules=(Rule("cleanup.policy", "compact", "deletes files that are still needed"), CLEAN_ELECTION),
+        required_settings=(
+            RequiredSetting("cleanup.policy", "compact", "deletes files that are still needed"),
+            CLEAN_ELECTION,
+        ),
         partitions=2,
         takes_large_records=True,
-        # Deletions are too small to make the log look worth compacting, so compact by the clock.
+        # Tombstones are too small to trigger compaction by the dirty ratio, so compact by time.
         tuning={"segment.ms": "600000", "max.compaction.lag.ms": "3600000", "delete.retention.ms": "86400000"},
     )
 
@@ -48,14 +51,14 @@ class Upload(Struct, frozen=True):
     name: str
     chunks: int
     expires: float
-    """When it counts as abandoned, unless it is whole."""
+    """When the upload counts as abandoned, unless it is complete."""
     offset: int | None = None
-    """Where its chunks begin. Set only while all of them are there."""
+    """The offset of its first chunk. It is set only while all the chunks are there."""
     size: int | None = None
     """Clew 0.1.0 did not record it."""
 
     @property
-    def is_whole(self) -> bool:
+    def is_complete(self) -> bool:
         return self.offset is not None
 
     @property
@@ -67,8 +70,8 @@ class Upload(Struct, frozen=True):
 
 
 class KafkaBlobs:
-    def __init__(self, connection: KafkaClientFactory, topic: str) -> None:
-        self._connection = connection
+    def __init__(self, clients: KafkaClientFactory, topic: str) -> None:
+        self._clients = clients
         self._topic = topic
         self._lock = threading.Lock()
         self._cursor: Cursor | None = None
@@ -79,20 +82,20 @@ class KafkaBlobs:
         chunks = -(-size // CHUNK_BYTES) or 1
         upload = Upload(uuid.uuid4().hex, name, chunks, time.time() + ABANDONED_SECONDS, size=size)
         with self._producer() as producer:
-            replaced = [old for old in self._uploads() if old.name == name and old.is_whole]
-            self._enter(producer, upload)
+            replaced = [old for old in self._uploads() if old.name == name and old.is_complete]
+            self._write_entry(producer, upload)
             offsets = [
                 self._send(producer, CHUNKS, [(upload.chunk_key(number), chunk)])
                 for number, chunk in zip(range(chunks), _chunks(pieces), strict=True)
             ]
-            self._enter(producer, structs.replace(upload, offset=offsets[0]))
+            self._write_entry(producer, structs.replace(upload, offset=offsets[0]))
             self._remove(producer, replaced)
 
     def open(self, name: str, scratch: Path) -> BlobFile | None:
         tried = None
-        with self._connection.translate_errors():
+        with self._clients.translate_errors():
             # A second pass is for a blob that was replaced or deleted while it was being read.
-            while upload := {each.name: each for each in self._uploads() if each.is_whole}.get(name):
+            while upload := {each.name: each for each in self._uploads() if each.is_complete}.get(name):
                 if upload == tried:
                     raise DamagedLogError(f"Topic {self._topic} is damaged: it lacks part of {name}.")
                 with ExitStack() as on_failure:
@@ -104,8 +107,8 @@ class KafkaBlobs:
         return None
 
     def sizes(self) -> dict[str, int]:
-        with self._connection.translate_errors():
-            return {upload.name: upload.max_size for upload in self._uploads() if upload.is_whole}
+        with self._clients.translate_errors():
+            return {upload.name: upload.max_size for upload in self._uploads() if upload.is_complete}
 
     def has_space(self, size: int) -> bool:
         """The brokers' disks are not visible from here."""
@@ -113,7 +116,7 @@ class KafkaBlobs:
 
     def delete(self, name: str) -> None:
         with self._producer() as producer:
-            self._remove(producer, [upload for upload in self._uploads() if upload.name == name and upload.is_whole])
+            self._remove(producer, [upload for upload in self._uploads() if upload.name == name and upload.is_complete])
 
     def close(self) -> None:
         with self._lock:
@@ -125,7 +128,7 @@ class KafkaBlobs:
         """The catalogue as it is now, oldest entry first."""
         with self._lock:
             if self._cursor is None or time.time() - self._read_at > STALE_SECONDS:
-                self._cursor = self._cursor or Cursor(self._connection, self._topic, CATALOGUE)
+                self._cursor = self._cursor or Cursor(self._clients, self._topic, CATALOGUE)
                 self._cursor.seek(self._cursor.start())
                 self._catalogue.clear()
             while messages := self._cursor.read():
@@ -151,7 +154,7 @@ class KafkaBlobs:
         if not disk_space.has_space(scratch, upload.max_size):
             raise LogUnavailableError(f"The disk that holds {scratch} has no room for a shipped file. Free some space.")
         number = 0
-        with closing(Cursor(self._connection, self._topic, CHUNKS)) as cursor:
+        with closing(Cursor(self._clients, self._topic, CHUNKS)) as cursor:
             cursor.seek(upload.offset or 0)
             while messages := cursor.read():
                 for message in messages:
@@ -163,35 +166,35 @@ class KafkaBlobs:
         return False
 
     @contextmanager
-    def _producer(self) -> Iterator[Producer]:
-        """One for each change, so that neither a large upload nor a failure touches another."""
-        with self._connection.translate_errors(), self._connection.producer() as producer:
+    def _producer(self) -> Iterator[BoundedProducer]:
+        """A new producer for each change, so that a large upload or a failure does not affect other changes."""
+        with self._clients.translate_errors(), self._clients.producer() as producer:
             yield producer
 
-    def _remove(self, producer: Producer, uploads: list[Upload]) -> None:
+    def _remove(self, producer: BoundedProducer, uploads: list[Upload]) -> None:
         """Remove these uploads, and any that were abandoned."""
-        abandoned = [upload for upload in self._uploads() if not upload.is_whole and upload.expires < time.time()]
+        abandoned = [upload for upload in self._uploads() if not upload.is_complete and upload.expires < time.time()]
         for upload in uploads + abandoned:
-            self._enter(producer, structs.replace(upload, offset=None, expires=0))
+            self._write_entry(producer, structs.replace(upload, offset=None, expires=0))
             self._send(producer, CHUNKS, [(upload.chunk_key(number), None) for number in range(upload.chunks)])
             self._send(producer, CATALOGUE, [(upload.id.encode(), None)])
 
-    def _enter(self, producer: Producer, upload: Upload) -> None:
+    def _write_entry(self, producer: BoundedProducer, upload: Upload) -> None:
         self._send(producer, CATALOGUE, [(upload.id.encode(), msgspec.json.encode(upload))])
 
-    def _send(self, producer: Producer, partition: int, messages: Iterable[tuple[bytes, bytes | None]]) -> int:
-        """Make the messages durable, and give the offset of the first."""
+    def _send(self, producer: BoundedProducer, partition: int, messages: Iterable[tuple[bytes, bytes | None]]) -> int:
+        """Make the messages durable, and return the offset of the first."""
         sends = [producer.send(self._topic, value, key, partition=partition) for key, value in messages]
         deadline = Deadline()
         return min(int(send.get(deadline.seconds).offset) for send in sends)
 
 
 def _chunks(pieces: Iterable[bytes]) -> Iterator[bytes]:
-    """The same bytes in full chunks, and then the rest. There is always at least one."""
-    held = bytearray()
+    """Regroup bytes into full chunks and a last one. There is always at least one chunk."""
+    buffer = bytearray()
     for piece in pieces:
-        held += piece
-        while len(held) > CHUNK_BYTES:
-            yield bytes(held[:CHUNK_BYTES])
-            del held[:CHUNK_BYTES]
-    yield bytes(held)
+        buffer += piece
+        while len(buffer) > CHUNK_BYTES:
+            yield bytes(buffer[:CHUNK_BYTES])
+            del buffer[:CHUNK_BYTES]
+    yield bytes(buffer)

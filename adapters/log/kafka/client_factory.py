@@ -1,6 +1,6 @@
-"""Makes kafka-python's clients, so that every wait is bounded, no thread is left behind and errors are Clew's.
+"""Create kafka-python clients whose waits are bounded, which leave no threads behind, and which raise Clew's errors.
 
-This reaches below the library's public interface, which is why its version is pinned.
+This uses private parts of the library, which is why its version is pinned.
 """
 
 import logging
@@ -15,14 +15,14 @@ from kafka.net.compat import KafkaNetClient
 from kafka.net.manager import KafkaConnectionManager
 from kafka.net.selector import NetworkSelector
 
-from clew.adapters.log.kafka.consumer import Consumer
+from clew.adapters.log.kafka.consumer import BoundedConsumer
 from clew.adapters.log.kafka.security import security_options
 from clew.core.errors import DamagedLogError, FencedError, LogError, LogUnavailableError
 
-CONNECT_SECONDS = 4
-ANSWER_SECONDS = 10
+CONNECT_TIMEOUT_SECONDS = 4
+REQUEST_TIMEOUT_SECONDS = 10
 IDLE_FETCH_MS = 100
-"""A broker answers a connection's requests in turn, so a seek waits this long behind an idle fetch."""
+"""A broker handles a connection's requests in order, so a seek can wait this long behind an idle fetch."""
 
 # The library logs each retry as an error, hundreds a second. A program that wants that can set the level itself.
 if logging.getLogger("kafka").level == logging.NOTSET:
@@ -30,7 +30,7 @@ if logging.getLogger("kafka").level == logging.NOTSET:
 
 
 class Deadline:
-    def __init__(self, seconds: float = ANSWER_SECONDS) -> None:
+    def __init__(self, seconds: float = REQUEST_TIMEOUT_SECONDS) -> None:
         self._end = time.monotonic() + seconds
 
     @property
@@ -42,8 +42,8 @@ class Deadline:
         return self.seconds * 1000
 
 
-class Producer(KafkaProducer):  # type: ignore[misc]
-    """The library's own commit waits for ever, and its `close` leaves the thread running if the broker is down."""
+class BoundedProducer(KafkaProducer):  # type: ignore[misc]
+    """The library's commit can block for ever, and its `close` leaks a thread if the broker is down. These do not."""
 
     def transact(self, messages: Iterable[tuple[str, bytes, bytes]]) -> None:
         """Commit each (topic, key, value) to its topic's first partition, all or none."""
@@ -78,9 +78,10 @@ class Producer(KafkaProducer):  # type: ignore[misc]
 
 class _Selector(NetworkSelector):  # type: ignore[misc]
     def run(self, *args: Any) -> Any:
-        """Most polls time out, and the library's error is in a reference cycle with the frames that it passes through.
+        """Re-raise a timeout as a copy, to avoid a reference cycle.
 
-        Those hold what was fetched, a megabyte for each poll, until the cycle collector runs. So raise a copy.
+        Most polls time out. The library's error refers to the frames that it passed through, which hold what was
+        fetched: a megabyte for each poll, until the cycle collector runs.
         """
         try:
             return super().run(*args)
@@ -88,7 +89,7 @@ class _Selector(NetworkSelector):  # type: ignore[misc]
             raise type(error)(*error.with_traceback(None).args) from None
 
 
-class _Dialler(KafkaConnectionManager):  # type: ignore[misc]
+class _ConnectionManager(KafkaConnectionManager):  # type: ignore[misc]
     """Bootstraps once, and raises the reason for a failure where the library would log it and try again."""
 
     _failure: BaseException | None = None
@@ -100,7 +101,7 @@ class _Dialler(KafkaConnectionManager):  # type: ignore[misc]
             raise self._failure or error from None
 
     def bootstrap(self, *_: object, **__: object) -> None:
-        """`connect` has done it."""
+        """Does nothing, since `connect` has already bootstrapped."""
 
     def get_connection(self, *args: Any, **options: Any) -> Any:
         if self.bootstrapped:
@@ -112,30 +113,30 @@ class _Dialler(KafkaConnectionManager):  # type: ignore[misc]
         return connection
 
     async def _build_transport(self, *args: Any, **options: Any) -> Any:
-        """The library drops an answer that arrives together with a hang-up, as that to a wrong password does."""
+        """The library drops a response that arrives with a disconnect, as the one for a wrong password does."""
         transport = await super()._build_transport(*args, **options)
         receive = transport._sock_recv
 
-        def receive_answer_first() -> tuple[bytes, Exception | None]:
+        def receive_response_first() -> tuple[bytes, Exception | None]:
             data, error = receive()
             return data, None if data else error
 
-        transport._sock_recv = receive_answer_first
+        transport._sock_recv = receive_response_first
         return transport
 
 
 class KafkaClientFactory:
-    """The way to one Kafka cluster. It holds no socket: each client that it makes is closed by its user."""
+    """Creates clients for one Kafka cluster. It holds no socket itself, and callers must close the clients."""
 
     def __init__(self, brokers: Sequence[str]) -> None:
         self.address = ",".join(brokers)
         self._brokers = brokers
-        self._answered: str | None = None
+        self._last_broker: str | None = None
         self._options = {
             "bootstrap_servers": list(brokers),
             "client_id": "clew",
-            "kafka_client": self._dial,
-            "request_timeout_ms": ANSWER_SECONDS * 1000,
+            "kafka_client": self._connect,
+            "request_timeout_ms": REQUEST_TIMEOUT_SECONDS * 1000,
             "reconnect_backoff_max_ms": 500,
             **security_options(os.environ),
         }
@@ -143,8 +144,8 @@ class KafkaClientFactory:
     def admin(self) -> KafkaAdminClient:
         return KafkaAdminClient(**self._options)
 
-    def consumer(self, isolation: str, idle_fetch_ms: int = IDLE_FETCH_MS) -> Consumer:
-        return Consumer(
+    def consumer(self, isolation: str, idle_fetch_ms: int = IDLE_FETCH_MS) -> BoundedConsumer:
+        return BoundedConsumer(
             **self._options,
             isolation_level=isolation,
             auto_offset_reset="none",
@@ -154,53 +155,53 @@ class KafkaClientFactory:
             retry_backoff_ms=20,
         )
 
-    def producer(self, transactional_id: str | None = None) -> Producer:
-        return Producer(
+    def producer(self, transactional_id: str | None = None) -> BoundedProducer:
+        return BoundedProducer(
             **self._options,
             transactional_id=transactional_id,
             enable_idempotence=True,
             metrics_enabled=False,
             batch_size=2**18,
-            max_block_ms=ANSWER_SECONDS * 1000,
+            max_block_ms=REQUEST_TIMEOUT_SECONDS * 1000,
             # How long a dead writer's open transaction can outlive it when no other takes over.
             transaction_timeout_ms=30_000,
             # A transaction that closely follows another is told to retry, and sleeps this long: 100 ms by default.
             retry_backoff_ms=1 if transactional_id else 20,
         )
 
-    def _dial(self, **options: Any) -> KafkaNetClient:
+    def _connect(self, **options: Any) -> KafkaNetClient:
         """Connect before the client starts its thread, which it would not stop on failure.
 
         Brokers are tried in turn, starting with the last that answered. The library picks one at random, and would
         spend all its time on a machine that is switched off.
         """
-        for broker in sorted(self._brokers, key=lambda broker: broker != self._answered):
+        for broker in sorted(self._brokers, key=lambda broker: broker != self._last_broker):
             selector = _Selector(**options)
-            # A second dialler would fail to register the same metrics as the first.
-            dialler = _Dialler(selector, **options | {"bootstrap_servers": [broker], "metrics": None})
+            # A second manager would fail to register the same metrics as the first.
+            manager = _ConnectionManager(selector, **options | {"bootstrap_servers": [broker], "metrics": None})
             # The library does not pass these on. Left alone, it would have the broker make any topic that it asks
             # about, with a week's retention, and each new client would idle for 100 ms before it asks.
-            dialler.cluster.config.update(allow_auto_create_topics=False, retry_backoff_ms=10)
-            client = KafkaNetClient(selector, dialler)
+            manager.cluster.config.update(allow_auto_create_topics=False, retry_backoff_ms=10)
+            client = KafkaNetClient(selector, manager)
             try:
-                dialler.connect(CONNECT_SECONDS / min(2, len(self._brokers)))
+                manager.connect(CONNECT_TIMEOUT_SECONDS / min(2, len(self._brokers)))
             except (errors.KafkaError, OSError) as error:
                 client.close()
                 failure = error
             else:
-                self._answered = broker
+                self._last_broker = broker
                 return client
-        raise self._explanation(failure) from failure
+        raise self._translate(failure) from failure
 
     @contextmanager
     def translate_errors(self) -> Iterator[None]:
-        """Turn the library's errors into Clew's."""
+        """Translate the library's errors into Clew's."""
         try:
             yield
         except (errors.KafkaError, OSError) as error:
-            raise self._explanation(error) from error
+            raise self._translate(error) from error
 
-    def _explanation(self, error: BaseException) -> LogError:
+    def _translate(self, error: BaseException) -> LogError:
         kafka = f"Kafka at {self.address}"
         match error:
             case errors.ProducerFencedError() | errors.InvalidProducerEpochError():

@@ -1,4 +1,4 @@
-"""Decompresses record batches with any of Kafka's codecs, and never beyond a given size.
+"""Decompress record batches with any of Kafka's codecs, and never beyond a given size.
 
 A broker limits only the compressed size of a batch, and kafka-python's own decoders have no limit at all.
 """

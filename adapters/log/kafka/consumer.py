@@ -1,6 +1,6 @@
 """kafka-python's consumer, with bounded decompression and a view of the record batches that it unpacks.
 
-This reaches below the library's public interface, which is why its version is pinned.
+This uses private parts of the library, which is why its version is pinned.
 """
 
 from collections.abc import Callable
@@ -11,18 +11,18 @@ from kafka import KafkaConsumer, errors
 from kafka.record.default_records import DefaultRecordBatch
 
 MAX_BATCH_BYTES = 2**26
-"""After decompression. Clew writes batches of 1 MiB at most, but a tool that copied the topic may have merged them."""
+"""The limit on a decompressed batch. Clew's are at most 1 MiB, but a tool that copies topics may merge them."""
 FETCH_BYTES = 2**21
 """Once a fetch has been decompressed to this size, the rest of it is dropped and fetched again later."""
 
 
-class Batch(DefaultRecordBatch):  # type: ignore[misc]
+class BoundedBatch(DefaultRecordBatch):  # type: ignore[misc]
     def __init__(self, stored: bytes, limit: int) -> None:
         super().__init__(stored)
         self._limit = limit
 
     @property
-    def bytes_held(self) -> int:
+    def size_in_memory(self) -> int:
         return len(self._buffer)
 
     @property
@@ -41,12 +41,12 @@ class Batch(DefaultRecordBatch):  # type: ignore[misc]
         self._decompressed = True
 
 
-class Consumer(KafkaConsumer):  # type: ignore[misc]
+class BoundedConsumer(KafkaConsumer):  # type: ignore[misc]
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         self.max_batch_bytes = MAX_BATCH_BYTES
         self.batch_end = 0
-        """The offset after the last batch that it began to unpack. The library cannot get past one that fails."""
+        """The offset after the last batch that unpacking began on. The library cannot skip a batch that fails."""
         self.visible_end = 0
         """The offset after the last batch that `makes_records_visible`. Kept only by a read_uncommitted consumer."""
         self._sees_uncommitted = options["isolation_level"] == "read_uncommitted"
@@ -57,18 +57,18 @@ class Consumer(KafkaConsumer):  # type: ignore[misc]
 
         self._fetcher.PartitionRecords = unpack_own_batches
 
-    def _batches(self, fetched: Any) -> Callable[[], Batch | None]:
-        last: Batch | None = None
+    def _batches(self, fetched: Any) -> Callable[[], BoundedBatch | None]:
+        last: BoundedBatch | None = None
         size = 0
 
-        def next_batch() -> Batch | None:
+        def next_batch() -> BoundedBatch | None:
             nonlocal last, size
-            size += last.bytes_held if last else 0
+            size += last.size_in_memory if last else 0
             if size >= FETCH_BYTES or (stored := fetched.next_batch()) is None:
                 return None
             if not isinstance(stored, DefaultRecordBatch):
                 raise errors.CorruptRecordError("its batch is in a format from before Kafka 0.11")
-            last = Batch(stored._buffer, self.max_batch_bytes)
+            last = BoundedBatch(stored._buffer, self.max_batch_bytes)
             self.batch_end = last.next_offset
             if self._sees_uncommitted and last.makes_records_visible:
                 self.visible_end = last.next_offset

@@ -1,4 +1,4 @@
-"""Reads the committed records of one partition, and knows when it has caught up.
+"""Read the committed records of one partition, and tell when the end has been reached.
 
 Kafka shows a read_committed consumer nothing beyond the last stable offset, which is where the oldest open transaction
 begins. The partition really ends at its high watermark, and committed records can lie between the two.
@@ -26,36 +26,36 @@ class Message(Protocol):
 
 
 class Cursor:
-    """For one thread at a time. Its errors are the library's, for `KafkaClientFactory.translate_errors` to explain."""
+    """For one thread at a time. It raises the library's errors, so use it inside `translate_errors`."""
 
     def __init__(
         self,
-        connection: KafkaClientFactory,
+        clients: KafkaClientFactory,
         topic: str,
         partition: int = 0,
         idle_fetch_ms: int = IDLE_FETCH_MS,
         max_batch_bytes: int = MAX_BATCH_BYTES,
     ) -> None:
-        self._brokers = connection.address
+        self._brokers = clients.address
         self._partition = TopicPartition(topic, partition)
-        with ExitStack() as clients:
-            self._consumer = clients.enter_context(connection.consumer("read_committed", idle_fetch_ms))
-            # Asked on the first consumer, each question would wait behind its idle fetch.
-            self._gauge = clients.enter_context(connection.consumer("read_uncommitted"))
+        with ExitStack() as stack:
+            self._consumer = stack.enter_context(clients.consumer("read_committed", idle_fetch_ms))
+            # A second consumer, for offset queries. On the first, each would wait behind its idle fetch.
+            self._uncommitted = stack.enter_context(clients.consumer("read_uncommitted"))
             self._consumer.max_batch_bytes = max_batch_bytes
             self._consumer.assign([self._partition])
-            self._gauge.assign([self._partition])
-            self._clients = clients.pop_all()
+            self._uncommitted.assign([self._partition])
+            self._resources = stack.pop_all()
         self._stalled_at: int | None = None
         self.seek(0)
 
     def start(self) -> int:
         """The first offset that the partition still holds."""
-        return int(self._gauge.beginning_offsets([self._partition])[self._partition])
+        return int(self._uncommitted.beginning_offsets([self._partition])[self._partition])
 
     def end(self) -> int:
         """The offset after the last record, committed or not."""
-        return int(self._gauge.end_offsets([self._partition])[self._partition])
+        return int(self._uncommitted.end_offsets([self._partition])[self._partition])
 
     def offset(self) -> int:
         """The next offset to be read."""
@@ -83,7 +83,7 @@ class Cursor:
         self._consumer.seek(self._partition, offset)
 
     def skip(self) -> range:
-        """Pass over the rest of a batch that could not be unpacked, and give its offsets."""
+        """Skip the rest of a batch that could not be unpacked, and return its offsets."""
         offset = self.offset()
         skipped = range(offset, max(self._consumer.batch_end, offset + 1))
         self.seek(skipped.stop)
@@ -100,7 +100,7 @@ class Cursor:
             ) from error
 
     def _read_to_end(self, limit: int) -> list[Message]:
-        """An empty poll proves nothing, so compare offsets with the broker's."""
+        """An empty poll does not prove that the end was reached, so compare offsets with the broker's."""
         end = self.end()
         deadline, grace = Deadline(), Deadline(MARKER_SECONDS)
         stalled_at, self._stalled_at = self._stalled_at, None
@@ -123,15 +123,15 @@ class Cursor:
         return []
 
     def _hides_records(self, start: int, end: int, deadline: Deadline) -> bool:
-        """Whether anything is committed between these offsets. Behind a dead leader's last group, nothing is."""
-        gauge = self._gauge
-        if gauge.visible_end <= start:
-            gauge.seek(self._partition, start)
-        while gauge.visible_end <= start and (gauge.position(self._partition, deadline.milliseconds) or 0) < end:
+        """Whether any committed record lies between these offsets. None follows a dead leader's open transaction."""
+        consumer = self._uncommitted
+        if consumer.visible_end <= start:
+            consumer.seek(self._partition, start)
+        while consumer.visible_end <= start and (consumer.position(self._partition, deadline.milliseconds) or 0) < end:
             if not deadline.seconds:
                 raise errors.KafkaTimeoutError
-            gauge.poll(10, BATCH_RECORDS)
-        return bool(gauge.visible_end > start)
+            consumer.poll(10, BATCH_RECORDS)
+        return bool(consumer.visible_end > start)
 
     def _offset(self, deadline: Deadline) -> int:
         offset = self._consumer.position(self._partition, deadline.milliseconds)
@@ -140,9 +140,9 @@ class Cursor:
         return int(offset)
 
     def poll(self, seconds: float, limit: int) -> list[Message]:
-        """Like `read`, but an empty answer proves nothing."""
+        """Like `read`, but an empty result does not prove that the end was reached."""
         messages: list[Message] = self._consumer.poll(seconds * 1000, limit).get(self._partition, [])
         return messages
 
     def close(self) -> None:
-        self._clients.close()
+        self._resources.close()

@@ -1,4 +1,4 @@
-"""The Kafka log. An event is one record of `<cluster>.events`, and a group is one transaction."""
+"""The Kafka log. Each event is one record of `<cluster>.events`, and each append is one transaction."""
 
 from collections.abc import Sequence
 from contextlib import closing, suppress
@@ -22,7 +22,7 @@ NEAR_OFFSETS = 500
 def events_topic(cluster: str) -> topics.TopicSpec:
     return topics.TopicSpec(
         f"{cluster}.events",
-        rules=topics.KEEP_EVERYTHING,
+        required_settings=topics.KEEP_EVERYTHING,
         takes_large_records=True,
         pinned=("retention.ms", "retention.bytes"),
     )
@@ -30,14 +30,14 @@ def events_topic(cluster: str) -> topics.TopicSpec:
 
 class KafkaLog:
     def __init__(self, brokers: Sequence[str], cluster: str, *, create: bool) -> None:
-        self._connection = connection = KafkaClientFactory(brokers)
+        self._clients = clients = KafkaClientFactory(brokers)
         self._topic, self._requests = f"{cluster}.events", requests_topic(cluster)
-        self.url = f"kafka://{connection.address}/{cluster}"
+        self.url = f"kafka://{clients.address}/{cluster}"
         events, files = events_topic(cluster), files_topic(cluster)
-        with connection.translate_errors(), connection.admin() as admin:
+        with clients.translate_errors(), clients.admin() as admin:
             if create:
                 topics.warn_of_risks([topics.ensure(admin, events), topics.ensure(admin, files)])
-                # A cluster can do without producers. `inbox` tries again, and says what is wrong.
+                # A cluster can do without producers. `request_reader` retries, and reports the error.
                 with suppress(LogError, errors.AuthorizationError):
                     topics.ensure(admin, self._requests)
             elif topics.exists(admin, events.name):
@@ -47,11 +47,11 @@ class KafkaLog:
                     f"There is no log at {self.url}: topic {events.name} does not exist. "
                     "Check the cluster's name, or start a server on it to make one."
                 )
-        self.blobs = KafkaBlobs(connection, files.name)
+        self.blobs = KafkaBlobs(clients, files.name)
 
     def reader(self, after: int = 0) -> "KafkaReader":
-        with self._connection.translate_errors():
-            return KafkaReader(self._connection, self._topic, after)
+        with self._clients.translate_errors():
+            return KafkaReader(self._clients, self._topic, after)
 
     def event_at(self, position: int) -> bytes | None:
         with closing(self.reader(position - 1)) as reader:
@@ -62,23 +62,23 @@ class KafkaLog:
             return None
 
     def fence(self) -> "KafkaWriter":
-        with self._connection.translate_errors():
-            return KafkaWriter(self._connection, self._topic)
+        with self._clients.translate_errors():
+            return KafkaWriter(self._clients, self._topic)
 
     def request_reader(self) -> KafkaRequestReader:
-        with self._connection.translate_errors():
-            return KafkaRequestReader(self._connection, self._requests)
+        with self._clients.translate_errors():
+            return KafkaRequestReader(self._clients, self._requests)
 
     def close(self) -> None:
         self.blobs.close()
 
 
 class KafkaWriter(CheckedWriter):
-    def __init__(self, connection: KafkaClientFactory, topic: str) -> None:
+    def __init__(self, clients: KafkaClientFactory, topic: str) -> None:
         super().__init__(f"topic {topic}")
-        self._connection = connection
+        self._clients = clients
         self._topic = topic
-        self._producer = connection.producer(transactional_id=topic)
+        self._producer = clients.producer(transactional_id=topic)
         try:
             self._producer.partitions_for(topic)
             self._fence()
@@ -93,20 +93,20 @@ class KafkaWriter(CheckedWriter):
             self._producer.init_transactions()
         except errors.KafkaTimeoutError as error:
             raise LogUnavailableError(
-                f"Kafka at {self._connection.address} has no transaction coordinator that answers. Check that its "
+                f"Kafka at {self._clients.address} has no transaction coordinator that answers. Check that its "
                 "brokers run. With fewer than three, lower their transaction.state.log.replication.factor and "
                 "transaction.state.log.min.isr."
             ) from error
 
     def _require_no_open_transaction(self) -> None:
-        """Fencing ends only those of Clew's servers. Another producer's would hide the end of the log from this one."""
-        with closing(Cursor(self._connection, self._topic)) as cursor:
+        """Fencing aborts only Clew's own transactions. Another producer's would hide the end of the log."""
+        with closing(Cursor(self._clients, self._topic)) as cursor:
             end = cursor.end()
             if (stable_end := cursor.stable_end()) < end:
                 raise cursor.blocked_at(stable_end)
 
     def _commit(self, records: Sequence[Record]) -> None:
-        with self._connection.translate_errors():
+        with self._clients.translate_errors():
             self._producer.transact((self._topic, key.encode(), value) for key, value in records)
 
     def _disconnect(self) -> None:
@@ -114,11 +114,11 @@ class KafkaWriter(CheckedWriter):
 
 
 class KafkaReader:
-    def __init__(self, connection: KafkaClientFactory, topic: str, after: int) -> None:
-        self._connection = connection
+    def __init__(self, clients: KafkaClientFactory, topic: str, after: int) -> None:
+        self._clients = clients
         self._topic = topic
         self._after = after
-        self._cursor = Cursor(connection, topic)
+        self._cursor = Cursor(clients, topic)
         try:
             if start := self._cursor.start():
                 raise self._damaged(f"it was truncated, and its records before offset {start} are gone")
@@ -129,10 +129,10 @@ class KafkaReader:
             raise
 
     def _find(self, position: int) -> tuple[int, int]:
-        """An offset a little before `position`, and the position of the first event from there on.
+        """Find an offset a little before `position`, and return it with the position of the first event from there.
 
-        Markers and aborted records take offsets too, so this bisects. Events are at least one offset apart, which
-        lets each event that is seen rule out more than its half.
+        Transaction markers and aborted records take offsets too, so this is a binary search. Events are at least one
+        offset apart, which lets each probe rule out more than half of the range.
         """
         found = 0, 1
         low, high = position - 1, self._cursor.stable_end()
@@ -155,7 +155,7 @@ class KafkaReader:
 
     def read(self, wait: float = 0) -> list[bytes]:
         deadline = Deadline(wait)
-        with self._connection.translate_errors():
+        with self._clients.translate_errors():
             while messages := self._cursor.read(deadline.seconds):
                 if values := self._in_order(messages):
                     return values
@@ -165,7 +165,7 @@ class KafkaReader:
         self._cursor.require_read_to_end()
 
     def _in_order(self, messages: list[Message]) -> list[bytes]:
-        """The values that follow `after`. Damage is raised once all before it has been read."""
+        """The values after position `after`. Damage is raised only once everything before it has been returned."""
         values: list[bytes] = []
         for message in messages:
             value = message.value or b""

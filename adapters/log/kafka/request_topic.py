@@ -1,4 +1,4 @@
-"""The topic `<cluster>.requests`, as the leader reads it. Anyone who can write to it may have written anything."""
+"""The leader's reader of `<cluster>.requests`. Its records are untrusted, since any producer may have written them."""
 
 import logging
 from contextlib import ExitStack
@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 BATCH_RECORDS = 1_000
 MAX_BATCH_BYTES = 2**21
-"""After decompression. Twice what a broker takes uncompressed by default."""
+"""The limit on a decompressed batch. It is twice what a broker accepts uncompressed by default."""
 IDLE_CHECK_SECONDS = 2
 WARN_AFTER_SECONDS = 10
 
@@ -24,44 +24,44 @@ WARN_AFTER_SECONDS = 10
 def requests_topic(cluster: str) -> topics.TopicSpec:
     return topics.TopicSpec(
         f"{cluster}.requests",
-        rules=(topics.NO_COMPACTION,),
+        required_settings=(topics.NO_COMPACTION,),
         tuning={"retention.ms": str(7 * DAY), "unclean.leader.election.enable": "false"},
     )
 
 
 class KafkaRequestReader:
-    def __init__(self, connection: KafkaClientFactory, topic: topics.TopicSpec) -> None:
-        self._connection, self._topic = connection, topic.name
+    def __init__(self, clients: KafkaClientFactory, topic: topics.TopicSpec) -> None:
+        self._clients, self._topic = clients, topic.name
         self._unreadable = range(0)
-        self._held: tuple[int, Deadline | None] | None = None
-        """The offset of an open transaction, and when to warn of it unless that has been done."""
-        with ExitStack() as clients:
-            self._admin = clients.enter_context(connection.admin())
+        self._open_transaction: tuple[int, Deadline | None] | None = None
+        """The offset of an open transaction, and when to warn about it (None once that is done)."""
+        with ExitStack() as stack:
+            self._admin = stack.enter_context(clients.admin())
             topics.ensure(self._admin, topic)
             topic_id = self._topic_id()
-            self._cursor = Cursor(connection, topic.name, idle_fetch_ms=1_000, max_batch_bytes=MAX_BATCH_BYTES)
-            clients.callback(self._cursor.close)
+            self._cursor = Cursor(clients, topic.name, idle_fetch_ms=1_000, max_batch_bytes=MAX_BATCH_BYTES)
+            stack.callback(self._cursor.close)
             self.topic_range = TopicRange(topic.name, topic_id, self._cursor.start(), self._cursor.end())
             self._require_same_topic()
-            self._clients = clients.pop_all()
+            self._resources = stack.pop_all()
 
     def seek(self, offset: int) -> None:
         self._unreadable = range(0)
         self._cursor.seek(offset)
 
     def read(self, wait: float) -> list[RequestRecord]:
-        with self._connection.translate_errors():
-            arrivals = [] if self._unreadable else self._poll(wait)
+        with self._clients.translate_errors():
+            records = [] if self._unreadable else self._poll(wait)
             if self._unreadable:
-                arrivals = [RequestRecord(offset, None) for offset in self._unreadable[:BATCH_RECORDS]]
+                records = [RequestRecord(offset, None) for offset in self._unreadable[:BATCH_RECORDS]]
                 self._unreadable = self._unreadable[BATCH_RECORDS:]
-            # Had the topic been made again, these would be from the middle of the new one.
-            if arrivals:
+            # If the topic had been recreated, these records would come from the middle of the new one.
+            if records:
                 self._require_same_topic()
-            elif not self._checked.seconds:
+            elif not self._next_check.seconds:
                 self._require_same_topic()
-                self._warn_if_held_back()
-        return arrivals
+                self._warn_if_blocked()
+        return records
 
     def _poll(self, wait: float) -> list[RequestRecord]:
         try:
@@ -73,17 +73,17 @@ class KafkaRequestReader:
         except (errors.OffsetOutOfRangeError, errors.LogTruncationError) as error:
             raise self._changed() from error
 
-    def _warn_if_held_back(self) -> None:
+    def _warn_if_blocked(self) -> None:
         if (offset := self._cursor.offset()) >= self._cursor.end():
-            self._held = None
-        elif self._held is None or self._held[0] != offset:
-            self._held = offset, Deadline(WARN_AFTER_SECONDS)
-        elif self._held[1] and not self._held[1].seconds:
-            self._held = offset, None
+            self._open_transaction = None
+        elif self._open_transaction is None or self._open_transaction[0] != offset:
+            self._open_transaction = offset, Deadline(WARN_AFTER_SECONDS)
+        elif self._open_transaction[1] and not self._open_transaction[1].seconds:
+            self._open_transaction = offset, None
             log.warning("Requests from producers must wait. %s", self._cursor.blocked_at(offset))
 
     def close(self) -> None:
-        self._clients.close()
+        self._resources.close()
 
     def _topic_id(self) -> str:
         return str(self._admin.describe_topics([self._topic])[0].get("topic_id") or "")
@@ -91,7 +91,7 @@ class KafkaRequestReader:
     def _require_same_topic(self) -> None:
         if self._topic_id() != self.topic_range.topic_id:
             raise self._changed()
-        self._checked = Deadline(IDLE_CHECK_SECONDS)
+        self._next_check = Deadline(IDLE_CHECK_SECONDS)
 
     def _changed(self) -> LogUnavailableError:
         return LogUnavailableError(f"Topic {self._topic} was truncated or deleted while it was being read.")

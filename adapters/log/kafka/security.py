@@ -1,4 +1,4 @@
-"""TLS and SASL settings, under librdkafka's names, from the file that CLEW_KAFKA_CONFIG names and from CLEW_KAFKA_*."""
+"""TLS and SASL settings, with librdkafka's names. They come from CLEW_KAFKA_* and the file in CLEW_KAFKA_CONFIG."""
 
 import re
 import ssl

@@ -1,4 +1,4 @@
-"""Makes topics, and refuses one whose settings would lose or reorder what it holds.
+"""Create topics, and refuse an existing one whose settings could lose or reorder its records.
 
 Brokers other than Apache Kafka's lack some settings, and managed services forbid some. So a new topic is given only
 the settings in which it must differ from the broker's defaults, and a setting that is not described is not an error.
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 SAFE_REPLICAS = 3
 MIN_MESSAGE_BYTES = 1_000_000
-"""Room for the largest record, with its key, its batch's header, and what compression adds to random bytes."""
+"""Enough for the largest record with its key, its batch's header, and what compression adds to random bytes."""
 _MESSAGE_BYTES, _MIN_IN_SYNC = "max.message.bytes", "min.insync.replicas"
 _KAFKA_DEFAULTS = {
     "cleanup.policy": "delete",
@@ -31,41 +31,43 @@ _KAFKA_DEFAULTS = {
     "retention.ms": "604800000",
     "unclean.leader.election.enable": "false",
 }
-"""Assumed where a broker does not give its own."""
-_BROKERS_TIME = {"message.timestamp.type": "LogAppendTime"}
+"""Assumed for any default that a broker does not report."""
+_BROKER_TIMESTAMPS = {"message.timestamp.type": "LogAppendTime"}
 """Otherwise Kafka 4 refuses the records of a writer whose clock is over an hour ahead."""
 _REFUSALS = (errors.PolicyViolationError, errors.InvalidConfigurationError, errors.InvalidRequestError)
 
 
-class Rule(Struct, frozen=True):
+class RequiredSetting(Struct, frozen=True):
     setting: str
     value: str
-    harm: str
-    """What any other value does."""
+    risk: str
+    """What any other value does, for the error message."""
 
 
-CLEAN_ELECTION = Rule("unclean.leader.election.enable", "false", "lets a replica that lacks records become the leader")
-NO_COMPACTION = Rule("cleanup.policy", "delete", "drops all but the last record of each key")
+CLEAN_ELECTION = RequiredSetting(
+    "unclean.leader.election.enable", "false", "lets a replica that lacks records become the leader"
+)
+NO_COMPACTION = RequiredSetting("cleanup.policy", "delete", "drops all but the last record of each key")
 KEEP_EVERYTHING = (
     NO_COMPACTION,
-    Rule("retention.ms", "-1", "deletes old records"),
-    Rule("retention.bytes", "-1", "deletes old records"),
+    RequiredSetting("retention.ms", "-1", "deletes old records"),
+    RequiredSetting("retention.bytes", "-1", "deletes old records"),
     CLEAN_ELECTION,
 )
 
 
 class TopicSpec(Struct, frozen=True):
     name: str
-    rules: tuple[Rule, ...]
+    required_settings: tuple[RequiredSetting, ...]
     partitions: int = 1
     tuning: Mapping[str, str] = {}
     """Settings for a new topic that its operator may change, and that are left out if the broker forbids them."""
     pinned: tuple[str, ...] = ()
-    """Rules that a new topic is given even if they are the broker's defaults, since those can be changed later."""
+    """Required settings that are set on a new topic even if they match the broker's defaults, which can change."""
     takes_large_records: bool = False
 
 
-class Description(Struct, frozen=True):
+class TopicDescription(Struct, frozen=True):
     """A topic as the broker has it."""
 
     topic: TopicSpec
@@ -84,8 +86,8 @@ def _partitions(admin: KafkaAdminClient, name: str) -> list[dict[str, Any]]:
     return list(topic["partitions"])
 
 
-def ensure(admin: KafkaAdminClient, topic: TopicSpec) -> Description:
-    """Make the topic unless it exists, and check that it can be written to."""
+def ensure(admin: KafkaAdminClient, topic: TopicSpec) -> TopicDescription:
+    """Create the topic unless it exists, and check that it can be written to."""
     if not exists(admin, topic.name):
         _create(admin, topic)
     # Brokers learn of a new topic one by one, and any of them may be asked.
@@ -110,28 +112,30 @@ def _create(admin: KafkaAdminClient, topic: TopicSpec) -> None:
     replicas = min(SAFE_REPLICAS, len(admin.describe_cluster()["brokers"]))
 
     def create(settings: Mapping[str, str], *, dry_run: bool = False) -> dict[str, str]:
-        """Gives all the settings that the topic gets, if the broker says."""
+        """Returns all the settings that the topic gets, if the broker reports them."""
         options = {"num_partitions": topic.partitions, "replication_factor": replicas, "configs": dict(settings)}
-        (made,) = admin.create_topics({topic.name: options}, validate_only=dry_run)["topics"]
-        return _values(made.get("configs") or {})
+        (created,) = admin.create_topics({topic.name: options}, validate_only=dry_run)["topics"]
+        return _values(created.get("configs") or {})
 
-    def try_out(settings: Mapping[str, str]) -> dict[str, str] | None:
+    def validate(settings: Mapping[str, str]) -> dict[str, str] | None:
         try:
             return create(settings, dry_run=True)
         except _REFUSALS:
             return None
 
     try:
-        required, optional = _differences(topic, replicas, _KAFKA_DEFAULTS | (try_out({}) or {}))
+        required, optional = _differences(topic, replicas, _KAFKA_DEFAULTS | (validate({}) or {}))
         try:
             create(required | optional)
         except _REFUSALS:
-            allowed = {name: value for name, value in optional.items() if try_out(required | {name: value}) is not None}
+            allowed = {
+                name: value for name, value in optional.items() if validate(required | {name: value}) is not None
+            }
             create(required | allowed)
             forbidden = {name: value for name, value in optional.items() if name not in allowed}
             log.warning("Kafka forbids %s, so topic %s has the broker's defaults.", _listed(forbidden), topic.name)
     except errors.TopicAlreadyExistsError:
-        pass  # Another server made it first.
+        pass  # Another server created it first.
     except (*_REFUSALS, errors.InvalidTopicError, errors.InvalidReplicationFactorError) as error:
         raise LogError(
             f"Kafka refused to make topic {topic.name} ({error}). Make it as docs/operating/log.md says."
@@ -139,19 +143,21 @@ def _create(admin: KafkaAdminClient, topic: TopicSpec) -> None:
 
 
 def _differences(topic: TopicSpec, replicas: int, defaults: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str]]:
-    """The settings that a new topic cannot do without, and those that it should have."""
-    required = {rule.setting: rule.value for rule in topic.rules if rule.value != defaults.get(rule.setting)}
+    """The settings to give a new topic: those that are required, and those that are optional."""
+    required = {
+        each.setting: each.value for each in topic.required_settings if each.value != defaults.get(each.setting)
+    }
     # Writes go on with one broker down, and with three replicas each write is still on two.
-    wanted = {_MIN_IN_SYNC: str(max(1, replicas - 1)), **_BROKERS_TIME, **topic.tuning}
+    wanted = {_MIN_IN_SYNC: str(max(1, replicas - 1)), **_BROKER_TIMESTAMPS, **topic.tuning}
     optional = {name: value for name, value in wanted.items() if value != defaults.get(name)}
-    optional |= {rule.setting: rule.value for rule in topic.rules if rule.setting in topic.pinned}
+    optional |= {each.setting: each.value for each in topic.required_settings if each.setting in topic.pinned}
     if _limits_messages(defaults):
         (required if topic.takes_large_records else optional)[_MESSAGE_BYTES] = _KAFKA_DEFAULTS[_MESSAGE_BYTES]
     return required, {name: value for name, value in optional.items() if name not in required}
 
 
-def check(admin: KafkaAdminClient, topic: TopicSpec) -> Description | None:
-    """Refuse a topic that breaks its rules. None if the broker did not show its settings."""
+def check(admin: KafkaAdminClient, topic: TopicSpec) -> TopicDescription | None:
+    """Raise unless the topic has its required settings. Returns None if the broker did not report them."""
     partitions = _partitions(admin, topic.name)
     if partitions and len(partitions) != topic.partitions:
         raise LogError(
@@ -162,14 +168,14 @@ def check(admin: KafkaAdminClient, topic: TopicSpec) -> Description | None:
     settings = _values(described["topic"][topic.name])
     if not partitions or not settings:
         return None
-    if broken := [rule for rule in topic.rules if settings.get(rule.setting, rule.value) != rule.value]:
-        harms = "; ".join(f"{rule.setting}={settings[rule.setting]} {rule.harm}" for rule in broken)
-        fix = _how_to_set(admin, topic, {rule.setting: rule.value for rule in broken})
-        raise LogError(f"Topic {topic.name} could lose data: {harms}. {fix}")
-    return Description(topic, min(len(partition["replica_nodes"]) for partition in partitions), settings)
+    if broken := [each for each in topic.required_settings if settings.get(each.setting, each.value) != each.value]:
+        risks = "; ".join(f"{each.setting}={settings[each.setting]} {each.risk}" for each in broken)
+        fix = _how_to_set(admin, topic, {each.setting: each.value for each in broken})
+        raise LogError(f"Topic {topic.name} could lose data: {risks}. {fix}")
+    return TopicDescription(topic, min(len(partition["replica_nodes"]) for partition in partitions), settings)
 
 
-def warn_of_risks(found: Iterable[Description]) -> None:
+def warn_of_risks(found: Iterable[TopicDescription]) -> None:
     """One warning for each risk, however many topics share it."""
     affected: dict[str, list[str]] = {}
     for each in found:
@@ -179,7 +185,7 @@ def warn_of_risks(found: Iterable[Description]) -> None:
         log.warning("%s %s: %s", "Topics" if len(names) > 1 else "Topic", " and ".join(names), risk)
 
 
-def _risks(found: Description) -> Iterator[str]:
+def _risks(found: TopicDescription) -> Iterator[str]:
     if found.replicas < SAFE_REPLICAS:
         yield (
             f"the replication factor is {found.replicas}, so acknowledged work can be lost with one broker. "
@@ -187,7 +193,9 @@ def _risks(found: Description) -> Iterator[str]:
         )
     elif found.settings.get(_MIN_IN_SYNC) == "1":
         yield f"{_MIN_IN_SYNC} is 1, so acknowledged work can be lost with one broker. Set it to 2."
-    if unknown := {rule.setting: rule.value for rule in found.topic.rules if rule.setting not in found.settings}:
+    if unknown := {
+        each.setting: each.value for each in found.topic.required_settings if each.setting not in found.settings
+    }:
         yield f"the broker does not describe all the settings that Clew checks. Clew assumes {_listed(unknown)}."
 
 
@@ -201,6 +209,6 @@ def _listed(settings: Mapping[str, str]) -> str:
 
 def _how_to_set(admin: KafkaAdminClient, topic: TopicSpec, settings: Mapping[str, str]) -> str:
     return (
-        f"Mend it with: kafka-configs.sh --bootstrap-server {admin.config['bootstrap_servers'][0]} "
+        f"Fix it with: kafka-configs.sh --bootstrap-server {admin.config['bootstrap_servers'][0]} "
         f"--alter --topic {topic.name} --add-config {_listed(settings)}"
     )

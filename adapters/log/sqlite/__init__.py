@@ -1,1 +1,1 @@
-"""The log of one machine: a SQLite file, and a folder of blobs beside it."""
+"""The log for one machine: a SQLite file, with a folder of blobs beside it. Start with `log.py`."""

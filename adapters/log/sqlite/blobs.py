@@ -1,7 +1,7 @@
-"""Blobs as files in a folder beside the log: writing one takes no lock, and deleting one frees its space at once.
+"""Blobs as files in a folder beside the log. Writing one takes no lock, and deleting one frees its space at once.
 
-They share a disk with the log, so they leave a reserve free. Something else may still fill that disk. For that case the
-folder holds a ballast file, whose deletion gives a leader the room to start and to delete unused blobs.
+Blobs share a disk with the log, so they leave a reserve free. Something else may still fill the disk. For that case the
+folder holds a ballast file: deleting it frees enough space for a leader to start and to delete unused blobs.
 """
 
 import logging

@@ -1,4 +1,4 @@
-"""The log's file: its tables, how it is made and opened, and what SQLite's errors mean to a user."""
+"""The log's SQLite file: its tables, how it is created and opened, and the translation of SQLite's errors."""
 
 import errno
 import os
@@ -11,7 +11,7 @@ from clew.adapters.log.interface import LogNotFoundError
 from clew.core.errors import DamagedLogError, LogError, LogUnavailableError
 
 APPLICATION_ID = int.from_bytes(b"Clew")
-LAYOUT = 1
+SCHEMA_VERSION = 1
 LOCK_WAIT_SECONDS = 10
 
 _SCHEMA = (
@@ -21,33 +21,33 @@ _SCHEMA = (
     "CREATE TABLE groups ("
     "last INTEGER PRIMARY KEY, first INTEGER NOT NULL, checksum INTEGER NOT NULL, events BLOB NOT NULL)",
     f"PRAGMA application_id = {APPLICATION_ID}",
-    f"PRAGMA user_version = {LAYOUT}",
+    f"PRAGMA user_version = {SCHEMA_VERSION}",
 )
 
 
 @contextmanager
 def translate_errors(path: Path) -> Iterator[None]:
-    """Turn the errors of SQLite and of the file system into Clew's."""
+    """Translate the errors of SQLite and of the file system into Clew's."""
     try:
         yield
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise _full(path) from error
+            raise _disk_full(path) from error
         raise LogError(f"Cannot use {error.filename or path}: {error.strerror}.") from error
     except sqlite3.ProgrammingError:
         raise
     except sqlite3.Error as error:
-        raise _explanation(path, error) from error
+        raise _translate(path, error) from error
 
 
-def _explanation(path: Path, error: sqlite3.Error) -> LogError:
+def _translate(path: Path, error: sqlite3.Error) -> LogError:
     match getattr(error, "sqlite_errorcode", 0) & 0xFF:
         case sqlite3.SQLITE_FULL:
-            return _full(path)
+            return _disk_full(path)
         case sqlite3.SQLITE_IOERR:
             return LogUnavailableError(
                 f"The disk that holds {path} is full or failing ({error.sqlite_errorname}). "
-                "Free some space or mend it; all that was acknowledged is kept."
+                "Free some space or repair the disk; all that was acknowledged is kept."
             )
         case sqlite3.SQLITE_BUSY | sqlite3.SQLITE_LOCKED | sqlite3.SQLITE_PROTOCOL:
             return LogUnavailableError(f"Another process keeps {path} locked. Resume it or end it.")
@@ -59,23 +59,23 @@ def _explanation(path: Path, error: sqlite3.Error) -> LogError:
             return DamagedLogError(f"{path} is damaged: {error}. Restore it from a backup.")
 
 
-def _full(path: Path) -> LogError:
+def _disk_full(path: Path) -> LogError:
     return LogUnavailableError(
         f"The disk that holds {path} is full. Free some space; all that was acknowledged is kept."
     )
 
 
-def is_frozen(path: Path) -> bool:
-    """Whether we may only read the file, and no writer has it open.
+def is_immutable(path: Path) -> bool:
+    """Whether the file must be opened as immutable: this user cannot write to it, and no writer has it open.
 
-    SQLite would need to make its two side files to read it in the usual way, and ours would lock the owner out.
+    To read it normally, SQLite would create its -wal and -shm files as this user, which would lock the owner out.
     """
     writable = os.access(path, os.W_OK) and os.access(path.parent, os.W_OK)
     return not writable and not Path(f"{path.resolve()}-wal").exists()
 
 
-def connect(path: Path, *, frozen: bool) -> sqlite3.Connection:
-    uri = f"{path.as_uri()}?{'mode=ro&immutable=1' if frozen else 'mode=rw'}"
+def connect(path: Path, *, immutable: bool) -> sqlite3.Connection:
+    uri = f"{path.as_uri()}?{'mode=ro&immutable=1' if immutable else 'mode=rw'}"
     db = sqlite3.connect(uri, LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
     try:
         db.execute("PRAGMA synchronous = FULL")
@@ -100,14 +100,14 @@ def prepare(path: Path, *, create: bool) -> None:
     # Opening an empty file would make SQLite delete the write-ahead log beside it.
     elif not path.exists() or not path.stat().st_size:
         raise missing
-    with closing(connect(path, frozen=is_frozen(path))) as db:
+    with closing(connect(path, immutable=is_immutable(path))) as db:
         if _is_empty(db):
             if not create:
                 raise missing
-            _lay_out(db, path)
+            _create_tables(db, path)
         if db.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
             raise LogError(f"{path} is not a Clew log: it is some other SQLite database. Check the path.")
-        if db.execute("PRAGMA user_version").fetchone()[0] != LAYOUT:
+        if db.execute("PRAGMA user_version").fetchone()[0] != SCHEMA_VERSION:
             raise LogError(f"{path} was written by a newer Clew. Upgrade Clew to use it.")
 
 
@@ -115,8 +115,8 @@ def _is_empty(db: sqlite3.Connection) -> bool:
     return not db.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]
 
 
-def _lay_out(db: sqlite3.Connection, path: Path) -> None:
-    path.chmod(0o600)  # SQLite gives its side files the same mode.
+def _create_tables(db: sqlite3.Connection, path: Path) -> None:
+    path.chmod(0o600)  # SQLite gives its -wal and -shm files the same mode.
     db.execute("PRAGMA journal_mode = WAL")
     with db:
         db.execute("BEGIN IMMEDIATE")
@@ -127,7 +127,7 @@ def _lay_out(db: sqlite3.Connection, path: Path) -> None:
 
 
 def sync_folder(folder: Path) -> None:
-    """Make the folder's list of names durable."""
+    """Make the folder's directory entries durable."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)

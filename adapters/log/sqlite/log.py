@@ -1,4 +1,4 @@
-"""The SQLite log. A group of events is one checksummed row, or several rows of one transaction if it is large."""
+"""The SQLite log. Each append is one checksummed row, or several rows in one transaction if it is large."""
 
 import sqlite3
 import time
@@ -13,11 +13,11 @@ from clew.adapters.log.checked_writer import CheckedWriter
 from clew.adapters.log.interface import Record
 from clew.adapters.log.positions import position_of
 from clew.adapters.log.sqlite.blobs import FolderBlobs
-from clew.adapters.log.sqlite.database import connect, is_frozen, prepare, translate_errors
+from clew.adapters.log.sqlite.database import connect, is_immutable, prepare, translate_errors
 from clew.core.errors import DamagedLogError, FencedError
 
 ROW_BYTES = 2**18
-"""A row, and a batch that is read, ends with the event or row that takes it past this size."""
+"""The target size of a row, and of a batch that is read. Each ends with the first item that goes past it."""
 POLL_SECONDS = 0.004
 
 # The casts keep a value of the wrong type, which SQLite allows, from failing anything but the checksum.
@@ -61,7 +61,7 @@ class SqliteWriter(CheckedWriter):
     def __init__(self, path: Path) -> None:
         super().__init__(str(path))
         self._path = path
-        self._db = connect(path, frozen=is_frozen(path))
+        self._db = connect(path, immutable=is_immutable(path))
         try:
             with self._db:
                 self._db.execute("BEGIN IMMEDIATE")
@@ -114,8 +114,8 @@ class SqliteReader:
         self._connect()
 
     def _connect(self) -> None:
-        self._frozen = is_frozen(self._path)
-        self._db = connect(self._path, frozen=self._frozen)
+        self._immutable = is_immutable(self._path)
+        self._db = connect(self._path, immutable=self._immutable)
 
     def read(self, wait: float = 0) -> list[bytes]:
         deadline = time.monotonic() + wait
@@ -128,13 +128,13 @@ class SqliteReader:
             return self._batch(end)
 
     def _end(self) -> int:
-        if self._frozen:  # Such a connection never notices that a writer has come.
+        if self._immutable:  # An immutable connection never sees a later writer's changes.
             self._db.close()
             self._connect()
         return _head(self._db, self._path)[1]
 
     def _batch(self, end: int) -> list[bytes]:
-        """The sound rows that come next. Damage is raised once all before it has been read."""
+        """The events of the next intact rows. Damage is raised only once everything before it has been returned."""
         values: list[bytes] = []
         position, size = self._position, 0
         problem = None

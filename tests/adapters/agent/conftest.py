@@ -1,15 +1,15 @@
 import pytest
 
 from tests.adapters.agent.controllers import require_controller
-from tests.adapters.agent.harness import Stage
+from tests.adapters.agent.harness import AgentHarness
 
 
 @pytest.fixture
 def unstarted(tmp_path, monkeypatch):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    stage = Stage(tmp_path / "agent")
-    yield stage
-    stage.close()
+    harness = AgentHarness(tmp_path / "agent")
+    yield harness
+    harness.close()
 
 
 @pytest.fixture

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import pytest
 
-from clew.adapters.agent import own_cgroup
-from clew.adapters.agent.container import Container
-from clew.adapters.agent.supervision.messages import Layout
+from clew.adapters.agent import parent_cgroup
+from clew.adapters.agent.container_handle import ContainerHandle
+from clew.adapters.agent.supervision.messages import ContainerPaths
 
 
 def require_controller(name):
     """Skip the test without it. The guest machine that exists to run these tests must have them all."""
-    parent = own_cgroup.parent_for_containers()
+    parent = parent_cgroup.parent_for_containers()
     if not parent or name not in parent.directories:
         give_up = pytest.fail if os.environ.get("CLEW_TEST_CGROUPS") else pytest.skip
         give_up(f"This user may not make {name} cgroups.")
@@ -20,4 +20,4 @@ def require_controller(name):
 
 def group_of(node, job, controller):
     node.status(job)
-    return Path(Container(job, Layout(str(node.directory(job)))).record.cgroups[controller])
+    return Path(ContainerHandle(job, ContainerPaths(str(node.directory(job)))).record.cgroups[controller])

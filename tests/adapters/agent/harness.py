@@ -1,4 +1,4 @@
-"""A real agent with real processes, under a leader that the test plays by hand."""
+"""A real agent with real processes, under a fake leader that the test controls."""
 
 import os
 import pwd
@@ -14,9 +14,9 @@ import psutil
 from msgspec.structs import replace
 
 from clew.adapters.agent.agent import Agent
-from clew.adapters.agent.container import send
+from clew.adapters.agent.container_handle import send_to_supervisor
 from clew.adapters.agent.settings import AgentSettings
-from clew.adapters.agent.supervision.messages import Layout, Watch
+from clew.adapters.agent.supervision.messages import ContainerPaths, WatchOutput
 from clew.core.errors import NodeNotFoundError, NotFoundError, UnavailableError
 from clew.core.nodes.protocol import ContainerOrder, LaunchOrder, Orders, ReadOrder, ShippedFile, Stream
 from clew.core.resources import Resource
@@ -24,15 +24,15 @@ from clew.core.resources import Resource
 ME = pwd.getpwuid(os.geteuid()).pw_name
 SLOWDOWN = int(os.environ.get("CLEW_TEST_SLOWDOWN", "1"))
 """How many times slower an emulated machine is."""
-PATIENCE = 60 * SLOWDOWN
-LONG = 10 * PATIENCE * 1000
+TIMEOUT = 60 * SLOWDOWN
+LONG = 10 * TIMEOUT * 1000
 """Milliseconds that no test waits out."""
 
 
 def until(condition):
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not (result := condition()):
-        assert time.monotonic() < deadline, "Waited in vain."
+        assert time.monotonic() < deadline, "Timed out."
         time.sleep(0.01)
     return result
 
@@ -70,20 +70,20 @@ class MemoryLink:
 
     def register(self, node):
         with self.changed:
-            self._admit(registering=True)
+            self._check_call(registering=True)
             self.known = True
             self.registrations.append(node)
 
     def orders(self, after):
         with self.changed:
-            self._admit()
+            self._check_call()
             self.polls += 1
             poll = self.polls
             self.changed.notify_all()
             self.changed.wait_for(
-                lambda: self.position > after or self.reads or self.polls != poll or self._trouble(), PATIENCE * 2
+                lambda: self.position > after or self.reads or self.polls != poll or self._should_fail(), TIMEOUT * 2
             )
-            self._admit()
+            self._check_call()
             if self.polls != poll:
                 raise UnavailableError("A newer poll has taken this one's place.")
             reads, self.reads = tuple(self.reads), []
@@ -94,7 +94,7 @@ class MemoryLink:
 
     def report(self, status):
         with self.changed:
-            self._admit()
+            self._check_call()
             self.reports.append(status)
             self.statuses.update({container.container_id: container for container in status.containers})
             self.changed.notify_all()
@@ -136,14 +136,14 @@ class MemoryLink:
 
     def wait(self, condition):
         with self.changed:
-            result = self.changed.wait_for(condition, PATIENCE)
-        assert result, f"Waited in vain, with {self.statuses}."
+            result = self.changed.wait_for(condition, TIMEOUT)
+        assert result, f"Timed out, with {self.statuses}."
         return result
 
-    def _trouble(self):
+    def _should_fail(self):
         return self.down or self.refusal or not self.known
 
-    def _admit(self, registering=False):
+    def _check_call(self, registering=False):
         if self.refusal:
             raise self.refusal
         if self.down:
@@ -153,7 +153,7 @@ class MemoryLink:
             raise NodeNotFoundError("Register again.")
 
 
-class Stage:
+class AgentHarness:
     def __init__(self, work_dir, **settings):
         self.work_dir = Path(work_dir)
         self.link = MemoryLink()
@@ -173,7 +173,7 @@ class Stage:
     def stop(self):
         if self.agent:
             self.agent.stop()
-            self.thread.join(PATIENCE)
+            self.thread.join(TIMEOUT)
             assert not self.thread.is_alive()
             # A poll that outlived its agent would take reads meant for the next.
             while self._pollers():
@@ -185,7 +185,7 @@ class Stage:
         return [new for new in set(threading.enumerate()) - self._earlier_threads if new.name == "clew-agent-orders"]
 
     @contextmanager
-    def away(self):
+    def stopped(self):
         """No agent runs during the block, and a new one starts after it."""
         self.stop()
         yield
@@ -193,7 +193,9 @@ class Stage:
 
     def wait_for_supervisor(self, container_id):
         """Until it has exited, which needs no agent."""
-        until(lambda: not send(Layout(str(self.directory(container_id))), Watch("stdout", 0)))
+        until(
+            lambda: not send_to_supervisor(ContainerPaths(str(self.directory(container_id))), WatchOutput("stdout", 0))
+        )
 
     def close(self):
         """Leave nothing running."""
@@ -260,5 +262,5 @@ class Stage:
 
 
 def wait_for(name="go"):
-    """Shell that waits for `Stage.signal`."""
+    """Shell that waits for `AgentHarness.signal`."""
     return f"until [ -e {name} ]; do sleep 0.02; done"

@@ -11,7 +11,7 @@ from clew.adapters.agent.agent import Agent
 from clew.adapters.agent.settings import AgentSettings
 from clew.core.errors import InvalidRequestError
 from clew.core.nodes.protocol import Stream
-from tests.adapters.agent.harness import ME, MemoryLink, Stage, wait_for
+from tests.adapters.agent.harness import ME, AgentHarness, MemoryLink, wait_for
 from tests.adapters.agent.test_shipping import ARCHIVES
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="Only root can change account.")
@@ -22,9 +22,9 @@ def reachable():
     """A node in a place that other accounts can pass through, which pytest's folders are not."""
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         os.chmod(folder, 0o711)
-        stage = Stage(Path(folder, "agent"))
-        yield stage
-        stage.close()
+        harness = AgentHarness(Path(folder, "agent"))
+        yield harness
+        harness.close()
 
 
 @as_root

@@ -4,13 +4,13 @@ import os
 
 import pytest
 
-from clew.adapters.agent import own_cgroup
+from clew.adapters.agent import parent_cgroup
 from clew.adapters.agent.supervision.cgroup import Cgroup
 
 
 @pytest.fixture(autouse=True)
 def no_systemd(tmp_path, monkeypatch):
-    monkeypatch.setattr(own_cgroup, "_SYSTEMD", tmp_path / "systemd")
+    monkeypatch.setattr(parent_cgroup, "_SYSTEMD", tmp_path / "systemd")
 
 
 def lay_out(root, files):
@@ -33,8 +33,8 @@ def test_version_2_limits_come_from_every_ancestor(tmp_path):
     limits = {"cg/a/memory.max": "1024", "cg/a/b/memory.max": "max"}
     version_2(tmp_path, "/a/b", limits | {"cg/a/cpu.max": "max 100000", "cg/a/b/cpu.max": "250000 100000"})
 
-    assert own_cgroup.memory_limits(proc=tmp_path) == [1024]
-    assert own_cgroup.cpu_limits(proc=tmp_path) == [2.5]
+    assert parent_cgroup.memory_limits(proc=tmp_path) == [1024]
+    assert parent_cgroup.cpu_limits(proc=tmp_path) == [2.5]
 
 
 def test_version_1_limits_are_found_from_inside_docker(tmp_path):
@@ -50,13 +50,13 @@ def test_version_1_limits_are_found_from_inside_docker(tmp_path):
         },
     )
 
-    assert own_cgroup.memory_limits(proc=tmp_path) == [2048]
-    assert own_cgroup.cpu_limits(proc=tmp_path) == [0.5]
+    assert parent_cgroup.memory_limits(proc=tmp_path) == [2048]
+    assert parent_cgroup.cpu_limits(proc=tmp_path) == [0.5]
 
 
 def test_a_machine_without_cgroups_has_no_limits_and_no_parent(tmp_path):
-    assert own_cgroup.memory_limits(proc=tmp_path) == []
-    assert own_cgroup.parent_for_containers(proc=tmp_path) is None
+    assert parent_cgroup.memory_limits(proc=tmp_path) == []
+    assert parent_cgroup.parent_for_containers(proc=tmp_path) is None
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def test_a_machine_without_cgroups_has_no_limits_and_no_parent(tmp_path):
 def test_version_2_is_delegated_only_in_a_group_of_the_agents_own(tmp_path, group, members, control):
     version_2(tmp_path, group, group_files("unit", members.format(me=os.getpid())))
 
-    own_cgroup.parent_for_containers(proc=tmp_path)
+    parent_cgroup.parent_for_containers(proc=tmp_path)
 
     assert (tmp_path / "cg/unit/cgroup.subtree_control").read_text() == control
 
@@ -77,7 +77,7 @@ def test_nothing_is_enabled_in_a_group_that_systemd_has_not_delegated(tmp_path, 
     version_2(tmp_path, f"/{group}", group_files(group, str(os.getpid())) | {"systemd": ""})
 
     with caplog.at_level("INFO"):
-        assert own_cgroup.parent_for_containers(proc=tmp_path) is None
+        assert parent_cgroup.parent_for_containers(proc=tmp_path) is None
 
     assert (tmp_path / "cg" / group / "cgroup.subtree_control").read_text() == ""
     assert "Delegate=yes" in caplog.text
@@ -86,7 +86,7 @@ def test_nothing_is_enabled_in_a_group_that_systemd_has_not_delegated(tmp_path, 
 def test_a_named_parent_sets_the_nodes_limits_in_place_of_the_agents_own_group(tmp_path):
     version_2(tmp_path, "/agent", {"cg/agent/memory.max": "1024", "cg/jobs/memory.max": "4096"})
 
-    assert own_cgroup.memory_limits("/jobs", tmp_path) == [4096]
+    assert parent_cgroup.memory_limits("/jobs", tmp_path) == [4096]
 
 
 def test_a_version_2_group_is_limited_and_measured_without_its_page_cache(tmp_path):

@@ -69,7 +69,7 @@ def test_the_submitters_variables_reach_neither_the_disk_nor_the_supervisor(node
     assert not [path for path in files if b"swordfish" in path.read_bytes() or path.stat().st_mode & 0o077]
 
 
-@pytest.mark.skipif(not psutil.LINUX, reason="Reads /proc.")
+@pytest.mark.skipif(not psutil.LINUX, reason="ReadHandler /proc.")
 def test_a_container_inherits_no_descriptors_and_no_ignored_signals(node):
     job = node.launch(("sleep", "600"))
     node.status(job)

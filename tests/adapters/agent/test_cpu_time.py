@@ -4,8 +4,8 @@ import shlex
 
 import psutil
 
-from clew.adapters.agent.container import send
-from clew.adapters.agent.supervision.messages import Abort, Layout, read_progress
+from clew.adapters.agent.container_handle import send_to_supervisor
+from clew.adapters.agent.supervision.messages import Abort, ContainerPaths, read_state
 from clew.core.containers.exits import ExitStatus
 from tests.adapters.agent.harness import SLOWDOWN, python, until
 
@@ -23,8 +23,8 @@ def burning(source):
     return python(BURN + source)
 
 
-def layout(node, job):
-    return Layout(str(node.directory(job)))
+def paths_of(node, job):
+    return ContainerPaths(str(node.directory(job)))
 
 
 def test_children_orphans_and_killed_processes_all_count_once(either_node):
@@ -57,7 +57,7 @@ def test_the_children_of_a_process_that_ignores_them_count(either_node):
         )
     )
     either_node.lines(job, 1)
-    until(lambda: (progress := read_progress(layout(either_node, job))) and progress.cpu_ms >= 0.9 * BURN_MS)
+    until(lambda: (progress := read_state(paths_of(either_node, job))) and progress.cpu_ms >= 0.9 * BURN_MS)
 
     either_node.signal(job)
 
@@ -84,7 +84,7 @@ def test_a_container_that_the_node_stops_ends_with_the_status_that_it_names(node
     job = node.launch(burning("burn(); time.sleep(600)"))
     node.lines(job, 1)
 
-    send(layout(node, job), Abort("It filled the disk.", 0, ExitStatus.DISKS_FAILED.name))
+    send_to_supervisor(paths_of(node, job), Abort("It filled the disk.", 0, ExitStatus.DISKS_FAILED.name))
 
     status = node.ended(job)
     assert (status.exit_status, status.diagnostics) == (ExitStatus.DISKS_FAILED, "It filled the disk.")

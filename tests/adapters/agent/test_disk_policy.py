@@ -2,12 +2,14 @@
 
 import pytest
 
-from clew.adapters.agent.disk_policy import Reading, relief
-from clew.adapters.agent.disk_usage import Space
+from clew.adapters.agent.disk_policy import DiskSnapshot, plan_cleanup
+from clew.adapters.agent.disk_usage import DiskSpace
 
 
 def choose(free, kept=(), held=(), before=(), free_before=100):
-    return relief(Space(free, 10), dict(kept).items(), Reading(free, dict(held)), Reading(free_before, dict(before)))
+    return plan_cleanup(
+        DiskSpace(free, 10), dict(kept).items(), DiskSnapshot(free, dict(held)), DiskSnapshot(free_before, dict(before))
+    )
 
 
 @pytest.mark.parametrize(
@@ -55,4 +57,4 @@ def test_newer_files_are_not_even_measured():
         yield "a", 50
         pytest.fail("The first was enough.")
 
-    assert relief(Space(0, 10), kept(), Reading(0, {}), Reading(100, {})).remove == ["a"]
+    assert plan_cleanup(DiskSpace(0, 10), kept(), DiskSnapshot(0, {}), DiskSnapshot(100, {})).remove == ["a"]

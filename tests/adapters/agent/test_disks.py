@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from clew.adapters.agent.disk_monitor import OVER_DISK
+from clew.adapters.agent.disk_monitor import OVER_DISK_LIMIT
 from clew.core.containers.exits import ExitStatus, counts_toward_max_attempts
 from clew.core.nodes.protocol import Stream
 from tests.adapters.agent.harness import python, running, until, wait_for
@@ -66,7 +66,11 @@ def test_a_container_that_fills_the_disk_is_stopped_and_costs_no_other_its_files
     hog = small.launch(f"echo filling; {FILL}")
 
     status = small.ended(hog)
-    assert status.exit_status == OVER_DISK and counts_toward_max_attempts(status.exit_status) and not status.node_fault
+    assert (
+        status.exit_status == OVER_DISK_LIMIT
+        and counts_toward_max_attempts(status.exit_status)
+        and not status.node_fault
+    )
     assert "was filling the node's disk" in status.diagnostics
     back_in_service(small)
     assert small.output(hog) == "filling\n"
@@ -82,7 +86,7 @@ def test_a_container_whose_write_fails_on_the_disk_that_another_filled_uses_no_t
     for job in (victim, hog):
         small.lines(job, 1)
 
-    with small.away():
+    with small.stopped():
         small.signal(hog)
         until(lambda: not (small.directory(hog) / "work" / "go").exists())
         small.signal(victim)
@@ -91,15 +95,15 @@ def test_a_container_whose_write_fails_on_the_disk_that_another_filled_uses_no_t
     status = small.ended(victim)
     assert status.exit_status == ExitStatus.DISKS_FAILED and not status.node_fault
     assert "failed with status 9 just as another container filled the node's disk" in status.diagnostics
-    assert small.ended(hog).exit_status == OVER_DISK
+    assert small.ended(hog).exit_status == OVER_DISK_LIMIT
 
 
 def test_the_container_that_grew_is_stopped_and_not_the_largest(small):
     large = small.launch(f"{write('data', 40)}; echo ready; {wait_for()}")
     small.lines(large, 1)
-    until(lambda: max(next(iter(small.agent._runtime.disk._before.values())).held.values(), default=0) > 39 * 2**20)
+    until(lambda: max(next(iter(small.agent._runtime.disk._baseline.values())).used.values(), default=0) > 39 * 2**20)
 
-    assert small.ended(small.launch(FILL)).exit_status == OVER_DISK
+    assert small.ended(small.launch(FILL)).exit_status == OVER_DISK_LIMIT
 
     small.signal(large)
     assert small.ended(large).exit_status == 0
@@ -144,7 +148,7 @@ def test_a_job_that_fills_the_disk_and_exits_does_not_keep_its_node_out_of_servi
 def test_a_job_that_fails_on_the_disk_that_it_filled_is_told_why(small):
     status = small.ended(small.launch("cat /dev/zero > big"))
 
-    assert status.exit_status in (1, OVER_DISK)
+    assert status.exit_status in (1, OVER_DISK_LIMIT)
     assert "was filling the node's disk" in status.diagnostics
 
 
@@ -154,7 +158,7 @@ def test_shipped_files_that_the_disk_cannot_hold_use_up_a_try(small, unpack):
 
     status = small.ended(small.launch("true", files=(small.ship("data", content, unpack=unpack),)))
 
-    assert (status.exit_status, status.started, status.node_fault) == (OVER_DISK, False, False)
+    assert (status.exit_status, status.started, status.node_fault) == (OVER_DISK_LIMIT, False, False)
     assert "was filling the node's disk" in status.diagnostics
     back_in_service(small)
 
@@ -188,7 +192,7 @@ def test_a_container_that_uses_up_the_inodes_is_stopped(start_on):
 
     status = node.ended(node.launch("seq 2000 | xargs touch; sleep 600"))
 
-    assert status.exit_status == OVER_DISK
+    assert status.exit_status == OVER_DISK_LIMIT
     assert "inodes" in status.diagnostics
     back_in_service(node)
 
@@ -196,7 +200,7 @@ def test_a_container_that_uses_up_the_inodes_is_stopped(start_on):
 def test_a_deleted_file_that_is_still_open_counts(small):
     status = small.ended(small.launch("exec 3> big; rm big; cat /dev/zero >&3; sleep 600"))
 
-    assert status.exit_status == OVER_DISK
+    assert status.exit_status == OVER_DISK_LIMIT
     back_in_service(small)
 
 
@@ -204,11 +208,11 @@ def test_a_disk_that_filled_while_no_agent_ran_is_freed_by_the_next(small):
     hog = small.launch(f"{wait_for()}; cat /dev/zero > big; rm go; sleep 600")
     small.status(hog)
 
-    with small.away():
+    with small.stopped():
         small.signal(hog)
         until(lambda: not (small.directory(hog) / "work" / "go").exists())
 
-    assert small.ended(hog).exit_status == OVER_DISK
+    assert small.ended(hog).exit_status == OVER_DISK_LIMIT
     back_in_service(small)
 
 
@@ -218,7 +222,7 @@ def test_a_container_over_its_limit_fails_however_soon_it_exits(node, then):
 
     status = node.ended(job)
 
-    assert status.exit_status == OVER_DISK
+    assert status.exit_status == OVER_DISK_LIMIT
     assert "KiB, and its limit is 2 MiB. Ask for more with --disk." in status.diagnostics
     assert node.output(job) == "wrote\n"
     assert not has_files(node, job)
@@ -236,7 +240,7 @@ def test_output_holes_and_links_do_not_count_against_the_limit(node):
 def test_shipped_files_count_against_the_limit(node):
     job = node.launch("sleep 600", disk_mb=2, files=(node.ship("data", zeros_archive(5), unpack=True),))
 
-    assert node.ended(job).exit_status == OVER_DISK
+    assert node.ended(job).exit_status == OVER_DISK_LIMIT
 
 
 def test_files_deeper_than_the_longest_path_count(node):
@@ -244,18 +248,18 @@ def test_files_deeper_than_the_longest_path_count(node):
 
     job = node.launch(python(f"{descend}open('big', 'wb').write(bytes(3 << 20))"), disk_mb=2)
 
-    assert node.ended(job).exit_status == OVER_DISK
+    assert node.ended(job).exit_status == OVER_DISK_LIMIT
 
 
 def test_the_limit_outlives_the_agent_and_so_does_the_verdict(node):
     job = node.launch(f"echo $$; {wait_for()}; {write('big', 3)}; sleep 600", disk_mb=2)
     [process] = node.processes(job, 1)
 
-    with node.away():
+    with node.stopped():
         node.signal(job)
 
-    assert node.ended(job).exit_status == OVER_DISK
+    assert node.ended(job).exit_status == OVER_DISK_LIMIT
     assert not running(process)
-    with node.away():
+    with node.stopped():
         node.link.statuses.clear()
-    assert node.ended(job).exit_status == OVER_DISK
+    assert node.ended(job).exit_status == OVER_DISK_LIMIT

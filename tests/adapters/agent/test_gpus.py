@@ -117,7 +117,7 @@ def test_a_gpu_stays_taken_when_its_number_changes(install, unstarted):
     node = unstarted.start(gpus=None)
     assert node.lines(node.launch(SHOW, gpus=1), 1) == [f"0 PCI_BUS_ID {B}"]
 
-    with node.away():
+    with node.stopped():
         install(SAME)
 
     assert node.lines(node.launch(SHOW, gpus=2), 1) == [f"0,2 PCI_BUS_ID {A},{C}"]
@@ -128,7 +128,7 @@ def test_no_gpu_is_given_twice_even_across_a_restart(install, unstarted):
     first = node.launch(SHOW, gpus=2)
     assert node.lines(first, 1) == ["0,1 PCI_BUS_ID"]
 
-    with node.away():
+    with node.stopped():
         second = node.launch(SHOW, gpus=1)
 
     assert node.lines(second, 1) == ["2 PCI_BUS_ID"]

@@ -90,7 +90,7 @@ def test_a_full_disk_is_reported_and_loses_no_exit_code(small_disk):
     assert status.exit_status == 3
     assert "stdout is cut" in status.diagnostics
     assert node.ended(node.launch("true")).exit_status == ExitStatus.DISKS_FAILED
-    assert "Make room" in node.link.reports[-1].problem
+    assert "Free some space" in node.link.reports[-1].problem
     (node.directory(job) / "stdout").unlink()
     node.link.wait(lambda: node.link.reports[-1].problem is None)
     assert node.output(node.launch("echo again")) == "again\n"

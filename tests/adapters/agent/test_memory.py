@@ -156,7 +156,7 @@ def test_a_forced_decrease_below_use_kills(either_node):
 def test_the_limit_holds_while_no_agent_runs(either_node):
     job = holder(either_node, limit=48, first=10, then=80)
 
-    with either_node.away():
+    with either_node.stopped():
         either_node.signal(job)
         either_node.wait_for_supervisor(job)
 

@@ -41,7 +41,7 @@ def test_containers_that_end_during_a_lack_of_file_descriptors_are_reported_righ
     with no_file_descriptors():
         os.mkdir(node.directory(finishing) / "work" / "go")
         os.kill(supervisor.pid, signal.SIGKILL)
-        until(lambda: all(f"Cannot clear up after {job} yet" in caplog.text for job in (finishing, orphaned)))
+        until(lambda: all(f"remaining processes of {job}" in caplog.text for job in (finishing, orphaned)))
 
     assert [node.ended(job).exit_status for job in (finishing, orphaned)] == [7, ExitStatus.ABORTED]
     assert not running(leftover)

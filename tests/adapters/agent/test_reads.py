@@ -1,4 +1,4 @@
-"""Reading a container's output, and the files that it leaves."""
+"""DiskSnapshot a container's output, and the files that it leaves."""
 
 import pytest
 

@@ -38,7 +38,7 @@ class FakeNode:
     def problem(self):
         return None
 
-    def hear(self, *names, epoch=1, position):
+    def receive(self, *names, epoch=1, position):
         launch = LaunchOrder(user="ann", command=("true",))
         containers = tuple(ContainerOrder(container_id=name, resource=Resource(), launch=launch) for name in names)
         self.reconciler.receive(Orders(cluster_id="c", epoch=epoch, position=position, containers=containers))
@@ -55,91 +55,91 @@ class FakeNode:
 
 
 @pytest.fixture
-def paper():
+def fake():
     return FakeNode()
 
 
-def test_nothing_is_stopped_or_reported_before_the_first_orders(paper):
-    paper.launch(ContainerKey("c", "inherited"), None, None)
+def test_nothing_is_stopped_or_reported_before_the_first_orders(fake):
+    fake.launch(ContainerKey("c", "inherited"), None, None)
 
-    assert paper.wait(STRAY_KILL_TIMEOUT_MS) is None
-    assert not paper.aborted
+    assert fake.wait(STRAY_KILL_TIMEOUT_MS) is None
+    assert not fake.aborted
 
 
 @pytest.mark.parametrize(("epoch", "position"), [(2, 9), (1, 99)])
-def test_older_orders_neither_start_nor_stop_anything(paper, epoch, position):
-    paper.hear("a", epoch=2, position=10)
+def test_older_orders_neither_start_nor_stop_anything(fake, epoch, position):
+    fake.receive("a", epoch=2, position=10)
 
-    paper.hear("b", epoch=epoch, position=position)
+    fake.receive("b", epoch=epoch, position=position)
 
-    assert (paper.launched, paper.aborted) == (["a"], set())
-
-
-def test_repeated_orders_launch_once(paper):
-    paper.hear("a", position=1)
-    paper.hear("a", position=1)
-
-    assert paper.launched == ["a"]
+    assert (fake.launched, fake.aborted) == (["a"], set())
 
 
-def test_an_exit_is_reported_until_the_orders_drop_the_container(paper):
-    paper.hear("a", position=1)
+def test_repeated_orders_launch_once(fake):
+    fake.receive("a", position=1)
+    fake.receive("a", position=1)
 
-    report = paper.change("a", exit_status=0)
+    assert fake.launched == ["a"]
+
+
+def test_an_exit_is_reported_until_the_orders_drop_the_container(fake):
+    fake.receive("a", position=1)
+
+    report = fake.change("a", exit_status=0)
 
     assert report.containers[0].exit_status == 0
-    assert paper.wait(1) is None
-    assert paper.hear("a", position=2) == report
-    paper.hear(position=3)
-    assert not paper.known
+    assert fake.wait(1) is None
+    assert fake.receive("a", position=2) == report
+    fake.receive(position=3)
+    assert not fake.known
 
 
-def test_memory_figures_wait_for_the_routine_report(paper):
-    paper.hear("a", position=1)
+def test_memory_figures_wait_for_the_routine_report(fake):
+    fake.receive("a", position=1)
 
-    assert paper.change("a", memory_mb=70) is None
-    assert paper.wait(REPORT_EVERY_MS).containers[0].memory_mb == 70
-
-
-def test_an_idle_node_reports_once_to_each_leader(paper):
-    assert paper.hear(position=1) is not None
-    assert paper.wait(10 * REPORT_EVERY_MS) is None
-    assert paper.hear(epoch=2, position=2) is not None
+    assert fake.change("a", memory_mb=70) is None
+    assert fake.wait(REPORT_EVERY_MS).containers[0].memory_mb == 70
 
 
-def test_a_stray_that_will_not_die_holds_up_launches_and_makes_the_node_unhealthy(paper):
-    paper.hear("stuck", position=1)
-
-    paper.hear("next", position=2)
-
-    assert (paper.launched, paper.aborted) == (["stuck"], {"stuck"})
-    assert "stuck do not die" in paper.wait(STRAY_KILL_TIMEOUT_MS).problem
-    assert paper.change("stuck", exit_status=137).problem is None
-    assert paper.launched == ["stuck", "next"]
+def test_an_idle_node_reports_once_to_each_leader(fake):
+    assert fake.receive(position=1) is not None
+    assert fake.wait(10 * REPORT_EVERY_MS) is None
+    assert fake.receive(epoch=2, position=2) is not None
 
 
-def test_the_leader_sets_the_time_between_routine_reports(paper):
-    paper.hear("a", position=1)
-    paper.reconciler.receive(Orders(cluster_id="c", epoch=1, position=1, containers=None, report_every_ms=50_000))
-    paper.reconciler.step()
+def test_a_stray_that_will_not_die_holds_up_launches_and_makes_the_node_unhealthy(fake):
+    fake.receive("stuck", position=1)
 
-    assert paper.wait(49_999) is None
-    assert paper.wait(1) is not None
-    assert paper.change("a", exit_status=0) is not None
+    fake.receive("next", position=2)
+
+    assert (fake.launched, fake.aborted) == (["stuck"], {"stuck"})
+    assert "stuck do not die" in fake.wait(STRAY_KILL_TIMEOUT_MS).problem
+    assert fake.change("stuck", exit_status=137).problem is None
+    assert fake.launched == ["stuck", "next"]
 
 
-def test_a_launch_that_must_wait_for_a_stray_is_kept_though_later_orders_leave_it_out(paper):
-    paper.hear("stuck", position=1)
+def test_the_leader_sets_the_time_between_routine_reports(fake):
+    fake.receive("a", position=1)
+    fake.reconciler.receive(Orders(cluster_id="c", epoch=1, position=1, containers=None, report_every_ms=50_000))
+    fake.reconciler.step()
+
+    assert fake.wait(49_999) is None
+    assert fake.wait(1) is not None
+    assert fake.change("a", exit_status=0) is not None
+
+
+def test_a_launch_that_must_wait_for_a_stray_is_kept_though_later_orders_leave_it_out(fake):
+    fake.receive("stuck", position=1)
     containers = (ContainerOrder(container_id="next", resource=Resource(), launching=True),)
     launch = SharedLaunch(LaunchOrder(user="ann", command=("true",)), {"next": OwnLaunch({})})
 
     for position, launches in ((2, (launch,)), (3, ())):
         orders = Orders(cluster_id="c", epoch=1, position=position, containers=containers, launches=launches)
-        paper.reconciler.receive(orders)
-        paper.reconciler.step()
-    paper.change("stuck", exit_status=137)
+        fake.reconciler.receive(orders)
+        fake.reconciler.step()
+    fake.change("stuck", exit_status=137)
 
-    assert paper.launched == ["stuck", "next"]
+    assert fake.launched == ["stuck", "next"]
 
 
 def test_a_new_leader_is_asked_for_everything():

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from clew.adapters.agent import spawner
 from clew.core.containers.exits import ExitStatus
 from clew.core.resources import Resource
 from tests.adapters.agent.harness import ME, running, wait_for
@@ -17,7 +18,7 @@ from pathlib import Path
 from clew.adapters.agent.agent import Agent
 from clew.adapters.agent.settings import AgentSettings
 from clew.core.nodes.protocol import ContainerOrder, LaunchOrder, Orders
-from clew.core.resources import Resource
+from clew import Resource
 
 launch = LaunchOrder(user=sys.argv[2], command=("sh", "-c", sys.argv[3]))
 order = ContainerOrder(container_id="old", resource=Resource(64, gpus=1), launch=launch)
@@ -54,6 +55,20 @@ def test_an_old_container_keeps_its_gpu_takes_a_resize_and_ends_with_no_cpu_time
 
     status = upgraded.ended("old")
     assert (status.exit_status, status.cpu_ms) == (7, None)
+
+
+def test_an_old_agent_can_start_todays_fork_server_as_it_would_after_an_upgrade_in_place(unstarted):
+    upgrade = f"import clew.adapters.agent.spawner as old; old.__file__ = {spawner.__file__!r}"
+    script = f"{wait_for()}; exit 7"
+    command = [*released_python(), "-c", upgrade + OLD_AGENT, unstarted.work_dir, ME, script]
+    subprocess.run(command, check=True, timeout=150)
+    unstarted.launch(script, memory_mb=64, gpus=1, container_id="old")
+
+    unstarted.start(gpus=2).signal("old")
+
+    status = unstarted.ended("old")
+    assert status.exit_status == 7
+    assert status.cpu_ms is not None, "Only today's supervisor measures it."
 
 
 def test_an_old_containers_processes_and_cgroup_go_when_its_supervisor_is_killed(upgraded):

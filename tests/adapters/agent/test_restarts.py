@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from clew.adapters.agent.agent import Agent
-from clew.adapters.agent.supervision.messages import Layout, read_progress, write_progress
+from clew.adapters.agent.supervision.messages import ContainerPaths, read_state, write_state
 from clew.core.containers.exits import ExitStatus
 from clew.core.errors import AuthenticationError, ConflictError
 from clew.core.nodes.protocol import ContainerOrder
@@ -19,8 +19,8 @@ SHELL_WITH_CHILD = f"trap '' TERM; echo $$; sleep 600 & echo $!; {DAEMON}; wait"
 
 AGENT_THAT_CRASHES = """
 import os, signal, sys
-from tests.adapters.agent.harness import Stage
-node = Stage(sys.argv[1]).start()
+from tests.adapters.agent.harness import AgentHarness
+node = AgentHarness(sys.argv[1]).start()
 node.status(node.launch(sys.argv[2], container_id="survivor"))
 os.killpg(0, signal.SIGKILL)
 """
@@ -47,14 +47,14 @@ def test_field_case_7_a_reused_process_id_is_not_signalled(node):
     processes = node.processes(job, 2)
     node.status(job)
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE, start_new_session=True) as bystander:
-        with node.away():
+        with node.stopped():
             for process in processes:
                 process.kill()
             node.wait_for_supervisor(job)
-            layout = Layout(str(node.directory(job)))
-            progress = read_progress(layout)
-            progress.pid, progress.born = bystander.pid, progress.born - 1
-            write_progress(layout, progress)
+            paths = ContainerPaths(str(node.directory(job)))
+            state = read_state(paths)
+            state.pid, state.create_time = bystander.pid, state.create_time - 1
+            write_state(paths, state)
 
         assert node.ended(job).exit_status == ExitStatus.ABORTED
         assert bystander.poll() is None
@@ -64,7 +64,7 @@ def test_output_and_the_exit_code_are_kept_while_no_agent_runs(node):
     job = node.launch(f"echo before; {wait_for()}; echo after; exit 9")
     node.status(job)
 
-    with node.away():
+    with node.stopped():
         node.signal(job)
         node.wait_for_supervisor(job)
 
@@ -80,7 +80,7 @@ def test_a_launch_order_that_comes_again_starts_nothing(node, tmp_path):
     node.link.withdraw(job)
     node.ended(node.launch("true"))
 
-    with node.away():
+    with node.stopped():
         node.link.statuses.clear()
         node.link.order(order)
 
@@ -89,7 +89,7 @@ def test_a_launch_order_that_comes_again_starts_nothing(node, tmp_path):
 
 
 def test_a_launch_that_a_crash_interrupted_is_not_tried_again(node):
-    with node.away():
+    with node.stopped():
         job = node.launch("echo ran")
         node.directory(job).mkdir()
 
@@ -187,7 +187,7 @@ def test_a_deposed_leader_is_not_obeyed_even_after_a_restart(node):
     (shell,) = node.processes(job, 1)
     order = node.link.containers[job]
 
-    with node.away():
+    with node.stopped():
         node.link.set(epoch=4)
         node.link.withdraw(job)
     node.read(job)
@@ -203,7 +203,7 @@ def test_a_new_cluster_may_reuse_a_container_id(node):
     node.link.set(epoch=5)
     assert node.output(node.launch("echo old", container_id="same")) == "old\n"
 
-    with node.away():
+    with node.stopped():
         node.link.set(cluster_id="cluster-b", epoch=1, statuses={})
         node.launch("echo new", container_id="same")
 

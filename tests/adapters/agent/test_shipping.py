@@ -7,7 +7,7 @@ import zipfile
 import pytest
 
 from clew.adapters.agent.supervision import unpacking
-from clew.adapters.agent.supervision.messages import Shipment
+from clew.adapters.agent.supervision.messages import CachedFile
 from clew.core.containers.exits import ExitStatus
 from tests.adapters.agent.harness import until
 
@@ -105,7 +105,9 @@ def test_an_archive_past_the_limit_is_refused_before_it_is_written(tmp_path):
     huge, _ = entry("huge", size=unpacking.MAX_UNPACKED_BYTES + 1)
 
     with pytest.raises(ValueError, match="more than 8 GiB"):
-        unpacking.deliver(Shipment("", "env", unpack=True, executable=False), io.BytesIO(huge.tobuf()), str(tmp_path))
+        unpacking.localize(
+            CachedFile("", "env", unpack=True, executable=False), io.BytesIO(huge.tobuf()), str(tmp_path)
+        )
 
     assert not any((tmp_path / "env").iterdir())
 
@@ -128,6 +130,6 @@ def test_a_launch_waits_for_its_files_through_an_outage_and_a_restart(node):
     assert node.output(node.launch("echo not held up")) == "not held up\n"
     node.link.amend(stopped, stop_grace_ms=0)
     assert node.ended(stopped).exit_status == ExitStatus.ABORTED
-    with node.away():
+    with node.stopped():
         node.link.blobs[file.digest] = b"at last"
     assert node.output(patient) == "at last"

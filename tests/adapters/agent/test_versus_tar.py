@@ -8,8 +8,8 @@ import subprocess
 import pytest
 
 from clew.adapters.agent.supervision import compression
-from clew.adapters.agent.supervision.messages import Shipment
-from clew.adapters.agent.supervision.unpacking import deliver
+from clew.adapters.agent.supervision.messages import CachedFile
+from clew.adapters.agent.supervision.unpacking import localize
 from tests.shared_data import unavailable
 
 TREE = r"""
@@ -95,7 +95,7 @@ def make(script, folder):
 
 def unpack(folder):
     with (folder / "a").open("rb") as blob:
-        deliver(Shipment("", "ours", unpack=True, executable=False), blob, str(folder))
+        localize(CachedFile("", "ours", unpack=True, executable=False), blob, str(folder))
     return folder / "ours"
 
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from clew.adapters.agent.agent import Agent
 from clew.core.containers.exits import ExitStatus
 from clew.core.errors import ConflictError
-from tests.adapters.agent.harness import DAEMON, Stage, running, wait_for
+from tests.adapters.agent.harness import DAEMON, AgentHarness, running, wait_for
 from tests.small_disks import small_disk
 
 SLEEPERS = f"echo $$; {DAEMON}; sleep 600"
@@ -34,7 +34,7 @@ def test_a_wipe_kills_the_containers_and_the_node_goes_on(node, part):
     assert node.output(node.launch("cat data", files=(node.ship("data", b"shipped"),))) == "shipped"
     with pytest.raises(ConflictError, match="Another agent is using"):
         Agent(node.settings, node.link)
-    with node.away():
+    with node.stopped():
         pass
     assert node.agent.node.instance == instance
 
@@ -60,7 +60,7 @@ def test_a_new_agent_finds_what_ran_in_the_directory_before_it_was_wiped(node):
     supervisor.suspend()
 
     try:
-        with node.away():
+        with node.stopped():
             wipe(node.work_dir)
             node.link.withdraw(job)
             retry = node.launch("true")
@@ -86,7 +86,7 @@ def test_an_agent_on_a_copy_is_a_new_one_and_leaves_the_originals_processes_alon
     node.lines(job, 1)
     subprocess.run(["cp", "-a", node.work_dir, tmp_path / "copy"], check=True)
 
-    copy = Stage(tmp_path / "copy", name="n2").start()
+    copy = AgentHarness(tmp_path / "copy", name="n2").start()
     try:
         assert copy.output(copy.launch("echo own", container_id="other")) == "own\n"
         assert copy.agent.node.instance != node.agent.node.instance
@@ -101,7 +101,7 @@ def test_an_agent_on_a_copy_is_a_new_one_and_leaves_the_originals_processes_alon
 def test_a_restart_keeps_the_session(node):
     session = node.agent.session
 
-    with node.away():
+    with node.stopped():
         pass
 
     assert node.agent.session == session

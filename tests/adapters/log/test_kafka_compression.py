@@ -25,7 +25,7 @@ def log_url(kafka_url):
     return kafka_url
 
 
-def arrivals(opened, count):
+def read_requests(opened, count):
     found = []
     eventually(lambda: found.extend(opened.read(0.1)) or len(found) >= count)
     return found
@@ -49,7 +49,7 @@ def test_every_topic_is_read_whatever_the_broker_compresses_it_with(log, clients
         assert max(sum(map(len, batch)) for batch in iter(reader.read, [])) < 3 * 2**20
     assert get(log, "file") == noise
     with closing(log.request_reader()) as opened:
-        assert arrivals(opened, 1) == [RequestRecord(0, b"request")]
+        assert read_requests(opened, 1) == [RequestRecord(0, b"request")]
 
 
 @pytest.mark.kafka
@@ -75,7 +75,7 @@ def test_a_request_that_decompresses_past_the_limit_is_passed_over_in_little_mem
     with closing(log.request_reader()) as opened:
         tracemalloc.start()
         try:
-            assert arrivals(opened, 2) == [RequestRecord(0, None), RequestRecord(1, b"next")]
+            assert read_requests(opened, 2) == [RequestRecord(0, None), RequestRecord(1, b"next")]
             assert tracemalloc.get_traced_memory()[1] < 4 * request_topic.MAX_BATCH_BYTES
         finally:
             tracemalloc.stop()

@@ -1,4 +1,4 @@
-"""The topic of requests as a stranger's program sees it, and the outcomes that the log then holds."""
+"""The topic of requests as another program sees it, and the outcomes that the log then holds."""
 
 import secrets
 from contextlib import closing

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from clew.iterative import hub
+from clew.iterative import worker_server
 from clew.iterative.barrier import Barrier
 from clew.iterative.channel import Channel
 from clew.iterative.job import Stragglers
@@ -19,11 +19,11 @@ SECRET = b"s" * 32
 
 @pytest.fixture
 def connect():
-    """To the hub of a job with one worker, which then waits for its first order."""
-    rules, crew = Stragglers(), SimpleNamespace(worker_in={"container": 1}.get)
-    served = hub.Hub(SECRET, Barrier(1, rules), crew, rules, workers=1)
+    """Connects to the master of a job with one worker, which then waits for its first broadcast."""
+    rules, pool = Stragglers(), SimpleNamespace(worker_in={"container": 1}.get)
+    served = worker_server.WorkerServer(SECRET, Barrier(1, rules), pool, rules, workers=1)
     with ExitStack() as stack:
-        listener = stack.enter_context(hub.listen("127.0.0.1"))
+        listener = stack.enter_context(worker_server.listen("127.0.0.1"))
         accepting = threading.Thread(target=served.accept_until_closed, args=[listener])
         accepting.start()
         yield lambda: stack.enter_context(socket.create_connection(listener.getsockname(), 60))
@@ -36,7 +36,7 @@ def is_closed(link):
     return True
 
 
-def greeted(link):
+def authenticated(link):
     channel = Channel(link, SECRET, as_master=False)
     channel.send(b"container")
     assert channel.receive() == b""
@@ -44,17 +44,17 @@ def greeted(link):
 
 
 def test_the_oldest_strangers_make_way_for_a_worker(connect):
-    early = greeted(connect())
+    early = authenticated(connect())
 
-    silent = [connect() for _ in range(1 + hub.SPARE_GREETINGS + 20)]
+    silent = [connect() for _ in range(1 + worker_server.SPARE_HANDSHAKES + 20)]
 
     eventually(lambda: all(map(is_closed, silent[:20])), timeout=8)
-    greeted(connect())
+    authenticated(connect())
     assert not is_closed(early)
 
 
 def test_the_whole_greeting_has_one_deadline(connect, monkeypatch):
-    monkeypatch.setattr(hub, "GREETING_TIMEOUT", 0.2)
+    monkeypatch.setattr(worker_server, "HANDSHAKE_TIMEOUT", 0.2)
     slow = connect()
 
     eventually(lambda: is_closed(slow), timeout=8)

@@ -1,20 +1,20 @@
-"""Runs a user's classes for one iteration at a time. A cluster and `run_in_process` both do it through these."""
+"""Run a user's classes, one iteration at a time. Jobs on a cluster and `run_in_process` both use these runners."""
 
 import os
-import pickle
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from traceback import TracebackException
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 from clew import ClewError
+from clew.iterative import pickling
 from clew.iterative.computables import Combinable, Context, Interceptor, LoadingWorker, MasterContext, WorkerContext
 
 C = TypeVar("C", bound=Context[Any])
 
 
-class Order(NamedTuple):
-    """What the master sends to every worker. It is also what a later master goes on from."""
+class Broadcast(NamedTuple):
+    """What the master sends to every worker to start an iteration. A checkpoint holds one too."""
 
     iteration: int
     master_result: Any
@@ -22,30 +22,22 @@ class Order(NamedTuple):
     """The job is over: `iteration` was its last, and `master_result` is its result."""
 
     def packed(self) -> bytes:
-        return pack(tuple(self), "The master's result")
+        return pickling.dumps(tuple(self), "The master's result")
 
     @classmethod
     def unpacked(cls, data: bytes) -> Self:
-        return cls(*pickle.loads(data))
+        return cls(*pickling.loads(data))
 
 
-def pack(value: object, what: str) -> bytes:
-    try:
-        return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
-    except Exception as error:
-        error.add_note(f"{what} cannot be pickled. Use plain values, arrays, or classes at the top level of a module.")
-        raise
-
-
-class Side(Generic[C]):
+class Runner(Generic[C]):
     def __init__(self, classes: Sequence[type[Any]], context: C) -> None:
         self.context = context
         self._computable = classes[0]()
         self._interceptors: list[Interceptor] = [kind() for kind in classes[1:]]
 
     @contextmanager
-    def application(self, first: Order) -> Iterator[None]:
-        self.obey(first)
+    def application(self, first: Broadcast) -> Iterator[None]:
+        self.update_context(first)
         with ExitStack() as started:
             try:
                 for interceptor in self._interceptors:
@@ -56,8 +48,8 @@ class Side(Generic[C]):
                 self.context.error = error
                 raise
 
-    def obey(self, order: Order) -> None:
-        self.context.current_iteration, self.context.last_master_result = order.iteration, order.master_result
+    def update_context(self, broadcast: Broadcast) -> None:
+        self.context.current_iteration, self.context.last_master_result = broadcast.iteration, broadcast.master_result
 
     def _iterate(self) -> Any:
         for interceptor in self._interceptors:
@@ -68,20 +60,20 @@ class Side(Generic[C]):
         return self.context.result
 
 
-class WorkerSide(Side[WorkerContext[Any]]):
+class WorkerRunner(Runner[WorkerContext[Any]]):
     _loaded = False
 
-    def step(self, order: Order) -> bytes:
+    def step(self, broadcast: Broadcast) -> bytes:
         context = self.context
-        self.obey(order)
+        self.update_context(broadcast)
         context.reading = None
         try:
             if not self._loaded and isinstance(self._computable, LoadingWorker):
                 self._computable.load(context)
                 self._loaded = True
-            return pack(self._iterate(), "A worker's result")
+            return pickling.dumps(self._iterate(), "A worker's result")
         except BaseException as error:
-            error.add_note(f"In worker {context.container_id}, iteration {order.iteration}.")
+            error.add_note(f"In worker {context.container_id}, iteration {broadcast.iteration}.")
             self._note_line(error)
             raise
 
@@ -91,25 +83,25 @@ class WorkerSide(Side[WorkerContext[Any]]):
             error.add_note(f"The last line read was {line[:80]!r} ({split.place(number)}).")
 
 
-class MasterSide(Side[MasterContext[Any, Any]]):
-    def step(self, order: Order, replies: Iterable[tuple[int, bytes]]) -> Order:
-        """Takes the workers' ids and results in worker order, as they come, and gives the next order."""
+class MasterRunner(Runner[MasterContext[Any, Any]]):
+    def step(self, broadcast: Broadcast, replies: Iterable[tuple[int, bytes]]) -> Broadcast:
+        """Consume the workers' ids and results in worker order, compute, and return the next broadcast."""
         context = self.context
-        self.obey(order)
+        self.update_context(broadcast)
         context.worker_results, context.worker_ids = [], []
         for worker, reply in replies:
             context.worker_ids.append(worker)
-            _fold(context.worker_results, pickle.loads(reply))
+            _append_or_combine(context.worker_results, pickling.loads(reply))
         try:
             result = self._iterate()
         except BaseException as error:
-            error.add_note(f"In the master, iteration {order.iteration}.")
+            error.add_note(f"In the master, iteration {broadcast.iteration}.")
             raise
-        ending = context.halted or order.iteration >= context.total_iterations
-        return Order(order.iteration + (not ending), result, ending)
+        ending = context.halted or broadcast.iteration >= context.total_iterations
+        return Broadcast(broadcast.iteration + (not ending), result, ending)
 
 
-def _fold(results: list[Any], result: object) -> None:
+def _append_or_combine(results: list[Any], result: object) -> None:
     if results and isinstance(result, Combinable) and isinstance(results[-1], Combinable):
         if (combined := results[-1].combine(result)) is not None:
             results[-1] = combined
@@ -117,8 +109,8 @@ def _fold(results: list[Any], result: object) -> None:
         results.append(result)
 
 
-def users_traceback(error: BaseException) -> str:
-    """The traceback without this library's own frames. Clew's errors say enough without one."""
+def user_traceback(error: BaseException) -> str:
+    """Format a traceback without this package's frames. For a `ClewError`, the message is enough."""
     if isinstance(error, ClewError):
         return " ".join([str(error), *getattr(error, "__notes__", ())])
     report = TracebackException.from_exception(error)

@@ -1,4 +1,4 @@
-"""The steps from a fork of the supervisor to the container's own program."""
+"""The steps of the supervisor's child before exec: join cgroups, change user, unpack files and run the command."""
 
 import errno
 import os
@@ -10,25 +10,38 @@ from typing import IO, NoReturn
 import msgspec
 
 from .container_cgroups import ContainerCgroups
-from .messages import COULD_NOT_START, DISK_ERRORS, NOT_EXECUTABLE, NOT_FOUND, Ending, Job, Layout, Shipment, ending
-from .unpacking import deliver
+from .messages import (
+    COULD_NOT_START,
+    DISK_ERRORS,
+    NOT_EXECUTABLE,
+    NOT_FOUND,
+    CachedFile,
+    ContainerPaths,
+    ExitInfo,
+    LaunchSpec,
+    exit_info,
+)
+from .unpacking import localize
 
 EXECUTING = b"!"
-"""Sent to the supervisor just before exec. Anything after it, or in its place, is the `Ending` of a failed start."""
+"""The child sends this to the supervisor just before exec. Anything after it, or instead of it, is an `ExitInfo`."""
 
 
 class StartError(Exception):
     def __init__(self, status: int | str, diagnostics: str, node_fault: bool = False) -> None:
-        self.ending = ending(status, diagnostics, node_fault)
+        self.exit = exit_info(status, diagnostics, node_fault)
 
 
-def failure(error: Exception, doing: str, node_fault: bool = False) -> Ending:
-    """`node_fault` says that the step used nothing that the submitter chose. A full disk can be anyone's doing."""
+def start_failure(error: Exception, action: str, node_fault: bool = False) -> ExitInfo:
+    """The exit for a failed step. Pass `node_fault` if the step used nothing that the submitter chose.
+
+    A full disk is never the node's fault, since any job may have filled it.
+    """
     if isinstance(error, StartError):
-        return error.ending
+        return error.exit
     if isinstance(error, OSError) and error.errno in DISK_ERRORS:
-        return ending("DISKS_FAILED", f"Could not {doing}, because the node's disk failed: {error.strerror}.")
-    return ending(COULD_NOT_START, f"Could not {doing}: {error}.", node_fault and isinstance(error, OSError))
+        return exit_info("DISKS_FAILED", f"Could not {action}, because the node's disk failed: {error.strerror}.")
+    return exit_info(COULD_NOT_START, f"Could not {action}: {error}.", node_fault and isinstance(error, OSError))
 
 
 def other_account(user: str | None) -> pwd.struct_passwd | None:
@@ -47,8 +60,10 @@ def other_account(user: str | None) -> pwd.struct_passwd | None:
     return account if account.pw_uid != os.geteuid() else None
 
 
-def become_container(job: Job, account: pwd.struct_passwd | None, cgroups: ContainerCgroups, outcome: int) -> NoReturn:
-    """Runs in the child. What the submitter chose is acted on only after the agent's privileges are gone."""
+def exec_container(
+    spec: LaunchSpec, account: pwd.struct_passwd | None, cgroups: ContainerCgroups, exec_pipe: int
+) -> NoReturn:
+    """Runs in the child. It drops the agent's privileges before it acts on anything that the submitter chose."""
     node_fault = True
     try:
         os.setsid()
@@ -57,21 +72,21 @@ def become_container(job: Job, account: pwd.struct_passwd | None, cgroups: Conta
         cgroups.join()
         # From here on a failure can come from the submission, such as a tiny memory limit or very many files.
         node_fault = False
-        blobs = [open(shipment.blob, "rb") for shipment in job.shipments]  # noqa: SIM115  (Closed by exec.)
-        env = dict(job.inherited_env)
+        blobs = [open(file.blob, "rb") for file in spec.files]  # noqa: SIM115  (Closed by exec.)
+        env = dict(spec.inherited_env)
         if account:
             _change_account(account)
             env.update(HOME=account.pw_dir, USER=account.pw_name, LOGNAME=account.pw_name)
-        work = Layout(job.root).work
+        work = ContainerPaths(spec.root).work
         _enter(work, "Give the agent a --work-dir that the container's user can reach.", node_fault=True)
-        for shipment, blob in zip(job.shipments, blobs, strict=True):
-            _deliver(shipment, blob, work)
-        if job.chdir:
-            _enter(job.chdir, "Give --chdir a directory that this user can enter on every node.")
-        os.write(outcome, EXECUTING)
-        _execute(job.command, env | job.env)
+        for file, blob in zip(spec.files, blobs, strict=True):
+            _localize(file, blob, work)
+        if spec.chdir:
+            _enter(spec.chdir, "Give --chdir a directory that this user can enter on every node.")
+        os.write(exec_pipe, EXECUTING)
+        _execute(spec.command, env | spec.env)
     except Exception as error:
-        os.write(outcome, msgspec.msgpack.encode(failure(error, "start the container", node_fault)))
+        os.write(exec_pipe, msgspec.msgpack.encode(start_failure(error, "start the container", node_fault)))
     finally:
         os._exit(COULD_NOT_START)
 
@@ -94,13 +109,13 @@ def _enter(directory: str, advice: str, node_fault: bool = False) -> None:
         raise StartError(COULD_NOT_START, reason, node_fault) from None
 
 
-def _deliver(shipment: Shipment, blob: IO[bytes], work: str) -> None:
+def _localize(file: CachedFile, blob: IO[bytes], work: str) -> None:
     try:
-        deliver(shipment, blob, work)
+        localize(file, blob, work)
     except Exception as error:  # Each decompressor has errors of its own.
-        doing = "unpack the archive" if shipment.unpack else "write the file"
-        why = failure(error, f'{doing} "{shipment.name}"')
-        raise StartError(why.status, why.diagnostics) from None
+        action = "unpack the archive" if file.unpack else "write the file"
+        failed = start_failure(error, f'{action} "{file.name}"')
+        raise StartError(failed.status, failed.diagnostics) from None
 
 
 def _execute(command: tuple[str, ...], env: dict[str, str]) -> NoReturn:
@@ -113,8 +128,8 @@ def _execute(command: tuple[str, ...], env: dict[str, str]) -> NoReturn:
 
 def _explain(program: str, env: dict[str, str], error: OSError) -> StartError:
     search = os.get_exec_path(env)
-    places = [program] if "/" in program else [os.path.join(directory, program) for directory in search]
-    if not any(map(os.path.exists, places)):
+    candidates = [program] if "/" in program else [os.path.join(directory, program) for directory in search]
+    if not any(map(os.path.exists, candidates)):
         where = "" if "/" in program else f" in PATH ({os.pathsep.join(search)})"
         advice = f'Write it as "./{program}".' if os.path.isfile(program) else "Install it there, or ship it."
         return StartError(NOT_FOUND, f'The program "{program}" was not found on the node{where}. {advice}')

@@ -1,12 +1,13 @@
-"""Keep in touch with the leader: register, wait for orders and deliver reports, through any outage."""
+"""Stay in contact with the leader: register, poll for orders and send reports, retrying through any outage."""
 
 import logging
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from msgspec import Struct
 
-from clew.adapters.agent.link import Link
+from clew.adapters.agent.backoff import backoff
+from clew.adapters.agent.link import LeaderLink
 from clew.adapters.agent.reconciler import next_after
 from clew.core.errors import (
     AccessDeniedError,
@@ -21,44 +22,34 @@ from clew.core.nodes.protocol import NodeDescription, NodeStatus, Orders
 
 log = logging.getLogger(__name__)
 
-_FIRST_PAUSE = 0.02
-_LONGEST_PAUSE = 1.0
-_FINAL_ERRORS = (AuthenticationError, AccessDeniedError, ConflictError, InvalidRequestError)
+_FATAL_ERRORS = (AuthenticationError, AccessDeniedError, ConflictError, InvalidRequestError)
 
 
-def backoff() -> Iterator[float]:
-    """Seconds to wait before each new try."""
-    pause = _FIRST_PAUSE
-    while True:
-        yield pause
-        pause = min(pause * 2, _LONGEST_PAUSE)
-
-
-class Delivery(Struct, frozen=True):
+class ReceivedOrders(Struct, frozen=True):
     orders: Orders
     server_env: dict[str, str]
     registration: int
-    """Counts the node's registrations. A report made for an earlier one may be about another cluster."""
+    """How many times the agent has registered. A report from an earlier registration may be about another cluster."""
 
 
-class Uplink:
-    """`receive_orders` and `send_reports` each take a thread, and raise only the link's final errors."""
+class Heartbeater:
+    """`receive_orders` and `send_reports` each need a thread. They raise only errors that must not be retried."""
 
-    def __init__(self, link: Link, node: NodeDescription) -> None:
+    def __init__(self, link: LeaderLink, node: NodeDescription) -> None:
         self._link = link
         self._node = node
         self._closed = threading.Event()
         self._registering = threading.Lock()
         self._registration = 0
-        self._lapsed = 0
-        """The latest registration that the leader has disowned."""
+        self._expired_registration = 0
+        """The latest registration that the leader no longer recognises."""
         self._outbox = threading.Condition()
         self._unsent: tuple[NodeStatus, int] | None = None
 
-    def receive_orders(self, deliver: Callable[[Delivery], None]) -> None:
+    def receive_orders(self, deliver: Callable[[ReceivedOrders], None]) -> None:
         after, previous = 0, None
         registration = 0
-        pauses, failing = backoff(), False
+        delays, failing = backoff(), False
         while not self._closed.is_set():
             try:
                 if (current := self._register()) != registration:
@@ -66,48 +57,48 @@ class Uplink:
                 orders = self._link.orders(after)
                 server_env = self._link.container_env()
             except ClewError as error:
-                self._note_failure(error, registration)
+                self._handle_error(error, registration)
                 if not failing and not self._closed.is_set():
                     log.warning("%s Trying again; containers go on meanwhile.", error)
                 failing = True
-                self._closed.wait(next(pauses))
+                self._closed.wait(next(delays))
                 continue
             if failing:
                 log.info("In touch with the leader again.")
-            pauses, failing = backoff(), False
+            delays, failing = backoff(), False
             after, previous = next_after(orders, after, previous), orders
-            deliver(Delivery(orders, server_env, registration))
+            deliver(ReceivedOrders(orders, server_env, registration))
 
     def report(self, status: NodeStatus, registration: int) -> None:
-        """Never blocks. A report replaces any that has not yet gone."""
+        """Queue a report without blocking. It replaces any report that has not been sent yet."""
         with self._outbox:
             self._unsent = (status, registration)
             self._outbox.notify()
 
     def send_reports(self) -> None:
-        pauses = backoff()
+        delays = backoff()
         while unsent := self._next_report():
             status, registration = unsent
             try:
                 if self._register() == registration:
                     self._link.report(status)
-                pauses = backoff()
+                delays = backoff()
             except ClewError as error:
-                self._note_failure(error, registration)
+                self._handle_error(error, registration)
                 with self._outbox:
                     self._unsent = self._unsent or unsent
-                self._closed.wait(next(pauses))
+                self._closed.wait(next(delays))
 
     def close(self) -> None:
         self._closed.set()
         with self._outbox:
             self._outbox.notify()
 
-    def _note_failure(self, error: ClewError, registration: int) -> None:
-        """Raises the error if it is final. A server's internal error is not, once the server is known to be right."""
+    def _handle_error(self, error: ClewError, registration: int) -> None:
+        """Raise the error if it is fatal. An internal server error is fatal only before the first registration."""
         if isinstance(error, NodeNotFoundError):
-            self._lapsed = max(self._lapsed, registration)
-        elif isinstance(error, _FINAL_ERRORS) or not (self._registration or isinstance(error, UnavailableError)):
+            self._expired_registration = max(self._expired_registration, registration)
+        elif isinstance(error, _FATAL_ERRORS) or not (self._registration or isinstance(error, UnavailableError)):
             raise error
 
     def _next_report(self) -> tuple[NodeStatus, int] | None:
@@ -118,7 +109,7 @@ class Uplink:
 
     def _register(self) -> int:
         with self._registering:
-            if self._lapsed == self._registration:
+            if self._expired_registration == self._registration:
                 self._link.register(self._node)
                 self._registration += 1
                 log.info("Registered %s with %s.", self._node.name, self._node.capacity)

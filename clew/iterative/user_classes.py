@@ -1,4 +1,4 @@
-"""Finds a user's classes by name, and the source files that the nodes need in order to do the same."""
+"""Find a user's classes by name, and find the source files that the nodes need in order to import them."""
 
 import importlib
 import inspect
@@ -16,7 +16,7 @@ from clew import InvalidRequestError
 
 
 def resolve(given: type[Any] | str, base: type[Any], folders: Iterable[Path] = ()) -> type[Any]:
-    """A class that can be made with no arguments. Its module is looked for in `folders` first."""
+    """Import a class if needed, and check that it takes no arguments. `folders` are searched first."""
     found = _import(given, list(folders)) if isinstance(given, str) else given
     name = given if isinstance(given, str) else getattr(given, "__qualname__", repr(given))
     if not isinstance(found, type) or not issubclass(found, base):
@@ -31,7 +31,7 @@ def resolve(given: type[Any] | str, base: type[Any], folders: Iterable[Path] = (
 
 
 def name_of(kind: type[Any]) -> str:
-    """As another process would import it."""
+    """The `module:Class` by which another process can import the class."""
     module = main_name() if kind.__module__ == "__main__" else kind.__module__
     if module is None or "<locals>" in kind.__qualname__:
         raise InvalidRequestError(f"The nodes cannot import {kind.__qualname__}. Define it at the top level of a file.")
@@ -53,21 +53,27 @@ def sources(kinds: Iterable[type[Any]]) -> dict[Path, Path]:
     These are the classes' modules or whole packages, and those that were imported from beside them or from the
     current directory.
     """
-    roots = {Path.cwd()} | {home[0] for kind in kinds if (home := _home(sys.modules[kind.__module__]))}
-    homes = {home for module in list(sys.modules.values()) if (home := _home(module)) and home[0] in roots}
+    roots = {Path.cwd()} | {
+        location[0] for kind in kinds if (location := _import_location(sys.modules[kind.__module__]))
+    }
+    locations = {
+        location
+        for module in list(sys.modules.values())
+        if (location := _import_location(module)) and location[0] in roots
+    }
     return {
         file.relative_to(root): file
-        for root, top in sorted(homes)
+        for root, top in sorted(locations)
         for file in (top.rglob("*.py") if top.is_dir() else [top])
         if file.is_file()
     }
 
 
-def _home(module: object) -> tuple[Path, Path] | None:
-    """The folder that one of the user's own modules was imported from, and its file or outermost package there."""
+def _import_location(module: object) -> tuple[Path, Path] | None:
+    """For a user's own module, the folder that it was imported from, and its file or top-level package there."""
     names = getattr(module, "__dict__", {})
     file, spec = names.get("__file__"), names.get("__spec__")
-    if not isinstance(file, str) or not file.endswith(".py") or file.startswith(_installed()):
+    if not isinstance(file, str) or not file.endswith(".py") or file.startswith(_library_folders()):
         return None
     path, parts = Path(os.path.abspath(file)), spec.name.split(".") if spec else [""]
     top = [path, *path.parents][min(len(parts) - (path.name != "__init__.py"), len(path.parents))]
@@ -75,7 +81,7 @@ def _home(module: object) -> tuple[Path, Path] | None:
 
 
 @cache
-def _installed() -> tuple[str, ...]:
+def _library_folders() -> tuple[str, ...]:
     folders = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
     return tuple(os.path.join(folder, "") for folder in folders)
 
@@ -89,7 +95,7 @@ def _import(reference: str, folders: list[Path]) -> object:
         if not path.is_file():
             raise InvalidRequestError(f"{reference} cannot be imported, as there is no file {where}.")
         folders, where = [path.parent, *folders], path.stem
-    # They stay on the path, as the module may import its neighbours later, and a result may be of one of its classes.
+    # The folders stay on the path: the module may import others later, and a result may use one of its classes.
     sys.path[:0] = [str(folder) for folder in folders if str(folder) not in sys.path]
     try:
         module = importlib.import_module(where)

@@ -1,4 +1,4 @@
-"""Reach a path inside a directory, whatever links someone has put there."""
+"""Open a path inside a directory safely, even if a container has put symbolic links there."""
 
 import os
 from collections.abc import Iterator
@@ -7,8 +7,8 @@ from contextlib import contextmanager, suppress
 _DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
-def steps(path: str) -> list[str]:
-    """The names along a relative path. Raises ValueError for one that could lead elsewhere."""
+def path_parts(path: str) -> list[str]:
+    """Split a relative path into names. Raises ValueError if it is absolute or contains "..", and so could escape."""
     names = [name for name in path.split("/") if name not in ("", ".")]
     if path.startswith("/") or ".." in names:
         raise ValueError(f'"{path}" leads outside the directory')
@@ -16,7 +16,7 @@ def steps(path: str) -> list[str]:
 
 
 @contextmanager
-def directory_beneath(root: str, names: list[str], create: bool = False) -> Iterator[int]:
+def open_directory_inside(root: str, names: list[str], create: bool = False) -> Iterator[int]:
     """A descriptor for `root`/`names`, reached without following a link."""
     directory = os.open(root, _DIRECTORY)
     try:

@@ -2,43 +2,45 @@
 
 import os
 
-_PIECE = 2**16
-_LARGEST_PIPE = 2**20
+_READ_BYTES = 2**16
+_MAX_PIPE_BYTES = 2**20
 
 
-class Capture:
-    def __init__(self, path: str, cap: int) -> None:
+class OutputCapture:
+    def __init__(self, path: str, limit: int) -> None:
         self.source, self.sink = os.pipe()
         os.set_blocking(self.source, False)
         self.open = True
         self.size = 0
         self.write_error: str | None = None
         self._file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-        self._cap = cap
+        self._limit = limit
         self._discarding = False
 
     def copy(self) -> int:
-        """Take what is waiting. The pipe is read even past the cap, so that the job goes on."""
+        """Copy what is in the pipe. Past the size limit it is still read, and discarded, so the job never blocks."""
         try:
-            data = os.read(self.source, _PIECE)
+            data = os.read(self.source, _READ_BYTES)
         except BlockingIOError:
             return 0
         if not data:
             self.open = False
         elif not self._discarding:
-            self._keep(data)
+            self._write(data)
         return len(data)
 
     def drain(self) -> None:
-        """Take what is left, but do not wait on an outsider who was handed the pipe."""
-        taken = 0
-        while taken <= _LARGEST_PIPE and (count := self.copy()):
-            taken += count
+        """Copy what is left, up to one full pipe: a process outside the container may still be writing."""
+        copied = 0
+        while copied <= _MAX_PIPE_BYTES and (count := self.copy()):
+            copied += count
 
-    def _keep(self, data: bytes) -> None:
-        room = self._cap - self.size
-        if len(data) > room:
-            data = data[:room] + f"\n[clew: output cut at {self._cap:,} bytes, the agent's --max-output]\n".encode()
+    def _write(self, data: bytes) -> None:
+        remaining = self._limit - self.size
+        if len(data) > remaining:
+            data = (
+                data[:remaining] + f"\n[clew: output cut at {self._limit:,} bytes, the agent's --max-output]\n".encode()
+            )
             self._discarding = True
         try:
             while data:

@@ -1,7 +1,7 @@
-"""The cgroup that containers go beneath: where it is mounted, what it limits, and which controllers the agent may use.
+"""Find and prepare the cgroup under which containers' cgroups are created, and read its limits.
 
-It is the agent's own group, unless `--cgroup-parent` names another. Under version 1 each controller has a hierarchy
-of its own, so one group is several directories.
+It is the agent's own cgroup, unless `--cgroup-parent` names another. Under cgroup v1 each controller has its own
+hierarchy, so one cgroup is several directories.
 """
 
 import logging
@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from clew.adapters.agent.supervision.cgroup import Cgroup
 from clew.adapters.agent.supervision.container_cgroups import ContainerCgroups
-from clew.adapters.agent.supervision.messages import CgroupPlan
+from clew.adapters.agent.supervision.messages import CgroupSpec
 from clew.core.errors import InvalidRequestError
 
 log = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ _SUPERVISORS_LEAF = "clew-supervisors"
 
 class CgroupParent(Struct, frozen=True):
     directories: dict[str, Path]
-    """For each controller that works."""
+    """The cgroup's directory for each usable controller."""
     supervisors: tuple[str, ...] = ()
     """The groups that supervisors move to, if the parent is not the agent's own."""
 
@@ -50,22 +50,22 @@ def lineage(controller: str, named: str | None = None, proc: Path = _PROC) -> li
         path = Path(named or own)
         for fields in mounts:
             root, mount, kind, options = fields[3], fields[4], fields[fields.index("-") + 1], fields[-1]
-            suits = kind == "cgroup" and controller in options.split(",") if version1 else kind == "cgroup2"
-            if suits and path.is_relative_to(root):
+            matches = kind == "cgroup" and controller in options.split(",") if version1 else kind == "cgroup2"
+            if matches and path.is_relative_to(root):
                 inside = path.relative_to(root)
                 return [Path(mount) / group for group in (inside, *inside.parents)]
     return []
 
 
 def memory_limits(named: str | None = None, proc: Path = _PROC) -> list[int]:
-    """In bytes."""
+    """The memory limits of the cgroup and its ancestors, in bytes."""
     groups = lineage("memory", named, proc)
     files = [group / name for group in groups for name in ("memory.max", "memory.limit_in_bytes")]
     return [int(word) for word in _words(*files) if word.isdigit()]
 
 
 def cpu_limits(named: str | None = None, proc: Path = _PROC) -> list[float]:
-    """In CPUs."""
+    """The CPU quotas of the cgroup and its ancestors, in CPUs."""
     quotas = (
         _words(group / "cpu.max", group / "cpu.cfs_quota_us", group / "cpu.cfs_period_us")
         for group in lineage("cpu", named, proc)
@@ -74,7 +74,7 @@ def cpu_limits(named: str | None = None, proc: Path = _PROC) -> list[float]:
 
 
 def parent_for_containers(named: str | None = None, proc: Path = _PROC) -> CgroupParent | None:
-    """None if the agent may use no controller in its own group. A group that was named must be usable."""
+    """Prepare the parent cgroup. If no controller is usable, return None, or raise if `named` was given."""
     if named is not None and (not named.startswith("/") or ".." in PurePosixPath(named).parts):
         raise InvalidRequestError(
             f'--cgroup-parent is "{named}". Give a path from the root of the cgroup hierarchy, '
@@ -88,7 +88,7 @@ def parent_for_containers(named: str | None = None, proc: Path = _PROC) -> Cgrou
         except OSError as error:
             problems[controller] = error
     trial = ContainerCgroups(
-        CgroupPlan(paths=CgroupParent(directories).paths(f"clew-{secrets.token_hex(8)}"), max_processes=1),
+        CgroupSpec(paths=CgroupParent(directories).paths(f"clew-{secrets.token_hex(8)}"), max_processes=1),
         problems.__setitem__,
     )
     trial.create(2**30, 1)
@@ -121,21 +121,22 @@ def _prepare(controller: str, named: str | None, proc: Path) -> Path:
 
 
 def _is_delegated(groups: list[Path]) -> bool:
-    """Anywhere else systemd turns controllers off again, as at a reload, which would lift the containers' limits."""
+    """Outside a delegated cgroup, systemd may disable controllers (on a reload, say) and so lift containers' limits."""
     unit = next((group for group in groups if group.suffix in (".service", ".scope")), None)
     if unit is None:
         return False
     for attribute in ("user.delegate", "trusted.delegate"):
         with suppress(OSError):
             return os.getxattr(unit, attribute) == b"1"
-    # Before version 251 only root can read the mark, but systemd also hands a delegated group to the unit's User=.
+    # Before systemd 251 only root can read that attribute, but a delegated cgroup is also owned by the unit's User=.
     return unit.stat().st_uid != unit.parent.stat().st_uid
 
 
 def _enable(controller: str, group: Path, named: str | None) -> None:
-    """Version 2 limits a group's children only if it has no processes of its own, so they move to a leaf.
+    """Enable a controller for the cgroup's children.
 
-    In its own group the agent moves only itself. A group that was named has been given to it whole.
+    Cgroup v2 allows that only if the cgroup has no processes of its own, so they are first moved to a leaf. In its own
+    cgroup the agent moves only itself. In one named by `--cgroup-parent` it may move every process.
     """
     control = group / "cgroup.subtree_control"
     if controller in _words(control):
@@ -163,7 +164,7 @@ def _enable(controller: str, group: Path, named: str | None) -> None:
 
 
 def _supervisors_groups(named: str, proc: Path) -> tuple[str, ...]:
-    """Includes the hierarchies by which systemd tells which unit a process is in."""
+    """The cgroups that supervisors move to, including in the hierarchies that systemd uses to track its units."""
     lineages = (lineage(controller, named, proc) for controller in (*_CONTROLLERS, "name=systemd", "unified"))
     leaves = []
     for directory in dict.fromkeys(groups[0] for groups in lineages if groups):

@@ -1,4 +1,4 @@
-"""A job once it has been checked: all that its processes need, in an archive that is shipped with it."""
+"""A validated job, with all that its processes need. It reaches them in an archive that is shipped with the job."""
 
 import os
 import sys
@@ -11,18 +11,18 @@ from msgspec import Struct, json
 from msgspec.structs import replace
 
 from clew import InvalidRequestError
-from clew.iterative.classes import resolve
 from clew.iterative.computables import Interceptor, MasterComputable, WorkerComputable
 from clew.iterative.job import Job, Stragglers
 from clew.iterative.splits import Share
+from clew.iterative.user_classes import resolve
 
 FOLDER = "clew-job"
 MAX_SHIPPED_INPUT = 64 * 2**20
-_PLAN = "plan.json"
+_SPEC_FILE = "plan.json"
 
 
-class Classes(NamedTuple):
-    """Of each side: its computable, and then its interceptors."""
+class JobClasses(NamedTuple):
+    """For the workers and for the master: the computable's class, followed by the interceptors' classes."""
 
     worker: list[type[Any]]
     master: list[type[Any]]
@@ -31,16 +31,16 @@ class Classes(NamedTuple):
     def of(cls, job: Job, folders: Iterable[Path] = ()) -> Self:
         folders = [*folders, Path.cwd()]
         return cls(
-            side_classes(WorkerComputable, [job.worker, *job.worker_interceptors], folders),
-            side_classes(MasterComputable, [job.master, *job.master_interceptors], folders),
+            resolve_classes(WorkerComputable, [job.worker, *job.worker_interceptors], folders),
+            resolve_classes(MasterComputable, [job.master, *job.master_interceptors], folders),
         )
 
 
-def side_classes(base: type[Any], given: Iterable[type[Any] | str], folders: Iterable[Path] = ()) -> list[type[Any]]:
+def resolve_classes(base: type[Any], given: Iterable[type[Any] | str], folders: Iterable[Path] = ()) -> list[type[Any]]:
     return [resolve(each, Interceptor if index else base, folders) for index, each in enumerate(given)]
 
 
-class Plan(Struct, frozen=True, kw_only=True):
+class JobSpec(Struct, frozen=True, kw_only=True):
     worker_classes: list[str]
     master_classes: list[str]
     shares: list[Share]
@@ -50,15 +50,15 @@ class Plan(Struct, frozen=True, kw_only=True):
     checkpoint_every: float | None
     attempts: int
     resource: dict[str, int]
-    """Of each worker."""
+    """The size of each worker's container."""
     python: list[str]
-    """The words that start the interpreter."""
+    """The command that starts the interpreter."""
     env_names: list[str]
-    """The submitter's variables, which the master passes on."""
+    """The names of the submitter's environment variables, which the master passes on to workers."""
     chdir: str | None
 
     def pack(self, archive: Path, modules: dict[Path, Path], ship_input: bool | None) -> None:
-        """The same job gives the same bytes, so that a retried submission is seen to be the same one."""
+        """Write the archive. The same job gives the same bytes, so a retried submission is recognised as one."""
         inputs = list(dict.fromkeys(split.path for share in self.shares for split in share))
         size = sum(map(os.path.getsize, inputs))
         if ship_input and size > MAX_SHIPPED_INPUT:
@@ -72,21 +72,21 @@ class Plan(Struct, frozen=True, kw_only=True):
         files |= {name: Path(path) for path, name in moved.items()}
         shares = [tuple(replace(each, path=moved.get(each.path, each.path)) for each in one) for one in self.shares]
         with ZipFile(archive, "w") as packed:
-            packed.writestr(ZipInfo(_PLAN), json.encode(replace(self, shares=shares)))
+            packed.writestr(ZipInfo(_SPEC_FILE), json.encode(replace(self, shares=shares)))
             for name, file in sorted(files.items()):
                 packed.writestr(ZipInfo(name), file.read_bytes())
 
     @classmethod
     def unpack(cls) -> Self:
-        """In a container: read the plan, and make the user's modules and files importable."""
+        """In a container: read the spec, and make the user's modules and files importable."""
         folder = work_dir() / FOLDER
         sys.path[:0] = [str(work_dir()), str(folder / "modules")]
-        plan = json.decode((folder / _PLAN).read_bytes(), type=cls)
-        shares = [tuple(replace(each, path=str(folder / each.path)) for each in one) for one in plan.shares]
-        return replace(plan, shares=shares)
+        spec = json.decode((folder / _SPEC_FILE).read_bytes(), type=cls)
+        shares = [tuple(replace(each, path=str(folder / each.path)) for each in one) for one in spec.shares]
+        return replace(spec, shares=shares)
 
     def command(self, role: str) -> list[str]:
-        # With -P, a user's file in the starting directory cannot stand in for a module that Clew itself imports.
+        # With -P, a user's file in the starting directory cannot shadow a module that Clew itself imports.
         return [*self.python, "-P", "-m", f"clew.iterative.{role}"]
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from clew.iterative import Outcome
-from clew.iterative.outcomes import JSON_FILE, MAX_JSON_RESULT, PICKLE_FILE, unpickle_outcome, write_outcome
+from clew.iterative.result_files import JSON_FILE, MAX_JSON_RESULT, PICKLE_FILE, unpickle_outcome, write_outcome
 
 Point = namedtuple("Point", "x y")
 LOOP = []

@@ -1,4 +1,4 @@
-"""The files that a node keeps and could do without: those of finished containers, and cached shipped files."""
+"""Files that the node retains but may remove: those of finished containers, and cached shipped files."""
 
 import logging
 import os
@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from clew.adapters.agent.blob_cache import BlobCache
-from clew.adapters.agent.disk_usage import Usage, tree, usage
+from clew.adapters.agent.disk_usage import DiskUsage, tree, usage
 from clew.adapters.agent.reconciler import ContainerKey
-from clew.adapters.agent.supervision.messages import Layout
+from clew.adapters.agent.supervision.messages import ContainerPaths
 from clew.adapters.agent.work_dir import WorkDir
 from clew.core import ids
 from clew.core.nodes.protocol import Stream
@@ -21,21 +21,21 @@ from clew.core.values.cluster_ids import same_history
 
 log = logging.getLogger(__name__)
 
-_NOTE = "removed"
-_FOR_ROOM = "The node removed its files, because the disk was nearly full."
+_NOTE_FILE = "removed"
+_DISK_FULL_NOTE = "The node removed its files, because the disk was nearly full."
 
 
 class Removable(NamedTuple):
     name: str
-    usage: Usage
+    usage: DiskUsage
     remove: Callable[[], None]
 
 
-class KeptFiles:
-    """Every call may be slow, so none is for the agent's loop. They may come from several threads.
+class RetainedFiles:
+    """Every method may be slow, so none may be called on the agent's event loop. All are thread-safe.
 
-    A container's directory is also the record that it was launched. So while the leader may still name a container,
-    its working directory can be removed, but the rest cannot.
+    A container's directory is also the record that it was launched. While the leader may still send orders for a
+    container, only its working directory can be removed.
     """
 
     def __init__(
@@ -43,15 +43,15 @@ class KeptFiles:
         work_dir: WorkDir,
         blobs: BlobCache,
         is_live: Callable[[ContainerKey], bool],
-        is_settled: Callable[[ContainerKey], bool],
+        is_acknowledged: Callable[[ContainerKey], bool],
     ) -> None:
-        """A container is settled once the leader has recorded its end."""
+        """A container is acknowledged once the leader has recorded its end."""
         self._work_dir = work_dir
         self._blobs = blobs
         self._is_live = is_live
-        self._is_settled = is_settled
-        self._sizes: dict[str, Usage] = {}
-        """By path. Finished files do not change, so each is measured once."""
+        self._is_acknowledged = is_acknowledged
+        self._sizes: dict[str, DiskUsage] = {}
+        """Sizes by path. A finished container's files do not change, so they are measured once."""
         self._removing = threading.Lock()
 
     def oldest_first(self) -> Iterator[Removable]:
@@ -59,76 +59,76 @@ class KeptFiles:
         for path in self._blobs.unused():
             yield Removable("a cached shipped file", usage(tree(path)), partial(self._blobs.remove, path))
         for _, key in sorted(self._finished()):
-            layout = self._work_dir.layout(key)
-            size = self._size(layout.work)
-            yield Removable(f"the files of {key.container_id}", size, partial(self.remove_work, key, _FOR_ROOM))
-            if self._is_settled(key):
-                size = self._size(layout.root, skip=os.path.basename(layout.work))
+            paths = self._work_dir.paths(key)
+            size = self._size(paths.work)
+            yield Removable(f"the files of {key.container_id}", size, partial(self.remove_work, key, _DISK_FULL_NOTE))
+            if self._is_acknowledged(key):
+                size = self._size(paths.root, skip=os.path.basename(paths.work))
                 yield Removable(f"the output of {key.container_id}", size, partial(self._remove_all, key))
 
     def expire(self, ended_before: float) -> None:
         for ended, key in self._finished():
-            if ended < ended_before and self._is_settled(key):
+            if ended < ended_before and self._is_acknowledged(key):
                 self._remove_all(key)
         self._blobs.sweep(ended_before)
 
     def remove_work(self, key: ContainerKey, note: str) -> None:
-        """The note is for whoever asks for the files later."""
-        layout = self._work_dir.layout(key)
-        self._remove(layout.work)
-        _leave_note(layout, note)
+        """Remove a container's working directory. `note` is shown to anyone who asks for its files later."""
+        paths = self._work_dir.paths(key)
+        self._remove(paths.work)
+        _leave_note(paths, note)
 
     def remove_application(self, cluster_id: str, application_id: str, digests: Iterable[str]) -> int:
-        """Remove the files and output of an application's finished containers. Gives the bytes freed."""
+        """Remove the files and output of an application's finished containers. Returns the bytes freed."""
         freed = 0
         for _, key in self._finished():
             if same_history(key.cluster_id, cluster_id) and ids.application_of(key.container_id) == application_id:
-                layout = self._work_dir.layout(key)
-                paths = [layout.work, layout.output(Stream.STDOUT), layout.output(Stream.STDERR)]
-                freed += sum(usage(tree(path)).bytes for path in paths)
-                if problem := self._remove(*paths):
+                paths = self._work_dir.paths(key)
+                targets = [paths.work, paths.output(Stream.STDOUT), paths.output(Stream.STDERR)]
+                freed += sum(usage(tree(path)).bytes for path in targets)
+                if problem := self._remove(*targets):
                     raise OSError(problem)
-                self._sizes.pop(layout.root, None)
-                _leave_note(layout, "Its files and output were removed with `clew app clean`.")
+                self._sizes.pop(paths.root, None)
+                _leave_note(paths, "Its files and output were removed with `clew app clean`.")
         for path in {*map(self._blobs.path, digests)} & {*self._blobs.unused()}:
             freed += usage(tree(path)).bytes
             self._blobs.remove(path)
         return freed
 
     def _finished(self) -> Iterator[tuple[float, ContainerKey]]:
-        """Each with the time of its end, which is when its progress was last written."""
+        """Each finished container, with the time of its end, which is when its state file was last written."""
         for key in self._work_dir.containers():
-            layout = self._work_dir.layout(key)
+            paths = self._work_dir.paths(key)
             times = []
-            for path in (layout.root, layout.progress):
+            for path in (paths.root, paths.state):
                 with suppress(FileNotFoundError):
                     times.append(os.stat(path).st_mtime)
             if times and not self._is_live(key):
                 yield min(times), key
 
-    def _size(self, path: str, skip: str | None = None) -> Usage:
+    def _size(self, path: str, skip: str | None = None) -> DiskUsage:
         size = self._sizes.get(path)
         if size is None:
             size = self._sizes[path] = usage(tree(path, skip))
         return size
 
     def _remove_all(self, key: ContainerKey) -> None:
-        layout = self._work_dir.layout(key)
-        if not self._remove(layout.root):
-            self._sizes.pop(layout.root, None)
-            self._sizes.pop(layout.work, None)
+        paths = self._work_dir.paths(key)
+        if not self._remove(paths.root):
+            self._sizes.pop(paths.root, None)
+            self._sizes.pop(paths.work, None)
 
     def _remove(self, *paths: str) -> str | None:
-        """Gives the problem, if some could not be removed. Those count as empty from now on, not to be chosen again.
+        """Return an error message if removal failed. The files then count as empty, so they are not chosen again.
 
-        `rm` follows no link, and unlike shutil.rmtree it copes with any depth.
+        This uses `rm`, which follows no links and, unlike `shutil.rmtree`, handles any depth.
         """
         with self._removing:
             if os.geteuid() != 0:
                 unlock = ["find", *paths, "-type", "d", "!", "-perm", "-700", "-exec", "chmod", "u+rwx", "{}", ";"]
                 subprocess.run(unlock, env={"PATH": os.defpath}, capture_output=True)
             removal = subprocess.run(["rm", "-rf", *paths], env={"PATH": os.defpath}, capture_output=True)
-        self._sizes[paths[0]] = Usage()
+        self._sizes[paths[0]] = DiskUsage()
         if not removal.returncode:
             return None
         problem = removal.stderr[:500].decode(errors="replace").strip()
@@ -136,14 +136,14 @@ class KeptFiles:
         return problem or f"rm exited with {removal.returncode}"
 
 
-def removal_note(layout: Layout) -> str | None:
+def removal_note(paths: ContainerPaths) -> str | None:
     """Why a container's files are gone, if the node removed them and kept its record."""
     try:
-        return Path(layout.root, _NOTE).read_text() or None
+        return Path(paths.root, _NOTE_FILE).read_text() or None
     except OSError:
         return None
 
 
-def _leave_note(layout: Layout, note: str) -> None:
+def _leave_note(paths: ContainerPaths, note: str) -> None:
     with suppress(OSError):
-        Path(layout.root, _NOTE).write_text(note)
+        Path(paths.root, _NOTE_FILE).write_text(note)

@@ -1,4 +1,4 @@
-"""Turn a launch order into a supervisor's job: devices, port, account and environment."""
+"""Turn a launch order into a supervisor's `LaunchSpec`, by adding GPUs, a port, an account and the environment."""
 
 import logging
 import os
@@ -9,11 +9,11 @@ from contextlib import ExitStack
 
 from clew.adapters.agent import gpus
 from clew.adapters.agent.blob_cache import BlobCache
-from clew.adapters.agent.container import Record
+from clew.adapters.agent.container_handle import LaunchRecord
 from clew.adapters.agent.gpus import Gpu
-from clew.adapters.agent.own_cgroup import CgroupParent
+from clew.adapters.agent.parent_cgroup import CgroupParent
 from clew.adapters.agent.settings import AgentSettings, CpuLimit
-from clew.adapters.agent.supervision.messages import CgroupPlan, Directive, Job, Layout, Shipment
+from clew.adapters.agent.supervision.messages import CachedFile, CgroupSpec, ContainerPaths, DesiredState, LaunchSpec
 from clew.adapters.agent.supervision.processes import MARK_VARIABLE
 from clew.core.errors import ConflictError, InvalidRequestError
 from clew.core.nodes.protocol import ContainerOrder, LaunchOrder
@@ -34,11 +34,11 @@ _THREAD_COUNTS = (
     "NUMEXPR_NUM_THREADS",
     "NUMBA_NUM_THREADS",
 )
-_MOST_PROCESSES = 2**22
+_MAX_PROCESSES = 2**22
 
 
-class Outfitter:
-    """Gives each container what only the node can give."""
+class LaunchBuilder:
+    """Adds to each launch what only the node can decide."""
 
     def __init__(
         self,
@@ -52,16 +52,17 @@ class Outfitter:
         self._settings = settings
         self._node = node
         self._gpus = {gpu.uuid or gpu.name: gpu for gpu in devices}
-        self._parent = _enforcing(settings, parent or CgroupParent({}))
+        self._parent = _select_controllers(settings, parent or CgroupParent({}))
         self._blobs = blobs
 
-    def record(self, order: ContainerOrder, launch: LaunchOrder, others: Collection[Record]) -> Record:
+    def record(self, order: ContainerOrder, launch: LaunchOrder, others: Collection[LaunchRecord]) -> LaunchRecord:
+        """Assign GPUs and a port that none of the `others` has."""
         taken = {entry for other in others for entry in other.gpus}
         free = tuple(key for key, gpu in self._gpus.items() if not any(map(gpu.is_named_by, taken)))
         if order.resource.gpus > len(free):
             raise ConflictError(f"it needs {plural(order.resource.gpus, 'GPU')}, and the node has {len(free)} free")
         mark = secrets.token_hex(16)
-        return Record(
+        return LaunchRecord(
             mark=mark,
             gpus=free[: order.resource.gpus],
             port=_free_port({other.port for other in others}) if launch.port_variables else None,
@@ -69,13 +70,15 @@ class Outfitter:
             disk_mb=launch.disk_mb,
         )
 
-    def job(self, order: ContainerOrder, launch: LaunchOrder, layout: Layout, record: Record) -> Job:
-        # No TMPDIR: a path this deep leaves no room for the Unix sockets that multiprocessing and PyTorch put there.
+    def spec(
+        self, order: ContainerOrder, launch: LaunchOrder, paths: ContainerPaths, record: LaunchRecord
+    ) -> LaunchSpec:
+        # No TMPDIR: a path this deep is too long for the Unix sockets that multiprocessing and PyTorch put there.
         env = {
             **self.server_env,
-            "CLEW_WORK_DIR": layout.work,
+            "CLEW_WORK_DIR": paths.work,
             "CLEW_NODE": self._node,
-            "CLEW_STATUS_FILE": layout.status,
+            "CLEW_STATUS_FILE": paths.status,
             "PYTHONUNBUFFERED": "1",
             **_thread_counts(order.resource.vcores, launch.env),
             **launch.env,
@@ -83,31 +86,31 @@ class Outfitter:
             **gpus.variables([self._gpus[key] for key in record.gpus]),
             MARK_VARIABLE: record.mark,
         }
-        return Job(
-            root=layout.root,
+        return LaunchSpec(
+            root=paths.root,
             command=launch.command,
             user=(self._settings.run_as or launch.user) if os.geteuid() == 0 else None,
             inherited_env={name: os.environ[name] for name in _INHERITED if name in os.environ},
             env=env,
             chdir=launch.chdir,
-            shipments=tuple(
-                Shipment(str(self._blobs.path(file.digest)), file.name, file.unpack, file.executable)
+            files=tuple(
+                CachedFile(str(self._blobs.path(file.digest)), file.name, file.unpack, file.executable)
                 for file in launch.files
             ),
             mark=record.mark,
-            cgroups=CgroupPlan(
+            cgroups=CgroupSpec(
                 paths=record.cgroups,
                 supervisors=self._parent.supervisors,
                 cpu_quota=self._settings.cpu_limit == CpuLimit.QUOTA,
                 max_processes=self._settings.max_processes,
             ),
             max_output_bytes=self._settings.max_output_bytes,
-            directive=directive(order),
+            desired=desired_state(order),
         )
 
 
-def directive(order: ContainerOrder) -> Directive:
-    return Directive(
+def desired_state(order: ContainerOrder) -> DesiredState:
+    return DesiredState(
         resource=order.resource.as_dict(),
         version=order.version,
         force=order.force,
@@ -116,11 +119,11 @@ def directive(order: ContainerOrder) -> Directive:
     )
 
 
-def _enforcing(settings: AgentSettings, parent: CgroupParent) -> CgroupParent:
-    """Keep the controllers that the settings call for, and log what is enforced."""
-    if not 0 <= settings.max_processes <= _MOST_PROCESSES:
+def _select_controllers(settings: AgentSettings, parent: CgroupParent) -> CgroupParent:
+    """Keep only the cgroup controllers that the settings need, and log which limits are enforced."""
+    if not 0 <= settings.max_processes <= _MAX_PROCESSES:
         raise InvalidRequestError(
-            f"--max-processes is {settings.max_processes:,}. Give 1 to {_MOST_PROCESSES:,}, or 0 for no limit."
+            f"--max-processes is {settings.max_processes:,}. Give 1 to {_MAX_PROCESSES:,}, or 0 for no limit."
         )
     if settings.cpu_limit == CpuLimit.QUOTA and "cpu" not in parent.directories:
         raise InvalidRequestError(
@@ -139,17 +142,20 @@ def _enforcing(settings: AgentSettings, parent: CgroupParent) -> CgroupParent:
 
 
 def _thread_counts(vcores: int, submitted: Mapping[str, str]) -> dict[str, str]:
-    """Most of the libraries prefer their own variable to OpenMP's, so those follow a submitter's OMP_NUM_THREADS."""
+    """Most libraries prefer their own variable to OpenMP's, so a submitter's OMP_NUM_THREADS is copied to each."""
     chosen = submitted.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     return dict.fromkeys(_THREAD_COUNTS, chosen if chosen.isdecimal() and chosen.strip("0") else str(max(vcores, 1)))
 
 
-def _free_port(promised: Collection[int | None]) -> int:
-    """A container may not have bound its port yet. Each probe stays open, so that the next gets another."""
+def _free_port(assigned: Collection[int | None]) -> int:
+    """Find a free port that is not assigned to a container, which may not have bound it yet.
+
+    Each probe stays open until the end, so that the next one gets a different port.
+    """
     with ExitStack() as probes:
         while True:
             probe = probes.enter_context(socket.socket())
             probe.bind(("", 0))
             port: int = probe.getsockname()[1]
-            if port not in promised:
+            if port not in assigned:
                 return port
