@@ -7,8 +7,8 @@ Start with `computables.py`, the classes that a user writes, and `in_process.py`
 function. On a cluster, `submission.py` submits the job, and its containers run `master.py` and `worker.py`. This
 package uses only the public names of `clew`.
 
-A job can outlive an upgrade, so these must not change: the module names `master` and `worker` (in logged commands),
-`job`, `splits` and `computables` (in pickles), and the encodings of `JobSpec`, `Checkpoint` and `Broadcast`.
+A job can outlive an upgrade, so these must not change: the module names `master` and `worker` (logged commands run
+them) and `job` (older clients unpickle its `Outcome`), and the encodings of `JobSpec`, `Checkpoint` and `Broadcast`.
 """
 
 from clew.iterative.computables import (

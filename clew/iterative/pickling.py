@@ -6,6 +6,7 @@ lives in another module, so those classes are looked up by their public names.
 
 import io
 import pickle
+import sys
 from typing import Any
 
 import clew
@@ -35,4 +36,6 @@ class _Unpickler(pickle.Unpickler):
             module = "__main__"
         elif module.startswith(("clew.core.", "clew.adapters.")) and name in clew.__all__:
             module = "clew"
+        elif module.startswith("clew.iterative.") and name in sys.modules["clew.iterative"].__all__:
+            module = "clew.iterative"
         return super().find_class(module, name)
