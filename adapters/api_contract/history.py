@@ -1,10 +1,11 @@
-"""Questions about the log itself, and about long stretches of it. Times are epoch milliseconds."""
+"""Queries about the log itself, and about long periods of it. Times are epoch milliseconds."""
 
 from enum import StrEnum
 from typing import Any, TypeVar
 
 from msgspec import Struct
 
+from clew.core.containers.reports import ContainerReport
 from clew.core.values.request import Request
 
 R = TypeVar("R")
@@ -17,7 +18,7 @@ WAITED = "Waited"
 
 
 class HistoryQuery(Request[R], frozen=True):
-    """A question that takes more than one state to answer. Like any query, it can be asked as of a past moment."""
+    """A query that is answered from the log, not from one state. Like any query, it can be as of a past time."""
 
     may_be_slow = True
 
@@ -35,7 +36,7 @@ class EventReport(Struct, frozen=True, kw_only=True):
     sentence: str
     """What happened, in words."""
     fields: dict[str, Any]
-    """The event's own. A sealed value that is not empty reads `sealed`."""
+    """The event's own fields. An encrypted value that is not empty is replaced by the word `sealed`."""
 
     def __getattr__(self, name: str) -> Any:
         if name != "fields" and name in self.fields:
@@ -52,28 +53,58 @@ class EventPage(Struct, frozen=True):
     events: list[EventReport]
     """Oldest first."""
     position: int
-    """How far the log has been searched. To go on, send it as `after`, or with `newest` send it as `before`."""
+    """How far the log has been searched. For the next page, send it as `after`, or with `newest` as `before`."""
     more: bool
     """Whether some of the log has yet to be searched. If so, even an empty page is not the last."""
 
 
-class ListEvents(HistoryQuery[EventPage], frozen=True, kw_only=True):
-    """The events that pass every filter given, among those that the caller may see."""
+class EventSearch(HistoryQuery[R], frozen=True, kw_only=True):
+    """The filters that listing and counting share. Only events that the caller may see can match."""
 
     after: int = 0
     before: int | None = None
-    """Positions, both left out."""
-    limit: int = EVENTS_PAGE
-    newest: bool = False
-    """Give the last that match, and not the first."""
+    """Positions in the log. Both bounds are exclusive."""
     types: tuple[str, ...] = ()
     subject: str | None = None
-    """An id or a name. An application's events include those of its containers, and a node's its grants."""
+    """An id, a node or a queue.
+
+    An application's events include those of its containers. A node's include the grant and the end of each container.
+    """
+    search: str | None = None
+    """Like `subject`, but also matches part of the name or the id of an application or a reservation."""
     actor: str | None = None
     since: int | None = None
     until: int | None = None
+
+
+class ListEvents(EventSearch[EventPage], frozen=True, kw_only=True):
+    """One page of the events that pass every filter given."""
+
+    limit: int = EVENTS_PAGE
+    newest: bool = False
+    """Return the last events that match, instead of the first."""
     wait_ms: int = 0
     """How long to wait for an event if none matches yet. A server waits 30 seconds at most."""
+
+
+class EventCount(Struct, frozen=True):
+    count: int
+    exact: bool
+    """False if the count stopped early to bound its cost. At least this many events then match."""
+
+
+class CountEvents(EventSearch[EventCount], frozen=True, kw_only=True):
+    """How many events pass every filter given."""
+
+
+class ListLostContainers(HistoryQuery[list[ContainerReport]], frozen=True):
+    """The containers that ended because their node was lost, rebooted, drained or faulty, newest first.
+
+    Those of applications that the caller may not view are left out.
+    """
+
+    node: str
+    limit: int = EVENTS_PAGE
 
 
 class AuditLine(Struct, frozen=True):
@@ -81,27 +112,27 @@ class AuditLine(Struct, frozen=True):
     time: int
     actor: str
     type: str
-    """The event's, or `Waited` for a line that says what an application was waiting for."""
+    """The event's type, or `Waited` for a line that says what an application was waiting for."""
     sentence: str
 
 
 class Audit(Struct, frozen=True):
     subject: str
-    """In its full form."""
+    """The full id, node name or queue path."""
     kind: str
     """application, container, node, queue, reservation, or other."""
     lines: list[AuditLine]
     """Oldest first."""
     omitted: int = 0
-    """How many events were left out of the middle of a story that is longer than the limit."""
+    """How many events were left out because the audit trail is longer than the limit."""
 
 
 class GetAudit(HistoryQuery[Audit], frozen=True):
-    """The story of an application, a container, a node, a queue, a reservation or a token."""
+    """The audit trail of an application, a container, a node, a queue, a reservation or a token."""
 
     subject: str
     limit: int = EVENTS_PAGE
-    """The most events of its own to tell: half from its beginning, and half from its end."""
+    """The maximum number of the subject's own events: half from the start of the trail, and half from its end."""
 
 
 class UsageKey(StrEnum):

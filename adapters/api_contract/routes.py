@@ -112,6 +112,8 @@ ROUTES = [
     Route("POST", "/v1/upgrade", upgrades.RaiseFormatLevel),
     Route("GET", "/v1/nodes", node_reports.ListNodes),
     Route("GET", "/v1/nodes/{node}", node_reports.GetNode),
+    Route("GET", "/v1/nodes/{node}/containers", containers.ListNodeContainers),
+    Route("GET", "/v1/nodes/{node}/lost-containers", history.ListLostContainers),
     Route("POST", "/v1/nodes/{node}/drain", nodes.DrainNode),
     Route("POST", "/v1/nodes/{node}/resume", nodes.ResumeNode),
     Route("DELETE", "/v1/nodes/{node}", nodes.RemoveNode),
@@ -123,6 +125,7 @@ ROUTES = [
     Route("DELETE", "/v1/reservations/{reservation_id}", reservations.DeleteReservation),
     # History
     Route("GET", "/v1/events", history.ListEvents),
+    Route("GET", "/v1/event-count", history.CountEvents),
     Route("GET", "/v1/audit/{subject}", history.GetAudit),
     Route("GET", "/v1/usage", history.GetUsage),
     Route("GET", "/v1/use-over-time", history.GetUseOverTime),

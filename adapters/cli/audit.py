@@ -1,4 +1,4 @@
-"""`clew audit`."""
+"""`clew audit`: print one subject's audit trail."""
 
 from typing import Annotated
 
@@ -12,23 +12,23 @@ from clew.core.values.units import plural
 
 def audit(
     subject: Annotated[str, Argument(metavar="ID", help="An id, or a node's or a queue's name.", show_default=False)],
-    limit: Annotated[int, Option("--limit", metavar="N", help="Past so many events, cut the middle.")] = EVENTS_PAGE,
+    limit: Annotated[int, Option("--limit", metavar="N", help="Keep the first and last N/2 events.")] = EVENTS_PAGE,
     as_json: Json = False,
     server: Server = None,
     log: Log = None,
     at: At = None,
 ) -> None:
-    """Tell the story of an application, container, node, queue or reservation: who did what, and what it waited for."""
+    """Show who did what to an application, container, node, queue or reservation, and what it waited for."""
     with queries(server, log, at) as cluster:
-        story = cluster.audit(subject, limit)
+        trail = cluster.audit(subject, limit)
     if as_json:
-        show_json(story)
+        show_json(trail)
         return
-    for line in story.lines:
+    for line in trail.lines:
         print(safe(f"{line.position:>6}  {local_time(line.time)}  {line.sentence}"))
-    if story.omitted:
+    if trail.omitted:
         show_message(
-            f"The middle is left out: {plural(story.omitted, 'event')}. See `clew events --subject {story.subject}`."
+            f"The middle is left out: {plural(trail.omitted, 'event')}. See `clew events --subject {trail.subject}`."
         )
-    elif not story.lines:
-        show_message(f"Nothing that you may see has happened to {story.subject}.")
+    elif not trail.lines:
+        show_message(f"Nothing that you may see has happened to {trail.subject}.")

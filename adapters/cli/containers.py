@@ -1,4 +1,4 @@
-"""`clew container`."""
+"""`clew container`: list, show and resize containers, and print their output."""
 
 import sys
 from enum import StrEnum
@@ -23,8 +23,8 @@ class StreamName(StrEnum):
 
 
 Id = Annotated[str, Argument(metavar="CONTAINER", help="A container's id.", show_default=False)]
-Streams = Annotated[StreamName | None, Option("--stream", help="Only this one. Otherwise stdout and then stderr.")]
-Follow = Annotated[bool, Option("--follow", "-f", help="Go on as it is written, until the end.")]
+Streams = Annotated[StreamName | None, Option("--stream", help="Only this stream. By default, stdout and then stderr.")]
+Follow = Annotated[bool, Option("--follow", "-f", help="Keep printing new output until it ends.")]
 
 _COLUMNS: Columns[ContainerReport] = {
     "id": lambda each: each.container_id,
@@ -45,16 +45,28 @@ def streams_of(stream: StreamName | None) -> list[str]:
 
 @group.command("list")
 def list_(
-    owner: Annotated[str, Argument(metavar="APP", help="An application's id, or an attempt's.", show_default=False)],
+    owner: Annotated[
+        str | None, Argument(metavar="APP", help="An application id or an attempt id.", show_default=False)
+    ] = None,
+    node: Annotated[str | None, Option(help="List the live containers on this node instead.")] = None,
+    lost: Annotated[bool, Option("--lost", help="With --node: those that ended because of the node.")] = False,
     as_json: Json = False,
     server: Server = None,
     log: Log = None,
     at: At = None,
 ) -> None:
-    """List an application's containers, live and finished."""
+    """List an application's containers, live and finished, or a node's."""
+    if (owner is None) == (node is None) or (lost and node is None):
+        raise InvalidRequestError("Give either an application, or --node NODE with or without --lost.")
     with queries(server, log, at) as cluster:
-        found = cluster.get_containers(owner)
-    show_list(found, _COLUMNS, as_json=as_json, empty="It has had no container. `clew why APP` says why.")
+        if node is None:
+            found, empty = cluster.get_containers(owner or ""), "It has had no container. `clew why APP` says why."
+        elif lost:
+            found, empty = cluster.get_lost_containers(node), f"{node} has lost no container that you may view."
+        else:
+            found, empty = cluster.get_node_containers(node), f"{node} has no container that you may view."
+    columns = {**_COLUMNS, "diagnostics": lambda each: each.diagnostics} if lost else _COLUMNS
+    show_list(found, columns, as_json=as_json, empty=empty)
 
 
 @group.command()
@@ -102,7 +114,7 @@ def resize(
     as_json: Json = False,
     server: Server = None,
 ) -> None:
-    """Give a running container another size. An increase waits for room on its node."""
+    """Give a running container another size. An increase waits for free capacity on its node."""
     if memory is None and vcores is None:
         raise InvalidRequestError("Give the new size with --memory, --vcores or both.")
     with Client(server) as client:
@@ -112,7 +124,7 @@ def resize(
         show_json(report)
     elif report.resizing_to:
         show_message(
-            f"{container} waits to have {report.resizing_to}. `clew why {report.application_id}` says what for."
+            f"{container} is waiting to grow to {report.resizing_to}. `clew why {report.application_id}` says why."
         )
     else:
         show_message(f"{container} has {report.allocated_resource}.")

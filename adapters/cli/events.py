@@ -1,7 +1,7 @@
-"""`clew events`."""
+"""`clew events`: list, count or follow the log's events."""
 
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -12,16 +12,20 @@ from clew.core.errors import InvalidRequestError
 
 
 def events(
-    start: Annotated[int, Option("--from", metavar="POSITION", min=0, help="Begin with this position.")] = 1,
-    follow: Annotated[bool, Option("--follow", "-f", help="Go on to wait for new events.")] = False,
+    start: Annotated[int, Option("--from", metavar="POSITION", min=0, help="Start at this position.")] = 1,
+    follow: Annotated[bool, Option("--follow", "-f", help="Keep printing new events.")] = False,
     last: Annotated[int | None, Option("--last", "-n", metavar="N", min=0, help="Only the newest N.")] = None,
     types: Annotated[list[str] | None, Option("--type", metavar="TYPE", help="Such as ContainerFinished.")] = None,
     subject: Annotated[
         str | None, Option("--subject", metavar="ID", help="An application, container, node, queue or reservation.")
     ] = None,
+    search: Annotated[
+        str | None, Option("--search", metavar="TEXT", help="Like --subject, or part of an application's name or id.")
+    ] = None,
     actor: Annotated[str | None, Option("--actor", metavar="NAME", help="A user, agent:NODE, or clew.")] = None,
     since: Since = None,
     until: Until = None,
+    count: Annotated[bool, Option("--count", help="Print only the number of matches.")] = False,
     as_json: Json = False,
     server: Server = None,
     log: Log = None,
@@ -29,19 +33,17 @@ def events(
 ) -> None:
     """List the log's events, oldest first. With --json, each line is one event with all its fields."""
     if follow and (at or until):
-        raise InvalidRequestError("No new event can come before --at or --until. Leave them out, or else --follow.")
-    shown = False
+        raise InvalidRequestError("--follow waits for new events, so it cannot be used with --at or --until.")
+    shown, after = False, max(start - 1, 0)
+    filters: dict[str, Any] = {"subject": subject, "search": search, "actor": actor, "since": since, "until": until}
     with queries(server, log, at, bar=False) as cluster:
-        for event in cluster.events(
-            max(start - 1, 0),
-            types=split(types),
-            subject=subject,
-            actor=actor,
-            since=since,
-            until=until,
-            last=last,
-            follow=follow,
-        ):
+        if count:
+            matches = cluster.count_events(after, types=split(types), **filters)
+            print(matches.count)
+            if not matches.exact:
+                show_message("The count stopped early, so there may be more. Narrow the filters for an exact count.")
+            return
+        for event in cluster.events(after, types=split(types), last=last, follow=follow, **filters):
             shown = True
             _show(event, as_json)
             if follow:

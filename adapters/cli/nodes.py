@@ -1,4 +1,4 @@
-"""`clew node`."""
+"""`clew node`: list, show, drain, resume and remove nodes."""
 
 from typing import Annotated
 
@@ -36,7 +36,7 @@ def list_(
     with queries(server, log, at) as cluster:
         found = cluster.get_node_reports(*split(state))
     empty = "No node is in that state." if state else "There are no nodes. Start one with `clew agent`."
-    show_list(found, {**_COLUMNS, "reason": _reason}, as_json=as_json, empty=empty)
+    show_list(found, {**_COLUMNS, "reason": lambda node: node.reason or node.diagnostics}, as_json=as_json, empty=empty)
 
 
 @group.command()
@@ -47,6 +47,7 @@ def status(node: str, as_json: Json = False, server: Server = None, log: Log = N
     fields: dict[str, object] = {name.capitalize(): cell(report) for name, cell in _COLUMNS.items()}
     fields |= {"Host": report.host, "Since": local_time(report.since), "Last heard": local_time(report.last_heard)}
     fields |= {
+        "Reason": None if report.state in CONNECTED_STATES else report.reason,
         "Drained": report.drain_reason or "yes" if report.drained else None,
         "Drain deadline": local_time(report.drain_deadline),
         "Suspended until": local_time(report.suspended_until),
@@ -58,7 +59,9 @@ def status(node: str, as_json: Json = False, server: Server = None, log: Log = N
 @group.command()
 def drain(
     node: str,
-    timeout: Annotated[str | None, Option(metavar="DURATION", help="Then stop what still runs there.")] = None,
+    timeout: Annotated[
+        str | None, Option(metavar="DURATION", help="After this long, stop the containers that still run there.")
+    ] = None,
     reason: Annotated[str, Option(help="Shown with the node until it is resumed.", show_default=False)] = "",
     server: Server = None,
 ) -> None:
@@ -68,7 +71,7 @@ def drain(
     """
     with Client(server) as client:
         client.drain_node(node, duration(timeout), reason)
-        _tell_state(client.get_node_report(node))
+        _show_state(client.get_node_report(node))
 
 
 @group.command()
@@ -76,7 +79,7 @@ def resume(node: str, server: Server = None) -> None:
     """Put a drained or suspended node back in service."""
     with Client(server) as client:
         client.resume_node(node)
-        _tell_state(client.get_node_report(node))
+        _show_state(client.get_node_report(node))
 
 
 @group.command()
@@ -87,13 +90,6 @@ def remove(node: str, server: Server = None) -> None:
         show_message(f"Removed {node}.")
 
 
-def _reason(node: NodeReport) -> str:
-    """Why it takes no work."""
-    if node.drained:
-        return f"drained: {node.drain_reason}" if node.drain_reason else "drained"
-    return node.diagnostics
-
-
-def _tell_state(node: NodeReport) -> None:
+def _show_state(node: NodeReport) -> None:
     later = ", and will take no work when it returns" if node.drained and node.state not in CONNECTED_STATES else ""
     show_message(f"{node.name} is {node.state}{later}. {node.diagnostics}".rstrip())

@@ -19,7 +19,7 @@ from clew.core.applications.reports import (
     ListApplications,
     ListAttempts,
 )
-from clew.core.containers.reports import ContainerReport, GetContainer, ListContainers
+from clew.core.containers.reports import ContainerReport, GetContainer, ListContainers, ListNodeContainers
 from clew.core.errors import InvalidRequestError
 from clew.core.nodes.lifecycle import NodeState
 from clew.core.nodes.reports import GetNode, ListNodes, NodeReport
@@ -140,6 +140,14 @@ class Queries:
     def get_node_reports(self, *states: str) -> list[NodeReport]:
         return self._ask(ListNodes(members(NodeState, states)))
 
+    def get_node_containers(self, node: str) -> list[ContainerReport]:
+        """The live containers on a node, among those that you may view."""
+        return self._ask(ListNodeContainers(node))
+
+    def get_lost_containers(self, node: str, limit: int = history.EVENTS_PAGE) -> list[ContainerReport]:
+        """The containers that ended because the node was lost, rebooted, drained or faulty, newest first."""
+        return self._ask(history.ListLostContainers(node, limit))
+
     def get_queue_info(self, queue: str) -> QueueInfo:
         return self._ask(GetQueue(queue))
 
@@ -192,6 +200,7 @@ class Queries:
         until: When | None = None,
         last: int | None = None,
         follow: bool = False,
+        search: str | None = None,
     ) -> Iterator[history.EventReport]:
         """The events after a position that pass every filter, oldest first, or only the `last` so many.
 
@@ -201,6 +210,7 @@ class Queries:
             after=after,
             types=names(types),
             subject=subject and str(subject),
+            search=search,
             actor=actor,
             since=milliseconds(since),
             until=milliseconds(until),
@@ -215,6 +225,29 @@ class Queries:
             if not page.more and not follow:
                 return
             query = replace(query, after=page.position, wait_ms=0 if page.more else _FOLLOW_MS)
+
+    def count_events(
+        self,
+        after: int = 0,
+        *,
+        types: Names = None,
+        subject: str | None = None,
+        search: str | None = None,
+        actor: str | None = None,
+        since: When | None = None,
+        until: When | None = None,
+    ) -> history.EventCount:
+        """How many events `events` would return. A very large count stops early, and is then not `exact`."""
+        query = history.CountEvents(
+            after=after,
+            types=names(types),
+            subject=subject and str(subject),
+            search=search,
+            actor=actor,
+            since=milliseconds(since),
+            until=milliseconds(until),
+        )
+        return self._ask(query)
 
     def _last_events(self, query: history.ListEvents, count: int) -> list[history.EventReport]:
         found: list[history.EventReport] = []

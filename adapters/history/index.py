@@ -1,6 +1,6 @@
-"""The index of a log: its events in compressed blocks, where each term occurs, waits, and use over time.
+"""The search index of a log: its events in compressed blocks, an inverted index of them, waits, and usage over time.
 
-It holds the events themselves because a story is scattered over the log, and seeking in Kafka is slow.
+It stores a copy of the events because one subject's events are scattered over the log, and seeking in Kafka is slow.
 """
 
 import zlib
@@ -12,11 +12,16 @@ from typing import NamedTuple
 from msgspec import msgpack
 
 from clew.adapters.history.database import Database, Row, placeholders
+from clew.adapters.history.replica import Decision
 from clew.adapters.history.stamps import INDEX_VERSION, CacheStamp
 from clew.adapters.log.interface import Log
+from clew.core.audit.node_losses import is_node_loss
 from clew.core.audit.subjects import placement_of, subjects_of
 from clew.core.audit.waits import Wait
-from clew.core.events.base import Entry
+from clew.core.containers.events import ContainerFinished
+from clew.core.ids import application_of
+from clew.core.state.cluster import Cluster
+from clew.core.values.units import FOREVER
 
 BLOCK_EVENTS = 1_000
 TABLES = """
@@ -37,8 +42,16 @@ CREATE TABLE IF NOT EXISTS levels (
     PRIMARY KEY (series, time)
 ) WITHOUT ROWID;
 """
-ABOUT, PLACE, TYPE, ACTOR = "about:", "place:", "type:", "actor:"
-"""How terms begin."""
+
+# A term is one of these prefixes and a name. The index maps each term to the events that have it.
+ABOUT = "about:"
+"""The event is about this application, node, queue, reservation or token."""
+PLACE = "place:"
+"""The event put work in this queue or on this node, or ended a container on this node."""
+LOST = "lost:"
+"""The event ended a container because of this node."""
+TYPE = "type:"
+ACTOR = "actor:"
 
 _unpack = msgpack.Decoder(list[bytes]).decode
 
@@ -49,14 +62,24 @@ class IndexedEvent(NamedTuple):
     value: bytes
     terms: list[str]
 
-    @staticmethod
-    def of(entry: Entry, value: bytes) -> "IndexedEvent":
+
+def indexed_events(cluster: Cluster, decision: Decision) -> list[IndexedEvent]:
+    """A decision's events with their terms. Call it just after applying the decision."""
+    events, indexed = [entry.event for entry, _ in decision], []
+    for entry, value in decision:
         event = entry.event
         terms = [TYPE + type(event).__name__, ACTOR + entry.actor]
         terms += {ABOUT + subject: None for subject in subjects_of(event)}
         if place := placement_of(event):
             terms.append(PLACE + place)
-        return IndexedEvent(entry.position, entry.time, value, terms)
+        elif type(event) is ContainerFinished:
+            container = cluster.finished_store.container(application_of(event.container_id) or "", event.container_id)
+            if container and container.node:
+                terms.append(PLACE + container.node)
+                if is_node_loss(cluster, container, events):
+                    terms.append(LOST + container.node)
+        indexed.append(IndexedEvent(entry.position, entry.time, value, terms))
+    return indexed
 
 
 class UsageLevel(NamedTuple):
@@ -110,16 +133,21 @@ class Index:
             ordered = sorted(range(len(values)) if offsets is None else offsets, reverse=newest)
             yield from ((first + offset, values[offset]) for offset in ordered if after < first + offset < before)
 
-    def count(self, terms: Sequence[str], after: int, before: int) -> int:
-        """How many events between two positions have one of the terms."""
+    def count(self, wanted: Sequence[Sequence[str]], after: int, before: int, limit: int = FOREVER) -> int:
+        """How many events `find` would return, up to the limit. It decodes none of them."""
         count = 0
-        for last, offsets in self._matches([terms], after, before, False):
-            first, _ = self._stored_block(last)
-            count += sum(after < first + offset < before for offset in offsets or ())
+        for last, offsets in self._matches(wanted, after, before, True):
+            if offsets is None or last >= before or last - BLOCK_EVENTS < after:
+                first, _ = self._stored_block(last)
+                count += sum(after < first + offset < before for offset in offsets or range(last - first + 1))
+            else:
+                count += len(offsets)
+            if count >= limit:
+                return limit
         return count
 
     def block(self, last: int) -> tuple[int, list[bytes]]:
-        """Its first position, and its events."""
+        """The first position and the events of the block that ends at `last`."""
         first, data = self._stored_block(last)
         with self.database.translating_errors():
             return first, _unpack(zlib.decompress(data))
@@ -148,7 +176,7 @@ class Index:
     def _matches(
         self, wanted: Sequence[Sequence[str]], after: int, before: int, newest: bool
     ) -> Iterator[tuple[int, set[int] | None]]:
-        """Blocks, by their last positions, each with the offsets in it that match. None stands for all."""
+        """The last position of each matching block, with the offsets in it that match. None means all of them."""
         end = "coalesce((SELECT min(last) FROM blocks WHERE last >= ?2 - 1), ?2)"
         span = f"last > ?1 AND last <= {end} ORDER BY last {'DESC' if newest else 'ASC'}"
         if not wanted:

@@ -1,7 +1,7 @@
 """Keeps the index up with the log, by replaying from where it had reached."""
 
 from clew.adapters.history.caches import Caches
-from clew.adapters.history.index import IndexedEvent, UsageLevel
+from clew.adapters.history.index import IndexedEvent, UsageLevel, indexed_events
 from clew.adapters.history.replay_cursor import Progress, ReplayCursor
 from clew.adapters.history.replica import Decision
 from clew.adapters.history.stamps import CacheStamp
@@ -62,7 +62,7 @@ class Indexer:
 
     def after(self, decision: Decision) -> None:
         cluster, events = self.cluster, [entry.event for entry, _ in decision]
-        self._events += [IndexedEvent.of(*each) for each in decision]
+        self._events += indexed_events(cluster, decision)
         self._waits += self._finder.after(events)
         paths = {event.source for event in events if type(event) is ApplicationMoved}
         paths.update(

@@ -14,8 +14,9 @@ from clew.adapters.avro.event_codec import decode
 from clew.adapters.history.audits import audit
 from clew.adapters.history.caches import Caches
 from clew.adapters.history.database import DamagedCacheError
-from clew.adapters.history.events import list_events
+from clew.adapters.history.events import count_events, list_events
 from clew.adapters.history.indexer import Indexer
+from clew.adapters.history.node_losses import lost_containers
 from clew.adapters.history.replay_cursor import STRIDE, Progress, ReplayCursor
 from clew.adapters.history.usage import usage, use_over_time
 from clew.adapters.history.verification import verify
@@ -139,7 +140,12 @@ class InProcessReader:
             require_admin(caller, "verify the log")
             # A damaged log may claim any position, and a client must not come to wait for that.
             return verify(self.log, self._caches, request, at, self._progress), 0
-        if isinstance(request, history.ListEvents) and at is None and caller.admin and not request.newest:
+        if (
+            isinstance(request, history.ListEvents)
+            and at is None
+            and caller.admin
+            and not (request.newest or request.search)
+        ):
             return self._next_events(request, caller)
         view = _view(self._state(at, Lane.of(request)), caller, at, now)
         return self._dispatch(request, view), view.cluster.position
@@ -153,6 +159,10 @@ class InProcessReader:
             index = indexer.index
         if isinstance(request, history.ListEvents):
             return list_events(request, index, view)
+        if isinstance(request, history.CountEvents):
+            return count_events(request, index, view)
+        if isinstance(request, history.ListLostContainers):
+            return lost_containers(request, index, view)
         if isinstance(request, history.GetAudit):
             return audit(request, index, view)
         if isinstance(request, history.GetUseOverTime):

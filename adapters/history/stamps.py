@@ -12,7 +12,7 @@ from clew.adapters.log.interface import Log
 # `make schemas` does that for any change that shows on the fixture logs, and a test fails until it has.
 SNAPSHOT_VERSION = 2
 ARCHIVE_VERSION = 2
-INDEX_VERSION = 1
+INDEX_VERSION = 2
 
 
 class CacheStamp(msgspec.Struct, frozen=True):

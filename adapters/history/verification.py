@@ -96,14 +96,14 @@ class _Examiner:
     def after(self, decision: Decision) -> None:
         cluster = self.replica.cluster
         self._cluster_ids.add(cluster.id)
-        for entry, value in decision:
+        for entry, _ in decision:
             if type(entry.event) is ChainMarked:
                 self.marked = entry.position
             elif type(entry.event) is ClusterRestored:
                 self._former_ids.add(entry.event.former_id)
-            if entry.position <= self._indexed:
-                facts: list[object] = [value, *index.IndexedEvent.of(entry, value).terms]
-                self._sums["index"] += sum(hash((entry.position, fact)) for fact in facts)
+        if decision[-1][0].position <= self._indexed:
+            for event in index.indexed_events(cluster, decision):
+                self._sums["index"] += sum(hash((event.position, fact)) for fact in (event.value, *event.terms))
         if self.replica.chain == self._head:
             self.head_position = cluster.position
         if cluster.position >= self._next_check:

@@ -1,4 +1,7 @@
-"""Each event as a sentence, from the event and its actor alone."""
+"""Formats each event as a sentence, using only the event and its actor.
+
+Every type of event needs a formatter, registered at the end of this file.
+"""
 
 import shlex
 from collections.abc import Callable
@@ -8,8 +11,10 @@ from clew.core.access import events as tokens
 from clew.core.applications import events as applications
 from clew.core.applications.asks import HoldKind, Purpose
 from clew.core.applications.spec import Kind
+from clew.core.applications.state import Application
 from clew.core.containers import events as containers
 from clew.core.containers.exits import ExitStatus
+from clew.core.containers.state import Container
 from clew.core.events import leadership
 from clew.core.events.base import Entry, Event
 from clew.core.events.clock_steps import ClockStepped
@@ -24,10 +29,10 @@ from clew.core.values.cluster_ids import same_history
 from clew.core.values.units import format_duration, format_time, plural
 
 E = TypeVar("E", bound=Event)
-_LONGEST_QUOTE = 300
+_MAX_QUOTE_LENGTH = 300
 _YEAR_10000 = 253_402_300_800_000
-_EXITS = {status.value: f" ({status.name})" for status in ExitStatus if status < 0}
-_HOLDS = {
+_EXIT_NAMES = {status.value: f" ({status.name})" for status in ExitStatus if status < 0}
+_HOLD_REASONS = {
     HoldKind.RESERVATION: "it has a reservation",
     HoldKind.PREEMPTION: "its queue is owed it",
     HoldKind.TURN: "its turn had come",
@@ -40,23 +45,29 @@ def sentence(entry: Entry) -> str:
     return FORMATTERS[type(entry.event)](entry.event, entry.actor).strip()
 
 
-def _say(kind: type[E], wording: Callable[[E, str], str]) -> None:
-    FORMATTERS[kind] = wording
+def ownership(container: Container, app: Application) -> str:
+    """What a container ran, and for whom. Its own events do not say."""
+    role = f"a {container.purpose.lower()}" if container.task is None else f"task {container.task}"
+    return f'It ran {role} of {app.id} "{_quote(app.name)}", which belongs to {app.user}.'
+
+
+def _add(kind: type[E], formatter: Callable[[E, str], str]) -> None:
+    FORMATTERS[kind] = formatter
 
 
 def _quote(text: str) -> str:
-    """Someone's text, on one line. The event has all of it."""
-    line = " ".join(text[: 2 * _LONGEST_QUOTE].split())
-    return line if len(line) <= _LONGEST_QUOTE else f"{line[:_LONGEST_QUOTE]}…"
+    """A user's text, shortened to one line. The event itself keeps the full text."""
+    line = " ".join(text[: 2 * _MAX_QUOTE_LENGTH].split())
+    return line if len(line) <= _MAX_QUOTE_LENGTH else f"{line[:_MAX_QUOTE_LENGTH]}…"
 
 
 def _time(time: int) -> str:
     return format_time(time) if time < _YEAR_10000 else "the far future"
 
 
-def _decider(actor: str) -> str:
-    """What follows from an agent's report is logged under its name, though the leader decides it."""
-    return "clew" if actor.startswith("agent:") else actor
+def _decider(who: str) -> str:
+    """Who made a decision. Events that follow from an agent's report have the agent as actor, but are the leader's."""
+    return "clew" if who.startswith("agent:") else who
 
 
 def _until(time: int | None, words: str = "until") -> str:
@@ -88,7 +99,7 @@ def _asked(e: applications.AskPlaced, who: str) -> str:
 def _held(e: applications.RoomHeld, who: str) -> str:
     where = f"on {plural(len(e.nodes), 'node')}" if e.nodes else f"in {e.queue or 'its queues'}"
     start = f" It was to start by {_time(e.expected_start)}." if e.expected_start else ""
-    return f"Room {where} was kept for {e.application_id}, because {_HOLDS[e.kind]}.{start}"
+    return f"Room {where} was kept for {e.application_id}, because {_HOLD_REASONS[e.kind]}.{start}"
 
 
 def _finished(e: applications.ApplicationFinished, who: str) -> str:
@@ -109,7 +120,8 @@ def _warned(e: containers.PreemptionWarned, who: str) -> str:
 
 
 def _ended(e: containers.ContainerFinished, who: str) -> str:
-    return f"{e.container_id} ended with status {e.exit_status}{_EXITS.get(e.exit_status, '')}. {_quote(e.diagnostics)}"
+    status = f"{e.exit_status}{_EXIT_NAMES.get(e.exit_status, '')}"
+    return f"{e.container_id} ended with status {status}. {_quote(e.diagnostics)}"
 
 
 def _drain_started(e: nodes.NodeDrainStarted, who: str) -> str:
@@ -145,83 +157,88 @@ def _refused(e: CommandRefused, who: str) -> str:
     return f"{who} was {verdict} {e.command}{subject}: {_quote(e.message)}{omitted}"
 
 
-_say(leadership.ClusterCreated, lambda e, who: f"The {e.origin.lower()} cluster {e.cluster_id} was created.")
-_say(leadership.LeaderElected, lambda e, who: f"{e.url} became the leader, as epoch {e.leader_epoch}.")
-_say(leadership.FormatLevelRaised, lambda e, who: f"{who} raised the format level to {e.format_level}.")
-_say(leadership.LeaderResigned, lambda e, who: "The leader stopped in good order.")
-_say(leadership.ChainMarked, lambda e, who: f"The events so far have the hash {e.chain}.")
-_say(ClusterRestored, _restored)
-_say(
+_add(leadership.ClusterCreated, lambda e, who: f"The {e.origin.lower()} cluster {e.cluster_id} was created.")
+_add(leadership.LeaderElected, lambda e, who: f"{e.url} became the leader, as epoch {e.leader_epoch}.")
+_add(leadership.FormatLevelRaised, lambda e, who: f"{who} raised the format level to {e.format_level}.")
+_add(leadership.LeaderResigned, lambda e, who: "The leader shut down cleanly.")
+_add(leadership.ChainMarked, lambda e, who: f"The events so far have the hash {e.chain}.")
+_add(ClusterRestored, _restored)
+_add(
     ClockStepped,
     lambda e, who: f"The cluster's time stepped forward by {format_duration(e.step_ms)}, to follow the leader's clock.",
 )
 
-_say(applications.ApplicationSubmitted, _submitted)
-_say(applications.ApplicationAccepted, lambda e, who: f"{e.queue} accepted {e.application_id}.")
-_say(applications.AttemptStarted, lambda e, who: f"{e.attempt_id} began.")
-_say(applications.ApplicationStarted, lambda e, who: f"{e.application_id} began to run.")
-_say(applications.MasterRegistered, lambda e, who: f"The master of {e.application_id} registered.")
-_say(applications.MasterUnregistered, lambda e, who: f"The master of {e.application_id} gave its verdict.")
-_say(applications.ProgressReported, lambda e, who: f"{e.application_id} was {e.progress:.0%} done. {_quote(e.note)}")
-_say(applications.CheckpointSaved, lambda e, who: f"{e.application_id} saved a checkpoint. {_quote(e.note)}")
-_say(applications.AskPlaced, _asked)
-_say(
+_add(applications.ApplicationSubmitted, _submitted)
+_add(applications.ApplicationAccepted, lambda e, who: f"{e.queue} accepted {e.application_id}.")
+_add(applications.AttemptStarted, lambda e, who: f"{e.attempt_id} began.")
+_add(applications.ApplicationStarted, lambda e, who: f"{e.application_id} began to run.")
+_add(applications.MasterRegistered, lambda e, who: f"The master of {e.application_id} registered.")
+_add(applications.MasterUnregistered, lambda e, who: f"The master of {e.application_id} unregistered.")
+_add(applications.ProgressReported, lambda e, who: f"{e.application_id} was {e.progress:.0%} done. {_quote(e.note)}")
+_add(applications.CheckpointSaved, lambda e, who: f"{e.application_id} saved a checkpoint. {_quote(e.note)}")
+_add(applications.AskPlaced, _asked)
+_add(
     applications.BlacklistChanged,
     lambda e, who: f"{e.application_id} chose to avoid {_quote(', '.join(e.blacklist)) or 'no node'}.",
 )
-_say(applications.RoomHeld, _held)
-_say(applications.HoldEnded, lambda e, who: f"Room was no longer kept for {e.application_id}.")
-_say(applications.TaskRequeued, lambda e, who: f"Task {e.task} of {e.application_id} was to run again.")
-_say(applications.RetryDelayed, lambda e, who: f"{e.application_id} backed off{_until(e.until)}. {_quote(e.reason)}")
-_say(applications.RetryDelayEnded, lambda e, who: f"{e.application_id} could be granted containers again.")
-_say(applications.NodeAvoided, lambda e, who: f"{e.application_id} was to keep off {e.node}{_until(e.until)}.")
-_say(applications.NodeAvoidanceEnded, lambda e, who: f"{e.application_id} no longer kept off {e.node}.")
-_say(applications.ApplicationMoved, lambda e, who: f"{who} moved {e.application_id} from {e.source} to {e.target}.")
-_say(applications.PriorityChanged, lambda e, who: f"{who} gave {e.application_id} the priority {e.priority}.")
-_say(applications.DeadlineChanged, lambda e, who: f"{who} gave {e.application_id}{_until(e.deadline)} to end.")
-_say(applications.AttemptFinished, lambda e, who: f"{e.attempt_id} ended as {e.state}. {_quote(e.diagnostics)}")
-_say(applications.ApplicationFinished, _finished)
-_say(
+_add(applications.RoomHeld, _held)
+_add(applications.HoldEnded, lambda e, who: f"Room was no longer kept for {e.application_id}.")
+_add(applications.TaskRequeued, lambda e, who: f"Task {e.task} of {e.application_id} was requeued.")
+_add(applications.RetryDelayed, lambda e, who: f"{e.application_id} backed off{_until(e.until)}. {_quote(e.reason)}")
+_add(applications.RetryDelayEnded, lambda e, who: f"{e.application_id} stopped backing off.")
+_add(applications.NodeAvoided, lambda e, who: f"{e.application_id} began to avoid {e.node}{_until(e.until)}.")
+_add(applications.NodeAvoidanceEnded, lambda e, who: f"{e.application_id} stopped avoiding {e.node}.")
+_add(applications.ApplicationMoved, lambda e, who: f"{who} moved {e.application_id} from {e.source} to {e.target}.")
+_add(applications.PriorityChanged, lambda e, who: f"{who} gave {e.application_id} the priority {e.priority}.")
+_add(
+    applications.DeadlineChanged, lambda e, who: f"{who} set the deadline of {e.application_id} to {_time(e.deadline)}."
+)
+_add(applications.AttemptFinished, lambda e, who: f"{e.attempt_id} ended as {e.state}. {_quote(e.diagnostics)}")
+_add(applications.ApplicationFinished, _finished)
+_add(
     applications.CleaningOrdered,
     lambda e, who: f"{who} had the output and files of {e.application_id} removed from its nodes.",
 )
 
-_say(containers.ContainerGranted, _granted)
-_say(containers.ContainerLaunched, lambda e, who: f"{e.container_id} was launched.")
-_say(containers.ContainerStarted, lambda e, who: f"{e.container_id} started.")
-_say(
+_add(containers.ContainerGranted, _granted)
+_add(containers.ContainerLaunched, lambda e, who: f"{e.container_id} was launched.")
+_add(containers.ContainerStarted, lambda e, who: f"{e.container_id} started.")
+_add(
     containers.ContainerStartIgnored,
     lambda e, who: f"{e.container_id} was reported to have started after it was told to stop. That was ignored.",
 )
-_say(
+_add(
     containers.ContainerStopOrdered,
     lambda e, who: f"{_decider(who)} told {e.container_id} to stop. {_quote(e.diagnostics)}",
 )
-_say(containers.PreemptionWarned, _warned)
-_say(containers.PreemptionWithdrawn, lambda e, who: f"{e.container_id} was no longer to be preempted.")
-_say(containers.IncreaseRequested, lambda e, who: f"{who} asked for {e.container_id} to grow to {e.target}.")
-_say(containers.IncreaseWithdrawn, lambda e, who: f"{e.container_id} no longer waited to grow.")
-_say(containers.ResizeOrdered, lambda e, who: f"{who} ordered {e.container_id} to be resized to {e.target}.")
-_say(containers.ContainerResized, lambda e, who: f"{e.container_id} was resized to {e.resource}.")
-_say(containers.ResizeRolledBack, lambda e, who: f"{e.container_id} stayed at {e.resource}. {_quote(e.reason)}")
-_say(containers.ContainerFinished, _ended)
+_add(containers.PreemptionWarned, _warned)
+_add(containers.PreemptionWithdrawn, lambda e, who: f"The preemption of {e.container_id} was cancelled.")
+_add(containers.IncreaseRequested, lambda e, who: f"{who} asked for {e.container_id} to grow to {e.target}.")
+_add(containers.IncreaseWithdrawn, lambda e, who: f"The request for {e.container_id} to grow was withdrawn.")
+_add(containers.ResizeOrdered, lambda e, who: f"{who} ordered {e.container_id} to be resized to {e.target}.")
+_add(containers.ContainerResized, lambda e, who: f"{e.container_id} was resized to {e.resource}.")
+_add(containers.ResizeRolledBack, lambda e, who: f"{e.container_id} stayed at {e.resource}. {_quote(e.reason)}")
+_add(containers.ContainerFinished, _ended)
 
-_say(nodes.NodeRegistered, lambda e, who: f"{e.node} registered with {e.description.capacity}.")
-_say(nodes.NodeFellIll, lambda e, who: f"{e.node} became unhealthy. {_quote(e.problem)}")
-_say(nodes.NodeRecovered, lambda e, who: f"{e.node} was healthy again.")
-_say(nodes.NodeSuspended, lambda e, who: f"{e.node} was suspended{_until(e.until)}. {_quote(e.reason)}")
-_say(nodes.NodeSuspensionEnded, lambda e, who: f"{_decider(who)} ended the suspension of {e.node}.")
-_say(nodes.NodeDrainStarted, _drain_started)
-_say(nodes.NodeDrainTimedOut, lambda e, who: f"The time to drain {e.node} ran out.")
-_say(nodes.NodeDrained, lambda e, who: f"{e.node} was drained.")
-_say(nodes.NodeResumed, lambda e, who: f"{who} put {e.node} back in service.")
-_say(nodes.NodeLost, lambda e, who: f"{e.node} was lost, after {format_duration(e.silent_ms)} of silence.")
-_say(nodes.NodeRebooted, lambda e, who: f"{e.node} came back knowing nothing of its containers.")
-_say(nodes.NodeShutDown, lambda e, who: f"{e.node} shut down.")
-_say(nodes.NodeRemoved, lambda e, who: f"{who} removed {e.node}.")
+_add(nodes.NodeRegistered, lambda e, who: f"{e.node} registered with {e.description.capacity}.")
+_add(nodes.NodeFellIll, lambda e, who: f"{e.node} became unhealthy. {_quote(e.problem)}")
+_add(nodes.NodeRecovered, lambda e, who: f"{e.node} was healthy again.")
+_add(nodes.NodeSuspended, lambda e, who: f"{e.node} was suspended{_until(e.until)}. {_quote(e.reason)}")
+_add(nodes.NodeSuspensionEnded, lambda e, who: f"{_decider(who)} ended the suspension of {e.node}.")
+_add(nodes.NodeDrainStarted, _drain_started)
+_add(
+    nodes.NodeDrainTimedOut,
+    lambda e, who: f"The drain of {e.node} reached its deadline, so its containers were stopped.",
+)
+_add(nodes.NodeDrained, lambda e, who: f"{e.node} was drained.")
+_add(nodes.NodeResumed, lambda e, who: f"{who} put {e.node} back in service.")
+_add(nodes.NodeLost, lambda e, who: f"{e.node} was lost: no heartbeat for {format_duration(e.silent_ms)}.")
+_add(nodes.NodeRebooted, lambda e, who: f"{e.node} restarted with a new work directory, so its containers were lost.")
+_add(nodes.NodeShutDown, lambda e, who: f"{e.node} shut down.")
+_add(nodes.NodeRemoved, lambda e, who: f"{who} removed {e.node}.")
 
-_say(queues.QueueConfigPart, lambda e, who: f"{who} sent part of a configuration: {plural(len(e.queues), 'queue')}.")
-_say(
+_add(queues.QueueConfigPart, lambda e, who: f"{who} sent part of a configuration: {plural(len(e.queues), 'queue')}.")
+_add(
     queues.QueuesConfigured,
     lambda e, who: (
         f"{who} configured the queues of the {plural(e.parts, 'part')} before."
@@ -229,32 +246,32 @@ _say(
         else f"{who} configured {plural(len(e.config.queues), 'queue')}."
     ),
 )
-_say(queues.QueueCreated, lambda e, who: f"A placement rule made {e.queue} for {who}.")
+_add(queues.QueueCreated, lambda e, who: f"A placement rule made {e.queue} for {who}.")
 
-_say(
+_add(
     reservations.ReservationAccepted,
     lambda e, who: f"{e.user} booked {e.reservation_id} in {e.queue}: {_booked(e.allocation)}.",
 )
-_say(reservations.ReservationUpdated, lambda e, who: f"{who} changed {e.reservation_id} to {_booked(e.allocation)}.")
-_say(reservations.ReservedRoomChanged, lambda e, who: f"{e.reservation_id} began to hold {e.room}.")
-_say(reservations.ReservationExpired, lambda e, who: f"{e.reservation_id} expired.")
-_say(reservations.ReservationRetired, lambda e, who: f"{e.reservation_id} left the plan.")
-_say(reservations.ReservationDeleted, lambda e, who: f"{who} deleted {e.reservation_id}.")
-_say(reservations.ReservationDropped, lambda e, who: f"{e.reservation_id} was dropped. {_quote(e.reason)}")
+_add(reservations.ReservationUpdated, lambda e, who: f"{who} changed {e.reservation_id} to {_booked(e.allocation)}.")
+_add(reservations.ReservedRoomChanged, lambda e, who: f"{e.reservation_id} began to hold {e.room}.")
+_add(reservations.ReservationExpired, lambda e, who: f"{e.reservation_id} expired.")
+_add(reservations.ReservationRetired, lambda e, who: f"{e.reservation_id} left the plan.")
+_add(reservations.ReservationDeleted, lambda e, who: f"{who} deleted {e.reservation_id}.")
+_add(reservations.ReservationDropped, lambda e, who: f"{e.reservation_id} was dropped. {_quote(e.reason)}")
 
-_say(tokens.TokenIssued, _issued)
-_say(tokens.TokenRenewed, lambda e, who: f"{who} renewed the token {e.token_id}{_until(e.expiry_time)}.")
-_say(tokens.TokenCancelled, lambda e, who: f"{who} cancelled the token {e.token_id}.")
-_say(tokens.TokenExpired, lambda e, who: f"The token {e.token_id} expired.")
+_add(tokens.TokenIssued, _issued)
+_add(tokens.TokenRenewed, lambda e, who: f"{who} renewed the token {e.token_id}{_until(e.expiry_time)}.")
+_add(tokens.TokenCancelled, lambda e, who: f"{who} cancelled the token {e.token_id}.")
+_add(tokens.TokenExpired, lambda e, who: f"The token {e.token_id} expired.")
 
-_say(CommandRefused, _refused)
-_say(producers.RequestTopicOpened, lambda e, who: f"The leader began to read {e.topic}. {_quote(e.problem or '')}")
-_say(producers.RequestAccepted, lambda e, who: f'{e.user} sent "{_quote(e.request_key)}" ({e.request}) through Kafka.')
-_say(
+_add(CommandRefused, _refused)
+_add(producers.RequestTopicOpened, lambda e, who: f"The leader began to read {e.topic}. {_quote(e.problem or '')}")
+_add(producers.RequestAccepted, lambda e, who: f'{e.user} sent "{_quote(e.request_key)}" ({e.request}) through Kafka.')
+_add(
     producers.RequestRefused,
     lambda e, who: f'{e.user} was refused "{_quote(e.request_key)}" ({e.request}): {_quote(e.message)}',
 )
-_say(
+_add(
     producers.RecordsRefused,
     lambda e, who: f"{plural(sum(e.reasons.values()), 'record')} on {e.topic} could not be read as requests.",
 )

@@ -1,4 +1,4 @@
-"""What an event is about, and what a name that someone asks for stands for."""
+"""Maps an event to the subjects that it is about, and a name that a user typed to its subject."""
 
 from enum import StrEnum
 
@@ -25,7 +25,7 @@ class SubjectKind(StrEnum):
 
 
 def subjects_of(event: Event) -> list[str]:
-    """The stories that the event is part of. That of a container is told within its application's."""
+    """The subjects whose audit trails include the event. A container's events are filed under its application."""
     subject = event.subject
     found = [ids.application_of(subject) or subject]
     if type(event) is PreemptionWarned:
@@ -40,7 +40,10 @@ def subjects_of(event: Event) -> list[str]:
 
 
 def placement_of(event: Event) -> str | None:
-    """The queue or the node that took on work. Such events would drown the rest of its story, so they stand apart."""
+    """The queue that accepted an application, or the node that was given a container.
+
+    These events far outnumber the queue's or the node's own, so they are indexed separately.
+    """
     if type(event) is ContainerGranted:
         return event.node
     return event.queue if type(event) is ApplicationAccepted else None
@@ -56,7 +59,7 @@ def application_in(event: Event) -> str | None:
 
 
 def identify(view: QueryContext, name: str) -> tuple[SubjectKind, str]:
-    """The full form of an id or a name. An id must exist, and be one that the caller may view."""
+    """The kind and the full form of an id or a name. Raises if an id is unknown, or the caller may not view it."""
     cluster = view.cluster
     if name in cluster.nodes:
         return SubjectKind.NODE, name
@@ -74,5 +77,5 @@ def identify(view: QueryContext, name: str) -> tuple[SubjectKind, str]:
     try:
         return SubjectKind.QUEUE, cluster.queues.named(name).path
     except QueueNotFoundError:
-        # History may hold queues that are gone.
+        # The queue may have been removed, and still have a history.
         return SubjectKind.QUEUE if name == full_path(name) else SubjectKind.OTHER, name

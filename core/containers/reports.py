@@ -1,4 +1,4 @@
-"""What is told of containers."""
+"""Queries about containers, and the reports that they return."""
 
 import heapq
 from operator import attrgetter
@@ -6,6 +6,7 @@ from operator import attrgetter
 from msgspec import Struct
 
 from clew.core.access.caller import USERS_AND_JOBS
+from clew.core.access.decisions import may_view
 from clew.core.applications.asks import Purpose
 from clew.core.applications.reports import MAX_PAGE, PAGE, ApplicationReport, GetApplication, viewable, viewable_attempt
 from clew.core.applications.state import Application
@@ -19,9 +20,9 @@ from clew.core.values.steps import Steps, map_in_steps, scan_in_steps
 from clew.core.values.units import FOREVER
 
 CHANGES_PAGE = 5_000
-"""The containers in a page of changes, for a caller that names no limit."""
+"""The default number of containers in a page of changes."""
 _PAGE_DIAGNOSTICS = 2**22
-"""Characters. A page of changes ends early once its containers' diagnostics are this long."""
+"""A page of changes ends early once its containers' diagnostics total this many characters."""
 _changed = attrgetter("changed")
 
 
@@ -31,7 +32,7 @@ class ContainerReport(Struct, frozen=True, kw_only=True):
     attempt_id: str
     purpose: Purpose
     key: str
-    """Of the ask that it was granted for."""
+    """The key of the ask that it was granted for."""
     task: int | None
     state: ContainerState
     phase: ContainerPhase
@@ -46,12 +47,12 @@ class ContainerReport(Struct, frozen=True, kw_only=True):
     diagnostics: str
     log_url: str
     memory_mb: int
-    """What it is using now."""
+    """The memory that it is using now."""
     peak_memory_mb: int
     version: int
-    """Rises with each change of size."""
+    """Incremented by each change of size."""
     resizing_to: Resource | None
-    """A size that waits for room, or for the node to confirm it."""
+    """The size of a resize that is waiting for free capacity, or for the node to confirm it."""
     resize_problem: str
     """Why the last resize did not happen."""
     preempt_at: int | None
@@ -59,7 +60,9 @@ class ContainerReport(Struct, frozen=True, kw_only=True):
     cpu_ms: int | None = None
     """The CPU time that its whole process tree has used. Null if it was not measured."""
     node_fault: bool = False
-    """Its node could not set it up, for a cause that was the node's own."""
+    """It could not be started because of a fault in its node."""
+    ordinal: int = 0
+    """Its index among all its application's containers: the `skip` at which `ListContainers` returns it."""
 
 
 class GetContainer(Query[ContainerReport], frozen=True):
@@ -76,7 +79,7 @@ class GetContainer(Query[ContainerReport], frozen=True):
 class ListContainers(LongQuery[list[ContainerReport]], frozen=True):
     """The containers of an application or of one attempt, live and finished, oldest first.
 
-    New ones come only at the end, so `skip` gives the same page however long after the last.
+    New containers are only appended, so `skip` is a stable cursor.
     """
 
     owner_id: str
@@ -114,12 +117,27 @@ class ListLiveContainers(LongQuery[list[ContainerReport]], frozen=True):
         return [each for each in reports if each.attempt_id == attempt.id and each.phase is not COMPLETE]
 
 
+class ListNodeContainers(LongQuery[list[ContainerReport]], frozen=True):
+    """The live containers on a node, oldest first. Those of applications that the caller may not view are left out."""
+
+    node: str
+
+    def steps(self, view: QueryContext) -> Steps[list[ContainerReport]]:
+        cluster, found = view.cluster, []
+        containers = [cluster.containers[each] for each in cluster.node(self.node).containers]
+        for container, app in [(each, cluster.applications[each.application_id]) for each in containers]:
+            if may_view(cluster, view.caller, app):
+                found.append(report(view, app, container))
+            yield
+        return found
+
+
 class ApplicationChanges(Struct, frozen=True):
     application: ApplicationReport
     containers: list[ContainerReport]
-    """Each that changed, as it is now."""
+    """The containers that changed, as they are now."""
     position: int
-    """What to name in the next call."""
+    """Send this as `after` in the next call."""
     more: bool = False
     """Whether there were more changes than fit in this page, even if the application has ended."""
 
@@ -130,7 +148,7 @@ class WatchApplication(Watch[ApplicationChanges], LongQuery[ApplicationChanges],
     application_id: str
     after: int = 0
     limit: int | None = None
-    """The containers in a page. With none, it is 5,000, but a caller of version 0.1.0 is sent every change at once."""
+    """The page size, by default 5,000. A 0.1.0 caller that sets none is sent every change at once."""
     roles = USERS_AND_JOBS
 
     def awaits(self, view: QueryContext) -> str | None:
@@ -153,7 +171,7 @@ class ChangePage(Struct, frozen=True):
 def changed_since(view: QueryContext, app: Application, after: int, limit: int | None) -> Steps[ChangePage]:
     """The containers whose last change is after the position, up to the position of the page.
 
-    A container that changes again while the page is being made is left for the next call, so none is told twice.
+    A container that changes again while the page is being made is left for the next call, so none is returned twice.
     """
     limits.require_range(limit, "The page's size", 1, MAX_PAGE)
     # Callers of 0.1.0 stop at the first reply that shows a finished application, and count on its being complete.
@@ -212,4 +230,5 @@ def report(view: QueryContext, app: Application, container: Container) -> Contai
         preempt_at=container.preemption.stop_at if container.preemption and live else None,
         cpu_ms=view.volatile.cpu_ms.get(container.id) if live else container.cpu_ms,
         node_fault=container.node_fault,
+        ordinal=container.number,
     )

@@ -1,4 +1,4 @@
-"""What is told of nodes."""
+"""Queries about nodes, and the report that they return."""
 
 from msgspec import Struct
 
@@ -7,6 +7,11 @@ from clew.core.nodes.state import Node
 from clew.core.queries.base import LongQuery, Query, QueryContext
 from clew.core.resources import Resource
 from clew.core.values.steps import Steps, map_in_steps
+
+_ABSENCES = {
+    NodeState.LOST: "Its agent stopped sending heartbeats.",
+    NodeState.SHUTDOWN: "Its agent was shut down.",
+}
 
 
 class NodeReport(Struct, frozen=True, kw_only=True):
@@ -20,10 +25,10 @@ class NodeReport(Struct, frozen=True, kw_only=True):
     labels: tuple[str, ...]
     rack: str
     since: int
-    """When it came to be in this state."""
+    """When it entered this state."""
     diagnostics: str
     last_heard: int | None
-    """Known to the leader alone."""
+    """The time of its last heartbeat. Only the leader knows it."""
     version: str | None = None
     """The release of Clew that its agent runs. At format level 1, only the leader knows it."""
     drained: bool = False
@@ -33,6 +38,8 @@ class NodeReport(Struct, frozen=True, kw_only=True):
     """When the containers that it still has are stopped."""
     suspended_until: int | None = None
     """Set while it is out of service for failing to start containers."""
+    reason: str = ""
+    """Every reason why it takes no new work, in words. Empty while it is RUNNING."""
 
 
 class GetNode(Query[NodeReport], frozen=True):
@@ -74,4 +81,10 @@ def _report(view: QueryContext, node: Node) -> NodeReport:
         drain_reason=node.drain_reason,
         drain_deadline=node.drain_deadline,
         suspended_until=node.suspension.until if node.suspension else None,
+        reason=_reason(node),
     )
+
+
+def _reason(node: Node) -> str:
+    drain = f"Drained: {node.drain_reason}" if node.drain_reason else "Drained by an administrator."
+    return " ".join(filter(None, (_ABSENCES.get(node.state), node.diagnostics, drain if node.drained else None)))

@@ -33,6 +33,7 @@ def test_each_filter_finds_what_a_search_of_the_whole_log_does(record):
     grant = [each for each in log if each.type == "ContainerGranted"][5]
     since, until = log[len(log) // 3].time, log[len(log) // 2].time
     kinds = ["NodeRegistered", "AskPlaced"]
+    on_node = {e.event.subject for e in log if e.type == grant.type and e.event.node == grant.node}
     cases = [
         ({}, lambda e: True),
         ({"after": 100}, lambda e: e.position > 100),
@@ -44,7 +45,13 @@ def test_each_filter_finds_what_a_search_of_the_whole_log_does(record):
         ),
         ({"since": since, "until": until}, lambda e: since <= e.time <= until),
         ({"subject": grant.container_id}, lambda e: e.event.subject == grant.container_id),
-        ({"subject": grant.node}, lambda e: grant.node in (e.event.subject, e.type == grant.type and e.node)),
+        (
+            {"subject": grant.node},
+            lambda e: (
+                e.event.subject == grant.node
+                or (e.type in (grant.type, "ContainerFinished") and e.event.subject in on_node)
+            ),
+        ),
         (
             {"subject": grant.application_id, "types": ["ContainerGranted", "ContainerStarted", "AskPlaced"]},
             lambda e: (
