@@ -2,7 +2,7 @@ PYTHON ?= python3
 PORT ?= 9092
 BIN := .venv/bin
 
-.PHONY: demo demo-kafka kafka test test-slow test-faults lint schemas bench
+.PHONY: demo demo-kafka kafka test test-slow test-faults lint schemas manual bench
 
 demo: .venv/product
 	$(BIN)/python -m tools.demo
@@ -32,6 +32,9 @@ schemas: .venv/development
 	$(BIN)/python -m tools.generate
 	$(BIN)/python -m tools.cache_versions
 	$(BIN)/python -m tests.test_public
+
+manual: .venv/development
+	$(BIN)/python -m tests.manual
 
 bench: .venv/development
 	$(BIN)/python -m compileall -q clew core adapters
