@@ -6,25 +6,28 @@ from pathlib import Path
 from clew.adapters.avro.event_codec import HEADER
 from clew.adapters.avro.registry import file_name
 from clew.adapters.avro.schema_builder import event_schema, record_schema
-from clew.core.applications.lifecycle import APPLICATION, ATTEMPT
-from clew.core.containers.lifecycle import CONTAINER
 from clew.core.events.base import Entry
 from clew.core.events.catalog import EVENTS_BY_CATEGORY
-from clew.core.nodes.lifecycle import NODE
-from clew.core.queues.lifecycle import QUEUE
-from clew.core.reservations.lifecycle import RESERVATION
+from tools import lifecycles
 from tools.schemas import RELEASED_LEVEL, SchemaChangeError, added_at, all_versions, schema_files
 
 ROOT = Path(__file__).parents[1]
 NOTICE = "<!-- Made by `make schemas`. Change the source, not this page. -->"
 EVENTS_INTRO = """# Events
 
-Each event is one record in the log, keyed by the id of its subject, which is its first field after the header. Its
-bytes are Avro's single-object encoding: `C3 01`, the schema's 8-byte CRC-64-AVRO fingerprint, then the record. A
-resource is a map such as `{"memory_mb": 1024, "vcores": 1}`. Times are epoch milliseconds.
+This page lists every type of event in the log, with its fields. [Reading events](consumers.md) shows how to consume
+them, and [Lifecycles](lifecycles.md) shows the state changes that they cause. To see real ones:
 
+```sh
+clew events --last 3 --json
+```
+
+Each event is one record, keyed by the id of its subject, which is its first field after the header. A resource is a
+map such as `{"memory_mb": 1024, "vcores": 1}`. Times are epoch milliseconds.
+
+The bytes are Avro's single-object encoding: `C3 01`, the schema's 8-byte CRC-64-AVRO fingerprint, and the record.
 An event that has gained fields has several schemas, and one log can hold them all, so choose the schema by its
-fingerprint. [Formats](consumers.md) says where to get them. The tables here show the newest version.
+fingerprint. The tables here show the newest version.
 
 Commands, names and diagnostics stay readable in the log for ever, and reading the log directly bypasses all ACLs.
 Tokens and environments are never readable there.
@@ -39,7 +42,7 @@ def generated() -> dict[str, str]:
     """Each file's text, by its path."""
     return schema_files() | {
         "docs/building/events.md": _events_page(),
-        "docs/building/lifecycles.md": _lifecycles_page(),
+        "docs/building/lifecycles.md": f"{NOTICE}\n\n{lifecycles.page()}",
     }
 
 
@@ -93,15 +96,6 @@ def _type(schema: str | list | dict, named: dict[str, dict]) -> str:
         named.setdefault(schema["name"], schema)
         return _type(schema["name"], named)
     return f"{schema['type']} of {_type(schema.get('items') or schema['values'], named)}"
-
-
-def _lifecycles_page() -> str:
-    parts = [NOTICE, "# Lifecycles", "Each is one `transitions` machine, and an event may take no other step."]
-    for lifecycle in (APPLICATION, ATTEMPT, CONTAINER, NODE, QUEUE, RESERVATION):
-        steps = [f"{old} --> {new}: {trigger}" for trigger, row in lifecycle.table.items() for old, new in row.items()]
-        lines = "\n    ".join(["stateDiagram-v2", f"[*] --> {lifecycle.initial}", *steps])
-        parts += [f"## {lifecycle.name.capitalize()}", f"```mermaid\n{lines}\n```"]
-    return "\n\n".join(parts) + "\n"
 
 
 def main() -> None:

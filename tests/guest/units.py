@@ -1,4 +1,4 @@
-"""Follows docs/operating/systemd.md. This installs units and accounts, so it runs only in the guest of test_guest.py."""
+"""Follows docs/operating/systemd.md. It installs units and accounts, so it runs only in test_guest.py's guest."""
 
 import re
 import subprocess

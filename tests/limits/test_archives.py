@@ -1,4 +1,4 @@
-"""The limits on archives in docs/operating/nodes.md, in containers of the default size."""
+"""The limits on archives in docs/running/jobs.md, in containers of the default size."""
 
 import shutil
 import tarfile

@@ -1,4 +1,4 @@
-"""The limits on what is shown, in docs/running/console.md, docs/running/history.md and docs/building/yarn-compatibility.md."""
+"""The limits on what is shown, in the manual's pages on the console, on history and on YARN compatibility."""
 
 import httpx
 import pytest

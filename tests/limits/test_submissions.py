@@ -1,4 +1,4 @@
-"""The limits in docs/running/jobs.md, docs/running/python.md and docs/operating/access.md."""
+"""The limits in docs/running/jobs.md, docs/building/http.md and docs/operating/sizing.md."""
 
 import json
 
