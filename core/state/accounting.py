@@ -275,6 +275,8 @@ def replace_queues(cluster: Cluster, tree: QueueTree) -> None:
     for ask in list(cluster.queues.root.holds):
         set_hold(cluster, cluster.applications[ask.application_id], ask, None)
     for old in cluster.queues.values():
+        if old.path in tree:
+            tree[old.path].state = old.state
         if old.applications:
             leaf = tree[old.path]
             leaf.applications, leaf.used_by_masters = old.applications, old.used_by_masters
