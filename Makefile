@@ -2,7 +2,14 @@ PYTHON ?= python3
 PORT ?= 9092
 BIN := .venv/bin
 
-.PHONY: demo demo-kafka kafka test test-slow test-faults lint schemas manual bench
+# The pure core, and a few tests of each layer above it with real processes. None needs more than Python.
+QUICK := tests/core tests/test_public.py tests/adapters/avro tests/adapters/queue_files/test_toml_file.py \
+	tests/adapters/log/test_contract.py tests/adapters/history/test_fixtures.py tests/adapters/client/test_client.py \
+	tests/adapters/agent/test_reconciler.py tests/adapters/console/test_pages.py tests/adapters/yarn/rest/test_applications.py \
+	tests/iterative/test_in_process.py tests/manual/test_references.py tests/manual/test_lifecycles.py \
+	'tests/manual/test_examples.py::test_the_examples_work[docs/tutorial.md]'
+
+.PHONY: demo demo-kafka kafka test test-quick test-slow test-faults lint schemas manual bench
 
 demo: .venv/product
 	$(BIN)/python -m tools.demo
@@ -15,6 +22,9 @@ kafka: .venv/development
 
 test: .venv/development
 	$(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal
+
+test-quick: .venv/development
+	$(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal -m 'not (slow or kafka or vectors)' $(QUICK)
 
 test-slow: .venv/development
 	$(BIN)/pytest -m slow

@@ -29,7 +29,8 @@ from tests.core.world import ALICE, NO_ACCOUNT, Job, World
 def causes():
     """The names of the events that cause each transition, by the lifecycle's name, the old state and the new state."""
     found = defaultdict(set)
-    for world in (world_of_every_event(), *_worlds(_APPLICATIONS), *_worlds(_NODES), *_worlds(_RESERVATIONS)):
+    tried = (world for stages in (_APPLICATIONS, _NODES, _QUEUES, _RESERVATIONS) for world in _worlds(stages))
+    for world in (world_of_every_event(), *tried):
         for transition, event in _replay(world):
             found[transition].add(event)
     return dict(found)
@@ -178,6 +179,7 @@ _NODES = [
         lambda world: world.add_node(name="node1", instance="second"),
     ],
 ]
+_QUEUES = [[lambda world: _configure(world, stopped=True)], [_configure]]
 _RESERVATIONS = [
     [
         lambda world: world.reserve(1, "10m", "10m"),

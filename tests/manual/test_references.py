@@ -102,13 +102,10 @@ def test_options_in_the_prose_exist():
 
 @pytest.mark.parametrize(("cls", "name"), [(Client, "docs/running/python.md"), (Master, "docs/running/masters.md")])
 def test_the_tables_of_methods_are_complete(cls, name):
-    methods = {
-        each for each in dir(cls) if not each.startswith("_") and each != "close" and callable(getattr(cls, each))
-    }
+    methods = {each for each in dir(cls) if not each.startswith("_") and callable(getattr(cls, each))} - {"close"}
+    code = " ".join(re.findall(r"`([^`]+)`", PAGES[name].section("Methods")))
 
-    assert (
-        methods - set(re.findall(r"\w+", " ".join(re.findall(r"`([^`]+)`", PAGES[name].section("Methods"))))) == set()
-    )
+    assert methods - set(re.findall(r"\w+", code)) == set()
 
 
 def test_the_index_leads_to_every_page():
