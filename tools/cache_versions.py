@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from clew.adapters.history import stamps
-from clew.adapters.history.caches import Caches, PendingCacheWrite
+from clew.adapters.history.caches import Caches
 from clew.adapters.history.indexer import Indexer
 from clew.adapters.log.urls import open_log
 from clew.adapters.serialization import to_json
@@ -65,7 +65,7 @@ def _digests(fixture: Path) -> tuple[str, dict[str, str]]:
             for value in (value for values in iter(reader.read, []) for value in values):
                 replica.feed([value])
                 snapshots.append(to_json(Snapshot.of(replica.cluster)))
-            caches.store(PendingCacheWrite.of(replica, None))
+            caches.store(replica.prepare_write(None))
         held = (snapshots, list(_rows(caches.archive_path)), list(_rows(caches.index_path)))
         return replica.chain.hex()[:16], dict(zip(CACHES, map(_digest, held), strict=True))
 

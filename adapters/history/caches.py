@@ -9,43 +9,19 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
 
-import msgspec
-
 from clew.adapters.history.archive import TABLES, SqliteArchive
+from clew.adapters.history.cached_replica import CachedReplica, PendingCacheWrite
 from clew.adapters.history.database import DamagedCacheError, Database, is_small
 from clew.adapters.history.index import Index
-from clew.adapters.history.replica import Replica
 from clew.adapters.history.snapshots import Snapshots
 from clew.adapters.history.stamps import ARCHIVE_VERSION, SNAPSHOT_VERSION, CacheStamp
 from clew.adapters.log.interface import Log
 from clew.adapters.serialization import from_json
-from clew.core.containers.state import Container
-from clew.core.state.cluster import Cluster
-from clew.core.state.finished import FinishedRecord, FinishedStore
 from clew.core.state.snapshot import Snapshot
 from clew.core.values.units import FOREVER
 
 SEARCH_PATIENCE = 0.02
 """Seconds for which a server's deciding thread may search the archive."""
-
-
-class PendingCacheWrite(msgspec.Struct, frozen=True):
-    """What the caches lack, taken from a state at one instant, so that another thread can store it."""
-
-    archive: SqliteArchive
-    stamp: CacheStamp
-    time: int
-    records: list[FinishedRecord]
-    owners: dict[str, str]
-    snapshot: bytes | None
-
-    @staticmethod
-    def of(replica: Replica, snapshot: bytes | None, skip: int = 0) -> "PendingCacheWrite":
-        """`skip` is the number of finished records that earlier captures hold, and that are not stored yet."""
-        cluster = replica.cluster
-        records = cluster.finished_store.unarchived[skip:]
-        users = owners(cluster, records)
-        return PendingCacheWrite(archive_of(cluster), CacheStamp.of(replica), cluster.time, records, users, snapshot)
 
 
 class Caches:
@@ -57,13 +33,12 @@ class Caches:
         self._opened: Database | None = None
         self._checked: set[Path] = set()
 
-    def open(self) -> Replica:
+    def open(self) -> CachedReplica:
         """The newest cached state, for a server to go on from. It is good until the next `open`, or `close`."""
         # While the old connections are open, new ones need no room on a disk that may be full.
         replica = self.restore()
         self.close()
-        archive = archive_of(replica.cluster)
-        archive.search_timeout, self._opened = SEARCH_PATIENCE, archive.database
+        replica.archive.search_timeout, self._opened = SEARCH_PATIENCE, replica.archive.database
         return replica
 
     @property
@@ -76,7 +51,7 @@ class Caches:
             self._opened.close()
             self._opened = None
 
-    def restore(self, position: int = FOREVER, time: int = FOREVER) -> Replica:
+    def restore(self, position: int = FOREVER, time: int = FOREVER) -> CachedReplica:
         """The newest cached state that is not past the position or the time. What does not fit the log is removed."""
         archive = SqliteArchive(self._sound(self._archive))
         archived = archive.database.stamp()
@@ -87,12 +62,11 @@ class Caches:
             found = self.snapshots.read(mark)
             if found and self._can_use(found[0], archived):
                 stamp, state = found
-                archive.position = stamp.position
-                return Replica(from_json(state, Snapshot).restore(FinishedStore(archive)), stamp.chain, stamp.last)
+                return CachedReplica(archive, from_json(state, Snapshot), stamp)
             self.snapshots.discard(mark)
         if not archived.position:
             self._discard_misfits(archived)
-        return Replica(Cluster(FinishedStore(archive)))
+        return CachedReplica(archive)
 
     def index(self) -> Index:
         return Index(self._sound(self._index))
@@ -151,23 +125,3 @@ class Caches:
             if found and self._can_use(found[0], archived):
                 return
             self.snapshots.discard(mark)
-
-
-def release(replica: Replica, stored: PendingCacheWrite) -> None:
-    """Let records that the archive now holds leave memory."""
-    past = replica.cluster.finished_store
-    stored.archive.position = stored.stamp.position
-    del past.unarchived[: len(stored.records)]
-    past.forget(stored.records)
-
-
-def archive_of(cluster: Cluster) -> SqliteArchive:
-    archive = cluster.finished_store.archive
-    assert isinstance(archive, SqliteArchive), "only a state that came from the caches has an archive"
-    return archive
-
-
-def owners(cluster: Cluster, records: list[FinishedRecord]) -> dict[str, str]:
-    """The user of each application that has a container among the records."""
-    apps = {record.application_id for record in records if isinstance(record, Container)}
-    return {app.id: app.user for app in map(cluster.find_application, apps) if app}

@@ -27,7 +27,7 @@ class Indexer:
         index.database.rows("COMMIT")
         self._walk = walk = ReplayCursor(log, caches, caches.restore(reached), progress)
         walk.advance(reached)
-        self.cluster = walk.cluster
+        self.replica, self.cluster = walk.replica, walk.cluster
         self._finder = WaitFinder(self.cluster)
         self._events: list[IndexedEvent] = []
         self._waits: list[Wait] = []
@@ -36,7 +36,7 @@ class Indexer:
 
     @property
     def received(self) -> int:
-        return self._walk.replica.received
+        return self.replica.received
 
     def advance(self, position: int = FOREVER, time: int = FOREVER) -> bool:
         """True if the log ended first."""
@@ -86,5 +86,5 @@ class Indexer:
 
     def _store(self) -> None:
         if self._events:
-            self.index.add(self._events, self._waits, self._changes, CacheStamp.of(self._walk.replica))
+            self.index.add(self._events, self._waits, self._changes, CacheStamp.of(self.replica))
             self._events, self._waits, self._changes = [], [], []

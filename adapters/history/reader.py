@@ -12,6 +12,7 @@ from clew.adapters.api_contract import history
 from clew.adapters.api_contract.timestamps import AsOf
 from clew.adapters.avro.event_codec import decode
 from clew.adapters.history.audits import audit
+from clew.adapters.history.cached_replica import CachedReplica
 from clew.adapters.history.caches import Caches
 from clew.adapters.history.database import DamagedCacheError
 from clew.adapters.history.events import count_events, list_events
@@ -147,14 +148,15 @@ class InProcessReader:
             and not (request.newest or request.search)
         ):
             return self._next_events(request, caller)
-        view = _view(self._state(at, Lane.of(request)), caller, at, now)
-        return self._dispatch(request, view), view.cluster.position
+        replica = self._replica_at(at, Lane.of(request))
+        view = _view(replica.cluster, caller, at, now)
+        return self._dispatch(request, replica, view), view.cluster.position
 
-    def _dispatch(self, request: Request[Any], view: QueryContext) -> object:
+    def _dispatch(self, request: Request[Any], replica: CachedReplica, view: QueryContext) -> object:
         if isinstance(request, Query):
             return request.answer(view)
         if isinstance(request, history.GetUsage):
-            return usage(request, view)
+            return usage(request, replica.archive, view)
         with self._indexing() as indexer:
             index = indexer.index
         if isinstance(request, history.ListEvents):
@@ -170,7 +172,10 @@ class InProcessReader:
         if isinstance(request, history.GetDecisionEnd):
             following = index.find([], request.position - 1, view.cluster.position + 1)
             return next((at for at, value in following if decode(value, at).ends_decision), request.position)
-        return history.LogSpan(self._start() if view.cluster.position else 0, view.cluster.time, view.cluster.position)
+        if isinstance(request, history.GetLogSpan):
+            cluster = view.cluster
+            return history.LogSpan(self._start() if cluster.position else 0, cluster.time, cluster.position)
+        raise TypeError(f"Nothing handles {type(request).__name__}.")
 
     def _next_events(self, request: history.ListEvents, caller: Caller) -> tuple[history.EventPage, int]:
         """No ACL needs the present state, so the first page of a long or a damaged log need not wait for its end."""
@@ -188,17 +193,17 @@ class InProcessReader:
         unread = not ended and (request.before is None or page.position < request.before - 1)
         return replace(page, more=page.more or unread), indexer.cluster.position
 
-    def _state(self, at: AsOf | None, lane: Lane) -> Cluster:
+    def _replica_at(self, at: AsOf | None, lane: Lane) -> CachedReplica:
         if lane is Lane.STATES:
-            return self._walk_to(at).cluster
+            return self._walk_to(at).replica
         position, time = (at or AsOf()).bounds
         with self._indexing() as indexer:
             passed = indexer.cluster.position > position or indexer.cluster.time > time
             ended = not passed and indexer.advance(position, time)
         if passed:
-            return self._walk_to(at).cluster
+            return self._walk_to(at).replica
         _require_reached(ended, indexer.cluster.position, position)
-        return indexer.cluster
+        return indexer.replica
 
     @contextmanager
     def _indexing(self) -> Iterator[Indexer]:

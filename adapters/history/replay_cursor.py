@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from clew.adapters.history.caches import Caches, PendingCacheWrite, archive_of, release
-from clew.adapters.history.replica import Replica
+from clew.adapters.history.cached_replica import CachedReplica
+from clew.adapters.history.caches import Caches
 from clew.adapters.log.interface import Log, Reader
 from clew.adapters.serialization import to_json
 from clew.core.state.cluster import Cluster
@@ -21,7 +21,7 @@ Progress = Callable[[int], None]
 class ReplayCursor:
     """After any error it is spent."""
 
-    def __init__(self, log: Log, caches: Caches, replica: Replica, progress: Progress) -> None:
+    def __init__(self, log: Log, caches: Caches, replica: CachedReplica, progress: Progress) -> None:
         self.replica, self.cluster = replica, replica.cluster
         self.at_pause: Callable[[], None] = lambda: None
         self._log, self._caches, self._progress = log, caches, progress
@@ -52,7 +52,7 @@ class ReplayCursor:
 
     def is_current(self) -> bool:
         """False once the caches that it fills have been deleted."""
-        return archive_of(self.cluster).database.is_in_place()
+        return self.replica.archive.database.is_in_place()
 
     def stop(self) -> None:
         """Its state can still be asked about."""
@@ -61,7 +61,7 @@ class ReplayCursor:
 
     def close(self) -> None:
         self.stop()
-        archive_of(self.cluster).database.close()
+        self.replica.archive.database.close()
 
     def _pause(self, *, remember: bool, snapshot_every: int) -> None:
         cluster, snapshots = self.cluster, self._caches.snapshots
@@ -69,7 +69,7 @@ class ReplayCursor:
         near = range(cluster.position - snapshot_every + 1, cluster.position + snapshot_every // 2)
         to_disk = not any(mark.position in near for mark in snapshots.on_disk())
         remember = remember and cluster.position - self._remembered >= _stride(cluster)
-        capture = PendingCacheWrite.of(self.replica, to_json(Snapshot.of(cluster)) if to_disk or remember else None)
+        capture = self.replica.prepare_write(to_json(Snapshot.of(cluster)) if to_disk or remember else None)
         with capture.archive.database.translating_errors():
             capture.archive.add(capture.records, capture.owners, capture.stamp)
             if capture.snapshot and to_disk:
@@ -78,7 +78,7 @@ class ReplayCursor:
                 snapshots.remember(capture.stamp, capture.time, capture.snapshot)
                 self._remembered = cluster.position
         self.at_pause()
-        release(self.replica, capture)
+        self.replica.release(capture)
         self._paused = cluster.position
         self._progress(cluster.position)
 

@@ -14,8 +14,7 @@ from clew.adapters.api_contract.history import (
     UsageReport,
     UseOverTime,
 )
-from clew.adapters.history.archive import Charge
-from clew.adapters.history.caches import archive_of
+from clew.adapters.history.archive import Charge, SqliteArchive
 from clew.adapters.history.index import Index
 from clew.adapters.history.indexer import CAPACITY, WAITING
 from clew.core.access.decisions import may_view
@@ -28,7 +27,7 @@ from clew.core.values import limits
 from clew.core.values.units import FOREVER, SECOND
 
 
-def usage(request: GetUsage, view: QueryContext) -> list[UsageReport]:
+def usage(request: GetUsage, archive: SqliteArchive, view: QueryContext) -> list[UsageReport]:
     """Anyone may see what a queue uses. What an application uses is for those who may view it."""
     cluster = view.cluster
     since, until = _window(request.since, request.until, -FOREVER, view.now)
@@ -36,7 +35,7 @@ def usage(request: GetUsage, view: QueryContext) -> list[UsageReport]:
         return []
     guarded = request.by is not UsageKey.QUEUE and not view.caller.admin
     visible = cache(lambda application_id: may_view(cluster, view.caller, cluster.application(application_id)))
-    archived = archive_of(cluster).charges(request.by, since, until, apart=guarded)
+    archived = archive.charges(request.by, since, until, apart=guarded)
     times: Counter[tuple[str, Resource]] = Counter()
     cpu_ms: dict[str, float] = {}
     for use in chain(archived, _in_memory(view, request.by, since, until)):

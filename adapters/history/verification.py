@@ -12,7 +12,8 @@ import msgspec
 from clew.adapters.api_contract.history import Problem, Verification, VerifyLog
 from clew.adapters.api_contract.timestamps import AsOf
 from clew.adapters.history import archive, index
-from clew.adapters.history.caches import Caches, owners
+from clew.adapters.history.cached_replica import owners
+from clew.adapters.history.caches import Caches
 from clew.adapters.history.database import CacheError, Database, stamp_in
 from clew.adapters.history.replay_cursor import Progress
 from clew.adapters.history.replica import SEE_VERIFY, Decision, Replica

@@ -53,9 +53,8 @@ Endpoint = Callable[[Request], Awaitable[Response]]
 
 
 def endpoint_for(service: Service, route: Route) -> Endpoint:
-    fields = msgspec.inspect.type_info(route.request)
-    assert isinstance(fields, msgspec.inspect.StructType)
-    lists = {field.name for field in fields.fields if isinstance(field.type, msgspec.inspect.VarTupleType)}
+    types = {field.name: msgspec.inspect.type_info(field.type) for field in msgspec.structs.fields(route.request)}
+    lists = {name for name, kind in types.items() if isinstance(kind, msgspec.inspect.VarTupleType)}
 
     async def endpoint(http: Request) -> Response:
         cluster = service.server.cluster

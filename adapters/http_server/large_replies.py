@@ -51,18 +51,17 @@ def _encoded(value: object) -> Steps[list[bytearray]]:
 
 
 def _fragments(value: object) -> Iterator[bytes]:
-    if not _is_long(value):
-        yield to_json(value)
-    elif isinstance(value, list):
+    if isinstance(value, list) and _is_long(value):
         for start in range(0, len(value), _ITEMS_AT_ONCE):
             yield (b"," if start else b"[") + to_json(value[start : start + _ITEMS_AT_ONCE])[1:-1]
         yield b"]"
-    else:
-        assert isinstance(value, Struct | dict)
+    elif isinstance(value, Struct | dict) and _is_long(value):
         for number, (name, field) in enumerate((asdict(value) if isinstance(value, Struct) else value).items()):
             yield (b"," if number else b"{") + to_json(name) + b":"
             yield from _fragments(field)
         yield b"}"
+    else:
+        yield to_json(value)
 
 
 async def _sent(pieces: list[bytearray]) -> AsyncIterator[bytes]:

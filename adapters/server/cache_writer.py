@@ -5,9 +5,9 @@ import logging
 from collections import deque
 from functools import partial
 
-from clew.adapters.history.caches import Caches, PendingCacheWrite, archive_of, release
+from clew.adapters.history.cached_replica import CachedReplica, PendingCacheWrite
+from clew.adapters.history.caches import Caches
 from clew.adapters.history.database import DamagedCacheError
-from clew.adapters.history.replica import Replica
 from clew.adapters.serialization import to_json, to_json_unless
 from clew.adapters.server.runtime import ServerRuntime
 from clew.core.state.snapshot import Snapshot
@@ -28,9 +28,9 @@ class CacheWriter:
     Prepared writes wait in a queue, so each stays small however far the disk falls behind.
     """
 
-    def __init__(self, caches: Caches, replica: Replica, runtime: ServerRuntime, snapshot_every: int) -> None:
+    def __init__(self, caches: Caches, replica: CachedReplica, runtime: ServerRuntime, snapshot_every: int) -> None:
         self._caches, self._replica, self._runtime, self._snapshot_every = caches, replica, runtime, snapshot_every
-        self._database = archive_of(replica.cluster).database
+        self._database = replica.archive.database
         self._snapshot_at = self._tried_at = replica.cluster.position
         self._queue: deque[PendingCacheWrite] = deque()
         self._queued_records = 0
@@ -52,7 +52,7 @@ class CacheWriter:
         snapshot = self._snapshot(final=final) if final or not self._queue else None
         if snapshot is None and len(cluster.finished_store.unarchived) - self._queued_records < ARCHIVE_EVERY:
             return None
-        write = PendingCacheWrite.of(self._replica, snapshot, skip=self._queued_records)
+        write = self._replica.prepare_write(snapshot, skip=self._queued_records)
         self._queued_records += len(write.records)
         return write
 
@@ -98,6 +98,6 @@ class CacheWriter:
                 return
             stored = self._queue.popleft()
             self._queued_records -= len(stored.records)
-            release(self._replica, stored)
+            self._replica.release(stored)
             if stored.snapshot is not None:
                 self._snapshot_at = stored.stamp.position

@@ -206,8 +206,8 @@ class Server:
         blocking = self.runtime.run_blocking
         # Check the log first, because opening the caches deletes those that do not match it.
         await self._require_complete_log()
-        self._replica = await blocking(self._caches.open)
-        cache_writer = CacheWriter(self._caches, self._replica, self.runtime, self.settings.snapshot_every)
+        self._replica = replica = await blocking(self._caches.open)
+        cache_writer = CacheWriter(self._caches, replica, self.runtime, self.settings.snapshot_every)
         try:
             reader = await blocking(partial(self.log.reader, self._replica.cluster.position))
             try:

@@ -19,7 +19,6 @@ from clew.adapters.api_contract.history import (
 from clew.adapters.api_contract.timestamps import AsOf
 from clew.adapters.history import snapshots, stamps
 from clew.adapters.history.archive import LongSearchError
-from clew.adapters.history.caches import archive_of
 from clew.adapters.history.database import CacheError
 from clew.adapters.history.snapshots import Snapshots
 from clew.adapters.history.stamps import CacheStamp
@@ -181,7 +180,7 @@ def test_a_long_search_gives_up_only_when_told_to(world, recording, monkeypatch)
     view, query = recording.timeline.view(None, ADMIN), ListApplications(search="none")
     assert query.answer(view) == []
 
-    archive_of(view.cluster).search_timeout = 1e-9
+    view.cluster.finished_store.archive.search_timeout = 1e-9
     with pytest.raises(LongSearchError):
         query.answer(view)
 
