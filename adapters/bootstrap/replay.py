@@ -12,7 +12,7 @@ from clew.adapters.api_contract.timestamps import AsOf, When
 from clew.adapters.client.queries import Queries
 from clew.adapters.history.caches import Caches
 from clew.adapters.history.reader import InProcessReader
-from clew.adapters.history.replay_cursor import STRIDE, Progress
+from clew.adapters.history.replay_cursor import STRIDE, ReplayProgress
 from clew.adapters.home import Home
 from clew.adapters.log.interface import Log
 from clew.adapters.log.urls import open_log
@@ -34,7 +34,7 @@ class Replay(Queries):
     With no moment, it stays where the log ended when it was first asked about the state. `events` goes on past that.
     """
 
-    def __init__(self, log_url: str, moment: AsOf | None, progress: Progress = lambda position: None) -> None:
+    def __init__(self, log_url: str, moment: AsOf | None, progress: ReplayProgress = lambda position: None) -> None:
         with ExitStack() as stack:
             log = stack.enter_context(closing(open_log(log_url)))
             self._caches = Caches(Home().caches, log)

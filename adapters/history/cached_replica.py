@@ -25,7 +25,9 @@ class PendingCacheWrite(msgspec.Struct, frozen=True):
 class CachedReplica(Replica):
     """The core reads `archive` through the state's `FinishedStore`. Adapters use it directly to write and sum."""
 
-    def __init__(self, archive: SqliteArchive, snapshot: Snapshot | None = None, stamp: CacheStamp | None = None) -> None:
+    def __init__(
+        self, archive: SqliteArchive, snapshot: Snapshot | None = None, stamp: CacheStamp | None = None
+    ) -> None:
         """Start from a snapshot and its stamp, or with neither from the beginning of the log."""
         store, stamp = FinishedStore(archive), stamp or CacheStamp()
         archive.position = stamp.position

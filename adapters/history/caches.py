@@ -1,6 +1,6 @@
-"""The caches of one log. They can be deleted at any time: they are rebuilt, with the same answers.
+"""The folder that holds one log's caches: its snapshots, archive and index. It can be deleted at any time.
 
-No lock guards them. What any process adds is what every other would have added, since it follows from the log.
+No lock guards the caches. Their content follows from the log, so any two processes write the same data.
 """
 
 import hashlib
@@ -20,8 +20,8 @@ from clew.adapters.serialization import from_json
 from clew.core.state.snapshot import Snapshot
 from clew.core.values.units import FOREVER
 
-SEARCH_PATIENCE = 0.02
-"""Seconds for which a server's deciding thread may search the archive."""
+SEARCH_TIMEOUT = 0.02
+"""Seconds for which a server's deciding thread may search the archive, before a history process takes over."""
 
 
 class Caches:
@@ -34,16 +34,16 @@ class Caches:
         self._checked: set[Path] = set()
 
     def open(self) -> CachedReplica:
-        """The newest cached state, for a server to go on from. It is good until the next `open`, or `close`."""
-        # While the old connections are open, new ones need no room on a disk that may be full.
+        """The newest cached state, for a server to replay on from. It is valid until the next `open` or `close`."""
+        # Open before closing: while the old connections are open, new ones need no space on a disk that may be full.
         replica = self.restore()
         self.close()
-        replica.archive.search_timeout, self._opened = SEARCH_PATIENCE, replica.archive.database
+        replica.archive.search_timeout, self._opened = SEARCH_TIMEOUT, replica.archive.database
         return replica
 
     @property
     def damage(self) -> DamagedCacheError | None:
-        """Set once the archive behind the state from `open` is known to be damaged. The server must open again."""
+        """Set once the archive of the state from `open` is found damaged. The server must then call `open` again."""
         return self._opened.damage if self._opened else None
 
     def close(self) -> None:
@@ -52,24 +52,24 @@ class Caches:
             self._opened = None
 
     def restore(self, position: int = FOREVER, time: int = FOREVER) -> CachedReplica:
-        """The newest cached state that is not past the position or the time. What does not fit the log is removed."""
-        archive = SqliteArchive(self._sound(self._archive))
+        """The newest cached state up to the position and the time. Caches that do not match the log are deleted."""
+        archive = SqliteArchive(self._open_checked(self._archive))
         archived = archive.database.stamp()
-        for mark in self.snapshots.up_to(position, time):
-            # A snapshot holds only live work, so it is of use only if the archive has all that ended before it.
-            if mark.position > archived.position:
+        for snapshot_id in self.snapshots.up_to(position, time):
+            # A snapshot holds only live work, so it is usable only if the archive has everything that ended before it.
+            if snapshot_id.position > archived.position:
                 continue
-            found = self.snapshots.read(mark)
+            found = self.snapshots.read(snapshot_id)
             if found and self._can_use(found[0], archived):
                 stamp, state = found
                 return CachedReplica(archive, from_json(state, Snapshot), stamp)
-            self.snapshots.discard(mark)
+            self.snapshots.discard(snapshot_id)
         if not archived.position:
-            self._discard_misfits(archived)
+            self._discard_unusable_snapshots(archived)
         return CachedReplica(archive)
 
     def index(self) -> Index:
-        return Index(self._sound(self._index))
+        return Index(self._open_checked(self._index))
 
     def check(self) -> None:
         """Read every file to its end, and delete those that are damaged."""
@@ -77,19 +77,19 @@ class Caches:
             if path.exists():
                 with suppress(DamagedCacheError), closing(opener()) as database:
                     database.check()
-        for mark in self.snapshots.on_disk():
-            if self.snapshots.read(mark) is None:
-                self.snapshots.discard(mark)
+        for snapshot_id in self.snapshots.on_disk():
+            if self.snapshots.read(snapshot_id) is None:
+                self.snapshots.discard(snapshot_id)
 
-    def store(self, capture: PendingCacheWrite) -> None:
-        """Its events must be durable in the log."""
-        capture.archive.add(capture.records, capture.owners, capture.stamp)
-        if capture.snapshot is not None:
-            self.snapshots.write(capture.stamp, capture.time, capture.snapshot)
+    def store(self, write: PendingCacheWrite) -> None:
+        """The write's events must already be durable in the log."""
+        write.archive.add(write.records, write.owners, write.stamp)
+        if write.snapshot is not None:
+            self.snapshots.write(write.stamp, write.time, write.snapshot)
 
     def newest_snapshot(self) -> int:
-        """Its position, whoever wrote it."""
-        return max((mark.position for mark in self.snapshots.on_disk()), default=0)
+        """The position of the newest snapshot on disk, whichever process wrote it."""
+        return max((snapshot_id.position for snapshot_id in self.snapshots.on_disk()), default=0)
 
     def clear(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
@@ -101,8 +101,8 @@ class Caches:
     def _index(self) -> Database:
         return Index.open_matching(self.index_path, self._log).database
 
-    def _sound(self, opener: Callable[[], Database]) -> Database:
-        """A small file is checked in full the first time that this process opens it."""
+    def _open_checked(self, opener: Callable[[], Database]) -> Database:
+        """Open a database. A small one is checked in full the first time that this process opens it."""
         database = opener()
         if database.path in self._checked or not is_small(database.path):
             return database
@@ -114,14 +114,14 @@ class Caches:
         return opener()
 
     def _can_use(self, snapshot: CacheStamp, archived: CacheStamp) -> bool:
-        """The archive is known to fit the log, so a snapshot of the same moment needs no look at the log."""
-        same_moment = snapshot.with_version(archived.version) == archived
-        return snapshot.version == SNAPSHOT_VERSION and (same_moment or snapshot.fits(self._log))
+        """The archive is known to match the log, so a snapshot with the same stamp needs no read of the log."""
+        same_position = snapshot.with_version(archived.version) == archived
+        return snapshot.version == SNAPSHOT_VERSION and (same_position or snapshot.matches(self._log))
 
-    def _discard_misfits(self, archived: CacheStamp) -> None:
-        """Those of another history or version would otherwise pass for reasons not to write new ones."""
-        for mark in reversed(self.snapshots.on_disk()):
-            found = self.snapshots.read(mark)
+    def _discard_unusable_snapshots(self, archived: CacheStamp) -> None:
+        """Snapshots of another log or version would otherwise seem recent, and stop new ones from being written."""
+        for snapshot_id in reversed(self.snapshots.on_disk()):
+            found = self.snapshots.read(snapshot_id)
             if found and self._can_use(found[0], archived):
                 return
-            self.snapshots.discard(mark)
+            self.snapshots.discard(snapshot_id)

@@ -1,8 +1,11 @@
-"""A cache in SQLite. It is complete up to its stamp, and any number of processes may read it and add to it.
+"""A cache file in SQLite, complete up to its stamp. Any number of processes may read it and append to it.
 
-SQLite notices a broken page, but not a wrong byte in a well-formed one. So the last column of every table is a checksum
-of the others, which is compared whenever the row is read. `check` reads everything, and so also finds the damage that
-hides a row. Whoever finds damage deletes the file, and the next process to need it builds it again from the log.
+SQLite detects a malformed page, but not a wrong byte in a well-formed one. So the last column of every table is a
+checksum of the others, and is verified whenever the row is read. `check` reads the whole file, and so also finds damage
+that hides a row.
+
+A process that finds damage deletes the file, and leaves a notice beside it for the processes that still have it open.
+The next process that needs the cache rebuilds it from the log.
 """
 
 import logging
@@ -27,9 +30,9 @@ from clew.core.errors import ClewError, UnavailableError
 log = logging.getLogger(__name__)
 
 CHECKED_ON_OPENING = 16 * 2**20
-"""Bytes. A larger file takes too long to check before each use."""
-_LOCK_PATIENCE = 30.0
-_ROWS_AT_ONCE = 50
+"""Files up to this many bytes are checked in full when they are opened. Larger ones would take too long."""
+_LOCK_TIMEOUT = 30.0
+_ROWS_PER_INSERT = 50
 _STAMP_TABLE = """
 CREATE TABLE IF NOT EXISTS stamp (only INTEGER PRIMARY KEY, value BLOB, position INTEGER, checksum INTEGER);
 """
@@ -56,13 +59,13 @@ class DamagedCacheError(CacheError, UnavailableError):
 
 
 class Database:
-    """One thread may write while another reads. If the file is deleted, both go on with what it held."""
+    """One thread may write while another reads. If the file is deleted, both keep using the deleted file."""
 
     def __init__(self, path: Path, tables: str, version: int) -> None:
         self.path, self._version = path, version
         self.damage: DamagedCacheError | None = None
-        """Once it is set, the file is of no more use."""
-        self._earlier_notice = _read_notice(path)
+        """Set when the file is found to be damaged. Every later use raises it."""
+        self._notice_at_opening = _read_notice(path)
         self._inode = 0
         self._connections: list[sqlite3.Connection] = []
         try:
@@ -74,8 +77,12 @@ class Database:
 
     @staticmethod
     def open_matching(path: Path, tables: str, version: int, log: Log) -> "Database":
-        """The file if it has this version and was built from this log, and otherwise an empty one in its place."""
-        if path.exists() and (stamp := stamp_in(path, version)) and not (stamp.version == version and stamp.fits(log)):
+        """Open the file if it has this version and was built from this log. Otherwise replace it with an empty one."""
+        if (
+            path.exists()
+            and (stamp := stamp_in(path, version))
+            and not (stamp.version == version and stamp.matches(log))
+        ):
             _remove(path)
         with suppress(DamagedCacheError):
             return Database(path, tables, version)
@@ -85,7 +92,7 @@ class Database:
         path = self.path
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not path.exists():
-            # Closing a file drops this process's locks on it, so one that is there must be left to SQLite.
+            # Closing any descriptor of a file drops the process's POSIX locks on it, so never touch an existing one.
             path.touch(mode=0o600)
         self._inode = path.stat().st_ino
         self._connections += (_connect(path) for _ in range(2))
@@ -106,7 +113,11 @@ class Database:
 
     def poll_damage(self) -> None:
         """Set `damage` if another process has found this file damaged."""
-        if not self.damage and not self.is_in_place() and (notice := _read_notice(self.path)) != self._earlier_notice:
+        if (
+            not self.damage
+            and not self.is_in_place()
+            and (notice := _read_notice(self.path)) != self._notice_at_opening
+        ):
             heading, _, message = notice.partition("\n")
             if heading.startswith(f"{self._inode} "):
                 self.damage = DamagedCacheError(message)
@@ -124,7 +135,7 @@ class Database:
             yield from self.reader.execute(query, values)
 
     def select(self, table: str, where: str, *values: object) -> list[Row]:
-        """Whole rows, without their checksums, which have been compared."""
+        """The matching rows, with their checksums verified and removed."""
         with self.translating_errors():
             return list(map(_checked, self.reader.execute(f"SELECT * FROM {table} WHERE {where}", values).fetchall()))
 
@@ -137,15 +148,15 @@ class Database:
                 for row in self.reader.execute(f"SELECT * FROM {table}"):
                     _checked(row)
 
-    def require_intact(self, sound: object, problem: str) -> None:
+    def require_intact(self, condition: object, problem: str) -> None:
         """Treat the file as damaged unless the condition holds."""
-        if not sound:
+        if not condition:
             with self.translating_errors():
                 raise _WrongContentError(problem)
 
     @contextmanager
     def transaction_to(self, stamp: CacheStamp) -> Iterator[int]:
-        """A transaction that makes it complete up to the stamp. Gives the position that it had reached before."""
+        """A transaction that completes the cache up to the stamp. Yields the position that it had reached before."""
         with self.translating_errors(), self._writer:
             self._writer.execute("BEGIN IMMEDIATE")
             reached = _stamp(self._writer).position
@@ -154,11 +165,11 @@ class Database:
                 self._write_stamp(stamp, on_conflict="REPLACE")
 
     def insert(self, table: str, rows: Sequence[Row], *, on_conflict: str = "IGNORE") -> None:
-        """Many rows to a statement, since after each this thread must win the GIL back from the one that decides."""
-        for start in range(0, len(rows), _ROWS_AT_ONCE):
-            some = [(*row, _checksum(row)) for row in rows[start : start + _ROWS_AT_ONCE]]
-            values = ", ".join([f"({placeholders(some[0])})"] * len(some))
-            self._writer.execute(f"INSERT OR {on_conflict} INTO {table} VALUES {values}", list(chain(*some)))
+        """Insert many rows per statement, since after each this thread must regain the GIL from the deciding one."""
+        for start in range(0, len(rows), _ROWS_PER_INSERT):
+            batch = [(*row, _checksum(row)) for row in rows[start : start + _ROWS_PER_INSERT]]
+            values = ", ".join([f"({placeholders(batch[0])})"] * len(batch))
+            self._writer.execute(f"INSERT OR {on_conflict} INTO {table} VALUES {values}", list(chain(*batch)))
 
     def _write_stamp(self, stamp: CacheStamp, *, on_conflict: str) -> None:
         self.insert("stamp", [(1, to_json(stamp.with_version(self._version)), stamp.position)], on_conflict=on_conflict)
@@ -177,24 +188,24 @@ class Database:
         except CacheError:
             raise
         except _FAILURES as error:
-            explanation = _explain(self.path, self._inode, error)
-            if isinstance(explanation, DamagedCacheError):
-                self.damage = DamagedCacheError(*explanation.args)
-            raise explanation from error
+            translated = _to_cache_error(self.path, self._inode, error)
+            if isinstance(translated, DamagedCacheError):
+                self.damage = DamagedCacheError(*translated.args)
+            raise translated from error
 
 
 class _WrongContentError(Exception):
-    """SQLite can read the file, but it does not hold what was written."""
+    """SQLite can read the file, but its content is not what Clew wrote."""
 
 
 _FAILURES = (sqlite3.Error, OSError, _WrongContentError, *_BAD_BYTES)
 
 
 def stamp_in(path: Path, version: int) -> CacheStamp | None:
-    """None if the file was damaged. One that is still being made is as good as an empty one of this version."""
+    """The file's stamp, or None if it is damaged. A file that is still being created counts as empty."""
     inode = 0
     try:
-        # SQLite would take an emptied file for a new one, although other processes are still using its journal.
+        # SQLite would treat a truncated file as a new one, although other processes are still using its journal.
         journalled = Path(f"{path}-wal").exists()
         found = path.stat()
         inode = found.st_ino
@@ -205,9 +216,9 @@ def stamp_in(path: Path, version: int) -> CacheStamp | None:
     except _FAILURES as error:
         if not path.exists():
             return CacheStamp(version=version)
-        if isinstance(explanation := _explain(path, inode, error), DamagedCacheError):
+        if isinstance(translated := _to_cache_error(path, inode, error), DamagedCacheError):
             return None
-        raise explanation from error
+        raise translated from error
 
 
 def is_small(path: Path) -> bool:
@@ -220,10 +231,10 @@ def placeholders(values: Sequence[object]) -> str:
     return ", ".join("?" * len(values))
 
 
-def _explain(path: Path, inode: int, error: Exception) -> CacheError:
-    """A damaged file is deleted, with a notice for the processes that still have it open."""
+def _to_cache_error(path: Path, inode: int, error: Exception) -> CacheError:
+    """If the error means damage, this also deletes the file and leaves a notice for other processes."""
     if not _is_damage(path, error):
-        advice = "Make room there, or set CLEW_HOME to another folder."
+        advice = "Free some space there, or set CLEW_HOME to another folder."
         return CacheError(f"The cache {path} cannot be used: {error}. The log is unharmed. {advice}")
     message = f"The cache {path} is damaged: {str(error)[:200]}. The log is unharmed, and the cache is rebuilt from it."
     with suppress(OSError):
@@ -243,7 +254,7 @@ def _is_damage(path: Path, error: Exception) -> bool:
         # This is Python's error for stored text that is not UTF-8.
         return isinstance(error, sqlite3.OperationalError)
     if code == sqlite3.SQLITE_READONLY:
-        # One byte of the header can forbid writes.
+        # A damaged byte in the header can make a writable file read-only.
         return os.access(path, os.W_OK) and os.access(path.parent, os.W_OK)
     return code & 0xFF in _DAMAGE_CODES or code in (sqlite3.SQLITE_IOERR_READ, sqlite3.SQLITE_IOERR_SHORT_READ)
 
@@ -267,7 +278,7 @@ def _schema_of(tables: str) -> list[Row]:
 
 def _connect(path: Path) -> sqlite3.Connection:
     uri = f"{path.absolute().as_uri()}?mode=rw"
-    return sqlite3.connect(uri, _LOCK_PATIENCE, uri=True, check_same_thread=False, isolation_level=None)
+    return sqlite3.connect(uri, _LOCK_TIMEOUT, uri=True, check_same_thread=False, isolation_level=None)
 
 
 def _stamp(db: sqlite3.Connection) -> CacheStamp:

@@ -1,8 +1,8 @@
-"""Keeps the index up with the log, by replaying from where it had reached."""
+"""Builds the index by replaying the log from the position that the index has reached."""
 
 from clew.adapters.history.caches import Caches
 from clew.adapters.history.index import IndexedEvent, UsageLevel, indexed_events
-from clew.adapters.history.replay_cursor import Progress, ReplayCursor
+from clew.adapters.history.replay_cursor import ReplayCursor, ReplayProgress
 from clew.adapters.history.replica import Decision
 from clew.adapters.history.stamps import CacheStamp
 from clew.adapters.log.interface import Log
@@ -13,37 +13,37 @@ from clew.core.resources import Resource
 from clew.core.values.units import FOREVER
 
 CAPACITY, WAITING = "capacity", "waiting"
-"""The series that are not queues."""
+"""The names of the usage series other than those of queues."""
 
 
 class Indexer:
-    """After any error it is spent."""
+    """Observes a replay, and adds each decision to the index. Unusable after an error; create a new one."""
 
-    def __init__(self, log: Log, caches: Caches, progress: Progress) -> None:
+    def __init__(self, log: Log, caches: Caches, progress: ReplayProgress) -> None:
         self.index = index = caches.index()
         index.database.rows("BEGIN")
         reached = index.database.stamp().position
         self._levels = {name: index.level(name, FOREVER) for name in index.series()}
         index.database.rows("COMMIT")
-        self._walk = walk = ReplayCursor(log, caches, caches.restore(reached), progress)
-        walk.advance(reached)
-        self.replica, self.cluster = walk.replica, walk.cluster
+        self._cursor = cursor = ReplayCursor(log, caches, caches.restore(reached), progress)
+        cursor.advance(reached)
+        self.replica, self.cluster = cursor.replica, cursor.cluster
         self._finder = WaitFinder(self.cluster)
         self._events: list[IndexedEvent] = []
         self._waits: list[Wait] = []
         self._changes: list[tuple[int, UsageLevel]] = []
-        walk.replica.observer, walk.at_pause = self, self._store
+        cursor.replica.observer, cursor.on_flush = self, self._store
 
     @property
     def received(self) -> int:
         return self.replica.received
 
     def advance(self, position: int = FOREVER, time: int = FOREVER) -> bool:
-        """True if the log ended first."""
+        """Index up to the position and the time. Returns True if the log ended first."""
         try:
-            ended = self._walk.advance(position, time)
+            ended = self._cursor.advance(position, time)
         except DamagedLogError:
-            # What came before the damage can still be listed.
+            # Store what precedes the damage, so that those events can still be listed.
             if self._events and self._events[-1].position == self.cluster.position:
                 self._store()
             raise
@@ -51,10 +51,10 @@ class Indexer:
         return ended
 
     def is_current(self) -> bool:
-        return self._walk.is_current() and self.index.database.is_in_place()
+        return self._cursor.is_current() and self.index.database.is_in_place()
 
     def close(self) -> None:
-        self._walk.close()
+        self._cursor.close()
         self.index.database.close()
 
     def before(self, decision: Decision) -> None:
@@ -73,11 +73,11 @@ class Indexer:
         cluster.changed_subjects.clear()
         for path in paths:
             if queue := cluster.queues.get(path):
-                self._note(path, queue.used)
-        self._note(WAITING, cluster.queues.root.pending)
-        self._note(CAPACITY, cluster.capacity)
+                self._record_level(path, queue.used)
+        self._record_level(WAITING, cluster.queues.root.pending)
+        self._record_level(CAPACITY, cluster.capacity)
 
-    def _note(self, series: str, amount: Resource) -> None:
+    def _record_level(self, series: str, amount: Resource) -> None:
         time = self.cluster.time
         last = self._levels.get(series) or UsageLevel(series, time)
         if last.vcores != amount.vcores or last.memory_mb != amount.memory_mb:

@@ -1,4 +1,4 @@
-"""Answers any query about any moment of a log. Every call blocks."""
+"""Answers any query as of any position or time in a log. Every call blocks."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -18,7 +18,7 @@ from clew.adapters.history.database import DamagedCacheError
 from clew.adapters.history.events import count_events, list_events
 from clew.adapters.history.indexer import Indexer
 from clew.adapters.history.node_losses import lost_containers
-from clew.adapters.history.replay_cursor import STRIDE, Progress, ReplayCursor
+from clew.adapters.history.replay_cursor import STRIDE, ReplayCursor, ReplayProgress
 from clew.adapters.history.usage import usage, use_over_time
 from clew.adapters.history.verification import verify
 from clew.adapters.log.interface import Log
@@ -34,6 +34,7 @@ from clew.core.values.units import FOREVER
 R = TypeVar("R")
 
 RECENT_STATES = 3
+"""How many replayed states are kept, so that a query for a slightly later point continues from one of them."""
 USERS_AT_ONCE = 4
 _INDEXED_FOR_A_PAGE = 4 * STRIDE
 
@@ -47,55 +48,60 @@ class HistoryReader(Protocol):
     def ask(
         self, request: Request[R], caller: Caller, at: AsOf | None, now: int, abandoned: threading.Event
     ) -> Reply[R]:
-        """With no moment, as of the end of the log, and with a live cluster's clock at `now` if that is later.
+        """Answer a query as of `at`.
 
-        Once `abandoned` is set, nobody wants the answer, and it may raise `AbandonedError`.
+        With no `at`, it is answered at the end of the log, and a live cluster's time is `now` if that is later.
+        `abandoned` is set when the caller has gone, and the call may then raise `AbandonedError`.
         """
 
 
 class AbandonedError(UnavailableError):
     def __init__(self) -> None:
-        super().__init__("The query was stopped, since its caller had gone.")
+        super().__init__("The query was stopped, since its caller had disconnected.")
 
 
 class CheckCaches(history.HistoryQuery[None], frozen=True):
     """Read every cache file to its end, and delete those that are damaged. Only the server itself asks this."""
 
 
-class Lane(StrEnum):
-    """Requests of one lane do not wait for those of another."""
+class QueryClass(StrEnum):
+    """Each class of query has its own processes and queue, so that slow queries of one cannot delay another."""
 
     STATES = "states"
     INDEX = "index"
     VERIFICATION = "verification"
 
     @staticmethod
-    def of(request: Request[Any], at: AsOf | None = None) -> "Lane":
+    def of(request: Request[Any], at: AsOf | None = None) -> "QueryClass":
         if isinstance(request, history.VerifyLog | CheckCaches):
-            return Lane.VERIFICATION
-        return Lane.STATES if at is not None or isinstance(request, Query | history.GetUsage) else Lane.INDEX
+            return QueryClass.VERIFICATION
+        return (
+            QueryClass.STATES if at is not None or isinstance(request, Query | history.GetUsage) else QueryClass.INDEX
+        )
 
     @property
-    def width(self) -> int:
-        """How many requests it answers at once, each for a different user."""
-        return USERS_AT_ONCE if self is Lane.STATES else 1
+    def concurrency(self) -> int:
+        """How many queries of this class run at once, each for a different user."""
+        return USERS_AT_ONCE if self is QueryClass.STATES else 1
 
 
 class InProcessReader:
-    def __init__(self, log: Log, caches: Caches, progress: Progress = lambda position: None) -> None:
+    """A `HistoryReader` that replays on the calling thread, one query at a time."""
+
+    def __init__(self, log: Log, caches: Caches, progress: ReplayProgress = lambda position: None) -> None:
         self.log, self._caches, self._progress = log, caches, progress
         self._recent: list[ReplayCursor] = []
         self._indexer: Indexer | None = None
         self._first_time = 0
         self._lock = threading.Lock()
 
-    def view(self, moment: AsOf | None, caller: Caller) -> QueryContext:
-        """A state of the caller's own, after the last whole decision up to the moment, or at the end of the log."""
+    def view(self, at: AsOf | None, caller: Caller) -> QueryContext:
+        """A private copy of the state after the last whole decision up to `at`, or at the end of the log."""
         with self._lock:
-            walk = self._despite_damage(lambda: self._walk_to(moment))
-            self._recent.remove(walk)
-        walk.stop()
-        return _view(walk.cluster, caller, moment, 0)
+            cursor = self._retry_on_damage(lambda: self._cursor_at(at))
+            self._recent.remove(cursor)
+        cursor.stop()
+        return _view(cursor.cluster, caller, at, 0)
 
     def ask(
         self,
@@ -112,20 +118,20 @@ class InProcessReader:
                 raise AbandonedError
             if not all(each.is_current() for each in (*self._recent, self._indexer) if each):
                 self.close()
-            value, position = self._despite_damage(lambda: self._answer(request, caller, at, now))
+            value, position = self._retry_on_damage(lambda: self._answer(request, caller, at, now))
         if isinstance(request, history.ListEvents) and at is None:
             _require_reached(request.after > position and not value.more, position, request.after + 1)
         return Reply(value, position)
 
     def close(self) -> None:
-        for walk in self._recent:
-            walk.close()
+        for cursor in self._recent:
+            cursor.close()
         if self._indexer:
             self._indexer.close()
         self._recent, self._indexer = [], None
 
-    def _despite_damage(self, work: Callable[[], R]) -> R:
-        """A damaged file is deleted when it is found, so another try rebuilds it. There are two such files."""
+    def _retry_on_damage(self, work: Callable[[], R]) -> R:
+        """Finding damage deletes the file, so a retry rebuilds it. The archive and the index may each need one."""
         for _ in range(2):
             try:
                 return work()
@@ -139,7 +145,7 @@ class InProcessReader:
             return None, 0
         if isinstance(request, history.VerifyLog):
             require_admin(caller, "verify the log")
-            # A damaged log may claim any position, and a client must not come to wait for that.
+            # The reply's position is 0. A damaged log may claim any, and the client's later calls would wait for it.
             return verify(self.log, self._caches, request, at, self._progress), 0
         if (
             isinstance(request, history.ListEvents)
@@ -148,7 +154,7 @@ class InProcessReader:
             and not (request.newest or request.search)
         ):
             return self._next_events(request, caller)
-        replica = self._replica_at(at, Lane.of(request))
+        replica = self._replica_at(at, QueryClass.of(request))
         view = _view(replica.cluster, caller, at, now)
         return self._dispatch(request, replica, view), view.cluster.position
 
@@ -168,22 +174,26 @@ class InProcessReader:
         if isinstance(request, history.GetAudit):
             return audit(request, index, view)
         if isinstance(request, history.GetUseOverTime):
-            return use_over_time(request, index, view, self._start())
+            return use_over_time(request, index, view, self._first_event_time())
         if isinstance(request, history.GetDecisionEnd):
             following = index.find([], request.position - 1, view.cluster.position + 1)
             return next((at for at, value in following if decode(value, at).ends_decision), request.position)
         if isinstance(request, history.GetLogSpan):
             cluster = view.cluster
-            return history.LogSpan(self._start() if cluster.position else 0, cluster.time, cluster.position)
+            return history.LogSpan(self._first_event_time() if cluster.position else 0, cluster.time, cluster.position)
         raise TypeError(f"Nothing handles {type(request).__name__}.")
 
     def _next_events(self, request: history.ListEvents, caller: Caller) -> tuple[history.EventPage, int]:
-        """No ACL needs the present state, so the first page of a long or a damaged log need not wait for its end."""
+        """An administrator's page of events, which indexes only as far as it needs.
+
+        No ACL has to be checked against the current state, so the first page of a long or damaged log need not wait for
+        its end.
+        """
         with self._indexing() as indexer:
-            reach = max(indexer.received, request.after) + _INDEXED_FOR_A_PAGE
+            target = max(indexer.received, request.after) + _INDEXED_FOR_A_PAGE
         try:
             with self._indexing() as indexer:
-                ended = indexer.advance(reach)
+                ended = indexer.advance(target)
         except DamagedLogError:
             with self._indexing() as indexer:
                 if indexer.cluster.position <= request.after:
@@ -193,20 +203,21 @@ class InProcessReader:
         unread = not ended and (request.before is None or page.position < request.before - 1)
         return replace(page, more=page.more or unread), indexer.cluster.position
 
-    def _replica_at(self, at: AsOf | None, lane: Lane) -> CachedReplica:
-        if lane is Lane.STATES:
-            return self._walk_to(at).replica
+    def _replica_at(self, at: AsOf | None, query_class: QueryClass) -> CachedReplica:
+        if query_class is QueryClass.STATES:
+            return self._cursor_at(at).replica
         position, time = (at or AsOf()).bounds
         with self._indexing() as indexer:
             passed = indexer.cluster.position > position or indexer.cluster.time > time
             ended = not passed and indexer.advance(position, time)
         if passed:
-            return self._walk_to(at).replica
+            return self._cursor_at(at).replica
         _require_reached(ended, indexer.cluster.position, position)
         return indexer.replica
 
     @contextmanager
     def _indexing(self) -> Iterator[Indexer]:
+        """Lend out the indexer, and discard it if the block fails."""
         indexer, self._indexer = self._indexer or Indexer(self.log, self._caches, self._progress), None
         try:
             yield indexer
@@ -215,27 +226,30 @@ class InProcessReader:
             raise
         self._indexer = indexer
 
-    def _walk_to(self, at: AsOf | None) -> ReplayCursor:
+    def _cursor_at(self, at: AsOf | None) -> ReplayCursor:
+        """Advance a recent cursor to `at`, or a new one if a snapshot is much closer."""
         position, time = (at or AsOf()).bounds
-        usable = [walk for walk in self._recent if walk.cluster.position <= position and walk.cluster.time <= time]
-        walk = max(usable, key=lambda each: each.cluster.position, default=None)
-        marks = self._caches.snapshots.up_to(position, time)
-        if walk and (not marks or marks[0].position - walk.cluster.position < STRIDE // 2):
-            self._recent.remove(walk)
+        usable = [
+            cursor for cursor in self._recent if cursor.cluster.position <= position and cursor.cluster.time <= time
+        ]
+        cursor = max(usable, key=lambda each: each.cluster.position, default=None)
+        snapshot_ids = self._caches.snapshots.up_to(position, time)
+        if cursor and (not snapshot_ids or snapshot_ids[0].position - cursor.cluster.position < STRIDE // 2):
+            self._recent.remove(cursor)
         else:
-            walk = ReplayCursor(self.log, self._caches, self._caches.restore(position, time), self._progress)
+            cursor = ReplayCursor(self.log, self._caches, self._caches.restore(position, time), self._progress)
         try:
-            ended = walk.advance(position, time, remember=at is not None)
+            ended = cursor.advance(position, time, remember=at is not None)
         except BaseException:
-            walk.close()
+            cursor.close()
             raise
-        self._recent.append(walk)
+        self._recent.append(cursor)
         if len(self._recent) > RECENT_STATES:
             self._recent.pop(0).close()
-        _require_reached(ended, walk.cluster.position, position)
-        return walk
+        _require_reached(ended, cursor.cluster.position, position)
+        return cursor
 
-    def _start(self) -> int:
+    def _first_event_time(self) -> int:
         if not self._first_time:
             with closing(self.log.reader()) as reader:
                 self._first_time = next((decode(value, 1).time for value in reader.read()), 0)
@@ -249,7 +263,7 @@ def _require_reached(ended: bool, end: int, position: int) -> None:
 
 def _view(cluster: Cluster, caller: Caller, at: AsOf | None, now: int) -> QueryContext:
     if at is None:
-        # History that was imported or simulated stops where its log does.
+        # In imported or simulated history, time stops at the last event.
         return QueryContext(
             cluster, caller, max(now, cluster.time) if cluster.leader else cluster.time, VolatileState()
         )

@@ -1,4 +1,4 @@
-"""A replay that goes forward on demand. As it goes it fills the caches, and lets finished work leave memory."""
+"""A replay that advances on demand. As it goes, it fills the caches and drops finished work from memory."""
 
 from collections.abc import Callable
 
@@ -11,28 +11,29 @@ from clew.core.state.snapshot import Snapshot
 from clew.core.values.units import FOREVER
 
 STRIDE = 5_000
-"""Events between the pauses at which it stores, and between the snapshots that it keeps in memory."""
+"""The number of events between writes to the caches, and between snapshots that are kept in memory."""
 SNAPSHOT_EVERY = 30_000
+"""The number of events between snapshots on disk."""
 
-Progress = Callable[[int], None]
-"""Is told each position that a long replay reaches."""
+ReplayProgress = Callable[[int], None]
+"""Is called with each position that a long replay reaches."""
 
 
 class ReplayCursor:
-    """After any error it is spent."""
+    """Unusable after an error; create a new one."""
 
-    def __init__(self, log: Log, caches: Caches, replica: CachedReplica, progress: Progress) -> None:
+    def __init__(self, log: Log, caches: Caches, replica: CachedReplica, progress: ReplayProgress) -> None:
         self.replica, self.cluster = replica, replica.cluster
-        self.at_pause: Callable[[], None] = lambda: None
+        self.on_flush: Callable[[], None] = lambda: None
         self._log, self._caches, self._progress = log, caches, progress
         self._reader: Reader | None = None
         self._unread: list[bytes] = []
-        self._paused = self._remembered = self.cluster.position
+        self._flushed_at = self._remembered = self.cluster.position
 
     def advance(self, position: int = FOREVER, time: int = FOREVER, *, remember: bool = False) -> bool:
-        """Go to the last whole decision up to the position and the time. True if the log ended first.
+        """Replay to the last whole decision up to the position and the time. Returns True if the log ended first.
 
-        `remember` keeps snapshots along the way, for whoever comes back to this stretch.
+        With `remember`, snapshots are kept in memory along the way, for later queries about the same part of the log.
         """
         replica, cluster, start = self.replica, self.cluster, self.cluster.position
         while replica.received < position:
@@ -40,12 +41,12 @@ class ReplayCursor:
             values, before = self._unread or self._reader.read(), replica.received
             if not values:
                 if cluster.position - start >= _stride(cluster):
-                    self._pause(remember=False, snapshot_every=_stride(cluster))
+                    self._flush(remember=False, snapshot_every=_stride(cluster))
                 return True
             whole = replica.feed(values, position=position, time=time)
             self._unread = values[replica.received - before :]
-            if cluster.position - self._paused >= STRIDE:
-                self._pause(remember=remember, snapshot_every=SNAPSHOT_EVERY)
+            if cluster.position - self._flushed_at >= STRIDE:
+                self._flush(remember=remember, snapshot_every=SNAPSHOT_EVERY)
             if not whole:
                 break
         return False
@@ -55,7 +56,7 @@ class ReplayCursor:
         return self.replica.archive.database.is_in_place()
 
     def stop(self) -> None:
-        """Its state can still be asked about."""
+        """Close the log reader. The state can still be queried."""
         if self._reader:
             self._reader.close()
 
@@ -63,23 +64,23 @@ class ReplayCursor:
         self.stop()
         self.replica.archive.database.close()
 
-    def _pause(self, *, remember: bool, snapshot_every: int) -> None:
+    def _flush(self, *, remember: bool, snapshot_every: int) -> None:
         cluster, snapshots = self.cluster, self._caches.snapshots
-        # One that lies just ahead will do too. Otherwise a server and its workers would each write their own.
+        # A snapshot just ahead counts too. Otherwise a server and its history processes would each write their own.
         near = range(cluster.position - snapshot_every + 1, cluster.position + snapshot_every // 2)
-        to_disk = not any(mark.position in near for mark in snapshots.on_disk())
+        to_disk = not any(snapshot_id.position in near for snapshot_id in snapshots.on_disk())
         remember = remember and cluster.position - self._remembered >= _stride(cluster)
-        capture = self.replica.prepare_write(to_json(Snapshot.of(cluster)) if to_disk or remember else None)
-        with capture.archive.database.translating_errors():
-            capture.archive.add(capture.records, capture.owners, capture.stamp)
-            if capture.snapshot and to_disk:
-                snapshots.write(capture.stamp, capture.time, capture.snapshot)
-            if capture.snapshot and remember:
-                snapshots.remember(capture.stamp, capture.time, capture.snapshot)
+        write = self.replica.prepare_write(to_json(Snapshot.of(cluster)) if to_disk or remember else None)
+        with write.archive.database.translating_errors():
+            write.archive.add(write.records, write.owners, write.stamp)
+            if write.snapshot and to_disk:
+                snapshots.write(write.stamp, write.time, write.snapshot)
+            if write.snapshot and remember:
+                snapshots.remember(write.stamp, write.time, write.snapshot)
                 self._remembered = cluster.position
-        self.at_pause()
-        self.replica.release(capture)
-        self._paused = cluster.position
+        self.on_flush()
+        self.replica.release(write)
+        self._flushed_at = cluster.position
         self._progress(cluster.position)
 
 

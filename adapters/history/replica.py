@@ -1,4 +1,4 @@
-"""A state that follows a log, one whole decision at a time."""
+"""Applies stored events to a state, one whole decision at a time, and checks the log's hash chain as it goes."""
 
 import gc
 from collections.abc import Iterable, Iterator
@@ -14,14 +14,16 @@ from clew.core.state.cluster import Cluster
 from clew.core.values.lifecycle import IllegalTransitionError
 from clew.core.values.units import FOREVER
 
-SEE_VERIFY = " `clew verify` finds the stretch."
-_RUN = 250
-_ABOUT_THE_LOG = {ChainMarked, *SETS_FORMAT_LEVEL}
+SEE_VERIFY = " `clew verify` finds the damaged range."
+_DECODE_BATCH = 250
+_CHECKED_EVENTS = {ChainMarked, *SETS_FORMAT_LEVEL}
 Decision = list[tuple[Entry, bytes]]
-"""Its events, each with its stored bytes."""
+"""The events of one decision, each with its stored bytes."""
 
 
 class ReplayObserver(Protocol):
+    """Is called before and after each decision is applied."""
+
     def before(self, decision: Decision) -> None: ...
 
     def after(self, decision: Decision) -> None: ...
@@ -31,32 +33,33 @@ class Replica:
     def __init__(self, cluster: Cluster | None = None, chain: bytes = CHAIN_START, last: bytes = b"") -> None:
         self.cluster = cluster or Cluster()
         self.chain = chain
+        """The hash of all the events applied so far."""
         self.last = last
         """The stored bytes of the event at the state's position."""
         self.observer: ReplayObserver | None = None
-        self._undecided: Decision = []
+        self._open_decision: Decision = []
 
     @property
     def received(self) -> int:
-        """The position of the last event that it took. That of the state is earlier while a decision is open."""
-        return self.cluster.position + len(self._undecided)
+        """The position of the last event fed in. The state is behind this while a decision is incomplete."""
+        return self.cluster.position + len(self._open_decision)
 
     def feed(self, values: Iterable[bytes], *, position: int = FOREVER, time: int = FOREVER) -> bool:
-        """Apply the next stored events. False on meeting one past the position or the time, which it does not take."""
+        """Apply the next stored events. Returns False if it stopped at one beyond the position or the time."""
         self.cluster.changed_subjects.clear()
-        undecided, values = self._undecided, iter(values)
+        open_decision, values = self._open_decision, iter(values)
         wanted = islice(values, max(min(position, FOREVER) - self.received, 0))
-        # Replay makes many objects and next to no cycles, so one collection after a batch does the work of many in it.
+        # Replay creates many objects and almost no cycles, so garbage collection can wait for the end of the batch.
         if collecting := gc.isenabled():
             gc.disable()
         try:
             for entry, value in _decoded(wanted, self.received + 1):
                 if entry.time > time:
                     return False
-                undecided.append((entry, value))
+                open_decision.append((entry, value))
                 if entry.ends_decision:
-                    self._apply(undecided)
-                    undecided.clear()
+                    self._apply(open_decision)
+                    open_decision.clear()
             return next(values, None) is None
         finally:
             self.cluster.changes.clear()
@@ -69,7 +72,7 @@ class Replica:
             observer.before(decision)
         for entry, value in decision:
             event = entry.event
-            if type(event) in _ABOUT_THE_LOG:
+            if type(event) in _CHECKED_EVENTS:
                 self._check(entry)
             try:
                 cluster.apply(event, entry.time)
@@ -93,13 +96,13 @@ class Replica:
 
 
 def _decoded(values: Iterator[bytes], first: int) -> Iterator[tuple[Entry, bytes]]:
-    """Decoding a run and then applying it is quicker than taking turns. Damage is raised only once it is reached."""
+    """Decoding in batches is faster than alternating with `apply`. A damaged event raises only once it is reached."""
     positions = count(first)
-    while run := list(islice(values, _RUN)):
+    while batch := list(islice(values, _DECODE_BATCH)):
         entries: list[Entry] = []
         try:
-            entries.extend(map(decode, run, positions))
+            entries.extend(map(decode, batch, positions))
         except DamagedLogError:
-            yield from zip(entries, run, strict=False)
+            yield from zip(entries, batch, strict=False)
             raise
-        yield from zip(entries, run, strict=True)
+        yield from zip(entries, batch, strict=True)

@@ -1,4 +1,4 @@
-"""Snapshots of a log's state: files far apart, and in memory, close together, those of recently visited stretches."""
+"""Snapshots of the state: sparse ones on disk, and dense ones in memory for recently queried parts of the log."""
 
 import gzip
 import logging
@@ -16,17 +16,17 @@ from clew.adapters.serialization import from_json, to_json
 
 log = logging.getLogger(__name__)
 
-KEPT_WHOLE = 4
-"""So many of the newest files are never thinned."""
-CLOSEST = 25_000
-"""Older ones are at least this many events apart."""
+KEEP_NEWEST = 4
+"""This many of the newest files are always kept."""
+MIN_SPACING = 25_000
+"""Older files are thinned out until they are at least this many events apart."""
 BYTES_PER_EVENT = 32
-"""And large ones further, so that together they stay a fraction of the log's size."""
-_MEMORY_BYTES = 16 * 2**20
-_MEMORY_COUNT = 200
+"""Large files are spaced one event per this many bytes, so that together they stay a fraction of the log's size."""
+_MAX_MEMORY_BYTES = 16 * 2**20
+_MAX_IN_MEMORY = 200
 
 
-class Mark(NamedTuple):
+class SnapshotId(NamedTuple):
     position: int
     time: int
 
@@ -34,61 +34,75 @@ class Mark(NamedTuple):
 class Snapshots:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._recent: dict[Mark, bytes] = {}
+        self._recent: dict[SnapshotId, bytes] = {}
         self._lock = threading.Lock()
 
-    def on_disk(self) -> list[Mark]:
+    def on_disk(self) -> list[SnapshotId]:
         """Oldest first."""
         names = (path.stem.partition("-") for path in self._folder.glob("*.snapshot"))
-        marks = []
+        snapshot_ids = []
         for position, _, time in names:
             with suppress(ValueError):
-                marks.append(Mark(int(position), int(time)))
-        return sorted(marks)
+                snapshot_ids.append(SnapshotId(int(position), int(time)))
+        return sorted(snapshot_ids)
 
-    def up_to(self, position: int, time: int) -> list[Mark]:
+    def up_to(self, position: int, time: int) -> list[SnapshotId]:
         """Newest first."""
-        marks = {*self.on_disk(), *list(self._recent)}
-        return sorted((mark for mark in marks if mark.position <= position and mark.time <= time), reverse=True)
+        snapshot_ids = {*self.on_disk(), *list(self._recent)}
+        return sorted(
+            (
+                snapshot_id
+                for snapshot_id in snapshot_ids
+                if snapshot_id.position <= position and snapshot_id.time <= time
+            ),
+            reverse=True,
+        )
 
-    def read(self, mark: Mark) -> tuple[CacheStamp, bytes] | None:
-        """None if it is gone or cannot be read."""
+    def read(self, snapshot_id: SnapshotId) -> tuple[CacheStamp, bytes] | None:
+        """The snapshot's stamp and its state as JSON, or None if it is missing or unreadable."""
         try:
-            head, _, state = gzip.decompress(self._recent.get(mark) or self.path(mark).read_bytes()).partition(b"\n")
+            head, _, state = gzip.decompress(
+                self._recent.get(snapshot_id) or self.path(snapshot_id).read_bytes()
+            ).partition(b"\n")
             return from_json(head, CacheStamp), state
         except FileNotFoundError:
             return None
         except (OSError, EOFError, zlib.error, msgspec.MsgspecError) as error:
-            log.warning("The snapshot %s cannot be read (%s), so an earlier one is used.", self.path(mark), error)
+            log.warning(
+                "The snapshot %s cannot be read (%s), so an earlier one is used.", self.path(snapshot_id), error
+            )
             return None
 
     def write(self, stamp: CacheStamp, time: int, state: bytes) -> None:
-        write_privately(self.path(Mark(stamp.position, time)), _pack(stamp, state))
+        write_privately(self.path(SnapshotId(stamp.position, time)), _pack(stamp, state))
         self._thin()
 
     def remember(self, stamp: CacheStamp, time: int, state: bytes) -> None:
+        """Keep a snapshot in memory only, dropping the oldest ones to stay within the limits."""
         with self._lock:
             recent = self._recent
-            recent[Mark(stamp.position, time)] = _pack(stamp, state)
-            while len(recent) > _MEMORY_COUNT or sum(map(len, recent.values())) > _MEMORY_BYTES:
+            recent[SnapshotId(stamp.position, time)] = _pack(stamp, state)
+            while len(recent) > _MAX_IN_MEMORY or sum(map(len, recent.values())) > _MAX_MEMORY_BYTES:
                 del recent[next(iter(recent))]
 
-    def discard(self, mark: Mark) -> None:
+    def discard(self, snapshot_id: SnapshotId) -> None:
         with self._lock, suppress(OSError):
-            self._recent.pop(mark, None)
-            self.path(mark).unlink()
+            self._recent.pop(snapshot_id, None)
+            self.path(snapshot_id).unlink()
 
-    def path(self, mark: Mark) -> Path:
-        return self._folder / f"{mark.position}-{mark.time}.snapshot"
+    def path(self, snapshot_id: SnapshotId) -> Path:
+        return self._folder / f"{snapshot_id.position}-{snapshot_id.time}.snapshot"
 
     def _thin(self) -> None:
         kept = 0
-        for mark in self.on_disk()[:-KEPT_WHOLE]:
+        for snapshot_id in self.on_disk()[:-KEEP_NEWEST]:
             with suppress(FileNotFoundError):
-                if mark.position - kept >= max(CLOSEST, self.path(mark).stat().st_size // BYTES_PER_EVENT):
-                    kept = mark.position
+                if snapshot_id.position - kept >= max(
+                    MIN_SPACING, self.path(snapshot_id).stat().st_size // BYTES_PER_EVENT
+                ):
+                    kept = snapshot_id.position
                 else:
-                    self.path(mark).unlink()
+                    self.path(snapshot_id).unlink()
 
 
 def _pack(stamp: CacheStamp, state: bytes) -> bytes:

@@ -1,4 +1,4 @@
-"""What a cache was built from, and whether a log still fits it."""
+"""The stamp that each cache carries: which log it was built from, up to which position, and in which format version."""
 
 from contextlib import closing
 
@@ -22,7 +22,7 @@ class CacheStamp(msgspec.Struct, frozen=True):
     last: bytes = b""
     """The stored bytes of the event at the position."""
     version: int = 0
-    """That of the cache which holds the stamp. It is 0 before the stamp is stored, and in the caches of 0.1.0."""
+    """The format version of the cache. It is 0 until the stamp is stored, and in the caches of 0.1.0."""
 
     @staticmethod
     def of(replica: Replica) -> "CacheStamp":
@@ -31,8 +31,8 @@ class CacheStamp(msgspec.Struct, frozen=True):
     def with_version(self, version: int) -> "CacheStamp":
         return msgspec.structs.replace(self, version=version)
 
-    def fits(self, log: Log) -> bool:
-        """One event is compared, which tells one history from another. `verify` compares the chain."""
+    def matches(self, log: Log) -> bool:
+        """Whether the log has the same event at this position. `clew verify` also compares the whole hash chain."""
         if not self.position:
             return True
         with closing(log.reader(after=self.position - 1)) as reader:

@@ -1,4 +1,4 @@
-"""Answers `VerifyLog`: replays every event from the first, trusting no cache, and compares the caches with that."""
+"""Answers `VerifyLog`: replays the whole log without using any cache, and compares the caches with the result."""
 
 import re
 from array import array
@@ -15,7 +15,7 @@ from clew.adapters.history import archive, index
 from clew.adapters.history.cached_replica import owners
 from clew.adapters.history.caches import Caches
 from clew.adapters.history.database import CacheError, Database, stamp_in
-from clew.adapters.history.replay_cursor import Progress
+from clew.adapters.history.replay_cursor import ReplayProgress
 from clew.adapters.history.replica import SEE_VERIFY, Decision, Replica
 from clew.adapters.history.stamps import ARCHIVE_VERSION, INDEX_VERSION, SNAPSHOT_VERSION, CacheStamp
 from clew.adapters.log.interface import Log
@@ -28,50 +28,50 @@ from clew.core.state.cluster import Cluster
 from clew.core.state.snapshot import Snapshot
 
 EVERY_DECISION_UNTIL = 2_000
-"""After this position, invariants are counted again at intervals in proportion to the state, unless asked otherwise."""
+"""Up to this position the invariants are checked after every decision. Later, the interval grows with the state."""
 _DELETED = "The file has been deleted, and is rebuilt when it is next needed."
 _REBUILD = "`clew verify --rebuild` rebuilds every cache now."
 
 
-def verify(log: Log, caches: Caches, request: VerifyLog, at: AsOf | None, progress: Progress) -> Verification:
+def verify(log: Log, caches: Caches, request: VerifyLog, at: AsOf | None, progress: ReplayProgress) -> Verification:
     head = request.head.strip().lower() if request.head is not None else None
     if head is not None and not re.fullmatch("[0-9a-f]{64}", head):
         raise InvalidRequestError("A head hash has 64 hexadecimal digits. Give one that `clew verify` printed.")
-    examiner = _Examiner(caches, head, request.every_decision)
-    replica, cluster = examiner.replica, examiner.replica.cluster
+    verifier = _Verifier(caches, head, request.every_decision)
+    replica, cluster = verifier.replica, verifier.replica.cluster
     position, time = (at or AsOf()).bounds
     try:
         with closing(log.reader()) as reader:
             while (values := reader.read()) and replica.feed(values, position=position, time=time):
-                examiner.forget()
+                verifier.hash_finished_records()
                 progress(cluster.position)
         if not values and replica.received > cluster.position:
             raise DamagedLogError(f"The log ends at position {replica.received:,}, in the middle of a decision.")
-        examiner.conclude(whole=not values)
+        verifier.conclude(whole=not values)
     except DamagedLogError as error:
-        # A changed event may do no harm until later, so all after the last sound checksum is in doubt.
-        last = examiner.deciding or replica.received + 1
-        examiner.problems.append(Problem(max(examiner.marked, 1), last, str(error).removesuffix(SEE_VERIFY)))
+        # A changed event may do no harm until later, so everything after the last valid checksum is suspect.
+        last = verifier.decision_end or replica.received + 1
+        verifier.problems.append(Problem(max(verifier.marked, 1), last, str(error).removesuffix(SEE_VERIFY)))
     return Verification(
-        ok=not examiner.problems,
+        ok=not verifier.problems,
         cluster_id=cluster.id,
         position=cluster.position,
         head=replica.chain.hex(),
-        marked=examiner.marked,
-        earlier_head_position=examiner.head_position,
-        caches=examiner.compared,
-        problems=examiner.problems,
+        marked=verifier.marked,
+        earlier_head_position=verifier.head_position,
+        caches=verifier.compared,
+        problems=verifier.problems,
     )
 
 
-class _Examiner:
+class _Verifier:
     def __init__(self, caches: Caches, head: str | None, every_decision: bool) -> None:
         self.replica = Replica(Cluster(fire_triggers=True))
         self.replica.observer = self
         self.problems: list[Problem] = []
         self.marked = self.compared = 0
-        self.deciding = 0
-        """Where the decision that is being applied ends."""
+        self.decision_end = 0
+        """The last position of the decision that is being applied, or 0 between decisions."""
         self.head_position: int | None = None
         self._caches, self._every_decision = caches, every_decision
         self._head = bytes.fromhex(head) if head else None
@@ -79,7 +79,7 @@ class _Examiner:
         self._cluster_ids: set[str] = set()
         self._former_ids: set[str] = set()
         self._sums: Counter[str] = Counter()
-        self._snapshots = {mark.position: mark for mark in caches.snapshots.on_disk()}
+        self._snapshots = {snapshot_id.position: snapshot_id for snapshot_id in caches.snapshots.on_disk()}
         versions = {caches.archive_path: ARCHIVE_VERSION, caches.index_path: INDEX_VERSION}
         self._stamps = {path: stamp_in(path, version) for path, version in versions.items() if path.exists()}
         self._due = {*self._snapshots, *(stamp.position for stamp in self._stamps.values() if stamp)}
@@ -88,7 +88,7 @@ class _Examiner:
         self._indexed = indexed.position if indexed else 0
 
     def before(self, decision: Decision) -> None:
-        time, self.deciding = self.replica.cluster.time, decision[-1][0].position
+        time, self.decision_end = self.replica.cluster.time, decision[-1][0].position
         for entry, _ in decision:
             if entry.time < time:
                 raise DamagedLogError(f"The event at position {entry.position:,} is earlier than the one before it.")
@@ -111,27 +111,29 @@ class _Examiner:
             self._check_invariants()
         if cluster.position in self._due:
             self._compare()
-        self.deciding = 0
+        self.decision_end = 0
 
-    def forget(self) -> None:
-        cluster, past = self.replica.cluster, self.replica.cluster.finished_store
-        for table, rows in archive.rows_of(past.unarchived, owners(cluster, past.unarchived)).items():
+    def hash_finished_records(self) -> None:
+        """Add the rows that the archive should hold to the running sums, and drop their records from memory."""
+        cluster, store = self.replica.cluster, self.replica.cluster.finished_store
+        for table, rows in archive.rows_of(store.unarchived, owners(cluster, store.unarchived)).items():
             self._sums[table] += sum(map(hash, rows))
-        past.forget(past.unarchived)
-        past.unarchived.clear()
+        store.forget(store.unarchived)
+        store.unarchived.clear()
 
     def conclude(self, *, whole: bool) -> None:
+        """Run the final checks. `whole` says that the replay reached the end of the log."""
         position = self.replica.cluster.position
         self._check_invariants()
         if self._head and self.head_position is None:
             message = "The log never had the head hash that was given: an event before it has changed or is gone."
             self.problems.append(Problem(1, position, message))
-        found = (self._caches.snapshots.read(mark) for mark in self._snapshots.values() if whole)
+        found = (self._caches.snapshots.read(snapshot_id) for snapshot_id in self._snapshots.values() if whole)
         for stamp in [*(each[0] for each in found if each), *(self._stamps.values() if whole else ())]:
             if stamp and stamp.position > position:
                 message = f"The log ends at position {position:,}, and a cache has seen it reach {stamp.position:,}."
                 self._disagreements.append((stamp, Problem(position + 1, stamp.position, message)))
-        # Caches of another cluster, or of the future that a restore left behind, say nothing of this log.
+        # Ignore the caches of another cluster, and those of events that a restore has discarded.
         own = [
             problem
             for stamp, problem in self._disagreements
@@ -148,27 +150,27 @@ class _Examiner:
             since = f"between positions {self._checked + 1:,} and {cluster.position:,}"
             raise DamagedLogError(f"The state goes wrong {since}: {'; '.join(found[:3])}.")
         size = len(cluster.applications) + len(cluster.containers) + len(cluster.nodes) + len(cluster.queues)
-        closely = self._every_decision or (cluster.position < EVERY_DECISION_UNTIL and size < 200)
-        self._checked, self._next_check = cluster.position, cluster.position + (1 if closely else 5 * size)
+        always = self._every_decision or (cluster.position < EVERY_DECISION_UNTIL and size < 200)
+        self._checked, self._next_check = cluster.position, cluster.position + (1 if always else 5 * size)
 
     def _compare(self) -> None:
         cluster, caches = self.replica.cluster, self._caches
-        if mark := self._snapshots.pop(cluster.position, None):
-            found, path = caches.snapshots.read(mark), caches.snapshots.path(mark)
+        if snapshot_id := self._snapshots.pop(cluster.position, None):
+            found, path = caches.snapshots.read(snapshot_id), caches.snapshots.path(snapshot_id)
             if found is None and path.exists():
-                caches.snapshots.discard(mark)
+                caches.snapshots.discard(snapshot_id)
                 self._bad_cache(f"{path} cannot be read.")
             elif (
                 found
                 and self._is_of_this_replay(found[0], SNAPSHOT_VERSION)
                 and _plain(found[1]) != _plain(to_json(Snapshot.of(cluster)))
             ):
-                caches.snapshots.discard(mark)
+                caches.snapshots.discard(snapshot_id)
                 self._bad_cache(f"{path} differs from the replay.")
         for path, stamp in self._stamps.items():
             version = INDEX_VERSION if path == caches.index_path else ARCHIVE_VERSION
             if stamp and stamp.position == cluster.position and self._is_of_this_replay(stamp, version):
-                self.forget()
+                self.hash_finished_records()
                 try:
                     self._compare_database(path, version)
                 except CacheError as error:
@@ -177,7 +179,7 @@ class _Examiner:
     def _compare_database(self, path: Path, version: int) -> None:
         position, is_index = self.replica.cluster.position, path == self._caches.index_path
         with closing(Database(path, index.TABLES if is_index else archive.TABLES, version)) as database:
-            # It may have been deleted since the replay began, and be part way through its rebuilding.
+            # The file may have been deleted since the replay began, and be only partly rebuilt.
             if database.stamp().position >= position:
                 database.check()
                 stored = (_index_sums if is_index else _archive_sums)(database, position)
@@ -197,7 +199,7 @@ class _Examiner:
 
 
 def _plain(state: bytes) -> Any:
-    """A state that came by way of a snapshot may have its keys in another order."""
+    """Parsed for comparison, since a state restored from a snapshot may have its keys in another order."""
     return msgspec.json.decode(state)
 
 

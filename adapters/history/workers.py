@@ -1,8 +1,9 @@
-"""A server's questions about the past, answered in other processes.
+"""Runs a server's history queries in child processes.
 
-A thread would share Python's lock with the decision thread, and so slow every submission while it replayed. A process
-starts with its first question, yields the CPU to the server, and ends when it has been idle. Each lane usually needs
-one. It starts more, up to its width, when a question would otherwise wait behind another user's.
+A thread would share the GIL with the deciding thread, and so slow every submission while it replayed. A process starts
+with its first query, runs at a lower CPU priority than the server, and exits after a period of idleness. Each class of
+query usually needs one process. More are started, up to the class's concurrency, when a query would otherwise wait
+behind another user's.
 """
 
 import logging
@@ -23,7 +24,7 @@ from typing import IO, Any, TypeVar
 from clew.adapters.api_contract.errors import Refusal
 from clew.adapters.api_contract.timestamps import AsOf
 from clew.adapters.history.caches import Caches
-from clew.adapters.history.reader import AbandonedError, InProcessReader, Lane, Reply
+from clew.adapters.history.reader import AbandonedError, InProcessReader, QueryClass, Reply
 from clew.adapters.log.urls import open_log
 from clew.core.access.caller import Caller
 from clew.core.errors import ClewError, UnavailableError
@@ -34,15 +35,20 @@ log = logging.getLogger(__name__)
 
 IDLE_SECONDS = 600.0
 ABANDONED_GRACE = 1.0
-"""Seconds for which an abandoned question may go on. Killing its process loses the states that it keeps in memory."""
-_WAIT_FOR_A_WARM_ONE = 0.25
-_LOOK_EVERY = 0.1
+"""Seconds for which an abandoned query may keep running. Killing its process loses the states cached in it."""
+_WAIT_FOR_RUNNING_WORKER = 0.25
+_POLL_EVERY = 0.1
 _NICENESS = 5
 
 
 class SubprocessReader:
+    """A `HistoryReader` that passes each query to an `InProcessReader` in a child process."""
+
     def __init__(self, log_url: str, caches: Path) -> None:
-        self._pools = {lane: _Pool([_Worker(log_url, caches) for _ in range(lane.width)]) for lane in Lane}
+        self._pools = {
+            query_class: _Pool([_Worker(log_url, caches) for _ in range(query_class.concurrency)])
+            for query_class in QueryClass
+        }
 
     def ask(
         self,
@@ -52,7 +58,7 @@ class SubprocessReader:
         now: int = 0,
         abandoned: threading.Event | None = None,
     ) -> Reply[R]:
-        with self._pools[Lane.of(request, at)].borrow() as worker:
+        with self._pools[QueryClass.of(request, at)].borrow() as worker:
             answer = worker.exchange(pickle.dumps((request, caller, at, now)), abandoned or threading.Event())
         if isinstance(answer, Refusal):
             raise answer.as_error()
@@ -68,14 +74,14 @@ class _Pool:
     def __init__(self, workers: list["_Worker"]) -> None:
         self.workers = workers
         self._free = list(workers)
-        """The last to have been used is at the end, so those that are not needed fall idle and end."""
+        """The most recently used worker is last and is reused first, so the others become idle and exit."""
         self._returned = threading.Condition()
 
     @contextmanager
     def borrow(self) -> Iterator["_Worker"]:
         with self._returned:
             if len(self._free) < len(self.workers):
-                self._returned.wait_for(lambda: self._free and self._free[-1].is_running, _WAIT_FOR_A_WARM_ONE)
+                self._returned.wait_for(lambda: self._free and self._free[-1].is_running, _WAIT_FOR_RUNNING_WORKER)
             self._returned.wait_for(lambda: self._free)
             worker = self._free.pop()
         try:
@@ -88,7 +94,7 @@ class _Pool:
 
 class _Worker:
     def __init__(self, log_url: str, caches: Path) -> None:
-        # The server's own path finds the same Clew, and nothing that merely lies in its working directory.
+        # Use the server's `sys.path`, so that the child imports the same Clew and nothing from the working directory.
         start = f"import sys; sys.path[:] = {sys.path!r}; from {__name__} import serve; serve(*sys.argv[1:])"
         self._command = [sys.executable, "-P", "-c", start, log_url, str(caches)]
         self._process: subprocess.Popen[bytes] | None = None
@@ -100,8 +106,8 @@ class _Worker:
         process = self._process
         return process is not None and process.poll() is None
 
-    def exchange(self, question: bytes, abandoned: threading.Event) -> Any:
-        """Asks twice, since the process may have ended out of idleness."""
+    def exchange(self, query: bytes, abandoned: threading.Event) -> Any:
+        """Send a query and return its answer. It is retried once, since an idle process may just have exited."""
         with self._lock:
             for _ in range(2):
                 if self._closed:
@@ -111,19 +117,19 @@ class _Worker:
                 )
                 assert process.stdin and process.stdout
                 try:
-                    process.stdin.write(question)
+                    process.stdin.write(query)
                     process.stdin.flush()
                     self._await_answer(process.stdout, abandoned)
                     return pickle.load(process.stdout)
                 except (OSError, EOFError, pickle.UnpicklingError):
                     self._end()
-        raise UnavailableError("The server's process for history ended before it answered. Try again.")
+        raise UnavailableError("The server's history process ended before it answered. Try again.")
 
     def _await_answer(self, output: IO[bytes], abandoned: threading.Event) -> None:
         give_up_at = math.inf
         with selectors.DefaultSelector() as selector:
             selector.register(output, selectors.EVENT_READ)
-            while not selector.select(_LOOK_EVERY):
+            while not selector.select(_POLL_EVERY):
                 if abandoned.is_set():
                     give_up_at = min(give_up_at, time.monotonic() + ABANDONED_GRACE)
                 if time.monotonic() >= give_up_at:
@@ -145,30 +151,30 @@ class _Worker:
 
 
 def serve(log_url: str, caches: str) -> None:
-    """Answer the questions on standard input, until it closes or falls silent."""
+    """The child process: answer the queries on standard input, until it is closed or stays idle."""
     os.nice(_NICENESS)
     server = os.getppid()
-    timeline: InProcessReader | None = None
+    reader: InProcessReader | None = None
 
-    def end_with_server(position: int) -> None:
+    def exit_if_orphaned(position: int) -> None:
         if os.getppid() != server:
             os._exit(0)
 
     with suppress(EOFError, BrokenPipeError):
         while select.select([sys.stdin], [], [], IDLE_SECONDS)[0]:
-            question = pickle.load(sys.stdin.buffer)
+            query = pickle.load(sys.stdin.buffer)
             answer: object
             try:
-                if timeline is None:
+                if reader is None:
                     source = open_log(log_url)
-                    timeline = InProcessReader(source, Caches(Path(caches), source), end_with_server)
-                answer = tuple(timeline.ask(*question))
+                    reader = InProcessReader(source, Caches(Path(caches), source), exit_if_orphaned)
+                answer = tuple(reader.ask(*query))
             except ClewError as error:
                 answer = Refusal.of(error)
             except Exception:
-                log.exception("A question about history met a fault.")
-                answer = Refusal.of(ClewError("The server met a fault of its own. Its log has the details."))
+                log.exception("A history query failed.")
+                answer = Refusal.of(ClewError("Internal server error. The server's log has the details."))
             pickle.dump(answer, sys.stdout.buffer)
             sys.stdout.buffer.flush()
-    # A Kafka client's threads must not keep it alive when it no longer answers. The caches survive any end.
+    # Exit at once, or a Kafka client's threads could keep the process alive. The caches are safe at any point.
     os._exit(0)

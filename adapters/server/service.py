@@ -18,7 +18,7 @@ from clew.adapters.api_contract.history import EventPage, HistoryQuery, ListEven
 from clew.adapters.api_contract.requests import MAX_WAIT_MS
 from clew.adapters.api_contract.timestamps import AsOf
 from clew.adapters.history.archive import LongSearchError
-from clew.adapters.history.reader import HistoryReader, Lane, Reply
+from clew.adapters.history.reader import HistoryReader, QueryClass, Reply
 from clew.adapters.server import credentials
 from clew.adapters.server.leader import Leader
 from clew.adapters.server.server import Server
@@ -48,7 +48,7 @@ _FOLLOW_DELAY = 0.02
 class Service:
     def __init__(self, server: Server, history: HistoryReader) -> None:
         self.server, self._history = server, history
-        self._per_class = {lane: asyncio.Semaphore(lane.width) for lane in Lane}
+        self._per_class = {query_class: asyncio.Semaphore(query_class.concurrency) for query_class in QueryClass}
         self._per_user = KeyedSemaphore(1)
         self.slicer = TimeSlicer(server.runtime.elapsed)
         self._handlers: dict[type, Handler[Any]] = {RegisterMaster: self._register_master}
@@ -197,9 +197,9 @@ class Service:
 
     async def _ask_history(self, request: Request[R], caller: Caller, at: AsOf | None) -> Reply[R]:
         """Run a query on the history reader. Cancelling this, as when the client disconnects, stops the query."""
-        runtime, lane, abandoned = self.server.runtime, Lane.of(request, at), threading.Event()
+        runtime, query_class, abandoned = self.server.runtime, QueryClass.of(request, at), threading.Event()
         # Queries queue here, so that they do not tie up the pool threads that commits need.
-        async with self._per_user.acquire((lane, caller.user)), self._per_class[lane]:
+        async with self._per_user.acquire((query_class, caller.user)), self._per_class[query_class]:
             work = partial(self._history.ask, request, caller, at, runtime.now(), abandoned)
             asking = asyncio.ensure_future(runtime.run_blocking(work))
             try:

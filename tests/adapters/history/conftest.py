@@ -33,4 +33,4 @@ def miniature(monkeypatch):
     monkeypatch.setattr(reader, "STRIDE", 30)
     monkeypatch.setattr(reader, "_INDEXED_FOR_A_PAGE", 120)
     monkeypatch.setattr(index, "BLOCK_EVENTS", 17)
-    monkeypatch.setattr(snapshots, "CLOSEST", 100)
+    monkeypatch.setattr(snapshots, "MIN_SPACING", 100)

@@ -1,4 +1,4 @@
-"""A story that a `World` lived through, put in a real log."""
+"""Writes the events of a test `World` to a real log, and queries that through the history reader."""
 
 import random
 from contextlib import closing
@@ -23,13 +23,13 @@ class Asker(Queries):
 
 
 class Recording:
-    """Whatever has happened in the world is in the log by the time that a question is asked."""
+    """Before each query, it appends the world's new events to the log."""
 
     def __init__(self, world, folder, url=None):
         self.world, self.url = world, url or f"sqlite:///{folder / 'events.db'}"
         self.log = open_log(self.url, create=True)
         self._folder, self._writer, self._written = folder / "cache", self.log.fence(), 0
-        self.timeline = None
+        self.reader = None
         self.reopen()
 
     def write(self):
@@ -39,21 +39,21 @@ class Recording:
         self._written = len(values)
 
     def reopen(self):
-        """As a new process would."""
-        if self.timeline:
-            self.timeline.close()
+        """Drop all that is held in memory, as a new process would."""
+        if self.reader:
+            self.reader.close()
         self.caches = Caches(self._folder, self.log)
-        self.timeline = InProcessReader(self.log, self.caches)
+        self.reader = InProcessReader(self.log, self.caches)
 
     def ask(self, request, caller=ADMIN, at=None):
         self.write()
-        return self.timeline.ask(request, caller, at, self.world.now).value
+        return self.reader.ask(request, caller, at, self.world.now).value
 
     def seen_by(self, caller=ADMIN, **at):
         return Asker(lambda request: self.ask(request, caller, AsOf(**at) if at else None))
 
     def close(self):
-        for each in (self.timeline, self._writer, self.log):
+        for each in (self.reader, self._writer, self.log):
             each.close()
 
 

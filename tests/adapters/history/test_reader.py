@@ -100,7 +100,7 @@ def test_two_readers_may_fill_the_same_caches_by_turns(record, tmp_path):
     one.write()
     with closing(Recording(one.world, tmp_path)) as other:
         for turn, position in enumerate(range(50, len(one.world.log), 70)):
-            (one, other)[turn % 2].timeline.ask(GetLogSpan(), ADMIN, AsOf(position))
+            (one, other)[turn % 2].reader.ask(GetLogSpan(), ADMIN, AsOf(position))
     shared = whole_history(one)
     assert one.ask(VerifyLog()).problems == []
 
@@ -169,7 +169,7 @@ def test_the_archive_filters_and_pages_as_memory_does(record):
         query = ListApplications(**chosen)
         in_memory = [app.application_id for app in world.ask(query, BOB)]
         assert [app.application_id for app in recording.ask(query, BOB)] == in_memory != [], chosen
-    assert len(recording.timeline.view(None, ADMIN).cluster.finished_store.unarchived) < 20
+    assert len(recording.reader.view(None, ADMIN).cluster.finished_store.unarchived) < 20
 
 
 def test_a_long_search_gives_up_only_when_told_to(world, recording, monkeypatch):
@@ -177,7 +177,7 @@ def test_a_long_search_gives_up_only_when_told_to(world, recording, monkeypatch)
     for _ in range(10):
         world.run().kill()
     recording.write()
-    view, query = recording.timeline.view(None, ADMIN), ListApplications(search="none")
+    view, query = recording.reader.view(None, ADMIN), ListApplications(search="none")
     assert query.answer(view) == []
 
     view.cluster.finished_store.archive.search_timeout = 1e-9

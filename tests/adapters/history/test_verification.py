@@ -35,8 +35,8 @@ class Forgery:
 def forged(tmp_path):
     def cluster(values, url="forged"):
         log = Forgery(values, url)
-        timeline = InProcessReader(log, Caches(tmp_path / "cache", log))
-        return Asker(lambda request: timeline.ask(request, ADMIN).value)
+        reader = InProcessReader(log, Caches(tmp_path / "cache", log))
+        return Asker(lambda request: reader.ask(request, ADMIN).value)
 
     return cluster
 
