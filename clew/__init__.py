@@ -9,7 +9,14 @@ __version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from clew.adapters.api_contract.cleaning import CleanReport
-    from clew.adapters.api_contract.history import Audit, EventReport, UsageReport, UseOverTime, Verification
+    from clew.adapters.api_contract.history import (
+        Audit,
+        EventReport,
+        UsageReport,
+        UseOverTime,
+        Verification,
+        WaitingPeak,
+    )
     from clew.adapters.api_contract.requests import IssuedToken, UpgradePlan
     from clew.adapters.bootstrap.local_cluster import LocalCluster
     from clew.adapters.bootstrap.replay import Replay, replay
@@ -62,6 +69,7 @@ if TYPE_CHECKING:
     from clew.core.queues.reports import QueueAcls, QueueInfo
     from clew.core.reservations.definition import Interpreter, ReservationDefinition, ReservationStage
     from clew.core.reservations.lifecycle import ReservationState
+    from clew.core.reservations.plan_reports import PlanReport
     from clew.core.reservations.reports import ReservationReport
     from clew.core.resources import Resource
     from clew.core.scheduling.why import Explanation, Reason
@@ -111,6 +119,7 @@ __all__ = [
     "Outcome",
     "OverCommitError",
     "OverloadedError",
+    "PlanReport",
     "PlanningError",
     "PlanningQuotaError",
     "PoolMetadata",
@@ -141,13 +150,14 @@ __all__ = [
     "UseOverTime",
     "Verification",
     "WaitTimeoutError",
+    "WaitingPeak",
     "replay",
 ]
 
 # Each name is imported when it is first used, so that a command or a worker loads only what it needs.
 _MODULES = {
     "clew.adapters.api_contract.cleaning": "CleanReport",
-    "clew.adapters.api_contract.history": "Audit EventReport UsageReport UseOverTime Verification",
+    "clew.adapters.api_contract.history": "Audit EventReport UsageReport UseOverTime Verification WaitingPeak",
     "clew.adapters.producer.outcome_reader": "Outcome",
     "clew.adapters.producer.producer": "Producer",
     "clew.adapters.api_contract.requests": "IssuedToken UpgradePlan",
@@ -176,6 +186,7 @@ _MODULES = {
     "clew.core.queues.reports": "QueueAcls QueueInfo",
     "clew.core.reservations.definition": "Interpreter ReservationDefinition ReservationStage",
     "clew.core.reservations.lifecycle": "ReservationState",
+    "clew.core.reservations.plan_reports": "PlanReport",
     "clew.core.reservations.reports": "ReservationReport",
     "clew.core.resources": "Resource",
     "clew.core.scheduling.why": "Explanation Reason",

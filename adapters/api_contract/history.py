@@ -183,6 +183,30 @@ class GetUseOverTime(HistoryQuery[UseOverTime], frozen=True):
     buckets: int = 100
 
 
+class WaitingPeak(Struct, frozen=True):
+    """The most of one resource type that was asked for and not yet granted at one time, in the whole cluster."""
+
+    resource: str
+    amount: int
+    """The peak of the whole window. It does not depend on the buckets."""
+    time: int
+    """When the peak was first reached within the window."""
+    times: list[int]
+    """Where the buckets begin, and then where the last one ends."""
+    amounts: list[int]
+    """The peak of each bucket."""
+
+
+class GetWaitingPeak(HistoryQuery[WaitingPeak], frozen=True):
+    """The peak of waiting work within a window. By default the window is from the first event until now."""
+
+    resource: str = "vcores"
+    """vcores or memory_mb."""
+    since: int | None = None
+    until: int | None = None
+    buckets: int = 1
+
+
 class LogSpan(Struct, frozen=True):
     first_time: int
     last_time: int

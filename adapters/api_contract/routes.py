@@ -25,6 +25,7 @@ from clew.core.queues import commands as queues
 from clew.core.queues import fairness_reports
 from clew.core.queues import reports as queue_reports
 from clew.core.reservations import commands as reservations
+from clew.core.reservations import plan_reports
 from clew.core.reservations import reports as reservation_reports
 from clew.core.scheduling import why
 from clew.core.values.request import Request
@@ -121,6 +122,7 @@ ROUTES = [
     Route("POST", "/v1/reservation-ids", requests.NewReservationId),
     Route("POST", "/v1/reservations", reservations.SubmitReservation),
     Route("GET", "/v1/reservations", reservation_reports.ListReservations),
+    Route("GET", "/v1/plans", plan_reports.ListPlans),
     Route("PUT", "/v1/reservations/{reservation_id}", reservations.UpdateReservation),
     Route("DELETE", "/v1/reservations/{reservation_id}", reservations.DeleteReservation),
     # History
@@ -129,6 +131,7 @@ ROUTES = [
     Route("GET", "/v1/audit/{subject}", history.GetAudit),
     Route("GET", "/v1/usage", history.GetUsage),
     Route("GET", "/v1/use-over-time", history.GetUseOverTime),
+    Route("GET", "/v1/waiting-peak", history.GetWaitingPeak),
     Route("GET", "/v1/log-span", history.GetLogSpan),
     Route("GET", "/v1/verification", history.VerifyLog),
     # Tokens

@@ -6,15 +6,25 @@ from typing import Annotated
 from msgspec import Struct
 from typer import Argument, Option, Typer
 
-from clew.adapters.cli.options import At, Json, Log, Server, queries
-from clew.adapters.cli.output import Columns, safe, show_json, show_list, show_message, show_record, show_table
+from clew.adapters.api_contract.history import WaitingPeak
+from clew.adapters.cli.options import At, Json, Log, Server, Since, Until, queries
+from clew.adapters.cli.output import (
+    Columns,
+    local_time,
+    safe,
+    show_json,
+    show_list,
+    show_message,
+    show_record,
+    show_table,
+)
 from clew.adapters.client.client import Client
 from clew.core.queues.config import ROOT, QueueSettings, SharingConfig
 from clew.core.queues.config_diff import describe_bound, describe_changes
 from clew.core.queues.lifecycle import QueueState
 from clew.core.queues.reports import QueueAcls, QueueInfo
 from clew.core.queues.state import QueueTree
-from clew.core.resources import ZERO, format_amount
+from clew.core.resources import MEMORY, VCORES, ZERO, format_amount
 
 group = Typer()
 
@@ -29,7 +39,11 @@ _COLUMNS: Columns[QueueInfo] = {
     "used": lambda queue: queue.used or None,
     "fair share": lambda queue: queue.fair_share or None,
     "min": lambda queue: queue.min or None,
-    "max": lambda queue: queue.max or None,
+    "max": lambda queue: _describe_limits(queue.effective_max),
+}
+_PEAK_COLUMNS: Columns[WaitingPeak] = {
+    "most waiting": lambda peak: format_amount(peak.resource, peak.amount),
+    "first reached": lambda peak: local_time(peak.time) if peak.amount else None,
 }
 _ACL_COLUMNS: Columns[QueueAcls] = {"queue": lambda acl: acl.queue, "you may": lambda acl: ", ".join(acl.operations)}
 
@@ -62,7 +76,10 @@ _DECLARED_COLUMNS: Columns[DeclaredQueue] = {
 
 @group.command("list")
 def list_(as_json: Json = False, server: Server = None, log: Log = None, at: At = None) -> None:
-    """List the queues, each parent just before its children."""
+    """List the queues, each parent just before its children.
+
+    MAX is the effective maximum: the lowest of the queue's own, its ancestors' and the cluster's capacity.
+    """
     with queries(server, log, at) as cluster:
         found = [cluster.get_queue_info(ROOT), *cluster.get_all_queues()]
     show_list(found, _COLUMNS, as_json=as_json, empty="")
@@ -74,11 +91,13 @@ def status(queue: str, as_json: Json = False, server: Server = None, log: Log = 
     with queries(server, log, at) as cluster:
         info = cluster.get_queue_info(queue)
     fields: dict[str, object] = {name.capitalize(): cell(info) for name, cell in _COLUMNS.items()}
+    user_max = info.effective_user_max
     fields |= {
         "Waiting for": info.pending or None,
         "Steady share": info.steady_fair_share,
-        "Max for one user": info.user_max if info.user_max != info.max else None,
-        "Max container": ", ".join(format_amount(name, amount) for name, amount in info.max_container.items()),
+        "Max set by": ", ".join(f"{path} ({name})" for name, path in info.max_inherited_from.items()),
+        "Max for one user": _describe_limits(user_max) if user_max != info.effective_max else None,
+        "Max container": _describe_limits(info.max_container),
         "May run": info.max_running_apps,
         "Order": info.order.lower(),
         "Labels": None if info.labels is None else ", ".join(info.labels) or "none",
@@ -130,6 +149,21 @@ def fairness(as_json: Json = False, server: Server = None, log: Log = None, at: 
 
 
 @group.command()
+def peak(
+    since: Since = None,
+    until: Until = None,
+    as_json: Json = False,
+    server: Server = None,
+    log: Log = None,
+    at: At = None,
+) -> None:
+    """Show the most vcores and memory that applications were waiting for at one time, in all queues together."""
+    with queries(server, log, at) as cluster:
+        found = [cluster.get_waiting_peak(resource, since=since, until=until) for resource in (VCORES, MEMORY)]
+    show_list(found, _PEAK_COLUMNS, as_json=as_json, empty="")
+
+
+@group.command()
 def check(file: File, as_json: Json = False) -> None:
     """Show the tree that a queue file gives, and each setting in it that is not honoured. It needs no server."""
     config, ignored = _load(file)
@@ -166,6 +200,11 @@ def apply(
     for line in ignored:
         show_message(f"{file}: {line}")
     print(*map(safe, changes or ["Nothing changes."]), sep="\n")
+
+
+def _describe_limits(limits: dict[str, int]) -> str:
+    """Unlike a `Resource`'s text, this keeps an amount of 0, which would otherwise read as no limit."""
+    return ", ".join(format_amount(name, amount) for name, amount in limits.items())
 
 
 def _load(file: Path) -> tuple[SharingConfig, list[str]]:

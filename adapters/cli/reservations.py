@@ -10,21 +10,23 @@ import msgspec
 from msgspec.structs import replace
 from typer import Argument, Option, Typer
 
-from clew.adapters.api_contract.timestamps import epoch_milliseconds, now, parse_time
+from clew.adapters.api_contract.timestamps import AsOf, epoch_milliseconds, now, parse_time
 from clew.adapters.cli import options
 from clew.adapters.cli.options import At, Json, Log, Server, queries
-from clew.adapters.cli.output import Columns, local_time, show_json, show_list, show_message
+from clew.adapters.cli.output import Columns, local_time, safe, show_json, show_list, show_message
 from clew.adapters.cli.recurrence import describe_recurrence
 from clew.adapters.client.client import Client
 from clew.adapters.serialization import from_plain
 from clew.core.errors import InvalidRequestError, ReservationNotFoundError, suggestion
 from clew.core.reservations.definition import ReservationDefinition, ReservationStage
+from clew.core.reservations.plan_reports import PlanInterval, PlanReport
 from clew.core.reservations.reports import ReservationReport
-from clew.core.resources import DEFAULT_CONTAINER, ZERO
+from clew.core.resources import DEFAULT_CONTAINER, format_amount
 from clew.core.values.units import SECOND, format_duration, parse_duration
 
 group = Typer()
 
+_NONE = "There are no reservations. Make one with `clew reservation submit`."
 _TRAVEL_TIME = 5 * SECOND
 """A reservation that starts now does so when it reaches the server, so its window needs a little slack."""
 
@@ -46,10 +48,10 @@ _COLUMNS: Columns[ReservationReport] = {
     "user": lambda each: each.user,
     "queue": lambda each: each.queue,
     "state": lambda each: f"{each.state} (at risk)" if each.at_risk else each.state,
-    "from": lambda each: local_time(each.allocation[0].start_time),
-    "to": lambda each: local_time(each.allocation[-1].end_time),
+    "from": lambda each: local_time(each.occurrence.start_time),
+    "to": lambda each: local_time(each.occurrence.end_time),
     "every": lambda each: format_duration(each.definition.period_ms) if each.definition.period_ms else None,
-    "at most": lambda each: _peak(each),
+    "at most": lambda each: each.occurrence.resource,
     "used": lambda each: each.used or None,
 }
 
@@ -119,16 +121,69 @@ def list_(
     since: Annotated[str | None, Option(metavar="TIME", help="Those that end after this.")] = None,
     until: Annotated[str | None, Option(metavar="TIME", help="Those that start by this.")] = None,
     everything: Annotated[bool, Option("--all", "-a", help="Deleted, dropped and long expired ones too.")] = False,
+    dropped: Annotated[bool, Option("--dropped", help="Include those dropped in the last week.")] = False,
     as_json: Json = False,
     server: Server = None,
     log: Log = None,
     at: At = None,
 ) -> None:
-    """List reservations, in order of their start."""
-    start, end = (None if text is None else _coming(text, now(), scheduling=False) for text in (since, until))
+    """List reservations, soonest first. A recurring one shows its present or next occurrence."""
+    start, end = _window(since, until)
     with queries(server, log, at) as cluster:
-        found = cluster.list_reservations(queue, start=start, end=end, ended=everything)
-    show_list(found, _COLUMNS, as_json=as_json, empty="There are none. Make one with `clew reservation submit`.")
+        found = cluster.list_reservations(queue, start=start, end=end, ended=everything, dropped=dropped)
+    show_list(found, _COLUMNS, as_json=as_json, empty=_NONE)
+    for each in () if as_json else found:
+        if each.diagnostics:
+            show_message(f"{each.reservation_id} {'is at risk' if each.at_risk else 'was dropped'}: {each.diagnostics}")
+
+
+@group.command()
+def plan(
+    queue: Annotated[str | None, Option("--queue", "-q", help="Every queue with reservations unless set.")] = None,
+    since: Annotated[str | None, Option(metavar="TIME", help="The start of the window. Now unless set.")] = None,
+    until: Annotated[str | None, Option(metavar="TIME", help="The end of the window.")] = None,
+    as_json: Json = False,
+    server: Server = None,
+    log: Log = None,
+    at: At = None,
+) -> None:
+    """Show what is reserved and what is free over time. Reservations that you may not list are counted too."""
+    start, end = _window(since, until)
+    with queries(server, log, at) as cluster:
+        plans = cluster.list_plans(queue, start=start, end=end)
+    if as_json:
+        show_json(plans)
+        return
+    if not plans:
+        show_message(_NONE)
+    for number, each in enumerate(plans):
+        if number:
+            print()
+        _show_plan(each)
+
+
+def _show_plan(plan: PlanReport) -> None:
+    for_one_user = "" if plan.user_limit is None else f", and one user {plan.user_limit}"
+    print(f"{safe(plan.queue)} can reserve {plan.capacity}{for_one_user}.")
+    columns: Columns[PlanInterval] = {
+        "from": lambda each: local_time(each.start_time),
+        "to": lambda each: local_time(each.end_time),
+        "reserved": lambda each: each.reserved or None,
+        "free": lambda each: ", ".join(format_amount(name, each.free[name]) for name in plan.capacity.as_dict()),
+        "by": lambda each: ", ".join(
+            [*(plan.names[held] or held for held in each.reservations), *(["other users"] if each.unlisted else [])]
+        ),
+    }
+    show_list(plan.intervals, columns, as_json=False, empty="")
+    if not plan.complete:
+        rest = AsOf(time=plan.intervals[-1].end_time)
+        show_message(f"The plan changes too often to list at once. For the rest, add --since {rest}")
+
+
+def _window(since: str | None, until: str | None) -> tuple[int | None, int | None]:
+    """A time of day in `until` is the next one after both now and `since`."""
+    start = None if since is None else _coming(since, now(), scheduling=False)
+    return start, None if until is None else _coming(until, max(start or 0, now()), scheduling=False)
 
 
 class _Wishes(msgspec.Struct, frozen=True):
@@ -231,14 +286,7 @@ def _confirm(client: Client, reservation_id: str, as_json: bool) -> None:
     if as_json:
         show_json(report)
     else:
-        start, end = local_time(report.allocation[0].start_time), local_time(report.allocation[-1].end_time)
-        show_message(f"{_peak(report)} in {report.queue} is yours from {start} to {end}.")
+        start, end = local_time(report.occurrence.start_time), local_time(report.occurrence.end_time)
+        show_message(f"{report.occurrence.resource} in {report.queue} is yours from {start} to {end}.")
     if period := report.definition.period_ms:
         show_message(describe_recurrence(report.allocation[0].start_time, period, now()))
-
-
-def _peak(report: ReservationReport) -> object:
-    peak = ZERO
-    for segment in report.allocation:
-        peak = peak.max(segment.resource)
-    return peak

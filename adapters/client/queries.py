@@ -28,6 +28,7 @@ from clew.core.queues.config import ROOT
 from clew.core.queues.fairness import PoolMetadata
 from clew.core.queues.fairness_reports import FairnessReport, GetFairness, GetPoolMetadata
 from clew.core.queues.reports import GetQueue, ListQueueAcls, ListQueues, QueueAcls, QueueInfo
+from clew.core.reservations.plan_reports import ListPlans, PlanReport
 from clew.core.reservations.reports import ListReservations, ReservationReport
 from clew.core.scheduling.why import Explain, Explanation
 from clew.core.state.application_filter import ApplicationOrder
@@ -179,11 +180,26 @@ class Queries:
         start: When | None = None,
         end: When | None = None,
         ended: bool = False,
+        dropped: bool = False,
     ) -> list[ReservationReport]:
+        """Soonest first. `ended` includes every finished reservation, and `dropped` those dropped in the last week."""
         first, last = milliseconds(start), milliseconds(end)
         return self._ask(
-            ListReservations(queue=queue, reservation_id=reservation_id, start=first, end=last, ended=ended)
+            ListReservations(
+                queue=queue, reservation_id=reservation_id, start=first, end=last, ended=ended, dropped=dropped
+            )
         )
+
+    def list_plans(
+        self,
+        queue: str | None = None,
+        *,
+        start: When | None = None,
+        end: When | None = None,
+        buckets: int | None = None,
+    ) -> list[PlanReport]:
+        """What is reserved and what is free over time, in one queue or in every queue that has reservations."""
+        return self._ask(ListPlans(queue=queue, start=milliseconds(start), end=milliseconds(end), buckets=buckets))
 
     def explain(self, application_id: str) -> Explanation:
         """Why an application waits."""
@@ -273,6 +289,12 @@ class Queries:
         self, *, since: When | None = None, until: When | None = None, buckets: int = 100
     ) -> history.UseOverTime:
         return self._ask(history.GetUseOverTime(milliseconds(since), milliseconds(until), buckets))
+
+    def get_waiting_peak(
+        self, resource: str = "vcores", *, since: When | None = None, until: When | None = None, buckets: int = 1
+    ) -> history.WaitingPeak:
+        """The most `vcores` or `memory_mb` that applications were waiting for at one time."""
+        return self._ask(history.GetWaitingPeak(resource, milliseconds(since), milliseconds(until), buckets))
 
     def verify(self, head: str | None = None, *, every_decision: bool = False) -> history.Verification:
         """Check the whole log. `head` is a hash from an earlier check, before which nothing may have changed."""

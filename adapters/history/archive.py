@@ -205,9 +205,9 @@ class SqliteArchive:
 
     def reservations(self, until: int) -> Iterator[Reservation]:
         [(last,)] = self.database.rows("SELECT coalesce(max(rowid), 0) FROM reservations")
-        for first in range(1, last + 1, _ROWS_AT_ONCE):
-            where = "changed <= ? AND rowid BETWEEN ? AND ?"
-            yield from self._select(Reservation, "reservations", where, until, first, first + _ROWS_AT_ONCE - 1)
+        for newest in range(last, 0, -_ROWS_AT_ONCE):
+            where = "changed <= ? AND rowid BETWEEN ? AND ? ORDER BY rowid DESC"
+            yield from self._select(Reservation, "reservations", where, until, newest - _ROWS_AT_ONCE + 1, newest)
 
     def _conditions(self, wanted: ApplicationFilter, order: ApplicationOrder) -> list[Condition]:
         """`ApplicationFilter.matches`, as SQL."""

@@ -6,6 +6,7 @@ It stores a copy of the events because one subject's events are scattered over t
 import zlib
 from array import array
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ from clew.core.audit.subjects import placement_of, subjects_of
 from clew.core.audit.waits import Wait
 from clew.core.containers.events import ContainerFinished
 from clew.core.ids import application_of
+from clew.core.resources import MEMORY, VCORES
 from clew.core.state.cluster import Cluster
 from clew.core.values.units import FOREVER
 
@@ -167,6 +169,13 @@ class Index:
     def level(self, series: str, time: int) -> UsageLevel:
         rows = self.database.select("levels", "series = ? AND time <= ? ORDER BY time DESC LIMIT 1", series, time)
         return UsageLevel(*rows[0]) if rows else UsageLevel(series, time)
+
+    def peak_level(self, series: str, resource: str, start: int, end: int) -> UsageLevel:
+        """The first level with the most of a resource type, from `start` up to but not including `end`."""
+        column = {VCORES: "vcores", MEMORY: "memory_mb"}[resource]
+        where = f"series = ? AND time > ? AND time < ? ORDER BY {column} DESC, time LIMIT 1"
+        later = (UsageLevel(*row) for row in self.database.select("levels", where, series, start, end))
+        return max((self.level(series, start), *later), key=attrgetter(column))
 
     def _stored_block(self, last: int) -> tuple[int, bytes]:
         rows = self.database.select("blocks", "last = ?", last)

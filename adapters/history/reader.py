@@ -19,7 +19,7 @@ from clew.adapters.history.events import count_events, list_events
 from clew.adapters.history.indexer import Indexer
 from clew.adapters.history.node_losses import lost_containers
 from clew.adapters.history.replay_cursor import STRIDE, ReplayCursor, ReplayProgress
-from clew.adapters.history.usage import usage, use_over_time
+from clew.adapters.history.usage import usage, use_over_time, waiting_peak
 from clew.adapters.history.verification import verify
 from clew.adapters.log.interface import Log
 from clew.core.access.caller import Caller
@@ -175,6 +175,8 @@ class InProcessReader:
             return audit(request, index, view)
         if isinstance(request, history.GetUseOverTime):
             return use_over_time(request, index, view, self._first_event_time())
+        if isinstance(request, history.GetWaitingPeak):
+            return waiting_peak(request, index, view, self._first_event_time())
         if isinstance(request, history.GetDecisionEnd):
             following = index.find([], request.position - 1, view.cluster.position + 1)
             return next((at for at, value in following if decode(value, at).ends_decision), request.position)

@@ -1,4 +1,7 @@
-"""Answers `GetUsage` from the containers' charges, and `GetUseOverTime` from the index's running totals."""
+"""Answers the queries about resource use.
+
+`GetUsage` adds up the containers' charges. `GetUseOverTime` and `GetWaitingPeak` read the index's time series.
+"""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -9,10 +12,12 @@ from clew.adapters.api_contract.history import (
     MAX_BUCKETS,
     GetUsage,
     GetUseOverTime,
+    GetWaitingPeak,
     MeanUse,
     UsageKey,
     UsageReport,
     UseOverTime,
+    WaitingPeak,
 )
 from clew.adapters.history.archive import Charge, SqliteArchive
 from clew.adapters.history.index import Index
@@ -22,7 +27,7 @@ from clew.core.containers.state import Container
 from clew.core.errors import InvalidRequestError
 from clew.core.queries.base import QueryContext
 from clew.core.queries.usage import charge_intervals, cpu_rate
-from clew.core.resources import ZERO, Resource
+from clew.core.resources import MEMORY, VCORES, ZERO, Resource
 from clew.core.values import limits
 from clew.core.values.units import FOREVER, SECOND
 
@@ -71,11 +76,8 @@ def _in_memory(view: QueryContext, by: UsageKey, since: int, until: int) -> Iter
 
 
 def use_over_time(request: GetUseOverTime, index: Index, view: QueryContext, first_time: int) -> UseOverTime:
-    limits.require_range(request.buckets, "The number of buckets", 1, MAX_BUCKETS)
     since, until = _window(request.since, request.until, first_time, view.now)
-    length = max(until - since, 0)
-    count = min(request.buckets, length)
-    times = [since + length * number // max(count, 1) for number in range(count + 1)]
+    times = _bucket_edges(since, until, request.buckets)
 
     def means(series: str) -> list[MeanUse]:
         totals = [(time, *index.level(series, time).totals(time)) for time in times]
@@ -87,6 +89,29 @@ def use_over_time(request: GetUseOverTime, index: Index, view: QueryContext, fir
     with index.database.translating_errors():
         queues = {name: means(name) for name in index.series() if name not in (CAPACITY, WAITING) and used(name)}
         return UseOverTime(times, queues, means(CAPACITY), means(WAITING))
+
+
+def waiting_peak(request: GetWaitingPeak, index: Index, view: QueryContext, first_time: int) -> WaitingPeak:
+    resource = request.resource
+    if resource not in (VCORES, MEMORY):
+        raise InvalidRequestError(f'The history of waiting work has {VCORES} and {MEMORY}, and no "{resource[:80]}".')
+    since, until = _window(request.since, request.until, first_time, view.now)
+    times = _bucket_edges(since, until, request.buckets)
+    # The last bucket includes its end, so that the peak is never less than what is waiting now.
+    spans = pairwise([*(times[:-1] or times), until + 1]) if since <= until else ()
+    levels = [index.peak_level(WAITING, resource, start, end) for start, end in spans]
+    amounts = [getattr(level, resource) for level in levels]
+    peak = max(amounts, default=0)
+    time = max(levels[amounts.index(peak)].time, since) if peak else since
+    return WaitingPeak(resource, peak, time, times, amounts[: len(times) - 1])
+
+
+def _bucket_edges(since: int, until: int, buckets: int) -> list[int]:
+    """Where each bucket begins, and then where the last one ends. No bucket is shorter than a millisecond."""
+    limits.require_range(buckets, "The number of buckets", 1, MAX_BUCKETS)
+    length = max(until - since, 0)
+    count = min(buckets, length)
+    return [since + length * number // max(count, 1) for number in range(count + 1)]
 
 
 def _window(since: int | None, until: int | None, first: int, now: int) -> tuple[int, int]:

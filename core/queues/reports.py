@@ -1,8 +1,10 @@
-"""What is told of queues."""
+"""Queries about queues, and the reports that they return."""
 
+from collections.abc import Callable
 from enum import StrEnum
 
 from msgspec import Struct
+from msgspec.structs import force_setattr
 
 from clew.core.access.caller import USERS_AND_JOBS
 from clew.core.access.decisions import may_administer, may_submit, require_admin
@@ -16,7 +18,7 @@ from clew.core.values.steps import Steps, map_in_steps
 
 
 class QueueInfo(Struct, frozen=True, kw_only=True):
-    """A queue, with its bounds worked out for the cluster's present size. Amounts cover everything beneath it."""
+    """A queue, with its percentages resolved for the cluster's present size. Amounts include its descendants."""
 
     name: str
     state: QueueState
@@ -26,25 +28,40 @@ class QueueInfo(Struct, frozen=True, kw_only=True):
     order: Order
     min: Resource
     max: Resource
-    """The whole cluster, in each type that it does not limit."""
+    """Its own setting, and the cluster's capacity for each type that it does not limit. See `effective_max`."""
     user_max: Resource
     max_container: dict[str, int]
     used: Resource
     pending: Resource
     used_by_masters: Resource
     fair_share: Resource
-    """Among the queues that have applications."""
+    """Its share when the cluster is divided among the queues that have applications."""
     steady_fair_share: Resource
-    """Among all queues."""
+    """Its share when the cluster is divided among all queues."""
     running_applications: int
     waiting_applications: int
-    """Those that have yet to be given a container."""
+    """The live applications that have not been granted a container yet."""
     max_running_apps: int | None
     max_apps: int | None
     labels: tuple[str, ...] | None
     """The node labels that it may use. None means all."""
     preemptable: bool
     reservable: bool
+    effective_max: dict[str, int] = {}
+    """The most that it can really use: the lowest of its own maximum, its ancestors' and the cluster's capacity.
+
+    It names every resource type that the cluster has or that one of those maxima limits. 0 means none may be used.
+    """
+    effective_user_max: dict[str, int] = {}
+    """The most that one user can really use in it, given `effective_max` and its own and its ancestors' `user_max`."""
+    max_inherited_from: dict[str, str] = {}
+    """For each resource type whose `effective_max` is set by an ancestor's maximum, the path of that ancestor."""
+
+    def __post_init__(self) -> None:
+        if not self.effective_max:
+            # A 0.1.0 server reports only the queue's own settings.
+            force_setattr(self, "effective_max", self.max.as_dict())
+            force_setattr(self, "effective_user_max", self.user_max.as_dict())
 
 
 class QueueOperation(StrEnum):
@@ -68,7 +85,7 @@ class GetQueue(Query[QueueInfo], frozen=True):
 
 
 class ListQueues(LongQuery[list[QueueInfo]], frozen=True):
-    """The children of a queue, or with none named the whole tree, each parent just before its children."""
+    """The children of a queue, or the whole tree if no parent is named. Each parent comes just before its children."""
 
     parent: str | None = None
 
@@ -102,6 +119,8 @@ class GetQueueConfig(Query[SharingConfig], frozen=True):
 def report(queues: QueueTree, queue: Queue) -> QueueInfo:
     settings, bounds = queue.settings, queue.bounds
     most = queues.capacity.as_dict() | bounds.max
+    effective_max, set_by = _lowest_limits(queue, queues.capacity.as_dict(), lambda each: each.bounds.max)
+    effective_user_max, _ = _lowest_limits(queue, effective_max, lambda each: each.bounds.user_max)
     return QueueInfo(
         name=queue.path,
         state=queue.state,
@@ -125,4 +144,19 @@ def report(queues: QueueTree, queue: Queue) -> QueueInfo:
         labels=settings.labels,
         preemptable=settings.preemptable,
         reservable=settings.plan is not None,
+        effective_max=effective_max,
+        effective_user_max=effective_user_max,
+        max_inherited_from={name: path for name, path in set_by.items() if path != queue.path},
     )
+
+
+def _lowest_limits(
+    queue: Queue, available: dict[str, int], limits_of: Callable[[Queue], dict[str, int]]
+) -> tuple[dict[str, int], dict[str, str]]:
+    """By resource type, the lowest of `available` and the limits from the queue up to the root, and who sets it."""
+    lowest, set_by = dict(available), {}
+    for each in queue.chain:
+        for name, limit in limits_of(each).items():
+            if limit < lowest.setdefault(name, 0):
+                lowest[name], set_by[name] = limit, each.path
+    return lowest, set_by

@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Mapping
+from functools import reduce
 from operator import attrgetter
 
 from msgspec import Struct
@@ -49,11 +50,21 @@ class Booking(Struct, frozen=True):
             start = segment.end_time
         return found
 
-    def _first_ending_after(self, time: int) -> Segment | None:
+    def occurrence_at(self, time: int) -> Segment:
+        """The start, end and peak of the occurrence under way at `time`, or of the next. A one-off has only one."""
+        shift = self._shift(time)
+        peak = reduce(Resource.max, (segment.resource for segment in self.allocation))
+        return Segment(self.start_time + shift, self.allocation[-1].end_time + shift, peak)
+
+    def _shift(self, time: int) -> int:
+        """How long after the first occurrence comes the one that is under way at `time`, or else the next."""
         overrun = time - self.allocation[-1].end_time
-        if overrun >= 0 and not self.period_ms:
+        return (overrun // self.period_ms + 1) * self.period_ms if overrun >= 0 and self.period_ms else 0
+
+    def _first_ending_after(self, time: int) -> Segment | None:
+        if time >= self.allocation[-1].end_time and not self.period_ms:
             return None
-        shift = (overrun // self.period_ms + 1) * self.period_ms if overrun >= 0 else 0
+        shift = self._shift(time)
         segment = self.allocation[bisect_right(self.allocation, time - shift, key=_END_TIME)]
         return Segment(segment.start_time + shift, segment.end_time + shift, segment.resource)
 

@@ -38,11 +38,8 @@ class Policy:
         self._settings = settings
         self._everyone = Limit(plan.load(without=replacing), capacity)
         self._own_load = plan.load(user=user, without=replacing)
-        self._peak: Limit | None = None
-        if self._binds(settings.user_peak_percent):
-            part = _fraction(settings.user_peak_percent)
-            room = Resource.of({name: int(amount * part) for name, amount in capacity.as_dict().items()})
-            self._peak = Limit(self._own_load, room)
+        peak = user_peak_limit(settings, capacity)
+        self._peak = None if peak is None else Limit(self._own_load, peak)
 
     @property
     def limits(self) -> list[Limit]:
@@ -60,9 +57,6 @@ class Policy:
             raise OverCommitError(
                 f"The plan ({self._everyone.room}) is {_describe(short)}. Ask for less, or for another time."
             )
-
-    def _binds(self, percent: float) -> bool:
-        return self._settings.policy is SharingPolicy.CAPACITY_OVER_TIME and percent < 100
 
     def _first_shortfall(self, limit: Limit, booking: Booking, since: int) -> Segment | None:
         """The first unbroken excess that the booking has a part in, and the most that is lacking during it."""
@@ -90,7 +84,7 @@ class Policy:
     def require_average(self, booking: Booking, since: int) -> None:
         """Refuse a booking that would take its user over their average in a window that ends from `since` on."""
         window, percent = self._settings.window_ms, self._settings.user_average_percent
-        if not self._binds(percent):
+        if not _is_limit(self._settings, percent):
             return
         load = self._own_load.plus(booking.allocation, booking.period_ms)
         spans = _spans(load, booking, since, reach=window)
@@ -110,6 +104,18 @@ class Policy:
                             f"{_usage(name, total - quota)}. "
                             "Ask for less, for a shorter time, or for another time."
                         )
+
+
+def user_peak_limit(settings: PlanSettings, capacity: Resource) -> Resource | None:
+    """The most that one user may have booked at one time, or None if only the plan's capacity limits that."""
+    if not _is_limit(settings, settings.user_peak_percent):
+        return None
+    part = _fraction(settings.user_peak_percent)
+    return Resource.of({name: int(amount * part) for name, amount in capacity.as_dict().items()})
+
+
+def _is_limit(settings: PlanSettings, percent: float) -> bool:
+    return settings.policy is SharingPolicy.CAPACITY_OVER_TIME and percent < 100
 
 
 def _fraction(percent: float) -> Fraction:

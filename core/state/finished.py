@@ -44,7 +44,8 @@ class Archive(Protocol):
 
     def reservation(self, reservation_id: str) -> Reservation | None: ...
 
-    def reservations(self, until: int) -> Iterator[Reservation]: ...
+    def reservations(self, until: int) -> Iterator[Reservation]:
+        """The reservations that had left their plans by the position, the last to leave first."""
 
 
 class FinishedStore:
@@ -139,5 +140,6 @@ class FinishedStore:
         return found or (self.archive.reservation(reservation_id) if self.archive else None)
 
     def reservations(self) -> Iterator[Reservation]:
+        """The last to leave its plan comes first."""
         older = self.archive.reservations(self.archive.position) if self.archive else ()
-        return chain(older, list(self._reservations.values()))
+        return chain(list(reversed(self._reservations.values())), older)

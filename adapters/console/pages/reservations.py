@@ -1,43 +1,55 @@
-"""What each queue has promised, over time."""
+"""The reservations page: a chart of each queue's plan, and the list of reservations."""
 
 from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 from clew.adapters.console import charts, forms
-from clew.adapters.console.charts import Stack, Window
+from clew.adapters.console.charts import Reading, Stack, Tooltip, Window
 from clew.adapters.console.page_context import PageContext
 from clew.adapters.console.pages.queues import resource_choices
 from clew.adapters.console.rendering import Page
-from clew.core.queues.reports import ListQueues, QueueInfo
-from clew.core.reservations.lifecycle import LIVE_STATES
-from clew.core.reservations.plan import Booking
-from clew.core.reservations.reports import ListReservations, ReservationReport
-from clew.core.values.units import MINUTE
+from clew.core.queues.reports import ListQueues
+from clew.core.reservations.lifecycle import LIVE_STATES, ReservationState
+from clew.core.reservations.plan_reports import ListPlans, PlanInterval, PlanReport
+from clew.core.reservations.reports import ListReservations
+from clew.core.reservations.validation import MAX_AHEAD
+from clew.core.values.units import DAY, HOUR, MINUTE
 
 PAGE = 50
-_SAMPLES = 480
-_REPEATS_SHOWN = 2
+_BUCKETS = round(100 / charts.MIN_BAR_WIDTH)
+_SPANS = {"Hour": HOUR, "Day": DAY, "Week": 7 * DAY, "Month": 30 * DAY}
+_MIN_SPAN = MINUTE
 
 
-class Plan(NamedTuple):
-    queue: str
+class PlanChart(NamedTuple):
+    plan: PlanReport
     window: Window
-    chart: Stack
+    stack: Stack
+    tooltips: str
+    zooms: list[tuple[int, str, int]]
+    """For each label on the time axis: its time, its text, and the length of the window that it zooms in to."""
 
 
 async def show(ctx: PageContext) -> Page:
     resource, resources = resource_choices(ctx)
-    reservable = [queue for queue in await ctx.query(ListQueues()) if queue.reservable]
-    found = await ctx.query(ListReservations())
-    found.sort(key=lambda each: each.state not in LIVE_STATES)
+    start, span = _chosen_window(ctx)
+    plans = await ctx.query(ListPlans(start=start, end=span and start + span, buckets=_BUCKETS))
+    everything = forms.choice(ctx.http, "list", ["all"]) is not None
+    found = await ctx.query(ListReservations(ended=everything, dropped=True))
+    if not everything:
+        # The owner of a dropped reservation has lost a promise, and must not have to page to learn of it.
+        found.sort(key=lambda each: (each.state is not ReservationState.DROPPED, each.state not in LIVE_STATES))
     skip = forms.number(ctx.http, "skip") or 0
     return Page(
         "reservations",
         resource=resource,
         resources=resources,
-        reservable=reservable,
-        plans=await ctx.service.server.runtime.run_blocking(partial(_plans, reservable, found, resource, ctx.now)),
-        names={each.reservation_id: each.definition.name or each.reservation_id for each in found},
+        reservable=[queue for queue in await ctx.query(ListQueues()) if queue.reservable],
+        plan_charts=await ctx.service.server.runtime.run_blocking(partial(_charts, ctx, plans, resource)),
+        span=span,
+        spans=_SPANS,
+        everything=everything,
         reservations=found[skip : skip + PAGE],
         skip=skip,
         step=PAGE,
@@ -45,28 +57,44 @@ async def show(ctx: PageContext) -> Page:
     )
 
 
-def _plans(queues: list[QueueInfo], found: list[ReservationReport], resource: str, now: int) -> list[Plan]:
-    plans = []
-    for queue in queues:
-        bookings = {
-            each.reservation_id: Booking(each.user, each.allocation, each.definition.period_ms)
-            for each in found
-            if each.queue == queue.name and each.state in LIVE_STATES
-        }
-        if bookings:
-            ahead = max(MINUTE, *(_last_shown(booking, now) - now for booking in bookings.values()))
-            window = Window(now - ahead // 10, now + ahead + ahead // 20)
-            series = {name: _sample(booking, window, resource) for name, booking in bookings.items()}
-            plans.append(Plan(queue.name, window, charts.stack(series, [queue.steady_fair_share[resource]], resource)))
-    return plans
+def _chosen_window(ctx: PageContext) -> tuple[int, int | None]:
+    """The start and the length. A plan is no record of the past, so it never starts before the page's time."""
+    start, span = forms.number(ctx.http, "plan_start") or 0, forms.number(ctx.http, "plan_span")
+    return min(max(start, ctx.now), ctx.now + MAX_AHEAD), None if span is None else min(max(span, _MIN_SPAN), MAX_AHEAD)
 
 
-def _last_shown(booking: Booking, now: int) -> int:
-    return max(booking.start_time, now) + _REPEATS_SHOWN * booking.period_ms if booking.period_ms else booking.end_time
+def _charts(ctx: PageContext, plans: list[PlanReport], resource: str) -> list[PlanChart]:
+    return [_chart(ctx, plan, resource) for plan in plans]
 
 
-def _sample(booking: Booking, window: Window, resource: str) -> list[float]:
-    """All are sampled at the same instants, so that their sum is one that the plan really holds."""
-    times = (window.start + (window.end - window.start) * index // _SAMPLES for index in range(_SAMPLES))
-    start, end = booking.start_time, booking.end_time
-    return [booking.reserved_at(time)[resource] if start <= time < end else 0 for time in times]
+def _chart(ctx: PageContext, plan: PlanReport, resource: str) -> PlanChart:
+    window, intervals = Window(plan.start_time, plan.end_time), plan.intervals
+    edges = charts.widen_bars(
+        [0, *(window.x(each.end_time) for each in intervals)], [each.reserved[resource] for each in intervals]
+    )
+    series: dict[str, list[int]] = {}
+    for index, interval in enumerate(intervals):
+        for reservation_id, reserved in interval.reservations.items():
+            if reserved[resource]:
+                series.setdefault(reservation_id, [0] * len(intervals))[index] = reserved[resource]
+    unlisted = [each.unlisted[resource] for each in intervals]
+    stack = charts.stack(series, [plan.capacity[resource]], resource, edges=edges, unlisted=unlisted)
+    tooltips = (
+        Tooltip(left, right, _title(ctx, each), _readings(plan, each, stack, resource), not each.reserved[resource])
+        for each, (left, right) in zip(intervals, pairwise(edges), strict=True)
+    )
+    ticks = ctx.local_time.ticks(window.start, window.end)
+    step = max((later - earlier for (earlier, _), (later, _) in pairwise(ticks)), default=window.end - window.start)
+    return PlanChart(plan, window, stack, charts.tooltips(tooltips), [(time, label, step) for time, label in ticks])
+
+
+def _title(ctx: PageContext, interval: PlanInterval) -> str:
+    start, end, short = interval.start_time, interval.end_time, ctx.local_time.short
+    return f"{'' if interval.exact else 'Peak, '}{short(start, ctx.now)} to {short(end, start)}"
+
+
+def _readings(plan: PlanReport, interval: PlanInterval, stack: Stack, resource: str) -> list[Reading]:
+    held = [(plan.names[each] or each, stack.colour_of(each), amount) for each, amount in interval.reservations.items()]
+    held.append(("other users'", "unlisted", interval.unlisted))
+    rows = [*(row for row in held if row[2][resource]), ("free", "", interval.free)]
+    return [Reading(label, colour, charts.format_value(amount[resource], resource)) for label, colour, amount in rows]

@@ -1,4 +1,4 @@
-from clew.adapters.console.charts import COLOURS, stack
+from clew.adapters.console.charts import COLOURS, stack, widen_bars
 
 
 def test_each_band_stands_on_those_before_it():
@@ -25,4 +25,20 @@ def test_memory_is_ruled_in_round_sizes():
         "32 GiB",
         "48 GiB",
         "64 GiB",
+    ]
+
+
+def test_a_bar_too_narrow_to_see_is_widened_into_a_lower_neighbour():
+    assert widen_bars([0, 10, 10.01, 100], [0, 4, 0]) == [0, 10, 10.5, 100]
+    assert widen_bars([0, 10, 10.01, 100], [0, 4, 8]) == [0, 9.51, 10.01, 100]
+    assert widen_bars([0, 10, 10.01, 100], [4, 0, 4]) == [0, 10, 10.01, 100]
+    assert widen_bars([0, 99.99, 100], [0, 4]) == [0, 99.5, 100]
+
+
+def test_unlisted_amounts_are_drawn_on_top_and_a_chart_may_end_early():
+    chart = stack({"a": [25, 0]}, [100 / 1.06], "vcores", edges=[0, 10, 60], unlisted=[25, 25])
+
+    assert [(band.colour, band.path) for band in chart.bands] == [
+        ("c0", "M0 100H0V75H10V100H60V100Z"),
+        ("unlisted", "M0 100H0V50H10V75H60V100Z"),
     ]

@@ -1,4 +1,5 @@
 from collections import Counter
+from itertools import pairwise
 
 import pytest
 
@@ -125,3 +126,42 @@ def test_a_window_must_end_after_it_begins(recording):
         recording.seen_by().get_usage(since=2, until=1)
     assert recording.seen_by().get_usage(since=2 * MIDNIGHT) == []
     assert recording.seen_by().get_use_over_time(since=2 * MIDNIGHT).queues == {}
+
+
+@pytest.mark.parametrize("buckets", [1, 7, 240])
+def test_the_peak_of_waiting_work_does_not_depend_on_the_buckets(world, recording, buckets):
+    world.add_node("2G", 2)
+    world.run(tasks=5)
+    world.wait("1h")
+    burst = world.run("512M", tasks=35)
+    world.wait("2s")
+    burst.kill()
+    world.wait("5h")
+    cluster = recording.seen_by(BOB)
+
+    peak = cluster.get_waiting_peak(buckets=buckets)
+
+    assert (peak.amount, peak.time) == (38, MIDNIGHT + 60 * MINUTE)
+    during = [start < peak.time + 2 * SECOND and end > peak.time for start, end in pairwise(peak.times)]
+    assert peak.amounts == [38 if overlaps else 3 for overlaps in during]
+    assert peak.times == cluster.get_use_over_time(buckets=buckets).times
+    assert cluster.get_waiting_peak("memory_mb", buckets=buckets).amount == 3 * 1024 + 35 * 512
+
+
+def test_the_peak_is_that_of_the_window_and_includes_its_last_instant(world, recording):
+    first = world.run(tasks=9)
+    world.wait("1m")
+    first.kill()
+    world.wait("1m")
+    world.run(tasks=4)
+
+    def peak(at=None, **window):
+        found = recording.seen_by(**at or {}).get_waiting_peak(**window)
+        return found.amount, found.time - MIDNIGHT
+
+    assert peak(since=MIDNIGHT + SECOND) == (9, SECOND)
+    assert peak(since=MIDNIGHT + MINUTE) == peak(since=world.now) == (4, 2 * MINUTE)
+    assert peak({"time": world.now - 1}, since=MIDNIGHT + MINUTE) == (0, MINUTE)
+    assert peak(since=world.now + 1)[0] == 0
+    with pytest.raises(InvalidRequestError, match='no "gpus"'):
+        peak(resource="gpus")
