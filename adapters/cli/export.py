@@ -1,4 +1,4 @@
-"""`clew export`."""
+"""`clew export`: writes a log to a file."""
 
 import sys
 from contextlib import closing
@@ -18,35 +18,42 @@ from clew.adapters.log.urls import open_log
 from clew.core.errors import InvalidRequestError
 from clew.core.values.units import plural
 
-_BY_SUFFIX = {f".{form}": form for form in ExportFormat} | {".ndjson": ExportFormat.JSONL}
+_BY_SUFFIX = {f".{export_format}": export_format for export_format in ExportFormat} | {".ndjson": ExportFormat.JSONL}
 
 
 def export(
     file: Annotated[
-        Path, Argument(help="NAME.avro, NAME.jsonl, a folder NAME.parquet, or - for JSON Lines.", show_default=False)
+        Path,
+        Argument(
+            help="NAME.avro, NAME.jsonl, a folder NAME.parquet, or - for JSON Lines on stdout.", show_default=False
+        ),
     ],
-    form: Annotated[ExportFormat | None, Option("--format", help="By default, what the name ends in.")] = None,
-    log: Annotated[str | None, Option("--log", metavar="URL", help="By default, this machine's.")] = None,
+    export_format: Annotated[
+        ExportFormat | None, Option("--format", help="By default, the file's extension decides.")
+    ] = None,
+    log: Annotated[
+        str | None, Option("--log", metavar="URL", help="The log to export. By default, this machine's.")
+    ] = None,
     at: At = None,
     as_json: Json = False,
 ) -> None:
-    """Check a log and write it out: Avro for a backup, JSON Lines for scripts, or Parquet tables for analysis.
+    """Verify a log and write it to a file: Avro for a backup, JSON Lines for scripts, or Parquet for analysis.
 
-    The server may be running. `clew import` makes a log again from Avro or JSON Lines.
+    The server may be running. `clew import` creates a log again from Avro or JSON Lines.
     """
     piped = str(file) == "-"
-    form = form or (ExportFormat.JSONL if piped else _BY_SUFFIX.get(file.suffix.lower()))
-    if form is None:
+    export_format = export_format or (ExportFormat.JSONL if piped else _BY_SUFFIX.get(file.suffix.lower()))
+    if export_format is None:
         raise InvalidRequestError(f"End the name {file} in .avro, .jsonl or .parquet, or give --format.")
-    if piped and (form is not ExportFormat.JSONL or as_json):
-        raise InvalidRequestError("Standard output can take JSON Lines, and nothing beside them. Name a file.")
+    if piped and (export_format is not ExportFormat.JSONL or as_json):
+        raise InvalidRequestError("Standard output takes only JSON Lines, without --json. Name a file.")
     until = None if at is None else AsOf.parse(at)
     with closing(open_log(log or Home().last_log)) as source:
         if piped:
             write_json_lines(source, sys.stdout.buffer, until, no_progress)
             return
         with progress_bar() as progress:
-            done = export_log(source, file, form, until=until, progress=progress)
+            done = export_log(source, file, export_format, until=until, progress=progress)
     if as_json:
         show_json(done)
     else:

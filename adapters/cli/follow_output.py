@@ -1,4 +1,4 @@
-"""Shows an application's output as it is written, and why it waits."""
+"""Follows an application: prints its output as it is written, and explains its waits and retries."""
 
 import queue
 import sys
@@ -18,18 +18,19 @@ from clew.core.containers.reports import ContainerReport
 from clew.core.errors import ClewError
 
 PATIENCE = 600.0
-_FOLLOWED_AT_ONCE = 16
-_LONGEST_LINE = 64 * 1024
+"""The `Client(patience=...)` of a command that follows a job: how long it retries while no server answers."""
+_MAX_FOLLOWED_CONTAINERS = 16
+_MAX_LINE_BYTES = 64 * 1024
 _EXPLAIN_AFTER = 0.5
 
 
 def follow(server: str | None, application_id: str, *, narrate: bool = True) -> ApplicationReport:
-    """Until the application has ended and all its output is shown. It waits through restarts of the server."""
+    """Print until the application has ended and all its output is shown. This survives restarts of the server."""
     with Client(server, patience=PATIENCE) as client:
         changes = client.watch_application(application_id, timeout=0)
         report = changes.application
         copier = Copier(client, whole_lines=report.tasks > 1 or report.kind is not Kind.TASKS)
-        narrator, seen = _Narrator(client), set()
+        reporter, seen = _StatusReporter(client), set()
         while True:
             report = changes.application
             for container in changes.containers:
@@ -39,7 +40,7 @@ def follow(server: str | None, application_id: str, *, narrate: bool = True) -> 
             if report.state not in LIVE_STATES and report.containers == 0:
                 break
             if narrate:
-                narrator.update(report, changes.containers)
+                reporter.update(report, changes.containers)
             copier.check()
             changes = client.watch_application(application_id, changes.position, timeout=1)
         copier.finish()
@@ -49,7 +50,7 @@ def follow(server: str | None, application_id: str, *, narrate: bool = True) -> 
 
 
 def exit_code(report: ApplicationReport) -> int:
-    """The command's own. Where it has none, 137 for want of memory, as a shell would say, and otherwise 1."""
+    """The command's exit code. If it has none: 137 for a memory kill, as a shell would give, and otherwise 1."""
     if report.final_status is FinalStatus.SUCCEEDED:
         return 0
     if report.exit_status == ExitStatus.KILLED_EXCEEDED_PMEM:
@@ -57,7 +58,7 @@ def exit_code(report: ApplicationReport) -> int:
     return report.exit_status if report.exit_status and 0 < report.exit_status < 256 else 1
 
 
-class _Narrator:
+class _StatusReporter:
     def __init__(self, client: Client) -> None:
         self._client, self._codes = client, set[str]()
         self._explain_at = time.monotonic() + _EXPLAIN_AFTER
@@ -79,7 +80,7 @@ class _Narrator:
 
 
 class Copier:
-    """Copies containers' output to ours. Nodes keep it, so those that must wait for a thread lose none."""
+    """Copies containers' output to this process's. Nodes keep it, so none is lost by waiting for a free thread."""
 
     def __init__(self, client: Client, *, whole_lines: bool) -> None:
         self._client, self._whole_lines = client, whole_lines
@@ -88,12 +89,12 @@ class Copier:
         self._threads = 0
         self._failure: OSError | None = None
         self.troubles: set[str] = set()
-        """Why some output could not be read. Each has been told once."""
+        """The errors that kept some output from being read. Each has been printed once."""
 
     def add(self, container_id: str) -> None:
         for stream, out in ("stdout", sys.stdout.buffer), ("stderr", sys.stderr.buffer):
             self._waiting.put((container_id, stream, out))
-            if self._threads < 2 * _FOLLOWED_AT_ONCE:
+            if self._threads < 2 * _MAX_FOLLOWED_CONTAINERS:
                 self._threads += 1
                 threading.Thread(target=self._work, daemon=True).start()
 
@@ -124,7 +125,7 @@ class Copier:
         rest = b""
         for data in self._client.read_output(container_id, stream, follow=True):
             rest += data
-            end = rest.rfind(b"\n") + 1 if self._whole_lines and len(rest) < _LONGEST_LINE else len(rest)
+            end = rest.rfind(b"\n") + 1 if self._whole_lines and len(rest) < _MAX_LINE_BYTES else len(rest)
             self._write(out, rest[:end])
             rest = rest[end:]
         self._write(out, rest and rest + b"\n")
@@ -136,7 +137,7 @@ class Copier:
 
 
 def copy_output(client: Client, container_id: str, streams: Iterable[str]) -> None:
-    """What a container has written so far. It was asked for, so all of it goes to standard output."""
+    """Print what a container has written so far. Both its streams go to standard output, since they are the result."""
     for stream in streams:
         sys.stdout.buffer.writelines(client.read_output(container_id, stream))
     sys.stdout.buffer.flush()

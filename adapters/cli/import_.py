@@ -1,4 +1,4 @@
-"""`clew import`."""
+"""`clew import`: creates a log from an export or a trace."""
 
 import shlex
 from collections.abc import Iterable
@@ -26,22 +26,23 @@ Timezone = Annotated[
     Option(
         "--timezone",
         metavar="ZONE",
-        help="Of a ResourceManager's log, such as Europe/Prague or -07:00. By default, what the log itself shows.",
+        help="The time zone of a ResourceManager log, such as Europe/Prague or -07:00. By default it is inferred.",
     ),
 ]
-_MOST_REASONS = 20
+_MAX_REASONS = 20
 
 
 def import_(
-    file: Annotated[Path, Argument(help="Plain or gzipped.", show_default=False)],
-    log: Annotated[str, Option("--log", metavar="URL", help="The log to make.", show_default=False)],
-    kind: Annotated[FileKind | None, Option("--format", help="By default, told from what is in the file.")] = None,
+    file: Annotated[Path, Argument(help="The file to read, plain or gzipped.", show_default=False)],
+    log: Annotated[str, Option("--log", metavar="URL", help="The URL of the log to create.", show_default=False)],
+    kind: Annotated[FileKind | None, Option("--format", help="By default, detected from the content.")] = None,
     timezone: Timezone = None,
     as_json: Json = False,
 ) -> None:
-    """Make a new log from a file of `clew export`, a Standard Workload Format trace or a YARN ResourceManager log.
+    """Create a log from a `clew export` file, a Standard Workload Format trace or a YARN ResourceManager log.
 
-    Importing the export of a live cluster restores it: work that was live is ended, and all tokens are void.
+    Importing a live cluster's export restores that cluster: jobs that were live are ended, and all tokens become
+    invalid.
     """
     zone = None if timezone is None else parse_zone(timezone)
     with progress_bar() as progress:
@@ -96,8 +97,8 @@ def describe(findings: Iterable[Finding]) -> str:
     ranked = sorted(findings, key=lambda each: -each.count)
     lines = [
         f"{each.count:,}: {safe(each.reason)} ({'; '.join(each.examples[:2])}{'; ...' if each.count > 2 else ''})"
-        for each in ranked[:_MOST_REASONS]
+        for each in ranked[:_MAX_REASONS]
     ]
-    if rest := ranked[_MOST_REASONS:]:
+    if rest := ranked[_MAX_REASONS:]:
         lines.append(f"{sum(each.count for each in rest):,} for other reasons, which --json lists")
     return "\n".join(lines)

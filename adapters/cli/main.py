@@ -1,4 +1,4 @@
-"""The entry point. Only the command that is asked for is imported, so that each starts quickly."""
+"""The subcommand point. Only the command that is asked for is imported, so that each starts quickly."""
 
 import os
 import sys
@@ -12,45 +12,45 @@ from clew.adapters.cli.output import prepare_streams, show_message
 from clew.core.errors import ClewError
 
 
-class Entry(NamedTuple):
+class Subcommand(NamedTuple):
     module: str
-    """It has a function of the module's own name, or a `typer.Typer` named `group`."""
+    """The module in this package. It defines a function of its own name, or a `typer.Typer` named `group`."""
     summary: str
 
 
 COMMANDS = {
     "Run a cluster": {
-        "up": Entry("up", "Run a server and an agent on this machine."),
-        "serve": Entry("serve", "Run a server."),
-        "agent": Entry("agent", "Offer this machine as a node."),
-        "status": Entry("status", "Show who leads, and what is in use."),
-        "console": Entry("console", "Print a link that signs you in to the web console."),
-        "node": Entry("nodes", "List, drain, resume and remove nodes."),
-        "queue": Entry("queues", "Show, check and change queues."),
-        "token": Entry("tokens", "Create, renew and cancel tokens."),
-        "upgrade": Entry("upgrade", "Raise the log's format level, once every server is upgraded."),
+        "up": Subcommand("up", "Run a one-machine cluster: a server and an agent."),
+        "serve": Subcommand("serve", "Run a server."),
+        "agent": Subcommand("agent", "Join this machine to a cluster as a node."),
+        "status": Subcommand("status", "Show the leader, the nodes, and the capacity in use."),
+        "console": Subcommand("console", "Print a link that signs you in to the web console."),
+        "node": Subcommand("nodes", "List, drain, resume and remove nodes."),
+        "queue": Subcommand("queues", "Show, check and change queues."),
+        "token": Subcommand("tokens", "Create, renew and cancel tokens."),
+        "upgrade": Subcommand("upgrade", "Raise the log's format level, once every server is upgraded."),
     },
-    "Run work": {
-        "run": Entry("run", "Run a command on the cluster."),
-        "iterate": Entry("iterate", "Run an iterative master/worker job."),
-        "app": Entry("applications", "List, watch, move and kill applications."),
-        "container": Entry("containers", "List, read and resize containers."),
-        "reservation": Entry("reservations", "Reserve room for later."),
-        "why": Entry("why", "Say why an application waits."),
+    "Run jobs": {
+        "run": Subcommand("run", "Run a command on the cluster."),
+        "iterate": Subcommand("iterate", "Run an iterative master/worker job."),
+        "app": Subcommand("applications", "List, watch, move and kill applications."),
+        "container": Subcommand("containers", "List, read and resize containers."),
+        "reservation": Subcommand("reservations", "Book capacity for a later time."),
+        "why": Subcommand("why", "Explain why an application is waiting."),
     },
-    "Look back": {
-        "audit": Entry("audit", "Tell the story of an application, container, node, queue or reservation."),
-        "events": Entry("events", "List or follow the log's events."),
-        "usage": Entry("usage", "Add up what was used, by user, queue or application."),
-        "verify": Entry("verify", "Check the whole log, and the caches."),
-        "simulate": Entry("simulate", "Run history again with other queues or nodes."),
+    "History": {
+        "audit": Subcommand("audit", "Show what happened to an application, container, node, queue or reservation."),
+        "events": Subcommand("events", "List or follow the log's events."),
+        "usage": Subcommand("usage", "Total the resources used, by user, queue or application."),
+        "verify": Subcommand("verify", "Check the log and the caches for damage."),
+        "simulate": Subcommand("simulate", "Simulate past jobs with other queues or nodes."),
     },
-    "Exchange": {
-        "export": Entry("export", "Write the log to a file."),
-        "import": Entry("import_", "Make a log from an export, or from another scheduler's records."),
-        "restore": Entry("restore", "Go on from a log that was put back from a backup."),
-        "schemas": Entry("schemas", "Write out the Avro schemas."),
-        "yarn-config": Entry("yarn_config", "Write the files that point YARN's tools at this cluster."),
+    "Backups and other systems": {
+        "export": Subcommand("export", "Write the log to a file."),
+        "import": Subcommand("import_", "Create a log from an export, or from another scheduler's records."),
+        "restore": Subcommand("restore", "Prepare a log from a backup to be served again."),
+        "schemas": Subcommand("schemas", "Write out the Avro schemas."),
+        "yarn-config": Subcommand("yarn_config", "Write the files that point YARN's tools at this cluster."),
     },
 }
 
@@ -64,11 +64,11 @@ def _version(wanted: bool) -> None:
 def _root(
     version: Annotated[bool, typer.Option("--version", callback=_version, help="Show the version.")] = False,
 ) -> None:
-    """Clew shares machines among teams, and keeps everything that ever happened. Begin with `clew up`."""
+    """Clew runs jobs on a cluster that teams share, and keeps a full history of it. Start with `clew up`."""
 
 
 def command_line(*loaded: str) -> typer.Typer:
-    """Every command is listed, and those named can be run."""
+    """The command line. Every command is listed in its help, but only those in `loaded` are imported and can run."""
     root = typer.Typer(
         name="clew",
         callback=_root,
@@ -78,16 +78,18 @@ def command_line(*loaded: str) -> typer.Typer:
         rich_markup_mode="markdown",
         context_settings={"help_option_names": ["-h", "--help"]},
     )
-    for panel, entries in COMMANDS.items():
-        for name, entry in entries.items():
+    for panel, subcommands in COMMANDS.items():
+        for name, subcommand in subcommands.items():
             if name not in loaded:
-                root.command(name, help=entry.summary, rich_help_panel=panel)(lambda: None)
+                root.command(name, help=subcommand.summary, rich_help_panel=panel)(lambda: None)
                 continue
-            module = import_module(f"clew.adapters.cli.{entry.module}")
+            module = import_module(f"clew.adapters.cli.{subcommand.module}")
             if hasattr(module, "group"):
-                root.add_typer(module.group, name=name, help=entry.summary, no_args_is_help=True)
+                root.add_typer(module.group, name=name, help=subcommand.summary, no_args_is_help=True)
             else:
-                root.command(name, context_settings=getattr(module, "CONTEXT", None))(getattr(module, entry.module))
+                root.command(name, context_settings=getattr(module, "CONTEXT", None))(
+                    getattr(module, subcommand.module)
+                )
     return root
 
 
@@ -106,7 +108,7 @@ def main() -> None:
         show_message(f"{error.object[:80]!a} cannot be written in {error.encoding}. Use UTF-8 text, in a UTF-8 locale.")
         sys.exit(1)
     except BrokenPipeError:
-        # Whoever read the output has had enough. Python would otherwise complain as it exits.
+        # The reader of the output has closed it. Redirect the rest, or Python reports an error as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(141)
     except OSError as error:

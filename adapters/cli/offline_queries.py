@@ -1,4 +1,4 @@
-"""A log that a command reads itself, with a progress bar while it is replayed."""
+"""Opens a log for a command's `--log` option, with a progress bar while it is replayed."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -11,9 +11,9 @@ from clew.adapters.export_import.progress import no_progress
 
 @contextmanager
 def replaying(log: str, at: str | None, *, bar: bool = True) -> Iterator[Replay]:
-    moment = None if at is None else AsOf.parse(at)
+    as_of = None if at is None else AsOf.parse(at)
     with (
         progress_bar() if bar else nullcontext(no_progress) as report,
-        Replay(log, moment, lambda position: report("Replaying events", position, None)) as replay,
+        Replay(log, as_of, lambda position: report("Replaying events", position, None)) as replay,
     ):
         yield replay

@@ -1,4 +1,4 @@
-"""The options that many commands share, and what they lead to."""
+"""Options that many commands share, and the functions that interpret them."""
 
 import shlex
 from collections.abc import Iterable, Iterator
@@ -16,24 +16,34 @@ from clew.core.values.units import parse_duration, parse_size
 
 Server = Annotated[
     str | None,
-    Option("--server", metavar="URL", help="The server, or a comma list. By default CLEW_SERVER, or this machine's."),
+    Option(
+        "--server",
+        metavar="URL",
+        help="The server's URL, or several with commas. By default CLEW_SERVER, or else this machine's server.",
+    ),
 ]
-Log = Annotated[str | None, Option("--log", metavar="URL", help="Read this log itself, with no server.")]
-At = Annotated[str | None, Option("--at", metavar="WHEN", help='As of a position, an ISO time, or "10m ago".')]
-Since = Annotated[str | None, Option("--since", metavar="TIME", help='An ISO time, or such as "2h ago".')]
-Until = Annotated[str | None, Option("--until", metavar="TIME", help="Likewise.")]
-Json = Annotated[bool, Option("--json", help="Give JSON.")]
-Memory = Annotated[str | None, Option("--memory", metavar="SIZE", help="Such as 512M or 2G.")]
-Vcores = Annotated[int | None, Option("--vcores", metavar="N")]
-Gpus = Annotated[int | None, Option("--gpus", metavar="N")]
+Log = Annotated[str | None, Option("--log", metavar="URL", help="Read this log directly, without a server.")]
+At = Annotated[
+    str | None, Option("--at", metavar="WHEN", help='As of a log position, an ISO time, or a time such as "10m ago".')
+]
+Since = Annotated[
+    str | None, Option("--since", metavar="TIME", help='From this time: an ISO time, or one such as "2h ago".')
+]
+Until = Annotated[
+    str | None, Option("--until", metavar="TIME", help='Up to this time: an ISO time, or one such as "1h ago".')
+]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Memory = Annotated[str | None, Option("--memory", metavar="SIZE", help="An amount of memory, such as 512M or 2G.")]
+Vcores = Annotated[int | None, Option("--vcores", metavar="N", help="A number of CPU cores.")]
+Gpus = Annotated[int | None, Option("--gpus", metavar="N", help="A number of GPUs.")]
 App = Annotated[str, Argument(metavar="APP", help="An application's id.", show_default=False)]
 
 
 @contextmanager
 def queries(server: str | None, log: str | None, at: str | None, *, bar: bool = True) -> Iterator[Queries]:
-    """Leave out the progress bar where results are printed as they come."""
+    """The queries of a server, or with `log` of the log itself. Set `bar` to False if results are streamed."""
     if log is None:
-        with Client(server) as client, _offering_the_log(client.server):
+        with Client(server) as client, _suggesting_offline_read(client.server):
             yield client if at is None else client.at(at)
         return
     if server is not None:
@@ -45,21 +55,24 @@ def queries(server: str | None, log: str | None, at: str | None, *, bar: bool = 
 
 
 @contextmanager
-def _offering_the_log(server: str) -> Iterator[None]:
+def _suggesting_offline_read(server: str) -> Iterator[None]:
+    """If this machine's server is down, add to the error that `--log` can answer without it."""
     try:
         yield
     except UnavailableError as error:
         home = Home()
         if server == home.read("url"):
-            raise UnavailableError(f"{error} To do without it, add --log {shlex.quote(home.last_log)}") from None
+            raise UnavailableError(
+                f"{error} To read its log directly, add --log {shlex.quote(home.last_log)}"
+            ) from None
         raise
 
 
 def resource(
-    memory: str | None, vcores: int | None, gpus: int | None, otherwise: Resource = DEFAULT_CONTAINER
+    memory: str | None, vcores: int | None, gpus: int | None, default: Resource = DEFAULT_CONTAINER
 ) -> Resource:
     given = {MEMORY: None if memory is None else parse_size(memory), VCORES: vcores, GPUS: gpus}
-    return Resource.of(otherwise.as_dict() | {name: amount for name, amount in given.items() if amount is not None})
+    return Resource.of(default.as_dict() | {name: amount for name, amount in given.items() if amount is not None})
 
 
 def duration(text: str | None) -> int | None:
@@ -67,5 +80,5 @@ def duration(text: str | None) -> int | None:
 
 
 def split(values: Iterable[str] | None) -> tuple[str, ...]:
-    """An option may be repeated, or given a comma list."""
+    """The values of an option that may be repeated, or given as a comma-separated list."""
     return tuple(filter(None, (part.strip() for value in values or () for part in value.split(","))))

@@ -1,4 +1,7 @@
-"""Results go to standard output, and all else to standard error. Users' text never reaches a terminal as controls."""
+"""Prints results to standard output, and messages to standard error.
+
+Control characters in users' text are escaped, so that they never reach a terminal.
+"""
 
 import csv
 import io
@@ -14,7 +17,7 @@ Columns = Mapping[str, Callable[[T], object]]
 
 # Control characters, the marks that reorder text, and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_WIDEST_CELL = 60
+_MAX_CELL_WIDTH = 60
 _SUBSTITUTE = "backslashreplace"
 
 
@@ -25,7 +28,7 @@ def prepare_streams() -> None:
 
 
 def safe(value: object) -> str:
-    """One line of plain text."""
+    """The value as one line of text, with control characters escaped."""
     return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), str(value))
 
 
@@ -34,11 +37,12 @@ def safe_lines(text: str) -> str:
 
 
 def show_message(message: str) -> None:
+    """Print to standard error."""
     print(safe_lines(message), file=sys.stderr, flush=True)
 
 
 def show_json(value: object) -> None:
-    """In UTF-8, whatever the locale."""
+    """Print JSON in UTF-8, whatever the locale."""
     import msgspec
 
     from clew.adapters.serialization import to_json, to_plain
@@ -52,14 +56,14 @@ def show_json(value: object) -> None:
 
 
 def show_csv(rows: Iterable[Iterable[str]]) -> None:
-    """In UTF-8, whatever the locale, since a program will read it and no name may be lost."""
+    """Print CSV in UTF-8, whatever the locale, since a program will read it and no character may be lost."""
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(rows)
     sys.stdout.buffer.write(text.getvalue().encode())
 
 
 def show_list(records: Sequence[T], columns: Columns[T], *, as_json: bool, empty: str) -> None:
-    """`empty` says what to do next."""
+    """Print a table or JSON. `empty` is the message for an empty table, and should say what to do next."""
     if as_json:
         show_json(records)
     elif records:
@@ -76,7 +80,7 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
 
 
 def show_record(record: object, fields: Mapping[str, object], *, as_json: bool) -> None:
-    """Fields that are empty are left out of the text."""
+    """Print the fields, leaving out empty ones, or the whole record as JSON."""
     if as_json:
         show_json(record)
         return
@@ -96,7 +100,7 @@ def _cell(value: object) -> str:
         # Substitute now, so that the columns line up.
         encoding = sys.stdout.encoding or "utf-8"
         text = text.encode(encoding, _SUBSTITUTE).decode(encoding)
-    return text if len(text) <= _WIDEST_CELL else f"{text[: _WIDEST_CELL - 3]}..."
+    return text if len(text) <= _MAX_CELL_WIDTH else f"{text[: _MAX_CELL_WIDTH - 3]}..."
 
 
 def _width(text: str) -> int:

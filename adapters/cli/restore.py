@@ -1,4 +1,4 @@
-"""`clew restore`."""
+"""`clew restore`: prepares a log from a backup to be served again."""
 
 import shlex
 from typing import Annotated
@@ -16,13 +16,18 @@ from clew.core.values.units import plural
 
 
 def restore(
-    log: Annotated[str | None, Option("--log", metavar="URL", help="By default, this machine's.")] = None,
-    force: Annotated[bool, Option("--force", help="Even if this home has seen no more than the log holds.")] = False,
+    log: Annotated[
+        str | None, Option("--log", metavar="URL", help="The log to restore. By default, this machine's.")
+    ] = None,
+    force: Annotated[
+        bool, Option("--force", help="Restore even if the log holds all that this machine's server has seen.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
-    """Go on from a log that was put back from a backup, or that lost its newest events. Stop every server first.
+    """Prepare a log that was put back from a backup, or lost its newest events, to be served. Stop all servers first.
 
-    Work that is live in the log is ended, since it may have run since. Agents and clients go on with their tokens.
+    Jobs that are live in the log are ended, since they may have run after the backup. Agents and clients keep their
+    tokens.
     """
     home = Home()
     with progress_bar() as progress:

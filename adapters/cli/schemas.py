@@ -1,4 +1,4 @@
-"""`clew schemas`."""
+"""`clew schemas`: writes out the Avro schemas."""
 
 import shutil
 from pathlib import Path
@@ -10,10 +10,12 @@ from clew.adapters.avro.registry import FOLDER
 from clew.adapters.cli.output import show_message
 
 
-def schemas(folder: Annotated[Path, Argument(metavar="DIR", show_default=False)]) -> None:
+def schemas(
+    folder: Annotated[Path, Argument(metavar="DIR", help="The folder to write to.", show_default=False)],
+) -> None:
     """Write every version of the Avro schema of every event and request into one folder.
 
-    `NAME.avsc` is the version of format level 1, and `NAME.vN.avsc` is the one that level N brought.
+    `NAME.avsc` is the version of format level 1, and `NAME.vN.avsc` is the one that level N introduced.
     """
     folder.mkdir(parents=True, exist_ok=True)
     sources = list(FOLDER.rglob("*.avsc"))

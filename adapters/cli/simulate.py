@@ -1,4 +1,4 @@
-"""`clew simulate`."""
+"""`clew simulate`: runs recorded jobs through the scheduler again."""
 
 from collections.abc import Iterator
 from contextlib import closing
@@ -31,31 +31,43 @@ _HEADINGS = ("queue", "", "jobs", "mean wait", "median", "p95", "max", "utilisat
 
 def simulate(
     file: Annotated[
-        Path | None, Argument(help="A Standard Workload Format trace or a ResourceManager log.", show_default=False)
+        Path | None,
+        Argument(help="The jobs: a Standard Workload Format trace or a ResourceManager log.", show_default=False),
     ] = None,
     log: Annotated[
-        str | None, Option("--log", metavar="URL", help="With no file, the log to read. By default, this machine's.")
+        str | None,
+        Option("--log", metavar="URL", help="With no file, take the jobs from this log. By default, this machine's."),
     ] = None,
-    queues: Annotated[Path | None, Option("--queues", metavar="FILE", help="By default, the recorded ones.")] = None,
+    queues: Annotated[
+        Path | None, Option("--queues", metavar="FILE", help="A queue file to try. By default, the recorded queues.")
+    ] = None,
     nodes: Annotated[
         list[str] | None,
-        Option("--nodes", metavar="NODES", help="Such as 100x1core or 4x16cores,64G,2gpus. May be repeated."),
+        Option(
+            "--nodes", metavar="NODES", help="Nodes to try, such as 100x1core or 4x16cores,64G,2gpus. May be repeated."
+        ),
     ] = None,
-    since: Annotated[str | None, Option("--since", metavar="TIME", help="Only jobs submitted from then.")] = None,
-    until: Annotated[str | None, Option("--until", metavar="TIME", help="Only jobs submitted before then.")] = None,
-    output: Annotated[str | None, Option("--output", metavar="URL", help="Keep the run as a new log.")] = None,
+    since: Annotated[
+        str | None, Option("--since", metavar="TIME", help="Only jobs submitted from this time on.")
+    ] = None,
+    until: Annotated[
+        str | None, Option("--until", metavar="TIME", help="Only jobs submitted before this time.")
+    ] = None,
+    output: Annotated[
+        str | None, Option("--output", metavar="URL", help="Save the simulated run as a new log.")
+    ] = None,
     timezone: Timezone = None,
     as_json: Json = False,
 ) -> None:
-    """Run recorded jobs through the scheduler again, with other queues or nodes, and compare with what was recorded."""
+    """Simulate recorded jobs with other queues or nodes, and compare their waits with what really happened."""
     if file and log:
         raise InvalidRequestError("Give a file or --log to read, and not both. To keep the run, use --output URL.")
-    machines = parse_nodes(nodes) if nodes else None
+    node_specs = parse_nodes(nodes) if nodes else None
     queue_file = load_queue_file(queues) if queues else None
     for ignored in queue_file.ignored if queue_file else ():
         show_message(f"{queues}: {ignored}")
     zone = None if timezone is None else parse_zone(timezone)
-    stretch = parse_time(since) if since else 0, parse_time(until) if until else FOREVER
+    window = parse_time(since) if since else 0, parse_time(until) if until else FOREVER
     if output:
         require_no_log(output)
     with progress_bar() as progress:
@@ -64,12 +76,12 @@ def simulate(
             trace = read_trace(source, kind_of(source), zone)
             for warning in trace.warnings:
                 show_message(f"Warning: {warning}")
-            recorded = RecordedWorkload(trace, *stretch, progress)
+            recorded = RecordedWorkload(trace, *window, progress)
         else:
             with closing(open_log(log or Home().last_log)) as history:
-                recorded = RecordedWorkload(history, *stretch, progress)
+                recorded = RecordedWorkload(history, *window, progress)
         config = queue_file.config if queue_file else None
-        result = what_if(recorded, nodes=machines, config=config, url=output, progress=progress)
+        result = what_if(recorded, nodes=node_specs, config=config, url=output, progress=progress)
     if as_json:
         show_json(result)
     else:
@@ -98,12 +110,12 @@ def _show(result: SimulationResult) -> None:
 
 
 def _rows(name: str, simulated: JobMetrics | None, recorded: JobMetrics | None) -> Iterator[tuple[object, ...]]:
-    for which, figures in ("simulated", simulated), ("recorded", recorded):
-        if figures:
-            waits = figures.wait_seconds
+    for which, metrics in ("simulated", simulated), ("recorded", recorded):
+        if metrics:
+            waits = metrics.wait_seconds
             seconds = waits.mean, waits.median, waits.p95, waits.max
-            none_started = not waits.max and not figures.vcore_seconds
+            none_started = not waits.max and not metrics.vcore_seconds
             shown = (None if none_started else format_duration(round(each * SECOND)) for each in seconds)
-            usage = f"{figures.utilisation:.1%}", f"{figures.preemptions:,}", f"{figures.fairness:.0%}"
-            yield name, which, f"{figures.jobs:,}", *shown, *usage
+            usage = f"{metrics.utilisation:.1%}", f"{metrics.preemptions:,}", f"{metrics.fairness:.0%}"
+            yield name, which, f"{metrics.jobs:,}", *shown, *usage
             name = " "

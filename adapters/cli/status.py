@@ -1,4 +1,4 @@
-"""`clew status`."""
+"""`clew status`: a summary of the cluster."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,7 +9,7 @@ from clew.core.values.clock import describe_offset
 
 
 def status(as_json: Json = False, server: Server = None, log: Log = None, at: At = None) -> None:
-    """Show who leads, the nodes and applications by state, and what is in use."""
+    """Show the leader, the number of nodes and applications in each state, and the capacity in use."""
     with queries(server, log, at) as cluster:
         metrics = cluster.get_cluster_metrics()
     fields = {

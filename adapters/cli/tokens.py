@@ -1,4 +1,4 @@
-"""`clew token`."""
+"""`clew token`: creates, renews, cancels and lists tokens."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -31,13 +31,18 @@ _COLUMNS: Columns[TokenReport] = {
 
 @group.command()
 def create(
-    user: Annotated[str | None, Option(metavar="NAME", help="For this user.")] = None,
-    groups: Annotated[list[str] | None, Option("--group", help="The user's groups, the primary first.")] = None,
-    admin: Annotated[bool, Option("--admin", help="The user may do everything.")] = False,
-    agent: Annotated[str | None, Option(metavar="NAME", help="For the agent of this node.")] = None,
-    expires: Annotated[str | None, Option(metavar="DURATION", help="30d for a user, and never for an agent.")] = None,
+    user: Annotated[str | None, Option(metavar="NAME", help="Create it for this user.")] = None,
+    groups: Annotated[
+        list[str] | None, Option("--group", help="A group of the user. Repeat it, with the primary group first.")
+    ] = None,
+    admin: Annotated[bool, Option("--admin", help="Make the user an administrator.")] = False,
+    agent: Annotated[str | None, Option(metavar="NAME", help="Create it for the agent of this node.")] = None,
+    expires: Annotated[
+        str | None,
+        Option(metavar="DURATION", help="Its lifetime. By default 30d for a user, and unlimited for an agent."),
+    ] = None,
     credentials: Annotated[
-        Path | None, Option(metavar="FILE", help="Also write it for Hadoop's clients, as HADOOP_TOKEN_FILE_LOCATION.")
+        Path | None, Option(metavar="FILE", help="Also write it to a file for Hadoop's HADOOP_TOKEN_FILE_LOCATION.")
     ] = None,
     server: Server = None,
 ) -> None:
@@ -53,7 +58,7 @@ def create(
 
 
 def _hadoop_writer(path: Path, user: str | None, server: str | None) -> Callable[[str], None]:
-    """What can be known to fail does so here, before there is a token."""
+    """A function that writes a token's credentials file. Checks come first, so that a failure wastes no token."""
     from clew.adapters.yarn.rpc.discovery import find_endpoints
     from clew.adapters.yarn.rpc.tokens import credentials_file
 
@@ -67,7 +72,7 @@ def _hadoop_writer(path: Path, user: str | None, server: str | None) -> Callable
 
 @group.command()
 def renew(token: Token, server: Server = None) -> None:
-    """Make a token last its life again from now."""
+    """Extend a token by its original lifetime, counted from now."""
     with Client(server) as client:
         expiry = client.renew_token(token)
     show_message(f"It lasts until {local_time(expiry)}." if expiry else "It never expires.")
@@ -75,13 +80,13 @@ def renew(token: Token, server: Server = None) -> None:
 
 @group.command()
 def cancel(token: Token, server: Server = None) -> None:
-    """Withdraw a token at once."""
+    """Revoke a token immediately."""
     with Client(server) as client:
         client.cancel_token(token)
 
 
 @group.command("list")
 def list_(as_json: Json = False, server: Server = None) -> None:
-    """List your valid tokens, or as an administrator everyone's."""
+    """List your valid tokens. An administrator sees everyone's."""
     with Client(server) as client:
         show_list(client.list_tokens(), _COLUMNS, as_json=as_json, empty="There are none. See `clew token create`.")

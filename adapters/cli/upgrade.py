@@ -1,4 +1,4 @@
-"""`clew upgrade`."""
+"""`clew upgrade`: raises the log's format level."""
 
 from typing import Annotated
 
@@ -10,11 +10,11 @@ from clew.adapters.cli.output import show_message
 from clew.adapters.client.client import Client
 from clew.core.formats.versions import RELEASES
 
-_MOST_NAMED = 50
+_MAX_AGENTS_NAMED = 50
 
 
 def upgrade(
-    yes: Annotated[bool, Option("--yes", "-y", help="Do not ask first.")] = False,
+    yes: Annotated[bool, Option("--yes", "-y", help="Do not ask for confirmation.")] = False,
     server: Server = None,
 ) -> None:
     """Raise the log's format level to the newest, which turns on the features that need it.
@@ -29,7 +29,7 @@ def upgrade(
                 f"The cluster is already at format level {plan.format_level}, the newest that its leader knows."
             )
             return
-        # With an old server in the way, the leader refuses and names it, so there is nothing to ask.
+        # If a server is too old, the leader refuses and names it, so there is nothing to confirm.
         if not yes and not plan.old_servers:
             show_message(
                 f"This cannot be undone, and Clew {RELEASES[plan.format_level]} cannot read the log afterwards."
@@ -42,8 +42,13 @@ def upgrade(
 def _name_old_agents(plan: UpgradePlan) -> None:
     names = [f"{node} ({version or 'version unknown'})" for node, version in plan.old_agents.items()]
     if names:
-        more = f", and {len(names) - _MOST_NAMED:,} more in `clew node list`" if len(names) > _MOST_NAMED else ""
+        listed = ", ".join(names[:_MAX_AGENTS_NAMED])
+        more = (
+            f", and {len(names) - _MAX_AGENTS_NAMED:,} more in `clew node list`"
+            if len(names) > _MAX_AGENTS_NAMED
+            else ""
+        )
         show_message(
-            f"These agents are too old for format level {plan.newest_level}: {', '.join(names[:_MOST_NAMED])}{more}. "
-            "They go on working, and get no work that needs a newer agent."
+            f"These agents are too old for format level {plan.newest_level}: {listed}{more}. "
+            "They keep working, but get no work that needs a newer agent."
         )

@@ -1,4 +1,4 @@
-"""`clew verify`."""
+"""`clew verify`: checks the log and the caches."""
 
 import logging
 import os
@@ -18,13 +18,15 @@ from clew.core.values.units import plural
 def verify(
     head: Annotated[
         str | None,
-        Option("--head", metavar="HASH", help="An earlier head hash, before which nothing may have changed."),
+        Option(
+            "--head", metavar="HASH", help="A head hash printed earlier. Check that no event before it has changed."
+        ),
     ] = None,
     rebuild: Annotated[
-        bool, Option("--rebuild", help="Build this machine's caches again, if the log is sound.")
+        bool, Option("--rebuild", help="Rebuild this machine's caches, if the log is undamaged.")
     ] = False,
     every_decision: Annotated[
-        bool, Option("--every-decision", help="Count every tally again after each decision. Slow on a large cluster.")
+        bool, Option("--every-decision", help="Check the invariants after every decision. Slow on a large cluster.")
     ] = False,
     as_json: Json = False,
     server: Server = None,
@@ -33,13 +35,13 @@ def verify(
 ) -> None:
     """Replay the whole log, and check its transitions, invariants, hash chain and caches. Prints the head hash.
 
-    Unless a server is named it reads this machine's log itself, so it works when the server will not start.
+    Unless a server is named, it reads this machine's log directly, so it works when the server will not start.
     """
     if log is None and server is None and (rebuild or not os.environ.get("CLEW_SERVER")):
         log = Home().last_log
     if rebuild and (server or at):
         raise InvalidRequestError("--rebuild reads the whole log itself. Leave out --server and --at.")
-    # A damaged cache is among the result's problems, so its warning would say the same twice.
+    # The result lists damaged caches, so their log warnings would be duplicates.
     logging.getLogger("clew.adapters.history").setLevel(logging.ERROR)
     with queries(server, log, at) as cluster:
         result = cluster.verify(head, every_decision=every_decision)
@@ -49,9 +51,7 @@ def verify(
         with replaying(log, None) as replay:
             replay.build_caches(afresh=True)
         result = replace(result, ok=True, problems=[])
-        show_message(
-            "The caches are rebuilt. A server that is running here goes on with its old ones until it restarts."
-        )
+        show_message("The caches are rebuilt. A server that is running here keeps its old ones until it restarts.")
     if as_json:
         show_json(result)
     else:
@@ -61,8 +61,8 @@ def verify(
 
 def _show(result: Verification) -> None:
     for problem in result.problems:
-        stretch = "" if problem.first is None else f"Positions {problem.first:,} to {problem.last:,} are in doubt. "
-        show_message(safe(stretch + problem.message))
+        positions = "" if problem.first is None else f"Positions {problem.first:,} to {problem.last:,} are in doubt. "
+        show_message(safe(positions + problem.message))
     if any(problem.first is not None for problem in result.problems):
         show_message("`clew export --at POSITION` saves the log up to a position before the damage.")
     if not result.ok:

@@ -1,4 +1,4 @@
-"""`clew yarn-config`."""
+"""`clew yarn-config`: writes the configuration for Hadoop's clients."""
 
 from pathlib import Path
 from shlex import quote
@@ -14,12 +14,14 @@ from clew.core.errors import ConflictError
 
 
 def yarn_config(
-    folder: Annotated[Path, Argument(metavar="DIR", help="It is made if need be.", show_default=False)],
+    folder: Annotated[
+        Path, Argument(metavar="DIR", help="The folder to write to. It is created if missing.", show_default=False)
+    ],
     server: Server = None,
 ) -> None:
     """Write the yarn-site.xml and core-site.xml that point Hadoop's clients and Spark at this cluster.
 
-    The server must run with `--rpc-port`. Name every server, and clients follow a failover.
+    The server must run with `--rpc-port`. List every server in `--server`, so that clients can fail over.
     """
     files = {folder / name: content for name, content in site_files(find_endpoints(server)).items()}
     for path in files:

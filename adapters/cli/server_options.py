@@ -1,0 +1,134 @@
+"""The options of a server, which `clew serve` and `clew up` share."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from clew.adapters.cli.output import show_message
+from clew.adapters.server.settings import Auth, ServerSettings
+from clew.core.errors import InvalidRequestError
+from clew.core.formats.versions import FORMAT_LEVEL
+from clew.core.queues.config import SharingConfig
+from clew.core.values.units import SECOND, parse_duration, parse_size
+
+network_option = partial(Option, rich_help_panel="Network and access")
+_log_option = partial(Option, rich_help_panel="Event log")
+_limit_option = partial(Option, rich_help_panel="Timeouts and limits")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServerOptions:
+    log: Annotated[
+        str | None,
+        _log_option(
+            metavar="URL", help="The log: sqlite:///PATH or kafka://HOST:PORT/CLUSTER. By default, a file in CLEW_HOME."
+        ),
+    ] = None
+    queues: Annotated[
+        Path | None,
+        _log_option(metavar="FILE", help="The queue file of a new log. Change queues later with `clew queue apply`."),
+    ] = None
+    format_level: Annotated[
+        int | None,
+        _log_option(
+            metavar="N", min=1, max=FORMAT_LEVEL, help="The format level of a new log. By default, the newest."
+        ),
+    ] = None
+
+    host: Annotated[str, network_option("--host", metavar="ADDRESS", help="The address to listen on.")] = "127.0.0.1"
+    port: Annotated[int, network_option("--port", metavar="N", help="The HTTP port. 0 picks any free one.")] = 8088
+    rpc_port: Annotated[
+        int | None, network_option(metavar="N", help="Also serve Hadoop RPC, for YARN's clients, on this port.")
+    ] = None
+    auth: Annotated[
+        Auth, network_option(help="How callers are identified: by token, or (simple) by the name that they claim.")
+    ] = Auth.TOKEN
+    key_file: Annotated[
+        Path | None,
+        network_option(
+            metavar="FILE",
+            help="The key that signs tokens and encrypts secrets. All of a cluster's servers need the same one. "
+            "By default, a file in CLEW_HOME.",
+        ),
+    ] = None
+    tls_cert: Annotated[Path | None, network_option(metavar="FILE", help="Serve HTTPS with this PEM certificate.")] = (
+        None
+    )
+    tls_key: Annotated[
+        Path | None, network_option(metavar="FILE", help="The certificate's private key, as unencrypted PEM.")
+    ] = None
+
+    node_timeout: Annotated[
+        str, _limit_option(metavar="DURATION", help="Mark a node lost when its agent is silent for this long.")
+    ] = "1m"
+    master_timeout: Annotated[
+        str, _limit_option(metavar="DURATION", help="Fail an attempt when its master is silent for this long.")
+    ] = "10m"
+    max_applications: Annotated[
+        int,
+        _limit_option(
+            metavar="N", min=1, help="The most live applications. Further submissions are told to try later."
+        ),
+    ] = 100_000
+    max_user_applications: Annotated[
+        int, _limit_option(metavar="N", min=1, help="The most live applications of one user.")
+    ] = 50_000
+    max_backlog: Annotated[
+        str,
+        _limit_option(metavar="SIZE", help="The most memory for live applications' commands, environments and asks."),
+    ] = "256M"
+    max_user_backlog: Annotated[
+        str, _limit_option(metavar="SIZE", help="The most of --max-backlog that one user may take.")
+    ] = "128M"
+    upload_quota: Annotated[
+        str, _limit_option(metavar="SIZE", help="The most storage for one user's shipped files and checkpoints.")
+    ] = "4G"
+
+    def settings(self, *, advertise: str | None, auto_upgrade: bool = False) -> ServerSettings:
+        return ServerSettings(
+            host=self.host,
+            port=self.port,
+            advertise=advertise,
+            log=self.log,
+            queues=_load_queues(self.queues) if self.queues else None,
+            format_level=self.format_level,
+            auto_upgrade=auto_upgrade,
+            auth=self.auth,
+            key_file=self.key_file,
+            node_timeout_ms=_parse_timeout(self.node_timeout),
+            master_timeout_ms=_parse_timeout(self.master_timeout),
+            max_applications=self.max_applications,
+            max_backlog_mb=_parse_limit(self.max_backlog, "--max-backlog"),
+            max_user_applications=self.max_user_applications,
+            max_user_backlog_mb=_parse_limit(self.max_user_backlog, "--max-user-backlog"),
+            upload_quota=_parse_limit(self.upload_quota, "--upload-quota"),
+            rpc_port=self.rpc_port,
+            tls_cert=self.tls_cert,
+            tls_key=self.tls_key,
+        )
+
+
+def _load_queues(path: Path) -> SharingConfig:
+    from clew.adapters.queue_files.load import load_queue_file
+
+    loaded = load_queue_file(path)
+    for line in loaded.ignored:
+        show_message(f"{path}: {line}")
+    return loaded.config
+
+
+def _parse_limit(text: str, option: str) -> int:
+    megabytes = parse_size(text)
+    if not megabytes:
+        raise InvalidRequestError(f"{option} is {text}, which would allow nothing. Give 1M or more.")
+    return megabytes
+
+
+def _parse_timeout(text: str) -> int:
+    milliseconds = parse_duration(text)
+    if milliseconds < SECOND:
+        raise InvalidRequestError(f"A timeout of {text} is too short to tell a failure from a pause. Give 1s or more.")
+    return milliseconds
