@@ -8,7 +8,7 @@ class ClewError(Exception):
 
 
 class InvalidRequestError(ClewError, ValueError):
-    """The request is malformed, or past a stated limit."""
+    """The request is malformed, or exceeds a limit."""
 
 
 class QueueFileError(InvalidRequestError):
@@ -60,11 +60,11 @@ class PlanningError(ConflictError):
 
 
 class PlanningQuotaError(PlanningError):
-    """A reservation would take its user over their part of the plan."""
+    """A reservation would exceed its user's quota in the plan."""
 
 
 class OverCommitError(PlanningError):
-    """A reservation would take the plan over its capacity."""
+    """A reservation would exceed the plan's capacity."""
 
 
 class UpgradeRequiredError(ConflictError):
@@ -84,11 +84,11 @@ class NotLeaderError(UnavailableError):
 
 
 class OverloadedError(UnavailableError):
-    """The leader has more work than it can take. Try again after a pause."""
+    """The leader is overloaded. Try again after a pause."""
 
 
 class WaitTimeoutError(ClewError, TimeoutError):
-    """What was waited for did not happen in time."""
+    """A wait timed out."""
 
 
 class LogError(ClewError):
@@ -108,7 +108,7 @@ class DamagedLogError(LogError):
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
-    """' Did you mean "x"?' if one of `choices` is close to `word`, else nothing."""
+    """Return ' Did you mean "x"?' if one of `choices` is close to `word`, and otherwise an empty string."""
     from difflib import get_close_matches
 
     close = get_close_matches(word, list(choices), n=1)

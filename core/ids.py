@@ -1,6 +1,7 @@
 """YARN's identifiers.
 
-State and events hold ids as plain text. These classes are that same text, with its parts and in YARN's order.
+State and events hold ids as plain strings. These subclasses of `str` add parsing, access to the parts, and YARN's sort
+order.
 """
 
 from __future__ import annotations
@@ -29,7 +30,7 @@ class _Id(str):
 
     @classmethod
     def of(cls, *parts: int) -> Self:
-        """From the numbers, in the order in which the text has them."""
+        """Build an id from its numbers, in the order in which they are written."""
         made = str.__new__(cls, cls.text(*parts))
         made._parts = parts
         return made
@@ -159,7 +160,7 @@ def container_id(application_id: str, attempt: int, sequence: int) -> str:
 
 
 def application_of(subject: str) -> str | None:
-    """The application that a well-formed application, attempt or container id belongs to. None for other text."""
+    """The id of the application that an application, attempt or container id belongs to. None for other text."""
     match = _OWNED.fullmatch(subject)
     return f"application_{match[1]}" if match else None
 
@@ -168,7 +169,7 @@ _OWNED = re.compile(r"(?:application|appattempt|container(?:_e\d+)?)_(\d+_\d+)(?
 
 
 class IdIssuer:
-    """One leader's ids. Each leader logs a later timestamp than all before it, so issuing one needs no event."""
+    """Issues one leader's ids. Each leader logs a later timestamp than all before it, so an id needs no event."""
 
     def __init__(self, timestamp: int) -> None:
         self.timestamp = timestamp
@@ -179,7 +180,7 @@ class IdIssuer:
         return kind.text(self.timestamp, self._issued[kind])
 
     def accept(self, offered: _IssuedId) -> str:
-        """The id as text, unless it is one that may yet be issued to someone else."""
+        """Return a caller's own id as text. Refuse one that the cluster might still issue to someone else."""
         if (offered.cluster_timestamp, offered.number) > (self.timestamp, self._issued[type(offered)]):
             raise InvalidRequestError(f"This cluster did not issue {offered}. Leave the id out to be given one.")
         return str(offered)

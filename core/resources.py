@@ -24,7 +24,7 @@ _Named = tuple[tuple[str, int], ...]
 class Resource:
     """An amount of each resource type: `Resource(memory_mb=512, vcores=1, gpus=2)`. Immutable, and equal by value.
 
-    A type that is not named is 0, but for memory and vcores, which default to those of one standard container.
+    Memory defaults to 1024 MiB, vcores to 1, and every other type to 0.
     """
 
     __slots__ = ("_memory_mb", "_named", "_vcores")
@@ -39,7 +39,7 @@ class Resource:
 
     @staticmethod
     def of(amounts: Mapping[str, int]) -> Resource:
-        """From the JSON form, in which every type left out is 0."""
+        """Build one from its JSON form, in which every type that is left out is 0."""
         return _shared(tuple(amounts.items()))
 
     @staticmethod
@@ -60,7 +60,7 @@ class Resource:
 
     @property
     def named(self) -> _Named:
-        """The counts other than memory and vcores that are not 0, in name order."""
+        """The nonzero amounts other than memory and vcores, sorted by name."""
         return self._named
 
     def as_dict(self) -> dict[str, int]:
@@ -80,7 +80,7 @@ class Resource:
         return 0
 
     def __add__(self, other: Resource) -> Resource:
-        # A grant adds ten times, so this and the next are `_make` written out.
+        # Each grant makes ten additions, so `_make` is inlined here and in `__sub__`.
         total = _new(Resource)
         total._memory_mb = self._memory_mb + other._memory_mb
         total._vcores = self._vcores + other._vcores
@@ -111,7 +111,7 @@ class Resource:
         return _make(min(self._memory_mb, other._memory_mb), min(self._vcores, other._vcores), named)
 
     def shortfall(self, room: Resource) -> Resource:
-        """The part of this that `room` cannot hold."""
+        """The amount of each type by which this exceeds `room`, or 0 where it fits."""
         memory_mb, vcores = self._memory_mb - room._memory_mb, self._vcores - room._vcores
         named = _combine(self._named, room._named, _excess) if self._named or room._named else ()
         return _make(memory_mb if memory_mb > 0 else 0, vcores if vcores > 0 else 0, named)
@@ -122,7 +122,7 @@ class Resource:
         return not self._named or all(count <= room[name] for name, count in self._named)
 
     def would_exceed(self, used: Resource, most: Mapping[str, int]) -> bool:
-        """Whether adding this to `used` would pass a limit. A type that this has none of never stands in the way."""
+        """Whether adding this to `used` would exceed a limit in `most`. Types of which this has 0 are not checked."""
         if self._memory_mb and self._memory_mb + used._memory_mb > most.get(MEMORY, FOREVER):
             return True
         if self._vcores and self._vcores + used._vcores > most.get(VCORES, FOREVER):
@@ -130,7 +130,7 @@ class Resource:
         return bool(self._named) and any(count + used[name] > most.get(name, FOREVER) for name, count in self._named)
 
     def count_that_fit(self, room: Resource) -> int:
-        """How many of these `room` holds."""
+        """How many containers of this size fit in `room`."""
         times = room._memory_mb // self._memory_mb if self._memory_mb else FOREVER
         if self._vcores and (by_vcores := room._vcores // self._vcores) < times:
             times = by_vcores
@@ -139,7 +139,7 @@ class Resource:
         return times if times > 0 else 0
 
     def share_of(self, whole: Resource) -> float:
-        """The dominant share: the largest part that this is of any type that `whole` has."""
+        """The dominant share: the largest fraction of `whole` that this takes, among the types that `whole` has."""
         share = self._memory_mb / whole._memory_mb if whole._memory_mb else 0.0
         if whole._vcores and (part := self._vcores / whole._vcores) > share:
             share = part
@@ -149,7 +149,7 @@ class Resource:
         return share
 
     def parts_of(self, whole: Resource) -> list[tuple[float, int, str]]:
-        """The share and the amount of each type that `whole` has, and of memory and vcores, the dominant first."""
+        """The share, amount and name of memory, vcores and each other type in `whole`, largest share first."""
         parts = [
             (self._memory_mb / (whole._memory_mb or 1), self._memory_mb, MEMORY),
             (self._vcores / (whole._vcores or 1), self._vcores, VCORES),
@@ -182,14 +182,14 @@ class Resource:
 
 
 def format_amount(name: str, count: int) -> str:
-    """An amount of one type, such as `2 GiB` or `1 vcore`."""
+    """Format an amount of one type, such as `2 GiB` or `1 vcore`."""
     if name == MEMORY:
         return format_size(count)
     return plural(count, {VCORES: "vcore", GPUS: "GPU"}[name]) if name in (VCORES, GPUS) else f"{count:,} {name}"
 
 
 def require_valid(resource: Resource, what: str) -> None:
-    """Refuse amounts that no machine could have. Whatever brings a vector from outside calls this."""
+    """Refuse amounts that no machine could have. Call it on every resource that comes from outside."""
     amounts = resource.as_dict()
     if len(amounts) > MAX_TYPES:
         raise InvalidRequestError(f"{what} names {len(amounts)} resource types, and the limit is {MAX_TYPES}.")
@@ -215,7 +215,7 @@ def _excess(count: int, room: int) -> int:
 
 @lru_cache(maxsize=4096)
 def _combine(left: _Named, right: _Named, combine: Callable[[int, int], int]) -> _Named:
-    """Named counts are small, so the same sums come again and again."""
+    """Cached, because named counts are small and the same operations recur."""
     a, b = dict(left), dict(right)
     counts = ((name, combine(a.get(name, 0), b.get(name, 0))) for name in sorted(a.keys() | b.keys()))
     return tuple(item for item in counts if item[1])
@@ -223,7 +223,7 @@ def _combine(left: _Named, right: _Named, combine: Callable[[int, int], int]) ->
 
 @lru_cache(maxsize=4096)
 def _shared(items: tuple[tuple[str, int], ...]) -> Resource:
-    """A cluster has few distinct sizes, so its containers share their vectors."""
+    """Cached, so that containers of the same size share one object. A cluster has few distinct sizes."""
     amounts = dict(items)
     memory_mb, vcores = amounts.pop(MEMORY, 0), amounts.pop(VCORES, 0)
     return _make(memory_mb, vcores, tuple(sorted(item for item in amounts.items() if item[1])))
@@ -231,4 +231,4 @@ def _shared(items: tuple[tuple[str, int], ...]) -> Resource:
 
 ZERO = Resource(0, 0)
 DEFAULT_CONTAINER = Resource()
-"""What a container gets unless it says otherwise."""
+"""The size of a container for which none is given."""

@@ -41,7 +41,7 @@ def contents() -> dict[str, Content]:
 
 
 def unversioned_changes(found: dict[str, Content]) -> list[str]:
-    """The caches that hold something else for the same log than was recorded, under the same version."""
+    """The caches whose content for a fixture log has changed while their version has not."""
     recorded: dict[str, Content] = json.loads(GOLDEN.read_bytes())
     return [
         cache

@@ -1,4 +1,4 @@
-"""Derives the schemas of the open format level from the records, and refuses a change that released ones forbid."""
+"""Derives the schemas of the unreleased format level from the records, and refuses changes to released schemas."""
 
 import json
 from collections.abc import Iterator
@@ -32,7 +32,7 @@ def all_versions(kind: str) -> list[SchemaVersion]:
         raise SchemaChangeError(f"{', '.join(gone)} was released, and cannot be removed or renamed.")
     for name in sorted(records):
         schema, old = derive(records[name]), newest.get(name)
-        if old and (problem := next(_breaks(old.schema, schema), None)):
+        if old and (problem := next(_incompatibilities(old.schema, schema), None)):
             raise SchemaChangeError(f"{name} cannot change in this way: {problem}.")
         if old and old.prefix == prefix_of(schema):
             continue
@@ -72,8 +72,8 @@ def added_at(versions: list[SchemaVersion]) -> dict[str, dict[str, int]]:
     return {name: members for name, members in grown.items() if members}
 
 
-def _breaks(old: Schema, new: Schema) -> Iterator[str]:
-    """What the new version does other than add a field with a default, or a symbol."""
+def _incompatibilities(old: Schema, new: Schema) -> Iterator[str]:
+    """Describe each incompatible change. Adding a field with a default, or an enum symbol, is compatible."""
     definitions = _definitions(new)
     for name, definition in _definitions(old).items():
         before, after = _members(definition), _members(definitions.get(name, {}))
@@ -121,7 +121,7 @@ def _by_name(schema: Any) -> Any:
 
 
 def _text(schema: Schema) -> str:
-    """A field to a line, which is how people read a schema."""
+    """Format a schema with one field on each line."""
     heading = "".join(
         f"  {json.dumps(key)}: {json.dumps(value)},\n" for key, value in schema.items() if key != "fields"
     )

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 
 class Acl(Struct, frozen=True):
-    """Who is let in: everyone, or these users and the members of these groups. The default is nobody."""
+    """Who is allowed: everyone, or these users and the members of these groups. The default is nobody."""
 
     users: tuple[str, ...] = ()
     groups: tuple[str, ...] = ()
@@ -16,7 +16,7 @@ class Acl(Struct, frozen=True):
 
     @staticmethod
     def parse(text: str) -> Acl:
-        """From Hadoop's `users groups` form. The first space divides the two, so the text must not be trimmed."""
+        """Parse Hadoop's `users groups` form. The first space separates the two, so the text must not be trimmed."""
         users, _, groups = text.partition(" ")
         if "*" in (users.strip(), groups.strip()):
             return EVERYONE

@@ -21,15 +21,16 @@ class Caller(Struct, frozen=True):
     admin: bool = False
     role: Role = Role.USER
     subject: str = ""
-    """The one node, attempt or container for which the caller speaks."""
+    """The node, attempt or container on whose behalf the caller acts. Empty for a user."""
     application_id: str | None = None
     """The only application that a master or a container may see."""
     token_id: str | None = None
     version: str = VERSION
-    """The release of Clew that it calls with."""
+    """The release of Clew that the caller runs."""
 
     @property
     def actor(self) -> str:
+        """The name under which the caller's events are logged."""
         return self.user if self.role is Role.USER else f"{self.role}:{self.subject}"
 
 

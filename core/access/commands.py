@@ -17,30 +17,34 @@ from clew.core.values import limits
 
 
 class IssueToken(Command[None], frozen=True):
+    """Create a token for a user or an agent. Only an administrator may."""
+
     token_id: str
     grant: Grant
 
     def decide(self, cluster: Cluster, caller: Caller, now: int) -> Iterator[Event]:
         grant = self.grant
         require_admin(caller, "create tokens")
-        _require_own_token(cluster, caller)
+        _require_not_delegated(cluster, caller)
         limits.require_word(grant.name, "The token's name")
         limits.require_count(grant.groups, "groups")
         for group in grant.groups:
             limits.require_word(group, "A group's name")
         limits.require_range(grant.life_ms, "The token's life in milliseconds", 1, limits.MAX_DURATION)
         if grant.agent and (grant.admin or grant.groups):
-            raise InvalidRequestError("An agent's token speaks for its node alone: leave out admin and groups.")
+            raise InvalidRequestError("An agent's token is valid only for its node: leave out admin and groups.")
         yield from _issue(cluster, self.token_id, grant, now)
 
 
 class IssueDelegationToken(Command[None], frozen=True):
+    """Create a short-lived token with the caller's own rights, which the named user may renew."""
+
     token_id: str
     renewer: str
 
     def decide(self, cluster: Cluster, caller: Caller, now: int) -> Iterator[Event]:
         limits.require_length(self.renewer, "The renewer's name")
-        _require_own_token(cluster, caller)
+        _require_not_delegated(cluster, caller)
         grant = Grant(
             name=caller.user,
             groups=caller.groups,
@@ -53,13 +57,13 @@ class IssueDelegationToken(Command[None], frozen=True):
 
 
 class RenewToken(Command[int | None], frozen=True):
-    """Make a token last its life again from now, and give its new expiry."""
+    """Extend a token by its lifetime from now, and return its new expiry time."""
 
     token_id: str
 
     def decide(self, cluster: Cluster, caller: Caller, now: int) -> Iterator[Event]:
         grant = require_valid_token(cluster, self.token_id, now).grant
-        _require_own_token(cluster, caller)
+        _require_not_delegated(cluster, caller)
         if grant.renewer is None:
             require_admin(caller, "renew a token that names no renewer")
         elif caller.user != grant.renewer:
@@ -71,7 +75,7 @@ class RenewToken(Command[int | None], frozen=True):
 
 
 class CancelToken(Command[None], frozen=True):
-    """Withdraw a token at once. Cancelling one that has already ended does nothing."""
+    """Revoke a token at once. Cancelling one that has already ended does nothing."""
 
     token_id: str
 
@@ -92,8 +96,8 @@ def _issue(cluster: Cluster, token_id: str, grant: Grant, now: int) -> Iterator[
         raise ConflictError("The request id was already used for a different token. Use a new one.")
 
 
-def _require_own_token(cluster: Cluster, caller: Caller) -> None:
-    """Otherwise a delegation token could outlive its limit by breeding."""
+def _require_not_delegated(cluster: Cluster, caller: Caller) -> None:
+    """Refuse a caller who uses a delegation token, which could otherwise outlive its limit by issuing new ones."""
     token = cluster.tokens.get(caller.token_id or "")
     if token is not None and token.grant.renewer is not None:
         raise AccessDeniedError("A delegation token cannot be used to get or renew tokens. Use your own token.")

@@ -1,4 +1,4 @@
-"""Who may do what."""
+"""Permission checks. A `may_` function answers yes or no, and a `require_` function raises an error."""
 
 from clew.core.access.acl import Acl
 from clew.core.access.caller import Caller, Role
@@ -61,7 +61,7 @@ def require_admin(caller: Caller, action: str) -> None:
 def require_agent(caller: Caller, node: str) -> None:
     if not caller.admin and (caller.role, caller.subject) != (Role.AGENT, node):
         raise AccessDeniedError(
-            f'{caller.actor} may not speak for the node "{node}". Use a token from `clew token create --agent {node}`.'
+            f'{caller.actor} may not act as the agent of "{node}". Use a token from `clew token create --agent {node}`.'
         )
 
 

@@ -7,7 +7,7 @@ from clew.core.state.cluster import Cluster
 
 
 class TokenIssued(Event, frozen=True):
-    """A token was made. Its secret is derived from its id and the cluster's key, and is not logged."""
+    """A token was issued. Its secret is derived from its id and the cluster's key, and is not logged."""
 
     token_id: str
     grant: Grant
@@ -38,8 +38,8 @@ class _TokenEnded(Event, frozen=True):
 
 
 class TokenCancelled(_TokenEnded, frozen=True):
-    """A token was withdrawn."""
+    """A token was revoked."""
 
 
 class TokenExpired(_TokenEnded, frozen=True):
-    """A token lapsed."""
+    """A token reached its expiry time."""

@@ -14,7 +14,7 @@ class TokenReport(Struct, frozen=True):
 
 
 class ListTokens(Query[list[TokenReport]], frozen=True):
-    """The caller's valid tokens, or for an administrator everyone's. Their secrets are not among what is told."""
+    """The caller's valid tokens, or everyone's for an administrator. Their secrets are not included."""
 
     def answer(self, view: QueryContext) -> list[TokenReport]:
         return [

@@ -11,10 +11,10 @@ TOKEN_INVALID_MESSAGE = "The token has expired or was cancelled. Get another wit
 
 
 class Grant(Struct, frozen=True, kw_only=True):
-    """What a token stands for."""
+    """A token's claims: whom it identifies, with what rights, and for how long."""
 
     name: str
-    """A user, or with `agent` a node."""
+    """The user's name, or the node's if `agent` is set."""
     groups: tuple[str, ...] = ()
     admin: bool = False
     agent: bool = False
@@ -23,7 +23,7 @@ class Grant(Struct, frozen=True, kw_only=True):
     renewer: str | None = None
     """Set on a delegation token: the only user who may renew it."""
     max_time: int | None = None
-    """No renewal reaches past this."""
+    """The time beyond which the token cannot be renewed."""
 
     def is_for_user(self, user: str) -> bool:
         return self.name == user and not self.agent

@@ -8,17 +8,21 @@ from clew.core.values.units import FOREVER
 
 _PRECEDENCE = {kind: index for index, kind in enumerate(HoldKind)}
 UNHELD = (len(HoldKind), 0)
+"""The rank of an ask with no hold, which comes after that of every hold."""
 
 
 class Hold(Struct):
-    """Room kept for an ask, on nodes and under its queues' limits, while others leave it."""
+    """Resources set aside for an ask as they become free, on nodes and under its queues' limits.
+
+    YARN calls this a reserved container. `RoomHeld` documents the fields.
+    """
 
     kind: HoldKind
     count: int
     nodes: dict[str, int]
     expected_start: int
     position: int
-    """Of the event that began the hold. Holds never wait for younger ones, so they cannot deadlock."""
+    """The position of the event that began the hold. Holds never wait for newer ones, so they cannot deadlock."""
     since: int
     """When these nodes were chosen."""
     queue: str | None = None
@@ -31,20 +35,21 @@ class Hold(Struct):
 
 
 def rank_of_new(kind: HoldKind, position: int) -> tuple[int, int]:
+    """The rank that a hold would have if it were the next event after this position. A lower rank goes first."""
     return _PRECEDENCE[kind], position + 1
 
 
 class Ask(Struct, eq=False):
     application_id: str
     key: str
-    """Chosen by the master. For an increase, the container's id."""
+    """Unique within the application. A master chooses its own keys, and an increase uses its container's id."""
     purpose: Purpose
     demand: Demand
     position: int
     since: int
     """When it last began to wait."""
     count: int = 0
-    """All that were ever wanted under this key, so that a repeated message asks for nothing more."""
+    """The cumulative count, including containers already granted, so that a repeated message asks for nothing more."""
     granted: int = 0
     granted_at: int = -FOREVER
     hold: Hold | None = None
@@ -60,7 +65,7 @@ class Ask(Struct, eq=False):
 
     @property
     def need(self) -> Resource:
-        """The room that the next grant takes."""
+        """The resources that the next grant takes."""
         return self.demand.resource * self.pending if self.demand.gang else self.demand.resource
 
     @property

@@ -1,4 +1,8 @@
-"""Asks, through which tasks, masters and growing containers all wait for room, and the holds that protect them."""
+"""The description of an ask.
+
+An ask is an application's request for containers of one kind, like YARN's ResourceRequest. Tasks, masters, workers and
+containers that want to grow all wait for the scheduler through asks. `ask_state.py` tracks their progress.
+"""
 
 from enum import StrEnum
 
@@ -11,7 +15,7 @@ MASTER_KEY = "master"
 
 
 class Purpose(StrEnum):
-    """What room is wanted for."""
+    """What an ask's resources are for."""
 
     TASK = "TASK"
     MASTER = "MASTER"
@@ -36,7 +40,7 @@ class Demand(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 class HoldKind(StrEnum):
-    """Why room is held. Each kind goes before those after it."""
+    """Why resources are held for an ask. The kinds are listed from the highest precedence to the lowest."""
 
     RESERVATION = "RESERVATION"
     PREEMPTION = "PREEMPTION"

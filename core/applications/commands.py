@@ -1,4 +1,4 @@
-"""What users do to applications."""
+"""Commands that submit, kill, move and reprioritise applications, and change their deadlines."""
 
 from collections.abc import Iterator
 
@@ -32,11 +32,11 @@ from clew.core.state.cluster import Cluster
 from clew.core.values import limits
 from clew.core.values.units import FOREVER, format_time, plural
 
-MASTER_ATTEMPTS = 2
+DEFAULT_MASTER_ATTEMPTS = 2
 
 
 class SubmitApplication(Command[str], frozen=True):
-    """A submission, once the server has given it an id and sealed its environment."""
+    """Submit an application. The server has already given it an id and encrypted its environment."""
 
     application_id: str
     spec: ApplicationSpec
@@ -44,17 +44,17 @@ class SubmitApplication(Command[str], frozen=True):
     request_key: str | None = None
     digest: str = ""
     id_is_new: bool = False
-    """The id was issued for this very command, so the archive need not be searched for it."""
+    """Whether the id was issued for this very command, in which case the archive need not be searched for it."""
     folders: tuple[str, ...] = ()
-    """The names of shipped folders. Their blobs hold dates, so a retry is recognised by `folders_digest` instead."""
+    """The names of shipped folders. Their blobs contain timestamps, so retries are compared by `folders_digest`."""
     folders_digest: str = ""
-    """Of those folders' contents."""
+    """A digest of those folders' contents."""
 
     def decide(self, cluster: Cluster, caller: Caller, now: int) -> Iterator[Event]:
         spec, digest = self.spec, self.digest + self.folders_digest
         if earlier := self.earlier(cluster, caller):
             same_spec = self._comparable(earlier.spec) == self._comparable(spec)
-            # What 0.1.0 sent or accepted has no digest of its folders.
+            # A submission that 0.1.0 sent or accepted has no digest of its folders.
             if earlier.user != caller.user or earlier.digest not in (digest, self.digest) or not same_spec:
                 key = earlier.id if earlier.id == self.application_id else f'The request id "{self.request_key}"'
                 raise ConflictError(f"{key} was already used for a different submission. Use a new one.")
@@ -70,13 +70,14 @@ class SubmitApplication(Command[str], frozen=True):
             require_grantable(queue, size, spec.labels, spec.tasks if spec.gang else 1)
         settings = queue.settings
         priority = settings.default_priority or 0 if spec.priority is None else spec.priority
-        attempts = spec.attempts or (MASTER_ATTEMPTS if spec.kind is Kind.MASTER else 1)
-        life = min(spec.lifetime_ms or settings.default_lifetime_ms or FOREVER, settings.max_lifetime_ms or FOREVER)
+        attempts = spec.attempts or (DEFAULT_MASTER_ATTEMPTS if spec.kind is Kind.MASTER else 1)
+        lifetime = min(spec.lifetime_ms or settings.default_lifetime_ms or FOREVER, settings.max_lifetime_ms or FOREVER)
+        deadline = now + lifetime if lifetime < FOREVER else None
 
         yield ApplicationSubmitted(self.application_id, caller.user, spec, self.sealed_env, self.request_key, digest)
         if path not in cluster.queues:
             yield QueueCreated(path)
-        yield ApplicationAccepted(self.application_id, path, priority, attempts, now + life if life < FOREVER else None)
+        yield ApplicationAccepted(self.application_id, path, priority, attempts, deadline)
         yield from begin_attempt(cluster, cluster.applications[self.application_id])
 
     def reply(self, view: QueryContext) -> str:
@@ -110,13 +111,13 @@ class KillApplication(Command[None], frozen=True):
 
 
 class MoveApplication(Command[None], frozen=True):
-    """Charge an application, whose containers run on, to another queue."""
+    """Move an application to another queue. Its containers keep running, and are charged to that queue from now on."""
 
     application_id: str
     queue: str
 
     def decide(self, cluster: Cluster, caller: Caller, now: int) -> Iterator[Event]:
-        app = _changeable(cluster, caller, self.application_id)
+        app = _modifiable(cluster, caller, self.application_id)
         source, target = cluster.queues[app.queue], cluster.queues.leaf(self.queue)
         require_submit(caller, target)
         if target is source:
@@ -129,31 +130,31 @@ class MoveApplication(Command[None], frozen=True):
             _require_vcores(target, app)
         for queue in target.chain:
             if queue not in source.chain:
-                _require_room(queue, app)
+                _require_within_limits(queue, app)
         yield ApplicationMoved(app.id, source.path, target.path)
 
 
 class SetPriority(Command[None], frozen=True):
-    """Within a queue, the higher priority goes first."""
+    """Change an application's priority. Within a queue, the higher priority goes first."""
 
     application_id: str
     priority: int
 
     def decide(self, cluster: Cluster, caller: Caller, now: int) -> Iterator[Event]:
-        app = _changeable(cluster, caller, self.application_id)
+        app = _modifiable(cluster, caller, self.application_id)
         limits.require_range(self.priority, "The priority", -limits.MAX_PRIORITY, limits.MAX_PRIORITY)
         if self.priority != app.priority:
             yield PriorityChanged(app.id, self.priority)
 
 
 class SetDeadline(Command[None], frozen=True):
-    """Say when an application is killed if it has not ended. The queue's longest lifetime still binds it."""
+    """Set the time at which an application is killed if it has not ended. The queue's maximum lifetime caps it."""
 
     application_id: str
     deadline: int
 
     def decide(self, cluster: Cluster, caller: Caller, now: int) -> Iterator[Event]:
-        app = _changeable(cluster, caller, self.application_id)
+        app = _modifiable(cluster, caller, self.application_id)
         if self.deadline <= now:
             raise InvalidRequestError(f"That deadline has passed: it is now {format_time(now)}. Give a later one.")
         longest = cluster.queues[app.queue].settings.max_lifetime_ms or limits.MAX_DURATION
@@ -161,7 +162,7 @@ class SetDeadline(Command[None], frozen=True):
             yield DeadlineChanged(app.id, deadline)
 
 
-def _changeable(cluster: Cluster, caller: Caller, application_id: str) -> Application:
+def _modifiable(cluster: Cluster, caller: Caller, application_id: str) -> Application:
     require_modify(cluster, caller, cluster.application(application_id))
     return cluster.live_application(application_id)
 
@@ -182,24 +183,26 @@ def _require_open(leaf: Queue, leaving: Queue | None = None) -> None:
     if leaf.settings.stopped:
         raise ConflictError(f"{leaf.path} is stopped, and takes no applications. Choose another queue.")
     for queue in leaf.chain:
-        most = queue.settings.max_apps
-        if most is not None and queue.live_apps >= most and not (leaving and queue in leaving.chain):
-            raise ConflictError(f"{queue.path} has its limit of {plural(most, 'application')}. Try again later.")
+        limit = queue.settings.max_apps
+        if limit is not None and queue.live_apps >= limit and not (leaving and queue in leaving.chain):
+            raise ConflictError(f"{queue.path} is at its limit of {plural(limit, 'application')}. Try again later.")
 
 
 def _require_vcores(target: Queue, app: Application) -> None:
     for container in app.containers.values():
         if not container.resource.vcores:
             raise ConflictError(
-                f"{target.path} limits vcores, so each container there has one at least, and {container.id} has none. "
+                f"{target.path} limits vcores, so every container there needs one, and {container.id} has none. "
                 "Resize it to 1 vcore first."
             )
 
 
-def _require_room(queue: Queue, app: Application) -> None:
-    most = queue.settings.max_running_apps
-    if app.launch_time and most is not None and queue.running_apps >= most:
-        raise ConflictError(f"{queue.path} runs its limit of {plural(most, 'application')}. Wait for one to end.")
+def _require_within_limits(queue: Queue, app: Application) -> None:
+    limit = queue.settings.max_running_apps
+    if app.launch_time and limit is not None and queue.running_apps >= limit:
+        raise ConflictError(
+            f"{queue.path} is at its limit of {plural(limit, 'running application')}. Wait for one to end."
+        )
     for name in exceeded(queue.bounds.max, queue.used, app.used):
         raise ConflictError(
             f"{queue.path} may use {format_amount(name, queue.bounds.max[name])}, "

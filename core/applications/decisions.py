@@ -1,4 +1,4 @@
-"""What follows when a container starts or ends: retries, the next attempt, and the application's own end."""
+"""What follows when a container starts or ends: a retry, the next attempt, or the end of the application."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -14,7 +14,7 @@ from clew.core.applications.events import (
     TaskRequeued,
 )
 from clew.core.applications.lifecycle import ApplicationState, AttemptState, FinalStatus
-from clew.core.applications.retry_decisions import Verdict, judge, restrict_retry
+from clew.core.applications.retry_decisions import RetryVerdict, classify_failure, restrict_retry
 from clew.core.applications.spec import Kind
 from clew.core.applications.state import Application
 from clew.core.containers.events import (
@@ -38,8 +38,8 @@ from clew.core.values.units import SECOND
 
 STOP_GRACE = 5 * SECOND
 MAX_STOPS_PER_DECISION = 500
-_SHORT_REASON = 200
-_VERDICTS = {
+_SHORT_REASON_LENGTH = 200
+_FINAL_STATUSES = {
     ApplicationState.FINISHED: FinalStatus.SUCCEEDED,
     ApplicationState.FAILED: FinalStatus.FAILED,
     ApplicationState.KILLED: FinalStatus.KILLED,
@@ -47,6 +47,7 @@ _VERDICTS = {
 
 
 def begin_attempt(cluster: Cluster, app: Application) -> Iterator[Event]:
+    """Start the next attempt, and place the ask for its master or its remaining tasks."""
     yield AttemptStarted(app.id, ids.attempt_id(app.id, len(app.attempts) + 1))
     spec, leaf = app.spec, cluster.queues[app.queue]
     labels = spec.labels or leaf.settings.default_labels or ()
@@ -60,6 +61,7 @@ def begin_attempt(cluster: Cluster, app: Application) -> Iterator[Event]:
 
 
 def container_started(cluster: Cluster, container: Container, port: int | None, now: int) -> Iterator[Event]:
+    """Handle a node's report of a start. The rest of a gang is launched once task 0 has started and has a port."""
     if container.phase is not LAUNCHING:
         yield ContainerStartIgnored(container.id)
         return
@@ -79,6 +81,7 @@ def container_started(cluster: Cluster, container: Container, port: int | None, 
 def stop_container(
     cluster: Cluster, container: Container, exit_status: int, diagnostics: str, now: int, grace_ms: int = STOP_GRACE
 ) -> Iterator[Event]:
+    """Order the node to stop a container. One that was never launched ends at once."""
     if container.phase is GRANTED:
         yield from container_ended(cluster, container, exit_status, diagnostics, now)
     elif container.phase in (LAUNCHING, RUNNING):
@@ -96,6 +99,7 @@ def container_ended(
     *,
     node_fault: bool = False,
 ) -> Iterator[Event]:
+    """End a container, and then retry it, fail its attempt or finish its application, as its exit status requires."""
     app = cluster.applications[container.application_id]
     if container.stop:
         exit_status, diagnostics = container.stop.exit_status, container.stop.diagnostics
@@ -111,7 +115,7 @@ def container_ended(
     elif container.task is not None and app.live:
         yield from _task_ended(cluster, app, container, container.task, now, node_fault)
     elif exit_status and app.retries and container.purpose is Purpose.WORKER:
-        yield from restrict_retry(cluster, app, container, _ending("A worker", container), now)
+        yield from restrict_retry(cluster, app, container, _describe_exit("A worker", container), now)
 
 
 def _master_ended(cluster: Cluster, app: Application, master: Container, now: int, node_fault: bool) -> Iterator[Event]:
@@ -122,7 +126,9 @@ def _master_ended(cluster: Cluster, app: Application, master: Container, now: in
         yield from end_application(cluster, app, ApplicationState.FINISHED, "", now, exit_status=0)
     elif attempt.is_active:
         unfinished = " It had registered, so it should have called finish first." if master.exit_status == 0 else ""
-        yield from fail_attempt(cluster, app, _ending("The master", master) + unfinished, now, master, node_fault)
+        yield from fail_attempt(
+            cluster, app, _describe_exit("The master", master) + unfinished, now, master, node_fault
+        )
 
 
 def _task_ended(
@@ -134,10 +140,10 @@ def _task_ended(
     elif app.tasks.succeeded == app.spec.tasks:
         yield from end_application(cluster, app, ApplicationState.FINISHED, "", now, exit_status=0)
     elif status and app.spec.gang:
-        yield from fail_attempt(cluster, app, _ending(f"Task {task}", container), now, container, node_fault)
+        yield from fail_attempt(cluster, app, _describe_exit(f"Task {task}", container), now, container, node_fault)
     elif status:
-        counted, note = judge(cluster, app, container, now, node_fault=node_fault)
-        diagnostics = _ending(f"Task {task}", container)
+        counted, note = classify_failure(cluster, app, container, now, node_fault=node_fault)
+        diagnostics = _describe_exit(f"Task {task}", container)
         failures = app.tasks.failures.get(task, 0) + counted
         if failures >= app.max_attempts:
             yield from end_application(
@@ -162,8 +168,10 @@ def fail_attempt(
     cause: Container | None = None,
     node_fault: bool = False,
 ) -> Iterator[Event]:
-    """A master or a gang has failed, by the end of `cause` if that is given. Try again if there are attempts left."""
-    counted, note = judge(cluster, app, cause, now, node_fault=node_fault) if cause else Verdict(counted=True)
+    """Fail the attempt of a master or a gang, and retry if attempts remain. `cause` is the container that failed."""
+    counted, note = (
+        classify_failure(cluster, app, cause, now, node_fault=node_fault) if cause else RetryVerdict(counted=True)
+    )
     window = app.spec.failure_window_ms or now
     failures = counted + sum(each.counted and each.finish_time >= now - window for each in app.attempts)
     if app.spec.kind is Kind.UNMANAGED or failures >= app.max_attempts:
@@ -195,15 +203,16 @@ def end_application(
     if app.attempt.is_active:
         counted = state is ApplicationState.FAILED
         yield AttemptFinished(app.id, app.attempt.id, AttemptState(state), diagnostics, counted)
-    yield ApplicationFinished(app.id, state, _VERDICTS[state], diagnostics, exit_status)
+    yield ApplicationFinished(app.id, state, _FINAL_STATUSES[state], diagnostics, exit_status)
     yield from stop_remaining_containers(cluster, app, now)
 
 
 def stop_remaining_containers(cluster: Cluster, app: Application, now: int) -> Iterator[Event]:
-    """Stop the containers that an ended attempt or application leaves, and then begin the next attempt if one is due.
+    """Stop the containers of an attempt or application that has ended, and begin the next attempt if one is due.
 
-    One decision stops only so many, or a large application would hold up the leader for seconds. The engine calls this
-    again for the rest. Format level 1 has no such limit, because a 0.1.0 server that took over would not go on.
+    One decision stops at most `MAX_STOPS_PER_DECISION`, or a large application would block the leader for seconds. The
+    engine calls this again for the rest. Format level 1 has no such limit, because a 0.1.0 server that took over would
+    not stop the rest.
     """
     if app.live:
         status, why = ExitStatus.ABORTED, f"{app.attempt.id} failed."
@@ -213,7 +222,7 @@ def stop_remaining_containers(cluster: Cluster, app: Application, now: int) -> I
         status, why = ExitStatus.KILLED_AFTER_APP_COMPLETION, f"Its application is {app.state}."
     if len(app.containers) > MAX_STOPS_PER_DECISION:
         # Each event repeats the reason, so a long one would fill the log.
-        why = why[:_SHORT_REASON]
+        why = why[:_SHORT_REASON_LENGTH]
     for container in list(
         islice(containers_to_stop(app), MAX_STOPS_PER_DECISION if is_stopped_in_batches(cluster, app) else None)
     ):
@@ -223,7 +232,7 @@ def stop_remaining_containers(cluster: Cluster, app: Application, now: int) -> I
 
 
 def is_stopped_in_batches(cluster: Cluster, app: Application) -> bool:
-    """Whether it can have leftovers between two decisions."""
+    """Whether the application is so large that its containers may be stopped over several decisions."""
     return cluster.format_level > 1 and sum(attempt.granted for attempt in app.attempts) > MAX_STOPS_PER_DECISION
 
 
@@ -231,15 +240,15 @@ def containers_to_stop(app: Application) -> Iterator[Container]:
     """The containers that should be told to stop, and have not been."""
     if app.attempt.is_active:
         return iter(())
-    unstopped = (each for each in app.containers.values() if each.stop is None)
+    not_stopping = (each for each in app.containers.values() if each.stop is None)
     if app.live and app.spec.keep_containers:
-        return (each for each in unstopped if each.purpose is not Purpose.WORKER or each.phase is GRANTED)
-    # A master that has said that it is finished is left to exit by itself.
-    spared = app.attempt.master_container_id if app.attempt.state is AttemptState.FINISHING else None
-    return (each for each in unstopped if each.id != spared)
+        return (each for each in not_stopping if each.purpose is not Purpose.WORKER or each.phase is GRANTED)
+    # A master that has unregistered is left to exit by itself.
+    finishing_master = app.attempt.master_container_id if app.attempt.state is AttemptState.FINISHING else None
+    return (each for each in not_stopping if each.id != finishing_master)
 
 
-def _ending(who: str, container: Container) -> str:
+def _describe_exit(who: str, container: Container) -> str:
     status = container.exit_status or 0
     how = f"exited with code {status}" if status >= 0 else f"ended with status {status}"
     return limits.truncate(f"{who} ({container.id} on {container.node}) {how}. {container.diagnostics}".rstrip())

@@ -28,9 +28,9 @@ class ApplicationSubmitted(Event, frozen=True):
     sealed_env: bytes = b""
     """The environment, encrypted under a key that the log does not hold."""
     request_key: str | None = None
-    """A later submission by this user under this key is a retry."""
+    """The request id. A later submission by this user with the same id is a retry."""
     digest: str = ""
-    """A keyed hash of the submission, which tells a retry from a different one."""
+    """A keyed hash of the submission, which distinguishes a retry from a different submission."""
 
     def apply(self, cluster: Cluster) -> None:
         state = cluster.transition(APPLICATION, APPLICATION.initial, "submit")
@@ -52,7 +52,7 @@ class ApplicationSubmitted(Event, frozen=True):
 
 
 class ApplicationAccepted(Event, frozen=True):
-    """An application was placed in a queue, on these terms."""
+    """An application was placed in a queue, with this priority and these limits."""
 
     application_id: str
     queue: str
@@ -112,7 +112,7 @@ class MasterRegistered(Event, frozen=True):
 
 
 class MasterUnregistered(Event, frozen=True):
-    """The master has given its verdict. Its attempt is FINISHING until its container ends."""
+    """The master reported its final status. Its attempt is FINISHING until its container ends."""
 
     application_id: str
     tracking_url: str
@@ -124,7 +124,7 @@ class MasterUnregistered(Event, frozen=True):
 
 
 class ProgressReported(Event, frozen=True):
-    """A master said how far it has come. Only some of its reports are logged."""
+    """A master reported its progress. Only some of its reports are logged."""
 
     application_id: str
     progress: float
@@ -135,7 +135,7 @@ class ProgressReported(Event, frozen=True):
 
 
 class CheckpointSaved(Event, frozen=True):
-    """A master stored a blob from which a later attempt can go on."""
+    """A master stored a blob from which a later attempt can resume."""
 
     application_id: str
     digest: str
@@ -153,7 +153,7 @@ class AskPlaced(Event, frozen=True):
     purpose: Purpose
     demand: Demand
     count: int
-    """All that were ever wanted under this key in this attempt, those already granted included."""
+    """The cumulative count for this key in this attempt, including containers already granted."""
 
     def apply(self, cluster: Cluster) -> None:
         app = cluster.app_for_update(self.application_id)
@@ -183,7 +183,7 @@ class BlacklistChanged(Event, frozen=True):
 
 
 class RoomHeld(Event, frozen=True):
-    """Room is kept for an ask as others leave it. This replaces the ask's earlier hold."""
+    """Resources are set aside for an ask as they become free. This replaces the ask's earlier hold."""
 
     application_id: str
     key: str
@@ -192,15 +192,15 @@ class RoomHeld(Event, frozen=True):
     nodes: dict[str, int]
     """How many of the containers each node is to take. Empty if the ask waits only under a queue's limit."""
     expected_start: int | None
-    """Work that is sure to end by then may use the room. Null if the work in the way has no time limit."""
+    """Work that is sure to end by then may use the held resources. Null if the work in the way has no time limit."""
     renewed: bool = True
-    """False if it waits in the same place as before, and only its outlook has changed."""
+    """False if this only updates the hold's forecast, and the ask waits in the same place as before."""
     queue: str | None = None
-    """With no nodes, the highest queue under whose limits room is kept. Otherwise it is kept under them all."""
+    """If `nodes` is empty, the hold counts against the limits of queues up to this one. Otherwise, of all queues."""
     user_only: bool = False
-    """In that queue, room is kept only under the limit for one user."""
+    """Whether, in that queue, resources are held only under the per-user limit."""
     awaited: tuple[str, ...] = ()
-    """Applications with masters that are in the way. They may use the room, or they might never end."""
+    """Applications with masters that are in the way. They may use the held resources, or they might never end."""
 
     def apply(self, cluster: Cluster) -> None:
         app = cluster.app_for_update(self.application_id)
@@ -215,7 +215,7 @@ class RoomHeld(Event, frozen=True):
 
 
 class HoldEnded(Event, frozen=True):
-    """Room is no longer kept for an ask that still waits."""
+    """Resources are no longer held for an ask that still waits."""
 
     application_id: str
     key: str
@@ -254,7 +254,7 @@ class _RetriesChanged(Event, frozen=True):
 
 
 class RetryDelayed(_RetriesChanged, frozen=True):
-    """An application's containers keep ending in ways that use up no try, so it is granted none for a while."""
+    """An application's containers keep being interrupted, so it is granted none for a while."""
 
     until: int
     reason: str
@@ -272,7 +272,7 @@ class RetryDelayEnded(_RetriesChanged, frozen=True):
 
 
 class NodeAvoided(_RetriesChanged, frozen=True):
-    """A node could not set up an application's container. It gets no more of them while other nodes could hold them."""
+    """A node failed to set up an application's container, and is not used for it while other nodes would do."""
 
     node: str
     until: int
@@ -314,7 +314,7 @@ class PriorityChanged(Event, frozen=True):
 
 
 class DeadlineChanged(Event, frozen=True):
-    """An application's lifetime was given another end."""
+    """The time at which an application's lifetime ends was changed."""
 
     application_id: str
     deadline: int
@@ -357,7 +357,7 @@ class ApplicationFinished(Event, frozen=True):
     final_status: FinalStatus
     diagnostics: str = ""
     exit_status: int | None = None
-    """Of the task or master that settled the outcome."""
+    """The exit status of the task or master that decided the outcome."""
 
     def apply(self, cluster: Cluster) -> None:
         app = cluster.app_for_update(self.application_id)

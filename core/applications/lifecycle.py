@@ -16,7 +16,7 @@ class ApplicationState(StrEnum):
 
 
 class FinalStatus(StrEnum):
-    """The application's own verdict. A master may finish in good order and say that it failed."""
+    """The outcome that the application reports. A master may finish normally and report that it failed."""
 
     UNDEFINED = "UNDEFINED"
     SUCCEEDED = "SUCCEEDED"
@@ -55,7 +55,7 @@ APPLICATION = Lifecycle(
 LIVE_STATES = frozenset({_A.NEW, _A.SUBMITTED, _A.ACCEPTED, _A.RUNNING})
 
 _T = AttemptState
-_UNDER_WAY = [_T.SCHEDULED, _T.ALLOCATED, _T.LAUNCHED, _T.RUNNING]
+_ACTIVE = [_T.SCHEDULED, _T.ALLOCATED, _T.LAUNCHED, _T.RUNNING]
 ATTEMPT = Lifecycle(
     "attempt",
     AttemptState,
@@ -68,11 +68,11 @@ ATTEMPT = Lifecycle(
         ("run", [_T.SCHEDULED, _T.LAUNCHED], _T.RUNNING),
         ("unregister", _T.RUNNING, _T.FINISHING),
         ("finish", [_T.LAUNCHED, _T.RUNNING, _T.FINISHING], _T.FINISHED),
-        ("fail", _UNDER_WAY, _T.FAILED),
-        ("kill", _UNDER_WAY, _T.KILLED),
+        ("fail", _ACTIVE, _T.FAILED),
+        ("kill", _ACTIVE, _T.KILLED),
     ],
 )
-ACTIVE_ATTEMPT_STATES = frozenset(_UNDER_WAY)
+ACTIVE_ATTEMPT_STATES = frozenset(_ACTIVE)
 
 END_TRIGGERS = {"FINISHED": "finish", "FAILED": "fail", "KILLED": "kill"}
-"""How either lifecycle reaches each of its ends."""
+"""The trigger that leads to each final state, in both lifecycles."""

@@ -1,8 +1,8 @@
-"""Whether a failure uses up a try, how long the retry waits, and which nodes it keeps off.
+"""The retry policy: whether a failure counts toward `max_attempts`, how long a retry waits, and which nodes it avoids.
 
-An end that is not the application's own fault uses up no try. So that such ends cannot repeat for ever, each one after
-the first few delays the retry for longer, and past a cap they use up tries like any other. Preemption and drains
-are exempt.
+An interruption is a failure that is not the application's own fault, such as a lost node, and its retry is free. So
+that interruptions cannot repeat for ever, each one after the first few delays the retry for longer, and beyond a daily
+cap they count like any other failure. Preemption and drains are always free.
 
 A log at format level 1 cannot record a delay or an avoided node. The cap still applies there.
 """
@@ -22,66 +22,68 @@ from clew.core.state.cluster import Cluster
 from clew.core.values.units import DAY, MINUTE, SECOND, plural
 
 MAX_FREE_RETRIES_PER_DAY = 10
-"""How many ends of one task, gang or master may use up no try."""
+"""How many interruptions of one task, gang or master are retried without counting toward `max_attempts`."""
 IMMEDIATE_RETRIES = 3
-FIRST_DELAY, LONGEST_DELAY = SECOND, 15 * SECOND
+FIRST_DELAY, MAX_DELAY = SECOND, 15 * SECOND
 DELAY_WINDOW = 10 * MINUTE
-"""Only this recent ends lengthen a delay."""
+"""Only interruptions within this window lengthen the delay."""
 FIRST_AVOIDANCE = 2 * MINUTE
-"""It doubles with each failure."""
+"""How long a node is avoided after the first failure. The time doubles with each further failure."""
 MAX_AVOIDED = 100
-_LONGEST_REASON = 600
+_MAX_REASON_LENGTH = 600
 
 
-class Verdict(NamedTuple):
+class RetryVerdict(NamedTuple):
     counted: bool
-    """Whether the end uses up a try."""
+    """Whether the failure counts toward `max_attempts`."""
     note: str = ""
-    """Why it does, if its exit status would not."""
+    """The explanation, if it counts only because of the daily cap."""
 
 
-def judge(cluster: Cluster, app: Application, container: Container, now: int, *, node_fault: bool) -> Verdict:
-    """For a task or a master that has just ended without success."""
+def classify_failure(
+    cluster: Cluster, app: Application, container: Container, now: int, *, node_fault: bool
+) -> RetryVerdict:
+    """Decide whether the failure of a task or a master counts toward `max_attempts`."""
     status = container.exit_status or 0
     if status == ExitStatus.PREEMPTED:
-        return Verdict(counted=False)
+        return RetryVerdict(counted=False)
     recent = _interruptions(app, container, now - DAY)
     has_better_node = node_fault and _another_node_could_do_better(cluster, app, container, recent)
     if counts_toward_max_attempts(status) and not has_better_node:
-        return Verdict(counted=True)
+        return RetryVerdict(counted=True)
     ends = len(recent)
     if cluster.format_level > 1 and (has_better_node or not node_fault):
-        # A job that waits for a busy node goes back to the faulty ones now and then, and each of those counts once.
+        # A job that waits for a busy node tries the faulty ones again now and then, so count each of those only once.
         ends = len({each.position if each.node_fault is None else each.node for each in recent})
     if ends <= MAX_FREE_RETRIES_PER_DAY:
-        return Verdict(counted=False)
-    return Verdict(
+        return RetryVerdict(counted=False)
+    return RetryVerdict(
         True, f" It was interrupted more than {MAX_FREE_RETRIES_PER_DAY} times in a day, so this used up a try."
     )
 
 
 def restrict_retry(cluster: Cluster, app: Application, container: Container, ending: str, now: int) -> Iterator[Event]:
-    """After a container's end, when the application will ask for another. `ending` says how it ended."""
+    """Delay the retry of a failed container, or avoid its node, if needed. `ending` describes the failure."""
     failures = app.failures_of(container)
     if cluster.format_level < 2 or app.retries is None or not failures:
         return
-    last, reason = failures[-1], ending[:_LONGEST_REASON]
+    last, reason = failures[-1], ending[:_MAX_REASON_LENGTH]
     if last.position != container.changed or (last.node_fault is None and counts_toward_max_attempts(last.exit_status)):
         return
     avoided, delay = app.retries.avoided, app.retries.delay
     if last.node_fault is not None and last.node not in avoided and len(avoided) < MAX_AVOIDED:
-        times = _occasions(app, container, now - DAY)
+        times = _count_interruptions(app, container, now - DAY)
         yield NodeAvoided(
             app.id, last.node, now + FIRST_AVOIDANCE * 2 ** (min(times, MAX_FREE_RETRIES_PER_DAY) - 1), reason
         )
-    times = _occasions(app, container, now - DELAY_WINDOW)
-    until = now + min(FIRST_DELAY * 2 ** max(times - IMMEDIATE_RETRIES - 1, 0), LONGEST_DELAY)
+    times = _count_interruptions(app, container, now - DELAY_WINDOW)
+    until = now + min(FIRST_DELAY * 2 ** max(times - IMMEDIATE_RETRIES - 1, 0), MAX_DELAY)
     if times > IMMEDIATE_RETRIES and not (delay and delay.until >= until):
         yield RetryDelayed(app.id, until, f"{reason} That makes {plural(times, 'such end')} in ten minutes.")
 
 
 def lift_restrictions(app: Application, now: int) -> Iterator[Event]:
-    """Those whose time has come."""
+    """End the delay and the node avoidances that have expired."""
     retries = app.retries or Retries()
     if retries.delay and retries.delay.until <= now:
         yield RetryDelayEnded(app.id)
@@ -92,8 +94,8 @@ def _interruptions(app: Application, container: Container, since: int) -> list[F
     return [each for each in app.failures_of(container) if each.is_interruption and each.time > since]
 
 
-def _occasions(app: Application, container: Container, since: int) -> int:
-    """A master's workers that fail together count as one."""
+def _count_interruptions(app: Application, container: Container, since: int) -> int:
+    """Count the unit's interruptions since a time. A master's workers that fail together count as one."""
     recent = _interruptions(app, container, since)
     return len({each.time for each in recent}) if container.purpose is Purpose.WORKER else len(recent)
 

@@ -1,6 +1,6 @@
-"""What is remembered of an application's failed containers, and what now restricts its retries. Only events change it.
+"""An application's recent container failures, and the restrictions now on its retries. Only events change them.
 
-`retry_policy.py` makes the decisions that go by this.
+`retry_decisions.py` makes the decisions that depend on these.
 """
 
 from msgspec import Struct
@@ -11,9 +11,9 @@ from clew.core.containers.state import Container
 
 TIMER_PREFIX = "retries:"
 WHOLE_ATTEMPT, WORKERS = -1, -2
-"""Failures are kept for each unit that is retried: a task, by its index, or one of these."""
-_FAILURES_KEPT = 128
-_LONGEST_FAULT = 400
+"""Failures are grouped by the unit that is retried. A unit is a task's index, or one of these two values."""
+_MAX_FAILURES = 128
+_MAX_FAULT_LENGTH = 400
 _FULL_DISK = ExitStatus.DISKS_FAILED, ExitStatus.KILLED_FOR_EXCESS_LOGS
 
 
@@ -28,20 +28,20 @@ class Failure(Struct):
     node_fault: str | None
     """Why its node could not set it up, if the agent said that the cause was the node's own."""
     unproven: bool
-    """It did not start, perhaps because of its node, and the unit has not started on any node since."""
+    """Whether the node is under suspicion: the container did not start, and the unit has not started anywhere since."""
 
     @staticmethod
     def of(container: Container, position: int, *, reported: bool) -> "Failure":
-        fault = container.diagnostics[:_LONGEST_FAULT] if container.node_fault else None
+        fault = container.diagnostics[:_MAX_FAULT_LENGTH] if container.node_fault else None
         time, node, status, started = container.finish_time, container.node, container.exit_status, container.started
-        # Any job can fill a disk, and the start of one worker proves nothing about another's command.
-        may_be_the_nodes = container.node_fault or not (status in _FULL_DISK or container.purpose is Purpose.WORKER)
-        unproven = reported and not started and may_be_the_nodes
+        # Any job can fill a disk. Workers can have different commands, so one's start proves nothing about another's.
+        node_may_be_at_fault = container.node_fault or not (status in _FULL_DISK or container.purpose is Purpose.WORKER)
+        unproven = reported and not started and node_may_be_at_fault
         return Failure(time, position, node or "", status or 0, started, fault, unproven)
 
     @property
     def is_interruption(self) -> bool:
-        """Whether it is of a kind that may use up no try."""
+        """Whether the cluster may be to blame, so that the failure need not count toward `max_attempts`."""
         return not counts_toward_max_attempts(self.exit_status) or (
             self.exit_status == COULD_NOT_START and not self.started
         )
@@ -53,14 +53,14 @@ class Restriction(Struct):
 
 
 class Retries(Struct):
-    """An application has none of this until a container fails."""
+    """Created when one of the application's containers first fails."""
 
     failures: dict[int, list[Failure]] = {}
-    """For each unit, the oldest first."""
+    """The recent failures of each unit, oldest first."""
     delay: Restriction | None = None
     """While this is set, the application is granted no containers."""
     avoided: dict[str, Restriction] = {}
-    """Nodes that could not set its containers up. It gets none there while the other nodes could hold them."""
+    """Nodes that failed to set up its containers. They are not used for it while the other nodes could hold them."""
 
     @property
     def due(self) -> int | None:
@@ -70,7 +70,7 @@ class Retries(Struct):
     def add(self, unit: int, failure: Failure) -> None:
         failures = self.failures.setdefault(unit, [])
         failures.append(failure)
-        del failures[:-_FAILURES_KEPT]
+        del failures[:-_MAX_FAILURES]
 
 
 def unit_of(container: Container, *, gang: bool) -> int:

@@ -1,4 +1,4 @@
-"""What a submitter asks for, as it is logged."""
+"""What a user submits, in the form in which it is logged, and the checks on it."""
 
 from enum import StrEnum
 from pathlib import PurePosixPath
@@ -23,13 +23,13 @@ class Kind(StrEnum):
 
 
 class Launch(Struct, frozen=True, forbid_unknown_fields=True):
-    """How to start a process. Its environment is sealed, and travels beside this."""
+    """How to start a process. Its environment is encrypted, and is passed separately."""
 
     command: tuple[str, ...] = ()
     files: tuple[ShippedFile, ...] = ()
     chdir: str | None = None
     disk_mb: int | None = None
-    """The most that its container's folder may hold. Null sets no limit."""
+    """The limit on the size of the container's directory. Null sets no limit."""
 
     @property
     def format_level(self) -> int:
@@ -64,9 +64,9 @@ class ApplicationSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
 
     kind: Kind = Kind.TASKS
     launch: Launch = Launch()
-    """Of each task, or of the master."""
+    """How to start each task, or the master."""
     resource: Resource = DEFAULT_CONTAINER
-    """Of each task, or of the master."""
+    """The size of each task, or of the master."""
     name: str = ""
     queue: str | None = None
     application_type: str = "YARN"
@@ -76,12 +76,12 @@ class ApplicationSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     labels: tuple[str, ...] = ()
     priority: int | None = None
     attempts: int | None = None
-    """How often a task or the master may be tried: once for tasks and twice for a master, unless set."""
+    """How many times a task or the master may be tried. The default is 1 for a task and 2 for a master."""
     failure_window_ms: int | None = None
     """A master's failures older than this no longer count."""
     keep_containers: bool = False
     time_limit_ms: int | None = None
-    """How long each task may run, or an application with a master from its first container on."""
+    """How long each task may run. With a master, how long the application may run after its first grant."""
     lifetime_ms: int | None = None
     """How long the application may exist, waiting included."""
     reservation_id: str | None = None
@@ -97,7 +97,7 @@ class ApplicationSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
         if self.kind is not Kind.TASKS and (self.tasks != 1 or self.gang):
             raise InvalidRequestError("A master asks for its own containers: leave out tasks and gang.")
         if self.kind is Kind.TASKS and self.keep_containers:
-            raise InvalidRequestError("Only a master's containers can be kept. Make it a master, or leave that out.")
+            raise InvalidRequestError("Only a master can keep containers. Submit with --master, or omit the option.")
         limits.require_length(self.name, "The name")
         limits.require_length(self.queue or "", "The queue's name", limits.MAX_URL)
         limits.require_length(self.application_type, "The application type")
@@ -125,5 +125,5 @@ def require_env(env: dict[str, str]) -> None:
             raise InvalidRequestError(f"{name[:80]!r} cannot be the name of an environment variable.")
     limits.require_bytes([*env, *env.values()], "The environment", limits.MAX_ENV_BYTES)
     if len(env) == 1:
-        # Linux allows one variable 128 KiB with its closing NUL. Only a variable that is alone can pass that here.
+        # Linux limits each variable to 128 KiB with its NUL. Given the check above, only a lone one can exceed that.
         limits.require_bytes([*env, *env.values()], "The variable", limits.MAX_ENV_BYTES - 1)

@@ -1,4 +1,4 @@
-"""What is known of an application. Only events change it."""
+"""The state of an application and of its attempts. Only events change it."""
 
 from collections.abc import Hashable, Sequence
 from pathlib import PurePosixPath
@@ -37,7 +37,7 @@ class Attempt(Struct):
     """Task 0's host, and a free port there."""
     diagnostics: str = ""
     counted: bool = False
-    """Whether it failed by the application's own fault."""
+    """Whether its failure counts toward the application's `max_attempts`."""
     granted: int = 0
 
     @property
@@ -46,12 +46,14 @@ class Attempt(Struct):
 
 
 class Tasks(Struct):
-    """Which tasks have yet to run, in little room however many there are."""
+    """Which tasks have yet to run. It stays small however many tasks there are."""
 
     fresh: int = 0
     """Tasks from this index up have never had a container."""
     again: list[int] = []
+    """The tasks that wait to be retried."""
     failures: dict[int, int] = {}
+    """For each task, how many of its failures count toward `max_attempts`."""
     succeeded: int = 0
 
 
@@ -71,12 +73,12 @@ class Application(Struct, eq=False):
     max_attempts: int = 1
     deadline: int | None = None
     launch_time: int = 0
-    """When it was first given a container. From then on it counts as running, for the limits on that."""
+    """When it was first granted a container. From then on it counts toward the limits on running applications."""
     attempts: list[Attempt] = []
     asks: dict[str, Ask] = {}
     blacklist: tuple[str, ...] = ()
     containers: dict[str, Container] = {}
-    """The live ones."""
+    """Its live containers. Those that have ended are in the finished store."""
     nodes: dict[str, None] = {}
     """Every node on which it has had a container."""
     used: Resource = ZERO
@@ -87,7 +89,7 @@ class Application(Struct, eq=False):
     preempted: Resource = ZERO
     """The sum of the containers that it has lost to preemption."""
     preempted_containers: int = 0
-    """How many of those were not its masters."""
+    """How many containers other than masters it has lost to preemption."""
     preempted_masters: int = 0
     progress: float = 0.0
     checkpoint: str | None = None
@@ -101,7 +103,7 @@ class Application(Struct, eq=False):
     skipped_ms: int = 0
     """How far the cluster's time has stepped since `start_time`."""
     skipped_running_ms: int = 0
-    """The part of that since `launch_time`."""
+    """How far the cluster's time has stepped since `launch_time`."""
     outcome_container_id: str | None = None
     """The container that settled the outcome. While the application is live, the last one that finished."""
 
@@ -146,14 +148,14 @@ class Application(Struct, eq=False):
         return TIMER_PREFIX + self.id
 
     def failures_of(self, container: Container) -> Sequence[Failure]:
-        """Those of the unit that the container runs: its task, its gang, its master, or all the workers."""
+        """The recorded failures of the unit that the container runs: its task, gang or master, or all the workers."""
         return self.retries.failures.get(unit_of(container, gang=self.spec.gang), ()) if self.retries else ()
 
     def is_backing_off(self, ask: Ask) -> bool:
         return self.retries is not None and self.retries.delay is not None and ask.purpose is not Purpose.INCREASE
 
     def node_rules(self, ask: Ask) -> Hashable:
-        """All that decides which nodes would do for an ask, besides its demand and its queue."""
+        """Everything that restricts the nodes for an ask, besides its demand and its queue."""
         return self.blacklist, self.agent_level(ask), tuple(self.retries.avoided) if self.retries else ()
 
     def agent_level(self, ask: Ask) -> int:

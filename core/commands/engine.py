@@ -1,4 +1,10 @@
-"""Turns commands and the passing of time into events, and applies each one as it is made."""
+"""The engine, which turns commands and the passing of time into events.
+
+A server calls `execute` for each command, `advance` whenever `due` comes, and `check_liveness` about once a second.
+Each of the first two makes decisions: runs of events that readers see all together or not at all. The engine passes
+each event to the journal and applies it at once, so the rest of the decision sees its effects. Committing the journal
+to the log is the server's job.
+"""
 
 from collections.abc import Iterable
 from typing import Any, Protocol
@@ -21,10 +27,10 @@ MASTER_TIMEOUT = 10 * MINUTE
 
 
 class Journal(Protocol):
-    """Where events go on their way to the log."""
+    """Buffers events until they are appended to the log."""
 
     def stage(self, event: Event) -> Event:
-        """Take an event, and give it as the log will hold it, which is what is applied. Raising here refuses it."""
+        """Buffer an event, and return it as the log will hold it, which is what is applied. Raise to refuse it."""
 
     def close_decision(self, time: int, actor: str, request_id: str | None) -> None: ...
 
@@ -46,26 +52,26 @@ class Engine:
         self.volatile = VolatileState()
         self._journal = journal
         self._scheduler = Scheduler(cluster)
-        self._vigil = LivenessMonitor(cluster, self.volatile, node_timeout, master_timeout)
-        self._silent: dict[str, tuple[int, int]] = {}
-        """For each node or master that is overdue, the length of its silence and the time that it was last heard."""
+        self._liveness = LivenessMonitor(cluster, self.volatile, node_timeout, master_timeout)
+        self._overdue: dict[str, tuple[int, int]] = {}
+        """For each node or master that has timed out, the length of its silence and the time of its last heartbeat."""
 
     @property
     def due(self) -> int:
         """When `advance` next has something to do."""
         order = self.cluster.timers.order
-        if self.cluster.changes or self.cluster.pending_cleanup or self._silent:
+        if self.cluster.changes or self.cluster.pending_cleanup or self._overdue:
             return 0
         return min(self._scheduler.due, order[0][0][0] if order else FOREVER)
 
     def execute(self, command: Command[Any], caller: Caller, now: int, request_id: str | None = None) -> None:
-        """Decide a command, or raise its refusal having changed nothing."""
+        """Run a command as one decision. If it is refused, this raises the error and nothing has changed."""
         require_role(command, caller)
         now = max(now, self.cluster.time)
         self.record(command.decide(self.cluster, caller, now), now, caller.actor, request_id)
 
     def record(self, events: Iterable[Event], now: int, actor: str = CLEW.actor, request_id: str | None = None) -> None:
-        """Make the events one decision."""
+        """Stage and apply the events as one decision."""
         cluster, journal = self.cluster, self._journal
         now, before = max(now, cluster.time), cluster.position
         try:
@@ -79,42 +85,45 @@ class Engine:
             journal.close_decision(now, actor, request_id)
 
     def advance(self, now: int, most_events: int = FOREVER) -> None:
-        """Act on deadlines that have come, and hand out room. A large pass is left unfinished, as `due` shows."""
+        """Act on the deadlines that have come, and run the scheduler.
+
+        It stops after about `most_events` events, and `due` then shows that there is more to do.
+        """
         cluster = self.cluster
         now = max(now, cluster.time)
         if cluster.preempting and cluster.changes:
-            # The claimant may have gone, or found room, just before its victims' time came.
+            # Schedule first, so that a preemption that is no longer needed is withdrawn before its timer fires.
             self.record(self._scheduler.run(now, most_events), now)
         order, last = cluster.timers.order, cluster.position + most_events
-        self._give_up_on_silent(now, last)
-        self._stop_leftovers(now, last)
+        self._expire_overdue(now, last)
+        self._stop_remaining_containers(now, last)
         while order and order[0][0][0] <= now and cluster.position < last:
             self.record(timers.fire(cluster, order[0][1], now), now)
         if cluster.changes or self._scheduler.due <= now:
             self.record(self._scheduler.run(now, most_events), now)
 
     def check_liveness(self, now: int) -> None:
-        """Find the nodes and masters that have been silent too long, for `advance`. Call it about once a second."""
-        for subject, silent_ms in self._vigil.overdue(now):
-            self._silent[subject] = silent_ms, self.volatile.last_heartbeat[subject]
+        """Find the nodes and masters that have timed out, for `advance` to expire. Call it about once a second."""
+        for subject, silent_ms in self._liveness.overdue(now):
+            self._overdue[subject] = silent_ms, self.volatile.last_heartbeat[subject]
 
     def reset_scheduler(self) -> None:
-        """Call it when the time has stepped back. The scheduler would otherwise wait for the times that it had set."""
+        """Call this after the time has stepped back, or the scheduler would wait too long for its next wake-up."""
         self._scheduler = Scheduler(self.cluster)
 
-    def _give_up_on_silent(self, now: int, last: int) -> None:
-        while self._silent and self.cluster.position < last:
-            subject = next(iter(self._silent))
-            silent_ms, heard = self._silent.pop(subject)
-            # It may have called while others were being given up.
-            if self.volatile.last_heartbeat.get(subject) == heard:
+    def _expire_overdue(self, now: int, last: int) -> None:
+        while self._overdue and self.cluster.position < last:
+            subject = next(iter(self._overdue))
+            silent_ms, heartbeat = self._overdue.pop(subject)
+            # It may have sent a heartbeat while others were being expired.
+            if self.volatile.last_heartbeat.get(subject) == heartbeat:
                 self.record(timers.heartbeat_expired(self.cluster, subject, silent_ms, now), now)
 
-    def _stop_leftovers(self, now: int, last: int) -> None:
+    def _stop_remaining_containers(self, now: int, last: int) -> None:
         cluster = self.cluster
         while cluster.pending_cleanup and cluster.position < last:
             app, before = cluster.applications[next(iter(cluster.pending_cleanup))], cluster.position
-            # It goes to the back of the line, so that one large application does not keep the others waiting.
+            # Take applications in turn, so that a large one does not keep the others waiting.
             del cluster.pending_cleanup[app.id]
             self.record(stop_remaining_containers(cluster, app, now), now)
             if cluster.position > before and app.id in cluster.applications:
@@ -125,4 +134,4 @@ def require_role(request: Request[Any], caller: Caller) -> None:
     if caller.role not in request.roles:
         allowed = " or ".join(sorted(request.roles))
         advice = " Submit the job with --master." if caller.role is Role.CONTAINER and request.roles == MASTERS else ""
-        raise AccessDeniedError(f"{caller.actor} may not do this: it takes the token of a {allowed}.{advice}")
+        raise AccessDeniedError(f"{caller.actor} may not do this: it needs the token of a {allowed}.{advice}")

@@ -1,10 +1,10 @@
-"""The restoring of a log from an export, or from a copy of its file.
+"""Restoring a log from an export, or from a copy of its file.
 
-The cluster may have gone on after the backup was made. The positions that clients have seen since, and the epochs and
-containers that agents know of, are all tied to the cluster's id. So a restored cluster takes a new one.
+The cluster may have run on after the backup was made. The positions that clients have seen since then, and the epochs
+and containers that agents know of, are all tied to the cluster's id, so a restored cluster takes a new one.
 
-`clew import` takes an unrelated id, which voids every token. `clew restore` takes one that contains the original id,
-under which people's and agents' tokens go on being signed.
+`clew import` takes an unrelated id, which invalidates every token. `clew restore` takes one that contains the original
+id, so users' and agents' tokens, which are signed with that, stay valid.
 """
 
 from collections.abc import Iterator
@@ -25,20 +25,20 @@ from clew.core.values.units import format_time
 
 
 def restore(engine: Engine, new_id: str, now: int, actor: str) -> None:
-    """Make the two decisions that follow a backup's events.
+    """Append two decisions to a backup's events: one ends its live work, and the other changes the cluster's id.
 
-    Live work ends where the backup does, so that no one is charged for the time since then.
+    The work ends at the time of the backup, so that no one is charged for the time since then.
     """
     cluster, end = engine.cluster, engine.cluster.time
     keeps_tokens = same_history(new_id, cluster.id)
     source = "a backup" if keeps_tokens else "an export"
     why = f"The cluster was restored from {source} that ends at {format_time(end)}."
     engine.record(_end_work(cluster, why, end + 1), end + 1)
-    engine.record(_begin_again(cluster, new_id, why, max(now - end, 0), keeps_tokens), now, actor)
+    engine.record(_change_identity(cluster, new_id, why, max(now - end, 0), keeps_tokens), now, actor)
 
 
 def _end_work(cluster: Cluster, why: str, now: int) -> Iterator[Event]:
-    """It may have run to its end since, so none of it runs again unless someone submits it again."""
+    """End every live application. It may have completed after the backup, so it is not run again automatically."""
     for app in list(cluster.applications.values()):
         if app.live:
             unknown = f"{why} What became of this application is unknown. Submit it again if it is needed."
@@ -47,7 +47,7 @@ def _end_work(cluster: Cluster, why: str, now: int) -> Iterator[Event]:
             yield from container_ended(cluster, container, ExitStatus.ABORTED, why, now)
 
 
-def _begin_again(cluster: Cluster, new_id: str, why: str, silent_ms: int, keeps_tokens: bool) -> Iterator[Event]:
+def _change_identity(cluster: Cluster, new_id: str, why: str, silent_ms: int, keeps_tokens: bool) -> Iterator[Event]:
     yield ClusterRestored(new_id, cluster.id)
     yield from [NodeLost(node.name, silent_ms) for node in cluster.nodes.values() if node.state in CONNECTED_STATES]
     yield from [ReservationDropped(each.id, why) for each in cluster.reservations.values() if each.live]

@@ -14,7 +14,7 @@ from clew.core.state.cluster import Cluster
 
 
 class RaiseFormatLevel(Command[int], frozen=True):
-    """Have the leader write the schemas of a higher format level, and give that level. Older servers must be gone."""
+    """Make the leader write the schemas of a higher format level, and return that level. Stop older servers first."""
 
     format_level: int | None = None
     """By default, the newest that the leader knows."""

@@ -1,4 +1,4 @@
-"""Giving a running container another size."""
+"""Resizing a running container."""
 
 from collections.abc import Iterator
 
@@ -38,14 +38,14 @@ class ContainerResourceIncrease(Struct, frozen=True):
 
 
 class ResizeContainer(Command[ContainerReport], frozen=True):
-    """Give a container another size. An increase waits for room on its node. Its present size withdraws one."""
+    """Resize a container. An increase waits for free resources on its node. Asking for the current size cancels one."""
 
     container_id: str
     resource: Resource
     version: int | None = None
     """The version that the caller last saw, so that a late copy of this request cannot undo a newer one."""
     force: bool = False
-    """Decrease even below what the container is using, which then ends it."""
+    """Decrease the size even below what the container is using, which then kills it."""
     roles = USERS_AND_JOBS
 
     def decide(self, cluster: Cluster, caller: Caller, now: int) -> Iterator[Event]:
@@ -65,22 +65,22 @@ class ResizeContainer(Command[ContainerReport], frozen=True):
         if target == (container.resource + waiting.demand.resource if waiting else container.size):
             return
         if self.version is not None and self.version != container.version:
-            raise ConflictError(f"{container.id} is at version {container.version}, not {self.version}. Look again.")
+            raise ConflictError(f"{container.id} is at version {container.version}, not {self.version}. Read it again.")
         if container.resize:
-            raise ConflictError(f"The node of {container.id} has yet to confirm the last resize. Try again shortly.")
+            raise ConflictError(f"The node of {container.id} has not confirmed the last resize. Try again shortly.")
         if target == container.resource:
             yield IncreaseWithdrawn(container.id)
         elif target.named != container.resource.named:
-            raise InvalidRequestError("Only memory and vcores can change while a container runs. Keep the rest.")
+            raise InvalidRequestError("Only memory and vcores can be resized. Leave the other resources unchanged.")
         elif target.fits_in(container.resource):
             if container.resource.vcores and not target.vcores and cluster.node(container.node or "").free_slots <= 0:
-                raise ConflictError(f"{container.node} has its limit of containers with no vcores. Keep 1 vcore.")
+                raise ConflictError(f"{container.node} is at its limit of containers with no vcores. Keep 1 vcore.")
             yield ResizeOrdered(container.id, target, container.version + 1, self.force)
         elif container.resource.fits_in(target):
             require_grantable(leaf, target)
             capacity = cluster.node(container.node or "").capacity
             if not target.fits_in(capacity):
-                raise InvalidRequestError(f"{container.node} has {capacity} in all, so {target} cannot fit there.")
+                raise InvalidRequestError(f"{container.node} has {capacity} in total, so {target} cannot fit there.")
             yield IncreaseRequested(container.id, target)
         else:
             raise InvalidRequestError(

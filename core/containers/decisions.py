@@ -15,7 +15,7 @@ RESIZE_TIMEOUT = MINUTE
 
 
 def complete_resize(container: Container, status: ContainerStatus) -> Iterator[Event]:
-    """Take a node's word on a resize that it was ordered to make."""
+    """Complete a resize that the node has confirmed, or roll back one that it has refused."""
     if container.resize and status.version == container.version:
         yield ContainerResized(container.id, container.resize.target)
     elif container.resize and status.refused_version == container.version:

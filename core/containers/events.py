@@ -15,18 +15,18 @@ from clew.core.state.cluster import Cluster
 
 
 class ContainerGranted(Event, frozen=True):
-    """The scheduler gave room on a node to an ask."""
+    """The scheduler granted a container on a node to an ask."""
 
     container_id: str
     application_id: str
     key: str
-    """The ask's."""
+    """The key of the ask."""
     node: str | None
     """Null only in imported history."""
     resource: Resource
     task: int | None = None
     expires: int | None = None
-    """When the grant lapses if it has not been launched."""
+    """When the grant expires if the container has not been launched."""
     deadline: int | None = None
     """When its time limit ends."""
 
@@ -83,7 +83,7 @@ class _ContainerChanged(Event, frozen=True):
 
 
 class ContainerLaunched(_ContainerChanged, frozen=True):
-    """A container's node is to start its process."""
+    """A container's node was ordered to start its process."""
 
     launch: Launch | None = None
     """Null for tasks and masters, which run what was submitted."""
@@ -115,17 +115,17 @@ class ContainerStarted(_ContainerChanged, frozen=True):
 
 
 class ContainerStartIgnored(_ContainerChanged, frozen=True):
-    """The node reported a start after the container had been told to stop. It is still to stop."""
+    """The node reported a start after the container had been told to stop. The order to stop still stands."""
 
     def change(self, cluster: Cluster, container: Container) -> None:
         container.started = True
 
 
 class ContainerStopOrdered(_ContainerChanged, frozen=True):
-    """A container's node is to stop it. Its room stays taken until its processes are gone."""
+    """A container's node was ordered to stop it. Its resources stay in use until its processes are gone."""
 
     exit_status: int
-    """What it will end with, however its process exits."""
+    """The status that it will end with, however its process exits."""
     diagnostics: str
     grace_ms: int
     """The time between TERM and KILL."""
@@ -138,7 +138,7 @@ class ContainerStopOrdered(_ContainerChanged, frozen=True):
 
 
 class PreemptionWarned(_ContainerChanged, frozen=True):
-    """A container will be stopped to make room for another application, unless that finds room first."""
+    """A container will be stopped to free resources for another application, unless that finds others first."""
 
     preemption: Preemption
 
@@ -149,7 +149,7 @@ class PreemptionWarned(_ContainerChanged, frozen=True):
 
 
 class PreemptionWithdrawn(_ContainerChanged, frozen=True):
-    """A warned container's room is no longer needed."""
+    """A container that was warned of preemption will not be preempted after all."""
 
     def change(self, cluster: Cluster, container: Container) -> None:
         container.preemption = None
@@ -157,7 +157,7 @@ class PreemptionWithdrawn(_ContainerChanged, frozen=True):
 
 
 class IncreaseRequested(_ContainerChanged, frozen=True):
-    """A container waits for room on its node in order to grow. This replaces any increase that it was waiting for."""
+    """A container waits for free resources on its node in order to grow. This replaces any earlier increase."""
 
     target: Resource
 
@@ -180,7 +180,7 @@ class IncreaseWithdrawn(_ContainerChanged, frozen=True):
 
 
 class ResizeOrdered(_ContainerChanged, frozen=True):
-    """A container's node is to give it another size. More room is charged now, and less only once it is confirmed."""
+    """A container's node was ordered to resize it. An increase is charged now, and a decrease once it is confirmed."""
 
     target: Resource
     version: int
@@ -219,7 +219,7 @@ class ResizeRolledBack(_ContainerChanged, frozen=True):
 
 
 class ContainerFinished(Event, frozen=True):
-    """A container's processes are gone, or its node is. Its room is free."""
+    """A container's processes are gone, or its node is. Its resources are free."""
 
     container_id: str
     exit_status: int
@@ -228,7 +228,7 @@ class ContainerFinished(Event, frozen=True):
     cpu_ms: Ignorable[int | None] = None
     """The CPU time that its whole process tree used. Null if it was not measured."""
     node_fault: Ignorable[bool] = False
-    """Its agent could not set it up, for a cause that was the node's own."""
+    """Whether its agent failed to set it up because of a fault of the node."""
 
     def apply(self, cluster: Cluster) -> None:
         container = cluster.containers[self.container_id]

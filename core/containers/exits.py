@@ -21,9 +21,14 @@ class ExitStatus(IntEnum):
 COULD_NOT_START = 125
 """The status of a container that its node could not set up."""
 
-_BLAMELESS = {ExitStatus.ABORTED, ExitStatus.DISKS_FAILED, ExitStatus.PREEMPTED, ExitStatus.KILLED_BY_RESOURCEMANAGER}
+_CLUSTER_FAULTS = {
+    ExitStatus.ABORTED,
+    ExitStatus.DISKS_FAILED,
+    ExitStatus.PREEMPTED,
+    ExitStatus.KILLED_BY_RESOURCEMANAGER,
+}
 
 
 def counts_toward_max_attempts(exit_status: int) -> bool:
-    """Whether a failure with this status is the application's own, and not the cluster's."""
-    return exit_status not in _BLAMELESS
+    """Whether a failure with this status is the application's own fault, and not the cluster's."""
+    return exit_status not in _CLUSTER_FAULTS

@@ -1,4 +1,4 @@
-"""What is known of a container. Only events change it."""
+"""The state of a container. Only events change it."""
 
 from msgspec import Struct
 
@@ -18,6 +18,8 @@ class Charge(Struct, frozen=True, array_like=True):
 
 
 class Stop(Struct, frozen=True):
+    """An order to stop a container, and the exit status that it will be given."""
+
     exit_status: int
     diagnostics: str
     grace_ms: int
@@ -31,14 +33,14 @@ class Preemption(Struct, frozen=True):
     for_application: str
     for_ask: str
     for_node: str | None
-    """The held node on which this makes room. Null if it makes room under a queue's maximum."""
+    """The held node on which this frees resources. Null if it frees them under a queue's maximum."""
     reason: str
     grace_ms: int
     """The time between TERM and KILL."""
 
 
 class Resize(Struct, frozen=True):
-    """A size that the node has been told, and has yet to confirm."""
+    """A new size that has been sent to the node, and that the node has not confirmed yet."""
 
     target: Resource
     confirmed: Resource
@@ -60,11 +62,15 @@ class Container(Struct, eq=False):
     priority: int
     phase: ContainerPhase
     position: int
+    """The position of its grant."""
     start_time: int
     expires: int | None
+    """When the grant expires if the container has not been launched."""
     deadline: int | None
+    """When its time limit ends."""
     charges: list[Charge]
     changed: int
+    """The position of its latest change."""
     number: int
     """How many containers its application was granted before it."""
     launch: Launch | None = None
@@ -91,7 +97,7 @@ class Container(Struct, eq=False):
 
     @property
     def ends_by(self) -> int:
-        """The latest time at which its room should come free."""
+        """The latest time at which its resources should be released."""
         if self.stop:
             return self.stop.kill_at
         deadline = self.deadline or FOREVER
@@ -99,7 +105,7 @@ class Container(Struct, eq=False):
 
     @property
     def due(self) -> int | None:
-        """The next time at which something happens to it unasked."""
+        """When its timer is next due: for a time limit, a preemption, or the expiry of its grant or resize."""
         if self.stop:
             return None
         due = self.ends_by

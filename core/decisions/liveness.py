@@ -1,4 +1,4 @@
-"""Finds the nodes and masters that have been silent for too long."""
+"""Finds the nodes and masters whose heartbeats have timed out."""
 
 from collections.abc import Iterator
 
@@ -8,56 +8,57 @@ from clew.core.state.cluster import Cluster
 from clew.core.state.volatile import VolatileState
 from clew.core.values.units import FOREVER, SECOND
 
-_LONGEST_ATTENTION_GAP = 3 * SECOND
+_PAUSE_THRESHOLD = 3 * SECOND
+"""A longer gap between two checks means that the leader was paused, and could not receive heartbeats."""
 
 
 class LivenessMonitor:
-    """It goes through them all only when one could be overdue, which is about once in a timeout while all is well."""
+    """Scans all nodes and masters only when one could be overdue: about once per timeout while all are healthy."""
 
-    def __init__(self, cluster: Cluster, live: VolatileState, node_timeout: int, master_timeout: int) -> None:
-        self._cluster, self._live = cluster, live
+    def __init__(self, cluster: Cluster, volatile: VolatileState, node_timeout: int, master_timeout: int) -> None:
+        self._cluster, self._volatile = cluster, volatile
         self._node_timeout, self._master_timeout = node_timeout, master_timeout
-        self._asked: int | None = None
-        self._last_round, self._safe_until = FOREVER, -FOREVER
+        self._last_call: int | None = None
+        self._last_scan, self._safe_until = FOREVER, -FOREVER
 
     def overdue(self, now: int) -> list[tuple[str, int]]:
-        """Each with the length of its silence. Ask about once a second.
+        """Each node or master that has timed out, with the time since its last heartbeat. Call it about once a second.
 
-        Time in which this leader was not listening, before it led or while it was paused, counts against no one.
+        Time in which this leader could not receive heartbeats, before it led or while it was paused, is not counted.
         """
-        gap, self._asked = 0 if self._asked is None else now - self._asked, now
+        gap, self._last_call = 0 if self._last_call is None else now - self._last_call, now
         if gap < 0:
-            # The clock was set back, and there is no telling by which of its times each was last heard.
-            return self._go_round(now, excused=FOREVER)
-        if gap > _LONGEST_ATTENTION_GAP:
-            return self._go_round(now, excused=gap)
-        return self._go_round(now, excused=0) if now > self._safe_until else []
+            # The clock was set back, so the times of earlier heartbeats mean nothing. Start every timeout again.
+            return self._scan(now, excused=FOREVER)
+        if gap > _PAUSE_THRESHOLD:
+            return self._scan(now, excused=gap)
+        return self._scan(now, excused=0) if now > self._safe_until else []
 
-    def _go_round(self, now: int, excused: int) -> list[tuple[str, int]]:
-        live, heard, overdue = self._live, {}, []
+    def _scan(self, now: int, excused: int) -> list[tuple[str, int]]:
+        volatile, heartbeats, overdue = self._volatile, {}, []
         safe_until = now + min(self._node_timeout, self._master_timeout)
-        for subject, since, timeout in self._expected():
-            if self._last_round <= since <= now:
-                last = max(since, live.last_heartbeat.get(subject, since))
+        for subject, since, timeout in self._monitored():
+            if self._last_scan <= since <= now:
+                last = max(since, volatile.last_heartbeat.get(subject, since))
             else:
-                last = live.last_heartbeat.get(subject, now)
-            last = heard[subject] = min(last + excused, now)
+                last = volatile.last_heartbeat.get(subject, now)
+            last = heartbeats[subject] = min(last + excused, now)
             if now - last > timeout:
                 overdue.append((subject, now - last))
             else:
                 safe_until = min(safe_until, last + timeout)
-        live.last_heartbeat, self._last_round, self._safe_until = heard, now, safe_until
-        live.progress = {attempt: part for attempt, part in live.progress.items() if attempt in heard}
+        volatile.last_heartbeat, self._last_scan, self._safe_until = heartbeats, now, safe_until
+        volatile.progress = {key: value for key, value in volatile.progress.items() if key in heartbeats}
         return overdue
 
-    def _expected(self) -> Iterator[tuple[str, int, int]]:
-        """Each that should be calling, the time from which a newcomer's silence counts, and how long it may last."""
+    def _monitored(self) -> Iterator[tuple[str, int, int]]:
+        """Each node or master that should send heartbeats, the time from which it should, and its timeout."""
         for node in self._cluster.nodes.values():
             if node.state in CONNECTED_STATES:
                 yield node.timer, node.since, self._node_timeout
         launched = AttemptState.LAUNCHED
         for app in self._cluster.applications.values():
             attempt = app.attempts[-1]
-            awaited = attempt.host is not None or (not app.containers and attempt.state is launched)
-            if awaited and not attempt.finish_time:
+            is_monitored = attempt.host is not None or (not app.containers and attempt.state is launched)
+            if is_monitored and not attempt.finish_time:
                 yield attempt.id, attempt.start_time, self._master_timeout

@@ -10,7 +10,7 @@ _MAX_TEXT_LENGTH = 1_000
 
 
 class RefusalBudget:
-    """Lets through so many refusals a minute from each actor, and so many in all."""
+    """Allows `MAX_PER_ACTOR` refusals a minute from each actor, and `MAX_IN_TOTAL` from all of them together."""
 
     def __init__(self) -> None:
         self._minute = 0
@@ -18,6 +18,7 @@ class RefusalBudget:
         self._omitted = 0
 
     def event(self, subject: str, command: str, error: ClewError, actor: str, now: int) -> CommandRefused | None:
+        """The event that records a refusal, or None if this minute's budget is used up."""
         if now // MINUTE != self._minute:
             self._minute, self._counts = now // MINUTE, {}
         if self._counts.get(actor, 0) >= MAX_PER_ACTOR or sum(self._counts.values()) >= MAX_IN_TOTAL:

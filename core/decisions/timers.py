@@ -1,4 +1,4 @@
-"""What happens when a logged deadline comes, or when a node or a master falls silent."""
+"""What happens when a logged deadline comes, or when the heartbeat of a node or a master times out."""
 
 from collections.abc import Iterator
 from itertools import chain
@@ -24,7 +24,7 @@ from clew.core.values.units import FOREVER, format_duration
 
 
 def fire(cluster: Cluster, subject: str, now: int) -> Iterator[Event]:
-    """Always gives an event that clears the subject's timer or sets it later."""
+    """Handle a timer that is due. It always yields an event that clears the timer or sets it later."""
     if container := cluster.containers.get(subject):
         yield from _container_due(cluster, container, now)
     elif app := cluster.applications.get(subject):
@@ -67,7 +67,7 @@ def _container_due(cluster: Cluster, container: Container, now: int) -> Iterator
 
 
 def heartbeat_expired(cluster: Cluster, subject: str, silent_ms: int, now: int) -> Iterator[Event]:
-    """The subject is a node's timer, or an attempt whose master has called."""
+    """Handle a heartbeat timeout. The subject is the name of a node's timer, or the id of a master's attempt."""
     silence = format_duration(silent_ms)
     if subject.startswith(TIMER_PREFIX):
         node = cluster.nodes[subject.removeprefix(TIMER_PREFIX)]

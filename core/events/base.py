@@ -8,7 +8,7 @@ from clew.core.state.cluster import Cluster
 
 
 class Event(Struct, frozen=True):
-    """An outcome. It carries every decided value, so that replay never has to decide again.
+    """A logged fact. It carries every value that was decided, so that replay never has to decide again.
 
     Its first field is the id of its subject. Its docstring and those of its fields become its schema's documentation.
     """
@@ -18,7 +18,7 @@ class Event(Struct, frozen=True):
         return str(getattr(self, self.__struct_fields__[0]))
 
     def apply(self, cluster: Cluster) -> None:
-        """Fold the event into the state, whose position and time are already the event's. Some change nothing."""
+        """Update the state, whose position and time are already this event's. By default nothing changes."""
 
 
 class Entry(Struct, frozen=True):

@@ -1,4 +1,4 @@
-"""A lasting forward step of the leader's wall clock. The cluster's time follows it, though no time has elapsed."""
+"""The event for a forward step of the leader's wall clock, which the cluster's time follows though no time elapsed."""
 
 from msgspec.structs import replace
 
@@ -13,7 +13,7 @@ class ClockStepped(Event, frozen=True):
     """The cluster's time jumped forward to this event's time, to follow a corrected clock.
 
     The skipped time is not charged, and does not count against time limits, lifetimes, or the timeouts of drains,
-    launches and resizes. All else keeps its date, such as reservations and the expiry of tokens.
+    launches and resizes. Other times, such as those of reservations and token expiries, do not move.
     """
 
     cluster_id: str
@@ -23,7 +23,7 @@ class ClockStepped(Event, frozen=True):
         step, timers = self.step_ms, {subject: key[0] for key, subject in cluster.timers.order}
         due: dict[str, int | None] = {}
         for container in cluster.containers.values():
-            _skip(container, step, cluster.time)
+            _skip_time(container, step, cluster.time)
             due[container.id] = container.due
         for app in cluster.applications.values():
             app.skipped_ms += step
@@ -43,7 +43,7 @@ class ClockStepped(Event, frozen=True):
             cluster.set_timer(subject, time)
 
 
-def _skip(container: Container, step: int, now: int) -> None:
+def _skip_time(container: Container, step: int, now: int) -> None:
     container.deadline = container.deadline and container.deadline + step
     container.expires = container.expires and container.expires + step
     if container.resize and container.resize.expires:

@@ -1,4 +1,4 @@
-"""Events about the log itself: whose it is, who writes it, and what it held."""
+"""Events about the log itself: its creation, its format level, its leaders and its checksums."""
 
 from msgspec.structs import replace
 
@@ -41,7 +41,7 @@ class LeaderElected(Event, frozen=True):
     id_timestamp: int
     """The timestamp in the ids that this leader issues. It is above that of every earlier leader."""
     key_id: str
-    """Names the key that this leader seals and signs with. Later leaders must have it."""
+    """The id of the key with which this leader encrypts and signs. Later leaders must have it."""
 
     def apply(self, cluster: Cluster) -> None:
         cluster.leader = LeaderTerm(self.cluster_id, self.leader_epoch, self.url, self.id_timestamp, self.key_id)
@@ -49,7 +49,7 @@ class LeaderElected(Event, frozen=True):
 
 
 class LeaderResigned(Event, frozen=True):
-    """The leader stopped in good order, so another may take over at once."""
+    """The leader shut down cleanly, so another may take over at once."""
 
     cluster_id: str
 
@@ -62,4 +62,4 @@ class ChainMarked(Event, frozen=True):
 
     cluster_id: str
     chain: str
-    """In hexadecimal. From 32 zero bytes, each event gives SHA-256(the value so far, then its stored bytes)."""
+    """In hexadecimal. It starts as 32 zero bytes, and each event makes it SHA-256(previous value + stored bytes)."""

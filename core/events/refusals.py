@@ -4,7 +4,7 @@ from clew.core.events.base import Event
 
 
 class CommandRefused(Event, frozen=True):
-    """A command was denied or could not be obeyed. Nothing changed."""
+    """A command was denied, or failed a check. Nothing changed."""
 
     subject_id: str
     """The application, container, node, queue or reservation that it named, if any."""
@@ -13,4 +13,4 @@ class CommandRefused(Event, frozen=True):
     """The name of the error's class."""
     message: str
     omitted: int = 0
-    """How many refusals since the last of these went unrecorded."""
+    """How many refusals the rate limit has left out of the log since the last of these events."""

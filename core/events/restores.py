@@ -7,7 +7,7 @@ from clew.core.state.cluster import Cluster
 
 
 class ClusterRestored(Event, frozen=True):
-    """The log was made from a backup. The decision before this ended whatever work was live in that."""
+    """The log was restored from a backup. The decision before this one ended all work that was live in the backup."""
 
     cluster_id: str
     """A new UUID after an import. After `clew restore`, the original UUID's digits and a new suffix."""
@@ -15,5 +15,5 @@ class ClusterRestored(Event, frozen=True):
 
     def apply(self, cluster: Cluster) -> None:
         cluster.identity = cluster.identity and replace(cluster.identity, cluster_id=self.cluster_id)
-        # Nothing that was sealed is needed again, so the next leader may start at once, and with any key.
+        # No encrypted value is needed again, so the next leader may start at once, and with any key.
         cluster.leader, cluster.resigned = cluster.leader and replace(cluster.leader, key_id=""), True

@@ -1,4 +1,4 @@
-"""Which format level a record needs. `make schemas` finds the level at which each field was added."""
+"""Finds the format level that a record needs, from the level at which each of its fields was added."""
 
 from collections.abc import Iterator
 from enum import Enum
@@ -23,7 +23,7 @@ class AddedField(NamedTuple):
 
 
 def level_needed(record: Struct) -> int:
-    """The lowest level that holds all of a record's values, ignorable ones aside."""
+    """The lowest level that can hold all of a record's values, not counting ignorable fields."""
     return max((level for level, _ in _new_values(record)), default=1)
 
 
@@ -34,7 +34,7 @@ def require_level(record: Struct, level: int) -> None:
 
 
 def without_ignorable(request: S) -> S:
-    """A request with each of its own ignorable fields back at its default, for a server that does not know them."""
+    """A copy of a request with its top-level ignorable fields reset, for a server that does not know them."""
     fields = msgspec.structs.fields(request)
     return msgspec.structs.replace(request, **{each.name: _default(each) for each in fields if _is_ignorable(each)})
 

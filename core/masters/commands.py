@@ -1,4 +1,4 @@
-"""What a master tells the cluster. Each command can be repeated without harm."""
+"""The commands that an application master sends. Each is idempotent."""
 
 import math
 from collections.abc import Iterator
@@ -40,11 +40,11 @@ from clew.core.state.cluster import Cluster
 from clew.core.values import limits
 
 PROGRESS_STEP = 0.05
-"""Progress is logged when it has risen by this much. The leader shows it as it comes."""
+"""Progress is logged when it has risen by this much. The leader's reports always show the latest value."""
 
 
 class RegisterMaster(Command[Registration], frozen=True):
-    """Say where the master can be reached. The application is RUNNING from then on."""
+    """Register the master, and record where it can be reached. The application is RUNNING from then on."""
 
     host: str = ""
     rpc_port: int = -1
@@ -70,10 +70,10 @@ class AskUpdate(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=T
     """How many containers of one kind a master wants."""
 
     key: str
-    """Names the kind. Grants carry it."""
+    """The master's name for this ask. Each container that is granted for it carries the key."""
     demand: Demand
     count: int
-    """All that were ever wanted under this key in this attempt, those already granted included."""
+    """The cumulative count for this key in this attempt, including containers already granted."""
 
 
 class PlaceAsks(Command[None], frozen=True):
@@ -83,11 +83,11 @@ class PlaceAsks(Command[None], frozen=True):
     blacklist: tuple[str, ...] | None = None
     """Replaces the nodes, hosts and racks on which the master wants no more containers."""
     release: tuple[str, ...] = ()
-    """Containers to give back first, each as by `ReleaseContainer`. A server gives back 500 in a decision."""
+    """Containers to release first, each as by `ReleaseContainer`. A server releases 500 in each decision."""
     roles = MASTERS
 
     def decide(self, cluster: Cluster, caller: Caller, now: int) -> Iterator[Event]:
-        app = _registered(cluster, caller)
+        app = _require_registered(cluster, caller)
         keys = {wanted.key for wanted in self.asks}
         if len(keys) < len(self.asks):
             raise InvalidRequestError("Two of the asks have the same key. Give each kind of container its own.")
@@ -107,7 +107,7 @@ class PlaceAsks(Command[None], frozen=True):
 
 
 class LaunchContainer(Command[None], frozen=True):
-    """A launch, once the server has sealed its environment."""
+    """Launch a granted container. The server has already encrypted its environment."""
 
     container_id: str
     launch: Launch
@@ -115,10 +115,10 @@ class LaunchContainer(Command[None], frozen=True):
     roles = MASTERS
 
     def decide(self, cluster: Cluster, caller: Caller, now: int) -> Iterator[Event]:
-        container = _worker(cluster, caller, self.container_id)
+        container = _require_own_worker(cluster, caller, self.container_id)
         self.launch.require_valid()
         if container.phase is GRANTED:
-            _require_agent_knows(cluster, container, self.launch)
+            _require_agent_support(cluster, container, self.launch)
             yield ContainerLaunched(container.id, self.launch, self.sealed_env)
         elif container.launch is None:
             raise ConflictError(f"{container.id} ended before it was launched. {container.diagnostics} Ask again.")
@@ -127,7 +127,7 @@ class LaunchContainer(Command[None], frozen=True):
 
 
 class ReleaseContainer(Command[None], frozen=True):
-    """Give a container back. If it is running, it is stopped."""
+    """Release a container. If it is running, it is stopped."""
 
     container_id: str
     kill: bool = False
@@ -135,14 +135,14 @@ class ReleaseContainer(Command[None], frozen=True):
     roles = MASTERS
 
     def decide(self, cluster: Cluster, caller: Caller, now: int) -> Iterator[Event]:
-        container = _worker(cluster, caller, self.container_id)
+        container = _require_own_worker(cluster, caller, self.container_id)
         if self.kill:
             return stop_container(cluster, container, ExitStatus.KILLED_BY_APPMASTER, "Stopped by its master.", now)
         return stop_container(cluster, container, ExitStatus.ABORTED, "Released by its master.", now)
 
 
 class ReportProgress(Command[None], frozen=True):
-    """Say how far the application has come, from 0 to 1."""
+    """Report the application's progress, from 0 to 1."""
 
     progress: float
     note: str = ""
@@ -153,28 +153,28 @@ class ReportProgress(Command[None], frozen=True):
         return 0.0 if math.isnan(self.progress) else min(max(float(self.progress), 0.0), 1.0)
 
     def decide(self, cluster: Cluster, caller: Caller, now: int) -> Iterator[Event]:
-        app = _registered(cluster, caller)
+        app = _require_registered(cluster, caller)
         limits.require_length(self.note, "The note")
         if self.fraction >= app.progress + PROGRESS_STEP or self.fraction == 1 > app.progress:
             yield ProgressReported(app.id, self.fraction, self.note)
 
 
 class SaveCheckpoint(Command[None], frozen=True):
-    """Name a stored blob as the one from which a later attempt should go on."""
+    """Record a stored blob as the checkpoint from which a later attempt should resume."""
 
     digest: str
     note: str = ""
     roles = MASTERS
 
     def decide(self, cluster: Cluster, caller: Caller, now: int) -> Iterator[Event]:
-        app = _registered(cluster, caller)
+        app = _require_registered(cluster, caller)
         limits.require_names((self.digest, self.note), "digest and note")
         if self.digest != app.checkpoint:
             yield CheckpointSaved(app.id, self.digest, self.note)
 
 
 class FinishApplication(Command[None], frozen=True):
-    """Give the application's verdict. Its other containers are stopped, and the master should exit."""
+    """Report the application's final status. Its other containers are stopped, and the master should exit."""
 
     final_status: FinalStatus = FinalStatus.SUCCEEDED
     diagnostics: str = ""
@@ -185,7 +185,7 @@ class FinishApplication(Command[None], frozen=True):
         app = cluster.application(caller.application_id or "")
         if app.state is ApplicationState.FINISHED and app.attempt.id == caller.subject:
             return
-        attempt = _registered(cluster, caller).attempt
+        attempt = _require_registered(cluster, caller).attempt
         limits.require_length(self.tracking_url or "", "The tracking URL", limits.MAX_URL)
         yield MasterUnregistered(app.id, attempt.tracking_url if self.tracking_url is None else self.tracking_url)
         yield ApplicationFinished(
@@ -196,21 +196,21 @@ class FinishApplication(Command[None], frozen=True):
             yield AttemptFinished(app.id, attempt.id, AttemptState.FINISHED)
 
 
-def _registered(cluster: Cluster, caller: Caller) -> Application:
+def _require_registered(cluster: Cluster, caller: Caller) -> Application:
     app = require_active_master(cluster, caller)
     if app.attempt.state is not AttemptState.RUNNING:
         raise ConflictError(f"The master of {app.attempt.id} has not registered. Call register first.")
     return app
 
 
-def _worker(cluster: Cluster, caller: Caller, container_id: str) -> Container:
-    app, container = _registered(cluster, caller), cluster.container(container_id)
+def _require_own_worker(cluster: Cluster, caller: Caller, container_id: str) -> Container:
+    app, container = _require_registered(cluster, caller), cluster.container(container_id)
     if container.application_id != app.id or container.purpose is not Purpose.WORKER:
         raise AccessDeniedError(f"{container.id} is not one of the containers that were granted to this master.")
     return container
 
 
-def _require_agent_knows(cluster: Cluster, container: Container, launch: Launch) -> None:
+def _require_agent_support(cluster: Cluster, container: Container, launch: Launch) -> None:
     """A worker's launch is not known when its node is chosen, so the scheduler could not check this."""
     level, node = launch.format_level, cluster.node(container.node or "")
     cluster.require_level(level, "This launch")
@@ -225,7 +225,7 @@ def _place(cluster: Cluster, app: Application, wanted: AskUpdate) -> AskPlaced |
     demand, leaf, old = wanted.demand, cluster.queues[app.queue], app.asks.get(wanted.key)
     limits.require_length(wanted.key, "An ask's key")
     if wanted.key == MASTER_KEY or wanted.key.startswith("container_"):
-        raise InvalidRequestError(f'The key "{wanted.key}" is kept for Clew\'s own asks. Choose another.')
+        raise InvalidRequestError(f'The key "{wanted.key}" is reserved for Clew\'s own asks. Choose another.')
     granted = old.granted if old else 0
     most = limits.MAX_GANG if demand.gang else limits.MAX_TASKS
     limits.require_range(wanted.count, "The number of containers", 0, granted + most)

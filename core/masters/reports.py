@@ -1,4 +1,8 @@
-"""What a master is told. It is the state since a position, not a stream, so nothing can be lost or told twice."""
+"""The queries of an application master.
+
+A master reads the current state of whatever changed since a position, not a stream of changes, so a lost or repeated
+reply does no harm.
+"""
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -22,17 +26,19 @@ class AskCount(Struct, frozen=True):
 
 
 class Registration(Struct, frozen=True, kw_only=True):
+    """What a master is told when it registers."""
+
     application_id: str
     attempt_id: str
     user: str
     queue: str
     max_container: Resource
-    """The queue's limit, or in each type that it does not limit, the most that a node has."""
+    """The largest container allowed: the queue's limit or, for a type that it does not limit, the most on any node."""
     containers: list[ContainerReport]
     """Its live containers, such as those kept from an earlier attempt."""
     asks: dict[str, AskCount]
     files: tuple[ShippedFile, ...]
-    """Those shipped with the application, which a launch can pass on."""
+    """The files that were shipped with the application. A launch can pass them on to a worker."""
     checkpoint: str | None
     position: int
 
@@ -45,17 +51,17 @@ class MasterChanges(Struct, frozen=True, kw_only=True):
     headroom: Resource
     nodes: int
     position: int
-    """What to name in the next call."""
+    """The position to pass as `after` in the next call."""
     more: bool = False
-    """Whether there were more changes than fit in this page. If so, `asks` counts grants that are still to be told."""
+    """Whether more changes follow this page. If so, `asks` already counts the grants in the later pages."""
 
 
 class GetChanges(Watch[MasterChanges], LongQuery[MasterChanges], frozen=True):
-    """What has become of a master's containers since a position. It also shows that the master is alive."""
+    """The master's containers that have changed since a position. The call is also the master's heartbeat."""
 
     after: int
     limit: int | None = None
-    """The containers in a page. With none, it is 5,000, but a caller of version 0.1.0 is sent every change at once."""
+    """The page size. The default is 5,000, but a caller of version 0.1.0 is sent every change at once."""
     roles = MASTERS
 
     def awaits(self, view: QueryContext) -> str | None:
@@ -89,14 +95,14 @@ class GetChanges(Watch[MasterChanges], LongQuery[MasterChanges], frozen=True):
 
 
 class GetChangesWithoutAsks(GetChanges, frozen=True):
-    """For a caller that counts its own grants. A Hadoop master may have used a new key for every container."""
+    """Leaves out `asks`, for a Hadoop master, which counts its own grants and may use a key for each container."""
 
     def _ask_counts(self, app: Application) -> dict[str, AskCount]:
         return {}
 
 
 def require_active_master(cluster: Cluster, caller: Caller) -> Application:
-    """The application whose present attempt the caller is the master of."""
+    """The caller's application. Raises unless the caller is the master of its current, active attempt."""
     app = cluster.application(caller.application_id or "")
     if app.attempt.id != caller.subject or not app.attempt.is_active:
         raise AttemptNotFoundError(f"{caller.subject} has ended, so its master should exit. {app.diagnostics}".strip())

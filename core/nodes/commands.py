@@ -1,4 +1,4 @@
-"""What agents and operators do to nodes."""
+"""The commands that agents and operators send about nodes."""
 
 from collections.abc import Iterator
 
@@ -33,11 +33,11 @@ from clew.core.values import limits
 
 
 class RegisterNode(Command[None], frozen=True):
-    """An agent offers its machine."""
+    """An agent registers its machine."""
 
     description: NodeDescription
     session: Ignorable[str] = ""
-    """Tells this agent from one on a copy of its work directory. It is not logged."""
+    """Distinguishes this agent from one that runs on a copy of its work directory. It is not logged."""
     roles = USERS_AND_AGENTS
 
     def decide(self, cluster: Cluster, caller: Caller, now: int) -> Iterator[Event]:
@@ -55,7 +55,8 @@ class RegisterNode(Command[None], frozen=True):
                 return
             if node.description.instance != offer.instance:
                 yield NodeRebooted(node.name)
-                yield from abort_node_containers(cluster, node, f"The agent of {node.name} came back without it.", now)
+                why = f"{node.name}'s agent restarted with a new work directory, so the container was lost."
+                yield from abort_node_containers(cluster, node, why, now)
         if node:
             yield from _register_again(node, offer, node.problem)
         else:
@@ -63,7 +64,7 @@ class RegisterNode(Command[None], frozen=True):
 
 
 class ReportNode(Command[None], frozen=True):
-    """An agent says how its node and containers are."""
+    """An agent reports its node's health and the status of its containers."""
 
     node: str
     instance: str
@@ -101,7 +102,7 @@ class ReportNode(Command[None], frozen=True):
 
 
 class LeaveCluster(Command[None], frozen=True):
-    """An agent is stopping. A node that still has containers keeps its place, since they outlive the agent."""
+    """An agent is stopping. A node that still has containers stays registered, since they outlive the agent."""
 
     node: str
     instance: str
@@ -124,7 +125,7 @@ class DrainNode(Command[None], frozen=True):
 
     node: str
     timeout_ms: int | None = None
-    """After this long its containers are stopped, and their tasks run elsewhere. With none it waits for them."""
+    """After this long its containers are stopped, and their tasks run elsewhere. None waits until they end."""
     reason: str = ""
     """Shown with the node until it is resumed. Draining it again with no reason keeps the old one."""
 
@@ -145,7 +146,7 @@ class DrainNode(Command[None], frozen=True):
 
 
 class ResumeNode(Command[None], frozen=True):
-    """Put a drained or suspended node back in service. One that its agent calls unhealthy is UNHEALTHY again."""
+    """Put a drained or suspended node back in service. It becomes UNHEALTHY if its agent reports a problem."""
 
     node: str
 
@@ -164,7 +165,7 @@ class ResumeNode(Command[None], frozen=True):
 
 
 class RemoveNode(Command[None], frozen=True):
-    """Take a node whose agent is gone off the list. Its history stays, and its drain does not."""
+    """Remove a node whose agent is gone. Its history stays. If it registers again, it is no longer drained."""
 
     node: str
 
@@ -179,7 +180,7 @@ class RemoveNode(Command[None], frozen=True):
 
 
 def require_current_agent(cluster: Cluster, caller: Caller, name: str, instance: str) -> Node:
-    """The node, if the caller is its present agent."""
+    """Return the node. Raises unless the caller is the agent that is now registered for it."""
     require_agent(caller, name)
     node = cluster.node(name)
     if node.state not in CONNECTED_STATES:
@@ -196,10 +197,10 @@ def duplicate_agent_error(name: str) -> ConflictError:
     )
 
 
-def _register_again(node: Node, offer: NodeDescription, problem: str | None) -> Iterator[Event]:
+def _register_again(node: Node, description: NodeDescription, problem: str | None) -> Iterator[Event]:
     """NodeRegistered makes a node RUNNING, so its health and its drain are logged again after it."""
     deadline = node.drain_deadline
-    yield NodeRegistered(node.name, offer)
+    yield NodeRegistered(node.name, description)
     if problem is not None:
         yield NodeFellIll(node.name, problem)
     if node.drained:

@@ -12,14 +12,14 @@ from clew.core.state.cluster import Cluster
 
 
 def abort_node_containers(cluster: Cluster, node: Node, diagnostics: str, now: int) -> Iterator[Event]:
-    """Give up the containers of a node that is gone."""
+    """End the containers of a node that is gone, with the status ABORTED."""
     for container_id in list(node.containers):
         if container := cluster.containers.get(container_id):
             yield from container_ended(cluster, container, ExitStatus.ABORTED, diagnostics, now)
 
 
 def fail_launch(cluster: Cluster, container: Container, reason: str, now: int) -> Iterator[Event]:
-    """A launch cannot be put in any orders. If it is the application's own, another try would meet the same."""
+    """Fail a launch for which no order can be built. A task or a master fails its application, as a retry would too."""
     app = cluster.applications[container.application_id]
     if container.launch is None and app.live:
         yield from end_application(cluster, app, ApplicationState.FAILED, reason, now, exit_status=COULD_NOT_START)

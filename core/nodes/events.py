@@ -41,7 +41,7 @@ class _NodeChanged(Event, frozen=True):
 
 
 class NodeRegistered(_NodeChanged, frozen=True):
-    """An agent offered its machine: for the first time, on its return, or with other resources or labels."""
+    """An agent registered its machine: for the first time, on its return, or with other resources or labels."""
 
     description: NodeDescription
     trigger = "register"
@@ -57,7 +57,7 @@ class NodeRegistered(_NodeChanged, frozen=True):
 
 
 class NodeFellIll(_NodeChanged, frozen=True):
-    """A node is UNHEALTHY, unless it is drained. It gets no new containers, and those that it has run on."""
+    """A node is UNHEALTHY, unless it is drained. It gets no new containers, and its existing ones keep running."""
 
     problem: str
     trigger = "mark_unhealthy"
@@ -112,7 +112,7 @@ class NodeDrainStarted(_NodeChanged, frozen=True):
     deadline: int | None = None
     """When the containers that it still has are stopped."""
     reason: str = ""
-    """The operator's own words."""
+    """The reason that the operator gave."""
     trigger = "drain"
 
     def change(self, node: Node) -> None:
@@ -146,26 +146,26 @@ class NodeResumed(_NodeChanged, frozen=True):
 
 
 class NodeLost(_NodeChanged, frozen=True):
-    """A node's agent stopped calling."""
+    """A node's heartbeat timed out."""
 
     silent_ms: int
     trigger = "expire"
 
 
 class NodeRebooted(_NodeChanged, frozen=True):
-    """An agent came back knowing nothing of the node's containers."""
+    """An agent registered with a new work directory, so it knows nothing of the node's containers."""
 
     trigger = "reboot"
 
 
 class NodeShutDown(_NodeChanged, frozen=True):
-    """An agent with no containers stopped in good order."""
+    """An agent with no containers shut down cleanly."""
 
     trigger = "shut_down"
 
 
 class NodeRemoved(Event, frozen=True):
-    """A node whose agent is gone was taken off the list. An agent that registers under its name makes a new node."""
+    """A node whose agent is gone was removed. An agent that registers under its name creates a new node."""
 
     node: str
 

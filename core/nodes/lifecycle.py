@@ -18,7 +18,7 @@ class NodeState(StrEnum):
 
 _N = NodeState
 CONNECTED_STATES = [_N.RUNNING, _N.UNHEALTHY, _N.DECOMMISSIONING, _N.DECOMMISSIONED]
-"""The states in which its agent is expected to call."""
+"""The states in which the node's agent is expected to send heartbeats."""
 
 NODE = Lifecycle(
     "node",

@@ -1,7 +1,7 @@
-"""What an agent is told to have on its node.
+"""Builds an agent's orders: the containers that should be on its node, and how to launch the new ones.
 
 A launch can be hundreds of kilobytes, and a node can be starting thousands of containers, so one reply holds about
-`PAGE_BYTES` of launches. `paged_orders` gives each launch once. `orders_for` is for agents of 0.1.0, which need a copy
+`PAGE_BYTES` of launches. `paged_orders` sends each launch once. `orders_for` is for agents of 0.1.0, which need a copy
 in every container's order.
 """
 
@@ -19,7 +19,7 @@ from clew.core.nodes.state import Node
 from clew.core.state.cluster import Cluster
 
 Variables = Callable[[Application, Container], dict[str, str]]
-"""Gives those of a container's variables that take a key: its sealed environment, its token, or both."""
+"""Returns the environment variables that only a holder of the key can make: the user's own, the token, or both."""
 
 PAGE_BYTES = 2**20
 _PORT_VARIABLES = ("CLEW_GANG_PORT", "MASTER_PORT")
@@ -44,9 +44,9 @@ def paged_orders(cluster: Cluster, node: Node, after: int, environment: Variable
         app = cluster.applications[container.application_id]
         owner = container.id if container.launch else app.id
         if owner not in launches:
-            launches[owner] = SharedLaunch(_shared(app, container, environment), {})
+            launches[owner] = SharedLaunch(_shared_launch(app, container, environment), {})
             size += len(json.encode(launches[owner]))
-        own = launches[owner].containers[container.id] = _own(node, app, container, token)
+        own = launches[owner].containers[container.id] = _own_launch(node, app, container, token)
         size += len(json.encode(own))
     containers = tuple(_order(container) for container in _launched(cluster, node))
     return Page(containers, tuple(launches.values()), more_after)
@@ -60,7 +60,9 @@ def orders_for(cluster: Cluster, node: Node, secrets: Variables) -> tuple[Contai
         if size >= PAGE_BYTES:
             break
         app = cluster.applications[container.application_id]
-        launches[container.id] = _own(node, app, container, lambda *_: {}).complete(_shared(app, container, secrets))
+        launches[container.id] = _own_launch(node, app, container, lambda *_: {}).complete(
+            _shared_launch(app, container, secrets)
+        )
         size += len(json.encode(launches[container.id]))
     return tuple(
         replace(_order(container), launch=launches.get(container.id))
@@ -70,7 +72,7 @@ def orders_for(cluster: Cluster, node: Node, secrets: Variables) -> tuple[Contai
 
 
 def launching(cluster: Cluster, node: Node) -> list[Container]:
-    """In the order of their last change. One event changes one container, so no two have the same position."""
+    """The containers whose start is not yet reported, by the position of their last change, which is unique."""
     found = (container for container in _launched(cluster, node) if container.phase is LAUNCHING)
     return sorted(found, key=lambda container: container.changed)
 
@@ -85,7 +87,7 @@ def _order(container: Container) -> ContainerOrder:
         container_id=container.id,
         resource=container.size,
         version=container.version,
-        # A size that is not under trial is what the container is charged for, so it must be enforced.
+        # With no resize pending, this is the size that the container is charged for, so it must be enforced.
         force=container.resize.force if container.resize else True,
         launching=container.phase is LAUNCHING,
         preempt_at=container.preemption.stop_at if container.preemption else None,
@@ -93,7 +95,7 @@ def _order(container: Container) -> ContainerOrder:
     )
 
 
-def _shared(app: Application, container: Container, environment: Variables) -> LaunchOrder:
+def _shared_launch(app: Application, container: Container, environment: Variables) -> LaunchOrder:
     launch = container.launch or app.spec.launch
     return LaunchOrder(
         user=app.user,
@@ -105,7 +107,7 @@ def _shared(app: Application, container: Container, environment: Variables) -> L
     )
 
 
-def _own(node: Node, app: Application, container: Container, token: Variables) -> OwnLaunch:
+def _own_launch(node: Node, app: Application, container: Container, token: Variables) -> OwnLaunch:
     env = token(app, container) | {
         "CLEW_APPLICATION_ID": app.id,
         "CLEW_ATTEMPT_ID": container.attempt_id,

@@ -1,6 +1,7 @@
-"""What an agent and the leader tell each other.
+"""The messages between an agent and the leader.
 
-Each side states all that it knows, not what changed, so a lost or repeated message does no harm.
+The agent long-polls for `Orders` and sends a `NodeStatus`. Each carries the full current state, not what changed, so a
+lost or repeated message does no harm.
 """
 
 from enum import StrEnum
@@ -12,17 +13,17 @@ from clew.core.formats.versions import Ignorable
 from clew.core.resources import Resource
 
 DEFAULT_POLL_WAIT_MS = 5_000
-"""For orders. An agent's asking for them again is its heartbeat."""
+"""How long a poll for orders stays open. The next poll is the agent's heartbeat."""
 REPORT_EVERY_MS = 3_000
-"""For the routine report of a node that has containers. Starts, ends and problems are reported at once."""
+"""How often a node that has containers reports. Starts, exits and problems are reported at once."""
 
 
 class NodeDescription(Struct, frozen=True, kw_only=True):
-    """A machine, as its agent offers it."""
+    """A machine, as its agent registers it."""
 
     name: str
     instance: str
-    """Names the agent's work directory. Another instance knows nothing of the node's earlier containers."""
+    """The id of the agent's work directory. An agent with a new one knows nothing of the earlier containers."""
     host: str
     """Where other machines reach this one's containers."""
     capacity: Resource
@@ -83,11 +84,11 @@ class ContainerOrder(Struct, frozen=True, kw_only=True):
     version: int = 0
     """Rises with each change of `resource`."""
     force: bool = False
-    """Take this size even if the processes use more."""
+    """Apply this size even if the processes are using more."""
     launch: LaunchOrder | None = None
-    """Given until the start has been reported, unless the orders are paged."""
+    """Sent until the start has been reported, unless the orders are paged."""
     launching: bool = False
-    """Its start has not been reported. In paged orders, its launch is in this reply, an earlier one or a later one."""
+    """True until its start is reported. In paged orders, its launch may be in this reply, an earlier or a later one."""
     preempt_at: int | None = None
     stop_grace_ms: int | None = None
     """If set, stop the container: TERM now, and KILL after this long."""
@@ -102,7 +103,7 @@ class Stream(StrEnum):
 
 
 class ReadOrder(Struct, frozen=True, kw_only=True):
-    """Someone is waiting at the server for a piece of a container's output, or of a file that it left."""
+    """A waiting caller's request to read part of a container's output, or of a file that it left."""
 
     read_id: str
     container_id: str
@@ -115,7 +116,7 @@ class ReadOrder(Struct, frozen=True, kw_only=True):
 
 
 class CleanOrder(Struct, frozen=True, kw_only=True):
-    """Someone is waiting at the server for a finished application's files to be removed. Answer it as a read."""
+    """A waiting caller's request to remove a finished application's files. The agent answers it like a read."""
 
     read_id: str
     application_id: str
@@ -128,9 +129,9 @@ class Chunk(Struct, frozen=True):
 
     data: bytes = b""
     at_end: bool = False
-    """Nothing follows, now or later."""
+    """Whether this is the end, and nothing more will be written."""
     size: int = 0
-    """How much there is in all, so far."""
+    """The total size so far, in bytes."""
 
 
 class ReadResult(Struct, frozen=True):
@@ -139,7 +140,7 @@ class ReadResult(Struct, frozen=True):
     chunk: Chunk = Chunk()
     error: str | None = None
     freed_bytes: int = 0
-    """For a `CleanOrder`."""
+    """How much a `CleanOrder` removed."""
 
 
 class Orders(Struct, frozen=True, kw_only=True):
@@ -155,7 +156,7 @@ class Orders(Struct, frozen=True, kw_only=True):
     """How long the agent should wait for its next orders."""
     report_every_ms: int = REPORT_EVERY_MS
     launches: tuple[SharedLaunch, ...] = ()
-    """In paged orders, those that are new since the position that the agent named."""
+    """In paged orders, the launches that are new since the position that the agent named."""
     more_after: int | None = None
     """Set if some launches did not fit. Name this position in the next call, in place of `position`."""
     cleanings: tuple[CleanOrder, ...] = ()
@@ -168,9 +169,9 @@ class ContainerStatus(Struct, frozen=True, kw_only=True):
     started: bool
     port: int | None = None
     version: int = 0
-    """That of the size now in force."""
+    """The version of the size that is now in force."""
     refused_version: int | None = None
-    """That of a smaller size which the agent did not take, because the processes use more."""
+    """The version of a smaller size that the agent refused, because the processes are using more."""
     memory_mb: int = 0
     peak_memory_mb: int = 0
     cpu_ms: int | None = None

@@ -1,4 +1,4 @@
-"""What is known of a node. Only events change it."""
+"""The state of a node. Only events change it."""
 
 from msgspec import Struct
 
@@ -13,21 +13,21 @@ _MEMORY_MB_PER_SLOT = 256
 
 
 def slots_in(capacity: Resource) -> int:
-    """How many containers with no vcores a node takes. Its vcores bound the number of all the others.
+    """How many containers with no vcores a node may run. Its vcores limit the number of all other containers.
 
-    Each container costs the node a supervisor process, which is not charged to it, however small the container is.
+    Each container, however small, costs the node a supervisor process that is not charged to the container.
     """
     return _BASE_SLOTS + capacity.memory_mb // _MEMORY_MB_PER_SLOT
 
 
 class Strikes(Struct):
-    """The containers in a row that a node failed to start, and that then started on other nodes."""
+    """Consecutive failures of a node to start containers whose work then started on other nodes."""
 
     count: int = 0
     node_faults: int = 0
-    """How many of them its agent called the node's own fault."""
+    """How many of them the agent reported as faults of the node."""
     users: list[str] = []
-    """The first two that they belonged to."""
+    """The first two users whose containers failed."""
     last: str = ""
     """How the last one failed."""
 
@@ -43,12 +43,12 @@ class Node(Struct, eq=False):
     description: NodeDescription
     state: NodeState
     free: Resource
-    """Below zero where the node has shrunk under its containers."""
+    """Negative if the node has shrunk below what its containers use."""
     since: int = 0
     problem: str | None = None
-    """Why its agent last said that it was unhealthy. It outlasts a drain, which hides the state UNHEALTHY."""
+    """The health problem that its agent reports. It is kept during a drain, when the state cannot be UNHEALTHY."""
     drained: bool = False
-    """An operator took it out of service. That outlasts its agent's restarts."""
+    """Whether an operator took it out of service. A restart of its agent does not clear this."""
     drain_deadline: int | None = None
     drain_reason: str = ""
     strikes: Strikes | None = None
@@ -56,10 +56,10 @@ class Node(Struct, eq=False):
     """The position of its last start or suspension. Earlier failures no longer count."""
     suspension: Suspension | None = None
     suspensions: int = 0
-    """How many it has had since it last started a container."""
+    """How many times it has been suspended since it last started a container."""
     containers: dict[str, None] = {}
     used_slots: int = 0
-    """How many of those have no vcores."""
+    """How many of its containers have no vcores."""
     changed: int = 0
     """The position at which its orders last changed."""
 
@@ -73,7 +73,7 @@ class Node(Struct, eq=False):
 
     @property
     def format_level(self) -> int:
-        """The newest that its agent knows."""
+        """The newest format level that its agent knows."""
         return level_of(self.description.version)
 
     @property
@@ -88,7 +88,7 @@ class Node(Struct, eq=False):
 
     @property
     def due(self) -> int | None:
-        """The next time at which something happens to it unasked."""
+        """When its timer is next due: for the deadline of a drain, or the end of a suspension."""
         times = self.drain_deadline, self.suspension.until if self.suspension else None
         return min((time for time in times if time is not None), default=None)
 

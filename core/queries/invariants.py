@@ -1,4 +1,7 @@
-"""What must be true of the state after every decision. Everything is counted again from containers and asks."""
+"""What must be true of the state after every decision.
+
+Every total and index is computed again from the containers and asks, and compared with the stored one.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -16,19 +19,23 @@ from clew.core.state.leadership import Origin
 
 
 def violations(cluster: Cluster) -> list[str]:
-    """Empty if all is well. Capacities and limits bind decisions and not history, so they are not checked here."""
-    found = [f"{what} is {has!r}, and should be {due!r}" for what, has, due in _tallies(cluster) if has != due]
+    """A sentence for each broken invariant. Capacities and limits bind decisions, not history, so are not checked."""
+    found = [
+        f"{what} is {stored!r}, and should be {expected!r}"
+        for what, stored, expected in _totals(cluster)
+        if stored != expected
+    ]
     return found + list(_lifecycles(cluster))
 
 
-def _tallies(cluster: Cluster) -> Iterator[tuple[str, object, object]]:
+def _totals(cluster: Cluster) -> Iterator[tuple[str, object, object]]:
     sums: defaultdict[tuple[str, ...], Resource] = defaultdict(lambda: ZERO)
     counts: Counter[tuple[str, str]] = Counter()
     for app in cluster.applications.values():
         used = Resource.total(container.resource for container in app.containers.values())
         pending = Resource.total(ask.demand.resource * ask.pending for ask in app.asks.values())
         yield f"What {app.id} uses", app.used, used
-        yield f"What {app.id} awaits", app.pending, pending
+        yield f"What {app.id} has pending", app.pending, pending
         for container in app.containers.values():
             sums["node", container.node or ""] += container.resource
             counts["slots", container.node or ""] += not container.resource.vcores
@@ -46,7 +53,7 @@ def _tallies(cluster: Cluster) -> Iterator[tuple[str, object, object]]:
             counts["running", queue.path] += running
     for path, queue in cluster.queues.items():
         yield f"What {path} uses", queue.used, sums["used", path]
-        yield f"What {path} awaits", queue.pending, sums["pending", path]
+        yield f"What {path} has pending", queue.pending, sums["pending", path]
         yield f"What masters in {path} use", queue.used_by_masters, sums["masters", path]
         yield f"The number of live applications in {path}", queue.live_apps, counts["live", path]
         yield f"The number of running applications in {path}", queue.running_apps, counts["running", path]
@@ -68,11 +75,11 @@ def _indexes(cluster: Cluster) -> Iterator[tuple[str, object, object]]:
     apps = cluster.applications.values()
     containers = [container for app in apps for container in app.containers.values()]
     holders = [(ask, ask.hold) for app in apps for ask in app.asks.values() if ask.hold]
-    loads: defaultdict[str, BacklogUsage] = defaultdict(BacklogUsage)
+    backlogs: defaultdict[str, BacklogUsage] = defaultdict(BacklogUsage)
     for app in apps:
-        loads[app.user].applications += 1
-        loads[app.user].size += size_of(app)
-    yield "Each user's backlog", cluster.backlog.by_user, dict(loads)
+        backlogs[app.user].applications += 1
+        backlogs[app.user].size += size_of(app)
+    yield "Each user's backlog", cluster.backlog.by_user, dict(backlogs)
     yield "The set of live containers", set(cluster.containers), {each.id for each in containers}
     yield "The set of warned containers", set(cluster.preempting), {each.id for each in containers if each.preemption}
     placed = {(name, each) for name, node in cluster.nodes.items() for each in node.containers}
@@ -93,8 +100,8 @@ def _indexes(cluster: Cluster) -> Iterator[tuple[str, object, object]]:
 
 
 def _lifecycles(cluster: Cluster) -> Iterator[str]:
-    # Recorded history has stops that nobody wrote down.
-    ours = cluster.identity is None or cluster.identity.origin is not Origin.IMPORTED
+    # Imported history does not record every order to stop a container.
+    logs_every_stop = cluster.identity is None or cluster.identity.origin is not Origin.IMPORTED
     for node in cluster.nodes.values():
         if node.state is NodeState.RUNNING and (node.drained or node.suspension or node.problem is not None):
             yield f"{node.name} is in service, though it is drained, suspended or unhealthy"
@@ -103,19 +110,21 @@ def _lifecycles(cluster: Cluster) -> Iterator[str]:
             yield f"{app.id} has no attempt"
             continue
         if any(attempt.is_active for attempt in app.attempts[: -1 if app.live else None]):
-            yield f"{app.id} has an attempt under way that should have ended"
+            yield f"{app.id} has an active attempt that should have ended"
         if not app.live and app.asks:
-            yield f"{app.id} has ended, and still asks for room"
+            yield f"{app.id} has ended, and still has asks"
         settled = not is_stopped_in_batches(cluster, app)
         if settled and app.live and not app.attempt.is_active and not app.containers:
-            yield f"{app.id} is live, and has no attempt under way"
+            yield f"{app.id} is live, and has no active attempt"
         for ask in app.asks.values():
             if ask.hold and not 0 < ask.hold.count <= ask.pending:
-                yield f"{app.id} holds room for {ask.hold.count} containers, and wants {ask.pending}"
-        if ours and settled:
-            yield from (f"{container.id} runs on after the end of its attempt" for container in containers_to_stop(app))
+                yield f"{app.id} has a hold for {ask.hold.count} containers, and wants {ask.pending}"
+        if logs_every_stop and settled:
+            yield from (
+                f"{container.id} was not stopped when its attempt ended" for container in containers_to_stop(app)
+            )
         for container in app.containers.values():
             if container.phase is COMPLETE:
-                yield f"{container.id} is complete, and still has its room"
+                yield f"{container.id} is complete, and still holds its resources"
             elif container.node and cluster.nodes[container.node].state not in CONNECTED_STATES:
                 yield f"{container.id} is on {container.node}, which is gone"

@@ -11,7 +11,7 @@ from clew.core.state.cluster import Cluster
 
 
 class AcceptRequest(Command[None], frozen=True):
-    """A command and the word that it was obeyed, as one decision."""
+    """Runs a producer's command and logs its `RequestAccepted` in the same decision."""
 
     command: Command[Any]
     outcome: RequestAccepted

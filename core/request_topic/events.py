@@ -1,6 +1,6 @@
-"""What has been taken from the topic of requests, and what came of it.
+"""What the leader read from the requests topic, and the outcome of each request.
 
-Each outcome names its record's offset, so one commit holds a request's effects and the fact that it was read.
+Each outcome names its record's offset, so one commit holds both a request's effects and the fact that it was read.
 """
 
 from clew.core.events.base import Event
@@ -9,13 +9,13 @@ from clew.core.state.cluster import Cluster
 
 
 class RequestTopicOpened(Event, frozen=True):
-    """A leader began to read the topic of requests, or found that it could not go on where the last had stopped."""
+    """A leader began to read the requests topic, or found that it could not resume where the last leader stopped."""
 
     topic: str
     topic_id: str
-    """Kafka's id for the topic, which changes if it is made again."""
+    """Kafka's id for the topic, which changes if the topic is created again."""
     offset: int
-    """Of the first record that will be read."""
+    """The offset of the first record that will be read."""
     problem: str | None
     """Why requests may have been lost. Null the first time."""
 
@@ -28,12 +28,12 @@ class _RequestDecided(Event, frozen=True):
     request_key: str
     """The request's id."""
     offset: int
-    """Of its record on the topic of requests."""
+    """The offset of its record in the requests topic."""
     request: str
     """The name of its schema."""
     user: str
     seal: Seal | None
-    """Null for a plain request."""
+    """Null for a request that was not encrypted."""
 
     def remember(self, cluster: Cluster) -> DedupWindow:
         cluster.request_topic.offset = self.offset + 1
@@ -45,10 +45,10 @@ class _RequestDecided(Event, frozen=True):
 
 
 class RequestAccepted(_RequestDecided, frozen=True):
-    """A producer's request was obeyed. Its effects, if it had any, are the events before this in its decision."""
+    """A producer's request was executed. Its effects, if any, are the events before this one in its decision."""
 
     digest: str
-    """A keyed hash of its content, which tells a retry from another request under the same id."""
+    """A keyed hash of its content, which distinguishes a retry from a different request with the same id."""
     application_id: str | None
     """The application that it made or concerned."""
     reservation_id: str | None
@@ -60,7 +60,7 @@ class RequestAccepted(_RequestDecided, frozen=True):
 
 
 class RequestRefused(_RequestDecided, frozen=True):
-    """A producer's request was not obeyed. Nothing changed, and its id may be used again."""
+    """A producer's request was refused. Nothing changed, and its id may be used again."""
 
     error: str
     """The name of the error's class."""
@@ -71,7 +71,7 @@ class RequestRefused(_RequestDecided, frozen=True):
 
 
 class RecordsRefused(Event, frozen=True):
-    """A run of records on the topic of requests could not be read as anyone's requests. Nothing changed."""
+    """Consecutive records in the requests topic could not be decoded or authenticated. Nothing changed."""
 
     topic: str
     first_offset: int

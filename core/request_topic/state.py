@@ -7,11 +7,11 @@ from clew.core.values.units import DAY
 DEDUP_WINDOW_SIZE = 10_000
 """Two windows are kept, so at least this many of the latest outcomes are remembered, and at most twice as many."""
 MAX_REQUEST_AGE = DAY
-"""A sealed request that is older than this is refused."""
+"""An encrypted request that is older than this is refused."""
 
 
 class Seal(Struct, frozen=True):
-    """What tells one sealed record from every other."""
+    """The unique identity of an encrypted request, by which a replayed copy is recognised."""
 
     token_id: str
     nonce: str

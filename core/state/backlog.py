@@ -1,6 +1,6 @@
-"""How much of the leader's memory each user's live applications take, so that a server can bound it.
+"""Estimates how much of the leader's memory each user's live applications take, so that a server can limit it.
 
-Only what users can make large is counted: commands, environments, and lists of names. The sizes are estimates.
+Only what users can make large is counted: commands, environments, and lists of names.
 """
 
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from clew.core.applications.asks import Demand
 from clew.core.applications.spec import ApplicationSpec, Launch
 
 _BYTES_PER_STRING = 56
-"""What Python needs for a string besides its characters."""
+"""Python's overhead for a string, besides its characters."""
 _BYTES_PER_FILE = 512
 _BYTES_PER_ASK = 256
 
@@ -28,11 +28,11 @@ class Backlog:
         self.by_user: dict[str, BacklogUsage] = {}
 
     def add(self, user: str, size: int, applications: int = 0) -> None:
-        """Negative amounts take away."""
+        """Add to the user's usage and to the total. Negative amounts subtract."""
         own = self.by_user.get(user) or self.by_user.setdefault(user, BacklogUsage())
-        for load in (own, self.total):
-            load.size += size
-            load.applications += applications
+        for usage in (own, self.total):
+            usage.size += size
+            usage.applications += applications
         if not own.applications:
             del self.by_user[user]
 

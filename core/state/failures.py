@@ -1,6 +1,6 @@
-"""Keeps the record of failed containers, for retries, and of the strikes against nodes. Only `apply` methods call this.
+"""Records containers that failed, and strikes against nodes that failed to start them. Only `apply` methods call this.
 
-It records facts alone. `applications/retry_policy.py` and `nodes/suspensions.py` decide what follows from them.
+It makes no decisions. `applications/retry_decisions.py` and `nodes/suspension_decisions.py` act on what it records.
 """
 
 from clew.core.applications.retry_state import WORKERS, Failure, Retries, unit_of
@@ -11,21 +11,22 @@ from clew.core.nodes.lifecycle import CONNECTED_STATES
 from clew.core.nodes.state import Node, Strikes
 from clew.core.state.cluster import Cluster
 
-_USERS_KEPT = 2
+_MAX_USERS = 2
 
 
 def note_start(cluster: Cluster, app: Application, container: Container, node: Node) -> None:
-    """A start clears its node's record, and shows that the earlier failures to start this work were their nodes'."""
+    """Clear the node's strikes. The work can start, so count its earlier failures to start against their nodes."""
     node.strikes, node.strikes_from, node.suspensions = None, cluster.position, 0
     for failure in app.failures_of(container):
         if failure.unproven:
             failure.unproven = False
             other = cluster.nodes.get(failure.node)
             if other and failure.position > other.strikes_from:
-                _strike(other, app.user, failure)
+                _add_strike(other, app.user, failure)
 
 
 def note_end(cluster: Cluster, app: Application, container: Container, *, launched: bool) -> None:
+    """Record a container's failure if it bears on a retry, or forget its task's failures if it succeeded."""
     if container.node is None or not app.live or container.exit_status == ExitStatus.PREEMPTED:
         return
     node, unit = cluster.nodes[container.node], unit_of(container, gang=app.spec.gang)
@@ -38,7 +39,7 @@ def note_end(cluster: Cluster, app: Application, container: Container, *, launch
     reported = launched and container.stop is None and node.state in CONNECTED_STATES
     failure = Failure.of(container, cluster.position, reported=reported)
     if unit == WORKERS:
-        # Its master decides what follows a worker's own failure, its release, or the loss of its node.
+        # A master handles its workers' failures, releases and lost nodes itself. Record only what may need a backoff.
         relevant = reported and (failure.is_interruption or failure.unproven)
     else:
         # The containers of an attempt that has failed are stopped, which is not another failure.
@@ -48,11 +49,11 @@ def note_end(cluster: Cluster, app: Application, container: Container, *, launch
         app.retries.add(unit, failure)
 
 
-def _strike(node: Node, user: str, failure: Failure) -> None:
+def _add_strike(node: Node, user: str, failure: Failure) -> None:
     strikes = node.strikes = node.strikes or Strikes()
     strikes.count += 1
     strikes.node_faults += failure.node_fault is not None
-    if user not in strikes.users and len(strikes.users) < _USERS_KEPT:
+    if user not in strikes.users and len(strikes.users) < _MAX_USERS:
         strikes.users.append(user)
-    # Everyone may read about a node, and other diagnostics may quote the job's command.
+    # Everyone may read a node's report, so leave out other diagnostics, which may quote the job's command.
     strikes.last = failure.node_fault or f"The last ended with status {failure.exit_status}."

@@ -1,4 +1,7 @@
-"""Work that is over. Nothing here changes again, so it can leave memory as soon as an archive holds it."""
+"""Applications, containers and reservations that have ended.
+
+They never change again, so they can leave memory as soon as the archive holds them.
+"""
 
 from __future__ import annotations
 
@@ -15,12 +18,14 @@ from clew.core.state.application_filter import ApplicationFilter, ApplicationSor
 
 FinishedRecord = Application | Container | Reservation
 
-_READ_AT_ONCE = 100
+_PAGE_SIZE = 100
 
 
 class Archive(Protocol):
+    """Finished work on disk. The history adapter implements it."""
+
     position: int
-    """It holds all that had ended by then."""
+    """The archive holds everything that had ended by this position in the log."""
 
     def application(self, application_id: str) -> Application | None: ...
 
@@ -29,18 +34,18 @@ class Archive(Protocol):
     def applications(
         self, wanted: ApplicationFilter, sort: ApplicationSort, after: SortKey | None, limit: int
     ) -> list[Application]:
-        """The first that match, in sorted order, among those whose sort key is greater than `after`."""
+        """The first `limit` applications that match, in sorted order, among those whose sort key is after `after`."""
 
     def count_applications(self, wanted: ApplicationFilter, limit: int) -> int:
-        """How many match, up to the limit."""
+        """How many applications match, up to the limit."""
 
     def container(self, container_id: str) -> Container | None: ...
 
     def changed_containers(self, application_id: str, after: int, until: int) -> Iterator[Container]:
-        """Those that ended between two positions, in the order of their ending."""
+        """The application's containers that ended between two positions, in the order in which they ended."""
 
     def numbered_containers(self, application_id: str, numbers: Sequence[int]) -> list[Container]:
-        """Each must be one that it holds."""
+        """The application's containers that have these numbers. All of them must be in the archive."""
 
     def reservation(self, reservation_id: str) -> Reservation | None: ...
 
@@ -49,15 +54,15 @@ class Archive(Protocol):
 
 
 class FinishedStore:
-    """The recent past in memory, in front of the archive, if there is one.
+    """Finished work: recent records in memory, and older ones in the archive, if there is one.
 
-    The iterators that it gives read the archive a little at a time, and stay valid while the state changes.
+    Its iterators read the archive a page at a time, and stay valid while the state changes.
     """
 
     def __init__(self, archive: Archive | None = None) -> None:
         self.archive = archive
         self.unarchived: list[FinishedRecord] = []
-        """In the order of their ending. Whoever writes the archive takes them from here, and then calls `forget`."""
+        """In the order in which they ended. The archive's writer stores these, and then calls `forget`."""
         self._applications: dict[str, Application] = {}
         self._requests: dict[tuple[str, str | None], Application] = {}
         self._containers: dict[str, dict[str, Container]] = {}
@@ -76,6 +81,7 @@ class FinishedStore:
         self.unarchived.append(reservation)
 
     def forget(self, archived: Iterable[FinishedRecord]) -> None:
+        """Drop records from memory, now that the archive holds them."""
         for record in archived:
             if isinstance(record, Container):
                 siblings = self._containers[record.application_id]
@@ -97,14 +103,14 @@ class FinishedStore:
         return found or (self.archive.find_by_request_id(user, request_id) if self.archive else None)
 
     def recent_applications(self) -> list[Application]:
-        """Those that the archive does not hold yet, in no order."""
+        """The finished applications that the archive does not hold yet, in no order."""
         return list(self._applications.values())
 
     def archived_applications(
         self, wanted: ApplicationFilter, sort: ApplicationSort, after: SortKey | None, limit: int
     ) -> Iterator[Application]:
-        """The first that match, in sorted order, among those whose sort key is greater than `after`."""
-        while self.archive and (size := min(limit, _READ_AT_ONCE)):
+        """The first `limit` applications that match, in sorted order, among those whose sort key is after `after`."""
+        while self.archive and (size := min(limit, _PAGE_SIZE)):
             yield from (page := self.archive.applications(wanted, sort, after, size))
             if len(page) < size:
                 return
@@ -118,22 +124,22 @@ class FinishedStore:
         return found or (self.archive.container(container_id) if self.archive else None)
 
     def containers(self, application_id: str, changed_after: int = 0) -> Iterator[Container]:
-        """Those that have ended since the position, in the order of their ending."""
+        """The application's containers that have ended since the position, in the order in which they ended."""
         recent = [each for each in self._containers.get(application_id, {}).values() if each.changed > changed_after]
         archive = self.archive
         older = archive.changed_containers(application_id, changed_after, archive.position) if archive else ()
         return chain(older, recent)
 
     def container_page(self, app: Application, numbers: range) -> Iterator[Container]:
-        """Its containers that have these numbers, live ones too, in order. No others are read."""
+        """The application's live and finished containers that have these numbers, in order. No others are read."""
         live = list(app.containers.values())
         first, end = (bisect_left(live, number, key=attrgetter("number")) for number in (numbers.start, numbers.stop))
-        at_hand = {each.number: each for each in (*live[first:end], *self._containers.get(app.id, {}).values())}
-        for start in range(0, len(numbers), _READ_AT_ONCE):
-            some = numbers[start : start + _READ_AT_ONCE]
-            if self.archive and (archived := [number for number in some if number not in at_hand]):
-                at_hand |= {each.number: each for each in self.archive.numbered_containers(app.id, archived)}
-            yield from (at_hand.pop(number) for number in some if number in at_hand)
+        loaded = {each.number: each for each in (*live[first:end], *self._containers.get(app.id, {}).values())}
+        for start in range(0, len(numbers), _PAGE_SIZE):
+            some = numbers[start : start + _PAGE_SIZE]
+            if self.archive and (archived := [number for number in some if number not in loaded]):
+                loaded |= {each.number: each for each in self.archive.numbered_containers(app.id, archived)}
+            yield from (loaded.pop(number) for number in some if number in loaded)
 
     def reservation(self, reservation_id: str) -> Reservation | None:
         found = self._reservations.get(reservation_id)

@@ -1,4 +1,4 @@
-"""The live state as one record, from which replay can go on."""
+"""A snapshot of the live state, from which replay can resume."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from clew.core.state.leadership import ClusterIdentity, LeaderTerm
 
 
 class Snapshot(Struct, frozen=True):
-    """It shares its parts with the cluster that it was taken from: encode it before the next event."""
+    """It shares objects with the cluster that it was taken from, so encode it before the next event is applied."""
 
     position: int
     time: int
@@ -58,8 +58,9 @@ class Snapshot(Struct, frozen=True):
             cluster.request_topic,
         )
 
-    def restore(self, past: FinishedStore) -> Cluster:
-        cluster = Cluster(past)
+    def restore(self, finished_store: FinishedStore) -> Cluster:
+        """Build a cluster from the snapshot, with its indexes, timers and totals."""
+        cluster = Cluster(finished_store)
         cluster.position, cluster.time, cluster.resigned = self.position, self.time, self.resigned
         cluster.identity, cluster.leader, cluster.finished_counts = self.identity, self.leader, self.finished
         cluster.request_topic = self.request_topic

@@ -1,10 +1,10 @@
-"""The cluster's time, which counts elapsed time and follows the wall clock only where that can be trusted.
+"""The cluster's clock. It counts elapsed time, and follows the wall clock only while that can be trusted.
 
 Time limits, charges and tokens depend on the cluster's time, and the log's time can never go back. A wall clock that is
 wrong for a moment must therefore not reach the log. The rule is:
 
 - While the wall clock is within `TOLERANCE` of the cluster's time, the two are the same.
-- Otherwise the cluster's time goes on at the rate of the machine's uptime, which counts sleep and is never set.
+- Otherwise the cluster's time advances with the machine's uptime, which includes sleep and cannot be set.
 - Once the wall clock has run without a step for `confirmation_time`, the leader corrects the cluster's time. It steps
   to the wall clock if it may, and otherwise runs 1% slow until the wall clock has caught up.
 """
@@ -15,11 +15,14 @@ from clew.core.values.units import DAY, MINUTE, SECOND, format_duration
 
 TOLERANCE = SECOND
 _SLEW = 100
-"""A cluster that is ahead gives up one millisecond in this many."""
+"""While the cluster's time is ahead of the wall clock, it loses one millisecond in this many."""
 
 
 def confirmation_time(offset: int) -> int:
-    """A step of a day or more is seldom a correction, and does more harm if it is wrong."""
+    """How long the wall clock must run steadily before the cluster follows it.
+
+    A step of a day or more waits longer: it is seldom a correction, and does more harm if it is wrong.
+    """
     return MINUTE if abs(offset) < DAY else 5 * MINUTE
 
 
@@ -29,7 +32,7 @@ class Clock:
     def __init__(self, wall: Callable[[], int], uptime: Callable[[], int]) -> None:
         self._wall, self._uptime = wall, uptime
         self._steady_since = self._slewed_at = uptime()
-        # Each is what its clock would have shown at an uptime of zero.
+        # An origin is what a clock would have shown at an uptime of zero.
         self._origin = self._wall_origin = wall() - self._steady_since
 
     def now(self) -> int:
@@ -37,7 +40,7 @@ class Clock:
 
     @property
     def origin(self) -> int:
-        """The cluster's time less the uptime. A later process can go on from it, until the machine restarts."""
+        """The cluster's time minus the uptime. A later process can resume from it, until the machine restarts."""
         self._read()
         return self._origin
 
@@ -55,19 +58,19 @@ class Clock:
         return min(now, now + self.offset, key=lambda each: abs(each - time))
 
     def advance_to(self, time: int) -> None:
-        """Never be behind this time, which is that of a committed event."""
+        """Jump forward to the time of a committed event, if the clock is behind it."""
         self._origin += max(time - self.now(), 0)
 
     def synchronize(self, time: int, uncertainty: int = 0) -> None:
-        """Take the cluster's time from the leader or an earlier process. It is at most `uncertainty` after `time`."""
+        """Adopt the time of the leader or of an earlier process, which is `time` plus at most `uncertainty`."""
         now = self.now()
         self._origin += min(max(now, time), time + uncertainty) - now
         self._steady_since = self._uptime()
 
     def correction(self, earliest: int) -> int:
-        """The step that the leader should now make, or 0. Ask about once a second.
+        """The step that the leader should now make, or 0. Call it about once a second.
 
-        A step back to before `earliest` is never given: the clock is slowed instead.
+        It never steps back to before `earliest`: it slows the clock instead.
         """
         uptime, offset = self._uptime(), self.offset
         if not offset or uptime - self._steady_since < confirmation_time(offset):
@@ -76,14 +79,14 @@ class Clock:
         if offset > 0 or uptime + self._wall_origin >= earliest:
             self._steady_since = uptime
             return offset
-        # After a pause or a sleep, the time must not fall back by all that is owed at once.
+        # Cap the slew, so that the time does not jump back after a pause or a sleep.
         slewed = min(uptime - self._slewed_at, 10 * SECOND) // _SLEW
         self._origin -= slewed
         self._slewed_at = uptime - (uptime - self._slewed_at) % _SLEW
         return 0
 
     def _read(self) -> int:
-        """Compare the two clocks, and give the uptime."""
+        """Follow the wall clock if it is within tolerance, note any step that it made, and return the uptime."""
         uptime = self._uptime()
         wall_origin = self._wall() - uptime
         if abs(wall_origin - self._wall_origin) > TOLERANCE:
@@ -95,7 +98,7 @@ class Clock:
 
 
 def describe_offset(offset: int) -> str:
-    """Completes a sentence about a server's clock."""
+    """The end of a sentence that begins "The server's clock is"."""
     # Readings differ by a few milliseconds, which would show 31 days as 30d23h.
     length = format_duration(round(abs(offset), -3))
     if offset > 0:

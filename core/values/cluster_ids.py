@@ -8,7 +8,7 @@ _SUCCESSOR = re.compile(r"(\w{8})(\w{4})(\w{4})(\w{4})(\w{12})-\w{3}")
 
 
 def successor_id(cluster_id: str, random: bytes) -> str:
-    """The original UUID's digits and a random suffix. Producers expect an id to be as long as a UUID."""
+    """The original UUID's digits and a random suffix. It is as long as a UUID, because producers expect that."""
     suffix = "".join(_SUFFIX_CHARACTERS[byte % len(_SUFFIX_CHARACTERS)] for byte in random[:3])
     return f"{original_id(cluster_id).replace('-', '')}-{suffix}"
 
@@ -20,5 +20,5 @@ def original_id(cluster_id: str) -> str:
 
 
 def same_history(cluster_id: str, other_id: str) -> bool:
-    """Whether the ids are one cluster's, before and after any `clew restore`."""
+    """Whether the two ids name the same cluster, before or after any `clew restore`."""
     return original_id(cluster_id) == original_id(other_id)

@@ -1,4 +1,4 @@
-"""A lifecycle: one shared `transitions` machine, which is the only statement of what is legal."""
+"""State machines. Each concept declares its legal transitions once, as a `Lifecycle` built on `transitions`."""
 
 from collections.abc import Sequence
 from enum import StrEnum
@@ -11,10 +11,12 @@ S = TypeVar("S", bound=StrEnum)
 
 
 class IllegalTransitionError(Exception):
-    """An event asks for a step that its lifecycle does not have."""
+    """An event needs a transition that its lifecycle does not have."""
 
 
 class Lifecycle(Generic[S]):
+    """One machine that all objects of a kind share. Each object stores only its current state."""
+
     def __init__(
         self, name: str, states: type[S], *, initial: S, transitions: Sequence[tuple[str, S | list[S], S]]
     ) -> None:
@@ -36,14 +38,14 @@ class Lifecycle(Generic[S]):
         }
 
     def step(self, state: S, trigger: str) -> S:
-        """The next state, from the table that the machine gave. Hundreds of times quicker than `fire`."""
+        """Look up the next state in a table derived from the machine. Hundreds of times quicker than `fire`."""
         try:
             return self.table[trigger][state]
         except KeyError:
             raise self._illegal(state, trigger) from None
 
     def fire(self, state: S, trigger: str) -> S:
-        """The next state, from the machine itself."""
+        """Find the next state by firing the machine's own trigger, as `clew verify` does."""
         model = SimpleNamespace(state=state.value)
         try:
             self._machine.events[trigger].trigger(model)

@@ -1,4 +1,4 @@
-"""How large the things that users send may be. They keep every event well under what a Kafka broker accepts."""
+"""Size limits on what users send. They keep every event well under the largest record that a Kafka broker accepts."""
 
 import re
 from collections.abc import Iterable, Sized
@@ -30,11 +30,11 @@ def require_length(text: str, what: str, limit: int = MAX_NAME) -> None:
     if len(text) > limit:
         raise InvalidRequestError(f"{what} is {len(text):,} characters long, and the limit is {limit:,}.")
     if "\0" in text:
-        raise InvalidRequestError(f"{what} holds a NUL character. Remove it.")
+        raise InvalidRequestError(f"{what} contains a NUL character. Remove it.")
 
 
 def require_word(text: str, what: str) -> None:
-    """For names of users, groups, nodes and labels, which go into paths, ACL strings and headers."""
+    """Check the name of a user, group, node or label. These are used in paths, ACL strings and headers."""
     require_length(text, what)
     if not _WORD.fullmatch(text):
         raise InvalidRequestError(f"{what} is {text!r}. Use letters, digits and . _ @ + - only.")
@@ -63,13 +63,13 @@ def require_range(number: int | None, what: str, lowest: int, highest: int) -> N
 def require_bytes(texts: Iterable[str], what: str, limit: int) -> None:
     joined = " ".join(texts)
     if "\0" in joined:
-        raise InvalidRequestError(f"{what} holds a NUL character, which no process can be given.")
+        raise InvalidRequestError(f"{what} contains a NUL character, which cannot be passed to a process.")
     if (size := len(joined.encode())) > limit:
         raise InvalidRequestError(f"{what} is {size:,} bytes, and the limit is {limit:,}. Ship the data as a file.")
 
 
 def truncate(diagnostics: str) -> str:
-    """Diagnostics that fit in an event. Both ends are kept: one says what failed, and the other usually why."""
+    """Shorten diagnostics to fit in an event. Both ends are kept: one says what failed, and the other usually why."""
     data = diagnostics.encode(errors="replace")
     if len(data) <= MAX_DIAGNOSTICS_BYTES:
         return data.decode()

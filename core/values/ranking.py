@@ -1,4 +1,4 @@
-"""A set kept in order of keys that change."""
+"""A sorted set whose members' sort keys can change. The timers and the scheduler use it as a priority queue."""
 
 from bisect import bisect_left, insort
 from collections.abc import Hashable
@@ -9,7 +9,7 @@ Key = tuple[Any, ...]
 
 
 class Ranking(Generic[M]):
-    """Members by key, lowest first. No two members may have equal keys, unless the members can be compared too."""
+    """`order` lists (key, member), lowest key first. Keys must be unique, unless the members can be compared too."""
 
     __slots__ = ("_entries", "order")
 
@@ -22,7 +22,7 @@ class Ranking(Generic[M]):
         if old is not None:
             if old[0] == key:
                 return
-            # It is usually the first that has been served, and so moves.
+            # The member that moves is usually the first, which has just been served.
             del order[0 if order[0] is old else bisect_left(order, old)]
         entry = self._entries[member] = (key, member)
         insort(order, entry)

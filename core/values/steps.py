@@ -1,8 +1,8 @@
-"""Work that can be paused, for answers whose cost follows the size of the cluster or of one job.
+"""Work that can be paused, for queries whose cost grows with the size of the cluster or of one application.
 
 Such work is a generator that yields wherever it may be paused, and returns its result. A server makes decisions during
-the pauses, so the state can change at every `yield`: copy a collection before going through it, and do not expect its
-members to be live still. A reader that has the state to itself runs the same generator without pausing.
+the pauses, so the state can change at every `yield`: copy a collection before iterating over it, and expect that its
+members may have ended. A reader that has the state to itself uses `run_to_completion`.
 """
 
 from collections.abc import Callable, Generator, Iterable
@@ -35,7 +35,7 @@ def map_in_steps(convert: Callable[[T], R], items: Iterable[T]) -> Steps[list[R]
 
 
 def scan_in_steps(visit: Callable[[list[T]], Iterable[R]], items: Iterable[T]) -> Steps[list[R]]:
-    """Visit a batch of items in each step, and join the results. For work too small to be worth a step for each."""
+    """Visit a batch of items in each step, and join the results. Use it when one item is too little work for a step."""
     everything = list(items)
     results: list[R] = []
     for start in range(0, len(everything), _BATCH):

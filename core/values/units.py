@@ -1,4 +1,4 @@
-"""Sizes, durations and times: read as people type them, and written as people read them."""
+"""Parsing and formatting of sizes, durations and times. Durations and times are in milliseconds."""
 
 import math
 import re
@@ -12,7 +12,7 @@ MINUTE = 60 * SECOND
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR
 FOREVER = 2**62
-"""Later than every time, and more than every amount."""
+"""A stand-in for infinity: later than every time, and larger than every amount."""
 
 _NUMBER = r"(\d{1,15}(?:\.\d{0,15})?|\.\d{1,15})"
 _SIZE = re.compile(rf"{_NUMBER}\s*(?:([kmgtp])(?:i?b?))?", re.ASCII)
@@ -66,7 +66,7 @@ def format_size(megabytes: int) -> str:
 
 
 def format_bytes(count: int) -> str:
-    """Rounded up."""
+    """Format a number of bytes, rounded up to KiB or, from 10 MiB, to MiB."""
     return f"{-(-count // 2**10):,} KiB" if count < 10 * 2**20 else format_size(-(-count // 2**20))
 
 
