@@ -91,9 +91,9 @@ class Trial:
         command = SubmitApplication(self.ids.issue(ApplicationId), ApplicationSpec(**spec))
         self.engine.execute(command, Caller(f"user{number // self.leaves % 4}"), self.now)
 
-    def allocate(self, most_events: int = FOREVER) -> None:
+    def allocate(self, max_events: int = FOREVER) -> None:
         before, began = len(self.cluster.containers), time.process_time()
-        self.engine.advance(self.now, most_events)
+        self.engine.advance(self.now, max_events)
         self.seconds += time.process_time() - began
         self.allocations += len(self.cluster.containers) - before
         self.running += dict.fromkeys(each.key for each in self.journal.take() if each.key in self.cluster.containers)

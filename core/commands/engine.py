@@ -84,23 +84,23 @@ class Engine:
         if cluster.position > before:
             journal.close_decision(now, actor, request_id)
 
-    def advance(self, now: int, most_events: int = FOREVER) -> None:
+    def advance(self, now: int, max_events: int = FOREVER) -> None:
         """Act on the deadlines that have come, and run the scheduler.
 
-        It stops after about `most_events` events, and `due` then shows that there is more to do.
+        It stops after about `max_events` events, and `due` then shows that there is more to do.
         """
         cluster = self.cluster
         now = max(now, cluster.time)
         if cluster.preempting and cluster.changes:
             # Schedule first, so that a preemption that is no longer needed is withdrawn before its timer fires.
-            self.record(self._scheduler.run(now, most_events), now)
-        order, last = cluster.timers.order, cluster.position + most_events
+            self.record(self._scheduler.run(now, max_events), now)
+        order, last = cluster.timers.order, cluster.position + max_events
         self._expire_overdue(now, last)
         self._stop_remaining_containers(now, last)
         while order and order[0][0][0] <= now and cluster.position < last:
             self.record(timers.fire(cluster, order[0][1], now), now)
         if cluster.changes or self._scheduler.due <= now:
-            self.record(self._scheduler.run(now, most_events), now)
+            self.record(self._scheduler.run(now, max_events), now)
 
     def check_liveness(self, now: int) -> None:
         """Find the nodes and masters that have timed out, for `advance` to expire. Call it about once a second."""

@@ -25,13 +25,13 @@ PAGE_BYTES = 2**20
 _PORT_VARIABLES = ("CLEW_GANG_PORT", "MASTER_PORT")
 
 
-class Page(NamedTuple):
+class OrdersPage(NamedTuple):
     containers: tuple[ContainerOrder, ...]
     launches: tuple[SharedLaunch, ...]
     more_after: int | None
 
 
-def paged_orders(cluster: Cluster, node: Node, after: int, environment: Variables, token: Variables) -> Page:
+def paged_orders(cluster: Cluster, node: Node, after: int, environment: Variables, token: Variables) -> OrdersPage:
     """Every container, and the oldest launches of those that have changed since position `after`."""
     launches: dict[str, SharedLaunch] = {}
     size, more_after = 0, None
@@ -49,7 +49,7 @@ def paged_orders(cluster: Cluster, node: Node, after: int, environment: Variable
         own = launches[owner].containers[container.id] = _own_launch(node, app, container, token)
         size += len(json.encode(own))
     containers = tuple(_order(container) for container in _launched(cluster, node))
-    return Page(containers, tuple(launches.values()), more_after)
+    return OrdersPage(containers, tuple(launches.values()), more_after)
 
 
 def orders_for(cluster: Cluster, node: Node, secrets: Variables) -> tuple[ContainerOrder, ...]:

@@ -50,15 +50,15 @@ class Scheduler:
         """The nodes on which a warning may have become needless."""
         cluster.changes.everything = True
 
-    def run(self, now: int, most_events: int = FOREVER) -> Iterator[Event]:
+    def run(self, now: int, max_events: int = FOREVER) -> Iterator[Event]:
         """One pass. Each event must be applied before the next is asked for. A bounded one may leave work `due`."""
         cluster = self._cluster
-        last = cluster.position + most_events
+        last = cluster.position + max_events
         if cluster.changes.everything or cluster.changes.plans or self._review_at <= now:
             yield from drop_overbooked(cluster, now)
         if cluster.changes:
             self._remind(self._reviewed + REVIEW_EVERY)
-        if indexed := self._index(FILED_AT_ONCE if most_events < FOREVER else FOREVER):
+        if indexed := self._index(FILED_AT_ONCE if max_events < FOREVER else FOREVER):
             yield from self._place(now, last)
         if indexed and self._review_at <= now and cluster.position < last:
             self._review_at, self._reviewed, before = FOREVER, now, cluster.position

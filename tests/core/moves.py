@@ -66,7 +66,7 @@ class Moves:
         except ClewError as error:
             world.engine.record(filter(None, [self.budget.event("", name, error, "alice", world.now)]), world.now)
         if self.sometimes(0.1):
-            world.engine.advance(world.now, most_events=self.one(1, 3))
+            world.engine.advance(world.now, max_events=self.one(1, 3))
         elif not self.sometimes(0.15):
             world.settle()
 

@@ -21,7 +21,7 @@ from clew.core.containers.state import Container
 from clew.core.nodes.commands import RegisterNode, ReportNode, duplicate_agent_error, require_current_agent
 from clew.core.nodes.decisions import fail_launch
 from clew.core.nodes.lifecycle import CONNECTED_STATES
-from clew.core.nodes.order_reports import Page, launching, orders_for, paged_orders
+from clew.core.nodes.order_reports import OrdersPage, launching, orders_for, paged_orders
 from clew.core.nodes.protocol import (
     DEFAULT_POLL_WAIT_MS,
     REPORT_EVERY_MS,
@@ -127,11 +127,11 @@ class AgentHandlers:
             report_every_ms=max(REPORT_EVERY_MS, busy_nodes * SECOND // ROUTINE_REPORTS_A_SECOND),
         )
 
-    def _page(self, leader: Leader, node: Node, request: GetOrders) -> Page:
-        def build() -> Page:
+    def _page(self, leader: Leader, node: Node, request: GetOrders) -> OrdersPage:
+        def build() -> OrdersPage:
             if request.paged:
                 return paged_orders(leader.cluster, node, request.after, self._environment, self._token)
-            return Page(orders_for(leader.cluster, node, self._secrets), (), None)
+            return OrdersPage(orders_for(leader.cluster, node, self._secrets), (), None)
 
         try:
             return build()

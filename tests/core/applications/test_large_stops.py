@@ -81,7 +81,7 @@ def test_nodes_that_are_lost_together_are_given_up_in_steps_and_one_that_calls_m
         world.now += SECOND
         world.engine.check_liveness(world.now)
 
-    world.engine.advance(world.now, most_events=2)
+    world.engine.advance(world.now, max_events=2)
     assert len(world.events(NodeLost)) == 2
     world.engine.volatile.last_heartbeat[agents[-1].node.timer] = world.now
     world.settle()

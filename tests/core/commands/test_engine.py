@@ -44,7 +44,7 @@ def test_a_large_pass_is_made_in_slices_that_never_cut_a_gang(world):
     world.add_node("100G", 100)
     gang, tasks = (Job(world, world.send(world.submission(tasks=40, gang=gang), ALICE)) for gang in (True, False))
 
-    world.engine.advance(world.now, most_events=10)
+    world.engine.advance(world.now, max_events=10)
     assert (len(gang.containers), len(tasks.containers), world.engine.due <= world.now) == (40, 0, True)
 
     world.settle()

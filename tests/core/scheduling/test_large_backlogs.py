@@ -23,9 +23,9 @@ def test_a_bounded_pass_files_only_so_many_and_grants_nothing_until_it_has_seen_
     world.send(ConfigureQueues(queues({"default": {}})))
 
     for passes in 1, 2, 3:
-        world.engine.advance(world.now, most_events=100)
+        world.engine.advance(world.now, max_events=100)
         assert (len(filed), world.events(ContainerGranted), world.engine.due <= world.now) == (3 * passes, [], True)
-    world.engine.advance(world.now, most_events=100)
+    world.engine.advance(world.now, max_events=100)
 
     assert [each.application_id for each in world.events(ContainerGranted)] == [urgent.id]
 
@@ -35,13 +35,13 @@ def test_work_that_comes_and_goes_between_those_passes_is_not_missed(world):
     world.add_node("16G", 16)
     first, *others, last = [world.run() for _ in range(10)]
     world.send(ConfigureQueues(queues({"default": {}})))
-    world.engine.advance(world.now, most_events=100)
+    world.engine.advance(world.now, max_events=100)
 
     newcomer = world.send(world.submission(), BOB)
     for job in first, last:
         world.send(KillApplication(job.id))
     while world.engine.due <= world.now:
-        world.engine.advance(world.now, most_events=100)
+        world.engine.advance(world.now, max_events=100)
 
     assert [each.application_id for each in world.events(ContainerGranted)] == [*(job.id for job in others), newcomer]
 

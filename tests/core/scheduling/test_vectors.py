@@ -25,7 +25,7 @@ def test_the_queue_that_hadoop_would_choose_gets_the_next_container(world, case,
 
     for job in jobs.values():
         world.send(PlaceAsks((AskUpdate("next", Demand(resource=Resource(1, 0)), 1),)), job.master)
-    world.engine.advance(world.now, most_events=1)
+    world.engine.advance(world.now, max_events=1)
 
     assert {name: len(job.workers) for name, job in jobs.items()} == {
         n: 1 + (n == case["expected_first"]) for n in names
