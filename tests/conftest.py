@@ -17,7 +17,7 @@ import pytest
 from tests.shared_data import unavailable
 from tools.broker import NO_BROKER_EXIT
 
-pytest.register_assert_rewrite("tests.core.audit", "tests.core.world")
+pytest.register_assert_rewrite("tests.core.checks", "tests.core.world")
 
 # The folder in which the workers of one run agree on their broker, and the process that the broker must not outlive.
 RUN = pytest.StashKey[tuple[str, int]]()

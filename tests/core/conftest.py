@@ -1,6 +1,6 @@
 import pytest
 
-from tests.core.audit import check_replays
+from tests.core.checks import check_replays
 from tests.core.world import World
 
 

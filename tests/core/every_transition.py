@@ -80,7 +80,7 @@ def _agent(world):
 
 
 def _submit_to_a_slow_agent(world, **options):
-    _agent(world).prompt = False
+    _agent(world).responsive = False
     world.run(**options)
 
 
@@ -89,7 +89,7 @@ def _exit(status):
 
 
 def _fail_to_start(world):
-    _agent(world).start_failure, _agent(world).prompt = lambda launch: NO_ACCOUNT, True
+    _agent(world).start_failure, _agent(world).responsive = lambda launch: NO_ACCOUNT, True
     world.settle()
 
 

@@ -156,7 +156,7 @@ class Moves:
             case "ill":
                 agent.problem = "Its disk is full."
             case "slow":
-                agent.prompt = False
+                agent.responsive = False
             case "leave":
                 world.send(nodes.LeaveCluster(agent.name, agent.offer.instance), agent.caller)
             case "lose":
@@ -170,7 +170,7 @@ class Moves:
     @move(5)
     def mend_node(self):
         agent = self.agent()
-        agent.prompt, agent.problem, agent.start_failure = True, None, lambda launch: None
+        agent.responsive, agent.problem, agent.start_failure = True, None, lambda launch: None
         self.world.send(nodes.RegisterNode(agent.offer), agent.caller)
         self.world.send(nodes.ResumeNode(agent.name))
 
@@ -266,7 +266,7 @@ class Moves:
             masters.SaveCheckpoint(self.one("digest", "another")),
             masters.FinishApplication(),
         )
-        self.world.ask(GetChanges(0), job.master)
+        self.world.query(GetChanges(0), job.master)
         self.world.send(command, job.master)
 
     @move(1)
@@ -319,8 +319,8 @@ class Moves:
     def look(self):
         world, caller = self.world, self.one(ADMIN, BOB)
         for query in GetClusterMetrics(), ListNodes(), ListQueues(), GetFairness(), ListReservations(ended=True):
-            world.ask(query, caller)
-        world.ask(GetPoolMetadata("lab"))
-        for app in world.ask(application_reports.ListApplications(limit=5), caller):
+            world.query(query, caller)
+        world.query(GetPoolMetadata("lab"))
+        for app in world.query(application_reports.ListApplications(limit=5), caller):
             for query in Explain, ListContainers, application_reports.ListAttempts:
-                world.ask(query(app.application_id))
+                world.query(query(app.application_id))

@@ -10,7 +10,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_sta
 from clew.core.applications.commands import KillApplication
 from clew.core.applications.events import RoomHeld
 from clew.core.resources import ZERO
-from tests.core.audit import check_replays
+from tests.core.checks import check_replays
 from tests.core.moves import WEIGHTS, Moves
 from tests.core.world import World
 
@@ -41,7 +41,7 @@ def explore(examples):
     run_state_machine_as_test(AnyHistory, settings=chosen)
 
 
-def live_through(seed, steps=250):
+def run_random_history(seed, steps=250):
     chance = random.Random(seed)
     moves = Moves(world := World(), chance)
     # Each history leaves out some moves, so that others pile up: a cluster in which little ends is a crowded one.
@@ -56,7 +56,7 @@ def live_through(seed, steps=250):
 def check_comes_to_rest(world):
     """Left alone, the cluster stops taking containers away: preemption does not go round in circles."""
     for agent in world.agents.values():
-        agent.prompt = True
+        agent.responsive = True
     world.settle()
     world.wait("30m")
     rested = world.cluster.position
@@ -86,7 +86,7 @@ def test_short_histories_that_hypothesis_chooses():
 
 @pytest.mark.parametrize("seed", range(20))
 def test_long_random_histories(seed):
-    live_through(seed)
+    run_random_history(seed)
 
 
 @pytest.mark.slow
@@ -94,4 +94,4 @@ def test_long_random_histories(seed):
 def test_many_more_of_both():
     explore(600)
     for seed in range(20, 300):
-        live_through(seed)
+        run_random_history(seed)

@@ -32,7 +32,7 @@ from clew.core.state.cluster import Cluster
 from clew.core.state.leadership import Origin
 from clew.core.state.volatile import VolatileState
 from clew.core.values.units import DAY, SECOND, parse_duration, parse_size
-from tests.core.audit import AuditedJournal, check_nothing_is_left_waiting
+from tests.core.checks import CheckedJournal, check_nothing_is_left_waiting
 
 ADMIN = Caller("admin", admin=True)
 ALICE = Caller("alice")
@@ -70,7 +70,7 @@ class World:
         self._lead(CHAIN_START, ClusterCreated("the-cluster", format_level, Origin.LIVE))
 
     def _lead(self, chain, *first):
-        self.journal = AuditedJournal(self.cluster, chain, self.log)
+        self.journal = CheckedJournal(self.cluster, chain, self.log)
         self.engine = Engine(self.cluster, self.journal)
         epoch = self.cluster.epoch + 1
         self.ids = IdIssuer(MIDNIGHT + epoch)
@@ -97,7 +97,7 @@ class World:
     def view(self, caller=ADMIN):
         return QueryContext(self.cluster, caller, self.now, self.engine.volatile)
 
-    def ask(self, query, caller=ADMIN, at=None):
+    def query(self, query, caller=ADMIN, at=None):
         if at is None:
             return query.answer(self.view(caller))
         return query.answer(QueryContext(self.replay(time=at).cluster, caller, at, VolatileState()))
@@ -126,7 +126,7 @@ class World:
             check_nothing_is_left_waiting(self.cluster, self.now)
             before = self.cluster.position
             for agent in self.agents.values():
-                if agent.prompt:
+                if agent.responsive:
                     agent.call()
             if self.cluster.position == before:
                 return
@@ -155,7 +155,7 @@ class World:
         self.do(ConfigureQueues(queues(tree, **rest)))
 
     def queue(self, name="default"):
-        return self.ask(GetQueue(name))
+        return self.query(GetQueue(name))
 
     def add_node(
         self, memory="8G", vcores=8, *, name=None, instance="first", labels=(), rack="/r1", version=VERSION, **named
@@ -204,11 +204,11 @@ class World:
         return self.do(SubmitReservation(self.ids.issue(ReservationId), queue, self.booking(*booking, **rest)), caller)
 
     def reservation(self, reservation_id):
-        return self.ask(ListReservations(reservation_id=reservation_id))[0]
+        return self.query(ListReservations(reservation_id=reservation_id))[0]
 
     def container(self, container):
         """The container's report as it is now."""
-        return self.ask(GetContainer(container.container_id))
+        return self.query(GetContainer(container.container_id))
 
     def resize(self, container, *sizes, caller=ALICE, **options):
         return self.do(ResizeContainer(container.container_id, size(*sizes), **options), caller)
@@ -224,7 +224,7 @@ class Agent:
     def __init__(self, world, offer):
         self.world, self.offer, self.name = world, offer, offer.name
         self.caller = Caller(offer.name, role=Role.AGENT, subject=offer.name)
-        self.prompt = True
+        self.responsive = True
         self.problem = None
         self.start_failure = lambda launch: None
         """Gives the fields of the status with which a launch fails to start here, such as NO_ACCOUNT."""
@@ -276,11 +276,11 @@ class Job:
         self.world, self.id = world, application_id
 
     def __getattr__(self, name):
-        return getattr(self.world.ask(GetApplication(self.id)), name)
+        return getattr(self.world.query(GetApplication(self.id)), name)
 
     @property
     def all_containers(self):
-        return self.world.ask(ListContainers(self.id))
+        return self.world.query(ListContainers(self.id))
 
     @property
     def containers(self):
@@ -296,7 +296,7 @@ class Job:
 
     @property
     def reasons(self):
-        return self.world.ask(Explain(self.id)).reasons
+        return self.world.query(Explain(self.id)).reasons
 
     @property
     def why(self):

@@ -18,7 +18,7 @@ from clew.core.containers.events import ContainerFinished
 from clew.core.formats.versions import FORMAT_LEVEL, VERSION, level_of
 from clew.core.nodes.protocol import ContainerStatus
 from tests.adapters.export_import.logs import export, restore, save, stored
-from tests.core.audit import check_replays
+from tests.core.checks import check_replays
 from tests.core.moves import WEIGHTS, Moves
 from tests.core.world import ALICE, World
 from tests.processes import clean_env, eventually, run_clew

@@ -64,12 +64,12 @@ def _tasks(world):
     job.finish()
     world.engine.record([CleaningOrdered(job.id)], world.now, "alice")
     agent = world.agents["node1"]
-    agent.prompt = False
+    agent.responsive = False
     raced = world.run(gpus=1, caller=BOB)
     orders = agent.orders()
     raced.kill()
     agent.report(*map(agent._obey, orders))
-    agent.prompt = True
+    agent.responsive = True
     world.settle()
 
 

@@ -24,7 +24,7 @@ def test_every_order_pages_forwards_and_backwards_through_the_archive(record, bu
     monkeypatch.setattr("clew.core.state.finished._READ_AT_ONCE", 3)
     recording = record(busy_world)
     for order, reverse in itertools.product(ApplicationOrder, (False, True)):
-        whole = busy_world.ask(ListApplications(order=order, reverse=reverse))
+        whole = busy_world.query(ListApplications(order=order, reverse=reverse))
         keys, ids = list(map(SORT_KEYS[order], whole)), [app.application_id for app in whole]
         assert keys == sorted(keys, reverse=not reverse) and len(set(keys)) > 5
 
@@ -41,9 +41,9 @@ def test_every_order_pages_forwards_and_backwards_through_the_archive(record, bu
 
 def test_the_count_is_the_length_of_the_list(record, busy_world):
     recording = record(busy_world)
-    middle = busy_world.ask(ListApplications())[10].start_time
+    middle = busy_world.query(ListApplications())[10].start_time
     for filters in {}, {"users": ("bob",)}, {"final_statuses": ("FAILED",)}, {"since": middle}, {"node": "n2"}:
-        expected = len(busy_world.ask(ListApplications(**filters)))
+        expected = len(busy_world.query(ListApplications(**filters)))
 
         assert recording.ask(CountApplications(**filters)) == expected > 0, filters
         assert recording.ask(CountApplications(**filters, limit=2)) == min(expected, 2)

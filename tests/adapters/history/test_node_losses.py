@@ -9,7 +9,7 @@ from tests.core.world import BOB, MIDNIGHT, NO_DESCRIPTORS
 
 
 def lose(world, agent):
-    agent.prompt = False
+    agent.responsive = False
     world.wait_in_silence("11m", agent.node.timer)
     assert agent.node.state == "LOST"
 
@@ -65,7 +65,7 @@ def test_the_rest_of_a_gang_is_not_blamed_on_its_healthy_node(world, recording):
 
 @pytest.mark.parametrize("started", [True, False])
 def test_a_reboot_loses_its_containers(world, recording, started):
-    world.add_node().prompt = started
+    world.add_node().responsive = started
     container = world.run().container.container_id
     world.add_node(name="node1", instance="second")
 

@@ -150,7 +150,7 @@ def test_caches_of_another_version_are_not_believed(record, monkeypatch):
 
 def test_the_archive_filters_and_pages_as_memory_does(record):
     recording = record(world := random_world(10, steps=400))
-    apps = world.ask(ListApplications())
+    apps = world.query(ListApplications())
     middle = apps[len(apps) // 2]
     filters = [
         {"states": (ApplicationState.KILLED, ApplicationState.RUNNING)},
@@ -167,7 +167,7 @@ def test_the_archive_filters_and_pages_as_memory_does(record):
 
     for chosen in filters:
         query = ListApplications(**chosen)
-        in_memory = [app.application_id for app in world.ask(query, BOB)]
+        in_memory = [app.application_id for app in world.query(query, BOB)]
         assert [app.application_id for app in recording.ask(query, BOB)] == in_memory != [], chosen
     assert len(recording.reader.view(None, ADMIN).cluster.finished_store.unarchived) < 20
 

@@ -27,7 +27,7 @@ def world(world):
 
 def test_a_queues_acls_reach_everything_beneath_it(world):
     def rights(caller):
-        return {each.queue: len(each.operations) for each in world.ask(ListQueueAcls(), caller) if each.operations}
+        return {each.queue: len(each.operations) for each in world.query(ListQueueAcls(), caller) if each.operations}
 
     assert rights(ALICE) == {"root.default": 1}
     assert rights(BOB) == {"root.lab": 1, "root.lab.x": 1}
@@ -46,21 +46,21 @@ def test_no_one_submits_or_moves_to_a_queue_that_is_closed_to_them(world):
 def test_a_stranger_sees_a_masked_report_in_lists_too_and_nothing_else(world):
     job = world.run_master()
 
-    masked = world.ask(GetApplication(job.id), BOB)
+    masked = world.query(GetApplication(job.id), BOB)
 
-    assert (masked.user, masked.state, world.ask(ListApplications(), BOB)) == ("alice", "RUNNING", [masked])
+    assert (masked.user, masked.state, world.query(ListApplications(), BOB)) == ("alice", "RUNNING", [masked])
     texts = masked.host, masked.client_token, masked.diagnostics, masked.tracking_url, masked.original_tracking_url
     assert set(texts) == {"N/A"}
     assert (masked.rpc_port, masked.usage.vcore_seconds, masked.used, masked.command) == (-1, -1, Resource(-1, -1), ())
     for query in ListAttempts(job.id), GetContainer(job.container.container_id), Explain(job.id):
         with pytest.raises(AccessDeniedError):
-            world.ask(query, BOB)
+            world.query(query, BOB)
 
 
 def test_viewing_and_modifying_are_separate_rights(world):
     job = world.run(view_acl=Acl(groups=("vision",)), modify_acl=Acl(("carol",)))
 
-    assert [world.ask(GetApplication(job.id), each).command for each in (BOB, CAROL)] == [("work",), ()]
+    assert [world.query(GetApplication(job.id), each).command for each in (BOB, CAROL)] == [("work",), ()]
     with pytest.raises(AccessDeniedError):
         world.do(KillApplication(job.id), BOB)
     world.do(KillApplication(job.id), CAROL)
@@ -88,4 +88,4 @@ def test_a_container_may_resize_itself_and_do_nothing_else(world):
         with pytest.raises(AccessDeniedError):
             world.do(command, caller)
     with pytest.raises(AccessDeniedError):
-        world.ask(GetApplication(other.id), caller)
+        world.query(GetApplication(other.id), caller)

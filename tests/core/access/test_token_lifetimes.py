@@ -23,7 +23,7 @@ def test_only_the_renewer_renews_a_delegation_token_and_never_past_a_week(world)
     assert (expiry, require_valid_token(world.cluster, "t", world.now).caller().user) == (MIDNIGHT + 7 * DAY, "alice")
 
     world.wait("8h")
-    assert world.ask(ListTokens(), ALICE) == []
+    assert world.query(ListTokens(), ALICE) == []
     with pytest.raises(AuthenticationError):
         world.do(RenewToken("t"), BOB)
 

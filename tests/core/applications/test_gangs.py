@@ -27,12 +27,12 @@ def test_a_gang_restarts_whole_once_its_old_members_are_gone(world):
     slow = world.add_node("1G")
     gang = world.run(tasks=2, gang=True, attempts=2)
     world.add_node("8G")
-    slow.prompt = False
+    slow.responsive = False
 
     world.exit(gang.container, 1)
     assert (gang.why, [each.phase for each in gang.containers]) == (["gang_restarting"], ["STOPPING"])
 
-    slow.prompt = True
+    slow.responsive = True
     world.settle()
     assert [each.task for each in gang.containers] == [0, 1]
     world.exit(gang.container, 1)
@@ -59,5 +59,5 @@ def test_a_lost_node_costs_a_gang_no_attempt(world):
 
     world.wait_in_silence("62s", "node:node2")
 
-    assert [attempt.state for attempt in world.ask(ListAttempts(gang.id))] == ["FAILED", "RUNNING"]
+    assert [attempt.state for attempt in world.query(ListAttempts(gang.id))] == ["FAILED", "RUNNING"]
     assert {each.assigned_node for each in gang.containers} == {"node1", "node3"}

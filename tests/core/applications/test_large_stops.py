@@ -12,8 +12,8 @@ from clew.core.containers.exits import ExitStatus
 from clew.core.nodes.events import NodeLost
 from clew.core.nodes.lifecycle import NodeState
 from clew.core.values.units import SECOND
-from tests.core.audit import check_replays
-from tests.core.test_any_history import live_through
+from tests.core.checks import check_replays
+from tests.core.test_any_history import run_random_history
 from tests.core.world import World
 
 
@@ -93,4 +93,4 @@ def test_nodes_that_are_lost_together_are_given_up_in_steps_and_one_that_calls_m
 def test_any_history_holds_with_the_smallest_batches(seed, monkeypatch):
     monkeypatch.setattr(decisions, "MAX_STOPS_PER_DECISION", 1)
 
-    live_through(seed)
+    run_random_history(seed)

@@ -8,7 +8,7 @@ from tests.core.world import BOB, MIDNIGHT
 
 
 def listed(world, at=None, **query):
-    return [each.application_id for each in world.ask(ListApplications(**query), at=at)]
+    return [each.application_id for each in world.query(ListApplications(**query), at=at)]
 
 
 def test_the_longest_wait_comes_first_and_a_running_job_that_lacks_containers_is_waiting(world):
@@ -19,15 +19,15 @@ def test_the_longest_wait_comes_first_and_a_running_job_that_lacks_containers_is
         world.wait("1s")
         backlog.append(world.run().id)
 
-    first = world.ask(ListApplications(waiting=True, order=ApplicationOrder.WAIT, limit=3), BOB)
+    first = world.query(ListApplications(waiting=True, order=ApplicationOrder.WAIT, limit=3), BOB)
 
     assert [(each.application_id, each.state, each.wait_ms) for each in first] == [
         (partial.id, "RUNNING", 320_000),
         (backlog[0], "ACCEPTED", 319_000),
         (backlog[1], "ACCEPTED", 318_000),
     ]
-    assert world.ask(CountApplications(waiting=True)) == 321
-    assert world.ask(CountApplications(waiting=True, limit=100)) == 100
+    assert world.query(CountApplications(waiting=True)) == 321
+    assert world.query(CountApplications(waiting=True, limit=100)) == 100
     assert (satisfied.waiting_since, satisfied.wait_ms) == (None, 0)
 
 

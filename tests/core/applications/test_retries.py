@@ -12,7 +12,7 @@ from clew.core.masters.commands import ReleaseContainer
 from clew.core.nodes.commands import DrainNode, ResumeNode
 from clew.core.queues.config import PlanSettings
 from clew.core.values.units import SECOND
-from tests.core.audit import check_replays
+from tests.core.checks import check_replays
 from tests.core.world import BOB, NO_ACCOUNT, NO_DESCRIPTORS, NO_PROGRAM, World, bound
 
 KINDS = {"task": {}, "gang": {"tasks": 2, "gang": True}, "master": {"kind": Kind.MASTER}}

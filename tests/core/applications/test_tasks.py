@@ -55,7 +55,7 @@ def test_each_task_has_attempts_of_its_own(world):
 
     world.exit(job.container, 1)
     assert job.state == "FAILED"
-    assert [attempt.state for attempt in world.ask(ListAttempts(job.id))] == ["FAILED", "FAILED"]
+    assert [attempt.state for attempt in world.query(ListAttempts(job.id))] == ["FAILED", "FAILED"]
 
 
 @pytest.mark.parametrize("status", [ExitStatus.ABORTED, ExitStatus.DISKS_FAILED])
@@ -67,7 +67,7 @@ def test_the_clusters_own_faults_use_up_no_attempt(world, status):
 
     job.finish()
 
-    assert (job.final_status, len(world.ask(ListAttempts(job.id)))) == ("SUCCEEDED", 1)
+    assert (job.final_status, len(world.query(ListAttempts(job.id)))) == ("SUCCEEDED", 1)
 
 
 def test_using_too_much_memory_is_the_tasks_own_fault(world):
@@ -102,12 +102,12 @@ def test_a_lifetime_counts_waiting_too_and_the_queue_caps_it(world):
 def test_a_killed_job_keeps_its_room_until_its_processes_are_gone(world):
     node = world.add_node("1G")
     job, waiting = world.run(), world.run()
-    node.prompt = False
+    node.responsive = False
 
     world.do(KillApplication(job.id, "Wrong input."))
     assert (job.state, job.diagnostics, waiting.why) == ("KILLED", "Killed by admin: Wrong input.", ["no_room"])
 
-    node.prompt = True
+    node.responsive = True
     world.settle()
     assert waiting.state == "RUNNING"
 
@@ -149,7 +149,7 @@ def test_what_could_never_run_is_refused_at_once(world, options, message):
     world.configure({"default": {"max_container": bound("4G"), "max": bound("8G")}})
     with pytest.raises(InvalidRequestError, match=message):
         world.run(**options)
-    assert world.ask(ListApplications()) == []
+    assert world.query(ListApplications()) == []
 
 
 def test_live_and_finished_jobs_are_listed_together_newest_first(world):
@@ -158,7 +158,7 @@ def test_live_and_finished_jobs_are_listed_together_newest_first(world):
     done.finish()
 
     def listed(**filters):
-        return [each.application_id for each in world.ask(ListApplications(**filters))]
+        return [each.application_id for each in world.query(ListApplications(**filters))]
 
     assert listed() == [bobs.id, live.id, done.id]
     assert listed(users=("alice",), states=("RUNNING",)) == [live.id]

@@ -27,7 +27,7 @@ def test_pages_tell_of_each_container_once(world, job, limit):
     pages = []
 
     def page_after(position):
-        pages.append(world.ask(WatchApplication(job.id, position, limit)))
+        pages.append(world.query(WatchApplication(job.id, position, limit)))
         return pages[-1]
 
     joined = all_changes(page_after, 0)
@@ -39,16 +39,16 @@ def test_pages_tell_of_each_container_once(world, job, limit):
 def test_only_a_caller_that_knows_of_pages_is_sent_them_unasked(world, job, monkeypatch):
     monkeypatch.setattr(reports, "CHANGES_PAGE", 4)
 
-    new, old = (world.ask(WatchApplication(job.id), replace(ADMIN, version=each)) for each in (VERSION, "0.1.0"))
+    new, old = (world.query(WatchApplication(job.id), replace(ADMIN, version=each)) for each in (VERSION, "0.1.0"))
 
     assert [(len(page.containers), page.more) for page in (new, old)] == [(4, True), (10, False)]
 
 
 def test_a_page_has_a_largest_size(world, job):
-    assert len(world.ask(WatchApplication(job.id, limit=10_000)).containers) == 10
+    assert len(world.query(WatchApplication(job.id, limit=10_000)).containers) == 10
     for limit in 0, 10_001:
         with pytest.raises(InvalidRequestError, match="from 1 to 10,000"):
-            world.ask(WatchApplication(job.id, limit=limit))
+            world.query(WatchApplication(job.id, limit=limit))
 
 
 @pytest.mark.parametrize("steps_first", range(1, 11))
@@ -59,7 +59,7 @@ def test_containers_that_end_while_a_page_is_made_are_told_of_in_the_next(world,
 
     job.finish()
     first = run_to_completion(steps)
-    second = world.ask(WatchApplication(job.id, first.position))
+    second = world.query(WatchApplication(job.id, first.position))
 
     assert [each.container_id for each in second.containers] == [each.container_id for each in running]
     assert [each for each in first.containers if each.finish_time] == job.all_containers[::3]

@@ -8,12 +8,12 @@ from tests.core.world import bound, size
 def test_freed_room_is_offered_only_once_the_node_confirms(world):
     node = world.add_node("8G")
     big, waiting = world.run("6G"), world.run("4G")
-    node.prompt = False
+    node.responsive = False
 
     world.resize(big.container, "2G")
     assert (big.container.resizing_to, waiting.containers) == (size("2G"), [])
 
-    node.prompt = True
+    node.responsive = True
     world.settle()
     assert (big.used, waiting.state) == (size("2G"), "RUNNING")
 
@@ -59,7 +59,7 @@ def test_an_increase_obeys_the_queues_maximum_and_can_be_withdrawn(world):
 def test_an_increase_that_is_not_confirmed_rolls_back(world):
     node = world.add_node()
     job = world.run("1G")
-    node.prompt = False
+    node.responsive = False
     world.resize(job.container, "3G")
     assert job.used == size("3G")
 

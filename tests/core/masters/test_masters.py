@@ -23,7 +23,7 @@ from tests.core.world import WORK, bound, size
 
 
 def attempts(job):
-    return [attempt.state for attempt in job.world.ask(ListAttempts(job.id))]
+    return [attempt.state for attempt in job.world.query(ListAttempts(job.id))]
 
 
 def test_a_master_registers_runs_workers_and_gives_its_own_verdict(world):
@@ -131,12 +131,12 @@ def test_no_grant_is_lost_or_doubled_by_a_repeated_ask_or_a_restart(world):
 
     world.restart()
     job.want(3)
-    told = world.ask(GetChanges(start), job.master)
+    told = world.query(GetChanges(start), job.master)
     assert (len(told.containers), told.asks["workers"].granted) == (2, 2)
     assert GetChanges(told.position).awaits(world.view(job.master)) == job.id
 
     world.add_node()
-    assert len(world.ask(GetChanges(told.position), job.master).containers) == 1
+    assert len(world.query(GetChanges(told.position), job.master).containers) == 1
 
 
 def test_an_ask_can_be_taken_back(world):
@@ -246,7 +246,7 @@ def test_headroom_is_what_the_tightest_limit_leaves(world):
     world.add_node()
     job = world.run_master()
 
-    assert world.ask(GetChanges(0), job.master).headroom == size("5G", 2)
+    assert world.query(GetChanges(0), job.master).headroom == size("5G", 2)
 
 
 def test_a_node_is_not_woken_for_a_container_that_was_never_launched(world):
@@ -271,10 +271,10 @@ def test_each_attempt_lists_its_own_containers_in_pages(world):
     world.exit(job.container, 1)
     job.register()
     job.want(3)
-    every = world.ask(ListContainers(job.id))
-    first, second = (attempt.attempt_id for attempt in world.ask(ListAttempts(job.id)))
+    every = world.query(ListContainers(job.id))
+    first, second = (attempt.attempt_id for attempt in world.query(ListAttempts(job.id)))
 
     assert [each.attempt_id for each in every] == [first] * 3 + [second] * 4
-    assert world.ask(ListContainers(first, skip=1)) == every[1:3]
-    assert world.ask(ListContainers(first, skip=5)) == []
-    assert world.ask(ListContainers(second, skip=1, limit=2)) == every[4:6]
+    assert world.query(ListContainers(first, skip=1)) == every[1:3]
+    assert world.query(ListContainers(first, skip=5)) == []
+    assert world.query(ListContainers(second, skip=1, limit=2)) == every[4:6]

@@ -15,7 +15,7 @@ from clew.core.nodes.commands import DrainNode, LeaveCluster, RegisterNode, Remo
 from clew.core.nodes.events import NodeDrainStarted
 from clew.core.nodes.reports import GetNode, ListNodes
 from clew.core.values.units import MINUTE
-from tests.core.audit import check_replays
+from tests.core.checks import check_replays
 from tests.core.world import ALICE, World
 
 FULL = "Its disk is full."
@@ -24,7 +24,7 @@ every_absence = pytest.mark.parametrize("absence", ["LOST", "SHUTDOWN"])
 
 
 def report(world):
-    return world.ask(GetNode("node1"))
+    return world.query(GetNode("node1"))
 
 
 def leave(world, agent, absence):
@@ -36,7 +36,7 @@ def leave(world, agent, absence):
 
 def report_once(agent, problem):
     """A real agent with no containers reports only when its health changes."""
-    agent.problem, agent.prompt = problem, False
+    agent.problem, agent.responsive = problem, False
     agent.report()
 
 
@@ -169,8 +169,8 @@ def test_a_removed_node_leaves_the_list_and_its_history_stays(world, absence):
 
     world.do(RemoveNode(world.agents.pop("node1").name))
 
-    assert (world.ask(ListNodes()), job.all_containers[0].assigned_node) == ([], "node1")
-    assert world.ask(GetNode("node1"), at=world.now - 1).state == absence
+    assert (world.query(ListNodes()), job.all_containers[0].assigned_node) == ([], "node1")
+    assert world.query(GetNode("node1"), at=world.now - 1).state == absence
     with pytest.raises(NodeNotFoundError):
         world.do(RemoveNode("node1"))
     world.add_node()

@@ -10,7 +10,7 @@ from tests.core.world import ALICE
 
 
 def state(world, node):
-    return world.ask(GetNode(node.name)).state
+    return world.query(GetNode(node.name)).state
 
 
 def test_a_silent_node_is_lost_and_its_task_runs_again_when_it_returns(world):

@@ -8,7 +8,7 @@ from clew.core.nodes.commands import DrainNode, LeaveCluster, RegisterNode, Resu
 from clew.core.nodes.events import NodeSuspended
 from clew.core.nodes.reports import GetNode
 from clew.core.values.units import MINUTE
-from tests.core.audit import check_replays
+from tests.core.checks import check_replays
 from tests.core.world import ALICE, BOB, NO_ACCOUNT, NO_DESCRIPTORS, NO_PROGRAM, World
 
 
@@ -21,7 +21,7 @@ def add_nodes(world, failure=NO_ACCOUNT, users=("alice", "bob")):
 
 
 def report(world):
-    return world.ask(GetNode("faulty"))
+    return world.query(GetNode("faulty"))
 
 
 def run_jobs(world, *callers):

@@ -21,7 +21,7 @@ def with_plan(world, **settings):
 
 
 def plan(world, caller=ALICE, **window):
-    (found,) = world.ask(ListPlans(queue="prod", **window), caller)
+    (found,) = world.query(ListPlans(queue="prod", **window), caller)
     return found
 
 
@@ -90,14 +90,14 @@ def test_bookings_that_the_caller_may_not_list_count_without_being_identified(wo
 
 
 def test_with_no_queue_named_only_plans_with_live_reservations_are_listed(world):
-    assert with_plan(world).ask(ListPlans()) == []
+    assert with_plan(world).query(ListPlans()) == []
     deleted = world.reserve(1, "0s", "1h")
     world.reserve(1, "1h", "1h")
     world.do(DeleteReservation(deleted))
 
-    assert [(each.queue, bars(each)) for each in world.ask(ListPlans())] == [("root.prod", [(60, 120, 1)])]
+    assert [(each.queue, bars(each)) for each in world.query(ListPlans())] == [("root.prod", [(60, 120, 1)])]
     world.wait("3h")
-    assert world.ask(ListPlans()) == []
+    assert world.query(ListPlans()) == []
 
 
 @pytest.mark.parametrize("buckets", [None, 3])
@@ -125,7 +125,7 @@ def test_a_plan_that_changes_too_often_is_reported_in_parts(world, monkeypatch, 
 )
 def test_mistakes_are_refused(world, query, words):
     with pytest.raises(InvalidRequestError, match=words):
-        with_plan(world).ask(query)
+        with_plan(world).query(query)
 
 
 BOOKINGS = st.tuples(st.integers(1, 3), st.integers(0, 50), st.integers(1, 9), st.sampled_from([0, 0, 10, 15, 30]))

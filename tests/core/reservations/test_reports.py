@@ -19,7 +19,7 @@ def world(world):
 
 
 def listed(world, **query):
-    return [each.reservation_id for each in world.ask(ListReservations(**query))]
+    return [each.reservation_id for each in world.query(ListReservations(**query))]
 
 
 def test_a_recurring_reservation_reports_the_occurrence_under_way_or_the_next(world):
@@ -47,7 +47,7 @@ def test_a_dropped_reservation_is_listed_with_its_reason_for_a_week(world):
     world.wait("6d")
 
     assert (listed(world), listed(world, dropped=True)) == ([kept], [kept, dropped])
-    assert "2 GiB, 2 vcores" in world.ask(ListReservations(dropped=True))[1].diagnostics
+    assert "2 GiB, 2 vcores" in world.query(ListReservations(dropped=True))[1].diagnostics
     world.wait("2d")
     assert listed(world, dropped=True) == [kept]
     assert dropped in listed(world, ended=True)

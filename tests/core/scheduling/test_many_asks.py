@@ -9,7 +9,7 @@ from clew.core.applications.spec import Kind
 from clew.core.containers.events import ContainerGranted
 from clew.core.masters.commands import AskUpdate, PlaceAsks
 from clew.core.scheduling import pending
-from tests.core.test_any_history import live_through
+from tests.core.test_any_history import run_random_history
 from tests.core.world import ALICE, BOB, World, size
 
 
@@ -54,4 +54,4 @@ def test_a_grant_files_only_its_own_ask_again(world, monkeypatch):
 def test_any_history_holds_when_every_application_is_a_group(seed, monkeypatch):
     monkeypatch.setattr(pending, "MANY_ASKS", 0)
 
-    live_through(seed)
+    run_random_history(seed)

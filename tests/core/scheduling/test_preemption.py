@@ -59,7 +59,7 @@ def test_a_preempted_task_runs_again_and_uses_up_no_attempt(world):
     borrower.finish()
 
     assert (preempted(borrower), borrower.final_status) == ([7], "SUCCEEDED")
-    assert len(world.ask(ListAttempts(borrower.id))) == 1
+    assert len(world.query(ListAttempts(borrower.id))) == 1
 
 
 def test_a_queue_far_below_its_fair_share_takes_it_and_no_more(world):
@@ -166,7 +166,7 @@ def test_a_master_is_warned_of_its_workers_and_is_itself_spared(world):
 
     world.wait("10s")
 
-    told = world.ask(GetChanges(before), job.master)
+    told = world.query(GetChanges(before), job.master)
     assert ([each.preempt_at for each in told.containers], told.master_preempt_at) == ([world.now + 15_000] * 2, None)
 
 
@@ -175,7 +175,7 @@ def test_freed_room_goes_to_the_claimant_even_across_a_restart(world):
     node = world.add_node()
     borrower, owed = world.run(tasks=50), world.run("4G", queue="prod")
     world.wait("24s")
-    node.prompt = False
+    node.responsive = False
     world.wait("1s")
 
     for victim in [each for each in borrower.containers if each.phase == "STOPPING"]:

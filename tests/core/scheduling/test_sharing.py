@@ -166,7 +166,7 @@ def test_a_queue_in_use_cannot_be_removed_and_one_that_a_rule_made_stays(world):
     etl.kill()
     world.configure({"prod": {}}, placement=by_user)
 
-    assert [queue.name for queue in world.ask(ListQueues())] == ["root", own.queue, "root.prod"]
+    assert [queue.name for queue in world.query(ListQueues())] == ["root", own.queue, "root.prod"]
 
 
 def test_a_lower_maximum_stops_nothing_and_a_higher_one_starts_what_waited(world):
@@ -209,8 +209,8 @@ def test_pools_show_who_has_more_than_is_expected(world):
     world.run(queue="a", tasks=8)
     world.run(queue="b", tasks=8)
 
-    vcores = world.ask(GetPoolMetadata("b")).resources["vcores"]
-    weighted = world.ask(GetFairness()).weighted.pools
+    vcores = world.query(GetPoolMetadata("b")).resources["vcores"]
+    weighted = world.query(GetFairness()).weighted.pools
 
     assert (vcores.used, vcores.desired, vcores.expected) == (0, 8, 4)
     assert [pool.resources["vcores"].expected for pool in weighted] == [2, 6]

@@ -134,7 +134,7 @@ def test_skipped_time_is_not_charged_and_counts_against_no_limit(world, limit):
     assert job.state == "RUNNING"
     world.wait("2m")
     assert job.state == "KILLED"
-    assert world.ask(GetApplication(job.id)).usage.vcore_seconds == 3600
+    assert world.query(GetApplication(job.id)).usage.vcore_seconds == 3600
     assert "of 1h" in job.diagnostics
 
 

@@ -33,8 +33,8 @@ def test_1_stuck_in_accepted(world):
     first.finish()
 
     assert len(second.containers) == 1
-    assert [reason.code for reason in world.ask(Explain(first.id), at=without_nodes).reasons] == ["no_nodes"]
-    assert world.ask(Explain(second.id), at=behind_first).reasons == [reason]
+    assert [reason.code for reason in world.query(Explain(first.id), at=without_nodes).reasons] == ["no_nodes"]
+    assert world.query(Explain(second.id), at=behind_first).reasons == [reason]
     assert reason.code == "master_share"
 
 
@@ -111,7 +111,7 @@ def test_6_preemption_that_never_settles(world):
 
 def test_8_kill_races_with_start(world):
     node = world.add_node()
-    node.prompt = False
+    node.responsive = False
     job = world.run()
     container_id = job.container.container_id
 
@@ -144,7 +144,7 @@ def test_9_the_retry_that_ran_twice(world):
     assert answers == [job.id] * 3
     with pytest.raises(ConflictError, match="already used for a different submission"):
         world.run("2G", request_key="nightly")
-    assert (len(world.ask(ListApplications())), len(job.all_containers)) == (1, 1)
+    assert (len(world.query(ListApplications())), len(job.all_containers)) == (1, 1)
 
 
 def test_10_a_refused_reservation_change_loses_the_booking(world):

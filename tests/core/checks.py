@@ -19,7 +19,7 @@ from clew.core.state.snapshot import Snapshot
 from clew.core.values.steps import run_to_completion
 
 
-class AuditedJournal(AvroJournal):
+class CheckedJournal(AvroJournal):
     def __init__(self, cluster, chain, log):
         super().__init__(cluster, chain)
         self.cluster, self.log = cluster, log
