@@ -16,6 +16,7 @@ from clew.adapters.agent.process_runtime import ProcessRuntime
 from clew.adapters.agent.read_handler import ReadHandler
 from clew.adapters.agent.reconciler import ContainerKey, Reconciler
 from clew.adapters.agent.settings import AgentSettings
+from clew.adapters.agent.supervision.messages import monotonic_ms
 from clew.adapters.agent.work_dir import WorkDir
 from clew.core.errors import ConflictError, InvalidRequestError
 from clew.core.nodes.protocol import CleanOrder, ReadOrder, ReadResult
@@ -54,7 +55,7 @@ class Agent:
             self._launch_builder = LaunchBuilder(settings, self.node.name, devices, cgroup, blobs)
             runtime = ProcessRuntime(self._work_dir, self._launch_builder, blobs, self._loop, self._changed.add)
             self._runtime = stack.enter_context(closing(runtime))
-            self._reconciler = Reconciler(runtime, _monotonic_ms, identity.cluster_id, identity.epoch)
+            self._reconciler = Reconciler(runtime, monotonic_ms, identity.cluster_id, identity.epoch)
             self._reads = stack.enter_context(
                 closing(ReadHandler(link, self._work_dir, self._loop, settings.keep_output_ms))
             )
@@ -163,7 +164,3 @@ class Agent:
                 self._loop.run_once(0.1)
             except Exception as error:  # The server may be stopping too. That must not leave containers running.
                 log.debug("While stopping: %s", error)
-
-
-def _monotonic_ms() -> int:
-    return time.monotonic_ns() // 1_000_000

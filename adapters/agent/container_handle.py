@@ -71,6 +71,8 @@ class ContainerHandle:
             memory_mb=state.memory_mb,
             peak_memory_mb=state.peak_memory_mb,
             cpu_ms=state.cpu_ms,
+            start_clock_ms=state.start_clock_ms,
+            run_ms=state.run_ms,
             exit_status=exit_status,
             diagnostics=ended.diagnostics if ended else "",
             node_fault=bool(ended and ended.node_fault),

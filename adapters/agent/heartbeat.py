@@ -5,10 +5,12 @@ import threading
 from collections.abc import Callable
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from clew.adapters.agent.backoff import backoff
 from clew.adapters.agent.link import LeaderLink
 from clew.adapters.agent.reconciler import next_after
+from clew.adapters.agent.supervision.messages import monotonic_ms
 from clew.core.errors import (
     AccessDeniedError,
     AuthenticationError,
@@ -81,7 +83,7 @@ class Heartbeater:
             status, registration = unsent
             try:
                 if self._register() == registration:
-                    self._link.report(status)
+                    self._link.report(replace(status, clock_ms=monotonic_ms()))
                 delays = backoff()
             except ClewError as error:
                 self._handle_error(error, registration)

@@ -44,6 +44,7 @@ _ATTEMPT_COLUMNS: Columns[AttemptReport] = {
     "state": lambda attempt: attempt.state,
     "started": lambda attempt: local_time(attempt.start_time),
     "finished": lambda attempt: local_time(attempt.finish_time),
+    "ran": lambda attempt: None if attempt.run_ms is None else format_duration(attempt.run_ms),
     "master": lambda attempt: attempt.master_container_id,
     "diagnostics": lambda attempt: attempt.diagnostics,
 }
@@ -118,6 +119,7 @@ def status(app: App, as_json: Json = False, server: Server = None, log: Log = No
         report = cluster.get_application_report(app)
     fields: dict[str, object] = {name.capitalize(): cell(report) for name, cell in _COLUMNS.items()}
     fields |= {"Started": local_time(report.launch_time), "Finished": local_time(report.finish_time)}
+    fields |= {"Ran": None if report.run_ms is None else format_duration(report.run_ms)}
     fields |= {"Deadline": local_time(report.deadline), "Type": report.application_type, "Priority": report.priority}
     if report.containers >= 0:
         usage = report.usage

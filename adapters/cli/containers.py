@@ -33,6 +33,7 @@ _COLUMNS: Columns[ContainerReport] = {
     "node": lambda each: each.assigned_node,
     "size": lambda each: each.allocated_resource,
     "peak": lambda each: format_size(each.peak_memory_mb) if each.peak_memory_mb else None,
+    "ran": lambda each: None if each.run_ms is None else format_duration(each.run_ms),
     "cpu": lambda each: None if each.cpu_ms is None else format_duration(each.cpu_ms),
     "started": lambda each: local_time(each.start_time),
     "exit": lambda each: each.exit_status,

@@ -12,6 +12,7 @@ from clew.core.applications.state import Application
 from clew.core.containers.state import Container
 from clew.core.events.base import Entry
 from clew.core.resources import Resource
+from clew.core.state import run_times
 from clew.core.state.cluster import Cluster
 from clew.core.state.finished import FinishedRecord
 from clew.core.values.units import SECOND
@@ -37,8 +38,9 @@ TABLES = {
         "launch_time": _TIME,
         "finish_time": _TIME,
         **_USE,
+        "run_ms": _NUMBER,
     },
-    "attempts": {**_texts("attempt_id application_id state diagnostics"), **_SPAN},
+    "attempts": {**_texts("attempt_id application_id state diagnostics"), **_SPAN, "run_ms": _NUMBER},
     "containers": {
         **_texts("container_id attempt_id application_id node purpose diagnostics"),
         "task": _NUMBER,
@@ -47,6 +49,7 @@ TABLES = {
         **_SPAN,
         **_SIZE,
         "cpu_ms": _NUMBER,
+        "run_ms": _NUMBER,
     },
     "usage": {**_texts("container_id application_id user queue"), **_SPAN, **_SIZE, **_USE},
     "nodes": {**_texts("name host rack state"), "labels": pa.list_(_TEXT), **_SIZE},
@@ -106,23 +109,24 @@ class ParquetExport:
         self._tables["applications"].add(
             *(app.id, app.name, app.user, app.queue, app.spec.application_type, app.state, app.final_status),
             *(app.diagnostics, app.spec.launch.command, app.start_time, app.launch_time or None),
-            *(app.finish_time or None, *_seconds(app.consumption(now))),
+            *(app.finish_time or None, *_seconds(app.consumption(now)), run_times.of_span(app, app.run, now)),
         )
         for attempt in app.attempts:
             row = attempt.id, app.id, attempt.state, attempt.diagnostics, attempt.start_time
-            self._tables["attempts"].add(*row, attempt.finish_time or None)
+            self._tables["attempts"].add(*row, attempt.finish_time or None, run_times.of_span(app, attempt.run, now))
         for container in [*self._ended.pop(app.id, ()), *app.containers.values()]:
-            self._add_container(container, app.user, now)
+            self._add_container(container, app, now)
 
-    def _add_container(self, container: Container, user: str, now: int) -> None:
+    def _add_container(self, container: Container, app: Application, now: int) -> None:
         self._tables["containers"].add(
             *(container.id, container.attempt_id, container.application_id, container.node, container.purpose),
             *(container.diagnostics, container.task, container.exit_status, container.peak_memory_mb),
             *(container.start_time, container.finish_time or None, *_size(container.resource), container.cpu_ms),
+            run_times.of_container(app, container, now),
         )
         times = [*(charge.since for charge in container.charges), container.finish_time or now]
         for charge, (start, end) in zip(container.charges, pairwise(times), strict=True):
-            row = container.id, container.application_id, user, charge.queue, start, end
+            row = container.id, container.application_id, app.user, charge.queue, start, end
             self._tables["usage"].add(*row, *_size(charge.resource), *_seconds(charge.resource * (end - start)))
 
 

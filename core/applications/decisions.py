@@ -60,15 +60,19 @@ def begin_attempt(cluster: Cluster, app: Application) -> Iterator[Event]:
             yield ApplicationStarted(app.id)
 
 
-def container_started(cluster: Cluster, container: Container, port: int | None, now: int) -> Iterator[Event]:
+def container_started(
+    cluster: Cluster, container: Container, port: int | None, now: int, late_ms: int = 0
+) -> Iterator[Event]:
     """Handle a node's report of a start. The rest of a gang is launched once task 0 has started and has a port."""
+    # It cannot have started before its grant. A node's monotonic clock can say so after a reboot.
+    late_ms = min(late_ms, now - container.start_time)
     if container.phase is not LAUNCHING:
-        yield ContainerStartIgnored(container.id)
+        yield ContainerStartIgnored(container.id, late_ms)
         return
     app = cluster.applications[container.application_id]
     leads_gang = app.spec.gang and container.task == 0
     suspects = {each.node for each in app.failures_of(container) if each.unproven} if app.retries else ()
-    yield ContainerStarted(container.id, (port or 0) if leads_gang else None)
+    yield ContainerStarted(container.id, (port or 0) if leads_gang else None, late_ms)
     for name in sorted(suspects):
         if name in cluster.nodes:
             yield from suspend_if_failing(cluster, cluster.nodes[name], now)
@@ -98,6 +102,7 @@ def container_ended(
     cpu_ms: int | None = None,
     *,
     node_fault: bool = False,
+    run_ms: int | None = None,
 ) -> Iterator[Event]:
     """End a container, and then retry it, fail its attempt or finish its application, as its exit status requires."""
     app = cluster.applications[container.application_id]
@@ -105,7 +110,7 @@ def container_ended(
         exit_status, diagnostics = container.stop.exit_status, container.stop.diagnostics
     node_fault = node_fault and not container.stop and not container.started
     yield ContainerFinished(
-        container.id, int(exit_status), limits.truncate(diagnostics), peak_memory_mb, cpu_ms, node_fault
+        container.id, int(exit_status), limits.truncate(diagnostics), peak_memory_mb, cpu_ms, node_fault, run_ms
     )
     node = cluster.nodes.get(container.node or "")
     if node and node.state is NodeState.DECOMMISSIONING and not node.containers:

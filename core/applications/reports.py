@@ -18,6 +18,7 @@ from clew.core.ids import AttemptId
 from clew.core.queries.base import LongQuery, Query, QueryContext, Watch
 from clew.core.queues.validation import full_path
 from clew.core.resources import ZERO, Resource
+from clew.core.state import run_times
 from clew.core.state.application_filter import ApplicationFilter, ApplicationOrder, ApplicationSort, SortKey
 from clew.core.values import limits
 from clew.core.values.steps import Steps, map_in_steps, scan_in_steps
@@ -88,6 +89,8 @@ class ApplicationReport(Struct, frozen=True, kw_only=True):
     original_tracking_url: str = HIDDEN
     client_token: str | None = HIDDEN
     """None for those who may view: Clew issues no tokens for calls from clients to masters."""
+    run_ms: int | None = None
+    """From its first process's start until its last one exited, or until now. Null if none has started."""
     waiting_since: int | None = None
     """When its present wait began: for its attempt to start, or for more containers. Null if it is not waiting."""
     wait_ms: int = 0
@@ -110,6 +113,8 @@ class AttemptReport(Struct, frozen=True, kw_only=True):
     start_time: int
     finish_time: int
     containers_granted: int
+    run_ms: int | None = None
+    """How long its tasks or its master have run, from the first start to the last exit. Null if none has started."""
 
 
 class GetApplication(Query[ApplicationReport], frozen=True):
@@ -255,7 +260,7 @@ class GetAttempt(Query[AttemptReport], frozen=True):
     roles = USERS_AND_JOBS
 
     def answer(self, view: QueryContext) -> AttemptReport:
-        return _attempt_report(viewable_attempt(view, self.attempt_id)[1])
+        return _attempt_report(view, *viewable_attempt(view, self.attempt_id))
 
 
 class ListAttempts(Query[list[AttemptReport]], frozen=True):
@@ -265,7 +270,8 @@ class ListAttempts(Query[list[AttemptReport]], frozen=True):
     roles = USERS_AND_JOBS
 
     def answer(self, view: QueryContext) -> list[AttemptReport]:
-        return [_attempt_report(attempt) for attempt in viewable(view, self.application_id).attempts]
+        app = viewable(view, self.application_id)
+        return [_attempt_report(view, app, attempt) for attempt in app.attempts]
 
 
 def viewable(view: QueryContext, application_id: str) -> Application:
@@ -302,6 +308,7 @@ def report(view: QueryContext, app: Application) -> ApplicationReport:
         deadline=app.deadline,
         tasks=spec.tasks,
         reservation_id=spec.reservation_id,
+        run_ms=run_times.of_span(app, app.run, view.now),
         waiting_since=app.waiting_since,
         wait_ms=app.wait_ms(view.now),
     )
@@ -345,7 +352,7 @@ def _progress(view: QueryContext, app: Application) -> float:
     return view.volatile.progress.get(app.attempt.id, app.progress) if app.live and app.attempts else app.progress
 
 
-def _attempt_report(attempt: Attempt) -> AttemptReport:
+def _attempt_report(view: QueryContext, app: Application, attempt: Attempt) -> AttemptReport:
     return AttemptReport(
         attempt_id=attempt.id,
         state=attempt.state,
@@ -357,6 +364,7 @@ def _attempt_report(attempt: Attempt) -> AttemptReport:
         start_time=attempt.start_time,
         finish_time=attempt.finish_time,
         containers_granted=attempt.granted,
+        run_ms=run_times.of_span(app, attempt.run, view.now),
     )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Sequence
 from pathlib import PurePosixPath
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from clew.core.applications.ask_state import Ask
 from clew.core.applications.asks import Purpose
@@ -20,6 +20,15 @@ from clew.core.containers.state import Container
 from clew.core.resources import ZERO, Resource
 
 _RUN_THE_SUBMITTED_LAUNCH = Purpose.TASK, Purpose.MASTER
+
+
+class RunSpan(Struct):
+    """From the first start to the last exit of some containers' processes, by their application's clock."""
+
+    start: int | None = None
+    end: int = 0
+    running: int = 0
+    """How many of the containers have started and not ended."""
 
 
 class Attempt(Struct):
@@ -39,6 +48,8 @@ class Attempt(Struct):
     counted: bool = False
     """Whether its failure counts toward the application's `max_attempts`."""
     granted: int = 0
+    run: RunSpan = field(default_factory=RunSpan)
+    """Covers its tasks or its master. Workers are left out, since they can outlive it."""
 
     @property
     def is_active(self) -> bool:
@@ -104,6 +115,7 @@ class Application(Struct, eq=False):
     """How far the cluster's time has stepped since `start_time`."""
     skipped_running_ms: int = 0
     """How far the cluster's time has stepped since `launch_time`."""
+    run: RunSpan = field(default_factory=RunSpan)
     outcome_container_id: str | None = None
     """The container that settled the outcome. While the application is live, the last one that finished."""
 

@@ -121,7 +121,8 @@ def _warned(e: containers.PreemptionWarned, who: str) -> str:
 
 def _ended(e: containers.ContainerFinished, who: str) -> str:
     status = f"{e.exit_status}{_EXIT_NAMES.get(e.exit_status, '')}"
-    return f"{e.container_id} ended with status {status}. {_quote(e.diagnostics)}"
+    ran = "" if e.run_ms is None else f", having run for {format_duration(e.run_ms)}"
+    return f"{e.container_id} ended with status {status}{ran}. {_quote(e.diagnostics)}"
 
 
 def _drain_started(e: nodes.NodeDrainStarted, who: str) -> str:

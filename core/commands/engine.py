@@ -16,14 +16,17 @@ from clew.core.decisions import timers
 from clew.core.decisions.liveness import LivenessMonitor
 from clew.core.errors import AccessDeniedError
 from clew.core.events.base import Event
+from clew.core.nodes.commands import ReportNode
 from clew.core.scheduling.scheduler import Scheduler
 from clew.core.state.cluster import Cluster
 from clew.core.state.volatile import VolatileState
 from clew.core.values.request import Request
-from clew.core.values.units import FOREVER, MINUTE
+from clew.core.values.units import FOREVER, MINUTE, SECOND
 
 NODE_TIMEOUT = MINUTE
 MASTER_TIMEOUT = 10 * MINUTE
+FIRST_REPORT_TIMEOUT = 5 * SECOND
+"""How long a new leader delays its timers for nodes that have containers and have not yet reported to it."""
 
 
 class Journal(Protocol):
@@ -55,25 +58,43 @@ class Engine:
         self._liveness = LivenessMonitor(cluster, self.volatile, node_timeout, master_timeout)
         self._overdue: dict[str, tuple[int, int]] = {}
         """For each node or master that has timed out, the length of its silence and the time of its last heartbeat."""
+        self._unreported = {node.name for node in cluster.nodes.values() if node.containers}
+        self._first_decision_time: int | None = None
 
     @property
     def due(self) -> int:
         """When `advance` next has something to do."""
-        order = self.cluster.timers.order
         if self.cluster.changes or self.cluster.pending_cleanup or self._overdue:
             return 0
-        return min(self._scheduler.due, order[0][0][0] if order else FOREVER)
+        return min(self._scheduler.due, self._next_timer)
+
+    @property
+    def _next_timer(self) -> int:
+        """When the first timer fires.
+
+        A job may have finished within its time limit while there was no leader. A new leader therefore waits for the
+        nodes' reports before it acts on a limit, a preemption or a drain that has come due meanwhile.
+        """
+        order = self.cluster.timers.order
+        time = order[0][0][0] if order else FOREVER
+        if self._unreported and self._first_decision_time is not None:
+            return max(time, self._first_decision_time + FIRST_REPORT_TIMEOUT)
+        return time
 
     def execute(self, command: Command[Any], caller: Caller, now: int, request_id: str | None = None) -> None:
         """Run a command as one decision. If it is refused, this raises the error and nothing has changed."""
         require_role(command, caller)
         now = max(now, self.cluster.time)
         self.record(command.decide(self.cluster, caller, now), now, caller.actor, request_id)
+        if isinstance(command, ReportNode):
+            self._unreported.discard(command.node)
 
     def record(self, events: Iterable[Event], now: int, actor: str = CLEW.actor, request_id: str | None = None) -> None:
         """Stage and apply the events as one decision."""
         cluster, journal = self.cluster, self._journal
         now, before = max(now, cluster.time), cluster.position
+        if self._first_decision_time is None:
+            self._first_decision_time = now
         try:
             for event in events:
                 cluster.apply(journal.stage(event), now)
@@ -97,7 +118,7 @@ class Engine:
         order, last = cluster.timers.order, cluster.position + max_events
         self._expire_overdue(now, last)
         self._stop_remaining_containers(now, last)
-        while order and order[0][0][0] <= now and cluster.position < last:
+        while order and self._next_timer <= now and cluster.position < last:
             self.record(timers.fire(cluster, order[0][1], now), now)
         if cluster.changes or self._scheduler.due <= now:
             self.record(self._scheduler.run(now, max_events), now)

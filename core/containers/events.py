@@ -10,7 +10,7 @@ from clew.core.containers.state import Container, Preemption, Resize, Stop
 from clew.core.events.base import Event
 from clew.core.formats.versions import Ignorable
 from clew.core.resources import Resource
-from clew.core.state import accounting, failures
+from clew.core.state import accounting, failures, run_times
 from clew.core.state.cluster import Cluster
 
 
@@ -103,10 +103,12 @@ class ContainerStarted(_ContainerChanged, frozen=True):
 
     port: int | None = None
     """For task 0 of a gang, the free port that the others are told."""
+    late_ms: Ignorable[int] = 0
+    """How long before this event the process started. It is large if the leader or the agent was down."""
 
     def change(self, cluster: Cluster, container: Container) -> None:
         container.phase = cluster.transition(CONTAINER, container.phase, "start")
-        container.started = True
+        run_times.record_start(cluster, container, self.late_ms)
         if container.node is not None:
             app, node = cluster.applications[container.application_id], cluster.nodes[container.node]
             failures.note_start(cluster, app, container, node)
@@ -117,8 +119,11 @@ class ContainerStarted(_ContainerChanged, frozen=True):
 class ContainerStartIgnored(_ContainerChanged, frozen=True):
     """The node reported a start after the container had been told to stop. The order to stop still stands."""
 
+    late_ms: Ignorable[int] = 0
+    """How long before this event the process started."""
+
     def change(self, cluster: Cluster, container: Container) -> None:
-        container.started = True
+        run_times.record_start(cluster, container, self.late_ms)
 
 
 class ContainerStopOrdered(_ContainerChanged, frozen=True):
@@ -229,6 +234,8 @@ class ContainerFinished(Event, frozen=True):
     """The CPU time that its whole process tree used. Null if it was not measured."""
     node_fault: Ignorable[bool] = False
     """Whether its agent failed to set it up because of a fault of the node."""
+    run_ms: Ignorable[int | None] = None
+    """From its process's start until its last process exited, as its node measured it. Null if it was not measured."""
 
     def apply(self, cluster: Cluster) -> None:
         container = cluster.containers[self.container_id]
@@ -241,6 +248,7 @@ class ContainerFinished(Event, frozen=True):
         container.finish_time, container.exit_status = cluster.time, self.exit_status
         container.diagnostics, container.peak_memory_mb = self.diagnostics, self.peak_memory_mb
         container.cpu_ms, container.node_fault = self.cpu_ms, self.node_fault
+        run_times.record_end(cluster, app, container, self.run_ms)
         if app.live:
             app.outcome_container_id = container.id
         if self.exit_status or app.retries:

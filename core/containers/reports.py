@@ -15,6 +15,7 @@ from clew.core.containers.state import Container
 from clew.core.formats.versions import level_of
 from clew.core.queries.base import LongQuery, Query, QueryContext, Watch
 from clew.core.resources import Resource
+from clew.core.state import run_times
 from clew.core.values import limits
 from clew.core.values.steps import Steps, map_in_steps, scan_in_steps
 from clew.core.values.units import FOREVER
@@ -61,6 +62,8 @@ class ContainerReport(Struct, frozen=True, kw_only=True):
     """The CPU time that its whole process tree has used. Null if it was not measured."""
     node_fault: bool = False
     """It could not be started because of a fault in its node."""
+    run_ms: int | None = None
+    """How long its processes ran, or have run so far. Null if it has not started."""
     ordinal: int = 0
     """Its index among all its application's containers: the `skip` at which `ListContainers` returns it."""
 
@@ -230,5 +233,6 @@ def report(view: QueryContext, app: Application, container: Container) -> Contai
         preempt_at=container.preemption.stop_at if container.preemption and live else None,
         cpu_ms=view.volatile.cpu_ms.get(container.id) if live else container.cpu_ms,
         node_fault=container.node_fault,
+        run_ms=run_times.of_container(app, container, view.now),
         ordinal=container.number,
     )

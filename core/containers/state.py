@@ -89,6 +89,10 @@ class Container(Struct, eq=False):
     peak_memory_mb: int = 0
     cpu_ms: int | None = None
     node_fault: bool = False
+    run_start: int | None = None
+    """When its process started, by its application's clock. See `core/state/run_times.py`."""
+    run_ms: int | None = None
+    """How long its processes ran. Set when a container that started has ended."""
 
     @property
     def size(self) -> Resource:

@@ -4,6 +4,13 @@ ADDED: dict[str, dict[str, int]] = {
     "ContainerFinished": {
         "cpu_ms": 2,
         "node_fault": 2,
+        "run_ms": 2,
+    },
+    "ContainerStartIgnored": {
+        "late_ms": 2,
+    },
+    "ContainerStarted": {
+        "late_ms": 2,
     },
     "Launch": {
         "disk_mb": 2,

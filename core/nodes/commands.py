@@ -78,6 +78,7 @@ class ReportNode(Command[None], frozen=True):
             limits.require_range(status.port, "A port", 0, 65535)
             limits.require_range(status.peak_memory_mb, "A container's memory", 0, resources.MAX_AMOUNT)
             limits.require_range(status.cpu_ms, "A container's CPU time", 0, limits.MAX_CPU_MS)
+            limits.require_range(status.run_ms, "A container's run time", 0, limits.MAX_DURATION)
         if (self.status.problem is None) != (node.problem is None):
             yield from _change_health(cluster, node, self.status.problem and limits.truncate(self.status.problem))
         for status in self.status.containers:
@@ -85,7 +86,7 @@ class ReportNode(Command[None], frozen=True):
             if container is None or container.node != node.name or container.phase is GRANTED:
                 continue
             if not container.started and (status.started or status.exit_status == 0):
-                yield from container_started(cluster, container, status.port, now)
+                yield from container_started(cluster, container, status.port, now, self.status.since_start(status))
             if status.exit_status is None:
                 yield from complete_resize(container, status)
             else:
@@ -98,6 +99,7 @@ class ReportNode(Command[None], frozen=True):
                     status.peak_memory_mb,
                     status.cpu_ms,
                     node_fault=status.node_fault,
+                    run_ms=status.run_ms,
                 )
 
 

@@ -176,6 +176,10 @@ class ContainerStatus(Struct, frozen=True, kw_only=True):
     peak_memory_mb: int = 0
     cpu_ms: int | None = None
     """The CPU time that its whole process tree has used. None if it was not measured."""
+    start_clock_ms: int | None = None
+    """The node's monotonic clock when the command started. Compare it only with the report's `clock_ms`."""
+    run_ms: int | None = None
+    """From the command's start until its last process exited. None until then, or if it was not measured."""
     exit_status: int | None = None
     """Set only once every process of the container is gone. Death by signal N is 128 + N."""
     diagnostics: str = ""
@@ -190,3 +194,11 @@ class NodeStatus(Struct, frozen=True, kw_only=True):
     containers: tuple[ContainerStatus, ...] = ()
     problem: str | None = None
     """Why the node cannot take containers, such as a full disk. None when it is healthy."""
+    clock_ms: int | None = None
+    """The node's monotonic clock when the report was sent. The node's date may be wrong, so it is never sent."""
+
+    def since_start(self, container: ContainerStatus) -> int:
+        """How long before this report a container started. 0 if the agent does not say."""
+        if self.clock_ms is None or container.start_clock_ms is None:
+            return 0
+        return max(self.clock_ms - container.start_clock_ms, 0)

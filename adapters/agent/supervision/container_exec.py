@@ -20,11 +20,13 @@ from .messages import (
     ExitInfo,
     LaunchSpec,
     exit_info,
+    monotonic_ms,
 )
 from .unpacking import localize
 
 EXECUTING = b"!"
-"""The child sends this to the supervisor just before exec. Anything after it, or instead of it, is an `ExitInfo`."""
+"""Just before exec, the child sends the supervisor this byte and its clock. If it fails, it sends an `ExitInfo`."""
+CLOCK_BYTES = 8
 
 
 class StartError(Exception):
@@ -83,7 +85,7 @@ def exec_container(
             _localize(file, blob, work)
         if spec.chdir:
             _enter(spec.chdir, "Give --chdir a directory that this user can enter on every node.")
-        os.write(exec_pipe, EXECUTING)
+        os.write(exec_pipe, EXECUTING + monotonic_ms().to_bytes(CLOCK_BYTES))
         _execute(spec.command, env | spec.env)
     except Exception as error:
         os.write(exec_pipe, msgspec.msgpack.encode(start_failure(error, "start the container", node_fault)))

@@ -6,6 +6,7 @@ field names must therefore never change, and a new field needs a default.
 
 import errno
 import os
+import time
 import zlib
 
 import msgspec
@@ -131,6 +132,15 @@ class SupervisorState(Struct, kw_only=True):
     exit: ExitInfo | None = field(default=None, name="ending")
     cpu_ms: int | None = None
     """The CPU time of all the container's processes so far. A supervisor that 0.1.0 started does not measure it."""
+    start_clock_ms: int | None = None
+    """What `monotonic_ms` read when the command started. 0.1.0 records neither this nor `run_ms`."""
+    run_ms: int | None = None
+    """From the command's start until its last process exited. Set with `exit`."""
+
+
+def monotonic_ms() -> int:
+    """The machine's monotonic clock. All its processes share it, and setting the date does not move it."""
+    return time.monotonic_ns() // 1_000_000
 
 
 def exit_info(status: int | str, diagnostics: str, node_fault: bool = False) -> ExitInfo:

@@ -16,7 +16,7 @@ import psutil
 
 from .cgroup import Cgroup
 from .container_cgroups import ContainerCgroups
-from .container_exec import EXECUTING, exec_container, other_account, start_failure
+from .container_exec import CLOCK_BYTES, EXECUTING, exec_container, other_account, start_failure
 from .cpu_time import CpuMeter
 from .memory import memory_used
 from .messages import (
@@ -29,6 +29,7 @@ from .messages import (
     SupervisorState,
     WatchOutput,
     exit_info,
+    monotonic_ms,
     write_state,
 )
 from .output_capture import OutputCapture
@@ -90,6 +91,8 @@ class Supervisor:
             # Not before the fork, or the child could catch a TERM that should stop it.
             signal.signal(signal.SIGTERM, self._on_term)
             self._monitor(child_exits)
+        if self._state.start_clock_ms is not None:
+            self._state.run_ms = monotonic_ms() - self._state.start_clock_ms
         self._state.memory_mb = 0
         self._state.exit = self._exit_info()
         self._cgroups.remove()
@@ -184,11 +187,14 @@ class Supervisor:
             return
         os.close(exec_pipe)
         self._exec_pipe = None
-        if self._exec_result == EXECUTING:
-            self._state.started = True
+        clock, failure = b"", self._exec_result
+        if failure.startswith(EXECUTING):
+            clock, failure = failure[1 : 1 + CLOCK_BYTES], failure[1 + CLOCK_BYTES :]
+        if failure:
+            self._exit_override = msgspec.msgpack.decode(failure, type=ExitInfo)
+        elif clock:
+            self._state.started, self._state.start_clock_ms = True, int.from_bytes(clock)
             self._publish()
-        elif reason := self._exec_result.removeprefix(EXECUTING):
-            self._exit_override = msgspec.msgpack.decode(reason, type=ExitInfo)
 
     def _reap(self) -> bool:
         """Reap exited children. Returns True while any process of the container remains."""

@@ -54,7 +54,7 @@ def test_an_old_container_keeps_its_gpu_takes_a_resize_and_ends_with_no_cpu_time
     upgraded.signal("old")
 
     status = upgraded.ended("old")
-    assert (status.exit_status, status.cpu_ms) == (7, None)
+    assert (status.exit_status, status.cpu_ms, status.run_ms) == (7, None, None)
 
 
 def test_an_old_agent_can_start_todays_fork_server_as_it_would_after_an_upgrade_in_place(unstarted):

@@ -134,9 +134,9 @@ def test_a_single_replica_is_warned_of_once(log_url, admin, cluster, caplog):
 @pytest.mark.parametrize(("in_sync", "warnings"), [("1", 1), ("2", 0)])
 def test_three_replicas_are_warned_of_if_one_can_acknowledge_alone(caplog, in_sync, warnings):
     topic = events_topic("clew")
-    settings = {rule.setting: rule.value for rule in topic.rules} | {"min.insync.replicas": in_sync}
+    settings = {rule.setting: rule.value for rule in topic.required_settings} | {"min.insync.replicas": in_sync}
 
-    topics.warn_of_risks([topics.Description(topic, 3, settings)])
+    topics.warn_of_risks([topics.TopicDescription(topic, 3, settings)])
 
     assert len(caplog.messages) == caplog.text.count("min.insync.replicas is 1") == warnings
 
