@@ -1,4 +1,4 @@
-"""What must hold in every story: of each grant, after each decision, after each pass, and of the log as a whole."""
+"""What must hold in every test: of each grant, after each decision, after each pass, and of the log as a whole."""
 
 import json
 
@@ -29,13 +29,13 @@ class CheckedJournal(AvroJournal):
         if isinstance(event, ContainerGranted):
             app = cluster.applications[event.application_id]
             _check_admission(cluster, app, app.asks[event.key], event)
-            _check_room(cluster, app, cluster.nodes[event.node], event.resource)
+            _check_capacity(cluster, app, cluster.nodes[event.node], event.resource)
             assert event.resource.vcores or cluster.nodes[event.node].free_slots > 0, "too many containers"
             assert event.resource.vcores or not counts_vcores(cluster.queues, cluster.queues[app.queue])
         elif isinstance(event, ResizeOrdered):
             container = cluster.containers[event.container_id]
             if more := event.target.shortfall(container.resource):
-                _check_room(
+                _check_capacity(
                     cluster, cluster.applications[container.application_id], cluster.nodes[container.node], more
                 )
         return super().stage(event)
@@ -59,25 +59,25 @@ def _check_admission(cluster, app, ask, grant):
     assert set(ask.demand.labels) <= set(offer.labels) and leaf.may_use(offer.labels)
     assert places.isdisjoint(app.blacklist)
     assert ask.demand.relax_locality or not places.isdisjoint(ask.demand.hosts + ask.demand.racks)
-    if not app.launch_time and not _is_promised(cluster, app, grant.resource):
+    if not app.launch_time and not _is_reserved(cluster, app, grant.resource):
         for queue in leaf.chain:
             assert queue.settings.max_running_apps is None or queue.running_apps < queue.settings.max_running_apps
     assert (grant.task is not None) == (ask.purpose is Purpose.TASK)
 
 
-def _check_room(cluster, app, node, more):
+def _check_capacity(cluster, app, node, more):
     assert node.state is NodeState.RUNNING
     asked = [name for name, amount in more.as_dict().items() if amount]
     assert all(more[name] <= node.free[name] for name in asked), f"{node.name} is overfilled"
     for queue in cluster.queues[app.queue].chain:
         limits = [(queue.bounds.max, queue.used + more)]
-        if not _is_promised(cluster, app, more):
+        if not _is_reserved(cluster, app, more):
             limits.append((queue.bounds.user_max, queue.used_by.get(app.user, more * 0) + more))
         for most, then in limits:
             assert all(then[name] <= most[name] for name in asked if name in most), f"{queue.path} passes a limit"
 
 
-def _is_promised(cluster, app, more):
+def _is_reserved(cluster, app, more):
     reservation = cluster.reservation_of(app)
     return reservation is not None and (reservation.used + more).fits_in(reservation.room)
 

@@ -6,7 +6,7 @@ from tests.core.world import World
 
 @pytest.fixture
 def world():
-    """At the end of its story, the log must give the same cluster again."""
+    """A new `World`. After the test, replaying its log must give the same state."""
     made = World()
     yield made
     check_replays(made)

@@ -1,4 +1,4 @@
-"""Everything that can be done to a cluster, with arguments drawn from a source of chance. Many are refused."""
+"""Everything that can be done to a cluster, as moves with random arguments. Many of them are refused."""
 
 from contextlib import suppress
 
@@ -145,7 +145,7 @@ class Moves:
         self.world.add_node(self.one("8G", "4G", "16G"), self.one(8, 4), name=name, **rest)
 
     @move(2)
-    def trouble_node(self):
+    def disrupt_node(self):
         world, agent = self.world, self.agent()
         match self.one("drain", "ill", "slow", "leave", "lose", "remove"):
             case "drain":
@@ -168,7 +168,7 @@ class Moves:
         self.agent().start_failure = lambda launch: failure if launch.user in users else None
 
     @move(5)
-    def mend_node(self):
+    def repair_node(self):
         agent = self.agent()
         agent.responsive, agent.problem, agent.start_failure = True, None, lambda launch: None
         self.world.send(nodes.RegisterNode(agent.offer), agent.caller)
@@ -257,7 +257,7 @@ class Moves:
                 self.world.send(masters.LaunchContainer(container.id, WORK), job.master)
 
     @move(5)
-    def speak_as_master(self):
+    def send_master_command(self):
         job = self.master()
         container_id = self.one(*(each.container_id for each in job.all_containers), "container_1_1_1_1")
         command = self.one(
@@ -316,7 +316,7 @@ class Moves:
         self.world.restart()
 
     @move(1)
-    def look(self):
+    def run_queries(self):
         world, caller = self.world, self.one(ADMIN, BOB)
         for query in GetClusterMetrics(), ListNodes(), ListQueues(), GetFairness(), ListReservations(ended=True):
             world.query(query, caller)

@@ -1,4 +1,4 @@
-"""Whatever is done to a cluster, in whatever order, the audit holds and the log gives the same cluster again."""
+"""Whatever is done to a cluster, in whatever order, the checks hold and replaying the log gives the same state."""
 
 import random
 

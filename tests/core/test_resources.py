@@ -22,11 +22,25 @@ def test_arithmetic_works_on_each_type(a, b):
 
 
 @given(resources.filter(bool), resources)
-def test_times_in_is_the_most_that_fit(size, room):
+def test_count_that_fit_is_the_most_that_fit(size, room):
     times = size.count_that_fit(room)
 
     assert (size * times).fits_in(room)
     assert not (size * (times + 1)).fits_in(room)
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "expected"),
+    [
+        ("upper", {"other": Resource(4096, 1)}, Resource(4096, 4)),
+        ("lower", {"other": Resource(4096, 1)}, Resource(1024, 1)),
+        ("beyond", {"room": Resource(4096, 1)}, Resource(0, 3)),
+        ("passes", {"used": Resource(4096, 1), "most": {"vcores": 4}}, True),
+        ("times_in", {"room": Resource(4096, 12)}, 3),
+    ],
+)
+def test_the_method_names_of_the_first_release_still_work(name, arguments, expected):
+    assert getattr(Resource(1024, 4), name)(**arguments) == expected
 
 
 def test_a_count_of_zero_is_the_same_as_none():

@@ -1,4 +1,4 @@
-"""A whole cluster's core on a made-up clock, with pretend agents. Every decision in it is audited."""
+"""A whole cluster's core on a simulated clock, with fake agents. `checks.py` checks every decision in it."""
 
 from clew.adapters.avro.event_codec import CHAIN_START, decode
 from clew.adapters.history.replica import Replica
@@ -103,7 +103,7 @@ class World:
         return query.answer(QueryContext(self.replay(time=at).cluster, caller, at, VolatileState()))
 
     def send(self, command, caller=ADMIN):
-        """Have one command decided, and nothing follow from it yet."""
+        """Execute one command, without letting the scheduler or the agents react to it."""
         before = self.cluster.position
         try:
             self.engine.execute(command, caller, self.now)
@@ -118,7 +118,7 @@ class World:
         return reply
 
     def settle(self):
-        """Let the engine and the agents go on until none has more to do at this instant."""
+        """Run the engine and the agents until neither has more to do at the current time."""
         for _ in range(_ROUNDS_TO_SETTLE):
             if self.engine.due <= self.now:
                 self.engine.advance(self.now)
@@ -186,14 +186,14 @@ class World:
         return Job(self, self.do(self.submission(*sizes, **options), caller))
 
     def run_master(self, *sizes, kind=Kind.MASTER, **options):
-        """A master that registers at once, if it has the room to."""
+        """Submit a master, and register it at once if it was granted a container."""
         job = self.run(*sizes, kind=kind, **options)
         if job.containers or kind is Kind.UNMANAGED:
             job.register()
         return job
 
     def booking(self, containers, start, duration, memory="1G", **rest):
-        """Times count from the story's beginning."""
+        """`start` counts from the beginning of the test's simulated time."""
         arrival, length = MIDNIGHT + parse_duration(start), parse_duration(duration)
         stage = ReservationStage(
             capability=size(memory), num_containers=containers, concurrency=containers, duration_ms=length
@@ -219,7 +219,7 @@ class World:
 
 
 class Agent:
-    """Does at once what it is ordered to, unless `prompt` is off."""
+    """A fake agent. It carries out its orders at once, unless `responsive` is false."""
 
     def __init__(self, world, offer):
         self.world, self.offer, self.name = world, offer, offer.name
@@ -307,7 +307,7 @@ class Job:
         return Caller(self.user, role=Role.MASTER, subject=self.current_attempt_id, application_id=self.id)
 
     def do(self, command):
-        """As its master."""
+        """Execute a command as the application's master."""
         return self.world.do(command, self.master)
 
     def register(self):
