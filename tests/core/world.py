@@ -240,7 +240,7 @@ class Agent:
 
     def call(self):
         if self.node.state in CONNECTED_STATES:
-            self.report(*(self._obey(order) for order in self.orders()))
+            self.report(*(self.execute(order) for order in self.orders()))
 
     def report(self, *statuses):
         status = NodeStatus(containers=statuses, problem=self.problem)
@@ -251,7 +251,7 @@ class Agent:
             ContainerStatus(container_id=container_id, started=True, exit_status=status, diagnostics=diagnostics)
         )
 
-    def _obey(self, order):
+    def execute(self, order):
         if order.launch:
             self.launches[order.container_id] = order.launch
             if failure := self.start_failure(order.launch):

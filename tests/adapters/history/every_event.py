@@ -68,7 +68,7 @@ def _tasks(world):
     raced = world.run(gpus=1, caller=BOB)
     orders = agent.orders()
     raced.kill()
-    agent.report(*map(agent._obey, orders))
+    agent.report(*map(agent.execute, orders))
     agent.responsive = True
     world.settle()
 
