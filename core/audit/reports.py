@@ -5,7 +5,7 @@ from contextlib import suppress
 from msgspec import Struct
 
 from clew.core import ids
-from clew.core.applications import reports as applications
+from clew.core.applications.reports import ApplicationReport, GetApplication
 from clew.core.containers.reports import ContainerReport, GetContainer
 from clew.core.errors import AccessDeniedError, InvalidRequestError, NotFoundError
 from clew.core.queries.base import LongQuery, QueryContext
@@ -21,7 +21,7 @@ class ReservationName(Struct, frozen=True):
 class Names(Struct, frozen=True):
     """By id. An id is left out if it is unknown, or if the caller may not see what it names."""
 
-    applications: dict[str, applications.ApplicationReport] = {}
+    applications: dict[str, ApplicationReport] = {}
     containers: dict[str, ContainerReport] = {}
     reservations: dict[str, ReservationName] = {}
 
@@ -49,6 +49,6 @@ def _look_up(view: QueryContext, subject: str, names: Names) -> None:
             names.reservations[subject] = ReservationName(reservation.definition.name, reservation.user)
         return
     if application_id not in names.applications:
-        names.applications[application_id] = applications.GetApplication(application_id).answer(view)
+        names.applications[application_id] = GetApplication(application_id).answer(view)
     if subject.startswith("container_"):
         names.containers[subject] = GetContainer(subject).answer(view)
