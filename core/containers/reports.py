@@ -1,6 +1,7 @@
 """Queries about containers, and the reports that they return."""
 
 import heapq
+from itertools import islice
 from operator import attrgetter
 
 from msgspec import Struct
@@ -112,12 +113,14 @@ class ListLiveContainers(LongQuery[list[ContainerReport]], frozen=True):
     """The containers of an attempt that have not ended, oldest first."""
 
     attempt_id: str
+    limit: int | None = None
     roles = USERS_AND_JOBS
 
     def steps(self, view: QueryContext) -> Steps[list[ContainerReport]]:
         app, attempt = viewable_attempt(view, self.attempt_id)
-        reports = yield from map_in_steps(lambda container: report(view, app, container), app.containers.values())
-        return [each for each in reports if each.attempt_id == attempt.id and each.phase is not COMPLETE]
+        containers = islice((each for each in app.containers.values() if each.attempt_id == attempt.id), self.limit)
+        reports = yield from map_in_steps(lambda container: report(view, app, container), containers)
+        return [each for each in reports if each.phase is not COMPLETE]
 
 
 class ListNodeContainers(LongQuery[list[ContainerReport]], frozen=True):
