@@ -45,8 +45,8 @@ def test_3_a_move_undone_by_a_restart(world):
     world.configure({"adhoc": {}, "prod": {}})
     world.add_node("4G")
     job = world.run(queue="adhoc", tasks=6)
-    running = job.containers
     world.wait("10s")
+    running = job.containers
 
     world.do(MoveApplication(job.id, "prod"), ALICE)
     assert books() == [(0, 0), (4, 2)]
