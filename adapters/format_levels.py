@@ -1,4 +1,7 @@
-"""A record's form for a log or a server of an earlier format level. It imports no Avro, so clients start quickly."""
+"""Converts a record to the form that a log or a server at an earlier format level understands.
+
+This imports nothing from Avro, so that clients start quickly.
+"""
 
 from typing import Any, TypeVar
 
@@ -11,16 +14,16 @@ S = TypeVar("S", bound=Struct)
 
 
 def at_level(record: S, level: int) -> S:
-    """The record as a log of this level will give it back. Raises if that would lose more than ignorable values."""
+    """The record as a log at this level would return it. Raises if that loses a value that is not `Ignorable`."""
     require_level(record, level)
     plain = to_plain(record)
     return from_plain(plain, type(record)) if _drop(record, plain, level, only_defaults=False) else record
 
 
 def compatible_plain(record: Struct, level: int = 1) -> Any:
-    """Like `to_plain`, but a field that was added after the level is left out while it has its default.
+    """Like `to_plain`, but omits each field that was added after the level and still has its default.
 
-    A record that uses nothing new thus has the same form as in earlier releases, which refuse unknown fields.
+    Earlier releases refuse unknown fields, so this lets them accept any record that uses nothing new.
     """
     plain = to_plain(record)
     _drop(record, plain, level, only_defaults=True)
@@ -28,7 +31,7 @@ def compatible_plain(record: Struct, level: int = 1) -> Any:
 
 
 def _drop(value: Any, plain: Any, level: int, *, only_defaults: bool) -> bool:
-    """Delete the fields added after the level from the plain form of a value. True if one did not have its default."""
+    """Delete the fields added after the level from a value's plain form. Returns True if any was not its default."""
     lost = False
     if isinstance(value, Struct) and isinstance(plain, dict):
         for name, field in added_fields(type(value)).items():

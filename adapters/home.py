@@ -1,4 +1,4 @@
-"""`CLEW_HOME`: the embedded log, the caches, the key, and what commands on this machine need to find the server."""
+"""The home folder, `CLEW_HOME`: the embedded log, the caches, the key, and the local server's address and token."""
 
 import os
 import tempfile
@@ -9,7 +9,7 @@ import platformdirs
 
 
 class HomeFiles(Protocol):
-    """Short texts that a server keeps from one run to the next. A `Home` has a file for each."""
+    """Small text files that a server keeps from one run to the next. `Home` stores them on disk."""
 
     def read(self, name: str) -> str | None: ...
 
@@ -17,7 +17,7 @@ class HomeFiles(Protocol):
 
 
 class MemoryHomeFiles(dict[str, str]):
-    """For a server with no home."""
+    """Keeps them in memory, for a simulated server."""
 
     def read(self, name: str) -> str | None:
         return self.get(name)
@@ -37,11 +37,11 @@ class Home:
 
     @property
     def last_log(self) -> str:
-        """The one that the last server here used."""
+        """The URL of the log that the last server in this home used."""
         return self.read("log") or self.log_url
 
     def read(self, name: str) -> str | None:
-        """A note such as `url`, `token`, `log` or `ca`, as the last server here left it."""
+        """The text of a file such as `url`, `token`, `log` or `ca`, or None if it is missing or empty."""
         try:
             return (self.path / name).read_text().strip() or None
         except OSError:
@@ -52,7 +52,7 @@ class Home:
 
 
 def write_privately(path: Path, data: bytes) -> None:
-    """Whole or not at all, and readable by its owner alone."""
+    """Write a file atomically, readable only by its owner."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".new-", delete=False) as file:
         try:

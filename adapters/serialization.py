@@ -1,4 +1,4 @@
-"""Records to and from JSON and plain values. msgspec does the work, but for resource vectors and ids."""
+"""Converts records to and from JSON and plain values. msgspec does the work, with hooks for resources and ids."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,7 +13,7 @@ T = TypeVar("T")
 _STANDARD = DEFAULT_CONTAINER.as_dict()
 
 
-def _plain(value: object) -> object:
+def _encode_hook(value: object) -> object:
     if isinstance(value, Resource):
         return value.as_dict()
     if isinstance(value, str):
@@ -21,7 +21,7 @@ def _plain(value: object) -> object:
     raise TypeError(f"{type(value).__name__} cannot be sent or stored")
 
 
-def _rich(kind: type, value: Any) -> Resource:
+def _decode_hook(kind: type, value: Any) -> Resource:
     if isinstance(value, Resource):
         return value
     try:
@@ -32,22 +32,22 @@ def _rich(kind: type, value: Any) -> Resource:
 
 @lru_cache(maxsize=4096, typed=True)
 def _resource(*names_then_amounts: Any) -> Resource:
-    """A log names the same few sizes over and over, so each is checked once."""
+    """Cached, because a log repeats the same few sizes, and each need be validated only once."""
     half = len(names_then_amounts) // 2
     amounts = dict(zip(names_then_amounts[:half], names_then_amounts[half:], strict=True))
     return Resource.of(_STANDARD | msgspec.convert(amounts, dict[str, int]))
 
 
-to_json = msgspec.json.Encoder(enc_hook=_plain).encode
+to_json = msgspec.json.Encoder(enc_hook=_encode_hook).encode
 
 
 def to_json_unless(value: object, give_up: Callable[[], bool]) -> bytes | None:
-    """None if `give_up` says so. It is asked at each resource vector, which every part of a cluster's state has."""
+    """Like `to_json`, but returns None as soon as `give_up` is true. It is called at each resource in the value."""
 
     def plain(part: object) -> object:
         if give_up():
             raise TimeoutError
-        return _plain(part)
+        return _encode_hook(part)
 
     with suppress(TimeoutError):
         return msgspec.json.encode(value, enc_hook=plain)
@@ -55,13 +55,13 @@ def to_json_unless(value: object, give_up: Callable[[], bool]) -> bytes | None:
 
 
 def to_plain(value: object) -> Any:
-    """Dicts, sequences and scalars. Bytes stay bytes."""
-    return msgspec.to_builtins(value, enc_hook=_plain, builtin_types=(bytes,))
+    """The value as dicts, sequences and scalars. Bytes stay bytes."""
+    return msgspec.to_builtins(value, enc_hook=_encode_hook, builtin_types=(bytes,))
 
 
 def from_plain(value: object, kind: type[T], *, strict: bool = True) -> T:
-    """With `strict` off, text is read as the number or truth value that is wanted, as a URL needs."""
-    return msgspec.convert(value, kind, strict=strict, dec_hook=_rich)
+    """With `strict` off, strings are converted to the numbers and booleans that fields need, as for a URL's query."""
+    return msgspec.convert(value, kind, strict=strict, dec_hook=_decode_hook)
 
 
 def from_json(data: bytes, kind: type[T]) -> T:
@@ -70,4 +70,4 @@ def from_json(data: bytes, kind: type[T]) -> T:
 
 @cache
 def _decoder(kind: Any) -> msgspec.json.Decoder[Any]:
-    return msgspec.json.Decoder(kind, dec_hook=_rich)
+    return msgspec.json.Decoder(kind, dec_hook=_decode_hook)

@@ -1,5 +1,8 @@
 """Clew: a cluster resource manager with YARN's semantics, whose only truth is an Avro event log.
 
+Start with `Client` and `Submission` to run jobs, `Master` to write an application master, `LocalCluster` for a cluster
+inside a test, and `replay` to query a log without a server.
+
 The names in `__all__` are public. `clew.core` and `clew.adapters` are internal.
 """
 

@@ -9,9 +9,9 @@ class CleanReport(Struct, frozen=True, kw_only=True):
     application_id: str
     freed_bytes: int
     cleaned: list[str]
-    """The nodes that ran it and now have none of its files."""
+    """The nodes that ran the application and no longer have any of its files."""
     not_cleaned: dict[str, str]
-    """By node, why its files may still be there."""
+    """For each other node that ran it, why its files may still be there."""
 
 
 class CleanApplication(Request[CleanReport], frozen=True):

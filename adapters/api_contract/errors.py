@@ -1,4 +1,4 @@
-"""Errors on the wire: a status, the name of the class and the message."""
+"""How errors cross HTTP: as a status code, the name of the error's class, and its message."""
 
 from msgspec import Struct
 
@@ -23,7 +23,7 @@ _STATUSES: list[tuple[type[ClewError], int]] = [
 
 
 class Refusal(Struct, frozen=True):
-    """The body of every reply that is not a success."""
+    """The body of every error response."""
 
     error: str
     message: str

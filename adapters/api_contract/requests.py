@@ -1,4 +1,4 @@
-"""Requests that need what only a server has: its keys, its ids, its blobs or its agents."""
+"""The requests that need more than the cluster's state: a server's keys, ids, stored files or agents."""
 
 from msgspec import Struct
 
@@ -15,22 +15,22 @@ MAX_WAIT_MS = 30_000
 
 
 class NewApplicationId(Request[str], frozen=True):
-    """An id to submit an application under. A submission with none is given one."""
+    """Get an id to submit an application under. This is optional: a submission without one is given one."""
 
 
 class NewReservationId(Request[str], frozen=True):
-    """An id to submit a reservation under."""
+    """Get an id to submit a reservation under."""
 
 
 class Submit(Request[str], frozen=True):
-    """Submit an application, and give its id once it is accepted. With either kind of id, it is safe to send again."""
+    """Submit an application, and return its id. With an `application_id` or a `request_id`, it is safe to retry."""
 
     spec: ApplicationSpec
     env: dict[str, str] = {}
     application_id: str | None = None
     request_id: str | None = None
     folder_hashes: Ignorable[dict[str, str]] = {}
-    """For each shipped folder's name, a hash of its contents without their dates. A retry may differ in dates."""
+    """For each shipped folder, a hash of its content without file dates, since those may differ in a retry."""
     changes_state = True
 
 
@@ -45,7 +45,7 @@ class LaunchWorker(Request[None], frozen=True):
 
 
 class PutFile(Request[str], frozen=True):
-    """Store a file or a checkpoint, and give its digest. It is kept for an hour, and while live work needs it."""
+    """Store a file or a checkpoint, and return its digest. It is kept for an hour, and while live work needs it."""
 
     data: bytes
     roles = frozenset({Role.USER, Role.MASTER})
@@ -53,7 +53,7 @@ class PutFile(Request[str], frozen=True):
 
 
 class GetFile(Request[bytes], frozen=True):
-    """A stored file: for its owner, and for the agents and the master that need it."""
+    """Download a stored file. Its owner may, and so may the agents and the master that need it."""
 
     digest: str
     roles = frozenset({Role.USER, Role.MASTER, Role.AGENT})
@@ -61,7 +61,7 @@ class GetFile(Request[bytes], frozen=True):
 
 
 class ReadOutput(Request[Chunk], frozen=True, kw_only=True):
-    """A piece of a container's output, or of a file that it left in its directory."""
+    """Read a chunk of a container's output, or of a file in its directory."""
 
     container_id: str
     stream: Stream = Stream.STDOUT
@@ -69,22 +69,22 @@ class ReadOutput(Request[Chunk], frozen=True, kw_only=True):
     offset: int = 0
     limit: int = MAX_READ_BYTES
     wait_ms: int = 0
-    """How long to wait for more while the container runs."""
+    """How long to wait for more output while the container runs."""
     roles = USERS_AND_JOBS
 
 
 class GetOrders(Request[Orders], frozen=True):
-    """What should be on a node. It stays open unless that changed after the position."""
+    """An agent's long poll for what should run on its node. It returns at once if that has changed since `after`."""
 
     node: str
     instance: str
     after: int = 0
     wait_ms: int = DEFAULT_POLL_WAIT_MS
-    """How long it may stay open. Give the `next_wait_ms` of the last reply."""
+    """How long the poll may stay open. Use the `next_wait_ms` of the last reply."""
     paged: Ignorable[bool] = False
-    """Give only the launches that are new since `after`, each once for all its containers, and a page at a time."""
+    """Return only the launches that are new since `after`, a page at a time, each once for all its containers."""
     session: Ignorable[str] = ""
-    """As in the agent's registration."""
+    """The session that the agent registered with."""
     roles = USERS_AND_AGENTS
 
 
@@ -100,35 +100,35 @@ class AnswerRead(Request[None], frozen=True):
 class UpgradePlan(Struct, frozen=True, kw_only=True):
     format_level: int
     newest_level: int
-    """The highest that the leader knows."""
+    """The highest format level that the leader supports."""
     old_servers: dict[str, str]
-    """By URL, the version of each standby that does not know the newest level. Any of them prevents the upgrade."""
+    """The version of each standby that is too old for the newest level, by URL. Any of them blocks the upgrade."""
     old_agents: dict[str, str | None]
-    """By node, the version of each agent that does not know it, or null if the agent has yet to call this leader."""
+    """The version of each agent that is too old for it, by node. Null if the agent has not called this leader yet."""
 
 
 class GetUpgradePlan(Request[UpgradePlan], frozen=True):
-    """The format level that the cluster is at, the one that it could have, and what is too old for that."""
+    """The cluster's format level, the newest level, and the servers and agents that are too old for the newest."""
 
 
 class IssuedToken(Struct, frozen=True):
     token: str
-    """The secret. It is told this once."""
+    """The secret itself. It cannot be retrieved later."""
     token_id: str
     expiry_time: int | None
 
 
 class CreateToken(Request[IssuedToken], frozen=True, kw_only=True):
-    """A token for a user or for a node's agent. Only administrators may ask."""
+    """Create a token for a user, or for a node's agent. Only administrators may."""
 
     user: str | None = None
     agent: str | None = None
     groups: tuple[str, ...] = ()
     admin: bool = False
     life_ms: int | None = None
-    """Unless set, 30 days for a user and for ever for an agent."""
+    """The token's lifetime. By default, 30 days for a user and unlimited for an agent."""
     request_id: Ignorable[str | None] = None
-    """Sending the request again under the same id gives the same token, while that is valid."""
+    """Retrying with the same id returns the same token, as long as that is valid."""
     changes_state = True
 
 
@@ -137,11 +137,11 @@ class CreateDelegationToken(Request[IssuedToken], frozen=True):
 
     renewer: str = ""
     request_id: Ignorable[str | None] = None
-    """Sending the request again under the same id gives the same token, while that is valid."""
+    """Retrying with the same id returns the same token, as long as that is valid."""
     changes_state = True
 
 
 class GetMasterToken(Request[str | None], frozen=True):
-    """The token with which to be the master of one's own unmanaged, ACCEPTED application. Otherwise null."""
+    """The master's token for the caller's own unmanaged application, while it is ACCEPTED. Otherwise null."""
 
     application_id: str

@@ -1,7 +1,7 @@
 """Every route of the HTTP API. The server, the client and the OpenAPI document all come from this table.
 
-A request's fields travel in the path where it names them, and otherwise in the query of a GET or a DELETE, or else as
-a JSON body.
+A request's field goes in the path if the route names it. The others go in the query string of a GET or a DELETE, and in
+the JSON body of a POST or a PUT.
 """
 
 import re
@@ -32,17 +32,17 @@ from clew.core.values.request import Request
 
 CLUSTER_HEADER = "Clew-Cluster"
 POSITION_HEADER = "Clew-Position"
-"""In a reply, the position that it reflects. In a request, the oldest position that the client will accept."""
+"""In a reply, the log position that it reflects. In a request, the oldest position that the client accepts."""
 USER_HEADER = "Clew-User"
 AGENT_HEADER = "Clew-Agent"
 SERVERS_HEADER = "Clew-Servers"
-"""In a reply, a comma list of the cluster's other servers."""
+"""In a reply, the URLs of the cluster's other servers, separated by commas."""
 STANDBY_HEADER = "Clew-Standby"
-"""In a probe of `/healthz`, the standby's introduction."""
+"""In a standby's probe of `/healthz`, its own URL and a signature."""
 VERSION_HEADER = "Clew-Version"
 """In a request or a reply, the release of Clew that sent it. 0.1.0 sends none."""
 NEEDS_LEVEL = "needs_level"
-"""In a query, the format level that the request needs. A server that does not know the level refuses the request."""
+"""A query parameter: the format level that the request needs. A server that lacks that level refuses it."""
 
 
 class Route(NamedTuple):
@@ -60,7 +60,7 @@ class Route(NamedTuple):
 
 
 ROUTES = [
-    # Agents. Routes are tried in order, and theirs are most of a large cluster's calls.
+    # Agents. These come first, because routes are tried in order and most of a large cluster's calls are theirs.
     Route("POST", "/v1/nodes", nodes.RegisterNode),
     Route("GET", "/v1/nodes/{node}/orders", requests.GetOrders),
     Route("PUT", "/v1/nodes/{node}/status", nodes.ReportNode),
@@ -146,5 +146,6 @@ ROUTE_OF = {route.request: route for route in ROUTES}
 
 @cache
 def reply_type(request: type) -> Any:
+    """The `R` of a request's `Request[R]` base class."""
     bases = (base for each in request.__mro__ for base in vars(each).get("__orig_bases__", ()))
     return next(get_args(base)[0] for base in bases if get_args(base))

@@ -1,4 +1,4 @@
-"""An agent with its link to a cluster."""
+"""Runs an agent, with its HTTP link to the servers and its optional relay for Hadoop RPC."""
 
 import socket
 from contextlib import AbstractContextManager, nullcontext
@@ -27,13 +27,13 @@ class AgentRunner:
         self._rpc_socket = None if rpc_port is None else listen(self.description.host, rpc_port)
 
     def run(self, *, stop_containers_on_exit: bool = False) -> None:
-        """Until `stop`."""
+        """Run until `stop` is called."""
         with self._relay():
             self._agent.run(stop_containers_on_exit)
         self._link.leave()
 
     def stop(self) -> None:
-        """From any thread, or a signal handler."""
+        """Safe to call from any thread, or from a signal handler."""
         self._agent.stop()
 
     def _relay(self) -> AbstractContextManager[None]:

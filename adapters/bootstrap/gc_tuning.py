@@ -1,8 +1,8 @@
-"""When a process that runs until stopped collects its garbage.
+"""Tunes Python's garbage collector for long-running servers and agents.
 
-A collection stops every thread while it visits a generation. The state is many small objects that live long, and
-reference counts free nearly all of them. So the young generations are kept small, and the old one, which takes a second
-to visit in a large cluster, is collected only after memory has grown.
+A collection pauses every thread while it scans a generation. The state is many small, long-lived objects, and reference
+counting frees nearly all of them. So the young generations are kept small. The old one takes a second to scan in a
+large cluster, and is collected only after memory use has grown.
 """
 
 import gc
@@ -12,7 +12,7 @@ import time
 from collections.abc import Iterable, Iterator
 
 THRESHOLDS = 10_000, 1, 2**31 - 1
-_LOOK_EVERY = 3_600
+_CHECK_EVERY = 3_600
 """Seconds."""
 _GROWTH = 1.5
 
@@ -22,10 +22,10 @@ def take_over_collection() -> None:
     threading.Thread(target=collect_after_growth, args=(_hours(),), name="clew-garbage", daemon=True).start()
 
 
-def collect_after_growth(moments: Iterable[None]) -> None:
-    """At each moment, compare the memory in use with the most that is known to have been needed."""
+def collect_after_growth(ticks: Iterable[None]) -> None:
+    """At each tick, run a full collection if memory use is well above the most that is known to be needed."""
     needed = 0
-    for _ in moments:
+    for _ in ticks:
         if not needed:
             needed = sys.getallocatedblocks()
         elif sys.getallocatedblocks() > _GROWTH * needed:
@@ -35,5 +35,5 @@ def collect_after_growth(moments: Iterable[None]) -> None:
 
 def _hours() -> Iterator[None]:
     while True:
-        time.sleep(_LOOK_EVERY)
+        time.sleep(_CHECK_EVERY)
         yield

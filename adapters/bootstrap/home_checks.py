@@ -1,4 +1,4 @@
-"""A home's lock, and the checks that come before a server or `clew restore` opens a log from it."""
+"""Locks a home, and checks it before a server or `clew restore` opens a log."""
 
 import fcntl
 import shlex
@@ -38,8 +38,11 @@ def locked(home: Home) -> Iterator[None]:
         yield
 
 
-def require_plain_choice_of_log(url: str | None, home: Home) -> None:
-    """After a restore, going back to the embedded log unasked would run again whatever was live in it."""
+def require_explicit_log(url: str | None, home: Home) -> None:
+    """If the last server used another log, require `--log`.
+
+    After a restore, silently going back to the embedded log would run its live jobs again.
+    """
     if url is None and home.last_log != home.log_url:
         raise ConflictError(
             f"The last server in {home.path} used another log than the embedded one. "
@@ -48,40 +51,40 @@ def require_plain_choice_of_log(url: str | None, home: Home) -> None:
 
 
 def open_served_log(home: Home, url: str, key_file: Path | None) -> tuple[Log, HighWaterMarks]:
-    """A log is made only where this home has served none. The server compares the log with what the home has seen."""
+    """Open the log, and load its high-water marks. A log is created only where this home has never served one."""
     url = _full_url(url)
     if url.startswith(_SQLITE):
         # SQLite needs free space even to read the log.
         FolderBlobs.beside(Path(url.removeprefix(_SQLITE))).drop_ballast_if_full()
-    records = seen_logs(home, url)
-    # Even a home that 0.1.0 left, and whose caches are gone, names its last server's address and log.
-    served = records.current is not None or (home.read("url") is not None and home.last_log == url)
+    marks = load_marks(home, url)
+    # A home of 0.1.0 whose caches are gone has no mark, but still names its last server's address and log.
+    served = marks.current is not None or (home.read("url") is not None and home.last_log == url)
     if served:
         try:
             existing = open_log(url)
         except LogNotFoundError:
             raise high_water_marks.missing_log_error(url) from None
         with closing(existing):
-            if records.current is None:
+            if marks.current is None:
                 require_cluster_of_token(home, existing, key_file or home.key_file)
-    return open_log(url, create=True), records
+    return open_log(url, create=True), marks
 
 
-def seen_logs(home: Home, url: str) -> HighWaterMarks:
-    """`url` is as its log gives it."""
-    records = HighWaterMarks(home, _record_name(home, url))
+def load_marks(home: Home, url: str) -> HighWaterMarks:
+    """`url` must be in the form that the open log reports."""
+    marks = HighWaterMarks(home, _mark_name(home, url))
     if home.read(high_water_marks.FILE_NAME) is None and home.read("url") and (stamp := newest_stamp(home)):
-        records.assume(_record_name(home, home.last_log), HighWaterMark.of((stamp.cluster_id,), stamp.last))
-    return records
+        marks.assume(_mark_name(home, home.last_log), HighWaterMark.of((stamp.cluster_id,), stamp.last))
+    return marks
 
 
-def _record_name(home: Home, url: str) -> str:
-    """The embedded log is not named by its path, so that the home can be moved."""
+def _mark_name(home: Home, url: str) -> str:
+    """The embedded log's mark is not keyed by its path, so that the home can be moved."""
     return "embedded" if url == home.log_url else url
 
 
 def _full_url(url: str) -> str:
-    """As the log will give it once it is open."""
+    """The URL in the form that the log will report once it is open."""
     if url.startswith("kafka://"):
         brokers, cluster = parse_kafka_url(url)
         return f"kafka://{','.join(brokers)}/{cluster}"

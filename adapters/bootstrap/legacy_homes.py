@@ -1,4 +1,4 @@
-"""What a home that 0.1.0 left can tell about its log. That release kept no record of what it had seen."""
+"""Infers which log a home of 0.1.0 has served, and how far. That release kept no high-water marks."""
 
 import gzip
 import hashlib
@@ -19,7 +19,7 @@ from clew.adapters.server.keys import KeyFileError, Keys
 
 
 def newest_stamp(home: Home) -> CacheStamp | None:
-    """Among the caches of the home's last log. A cache that cannot be read says nothing."""
+    """The furthest stamp among the caches of the home's last log. Unreadable caches are ignored."""
     folder = home.caches / hashlib.sha256(home.last_log.encode()).hexdigest()[:16]
     stamps = []
     for path in [folder / "history.db", folder / "index.db", *folder.glob("*.snapshot")]:
@@ -37,13 +37,13 @@ def _stamp_in(path: Path) -> bytes:
 
 
 def require_cluster_of_token(home: Home, log: Log, key_file: Path) -> None:
-    """The home's token is signed for one cluster. The log must be that one's, or have been restored from it."""
+    """Check that the log is of the cluster that the home's token was signed for, or was restored from it."""
     cluster_ids = high_water_marks.summarize_log(log).cluster_ids
     if not cluster_ids:
         raise high_water_marks.missing_log_error(log.url)
     token = home.read("token") or ""
     key_id, _, subject = token.removeprefix("clew_").rpartition(".")[0].partition(".")
-    # Without the token's key there is nothing to compare. The server then says whether the log needs that key.
+    # Without the token's key there is nothing to compare. If the log needs that key, the server reports it later.
     with suppress(KeyFileError):
         keys = Keys.load(key_file, create=False)
         if key_id in keys.ids and token not in [token_for(keys, each, subject, key_id) for each in cluster_ids]:

@@ -26,10 +26,10 @@ _START_TIMEOUT = 60.0
 
 
 class LocalCluster:
-    """A server and `nodes` agents on 127.0.0.1, each with a folder of its own. Leaving the block stops all its jobs.
+    """A server and `nodes` agents on 127.0.0.1. Use it in a `with` block, whose end stops them and all their jobs.
 
-    `queues` is a queue file, and `log` a log's URL. With no `home`, a temporary one is used and then removed.
-    `format_level` is that of a new log, and by default the newest.
+    `queues` is the path of a queue file, and `log` is a log's URL. Without a `home`, a temporary folder is used and
+    then removed. `format_level` is the level of a new log, by default the newest.
     """
 
     def __init__(
@@ -67,7 +67,7 @@ class LocalCluster:
 
     @property
     def token(self) -> str:
-        """An administrator's."""
+        """An administrator's token."""
         return self._server.token or ""
 
     @property
@@ -79,12 +79,12 @@ class LocalCluster:
         return self._log or self._server.home.log_url
 
     def client(self, user: str | None = None, groups: Iterable[str] = ()) -> Client:
-        """An administrator's client, or else one for a user. It is closed with the cluster."""
+        """A client for the user, or for an administrator if none is named. It is closed with the cluster."""
         token = self._admin.create_token(user=user, groups=groups).token if user else self.token
         return self._running.enter_context(Client(self.url, token=token))
 
     def add_node(self, capacity: Resource | None = None, *, name: str | None = None, labels: Iterable[str] = ()) -> str:
-        """Start another agent, and give its node's name once that is in service. Its jobs run as this process does."""
+        """Start another agent, and return its node's name once it is running. Its jobs run as this process's user."""
         self._added += 1
         name, capacity = name or f"node{self._added}", capacity or self._capacity
         settings = AgentSettings(

@@ -1,4 +1,4 @@
-"""Taking a port, or saying why it cannot be had."""
+"""Opens a listening socket, with a clear error if that fails."""
 
 import socket
 

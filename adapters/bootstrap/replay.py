@@ -1,4 +1,4 @@
-"""`replay`: a cluster's state straight from its log, with no server and no key."""
+"""`clew.replay`: queries a cluster's log directly, with no server and no key."""
 
 import os
 import tempfile
@@ -24,25 +24,26 @@ from clew.core.values.request import Request
 
 R = TypeVar("R")
 
-_FOLLOW_PAUSE = 0.1
-_OF_THE_WHOLE_LOG = (ListEvents, GetLogSpan, VerifyLog)
+_FOLLOW_POLL = 0.1
+_UNPINNED_QUERIES = (ListEvents, GetLogSpan, VerifyLog)
 
 
 class Replay(Queries):
     """The client's queries, answered from a log. Reading a log directly bypasses its ACLs.
 
-    With no moment, it stays where the log ended when it was first asked about the state. `events` goes on past that.
+    With no `at`, the first query of the state fixes the position, so later answers are consistent with it. `events`
+    reads on past that position.
     """
 
-    def __init__(self, log_url: str, moment: AsOf | None, progress: ReplayProgress = lambda position: None) -> None:
+    def __init__(self, log_url: str, at: AsOf | None, progress: ReplayProgress = lambda position: None) -> None:
         with ExitStack() as stack:
             log = stack.enter_context(closing(open_log(log_url)))
             self._caches = Caches(Home().caches, log)
             if not _worth_keeping(self._caches, log):
                 self._caches = Caches(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="clew-"))), log)
-            self._timeline = stack.enter_context(closing(InProcessReader(log, self._caches, progress)))
+            self._reader = stack.enter_context(closing(InProcessReader(log, self._caches, progress)))
             self._resources = stack.pop_all()
-        self._asked, self._moment = moment, moment
+        self._requested, self._pinned = at, at
 
     def __enter__(self) -> Self:
         return self
@@ -55,14 +56,14 @@ class Replay(Queries):
 
     @property
     def position(self) -> int:
-        return self._timeline.ask(GetClusterMetrics(), CLEW, self._moment).position
+        return self._reader.ask(GetClusterMetrics(), CLEW, self._pinned).position
 
     def build_caches(self, *, afresh: bool = False) -> None:
-        """Replay the whole log now, so that later questions are answered at once."""
+        """Replay the whole log now, so that later queries are fast. `afresh` deletes the existing caches first."""
         if afresh:
-            self._timeline.close()
+            self._reader.close()
             self._caches.clear()
-        self._timeline.ask(GetLogSpan(), CLEW)
+        self._reader.ask(GetLogSpan(), CLEW)
 
     def _ask(self, request: Request[R]) -> R:
         try:
@@ -70,16 +71,16 @@ class Replay(Queries):
         except UnicodeEncodeError as error:
             raise InvalidRequestError(f"{error.object[:80]!r} is not valid Unicode text.") from None
         if getattr(request, "wait_ms", 0):
-            time.sleep(_FOLLOW_PAUSE)
-        if type(request) in _OF_THE_WHOLE_LOG:
-            return self._timeline.ask(request, CLEW, self._asked).value
-        value, position = self._timeline.ask(request, CLEW, self._moment)
-        self._moment = self._moment or AsOf(position=position)
+            time.sleep(_FOLLOW_POLL)
+        if type(request) in _UNPINNED_QUERIES:
+            return self._reader.ask(request, CLEW, self._requested).value
+        value, position = self._reader.ask(request, CLEW, self._pinned)
+        self._pinned = self._pinned or AsOf(position=position)
         return value
 
 
 def _worth_keeping(caches: Caches, log: Log) -> bool:
-    """A short log is replayed each time, and leaves nothing behind. So is any, if the home cannot be written."""
+    """Whether to cache in the home. A short log is quick to replay, and a read-only home cannot be used."""
     nearest = next(folder for folder in (caches.folder, *caches.folder.parents) if os.path.exists(folder))
     if not os.access(nearest, os.W_OK) or nearest == caches.folder:
         return os.access(nearest, os.W_OK)
@@ -90,10 +91,10 @@ def _worth_keeping(caches: Caches, log: Log) -> bool:
 
 def replay(log_url: str, at: When | None = None) -> Replay:
     """The state at the end of a log, or as of a position, a datetime, an ISO time, or `10m ago`."""
-    past = Replay(log_url, None if at is None else AsOf.parse(at))
+    replayed = Replay(log_url, None if at is None else AsOf.parse(at))
     try:
-        past.get_cluster_metrics()
+        replayed.get_cluster_metrics()
     except BaseException:
-        past.close()
+        replayed.close()
         raise
-    return past
+    return replayed

@@ -1,11 +1,11 @@
-"""Makes a log that was put back from a backup fit to serve, by appending a restore to it."""
+"""`clew restore`: appends the events that make a log from a backup safe to serve again."""
 
 import secrets
 from contextlib import closing
 
 from msgspec import Struct
 
-from clew.adapters.bootstrap.home_checks import locked, seen_logs
+from clew.adapters.bootstrap.home_checks import load_marks, locked
 from clew.adapters.client.transport import leads
 from clew.adapters.export_import.log_scanner import LogScanner
 from clew.adapters.export_import.new_log import require_finished
@@ -25,13 +25,13 @@ from clew.core.values.cluster_ids import successor_id
 class RestoredInPlace(Struct, frozen=True, kw_only=True):
     cluster_id: str
     events: int
-    """Those of the backup, which the restore's own follow."""
+    """The number of events in the backup. The restore's own events follow them."""
     end_time: int
     ended: list[EndedApplication]
     """The applications that were live in the backup."""
     dropped_reservations: list[str]
     valid_tokens: list[str]
-    """The ids of those in the backup. Any that was cancelled after it is valid again."""
+    """The ids of the tokens in the backup. Any that was cancelled after the backup is valid again."""
 
 
 def restore_in_place(
@@ -39,9 +39,9 @@ def restore_in_place(
 ) -> RestoredInPlace:
     with locked(home), closing(_open_copy(url)) as log:
         require_finished(log)
-        records = seen_logs(home, log.url)
-        seen = records.current
-        if seen and seen.matches(log) and not force:
+        marks = load_marks(home, log.url)
+        mark = marks.current
+        if mark and mark.matches(log) and not force:
             raise ConflictError(
                 f"{log.url} holds all that this home has seen of it, so a server can start on it. If agents or clients "
                 "have seen more, as when the whole home was put back, give --force. That ends all live work."
@@ -53,7 +53,7 @@ def restore_in_place(
         with closing(log.fence()) as writer:
             if log.event_at(cluster.position + 1):
                 raise ConflictError(f"A server is writing to {log.url}. Stop every server, and run this again.")
-            used = (cluster.id, *(seen.cluster_ids if seen else ()))
+            used = (cluster.id, *(mark.cluster_ids if mark else ()))
             while (new_id := successor_id(cluster.id, secrets.token_bytes(3))) in used:
                 pass
             restored = RestoredInPlace(
@@ -67,8 +67,8 @@ def restore_in_place(
             recorder = Recorder(writer, cluster, scanner.chain)
             restore(recorder.engine, new_id, now, actor)
             recorder.finish()
-        records.advance(cluster, log.event_at(cluster.position) or b"")
-        if save := records.prepare_save():
+        marks.advance(cluster, log.event_at(cluster.position) or b"")
+        if save := marks.prepare_save():
             save()
         return restored
 

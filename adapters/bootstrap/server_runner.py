@@ -1,4 +1,4 @@
-"""A server process: its home, its sockets, and its event loop."""
+"""Runs a server: locks its home, opens its log and its ports, and runs its event loop."""
 
 import asyncio
 import logging
@@ -14,7 +14,7 @@ import uvloop
 from starlette.responses import JSONResponse
 from starlette.routing import Route
 
-from clew.adapters.bootstrap.home_checks import locked, open_served_log, require_plain_choice_of_log
+from clew.adapters.bootstrap.home_checks import locked, open_served_log, require_explicit_log
 from clew.adapters.bootstrap.ports import listen
 from clew.adapters.console import routes as console
 from clew.adapters.export_import.new_log import require_finished
@@ -39,10 +39,10 @@ log = logging.getLogger(__name__)
 
 class ServerRunner:
     def __init__(self, settings: ServerSettings) -> None:
-        """Takes the home, the port and the log, or says at once why it cannot. A server runs once."""
+        """Acquire the home, the ports and the log, or raise at once. A runner can be run only once."""
         self.settings, self.home = settings, Home(settings.home)
         self.token: str | None = None
-        """An administrator's, once the server is ready."""
+        """An administrator's token, once the server is ready."""
         self._sign: Callable[[str], str]
         self._announced = False
         self._stopping = threading.Event()
@@ -50,20 +50,20 @@ class ServerRunner:
         _require_usable_tls(settings)
         with ExitStack() as stack:
             stack.enter_context(locked(self.home))
-            require_plain_choice_of_log(settings.log, self.home)
+            require_explicit_log(settings.log, self.home)
             self._socket = stack.enter_context(listen(settings.host, settings.port))
             self._rpc_socket = (
                 None if settings.rpc_port is None else stack.enter_context(listen(settings.host, settings.rpc_port))
             )
             self.local_url = self._url("127.0.0.1" if settings.host in ("0.0.0.0", "::") else settings.host)
-            own = self._url(socket.getfqdn()) if settings.host in ("0.0.0.0", "::") else self.local_url
-            self.url = (settings.advertise or own).rstrip("/")
+            default_url = self._url(socket.getfqdn()) if settings.host in ("0.0.0.0", "::") else self.local_url
+            self.url = (settings.advertise or default_url).rstrip("/")
             if not self.url.startswith(("http://", "https://")):
-                raise InvalidRequestError(f'--advertise takes a URL such as {own}, and not "{self.url}".')
-            self._log, self._seen = open_served_log(self.home, settings.log or self.home.log_url, settings.key_file)
+                raise InvalidRequestError(f'--advertise takes a URL such as {default_url}, and not "{self.url}".')
+            self._log, self._marks = open_served_log(self.home, settings.log or self.home.log_url, settings.key_file)
             stack.callback(self._log.close)
             require_finished(self._log)
-            self._workers = stack.enter_context(closing(SubprocessReader(self._log.url, self.home.caches)))
+            self._history = stack.enter_context(closing(SubprocessReader(self._log.url, self.home.caches)))
             self._caches = stack.enter_context(closing(Caches(self.home.caches, self._log)))
             self._runtime = stack.enter_context(closing(ServerRuntime()))
             self._resources = stack.pop_all()
@@ -75,7 +75,7 @@ class ServerRunner:
             log.warning("Hadoop RPC crosses the network unencrypted. Keep its port to a network that you trust.")
 
     def agent_token(self, node: str) -> str:
-        """For an agent in this process, once the server is ready. It is never stored."""
+        """A token for an agent in this process, once the server is ready. It is never stored."""
         return self._sign(credentials.OWN_AGENT + quote(node))
 
     def run(self, on_ready: Callable[[], None] = lambda: None) -> None:
@@ -84,7 +84,7 @@ class ServerRunner:
             uvloop.run(self._main(on_ready))
 
     def stop(self) -> None:
-        """From any thread, or a signal handler."""
+        """Safe to call from any thread, or from a signal handler."""
         self._stopping.set()
         self._interrupt()
 
@@ -103,14 +103,14 @@ class ServerRunner:
             url=self.url,
             former_url=home.read("advertised"),
             home_files=home,
-            high_water_marks=self._seen,
+            high_water_marks=self._marks,
         )
-        parts = ServerParts(server, self._workers)
-        pages = [*yarn_rest.routes(parts.service), *console.routes(parts.service)]
+        parts = ServerParts(server, self._history)
+        extra_routes = [*yarn_rest.routes(parts.service), *console.routes(parts.service)]
         if self._rpc_socket:
             port = self._rpc_socket.getsockname()[1]
-            pages.append(Route("/rpc-port", JSONResponse(port), methods=["GET"]))
-        web = WebServer(application(parts.service, pages, lambda: self._announced), settings, self._socket)
+            extra_routes.append(Route("/rpc-port", JSONResponse(port), methods=["GET"]))
+        web = WebServer(application(parts.service, extra_routes, lambda: self._announced), settings, self._socket)
         self._interrupt = lambda: loop.call_soon_threadsafe(server.stop)
         if self._stopping.is_set():
             server.stop()
@@ -128,7 +128,7 @@ class ServerRunner:
             await serving
 
     async def _once_caught_up(self, service: Service, on_ready: Callable[[], None]) -> None:
-        """Hadoop's clients wait in the port's backlog until then, since no token can be checked before."""
+        """Hadoop RPC starts only now, since no token can be checked earlier. Its clients wait in the port's backlog."""
         cluster_id = await self._announce(service.server)
         self._announced = True
         on_ready()
@@ -138,7 +138,7 @@ class ServerRunner:
             await listener.serve(service, self._rpc_socket, cluster_id)
 
     async def _announce(self, server: Server) -> str:
-        """Leave in the home what commands on this machine need, and give the cluster's id."""
+        """Write the address and token that local commands need into the home, and return the cluster's id."""
         while self.token is None:
             await server.caught_up.wait()
             try:
@@ -152,7 +152,7 @@ class ServerRunner:
             self.token = self._sign(credentials.OWNER + credentials.own_user())
         await server.save_home_files()
         settings = self.settings
-        facts = {
+        files = {
             "token": self.token if settings.auth is Auth.TOKEN else "",
             "ca": str(settings.tls_cert.absolute()) if settings.tls_cert else "",
             # The embedded log is left unnamed, so that the home can be moved.
@@ -160,7 +160,7 @@ class ServerRunner:
             "advertised": self.url,
             "url": self.url if settings.tls_cert else self.local_url,
         }
-        for name, text in facts.items():
+        for name, text in files.items():
             if (self.home.read(name) or "") != text:
                 self.home.write(name, text)
         return cluster_id

@@ -11,12 +11,12 @@ from clew.core.nodes.protocol import DEFAULT_POLL_WAIT_MS, NodeDescription, Node
 
 
 class HttpLink:
-    """It tries each server once. The agent does its own waiting."""
+    """Each call tries each server once. The agent does its own retrying."""
 
     def __init__(self, server: str | None, *, node: str, token: str | None = None, ca_file: str | None = None) -> None:
         self.transport = Transport(server, token=token, agent=node, ca_file=ca_file, patience=0)
         self.session = ""
-        """Tells this agent from one on a copy of its work directory. Set it before registering."""
+        """Distinguishes this agent from one on a copy of its work directory. Set it before registering."""
         self._node, self._instance = node, ""
         self._wait_ms = DEFAULT_POLL_WAIT_MS
 
@@ -44,7 +44,7 @@ class HttpLink:
         return self.transport.download(digest)
 
     def leave(self) -> None:
-        """Say that the agent has stopped. If the leader cannot be told, it finds out in time."""
+        """Report that the agent has stopped. If that fails, the node's timeout has the same effect later."""
         with suppress(ClewError):
             self.transport.send(LeaveCluster(self._node, self._instance))
         self.transport.close()

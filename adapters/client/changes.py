@@ -12,7 +12,7 @@ P = TypeVar("P", ApplicationChanges, MasterChanges)
 
 
 def all_changes(page_after: Callable[[int], P], position: int) -> P:
-    """The last page, with the containers of every page, oldest first and each in its latest state."""
+    """Fetch every page, and return the last with the containers of all, oldest first and in their latest state."""
     page = page_after(position)
     if not page.more:
         return page

@@ -1,4 +1,4 @@
-"""`Client`: everything that YARN's client does, and more."""
+"""`Client`: submits and manages applications, and administers the cluster. Its methods follow YARN's `YarnClient`."""
 
 import os
 import secrets
@@ -44,11 +44,11 @@ POLL_MS = 5_000
 
 
 class Client(Queries):
-    """A connection to a cluster. It finds the leader, and tries again through a restart or a failover.
+    """A connection to a cluster. It finds the leader, and retries through a restart or a failover.
 
-    With no arguments it uses `CLEW_SERVER` and `CLEW_TOKEN`, or else the server of this machine's `CLEW_HOME`.
-    `server` may be a comma list. `user` is the name to claim under `--auth simple`. `patience` is how many seconds a
-    call keeps trying while the cluster cannot answer. One client may be shared between threads.
+    With no arguments it uses `CLEW_SERVER` and `CLEW_TOKEN`, or else the server in this machine's `CLEW_HOME`. `server`
+    may list several URLs, separated by commas. `user` is the name to claim under `--auth simple`. `patience` is how
+    many seconds a call keeps retrying while the cluster cannot answer. A client may be shared between threads.
     """
 
     def __init__(
@@ -73,7 +73,7 @@ class Client(Queries):
 
     @property
     def server(self) -> str:
-        """The URL that is in use."""
+        """The URL of the server in use."""
         return self._transport.server
 
     @property
@@ -85,14 +85,14 @@ class Client(Queries):
 
     def at(self, when: When) -> Queries:
         """The same queries, answered as of a position in the log, a datetime, an ISO time, or `10m ago`."""
-        return Earlier(self._transport, AsOf.parse(when))
+        return AsOfClient(self._transport, AsOf.parse(when))
 
     def create_application(self) -> ApplicationId:
-        """An id for `Submission.application_id`. A submission that has none is given one."""
+        """Get an id for `Submission.application_id`. This is optional: a submission without one is given one."""
         return ApplicationId(self._ask(requests.NewApplicationId()))
 
     def submit_application(self, submission: Submission) -> ApplicationId:
-        """Returns once the application is accepted, and that is durable. It is submitted once, however often sent."""
+        """Ship the files and submit. Returns once the application is durably accepted. Retries never duplicate it."""
         submission.spec().require_valid()
         files, folder_hashes = ship_and_hash(self._transport, submission.files, submission.archives)
         spec = submission.spec(files)
@@ -101,7 +101,7 @@ class Client(Queries):
         return ApplicationId(self._ask(request))
 
     def wait_for_application(self, application_id: str, timeout: float | None = None) -> ApplicationReport:
-        """Its report once it has ended. After `timeout` seconds, raises `WaitTimeoutError` and leaves it running."""
+        """Return its report once it ends. After `timeout` seconds, raise `WaitTimeoutError` and leave it running."""
         started = time.monotonic()
         while True:
             left_ms = POLL_MS if timeout is None else (started + timeout - time.monotonic()) * 1000
@@ -112,7 +112,7 @@ class Client(Queries):
                 raise WaitTimeoutError(f"{report.application_id} is still {report.state} after {timeout:g}s.")
 
     def watch_application(self, application_id: str, after: int = 0, timeout: float = 5) -> ApplicationChanges:
-        """Its report, and the containers that changed after a position. It waits up to `timeout` for a change."""
+        """Its report, and the containers that changed after a position. Waits up to `timeout` seconds for one."""
         wait_ms = int(timeout * 1000)
         return all_changes(lambda start: self._ask(WatchApplication(application_id, start, wait_ms=wait_ms)), after)
 
@@ -120,7 +120,7 @@ class Client(Queries):
         self._ask(KillApplication(application_id, reason))
 
     def clean_application(self, application_id: str) -> CleanReport:
-        """Remove a finished application's output and files from its nodes. The report names any that failed."""
+        """Delete a finished application's output and files from its nodes. The report names nodes that failed to."""
         return self._ask(CleanApplication(application_id))
 
     def move_application_across_queues(self, application_id: str, queue: str) -> None:
@@ -130,30 +130,33 @@ class Client(Queries):
         self._ask(SetPriority(application_id, priority))
 
     def update_application_deadline(self, application_id: str, deadline: When) -> None:
-        due = deadline if isinstance(deadline, int) else parse_time(deadline, scheduling=True)
-        self._ask(SetDeadline(application_id, due))
+        deadline_ms = deadline if isinstance(deadline, int) else parse_time(deadline, scheduling=True)
+        self._ask(SetDeadline(application_id, deadline_ms))
 
     def resize_container(
         self, container: str | Resize, capability: Resource | None = None, *, force: bool = False
     ) -> ContainerReport:
-        """Takes an id and a size, or a decrease or increase. One that waits for room shows in `resizing_to`."""
+        """Resize a container, given its id and the new size, or a `ContainerResourceDecrease` or `...Increase`.
+
+        While an increase waits for capacity, the report has it in `resizing_to`.
+        """
         return resize(self._transport, container, capability, force)
 
     def read_output(self, container_id: str, stream: str = "stdout", *, follow: bool = False) -> Iterator[bytes]:
-        """A container's `stdout` or `stderr` so far, or with `follow` until it ends."""
+        """A container's `stdout` or `stderr` so far, in chunks. With `follow`, read until the container ends."""
         if stream not in (Stream.STDOUT, Stream.STDERR):
             raise InvalidRequestError(f'The stream is "stdout" or "stderr", and not {stream!r}.')
         return self._read(container_id, Stream(stream), "", POLL_MS if follow else 0)
 
     def read_file(self, container_id: str, path: str) -> Iterator[bytes]:
-        """A file that a container left in its working directory."""
+        """A file in a container's working directory, in chunks."""
         return self._read(container_id, Stream.FILE, path, 0)
 
     def get_queue_config(self) -> SharingConfig:
         return self._ask(GetQueueConfig())
 
     def configure_queues(self, config: SharingConfig | str | os.PathLike[str]) -> None:
-        """Replace the whole queue configuration with a queue file's, or with one that `get_queue_config` gave."""
+        """Replace the whole queue configuration, given a queue file's path or a result of `get_queue_config`."""
         from clew.adapters.queue_files.load import load_queue_file
 
         self._ask(
@@ -167,7 +170,7 @@ class Client(Queries):
         self._ask(ResumeNode(node))
 
     def remove_node(self, node: str) -> None:
-        """Take a node whose agent is gone off the list."""
+        """Remove a node whose agent is gone from the cluster's list."""
         self._ask(RemoveNode(node))
 
     def get_upgrade_plan(self) -> UpgradePlan:
@@ -175,7 +178,7 @@ class Client(Queries):
         return self._ask(requests.GetUpgradePlan())
 
     def upgrade(self, format_level: int | None = None) -> int:
-        """Raise the log's format level, by default to the leader's newest, and give it. This cannot be undone."""
+        """Raise the log's format level, by default to the leader's newest, and return it. This cannot be undone."""
         return self._ask(RaiseFormatLevel(format_level))
 
     def submit_reservation(
@@ -185,14 +188,14 @@ class Client(Queries):
         return ReservationId(self._ask(SubmitReservation(reservation_id, queue, definition)))
 
     def update_reservation(self, reservation_id: str, definition: ReservationDefinition) -> None:
-        """If the new definition is refused, the old one stands."""
+        """Replace a reservation's definition. If the new one is refused, the old one is kept."""
         self._ask(UpdateReservation(reservation_id, definition))
 
     def delete_reservation(self, reservation_id: str) -> None:
         self._ask(DeleteReservation(reservation_id))
 
     def get_amrm_token(self, application_id: str) -> str | None:
-        """For `Master(token=...)`. Only the owner of an unmanaged, ACCEPTED application gets one."""
+        """The token for `Master(token=...)`. None unless the caller owns the application, unmanaged and ACCEPTED."""
         return self._ask(requests.GetMasterToken(application_id))
 
     def get_delegation_token(self, renewer: str) -> str:
@@ -220,11 +223,11 @@ class Client(Queries):
         )
 
     def renew_token(self, token: str) -> int | None:
-        """Takes a token or its id, and gives the new expiry."""
+        """Renew a token, given it or its id. Returns the new expiry time."""
         return self._ask(RenewToken(_token_id(token)))
 
     def cancel_token(self, token: str) -> None:
-        """Takes a token or its id. Cancelling it again does nothing, even if it is this client's own token."""
+        """Cancel a token, given it or its id. Cancelling it again does nothing, even if it is this client's own."""
         try:
             self._ask(CancelToken(_token_id(token)))
         except AuthenticationError as error:
@@ -247,26 +250,28 @@ class Client(Queries):
                 return
 
 
-class Earlier(Queries):
-    def __init__(self, transport: Transport, moment: AsOf) -> None:
-        self._transport, self._moment = transport, moment
+class AsOfClient(Queries):
+    """The queries of `Client.at`."""
+
+    def __init__(self, transport: Transport, at: AsOf) -> None:
+        self._transport, self._at = transport, at
 
     def _ask(self, request: Request[R]) -> R:
-        return self._transport.send(request, self._moment)
+        return self._transport.send(request, self._at)
 
 
 def resize(transport: Transport, change: str | Resize, capability: Resource | None, force: bool) -> ContainerReport:
     container_id, target = (change, capability) if isinstance(change, str) else (change.container_id, change.capability)
     if target is None:
-        raise InvalidRequestError("Say what size the container should have.")
-    now = transport.send(GetContainer(container_id))
+        raise InvalidRequestError("Give the size that the container should have.")
+    current = transport.send(GetContainer(container_id))
     # GPUs and the like cannot change, so they need not be repeated.
-    target = Resource.of(now.allocated_resource.as_dict() | target.as_dict())
-    if isinstance(change, ContainerResourceDecrease) and not target.fits_in(now.allocated_resource):
-        raise InvalidRequestError(f"{container_id} has {now.allocated_resource}, so {target} is not a decrease.")
-    if isinstance(change, ContainerResourceIncrease) and not now.allocated_resource.fits_in(target):
-        raise InvalidRequestError(f"{container_id} has {now.allocated_resource}, so {target} is not an increase.")
-    return transport.send(ResizeContainer(container_id, target, now.version, force))
+    target = Resource.of(current.allocated_resource.as_dict() | target.as_dict())
+    if isinstance(change, ContainerResourceDecrease) and not target.fits_in(current.allocated_resource):
+        raise InvalidRequestError(f"{container_id} has {current.allocated_resource}, so {target} is not a decrease.")
+    if isinstance(change, ContainerResourceIncrease) and not current.allocated_resource.fits_in(target):
+        raise InvalidRequestError(f"{container_id} has {current.allocated_resource}, so {target} is not an increase.")
+    return transport.send(ResizeContainer(container_id, target, current.version, force))
 
 
 def _token_id(token: str) -> str:

@@ -1,4 +1,4 @@
-"""A file as the body of a request."""
+"""Streams a file as the body of a request."""
 
 import os
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ CHUNK_BYTES = 2**18
 
 
 class FileBody:
-    """Each iteration gives the file from its start, so the request can be sent again."""
+    """Each iteration reads the file from its start, so the request can be retried."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
@@ -23,7 +23,7 @@ class FileBody:
             try:
                 chunk = self._file.read(min(left, CHUNK_BYTES))
             except OSError as error:
-                # As an OSError, it would be taken for a network failure and retried.
+                # An OSError would be mistaken for a network failure, and retried.
                 raise InvalidRequestError(f"{self._file.name} cannot be shipped: {error.strerror}.") from None
             if not chunk:
                 raise InvalidRequestError(f"{self._file.name} shrank while it was being shipped. Try again.")

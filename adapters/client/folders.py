@@ -12,10 +12,10 @@ from clew.core.errors import InvalidRequestError
 
 
 def pack(folder: Path, out: IO[bytes], require_size: Callable[[int], None]) -> str:
-    """Write the archive, and give a hash of everything in it but the dates.
+    """Write the archive, and return a hash of everything in it except the files' dates.
 
-    The hash identifies a retry, which may come after the same files were checked out or generated again.
-    `require_size` is told the size that the archive is about to reach, and raises if that is too large.
+    The hash identifies a retry, which may come after the same files were checked out or generated again. `require_size`
+    is called with the size that the archive is about to reach, and raises if that is too large.
     """
     contents = hashlib.sha256()
     with tarfile.open(fileobj=out, mode="w", format=tarfile.PAX_FORMAT) as archive:
@@ -44,7 +44,7 @@ def _walk(path: Path, name: str) -> Iterator[tuple[Path, str]]:
 
 
 def _describe(archive: tarfile.TarFile, path: Path, name: str) -> tarfile.TarInfo | None:
-    """None for a socket, which tar leaves out."""
+    """The archive entry for a path, or None for a socket, which tar leaves out."""
     member: tarfile.TarInfo | None = archive.gettarinfo(path, name)
     if member is None:
         return None

@@ -1,4 +1,4 @@
-"""`Master`: the side of an application master, which asks for containers and launches them."""
+"""`Master`: the client of an application master, which asks for containers and launches them. Compare `AMRMClient`."""
 
 import os
 import threading
@@ -36,25 +36,25 @@ HEARTBEAT = 10.0
 
 
 class MasterUpdate(Struct, frozen=True, kw_only=True):
-    """What happened since the last one. Nothing is told twice. It is false if all its lists are empty.
+    """What has happened since the last `poll`. Nothing is reported twice. It is falsy if all its lists are empty.
 
-    A container that has ended is among the completed only, even if its grant or its start was never told.
+    A container that has ended appears only in `completed`, even if its grant or its start was never reported.
     """
 
     granted: list[ContainerReport]
-    """Launch or release each within ten minutes."""
+    """Newly granted containers. Launch or release each within ten minutes."""
     started: list[ContainerReport]
     completed: list[ContainerReport]
     resized: list[ContainerReport]
-    """A resize took effect, or did not: see `resize_problem`."""
+    """Containers whose resize has finished. If it failed, `resize_problem` says why."""
     preempting: list[ContainerReport]
-    """Each is stopped at its `preempt_at`, unless that is withdrawn."""
+    """Containers that will be stopped at their `preempt_at`, unless the preemption is withdrawn."""
     spared: list[ContainerReport]
-    """Their preemption was withdrawn."""
+    """Containers whose preemption was withdrawn."""
     master_preempt_at: int | None
     """When the master's own container will be stopped. A change in this also ends a `poll`."""
     headroom: Resource
-    """What is free, within the limits of the queue and the user."""
+    """The resources that are free, within the limits of the queue and the user."""
     nodes: int
 
     def __bool__(self) -> bool:
@@ -62,11 +62,11 @@ class MasterUpdate(Struct, frozen=True, kw_only=True):
 
 
 class Master:
-    """In a managed master's container it needs no arguments. An unmanaged one is given `get_amrm_token`'s token.
+    """A master's connection to the cluster. Inside a managed master's container, it needs no arguments.
 
-    Calls wait up to `patience` seconds through a restart or a failover of the server. From `register` to `finish`, a
-    thread tells the cluster every `heartbeat` seconds that the master is alive. Any thread may call any method, but
-    only one at a time should call `poll`.
+    An unmanaged master passes the token from `Client.get_amrm_token`. Calls retry for up to `patience` seconds through
+    a restart or a failover of the server. From `register` to `finish`, a thread sends a heartbeat every `heartbeat`
+    seconds. Any thread may call any method, but only one at a time should call `poll`.
     """
 
     def __init__(
@@ -100,7 +100,7 @@ class Master:
         self.close()
 
     def close(self) -> None:
-        """Without `finish` first, the attempt has failed."""
+        """Stop the heartbeat and disconnect. Unless `finish` was called first, the attempt will fail."""
         self._done.set()
         self._transport.close()
 
@@ -110,13 +110,16 @@ class Master:
         return list(self._containers.values())
 
     def own_container(self) -> ContainerReport | None:
-        """Where a managed master runs, and its size. Other nodes reach it at `host`. An unmanaged one has none."""
+        """A managed master's own container, at whose `host` other nodes reach it. None for an unmanaged master."""
         attempt_id = self._registration.attempt_id if self._registration else os.environ.get("CLEW_ATTEMPT_ID")
         container_id = attempt_id and self._transport.send(GetAttempt(attempt_id)).master_container_id
         return self._transport.send(GetContainer(container_id)) if container_id else None
 
     def register(self, host: str = "", rpc_port: int = -1, tracking_url: str = "") -> Registration:
-        """The reply has the containers that were kept from an earlier attempt. Call it again to change the address."""
+        """Register the master. Call it again to change the address.
+
+        The reply lists the containers that were kept from an earlier attempt.
+        """
         registration = self._transport.send(commands.RegisterMaster(host, rpc_port, tracking_url))
         with self._lock:
             if self._registration is None:
@@ -128,7 +131,7 @@ class Master:
                 self._wanted = {key: max(ask.count, ask.granted) for key, ask in registration.asks.items()}
                 self._granted = {key: ask.granted for key, ask in registration.asks.items()}
                 self._registration = registration
-                threading.Thread(target=self._beat, name="clew-heartbeat", daemon=True).start()
+                threading.Thread(target=self._send_heartbeats, name="clew-heartbeat", daemon=True).start()
         return registration
 
     def ask(
@@ -144,9 +147,10 @@ class Master:
         labels: Iterable[str] = (),
         gang: bool = False,
     ) -> str:
-        """Ask for `count` more containers. Gives the key that their reports will have. Lower priorities go first.
+        """Ask for `count` more containers, and return the key that their reports will have. Lower priorities go first.
 
-        A key has one kind of container: asking under it for another kind changes those that still wait, too.
+        A key stands for one kind of container. Asking for another kind under the same key also changes those that are
+        still waiting.
         """
         if count < 1:
             raise InvalidRequestError(f"Ask for at least 1 container, and not {count}. `cancel` withdraws an ask.")
@@ -167,11 +171,11 @@ class Master:
         return key
 
     def pending(self, key: str) -> int:
-        """How many of the containers asked for under a key `poll` has yet to tell of."""
+        """How many of the containers asked for under a key have not yet been reported by `poll`."""
         return max(self._wanted.get(key, 0) - self._granted.get(key, 0), 0)
 
     def cancel(self, key: str) -> None:
-        """Withdraw what is still wanted under a key. Grants that were already made still arrive."""
+        """Withdraw the outstanding asks under a key. Containers that were already granted still arrive."""
         with self._lock:
             if key not in self._wanted:
                 raise InvalidRequestError(f"Nothing was asked for under the key {key!r}. Use the one that `ask` gave.")
@@ -179,20 +183,20 @@ class Master:
             self._wanted[key] = self._transport.send(GetChanges(FOREVER)).asks[key].granted
 
     def blacklist(self, places: Iterable[str]) -> None:
-        """Name all the nodes, hosts and racks on which no more containers are wanted."""
+        """Replace the list of nodes, hosts and racks on which no more containers are wanted."""
         self._transport.send(commands.PlaceAsks(blacklist=names(places)))
 
     def poll(self, timeout: float | None = None) -> MasterUpdate:
-        """Returns as soon as there is something to tell, or after `timeout` seconds."""
+        """Return as soon as there is something to report, or after `timeout` seconds."""
         self._require_registered()
         started = time.monotonic()
         while True:
             if self._done.is_set():
                 raise ConflictError("The master has finished or was closed, so there is nothing more to wait for.")
             left_ms = POLL_MS if timeout is None else int((started + timeout - time.monotonic()) * 1000)
-            warned = self._master_preempt_at
+            preempt_at = self._master_preempt_at
             update = self._fetch(0 if self._inherited_grants else min(max(left_ms, 0), POLL_MS))
-            if update or left_ms <= 0 or update.master_preempt_at != warned:
+            if update or left_ms <= 0 or update.master_preempt_at != preempt_at:
                 return update
 
     def launch(
@@ -206,9 +210,10 @@ class Master:
         chdir: str | os.PathLike[str] | None = None,
         disk_mb: int | None = None,
     ) -> None:
-        """Among `files` may be those of `Registration.files`, which are passed on without being sent again.
+        """Start a command in a granted container.
 
-        `disk_mb` bounds the worker's folder.
+        `files` may include those of `Registration.files`, which are passed on without another upload. `disk_mb` limits
+        the size of the container's folder.
         """
         stored = tuple(each for each in files if isinstance(each, ShippedFile))
         local = files if isinstance(files, str) else [each for each in files if not isinstance(each, ShippedFile)]
@@ -216,18 +221,18 @@ class Master:
         self._transport.send(LaunchWorker(_id(container), launch, dict(env or {})))
 
     def release(self, container: ContainerReport | str) -> None:
-        """Give a container back, stopping it if it runs. It is then among the completed, as ABORTED."""
+        """Give a container back, and stop it if it is running. It later appears in `completed`, as ABORTED."""
         self._transport.send(commands.ReleaseContainer(_id(container)))
 
     def resize(
         self, container: ContainerReport | str | Resize, capability: Resource | None = None, *, force: bool = False
     ) -> ContainerReport:
-        """As `Client.resize_container`. An increase that has to wait for room is later among the resized."""
+        """Like `Client.resize_container`. An increase that has to wait for capacity later appears in `resized`."""
         change = container.container_id if isinstance(container, ContainerReport) else container
         return resize(self._transport, change, capability, force)
 
     def progress(self, fraction: float, note: str = "") -> None:
-        """From 0 to 1. Reports show it at once, and the log gets it, with the note, at each twentieth."""
+        """Report progress, from 0 to 1. Reports show it at once. It is logged, with the note, at every 5%."""
         self._transport.send(commands.ReportProgress(commands.ReportProgress(fraction).fraction, note))
 
     def save_checkpoint(self, data: bytes, note: str = "") -> None:
@@ -242,12 +247,12 @@ class Master:
         self._checkpoint = digest
 
     def load_checkpoint(self) -> bytes | None:
-        """What was last saved, by this attempt or an earlier one."""
+        """The last checkpoint that this attempt or an earlier one saved, if any."""
         self._require_registered()
         return self._transport.send(GetFile(self._checkpoint)) if self._checkpoint else None
 
     def finish(self, final_status: str = "SUCCEEDED", diagnostics: str = "", tracking_url: str | None = None) -> None:
-        """Give the application's verdict. Its other containers are stopped, and the master should then exit."""
+        """Set the application's final status. Its other containers are stopped, and the master should then exit."""
         (status,) = members(FinalStatus, final_status)
         self._transport.send(commands.FinishApplication(status, truncate(diagnostics), tracking_url))
         self._done.set()
@@ -257,12 +262,14 @@ class Master:
             raise ConflictError("The master has not registered. Call register first.")
 
     def _key_for(self, demand: Demand) -> str:
-        alike = (key for key, each in self._demands.items() if each == demand and key.startswith("ask-"))
-        return next(alike, None) or next(key for number in numbers(1) if (key := f"ask-{number}") not in self._wanted)
+        same_demand = (key for key, each in self._demands.items() if each == demand and key.startswith("ask-"))
+        return next(same_demand, None) or next(
+            key for number in numbers(1) if (key := f"ask-{number}") not in self._wanted
+        )
 
     def _fetch(self, wait_ms: int) -> MasterUpdate:
         changes = all_changes(lambda after: self._transport.send(GetChanges(after, wait_ms=wait_ms)), self._position)
-        self._restate(changes.asks)
+        self._resend_stale_asks(changes.asks)
         changed = {each.container_id: each for each in (*self._inherited_grants, *changes.containers)}
         live = [(self._containers.get(key), new) for key, new in changed.items() if new.phase is not COMPLETE]
         self._containers = {key: each for key, each in (self._containers | changed).items() if each.phase != COMPLETE}
@@ -280,15 +287,15 @@ class Master:
             nodes=changes.nodes,
         )
 
-    def _restate(self, asks: Mapping[str, AskCount]) -> None:
-        """A late copy of an earlier ask may have reached the cluster after the latest."""
+    def _resend_stale_asks(self, asks: Mapping[str, AskCount]) -> None:
+        """Correct the cluster's counts, in case a delayed copy of an earlier ask arrived after the latest one."""
         with self._lock:
             for key, demand in self._demands.items():
                 ask, wanted = asks.get(key), self._wanted[key]
                 if ask and max(ask.count, ask.granted) != max(wanted, ask.granted):
                     self._transport.send(commands.PlaceAsks((commands.AskUpdate(key, demand, wanted),)))
 
-    def _beat(self) -> None:
+    def _send_heartbeats(self) -> None:
         while not self._done.wait(self._heartbeat):
             with suppress(ClewError):
                 self._transport.send(GetChanges(FOREVER))

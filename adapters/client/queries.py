@@ -1,4 +1,4 @@
-"""The questions that can be asked of a cluster: now, at a past moment, or of its log with no server."""
+"""`Queries`: the read-only methods that `Client`, `Client.at` and `clew.replay` share."""
 
 from collections.abc import Iterable, Iterator
 from enum import StrEnum
@@ -37,7 +37,7 @@ from clew.core.values.request import Request
 R = TypeVar("R")
 E = TypeVar("E", bound=StrEnum)
 Names = Iterable[str] | str | None
-"""One or several."""
+"""One name, or several."""
 
 _FOLLOW_MS = 5_000
 
@@ -125,7 +125,7 @@ class Queries:
         return self._ask(GetContainer(str(container_id)))
 
     def get_containers(self, attempt_id: str) -> list[ContainerReport]:
-        """Live and finished. An application's id gives those of all its attempts."""
+        """An attempt's containers, live and finished. An application's id gives those of all its attempts."""
         found: list[ContainerReport] = []
         while True:
             found += (page := self._ask(ListContainers(str(attempt_id), skip=len(found))))
@@ -202,7 +202,7 @@ class Queries:
         return self._ask(ListPlans(queue=queue, start=milliseconds(start), end=milliseconds(end), buckets=buckets))
 
     def explain(self, application_id: str) -> Explanation:
-        """Why an application waits."""
+        """Why an application is waiting, as `clew why` shows it."""
         return self._ask(Explain(str(application_id)))
 
     def events(
@@ -276,7 +276,7 @@ class Queries:
         return found
 
     def audit(self, subject: str, limit: int = history.EVENTS_PAGE) -> history.Audit:
-        """The story of an application, a container, a node, a queue or a reservation."""
+        """What happened to an application, a container, a node, a queue or a reservation, as `clew audit` shows it."""
         return self._ask(history.GetAudit(str(subject), limit))
 
     def get_usage(
@@ -297,7 +297,7 @@ class Queries:
         return self._ask(history.GetWaitingPeak(resource, milliseconds(since), milliseconds(until), buckets))
 
     def verify(self, head: str | None = None, *, every_decision: bool = False) -> history.Verification:
-        """Check the whole log. `head` is a hash from an earlier check, before which nothing may have changed."""
+        """Check the whole log. With `head`, a hash from an earlier check, also prove that nothing before it changed."""
         return self._ask(history.VerifyLog(head=head, every_decision=every_decision))
 
 

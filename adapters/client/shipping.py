@@ -1,4 +1,4 @@
-"""Sends local files to the cluster, to be put in containers' directories."""
+"""Uploads local files and folders, which agents then put in containers' directories."""
 
 import os
 import stat
@@ -23,7 +23,7 @@ from clew.core.values.units import format_size
 Source = str | os.PathLike[str]
 """A path, or `PATH#NAME` to give it another name in the container."""
 
-_ARCHIVE_ENDINGS = (
+_ARCHIVE_SUFFIXES = (
     *(f".tar.{each}" for each in ("gz", "bz2", "xz", "lzma", "zst", "lz4", "lz", "lzo", "z")),
     *(".tgz", ".tbz2", ".txz", ".tzst", ".tar", ".zip", ".jar"),
 )
@@ -31,14 +31,14 @@ _IN_MEMORY_BYTES = 2**22
 
 
 def ship(transport: Transport, files: Iterable[Source], archives: Iterable[Source]) -> tuple[ShippedFile, ...]:
-    """A folder arrives as a folder. An archive is unpacked into one, which has its name without the ending."""
+    """Upload them. A folder arrives as a folder. An archive is unpacked into one, named without the suffix."""
     return ship_and_hash(transport, files, archives)[0]
 
 
 def ship_and_hash(
     transport: Transport, files: Iterable[Source], archives: Iterable[Source]
 ) -> tuple[tuple[ShippedFile, ...], dict[str, str]]:
-    """Also gives, for each folder's name, a hash of its contents that leaves out their dates."""
+    """Like `ship`, and also returns a hash of each folder's content, without file dates, by its name."""
     if isinstance(files, str | os.PathLike) or isinstance(archives, str | os.PathLike):
         raise InvalidRequestError("Give the files to ship as a list, even if there is only one.")
     sources = [(each, False) for each in files] + [(each, True) for each in archives]
@@ -57,12 +57,12 @@ def _ship(transport: Transport, source: str, is_archive: bool) -> tuple[ShippedF
     try:
         if path.is_dir():
             with tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES) as packed:
-                contents = folders.pack(path, packed, partial(_require_small, path))
+                contents = folders.pack(path, packed, partial(_require_within_limit, path))
                 return ShippedFile(name or own_name, transport.upload(packed), True, False), contents
         with _open_seekable(path) as file:
             if is_archive:
                 _require_archive(file, text)
-                own_name = _without_ending(own_name)
+                own_name = _without_suffix(own_name)
             executable = not is_archive and bool(path.stat().st_mode & stat.S_IXUSR)
             return ShippedFile(name or own_name, transport.upload(file), is_archive, executable), None
     except OSError as error:
@@ -71,17 +71,21 @@ def _ship(transport: Transport, source: str, is_archive: bool) -> tuple[ShippedF
 
 @contextmanager
 def _open_seekable(path: Path) -> Iterator[IO[bytes]]:
-    """A retry reads the file again. A pipe cannot be read twice, and files in /proc and /sys misstate their size."""
+    """Open a file so that a retry can read it again.
+
+    Anything but a large regular file is copied first: a pipe cannot be read twice, and files in /proc and /sys misstate
+    their size.
+    """
     with path.open("rb") as file:
         status = os.fstat(file.fileno())
-        _require_small(path, status.st_size)
+        _require_within_limit(path, status.st_size)
         if stat.S_ISREG(status.st_mode) and status.st_size > _IN_MEMORY_BYTES:
             yield file
             return
         with tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES) as copy:
             while chunk := file.read(2**20):
                 copy.write(chunk)
-                _require_small(path, copy.tell())
+                _require_within_limit(path, copy.tell())
             yield copy
 
 
@@ -93,11 +97,11 @@ def _require_archive(file: IO[bytes], text: str) -> None:
         raise InvalidRequestError(f"{text} is not a tar or zip archive. Ship it as a file.")
 
 
-def _without_ending(name: str) -> str:
-    return next((name[: -len(ending)] for ending in _ARCHIVE_ENDINGS if name.lower().endswith(ending)), name)
+def _without_suffix(name: str) -> str:
+    return next((name[: -len(suffix)] for suffix in _ARCHIVE_SUFFIXES if name.lower().endswith(suffix)), name)
 
 
-def _require_small(path: Path, size: int) -> None:
+def _require_within_limit(path: Path, size: int) -> None:
     if size > MAX_FILE_BYTES:
         raise InvalidRequestError(
             f"{path} is over {format_size(MAX_FILE_BYTES >> 20)}, the most that can be shipped. Put it on storage that "

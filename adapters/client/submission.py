@@ -1,4 +1,4 @@
-"""What a user submits."""
+"""`Submission`: the description of an application to submit."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -23,7 +23,7 @@ class Submission(Struct, frozen=True, kw_only=True):
 
     command: Words = ()
     resource: Resource = DEFAULT_CONTAINER
-    """Of each task, or of the master."""
+    """The size of each task's container, or of the master's."""
     name: str = ""
     queue: str | None = None
     tasks: int = 1
@@ -37,29 +37,29 @@ class Submission(Struct, frozen=True, kw_only=True):
     priority: int | None = None
     attempts: int | None = None
     time_limit_ms: int | None = None
-    """How long each task may run. Work with a limit can use room that is being kept for larger work."""
+    """How long each task may run. A task with a limit can backfill capacity that is held for a larger job."""
     lifetime_ms: int | None = None
     """How long the application may exist, waiting included."""
     application_type: str = "YARN"
     tags: Sequence[str] = ()
     view_acl: Acl | str = NOBODY
-    """As text, `users groups`: each a comma list, or `*`."""
+    """Who else may view it. As text, `USERS GROUPS`, each separated by commas, or `*` for everyone."""
     modify_acl: Acl | str = NOBODY
     reservation_id: str | None = None
     master: bool = False
     unmanaged: bool = False
     """The submitter runs the master, with the token from `get_amrm_token`."""
     keep_containers: bool = False
-    """A master's containers outlive it, and go to its next attempt."""
+    """Keep a failed master's containers running for its next attempt."""
     failure_window_ms: int | None = None
     application_id: str | None = None
     request_id: str | None = None
-    """Submitting again under the same one gives the same application."""
+    """An idempotency key. Submitting again with the same one returns the same application."""
     disk_mb: int | None = None
-    """The most that the folder of each task, or of the master, may hold. A container that passes it is stopped."""
+    """The size limit of each task's folder, or the master's. A container that exceeds it is stopped."""
 
     def spec(self, files: tuple[ShippedFile, ...] = ()) -> ApplicationSpec:
-        """As it is logged, given the files once they have been shipped."""
+        """The specification that is logged. `files` are the shipped files, once they have been uploaded."""
         fields = {name: getattr(self, name, None) for name in ApplicationSpec.__struct_fields__} | {
             "kind": Kind.UNMANAGED if self.unmanaged else Kind.MASTER if self.master else Kind.TASKS,
             "launch": launch_of(self.command, files, self.chdir, self.disk_mb),

@@ -1,4 +1,9 @@
-"""Sends a request to whichever server can answer it, through restarts and failovers."""
+"""Sends a request to whichever server can answer it, and retries through restarts and failovers.
+
+Each attempt tries the known servers in turn, starting with the last that answered, and follows a standby's redirect to
+the leader. Every request carries the newest log position that the client has seen, so no server answers it from an
+older state.
+"""
 
 import getpass
 import http.client
@@ -41,17 +46,17 @@ from clew.core.values.request import Request
 
 R = TypeVar("R")
 
-PATIENCE = 15.0
-"""Seconds for which a call is tried again while the cluster has no leader, or cannot be reached."""
-_FIRST_CONTACT_PATIENCE = 1.0
+RETRY_TIMEOUT = 15.0
+"""The default `patience`: seconds for which a call is retried while the cluster is unreachable or has no leader."""
+_FIRST_CONTACT_TIMEOUT = 1.0
 _CONNECT_TIMEOUT = 2.0
 _REPLY_TIMEOUT = 6.0
 _LONG_WORK_TIMEOUT = 600.0
 _SUSPECT_AFTER = 2.0
 _PROBE_TIMEOUT = 1.0
-_LONGEST_PAUSE = 0.1
+_MAX_BACKOFF = 0.1
 _NOT_UNDERSTOOD = ("Object contains unknown field", "/v1/openapi.json lists the routes")
-"""How every release refuses a field, and a route, that it does not know."""
+"""The words with which every release refuses an unknown field, and an unknown route."""
 _NETWORK_ERRORS = (OSError, http.client.HTTPException)
 
 
@@ -60,10 +65,10 @@ class _Call(NamedTuple):
     target: str
     body: bytes | FileBody | None
     wait: float
-    """Seconds for which the server was asked to hold its reply."""
+    """Seconds for which the server may hold a long poll open."""
     timeout: float
     streams: bool = False
-    """If so, the body of a successful reply is left for the caller to read."""
+    """Whether the body of a successful reply is left for the caller to read."""
 
 
 class Transport:
@@ -80,23 +85,25 @@ class Transport:
         patience: float | None = None,
     ) -> None:
         home = Home()
-        own = home.read("url")
-        listed = server or os.environ.get("CLEW_SERVER") or own
+        home_url = home.read("url")
+        listed = server or os.environ.get("CLEW_SERVER") or home_url
         if not listed:
             raise UnavailableError(
                 f"No server has run in {home.path}. Start one with `clew up`, or name one with --server or CLEW_SERVER."
             )
-        self._listed = [_normal(url) for url in listed.split(",") if url.strip()] or [_normal(listed)]
+        self._listed = [_normalize(url) for url in listed.split(",") if url.strip()] or [_normalize(listed)]
         self.server = self._listed[0]
-        """The last that answered."""
-        self._named: list[str] = []
+        """The server that answered last."""
+        self._discovered: list[str] = []
         self.position = 0
-        """The newest that any reply has reflected."""
+        """The newest log position that any reply has reflected."""
         user = user or os.environ.get("CLEW_USER")
         # The home's token is for the home's server, and is never sent anywhere else.
-        at_home = own is not None and any(_same_server(own, url) for url in self.servers)
-        self.token = token or os.environ.get("CLEW_TOKEN") or (_owners_token(home) if at_home and not user else None)
-        self.ca_file = ca_file or os.environ.get("CLEW_CA_FILE") or (home.read("ca") if at_home else None)
+        is_home_server = home_url is not None and any(_same_server(home_url, url) for url in self.servers)
+        self.token = (
+            token or os.environ.get("CLEW_TOKEN") or (_owners_token(home) if is_home_server and not user else None)
+        )
+        self.ca_file = ca_file or os.environ.get("CLEW_CA_FILE") or (home.read("ca") if is_home_server else None)
         self._identity = _identity(self.token, user, agent) | {VERSION_HEADER: VERSION}
         self._patience, self._cluster_id = patience, ""
         self._idle: dict[str, list[http.client.HTTPConnection]] = {}
@@ -104,16 +111,16 @@ class Transport:
 
     @property
     def servers(self) -> list[str]:
-        """Those that were listed, and those that the cluster has named since."""
-        return list(dict.fromkeys([*self._listed, self.server, *self._named]))
+        """The configured servers, and those that replies have named since."""
+        return list(dict.fromkeys([*self._listed, self.server, *self._discovered]))
 
     def send(self, request: Request[R], at: AsOf | None = None) -> R:
         try:
             return self._send(request, at)
         except UpgradeRequiredError:
-            if (plainer := without_ignorable(request)) == request:
+            if (simplified := without_ignorable(request)) == request:
                 raise
-        return self._send(plainer, at)
+        return self._send(simplified, at)
 
     def _send(self, request: Request[R], at: AsOf | None) -> R:
         slow = at is not None or request.may_be_slow
@@ -122,13 +129,13 @@ class Transport:
         return self._retry(request, call)[0]
 
     def upload(self, file: IO[bytes]) -> str:
-        """Send `PutFile` with all of a seekable file, which is never held in memory. Gives its digest."""
+        """Send `PutFile` with the whole of a seekable file, without holding it in memory. Returns its digest."""
         request = PutFile(b"")
         method, target, _ = _encode(request, None)
         return self._retry(request, _Call(method, target, FileBody(file), 0, _LONG_WORK_TIMEOUT))[0]
 
     def download(self, digest: str) -> Iterator[bytes]:
-        """Send `GetFile`, and give the file in chunks. After an `UnavailableError`, start again."""
+        """Send `GetFile`, and yield the file in chunks. After an `UnavailableError`, the caller must start again."""
         request = GetFile(digest)
         _, reply = self._retry(request, _Call(*_encode(request, None), 0, _LONG_WORK_TIMEOUT, streams=True))
         with reply:
@@ -144,16 +151,16 @@ class Transport:
         failing_since, pause = None, 0.01
         while True:
             try:
-                reply, data, server = self._ask_each(call)
+                reply, data, server = self._try_each_server(call)
                 return self._accept(request, reply, data, server), reply
             except UnavailableError:
                 failing_since = failing_since or time.monotonic()
-                usual = PATIENCE if self._answered else _FIRST_CONTACT_PATIENCE
-                patience = usual if self._patience is None else self._patience
+                default = RETRY_TIMEOUT if self._answered else _FIRST_CONTACT_TIMEOUT
+                patience = default if self._patience is None else self._patience
                 if self._closed or time.monotonic() - failing_since >= patience:
                     raise
             time.sleep(pause)
-            pause = min(pause * 2, _LONGEST_PAUSE)
+            pause = min(pause * 2, _MAX_BACKOFF)
 
     def close(self) -> None:
         self._closed = True
@@ -162,9 +169,9 @@ class Transport:
                 while True:
                     idle.pop().close()
 
-    def _ask_each(self, call: _Call) -> tuple[http.client.HTTPResponse, bytes, str]:
-        """Each server once, until one succeeds or refuses for good."""
-        troubles, failures, redirects, too_old = [], [], [], []
+    def _try_each_server(self, call: _Call) -> tuple[http.client.HTTPResponse, bytes, str]:
+        """Try each server once, until one succeeds or gives a final refusal."""
+        unavailable, failures, redirects, too_old = [], [], [], []
         untried, tried = list(dict.fromkeys([self.server, *self.servers])), set()
         while untried:
             tried.add(server := untried.pop(0))
@@ -186,21 +193,21 @@ class Transport:
                 leader = _followable(server, reply.getheader("Location", ""))
                 untried = [each for each in dict.fromkeys([*leader, *untried]) if each not in tried]
             elif isinstance(refusal, UnavailableError):
-                troubles.append(refusal)
+                unavailable.append(refusal)
             elif isinstance(refusal, UpgradeRequiredError) and reply.getheader(VERSION_HEADER) != VERSION:
                 # During an upgrade, this may be an old standby whose leader is new.
                 too_old.append(refusal)
             else:
                 raise refusal
-        # A leader that cannot write knows why. A standby knows only whom to ask.
-        if too_old and not troubles:
+        # Prefer a leader's own error to a standby's redirect, since it says what is wrong.
+        if too_old and not unavailable:
             raise too_old[0]
-        if failures and not troubles:
+        if failures and not unavailable:
             raise UnavailableError(f"Cannot reach {'; '.join(failures)}. Is it running?")
-        raise (troubles or redirects)[0]
+        raise (unavailable or redirects)[0]
 
     def _exchange(self, server: str, call: _Call) -> tuple[http.client.HTTPResponse, bytes]:
-        # An idle connection may have been closed by a server that is well.
+        # A healthy server may have closed an idle connection, so a failure on one is retried on a new one.
         with suppress(IndexError, ConnectionError, ssl.SSLEOFError):
             return self._exchange_on(self._idle.get(server, []).pop(), server, call)
         return self._exchange_on(_connect(server, self.ca_file, _CONNECT_TIMEOUT), server, call)
@@ -233,7 +240,7 @@ class Transport:
         return reply, data
 
     def _await_reply(self, connection: http.client.HTTPConnection, server: str, call: _Call) -> None:
-        """A leader that hangs, or whose machine is gone, closes no connection. Leave it once another has taken over."""
+        """Give up on a silent server once another has taken over. A hung or powered-off one closes no connection."""
         others = [each for each in self.servers if each != server]
         if not others or not self._cluster_id or call.timeout == _LONG_WORK_TIMEOUT:
             return
@@ -242,19 +249,19 @@ class Transport:
             selector.register(connection.sock, selectors.EVENT_READ)
             pause = call.wait + _SUSPECT_AFTER
             while not selector.select(pause):
-                # One server can be known by two addresses, so the silent one is asked too.
+                # One server can have two addresses, so the silent one is probed too.
                 replaced = any(leads(each, self._cluster_id) for each in others) and not leads(server, self._cluster_id)
                 if replaced or time.monotonic() > deadline:
                     raise TimeoutError("timed out")
-                pause = _LONGEST_PAUSE
+                pause = _MAX_BACKOFF
 
     def _accept(self, request: Request[R], reply: http.client.HTTPResponse, data: bytes, server: str) -> R:
         cluster_id, position = reply.getheader(CLUSTER_HEADER), reply.getheader(POSITION_HEADER, "")
         if cluster_id is None or not position.isdecimal():
-            raise _not_clew(server, reply)
+            raise _unexpected_reply_error(server, reply)
         self.position = max(self.position if cluster_id == self._cluster_id else 0, int(position))
         self._cluster_id = cluster_id
-        self._named = _followable(server, *reply.getheader(SERVERS_HEADER, "").split(","))
+        self._discovered = _followable(server, *reply.getheader(SERVERS_HEADER, "").split(","))
         kind = reply_type(type(request))
         value: Any = data if kind is bytes else from_json(data, kind)
         return value  # type: ignore[no-any-return]
@@ -266,13 +273,13 @@ def leads(url: str, cluster_id: str, introduction: str = "") -> bool:
 
 
 def probe(url: str, introduction: str = "") -> dict[str, Any]:
-    """What the server says at /healthz, or nothing if it fails. This is only a hint, so no certificate is checked."""
+    """The server's reply at /healthz, or an empty dict on failure. It is only a hint, so no certificate is checked."""
     with (
         suppress(*_NETWORK_ERRORS, msgspec.MsgspecError, ValueError),
-        closing(_connect(url, None, _PROBE_TIMEOUT, verify=False)) as link,
+        closing(_connect(url, None, _PROBE_TIMEOUT, verify=False)) as connection,
     ):
-        link.request("GET", "/healthz", headers={STANDBY_HEADER: introduction, VERSION_HEADER: VERSION})
-        return msgspec.json.decode(link.getresponse().read(), type=dict[str, Any])
+        connection.request("GET", "/healthz", headers={STANDBY_HEADER: introduction, VERSION_HEADER: VERSION})
+        return msgspec.json.decode(connection.getresponse().read(), type=dict[str, Any])
     return {}
 
 
@@ -309,7 +316,7 @@ def _owners_token(home: Home) -> str | None:
 
 @cache
 def _warn_of_empty_token() -> None:
-    """As after `CLEW_TOKEN=$(cat FILE)` with a missing or empty file. It is said once in a process."""
+    """Warn once per process. This is what `CLEW_TOKEN=$(cat FILE)` gives if the file is missing or empty."""
     print("Warning: CLEW_TOKEN is empty, so this acts as the administrator of this machine's server.", file=sys.stderr)
 
 
@@ -327,7 +334,7 @@ def _error(server: str, reply: http.client.HTTPResponse, data: bytes) -> ClewErr
     try:
         refusal = from_json(data, Refusal)
     except (msgspec.MsgspecError, ValueError):
-        return _not_clew(server, reply)
+        return _unexpected_reply_error(server, reply)
     version = reply.getheader(VERSION_HEADER, FIRST_VERSION)
     if version != VERSION and any(words in refusal.message for words in _NOT_UNDERSTOOD):
         return UpgradeRequiredError(
@@ -336,7 +343,7 @@ def _error(server: str, reply: http.client.HTTPResponse, data: bytes) -> ClewErr
     return refusal.as_error()
 
 
-def _not_clew(server: str, reply: http.client.HTTPResponse) -> ClewError:
+def _unexpected_reply_error(server: str, reply: http.client.HTTPResponse) -> ClewError:
     kind = UnavailableError if reply.status in (502, 503, 504) else ClewError
     return kind(f"{server} answered {reply.status} {reply.reason}, and not as Clew does. Check the address.")
 
@@ -351,17 +358,17 @@ def _split(url: str) -> SplitResult:
     raise InvalidRequestError(f'"{url[:200]}" is not a server\'s address. Write it as http://HOST:8088.')
 
 
-def _normal(url: str) -> str:
+def _normalize(url: str) -> str:
     parts = _split(url.strip())
     return f"{parts.scheme}://{parts.netloc}"
 
 
 def _followable(server: str, *urls: str) -> list[str]:
-    """Of the addresses that a server gave, those that would not take a token from TLS to plain text."""
+    """The URLs from a server that are safe to follow: none that would downgrade from TLS to plain text."""
     followable = []
     for url in urls:
         with suppress(InvalidRequestError):
-            followable += [_normal(url)] if url.startswith(("https://", server.partition("//")[0])) else []
+            followable += [_normalize(url)] if url.startswith(("https://", server.partition("//")[0])) else []
     return followable
 
 

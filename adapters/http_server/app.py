@@ -1,4 +1,4 @@
-"""The Starlette application: the API's routes, health, and whatever else is mounted beside them."""
+"""The Starlette application: the API's routes, the health checks, and the routes of the console and YARN's API."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -13,7 +13,7 @@ from clew.adapters.api_contract.errors import Refusal
 from clew.adapters.api_contract.routes import ROUTES, STANDBY_HEADER
 from clew.adapters.avro.registry import KINDS, versions_in
 from clew.adapters.http_server.authentication import version_of
-from clew.adapters.http_server.endpoints import JSON, container_log, endpoint_for, refuse
+from clew.adapters.http_server.endpoints import JSON, container_log, endpoint_for, error_response
 from clew.adapters.serialization import to_json
 from clew.adapters.server.service import Service
 from clew.core.errors import ClewError, NotFoundError, UnavailableError
@@ -21,9 +21,9 @@ from clew.core.formats.versions import VERSION
 
 
 def application(
-    service: Service, others: Sequence[BaseRoute] = (), is_open: Callable[[], bool] = lambda: True
+    service: Service, extra_routes: Sequence[BaseRoute] = (), is_ready: Callable[[], bool] = lambda: True
 ) -> Starlette:
-    """It is not ready until it has caught up, and `is_open` says that whoever runs it is ready too."""
+    """`/readyz` succeeds once the server has caught up with its log and `is_ready` returns True."""
     server = service.server
 
     async def healthz(http: Request) -> Response:
@@ -37,7 +37,7 @@ def application(
         position = server.cluster.position
         if server.leader:
             await server.leader.wait_until_durable()
-        if not is_open():
+        if not is_ready():
             raise UnavailableError("The server is starting. Try again shortly.")
         return Response(to_json({"position": position, "leader": server.leader is not None}), media_type=JSON)
 
@@ -48,9 +48,12 @@ def application(
         Route("/v1/schemas/{fingerprint}", _schema),
         Route("/healthz", healthz),
         Route("/readyz", readyz),
-        *others,
+        *extra_routes,
     ]
-    return Starlette(routes=routes, exception_handlers={ClewError: refuse, HTTPException: _no_route, Exception: refuse})
+    return Starlette(
+        routes=routes,
+        exception_handlers={ClewError: error_response, HTTPException: _no_route, Exception: error_response},
+    )
 
 
 async def _openapi(http: Request) -> Response:
@@ -60,7 +63,7 @@ async def _openapi(http: Request) -> Response:
 
 
 async def _schema(http: Request) -> Response:
-    """Schemas are no secret, and a consumer of the Kafka topic may have no token, so this asks for none."""
+    """This needs no token. Schemas are not secret, and a consumer of the Kafka topic may have none."""
     wanted = http.path_params["fingerprint"].lower()
     for kind in KINDS:
         for version in versions_in(kind).values():
@@ -74,5 +77,6 @@ async def _schema(http: Request) -> Response:
 
 async def _no_route(http: Request, error: Exception) -> Response:
     status = error.status_code if isinstance(error, HTTPException) else 404
+    # Clients of every release recognise an unknown route by the last sentence.
     message = f"There is no {http.method} {http.url.path[:200]}. /v1/openapi.json lists the routes."
     return Response(to_json(Refusal("NotFoundError", message)), status, media_type=JSON)

@@ -1,4 +1,4 @@
-"""Who sent an HTTP request."""
+"""Identifies the caller of an HTTP request, and refuses cross-origin requests from browsers."""
 
 import ipaddress
 from urllib.parse import urlsplit
@@ -18,14 +18,14 @@ ANONYMOUS = "anonymous"
 
 
 def identify_caller(service: Service, request: HTTPConnection, claimed_user: str | None = None) -> Caller:
-    """By its bearer token or, under `--auth simple`, by the name that it claims."""
+    """The caller, from its bearer token or, under `--auth simple`, from the name that it claims."""
     return mark_authenticated(
         request, replace(_authenticate(service, request, claimed_user), version=version_of(request))
     )
 
 
 def mark_authenticated(request: HTTPConnection, caller: Caller) -> Caller:
-    """Free the request's connection from the limits on those that have not authenticated."""
+    """Lift the limits on unauthenticated connections from the request's connection."""
     state = request.scope["state"]
     state["actor"] = caller.actor
     state["authenticated"]()
@@ -52,7 +52,7 @@ def _authenticate(service: Service, request: HTTPConnection, claimed_user: str |
 
 
 def require_own_origin(service: Service, request: HTTPConnection) -> None:
-    """A page from elsewhere must not act through a visitor's browser, even under a name that resolves to here."""
+    """Stop another site's page from calling the server through a browser, directly or by DNS rebinding."""
     host, origin = request.headers.get("host", ""), request.headers.get("origin")
     if origin is not None and origin.partition("://")[2] != host:
         raise AccessDeniedError("Pages from other origins may not call this server.")

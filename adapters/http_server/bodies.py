@@ -1,4 +1,4 @@
-"""Reads the bodies of requests, within their limits, and sends stored files."""
+"""Reads request bodies within their size limits, and streams stored files in responses."""
 
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager
@@ -11,7 +11,7 @@ from clew.adapters.server.handlers.downloads import Download
 from clew.core.errors import InvalidRequestError, OverloadedError
 
 MAX_UNFINISHED_BODIES = 128
-"""For each caller. It bounds the memory of requests that are only half sent."""
+"""For each caller. This bounds the memory held by partly sent requests."""
 
 
 def declared_size(http: Request) -> int | None:
@@ -20,7 +20,7 @@ def declared_size(http: Request) -> int | None:
 
 async def read_body(http: Request, limit: int) -> bytes:
     unfinished, actor = http.state.unfinished_bodies, http.state.actor
-    # Those who have not authenticated have limits of their own.
+    # Unauthenticated connections are limited by the listener instead.
     if actor and unfinished[actor] >= MAX_UNFINISHED_BODIES:
         raise OverloadedError(f"{actor} is already sending {MAX_UNFINISHED_BODIES} requests. Finish those first.")
     unfinished[actor] += 1
@@ -33,7 +33,7 @@ async def read_body(http: Request, limit: int) -> bytes:
 
 
 def body_pieces(http: Request, limit: int) -> AsyncIterator[bytes]:
-    """A body that is declared to be too large is refused at once."""
+    """Stream the body. If its Content-Length is over the limit, it is refused before any of it is read."""
     _require_within(declared_size(http) or 0, limit)
     return _pieces(http, limit)
 
@@ -55,7 +55,7 @@ def _require_within(size: int, limit: int) -> None:
 
 
 class DownloadResponse(Response):
-    """Opens the download only while it is being sent, so that nothing is held for a reply that never starts."""
+    """Opens the download only when the response is sent, so that one which is never sent holds nothing open."""
 
     def __init__(self, download: AbstractAsyncContextManager[Download], headers: Mapping[str, str]) -> None:
         super().__init__()

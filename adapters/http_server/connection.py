@@ -1,4 +1,4 @@
-"""uvicorn's HTTP connection, with the limits that it lacks: on headers, on pipelining, and on a peer that stalls."""
+"""uvicorn's HTTP connection, with the limits that it lacks: on headers, on pipelining, and on stalled peers."""
 
 import asyncio
 from typing import Any
@@ -10,29 +10,29 @@ from clew.adapters.listening import PendingConnection
 from clew.adapters.serialization import to_json
 
 MAX_HEAD_BYTES = 2**16
-"""The request line and the headers."""
+"""The limit on the request line and the headers together."""
 MAX_HEADERS = 100
 MAX_PIPELINED = 8
 STALL_SECONDS = 30.0
 MIN_PROGRESS_BYTES = 2**16
-"""What an unfinished request or reply must move in each such period."""
+"""An unfinished request or reply must transfer this much every `STALL_SECONDS`, or its connection is closed."""
 _HEADER_OBJECT_BYTES = 200
 _URL_COPIES = 3
-"""As it came, and its path as bytes and as text."""
+"""uvicorn keeps the raw URL, and its path both as bytes and as text."""
 
 
 class HttpConnection(HttpToolsProtocol):
-    """It is pending until a request on it is authenticated, and again while a later one's headers are incomplete."""
+    """It counts as pending until a request authenticates, and again while a later request's headers are incomplete."""
 
     def __init__(self, pending: PendingConnection, **settings: Any) -> None:
         super().__init__(**settings)
         self._pending, self._authenticated = pending, False
         self._head_bytes = 0
-        """Received since the last headers or piece of body. So it covers a chunked body's trailers too."""
+        """Bytes received since the last headers or piece of body. This limits a chunked body's trailers too."""
         self._receiving = self._in_body = self._too_large = False
         self._is_last_request = False
         self._was_waiting, self._received, self._unsent = False, 0, 0
-        """As of, or since, the last check."""
+        """At the last check: whether the peer owed progress, and the unsent bytes. Since then: the bytes received."""
 
     def authenticated(self) -> None:
         self._authenticated = True
@@ -58,8 +58,8 @@ class HttpConnection(HttpToolsProtocol):
         # The body of a request that has been answered is dropped as it comes.
         held = 0 if self._in_body and self.cycle.response_complete and not self._head_bytes else len(data)
         while data and not self.transport.is_closing():
-            room = MAX_HEAD_BYTES - self._head_bytes
-            piece, data = data[:room], data[room:]
+            space = MAX_HEAD_BYTES - self._head_bytes
+            piece, data = data[:space], data[space:]
             self._head_bytes += len(piece)
             super().data_received(piece)
             if self._head_bytes >= MAX_HEAD_BYTES:
@@ -93,7 +93,7 @@ class HttpConnection(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         super().on_headers_complete()
         self._head_bytes, self._in_body = 0, True
-        # Closing before the body has come would reset the connection, and the peer would never read an early reply.
+        # Keep it open until the body has arrived. Closing sooner resets it, and the peer would miss an early reply.
         self._is_last_request, self.cycle.keep_alive = not self.cycle.keep_alive, True
 
     def on_body(self, body: bytes) -> None:
@@ -138,10 +138,10 @@ class HttpConnection(HttpToolsProtocol):
         self.transport.close()
 
     def _check_progress(self) -> None:
-        """Time that the server itself takes, before it reads a body or gives a reply, is not held against the peer."""
+        """Close a stalled connection. Time that the server itself takes to read or to reply does not count."""
         unsent = self.transport.get_write_buffer_size()
-        held_up = self.flow.read_paused or (self._in_body and self.cycle.waiting_for_100_continue)
-        waiting = bool(unsent) or self.flow.write_paused or (self._receiving and not held_up)
+        server_is_holding = self.flow.read_paused or (self._in_body and self.cycle.waiting_for_100_continue)
+        waiting = bool(unsent) or self.flow.write_paused or (self._receiving and not server_is_holding)
         if waiting and self._was_waiting and self._received + abs(self._unsent - unsent) < MIN_PROGRESS_BYTES:
             self.transport.abort()
             return

@@ -1,4 +1,4 @@
-"""Stops the work for a request whose client has gone. The HTTP server by itself lets it run to its end."""
+"""Cancels the work for a request whose client has disconnected. uvicorn would let it run to its end."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -11,7 +11,7 @@ from clew.adapters.history.reader import AbandonedError
 
 @asynccontextmanager
 async def while_connected(http: Request) -> AsyncIterator[None]:
-    """Cancels its block when the client disconnects. Only for a block that changes nothing and reads no body."""
+    """Cancel the block if the client disconnects. Use it only for a block that changes nothing and reads no body."""
 
     async def watch(limit: asyncio.Timeout) -> None:
         while (await http.receive())["type"] != "http.disconnect":

@@ -1,4 +1,4 @@
-"""KeyedSemaphore each route of the API's table into an endpoint."""
+"""Builds the endpoint for each route: it authenticates, parses the request, calls `Service`, and encodes the reply."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import nullcontext
@@ -58,9 +58,13 @@ def endpoint_for(service: Service, route: Route) -> Endpoint:
 
     async def endpoint(http: Request) -> Response:
         cluster = service.server.cluster
-        seen = http.headers.get(POSITION_HEADER, "")
-        if http.headers.get(CLUSTER_HEADER, cluster.id) == cluster.id and seen.isdecimal() and len(seen) < 19:
-            await service.wait_for_position(int(seen))
+        min_position = http.headers.get(POSITION_HEADER, "")
+        if (
+            http.headers.get(CLUSTER_HEADER, cluster.id) == cluster.id
+            and min_position.isdecimal()
+            and len(min_position) < 19
+        ):
+            await service.wait_for_position(int(min_position))
         caller = identify_caller(service, http)
         values: dict[str, Any] = {}
         if http.scope["query_string"]:
@@ -69,7 +73,7 @@ def endpoint_for(service: Service, route: Route) -> Endpoint:
         at = AsOf.parse(values.pop("at")) if "at" in values else None
         if NEEDS_LEVEL in values and values.pop(NEEDS_LEVEL) not in map(str, RELEASES):
             raise UpgradeRequiredError(f"This server runs Clew {VERSION}, which is too old for the request.")
-        request = await _request(http, route, caller, values)
+        request = await _parse_request(http, route, caller, values)
         async with while_connected(http) if needs_history(request, at) else nullcontext():
             value, position = await service.reply(request, caller, at)
         headers = {POSITION_HEADER: str(position), CLUSTER_HEADER: cluster.id}
@@ -82,8 +86,8 @@ def endpoint_for(service: Service, route: Route) -> Endpoint:
     return endpoint
 
 
-async def _request(http: Request, route: Route, caller: Caller, values: dict[str, Any]) -> ClewRequest[Any]:
-    """A file is never held in memory, so the two requests that carry one become their streaming forms."""
+async def _parse_request(http: Request, route: Route, caller: Caller, values: dict[str, Any]) -> ClewRequest[Any]:
+    """Files are never held in memory, so `PutFile` and `GetFile` are replaced by their streaming forms."""
     if route.request is PutFile:
         return ReceiveFile(body_pieces(http, MAX_FILE_BYTES), declared_size(http) or 0)
     if route.has_body:
@@ -98,7 +102,7 @@ async def _request(http: Request, route: Route, caller: Caller, values: dict[str
 
 
 async def _read_fields(http: Request, route: Route, caller: Caller) -> dict[str, Any]:
-    # Anyone else's small request is read, so that its refusal is logged like any other.
+    # A non-administrator's large body is refused unread. A small one is read, so that its refusal is logged as usual.
     size = declared_size(http)
     if route.request is ConfigureQueues and not caller.admin and (size is None or size > MAX_REQUEST_BYTES):
         raise AccessDeniedError(f"{caller.actor} is not an administrator, and may not change the queues.")
@@ -115,7 +119,7 @@ async def container_log(service: Service, http: Request) -> Response:
 
 
 async def output_text(service: Service, caller: Caller, container_id: str, name: str | None) -> Response:
-    """What a container has written so far: the stream of this name, or its standard output and then its error."""
+    """A container's output so far, as plain text: the named stream, or else stdout followed by stderr."""
     streams = [stream for stream in (Stream.STDOUT, Stream.STDERR) if name in (None, stream)]
     if not streams:
         raise InvalidRequestError("The stream is stdout or stderr.")
@@ -137,9 +141,9 @@ async def output_text(service: Service, caller: Caller, container_id: str, name:
     return StreamingResponse(text(await read(streams[0], 0)), headers=headers, media_type="text/plain; charset=utf-8")
 
 
-async def refuse(http: Request, error: Exception) -> Response:
+async def error_response(http: Request, error: Exception) -> Response:
     if not isinstance(error, ClewError):
-        error = ClewError("The server met a fault of its own. Its log has the details.")
+        error = ClewError("Internal server error. The server's log has the details.")
     headers = {}
     if isinstance(error, NotLeaderError):
         headers["Location"] = leader_location(http, error)

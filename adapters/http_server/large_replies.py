@@ -1,4 +1,4 @@
-"""JSON replies that may hold very long lists. They are encoded in steps and sent in pieces."""
+"""JSON replies that may hold very long lists. They are encoded in time slices, and sent in pieces."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator, Mapping
@@ -13,7 +13,7 @@ from clew.core.access.caller import Caller
 from clew.core.values.steps import Steps
 
 _JSON = "application/json"
-_ITEMS_AT_ONCE = 100
+_ITEMS_PER_STEP = 100
 _PIECE_BYTES = 2**19
 
 
@@ -22,25 +22,25 @@ async def json_response(
 ) -> Response:
     if not _is_long(value):
         return Response(to_json(value), headers=headers, media_type=_JSON)
-    pieces = await service.slicer.run(_encoded(value), caller.user)
+    pieces = await service.slicer.run(_encode_in_steps(value), caller.user)
     length = {"Content-Length": str(sum(map(len, pieces)))}
-    return StreamingResponse(_sent(pieces), headers={**(headers or {}), **length}, media_type=_JSON)
+    return StreamingResponse(_stream(pieces), headers={**(headers or {}), **length}, media_type=_JSON)
 
 
 def _is_long(value: object) -> bool:
-    """Whether it is a long list, or has one in a field or beneath a key."""
+    """Whether the value is a long list, or has one in a field or under a key."""
     if type(value) is list:
-        return len(value) > _ITEMS_AT_ONCE
+        return len(value) > _ITEMS_PER_STEP
     if type(value) is dict:
         return any(map(_is_long, value.values()))
     if isinstance(value, Struct):
         for name in value.__struct_fields__:
-            if type(field := getattr(value, name)) is list and len(field) > _ITEMS_AT_ONCE:
+            if type(field := getattr(value, name)) is list and len(field) > _ITEMS_PER_STEP:
                 return True
     return False
 
 
-def _encoded(value: object) -> Steps[list[bytearray]]:
+def _encode_in_steps(value: object) -> Steps[list[bytearray]]:
     pieces = [bytearray()]
     for fragment in _fragments(value):
         if len(pieces[-1]) >= _PIECE_BYTES:
@@ -52,8 +52,8 @@ def _encoded(value: object) -> Steps[list[bytearray]]:
 
 def _fragments(value: object) -> Iterator[bytes]:
     if isinstance(value, list) and _is_long(value):
-        for start in range(0, len(value), _ITEMS_AT_ONCE):
-            yield (b"," if start else b"[") + to_json(value[start : start + _ITEMS_AT_ONCE])[1:-1]
+        for start in range(0, len(value), _ITEMS_PER_STEP):
+            yield (b"," if start else b"[") + to_json(value[start : start + _ITEMS_PER_STEP])[1:-1]
         yield b"]"
     elif isinstance(value, Struct | dict) and _is_long(value):
         for number, (name, field) in enumerate((asdict(value) if isinstance(value, Struct) else value).items()):
@@ -64,7 +64,7 @@ def _fragments(value: object) -> Iterator[bytes]:
         yield to_json(value)
 
 
-async def _sent(pieces: list[bytearray]) -> AsyncIterator[bytes]:
+async def _stream(pieces: list[bytearray]) -> AsyncIterator[bytes]:
     """Each piece is freed once it is written."""
     pieces.reverse()
     while pieces:

@@ -1,4 +1,4 @@
-"""The OpenAPI document, from the same table and types that the server and the client use."""
+"""Generates the OpenAPI document from the route table and the request types."""
 
 from functools import cache
 from typing import Any
@@ -85,7 +85,7 @@ def _inputs(route: Route, request: dict[str, Any]) -> dict[str, Any]:
 
 
 def _schema(kind: msgspec.inspect.Type, components: dict[str, Any]) -> dict[str, Any]:
-    """msgspec's own generator knows neither the fields' documentation nor how to show a resource as a default."""
+    """msgspec's own generator would omit the fields' docstrings, and cannot show a resource as a default."""
     types = msgspec.inspect
     match kind:
         case types.StructType():

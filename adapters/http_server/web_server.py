@@ -1,4 +1,4 @@
-"""The HTTP server that carries the application."""
+"""Configures and runs uvicorn."""
 
 import asyncio
 import socket
@@ -17,7 +17,7 @@ from clew.core.formats.versions import VERSION
 
 
 class WebServer(uvicorn.Server):
-    """Clew accepts the connections, since uvicorn does not see one until its TLS handshake is done."""
+    """Clew's `Listener` accepts the connections, since uvicorn does not see one until its TLS handshake is done."""
 
     def __init__(self, app: ASGIApp, settings: ServerSettings, listening: socket.socket) -> None:
         super().__init__(
@@ -27,7 +27,7 @@ class WebServer(uvicorn.Server):
                 ws="none",
                 lifespan="off",
                 log_config=None,
-                # Its warnings are about malformed requests, with which anyone could fill the server's log.
+                # uvicorn warns about each malformed request, so anyone could fill the server's log.
                 log_level="error",
                 access_log=False,
                 proxy_headers=False,
@@ -60,5 +60,5 @@ class WebServer(uvicorn.Server):
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """Signals are for whoever runs the server, which must resign before it stops answering."""
+        """Leave signals to the process's owner, since the leader must resign before it stops answering."""
         yield

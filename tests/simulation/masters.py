@@ -43,7 +43,7 @@ async def run_master(world, token, workers):
     with patch.object(master_module, "Transport", lambda *arguments, **options: _Switch()):
         master = Master()
     # Its polls are its signs of life, since a thread would run on the real clock.
-    master._beat = lambda: None
+    master._send_heartbeats = lambda: None
     line, program = Line(world, token), greenlet(_program)
     try:
         request = program.switch(master, workers, world.faults.random)

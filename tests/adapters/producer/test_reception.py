@@ -269,5 +269,5 @@ def test_a_request_that_trips_a_bug_is_refused_and_its_neighbours_are_obeyed(sta
     with start(auth="simple") as cluster:
         _, refused, _ = topic.outcomes(3)
 
-        assert (refused.request_id, "a fault of its own" in refused.message) == ("poison", True)
+        assert (refused.request_id, "Internal server error" in refused.message) == ("poison", True)
         assert names(cluster) == ["after", "before"]
