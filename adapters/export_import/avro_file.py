@@ -1,9 +1,11 @@
 """An export as an Avro object container file, which any Avro library can read.
 
-Its schema is the union of the events' schemas. A datum of a union is the number of its branch, then the branch's own
-encoding. So each datum is an event's stored bytes, with that number in place of the ten that name its schema.
+The file's schema is the union of the events' schemas. Avro encodes a union as the index of a branch, followed by the
+branch's own encoding. So each datum is an event's stored bytes, with that index in place of the ten-byte prefix that
+names its schema. No event is encoded again.
 
-A union cannot hold one name twice, so the versions that an upgrade to level N brought are in the namespace `clew.vN`.
+A union cannot hold two records of the same name, so schema versions added at format level N use the namespace
+`clew.vN`.
 """
 
 import zlib
@@ -21,8 +23,8 @@ from clew.adapters.avro.schema_builder import NAMESPACE
 from clew.adapters.export_import.input_file import FileError, InputFile
 
 MAGIC = b"Obj\x01"
-_PREFIXES, _HEAD = "clew.prefixes", "clew.head"
-_UNKNOWN_HEAD = "?" * 64
+_PREFIXES_KEY, _HEAD_KEY = "clew.prefixes", "clew.head"
+_HEAD_PLACEHOLDER = "?" * 64
 _BLOCK_BYTES = 2**18
 _UNREADABLE = (EOFError, ValueError, LookupError, TypeError, OverflowError, MemoryError, StopIteration, zlib.error)
 
@@ -31,10 +33,10 @@ class AvroExport:
     def __init__(self, file: IO[bytes], first_level: int) -> None:
         schemas = _union(first_level)
         self._file = file
-        self._branches = {prefix: _long(number) for number, prefix in enumerate(schemas)}
+        self._branches = {prefix: _encode_long(number) for number, prefix in enumerate(schemas)}
         self._data: list[bytes] = []
         self._size = 0
-        metadata = {_HEAD: _UNKNOWN_HEAD, _PREFIXES: " ".join(prefix.hex() for prefix in schemas)}
+        metadata = {_HEAD_KEY: _HEAD_PLACEHOLDER, _PREFIXES_KEY: " ".join(prefix.hex() for prefix in schemas)}
         self._writer = Writer(file, list(schemas.values()), codec="deflate", metadata=metadata)
         self._header_bytes = file.tell()
 
@@ -45,11 +47,11 @@ class AvroExport:
             self._write_block()
 
     def finish(self, head: str) -> None:
-        """The header gets the checksum of all the events, so that even a file cut between two blocks is noticed."""
+        """Put the checksum of all events in the header, so that an import notices truncation between blocks."""
         self._write_block()
         self._writer.flush()
         self._file.seek(0)
-        self._file.seek(self._file.read(self._header_bytes).index(_UNKNOWN_HEAD.encode()))
+        self._file.seek(self._file.read(self._header_bytes).index(_HEAD_PLACEHOLDER.encode()))
         self._file.write(head.encode())
 
     def _write_block(self) -> None:
@@ -58,14 +60,14 @@ class AvroExport:
             self._data, self._size = [], 0
 
 
-def _long(number: int) -> bytes:
+def _encode_long(number: int) -> bytes:
     out = BytesIO()
     schemaless_writer(out, "long", number)
     return out.getvalue()
 
 
 def _union(first_level: int) -> dict[bytes, Any]:
-    """By prefix, a branch for each schema that a log which began at this format level can hold."""
+    """The union's branches, by prefix: every schema that a log created at this format level can hold."""
     versions = versions_in("events").values()
     first = in_use_at(versions, first_level)
     defined: dict[str, set[str]] = {}
@@ -95,40 +97,40 @@ def _each_name_once(schema: Any, defined: set[str]) -> Any:
 class AvroImport:
     def __init__(self, source: InputFile) -> None:
         self.head: str | None = None
-        self.place = "its header"
+        self.location = "its header"
         self._source = source
 
     def batches(self) -> Iterator[list[bytes]]:
-        """The stored bytes of the events."""
+        """Yield the events of each block, as the log stored them."""
         with self._source.opened() as file:
             try:
                 blocks = block_reader(file)
                 branches = self._branches(blocks.metadata)
-                self.place = f"the block at byte {file.tell():,}"
+                self.location = f"the block at byte {file.tell():,}"
                 for block in cast(Any, blocks):
-                    yield _values(block.bytes_.getvalue(), block.num_records, branches)
-                    self.place = f"the block at byte {file.tell():,}"
-                    self._source.report()
+                    yield _stored_events(block.bytes_.getvalue(), block.num_records, branches)
+                    self.location = f"the block at byte {file.tell():,}"
+                    self._source.report_progress()
             except FileError:
                 raise
             except (*_UNREADABLE, SchemaParseException, UnknownType):
                 problem = "it is damaged or cut short. Get another copy of the export."
-                raise self._source.error(self.place, problem) from None
+                raise self._source.error(self.location, problem) from None
 
     def _branches(self, metadata: dict[str, str]) -> list[tuple[bytes, Any]]:
-        if _PREFIXES not in metadata:
+        if _PREFIXES_KEY not in metadata:
             raise FileError(f"{self._source.path} is an Avro file, but not one that `clew export` wrote.")
-        self.head, known = metadata[_HEAD], versions_in("events")
-        prefixes = map(bytes.fromhex, metadata[_PREFIXES].split())
+        self.head, known = metadata[_HEAD_KEY], versions_in("events")
+        prefixes = map(bytes.fromhex, metadata[_PREFIXES_KEY].split())
         return [(prefix, parse_schema(known[prefix].schema) if prefix in known else None) for prefix in prefixes]
 
 
-def _values(data: bytes, count: int, branches: list[tuple[bytes, Any]]) -> list[bytes]:
+def _stored_events(data: bytes, count: int, branches: list[tuple[bytes, Any]]) -> list[bytes]:
     values, block = list[bytes](), BytesIO(data)
     for _ in range(count):
         prefix, schema = branches[cast(int, schemaless_reader(block, "long"))]
         if schema is None:
-            # Its end cannot be found. Whoever decodes it will say that it needs a newer Clew.
+            # Without the schema, the datum's length is unknown. Decoding the bare prefix then asks for a newer Clew.
             return [*values, prefix]
         start = block.tell()
         schemaless_reader(block, schema)

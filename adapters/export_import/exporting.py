@@ -1,4 +1,4 @@
-"""Writes a log out. An export appears under its name only once it is whole, and only if the log is sound."""
+"""Exports a log. The file appears under its name only when it is complete and every event has passed its checks."""
 
 import os
 import tempfile
@@ -33,7 +33,7 @@ class ExportFormat(StrEnum):
 class ExportSummary(Struct, frozen=True):
     events: int
     head: str
-    """The checksum of them all, as `clew verify` prints it."""
+    """The checksum of all the events, as `clew verify` prints it."""
     end_time: int
 
     @staticmethod
@@ -42,23 +42,31 @@ class ExportSummary(Struct, frozen=True):
 
 
 def export_log(
-    log: Log, path: Path, form: ExportFormat, *, until: AsOf | None = None, progress: ProgressCallback = no_progress
+    log: Log,
+    path: Path,
+    file_format: ExportFormat,
+    *,
+    until: AsOf | None = None,
+    progress: ProgressCallback = no_progress,
 ) -> ExportSummary:
-    if form is ExportFormat.PARQUET and not find_spec("pyarrow"):
+    if file_format is ExportFormat.PARQUET and not find_spec("pyarrow"):
         raise FileError("Parquet needs pyarrow. Install it with: pip install 'clew[parquet]'")
-    with _aside(path) as scratch:
-        if form is ExportFormat.PARQUET:
+    with _write_atomically(path) as scratch:
+        if file_format is ExportFormat.PARQUET:
             return _write_tables(log, scratch, until, progress)
         scratch.touch(mode=0o600)
         with scratch.open("r+b") as file:
-            exported = (write_avro if form is ExportFormat.AVRO else write_json_lines)(log, file, until, progress)
+            exported = (write_avro if file_format is ExportFormat.AVRO else write_json_lines)(
+                log, file, until, progress
+            )
             file.flush()
             os.fsync(file.fileno())
             return exported
 
 
 @contextmanager
-def _aside(path: Path) -> Iterator[Path]:
+def _write_atomically(path: Path) -> Iterator[Path]:
+    """Yield a temporary path, which is renamed to `path` unless the block raises."""
     if os.path.lexists(path):
         raise FileError(f"{path} exists, and an export never overwrites. Remove it, or give another name.")
     try:
@@ -99,6 +107,6 @@ def _write_tables(log: Log, folder: Path, until: AsOf | None, progress: Progress
     out = ParquetExport(folder)
     scanner = LogScanner(lambda entry, value: out.add(entry))
     for record in scanner.scan(log, until, progress):
-        out.add_ended(record, scanner.cluster.time)
+        out.add_finished(record, scanner.cluster.time)
     out.finish(scanner.cluster)
     return ExportSummary.of(scanner)

@@ -1,4 +1,4 @@
-"""A file that someone brings: plain or gzipped, and perhaps damaged."""
+"""Reads a file that a user names. It may be plain or gzipped, and any damage is reported with its location."""
 
 import gzip
 import hashlib
@@ -14,7 +14,7 @@ from clew.core.errors import InvalidRequestError
 
 MAX_LINE = 2**23
 """In characters. The largest event fits, even with all its text escaped."""
-_GZIP = b"\x1f\x8b"
+_GZIP_MAGIC = b"\x1f\x8b"
 _LINES_BETWEEN_REPORTS = 2_000
 
 
@@ -30,11 +30,11 @@ class InputFile:
         if path.exists() and not path.is_file():
             raise FileError(f"{path} is a folder or a pipe. Name a file.")
 
-    def error(self, place: str, problem: str) -> FileError:
-        return FileError(f"{self.path}, {place}: {problem}")
+    def error(self, location: str, problem: str) -> FileError:
+        return FileError(f"{self.path}, {location}: {problem}")
 
     def digest(self) -> str:
-        """Of its content, however that is compressed."""
+        """The SHA-256 of the uncompressed content."""
         with self.opened() as file:
             return hashlib.file_digest(cast(io.BufferedReader, file), "sha256").hexdigest()
 
@@ -46,12 +46,12 @@ class InputFile:
             raise FileError(f"{self.path} cannot be read: {error.strerror}.") from None
         with raw:
             try:
-                yield cast(IO[bytes], gzip.GzipFile(fileobj=raw)) if raw.peek(2).startswith(_GZIP) else raw
+                yield cast(IO[bytes], gzip.GzipFile(fileobj=raw)) if raw.peek(2).startswith(_GZIP_MAGIC) else raw
             except (EOFError, zlib.error, gzip.BadGzipFile) as error:
                 raise self.error(f"byte {raw.tell():,}", _bad_gzip(error)) from None
 
     def lines(self) -> Iterator[tuple[int, str]]:
-        """Each line, with its ending and its number."""
+        """Yield each line's number and its text, including the line ending."""
         with self.opened() as file, io.TextIOWrapper(file, "utf-8-sig", "replace") as text:
             number = 0
             try:
@@ -60,12 +60,12 @@ class InputFile:
                     if len(line) == MAX_LINE:
                         raise self.error(f"line {number:,}", f"it is longer than the limit of {MAX_LINE:,} characters.")
                     if number % _LINES_BETWEEN_REPORTS == 0:
-                        self.report()
+                        self.report_progress()
                     yield number, line
             except (EOFError, zlib.error, gzip.BadGzipFile) as error:
                 raise self.error(f"after line {number:,}", _bad_gzip(error)) from None
 
-    def report(self) -> None:
+    def report_progress(self) -> None:
         if self._raw:
             self._progress(f"Reading {self.path.name}", self._raw.tell(), self.path.stat().st_size)
 

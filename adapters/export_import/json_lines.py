@@ -1,7 +1,8 @@
 """An export as JSON Lines: one object for each event, with its type, its header and its own fields.
 
-An object has the fields of the schema version in which the event was stored. Unless that is the version of format
-level 1, `export_schema` gives its fingerprint. An import encodes with that same version, and so gets the stored bytes.
+An object has the fields of the schema version with which the event was stored. For versions above format level 1,
+`export_schema` gives the schema's fingerprint. An import encodes with the same version, which reproduces the stored
+bytes.
 """
 
 from collections.abc import Iterator
@@ -18,10 +19,10 @@ from clew.adapters.serialization import from_json, to_json
 from clew.core.events.base import Entry
 from clew.core.events.catalog import EVENTS
 
-_HEAD = "export_head"
-"""On the last line alone, so that a file cut between two lines is noticed."""
+_HEAD_KEY = "export_head"
+"""The checksum of all the events. Only the last line has it, so an import notices a file truncated between lines."""
 _LINES_PER_BATCH = 2_000
-_OTHER_COPY = "Get another copy of the export, or upgrade Clew if a newer one wrote it."
+_GET_ANOTHER_COPY = "Get another copy of the export, or upgrade Clew if a newer one wrote it."
 
 
 class _Header(msgspec.Struct):
@@ -51,29 +52,29 @@ class JsonExport:
             self._last["export_schema"] = fingerprint
 
     def finish(self, head: str) -> None:
-        self._file.write(to_json((self._last or {}) | {_HEAD: head}) + b"\n")
+        self._file.write(to_json((self._last or {}) | {_HEAD_KEY: head}) + b"\n")
 
 
 class JsonImport:
     def __init__(self, source: InputFile) -> None:
         self.head: str | None = None
-        self.place = "line 1"
+        self.location = "line 1"
         self._source = source
 
     def batches(self) -> Iterator[list[bytes]]:
-        """Encoding is deterministic, so these are the bytes that were stored. The checksums prove it."""
+        """Yield the events as the log stored them. Encoding is deterministic, and the checksums confirm the result."""
         batch: list[bytes] = []
         first = number = 1
         for number, line in self._source.lines():
             if line.strip():
                 batch.append(self._encode(line.encode(), number))
             if len(batch) == _LINES_PER_BATCH:
-                self.place = f"lines {first:,} to {number:,}"
+                self.location = f"lines {first:,} to {number:,}"
                 yield batch
                 batch, first = [], number + 1
-        self.place = f"lines {first:,} to {number:,}"
+        self.location = f"lines {first:,} to {number:,}"
         yield batch
-        self.place = f"after line {number:,}"
+        self.location = f"after line {number:,}"
 
     def _encode(self, line: bytes, number: int) -> bytes:
         try:
@@ -83,7 +84,7 @@ class JsonImport:
             event = from_json(line, form.event)
             return form.encode(Entry(**{name: getattr(header, name) for name in HEADER}, event=event))
         except (msgspec.DecodeError, ValueError, OverflowError) as error:
-            advice = _OTHER_COPY if number > 1 else "Clew imports no other kind of JSON."
+            advice = _GET_ANOTHER_COPY if number > 1 else "Clew imports no other kind of JSON."
             problem = f"it is not an event as `clew export` writes them ({error}). {advice}"
             raise self._source.error(f"line {number:,}", problem) from None
 

@@ -1,4 +1,4 @@
-"""One pass over stored events, which checks them as a server would and keeps only what is live."""
+"""Replays a log once from its start, with the checks that a server makes, and keeps only live work in memory."""
 
 from collections.abc import Callable, Iterator
 from contextlib import closing
@@ -16,7 +16,7 @@ from clew.core.values.units import FOREVER
 
 class LogScanner(Replica):
     def __init__(self, observe: Callable[[Entry, bytes], None]) -> None:
-        """`observe` is shown each event, and its bytes, just before its decision is applied."""
+        """`observe` is called with each event and its stored bytes, just before the event's decision is applied."""
         super().__init__()
         self.observer, self._observe = self, observe
 
@@ -28,10 +28,10 @@ class LogScanner(Replica):
         pass
 
     def scan(self, log: Log, until: AsOf | None, progress: ProgressCallback) -> Iterator[FinishedRecord]:
-        """Read the log, and give each piece of work as it ends."""
+        """Replay the log up to `until`, and yield each application, container or reservation as it finishes."""
         position, time = (until or AsOf()).bounds
         with closing(log.reader()) as reader:
-            # Reading no further than asked lets a damaged log be saved up to its damage.
+            # Stop at the requested position, so that the part of a damaged log before the damage can still be exported.
             more = True
             while more and self.received < position and (values := reader.read()):
                 more = self.feed(values[: position - self.received], time=time)

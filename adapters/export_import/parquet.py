@@ -21,8 +21,8 @@ ROWS_PER_GROUP = 50_000
 
 _TEXT, _NUMBER, _REAL, _TIME = pa.string(), pa.int64(), pa.float64(), pa.timestamp("ms", tz="UTC")
 _SIZE = {"memory_mb": _NUMBER, "vcores": _NUMBER, "gpus": _NUMBER}
-_USE = {"memory_mb_seconds": _REAL, "vcore_seconds": _REAL, "gpu_seconds": _REAL}
-_SPAN = {"start_time": _TIME, "finish_time": _TIME}
+_USAGE = {"memory_mb_seconds": _REAL, "vcore_seconds": _REAL, "gpu_seconds": _REAL}
+_START_AND_FINISH = {"start_time": _TIME, "finish_time": _TIME}
 
 
 def _texts(names: str) -> dict[str, Any]:
@@ -37,21 +37,21 @@ TABLES = {
         "start_time": _TIME,
         "launch_time": _TIME,
         "finish_time": _TIME,
-        **_USE,
+        **_USAGE,
         "run_ms": _NUMBER,
     },
-    "attempts": {**_texts("attempt_id application_id state diagnostics"), **_SPAN, "run_ms": _NUMBER},
+    "attempts": {**_texts("attempt_id application_id state diagnostics"), **_START_AND_FINISH, "run_ms": _NUMBER},
     "containers": {
         **_texts("container_id attempt_id application_id node purpose diagnostics"),
         "task": _NUMBER,
         "exit_status": _NUMBER,
         "peak_memory_mb": _NUMBER,
-        **_SPAN,
+        **_START_AND_FINISH,
         **_SIZE,
         "cpu_ms": _NUMBER,
         "run_ms": _NUMBER,
     },
-    "usage": {**_texts("container_id application_id user queue"), **_SPAN, **_SIZE, **_USE},
+    "usage": {**_texts("container_id application_id user queue"), **_START_AND_FINISH, **_SIZE, **_USAGE},
     "nodes": {**_texts("name host rack state"), "labels": pa.list_(_TEXT), **_SIZE},
 }
 
@@ -80,27 +80,27 @@ class _Table:
 class ParquetExport:
     def __init__(self, folder: Path) -> None:
         self._tables = {name: _Table(folder / f"{name}.parquet", columns) for name, columns in TABLES.items()}
-        self._ended: dict[str, list[Container]] = {}
-        """Containers wait here for their application, which says whose they were."""
+        self._finished_containers: dict[str, list[Container]] = {}
+        """By application. They are written when it finishes, since their rows need its user."""
 
     def add(self, entry: Entry) -> None:
         row = entry.position, entry.time, entry.type, entry.event.subject, entry.actor, entry.request_id
         self._tables["events"].add(*row, to_json(entry.event).decode())
 
-    def add_ended(self, record: FinishedRecord, now: int) -> None:
+    def add_finished(self, record: FinishedRecord, now: int) -> None:
         if isinstance(record, Container):
-            self._ended.setdefault(record.application_id, []).append(record)
+            self._finished_containers.setdefault(record.application_id, []).append(record)
         elif isinstance(record, Application):
             self._add_application(record, now)
 
     def finish(self, cluster: Cluster) -> None:
-        """Live work has no finish time, and its use is counted up to the last event."""
+        """Write the work that is still live. It has no finish time, and its usage is counted up to the last event."""
         for app in cluster.applications.values():
             self._add_application(app, cluster.time)
         for node in cluster.nodes.values():
-            about = node.description
+            description = node.description
             self._tables["nodes"].add(
-                node.name, about.host, about.rack, node.state, about.labels, *_size(node.capacity)
+                node.name, description.host, description.rack, node.state, description.labels, *_size(node.capacity)
             )
         for table in self._tables.values():
             table.close()
@@ -114,7 +114,7 @@ class ParquetExport:
         for attempt in app.attempts:
             row = attempt.id, app.id, attempt.state, attempt.diagnostics, attempt.start_time
             self._tables["attempts"].add(*row, attempt.finish_time or None, run_times.of_span(app, attempt.run, now))
-        for container in [*self._ended.pop(app.id, ()), *app.containers.values()]:
+        for container in [*self._finished_containers.pop(app.id, ()), *app.containers.values()]:
             self._add_container(container, app, now)
 
     def _add_container(self, container: Container, app: Application, now: int) -> None:

@@ -1,10 +1,10 @@
-"""How long work tells whoever waits for it where it is."""
+"""The callback through which a long operation reports its progress."""
 
 from collections.abc import Callable
 
 ProgressCallback = Callable[[str, int, int | None], None]
-"""Takes what is being done, how much of it is done, and how much there is, if that is known."""
+"""Called with a description of the stage, the amount done, and the total if it is known."""
 
 
 def no_progress(stage: str, done: int, total: int | None) -> None:
-    """For callers that nobody is watching."""
+    """The default callback, which ignores the reports."""

@@ -1,4 +1,4 @@
-"""An engine with no server around it, whose decisions go to a new log, or nowhere."""
+"""Runs the engine without a server, and appends its decisions to a new log."""
 
 import uuid
 
@@ -17,13 +17,16 @@ EVENTS_PER_GROUP = 10_000
 
 
 class Recorder:
-    """It is its engine's journal. With no writer nothing is encoded, for runs of which only the outcome is wanted."""
+    """Owns a cluster and its engine, and acts as the engine's journal.
+
+    With no writer, events are neither encoded nor stored. That suits runs of which only the result is needed.
+    """
 
     def __init__(self, writer: Writer | None, cluster: Cluster | None = None, chain: bytes = CHAIN_START) -> None:
-        """`cluster` and `chain` are those of the events that the writer already has."""
+        """To continue an existing log, pass its state as `cluster` and its checksum as `chain`."""
         self.cluster = cluster or Cluster()
         self.engine = Engine(self.cluster, self)
-        self.news: list[Event] = []
+        self.recent_events: list[Event] = []
         """The events since `take_finished` was last called."""
         self._writer = writer
         self._journal = AvroJournal(self.cluster, chain)
@@ -31,7 +34,7 @@ class Recorder:
     def stage(self, event: Event) -> Event:
         if self._writer:
             event = self._journal.stage(event)
-        self.news.append(event)
+        self.recent_events.append(event)
         return event
 
     def close_decision(self, time: int, actor: str, request_id: str | None) -> None:
@@ -43,17 +46,21 @@ class Recorder:
         return self._journal.chain.hex()
 
     def begin(self, origin: Origin, seed: str, time: int) -> None:
-        """The cluster's id follows from the seed, so that the same input gives the same log."""
+        """Record the first event. The cluster's id is derived from `seed`, so the same input gives the same log."""
         self.engine.record([ClusterCreated(str(uuid.uuid5(uuid.NAMESPACE_OID, seed)), FORMAT_LEVEL, origin)], time)
 
     def take_finished(self) -> list[FinishedRecord]:
-        """Call it between decisions. Writes what is due, and gives what has ended since the last call."""
+        """Return the work that has finished since the last call. Call this regularly, between decisions.
+
+        It also appends the buffered events to the log, once there are enough for a group.
+        """
         if len(self._journal.records) >= EVENTS_PER_GROUP:
             self.finish()
-        self.news.clear()
+        self.recent_events.clear()
         return take_finished(self.cluster)
 
     def finish(self) -> None:
+        """Append the buffered events to the log, followed by a checksum."""
         if self._writer:
             self.engine.record([ChainMarked(self.cluster.id, self.head)], self.cluster.time)
             self._writer.append(self._journal.take())
@@ -61,7 +68,7 @@ class Recorder:
 
 def take_finished(cluster: Cluster) -> list[FinishedRecord]:
     """Remove finished work from a state that has no archive, so that memory does not grow with the log."""
-    ended, cluster.finished_store.unarchived = cluster.finished_store.unarchived, []
-    cluster.finished_store.forget(ended)
+    finished, cluster.finished_store.unarchived = cluster.finished_store.unarchived, []
+    cluster.finished_store.forget(finished)
     cluster.changed_subjects.clear()
-    return ended
+    return finished

@@ -1,4 +1,4 @@
-"""Makes a new log from an export, with the bytes that the old one stored."""
+"""Creates a new log from an export, with exactly the bytes that the original log stored."""
 
 import uuid
 from collections.abc import Iterator
@@ -18,16 +18,16 @@ from clew.core.errors import DamagedLogError
 from clew.core.state.cluster import Cluster
 from clew.core.state.leadership import Origin
 
-_UNEDITED = (
+_EDITED_ADVICE = (
     "An export cannot be edited, nor its keys sorted. Get another copy, or upgrade Clew if a newer one wrote it."
 )
 
 
-class Export(Protocol):
+class ExportReader(Protocol):
     head: str | None
-    """The checksum that its events should have. It is known once they have all been read."""
-    place: str
-    """Where in the file the last batch was."""
+    """The checksum that the export declares for its events. It is set once they have all been read."""
+    location: str
+    """Where in the file the last batch was, for error messages."""
 
     def batches(self) -> Iterator[list[bytes]]: ...
 
@@ -41,7 +41,7 @@ class EndedApplication(Struct, frozen=True):
 
 class RestoreSummary(Struct, frozen=True, kw_only=True):
     events: int
-    """Those of the export, which a restore's own follow."""
+    """How many events the export held. The events that record the restore come after them."""
     head: str
     end_time: int
     origin: Origin
@@ -51,9 +51,13 @@ class RestoreSummary(Struct, frozen=True, kw_only=True):
 
 
 def restore_export(
-    export: Export, source: InputFile, url: str, *, actor: str, now: int, progress: ProgressCallback = no_progress
+    export: ExportReader, source: InputFile, url: str, *, actor: str, now: int, progress: ProgressCallback = no_progress
 ) -> RestoreSummary:
-    """The export of a live log is restored. That of an imported or simulated one is only copied."""
+    """Import the export as the log at `url`.
+
+    A live log is also restored: it gets a new cluster id, and its live work is ended. An imported or simulated log is
+    only copied.
+    """
     records: list[Record] = []
     scanner = LogScanner(lambda entry, value: records.append(Record(key_of(entry.event, value), value)))
     cluster = scanner.cluster
@@ -63,14 +67,14 @@ def restore_export(
                 scanner.feed(values)
             except DamagedLogError as error:
                 cause = str(error).partition(". ")[0].removesuffix(".")
-                raise source.error(export.place, f"{cause}. {_UNEDITED}") from None
+                raise source.error(export.location, f"{cause}. {_EDITED_ADVICE}") from None
             writer.append(records)
             records.clear()
             take_finished(cluster)
         events, head, end_time = cluster.position, scanner.chain.hex(), cluster.time
         if cluster.identity is None or export.head != head:
             problem = f"its {events:,} events are not those that were exported. It is cut short, or was changed."
-            raise source.error(export.place, f"{problem} {_UNEDITED}")
+            raise source.error(export.location, f"{problem} {_EDITED_ADVICE}")
         origin, ended = cluster.identity.origin, []
         if origin is Origin.LIVE:
             ended = live_applications(cluster)

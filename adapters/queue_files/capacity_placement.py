@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from clew.adapters.queue_files import hadoop_values as read
-from clew.adapters.queue_files.xml_settings import Settings
+from clew.adapters.queue_files.xml_settings import XmlSettings
 from clew.core.access.acl import Acl
 from clew.core.errors import QueueFileError, QueueNotFoundError
 from clew.core.queues.config import DEFAULT_QUEUE, ROOT, IfMissing, PlacementRule, QueueConfig
@@ -49,43 +49,51 @@ class _JsonRules(Struct):
     rules: list[_JsonRule] = []
 
 
-def read_placement(settings: Settings, queues: dict[str, QueueConfig]) -> tuple[PlacementRule, ...]:
-    translator = _Translator(settings, queues)
+def read_placement(settings: XmlSettings, queues: dict[str, QueueConfig]) -> tuple[PlacementRule, ...]:
+    translator = _MappingTranslator(settings, queues)
     if settings.get(lambda text: read.one_of(text, {"legacy": False, "json": True}), "mapping-rule-format"):
         mappings = settings.get(lambda text: list(translator.json_rules(text)), _JSON) or []
     else:
         mappings = settings.get(lambda text: list(translator.legacy_rules(text)), _LEGACY) or []
-    asked, overrides = translator.asked(), settings.get(read.flag, "queue-mappings-override.enable")
-    return (*mappings, asked, *translator.default()) if overrides else (asked, *mappings, *translator.default())
+    requested, overrides = translator.requested_rule(), settings.get(read.flag, "queue-mappings-override.enable")
+    return (
+        (*mappings, requested, *translator.default_rules())
+        if overrides
+        else (requested, *mappings, *translator.default_rules())
+    )
 
 
-class _Translator:
-    """Hadoop creates queues only under parents that allow it, which here are those with a template."""
+class _MappingTranslator:
+    """Turns mappings into placement rules.
 
-    def __init__(self, settings: Settings, queues: dict[str, QueueConfig]) -> None:
+    Hadoop creates queues only under parents that allow it. In Clew, those are the parents that have a template.
+    """
+
+    def __init__(self, settings: XmlSettings, queues: dict[str, QueueConfig]) -> None:
         self._settings = settings
         self._is_parent = {path: queue.is_parent for path, queue in queues.items()}
-        self._creating = {path for path, queue in queues.items() if queue.template is not None}
-        self._closed = {path for path, queue in queues.items() if queue.is_parent} - self._creating
+        self._auto_create_parents = {path for path, queue in queues.items() if queue.template is not None}
+        self._fixed_parents = {path for path, queue in queues.items() if queue.is_parent} - self._auto_create_parents
         self._default = "default"
 
-    def asked(self) -> PlacementRule:
-        if self._closed:
+    def requested_rule(self) -> PlacementRule:
+        """The rule that puts an application in the queue that it names."""
+        if self._fixed_parents:
             why = "Queues are created here by mappings, and not by naming one that does not exist yet."
-            for path in self._creating:
+            for path in self._auto_create_parents:
                 keys = (f"{path}.auto-queue-creation-v2.enabled", f"{path}.auto-create-child-queue.enabled")
                 self._settings.note(why, *keys)
-        return PlacementRule(REQUESTED, IfMissing.REFUSE if self._closed else IfMissing.CREATE)
+        return PlacementRule(REQUESTED, IfMissing.REFUSE if self._fixed_parents else IfMissing.CREATE)
 
-    def default(self, applies_to: Acl | None = None) -> list[PlacementRule]:
+    def default_rules(self, applies_to: Acl | None = None) -> list[PlacementRule]:
         path = self._existing(self._default)
-        if path is None and ROOT in self._creating:
+        if path is None and ROOT in self._auto_create_parents:
             return [PlacementRule(DEFAULT_QUEUE, IfMissing.CREATE, applies_to)]
         return [] if path is None or self._is_parent[path] else [PlacementRule(path, applies_to=applies_to)]
 
     def legacy_rules(self, text: str) -> Iterator[PlacementRule]:
         items = [item.strip() for item in text.split(",") if item.strip()]
-        _require_few(len(items))
+        _require_rule_limit(len(items))
         for item in items:
             parts = [part.strip() for part in item.split(":")]
             if len(parts) != 3 or not all(parts) or parts[0].lower() not in ("u", "g"):
@@ -97,7 +105,7 @@ class _Translator:
             rules = msgspec.json.decode(text, type=_JsonRules).rules
         except (msgspec.DecodeError, RecursionError) as error:
             raise QueueFileError(f"the rules cannot be read: {error}.") from None
-        _require_few(len(rules))
+        _require_rule_limit(len(rules))
         for number, rule in enumerate(rules, 1):
             is_group = read.one_of(rule.type, {"user": False, "group": True, "application": None})
             policy = read.one_of(rule.policy, _POLICY_NAMES)
@@ -120,7 +128,7 @@ class _Translator:
             target = rule.value or target
         yield from self._rule(_JSON, target, applies_to, may_create=rule.create)
         otherwise = {"skip": [], "reject": [PlacementRule(None, applies_to=applies_to)]}
-        yield from read.one_of(rule.fallback_result, otherwise | {"placeDefault": self.default(applies_to)})
+        yield from read.one_of(rule.fallback_result, otherwise | {"placeDefault": self.default_rules(applies_to)})
 
     def _rule(self, key: str, target: str, applies_to: Acl | None, may_create: bool = True) -> Iterator[PlacementRule]:
         names = [_VARIABLES.get(name, name) for name in target.replace("%default", self._default).split(".")]
@@ -134,15 +142,15 @@ class _Translator:
             return
 
         if PLACEHOLDER.search(parent):
-            creates = self._closed <= {ROOT} and bool(self._creating)
-            if self._creating and may_create and not creates:
+            creates = self._fixed_parents <= {ROOT} and bool(self._auto_create_parents)
+            if self._auto_create_parents and may_create and not creates:
                 why = "since only some of the parents that it could name allow that"
                 self._settings.note(f"The mapping to {quoted(target)} creates no queue, {why}.", key)
         elif parent:
             parent = self._parent(parent)
-            queue, creates = f"{parent}.{names[-1]}", parent in self._creating
+            queue, creates = f"{parent}.{names[-1]}", parent in self._auto_create_parents
         else:
-            creates = not self._closed if queue == REQUESTED else ROOT in self._creating
+            creates = not self._fixed_parents if queue == REQUESTED else ROOT in self._auto_create_parents
         if is_fixed and not creates:
             try:
                 resolve(queue, self._is_parent)
@@ -151,7 +159,7 @@ class _Translator:
         yield PlacementRule(queue, IfMissing.CREATE if creates and may_create else IfMissing.SKIP, applies_to)
 
     def _existing(self, name: str) -> str | None:
-        """Here a parent too may go by its short name, if no other queue has it."""
+        """The path of the listed queue with this name. Even a parent may go by its short name, if that is unique."""
         if full_path(name) in self._is_parent:
             return full_path(name)
         paths = [path for path in self._is_parent if path.rpartition(".")[2] == name]
@@ -170,6 +178,6 @@ def _submitters(name: str, *, is_group: bool) -> Acl | None:
     return Acl(groups=(name,)) if is_group else Acl(users=(name,))
 
 
-def _require_few(count: int) -> None:
+def _require_rule_limit(count: int) -> None:
     if count > MAX_RULES:
         raise QueueFileError(f"there are {count:,} mappings, and the limit is {MAX_RULES:,}.")

@@ -1,9 +1,9 @@
-"""The properties of capacity-scheduler.xml, and why some are not honoured."""
+"""Reads the properties of capacity-scheduler.xml, and explains why each unused one is ignored."""
 
 import re
 from collections.abc import Collection
 
-from clew.adapters.queue_files.xml_settings import Element, Notes, Settings
+from clew.adapters.queue_files.xml_settings import Element, SettingNotes, XmlSettings
 from clew.core.errors import QueueFileError, suggestion
 from clew.core.queues.validation import quoted
 
@@ -12,7 +12,7 @@ MAX_SUBSTITUTIONS = 20
 MAX_SUBSTITUTED_LENGTH = 10_000
 _REFERENCE = re.compile(r"\$\{([^}$\s]{1,500})\}")
 
-# The first pattern that is found in a key gives the reason.
+# Why a key is ignored. The first pattern that matches the key gives the reason.
 _REASONS = {
     r"accessible-node-labels\.": "Shares and limits are of the whole cluster, not of each label.",
     r"minimum-user-limit-percent|user-settings\.": (
@@ -32,7 +32,7 @@ _REASONS = {
         "Only a leaf uses this, on Hadoop and here. Set it on each leaf."
     ),
 }
-# Values that ask for what Clew does anyway.
+# These values ask for what Clew does anyway, so they need no note.
 _HARMLESS = {
     "acl_application_max_priority": "*",
     "minimum-user-limit-percent": "100",
@@ -41,8 +41,8 @@ _HARMLESS = {
 }
 
 
-def read_properties(top: Element, notes: Notes) -> Settings:
-    """Each property that has a value, under its name without the scheduler's prefix."""
+def read_properties(top: Element, notes: SettingNotes) -> XmlSettings:
+    """Return each property that has a value, by its name without `PREFIX`."""
     properties = []
     for element in top.children:
         parts = element.attributes | {child.name: child.text for child in element.children}
@@ -53,24 +53,26 @@ def read_properties(top: Element, notes: Notes) -> Settings:
             properties.append(Element(parts["name"].strip(), line, parts["value"]))
 
     values = {each.name: each.text for each in properties}
-    ours = []
+    scheduler_properties = []
     for each in properties:
         if each.name.startswith(PREFIX):
-            ours.append(Element(each.name.removeprefix(PREFIX), each.line, _substituted(each, values)))
+            scheduler_properties.append(Element(each.name.removeprefix(PREFIX), each.line, _substituted(each, values)))
         else:
             notes.add(each, "This is not a setting of the capacity scheduler.")
-    # One space is a value only where it means nobody, or no label.
-    return Settings((each for each in ours if each.text.strip() or re.search(r"\.acl_|-labels$", each.name)), notes)
+    # A blank value counts as unset, except in an ACL or a list of labels, where it means nobody or no label.
+    return XmlSettings(
+        (each for each in scheduler_properties if each.text.strip() or re.search(r"\.acl_|-labels$", each.name)), notes
+    )
 
 
-def note_unread(settings: Settings, paths: Collection[str]) -> None:
+def note_unread(settings: XmlSettings, paths: Collection[str]) -> None:
     """Give a reason for each property that the translation did not use. `paths` are the listed queues."""
-    known = sorted({_split(name, paths)[1] for name in settings.sought})
+    known = sorted({_split(name, paths)[1] for name in settings.looked_up})
 
     def why(element: Element) -> str | None:
         owner, key = _split(element.name, paths)
-        # A key that was sought and not read is a default which every queue overrides.
-        if element.name in settings.sought or _HARMLESS.get(key) == element.text.strip():
+        # A key that was looked up but never used is a default that every queue overrides.
+        if element.name in settings.looked_up or _HARMLESS.get(key) == element.text.strip():
             return None
         if reason := next((why for pattern, why in _REASONS.items() if re.search(pattern, element.name)), None):
             return reason
@@ -85,7 +87,7 @@ def note_unread(settings: Settings, paths: Collection[str]) -> None:
 
 
 def _split(name: str, paths: Collection[str]) -> tuple[str, str]:
-    """The deepest listed queue that a name starts with, if any, and the key under it."""
+    """Split a property's name into the path of the deepest listed queue that it starts with, if any, and the key."""
     owner, key = "", name
     while "." in key:
         head, _, rest = key.partition(".")
@@ -96,7 +98,7 @@ def _split(name: str, paths: Collection[str]) -> tuple[str, str]:
 
 
 def _substituted(element: Element, values: dict[str, str]) -> str:
-    """`${key}` stands for another property of this file, and never for the environment."""
+    """Expand `${key}` from the other properties of this file. Unlike Hadoop, this never reads the environment."""
     text = element.text
     for _ in range(MAX_SUBSTITUTIONS + 1):
         match = _REFERENCE.search(text)
@@ -106,6 +108,6 @@ def _substituted(element: Element, values: dict[str, str]) -> str:
         if len(text) > MAX_SUBSTITUTED_LENGTH:
             break
     raise QueueFileError(
-        f"{element.place}: its ${{...}} references go past {MAX_SUBSTITUTIONS} steps or "
+        f"{element.location}: its ${{...}} references go past {MAX_SUBSTITUTIONS} steps or "
         f"{MAX_SUBSTITUTED_LENGTH:,} characters. Write the value in place."
     )

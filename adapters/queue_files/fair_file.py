@@ -1,4 +1,4 @@
-"""Translates fair-scheduler.xml."""
+"""Translates Hadoop's fair-scheduler.xml into Clew's queue configuration."""
 
 from collections.abc import Iterator
 
@@ -6,9 +6,9 @@ from msgspec.structs import replace
 
 from clew.adapters.queue_files import hadoop_values as read
 from clew.adapters.queue_files.fair_placement import read_placement
-from clew.adapters.queue_files.hadoop_acls import QueueAcls, read_acl
+from clew.adapters.queue_files.hadoop_acls import QueueAclReader, read_acl
 from clew.adapters.queue_files.hadoop_values import fallback
-from clew.adapters.queue_files.xml_settings import Element, Notes, Settings
+from clew.adapters.queue_files.xml_settings import Element, SettingNotes, XmlSettings
 from clew.core.errors import QueueFileError, suggestion
 from clew.core.queues.config import (
     OPEN,
@@ -23,9 +23,9 @@ from clew.core.queues.config import (
 from clew.core.queues.validation import path_problem, quoted
 from clew.core.resources import MEMORY, VCORES
 
-_QUEUES = ("queue", "pool")
-_ORDER = ("schedulingPolicy", "schedulingMode")
-_DEFAULT_ORDER = ("defaultQueueSchedulingPolicy", "defaultQueueSchedulingMode")
+_QUEUE_ELEMENTS = ("queue", "pool")
+_ORDER_ELEMENTS = ("schedulingPolicy", "schedulingMode")
+_DEFAULT_ORDER_ELEMENTS = ("defaultQueueSchedulingPolicy", "defaultQueueSchedulingMode")
 _ORDERS = {
     "fair": Order.FAIR,
     "fairsharepolicy": Order.FAIR,
@@ -34,13 +34,13 @@ _ORDERS = {
     "fifo": Order.FIFO,
     "fifopolicy": Order.FIFO,
 }
-_HADOOP_1 = {"minMaps", "minReduces", "maxMaps", "maxReduces", "maxRunningJobs", "userMaxJobsDefault"}
-_HADOOP_1 |= {"poolMaxJobsDefault", "defaultPoolSchedulingMode"}
+_HADOOP_1_ELEMENTS = {"minMaps", "minReduces", "maxMaps", "maxReduces", "maxRunningJobs", "userMaxJobsDefault"}
+_HADOOP_1_ELEMENTS |= {"poolMaxJobsDefault", "defaultPoolSchedulingMode"}
 
 
-def read_fair(top: Element, notes: Notes) -> SharingConfig:
-    settings = Settings((child for child in top.children if child.name not in (*_QUEUES, "user")), notes)
-    translator = _Translator(settings, notes)
+def read_fair(top: Element, notes: SettingNotes) -> SharingConfig:
+    settings = XmlSettings((child for child in top.children if child.name not in (*_QUEUE_ELEMENTS, "user")), notes)
+    translator = _FairTranslator(settings, notes)
     queues = {queue.path: queue for queue in translator.subtree(ROOT, [_root(top)], OPEN)}
     placement = read_placement(settings.find("queuePlacementPolicy"), queues, notes)
     limits = _user_limits(top, settings, notes)
@@ -48,37 +48,38 @@ def read_fair(top: Element, notes: Notes) -> SharingConfig:
     return SharingConfig(queues=tuple(queues.values()), placement=placement, user_max_running_apps=limits)
 
 
-class _Translator:
-    """Turns queue elements into queues, under the defaults of the file's top level."""
+class _FairTranslator:
+    """Builds each queue from its elements, with the file's top-level settings as defaults."""
 
-    def __init__(self, top: Settings, notes: Notes) -> None:
+    def __init__(self, top: XmlSettings, notes: SettingNotes) -> None:
         self._top = top
         self._notes = notes
-        self._acls = QueueAcls()
-        self._order = _order(top, _DEFAULT_ORDER) or Order.FAIR
-        if self._order is Order.FIFO and (element := top.find(*_DEFAULT_ORDER)):
-            raise QueueFileError(f"{element.place}: fifo cannot be the default, since parents cannot use it.")
-        self._max_running_apps = top.get(read.whole, "queueMaxAppsDefault")
+        self._acls = QueueAclReader()
+        self._order = _order(top, _DEFAULT_ORDER_ELEMENTS) or Order.FAIR
+        if self._order is Order.FIFO and (element := top.find(*_DEFAULT_ORDER_ELEMENTS)):
+            raise QueueFileError(f"{element.location}: fifo cannot be the default, since parents cannot use it.")
+        self._max_running_apps = top.get(read.integer, "queueMaxAppsDefault")
         policy = top.get(read.sharing_policy, "reservation-policy")
         if policy is None:
             top.note("Clew has no such policy, and uses capacity over time.", "reservation-policy")
         self._plan = PlanSettings(policy=policy) if policy else PlanSettings()
 
     def subtree(self, path: str, elements: list[Element], max_container: Bound) -> Iterator[QueueConfig]:
-        """`elements` are all those that name this queue, which Hadoop reads as one."""
+        """Yield the queue and its descendants. As on Hadoop, elements that name the same queue are merged."""
         inside = [child for element in elements for child in element.children]
-        own = Settings((child for child in inside if child.name not in _QUEUES), self._notes)
+        own = XmlSettings((child for child in inside if child.name not in _QUEUE_ELEMENTS), self._notes)
         children: dict[str, list[Element]] = {}
         for child in inside:
-            if child.name in _QUEUES:
+            if child.name in _QUEUE_ELEMENTS:
                 children.setdefault(_child_path(path, child), []).append(child)
-        is_typed = any(element.attributes.get("type", "").strip().lower() == "parent" for element in elements)
+        declared_parent = any(element.attributes.get("type", "").strip().lower() == "parent" for element in elements)
 
         settings = self._settings(path, own)
-        # A child may raise the container size that it inherits, and a limit on a Clew parent would forbid that.
+        # On Hadoop a child may raise the container size that it inherits. A limit on a Clew parent would forbid that,
+        # so the size is passed down and set on the leaves.
         if path != ROOT:
             max_container = _maximum(own, "maxContainerAllocation") or max_container
-        if children or is_typed or path == ROOT:
+        if children or declared_parent or path == ROOT:
             yield self._parent(path, own, settings, max_container)
         else:
             yield self._leaf(path, own, replace(settings, max_container=max_container))
@@ -86,18 +87,18 @@ class _Translator:
         for child_path, child_elements in children.items():
             yield from self.subtree(child_path, child_elements, max_container)
 
-    def _settings(self, path: str, own: Settings) -> QueueSettings:
-        least = own.get(read.resources, "minResources") or OPEN
-        most = _maximum(own, "maxResources") or _maximum(self._top, "queueMaxResourcesDefault") or OPEN
-        if raised := {name: low for name, low in least.amounts.items() if low > most.amounts.get(name, low)}:
+    def _settings(self, path: str, own: XmlSettings) -> QueueSettings:
+        minimum = own.get(read.resources, "minResources") or OPEN
+        maximum = _maximum(own, "maxResources") or _maximum(self._top, "queueMaxResourcesDefault") or OPEN
+        if raised := {name: low for name, low in minimum.amounts.items() if low > maximum.amounts.get(name, low)}:
             own.note(f"It is above the maximum of {path}, which is raised to match, as on Hadoop.", "minResources")
         submit, administer = self._acls.read(path, own, ["aclSubmitApps"], ["aclAdministerApps"])
         return QueueSettings(
             weight=fallback(own.get(read.number, "weight"), 1.0),
-            min=least,
-            max=Bound(most.amounts | raised, most.percents),
-            order=_order(own, _ORDER) or self._order,
-            max_running_apps=fallback(own.get(read.whole, "maxRunningApps"), self._max_running_apps),
+            min=minimum,
+            max=Bound(maximum.amounts | raised, maximum.percents),
+            order=_order(own, _ORDER_ELEMENTS) or self._order,
+            max_running_apps=fallback(own.get(read.integer, "maxRunningApps"), self._max_running_apps),
             preemptable=own.get(lambda text: text.strip().lower(), "allowPreemptionFrom") in (None, "true"),
             submit=submit,
             administer=administer,
@@ -106,7 +107,7 @@ class _Translator:
             preempt_share_threshold=own.get(_threshold, "fairSharePreemptionThreshold"),
         )
 
-    def _leaf(self, path: str, own: Settings, settings: QueueSettings) -> QueueConfig:
+    def _leaf(self, path: str, own: XmlSettings, settings: QueueSettings) -> QueueConfig:
         plan = None
         if own.find("reservation"):
             plan = replace(
@@ -118,24 +119,24 @@ class _Translator:
         share = own.get(read.master_share, "maxAMShare")
         return QueueConfig(path, settings=replace(settings, plan=plan, max_master_share=share))
 
-    def _parent(self, path: str, own: Settings, settings: QueueSettings, max_container: Bound) -> QueueConfig:
+    def _parent(self, path: str, own: XmlSettings, settings: QueueSettings, max_container: Bound) -> QueueConfig:
         if element := own.find("reservation", "maxAMShare"):
-            raise QueueFileError(f"{element.place}: only a leaf may have this, and {path} is a parent. Remove it.")
+            raise QueueFileError(f"{element.location}: only a leaf may have this, and {path} is a parent. Remove it.")
         if settings.order is Order.FIFO:
-            own.note(f"A parent cannot use fifo, so {path} keeps the default policy, as on Hadoop.", *_ORDER)
+            own.note(f"A parent cannot use fifo, so {path} keeps the default policy, as on Hadoop.", *_ORDER_ELEMENTS)
             settings = replace(settings, order=self._order)
         if path == ROOT:
             settings = self._with_root_defaults(own, settings)
-        most = _maximum(own, "maxChildResources")
+        maximum = _maximum(own, "maxChildResources")
         template = QueueSettings(
-            max=most or _maximum(self._top, "queueMaxResourcesDefault") or OPEN,
+            max=maximum or _maximum(self._top, "queueMaxResourcesDefault") or OPEN,
             max_container=max_container,
             order=self._order,
             max_running_apps=self._max_running_apps,
         )
         return QueueConfig(path, True, settings, template)
 
-    def _with_root_defaults(self, own: Settings, settings: QueueSettings) -> QueueSettings:
+    def _with_root_defaults(self, own: XmlSettings, settings: QueueSettings) -> QueueSettings:
         top = self._top
         for default, key in (("queueMaxAppsDefault", "maxRunningApps"), ("queueMaxResourcesDefault", "maxResources")):
             if not own.find(key):
@@ -154,25 +155,25 @@ class _Translator:
 
 
 def _root(top: Element) -> Element:
-    queues = [child for child in top.children if child.name in _QUEUES]
+    queues = [child for child in top.children if child.name in _QUEUE_ELEMENTS]
     roots = [queue for queue in queues if queue.attributes.get("name", "").strip().lower() == ROOT]
     if roots and len(queues) > 1:
         other = next(queue for queue in queues if queue is not roots[0])
-        raise QueueFileError(f"{other.place}: no queue may stand beside root. Move this one inside it.")
+        raise QueueFileError(f"{other.location}: no queue may stand beside root. Move this one inside it.")
     return roots[0] if roots else Element("queue", top.line, children=queues)
 
 
 def _child_path(parent: str, element: Element) -> str:
     name = element.attributes.get("name", "").strip()
     if not name:
-        raise QueueFileError(f'{element.place}: it has no name. Write <{element.name} name="...">.')
+        raise QueueFileError(f'{element.location}: it has no name. Write <{element.name} name="...">.')
     problem = "a name may not hold a dot, so nest the elements" if "." in name else path_problem(f"{parent}.{name}")
     if problem:
-        raise QueueFileError(f"{element.place}: {quoted(name)} cannot name a queue: {problem}.")
+        raise QueueFileError(f"{element.location}: {quoted(name)} cannot name a queue: {problem}.")
     return f"{parent}.{name}"
 
 
-def _order(settings: Settings, names: tuple[str, ...]) -> Order | None:
+def _order(settings: XmlSettings, names: tuple[str, ...]) -> Order | None:
     def parse(text: str) -> Order | None:
         if "." not in text:
             return read.one_of(text, {order.lower(): order for order in Order})
@@ -183,8 +184,8 @@ def _order(settings: Settings, names: tuple[str, ...]) -> Order | None:
     return settings.get(parse, *names)
 
 
-def _maximum(settings: Settings, name: str) -> Bound | None:
-    """Many files say `0 vcores` only because the syntax demands a number."""
+def _maximum(settings: XmlSettings, name: str) -> Bound | None:
+    """Read a maximum, and warn about `0 vcores`: many files have it only because the syntax requires a number."""
     bound = settings.get(read.resources, name)
     if bound and (values := bound.amounts | bound.percents).get(VCORES) == 0 and values.get(MEMORY):
         why = "As on Hadoop, 0 vcores is a limit, under which no container starts. To limit memory alone, write"
@@ -196,27 +197,27 @@ def _threshold(text: str) -> float:
     return min(max(read.number(text), 0.0), 1.0)
 
 
-def _user_limits(top: Element, settings: Settings, notes: Notes) -> dict[str, int]:
-    limits = {"*": settings.get(read.whole, "userMaxAppsDefault")}
+def _user_limits(top: Element, settings: XmlSettings, notes: SettingNotes) -> dict[str, int]:
+    limits = {"*": settings.get(read.integer, "userMaxAppsDefault")}
     for element in top.children:
         if element.name == "user":
             if not (user := element.attributes.get("name", "").strip()):
-                raise QueueFileError(f'{element.place}: it has no name. Write <user name="...">.')
-            limits[user] = fallback(_user_limit(user, Settings(element.children, notes)), limits.get(user))
+                raise QueueFileError(f'{element.location}: it has no name. Write <user name="...">.')
+            limits[user] = fallback(_user_limit(user, XmlSettings(element.children, notes)), limits.get(user))
     return {user: limit for user, limit in limits.items() if limit is not None}
 
 
-def _user_limit(user: str, own: Settings) -> int | None:
-    limit = own.get(read.whole, "maxRunningApps")
+def _user_limit(user: str, own: XmlSettings) -> int | None:
+    limit = own.get(read.integer, "maxRunningApps")
     own.note_unread(lambda element: _why_unread(element, f"for user {quoted(user)}", own))
     return limit
 
 
-def _why_unread(element: Element, where: str, settings: Settings) -> str:
-    if element.name in _HADOOP_1:
+def _why_unread(element: Element, where: str, settings: XmlSettings) -> str:
+    if element.name in _HADOOP_1_ELEMENTS:
         return f"This Hadoop 1 setting does nothing {where}, on YARN or here."
     if element.name in ("reservation-agent", "reservation-planner"):
         return "Clew has one reservation planner, which is greedy."
-    if element.name in settings.sought:
+    if element.name in settings.looked_up:
         return f"Another setting {where} takes its place."
-    return f"It has no effect {where}, on Hadoop or here.{suggestion(element.name[:200], sorted(settings.sought))}"
+    return f"It has no effect {where}, on Hadoop or here.{suggestion(element.name[:200], sorted(settings.looked_up))}"

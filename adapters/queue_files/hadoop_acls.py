@@ -1,12 +1,12 @@
-"""Queue ACLs as both of Hadoop's schedulers read them."""
+"""Reads queue ACLs, whose syntax and inheritance are the same in both of Hadoop's schedulers."""
 
-from clew.adapters.queue_files.xml_settings import Settings
+from clew.adapters.queue_files.xml_settings import XmlSettings
 from clew.core.access.acl import EVERYONE, Acl
 from clew.core.queues.config import ROOT
 from clew.core.queues.validation import quoted
 
 
-def read_acl(settings: Settings, *names: str) -> Acl | None:
+def read_acl(settings: XmlSettings, *names: str) -> Acl | None:
     element = settings.find(*names)
     if element is None:
         return None
@@ -22,15 +22,15 @@ def read_acl(settings: Settings, *names: str) -> Acl | None:
     return acl
 
 
-class QueueAcls:
-    """Reads each queue's ACLs, parents first, and points out those that restrict nothing."""
+class QueueAclReader:
+    """Reads each queue's ACLs, and notes those that have no effect. Call it for parents before their children."""
 
     def __init__(self) -> None:
         self._opened_by: dict[str, str] = {}
-        """For each queue that lets everyone submit, the highest queue on its path that does."""
+        """For each queue to which everyone may submit, the highest queue on its path whose ACL allows that."""
 
     def read(
-        self, path: str, settings: Settings, submit_names: list[str], administer_names: list[str]
+        self, path: str, settings: XmlSettings, submit_names: list[str], administer_names: list[str]
     ) -> tuple[Acl | None, Acl | None]:
         submit, administer = read_acl(settings, *submit_names), read_acl(settings, *administer_names)
         if path == ROOT and submit is None:

@@ -1,4 +1,4 @@
-"""How Hadoop's scheduler files spell numbers, flags and resources."""
+"""Parses the numbers, flags and resources in Hadoop's scheduler files."""
 
 import re
 from typing import TypeVar
@@ -23,7 +23,7 @@ def fallback(value: _Value | None, default: _Value) -> _Value:
     return default if value is None else value
 
 
-def whole(text: str) -> int:
+def integer(text: str) -> int:
     if not re.fullmatch(r"[+-]?\d{1,19}", text.strip(), re.ASCII):
         raise QueueFileError(f"{quoted(text.strip())} is not a whole number.")
     return int(text)
@@ -47,8 +47,8 @@ def one_of(text: str, options: dict[str, _Value]) -> _Value:
 
 
 def seconds(text: str) -> int | None:
-    """Milliseconds, or None for a negative number, which Hadoop takes as unset."""
-    count = whole(text)
+    """Parse seconds, and return milliseconds. A negative number gives None, since Hadoop treats it as unset."""
+    count = integer(text)
     return None if count < 0 else min(count * SECOND, MAX_DURATION)
 
 
@@ -74,7 +74,7 @@ def resource_type(name: str) -> str:
 
 
 def resources(text: str) -> Bound:
-    """The fair scheduler's three spellings. A type that is left out stays open."""
+    """Parse any of the fair scheduler's three syntaxes for resources. A type that is left out is unbounded."""
     cleaned = " ".join(text.split())
     items = [item.strip() for item in cleaned.split(",")]
     if "=" in cleaned:

@@ -7,18 +7,18 @@ from msgspec import Struct
 from clew.adapters.queue_files.capacity_file import read_capacity
 from clew.adapters.queue_files.fair_file import read_fair
 from clew.adapters.queue_files.toml_file import read_toml
-from clew.adapters.queue_files.xml_settings import Notes, parse_xml
+from clew.adapters.queue_files.xml_settings import SettingNotes, parse_xml
 from clew.core.errors import QueueFileError
 from clew.core.queues.config import SharingConfig
 from clew.core.queues.validation import error_context, require_valid
 
 MAX_FILE_MB = 16
-# Byte-order marks, the zeros of UTF-16, and blanks.
-_BEFORE_THE_FIRST_CHARACTER = b"\xef\xbb\xbf\xff\xfe\0 \t\r\n"
+# What may precede a file's first character: byte-order marks, the zero bytes of UTF-16, and white space.
+_LEADING_BYTES = b"\xef\xbb\xbf\xff\xfe\0 \t\r\n"
 
 
 class QueueFile(Struct, frozen=True):
-    """A valid configuration, and what its file says that Clew does not do as written."""
+    """A valid configuration, with a note for each setting in the file that Clew ignores or treats differently."""
 
     config: SharingConfig
     ignored: tuple[str, ...]
@@ -27,7 +27,7 @@ class QueueFile(Struct, frozen=True):
 def load_queue_file(path: Path) -> QueueFile:
     """Raises QueueFileError, naming the file, the place and the cause."""
     with error_context(str(path)):
-        notes = Notes()
+        notes = SettingNotes()
         config = _translate(_read(path), notes)
         require_valid(config)
         return QueueFile(config, notes.in_file_order())
@@ -44,8 +44,8 @@ def _read(path: Path) -> bytes:
     return data
 
 
-def _translate(data: bytes, notes: Notes) -> SharingConfig:
-    start = data.lstrip(_BEFORE_THE_FIRST_CHARACTER)[:1]
+def _translate(data: bytes, notes: SettingNotes) -> SharingConfig:
+    start = data.lstrip(_LEADING_BYTES)[:1]
     if not start:
         raise QueueFileError("The file is empty. For a cluster with one queue, write [queues.default].")
     if start != b"<":

@@ -1,4 +1,4 @@
-"""Clew's own queue file."""
+"""Reads Clew's own queue file, in TOML. The tables at the end of this module list every key."""
 
 import re
 import tomllib
@@ -57,7 +57,7 @@ def _parse(data: bytes) -> dict[str, Any]:
 
 
 def _require_named_queues(config: SharingConfig) -> None:
-    """A rule with a misspelt queue would pass every submission on without a word."""
+    """Refuse a placement rule whose queue does not exist. It would silently pass every submission to the next rule."""
     is_parent = {queue.path: queue.is_parent for queue in config.queues}
     for number, rule in enumerate(config.placement, 1):
         if rule.queue and "{" not in rule.queue and rule.if_missing is not IfMissing.CREATE:
@@ -68,7 +68,7 @@ def _require_named_queues(config: SharingConfig) -> None:
 
 
 def _queues(path: str, value: object) -> Iterator[QueueConfig]:
-    """The queue in one table and those nested in it. A key is a setting if it can be, and else a table is a child."""
+    """Yield the queue of this table, and those nested in it. A key that is no setting and holds a table is a child."""
     with error_context(f"Queue {quoted(path)}"):
         if problem := path_problem(path):
             raise QueueFileError(f"{problem}.")
@@ -81,7 +81,7 @@ def _queues(path: str, value: object) -> Iterator[QueueConfig]:
         own = read.fields({key: item for key, item in table.items() if key not in children}, QUEUE_KEYS)
         if children and own.get("is_parent") is False:
             raise QueueFileError("parent is false, but there are queues beneath it. Remove the key.")
-    # `[queues.a.b]` makes a table for `a` whether or not it is written, so that alone does not declare it.
+    # `[queues.a.b]` implies a table for `a`, so a table that holds only children does not count as a declaration.
     if own or not children:
         is_parent, template = own.pop("is_parent", False), own.pop("template", None)
         yield QueueConfig(path, is_parent, QueueSettings(**own), template)
@@ -92,7 +92,7 @@ def _queues(path: str, value: object) -> Iterator[QueueConfig]:
 def _is_child(key: str, value: object) -> bool:
     if key in QUEUE_KEYS or not isinstance(value, dict):
         return False
-    # A misspelt key that holds a table would otherwise make a queue.
+    # Catch misspelt settings that take a table, or each would silently create a queue.
     name = key.lower()[:200]
     if close := get_close_matches(name, ("template", "reservable"), cutoff=0.85):
         raise QueueFileError(
@@ -136,7 +136,7 @@ def _user_limits(value: object) -> dict[str, int]:
     limits = {}
     for user, limit in (value if isinstance(value, dict) else {"*": value}).items():
         with error_context(quoted(user)):
-            limits[user] = read.whole(limit)
+            limits[user] = read.integer(limit)
     return limits
 
 
@@ -157,8 +157,8 @@ SETTING_KEYS: Keys = {
     "user_max": ("user_max", _bound),
     "max_container": ("max_container", _bound),
     "order": ("order", read.choice(Order)),
-    "max_running_apps": ("max_running_apps", read.whole),
-    "max_apps": ("max_apps", read.whole),
+    "max_running_apps": ("max_running_apps", read.integer),
+    "max_apps": ("max_apps", read.integer),
     "stopped": ("stopped", read.flag),
     "preemptable": ("preemptable", read.flag),
     "submit": ("submit", read.acl),
@@ -167,7 +167,7 @@ SETTING_KEYS: Keys = {
     "max_master_share": ("max_master_share", read.fraction),
     "labels": ("labels", read.labels),
     "default_labels": ("default_labels", read.labels),
-    "default_priority": ("default_priority", read.whole),
+    "default_priority": ("default_priority", read.integer),
     "default_lifetime": ("default_lifetime_ms", read.duration),
     "max_lifetime": ("max_lifetime_ms", read.duration),
     "preempt_for_min_after": ("preempt_for_min_after_ms", read.duration),

@@ -1,4 +1,4 @@
-"""The values of a TOML queue file. Each reader takes what tomllib gave and returns the model's type."""
+"""Parses the values of a TOML queue file. Each function checks a value from tomllib, and converts it."""
 
 import re
 from collections.abc import Callable, Collection, Mapping
@@ -15,7 +15,7 @@ from clew.core.values.units import parse_duration, parse_size
 
 _Choice = TypeVar("_Choice", bound=StrEnum)
 Keys = Mapping[str, tuple[str, Callable[[object], object]]]
-"""For each key of a table, the model's field and the reader of its value."""
+"""For each key of a table: the field that it sets, and the function that parses its value."""
 
 _PERCENT = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*%\s*", re.ASCII)
 _TYPES = {"memory": MEMORY, MEMORY: MEMORY, VCORES: VCORES, GPUS: GPUS}
@@ -23,7 +23,7 @@ _MISTAKEN_TYPES = {"mem": "memory", "ram": "memory", "cpu": VCORES, "cpus": VCOR
 
 
 def fields(value: object, keys: Keys) -> dict[str, Any]:
-    """A table, as the keyword arguments of a record."""
+    """Parse a table into the keyword arguments of a record."""
     arguments = {}
     for key, item in table(value).items():
         if key not in keys:
@@ -53,7 +53,7 @@ def flag(value: object) -> bool:
     return value
 
 
-def whole(value: object) -> int:
+def integer(value: object) -> int:
     if type(value) is not int or value.bit_length() > 63:
         raise _expected("a whole number", value)
     return value
@@ -62,7 +62,7 @@ def whole(value: object) -> int:
 def number(value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float):
         raise _expected("a number", value)
-    return value if isinstance(value, float) else float(whole(value))
+    return value if isinstance(value, float) else float(integer(value))
 
 
 def percent(value: object) -> float:
@@ -113,7 +113,7 @@ def acl(value: object) -> Acl:
 
 
 def bound(value: object, settings: Collection[str] = ()) -> Bound:
-    """`settings` are a queue's keys. One of those here means that a child queue was intended."""
+    """`settings` are the keys of a queue. Finding one here means that the author meant this table as a child queue."""
     if isinstance(value, str) and "%" in value:
         return Bound(percents={EVERY_TYPE: percent(value)})
     if not isinstance(value, dict) or not value:
@@ -133,7 +133,7 @@ def bound(value: object, settings: Collection[str] = ()) -> Bound:
             if name == EVERY_TYPE or (isinstance(item, str) and "%" in item):
                 percents[name] = percent(item)
             else:
-                amounts[name] = parse_size(item) if name == MEMORY and isinstance(item, str) else whole(item)
+                amounts[name] = parse_size(item) if name == MEMORY and isinstance(item, str) else integer(item)
     return Bound(amounts, percents)
 
 
@@ -144,12 +144,12 @@ def resource(value: object) -> Resource:
 
 
 def _resource_type(key: str) -> str:
-    """Any name can be a resource type, but one so near a built-in type is a slip that would leave no limit."""
+    """Any name may be a resource type, but refuse a likely misspelling, which would leave the real type unlimited."""
     if key in _TYPES:
         return _TYPES[key]
     lower = key.lower()[:200]
-    slips = [name for name in _TYPES if sorted(name) == sorted(lower)] + get_close_matches(lower, _TYPES, cutoff=0.8)
-    if meant := _MISTAKEN_TYPES.get(lower) or next(iter(slips), None):
+    similar = [name for name in _TYPES if sorted(name) == sorted(lower)] + get_close_matches(lower, _TYPES, cutoff=0.8)
+    if meant := _MISTAKEN_TYPES.get(lower) or next(iter(similar), None):
         raise QueueFileError(f'{quoted(key)} is not a resource type. Did you mean "{meant}"?')
     return key
 

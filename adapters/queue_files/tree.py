@@ -1,4 +1,4 @@
-"""Completes the tree that a file declares."""
+"""Adds the parent queues that a file implies but does not declare."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -9,7 +9,7 @@ from clew.core.queues.config import ROOT, QueueConfig
 
 
 def with_parents(declared: Iterable[QueueConfig]) -> tuple[QueueConfig, ...]:
-    """The queues depth first, siblings as declared, with every ancestor that the file leaves out."""
+    """Return the queues and all their ancestors, depth first, with siblings in the order of the file."""
     queues = {queue.path: queue for queue in declared}
     children: defaultdict[str, dict[str, None]] = defaultdict(dict)
     for path in queues:

@@ -1,4 +1,4 @@
-"""Hadoop's XML as settings that know their line, so that errors and unread settings can be pointed at."""
+"""Parses Hadoop's XML into settings that keep their line numbers, for error messages and notes."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ MAX_NESTING = 64
 
 
 class Element(Struct):
-    """An XML element, or a capacity file's property under its name."""
+    """An XML element. A capacity file's property is also kept as one, with the property's name and value."""
 
     name: str
     line: int
@@ -28,33 +28,36 @@ class Element(Struct):
     children: list[Element] = []
 
     @property
-    def place(self) -> str:
+    def location(self) -> str:
         return f"line {self.line}: {quoted(self.name)[1:-1]}"
 
 
-class Notes:
-    """What a file says that Clew does not do as written."""
+class SettingNotes:
+    """Collects a note for each setting that Clew ignores or treats differently from Hadoop."""
 
     def __init__(self) -> None:
         self._lines: dict[str, int] = {}
 
     def add(self, element: Element, why: str) -> None:
-        self._lines[f"{element.place}: {why}"] = element.line
+        self._lines[f"{element.location}: {why}"] = element.line
 
     def in_file_order(self) -> tuple[str, ...]:
         return tuple(sorted(self._lines, key=self._lines.__getitem__))
 
 
-class Settings:
-    """Elements by name, of which the last wins. Whatever is never read is a setting that is not honoured."""
+class XmlSettings:
+    """Looks up elements by name, and tracks which were read so that the rest can be reported as ignored.
 
-    def __init__(self, elements: Iterable[Element], notes: Notes) -> None:
+    If a name is set twice, the last value wins.
+    """
+
+    def __init__(self, elements: Iterable[Element], notes: SettingNotes) -> None:
         self._notes = notes
         self._elements: dict[str, Element] = {}
         self._repeats: list[Element] = []
         self._read: set[str] = set()
-        self.sought: set[str] = set()
-        """Every name that was looked for, set or not."""
+        self.looked_up: set[str] = set()
+        """Every name that was looked up, whether or not the file sets it."""
         for element in elements:
             if earlier := self._elements.get(element.name):
                 self._repeats.append(earlier)
@@ -64,8 +67,8 @@ class Settings:
         return list(self._elements)
 
     def find(self, *names: str) -> Element | None:
-        """The first of these that is set."""
-        self.sought.update(names)
+        """Return the element for the first of these names that is set, and mark it as read."""
+        self.looked_up.update(names)
         element = next((self._elements[name] for name in names if name in self._elements), None)
         if element:
             self._read.add(element.name)
@@ -73,15 +76,17 @@ class Settings:
 
     def get(self, parse: Callable[[str], _Value], *names: str) -> _Value | None:
         if element := self.find(*names):
-            with error_context(element.place):
+            with error_context(element.location):
                 return parse(element.text)
         return None
 
     def note(self, why: str, *names: str) -> None:
+        """Add a note about the first of these names that is set, if any is."""
         if element := self.find(*names):
             self._notes.add(element, why)
 
     def note_unread(self, why: Callable[[Element], str | None]) -> None:
+        """Note each element that was overridden or never read. `why` gives the reason, or None for no note."""
         for element in [*self._repeats, *self._elements.values()]:
             last = self._elements[element.name]
             if element.name not in self._read:
@@ -109,7 +114,7 @@ def parse_xml(data: bytes) -> Element:
 
 
 class _Builder(ContentHandler):
-    """ElementTree would do, but that it forgets line numbers."""
+    """Builds the tree of elements. ElementTree is not used because it does not keep line numbers."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""Plays the users, the nodes and the masters to a real engine, on a clock that jumps to whatever is next."""
+"""Drives a real engine through a simulation, by acting as the users, nodes and masters on a virtual clock."""
 
 import heapq
 from collections import deque
@@ -10,9 +10,9 @@ from msgspec.structs import replace
 
 from clew.adapters.export_import.progress import ProgressCallback
 from clew.adapters.export_import.recorder import Recorder
-from clew.adapters.simulation.jobs import Job
-from clew.adapters.simulation.masters import PlayedMaster
-from clew.adapters.simulation.metrics import Gauge
+from clew.adapters.simulation.jobs import RecordedJob
+from clew.adapters.simulation.masters import SimulatedMaster
+from clew.adapters.simulation.metrics import MetricsCollector
 from clew.adapters.traces.trace import Findings
 from clew.core.access.caller import CLEW, Caller
 from clew.core.applications.ask_state import Ask
@@ -32,54 +32,56 @@ from clew.core.resources import ZERO
 from clew.core.scheduling.candidate import Candidate
 from clew.core.values.units import DAY, FOREVER
 
-STALL = DAY
-"""When nothing runs and nothing is left to submit, how long the scheduler is given to find a way."""
+STALL_TIMEOUT = DAY
+"""How long the scheduler may make no progress, when nothing is due to end or be submitted, before jobs are killed."""
 
 
-class Stage:
+class SimulationDriver:
     def __init__(self, recorder: Recorder, skipped: Findings) -> None:
-        self.gauge = Gauge(recorder.cluster)
+        self.collector = MetricsCollector(recorder.cluster)
         self.unfinished = Findings()
         self.now = recorder.cluster.time
         self._recorder, self._engine, self._cluster = recorder, recorder.engine, recorder.cluster
         self._skipped = skipped
-        self._jobs: dict[str, Job] = {}
-        self._masters: dict[str, PlayedMaster] = {}
-        self._agenda: list[tuple[int, int, Callable[[], None]]] = []
-        self._turns = count()
+        self._jobs: dict[str, RecordedJob] = {}
+        self._masters: dict[str, SimulatedMaster] = {}
+        self._timers: list[tuple[int, int, Callable[[], None]]] = []
+        self._timer_sequence = count()
 
-    def at(self, time: int, action: Callable[[], None]) -> None:
-        heapq.heappush(self._agenda, (time, next(self._turns), action))
+    def call_at(self, time: int, action: Callable[[], None]) -> None:
+        heapq.heappush(self._timers, (time, next(self._timer_sequence), action))
 
-    def run(self, jobs: list[Job], progress: ProgressCallback) -> None:
-        coming, agenda, engine = deque(jobs), self._agenda, self._engine
-        acted = self.now
-        while coming or self._cluster.applications:
-            planned = min(coming[0].submit_time if coming else FOREVER, agenda[0][0] if agenda else FOREVER)
-            if planned == FOREVER and engine.due > acted + STALL:
-                self._give_up()
+    def run(self, jobs: list[RecordedJob], progress: ProgressCallback) -> None:
+        unsubmitted, timers, engine = deque(jobs), self._timers, self._engine
+        last_action = self.now
+        while unsubmitted or self._cluster.applications:
+            next_action = min(
+                unsubmitted[0].submit_time if unsubmitted else FOREVER, timers[0][0] if timers else FOREVER
+            )
+            if next_action == FOREVER and engine.due > last_action + STALL_TIMEOUT:
+                self._break_stall()
             else:
-                self.now = max(self.now, min(planned, engine.due))
-                self.gauge.reach(self.now)
-            while agenda and agenda[0][0] <= self.now:
-                heapq.heappop(agenda)[2]()
-                acted = self.now
-            while coming and coming[0].submit_time <= self.now:
-                self._submit(coming.popleft())
-                acted = self.now
-                progress("Simulating", len(jobs) - len(coming), len(jobs))
+                self.now = max(self.now, min(next_action, engine.due))
+                self.collector.advance_to(self.now)
+            while timers and timers[0][0] <= self.now:
+                heapq.heappop(timers)[2]()
+                last_action = self.now
+            while unsubmitted and unsubmitted[0].submit_time <= self.now:
+                self._submit(unsubmitted.popleft())
+                last_action = self.now
+                progress("Simulating", len(jobs) - len(unsubmitted), len(jobs))
             engine.advance(self.now)
             self._react()
-            self._retire()
+            self._collect_finished()
 
-    def _submit(self, job: Job) -> None:
-        """It goes to its recorded queue if there is one of that name, and otherwise where the rules put it."""
-        stays = job.queue != DEFAULT_QUEUE and self._cluster.queues.is_parent.get(job.queue) is False
-        # The log does not say which groups a user was in, so ACLs cannot be judged.
+    def _submit(self, job: RecordedJob) -> None:
+        """Submit to the recorded queue if that leaf exists here, and otherwise let the placement rules choose."""
+        keeps_queue = job.queue != DEFAULT_QUEUE and self._cluster.queues.is_parent.get(job.queue) is False
+        # Submit as an administrator. The log does not record users' groups, so ACLs cannot be checked.
         caller = Caller(job.user, admin=True)
         try:
             try:
-                spec = replace(job.spec, queue=job.queue) if stays else job.spec
+                spec = replace(job.spec, queue=job.queue) if keeps_queue else job.spec
                 self._engine.execute(SubmitApplication(job.id, spec), caller, self.now)
             except QueueNotFoundError:
                 self._engine.execute(SubmitApplication(job.id, replace(job.spec, queue=None)), caller, self.now)
@@ -90,22 +92,22 @@ class Stage:
         app = self._cluster.applications[job.id]
         if job.spec.kind is Kind.UNMANAGED:
             self._start_master(job, None)
-        elif any(self._is_beyond_its_queue(ask) for ask in app.asks.values()):
-            # Left to wait, it would count as demand that goes unmet for ever.
+        elif any(self._exceeds_queue_limits(ask) for ask in app.asks.values()):
+            # It can never run. If left waiting, it would count as unmet demand for the whole simulation.
             self._kill(app)
 
-    def _is_beyond_its_queue(self, ask: Ask) -> bool:
-        """The nodes never change, and so neither do maxima that are given as percentages."""
+    def _exceeds_queue_limits(self, ask: Ask) -> bool:
+        """Whether the ask could never be granted. The nodes are fixed, so limits given as percentages are fixed too."""
         return any(ask.need.would_exceed(ZERO, each.most) for each in Candidate(self._cluster, ask, self.now).ceilings)
 
     def _react(self) -> None:
-        """Nodes and masters answer at once: a launched container starts, and one that is told to stop does."""
-        news, containers = self._recorder.news, self._cluster.containers
-        while news:
+        """Act as nodes and masters, with no delay: launch what is granted, start what is launched, end what stops."""
+        recent_events, containers = self._recorder.recent_events, self._cluster.containers
+        while recent_events:
             kinds = (ContainerGranted, ContainerLaunched, ContainerStopOrdered)
-            named = dict.fromkeys(event.container_id for event in news if isinstance(event, kinds))
-            news.clear()
-            changed = [containers[each] for each in named if each in containers]
+            container_ids = dict.fromkeys(event.container_id for event in recent_events if isinstance(event, kinds))
+            recent_events.clear()
+            changed = [containers[each] for each in container_ids if each in containers]
             self._end([each for each in changed if each.stop])
             self._start([each for each in changed if each.phase is LAUNCHING])
             for worker in changed:
@@ -124,33 +126,36 @@ class Stage:
             else:
                 self._start_master(job, container)
         for duration, containers in ending.items():
-            self.at(self.now + duration, partial(self._end, containers))
+            self.call_at(self.now + duration, partial(self._end, containers))
 
-    def _start_master(self, job: Job, container: Container | None) -> None:
-        leave = partial(self._end, [container] if container else [])
-        self._masters[job.id] = PlayedMaster(job, self._engine, self, leave)
+    def _start_master(self, job: RecordedJob, container: Container | None) -> None:
+        exit_master = partial(self._end, [container] if container else [])
+        self._masters[job.id] = SimulatedMaster(job, self._engine, self, exit_master)
 
     def _end(self, containers: list[Container]) -> None:
         live = self._cluster.containers
         workers = [each for each in containers if each.purpose is Purpose.WORKER and each.id in live]
         self._record(container_ended(self._cluster, each, 0, "", self.now) for each in containers if each.id in live)
         for worker in workers:
-            self._masters[worker.application_id].note_end(worker)
+            self._masters[worker.application_id].on_worker_finished(worker)
 
     def _record(self, decisions: Iterable[Iterator[Event]]) -> None:
         self._engine.record((event for events in decisions for event in events), self.now)
 
-    def _give_up(self) -> None:
-        """Masters may be in one another's way, so those that hold room go one at a time, the youngest first."""
+    def _break_stall(self) -> None:
+        """Kill the youngest application that holds containers, since masters may be blocking each other.
+
+        If none holds any, no waiting application can ever run, so kill them all.
+        """
         live = [app for app in self._cluster.applications.values() if app.live]
         for app in [app for app in live if app.containers][-1:] or live:
             self._kill(app)
 
     def _kill(self, app: Application) -> None:
-        self._engine.execute(KillApplication(app.id, "it would never have been given room."), CLEW, self.now)
+        self._engine.execute(KillApplication(app.id, "it could never have been scheduled."), CLEW, self.now)
 
-    def _retire(self) -> None:
-        for app, _ in self.gauge.take(self._recorder.take_finished()):
+    def _collect_finished(self) -> None:
+        for app, _ in self.collector.add_finished(self._recorder.take_finished()):
             del self._jobs[app.id]
             self._masters.pop(app.id, None)
             if app.state is not ApplicationState.FINISHED:

@@ -1,4 +1,4 @@
-"""The work that an application did, apart from when and where it was given room."""
+"""Extracts the work that an application did, leaving out when and where it was scheduled."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -12,32 +12,34 @@ from clew.core.containers.exits import ExitStatus
 from clew.core.containers.state import Container
 from clew.core.resources import Resource
 
-Asked = tuple[int, Demand]
-"""When a worker was asked for, and how."""
+WorkerRequest = tuple[int, Demand]
+"""The time at which a worker was requested, and its demand."""
 
 
-class Worker(NamedTuple):
+class RecordedWorker(NamedTuple):
     offset: int
-    """How long after its master started it was asked for."""
+    """Milliseconds from the master's start until it requested this worker."""
     demand: Demand
     duration: int
 
 
-class Job(Struct, gc=False):
+class RecordedJob(Struct, gc=False):
     id: str
     user: str
     queue: str
     submit_time: int
     spec: ApplicationSpec
     sizes: list[Resource]
-    """Of each task, or of the master. An unmanaged one has none."""
+    """The size of each task, or of the master. Empty for an unmanaged master."""
     durations: list[int]
-    """Of each task. For a master, how long it goes on after its last worker."""
-    workers: list[Worker]
+    """The run time of each task. For a master, how long it ran after its last worker ended."""
+    workers: list[RecordedWorker]
 
 
-def job_of(app: Application, containers: list[Container], asked: Mapping[str, Asked], now: int) -> Job | None:
-    """None if it never ran. What was run again counts once: each task's last run, and a master's last attempt."""
+def job_of(
+    app: Application, containers: list[Container], requests: Mapping[str, WorkerRequest], now: int
+) -> RecordedJob | None:
+    """Return None if the application never ran. Retries are left out: only a task's or master's last run counts."""
     containers = sorted(containers, key=lambda each: each.position)
     if app.spec.kind is Kind.TASKS:
         runs = list({each.task: each for each in containers}.values())
@@ -50,20 +52,22 @@ def job_of(app: Application, containers: list[Container], asked: Mapping[str, As
             for each in containers
             if each.purpose is Purpose.WORKER and each.start_time >= start and each.exit_status != ExitStatus.PREEMPTED
         ]
-        workers = [_worker(each, start, asked.get(each.id), now) for each in kept]
+        workers = [_worker(each, start, requests.get(each.id), now) for each in kept]
         durations = [max((end or now) - max((each.finish_time or now for each in kept), default=start), 0)]
     if not runs and not (app.spec.kind is Kind.UNMANAGED and workers):
         return None
-    return Job(app.id, app.user, app.queue, app.start_time, app.spec, list(map(_size, runs)), durations, workers)
+    return RecordedJob(
+        app.id, app.user, app.queue, app.start_time, app.spec, list(map(_size, runs)), durations, workers
+    )
 
 
-def _worker(container: Container, master_start: int, asked: Asked | None, now: int) -> Worker:
-    time, demand = asked or (container.start_time, Demand())
-    # The hosts that it preferred may not be among the simulated nodes.
+def _worker(container: Container, master_start: int, request: WorkerRequest | None, now: int) -> RecordedWorker:
+    time, demand = request or (container.start_time, Demand())
+    # Drop the locality preferences, since those hosts may not be among the simulated nodes.
     demand = Demand(resource=_size(container), priority=demand.priority, labels=demand.labels)
-    return Worker(max(time - master_start, 0), demand, (container.finish_time or now) - container.start_time)
+    return RecordedWorker(max(time - master_start, 0), demand, (container.finish_time or now) - container.start_time)
 
 
 def _size(container: Container) -> Resource:
-    """As it was granted."""
+    """The container's size when it was granted, before any resize."""
     return container.charges[0].resource if container.charges else container.resource

@@ -1,4 +1,4 @@
-"""One simulation, from recorded jobs to its figures and, if wanted, its log."""
+"""Runs one simulation, and returns its metrics. It can also write the simulated log."""
 
 from contextlib import nullcontext
 from copy import deepcopy
@@ -9,8 +9,8 @@ from clew.adapters.export_import.new_log import new_log
 from clew.adapters.export_import.progress import ProgressCallback, no_progress
 from clew.adapters.export_import.recorder import Recorder
 from clew.adapters.serialization import to_json
-from clew.adapters.simulation.driver import Stage
-from clew.adapters.simulation.fitting import Fitter
+from clew.adapters.simulation.driver import SimulationDriver
+from clew.adapters.simulation.fitting import JobFitter
 from clew.adapters.simulation.metrics import RunMetrics
 from clew.adapters.simulation.workload import RecordedWorkload
 from clew.adapters.traces.trace import Finding
@@ -43,12 +43,12 @@ def what_if(
     url: str | None = None,
     progress: ProgressCallback = no_progress,
 ) -> SimulationResult:
-    """The nodes and the queues are the recorded ones, unless others are given."""
+    """`nodes` and `config` default to the recorded ones. If `url` is given, the simulated events become a log there."""
     if not recorded.jobs:
-        raise InvalidRequestError("No job that was submitted in that stretch ever ran. Choose another stretch.")
+        raise InvalidRequestError("No job that was submitted in that period ever ran. Choose another period.")
     if not (nodes or recorded.nodes):
-        raise InvalidRequestError("That stretch has no nodes on record. Describe some, as in --nodes 10x8cores,32G.")
-    fitter, config = Fitter(nodes or recorded.nodes), config or recorded.config
+        raise InvalidRequestError("That period has no nodes on record. Describe some, as in --nodes 10x8cores,32G.")
+    fitter, config = JobFitter(nodes or recorded.nodes), config or recorded.config
     skipped, jobs = deepcopy(recorded.skipped), []
     for job in recorded.jobs:
         if fitted := fitter.fit(job):
@@ -62,17 +62,17 @@ def what_if(
         recorder.begin(Origin.SIMULATED, seed, start)
         registrations = (NodeRegistered(node.name, node) for node in fitter.nodes)
         recorder.engine.record([*configuration_events(config), *registrations], start)
-        stage = Stage(recorder, skipped)
-        stage.run(jobs, progress)
+        driver = SimulationDriver(recorder, skipped)
+        driver.run(jobs, progress)
         recorder.finish()
     return SimulationResult(
-        **asdict(stage.gauge.measures()),
+        **asdict(driver.collector.metrics()),
         skipped=skipped.total,
         skipped_records=list(skipped.values()),
-        unfinished=list(stage.unfinished.values()),
+        unfinished=list(driver.unfinished.values()),
         nodes=len(fitter.nodes),
         capacity=recorder.cluster.capacity,
         counts_memory=fitter.counts_memory,
         events=recorder.cluster.position,
-        recorded=recorded.measures,
+        recorded=recorded.metrics,
     )

@@ -1,4 +1,4 @@
-"""Goes through recorded history once, for the jobs in a stretch of it and for how they fared."""
+"""Reads a log or a trace once, to get the jobs submitted in a period and the metrics of their recorded run."""
 
 from collections.abc import Iterable
 
@@ -6,9 +6,9 @@ from clew.adapters.export_import.log_scanner import LogScanner
 from clew.adapters.export_import.progress import ProgressCallback, no_progress
 from clew.adapters.export_import.recorder import Recorder
 from clew.adapters.log.interface import Log
-from clew.adapters.simulation.jobs import Asked, Job, job_of
-from clew.adapters.simulation.metrics import Gauge
-from clew.adapters.traces.importing import play
+from clew.adapters.simulation.jobs import RecordedJob, WorkerRequest, job_of
+from clew.adapters.simulation.metrics import MetricsCollector
+from clew.adapters.traces.importing import record_trace
 from clew.adapters.traces.trace import Findings, Trace
 from clew.core.applications.asks import Purpose
 from clew.core.containers.events import ContainerGranted
@@ -24,58 +24,58 @@ class RecordedWorkload:
     def __init__(
         self, history: Log | Trace, since: int = 0, until: int = FOREVER, progress: ProgressCallback = no_progress
     ) -> None:
-        self.jobs: list[Job] = []
-        """Those submitted from `since` up to `until`, in that order."""
+        self.jobs: list[RecordedJob] = []
+        """The jobs submitted from `since` up to `until`, in order of submission."""
         self.skipped = Findings()
         self.nodes: list[NodeDescription] = []
-        """Those in service when the cluster was at its largest in the stretch."""
+        """The nodes that were running when the cluster was at its largest in the period."""
         self._since, self._until = since, until
         self._largest = ZERO
-        self._asked: dict[str, Asked] = {}
+        self._worker_requests: dict[str, WorkerRequest] = {}
         self._positions: dict[str, int] = {}
         recorder, scanner = Recorder(None), LogScanner(self._observe)
         self._cluster = cluster = recorder.cluster if isinstance(history, Trace) else scanner.cluster
-        self._gauge = Gauge(cluster, since, until)
+        self._collector = MetricsCollector(cluster, since, until)
         self.config = cluster.queues.config
-        """The queues at the end of the stretch."""
+        """The queue configuration at the end of the period."""
         if isinstance(history, Trace):
             self.skipped, self.digest = history.skipped, history.digest
-            for time in play(history, recorder, "Reading jobs", progress):
-                self._take(recorder.take_finished())
-                self._reach(time)
-            self._take(recorder.take_finished())
+            for time in record_trace(history, recorder, "Reading jobs", progress):
+                self._add_finished(recorder.take_finished())
+                self._advance_to(time)
+            self._add_finished(recorder.take_finished())
         else:
-            self._take(scanner.scan(history, None, progress))
+            self._add_finished(scanner.scan(history, None, progress))
             self.digest = scanner.chain.hex()
-        self._reach(cluster.time + 1)
-        self._take(cluster.applications.values())
+        self._advance_to(cluster.time + 1)
+        self._add_finished(cluster.applications.values())
         self.jobs.sort(key=lambda job: self._positions[job.id])
-        self.measures = self._gauge.measures()
+        self.metrics = self._collector.metrics()
 
     def _observe(self, entry: Entry, value: bytes) -> None:
         if entry.time > self._cluster.time:
-            self._reach(entry.time)
+            self._advance_to(entry.time)
         event = entry.event
         if type(event) is ContainerGranted and (app := self._cluster.applications.get(event.application_id)):
             ask = app.asks.get(event.key)
             if ask and ask.pending and ask.purpose is Purpose.WORKER:
-                self._asked[event.container_id] = ask.since, ask.demand
+                self._worker_requests[event.container_id] = ask.since, ask.demand
 
-    def _reach(self, time: int) -> None:
+    def _advance_to(self, time: int) -> None:
         cluster = self._cluster
-        self._gauge.reach(time)
+        self._collector.advance_to(time)
         if cluster.time < self._until and time > self._since:
             self.config = cluster.queues.config
             if cluster.capacity.vcores > self._largest.vcores:
                 self._largest = cluster.capacity
                 self.nodes = [node.description for node in cluster.nodes.values() if node.state is NodeState.RUNNING]
 
-    def _take(self, ended: Iterable[FinishedRecord]) -> None:
-        for app, containers in self._gauge.take(ended):
-            if job := job_of(app, containers, self._asked, self._cluster.time):
+    def _add_finished(self, ended: Iterable[FinishedRecord]) -> None:
+        for app, containers in self._collector.add_finished(ended):
+            if job := job_of(app, containers, self._worker_requests, self._cluster.time):
                 self.jobs.append(job)
                 self._positions[job.id] = app.position
             else:
                 self.skipped.add("it never ran, so how long it takes is unknown", app.id)
             for container in containers:
-                self._asked.pop(container.id, None)
+                self._worker_requests.pop(container.id, None)

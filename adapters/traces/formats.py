@@ -1,4 +1,4 @@
-"""Tells what kind of file someone has brought, by what is in it, and reads the foreign kinds."""
+"""Recognises the format of a file by its content, and reads it if it is a trace."""
 
 import re
 from datetime import UTC, timedelta, timezone, tzinfo
@@ -51,7 +51,7 @@ def kind_of(source: InputFile) -> FileKind:
         return FileKind.YARN
     if any(line.lstrip().startswith("{") for line in lines):
         return FileKind.JSONL
-    # A log whose lines start in some other way cannot be read, but it should be refused as a log.
+    # A Hadoop log with another line format cannot be read. Treat it as YARN anyway, so that the error says so.
     is_log = any("org.apache.hadoop" in line for line in lines if not line.lstrip().startswith(";"))
     return FileKind.YARN if is_log else FileKind.SWF
 

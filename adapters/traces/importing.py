@@ -1,4 +1,4 @@
-"""Writes a trace as a log of its own."""
+"""Writes a trace as a new log."""
 
 from collections.abc import Iterator
 
@@ -16,14 +16,14 @@ _STEPS_BETWEEN_REPORTS = 500
 class ImportSummary(Struct, frozen=True, kw_only=True):
     events: int
     head: str
-    """The checksum of them all, as `clew verify` prints it."""
+    """The checksum of all the events, as `clew verify` prints it."""
     jobs: int
     start_time: int
     end_time: int
     skipped: int
     skipped_records: list[Finding]
     oddities: list[Finding]
-    """Records that break a rule, and were kept."""
+    """Records that were imported although they break one of the format's rules."""
     notes: list[str]
     warnings: list[str]
 
@@ -31,7 +31,7 @@ class ImportSummary(Struct, frozen=True, kw_only=True):
 def import_trace(trace: Trace, url: str, progress: ProgressCallback = no_progress) -> ImportSummary:
     with new_log(url, progress) as writer:
         recorder, start = Recorder(writer), 0
-        for time in play(trace, recorder, "Writing events", progress):
+        for time in record_trace(trace, recorder, "Writing events", progress):
             start = start or time
             recorder.take_finished()
         recorder.finish()
@@ -50,8 +50,8 @@ def import_trace(trace: Trace, url: str, progress: ProgressCallback = no_progres
     )
 
 
-def play(trace: Trace, recorder: Recorder, stage: str, progress: ProgressCallback) -> Iterator[int]:
-    """Record the trace's steps. Before each, give its time."""
+def record_trace(trace: Trace, recorder: Recorder, stage: str, progress: ProgressCallback) -> Iterator[int]:
+    """Apply the trace's steps to the recorder. Before each step, yield its time."""
     cluster = recorder.cluster
     for done, step in enumerate(trace.steps):
         if not done:

@@ -21,17 +21,19 @@ FIELDS = (
 )
 COMPLETED, FAILED, CANCELLED = 1, 0, 5
 MAX_SECONDS = limits.MAX_DURATION // SECOND
-_PARTS_OF_A_JOB = (2, 3, 4)
+_PARTIAL_EXECUTIONS = (2, 3, 4)
 _ALEA_FIELDS = 21
-_MOST_WARNINGS = 20
-_WHOLE = (0, 4, 10, 11, 14)
-_NAMES = [f"field {number} ({name})" for number, name in enumerate(FIELDS, 1)]
-_MOST = [2**31 - 1 if index in _WHOLE else MAX_SECONDS if index in (1, 2, 3, 8) else 2**60 for index in range(18)]
+_MAX_WARNINGS = 20
+_INTEGER_FIELDS = (0, 4, 10, 11, 14)
+_FIELD_LABELS = [f"field {number} ({name})" for number, name in enumerate(FIELDS, 1)]
+_FIELD_MAXIMA = [
+    2**31 - 1 if index in _INTEGER_FIELDS else MAX_SECONDS if index in (1, 2, 3, 8) else 2**60 for index in range(18)
+]
 _HEADER = re.compile(r";\s*(UnixStartTime|MaxProcs|MaxNodes)\s*:\s*(.*?)\s*", re.IGNORECASE)
 _QUEUE_NAME = re.compile(r";\s*Queue\s*:\s*(\d{1,9})\s+([\w-]+).*", re.IGNORECASE | re.DOTALL)
 
 
-class Job(Struct, gc=False):
+class SwfJob(Struct, gc=False):
     """Times are in milliseconds."""
 
     line: int
@@ -47,29 +49,29 @@ class Job(Struct, gc=False):
     user: str
     queue: str
     nodes: dict[str, int] | None
-    """How many of its cores each node gave, if that was recorded."""
+    """The number of cores that the job had on each node, if the file records that."""
 
     @property
     def start(self) -> int:
         return self.submit + (self.wait or 0)
 
     @property
-    def place(self) -> str:
+    def location(self) -> str:
         return f"job {self.number}, line {self.line:,}"
 
 
-class Header(Struct):
-    """What the comments say. An import can do without any of them, so one that makes no sense is only a warning."""
+class SwfHeader(Struct):
+    """The values in the file's header comments. All are optional, so an invalid one gives only a warning."""
 
     numbers: dict[str, float] = {}
-    """Under lower-case names."""
+    """UnixStartTime, MaxProcs and MaxNodes, with their names in lower case."""
     queue_names: dict[int, str] = {}
     warnings: list[str] = []
 
 
-def read_swf(source: InputFile) -> tuple[list[Job], Header, Findings]:
-    """The usable jobs, the header, and the records that were skipped."""
-    jobs, header, skipped = list[Job](), Header(), Findings()
+def read_swf(source: InputFile) -> tuple[list[SwfJob], SwfHeader, Findings]:
+    """Return the usable jobs, the header, and the records that were skipped."""
+    jobs, header, skipped = list[SwfJob](), SwfHeader(), Findings()
     width = 0
     for number, line in source.lines():
         fields = line.split()
@@ -81,7 +83,7 @@ def read_swf(source: InputFile) -> tuple[list[Job], Header, Findings]:
                 continue
             width = width or len(fields)
             values = _numbers(fields, width, whole_line=line.endswith("\n"))
-            if reason := _unusable(values):
+            if reason := _reason_to_skip(values):
                 skipped.add(reason, f"job {values[0]:.0f}, line {number:,}")
             else:
                 jobs.append(_job(number, values, fields, header.queue_names))
@@ -93,7 +95,7 @@ def read_swf(source: InputFile) -> tuple[list[Job], Header, Findings]:
     return jobs, header, skipped
 
 
-def _read_comment(number: int, line: str, header: Header) -> None:
+def _read_comment(number: int, line: str, header: SwfHeader) -> None:
     try:
         if match := _HEADER.fullmatch(line):
             # The archive writes a machine's partitions after its size, as in `416 (48 interactive, 352 batch)`.
@@ -104,7 +106,7 @@ def _read_comment(number: int, line: str, header: Header) -> None:
             _queue_path(match[2])
             header.queue_names[int(match[1])] = match[2]
     except FileError as error:
-        if len(header.warnings) < _MOST_WARNINGS:
+        if len(header.warnings) < _MAX_WARNINGS:
             header.warnings.append(f"The header on line {number:,} is ignored: {error}")
 
 
@@ -124,27 +126,27 @@ def _numbers(fields: list[str], width: int, *, whole_line: bool) -> list[float]:
             f"a job in the Standard Workload Format has {max(width, len(FIELDS))} fields, and this line has "
             f"{len(fields)}: {quoted(' '.join(fields)[:60])}. {advice}"
         )
-    values = list(map(_number, fields, _NAMES, _MOST))
-    for index in _WHOLE:
+    values = list(map(_number, fields, _FIELD_LABELS, _FIELD_MAXIMA))
+    for index in _INTEGER_FIELDS:
         if not values[index].is_integer():
-            raise FileError(f"{_NAMES[index]} is {quoted(fields[index])}, and must be a whole number.")
+            raise FileError(f"{_FIELD_LABELS[index]} is {quoted(fields[index])}, and must be a whole number.")
     return values
 
 
-def _number(text: str, name: str, most: float) -> float:
+def _number(text: str, name: str, maximum: float) -> float:
     try:
         value = float(text)
     except ValueError:
         value = math.nan
     if math.isnan(value):
         raise FileError(f"{name} is {quoted(text)}. Write a number such as 1200 or 0.5, or -1 if it is unknown.")
-    if abs(value) > most:
-        raise FileError(f"{name} is {quoted(text)}, and the limit is {most:,.0f}.")
+    if abs(value) > maximum:
+        raise FileError(f"{name} is {quoted(text)}, and the limit is {maximum:,.0f}.")
     return value
 
 
-def _unusable(values: list[float]) -> str | None:
-    if values[10] in _PARTS_OF_A_JOB:
+def _reason_to_skip(values: list[float]) -> str | None:
+    if values[10] in _PARTIAL_EXECUTIONS:
         return "it is one part (status 2 to 4) of a job that has a line of its own"
     if values[0] < 0 or values[1] < 0:
         return "its number or its submit time is unknown"
@@ -153,15 +155,15 @@ def _unusable(values: list[float]) -> str | None:
     return "it has no processors" if values[4] <= 0 else None
 
 
-def _job(line: int, values: list[float], fields: list[str], queue_names: dict[int, str]) -> Job:
-    number, submit, wait, run, cores, _, used_kb, _, limit, wanted, status, user, _, _, queue = values[:15]
+def _job(line: int, values: list[float], fields: list[str], queue_names: dict[int, str]) -> SwfJob:
+    number, submit, wait, run, cores, _, used_kb, _, limit, requested_memory, status, user, _, _, queue = values[:15]
     nodes = None
     if len(fields) == _ALEA_FIELDS and fields[18].startswith("{"):
-        nodes, name, memory_mb = _nodes(fields[18]), fields[19], wanted / 2**20
+        nodes, name, memory_mb = _nodes(fields[18]), fields[19], requested_memory / 2**20
     else:
         name = queue_names.get(int(queue), f"{queue:.0f}") if queue >= 0 else DEFAULT_QUEUE
-        memory_mb = (wanted if wanted > 0 else used_kb) * cores / 2**10
-    return Job(
+        memory_mb = (requested_memory if requested_memory > 0 else used_kb) * cores / 2**10
+    return SwfJob(
         line,
         int(number),
         round(submit * SECOND),

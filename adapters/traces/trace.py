@@ -1,4 +1,4 @@
-"""What every reader of foreign history gives: decisions in the order of their times, and what it found amiss."""
+"""What every trace reader produces: decisions in time order, and the problems that it found in the file."""
 
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
@@ -10,30 +10,32 @@ from clew.core.queues.config import DEFAULT_QUEUE, ROOT, QueueConfig, SharingCon
 from clew.core.queues.validation import full_path, path_problem
 from clew.core.state.cluster import Cluster
 
-EXAMPLES = 5
+MAX_EXAMPLES = 5
 
 
-class Step(NamedTuple):
+class TraceStep(NamedTuple):
+    """One decision. Its events are computed when it is applied, since they may depend on the cluster's state."""
+
     time: int
     actor: str
     decide: Callable[[Cluster], Iterable[Event]]
 
 
 class Finding(Struct):
-    """Something that is true of some of the records."""
+    """One kind of problem, with the number of records that have it."""
 
     reason: str
     count: int = 0
     examples: list[str] = []
-    """Where the first few are."""
+    """The locations of the first few."""
 
 
 class Findings(dict[str, Finding]):
-    def add(self, reason: str, place: str) -> None:
+    def add(self, reason: str, location: str) -> None:
         finding = self.setdefault(reason, Finding(reason))
         finding.count += 1
-        if len(finding.examples) < EXAMPLES:
-            finding.examples.append(place)
+        if len(finding.examples) < MAX_EXAMPLES:
+            finding.examples.append(location)
 
     @property
     def total(self) -> int:
@@ -42,16 +44,17 @@ class Findings(dict[str, Finding]):
 
 class Trace(Struct):
     digest: str
-    """Of all that the steps follow from."""
-    steps: Iterable[Step]
-    """They can be gone through once."""
+    """Identifies the input: the file's content, and any option that affects the steps."""
+    steps: Iterable[TraceStep]
+    """Can be iterated only once."""
     length: int
+    """The number of steps."""
     skipped: Findings
     oddities: Findings
-    """Records that break a rule, and are kept."""
+    """Records that are imported although they break one of the format's rules."""
     notes: list[str]
     warnings: list[str] = []
-    """Lines that could not be read, and that the import can do without."""
+    """Problems that did not stop the import, such as an unreadable header."""
 
 
 def queue_path(name: str) -> str | None:
@@ -61,7 +64,10 @@ def queue_path(name: str) -> str | None:
 
 
 def queue_tree(used: Iterable[str]) -> tuple[SharingConfig, dict[str, str]]:
-    """A configuration with these queues, and the leaf for each: work is not kept in a parent, but in its `default`."""
+    """Return a configuration with these queues, and the leaf that takes each one's jobs.
+
+    Only leaves hold applications, so jobs recorded in a parent go to a new child of it named `default`.
+    """
     paths = set(used) or {DEFAULT_QUEUE}
     parents = {path[:index] for path in paths for index, character in enumerate(path) if character == "."}
     leaves = {}

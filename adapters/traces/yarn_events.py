@@ -1,12 +1,12 @@
-"""The events for each thing that a ResourceManager logged.
+"""Gives Clew's events for each state change that a ResourceManager logged.
 
-A log may begin or end anywhere, and its threads write a little out of order. So each of these looks at the state,
-and gives whatever is needed to get from there to what was logged.
+A log may begin or end at any point, and its threads write slightly out of order. So each function looks at the
+cluster's current state, and yields whatever events lead from there to the logged state.
 """
 
 from collections.abc import Iterator
 
-from clew.adapters.traces.yarn_log import Application, Container, NodeChange
+from clew.adapters.traces.yarn_log import LoggedApplication, LoggedContainer, NodeChange
 from clew.core import ids
 from clew.core.applications import state as live
 from clew.core.applications.asks import MASTER_KEY, Demand, Purpose
@@ -34,7 +34,7 @@ from clew.core.resources import DEFAULT_CONTAINER, ZERO
 from clew.core.state.cluster import Cluster
 from clew.core.values import limits
 
-STOPPED = "The ResourceManager stopped, and did not mention this again."
+LOST_IN_RESTART = "The ResourceManager stopped, and did not mention this again."
 CONTAINER_ENDS = {
     # The ResourceManager does not log a process's exit code.
     "COMPLETED": ExitStatus.INVALID,
@@ -44,27 +44,28 @@ CONTAINER_ENDS = {
 }
 
 
-def submit(record: Application, queue: str, cluster: Cluster) -> Iterator[Event]:
-    facts = {name: value[: limits.MAX_NAME] for name, value in record.facts.items()}
+def submit(record: LoggedApplication, queue: str, cluster: Cluster) -> Iterator[Event]:
+    summary = {name: value[: limits.MAX_NAME] for name, value in record.summary.items()}
     masters = [each.size for each in record.containers.values() if _is_master(record, each.id) and each.size]
     unmanaged = not masters and any("LAUNCHED_UNMANAGED_SAVING" in each.reached for each in record.attempts.values())
     spec = ApplicationSpec(
         kind=Kind.UNMANAGED if unmanaged else Kind.MASTER,
         resource=masters[0] if masters else DEFAULT_CONTAINER,
-        name=facts.get("name", ""),
+        name=summary.get("name", ""),
         queue=queue,
-        application_type=facts.get("applicationType", "YARN"),
+        application_type=summary.get("applicationType", "YARN"),
     )
     yield ApplicationSubmitted(record.id, user_of(record), spec)
     yield ApplicationAccepted(record.id, queue, priority=0, max_attempts=max(len(record.attempts), 1))
     yield from _begin(cluster.applications[record.id], min(record.attempts, default=ids.attempt_id(record.id, 1)))
 
 
-def user_of(record: Application) -> str:
-    return record.facts.get("user", "unknown")[: limits.MAX_NAME]
+def user_of(record: LoggedApplication) -> str:
+    return record.summary.get("user", "unknown")[: limits.MAX_NAME]
 
 
-def _is_master(record: Application, container_id: str) -> bool:
+def _is_master(record: LoggedApplication, container_id: str) -> bool:
+    """A master's container is the one that was allocated before its attempt reached ALLOCATED_SAVING."""
     parsed = ids.ContainerId(container_id)
     attempt = record.attempts.get(parsed.attempt_id)
     if attempt is None or "ALLOCATED_SAVING" not in attempt.reached:
@@ -78,18 +79,18 @@ def _begin(app: live.Application, attempt_id: str) -> Iterator[Event]:
         yield AskPlaced(app.id, MASTER_KEY, Purpose.MASTER, Demand(resource=app.spec.resource), 1)
 
 
-def retry(record: Application, attempt_id: str, cluster: Cluster) -> Iterator[Event]:
+def retry(record: LoggedApplication, attempt_id: str, cluster: Cluster) -> Iterator[Event]:
     if app := _live(record, cluster):
         yield AttemptFinished(app.id, app.attempt.id, AttemptState.FAILED, counted=True)
         yield from _begin(app, attempt_id)
 
 
-def run(record: Application, attempt_id: str, cluster: Cluster) -> Iterator[Event]:
+def run(record: LoggedApplication, attempt_id: str, cluster: Cluster) -> Iterator[Event]:
     if (app := _live(record, cluster)) and app.attempt.id == attempt_id:
         yield from _run(record, app, cluster)
 
 
-def _run(record: Application, app: live.Application, cluster: Cluster) -> Iterator[Event]:
+def _run(record: LoggedApplication, app: live.Application, cluster: Cluster) -> Iterator[Event]:
     attempt = app.attempt
     if attempt.state is AttemptState.ALLOCATED and attempt.master_container_id in app.containers:
         yield ContainerLaunched(attempt.master_container_id)
@@ -102,11 +103,11 @@ def _run(record: Application, app: live.Application, cluster: Cluster) -> Iterat
         yield ApplicationStarted(app.id)
 
 
-def _tracking_url(record: Application) -> str:
-    return record.facts.get("trackingUrl", "")[: limits.MAX_URL]
+def _tracking_url(record: LoggedApplication) -> str:
+    return record.summary.get("trackingUrl", "")[: limits.MAX_URL]
 
 
-def finish(record: Application, state: ApplicationState, diagnostics: str, cluster: Cluster) -> Iterator[Event]:
+def finish(record: LoggedApplication, state: ApplicationState, diagnostics: str, cluster: Cluster) -> Iterator[Event]:
     if not (app := _live(record, cluster)):
         return
     attempt = app.attempt
@@ -117,29 +118,29 @@ def finish(record: Application, state: ApplicationState, diagnostics: str, clust
     else:
         ending = AttemptState.KILLED if state is ApplicationState.KILLED else AttemptState.FAILED
         yield AttemptFinished(app.id, attempt.id, ending, diagnostics, counted=ending is AttemptState.FAILED)
-    verdict = FinalStatus.__members__.get(record.facts.get("finalStatus", state), FinalStatus.UNDEFINED)
-    yield ApplicationFinished(app.id, state, verdict, diagnostics)
+    final_status = FinalStatus.__members__.get(record.summary.get("finalStatus", state), FinalStatus.UNDEFINED)
+    yield ApplicationFinished(app.id, state, final_status, diagnostics)
 
 
-def close(record: Application, cluster: Cluster) -> Iterator[Event]:
-    """The master of an application that has finished is gone."""
+def close(record: LoggedApplication, cluster: Cluster) -> Iterator[Event]:
+    """End the attempt of a finished application, once its master has exited."""
     app = cluster.applications.get(record.id)
     if app and app.attempt.state is AttemptState.FINISHING:
         yield AttemptFinished(app.id, app.attempt.id, AttemptState.FINISHED)
 
 
-def _live(record: Application, cluster: Cluster) -> live.Application | None:
+def _live(record: LoggedApplication, cluster: Cluster) -> live.Application | None:
     app = cluster.applications.get(record.id)
     return app if app and app.live else None
 
 
-def grant(record: Application, container: Container, cluster: Cluster) -> Iterator[Event]:
+def grant(record: LoggedApplication, container: LoggedContainer, cluster: Cluster) -> Iterator[Event]:
     app, size = cluster.applications[record.id], container.size or ZERO
     ask = app.asks.get(MASTER_KEY)
     if ask and ask.pending and app.attempt.state is AttemptState.SCHEDULED and _is_master(record, container.id):
         key = MASTER_KEY
     else:
-        # The log shows a worker's grant, and not when it was asked for.
+        # The log does not show when a worker was requested, so its ask is placed at the time of the grant.
         key = str(size)
         count = app.asks[key].granted + 1 if key in app.asks else 1
         yield AskPlaced(app.id, key, Purpose.WORKER, Demand(resource=size), count)

@@ -1,4 +1,8 @@
-"""Hadoop's credentials file, from which its clients take their tokens, and the shell that gives a container one."""
+"""Hadoop's credentials file, from which Java clients read their tokens, and the shell lines that write it on a node.
+
+The format is Hadoop's version 0: `HDTS`, a zero byte, and then the tokens and the secrets. Each list and each string is
+preceded by its length, as one of Hadoop's variable-length integers.
+"""
 
 from base64 import b64encode
 from collections.abc import Mapping
@@ -8,18 +12,19 @@ from msgspec import Struct
 MAGIC = b"HDTS"
 MASTER_KIND = b"YARN_AM_RM_TOKEN"
 DELEGATION_KIND = "RM_DELEGATION_TOKEN"
-LONG_COUNT = 0x90
-"""A count above 127 is written as this less the number of its bytes, and then those bytes."""
+VINT_MARKER = 0x90
+"""An integer above 127 is written as one byte, this minus the integer's size in bytes, followed by the integer."""
 
-# Whoever may view an application can fetch its files by name, so this one has a name that cannot be guessed.
-_NEW_FILE = f"""
+# Anyone who may view an application can fetch its files by name, so this file gets a name that cannot be guessed.
+_CREATE_FILE = f"""
 HADOOP_TOKEN_FILE_LOCATION=$(mktemp "$CLEW_WORK_DIR/.tokens.{"X" * 24}") || exit 125
 export HADOOP_TOKEN_FILE_LOCATION
 """.strip()
-# Only the node knows the attempt, and so the token. Each part is under 128 bytes, so its length takes one.
-# The identifier is a protobuf message whose field 15 ("z") holds the token less its signature. Clients replace a token
-# with a newer one only if its alias is empty.
-_OWN_TOKEN = rf"""
+# The master's token depends on the attempt, which is unknown at submission, so the node writes this entry. Its parts
+# are the alias, identifier, password, kind and service. Each is under 128 bytes, so each length takes one byte. The
+# alias is empty, or clients would not replace the token with a newer one. The identifier is a protobuf message whose
+# field 15 (tag "z") holds the token without its signature.
+_PRINT_MASTER_TOKEN = rf"""
 counted() {{ for part; do printf "\\$(printf %03o "${{#part}}")%s" "$part"; done; }}
 counted "" "z$(counted "${{CLEW_TOKEN%.*}}")" "$CLEW_TOKEN" {MASTER_KIND.decode()} ""
 """.strip()
@@ -32,55 +37,62 @@ class HadoopToken(Struct, frozen=True):
     service: bytes
 
 
-class Credentials(Struct, frozen=True):
+class HadoopCredentials(Struct, frozen=True):
     """Tokens and secrets, each under its alias."""
 
     tokens: dict[bytes, HadoopToken] = {}
     secrets: dict[bytes, bytes] = {}
 
     def encode(self) -> bytes:
-        return _tokens(self.tokens) + _secrets(self.secrets)
+        return _encode_tokens(self.tokens) + _encode_secrets(self.secrets)
 
 
-NO_CREDENTIALS = Credentials()
+NO_CREDENTIALS = HadoopCredentials()
 
 
-def worker_setup(credentials: Credentials = NO_CREDENTIALS) -> list[str]:
-    """Lines for `launch_of` that write a container's credentials file."""
-    return _writing(_printing(credentials.encode()))
+def worker_setup(credentials: HadoopCredentials = NO_CREDENTIALS) -> list[str]:
+    """Shell lines that write a worker's credentials file. Pass them to `launch_of` as its `setup`."""
+    return _write_file(_print_bytes(credentials.encode()))
 
 
-def master_setup(credentials: Credentials = NO_CREDENTIALS) -> list[str]:
-    """Likewise for a master, whose own token takes the place of any that its submitter had as a master."""
+def master_setup(credentials: HadoopCredentials = NO_CREDENTIALS) -> list[str]:
+    """Shell lines that write a master's credentials file, with the master's own token added.
+
+    If the submitter is itself a master, its token is dropped, so that the new master cannot pick the wrong one.
+    """
     others = {alias: token for alias, token in credentials.tokens.items() if token.kind != MASTER_KIND}
     return [
-        *_writing(_printing(_tokens(others, to_follow=1)), _OWN_TOKEN, _printing(_secrets(credentials.secrets))),
+        *_write_file(
+            _print_bytes(_encode_tokens(others, appended_later=1)),
+            _PRINT_MASTER_TOKEN,
+            _print_bytes(_encode_secrets(credentials.secrets)),
+        ),
         # Clew has no web proxy, so a master's pages are served from their own root.
         'export APPLICATION_WEB_PROXY_BASE="" APP_SUBMIT_TIME_ENV="$(date +%s)000"',
     ]
 
 
-def _writing(*commands: str) -> list[str]:
-    return [_NEW_FILE, "(", *commands, ') > "$HADOOP_TOKEN_FILE_LOCATION" || exit 125']
+def _write_file(*commands: str) -> list[str]:
+    return [_CREATE_FILE, "(", *commands, ') > "$HADOOP_TOKEN_FILE_LOCATION" || exit 125']
 
 
-def _printing(data: bytes) -> str:
+def _print_bytes(data: bytes) -> str:
     return f"echo {b64encode(data).decode()} | base64 -d"
 
 
-def _tokens(tokens: Mapping[bytes, HadoopToken], to_follow: int = 0) -> bytes:
-    entries = (_strings(alias, t.identifier, t.password, t.kind, t.service) for alias, t in tokens.items())
-    return MAGIC + b"\0" + _count(len(tokens) + to_follow) + b"".join(entries)
+def _encode_tokens(tokens: Mapping[bytes, HadoopToken], appended_later: int = 0) -> bytes:
+    entries = (_encode_strings(alias, t.identifier, t.password, t.kind, t.service) for alias, t in tokens.items())
+    return MAGIC + b"\0" + _encode_vint(len(tokens) + appended_later) + b"".join(entries)
 
 
-def _secrets(secrets: Mapping[bytes, bytes]) -> bytes:
-    return _count(len(secrets)) + b"".join(_strings(*entry) for entry in secrets.items())
+def _encode_secrets(secrets: Mapping[bytes, bytes]) -> bytes:
+    return _encode_vint(len(secrets)) + b"".join(_encode_strings(*entry) for entry in secrets.items())
 
 
-def _strings(*strings: bytes) -> bytes:
-    return b"".join(_count(len(string)) + string for string in strings)
+def _encode_strings(*strings: bytes) -> bytes:
+    return b"".join(_encode_vint(len(string)) + string for string in strings)
 
 
-def _count(number: int) -> bytes:
+def _encode_vint(number: int) -> bytes:
     size = (number.bit_length() + 7) // 8
-    return bytes([number]) if number < 128 else bytes([LONG_COUNT - size]) + number.to_bytes(size)
+    return bytes([number]) if number < 128 else bytes([VINT_MARKER - size]) + number.to_bytes(size)

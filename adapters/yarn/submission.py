@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from clew.adapters.api_contract.requests import Submit
 from clew.adapters.yarn.application_fields import yarn_tags
-from clew.adapters.yarn.credentials import NO_CREDENTIALS, Credentials, master_setup, worker_setup
+from clew.adapters.yarn.credentials import NO_CREDENTIALS, HadoopCredentials, master_setup, worker_setup
 from clew.adapters.yarn.labels import parse_label_expression
 from clew.adapters.yarn.launch_script import LocalResource, launch_of
 from clew.adapters.yarn.resources import container_size
@@ -26,7 +26,7 @@ class LaunchContext(Struct, frozen=True, kw_only=True):
     commands: Sequence[str] = ()
     environment: Mapping[str, str] = {}
     local_resources: Sequence[LocalResource] = ()
-    credentials: Credentials = NO_CREDENTIALS
+    credentials: HadoopCredentials = NO_CREDENTIALS
 
 
 class SubmissionContext(Struct, frozen=True, kw_only=True):

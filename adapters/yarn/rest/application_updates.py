@@ -1,4 +1,4 @@
-"""An application's state, queue, priority and lifetime, each of which can be read and set."""
+"""The routes that get and set an application's state, queue, priority and lifetime."""
 
 from msgspec import Struct
 
@@ -6,27 +6,27 @@ from clew.adapters.yarn.application_updates import update_lifetime, update_prior
 from clew.adapters.yarn.lifetimes import lifetime_of
 from clew.adapters.yarn.rest.applications import LIFETIME, application_in_path, timeout_json
 from clew.adapters.yarn.rest.calls import RestCall, one_of
-from clew.adapters.yarn.rest.error_responses import as_bad_request, as_text
+from clew.adapters.yarn.rest.error_responses import as_bad_request, as_plain_text
 from clew.adapters.yarn.rest.json_types import Json
 from clew.core.applications.commands import KillApplication, MoveApplication
 from clew.core.applications.lifecycle import ApplicationState
 from clew.core.errors import InvalidRequestError, QueueNotFoundError
 
 
-class _State(Struct):
+class _StateJson(Struct):
     state: str
     diagnostics: str = ""
 
 
-class _Queue(Struct):
+class _QueueJson(Struct):
     queue: str
 
 
-class _Priority(Struct):
+class _PriorityJson(Struct):
     priority: int
 
 
-class _Timeout(Struct, rename="camel"):
+class _TimeoutJson(Struct, rename="camel"):
     type: str
     expiry_time: str
 
@@ -36,12 +36,12 @@ async def get_state(call: RestCall) -> Json:
 
 
 async def set_state(call: RestCall) -> Json:
-    """A kill is complete once it is logged, so there is never a 202."""
-    wanted = await call.body(_State, "appstate")
-    if wanted.state == ApplicationState.KILLED:
-        with as_text():
-            await call.send(KillApplication(call.path["application_id"], wanted.diagnostics))
-    elif wanted.state != (await application_in_path(call)).state:
+    """YARN answers 202 while a kill is in progress. Here a kill is complete once it is logged, so it gets 200."""
+    body = await call.body(_StateJson, "appstate")
+    if body.state == ApplicationState.KILLED:
+        with as_plain_text():
+            await call.send(KillApplication(call.path["application_id"], body.diagnostics))
+    elif body.state != (await application_in_path(call)).state:
         raise InvalidRequestError("The only state that an application can be put in is KILLED.")
     return await get_state(call)
 
@@ -51,9 +51,9 @@ async def get_queue(call: RestCall) -> Json:
 
 
 async def set_queue(call: RestCall) -> Json:
-    wanted = await call.body(_Queue, "appqueue")
-    with as_text(), as_bad_request(QueueNotFoundError):
-        await call.send(MoveApplication(call.path["application_id"], wanted.queue))
+    body = await call.body(_QueueJson, "appqueue")
+    with as_plain_text(), as_bad_request(QueueNotFoundError):
+        await call.send(MoveApplication(call.path["application_id"], body.queue))
     return await get_queue(call)
 
 
@@ -62,9 +62,9 @@ async def get_priority(call: RestCall) -> Json:
 
 
 async def set_priority(call: RestCall) -> Json:
-    wanted = await call.body(_Priority, "applicationpriority")
-    with as_text():
-        return {"priority": await update_priority(call, call.path["application_id"], wanted.priority)}
+    body = await call.body(_PriorityJson, "applicationpriority")
+    with as_plain_text():
+        return {"priority": await update_priority(call, call.path["application_id"], body.priority)}
 
 
 async def list_timeouts(call: RestCall) -> Json:
@@ -77,10 +77,10 @@ async def get_timeout(call: RestCall) -> Json:
 
 
 async def set_timeout(call: RestCall) -> Json:
-    wanted = await call.body(_Timeout, "timeout")
-    _require_lifetime(wanted.type)
-    with as_text():
-        return {"timeout": timeout_json(await update_lifetime(call, call.path["application_id"], wanted.expiry_time))}
+    body = await call.body(_TimeoutJson, "timeout")
+    _require_lifetime(body.type)
+    with as_plain_text():
+        return {"timeout": timeout_json(await update_lifetime(call, call.path["application_id"], body.expiry_time))}
 
 
 def _require_lifetime(kind: str) -> None:

@@ -1,4 +1,4 @@
-"""Reading applications."""
+"""The routes that get, list and count applications."""
 
 from collections import Counter
 
@@ -12,7 +12,7 @@ from clew.adapters.yarn.resources import yarn_name
 from clew.adapters.yarn.rest.attempts import log_link
 from clew.adapters.yarn.rest.calls import RestCall, one_of
 from clew.adapters.yarn.rest.error_responses import as_bad_request
-from clew.adapters.yarn.rest.json_types import Json, address, entries, key_if_any, usages
+from clew.adapters.yarn.rest.json_types import Json, address, entries, key_if_any, usage_by_partition
 from clew.core.access.caller import USERS_AND_JOBS
 from clew.core.applications.lifecycle import LIVE_STATES, ApplicationState, FinalStatus
 from clew.core.applications.reports import ApplicationReport, GetApplication, GetAttempt, ListApplications
@@ -29,32 +29,38 @@ from clew.core.values.steps import Steps, map_in_steps
 
 LIFETIME = "LIFETIME"
 _STATES = ["NEW_SAVING", *ApplicationState]
-"""YARN has one more, in which no application of Clew's ever is."""
-_OPTIONAL_FIELDS = ("resourceRequests", "timeouts", "appNodeLabelExpression", "amNodeLabelExpression", "resourceInfo")
-_LATEST = 2**63 - 1
-_AT_ONCE = 500
+"""YARN has one more state than Clew. A filter may name it, and it matches nothing."""
+_DESELECTABLE_FIELDS = (
+    "resourceRequests",
+    "timeouts",
+    "appNodeLabelExpression",
+    "amNodeLabelExpression",
+    "resourceInfo",
+)
+_JAVA_MAX_LONG = 2**63 - 1
+_BATCH_SIZE = 500
 
 
-class Placement(Struct, frozen=True):
+class MasterAndShares(Struct, frozen=True):
     master: ContainerReport | None
-    part_of_queue: float
-    part_of_cluster: float
+    share_of_queue: float
+    share_of_cluster: float
 
 
-class GetPlacements(LongQuery[list[Placement]], frozen=True):
-    """What YARN tells of applications beyond their reports."""
+class GetMastersAndShares(LongQuery[list[MasterAndShares]], frozen=True):
+    """What YARN's JSON needs beyond each report: the master's container, and the queue and cluster shares."""
 
     apps: list[ApplicationReport]
     roles = USERS_AND_JOBS
 
-    def steps(self, view: QueryContext) -> Steps[list[Placement]]:
-        return map_in_steps(lambda app: self._placement(view, app), self.apps)
+    def steps(self, view: QueryContext) -> Steps[list[MasterAndShares]]:
+        return map_in_steps(lambda app: self._of(view, app), self.apps)
 
-    def _placement(self, view: QueryContext, app: ApplicationReport) -> Placement:
+    def _of(self, view: QueryContext, app: ApplicationReport) -> MasterAndShares:
         attempt = app.current_attempt_id if app.kind is Kind.MASTER else None
         master_id = GetAttempt(attempt).answer(view).master_container_id if attempt else None
         queues, used = view.cluster.queues, app.used.max(ZERO)
-        return Placement(
+        return MasterAndShares(
             GetContainer(master_id).answer(view) if master_id else None,
             used.share_of(steady_share(queues, queues.nearest(app.queue))),
             used.share_of(queues.capacity),
@@ -70,14 +76,14 @@ async def get_application(call: RestCall) -> Json:
 
 
 async def list_applications(call: RestCall) -> Json:
-    states, verdicts = _states(call, "states", "state"), call.words("finalStatus")
+    states, final_statuses = _states(call, "states", "state"), call.words("finalStatus")
     limit = call.number("limit", 1)
     if limit < 1:
         raise InvalidRequestError(f"limit is {limit}. Give a number above 0.")
     with as_bad_request(QueueNotFoundError):
         queues = [(await call.send(GetQueue(name))).name for name in call.words("queue")]
     query = ListApplications(
-        final_statuses=tuple(FinalStatus(one_of(word, FinalStatus, "a final status")) for word in verdicts),
+        final_statuses=tuple(FinalStatus(one_of(word, FinalStatus, "a final status")) for word in final_statuses),
         types=call.words("applicationTypes"),
         tags=call.words("applicationTags"),
         users=call.words("user"),
@@ -87,8 +93,8 @@ async def list_applications(call: RestCall) -> Json:
         states=states,
         query=query,
         name=call.text("name"),
-        started=_span(call, "startedTime"),
-        finished=_span(call, "finishedTime"),
+        started=_time_range(call, "startedTime"),
+        finished=_time_range(call, "finishedTime"),
         limit=limit if call.text("limit") else None,
     )
     apps = await find_applications(call, filters)
@@ -119,34 +125,38 @@ def _states(call: RestCall, *names: str) -> list[str]:
     return list(dict.fromkeys(one_of(word, _STATES, "a state") for word in call.words(*names))) or _STATES
 
 
-def _span(call: RestCall, name: str) -> tuple[int, int]:
-    begin, end = call.number(f"{name}Begin", 0), call.number(f"{name}End", _LATEST)
+def _time_range(call: RestCall, name: str) -> tuple[int, int]:
+    begin, end = call.number(f"{name}Begin", 0), call.number(f"{name}End", _JAVA_MAX_LONG)
     if not 0 <= begin <= end:
         raise InvalidRequestError(f"{name}Begin and {name}End are epoch milliseconds, and must come in that order.")
     return begin, end
 
 
 async def _describe(call: RestCall, apps: list[ApplicationReport]) -> list[Raw]:
-    """It empties `apps`, so that they are not all freed at once."""
-    left_out = [one_of(word, _OPTIONAL_FIELDS, "a field that can be left out") for word in call.words("deSelects")]
+    """Encode in batches. This empties `apps`, since freeing a long list at once would pause the server."""
+    deselected = [
+        one_of(word, _DESELECTABLE_FIELDS, "a field that can be left out") for word in call.words("deSelects")
+    ]
     now = call.now
 
-    def fields(placed: tuple[ApplicationReport, Placement]) -> Json:
-        app, placement = placed
-        every = _identity(app, now) | _master(call, app, placement.master) | _amounts(app, placement)
-        for name in left_out:
-            every.pop(name, None)
-        return every
+    def fields(pair: tuple[ApplicationReport, MasterAndShares]) -> Json:
+        app, detail = pair
+        all_fields = (
+            _general_fields(app, now) | _master_fields(call, app, detail.master) | _resource_fields(app, detail)
+        )
+        for name in deselected:
+            all_fields.pop(name, None)
+        return all_fields
 
     described: list[Raw] = []
-    while some := apps[:_AT_ONCE]:
-        del apps[:_AT_ONCE]
-        placements = await call.send(GetPlacements(some))
-        described += await call.encode_each(fields, list(zip(some, placements, strict=True)))
+    while batch := apps[:_BATCH_SIZE]:
+        del apps[:_BATCH_SIZE]
+        details = await call.send(GetMastersAndShares(batch))
+        described += await call.encode_each(fields, list(zip(batch, details, strict=True)))
     return described
 
 
-def _identity(app: ApplicationReport, now: int) -> Json:
+def _general_fields(app: ApplicationReport, now: int) -> Json:
     labels = label_expression(app.labels)
     return {
         "id": app.application_id,
@@ -173,12 +183,12 @@ def _identity(app: ApplicationReport, now: int) -> Json:
     }
 
 
-def _master(call: RestCall, app: ApplicationReport, container: ContainerReport | None) -> Json:
+def _master_fields(call: RestCall, app: ApplicationReport, container: ContainerReport | None) -> Json:
     fields = {"trackingUI": "UNASSIGNED", "masterNodeId": address(container.assigned_node if container else None)}
     if app.state not in LIVE_STATES or app.state is ApplicationState.RUNNING:
         fields["trackingUI"] = "ApplicationMaster" if app.state in LIVE_STATES else "History"
-        own_page = app.current_attempt_id and app.original_tracking_url
-        fields["trackingUrl"] = own_page or f"{call.server_url}/apps/{app.application_id}"
+        masters_url = app.current_attempt_id and app.original_tracking_url
+        fields["trackingUrl"] = masters_url or f"{call.server_url}/apps/{app.application_id}"
     if app.rpc_port >= 0:
         fields["amRPCAddress"] = f"{app.host}:{app.rpc_port}"
     if container:
@@ -187,7 +197,7 @@ def _master(call: RestCall, app: ApplicationReport, container: ContainerReport |
     return fields
 
 
-def _amounts(app: ApplicationReport, placement: Placement) -> Json:
+def _resource_fields(app: ApplicationReport, detail: MasterAndShares) -> Json:
     live, used = app.state in LIVE_STATES, app.used.max(ZERO)
     held = {
         "allocatedMB": used.memory_mb,
@@ -197,8 +207,8 @@ def _amounts(app: ApplicationReport, placement: Placement) -> Json:
         "reservedVCores": 0,
     }
     seconds = {name: max(amount, 0) for name, amount in resource_seconds(app).items()}
-    master = placement.master.allocated_resource if placement.master else ZERO
-    by_label = usages(used=used, pending=app.pending.max(ZERO), amUsed=master, reserved=ZERO)
+    master = detail.master.allocated_resource if detail.master else ZERO
+    by_label = usage_by_partition(used=used, pending=app.pending.max(ZERO), amUsed=master, reserved=ZERO)
     return {
         **({**held, "resourceInfo": by_label} if live else dict.fromkeys(held, -1)),
         "memorySeconds": seconds[yarn_name(MEMORY)],
@@ -208,6 +218,6 @@ def _amounts(app: ApplicationReport, placement: Placement) -> Json:
         "preemptedResourceVCores": app.preempted.vcores,
         "numAMContainerPreempted": app.preempted_masters,
         "numNonAMContainerPreempted": app.preempted_containers,
-        "queueUsagePercentage": 100 * placement.part_of_queue if live else 0.0,
-        "clusterUsagePercentage": 100 * placement.part_of_cluster if live else 0.0,
+        "queueUsagePercentage": 100 * detail.share_of_queue if live else 0.0,
+        "clusterUsagePercentage": 100 * detail.share_of_cluster if live else 0.0,
     }

@@ -1,4 +1,4 @@
-"""An application's attempts and their containers."""
+"""The routes for an application's attempts, their containers and the containers' logs."""
 
 from starlette.responses import Response
 
@@ -35,7 +35,7 @@ async def list_attempts(call: RestCall) -> Json:
 
 async def get_attempt(call: RestCall) -> Json:
     attempt = await _attempt(call)
-    return _under_both(
+    return _with_and_without_root(
         "appAttempt",
         {
             "appAttemptId": attempt.attempt_id,
@@ -53,11 +53,11 @@ async def get_attempt(call: RestCall) -> Json:
 
 
 async def list_containers(call: RestCall) -> Json:
-    """The live ones alone, as on YARN."""
+    """Lists only live containers, as YARN does."""
     containers = await call.send(ListLiveContainers((await _attempt(call)).attempt_id))
     owner, now = await _owner(call), call.now
     live = await call.encode_each(lambda each: _container(call, each, owner, now), containers)
-    return _under_both("containers", key_if_any("container", live))
+    return _with_and_without_root("containers", key_if_any("container", live))
 
 
 async def get_container(call: RestCall) -> Json:
@@ -65,7 +65,7 @@ async def get_container(call: RestCall) -> Json:
     if container_id.attempt_id != attempt.attempt_id:
         raise ContainerNotFoundError(f"{container_id} is not a container of {attempt.attempt_id}.")
     container = await call.send(GetContainer(str(container_id)))
-    return _under_both("container", _container(call, container, await _owner(call), call.now))
+    return _with_and_without_root("container", _container(call, container, await _owner(call), call.now))
 
 
 async def container_logs(call: RestCall) -> Response:
@@ -88,8 +88,8 @@ async def _attempt(call: RestCall) -> AttemptReport:
     return await call.send(GetAttempt(str(attempt_id)))
 
 
-def _under_both(root: str, fields: Json) -> Json:
-    """Hadoop's releases and its manual disagree on whether these replies have a root key, so they come both ways."""
+def _with_and_without_root(root: str, fields: Json) -> Json:
+    """Hadoop's releases and its manual disagree on whether these replies have a root key, so send both forms."""
     return {root: fields, **fields}
 
 

@@ -1,4 +1,4 @@
-"""One call to the REST API: who made it, and what its URL and its body say."""
+"""One REST call: who made it, and the parameters in its URL and body."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -41,16 +41,17 @@ class RestCall(YarnCall):
         claimed = self.text("user.name") or unquote(self.http.cookies.get(_COOKIE, ""))
         return identify_caller(service, self.http, claimed)
 
-    def remember_caller(self, response: Response) -> None:
-        """Clients give `user.name` once, and from then on send the cookie alone."""
+    def set_auth_cookie(self, response: Response) -> None:
+        """Hadoop's clients send `user.name` once, and from then on only the cookie."""
         if self.text("user.name"):
             response.set_cookie(_COOKIE, quote(self.caller.user), httponly=True, samesite="strict")
 
     async def encode_each(self, describe: Callable[[T], object], items: list[T]) -> list[msgspec.Raw]:
-        """A long list as dicts would be slow even to free, so each item is encoded as soon as it is described."""
+        """Encode each item as soon as it is described. Even freeing a long list of dicts would pause the server."""
         return await self.in_steps(map_in_steps(lambda item: msgspec.Raw(to_json(describe(item))), items))
 
     def text(self, name: str) -> str | None:
+        """A query parameter, or None if it is missing or empty."""
         return self.http.query_params.get(name) or None
 
     def number(self, name: str, default: int) -> int:
@@ -60,15 +61,16 @@ class RestCall(YarnCall):
         return int(text or default)
 
     def words(self, *names: str) -> tuple[str, ...]:
-        """A list may be given with commas, or by repeating its name."""
+        """The values of these query parameters. A list may use commas, or repeat the parameter."""
         texts = (text for name in names for text in self.http.query_params.getlist(name))
         return tuple(dict.fromkeys(word.strip() for text in texts for word in text.split(",") if word.strip()))
 
     async def body(self, kind: type[T], root: str) -> T:
-        """Hadoop 3.5 wants some bodies wrapped in a `root` key, and earlier releases want them bare. Both will do."""
-        # A form on someone else's page can post any text, but cannot call it JSON.
+        """Parse the body, with or without its `root` key: Hadoop 3.5 wants the key, and earlier releases do not."""
+        # This check prevents cross-site requests: a form on another site can post any text, but not with this content
+        # type.
         if self.http.headers.get("content-type", "").partition(";")[0].strip().lower() != JSON:
-            raise NotJsonError(f"The body must be JSON, and say so. Send the header Content-Type: {JSON}.")
+            raise NotJsonError(f"The body must be declared as JSON. Send the header Content-Type: {JSON}.")
         data = await read_body(self.http, MAX_REQUEST_BYTES)
         try:
             plain = _without_nulls(msgspec.json.decode(data.decode("utf-8-sig"), type=dict[str, Any]))
@@ -78,7 +80,7 @@ class RestCall(YarnCall):
 
 
 def one_of(word: str, choices: Iterable[str], what: str) -> str:
-    """The choice that a word names, in any case."""
+    """Return the choice that matches `word`, ignoring case. `what` names the kind of value in the error."""
     by_case = {choice.lower(): choice for choice in choices}
     if word.lower() not in by_case:
         raise InvalidRequestError(f"{word[:80]!r} is not {what}. Give one of {', '.join(by_case.values())}.")

@@ -1,4 +1,4 @@
-"""The cluster as a whole, and its nodes."""
+"""The routes for cluster information, metrics, nodes and node labels."""
 
 from collections.abc import Iterable
 
@@ -7,7 +7,7 @@ from clew.adapters.server.credentials import own_user
 from clew.adapters.yarn.labels import IN_SERVICE, node_names_by_label
 from clew.adapters.yarn.rest.calls import RestCall, one_of
 from clew.adapters.yarn.rest.json_types import Json, address, key_if_any, resource
-from clew.adapters.yarn.rest.scheduler import GetLoads
+from clew.adapters.yarn.rest.scheduler import GetQueueLoads
 from clew.core.applications.lifecycle import ApplicationState
 from clew.core.nodes.lifecycle import NodeState
 from clew.core.nodes.reports import GetNode, ListNodes, NodeReport
@@ -15,8 +15,8 @@ from clew.core.queries.status import GetClusterMetrics
 from clew.core.queues.config import ROOT
 from clew.core.resources import ZERO
 
-SPOKEN_VERSION = "3.5.0"
-"""Of the Hadoop whose API this is. Clients choose what to send by it."""
+HADOOP_VERSION = "3.5.0"
+"""The Hadoop release whose API this imitates. Clients use it to choose what to send."""
 
 _NODE_COUNTS = {
     "activeNodes": NodeState.RUNNING,
@@ -31,7 +31,7 @@ _NODE_COUNTS = {
 
 async def info(call: RestCall) -> Json:
     cluster, server = await call.send(GetClusterMetrics()), call.service.server
-    build = f"{SPOKEN_VERSION} from Clew {__version__}"
+    build = f"{HADOOP_VERSION} from Clew {__version__}"
     return {
         "clusterInfo": {
             "id": cluster.id_timestamp,
@@ -39,10 +39,10 @@ async def info(call: RestCall) -> Json:
             "state": "STARTED",
             "haState": "ACTIVE" if server.leader else "STANDBY",
             "rmStateStoreName": f"Clew's log ({server.log.url.partition(':')[0]})",
-            "resourceManagerVersion": SPOKEN_VERSION,
+            "resourceManagerVersion": HADOOP_VERSION,
             "resourceManagerBuildVersion": build,
             "resourceManagerVersionBuiltOn": "",
-            "hadoopVersion": SPOKEN_VERSION,
+            "hadoopVersion": HADOOP_VERSION,
             "hadoopBuildVersion": build,
             "hadoopVersionBuiltOn": "",
             "haZooKeeperConnectionState": "Clew uses no ZooKeeper.",
@@ -55,7 +55,7 @@ async def user_info(call: RestCall) -> Json:
 
 
 async def metrics(call: RestCall) -> Json:
-    cluster, root = await call.send(GetClusterMetrics()), (await call.send(GetLoads()))[ROOT]
+    cluster, root = await call.send(GetClusterMetrics()), (await call.send(GetQueueLoads()))[ROOT]
     apps, free = cluster.applications, cluster.capacity.shortfall(cluster.used)
     nodes = {name: cluster.nodes[state] for name, state in _NODE_COUNTS.items()}
     amounts = {"allocated": cluster.used, "available": free, "total": cluster.used + free, "pending": cluster.pending}
@@ -91,7 +91,7 @@ async def list_nodes(call: RestCall) -> Json:
 
 
 async def get_node(call: RestCall) -> Json:
-    return {"node": _node(await _named_node(call))}
+    return {"node": _node(await _node_in_path(call))}
 
 
 async def labels(call: RestCall) -> Json:
@@ -99,10 +99,10 @@ async def labels(call: RestCall) -> Json:
 
 
 async def node_labels(call: RestCall) -> Json:
-    return _labels((await _named_node(call)).labels)
+    return _labels((await _node_in_path(call)).labels)
 
 
-async def _named_node(call: RestCall) -> NodeReport:
+async def _node_in_path(call: RestCall) -> NodeReport:
     return await call.send(GetNode(call.path["node"].partition(":")[0]))
 
 
@@ -118,7 +118,7 @@ def _node(node: NodeReport) -> Json:
         "nodeHTTPAddress": address(node.host) if node.state in IN_SERVICE else "",
         "rack": node.rack,
         "state": node.state,
-        "version": SPOKEN_VERSION,
+        "version": HADOOP_VERSION,
         "lastHealthUpdate": node.last_heard or node.since,
         "healthReport": node.diagnostics,
         "numContainers": node.containers,

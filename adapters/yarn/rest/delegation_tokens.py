@@ -1,4 +1,4 @@
-"""Delegation tokens. They are Clew's own, and also serve as bearer tokens."""
+"""The routes that create, renew and cancel delegation tokens."""
 
 from msgspec import Struct
 from starlette.responses import Response
@@ -15,12 +15,12 @@ from clew.core.errors import AuthenticationError, InvalidRequestError
 _HEADER = "Hadoop-YARN-RM-Delegation-Token"
 
 
-class _Wanted(Struct):
+class _TokenRequestJson(Struct):
     renewer: str = ""
 
 
 async def create(call: RestCall) -> Json:
-    renewer = (await call.body(_Wanted, "delegation-token")).renewer
+    renewer = (await call.body(_TokenRequestJson, "delegation-token")).renewer
     issued = await call.send(CreateDelegationToken(renewer))
     assert issued.expiry_time is not None
     return {

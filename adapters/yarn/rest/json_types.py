@@ -1,4 +1,4 @@
-"""The parts of YARN's JSON that many routes share."""
+"""The pieces of YARN's JSON that many routes share: lists, maps, resources and addresses."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Generic, TypeVar
@@ -13,12 +13,12 @@ Json = dict[str, Any]
 
 
 def as_list(items: list[T] | T) -> list[T]:
-    """Wherever YARN takes a list, it also takes one item alone."""
+    """Wherever YARN accepts a list, it also accepts a single item."""
     return items if isinstance(items, list) else [items]
 
 
 def key_if_any(key: str, items: Sequence[object]) -> Json:
-    """An empty list loses its key."""
+    """YARN omits the key of an empty list."""
     return {key: items} if items else {}
 
 
@@ -38,13 +38,13 @@ def resource(amount: Resource) -> Json:
     return {"memory": amount.memory_mb, "vCores": amount.vcores, "resourceInformations": {"resourceInformation": types}}
 
 
-def usages(**amounts: Resource) -> Json:
-    """YARN reports by label. Here all is under the empty one."""
+def usage_by_partition(**amounts: Resource) -> Json:
+    """YARN reports usage for each partition (node label). Clew reports all of it under the default partition."""
     return {"resourceUsagesByPartition": [{"partitionName": "", **{key: resource(amounts[key]) for key in amounts}}]}
 
 
 def address(host: str | None) -> str:
-    """Clients split these at the colon. An agent listens on no port, hence the 0."""
+    """Clients expect `host:port`. An agent listens on no port, so the port is 0."""
     return f"{host}:0" if host else ""
 
 
@@ -54,7 +54,10 @@ class _EntryJson(Struct, Generic[T]):
 
 
 class MapJson(Struct, Generic[T], forbid_unknown_fields=True):
-    """Unknown fields are refused, or else a plain JSON object would pass for an empty map."""
+    """A map, which YARN writes as a list of entries.
+
+    Unknown fields are refused. Otherwise an ordinary JSON object would be read as an empty map.
+    """
 
     entry: list[_EntryJson[T]] | _EntryJson[T] = []
 
@@ -63,20 +66,20 @@ class MapJson(Struct, Generic[T], forbid_unknown_fields=True):
         return {each.key: each.value for each in pairs}
 
 
-class _Amount(Struct):
+class _AmountJson(Struct):
     name: str
     value: int
 
 
-class _Amounts(Struct, rename="camel"):
-    resource_information: list[_Amount] | _Amount = []
+class _AmountsJson(Struct, rename="camel"):
+    resource_information: list[_AmountJson] | _AmountJson = []
 
 
 class ResourceJson(Struct, rename="camel"):
     memory: int | None = None
     v_cores: int | None = None
-    resource_informations: _Amounts = field(default_factory=_Amounts)
+    resource_informations: _AmountsJson = field(default_factory=_AmountsJson)
 
     def as_resource(self) -> Resource:
-        amounts: list[_Amount] = as_list(self.resource_informations.resource_information)
+        amounts: list[_AmountJson] = as_list(self.resource_informations.resource_information)
         return resource_from(self.memory, self.v_cores, {each.name: each.value for each in amounts})

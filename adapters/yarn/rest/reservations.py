@@ -1,4 +1,4 @@
-"""Reservations. YARN answers every refusal here with a 400."""
+"""The routes for reservations. As on YARN, an unknown reservation or a denial is a 400 here."""
 
 from typing import TypeVar
 
@@ -19,27 +19,27 @@ from clew.core.values.request import Request
 T = TypeVar("T")
 
 
-class _Stage(Struct, rename="kebab"):
+class _StageJson(Struct, rename="kebab"):
     capability: ResourceJson
     num_containers: int
     duration: int
     min_concurrency: int = 1
 
 
-class _Stages(Struct, rename="kebab"):
+class _StagesJson(Struct, rename="kebab"):
     reservation_request_interpreter: int = 0
-    reservation_request: list[_Stage] | _Stage = []
+    reservation_request: list[_StageJson] | _StageJson = []
 
 
-class _Definition(Struct, rename="kebab"):
+class _DefinitionJson(Struct, rename="kebab"):
     arrival: int
     deadline: int
-    reservation_requests: _Stages
+    reservation_requests: _StagesJson
     reservation_name: str = ""
     recurrence_expression: str | int = "0"
 
     def as_definition(self) -> ReservationDefinition:
-        stages: list[_Stage] = as_list(self.reservation_requests.reservation_request)
+        stages: list[_StageJson] = as_list(self.reservation_requests.reservation_request)
         return build_definition(
             name=self.reservation_name,
             arrival=self.arrival,
@@ -58,39 +58,39 @@ class _Definition(Struct, rename="kebab"):
         )
 
 
-class _Deletion(Struct, rename="kebab"):
+class _DeletionJson(Struct, rename="kebab"):
     reservation_id: str
 
 
-class _Update(_Deletion):
-    reservation_definition: _Definition
+class _UpdateJson(_DeletionJson):
+    reservation_definition: _DefinitionJson
 
 
-class _Submission(_Update):
+class _SubmissionJson(_UpdateJson):
     queue: str
 
 
 async def new_reservation(call: RestCall) -> Json:
-    """Under the root key that Hadoop 3.5 gives it, and bare, as earlier releases do."""
-    named = {"reservation-id": await call.send(NewReservationId())}
-    return {"new-reservation": named, **named}
+    """The id appears twice: under the root key that Hadoop 3.5 uses, and at the top level, as in earlier releases."""
+    fields = {"reservation-id": await call.send(NewReservationId())}
+    return {"new-reservation": fields, **fields}
 
 
 async def submit(call: RestCall) -> Response:
-    body = await call.body(_Submission, "reservation-submission-context")
+    body = await call.body(_SubmissionJson, "reservation-submission-context")
     definition = body.reservation_definition.as_definition()
     await _send(call, SubmitReservation(body.reservation_id, body.queue, definition))
     return Response(status_code=202)
 
 
 async def update(call: RestCall) -> Json:
-    body = await call.body(_Update, "reservation-update-context")
+    body = await call.body(_UpdateJson, "reservation-update-context")
     await _send(call, UpdateReservation(body.reservation_id, body.reservation_definition.as_definition()))
     return {"reservation-update-response": {}}
 
 
 async def delete(call: RestCall) -> Json:
-    body = await call.body(_Deletion, "reservation-delete-context")
+    body = await call.body(_DeletionJson, "reservation-delete-context")
     await _send(call, DeleteReservation(body.reservation_id))
     return {"reservation-delete-response": {}}
 

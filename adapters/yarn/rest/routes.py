@@ -1,4 +1,4 @@
-"""Every route of YARN's REST API, and what each call goes through."""
+"""The table of REST routes, and the checks that every call passes before its handler runs."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -23,7 +23,7 @@ from clew.adapters.yarn.rest import (
     submission,
 )
 from clew.adapters.yarn.rest.calls import RestCall
-from clew.adapters.yarn.rest.error_responses import UnsupportedError, refusal
+from clew.adapters.yarn.rest.error_responses import UnsupportedError, error_response
 from clew.adapters.yarn.rest.json_types import Json
 from clew.core.access.caller import Role
 from clew.core.errors import AccessDeniedError, ClewError, ConflictError, NotFoundError
@@ -42,7 +42,7 @@ class Operation(NamedTuple):
     handler: Handler
 
 
-def _instead(advice: str) -> Handler:
+def _unsupported(advice: str) -> Handler:
     async def refuse(call: RestCall) -> Json:
         raise UnsupportedError(f"Clew does not have this part of YARN's API. {advice}")
 
@@ -93,12 +93,12 @@ OPERATIONS = [
     Operation("POST", f"{API}/delegation-token", delegation_tokens.create),
     Operation("POST", f"{API}/delegation-token/expiration", delegation_tokens.renew),
     Operation("DELETE", f"{API}/delegation-token", delegation_tokens.cancel),
-    # What Clew does in another way
-    Operation("GET", f"{API}/scheduler-conf", _instead("Use `clew queue list`.")),
-    Operation("PUT", f"{API}/scheduler-conf", _instead("Use `clew queue apply FILE`.")),
-    Operation("GET", f"{API}/scheduler/activities", _instead("Use `clew why APP`.")),
-    Operation("POST", f"{API}/nodes/{{node}}/resource", _instead("Restart the agent with --memory and --vcores.")),
-    Operation("POST", f"{API}/containers/{{container_id}}/signal/{{signal}}", _instead("Use `clew app kill`.")),
+    # Not supported. Each names the Clew command to use.
+    Operation("GET", f"{API}/scheduler-conf", _unsupported("Use `clew queue list`.")),
+    Operation("PUT", f"{API}/scheduler-conf", _unsupported("Use `clew queue apply FILE`.")),
+    Operation("GET", f"{API}/scheduler/activities", _unsupported("Use `clew why APP`.")),
+    Operation("POST", f"{API}/nodes/{{node}}/resource", _unsupported("Restart the agent with --memory and --vcores.")),
+    Operation("POST", f"{API}/containers/{{container_id}}/signal/{{signal}}", _unsupported("Use `clew app kill`.")),
 ]
 
 
@@ -121,37 +121,40 @@ async def _serve(service: Service, handler: Handler, http: Request) -> Response:
             raise AccessDeniedError(f"{call.caller.actor} may not change anything here. Use a user's token.")
         answer = await handler(call)
     except ClewError as error:
-        return refusal(http, error)
+        return error_response(http, error)
     response = answer if isinstance(answer, Response) else await json_response(service, call.caller, answer)
-    call.remember_caller(response)
+    call.set_auth_cookie(response)
     return response
 
 
 def _require_active(service: Service) -> None:
-    """A standby sends even readers to the leader, as YARN's does. Imported history has none, and is read here."""
+    """Make a standby redirect every call to the leader, even reads, as a standby ResourceManager does.
+
+    An imported or simulated log never has a leader. That raises ConflictError, and this server answers for it.
+    """
     with suppress(ConflictError):
         service.server.require_leader()
 
 
 async def _unknown(http: Request) -> Response:
-    """YARN also takes each path with a slash at its end."""
+    """Answer 404, unless the path ends with a slash: YARN accepts those, so redirect to the path without it."""
     if (path := http.url.path.rstrip("/")) != http.url.path:
         return RedirectResponse(http.url.replace(path=path), 307)
-    return refusal(http, NotFoundError(f"There is no {http.method} {path[:200]} in Clew's part of YARN's API."))
+    return error_response(http, NotFoundError(f"There is no {http.method} {path[:200]} in Clew's part of YARN's API."))
 
 
 async def _front_page(service: Service, http: Request) -> Response:
     """Clients fetch this page to find the active server, and to call `user.name` for a cookie."""
     if "authorization" in http.headers:
-        # They would drop the header at each redirect, so they must go on to the next server in their list.
+        # Such a client would drop the header on a redirect, so a standby refuses, and the client tries its next server.
         return await _is_active(service, http)
     page = HTMLResponse('<!doctype html><meta http-equiv="refresh" content="0; url=/"><title>Clew</title>')
     try:
         _require_active(service)
         if "user.name" in http.query_params:
-            RestCall(service, http).remember_caller(page)
+            RestCall(service, http).set_auth_cookie(page)
     except ClewError as error:
-        return refusal(http, error)
+        return error_response(http, error)
     return page
 
 
@@ -160,7 +163,7 @@ async def _application_page(http: Request) -> Response:
 
 
 async def _is_active(service: Service, http: Request) -> Response:
-    """For load balancers."""
+    """The health check for load balancers: 200 on the leader, and 405 on a standby."""
     try:
         _require_active(service)
     except ClewError:

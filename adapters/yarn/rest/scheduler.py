@@ -1,4 +1,4 @@
-"""The queue tree in the shape of YARN's capacity scheduler, which is the one that monitors read."""
+"""The `scheduler` routes. The queue tree has the capacity scheduler's JSON, which is what monitoring tools read."""
 
 from msgspec import Raw, Struct
 
@@ -6,7 +6,7 @@ from clew.adapters.serialization import to_json
 from clew.adapters.yarn.queues import JAVA_MAX_INT, capacity_queue, java_limit
 from clew.adapters.yarn.resources import GetLargestContainer
 from clew.adapters.yarn.rest.calls import RestCall
-from clew.adapters.yarn.rest.json_types import Json, key_if_any, resource, usages
+from clew.adapters.yarn.rest.json_types import Json, key_if_any, resource, usage_by_partition
 from clew.core.access.decisions import may_view
 from clew.core.queries.base import LongQuery, QueryContext
 from clew.core.queries.status import GetClusterMetrics
@@ -23,20 +23,20 @@ class UserLoad(Struct):
     waiting: int = 0
 
 
-class Load(Struct):
+class QueueLoad(Struct):
     queue: QueueInfo
     containers: int = 0
     pending_containers: int = 0
     users: dict[str, UserLoad] = {}
-    """In a leaf, over the applications that the caller may view."""
+    """Only for a leaf queue. It counts the applications that the caller may view."""
 
 
-class GetLoads(LongQuery[dict[str, Load]], frozen=True):
-    """Each queue by its path, with the counts that YARN reports and Clew's own reports have no need of."""
+class GetQueueLoads(LongQuery[dict[str, QueueLoad]], frozen=True):
+    """Each queue by its path, with the container and user counts that YARN reports and `QueueInfo` lacks."""
 
-    def steps(self, view: QueryContext) -> Steps[dict[str, Load]]:
+    def steps(self, view: QueryContext) -> Steps[dict[str, QueueLoad]]:
         leaves = view.cluster.queues.root.leaves()
-        loads = {queue.name: Load(queue) for queue in (yield from ListQueues().steps(view))}
+        loads = {queue.name: QueueLoad(queue) for queue in (yield from ListQueues().steps(view))}
         for leaf in leaves:
             containers = pending = 0
             for app in list(leaf.applications.values()):
@@ -56,33 +56,33 @@ class GetLoads(LongQuery[dict[str, Load]], frozen=True):
 
 async def scheduler(call: RestCall) -> Json:
     cluster, largest = await call.send(GetClusterMetrics()), await call.send(GetLargestContainer())
-    loads = await call.send(GetLoads())
+    loads = await call.send(GetQueueLoads())
 
-    def branch(path: str, parent: QueueInfo | None) -> Steps[Json]:
+    def subtree(path: str, parent: QueueInfo | None) -> Steps[Json]:
         load = loads[path]
         common = _queue(load, parent, cluster.capacity, largest)
         if not load.queue.is_parent:
-            # Clients tell a leaf by its having no `queues` at all.
+            # Clients recognise a leaf by the absence of the `queues` key.
             return common | _leaf(load)
         children = []
-        # A queue that was created while they were being listed has no load.
+        # A queue that was created during the listing is named by its parent, but is not in `loads`.
         for child in filter(loads.__contains__, load.queue.children):
-            children.append(Raw(to_json((yield from branch(child, load.queue)))))
+            children.append(Raw(to_json((yield from subtree(child, load.queue)))))
             yield
         return common | {"queues": {"queue": children}}
 
-    root = await call.in_steps(branch(ROOT, None))
+    root = await call.in_steps(subtree(ROOT, None))
     return {"scheduler": {"schedulerInfo": {"type": "capacityScheduler", **root}}}
 
 
 async def application_activities(call: RestCall) -> Json:
-    """YARN's trace of why an application waits. Here it is `clew why`, as one text."""
+    """YARN's account of why an application waits. Clew gives the text of `clew why`."""
     why = await call.send(Explain(call.path["application_id"]))
     diagnostic = " ".join([why.summary, *(reason.message for reason in why.reasons)])
     return {"appActivities": {"applicationId": why.application_id, "diagnostic": diagnostic, "timestamp": call.now}}
 
 
-def _queue(load: Load, parent: QueueInfo | None, cluster: Resource, largest: Resource) -> Json:
+def _queue(load: QueueLoad, parent: QueueInfo | None, cluster: Resource, largest: Resource) -> Json:
     queue = load.queue
     yarn = capacity_queue(queue, parent, cluster)
     percents = {
@@ -113,11 +113,13 @@ def _queue(load: Load, parent: QueueInfo | None, cluster: Resource, largest: Res
         "hideReservationQueues": False,
         **key_if_any("nodeLabels", yarn.accessible_labels),
         "capacities": {"queueCapacitiesByPartition": [{"partitionName": "", **percents}]},
-        "resources": usages(used=queue.used, pending=queue.pending, amUsed=queue.used_by_masters, reserved=ZERO),
+        "resources": usage_by_partition(
+            used=queue.used, pending=queue.pending, amUsed=queue.used_by_masters, reserved=ZERO
+        ),
     }
 
 
-def _leaf(load: Load) -> Json:
+def _leaf(load: QueueLoad) -> Json:
     queue = load.queue
     max_apps = java_limit(queue.max_apps)
     users = [

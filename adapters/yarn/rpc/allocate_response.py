@@ -1,10 +1,10 @@
-"""What a master has yet to hear of its containers. YARN tells each grant and each end once."""
+"""Builds the responses to a master's `allocate` calls. YARN reports each grant and each completion exactly once."""
 
 from collections import Counter
 
 from clew.adapters.yarn.rpc import asks, containers, convert, tokens
 from clew.adapters.yarn.rpc.calls import RpcCall
-from clew.adapters.yarn.rpc.large_replies import filled
+from clew.adapters.yarn.rpc.large_replies import fill_in_steps
 from clew.adapters.yarn.rpc.messages import masters as wire
 from clew.adapters.yarn.rpc.messages.records import Priority
 from clew.core.containers.lifecycle import COMPLETE, STOPPING
@@ -13,100 +13,108 @@ from clew.core.masters.reports import MasterChanges, Registration
 from clew.core.values.steps import Steps
 
 
-class News:
-    def __init__(self, registration: Registration, told: int) -> None:
-        """`told` is the position in the master's token, and 0 if it has the one that it began with."""
+class ResponseBuilder:
+    """Remembers which containers one master knows of, and turns changed containers into grants and completions."""
+
+    def __init__(self, registration: Registration, reported_position: int) -> None:
+        """`reported_position` comes from the master's token. It is 0 in the token with which the master started."""
         self.position = registration.position
         self.granted = Counter({key: ask.granted for key, ask in registration.asks.items()})
-        """By ask, the grants that the master knows of. More may be waiting for a later response."""
+        """For each ask, how many grants the master knows of. More may be waiting for a later response."""
         self.inherited: list[ContainerReport] = []
-        self._attempt_id, self._told = registration.attempt_id, told
-        self._registered_with: set[str] = set()
+        """Containers that earlier attempts left running."""
+        self._attempt_id, self._reported_position = registration.attempt_id, reported_position
+        self._live_at_registration: set[str] = set()
         self._known: set[str] = set()
-        self._warned: dict[str, None] = {}
-        self._missed: list[ContainerReport] = []
+        self._to_be_preempted: dict[str, None] = {}
+        self._missed_completions: list[ContainerReport] = []
 
-    def learn(self, live: list[ContainerReport]) -> Steps[None]:
-        """The containers that the master has as it registers."""
+    def add_existing(self, live: list[ContainerReport]) -> Steps[None]:
+        """Record the containers that are live when the master registers."""
         for container in live:
-            self._registered_with.add(container.container_id)
+            self._live_at_registration.add(container.container_id)
             if self._is_own(container):
-                self._note(container)
+                self._track(container)
             elif container.phase is not STOPPING:
-                self._note(container)
+                self._track(container)
                 self.inherited.append(container)
             yield
 
-    def recall(self, since_told: list[ContainerReport]) -> None:
-        """Call it after `learn`, to find the ends that the master has missed."""
-        ended = (each for each in since_told if each.container_id not in self._registered_with)
-        self._missed += (each for each in ended if self._told or self._is_own(each))
+    def add_missed(self, changed_since_token: list[ContainerReport]) -> None:
+        """Queue the completions that an earlier leader had not reported. Call this after `add_existing`."""
+        ended = (each for each in changed_since_token if each.container_id not in self._live_at_registration)
+        self._missed_completions += (each for each in ended if self._reported_position or self._is_own(each))
 
-    def tell(self, call: RpcCall, changes: MasterChanges) -> Steps[wire.AllocateResponse]:
-        granted, ended, self._missed = [], self._missed, []
+    def build(self, call: RpcCall, changes: MasterChanges) -> Steps[wire.AllocateResponse]:
+        granted, ended, self._missed_completions = [], self._missed_completions, []
         for container in changes.containers:
             yield
             if container.container_id not in self._known:
                 if not self._is_own(container):
                     continue
-                # Even if it has already ended: it was counted against the ask, so the master must know to ask again.
+                # Report the grant even if the container has ended. It counted against the ask, so the master must ask
+                # again.
                 granted.append(container)
                 self.granted[container.key] += 1
-            self._note(container)
+            self._track(container)
             if container.phase is COMPLETE:
                 self._known.remove(container.container_id)
                 ended.append(container)
         self.position = changes.position
-        # Clients take up a new token whenever they are given one. This one says how much they have heard, so that a
-        # later leader repeats no end: Spark would count each repeated failure against the job.
+        # Hadoop's client switches to any new token that it is sent. This one records how far completions have been
+        # reported, so that a later leader repeats none. Spark would count each repeated failure against the job.
         token = None
-        if ended or not self._told:
-            self._told, token = changes.position, tokens.master_token(call.token, changes.position)
+        if ended or not self._reported_position:
+            self._reported_position, token = changes.position, tokens.master_token(call.token, changes.position)
         response = wire.AllocateResponse(
             limit=convert.resource(changes.headroom), num_cluster_nodes=changes.nodes, am_rm_token=token
         )
         yield from add_grants(call, response.allocated_containers, response.nm_tokens, granted)
-        yield from filled(response.completed_container_statuses, containers.status, ended)
-        assert response.preempt is not None, "it reads as an empty message, and is sent only if something is added"
-        yield from filled(response.preempt.strict_contract.container, _warning, list(self._warned))
+        yield from fill_in_steps(response.completed_container_statuses, containers.status, ended)
+        assert response.preempt is not None, (
+            "an unset field reads as an empty message, and is sent only if it is filled"
+        )
+        yield from fill_in_steps(
+            response.preempt.strict_contract.container, _preemption_warning, list(self._to_be_preempted)
+        )
         return response
 
     def _is_own(self, container: ContainerReport) -> bool:
         return container.attempt_id == self._attempt_id
 
-    def _note(self, container: ContainerReport) -> None:
+    def _track(self, container: ContainerReport) -> None:
         self._known.add(container.container_id)
         if container.preempt_at:
-            self._warned[container.container_id] = None
+            self._to_be_preempted[container.container_id] = None
         else:
-            self._warned.pop(container.container_id, None)
+            self._to_be_preempted.pop(container.container_id, None)
 
 
 def add_grants(
     call: RpcCall, grants: list[wire.Container], node_tokens: list[wire.NMToken], granted: list[ContainerReport]
 ) -> Steps[None]:
-    """With one token for each address at which the master must start them."""
+    """Append the containers to `grants`, and one token to `node_tokens` for each address that the master must call."""
     hosts = set()
     for container in granted:
-        grants.append(granting := grant(call, container))
-        if granting.node_id.host not in hosts:
-            hosts.add(granting.node_id.host)
-            node_tokens.append(wire.NMToken(node_id=granting.node_id, token=tokens.node_token(call.token)))
+        grants.append(message := granted_container(call, container))
+        if message.node_id.host not in hosts:
+            hosts.add(message.node_id.host)
+            node_tokens.append(wire.NMToken(node_id=message.node_id, token=tokens.node_token(call.token)))
         yield
 
 
-def grant(call: RpcCall, container: ContainerReport) -> wire.Container:
+def granted_container(call: RpcCall, container: ContainerReport) -> wire.Container:
     return wire.Container(
         id=convert.container_id(container.container_id),
         node_id=call.node_address(container.host),
         node_http_address=call.web_address,
         resource=convert.resource(container.allocated_resource),
         priority=Priority(priority=container.priority),
-        container_token=containers.token_of(container.container_id),
+        container_token=containers.container_token(container.container_id),
         allocation_request_id=asks.request_id(container.key),
         version=container.version,
     )
 
 
-def _warning(container_id: str) -> wire.PreemptionContainer:
+def _preemption_warning(container_id: str) -> wire.PreemptionContainer:
     return wire.PreemptionContainer(id=convert.container_id(container_id))

@@ -1,4 +1,4 @@
-"""The client protocol's calls about applications and their attempts."""
+"""The client protocol's handlers for applications and their attempts."""
 
 from msgspec.structs import replace
 
@@ -44,7 +44,7 @@ async def get(call: RpcCall, request: wire.GetApplicationReportRequest) -> wire.
     return wire.GetApplicationReportResponse(application_report=report)
 
 
-async def select(call: RpcCall, request: wire.GetApplicationsRequest) -> wire.GetApplicationsResponse:
+async def list_all(call: RpcCall, request: wire.GetApplicationsRequest) -> wire.GetApplicationsResponse:
     query = ListApplications(
         types=tuple(request.application_types),
         users=tuple(request.users),
@@ -60,11 +60,12 @@ async def select(call: RpcCall, request: wire.GetApplicationsRequest) -> wire.Ge
         name=request.name or None,
         started=(request.start_begin, request.start_end if request.HasField("start_end") else FOREVER),
         finished=(request.finish_begin, request.finish_end if request.HasField("finish_end") else FOREVER),
-        # Java's client sends the largest number that it has, to mean no limit.
+        # Java's client sends Long.MAX_VALUE to mean no limit.
         limit=request.limit if 0 < request.limit <= MAX_LISTED else None,
     )
     found = await find_applications(call, filters)
     if scope is ApplicationsRequestScope.VIEWABLE:
+        # A report has -1 containers if the caller may not view the application.
         found = [app for app in found if app.containers >= 0]
     response = wire.GetApplicationsResponse(applications=[])
     await add_reports(call, response.applications, found)
@@ -93,7 +94,7 @@ async def set_deadline(
     call: RpcCall, request: wire.UpdateApplicationTimeoutsRequest
 ) -> wire.UpdateApplicationTimeoutsResponse:
     if len(request.application_timeouts) != 1:
-        raise InvalidRequestError("An application has one timeout, its LIFETIME. Give exactly that.")
+        raise InvalidRequestError("An application has only one timeout. Give exactly one, of type LIFETIME.")
     application_id, timeout = convert.application_text(request.application_id), request.application_timeouts[0]
     timeout.expire_time = (await update_lifetime(call, application_id, timeout.expire_time)).expiry_time
     return wire.UpdateApplicationTimeoutsResponse(application_timeouts=[timeout])

@@ -1,4 +1,7 @@
-"""Containers: their reports in the client protocol, and the protocol in which a master starts and stops them."""
+"""The handlers for containers: reports in the client protocol, and the whole container management protocol.
+
+On YARN each NodeManager serves container management. Here the leader serves it, and agents act on what it logs.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,8 +11,8 @@ from clew.adapters.api_contract.requests import LaunchWorker
 from clew.adapters.yarn.listing import all_containers
 from clew.adapters.yarn.rpc import convert
 from clew.adapters.yarn.rpc.calls import RpcCall
-from clew.adapters.yarn.rpc.java_exceptions import YARN
-from clew.adapters.yarn.rpc.large_replies import filled
+from clew.adapters.yarn.rpc.java_exceptions import YARN_PACKAGE
+from clew.adapters.yarn.rpc.large_replies import fill_in_steps
 from clew.adapters.yarn.rpc.messages import applications as client
 from clew.adapters.yarn.rpc.messages import containers as node
 from clew.adapters.yarn.rpc.messages.records import ContainerId, ContainerState, ContainerStatus, Priority
@@ -29,19 +32,17 @@ async def get(call: RpcCall, request: client.GetContainerReportRequest) -> clien
     return client.GetContainerReportResponse(container_report=_report(call, container))
 
 
-async def list_of_attempt(
-    call: RpcCall, request: client.GetApplicationAttemptReportRequest
-) -> client.GetContainersResponse:
+async def list_all(call: RpcCall, request: client.GetApplicationAttemptReportRequest) -> client.GetContainersResponse:
     found = await all_containers(call, convert.attempt_text(request.application_attempt_id))
     response = client.GetContainersResponse(containers=[])
-    await call.in_steps(filled(response.containers, partial(_report, call), found))
+    await call.in_steps(fill_in_steps(response.containers, partial(_report, call), found))
     return response
 
 
 async def start(call: RpcCall, request: node.StartContainersRequest) -> node.StartContainersResponse:
     outcomes = _Outcomes()
     for each in request.start_container_request:
-        with outcomes.of(_named_by(each.container_token)) as container_id:
+        with outcomes.of(_container_id_in(each.container_token)) as container_id:
             launch, env = build_launch(launch_context(each.container_launch_context), call.port, master=False)
             await call.send(LaunchWorker(container_id, launch, env))
     return node.StartContainersResponse(succeeded_requests=outcomes.succeeded, failed_requests=outcomes.failed)
@@ -51,7 +52,8 @@ async def stop(call: RpcCall, request: node.StopContainersRequest) -> node.StopC
     outcomes = _Outcomes()
     for each in request.container_id:
         with outcomes.of(each) as container_id:
-            # Hadoop's client stops its containers as it closes, by when its attempt may be over and unable to ask.
+            # Hadoop's client stops its containers when it closes. Its attempt may have ended by then, so that a release
+            # would be refused.
             if (await call.send(GetContainer(container_id))).phase not in (STOPPING, COMPLETE):
                 await call.send(ReleaseContainer(container_id, kill=True))
     return node.StopContainersResponse(succeeded_requests=outcomes.succeeded, failed_requests=outcomes.failed)
@@ -69,10 +71,10 @@ async def statuses(call: RpcCall, request: node.StopContainersRequest) -> node.G
 
 
 async def confirm_update(call: RpcCall, request: node.ContainerUpdateRequest) -> node.StopContainersResponse:
-    """A master learns of a new size only once the node has it, so there is nothing left to do."""
+    """Only checks that the containers are live. A master is sent a new size after the node has applied it."""
     outcomes = _Outcomes()
     for token in request.update_container_token:
-        with outcomes.of(_named_by(token)) as container_id:
+        with outcomes.of(_container_id_in(token)) as container_id:
             if (await call.send(GetContainer(container_id))).phase is COMPLETE:
                 raise ConflictError(f"{container_id} has ended. Ask for a new container.")
     return node.StopContainersResponse(succeeded_requests=outcomes.succeeded, failed_requests=outcomes.failed)
@@ -88,18 +90,18 @@ def status(container: ContainerReport) -> ContainerStatus:
     )
 
 
-def token_of(container_id: str) -> Token:
-    """It only names the container. Whether a caller may start that is for the cluster to say."""
+def container_token(container_id: str) -> Token:
+    """YARN's container token. Clew's holds only the id, since the master's own token authorises a start."""
     identifier = ContainerTokenIdentifier(container_id=convert.container_id(container_id))
     return Token(identifier=identifier.SerializeToString(), password=b"", kind="ContainerToken", service="")
 
 
-def _named_by(token: Token) -> ContainerId:
+def _container_id_in(token: Token) -> ContainerId:
     return read_identifier(ContainerTokenIdentifier, token.identifier).container_id
 
 
 class _Outcomes:
-    """A call to a node succeeds or fails for each container by itself."""
+    """Collects the result for each container, since one call may succeed for some and fail for others."""
 
     def __init__(self) -> None:
         self.succeeded: list[ContainerId] = []
@@ -112,10 +114,10 @@ class _Outcomes:
         except UnavailableError:
             raise
         except ClewError as error:
-            thrown = node.SerializedException(
-                message=str(error), trace="", class_name=f"{YARN}InvalidContainerException"
+            exception = node.SerializedException(
+                message=str(error), trace="", class_name=f"{YARN_PACKAGE}InvalidContainerException"
             )
-            self.failed.append(node.ContainerExceptionMap(container_id=container_id, exception=thrown))
+            self.failed.append(node.ContainerExceptionMap(container_id=container_id, exception=exception))
         else:
             self.succeeded.append(container_id)
 

@@ -1,4 +1,4 @@
-"""Ids and resources, between Hadoop's messages and Clew's own forms."""
+"""Converts ids and resources between Hadoop's messages and Clew's values. `*_text` gives an id in Clew's form."""
 
 from collections.abc import Mapping
 
@@ -29,23 +29,23 @@ def reservation_id(text: str) -> records.ReservationId:
     return records.ReservationId(id=parsed.number, cluster_timestamp=parsed.cluster_timestamp)
 
 
-def application_text(given: records.ApplicationId) -> str:
-    return ids.ApplicationId.text(given.cluster_timestamp, given.id)
+def application_text(message: records.ApplicationId) -> str:
+    return ids.ApplicationId.text(message.cluster_timestamp, message.id)
 
 
-def attempt_text(given: records.ApplicationAttemptId) -> str:
-    return ids.attempt_id(application_text(given.application_id), given.attempt_id)
+def attempt_text(message: records.ApplicationAttemptId) -> str:
+    return ids.attempt_id(application_text(message.application_id), message.attempt_id)
 
 
-def container_text(given: records.ContainerId) -> str:
-    attempt, application = given.app_attempt_id, given.app_attempt_id.application_id
-    epoch, sequence = divmod(given.id, 2**40)
+def container_text(message: records.ContainerId) -> str:
+    attempt, application = message.app_attempt_id, message.app_attempt_id.application_id
+    epoch, sequence = divmod(message.id, 2**40)
     return ids.ContainerId.text(epoch, application.cluster_timestamp, application.id, attempt.attempt_id, sequence)
 
 
-def reservation_text(given: records.ReservationId) -> str:
-    """Empty if none was sent."""
-    return ids.ReservationId.text(given.cluster_timestamp, given.id) if given.ListFields() else ""
+def reservation_text(message: records.ReservationId) -> str:
+    """Empty if the message is unset."""
+    return ids.ReservationId.text(message.cluster_timestamp, message.id) if message.ListFields() else ""
 
 
 def resource(amounts: Resource) -> records.Resource:
@@ -55,15 +55,15 @@ def resource(amounts: Resource) -> records.Resource:
     )
 
 
-def resource_of(given: records.Resource) -> Resource:
-    memory_mb = given.memory if given.HasField("memory") else None
-    vcores = given.virtual_cores if given.HasField("virtual_cores") else None
-    return resource_from(memory_mb, vcores, {each.key: each.value for each in given.resource_value_map})
+def resource_of(message: records.Resource) -> Resource:
+    memory_mb = message.memory if message.HasField("memory") else None
+    vcores = message.virtual_cores if message.HasField("virtual_cores") else None
+    return resource_from(memory_mb, vcores, {each.key: each.value for each in message.resource_value_map})
 
 
-def size_of(given: records.Resource) -> Resource:
+def size_of(message: records.Resource) -> Resource:
     """The size of a container that a master asks for."""
-    return container_size(resource_of(given))
+    return container_size(resource_of(message))
 
 
 def resource_types(amounts: Mapping[str, int]) -> list[records.ResourceTypeInfo]:

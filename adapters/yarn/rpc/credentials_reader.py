@@ -3,18 +3,18 @@
 from io import BytesIO
 
 from clew.adapters.yarn import credentials
-from clew.adapters.yarn.credentials import Credentials, HadoopToken
+from clew.adapters.yarn.credentials import HadoopCredentials, HadoopToken
 from clew.adapters.yarn.rpc.frames import Frame, ProtocolError
 from clew.adapters.yarn.rpc.messages import security
 from clew.core.errors import InvalidRequestError
 
 
-def read_credentials(data: bytes) -> Credentials:
-    """Either version of the file. Whatever follows its end is padding."""
+def read_credentials(data: bytes) -> HadoopCredentials:
+    """Accepts both versions: 0 is Hadoop's Writable encoding, and 1 is protobuf. Trailing bytes are padding."""
     version, rest = data[: len(credentials.MAGIC) + 1], data[len(credentials.MAGIC) + 1 :]
     try:
         if version == credentials.MAGIC + b"\0":
-            return _from_counted(BytesIO(rest))
+            return _from_writable(BytesIO(rest))
         if version == credentials.MAGIC + b"\1":
             return _from_message(Frame(rest).take(security.Credentials))
     except (EOFError, ProtocolError):
@@ -26,7 +26,7 @@ def read_credentials(data: bytes) -> Credentials:
     return credentials.NO_CREDENTIALS
 
 
-def _from_counted(source: BytesIO) -> Credentials:
+def _from_writable(source: BytesIO) -> HadoopCredentials:
     def take(size: int) -> bytes:
         if not 0 <= size <= len(source.getbuffer()) - source.tell():
             raise EOFError
@@ -34,18 +34,18 @@ def _from_counted(source: BytesIO) -> Credentials:
 
     def count() -> int:
         first = take(1)[0]
-        return first if first < 128 else int.from_bytes(take(credentials.LONG_COUNT - first))
+        return first if first < 128 else int.from_bytes(take(credentials.VINT_MARKER - first))
 
     def string() -> bytes:
         return take(count())
 
     tokens = {string(): HadoopToken(string(), string(), string(), string()) for _ in range(count())}
-    return Credentials(tokens, {string(): string() for _ in range(count())})
+    return HadoopCredentials(tokens, {string(): string() for _ in range(count())})
 
 
-def _from_message(stored: security.Credentials) -> Credentials:
+def _from_message(stored: security.Credentials) -> HadoopCredentials:
     tokens = {entry.alias.encode(): entry.token for entry in stored.tokens}
-    return Credentials(
+    return HadoopCredentials(
         {key: HadoopToken(t.identifier, t.password, t.kind.encode(), t.service.encode()) for key, t in tokens.items()},
         {entry.alias.encode(): entry.secret for entry in stored.secrets},
     )

@@ -1,4 +1,4 @@
-"""The client protocol's calls about delegation tokens."""
+"""The client protocol's handlers for delegation tokens."""
 
 from clew.adapters.api_contract.requests import CreateDelegationToken
 from clew.adapters.yarn.delegation_tokens import cancel_token, renew_token

@@ -18,14 +18,15 @@ class Challenge:
         self.text = b'realm="%s",nonce="%s",qop="auth",charset=utf-8,algorithm=md5-sess' % (REALM.encode(), self.nonce)
 
 
-class Answer:
-    """Hadoop's user name is a token's identifier, and its password the token's, both in base 64."""
+class Response:
+    """The client's response. Hadoop's user name is the token's identifier. It and the password are in base 64."""
 
     def __init__(self, challenge: Challenge, text: bytes) -> None:
         pairs = {match[1]: match[2] or match[3] or b"" for part in text.split(b",") if (match := _PAIR.match(part))}
         try:
             self._user, self._response, self._uri = pairs[b"username"], pairs[b"response"], pairs[b"digest-uri"]
-            # The server's own nonce, whichever the answer names: an answer that was overheard proves nothing here.
+            # Use the nonce that this server sent, and not the one in the response, so that a captured response cannot
+            # be replayed.
             self._nonces = challenge.nonce, pairs[b"cnonce"]
             self.identifier = b64decode(self._user, validate=True)
         except (KeyError, ValueError):
@@ -34,8 +35,8 @@ class Answer:
     def proves(self, password: bytes) -> bool:
         return hmac.compare_digest(self._response, self._digest(password, b"AUTHENTICATE"))
 
-    def counter_proof(self, password: bytes) -> bytes:
-        """Shows the client that the server knows the password too."""
+    def server_proof(self, password: bytes) -> bytes:
+        """Proves to the client that the server knows the password too."""
         return b"rspauth=" + self._digest(password, b"")
 
     def _digest(self, password: bytes, method: bytes) -> bytes:

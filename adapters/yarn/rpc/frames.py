@@ -1,4 +1,4 @@
-"""Hadoop's frames: a length of four bytes, and then protobuf messages, each behind a length of its own."""
+"""Hadoop RPC's framing: a four-byte length, followed by protobuf messages that are each prefixed with their length."""
 
 import asyncio
 from io import BytesIO
@@ -11,7 +11,7 @@ from clew.core.errors import ClewError
 
 
 class ProtocolError(ClewError):
-    """The peer does not speak Hadoop RPC, so its connection cannot go on."""
+    """The peer broke Hadoop RPC's protocol, so the connection must be closed."""
 
 
 class Frame:
@@ -19,19 +19,20 @@ class Frame:
         self._rest = BytesIO(content)
 
     def take(self, kind: type[M]) -> M:
+        """Parse the frame's next message."""
         try:
-            taken = proto.parse_length_prefixed(kind, self._rest)
+            parsed = proto.parse_length_prefixed(kind, self._rest)
         except (DecodeError, ValueError, OverflowError):
-            taken = None
-        if taken is None:
+            parsed = None
+        if parsed is None:
             raise ProtocolError(f"A frame lacks a well-formed {kind.__name__}. Use Hadoop's own client.")
-        return taken
+        return parsed
 
 
-async def read_frame(reader: asyncio.StreamReader, most_bytes: int) -> Frame:
+async def read_frame(reader: asyncio.StreamReader, max_bytes: int) -> Frame:
     size = int.from_bytes(await reader.readexactly(4))
-    if size > most_bytes:
-        raise ProtocolError(f"A frame is {size:,} bytes, and the limit is {most_bytes:,}. Send less in one call.")
+    if size > max_bytes:
+        raise ProtocolError(f"A frame is {size:,} bytes, and the limit is {max_bytes:,}. Send less in one call.")
     return Frame(await reader.readexactly(size))
 
 

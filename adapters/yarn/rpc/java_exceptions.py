@@ -1,4 +1,4 @@
-"""The Java class that a client throws for each of Clew's errors. The class decides whether it tries again."""
+"""Maps Clew's errors to the Java exceptions that clients throw. The exception's class decides whether they retry."""
 
 from clew.adapters.yarn.delegation_tokens import InvalidTokenError
 from clew.adapters.yarn.rpc.frames import ProtocolError
@@ -6,26 +6,26 @@ from clew.adapters.yarn.rpc.messages.transport import RpcErrorCode
 from clew.core import errors
 from clew.core.errors import ClewError
 
-YARN = "org.apache.hadoop.yarn.exceptions."
-IPC = "org.apache.hadoop.ipc."
-_SECURITY = "org.apache.hadoop.security."
+YARN_PACKAGE = "org.apache.hadoop.yarn.exceptions."
+IPC_PACKAGE = "org.apache.hadoop.ipc."
+_SECURITY_PACKAGE = "org.apache.hadoop.security."
 
-# Never java.io.IOException itself: clients retry that for as long as they would wait for a server to come back.
+# Never send java.io.IOException itself: clients retry it for as long as they would wait for a server to restart.
 _CLASSES: list[tuple[type[ClewError] | tuple[type[ClewError], ...], str]] = [
-    (errors.ApplicationNotFoundError, f"{YARN}ApplicationNotFoundException"),
-    (errors.AttemptNotFoundError, f"{YARN}ApplicationAttemptNotFoundException"),
-    (errors.ContainerNotFoundError, f"{YARN}ContainerNotFoundException"),
-    (InvalidTokenError, f"{_SECURITY}token.SecretManager$InvalidToken"),
-    ((errors.AuthenticationError, errors.AccessDeniedError), f"{_SECURITY}AccessControlException"),
-    (errors.OverloadedError, f"{IPC}RetriableException"),
-    (errors.UnavailableError, f"{IPC}StandbyException"),
-    (ProtocolError, f"{IPC}RpcServerException"),
-    (ClewError, f"{YARN}YarnException"),
+    (errors.ApplicationNotFoundError, f"{YARN_PACKAGE}ApplicationNotFoundException"),
+    (errors.AttemptNotFoundError, f"{YARN_PACKAGE}ApplicationAttemptNotFoundException"),
+    (errors.ContainerNotFoundError, f"{YARN_PACKAGE}ContainerNotFoundException"),
+    (InvalidTokenError, f"{_SECURITY_PACKAGE}token.SecretManager$InvalidToken"),
+    ((errors.AuthenticationError, errors.AccessDeniedError), f"{_SECURITY_PACKAGE}AccessControlException"),
+    (errors.OverloadedError, f"{IPC_PACKAGE}RetriableException"),
+    (errors.UnavailableError, f"{IPC_PACKAGE}StandbyException"),
+    (ProtocolError, f"{IPC_PACKAGE}RpcServerException"),
+    (ClewError, f"{YARN_PACKAGE}YarnException"),
 ]
 
 
 class JavaError(ClewError):
-    """A refusal for which YARN's protocols have a class of their own."""
+    """An error that the client throws as the named Java class."""
 
     def __init__(self, java_class: str, message: object, code: RpcErrorCode = RpcErrorCode.ERROR_APPLICATION) -> None:
         super().__init__(message)

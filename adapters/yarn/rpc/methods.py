@@ -1,4 +1,4 @@
-"""Every method that is served. A function's own signature says which message its request is."""
+"""The table of RPC methods. The annotation of a handler's `request` parameter says which message to parse."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple, get_type_hints
@@ -7,8 +7,8 @@ from google.protobuf.message import Message
 
 from clew.adapters.yarn.rpc import applications, containers, delegation_tokens, nodes, queues, reservations
 from clew.adapters.yarn.rpc.calls import RpcCall
-from clew.adapters.yarn.rpc.java_exceptions import IPC, JavaError
-from clew.adapters.yarn.rpc.masters import Masters
+from clew.adapters.yarn.rpc.java_exceptions import IPC_PACKAGE, JavaError
+from clew.adapters.yarn.rpc.masters import MasterProtocol
 from clew.adapters.yarn.rpc.messages.schema import Empty
 from clew.adapters.yarn.rpc.messages.transport import RpcErrorCode
 
@@ -16,49 +16,49 @@ CLIENT_PROTOCOL = "org.apache.hadoop.yarn.api.ApplicationClientProtocolPB"
 MASTER_PROTOCOL = "org.apache.hadoop.yarn.api.ApplicationMasterProtocolPB"
 NODE_PROTOCOL = "org.apache.hadoop.yarn.api.ContainerManagementProtocolPB"
 
-Answerer = Callable[[RpcCall, Any], Awaitable[Message]]
+Handler = Callable[[RpcCall, Any], Awaitable[Message]]
 
 
 class Method(NamedTuple):
     request: type[Message]
-    answer: Answerer
+    handler: Handler
 
 
-class Methods:
+class MethodTable:
     def __init__(self) -> None:
         self.served = {
-            protocol: {name: Method(get_type_hints(answer)["request"], answer) for name, answer in table.items()}
-            for protocol, table in _tables(Masters()).items()
+            protocol: {name: Method(get_type_hints(handler)["request"], handler) for name, handler in table.items()}
+            for protocol, table in _tables(MasterProtocol()).items()
         }
 
     def find(self, protocol: str, name: str) -> Method:
         if protocol not in self.served:
             problem = f"Clew does not serve {protocol[:200]}. It serves YARN's client, master and container protocols."
-            return _refusing(
-                JavaError(f"{IPC}RpcNoSuchProtocolException", problem, RpcErrorCode.ERROR_NO_SUCH_PROTOCOL)
+            return _failing(
+                JavaError(f"{IPC_PACKAGE}RpcNoSuchProtocolException", problem, RpcErrorCode.ERROR_NO_SUCH_PROTOCOL)
             )
         if name not in self.served[protocol]:
-            problem = (
-                f"Clew does not support {name[:200]}. Its docs/operating/yarn-rpc.md lists the calls that it does."
+            problem = f"Clew does not support {name[:200]}. Its docs/operating/yarn-rpc.md lists the supported calls."
+            return _failing(
+                JavaError(f"{IPC_PACKAGE}RpcNoSuchMethodException", problem, RpcErrorCode.ERROR_NO_SUCH_METHOD)
             )
-            return _refusing(JavaError(f"{IPC}RpcNoSuchMethodException", problem, RpcErrorCode.ERROR_NO_SUCH_METHOD))
         return self.served[protocol][name]
 
 
-def _refusing(error: JavaError) -> Method:
+def _failing(error: JavaError) -> Method:
     async def refuse(call: RpcCall, request: Empty) -> Message:
         raise error
 
     return Method(Empty, refuse)
 
 
-def _tables(masters: Masters) -> dict[str, dict[str, Answerer]]:
+def _tables(masters: MasterProtocol) -> dict[str, dict[str, Handler]]:
     return {
         CLIENT_PROTOCOL: {
             "getNewApplication": applications.new,
             "submitApplication": applications.submit,
             "getApplicationReport": applications.get,
-            "getApplications": applications.select,
+            "getApplications": applications.list_all,
             "forceKillApplication": applications.kill,
             "moveApplicationAcrossQueues": applications.move,
             "updateApplicationPriority": applications.set_priority,
@@ -66,9 +66,9 @@ def _tables(masters: Masters) -> dict[str, dict[str, Answerer]]:
             "getApplicationAttemptReport": applications.get_attempt,
             "getApplicationAttempts": applications.list_attempts,
             "getContainerReport": containers.get,
-            "getContainers": containers.list_of_attempt,
+            "getContainers": containers.list_all,
             "getClusterMetrics": nodes.metrics,
-            "getClusterNodes": nodes.select,
+            "getClusterNodes": nodes.list_all,
             "getClusterNodeLabels": nodes.labels,
             "getNodeToLabels": nodes.labels_by_node,
             "getLabelsToNodes": nodes.nodes_by_label,
@@ -79,7 +79,7 @@ def _tables(masters: Masters) -> dict[str, dict[str, Answerer]]:
             "submitReservation": reservations.submit,
             "updateReservation": reservations.update,
             "deleteReservation": reservations.delete,
-            "listReservations": reservations.select,
+            "listReservations": reservations.list_all,
             "getDelegationToken": delegation_tokens.create,
             "renewDelegationToken": delegation_tokens.renew,
             "cancelDelegationToken": delegation_tokens.cancel,

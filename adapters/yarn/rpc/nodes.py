@@ -1,11 +1,11 @@
-"""The client protocol's calls about nodes, their labels and their resources."""
+"""The client protocol's handlers for nodes, their labels and their resources."""
 
 from functools import partial
 
 from clew.adapters.yarn.labels import IN_SERVICE, node_names_by_label
 from clew.adapters.yarn.rpc import convert
 from clew.adapters.yarn.rpc.calls import RpcCall
-from clew.adapters.yarn.rpc.large_replies import filled
+from clew.adapters.yarn.rpc.large_replies import fill_in_steps
 from clew.adapters.yarn.rpc.messages import cluster as wire
 from clew.adapters.yarn.rpc.messages.schema import Empty
 from clew.core.nodes.lifecycle import NodeState
@@ -28,10 +28,10 @@ async def metrics(call: RpcCall, request: Empty) -> wire.GetClusterMetricsRespon
     return wire.GetClusterMetricsResponse(cluster_metrics=counts)
 
 
-async def select(call: RpcCall, request: wire.GetClusterNodesRequest) -> wire.GetClusterNodesResponse:
+async def list_all(call: RpcCall, request: wire.GetClusterNodesRequest) -> wire.GetClusterNodesResponse:
     found = await call.send(ListNodes(tuple(NodeState[wire.NodeState(each).name] for each in request.node_states)))
     response = wire.GetClusterNodesResponse(node_reports=[])
-    await call.in_steps(filled(response.node_reports, partial(_report, call), found))
+    await call.in_steps(fill_in_steps(response.node_reports, partial(_report, call), found))
     return response
 
 
@@ -45,7 +45,7 @@ async def labels_by_node(call: RpcCall, request: Empty) -> wire.GetNodesToLabels
         return wire.NodeIdToLabels(node_id=call.node_id(node.name), node_labels=list(node.labels))
 
     response, nodes = wire.GetNodesToLabelsResponse(node_to_labels=[]), await call.send(ListNodes(IN_SERVICE))
-    await call.in_steps(filled(response.node_to_labels, labels_of, [node for node in nodes if node.labels]))
+    await call.in_steps(fill_in_steps(response.node_to_labels, labels_of, [node for node in nodes if node.labels]))
     return response
 
 
@@ -54,7 +54,7 @@ async def nodes_by_label(call: RpcCall, request: wire.GetLabelsToNodesRequest) -
     for label, names in (await node_names_by_label(call)).items():
         if label in (request.node_labels or [label]):
             response.labels_to_nodes.append(wire.LabelsToNodeIds(node_labels=label, node_id=[]))
-            await call.in_steps(filled(response.labels_to_nodes[-1].node_id, call.node_id, names))
+            await call.in_steps(fill_in_steps(response.labels_to_nodes[-1].node_id, call.node_id, names))
     return response
 
 

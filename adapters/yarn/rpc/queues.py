@@ -1,9 +1,9 @@
-"""The client protocol's calls about queues. As from the capacity scheduler, a name is the last part of a path."""
+"""The client protocol's handlers for queues. As in YARN, a queue's name is the last part of its path."""
 
 from clew.adapters.yarn.listing import YarnApplicationFilter, find_applications
 from clew.adapters.yarn.queues import capacity_queue
 from clew.adapters.yarn.rpc.calls import RpcCall
-from clew.adapters.yarn.rpc.large_replies import filled
+from clew.adapters.yarn.rpc.large_replies import fill_in_steps
 from clew.adapters.yarn.rpc.messages import cluster as wire
 from clew.adapters.yarn.rpc.messages.schema import Empty
 from clew.adapters.yarn.rpc.reports import add_reports
@@ -23,7 +23,7 @@ async def get(call: RpcCall, request: wire.GetQueueInfoRequest) -> wire.GetQueue
     try:
         queue = await call.send(GetQueue(request.queue_name))
     except QueueNotFoundError:
-        # YarnClient turns this into the null by which its users know that a queue is missing.
+        # YarnClient returns null for an empty response, which is how its users recognise a missing queue.
         return wire.GetQueueInfoResponse()
     depth = 0 if not request.include_child_queues else FOREVER if request.recursive else 1
     response = wire.GetQueueInfoResponse(queue_info=_info(tree, queue, cluster))
@@ -42,7 +42,7 @@ async def acls(call: RpcCall, request: Empty) -> wire.GetQueueUserAclsInfoRespon
         return wire.QueueUserACLInfo(queue_name=acls.queue, user_acls=[wire.QueueACL[name] for name in acls.operations])
 
     response = wire.GetQueueUserAclsInfoResponse(queue_user_acls=[])
-    await call.in_steps(filled(response.queue_user_acls, described, await call.send(ListQueueAcls())))
+    await call.in_steps(fill_in_steps(response.queue_user_acls, described, await call.send(ListQueueAcls())))
     return response
 
 

@@ -1,6 +1,8 @@
-"""Gives a node on another machine than the leader's the port at which YARN's masters expect to find it.
+"""Forwards Hadoop RPC connections from an agent's machine to the leader.
 
-It passes bytes to the leader and back. The master and the leader authenticate each other, so it holds no secret.
+A YARN master starts a container by connecting to the container's node. In Clew the leader serves those calls, so an
+agent on another machine listens on the RPC port and copies bytes in both directions. The master and the leader
+authenticate each other, so the relay holds no secret.
 """
 
 import asyncio
@@ -20,11 +22,11 @@ _CONNECT_SECONDS = 5
 
 
 @contextmanager
-def relaying(listening: socket.socket, link: Transport) -> Iterator[None]:
-    """`link` is the agent's, whose calls keep it pointed at the leader."""
+def relaying(listening: socket.socket, transport: Transport) -> Iterator[None]:
+    """Run the relay in a thread. `transport` is the agent's, whose requests keep it pointed at the leader."""
     stopping: Future[None] = Future()
     with listening, ThreadPoolExecutor(1, thread_name_prefix="relay") as thread:
-        running = thread.submit(asyncio.run, _serve(listening, link, stopping))
+        running = thread.submit(asyncio.run, _serve(listening, transport, stopping))
         try:
             yield
         finally:
@@ -32,12 +34,12 @@ def relaying(listening: socket.socket, link: Transport) -> Iterator[None]:
             running.result()
 
 
-async def _serve(listening: socket.socket, link: Transport, stopping: Future[None]) -> None:
-    async def reach_leader() -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-        """Asking for its port costs far more than a connection, so the answer is kept until one fails."""
-        url = link.server
-        async with asking:
-            port = ports[url] = ports.get(url) or await asyncio.to_thread(rpc_port_of, url, link.ca_file)
+async def _serve(listening: socket.socket, transport: Transport, stopping: Future[None]) -> None:
+    async def connect_to_leader() -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        """Looking up the leader's port costs far more than connecting, so it is cached until a connection fails."""
+        url = transport.server
+        async with lookup_lock:
+            port = ports[url] = ports.get(url) or await asyncio.to_thread(rpc_port_of, url, transport.ca_file)
         try:
             if not port:
                 raise ConnectionRefusedError
@@ -49,24 +51,25 @@ async def _serve(listening: socket.socket, link: Transport, stopping: Future[Non
     async def connect(
         from_master: asyncio.StreamReader, to_master: asyncio.StreamWriter, pending: PendingConnection
     ) -> None:
-        # A master whose connection closes calls again, by when there may be a leader.
+        # If there is no leader, just close. The master reconnects, and by then there may be one.
         with closing(to_master), suppress(OSError, asyncio.CancelledError):
             async with asyncio.timeout(PENDING_SECONDS / 2):
-                from_leader, to_leader = await reach_leader()
-            # By then the leader has closed a connection that did not authenticate.
-            trusting = asyncio.get_running_loop().call_later(1.5 * PENDING_SECONDS, pending.end)
-            await asyncio.gather(_pass_on(from_master, to_leader, pending), _pass_on(from_leader, to_master))
-            trusting.cancel()
+                from_leader, to_leader = await connect_to_leader()
+            # The leader closes connections that do not authenticate in time, so one that is still open then has done
+            # so.
+            authenticated = asyncio.get_running_loop().call_later(1.5 * PENDING_SECONDS, pending.end)
+            await asyncio.gather(_forward(from_master, to_leader, pending), _forward(from_leader, to_master))
+            authenticated.cancel()
 
     ports: dict[str, int | None] = {}
-    asking = asyncio.Lock()
+    lookup_lock = asyncio.Lock()
     listener = Listener(partial(StreamProtocol, connect), most=MAX_PENDING, seconds=2 * PENDING_SECONDS)
     accepting = asyncio.create_task(listener.serve(listening))
     await asyncio.wrap_future(stopping)
     accepting.cancel()
 
 
-async def _pass_on(
+async def _forward(
     source: asyncio.StreamReader, sink: asyncio.StreamWriter, charged: PendingConnection | None = None
 ) -> None:
     with closing(sink), suppress(OSError):

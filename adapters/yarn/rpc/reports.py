@@ -1,11 +1,11 @@
-"""Applications and attempts, as Hadoop's clients read them."""
+"""Converts application and attempt reports to Hadoop's messages."""
 
 from clew.adapters.yarn.application_fields import resource_seconds, yarn_tags
 from clew.adapters.yarn.labels import label_expression
 from clew.adapters.yarn.lifetimes import lifetime_of
 from clew.adapters.yarn.rpc import convert
 from clew.adapters.yarn.rpc.calls import RpcCall
-from clew.adapters.yarn.rpc.large_replies import filled
+from clew.adapters.yarn.rpc.large_replies import fill_in_steps
 from clew.adapters.yarn.rpc.messages import applications as wire
 from clew.adapters.yarn.rpc.messages.applications import ApplicationTimeoutType
 from clew.adapters.yarn.rpc.messages.records import ApplicationAttemptId, FinalApplicationStatus, Priority
@@ -55,7 +55,7 @@ def application_report(app: ApplicationReport, now: int, master_token: Token | N
 
 async def add_reports(call: RpcCall, repeated: list[wire.ApplicationReport], apps: list[ApplicationReport]) -> None:
     now = call.now
-    await call.in_steps(filled(repeated, lambda app: application_report(app, now), apps))
+    await call.in_steps(fill_in_steps(repeated, lambda app: application_report(app, now), apps))
 
 
 def attempt_report(attempt: AttemptReport) -> wire.ApplicationAttemptReport:

@@ -1,4 +1,4 @@
-"""The client protocol's calls about reservations."""
+"""The client protocol's handlers for reservations."""
 
 from clew.adapters.api_contract.requests import NewReservationId
 from clew.adapters.yarn.reservations import build_definition, find_reservations
@@ -32,7 +32,7 @@ async def delete(call: RpcCall, request: wire.ReservationDeleteRequest) -> Empty
     return Empty()
 
 
-async def select(call: RpcCall, request: wire.ReservationListRequest) -> wire.ReservationListResponse:
+async def list_all(call: RpcCall, request: wire.ReservationListRequest) -> wire.ReservationListResponse:
     found = await find_reservations(
         call,
         queue=request.queue,

@@ -1,4 +1,4 @@
-"""The configuration files by which Hadoop's clients find a cluster."""
+"""Writes the yarn-site.xml and core-site.xml that point Hadoop's clients at a cluster."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from clew.adapters.yarn.resources import yarn_name
 from clew.core.resources import GPUS
 
 GENERATED_NOTICE = "Written by clew yarn-config."
-_MANAGER = "yarn.resourcemanager"
+_RM = "yarn.resourcemanager"
 
 
 class Endpoint(NamedTuple):
@@ -29,17 +29,17 @@ def _yarn_site(servers: Sequence[Endpoint]) -> dict[str, object]:
     settings: dict[str, object] = {
         "yarn.http.policy": "HTTPS_ONLY" if servers[0].url.startswith("https:") else "HTTP_ONLY",
         "yarn.resource-types": yarn_name(GPUS),
-        # A server is back in seconds, and Hadoop would wait half a minute between tries.
-        f"{_MANAGER}.connect.retry-interval.ms": 1000,
+        # A server restarts in seconds, and by default Hadoop waits 30 seconds between retries.
+        f"{_RM}.connect.retry-interval.ms": 1000,
         "yarn.client.nodemanager-connect.retry-interval-ms": 1000,
     }
     if len(servers) == 1:
         return settings | _addresses(servers[0], "")
     named = {f"server{number}": server for number, server in enumerate(servers, 1)}
     settings |= {
-        f"{_MANAGER}.ha.enabled": "true",
-        f"{_MANAGER}.ha.rm-ids": ",".join(named),
-        f"{_MANAGER}.cluster-id": "clew",
+        f"{_RM}.ha.enabled": "true",
+        f"{_RM}.ha.rm-ids": ",".join(named),
+        f"{_RM}.cluster-id": "clew",
         "yarn.client.failover-sleep-base-ms": 500,
         "yarn.client.failover-sleep-max-ms": 1000,
     }
@@ -52,11 +52,11 @@ def _addresses(server: Endpoint, suffix: str) -> dict[str, object]:
     (host, port), web = server.address, urlsplit(server.url)
     rpc = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
     return {
-        f"{_MANAGER}.hostname{suffix}": host,
-        f"{_MANAGER}.address{suffix}": rpc,
-        f"{_MANAGER}.scheduler.address{suffix}": rpc,
-        f"{_MANAGER}.admin.address{suffix}": rpc,
-        f"{_MANAGER}.webapp{'.https' if web.scheme == 'https' else ''}.address{suffix}": web.netloc,
+        f"{_RM}.hostname{suffix}": host,
+        f"{_RM}.address{suffix}": rpc,
+        f"{_RM}.scheduler.address{suffix}": rpc,
+        f"{_RM}.admin.address{suffix}": rpc,
+        f"{_RM}.webapp{'.https' if web.scheme == 'https' else ''}.address{suffix}": web.netloc,
     }
 
 

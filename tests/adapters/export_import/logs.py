@@ -1,4 +1,4 @@
-"""Small logs to move about, and ways to look into them."""
+"""Builds small logs to export and import, and inspects the results."""
 
 import random
 from contextlib import closing
@@ -18,9 +18,10 @@ from tests.core.world import World
 
 
 def busy_world(seed, steps=120):
-    chance = random.Random(seed)
-    moves = Moves(world := World(), chance)
-    for name in ["add_node"] * 3 + chance.choices(list(WEIGHTS), list(WEIGHTS.values()), k=steps):
+    """A cluster with three nodes, after some random moves."""
+    rng = random.Random(seed)
+    moves = Moves(world := World(), rng)
+    for name in ["add_node"] * 3 + rng.choices(list(WEIGHTS), list(WEIGHTS.values()), k=steps):
         moves.make(name)
     return world
 
@@ -33,6 +34,7 @@ def save(world, path):
 
 
 def stored(url):
+    """The bytes of every event in the log."""
     with closing(open_log(url)) as log, closing(log.reader()) as reader:
         return [value for batch in iter(reader.read, []) for value in batch]
 
@@ -48,8 +50,8 @@ def restore(path, url, now=0, **options):
     return restore_export(reader(source), source, url, actor="operator", now=now, **options)
 
 
-def audited(url):
-    """The state at the end of a log in which every transition was legal, and every decision kept the invariants."""
+def verified_state(url):
+    """Replay the log and return its final state, checking every transition and the invariants after every decision."""
     times = []
     scanner = LogScanner(lambda entry, value: times.append(entry.time))
     scanner.cluster = Cluster(fire_triggers=True)

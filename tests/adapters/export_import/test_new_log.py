@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from clew.adapters.export_import import new_log as drafts
+from clew.adapters.export_import import new_log as new_log_module
 from clew.adapters.export_import.new_log import new_log, require_finished
 from clew.adapters.log.interface import Record
 from clew.adapters.log.urls import open_log
@@ -23,7 +23,7 @@ def write(url, values, **options):
         writer.append([Record("", value) for value in values])
 
 
-def test_a_draft_that_fails_leaves_no_log_and_one_that_ends_is_never_overwritten(log_url, values):
+def test_a_new_log_that_fails_leaves_no_log_and_one_that_ends_is_never_overwritten(log_url, values):
     with pytest.raises(ZeroDivisionError), new_log(log_url) as writer:
         writer.append([Record("", values[0])])
         raise ZeroDivisionError
@@ -62,7 +62,7 @@ def test_a_copy_into_kafka_that_is_cut_off_is_marked_and_can_be_finished(kafka_u
     def interrupt(stage, done, total):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(drafts, "_next_group", partial(drafts._next_group, events=10))
+    monkeypatch.setattr(new_log_module, "_next_group", partial(new_log_module._next_group, events=10))
     with pytest.raises(KeyboardInterrupt):
         write(kafka_url, values, progress=interrupt)
     with closing(open_log(kafka_url)) as log:

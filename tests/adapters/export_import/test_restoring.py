@@ -10,7 +10,7 @@ import clew
 from clew import AuthenticationError, Client, LocalCluster, Submission
 from clew.core.nodes.lifecycle import CONNECTED_STATES
 from clew.core.values.units import HOUR
-from tests.adapters.export_import.logs import audited, busy_world, export, restore, save
+from tests.adapters.export_import.logs import busy_world, export, restore, save, verified_state
 from tests.processes import Daemon, Processes, clean_env, eventually, run_clew
 
 
@@ -22,7 +22,7 @@ def test_whatever_was_live_is_ended_where_the_export_does(seed, tmp_path):
 
     restored = restore(tmp_path / "backup.avro", url := f"sqlite:///{tmp_path}/new.db", now=world.now + HOUR)
 
-    cluster = audited(url)
+    cluster = verified_state(url)
     assert [each.application_id for each in restored.ended] == live
     assert all(cluster.application(each).state == "KILLED" for each in live)
     assert (cluster.applications, cluster.containers, cluster.tokens) == ({}, {}, {})

@@ -1,4 +1,4 @@
-"""Writes Hadoop's files, and looks into what was loaded."""
+"""Writes Hadoop's scheduler files, and inspects the loaded configuration."""
 
 from xml.sax.saxutils import escape
 

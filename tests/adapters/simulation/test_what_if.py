@@ -14,7 +14,7 @@ from clew.adapters.simulation.workload import RecordedWorkload
 from clew.core.applications.spec import Kind
 from clew.core.masters.commands import FinishApplication
 from clew.core.queues.config import Bound, IfMissing, PlacementRule
-from tests.adapters.export_import.logs import audited, busy_world, save, stored
+from tests.adapters.export_import.logs import busy_world, save, stored, verified_state
 from tests.adapters.traces.samples import HEADER, START, job, reasons, trace_of
 from tests.core.world import World, bound, queues
 from tests.processes import clean_env, run_clew
@@ -22,15 +22,15 @@ from tests.processes import clean_env, run_clew
 
 @pytest.fixture
 def simulate(tmp_path):
-    def run(history, nodes=None, config=None, **stretch):
+    def run(history, nodes=None, config=None, **period):
         if isinstance(history, World):
             with closing(open_log(save(history, tmp_path / "recorded.db"))) as log:
-                recorded = RecordedWorkload(log, **stretch)
+                recorded = RecordedWorkload(log, **period)
         else:
-            recorded = RecordedWorkload(trace_of(tmp_path / "trace.swf", HEADER + "".join(history)), **stretch)
+            recorded = RecordedWorkload(trace_of(tmp_path / "trace.swf", HEADER + "".join(history)), **period)
         url = f"sqlite:///{tmp_path}/simulated.db"
         result = what_if(recorded, nodes=nodes and parse_nodes([nodes]), config=config, url=url)
-        cluster = audited(url)
+        cluster = verified_state(url)
         assert (cluster.identity.origin, cluster.applications) == ("SIMULATED", {})
         return result, clew.replay(url)
 
@@ -108,7 +108,7 @@ def test_a_job_that_could_never_start_is_reported_and_does_not_hang_the_run(simu
 
     result, _ = simulate([job(1, 0, 9, 8), job(2, 1, 9, 1)], config=config)
 
-    assert (result.vcore_seconds, reasons(result.unfinished)) == (9, {"it would never have been given room": 1})
+    assert (result.vcore_seconds, reasons(result.unfinished)) == (9, {"it could never have been scheduled": 1})
 
 
 def test_a_job_above_its_queues_maximum_is_no_unfairness(simulate):
@@ -120,13 +120,13 @@ def test_a_job_above_its_queues_maximum_is_no_unfairness(simulate):
     assert (first.state, first.finish_time, result.fairness) == ("KILLED", first.start_time, 1)
 
 
-def test_a_stretch_is_the_jobs_that_were_submitted_in_it(simulate):
+def test_a_period_is_the_jobs_that_were_submitted_in_it(simulate):
     jobs = [job(number, number * 100, 150, 1) for number in range(5)]
 
     result, _ = simulate(jobs, since=(START + 100) * 1000, until=(START + 300) * 1000)
 
     assert (result.jobs, result.vcore_seconds, result.recorded.vcore_seconds) == (2, 300, 300)
-    with pytest.raises(ClewError, match="Choose another stretch"):
+    with pytest.raises(ClewError, match="Choose another period"):
         simulate(jobs, until=1000)
 
 

@@ -1,4 +1,4 @@
-"""Traces that are written for these tests."""
+"""Writes small SWF files and ResourceManager logs for tests."""
 
 from datetime import UTC, datetime, timedelta
 
@@ -41,41 +41,43 @@ class YarnLog:
     def milliseconds(self):
         return int(self.now.timestamp() * 1000)
 
-    def say(self, logger, message):
+    def write(self, logger, message):
         self.now += timedelta(seconds=1)
         self.text += f"{self.now.astimezone(self.zone):%Y-%m-%d %H:%M:%S},000 INFO org.apache.{logger}: {message}\n"
 
     def start(self):
-        self.say("ResourceManager", "STARTUP_MSG: \n/*****\nSTARTUP_MSG: Starting ResourceManager")
+        self.write("ResourceManager", "STARTUP_MSG: \n/*****\nSTARTUP_MSG: Starting ResourceManager")
 
     def add_node(self, name):
         size = "<memory:8192, vCores:8, yarn.io/gpu: 2>"
         message = f"NodeManager from node h(cmPort: 1 httpPort: 2) registered with capability: {size}"
-        self.say("ResourceTrackerService", f"{message}, assigned nodeId {name}")
+        self.write("ResourceTrackerService", f"{message}, assigned nodeId {name}")
 
-    def go(self, subject, *states):
+    def transition(self, subject, *states):
         for state in states:
             verb = "Container Transitioned" if subject.startswith("container") else "State change"
-            self.say("Impl", f"{subject} {verb} from EARLIER to {state} on event = SOMETHING")
+            self.write("Impl", f"{subject} {verb} from EARLIER to {state} on event = SOMETHING")
 
     def submit(self, number, queue="default"):
         app = f"application_1_{number:04}"
-        self.go(app, "NEW_SAVING")
-        self.say("CapacityScheduler", f"Accepted application {app} from user: ann, in queue: {queue}")
+        self.transition(app, "NEW_SAVING")
+        self.write("CapacityScheduler", f"Accepted application {app} from user: ann, in queue: {queue}")
         return app
 
     def allocate(self, container, node):
-        self.go(container, "ALLOCATED")
-        self.say("SchedulerNode", f"Assigned container {container} of capacity <memory:1024, vCores:1> on host {node},")
+        self.transition(container, "ALLOCATED")
+        self.write(
+            "SchedulerNode", f"Assigned container {container} of capacity <memory:1024, vCores:1> on host {node},"
+        )
 
     def start_master(self, number, attempt, node):
         attempt_id, master = (
             f"appattempt_1_{number:04}_{attempt:06}",
             f"container_e07_1_{number:04}_{attempt:02}_000001",
         )
-        self.go(attempt_id, "SCHEDULED")
+        self.transition(attempt_id, "SCHEDULED")
         self.allocate(master, node)
-        self.go(attempt_id, "ALLOCATED_SAVING", "LAUNCHED")
-        self.go(master, "RUNNING")
-        self.go(attempt_id, "RUNNING")
+        self.transition(attempt_id, "ALLOCATED_SAVING", "LAUNCHED")
+        self.transition(master, "RUNNING")
+        self.transition(attempt_id, "RUNNING")
         return attempt_id, master

@@ -15,7 +15,7 @@ from clew.adapters.simulation.what_if import what_if
 from clew.adapters.simulation.workload import RecordedWorkload
 from clew.adapters.traces.formats import parse_zone
 from clew.adapters.traces.importing import import_trace
-from tests.adapters.export_import.logs import audited
+from tests.adapters.export_import.logs import verified_state
 from tests.adapters.traces.samples import imported, trace_of
 from tests.processes import clean_env, run_clew
 from tests.shared_data import shared_path
@@ -161,4 +161,4 @@ def test_any_part_of_a_resource_managers_log_is_a_lawful_history(seed, tmp_path)
 
     done, url = imported(tmp_path, part, UTC)
 
-    assert audited(url).position == done.events
+    assert verified_state(url).position == done.events

@@ -7,7 +7,7 @@ import pytest
 import clew
 from clew import Resource
 from clew.adapters.export_import.input_file import MAX_LINE, FileError
-from tests.adapters.export_import.logs import audited, export, restore, stored
+from tests.adapters.export_import.logs import export, restore, stored, verified_state
 from tests.adapters.traces.samples import HEADER, START, imported, job, reasons
 
 TWO_JOBS = HEADER + job(1, 0, 100, 4, wait=10, kb=2048, user=7) + job(2, 5.5, 20, 8, status=0, user=9)
@@ -28,7 +28,7 @@ def test_a_job_waits_and_then_runs_up_to_its_end(tmp_path):
     assert (first.name, first.final_status, first.usage.vcore_seconds) == ("job 1", "SUCCEEDED", 400)
     assert (failed.user, failed.state, failed.start_time) == ("9", "FAILED", START * 1000 + 5500)
     assert done.notes == ["Up to 12 cores were in use at once, on a machine of 8. That is kept."]
-    assert audited(url).identity.origin == "IMPORTED"
+    assert verified_state(url).identity.origin == "IMPORTED"
 
 
 def test_every_record_that_is_skipped_or_odd_is_counted_and_explained(tmp_path):
@@ -51,7 +51,7 @@ def test_every_record_that_is_skipped_or_odd_is_counted_and_explained(tmp_path):
         "it outran its time limit": 1,
         "its wait is unknown, and is taken as 0": 1,
     }
-    assert not audited(url).applications
+    assert not verified_state(url).applications
     assert clew.replay(url).get_applications(users="unknown")[0].final_status == "UNDEFINED"
 
 
@@ -71,7 +71,7 @@ def test_the_alea_dialect_has_unix_times_bytes_nodes_and_named_queues(tmp_path):
     (app,) = (past := at(url, 1)).get_applications()
     assert (app.queue, app.used) == ("root.q_1d", Resource(3072, 3))
     assert {node.name: node.used for node in past.get_node_reports()} == {"11": Resource(2048, 2), "12": Resource()}
-    assert not audited(url).containers
+    assert not verified_state(url).containers
 
 
 def test_times_with_no_start_count_from_a_stated_date(tmp_path):

@@ -10,7 +10,7 @@ import clew
 from clew import Resource
 from clew.adapters.export_import.input_file import FileError
 from clew.adapters.traces.formats import parse_zone
-from tests.adapters.export_import.logs import audited
+from tests.adapters.export_import.logs import verified_state
 from tests.adapters.traces.samples import YarnLog, imported, reasons
 
 PRAGUE = ZoneInfo("Europe/Prague")
@@ -18,7 +18,7 @@ PRAGUE = ZoneInfo("Europe/Prague")
 
 def read(tmp_path, log, zone=UTC):
     done, url = imported(tmp_path, log.text, zone)
-    audited(url)
+    verified_state(url)
     return done, clew.replay(url)
 
 
@@ -26,9 +26,9 @@ def summarised(zone=UTC, start=datetime(2020, 1, 1, tzinfo=UTC), log=None, numbe
     log = log or YarnLog(start, zone)
     submitted = log.milliseconds + 1000
     app = log.submit(number)
-    log.go(app, "KILLED")
+    log.transition(app, "KILLED")
     facts = rf"name=a\,b\=c,user=ann,queue=default,state=KILLED,startTime={submitted},finalStatus=KILLED"
-    log.say("RMAppManager$ApplicationSummary", f"appId={app},{facts},applicationType=SPARK")
+    log.write("RMAppManager$ApplicationSummary", f"appId={app},{facts},applicationType=SPARK")
     return log
 
 
@@ -37,10 +37,15 @@ def test_a_master_that_was_lost_with_its_node_has_a_second_attempt(tmp_path):
     log.add_node("a:1"), log.add_node("b:1")
     app = log.submit(1, queue="root.research.vision")
     first, master = log.start_master(1, 1, "a:1")
-    log.say("RMNodeImpl", "a:1 Node Transitioned from RUNNING to LOST")
-    log.go(master, "KILLED"), log.go(first, "FAILED")
+    log.write("RMNodeImpl", "a:1 Node Transitioned from RUNNING to LOST")
+    log.transition(master, "KILLED"), log.transition(first, "FAILED")
     second, master = log.start_master(1, 2, "b:1")
-    log.go(app, "KILLING"), log.go(second, "KILLED"), log.go(master, "KILLED"), log.go(app, "KILLED")
+    (
+        log.transition(app, "KILLING"),
+        log.transition(second, "KILLED"),
+        log.transition(master, "KILLED"),
+        log.transition(app, "KILLED"),
+    )
 
     _, past = read(tmp_path, log)
 
@@ -63,7 +68,7 @@ def test_a_restart_ends_only_what_is_never_mentioned_again(tmp_path):
     log.start_master(1, 1, "a:1")
     _, master = log.start_master(2, 1, "a:1")
     stopped = log.milliseconds
-    log.start(), log.add_node("a:1"), log.go(recovered, "ACCEPTED"), log.go(master, "RUNNING")
+    log.start(), log.add_node("a:1"), log.transition(recovered, "ACCEPTED"), log.transition(master, "RUNNING")
 
     done, past = read(tmp_path, log)
 
@@ -72,17 +77,17 @@ def test_a_restart_ends_only_what_is_never_mentioned_again(tmp_path):
     assert (running.state, running.used.vcores) == ("RUNNING", 1)
     assert reasons(done.oddities) == {
         "it was lost when the ResourceManager stopped, and is shown as KILLED": 1,
-        "it had not ended when the log does": 1,
+        "it had not finished by the end of the log": 1,
     }
 
 
 def test_a_log_that_begins_in_the_middle_keeps_what_it_can_and_counts_the_rest(tmp_path):
     log = YarnLog()
-    log.go("container_1_0001_01_000001", "COMPLETED")
-    log.go("container_1_0001_01_000002", "RESERVED", "KILLED")
+    log.transition("container_1_0001_01_000001", "COMPLETED")
+    log.transition("container_1_0001_01_000002", "RESERVED", "KILLED")
     log.allocate("container_1_0001_01_000003", "unseen:1")
-    log.go("container_1_0001_01_000003", "RUNNING", "COMPLETED")
-    log.go("application_1_0001", "FINISHED")
+    log.transition("container_1_0001_01_000003", "RUNNING", "COMPLETED")
+    log.transition("application_1_0001", "FINISHED")
     log.text += "2020-01-01 01:00:00,000 INFO Impl: application_1_0002 State change from NEW to NEW_SAV"
 
     done, past = read(tmp_path, log)
@@ -91,7 +96,7 @@ def test_a_log_that_begins_in_the_middle_keeps_what_it_can_and_counts_the_rest(t
     assert (app.user, app.state, app.final_status, app.usage.vcore_seconds) == ("unknown", "FINISHED", "UNDEFINED", 3)
     assert reasons(done.skipped_records) == {
         "it was allocated before the log begins": 1,
-        "room was only reserved for it": 1,
+        "it was reserved but never allocated": 1,
         "the file ends within this line, so it may have been cut": 1,
     }
 
@@ -135,7 +140,7 @@ def test_the_hour_that_comes_twice_is_told_apart(tmp_path):
 def test_a_log_with_an_impossible_time_or_no_application_is_refused(tmp_path):
     with pytest.raises(FileError, match=r'line 1: "2020-13-01 00:00:01,000" is not a time'):
         imported(tmp_path, summarised().text.replace("2020-01", "2020-13"))
-    with pytest.raises(FileError, match="tells of no application"):
+    with pytest.raises(FileError, match="mentions no application"):
         imported(tmp_path, "2020-01-01 00:00:00,000 INFO NameNode: Ready\n")
 
 

@@ -1,4 +1,4 @@
-"""The client protocol's calls about applications, their attempts and their containers."""
+"""The client protocol's messages for applications, their attempts and their containers."""
 
 from google.protobuf.message import Message
 
@@ -15,7 +15,7 @@ from clew.adapters.yarn.rpc.messages.records import (
     Resource,
     ResourceRequest,
 )
-from clew.adapters.yarn.rpc.messages.schema import Choice, Int32, Int64, field, message
+from clew.adapters.yarn.rpc.messages.schema import Int32, Int64, ProtoEnum, field, message
 from clew.adapters.yarn.rpc.messages.security import Token
 
 
@@ -25,7 +25,7 @@ class GetNewApplicationResponse(Message):
     maximum_capability: Resource = field(2)
 
 
-class ApplicationTimeoutType(Choice):
+class ApplicationTimeoutType(ProtoEnum):
     LIFETIME = 1
 
 
@@ -60,7 +60,7 @@ class SubmitApplicationRequest(Message):
     application_submission_context: ApplicationSubmissionContext = field(1)
 
 
-class YarnApplicationState(Choice):
+class YarnApplicationState(ProtoEnum):
     NEW = 1
     NEW_SAVING = 2
     SUBMITTED = 3
@@ -133,7 +133,7 @@ class ApplicationReport(Message):
 
 @message
 class GetApplicationReportRequest(Message):
-    """A request for attempts has the same form."""
+    """Also used for getApplicationAttempts, whose request has the same fields."""
 
     application_id: ApplicationId = field(1)
 
@@ -143,7 +143,7 @@ class GetApplicationReportResponse(Message):
     application_report: ApplicationReport = field(1)
 
 
-class ApplicationsRequestScope(Choice):
+class ApplicationsRequestScope(ProtoEnum):
     ALL = 0
     VIEWABLE = 1
     OWN = 2
@@ -215,7 +215,7 @@ class UpdateApplicationTimeoutsResponse(Message):
     application_timeouts: list[ApplicationUpdateTimeoutMap] = field(1)
 
 
-class YarnApplicationAttemptState(Choice):
+class YarnApplicationAttemptState(ProtoEnum):
     NEW = 1
     SUBMITTED = 2
     SCHEDULED = 3
@@ -245,7 +245,7 @@ class ApplicationAttemptReport(Message):
 
 @message
 class GetApplicationAttemptReportRequest(Message):
-    """A request for containers has the same form."""
+    """Also used for getContainers, whose request has the same fields."""
 
     application_attempt_id: ApplicationAttemptId = field(1)
 

@@ -1,10 +1,10 @@
-"""The client protocol's calls about nodes and queues."""
+"""The client protocol's messages for nodes and queues."""
 
 from google.protobuf.message import Message
 
 from clew.adapters.yarn.rpc.messages.applications import ApplicationReport
 from clew.adapters.yarn.rpc.messages.records import NodeId, Resource, ResourceTypeInfo
-from clew.adapters.yarn.rpc.messages.schema import Choice, Int32, Int64, field, message
+from clew.adapters.yarn.rpc.messages.schema import Int32, Int64, ProtoEnum, field, message
 
 
 @message
@@ -24,7 +24,7 @@ class GetClusterMetricsResponse(Message):
     cluster_metrics: YarnClusterMetrics = field(1)
 
 
-class NodeState(Choice):
+class NodeState(ProtoEnum):
     NEW = 1
     RUNNING = 2
     UNHEALTHY = 3
@@ -102,7 +102,7 @@ class GetAllResourceTypeInfoResponse(Message):
     resource_type_info: list[ResourceTypeInfo] = field(1)
 
 
-class QueueState(Choice):
+class QueueState(ProtoEnum):
     STOPPED = 1
     RUNNING = 2
     DRAINING = 3
@@ -150,7 +150,7 @@ class GetQueueInfoResponse(Message):
     queue_info: QueueInfo | None = field(1)
 
 
-class QueueACL(Choice):
+class QueueACL(ProtoEnum):
     SUBMIT_APPLICATIONS = 1
     ADMINISTER_QUEUE = 2
 

@@ -1,9 +1,9 @@
-"""How to launch a container, and the container management protocol."""
+"""The container launch context, and the messages of the container management protocol."""
 
 from google.protobuf.message import Message
 
 from clew.adapters.yarn.rpc.messages.records import ContainerId, ContainerStatus
-from clew.adapters.yarn.rpc.messages.schema import Choice, Int64, field, message
+from clew.adapters.yarn.rpc.messages.schema import Int64, ProtoEnum, field, message
 from clew.adapters.yarn.rpc.messages.security import Token
 
 
@@ -13,7 +13,7 @@ class URL(Message):
     file: str = field(4)
 
 
-class LocalResourceType(Choice):
+class LocalResourceType(ProtoEnum):
     ARCHIVE = 1
     FILE = 2
     PATTERN = 3
@@ -38,7 +38,7 @@ class StringStringMap(Message):
     value: str = field(2)
 
 
-class ApplicationAccessType(Choice):
+class ApplicationAccessType(ProtoEnum):
     VIEW_APP = 1
     MODIFY_APP = 2
 
@@ -90,14 +90,14 @@ class StartContainersResponse(Message):
 
 @message
 class StopContainersRequest(Message):
-    """A request for statuses has the same form."""
+    """Also used for getContainerStatuses, whose request has the same fields."""
 
     container_id: list[ContainerId] = field(1)
 
 
 @message
 class StopContainersResponse(Message):
-    """The reply to an update has the same form."""
+    """Also used for updateContainer, whose response has the same fields."""
 
     succeeded_requests: list[ContainerId] = field(1)
     failed_requests: list[ContainerExceptionMap] = field(2)

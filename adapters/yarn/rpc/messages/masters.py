@@ -1,4 +1,4 @@
-"""The master protocol."""
+"""The messages of the master protocol."""
 
 from google.protobuf.message import Message
 
@@ -12,7 +12,7 @@ from clew.adapters.yarn.rpc.messages.records import (
     ResourceRequest,
     ResourceTypeInfo,
 )
-from clew.adapters.yarn.rpc.messages.schema import Choice, Int32, Int64, field, message
+from clew.adapters.yarn.rpc.messages.schema import Int32, Int64, ProtoEnum, field, message
 from clew.adapters.yarn.rpc.messages.security import Token
 
 
@@ -41,7 +41,7 @@ class RegisterApplicationMasterRequest(Message):
     tracking_url: str = field(3)
 
 
-class SchedulerResourceTypes(Choice):
+class SchedulerResourceTypes(ProtoEnum):
     MEMORY = 0
     CPU = 1
 
@@ -62,7 +62,7 @@ class ResourceBlacklistRequest(Message):
     blacklist_removals: list[str] = field(2)
 
 
-class ContainerUpdateType(Choice):
+class ContainerUpdateType(ProtoEnum):
     INCREASE_RESOURCE = 0
     DECREASE_RESOURCE = 1
     PROMOTE_EXECUTION_TYPE = 2

@@ -1,8 +1,8 @@
-"""What more than one protocol speaks of."""
+"""The messages that several protocols share, such as ids and resources."""
 
 from google.protobuf.message import Message
 
-from clew.adapters.yarn.rpc.messages.schema import Choice, Int32, Int64, field, message
+from clew.adapters.yarn.rpc.messages.schema import Int32, Int64, ProtoEnum, field, message
 
 
 @message
@@ -70,7 +70,7 @@ class ResourceRequest(Message):
     allocation_request_id: Int64 = field(8, unset=-1)
 
 
-class FinalApplicationStatus(Choice):
+class FinalApplicationStatus(ProtoEnum):
     UNDEFINED = 0
     SUCCEEDED = 1
     FAILED = 2
@@ -78,7 +78,7 @@ class FinalApplicationStatus(Choice):
     ENDED = 4
 
 
-class ContainerState(Choice):
+class ContainerState(ProtoEnum):
     NEW = 1
     RUNNING = 2
     COMPLETE = 3

@@ -1,9 +1,9 @@
-"""The client protocol's calls about reservations."""
+"""The client protocol's messages for reservations."""
 
 from google.protobuf.message import Message
 
 from clew.adapters.yarn.rpc.messages.records import ReservationId, Resource
-from clew.adapters.yarn.rpc.messages.schema import Choice, Int32, Int64, field, message
+from clew.adapters.yarn.rpc.messages.schema import Int32, Int64, ProtoEnum, field, message
 
 
 @message
@@ -14,7 +14,7 @@ class ReservationRequest(Message):
     duration: Int64 = field(4, unset=-1)
 
 
-class ReservationRequestInterpreter(Choice):
+class ReservationRequestInterpreter(ProtoEnum):
     R_ANY = 0
     R_ALL = 1
     R_ORDER = 2

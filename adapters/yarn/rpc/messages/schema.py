@@ -12,19 +12,24 @@ from clew.core.errors import InvalidRequestError
 
 M = TypeVar("M", bound=Message)
 
-_Wire = descriptor_pb2.FieldDescriptorProto
-Int32 = Annotated[int, _Wire.TYPE_INT32]
-Int64 = Annotated[int, _Wire.TYPE_INT64]
-UInt32 = Annotated[int, _Wire.TYPE_UINT32]
-UInt64 = Annotated[int, _Wire.TYPE_UINT64]
-SInt32 = Annotated[int, _Wire.TYPE_SINT32]
+_Descriptor = descriptor_pb2.FieldDescriptorProto
+Int32 = Annotated[int, _Descriptor.TYPE_INT32]
+Int64 = Annotated[int, _Descriptor.TYPE_INT64]
+UInt32 = Annotated[int, _Descriptor.TYPE_UINT32]
+UInt64 = Annotated[int, _Descriptor.TYPE_UINT64]
+SInt32 = Annotated[int, _Descriptor.TYPE_SINT32]
 
-_PLAIN = {str: _Wire.TYPE_STRING, bytes: _Wire.TYPE_BYTES, bool: _Wire.TYPE_BOOL, float: _Wire.TYPE_FLOAT}
+_SCALAR_TYPES = {
+    str: _Descriptor.TYPE_STRING,
+    bytes: _Descriptor.TYPE_BYTES,
+    bool: _Descriptor.TYPE_BOOL,
+    float: _Descriptor.TYPE_FLOAT,
+}
 _POOL = descriptor_pool.DescriptorPool()
 
 
-class Choice(IntEnum):
-    """An enumeration. Its fields are read as plain numbers, since protobuf would silently drop one it did not know."""
+class ProtoEnum(IntEnum):
+    """An enumeration. Its fields are parsed as integers, since protobuf silently drops an unknown enum value."""
 
     @classmethod
     def _missing_(cls, value: object) -> NoReturn:
@@ -37,15 +42,15 @@ class _Field(NamedTuple):
 
 
 def field(number: int, unset: object = None) -> Any:
-    """`unset` is what the field reads as when it was not sent, if that is not zero or empty."""
+    """Declare a field by its number. `unset` is its default, if that is not zero or empty."""
     return _Field(number, unset)
 
 
 @dataclass_transform(kw_only_default=True)
 def message(declaration: type[M]) -> type[M]:
-    """Replace a declaration with the protobuf library's own class for it. A field given None is left out."""
+    """Replace a declaration with a real protobuf message class. A field that is given None stays unset."""
     name = declaration.__name__
-    # This edition writes every field that is set, zero or not, as Hadoop needs, and refuses text that is not UTF-8.
+    # Edition 2023 encodes every field that is set, even to zero, as Hadoop requires. It also rejects invalid UTF-8.
     file = descriptor_pb2.FileDescriptorProto(name=name, syntax="editions", edition=descriptor_pb2.EDITION_2023)
     described = file.message_type.add(name=name)
     for attribute, hint in type_hints(declaration, localns={name: declaration}, include_extras=True).items():
@@ -63,17 +68,17 @@ def message(declaration: type[M]) -> type[M]:
 def _describe(wire: descriptor_pb2.FieldDescriptorProto, hint: Any) -> None:
     origin, arguments = get_origin(hint), get_args(hint)
     if origin is list:
-        wire.label = _Wire.LABEL_REPEATED
+        wire.label = _Descriptor.LABEL_REPEATED
     if origin in (list, UnionType):
         _describe(wire, arguments[0])
     elif origin is Annotated:
         wire.type = arguments[1]
     elif issubclass(hint, Message):
-        wire.type, wire.type_name = _Wire.TYPE_MESSAGE, hint.__name__
+        wire.type, wire.type_name = _Descriptor.TYPE_MESSAGE, hint.__name__
     else:
-        wire.type = _Wire.TYPE_INT32 if issubclass(hint, Choice) else _PLAIN[hint]
+        wire.type = _Descriptor.TYPE_INT32 if issubclass(hint, ProtoEnum) else _SCALAR_TYPES[hint]
 
 
 @message
 class Empty(Message):
-    """Any request or reply of which Clew uses no field."""
+    """Stands for any request or response of which Clew uses no field."""

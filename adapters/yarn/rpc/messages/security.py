@@ -1,4 +1,4 @@
-"""Tokens and the calls about them."""
+"""Tokens, their identifiers, and the messages that get, renew and cancel them."""
 
 from google.protobuf.message import Message
 
@@ -44,7 +44,7 @@ class GetDelegationTokenResponse(Message):
 
 @message
 class RenewDelegationTokenRequest(Message):
-    """A request to cancel has the same form."""
+    """Also used for cancelDelegationToken, whose request has the same fields."""
 
     token: Token = field(1)
 
@@ -62,9 +62,9 @@ class YARNDelegationTokenIdentifier(Message):
 
 @message
 class ClewIdentifier(Message):
-    """Follows Hadoop's own fields in a token's identifier, under numbers that its clients pass over."""
+    """Clew's fields in a token's identifier. They follow Hadoop's, with field numbers that its clients ignore."""
 
     name: str = field(15)
-    """The token as Clew issued it, less its signature."""
-    told: Int64 = field(16)
-    """In a master's token, the position up to which it had been told of its containers when it got the token."""
+    """Clew's token without its signature."""
+    reported_position: Int64 = field(16)
+    """In a master's token: the log position up to which its containers' completions had been reported to it."""

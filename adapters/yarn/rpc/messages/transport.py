@@ -1,8 +1,8 @@
-"""What surrounds a call: its headers, and the opening of a connection."""
+"""The headers of calls and responses, and the messages of the connection handshake."""
 
 from google.protobuf.message import Message
 
-from clew.adapters.yarn.rpc.messages.schema import Choice, SInt32, UInt32, UInt64, field, message
+from clew.adapters.yarn.rpc.messages.schema import ProtoEnum, SInt32, UInt32, UInt64, field, message
 
 
 @message
@@ -12,13 +12,13 @@ class RpcRequestHeader(Message):
     retry_count: SInt32 = field(5, unset=-1)
 
 
-class RpcStatus(Choice):
+class RpcStatus(ProtoEnum):
     SUCCESS = 0
     ERROR = 1
     FATAL = 2
 
 
-class RpcErrorCode(Choice):
+class RpcErrorCode(ProtoEnum):
     ERROR_APPLICATION = 1
     ERROR_NO_SUCH_METHOD = 2
     ERROR_NO_SUCH_PROTOCOL = 3
@@ -56,7 +56,7 @@ class IpcConnectionContext(Message):
     user_info: UserInformation = field(2)
 
 
-class SaslState(Choice):
+class SaslState(ProtoEnum):
     SUCCESS = 0
     NEGOTIATE = 1
     INITIATE = 2

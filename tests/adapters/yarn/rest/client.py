@@ -1,4 +1,4 @@
-"""YARN's REST API as a script uses it, whichever server answers."""
+"""A client for YARN's REST API, which works against Clew and against Hadoop."""
 
 import time
 
@@ -10,7 +10,7 @@ SIZE = {"memory": 1024, "vCores": 1}
 
 
 def submission(app_id, command="sleep 600", **more):
-    """Keys are given with underscores."""
+    """The body of a submission. Underscores in the keyword arguments become hyphens."""
     body = {"application-id": app_id, "am-container-spec": {"commands": {"command": command}}, "resource": SIZE}
     return body | {key.replace("_", "-"): value for key, value in more.items()}
 
@@ -24,7 +24,7 @@ def definition(containers=1, start=None, interpreter=1, **more):
 
 
 class RestClient(httpx.Client):
-    """Someone with a token, or who claims a name."""
+    """Calls with a token, or with a claimed user name."""
 
     def __init__(self, url, *, token=None, user=None):
         super().__init__(
@@ -46,7 +46,7 @@ class RestClient(httpx.Client):
         return self.post("/reservation/new-reservation").json()["new-reservation"]["reservation-id"]
 
     def reservation(self, action, body):
-        """In the wrapping that Hadoop 3.5 demands."""
+        """Post a reservation request, with the root key that Hadoop 3.5 requires."""
         root = "submission" if action == "submit" else action
         return self.post(f"/reservation/{action}", json={f"reservation-{root}-context": body})
 
@@ -70,7 +70,7 @@ class RestClient(httpx.Client):
         return self.app(app_id)
 
     def launched(self, app_id):
-        """Its attempt, once the master's process has been started."""
+        """Wait until the master's process has started, and return its attempt."""
 
         def attempt():
             attempts = self.get(f"/apps/{app_id}/appattempts").json()["appAttempts"].get("appAttempt", [])

@@ -79,7 +79,7 @@ HOURS = iter(range(1, 1000))
 
 
 @pytest.fixture(scope="module")
-def stage(cluster):
+def scene(cluster):
     """A running job of ann's, and a caller of each kind."""
     admin, owner = cluster.client(), cluster.client("ann")
     app_id = owner.submit_application(Submission(command=["sh", "-c", "echo $CLEW_TOKEN; sleep 600"]))
@@ -104,9 +104,9 @@ def reservation(owner):
     return {"reservation-id": owner.new_reservation_id(), "queue": "plan", "reservation-definition": later}
 
 
-def attempt(stage, route, kind):
+def attempt(scene, route, kind):
     """With a request that would succeed for a caller who had the right, about something that is the owner's."""
-    (method, path), owner, names = route.split(), stage.callers["owner"], dict(stage.names)
+    (method, path), owner, names = route.split(), scene.callers["owner"], dict(scene.names)
     body = {"state": "KILLED", "queue": "default", "priority": 1, "type": "LIFETIME", "renewer": "ann"}
     body, headers = body | {"expiryTime": "2099-01-01T00:00:00.000+0000"}, {}
     if route == f"PUT {APP}/state":
@@ -119,8 +119,8 @@ def attempt(stage, route, kind):
             owner.reservation("submit", body).raise_for_status()
     elif "delegation-token" in path:
         headers["Hadoop-YARN-RM-Delegation-Token"] = owner.post("/delegation-token", json=body).json()["token"]
-    url = stage.url + path.replace(":path", "").format(**names)
-    return stage.callers[kind].request(method, url, params={"queue": "plan"}, json=body, headers=headers)
+    url = scene.url + path.replace(":path", "").format(**names)
+    return scene.callers[kind].request(method, url, params={"queue": "plan"}, json=body, headers=headers)
 
 
 def test_the_table_has_every_route():
@@ -130,34 +130,34 @@ def test_the_table_has_every_route():
 
 
 @pytest.mark.parametrize("route", TABLE)
-def test_who_may_call(stage, route):
-    statuses = {kind: attempt(stage, route, kind).status_code for kind in CALLERS}
+def test_who_may_call(scene, route):
+    statuses = {kind: attempt(scene, route, kind).status_code for kind in CALLERS}
 
     assert statuses == dict(zip(CALLERS, TABLE[route], strict=True))
 
 
-def test_a_stranger_is_told_nothing_private(stage):
-    owner, stranger = stage.callers["owner"], stage.callers["stranger"]
+def test_a_stranger_is_told_nothing_private(scene):
+    owner, stranger = scene.callers["owner"], scene.callers["stranger"]
     app_id = owner.submit("echo secret >&2; exit 1", max_app_attempts=1)
 
     assert {"amContainerLogs", "amHostHttpAddress"} <= owner.ended(app_id).keys() - stranger.app(app_id).keys()
     assert stranger.app(app_id)["diagnostics"] == "N/A"
-    assert stranger.app(stage.names["application_id"])["allocatedMB"] == 0
+    assert stranger.app(scene.names["application_id"])["allocatedMB"] == 0
     assert '"ann"' in owner.get("/scheduler").text and '"ann"' not in stranger.get("/scheduler").text
 
 
-def test_a_container_sees_no_other_application_of_its_owner(stage):
-    app_id = stage.callers["owner"].submit(**{"unmanaged-AM": True})
+def test_a_container_sees_no_other_application_of_its_owner(scene):
+    app_id = scene.callers["owner"].submit(**{"unmanaged-AM": True})
 
-    assert stage.callers["container"].get(f"/apps/{app_id}").status_code == 403
+    assert scene.callers["container"].get(f"/apps/{app_id}").status_code == 403
 
 
-def test_a_claimed_name_counts_for_nothing_where_tokens_are_required(stage):
-    nobody = stage.callers["nobody"]
+def test_a_claimed_name_counts_for_nothing_where_tokens_are_required(scene):
+    nobody = scene.callers["nobody"]
 
     assert nobody.look("/apps", **{"user.name": "root"}).status_code == 401
     assert nobody.get("/apps", headers={"Cookie": "hadoop.auth=root"}).status_code == 401
-    assert nobody.get(f"{stage.url}/cluster", params={"user.name": "root"}).status_code == 401
+    assert nobody.get(f"{scene.url}/cluster", params={"user.name": "root"}).status_code == 401
 
 
 @pytest.mark.parametrize("auth", ["token", "simple"])

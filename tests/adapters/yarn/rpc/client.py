@@ -1,4 +1,4 @@
-"""A small client that can send what Hadoop's never would. The Java tests show that the two agree on the rest."""
+"""A small RPC client, which can also send malformed frames. The Java tests check the server against Hadoop's own."""
 
 import hashlib
 import re
@@ -10,14 +10,14 @@ from clew.adapters.yarn.rpc import tokens
 from clew.adapters.yarn.rpc.frames import Frame, framed
 from clew.adapters.yarn.rpc.messages import transport
 from clew.adapters.yarn.rpc.messages.schema import Empty
-from clew.adapters.yarn.rpc.methods import CLIENT_PROTOCOL, Methods
+from clew.adapters.yarn.rpc.methods import CLIENT_PROTOCOL, MethodTable
 
-SERVED = Methods().served
+SERVED = MethodTable().served
 PLAIN, WITH_SASL = b"hrpc\x09\x00\x00", b"hrpc\x09\x00\xdf"
 
 
 class RemoteError(Exception):
-    """Its text is the Java class's own name, and then the message."""
+    """An exception from the server, as `JavaClassName: message`."""
 
 
 def header(call_id):
@@ -75,7 +75,7 @@ class RpcClient:
         self.socket.sendall(context_frame())
 
     def log_in(self, token):
-        """With a token in Clew's form or in Hadoop's."""
+        """Authenticate with a Clew token, or with Hadoop's `Token` message."""
         token = tokens.user_token(token, "") if isinstance(token, str) else token
         self.initiate(digest_answer(self.negotiate(), token))
         return self
@@ -83,7 +83,7 @@ class RpcClient:
     def call(self, method, **fields):
         served = SERVED[protocol_of(method)].get(method)
         self.socket.sendall(call_frame(method, served.request(**fields) if served else Empty()))
-        return self.receive(get_type_hints(served.answer)["return"] if served else Empty)
+        return self.receive(get_type_hints(served.handler)["return"] if served else Empty)
 
     def receive(self, kind=Empty):
         frame = Frame(self._input.read(int.from_bytes(self._input.read(4))))
@@ -93,7 +93,7 @@ class RpcClient:
         return frame.take(kind)
 
     def rest(self):
-        """All that comes until the server closes the connection."""
+        """Read until the server closes the connection."""
         try:
             return self._input.read()
         except ConnectionResetError:

@@ -30,7 +30,7 @@ def require_java():
 
 
 def java_command(main, *arguments, conf=""):
-    """For a class of Hadoop's, or one of those in the folder `java`."""
+    """The command that runs a main class: one of Hadoop's, or one from the folder `java`."""
     require_java()
     jars = hadoop.class_path()
     classes = hadoop.compiled(sorted(Path(__file__).with_name("java").glob("*.java")), jars)
@@ -92,7 +92,8 @@ class YarnCluster(Processes):
             return subprocess.Popen(command, env=env, cwd=self.folder, stdout=output, stderr=output)
 
     def _java_env(self, credentials, **variables):
-        # With this variable it is ended with the cluster's containers, should a test fail while it runs.
+        # This variable makes the clean-up of the cluster's containers kill this process too, if a test fails while it
+        # runs.
         mark = {"CLEW_WORK_DIR": f"{self.folder}{os.sep}"}
         tokens = {"HADOOP_TOKEN_FILE_LOCATION": str(credentials)} if credentials else {}
         return clean_env(**mark, **tokens, **variables)

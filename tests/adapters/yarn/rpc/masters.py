@@ -1,13 +1,14 @@
-"""A master that speaks the protocol by hand."""
+"""An application master whose RPC calls are made one by one by the test."""
 
 from clew.adapters.yarn.rpc import convert
 from tests.processes import eventually
 
 
-def row(count, place="*", *, memory=64, priority=1, **fields):
+def row(count, location="*", *, memory=64, priority=1, **fields):
+    """A `ResourceRequest`: one row of YARN's table of asks."""
     size = {"memory": memory, "virtual_cores": 1}
     return {
-        "resource_name": place,
+        "resource_name": location,
         "num_containers": count,
         "capability": size,
         "priority": {"priority": priority},
@@ -15,7 +16,7 @@ def row(count, place="*", *, memory=64, priority=1, **fields):
 
 
 def submit(client, command=None, *, launch=(), **fields):
-    """With no command, an application whose master is not managed."""
+    """Submit an application. Without a command, its master is unmanaged."""
     application_id = client.call("getNewApplication").application_id
     context = {
         "application_id": application_id,
@@ -37,7 +38,7 @@ def start_master(cluster, client, connect, **fields):
 
 
 def ids_of(items):
-    """Of containers, or of their statuses."""
+    """The ids of containers, or of container statuses."""
     return [convert.container_text(getattr(each, "id", None) or each.container_id) for each in items]
 
 

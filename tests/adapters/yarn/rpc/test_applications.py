@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import asdict
 
 from clew import Resource
-from clew.adapters.yarn.credentials import Credentials, HadoopToken
+from clew.adapters.yarn.credentials import HadoopCredentials, HadoopToken
 from clew.adapters.yarn.rpc import convert
 from clew.adapters.yarn.rpc.credentials_reader import read_credentials
 from clew.adapters.yarn.rpc.frames import framed
@@ -61,9 +61,9 @@ def test_a_master_starts_as_on_yarn(cluster, ann, tmp_path):
     assert output_of(cluster, app) == f"ran conf:{cluster.servers[0].rpc_port}\nunpacked\n"
 
 
-@pytest.mark.parametrize("encode", [Credentials.encode, as_message])
+@pytest.mark.parametrize("encode", [HadoopCredentials.encode, as_message])
 def test_a_master_gets_the_submitted_credentials_and_a_token_of_its_own(cluster, ann, connect, tmp_path, encode):
-    submitted, copy = encode(Credentials({b"store": STORAGE, b"parent": PARENTS}, SECRETS)), tmp_path / "copy"
+    submitted, copy = encode(HadoopCredentials({b"store": STORAGE, b"parent": PARENTS}, SECRETS)), tmp_path / "copy"
     command = f"cp -p $HADOOP_TOKEN_FILE_LOCATION {copy}.new; mv {copy}.new {copy}; sleep 600"
 
     app = submit(ann, command, launch={"tokens": submitted + bytes(30)})
@@ -71,7 +71,7 @@ def test_a_master_gets_the_submitted_credentials_and_a_token_of_its_own(cluster,
     eventually(copy.exists)
     given = read_credentials(copy.read_bytes())
     own = given.tokens.pop(b"")
-    assert given == Credentials({b"store": STORAGE}, SECRETS)
+    assert given == HadoopCredentials({b"store": STORAGE}, SECRETS)
     assert copy.stat().st_mode & 0o077 == 0
     master = ScriptedMaster(app, own)
     master.connect(connect(cluster.servers[0]))

@@ -96,10 +96,10 @@ def test_many_calls_sent_at_once_among_pings_are_each_answered(ann):
         (PLAIN + b"\xff\xff\xff\xff", "A frame is 4,294,967,295 bytes, and the limit is 65,536"),
         (PLAIN + context_frame() + (2**16 + 1).to_bytes(4), "the limit is 65,536"),
         (PLAIN + bytes(4), "lacks a well-formed RpcRequestHeader"),
-        (PLAIN + call_frame("getClusterMetrics", Empty()), "Call 0 came where -3 was due"),
-        (PLAIN + context_frame() * 2, "Call -3 has no place here"),
+        (PLAIN + call_frame("getClusterMetrics", Empty()), "Expected call id -3, and got 0"),
+        (PLAIN + context_frame() * 2, "Call id -3 is valid only in the handshake"),
         (PLAIN + context_frame("ann").replace(b"ann", b"\xff\xfe\xfd"), "lacks a well-formed IpcConnectionContext"),
-        (client.WITH_SASL + framed(header(-33), transport.RpcSasl(state=2)), "step NEGOTIATE was due"),
+        (client.WITH_SASL + framed(header(-33), transport.RpcSasl(state=2)), "Expected the SASL step NEGOTIATE"),
     ],
 )
 def test_a_broken_frame_closes_that_connection_alone(cluster, ann, connect, sent, told):

@@ -1,7 +1,7 @@
 import pytest
 
 from clew.adapters.yarn.rpc.frames import Frame
-from clew.adapters.yarn.rpc.large_replies import framed_in_steps
+from clew.adapters.yarn.rpc.large_replies import frame_in_steps
 from clew.adapters.yarn.rpc.messages.masters import AllocateResponse, PreemptionContainer
 from clew.adapters.yarn.rpc.messages.records import ContainerId
 from clew.adapters.yarn.rpc.messages.transport import RpcResponseHeader, RpcStatus
@@ -14,7 +14,7 @@ def test_a_reply_that_is_encoded_in_pieces_decodes_as_one(count, pieces):
     warned = (PreemptionContainer(id=ContainerId(id=number)) for number in range(count))
     reply.preempt.strict_contract.container.extend(warned)
 
-    encoded = run_to_completion(framed_in_steps(header, reply))
+    encoded = run_to_completion(frame_in_steps(header, reply))
 
     data = b"".join(encoded)
     frame = Frame(data[4:])

@@ -4,7 +4,7 @@ import pytest
 
 from clew import Resource
 from clew.adapters.yarn.rpc import tokens
-from clew.adapters.yarn.rpc.master_session import TOLD_AT_ONCE
+from clew.adapters.yarn.rpc.master_session import MAX_CONTAINERS_PER_RESPONSE
 from clew.adapters.yarn.rpc.messages.masters import ContainerUpdateType
 from tests.adapters.yarn.rpc.client import RemoteError
 from tests.adapters.yarn.rpc.cluster import QUEUES, YarnCluster
@@ -275,7 +275,7 @@ def test_a_standby_sends_clients_on_and_has_callers_of_nodes_wait(own_cluster, c
 
 @pytest.mark.slow
 def test_more_containers_than_fit_in_a_response_are_each_told_once(own_cluster, connect):
-    count = TOLD_AT_ONCE + 50
+    count = MAX_CONTAINERS_PER_RESPONSE + 50
     server = own_cluster.add_server()
     own_cluster.add_agent(memory="1000G", vcores=2 * count)
     master = start_master(own_cluster, connect(server).log_in(server.token), connect)
@@ -289,6 +289,6 @@ def test_more_containers_than_fit_in_a_response_are_each_told_once(own_cluster, 
 
     assert len(set(ids_of(master.granted))) == len(master.granted) == report(own_cluster, master).containers == count
     master.allocate(release=[each.id for each in master.granted])
-    assert len(master.ended) == TOLD_AT_ONCE
+    assert len(master.ended) == MAX_CONTAINERS_PER_RESPONSE
     master.allocate()
     assert sorted(ids_of(master.ended)) == sorted(ids_of(master.granted))

@@ -12,9 +12,9 @@ from google.protobuf import descriptor_pb2
 from google.protobuf.message import Message
 
 from clew.adapters.yarn.rpc import messages
-from clew.adapters.yarn.rpc.messages.schema import Choice
+from clew.adapters.yarn.rpc.messages.schema import ProtoEnum
 from clew.adapters.yarn.rpc.messages.security import ClewIdentifier
-from clew.adapters.yarn.rpc.methods import Methods
+from clew.adapters.yarn.rpc.methods import MethodTable
 from tests.adapters.yarn.rpc.cluster import java_command
 
 Field = descriptor_pb2.FieldDescriptorProto
@@ -81,7 +81,7 @@ def test_each_field_has_hadoops_name_number_type_and_default(hadoop):
 
 
 def test_each_choice_has_hadoops_number(hadoop):
-    ours = declared(Choice)
+    ours = declared(ProtoEnum)
     assert "YarnApplicationState" in ours
 
     for name, choice in ours.items():
@@ -91,11 +91,11 @@ def test_each_choice_has_hadoops_number(hadoop):
 
 
 def test_each_method_takes_and_gives_what_hadoop_sends_and_expects(hadoop):
-    for protocol, methods in Methods().served.items():
+    for protocol, methods in MethodTable().served.items():
         theirs = {each.name: each for each in hadoop.services[short(protocol).replace("PB", "Service")].method}
         for name, method in methods.items():
             hadoop.require_within(method.request, short(theirs[name].input_type))
-            hadoop.require_within(get_type_hints(method.answer)["return"], short(theirs[name].output_type))
+            hadoop.require_within(get_type_hints(method.handler)["return"], short(theirs[name].output_type))
 
 
 def test_clews_part_of_an_identifier_is_under_numbers_that_hadoop_does_not_use(hadoop):

@@ -18,7 +18,7 @@ def are_closed(wires):
     return len(poll.poll(0)) == len(wires)
 
 
-def test_the_oldest_strangers_make_way_for_a_user(tmp_path, connect):
+def test_the_oldest_unauthenticated_connections_are_closed_to_admit_a_user(tmp_path, connect):
     with Processes(tmp_path) as cluster:
         port, few_descriptors = free_port(), ["sh", "-c", 'ulimit -n 256; exec "$@"', "sh", *CLEW]
         server = cluster.add_server("--rpc-port", port, program=few_descriptors)

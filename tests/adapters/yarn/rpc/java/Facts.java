@@ -3,7 +3,7 @@ import java.util.concurrent.Callable;
 import java.util.function.Function;
 import java.util.stream.Collectors;
 
-/** The programs here only say what they saw, one fact a line. The tests that run them know what is right. */
+/** The programs here only print their results, one per line. The Python tests that run them make the assertions. */
 class Facts {
   static void say(String name, Object... values) {
     StringBuilder line = new StringBuilder(name).append(":");
