@@ -66,7 +66,7 @@ class _UpdateJson(_DeletionJson):
     reservation_definition: _DefinitionJson
 
 
-class _SubmissionJson(_UpdateJson):
+class _NewReservationJson(_UpdateJson):
     queue: str
 
 
@@ -77,7 +77,7 @@ async def new_reservation(call: RestCall) -> Json:
 
 
 async def submit(call: RestCall) -> Response:
-    body = await call.body(_SubmissionJson, "reservation-submission-context")
+    body = await call.body(_NewReservationJson, "reservation-submission-context")
     definition = body.reservation_definition.as_definition()
     await _send(call, SubmitReservation(body.reservation_id, body.queue, definition))
     return Response(status_code=202)

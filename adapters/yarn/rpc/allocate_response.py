@@ -52,8 +52,7 @@ class ResponseBuilder:
             if container.container_id not in self._known:
                 if not self._is_own(container):
                     continue
-                # Report the grant even if the container has ended. It counted against the ask, so the master must ask
-                # again.
+                # Report it even if it has ended: it counted against the ask, so the master must know to ask again.
                 granted.append(container)
                 self.granted[container.key] += 1
             self._track(container)
@@ -71,9 +70,8 @@ class ResponseBuilder:
         )
         yield from add_grants(call, response.allocated_containers, response.nm_tokens, granted)
         yield from fill_in_steps(response.completed_container_statuses, containers.status, ended)
-        assert response.preempt is not None, (
-            "an unset field reads as an empty message, and is sent only if it is filled"
-        )
+        # An unset field reads as an empty message, and is sent only if something is added to it.
+        assert response.preempt is not None
         yield from fill_in_steps(
             response.preempt.strict_contract.container, _preemption_warning, list(self._to_be_preempted)
         )

@@ -33,11 +33,8 @@ MAX_CONTAINERS_PER_RESPONSE = 10_000
 
 class MasterSession:
     def __init__(self, command: RegisterMaster, registration: Registration, responses: ResponseBuilder) -> None:
-        self._command, self._registration, self._responses = (
-            command,
-            replace(registration, containers=[], asks={}),
-            responses,
-        )
+        self._command, self._responses = command, responses
+        self._registration = replace(registration, containers=[], asks={})
         # A client whose connection drops sends its call again, perhaps before the first has been answered.
         self._lock = asyncio.Lock()
         self._last_response = wire.AllocateResponse(response_id=0)
