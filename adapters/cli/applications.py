@@ -148,7 +148,7 @@ def wait(
     timeout_ms = duration(timeout)
     with Client(server) as client:
         client.get_application_report(app)
-    with Client(server, patience=follow_output.PATIENCE if timeout_ms is None else timeout_ms / 1000) as client:
+    with Client(server, patience=follow_output.RETRY_TIMEOUT if timeout_ms is None else timeout_ms / 1000) as client:
         report = client.wait_for_application(app, None if timeout_ms is None else timeout_ms / 1000)
     if as_json:
         show_json(report)

@@ -17,7 +17,7 @@ from clew.core.containers.lifecycle import ContainerState
 from clew.core.containers.reports import ContainerReport
 from clew.core.errors import ClewError
 
-PATIENCE = 600.0
+RETRY_TIMEOUT = 600.0
 """The `Client(patience=...)` of a command that follows a job: how long it retries while no server answers."""
 _MAX_FOLLOWED_CONTAINERS = 16
 _MAX_LINE_BYTES = 64 * 1024
@@ -26,7 +26,7 @@ _EXPLAIN_AFTER = 0.5
 
 def follow(server: str | None, application_id: str, *, narrate: bool = True) -> ApplicationReport:
     """Print until the application has ended and all its output is shown. This survives restarts of the server."""
-    with Client(server, patience=PATIENCE) as client:
+    with Client(server, patience=RETRY_TIMEOUT) as client:
         changes = client.watch_application(application_id, timeout=0)
         report = changes.application
         copier = Copier(client, whole_lines=report.tasks > 1 or report.kind is not Kind.TASKS)

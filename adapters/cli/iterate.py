@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from typer import Exit, Option
 
 from clew.adapters.cli import options, run
-from clew.adapters.cli.follow_output import PATIENCE, follow
+from clew.adapters.cli.follow_output import RETRY_TIMEOUT, follow
 from clew.adapters.cli.option_groups import with_option_groups
 from clew.adapters.cli.output import safe_lines, show_json, show_message
 from clew.adapters.cli.submission_options import (
@@ -159,7 +159,7 @@ def _watch(server: str | None, application_id: str, total: int) -> None:
 def _show_progress(server: str | None, application_id: str, total: int, ended: threading.Event) -> None:
     """Print the iteration every second at first, then less and less often, so as not to fill the screen."""
     shown, pause = 0, 1.0
-    with suppress(ClewError), Client(server, patience=PATIENCE) as client:
+    with suppress(ClewError), Client(server, patience=RETRY_TIMEOUT) as client:
         while not ended.wait(pause):
             report = client.get_application_report(application_id)
             # Once it has finished its progress is 1, even if it halted early.
