@@ -75,7 +75,8 @@ if TYPE_CHECKING:
     from clew.core.reservations.plan_reports import PlanReport
     from clew.core.reservations.reports import ReservationReport
     from clew.core.resources import Resource
-    from clew.core.scheduling.why import Explanation, Reason
+    from clew.core.scheduling.reasons import Reason
+    from clew.core.scheduling.why import Explanation
 
 __all__ = [
     "AccessDeniedError",
@@ -192,7 +193,8 @@ _MODULES = {
     "clew.core.reservations.plan_reports": "PlanReport",
     "clew.core.reservations.reports": "ReservationReport",
     "clew.core.resources": "Resource",
-    "clew.core.scheduling.why": "Explanation Reason",
+    "clew.core.scheduling.reasons": "Reason",
+    "clew.core.scheduling.why": "Explanation",
     "clew.core.queries.status": "ClusterMetrics",
 }
 

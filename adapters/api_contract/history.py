@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from msgspec import Struct
 
 from clew.core.containers.reports import ContainerReport
+from clew.core.scheduling.reasons import Reason
 from clew.core.values.request import Request
 
 R = TypeVar("R")
@@ -217,6 +218,12 @@ class LogSpan(Struct, frozen=True):
 
 class GetLogSpan(HistoryQuery[LogSpan], frozen=True):
     """When the log's first and last events happened."""
+
+
+class ListWaits(HistoryQuery[list[Reason]], frozen=True):
+    """What an application has waited for, oldest first. It completes `Explain` for one that has ended."""
+
+    application_id: str
 
 
 class GetDecisionEnd(HistoryQuery[int], frozen=True):

@@ -3,28 +3,33 @@
 from collections.abc import Iterator
 from itertools import islice
 
-from clew.adapters.api_contract.history import MAX_EVENTS_PAGE, WAITED, Audit, AuditLine, GetAudit
+from clew.adapters.api_contract.history import MAX_EVENTS_PAGE, WAITED, Audit, AuditLine, GetAudit, ListWaits
 from clew.adapters.history.events import decode_entries, is_container_id, terms_of
 from clew.adapters.history.index import ABOUT, LOST, PLACE, TYPE, Index
 from clew.core.applications.events import AskPlaced
+from clew.core.applications.reports import viewable
 from clew.core.audit.sentences import ownership, sentence
 from clew.core.audit.subjects import SubjectKind, identify
 from clew.core.audit.visibility import Audience
+from clew.core.audit.waits import GRANTED, past_reasons
 from clew.core.containers.events import ContainerFinished, ContainerGranted
 from clew.core.errors import AccessDeniedError, NotFoundError, suggestion
 from clew.core.events.base import Entry
 from clew.core.nodes.events import NodeRemoved
 from clew.core.queries.base import QueryContext
 from clew.core.queues.config import ROOT, SharingConfig
-from clew.core.queues.config_diff import describe_changes
+from clew.core.queues.config_diff import config_changes
 from clew.core.queues.events import QueueConfigPart, QueuesConfigured
 from clew.core.queues.validation import full_path
 from clew.core.reservations.reports import may_see
+from clew.core.scheduling.reasons import Reason
 from clew.core.values import limits
 from clew.core.values.units import SECOND, format_duration
 
 RECENT_PLACEMENTS = 20
 """A queue's trail includes only its latest applications, and a node's only its latest grants and container ends."""
+MAX_WAITS = 20
+"""How many causes of waiting `why` gives for an application that has ended."""
 _MAX_SCANNED_PLACEMENTS = 2_000
 
 
@@ -82,7 +87,7 @@ class _TrailSources:
 
     def waits(self, limit: int) -> Iterator[AuditLine]:
         for wait in self._index.waits(self._subject, limit):
-            if wait.position < self._end and wait.time <= self._view.now:
+            if wait.code != GRANTED and wait.position < self._end and wait.time <= self._view.now:
                 yield AuditLine(wait.position, wait.time, "clew", WAITED, wait.sentence)
 
     def placements(self) -> Iterator[AuditLine]:
@@ -115,10 +120,9 @@ class _TrailSources:
                 continue
             assert isinstance(entry.event, QueuesConfigured)
             new, staged = entry.event.whole_config(staged), None
-            for change in describe_changes(old, new):
-                verb, _, rest = change.partition(" ")
-                if path in (ROOT, rest.partition(":")[0]):
-                    yield _line(entry, f"{entry.actor} {verb.lower().removesuffix('e')}ed {rest}.")
+            for change in config_changes(old, new):
+                if path in (ROOT, change.queue):
+                    yield _line(entry, f"{entry.actor} {change.in_past_tense()}.")
             old = new
 
     def _count(self, terms: list[str], after: int, before: int) -> int:
@@ -129,6 +133,12 @@ class _TrailSources:
     def _visible(self, terms: list[str], after: int, *, newest: bool = False) -> Iterator[Entry]:
         found = decode_entries(self._index.find([terms], after, self._end, newest=newest), *self._container_ids)
         return (entry for entry, _ in found if self._audience.may_see(entry))
+
+
+def list_waits(request: ListWaits, index: Index, view: QueryContext) -> list[Reason]:
+    app = viewable(view, request.application_id)
+    # Each wait has a record for each cause, and one for its end.
+    return past_reasons(index.waits(app.id, 10 * MAX_WAITS))[:MAX_WAITS]
 
 
 def _lines(entries: list[Entry]) -> Iterator[AuditLine]:

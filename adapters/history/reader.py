@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from clew.adapters.api_contract import history
 from clew.adapters.api_contract.timestamps import AsOf
 from clew.adapters.avro.event_codec import decode
-from clew.adapters.history.audits import audit
+from clew.adapters.history.audits import audit, list_waits
 from clew.adapters.history.cached_replica import CachedReplica
 from clew.adapters.history.caches import Caches
 from clew.adapters.history.database import DamagedCacheError
@@ -24,8 +24,10 @@ from clew.adapters.history.verification import verify
 from clew.adapters.log.interface import Log
 from clew.core.access.caller import Caller
 from clew.core.access.decisions import require_admin
+from clew.core.applications.lifecycle import LIVE_STATES
 from clew.core.errors import DamagedLogError, InvalidRequestError, UnavailableError
 from clew.core.queries.base import Query, QueryContext
+from clew.core.scheduling.why import Explanation
 from clew.core.state.cluster import Cluster
 from clew.core.state.volatile import VolatileState
 from clew.core.values.request import Request
@@ -156,7 +158,10 @@ class InProcessReader:
             return self._next_events(request, caller)
         replica = self._replica_at(at, QueryClass.of(request))
         view = _view(replica.cluster, caller, at, now)
-        return self._dispatch(request, replica, view), view.cluster.position
+        answer, position = self._dispatch(request, replica, view), view.cluster.position
+        if isinstance(answer, Explanation) and answer.state not in LIVE_STATES:
+            answer = replace(answer, waits=self._answer(history.ListWaits(answer.application_id), caller, at, now)[0])
+        return answer, position
 
     def _dispatch(self, request: Request[Any], replica: CachedReplica, view: QueryContext) -> object:
         if isinstance(request, Query):
@@ -173,6 +178,8 @@ class InProcessReader:
             return lost_containers(request, index, view)
         if isinstance(request, history.GetAudit):
             return audit(request, index, view)
+        if isinstance(request, history.ListWaits):
+            return list_waits(request, index, view)
         if isinstance(request, history.GetUseOverTime):
             return use_over_time(request, index, view, self._first_event_time())
         if isinstance(request, history.GetWaitingPeak):

@@ -112,6 +112,19 @@ class Service:
         self.server.require_leader().execute(command, caller, request_id)
         return command.reply(self.view(caller))
 
+    async def answer_from_state(self, query: Query[R], caller: Caller) -> R:
+        """Answer a query from the state in memory, which may not be durable yet."""
+        if caller.role is Role.MASTER:
+            # A master's call counts as its heartbeat, which only the leader can record.
+            self.server.require_leader()
+        if isinstance(query, Watch):
+            await self.watch(query.wait_ms, lambda: query.awaits(self.view(caller)))
+        view = self.view(caller)
+        if isinstance(query, LongQuery):
+            steps: Steps[R] = query.steps(view)
+            return await self.run_in_slices(steps, view)
+        return query.answer(view)
+
     async def run_in_slices(self, steps: Steps[R], view: QueryContext) -> R:
         """Run a long read in time slices. It fails if the server discards the state that it reads meanwhile."""
         server = self.server
@@ -159,16 +172,8 @@ class Service:
             return await handler(request, caller)
         if isinstance(request, Command):
             return self.execute(request, caller)
-        if caller.role is Role.MASTER:
-            # A master's call counts as its heartbeat, which only the leader can record.
-            self.server.require_leader()
-        if isinstance(request, Watch):
-            await self.watch(request.wait_ms, lambda: request.awaits(self.view(caller)))
-        if isinstance(request, LongQuery):
-            view = self.view(caller)
-            return await self.run_in_slices(request.steps(view), view)
         if isinstance(request, Query):
-            return request.answer(self.view(caller))
+            return await self.answer_from_state(request, caller)
         raise TypeError(f"Nothing handles {type(request).__name__}.")
 
     async def _register_master(self, request: RegisterMaster, caller: Caller) -> Registration:

@@ -4,6 +4,7 @@ import asyncio
 
 from clew.adapters.history.reader import HistoryReader
 from clew.adapters.server.handlers.agents import AgentHandlers
+from clew.adapters.server.handlers.explanations import ExplanationHandlers
 from clew.adapters.server.handlers.files import FileStore
 from clew.adapters.server.handlers.status import StatusHandlers
 from clew.adapters.server.handlers.submissions import SubmissionHandlers
@@ -23,6 +24,7 @@ class ServerParts:
         self.submissions = SubmissionHandlers(service, self.files)
         self._request_consumer = RequestConsumer(server, self.submissions, self.files)
         AgentHandlers(service)
+        ExplanationHandlers(service)
         StatusHandlers(service)
         TokenHandlers(service)
         UpgradeHandlers(service)

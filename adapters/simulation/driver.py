@@ -98,7 +98,7 @@ class SimulationDriver:
 
     def _exceeds_queue_limits(self, ask: Ask) -> bool:
         """Whether the ask could never be granted. The nodes are fixed, so limits given as percentages are fixed too."""
-        return any(ask.need.would_exceed(ZERO, each.most) for each in Candidate(self._cluster, ask, self.now).ceilings)
+        return any(ask.need.would_exceed(ZERO, each.limit) for each in Candidate(self._cluster, ask, self.now).quotas)
 
     def _react(self) -> None:
         """Act as nodes and masters, with no delay: launch what is granted, start what is launched, end what stops."""

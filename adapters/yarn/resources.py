@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from clew.core.queries.base import Query, QueryContext
 from clew.core.resources import DEFAULT_CONTAINER, GPUS, MEMORY, VCORES, Resource
+from clew.core.scheduling.node_index import node_index
 
 _YARN_NAMES = {MEMORY: "memory-mb", GPUS: "yarn.io/gpu"}
 _CLEW_NAMES = {yarn: clew for clew, yarn in _YARN_NAMES.items()}
@@ -37,4 +38,4 @@ class GetLargestContainer(Query[Resource], frozen=True):
     """YARN's maximum capability: for each type, the root queue's `max_container`, or else the most that a node has."""
 
     def answer(self, view: QueryContext) -> Resource:
-        return Resource.of(view.cluster.vacancies.largest().as_dict() | view.cluster.queues.root.max_container())
+        return Resource.of(node_index(view.cluster).largest().as_dict() | view.cluster.queues.root.max_container())

@@ -107,4 +107,6 @@ def _another_node_could_do_better(
         app.retries.avoided if app.retries else ()
     )
     candidate = Candidate(cluster, app.asks[container.key], container.finish_time)
-    return candidate.could_fit(app.spec.tasks if app.spec.gang else 1, without=failed | {container.node or ""})
+    return candidate.could_fit_elsewhere(
+        app.spec.tasks if app.spec.gang else 1, without=failed | {container.node or ""}
+    )

@@ -1,6 +1,6 @@
 """The state of an application and of its attempts. Only events change it."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 from msgspec import Struct, field
@@ -18,8 +18,6 @@ from clew.core.applications.retry_state import TIMER_PREFIX, Failure, Retries, u
 from clew.core.applications.spec import ApplicationSpec
 from clew.core.containers.state import Container
 from clew.core.resources import ZERO, Resource
-
-_RUN_THE_SUBMITTED_LAUNCH = Purpose.TASK, Purpose.MASTER
 
 
 class RunSpan(Struct):
@@ -165,14 +163,6 @@ class Application(Struct, eq=False):
 
     def is_backing_off(self, ask: Ask) -> bool:
         return self.retries is not None and self.retries.delay is not None and ask.purpose is not Purpose.INCREASE
-
-    def node_rules(self, ask: Ask) -> Hashable:
-        """Everything that restricts the nodes for an ask, besides its demand and its queue."""
-        return self.blacklist, self.agent_level(ask), tuple(self.retries.avoided) if self.retries else ()
-
-    def agent_level(self, ask: Ask) -> int:
-        """The format level that an agent must know to be given this ask's containers."""
-        return self.spec.launch.format_level if ask.purpose in _RUN_THE_SUBMITTED_LAUNCH else 1
 
     def consumption(self, now: int) -> Resource:
         return self.consumed + self.used * (now - self.consumed_until)

@@ -16,6 +16,7 @@ from clew.core.errors import AttemptNotFoundError
 from clew.core.nodes.protocol import ShippedFile
 from clew.core.queries.base import LongQuery, QueryContext, Watch
 from clew.core.resources import ZERO, Resource
+from clew.core.scheduling.node_index import node_index
 from clew.core.state.cluster import Cluster
 from clew.core.values.steps import Steps, map_in_steps, run_to_completion
 
@@ -77,7 +78,7 @@ class GetChanges(Watch[MasterChanges], LongQuery[MasterChanges], frozen=True):
             for most, used in (queue.bounds.max, queue.used), (queue.bounds.user_max, queue.used_by.get(app.user)):
                 left = {name: amount - (used or ZERO)[name] for name, amount in most.items()}
                 headroom = headroom.min(Resource.of(headroom.as_dict() | left))
-        asks, nodes = self._ask_counts(app), cluster.vacancies.count()
+        asks, nodes = self._ask_counts(app), node_index(cluster).count()
         master_preempt_at = master.preemption.stop_at if master and master.preemption else None
         page = yield from reports.changed_since(view, app, self.after, self.limit)
         return MasterChanges(
@@ -123,7 +124,7 @@ def registration_in_steps(view: QueryContext) -> Steps[Registration]:
         attempt_id=app.attempt.id,
         user=app.user,
         queue=app.queue,
-        max_container=Resource.of(cluster.vacancies.largest().as_dict() | cluster.queues[app.queue].max_container()),
+        max_container=Resource.of(node_index(cluster).largest().as_dict() | cluster.queues[app.queue].max_container()),
         containers=[],
         asks=_asks(app),
         files=app.spec.launch.files,

@@ -32,7 +32,7 @@ class _NodeChanged(Event, frozen=True):
         for ask in list(cluster.holds.get(node.name, ())):
             accounting.set_hold(cluster, cluster.applications[ask.application_id], ask, None)
         cluster.set_timer(node.timer, node.due)
-        cluster.vacancies.stale.add(node.name)
+        cluster.dirty_nodes.add(node.name)
         cluster.changed_subjects[node.name] = None
         cluster.changes.nodes = cluster.changes.plans = True
 
@@ -173,4 +173,5 @@ class NodeRemoved(Event, frozen=True):
         node = cluster.nodes.pop(self.node)
         cluster.suspended.discard(node.name)
         cluster.set_timer(node.timer, None)
+        cluster.dirty_nodes.add(node.name)
         cluster.changes.freed_nodes.pop(node.name, None)

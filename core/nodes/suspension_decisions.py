@@ -12,6 +12,7 @@ from clew.core.events.base import Event
 from clew.core.nodes.events import NodeRecovered, NodeSuspended, NodeSuspensionEnded
 from clew.core.nodes.lifecycle import NodeState
 from clew.core.nodes.state import Node
+from clew.core.scheduling.node_index import node_index
 from clew.core.state.cluster import Cluster
 from clew.core.values.units import MINUTE, format_duration
 
@@ -34,7 +35,7 @@ def suspend_if_failing(cluster: Cluster, node: Node, now: int) -> Iterator[Event
     if only_user is not None and _users_in_need(cluster) - {only_user}:
         return
     # At least as many nodes stay in service as are suspended.
-    if len(cluster.suspended) + 1 > cluster.vacancies.count() - 1:
+    if len(cluster.suspended) + 1 > node_index(cluster).count() - 1:
         return
     duration = min(FIRST_SUSPENSION * 2**node.suspensions, MAX_SUSPENSION)
     reason = (

@@ -1,6 +1,8 @@
 """What differs between two queue configurations, in the words of the TOML file."""
 
 from collections.abc import Iterator
+from enum import Enum
+from typing import NamedTuple
 
 from msgspec.structs import asdict
 
@@ -21,20 +23,51 @@ from clew.core.values.units import format_duration, parse_duration
 _UNSET = "unset"
 
 
-def describe_changes(old: SharingConfig, new: SharingConfig) -> list[str]:
-    """One line for each change. The order in which queues are declared is no change."""
+class Action(Enum):
+    """Each value is the verb as an order, and in the past tense."""
+
+    ADD = "Add", "added"
+    CHANGE = "Change", "changed"
+    REMOVE = "Remove", "removed"
+
+
+class ConfigChange(NamedTuple):
+    action: Action
+    queue: str | None
+    """None for a setting of the whole cluster."""
+    detail: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.action.value[0]} {self._object}"
+
+    def in_past_tense(self) -> str:
+        return f"{self.action.value[1]} {self._object}"
+
+    @property
+    def _object(self) -> str:
+        return ": ".join(filter(None, (self.queue, self.detail)))
+
+
+def config_changes(old: SharingConfig, new: SharingConfig) -> Iterator[ConfigChange]:
+    """The order in which queues are declared does not count as a change."""
     before = {queue.path: queue for queue in old.queues}
-    lines: list[str] = []
     for queue in new.queues:
         if earlier := before.pop(queue.path, None):
-            lines += (f"Change {queue.path}: {change}" for change in _differences(_keys(earlier), _keys(queue)))
+            for difference in _differences(_keys(earlier), _keys(queue)):
+                yield ConfigChange(Action.CHANGE, queue.path, difference)
         else:
             defaults = _keys(QueueConfig(queue.path))
-            chosen = "; ".join(f"{key} = {text}" for key, text in _keys(queue).items() if text != defaults.get(key))
-            lines.append(f"Add {queue.path}: {chosen}" if chosen else f"Add {queue.path}")
-    lines += (f"Remove {path}" for path in before)
-    lines += (f"Change {change}" for change in _differences(_cluster_keys(old), _cluster_keys(new)))
-    return lines
+            chosen = (f"{key} = {text}" for key, text in _keys(queue).items() if text != defaults.get(key))
+            yield ConfigChange(Action.ADD, queue.path, "; ".join(chosen))
+    for path in before:
+        yield ConfigChange(Action.REMOVE, path)
+    for difference in _differences(_cluster_keys(old), _cluster_keys(new)):
+        yield ConfigChange(Action.CHANGE, None, difference)
+
+
+def describe_changes(old: SharingConfig, new: SharingConfig) -> list[str]:
+    """One line for each change."""
+    return [str(change) for change in config_changes(old, new)]
 
 
 def describe_bound(bound: Bound) -> str:

@@ -14,7 +14,7 @@ from msgspec import Struct
 from msgspec.structs import force_setattr, replace
 
 from clew.core.errors import InvalidRequestError, NotFoundError
-from clew.core.scheduling.fair_shares import Member, real_shares
+from clew.core.queues.fair_shares import Schedulable, real_shares
 
 
 class ResourceMetadata(Struct, frozen=True):
@@ -127,9 +127,9 @@ def apportion(total: int, claims: Sequence[Claim]) -> list[int]:
         precedence = [-cap for cap in caps]
     else:
         precedence = [0] * len(claims)
-    members = [Member(claim.weight, floor, cap) for claim, floor, cap in zip(claims, floors, caps, strict=True)]
+    members = [Schedulable(claim.weight, floor, cap) for claim, floor, cap in zip(claims, floors, caps, strict=True)]
     if total > sum(cap if claim.weight else floor for claim, floor, cap in zip(claims, floors, caps, strict=True)):
-        members = [Member(1, caps[i] if claim.weight else floors[i], caps[i]) for i, claim in enumerate(claims)]
+        members = [Schedulable(1, caps[i] if claim.weight else floors[i], caps[i]) for i, claim in enumerate(claims)]
 
     real = real_shares(total, members)
     shares = [int(share) for share in real]

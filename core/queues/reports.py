@@ -11,9 +11,10 @@ from clew.core.access.decisions import may_administer, may_submit, require_admin
 from clew.core.queries.base import LongQuery, Query, QueryContext
 from clew.core.queues.config import Order, SharingConfig
 from clew.core.queues.lifecycle import QueueState
-from clew.core.queues.state import Queue, QueueTree
+from clew.core.queues.state import Queue
 from clew.core.resources import Resource
 from clew.core.scheduling.queue_shares import instantaneous_share, steady_share
+from clew.core.state.cluster import Cluster
 from clew.core.values.steps import Steps, map_in_steps
 
 
@@ -81,7 +82,7 @@ class GetQueue(Query[QueueInfo], frozen=True):
     roles = USERS_AND_JOBS
 
     def answer(self, view: QueryContext) -> QueueInfo:
-        return report(view.cluster.queues, view.cluster.queues.named(self.queue))
+        return report(view.cluster, view.cluster.queues.named(self.queue))
 
 
 class ListQueues(LongQuery[list[QueueInfo]], frozen=True):
@@ -93,7 +94,7 @@ class ListQueues(LongQuery[list[QueueInfo]], frozen=True):
         queues = view.cluster.queues
         listed = queues.values() if self.parent is None else queues.named(self.parent).children
         return map_in_steps(
-            lambda queue: report(queues, queue), sorted(listed, key=lambda queue: queue.path.split("."))
+            lambda queue: report(view.cluster, queue), sorted(listed, key=lambda queue: queue.path.split("."))
         )
 
 
@@ -116,8 +117,8 @@ class GetQueueConfig(Query[SharingConfig], frozen=True):
         return view.cluster.queues.config
 
 
-def report(queues: QueueTree, queue: Queue) -> QueueInfo:
-    settings, bounds = queue.settings, queue.bounds
+def report(cluster: Cluster, queue: Queue) -> QueueInfo:
+    queues, settings, bounds = cluster.queues, queue.settings, queue.bounds
     most = queues.capacity.as_dict() | bounds.max
     effective_max, set_by = _lowest_limits(queue, queues.capacity.as_dict(), lambda each: each.bounds.max)
     effective_user_max, _ = _lowest_limits(queue, effective_max, lambda each: each.bounds.user_max)
@@ -135,8 +136,8 @@ def report(queues: QueueTree, queue: Queue) -> QueueInfo:
         used=queue.used,
         pending=queue.pending,
         used_by_masters=Resource.total(leaf.used_by_masters for leaf in queue.leaves()),
-        fair_share=instantaneous_share(queues, queue),
-        steady_fair_share=steady_share(queues, queue),
+        fair_share=instantaneous_share(cluster, queue),
+        steady_fair_share=steady_share(cluster, queue),
         running_applications=queue.running_apps,
         waiting_applications=queue.live_apps - queue.running_apps,
         max_running_apps=settings.max_running_apps,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -14,9 +14,6 @@ from clew.core.queues import placement
 from clew.core.queues.config import ROOT, QueueConfig, QueueSettings, SharingConfig
 from clew.core.queues.lifecycle import QUEUE
 from clew.core.resources import ZERO, Resource
-
-if TYPE_CHECKING:
-    from clew.core.scheduling.quotas import Ceiling
 
 _INHERITED = (
     "max_master_share",
@@ -113,10 +110,10 @@ class QueueTree(dict[str, Queue]):
         """The parts so far of the next configuration. It is set only in the middle of a decision."""
         self.capacity = capacity
         self.is_parent: dict[str, bool] = {}
-        self.steady_shares: dict[str, Resource] = {}
-        self.instantaneous_shares: dict[str, Resource] = {}
-        self.declared_shares: dict[str, Resource] = {}
-        self.ceilings: dict[tuple[Queue, str | None], list[Ceiling]] = {}
+        self.version = 0
+        """Rises whenever the capacity or the set of queues changes."""
+        self.activity_version = 0
+        """Rises whenever a queue gains its first live application or loses its last."""
         for declared in config.queues:
             self._add(Queue(self, declared, declared=True))
         for path in created:
@@ -146,8 +143,7 @@ class QueueTree(dict[str, Queue]):
 
     def resize(self, capacity: Resource) -> None:
         self.capacity = capacity
-        for known in (self.steady_shares, self.instantaneous_shares, self.declared_shares, self.ceilings):
-            known.clear()
+        self.version += 1
 
     def named(self, name: str) -> Queue:
         """A queue as a user names it."""

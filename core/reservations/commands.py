@@ -109,7 +109,7 @@ def _plan(
     now: int,
     replacing: str | None = None,
 ) -> tuple[Segment, ...]:
-    capacity = plan_capacity(cluster.queues, queue)
+    capacity = plan_capacity(cluster, queue)
     validation.require_valid(definition, now=now, capacity=capacity)
     # Room is booked in the sizes that will be granted, or the reservation's own containers would not fit in it.
     stages = (

@@ -32,12 +32,12 @@ def overbooked(cluster: Cluster, queue: str, start: int, end: int) -> list[str]:
     """The reservations that the queue, as large as it is now, could not keep between the two times."""
     if queue not in cluster.plans or queue not in cluster.queues:
         return []
-    return cluster.plans[queue].overbooked(plan_capacity(cluster.queues, cluster.queues[queue]), start, end)
+    return cluster.plans[queue].overbooked(plan_capacity(cluster, cluster.queues[queue]), start, end)
 
 
 def drop_overbooked(cluster: Cluster, now: int) -> Iterator[Event]:
     for queue in list(cluster.plans):
         for reservation_id in overbooked(cluster, queue, now, now + LOOK_AHEAD):
-            capacity = plan_capacity(cluster.queues, cluster.queues[queue])
+            capacity = plan_capacity(cluster, cluster.queues[queue])
             reason = f"{queue} now has {capacity} to promise, and earlier reservations go first."
             yield ReservationDropped(reservation_id, reason)

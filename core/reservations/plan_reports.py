@@ -117,7 +117,7 @@ def _report(
     view: QueryContext, path: str, reservations: list[Reservation], start: int, end: int, resolution: int
 ) -> Steps[PlanReport]:
     queue = view.cluster.queues.nearest(path)
-    capacity, settings = plan_capacity(view.cluster.queues, queue), queue.settings.plan
+    capacity, settings = plan_capacity(view.cluster, queue), queue.settings.plan
     by_id = {each.id: each for each in reservations}
     is_listed = cache(lambda reservation_id: may_see(view, by_id[reservation_id]))
     sweep = _Sweep({each.id: each.booking for each in reservations}, start, end)

@@ -1,4 +1,4 @@
-"""When work may use room that is held for someone else: whenever that cannot delay the holder."""
+"""Backfill: work may use resources that are held for another ask whenever that cannot delay the holder."""
 
 from collections.abc import Callable, Iterable, Sequence
 
@@ -7,25 +7,25 @@ from clew.core.containers.state import Container
 from clew.core.resources import ZERO, Resource
 from clew.core.values.units import FOREVER
 
-Claim = tuple[Hold, Resource]
+HeldAmount = tuple[Hold, Resource]
 Shortfall = Callable[[Resource, Resource], Resource]
-"""Given what is to be added, and what has first been given back, how much is still missing."""
+"""Takes an amount to add and an amount that is freed first, and gives how much is still missing."""
 
 
-def promised(claims: Iterable[Claim]) -> Resource:
-    return Resource.total(amount for _, amount in claims)
+def total_held(held: Iterable[HeldAmount]) -> Resource:
+    return Resource.total(amount for _, amount in held)
 
 
 def delayed_hold(
     need: Resource,
     ends_by: int,
-    claims: Sequence[Claim],
+    held: Sequence[HeldAmount],
     shortfall: Shortfall,
     containers: Callable[[], Iterable[Container]],
 ) -> Hold | None:
     """The first hold that would be delayed if `need`, which fits now, were taken until `ends_by`."""
     kept = ZERO
-    for hold, amount in sorted(claims, key=lambda claim: claim[0].rank):
+    for hold, amount in sorted(held, key=lambda each: each[0].rank):
         kept += amount
         if ends_by < FOREVER and ends_by <= hold.expected_start:
             continue
@@ -33,18 +33,22 @@ def delayed_hold(
         if not missing:
             continue
         if hold.expected_start < FOREVER:
-            harmless = time_of_room(missing, containers()) <= hold.expected_start
+            harmless = time_when_free(missing, containers()) <= hold.expected_start
         else:
-            harmless = _any_end_will_do(hold, kept, missing, shortfall, containers())
+            harmless = _any_release_is_enough(hold, kept, missing, shortfall, containers())
         if not harmless:
             return hold
     return None
 
 
-def _any_end_will_do(
+def _any_release_is_enough(
     hold: Hold, kept: Resource, missing: Resource, shortfall: Shortfall, containers: Iterable[Container]
 ) -> bool:
-    """The holder must wait for one of the containers that it found there, and whichever ends makes room for both."""
+    """For a hold with no expected start, whether backfill is harmless all the same.
+
+    It is if the holder has to wait for a container that is older than the hold, and the end of any one of those
+    would free enough for both the holder and the backfilled work.
+    """
     newer, waits = ZERO, False
     for container in containers:
         if container.position > hold.position:
@@ -56,8 +60,8 @@ def _any_end_will_do(
     return waits and bool(shortfall(kept, newer))
 
 
-def time_of_room(missing: Resource, containers: Iterable[Container]) -> int:
-    """When enough of the containers are sure to have ended. 0 if nothing is missing."""
+def time_when_free(missing: Resource, containers: Iterable[Container]) -> int:
+    """When enough of the containers are sure to have ended to free `missing`. 0 if nothing is missing."""
     if not missing:
         return 0
     bounded = ((ends_by, each.position, each.resource) for each in containers if (ends_by := each.ends_by) < FOREVER)

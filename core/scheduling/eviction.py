@@ -1,4 +1,4 @@
-"""Which containers must go so that an ask fits. Only room that the ask can use is freed."""
+"""Chooses the containers to preempt so that an ask fits. It frees only what the ask can use."""
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
@@ -12,13 +12,13 @@ from clew.core.nodes.lifecycle import NodeState
 from clew.core.nodes.state import Node
 from clew.core.queues.state import Queue
 from clew.core.resources import ZERO, Resource
-from clew.core.scheduling.backfill import promised
+from clew.core.scheduling.backfill import total_held
 from clew.core.scheduling.candidate import Candidate
-from clew.core.scheduling.quotas import Ceiling
+from clew.core.scheduling.quotas import Quota
 from clew.core.state.cluster import Cluster
 
-Rule = Callable[[Queue, Resource, Resource, list[str]], bool]
-"""Whether a queue that would be using so much may lose this much more, to make up a lack of these types."""
+EvictionRule = Callable[[Queue, Resource, Resource, list[str]], bool]
+"""Whether a queue may lose containers. It takes the queue, what it still uses, the loss, and the short types."""
 
 
 def evicted_together(cluster: Cluster, container: Container) -> list[Container]:
@@ -29,26 +29,27 @@ def evicted_together(cluster: Cluster, container: Container) -> list[Container]:
 
 
 class Eviction:
-    """A plan to make room for up to `count` of an ask's containers by `start`."""
+    """A plan to free enough, by `start`, for some of an ask's containers."""
 
-    def __init__(self, candidate: Candidate, kind: HoldKind, start: int, stop_at: int, rule: Rule) -> None:
+    def __init__(self, candidate: Candidate, kind: HoldKind, start: int, stop_at: int, rule: EvictionRule) -> None:
         self.nodes: dict[str, int] = {}
         self.victims: dict[Container, str | None] = {}
-        """Each with the node on which it makes room, or None if it makes room under a maximum."""
+        """Each with the node on which it frees resources, or None if it frees part of a queue's maximum."""
         self._candidate, self._cluster = candidate, candidate.cluster
         self._rank = rank_of_new(kind, candidate.cluster.position)
         self._start, self._stop_at, self._rule = start, stop_at, rule
         self._lost: dict[str, Resource] = {}
-        """By queue and by reservation."""
+        """What each queue and each reservation would lose."""
 
     def plan(self, count: int) -> bool:
+        """Plan for `count` containers, or for fewer if that cannot be done. False if not even one grant fits."""
         candidate = self._candidate
         while count >= candidate.ask.batch:
             self.nodes, self.victims, self._lost = {}, {}, {}
             for container in self._cluster.preempting.values():
                 if self._is_leaving(container):
                     self._count_loss(container, 1)
-            if not all(self._clear_under(ceiling, count) for ceiling in candidate.ceilings if ceiling.user is None):
+            if not all(self._clear_under(quota, count) for quota in candidate.quotas if quota.user is None):
                 count //= 2
             elif (placed := self._clear_nodes(count)) == count:
                 return True
@@ -56,20 +57,20 @@ class Eviction:
                 count = placed
         return False
 
-    def _clear_under(self, ceiling: Ceiling, count: int) -> bool:
-        need = self._candidate.size * count + promised(self._candidate.claims_under(ceiling, self._rank))
-        if not ceiling.shortfall(need, ceiling.used):
+    def _clear_under(self, quota: Quota, count: int) -> bool:
+        need = self._candidate.size * count + total_held(self._candidate.held_under(quota, self._rank))
+        if not quota.shortfall(need, quota.used):
             return True
-        containers = list(ceiling.containers())
-        return self._free(ceiling.shortfall(need, ceiling.used - self._leaving(containers)), containers, None)
+        containers = list(quota.containers())
+        return self._free(quota.shortfall(need, quota.used - self._leaving(containers)), containers, None)
 
     def _clear_nodes(self, wanted: int) -> int:
-        """Room that is free or on its way is counted first, and then room that must be taken."""
+        """How many containers get a node. What is free or about to be is used first, and only then is more taken."""
         candidate, placed = self._candidate, 0
         for taking in (False, True):
-            for node in candidate.choices(self._nodes_to_try(taking)):
+            for node in candidate.preferred(self._nodes_to_try(taking)):
                 containers = candidate.containers_on(node)
-                kept = promised(candidate.claims_on(node, self._rank))
+                kept = total_held(candidate.held_on(node, self._rank))
                 while placed < wanted and self.nodes.get(node.name, 0) < candidate.slots_on(node):
                     need = kept + candidate.size * (self.nodes.get(node.name, 0) + 1)
                     missing = need.shortfall(node.free + self._leaving(containers))
@@ -84,7 +85,7 @@ class Eviction:
     def _nodes_to_try(self, taking: bool) -> Iterator[Node]:
         cluster, candidate = self._cluster, self._candidate
         if not taking:
-            yield from cluster.vacancies.fitting(candidate.size, candidate.ask.demand.labels)
+            yield from candidate.index.fitting(candidate.size, candidate.ask.demand.labels)
         containers = self._takeable if taking else chain(list(self.victims), cluster.preempting.values())
         for name in dict.fromkeys(container.node for container in containers):
             if name is not None and cluster.nodes[name].state is NodeState.RUNNING:
@@ -98,7 +99,7 @@ class Eviction:
         return self._cheapest_first(container for app in apps for container in app.containers.values())
 
     def _cheapest_first(self, containers: Iterable[Container]) -> list[Container]:
-        """The newest has done the least work. Gangs and masters take others with them."""
+        """Newest first, since it has done the least work. Gangs and masters are last, since others die with them."""
         apps = self._cluster.applications
         return sorted(
             containers, key=lambda c: (c.purpose is Purpose.MASTER or apps[c.application_id].spec.gang, -c.position)
@@ -119,11 +120,11 @@ class Eviction:
                 units.append((unit, Resource.total(each.resource for each in unit if each in here)))
                 if not (left := left.shortfall(units[-1][1])):
                     break
-        freed = Resource.total(room for _, room in units)
-        for unit, room in units:
+        freed = Resource.total(amount for _, amount in units)
+        for unit, amount in units:
             # A large victim may have made an earlier, smaller one needless.
-            if left or missing.fits_in(freed - room):
-                freed -= room
+            if left or missing.fits_in(freed - amount):
+                freed -= amount
                 self._spare(unit)
         return not left
 

@@ -1,4 +1,4 @@
-"""Who is offered the next container. The lowest key goes first."""
+"""The sort keys of queues and applications. The one with the lowest key is offered the next container."""
 
 from clew.core.applications.spec import Kind
 from clew.core.applications.state import Application
@@ -11,7 +11,7 @@ _NEEDY, _WEIGHTED, _WEIGHTLESS = range(3)
 
 
 def drf_key(used: Resource, least: Resource, weight: float, capacity: Resource) -> Key:
-    """First those below their minimum of their dominant resource. Types are compared in turn, dominant first."""
+    """Dominant resource fairness. A queue below its minimum of its dominant resource goes before all that are not."""
     parts = used.parts_of(capacity)
     _, most_used, dominant = parts[0]
     if most_used < least[dominant] or (not most_used and any(least[name] for *_, name in parts)):

@@ -1,18 +1,20 @@
-"""The waiting asks, in the order in which they are offered room.
+"""The waiting asks, in the order in which they are offered resources.
 
-Asks that the same things would block share a lane, so one look at its head answers for them all. Lanes play a
-tournament up the queue tree. One that finds no room is passed over until a node has some, and one that a limit blocks
-is parked until something that it waits on changes.
+Asks that have the same size and constraints form an `AskClass`, so testing the first of them answers for them all.
+A class is in one of three conditions:
 
-A grant changes the rank of all its application's asks. An application with many asks therefore has lanes of its own,
-in a group that is ranked as a whole, and only the asks that changed are filed again.
+- **Ready.** It is ranked in its leaf queue, and each queue is ranked in its parent. `first` walks down from the root.
+- **Ready, but the nodes are full.** It keeps its rank, and `first` skips it until some node has enough free.
+- **Parked.** It is out of the ranking until one of its signals is sent.
+
+A grant changes the rank of all its application's asks. To keep that cheap, an application with many asks has classes of
+its own, in an `ApplicationGroup` that is ranked as a whole.
 """
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
-from enum import IntEnum, auto
 from itertools import count
 
 from clew.core.applications.ask_state import UNHELD, Ask, rank_of_new
@@ -22,69 +24,73 @@ from clew.core.applications.state import Application
 from clew.core.queues.config import Order
 from clew.core.queues.state import Queue
 from clew.core.resources import Resource
-from clew.core.scheduling.candidate import Obstacle, is_reserved
+from clew.core.scheduling.ask_limits import AskLimit, ask_limits
+from clew.core.scheduling.candidate import is_reserved
+from clew.core.scheduling.node_filters import node_filters
+from clew.core.scheduling.obstacles import Obstacle, Signal, Wake
 from clew.core.scheduling.order import application_key, queue_key
+from clew.core.scheduling.quotas import Quota
 from clew.core.state.cluster import Cluster
 from clew.core.values.ranking import Key, Ranking
 from clew.core.values.units import FOREVER
 
-OPEN = (FOREVER,)
+NOT_FULL = (FOREVER,)
 MANY_ASKS = 8
 
 
-class Wake(IntEnum):
-    """What a parked lane waits on."""
+class NodeRequirement:
+    """What some classes need of the nodes. If one of them finds no node, no less urgent one would either."""
 
-    ROOM = auto()
-    RELEASE = auto()
-    APPLICATION_ENDS = auto()
-    SHARES = auto()
-    HOLD_ENDS = auto()
-    OVERTAKEN = auto()
-    LATER = auto()
-
-
-Signal = tuple[Wake, Hashable]
-
-
-class Want:
-    """What lanes need of the nodes. If one lane finds no room, neither would any that comes after it."""
-
-    __slots__ = ("full_from", "key", "lack", "lanes", "number", "size")
+    __slots__ = ("classes", "full_from", "key", "number", "obstacle", "size")
 
     def __init__(self, key: Hashable, size: Resource, number: int) -> None:
         self.key, self.size, self.number = key, size, number
-        self.lanes = 0
-        self.lack: Obstacle | None = None
-        """Why no node will do, whenever none does."""
-        self.full_from: Key = OPEN
-        """The urgency of the first lane that found none."""
+        self.classes = 0
+        """How many have this requirement."""
+        self.obstacle: Obstacle | None = None
+        """Why no node was found, the last time that none was. It holds until the nodes change."""
+        self.full_from: Key = NOT_FULL
+        """The urgency of the first class that found the nodes full."""
 
 
-class Group:
-    """The lanes of one application that has many asks."""
+class ApplicationGroup:
+    """The classes of one application that has many asks."""
 
-    __slots__ = ("changed", "leaf", "rank", "ready", "terms")
+    __slots__ = ("changed", "leaf", "rank", "ready", "samples", "shared_key")
 
-    def __init__(self, leaf: Queue, terms: Hashable, asks: Iterable[Ask]) -> None:
-        self.leaf, self.terms = leaf, terms
+    def __init__(self, leaf: Queue, asks: Iterable[Ask]) -> None:
+        self.leaf = leaf
         self.rank: Key = ()
-        """The application's."""
-        self.ready: Ranking[Lane] = Ranking()
+        """The application's rank in its queue."""
+        self.ready: Ranking[AskClass] = Ranking()
         self.changed = dict.fromkeys(asks)
-        """The asks that must be filed again."""
+        """The asks that must be indexed again."""
+        self.samples: dict[Purpose, Ask] = {}
+        self.shared_key: Hashable = None
+        """The constraints of the samples. When the application changes these, all its asks are indexed again."""
 
 
-class Lane:
-    __slots__ = ("asks", "group", "key", "leaf", "ready", "signals", "urgency", "want")
+class AskClass:
+    """Waiting asks of one queue and user, which the same obstacles would block."""
 
-    def __init__(self, key: Hashable, leaf: Queue, group: Group | None, want: Want, urgency: Key) -> None:
-        self.key, self.leaf, self.group, self.want = key, leaf, group, want
+    __slots__ = ("asks", "group", "key", "leaf", "limits", "ready", "requirement", "signals", "urgency")
+
+    def __init__(
+        self,
+        key: Hashable,
+        leaf: Queue,
+        group: ApplicationGroup | None,
+        requirement: NodeRequirement,
+        limits: tuple[AskLimit, ...],
+        urgency: Key,
+    ) -> None:
+        self.key, self.leaf, self.group, self.requirement, self.limits = key, leaf, group, requirement, limits
         self.urgency = urgency
-        """UNHELD, but for an ask with a hold or a reservation, which goes before the tournament."""
+        """`UNHELD`, unless the ask has a hold or a reservation. Those go before all others, whatever their queue."""
         self.asks: Ranking[Ask] = Ranking()
         self.ready = False
         self.signals: list[Signal] | None = None
+        """Set while it is parked."""
 
     @property
     def head(self) -> Ask:
@@ -92,72 +98,64 @@ class Lane:
 
     @property
     def rank(self) -> Key:
-        """That of its head, among the asks of its leaf."""
+        """The rank of its first ask among the asks of its leaf queue."""
         own = self.asks.order[0][0]
         return (*self.group.rank, *own) if self.group else own
 
 
-class Lanes:
+_Ranked = AskClass | ApplicationGroup | Queue
+
+
+class PendingAsks:
     def __init__(self, cluster: Cluster) -> None:
-        self.parked: dict[Signal, dict[Lane, None]] = {}
-        self.passed: list[Lane] = []
-        """Those that `first` passed over for want of room."""
-        self.all: dict[Hashable, Lane] = {}
+        self.classes: dict[Hashable, AskClass] = {}
+        self.parked: dict[Signal, dict[AskClass, None]] = {}
+        self.skipped: list[AskClass] = []
+        """The classes that the last call of `first` skipped because the nodes are full."""
+        self.unindexed = list(reversed(cluster.applications))
+        """The applications that are not indexed yet, oldest last. `first` is right only once there are none."""
         self._cluster = cluster
-        self._filed: dict[str, dict[Ask, Lane]] = {}
-        self._groups: dict[str, Group] = {}
-        self._wants: dict[Hashable, Want] = {}
+        self._by_application: dict[str, dict[Ask, AskClass]] = {}
+        self._groups: dict[str, ApplicationGroup] = {}
+        self._requirements: dict[Hashable, NodeRequirement] = {}
         self._numbers = count()
-        self._ready_wants: Counter[Want] = Counter()
-        self._full: Ranking[Want] = Ranking()
-        self._urgent: Ranking[Lane] = Ranking()
-        self._ready: dict[Queue, Ranking[Lane | Group | Queue]] = defaultdict(Ranking)
-        self._closed: set[Queue] = set()
+        self._ready_requirements: Counter[NodeRequirement] = Counter()
+        self._full: Ranking[NodeRequirement] = Ranking()
+        self._urgent: Ranking[AskClass] = Ranking()
+        self._ready: dict[Queue, Ranking[_Ranked]] = defaultdict(Ranking)
+        self._at_maximum: set[Queue] = set()
         self._unranked: dict[Queue, None] = {}
-        self.unfiled = list(reversed(cluster.applications))
-        """The applications that it has yet to look at, oldest last. `first` is right only once there are none."""
 
-    def file_backlog(self, most: int) -> None:
-        for _ in range(min(most, len(self.unfiled))):
-            self.file(self.unfiled.pop())
+    # Reading the order.
 
-    def shrink(self, most: int) -> bool:
-        """Free some of an index that has been replaced. False once there is little left to free."""
-        parts = self._filed, self.all, self.parked, self._ready
-        for part in parts:
-            for _ in range(min(most, len(part))):
-                part.popitem()
-        return any(parts)
-
-    def first(self) -> Lane | None:
-        self.passed.clear()
-        for _, lane in self._urgent.order:
-            if lane.urgency < lane.want.full_from:
-                return lane
-        for want in self._ready_wants:
-            if want.full_from is OPEN:
-                self._rank()
+    def first(self) -> AskClass | None:
+        """The class whose first ask should be tested next."""
+        self.skipped.clear()
+        for _, ask_class in self._urgent.order:
+            if ask_class.urgency < ask_class.requirement.full_from:
+                return ask_class
+        for requirement in self._ready_requirements:
+            if requirement.full_from is NOT_FULL:
+                self._rank_queues()
                 return self._first_in(self._cluster.queues.root)
         return None
 
-    def _first_in(self, queue: Queue) -> Lane | None:
-        if queue in self._closed:
-            return None
-        return self._first_of(self._ready[queue].order)
+    def _first_in(self, queue: Queue) -> AskClass | None:
+        return None if queue in self._at_maximum else self._first_of(self._ready[queue].order)
 
-    def _first_of(self, order: Sequence[tuple[Key, Lane | Group | Queue]]) -> Lane | None:
+    def _first_of(self, order: Sequence[tuple[Key, _Ranked]]) -> AskClass | None:
         for _, member in order:
-            if not isinstance(member, Lane):
-                if lane := self._first_in(member) if isinstance(member, Queue) else self._first_of(member.ready.order):
-                    return lane
-            elif member.want.full_from is OPEN:
+            if not isinstance(member, AskClass):
+                if found := self._first_in(member) if isinstance(member, Queue) else self._first_of(member.ready.order):
+                    return found
+            elif member.requirement.full_from is NOT_FULL:
                 return member
             else:
-                self.passed.append(member)
+                self.skipped.append(member)
         return None
 
-    def precedes(self, one: Lane, other: Lane) -> bool:
-        """Whether a lane would go before another, were both ready."""
+    def precedes(self, one: AskClass, other: AskClass) -> bool:
+        """Whether one class would go before another if both were ready."""
         if one.urgency is not UNHELD:
             return True
         for mine, theirs in zip(reversed(one.leaf.chain), reversed(other.leaf.chain), strict=False):
@@ -166,25 +164,112 @@ class Lanes:
                 return (keys[0], one.head.position) < (keys[1], other.head.position)
         return one.rank < other.rank
 
-    def leads_its_leaf(self, lane: Lane) -> bool:
-        ready = self._ready[lane.leaf].order
-        return not ready or lane.rank <= ready[0][0]
+    def is_first_in_leaf(self, ask_class: AskClass) -> bool:
+        ready = self._ready[ask_class.leaf].order
+        return not ready or ask_class.rank <= ready[0][0]
 
-    def note_changed(self, asks: Iterable[Ask]) -> None:
-        """Call it before their applications are filed."""
+    def ready_sizes(self) -> Iterable[Resource]:
+        return (each.size for each in self._ready_requirements)
+
+    # Setting classes aside, and waking them.
+
+    def mark_nodes_full(self, ask_class: AskClass) -> None:
+        requirement = ask_class.requirement
+        requirement.full_from = ask_class.urgency
+        self._full.set(requirement, (requirement.size.memory_mb, requirement.number))
+
+    def mark_at_maximum(self, queue: Queue) -> None:
+        """Skip a whole queue until it releases something or gains a ready class. That saves parking each class."""
+        self._at_maximum.add(queue)
+
+    def park(self, ask_class: AskClass, signals: list[Signal]) -> None:
+        self._unpark(ask_class)
+        ask_class.signals = signals
+        for signal in signals:
+            self.parked.setdefault(signal, {})[ask_class] = None
+        self._requeue(ask_class)
+
+    def wake(self, ask_class: AskClass) -> None:
+        self._unpark(ask_class)
+        self._requeue(ask_class)
+
+    def signal(self, kind: Wake, subject: Hashable = None) -> None:
+        if waiting := self.parked.get((kind, subject)):
+            for ask_class in list(waiting):
+                self.wake(ask_class)
+
+    def on_node_freed(self, free: Resource) -> None:
+        """Some node may now have this much free."""
+        satisfied = []
+        for (memory_mb, _), requirement in self._full.order:
+            if memory_mb > free.memory_mb:
+                break
+            if requirement.size.fits_in(free):
+                satisfied.append(requirement)
+        for requirement in satisfied:
+            requirement.full_from = NOT_FULL
+            self._full.discard(requirement)
+            self.signal(Wake.NODE_FREED, requirement)
+
+    def on_release(self, leaf: Queue, user: str) -> None:
+        self._unranked[leaf] = None
+        self._at_maximum.difference_update(leaf.chain)
+        for queue in leaf.chain if self.parked else ():
+            self.signal(Wake.RELEASE, Quota(queue, None))
+            self.signal(Wake.RELEASE, Quota(queue, user))
+
+    def on_nodes_changed(self) -> None:
+        """Wake every class, and rank again whatever is ranked by its share of the cluster."""
+        self._full = Ranking()
+        self._at_maximum.clear()
+        for requirement in self._requirements.values():
+            requirement.full_from, requirement.obstacle = NOT_FULL, None
+        for ask_class in self.classes.values():
+            if ask_class.signals is not None:
+                self.wake(ask_class)
+        for leaf in self._cluster.queues.root.leaves():
+            self._unranked[leaf] = None
+            if leaf.used and leaf.settings.order is Order.DRF:
+                for app in leaf.applications.values():
+                    if app.containers and app.id in self._by_application:
+                        self.reindex(app.id)
+
+    def _unpark(self, ask_class: AskClass) -> None:
+        for signal in ask_class.signals or ():
+            del self.parked[signal][ask_class]
+            if not self.parked[signal]:
+                del self.parked[signal]
+        ask_class.signals = None
+
+    # Keeping the index up to date.
+
+    def index_backlog(self, max_applications: int) -> None:
+        for _ in range(min(max_applications, len(self.unindexed))):
+            self.reindex(self.unindexed.pop())
+
+    def free_some(self, max_entries: int) -> bool:
+        """Free part of an index that has been replaced. True if there is more to free."""
+        parts = self._by_application, self.classes, self.parked, self._ready
+        for part in parts:
+            for _ in range(min(max_entries, len(part))):
+                part.popitem()
+        return any(parts)
+
+    def on_asks_changed(self, asks: Iterable[Ask]) -> None:
+        """Call it before `reindex` of their applications."""
         for ask in asks if self._groups else ():
             if group := self._groups.get(ask.application_id):
                 group.changed[ask] = None
 
-    def file(self, application_id: str) -> None:
-        """Put an application's asks where they now belong."""
+    def reindex(self, application_id: str) -> None:
+        """Put each of an application's waiting asks in the class, and at the rank, where it now belongs."""
         cluster = self._cluster
         app = cluster.applications.get(application_id)
         if app and len(app.asks) > MANY_ASKS and not app.spec.reservation_id and app.id not in cluster.awaited:
-            self._file_group(app)
+            self._reindex_group(app)
             return
         self._groups.pop(application_id, None)
-        old, new = self._filed.pop(application_id, {}), {}
+        old, new = self._by_application.pop(application_id, {}), {}
         if app:
             leaf = cluster.queues[app.queue]
             self._unranked[leaf] = None
@@ -192,180 +277,110 @@ class Lanes:
                 app_key = application_key(app, leaf, cluster.capacity)
                 for ask in app.asks.values():
                     if ask.count > ask.granted:
-                        lane = new[ask] = self._lane_for(app, ask, leaf, None, old.get(ask))
-                        lane.asks.set(ask, (*app_key, ask.demand.priority, ask.position))
-                self._filed[application_id] = new
-        for ask, lane in old.items():
-            if new.get(ask) is not lane:
-                lane.asks.discard(ask)
-                self._enter(lane)
-        for lane in new.values():
-            self._enter(lane)
+                        ask_class = new[ask] = self._class_of(app, ask, leaf, None, old.get(ask))
+                        ask_class.asks.set(ask, (*app_key, ask.demand.priority, ask.position))
+                self._by_application[application_id] = new
+        for ask, ask_class in old.items():
+            if new.get(ask) is not ask_class:
+                ask_class.asks.discard(ask)
+                self._requeue(ask_class)
+        for ask_class in new.values():
+            self._requeue(ask_class)
 
-    def _file_group(self, app: Application) -> None:
-        leaf, filed = self._cluster.queues[app.queue], self._filed.setdefault(app.id, {})
-        # All that `_lane_for` takes from the application and that can change.
-        retries = app.retries and (tuple(app.retries.avoided), app.retries.delay is None)
-        terms = leaf, app.launch_time, app.blacklist, retries
+    def _reindex_group(self, app: Application) -> None:
+        leaf, indexed = self._cluster.queues[app.queue], self._by_application.setdefault(app.id, {})
         group = self._groups.get(app.id)
-        if group is None or group.terms != terms:
-            group = self._groups[app.id] = Group(leaf, terms, [*filed, *app.asks.values()])
+        if group is None or group.shared_key != (shared_key := self._shared_key(app, leaf, group)):
+            group, shared_key = ApplicationGroup(leaf, [*indexed, *app.asks.values()]), None
+            self._groups[app.id] = group
         changed, group.changed = group.changed, {}
         for ask in changed:
-            if lane := filed.pop(ask, None):
-                lane.asks.discard(ask)
+            if old := indexed.pop(ask, None):
+                old.asks.discard(ask)
             if ask.pending:
-                new = filed[ask] = self._lane_for(app, ask, leaf, group, lane)
+                new = indexed[ask] = self._class_of(app, ask, leaf, group, old)
                 new.asks.set(ask, (ask.demand.priority, ask.position))
-            if lane:
-                self._enter(lane)
+                if ask.purpose not in group.samples:
+                    group.samples[ask.purpose], shared_key = Ask(app.id, ask.key, ask.purpose, ask.demand, 0, 0), None
+            if old:
+                self._requeue(old)
+        group.shared_key = shared_key or self._shared_key(app, leaf, group)
         group.rank = application_key(app, leaf, self._cluster.capacity)
         for ask in changed:
-            if ask in filed:
-                self._enter(filed[ask])
-        self._enter_group(group)
+            if ask in indexed:
+                self._requeue(indexed[ask])
+        self._requeue_group(group)
 
-    def note_no_room(self, lane: Lane) -> None:
-        want = lane.want
-        want.full_from = lane.urgency
-        self._full.set(want, (want.size.memory_mb, want.number))
+    def _shared_key(self, app: Application, leaf: Queue, group: ApplicationGroup) -> Hashable:
+        """All that `_class_of` takes from the application and that can change."""
+        samples = group.samples.values()
+        constraints = [(node_filters(app, ask, leaf), ask_limits(self._cluster, app, ask, leaf)) for ask in samples]
+        return leaf, app.launch_time, *constraints
 
-    def note_room(self, room: Resource) -> None:
-        """Some node may now have this much to give."""
-        opened = []
-        for (memory_mb, _), want in self._full.order:
-            if memory_mb > room.memory_mb:
-                break
-            if want.size.fits_in(room):
-                opened.append(want)
-        for want in opened:
-            want.full_from = OPEN
-            self._full.discard(want)
-            self.signal(Wake.ROOM, want)
-
-    def note_other_nodes(self) -> None:
-        """Forget whatever was found of the nodes, or measured by the cluster's size. A backlog keeps its order."""
-        self._full = Ranking()
-        self._closed.clear()
-        for want in self._wants.values():
-            want.full_from, want.lack = OPEN, None
-        for lane in self.all.values():
-            if lane.signals is not None:
-                self.wake(lane)
-        for leaf in self._cluster.queues.root.leaves():
-            self._unranked[leaf] = None
-            if leaf.used and leaf.settings.order is Order.DRF:
-                for app in leaf.applications.values():
-                    if app.containers and app.id in self._filed:
-                        self.file(app.id)
-
-    def close(self, queue: Queue) -> None:
-        """Pass over a whole queue until a release in it, or a new lane, which saves parking each of its lanes."""
-        self._closed.add(queue)
-
-    def ready_sizes(self) -> Iterable[Resource]:
-        return (want.size for want in self._ready_wants)
-
-    def note_release(self, leaf: Queue, user: str) -> None:
-        self._unranked[leaf] = None
-        self._closed.difference_update(leaf.chain)
-        for queue in leaf.chain:
-            self.signal(Wake.RELEASE, (queue, None))
-            self.signal(Wake.RELEASE, (queue, user))
-
-    def park(self, lane: Lane, signals: list[Signal]) -> None:
-        self._unpark(lane)
-        lane.signals = signals
-        for signal in signals:
-            self.parked.setdefault(signal, {})[lane] = None
-        self._enter(lane)
-
-    def wake(self, lane: Lane) -> None:
-        self._unpark(lane)
-        self._enter(lane)
-
-    def signal(self, kind: Wake, which: Hashable = None) -> None:
-        if waiting := self.parked.get((kind, which)):
-            for lane in list(waiting):
-                self.wake(lane)
-
-    def _lane_for(self, app: Application, ask: Ask, leaf: Queue, group: Group | None, lane: Lane | None) -> Lane:
+    def _class_of(
+        self, app: Application, ask: Ask, leaf: Queue, group: ApplicationGroup | None, previous: AskClass | None
+    ) -> AskClass:
         cluster, spec = self._cluster, app.spec
         urgency: Key = (*ask.rank, ask.position) if ask.hold else UNHELD
         if spec.reservation_id and is_reserved(cluster, app, ask):
             urgency = min(urgency, (*rank_of_new(HoldKind.RESERVATION, FOREVER), ask.position))
-        # All that `Candidate.nodes` goes by, but for the ask's rank.
-        special = ask if ask.purpose is Purpose.INCREASE or app.id in cluster.awaited else None
-        clock = spec.time_limit_ms and (spec.time_limit_ms, spec.kind is Kind.TASKS or app.launch_time)
-        wanted = ask.demand, ask.batch, leaf.settings.labels, app.node_rules(ask), clock, special
-        # All that `Candidate.limits` goes by besides.
-        backing_off = app.retries is not None and app.is_backing_off(ask)
-        key = (
-            wanted,
-            leaf,
-            urgency,
-            ask.purpose,
-            app.user,
-            app.launch_time > 0,
-            spec.reservation_id and ask,
-            backing_off,
-            group,
-        )
-        if lane is None or lane.key != key:
-            lane = self.all.get(key)
-        if lane is None:
-            want = self._wants.setdefault(wanted, Want(wanted, ask.demand.resource, next(self._numbers)))
-            want.lanes += 1
-            lane = self.all[key] = Lane(key, leaf, group, want, urgency)
-        elif spec.reservation_id or special:
-            self._unpark(lane)
-        return lane
+        # An increase has its own node, and an application that a hold waits for may use what is held.
+        unshared = ask if ask.purpose is Purpose.INCREASE or app.id in cluster.awaited else None
+        # The time limit decides which holds the ask may backfill.
+        time_limit = spec.time_limit_ms and (spec.time_limit_ms, spec.kind is Kind.TASKS or app.launch_time)
+        node_key = ask.demand, ask.batch, node_filters(app, ask, leaf), time_limit, unshared
+        limits = ask_limits(cluster, app, ask, leaf)
+        # Only the first ask of a class is checked for starvation, so each user and each kind of work has its own.
+        starvation_key = app.user, ask.purpose, app.launch_time > 0
+        key = node_key, limits, leaf, urgency, starvation_key, spec.reservation_id and ask, group
+        ask_class = previous if previous is not None and previous.key == key else self.classes.get(key)
+        if ask_class is None:
+            fresh = NodeRequirement(node_key, ask.demand.resource, next(self._numbers))
+            requirement = self._requirements.setdefault(node_key, fresh)
+            requirement.classes += 1
+            ask_class = self.classes[key] = AskClass(key, leaf, group, requirement, limits, urgency)
+        elif spec.reservation_id or unshared:
+            self._unpark(ask_class)
+        return ask_class
 
-    def _enter(self, lane: Lane) -> None:
-        """Give a lane its place in the order, or take it out if it is parked or empty."""
-        asks, want = lane.asks.order, lane.want
-        ready = bool(asks) and lane.signals is None
-        group = lane.group if lane.urgency is UNHELD else None
-        ranking = group.ready if group else self._ready[lane.leaf] if lane.urgency is UNHELD else self._urgent
+    def _requeue(self, ask_class: AskClass) -> None:
+        """Rank a class, or take it out of the ranking if it is parked or empty."""
+        asks, requirement, leaf = ask_class.asks.order, ask_class.requirement, ask_class.leaf
+        ready, urgent = bool(asks) and ask_class.signals is None, ask_class.urgency is not UNHELD
+        group = None if urgent else ask_class.group
+        ranking = group.ready if group else self._urgent if urgent else self._ready[leaf]
         if ready:
-            ranking.set(lane, asks[0][0] if lane.urgency is UNHELD else lane.urgency)
-            self._unranked[lane.leaf] = None
-        if ready and not lane.ready:
-            self._ready_wants[want] += 1
-            self._closed.difference_update(lane.leaf.chain)
-        elif lane.ready and not ready:
-            ranking.discard(lane)
-            self._unranked[lane.leaf] = None
-            self._ready_wants[want] -= 1
-            if not self._ready_wants[want]:
-                del self._ready_wants[want]
-        lane.ready = ready
+            ranking.set(ask_class, ask_class.urgency if urgent else asks[0][0])
+            self._unranked[leaf] = None
+        if ready and not ask_class.ready:
+            self._ready_requirements[requirement] += 1
+            self._at_maximum.difference_update(leaf.chain)
+        elif ask_class.ready and not ready:
+            ranking.discard(ask_class)
+            self._unranked[leaf] = None
+            self._ready_requirements[requirement] -= 1
+            if not self._ready_requirements[requirement]:
+                del self._ready_requirements[requirement]
+        ask_class.ready = ready
         if group:
-            self._enter_group(group)
-        if not asks and lane.key in self.all:
-            del self.all[lane.key]
-            self._unpark(lane)
-            want.lanes -= 1
-            if not want.lanes:
-                del self._wants[want.key]
-                self._full.discard(want)
+            self._requeue_group(group)
+        if not asks and ask_class.key in self.classes:
+            del self.classes[ask_class.key]
+            self._unpark(ask_class)
+            requirement.classes -= 1
+            if not requirement.classes:
+                del self._requirements[requirement.key]
+                self._full.discard(requirement)
 
-    def _enter_group(self, group: Group) -> None:
+    def _requeue_group(self, group: ApplicationGroup) -> None:
         if order := group.ready.order:
             self._ready[group.leaf].set(group, (*group.rank, *order[0][0]))
         else:
             self._ready[group.leaf].discard(group)
         self._unranked[group.leaf] = None
 
-    def _unpark(self, lane: Lane) -> None:
-        for signal in lane.signals or ():
-            del self.parked[signal][lane]
-            if not self.parked[signal]:
-                del self.parked[signal]
-        lane.signals = None
-
-    def _rank(self) -> None:
-        """Bring the tournament up to date, from the leaves that changed to the root."""
+    def _rank_queues(self) -> None:
+        """Rank each queue that changed within its parent, from the leaves up to the root."""
         capacity, unranked = self._cluster.capacity, self._unranked
         while unranked:
             queue = next(iter(unranked))
@@ -373,7 +388,8 @@ class Lanes:
             if (parent := queue.parent) is None:
                 continue
             if order := self._ready[queue].order:
-                # Of equal queues, the one whose ask is older goes first. Just after a move, two may claim one ask.
+                # Of equal queues, the one whose first ask is older goes first. The path breaks the tie that arises
+                # just after a move, when two queues list one ask.
                 key = *queue_key(queue, parent, capacity), order[0][0][-2 if queue.is_parent else -1], queue.path
                 self._ready[parent].set(queue, key)
             else:

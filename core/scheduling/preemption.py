@@ -1,7 +1,7 @@
-"""Taking room back: for a reservation, and for a queue that has long been below its minimum or its fair share.
+"""Preemption: for a reservation, and for a queue that has long been below its minimum or its fair share.
 
-It settles, because a claim never lifts a queue above its fair share and only a queue above its share can lose
-containers, and because the freed room is held for the claimant.
+Preemption cannot go round in circles, for three reasons. It never lifts a queue above its fair share, only a queue
+above its share loses containers, and what is freed is held for the ask that it was freed for.
 """
 
 from collections.abc import Callable, Iterator
@@ -17,44 +17,48 @@ from clew.core.events.base import Event
 from clew.core.queues.state import Queue
 from clew.core.reservations.state import Reservation
 from clew.core.resources import ZERO, Resource
-from clew.core.scheduling.backfill import promised
-from clew.core.scheduling.candidate import Block, Candidate
-from clew.core.scheduling.eviction import Eviction, Rule, evicted_together
+from clew.core.scheduling.ask_limits import AskLimit, blocking_limits, is_blocked_despite_reservation
+from clew.core.scheduling.backfill import total_held
+from clew.core.scheduling.candidate import Candidate
+from clew.core.scheduling.eviction import Eviction, EvictionRule, evicted_together
+from clew.core.scheduling.node_filters import node_filters
+from clew.core.scheduling.node_obstacles import narrowest_contention
 from clew.core.scheduling.order import application_key
 from clew.core.scheduling.queue_shares import instantaneous_share
-from clew.core.scheduling.starvation_holds import crowding
 from clew.core.state.cluster import Cluster
 from clew.core.values.units import FOREVER, SECOND, format_time
 
 SHARE_THRESHOLD = 0.5
 RESERVATION_GRACE = SECOND
-"""Between TERM and KILL, which therefore come this long before a reservation starts and as it does."""
-CLAIM_PATIENCE = 2 * STOP_GRACE
+"""Its victims get TERM this long before a reservation starts, and KILL as it starts."""
+HOLD_TIMEOUT = 2 * STOP_GRACE
+"""How long after its expected start a hold ends, if its victims are gone and the ask has still not been granted."""
 
-Remind = Callable[[int], None]
-"""Asks to be called again at a time, even if nothing changes."""
+WakeAt = Callable[[int], None]
+"""Requests another pass at a time, even if nothing changes."""
 
 
-def claim(cluster: Cluster, now: int, remind: Remind) -> Iterator[Event]:
+def preempt(cluster: Cluster, now: int, wake_at: WakeAt) -> Iterator[Event]:
+    """End the holds that no longer serve, and warn the containers that must make way."""
     for ask, hold in list(cluster.queues.root.holds.items()):
         if hold.kind is not HoldKind.TURN:
-            if hold.kind is HoldKind.PREEMPTION and not crowding(Candidate(cluster, ask, now)):
+            if hold.kind is HoldKind.PREEMPTION and not narrowest_contention(Candidate(cluster, ask, now)):
                 yield HoldEnded(ask.application_id, ask.key)
-            elif hold.expected_start + CLAIM_PATIENCE > now:
-                remind(hold.expected_start + CLAIM_PATIENCE)
+            elif hold.expected_start + HOLD_TIMEOUT > now:
+                wake_at(hold.expected_start + HOLD_TIMEOUT)
             elif not any(_is_for(container, ask) for container in cluster.preempting.values()):
                 yield HoldEnded(ask.application_id, ask.key)
     for reservation in cluster.reservations.values():
         if reservation.applications:
-            yield from _claim_reserved(cluster, reservation, now, remind)
+            yield from _preempt_for_reservation(cluster, reservation, now, wake_at)
     for leaf in cluster.queues.values():
         timeouts = leaf.settings.preempt_for_min_after_ms, leaf.settings.preempt_for_share_after_ms
         if not leaf.is_parent and leaf.pending and timeouts != (None, None):
-            yield from _claim_share(cluster, leaf, now, remind)
+            yield from _preempt_for_queue(cluster, leaf, now, wake_at)
 
 
 def withdraw_needless(cluster: Cluster, freed_nodes: set[str]) -> Iterator[Event]:
-    """Spare warned containers whose room is no longer needed, the oldest first."""
+    """Withdraw the warnings that are no longer needed, starting with the oldest container's."""
     for container in reversed(list(cluster.preempting.values())):
         warning = None if container.stop else container.preemption
         if warning is None or (warning.for_node in cluster.nodes and warning.for_node not in freed_nodes):
@@ -83,41 +87,42 @@ def _is_needed(cluster: Cluster, container: Container, warning: Preemption) -> b
     return not Resource.total(claims).fits_in(node.free + leaving)
 
 
-def _claimed(asks: Iterator[Ask]) -> Resource:
+def _being_freed_for(asks: Iterator[Ask]) -> Resource:
     return Resource.total(
         ask.demand.resource * ask.hold.count for ask in asks if ask.hold and ask.hold.kind is not HoldKind.TURN
     )
 
 
-def _unclaimed(app: Application, kind: HoldKind) -> list[Ask]:
+def _asks_without_hold(app: Application, kind: HoldKind) -> list[Ask]:
     asks = [ask for ask in app.asks.values() if ask.pending and ask.purpose is not Purpose.INCREASE]
-    asks = [ask for ask in asks if not app.is_backing_off(ask)]
     asks = [ask for ask in asks if ask.hold is None or ask.hold.kind not in (kind, HoldKind.RESERVATION)]
     return sorted(asks, key=lambda ask: (ask.demand.priority, ask.position))
 
 
-def _claim_reserved(cluster: Cluster, reservation: Reservation, now: int, remind: Remind) -> Iterator[Event]:
-    # Room that is about to be given up is not worth stopping anything for.
+def _preempt_for_reservation(cluster: Cluster, reservation: Reservation, now: int, wake_at: WakeAt) -> Iterator[Event]:
+    # Nothing is preempted for a part of the reservation that is about to end.
     moments = [(now, reservation.room.min(reservation.booking.reserved_at(now + 2 * RESERVATION_GRACE)))]
     if reservation.due is not None:
         warn_at = reservation.due - max(cluster.queues.config.preemption_grace_ms, 2 * RESERVATION_GRACE)
         if warn_at <= now:
             moments.append((reservation.due, reservation.booking.reserved_at(reservation.due)))
         else:
-            remind(warn_at)
+            wake_at(warn_at)
     home = cluster.queues[reservation.queue]
     apps = [cluster.applications[application_id] for application_id in reservation.applications]
 
     def borrowers(leaf: Queue, used: Resource, amount: Resource, types: list[str]) -> bool:
-        return leaf is home or _over_share(cluster, firm=True)(leaf, used, amount, types)
+        return leaf is home or _over_share(cluster, may_go_below=True)(leaf, used, amount, types)
 
     for start, room in moments:
-        left = room - reservation.used - _claimed(ask for app in apps for ask in app.asks.values())
-        for ask in (ask for app in apps for ask in _unclaimed(app, HoldKind.RESERVATION)):
+        left = room - reservation.used - _being_freed_for(ask for app in apps for ask in app.asks.values())
+        for ask in (ask for app in apps for ask in _asks_without_hold(app, HoldKind.RESERVATION)):
+            if is_blocked_despite_reservation(Candidate(cluster, ask, now)):
+                continue
             count = min(ask.pending, ask.demand.resource.count_that_fit(left))
             stop_at, reason = max(now, start - RESERVATION_GRACE), f"{reservation.id} holds {room}"
             reason += f" from {format_time(start)}." if start > now else "."
-            # A promise is kept even if the borrowers' room is scattered over nodes where it is of no use.
+            # A reservation is a promise: if what the borrowers have is too scattered to use, any queue may lose.
             for rule in (borrowers, lambda *_: True):
                 eviction = Eviction(Candidate(cluster, ask, now), HoldKind.RESERVATION, start, stop_at, rule)
                 if eviction.plan(count):
@@ -126,16 +131,16 @@ def _claim_reserved(cluster: Cluster, reservation: Reservation, now: int, remind
                     break
 
 
-def _claim_share(cluster: Cluster, leaf: Queue, now: int, remind: Remind) -> Iterator[Event]:
-    settings, least, share = leaf.settings, leaf.bounds.min, instantaneous_share(cluster.queues, leaf)
+def _preempt_for_queue(cluster: Cluster, leaf: Queue, now: int, wake_at: WakeAt) -> Iterator[Event]:
+    settings, least, share = leaf.settings, leaf.bounds.min, instantaneous_share(cluster, leaf)
     threshold = SHARE_THRESHOLD if settings.preempt_share_threshold is None else settings.preempt_share_threshold
-    stop_at, hopeless = now + cluster.queues.config.preemption_grace_ms, set()
-    has = leaf.used + _claimed(iter(leaf.holds))
+    stop_at, failed_keys = now + cluster.queues.config.preemption_grace_ms, set()
+    has = leaf.used + _being_freed_for(iter(leaf.holds))
 
     def has_waited(ask: Ask, timeout: int | None) -> bool:
         due = FOREVER if timeout is None else ask.since + timeout
         if due > now:
-            remind(due)
+            wake_at(due)
         return due <= now
 
     def below_min() -> bool:
@@ -147,7 +152,7 @@ def _claim_share(cluster: Cluster, leaf: Queue, now: int, remind: Remind) -> Ite
     if not below_min() and not below_share():
         return
     apps = sorted(leaf.applications.values(), key=lambda app: application_key(app, leaf, cluster.capacity))
-    for ask in (ask for app in apps for ask in _unclaimed(app, HoldKind.PREEMPTION)):
+    for ask in (ask for app in apps for ask in _asks_without_hold(app, HoldKind.PREEMPTION)):
         size, claims = ask.demand.resource, []
         if below_min() and least.min(size) and has_waited(ask, settings.preempt_for_min_after_ms):
             within = size.count_that_fit(
@@ -157,40 +162,48 @@ def _claim_share(cluster: Cluster, leaf: Queue, now: int, remind: Remind) -> Ite
             claims += [(within, True, reason), (max(within, ask.batch), False, reason)]
         if below_share() and has_waited(ask, settings.preempt_for_share_after_ms):
             claims.append((ask.pending, False, f"{leaf.path} has {has}, and its fair share is {share}."))
-        kind = ask.demand, ask.batch, cluster.applications[ask.application_id].node_rules(ask), len(claims)
-        if not claims or kind in hopeless or not (size * ask.batch).fits_in((share - has).max(ZERO)):
+        app = cluster.applications[ask.application_id]
+        kind = ask.demand, ask.batch, node_filters(app, ask, leaf), len(claims)
+        if not claims or kind in failed_keys or not (size * ask.batch).fits_in((share - has).max(ZERO)):
             continue
         candidate = Candidate(cluster, ask, now)
-        if not crowding(candidate) or any(each.block is not Block.QUEUE_MAX for each in candidate.limits()):
+        if not narrowest_contention(candidate) or not all(map(_is_queue_maximum, blocking_limits(candidate))):
             continue
         most = min(ask.pending, size.count_that_fit(share - has), _within_user_limits(candidate))
-        for count, firm, reason in claims:
-            eviction = Eviction(candidate, HoldKind.PREEMPTION, stop_at, stop_at, _over_share(cluster, firm=firm))
+        for count, may_go_below, reason in claims:
+            eviction = Eviction(
+                candidate, HoldKind.PREEMPTION, stop_at, stop_at, _over_share(cluster, may_go_below=may_go_below)
+            )
             if eviction.plan(min(count, most)):
                 yield from _evict(eviction, ask, HoldKind.PREEMPTION, stop_at, stop_at, reason, STOP_GRACE)
                 has += size * sum(eviction.nodes.values())
                 break
         else:
-            hopeless.add(kind)
+            failed_keys.add(kind)
+
+
+def _is_queue_maximum(limit: AskLimit) -> bool:
+    """That is the only limit that preempting other users' containers can lift."""
+    return limit.quota is not None and limit.quota.user is None
 
 
 def _within_user_limits(candidate: Candidate) -> int:
     most, rank = FOREVER, candidate.rank
-    for ceiling in candidate.ceilings:
-        if ceiling.user is not None:
-            used = ceiling.used + promised(candidate.claims_under(ceiling, rank))
-            for name, limit in ceiling.most.items():
+    for quota in candidate.quotas:
+        if quota.user is not None:
+            used = quota.used + total_held(candidate.held_under(quota, rank))
+            for name, limit in quota.limit.items():
                 if candidate.size[name]:
                     most = min(most, (limit - used[name]) // candidate.size[name])
     return most
 
 
-def _over_share(cluster: Cluster, *, firm: bool) -> Rule:
-    """A firm claim may take from any queue above its share. Another must leave the queue with its share."""
+def _over_share(cluster: Cluster, *, may_go_below: bool) -> EvictionRule:
+    """Only a queue above its share loses containers. Unless `may_go_below` is set, it must be left with its share."""
 
     def rule(leaf: Queue, used: Resource, amount: Resource, types: list[str]) -> bool:
-        share = instantaneous_share(cluster.queues, leaf)
-        lost = ZERO if firm else amount
+        share = instantaneous_share(cluster, leaf)
+        lost = ZERO if may_go_below else amount
         return leaf.settings.preemptable and any(used[n] > share[n] and used[n] - lost[n] >= share[n] for n in types)
 
     return rule

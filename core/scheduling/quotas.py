@@ -2,34 +2,34 @@
 
 from collections.abc import Iterator
 
+from msgspec import Struct
+
 from clew.core.applications.ask_state import Hold
 from clew.core.containers.state import Container
-from clew.core.queues.state import Queue, QueueTree
+from clew.core.queues.state import Queue
 from clew.core.resources import ZERO, Resource
 
 
-class Ceiling:
-    """The maximum of a user in a queue, or with no user that of the whole queue, on a cluster of one size."""
+class Quota(Struct, frozen=True):
+    """A user's maximum in a queue (`user_max`), or with no user the whole queue's (`max`)."""
 
-    __slots__ = ("most", "queue", "scope", "user")
+    queue: Queue
+    user: str | None
 
-    def __init__(self, queue: Queue, user: str | None) -> None:
-        self.queue, self.user = queue, user
-        self.scope = queue, user
-        """The same whatever the cluster's size."""
-        self.most = queue.bounds.max if user is None else queue.bounds.user_max
+    @property
+    def limit(self) -> dict[str, int]:
+        """It names only the resource types that are limited."""
+        return self.queue.bounds.max if self.user is None else self.queue.bounds.user_max
 
     @property
     def used(self) -> Resource:
         return self.queue.used if self.user is None else self.queue.used_by.get(self.user, ZERO)
 
     def admits(self, need: Resource) -> bool:
-        return not need.would_exceed(self.used, self.most)
+        return not need.would_exceed(self.used, self.limit)
 
     def shortfall(self, need: Resource, used: Resource) -> Resource:
-        """What would have to be given back before `need` could be added to `used`."""
-        most = self.most
-        return Resource.of({name: used[name] + need[name] - most[name] for name in exceeded(most, used, need)})
+        return shortfall_under(self.limit, used, need)
 
     def containers(self) -> Iterator[Container]:
         for leaf in self.queue.leaves():
@@ -37,8 +37,8 @@ class Ceiling:
                 if self.user in (None, app.user):
                     yield from app.containers.values()
 
-    def is_kept_by(self, hold: Hold, user: str) -> bool:
-        """Whether a hold, of this user's and somewhere beneath the queue, keeps room under this ceiling."""
+    def is_covered_by(self, hold: Hold, user: str) -> bool:
+        """Whether a hold of this user's, in this queue or beneath it, keeps part of this quota."""
         if self.user not in (None, user):
             return False
         if hold.queue == self.queue.path:
@@ -46,18 +46,23 @@ class Ceiling:
         return hold.queue is None or len(hold.queue) < len(self.queue.path)
 
 
-def ceilings(queues: QueueTree, queue: Queue, user: str | None) -> list[Ceiling]:
+def quotas_of(leaf: Queue, user: str | None) -> list[Quota]:
     """Narrowest first. With no user, only those of whole queues."""
-    found = queues.ceilings.get((queue, user))
-    if found is None:
-        own = [Ceiling(queue, user)]
-        if user is not None:
-            own += [each for each in ceilings(queues, queue, None) if each.queue is queue]
-        above = ceilings(queues, queue.parent, user) if queue.parent else []
-        found = queues.ceilings[queue, user] = [each for each in own if each.most] + above
+    found = []
+    for queue in leaf.chain:
+        bounds = queue.bounds
+        if bounds.user_max and user is not None:
+            found.append(Quota(queue, user))
+        if bounds.max:
+            found.append(Quota(queue, None))
     return found
 
 
-def exceeded(most: dict[str, int], used: Resource, need: Resource) -> list[str]:
-    """The types in which adding `need` would pass the limit. One that is not asked for never stands in the way."""
-    return [name for name, amount in most.items() if (asked := need[name]) and used[name] + asked > amount]
+def exceeded(limit: dict[str, int], used: Resource, need: Resource) -> list[str]:
+    """The resource types in which `used` plus `need` is over the limit. Types that `need` has none of are ignored."""
+    return [name for name, amount in limit.items() if (asked := need[name]) and used[name] + asked > amount]
+
+
+def shortfall_under(limit: dict[str, int], used: Resource, need: Resource) -> Resource:
+    """How much must be released before `need` can be added to `used`."""
+    return Resource.of({name: used[name] + need[name] - limit[name] for name in exceeded(limit, used, need)})

@@ -1,8 +1,8 @@
 """The order in which a retry prefers nodes. No node is ruled out here, so it never decides whether an ask waits.
 
-A job that crashes its node interrupts its neighbours too, and nothing shows which of them did it. Retried alike, they
-would land together each time and all reach the cap on interruptions. So work that keeps being interrupted, which is
-called a suspect here, prefers nodes with no suspect of another application.
+A job that crashes its node interrupts its neighbours too, and nothing shows which job did it. If they were all retried
+by the same rule, they would land together each time and all reach the cap on interruptions. So work that keeps being
+interrupted, called a suspect here, prefers nodes that run no suspect of another application.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -26,7 +26,7 @@ def in_retry_order(cluster: Cluster, app: Application, ask: Ask, nodes: Iterable
 
 
 def _failures_of_next(app: Application, ask: Ask) -> Sequence[Failure]:
-    """Of what the ask's next grant will run. A master chooses for itself where its workers go."""
+    """The failures of the task, gang or master that will be granted next. A master places its workers itself."""
     failures, again = app.retries.failures if app.retries else {}, app.tasks.again
     if ask.purpose is Purpose.MASTER or app.spec.gang:
         return failures.get(WHOLE_ATTEMPT, ())
@@ -34,7 +34,7 @@ def _failures_of_next(app: Application, ask: Ask) -> Sequence[Failure]:
 
 
 def _failed_last(nodes: Iterable[Node], failures: Sequence[Failure]) -> Iterator[Node]:
-    """Of the nodes that it failed on, the one that it failed on longest ago goes first."""
+    """Put the nodes that it failed on last, with the most recent failure at the very end."""
     last_failed, deferred = {failure.node: failure.position for failure in failures}, []
     for node in nodes:
         if node.name in last_failed:

@@ -1,6 +1,6 @@
-"""The scheduler: a pass hands out all that can be handed out, and costs what it places.
+"""One scheduling pass. The package's docstring describes its steps.
 
-It keeps indexes and nothing else, so a new one on the same state makes the same promises.
+The scheduler keeps only indexes, so a new one on the same state keeps the same promises.
 """
 
 from collections.abc import Iterator
@@ -22,166 +22,178 @@ from clew.core.queues.state import Queue
 from clew.core.reservations.decisions import drop_overbooked
 from clew.core.resources import Resource
 from clew.core.scheduling import preemption, starvation, starvation_holds
-from clew.core.scheduling.candidate import Block, Candidate, Obstacle
-from clew.core.scheduling.pending import Lane, Lanes, Wake
+from clew.core.scheduling.ask_limits import AskLimit, blocking_among
+from clew.core.scheduling.candidate import Candidate
+from clew.core.scheduling.node_obstacles import node_obstacle
+from clew.core.scheduling.obstacles import Wake
+from clew.core.scheduling.pending import AskClass, PendingAsks
 from clew.core.state.cluster import Cluster
 from clew.core.values.units import FOREVER, MINUTE
 
 LAUNCH_WITHIN = 10 * MINUTE
-REVIEW_EVERY = 250
-"""At most this often, in milliseconds, it looks for room to take back and for holds to move."""
-REVISIONS_AT_ONCE = 8
-FILED_AT_ONCE = 250
-"""Applications, in a bounded pass that follows a new leader or a new queue tree."""
+"""A worker's grant expires unless its master launches it in this time."""
+PERIODIC_INTERVAL = 250
+"""The shortest time, in milliseconds, between two passes that preempt and that revise holds."""
+HOLDS_REVISED_PER_PASS = 8
+INDEXED_PER_PASS = 250
+"""How many applications a bounded pass indexes, after a change of leader or of the queue tree."""
 
 
 class Scheduler:
     def __init__(self, cluster: Cluster) -> None:
         self.due = 0
-        """When it wants another pass even if nothing changes."""
+        """When the next pass is needed, even if nothing changes."""
         self._cluster = cluster
-        self._lanes = Lanes(cluster)
-        self._replaced: list[Lanes] = []
-        self._reviewed = self._surveyed = -FOREVER
-        self._review_at = 0
+        self._pending = PendingAsks(cluster)
+        self._replaced: list[PendingAsks] = []
+        self._next_periodic_pass = 0
+        self._last_periodic_pass = self._last_neglect_check = -FOREVER
         self._served: dict[Queue, int] = {}
-        self._revised: dict[Ask, int] = {}
-        self._eased: set[str] = set()
-        """The nodes on which a warning may have become needless."""
+        """For each leaf queue, the lowest priority that was granted a container since the last check for neglect."""
+        self._revised_at: dict[Ask, int] = {}
+        """The position at which each starvation hold was last revised."""
+        self._freed_nodes: set[str] = set()
+        """The nodes on which a preemption warning may have become needless."""
         cluster.changes.everything = True
 
     def run(self, now: int, max_events: int = FOREVER) -> Iterator[Event]:
-        """One pass. Each event must be applied before the next is asked for. A bounded one may leave work `due`."""
+        """Make one pass. Apply each event before taking the next. If the pass is cut short, `due` is set to `now`."""
         cluster = self._cluster
-        last = cluster.position + max_events
-        if cluster.changes.everything or cluster.changes.plans or self._review_at <= now:
+        last_position = cluster.position + max_events
+        if cluster.changes.everything or cluster.changes.plans or self._next_periodic_pass <= now:
             yield from drop_overbooked(cluster, now)
         if cluster.changes:
-            self._remind(self._reviewed + REVIEW_EVERY)
-        if indexed := self._index(FILED_AT_ONCE if max_events < FOREVER else FOREVER):
-            yield from self._place(now, last)
-        if indexed and self._review_at <= now and cluster.position < last:
-            self._review_at, self._reviewed, before = FOREVER, now, cluster.position
-            yield from self._review(now)
-            yield from self._place(now, last)
+            self._wake_at(self._last_periodic_pass + PERIODIC_INTERVAL)
+        if indexed := self._index(INDEXED_PER_PASS if max_events < FOREVER else FOREVER):
+            yield from self._allocate(now, last_position)
+        if indexed and self._next_periodic_pass <= now and cluster.position < last_position:
+            self._next_periodic_pass, self._last_periodic_pass, before = FOREVER, now, cluster.position
+            yield from self._periodic_pass(now)
+            yield from self._allocate(now, last_position)
             if cluster.position > before:
-                self._remind(now + REVIEW_EVERY)
+                self._wake_at(now + PERIODIC_INTERVAL)
         if cluster.preempting:
-            yield from preemption.withdraw_needless(cluster, self._eased.union(cluster.changes.freed_nodes))
-        self._eased.clear()
-        self.due = now if not indexed or cluster.position >= last or cluster.changes else self._review_at
+            yield from preemption.withdraw_needless(cluster, self._freed_nodes.union(cluster.changes.freed_nodes))
+        self._freed_nodes.clear()
+        unfinished = not indexed or cluster.position >= last_position or cluster.changes
+        self.due = now if unfinished else self._next_periodic_pass
 
-    def _index(self, most: int) -> bool:
-        """Bring the lanes up to date. False if that takes more than `most` applications, and so another pass."""
-        if self._cluster.changes:
-            self._absorb()
-        # Freeing a large backlog's lanes all at once would be a long pause too.
-        self._replaced = [lanes for lanes in self._replaced if lanes.shrink(most)]
-        self._lanes.file_backlog(most)
-        return not self._lanes.unfiled and not self._replaced
+    def _allocate(self, now: int, last_position: int) -> Iterator[Event]:
+        """Grant containers in fair order, until no ask is ready."""
+        cluster = self._cluster
+        while cluster.position < last_position:
+            if cluster.changes:
+                self._apply_changes()
+            pending = self._pending
+            ask_class = pending.first()
+            if ask_class is None:
+                return
+            candidate = Candidate(cluster, ask_class.head, now)
+            nodes = candidate.find_nodes()
+            if nodes is None:
+                self._wait_for_nodes(ask_class, candidate)
+            elif ask_class.limits and (limit := next(blocking_among(ask_class.limits, candidate), None)):
+                self._wait_for_limit(ask_class, candidate, limit)
+            elif not candidate.size.vcores and (resized := _round_up(candidate)):
+                yield resized
+            elif ask_class.urgency is not UNHELD or not (
+                yield from starvation.hold_for_overtaken(pending, ask_class, candidate, last_position)
+            ):
+                leaf = ask_class.leaf
+                self._served[leaf] = min(candidate.app.priority, self._served.get(leaf, FOREVER))
+                yield from _grant(candidate, nodes)
 
-    def _remind(self, time: int) -> None:
-        self._review_at = min(self._review_at, time)
+    def _wait_for_nodes(self, ask_class: AskClass, candidate: Candidate) -> None:
+        requirement = ask_class.requirement
+        if requirement.obstacle is None:
+            requirement.obstacle = node_obstacle(candidate)
+        if requirement.obstacle.is_contention:
+            self._pending.mark_nodes_full(ask_class)
+        else:
+            self._pending.park(ask_class, [])
 
-    def _review(self, now: int) -> Iterator[Event]:
+    def _wait_for_limit(self, ask_class: AskClass, candidate: Candidate, limit: AskLimit) -> None:
+        pending, quota = self._pending, limit.quota
+        starvation.park(pending, ask_class, candidate, limit)
+        if quota and quota.user is None and not any(quota.admits(size) for size in pending.ready_sizes()):
+            pending.mark_at_maximum(quota.queue)
+
+    def _periodic_pass(self, now: int) -> Iterator[Event]:
+        """The work that is too costly to do after every change."""
         cluster = self._cluster
         if not cluster.queues.root.pending:
             return
         yield from end_suspensions_for_others(cluster)
-        if self._served and self._surveyed + starvation.SERVED_WITHIN <= now:
-            served, self._served, self._surveyed = self._served, {}, now
-            yield from starvation.protect_neglected(self._lanes, cluster, served, now)
-            self._lanes.signal(Wake.LATER)
-        yield from preemption.claim(cluster, now, self._remind)
-        yield from self._revise_turns(now)
+        if self._served and self._last_neglect_check + starvation.SERVED_WITHIN <= now:
+            served, self._served, self._last_neglect_check = self._served, {}, now
+            yield from starvation.hold_for_neglected(self._pending, cluster, served, now)
+            self._pending.signal(Wake.PERIODIC)
+        yield from preemption.preempt(cluster, now, self._wake_at)
+        yield from self._revise_holds(now)
 
-    def _revise_turns(self, now: int) -> Iterator[Event]:
-        """A few at a time, those revised longest ago first, so that hundreds of holds cannot stall the leader."""
+    def _revise_holds(self, now: int) -> Iterator[Event]:
+        """A few at a time, least recently revised first, so that hundreds of holds cannot stall the leader."""
         cluster = self._cluster
         holds = {ask: hold for ask, hold in cluster.queues.root.holds.items() if hold.kind is HoldKind.TURN}
-        revised = self._revised = {ask: self._revised.get(ask, 0) for ask in holds}
+        revised_at = self._revised_at = {ask: self._revised_at.get(ask, 0) for ask in holds}
         stale = [
             ask
             for ask, hold in holds.items()
-            if revised[ask] < cluster.position or starvation_holds.out_of_patience(ask, hold) <= now
+            if revised_at[ask] < cluster.position or starvation_holds.replan_time(ask, hold) <= now
         ]
-        for ask in sorted(stale, key=lambda ask: (revised[ask], ask.rank))[:REVISIONS_AT_ONCE]:
+        for ask in sorted(stale, key=lambda ask: (revised_at[ask], ask.rank))[:HOLDS_REVISED_PER_PASS]:
             yield from filter(None, [starvation_holds.revise(Candidate(cluster, ask, now), holds[ask])])
-            revised[ask] = cluster.position
-        if len(stale) > REVISIONS_AT_ONCE:
-            self._remind(now + REVIEW_EVERY)
+            revised_at[ask] = cluster.position
+        if len(stale) > HOLDS_REVISED_PER_PASS:
+            self._wake_at(now + PERIODIC_INTERVAL)
         else:
-            self._remind(
-                min((starvation_holds.out_of_patience(ask, ask.hold) for ask in holds if ask.hold), default=FOREVER)
-            )
+            times = (starvation_holds.replan_time(ask, ask.hold) for ask in holds if ask.hold)
+            self._wake_at(min(times, default=FOREVER))
 
-    def _place(self, now: int, last: int) -> Iterator[Event]:
-        cluster = self._cluster
-        while cluster.position < last:
-            if cluster.changes:
-                self._absorb()
-            lanes = self._lanes
-            lane = lanes.first()
-            if lane is None:
-                return
-            candidate = Candidate(cluster, lane.head, now)
-            nodes = candidate.nodes()
-            if nodes is None:
-                self._lacks_nodes(lane, candidate)
-            elif obstacle := next(candidate.limits(), None):
-                self._is_limited(lane, candidate, obstacle)
-            elif not candidate.size.vcores and (resized := _round_up(candidate)):
-                yield resized
-            elif lane.urgency is not UNHELD or not (yield from starvation.protect(lanes, lane, candidate, last)):
-                self._served[lane.leaf] = min(candidate.app.priority, self._served.get(lane.leaf, FOREVER))
-                yield from _grant(candidate, nodes)
+    def _wake_at(self, time: int) -> None:
+        self._next_periodic_pass = min(self._next_periodic_pass, time)
 
-    def _lacks_nodes(self, lane: Lane, candidate: Candidate) -> None:
-        want = lane.want
-        if want.lack is None:
-            want.lack = candidate.lack_of_nodes()
-        if want.lack.block is Block.NO_ROOM:
-            self._lanes.note_no_room(lane)
-        else:
-            self._lanes.park(lane, [])
+    def _index(self, max_applications: int) -> bool:
+        """Bring the index of waiting asks up to date. False if another pass is needed to finish that."""
+        if self._cluster.changes:
+            self._apply_changes()
+        # Freeing the index of a large backlog all at once would be a long pause too.
+        self._replaced = [each for each in self._replaced if each.free_some(max_applications)]
+        self._pending.index_backlog(max_applications)
+        return not self._pending.unindexed and not self._replaced
 
-    def _is_limited(self, lane: Lane, candidate: Candidate, obstacle: Obstacle) -> None:
-        lanes, ceiling = self._lanes, obstacle.ceiling
-        starvation.park(lanes, lane, candidate, obstacle)
-        if ceiling and ceiling.user is None and not any(ceiling.admits(size) for size in lanes.ready_sizes()):
-            lanes.close(ceiling.queue)
-
-    def _absorb(self) -> None:
+    def _apply_changes(self) -> None:
+        """Index again the applications that events have changed, and send the signals that those events imply."""
         cluster, changes = self._cluster, self._cluster.changes
-        anywhere = cluster.preempting and (changes.everything or changes.nodes)
-        self._eased.update(cluster.nodes if anywhere else changes.freed_nodes)
+        on_any_node = cluster.preempting and (changes.everything or changes.nodes)
+        self._freed_nodes.update(cluster.nodes if on_any_node else changes.freed_nodes)
         if changes.everything:
-            self._replaced.append(self._lanes)
-            self._lanes = Lanes(cluster)
+            self._replaced.append(self._pending)
+            self._pending = PendingAsks(cluster)
             changes.clear()
             return
-        lanes, queues = self._lanes, cluster.queues
-        lanes.note_changed(changes.asks)
+        pending, queues = self._pending, cluster.queues
+        pending.on_asks_changed(changes.asks)
         for application_id in changes.applications:
-            lanes.file(application_id)
+            pending.reindex(application_id)
         if changes.nodes:
-            lanes.note_other_nodes()
+            pending.on_nodes_changed()
         for path, user in changes.freed_queues:
-            lanes.note_release(queues[path], user)
+            pending.on_release(queues[path], user)
         for path, user in changes.ended_applications:
-            for whose in (user, *queues[path].chain):
-                lanes.signal(Wake.APPLICATION_ENDS, whose)
+            for subject in (user, *queues[path].chain):
+                pending.signal(Wake.APPLICATION_ENDS, subject)
         for path in changes.ended_holds:
-            lanes.signal(Wake.HOLD_ENDS, queues[path])
+            pending.signal(Wake.HOLD_ENDS, queues[path])
         if changes.shares:
-            lanes.signal(Wake.SHARES)
+            pending.signal(Wake.SHARES)
         if changes.freed_nodes:
-            lanes.note_room(reduce(Resource.max, (cluster.nodes[name].free for name in changes.freed_nodes)))
+            pending.on_node_freed(reduce(Resource.max, (cluster.nodes[name].free for name in changes.freed_nodes)))
         changes.clear()
 
 
 def _round_up(candidate: Candidate) -> AskPlaced | None:
-    """An ask for no vcores may have been placed before it moved to this queue, or before the queue limited them."""
+    """Give an ask for no vcores one, if it has moved to a queue that limits vcores or its queue has begun to."""
     ask, queues = candidate.ask, candidate.cluster.queues
     if ask.purpose is Purpose.INCREASE or not counts_vcores(queues, candidate.leaf):
         return None

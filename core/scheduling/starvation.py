@@ -1,4 +1,4 @@
-"""Noticing that an ask is being overtaken, which is when it takes a hold."""
+"""Notices that an ask is being overtaken by smaller ones, and gives it a hold. `starvation_holds.py` plans the hold."""
 
 from collections.abc import Generator, Iterator
 
@@ -6,115 +6,119 @@ from clew.core.applications.ask_state import UNHELD
 from clew.core.applications.events import RoomHeld
 from clew.core.queues.config import Order
 from clew.core.queues.state import Queue
-from clew.core.resources import ZERO
 from clew.core.scheduling import starvation_holds
-from clew.core.scheduling.candidate import Block, Candidate, Obstacle
-from clew.core.scheduling.pending import Lane, Lanes, Signal, Wake
+from clew.core.scheduling.ask_limits import AskLimit, blocking_limits
+from clew.core.scheduling.candidate import Candidate
+from clew.core.scheduling.node_obstacles import narrowest_contention, obstacles
+from clew.core.scheduling.obstacles import Wake
+from clew.core.scheduling.pending import AskClass, PendingAsks
 from clew.core.scheduling.queue_shares import instantaneous_share
-from clew.core.scheduling.quotas import Ceiling
+from clew.core.scheduling.quotas import Quota
 from clew.core.state.cluster import Cluster
 from clew.core.values.units import SECOND
 
 SERVED_WITHIN = 5 * SECOND
 """An ask that had a grant this recently is not starving, and takes no hold."""
 NEGLECTED_AFTER = 30 * SECOND
+"""An ask that has had no grant for this long may take a hold even though it was never first in line."""
 
 
-def park(lanes: Lanes, lane: Lane, candidate: Candidate, obstacle: Obstacle) -> None:
-    """With no signals, only a change to the application, its reservation, the nodes or the queues can help."""
-    signals: list[Signal] = []
-    ceiling = obstacle.ceiling
-    if ceiling and not candidate.need.would_exceed(ZERO, ceiling.most):
-        signals.append((Wake.RELEASE, ceiling.scope))
-        if lane.urgency is UNHELD and _may_starve(lane, candidate.now):
-            signals.append((Wake.OVERTAKEN, ceiling.scope))
-    elif obstacle.block is Block.MASTER_SHARE:
-        signals += [(Wake.RELEASE, (obstacle.queue, None)), (Wake.SHARES, None)]
-    elif obstacle.block in (Block.QUEUE_RUNNING_APPS, Block.USER_RUNNING_APPS):
-        signals.append((Wake.APPLICATION_ENDS, obstacle.queue or candidate.app.user))
-    lanes.park(lane, signals)
+def park(pending: PendingAsks, ask_class: AskClass, candidate: Candidate, limit: AskLimit) -> None:
+    """Set aside a class that a limit blocks. Under a quota, it is also woken when another ask would overtake it."""
+    signals = limit.wakes_on(candidate)
+    if signals and limit.quota and ask_class.urgency is UNHELD and _may_starve(ask_class, candidate.now):
+        signals.append((Wake.OVERTAKEN, limit.quota))
+    pending.park(ask_class, signals)
 
 
-def protect(lanes: Lanes, lane: Lane, candidate: Candidate, last: int) -> Generator[RoomHeld, None, bool]:
-    """Before a grant, holds for the asks that come first and were passed over for want of room. True if there were any.
+def hold_for_overtaken(
+    pending: PendingAsks, ask_class: AskClass, candidate: Candidate, last_position: int
+) -> Generator[RoomHeld, None, bool]:
+    """Before a grant to `candidate`, give holds to the asks that it would overtake. True if any took one.
 
-    It stops at the position `last`, and as soon as a hold keeps the grant from being made.
+    It stops at `last_position`, or as soon as one of those holds blocks the grant.
     """
     cluster, now = candidate.cluster, candidate.now
     before = cluster.position
-    for other in lanes.passed:
-        if _may_starve(other, now) and (held := _turn_on_nodes(lanes, other, cluster, now)):
+    for other in pending.skipped:
+        if _may_starve(other, now) and (held := _hold_on_nodes(pending, other, cluster, now)):
             yield held
-            if cluster.position >= last or next(candidate.obstacles(), None):
+            if cluster.position >= last_position or next(obstacles(candidate), None):
                 break
-    if cluster.position == before and (held := _protect_under_limits(lanes, lane, candidate)):
+    if cluster.position == before and (held := _hold_under_quotas(pending, ask_class, candidate)):
         yield held
     return cluster.position > before
 
 
-def _protect_under_limits(lanes: Lanes, lane: Lane, candidate: Candidate) -> RoomHeld | None:
+def _may_starve(ask_class: AskClass, now: int) -> bool:
+    return ask_class.head.granted_at + SERVED_WITHIN <= now
+
+
+def _hold_on_nodes(pending: PendingAsks, overtaken: AskClass, cluster: Cluster, now: int) -> RoomHeld | None:
+    candidate = Candidate(cluster, overtaken.head, now)
+    if limit := next(blocking_limits(candidate), None):
+        park(pending, overtaken, candidate, limit)
+        return None
+    return _hold_or_park(pending, overtaken, candidate, None)
+
+
+def _hold_under_quotas(pending: PendingAsks, overtaking: AskClass, candidate: Candidate) -> RoomHeld | None:
     cluster, now = candidate.cluster, candidate.now
-    for ceiling in candidate.ceilings:
-        while waiting := lanes.parked.get((Wake.OVERTAKEN, ceiling.scope)):
+    for quota in candidate.quotas if pending.parked else ():
+        while waiting := pending.parked.get((Wake.OVERTAKEN, quota)):
             other = next(iter(waiting))
-            if not lanes.precedes(other, lane):
-                lanes.wake(other)
-            elif held := _take_turn(lanes, other, Candidate(cluster, other.head, now), ceiling):
+            if not pending.precedes(other, overtaking):
+                pending.wake(other)
+            elif held := _hold_or_park(pending, other, Candidate(cluster, other.head, now), quota):
                 return held
     return None
 
 
-def _may_starve(lane: Lane, now: int) -> bool:
-    return lane.head.granted_at + SERVED_WITHIN <= now
-
-
-def _turn_on_nodes(lanes: Lanes, lane: Lane, cluster: Cluster, now: int) -> RoomHeld | None:
-    candidate = Candidate(cluster, lane.head, now)
-    if obstacle := next(candidate.limits(), None):
-        park(lanes, lane, candidate, obstacle)
-        return None
-    return _take_turn(lanes, lane, candidate, None)
-
-
-def _take_turn(lanes: Lanes, lane: Lane, candidate: Candidate, ceiling: Ceiling | None) -> RoomHeld | None:
-    """A lane that cannot have a hold now is parked until it might."""
-    taken = starvation_holds.is_taken(candidate, ceiling)
-    held = None if taken else starvation_holds.plan(candidate, ceiling)
+def _hold_or_park(
+    pending: PendingAsks, ask_class: AskClass, candidate: Candidate, quota: Quota | None
+) -> RoomHeld | None:
+    """A class that cannot take a hold now is parked until it might."""
+    must_queue = starvation_holds.leaf_has_similar_hold(candidate, quota)
+    held = None if must_queue else starvation_holds.plan(candidate, quota)
     if held is None:
-        room = (Wake.RELEASE, ceiling.scope) if ceiling else (Wake.ROOM, lane.want)
-        lanes.park(lane, [room, (Wake.HOLD_ENDS, lane.leaf) if taken else (Wake.LATER, None)])
+        freed = (Wake.RELEASE, quota) if quota else (Wake.NODE_FREED, ask_class.requirement)
+        pending.park(ask_class, [freed, (Wake.HOLD_ENDS, ask_class.leaf) if must_queue else (Wake.PERIODIC, None)])
     return held
 
 
-def protect_neglected(lanes: Lanes, cluster: Cluster, served: dict[Queue, int], now: int) -> Iterator[RoomHeld]:
-    """Holds for asks that never come first, because what they have is more than each newcomer has.
+def hold_for_neglected(
+    pending: PendingAsks, cluster: Cluster, served: dict[Queue, int], now: int
+) -> Iterator[RoomHeld]:
+    """Give holds to asks that are never first in line, because each newcomer uses less than their application does.
 
-    `served` has the lowest priority that each leaf has lately granted to.
+    `served` has, for each leaf queue, the lowest priority that was recently granted a container.
     """
     in_use = {queue for queue in cluster.queues.values() if queue.used}
     neglected = [
-        lane
-        for lane in lanes.all.values()
-        if lane.leaf in in_use
-        and lane.urgency is UNHELD
-        and lane.signals != []
-        and _is_neglected(lanes, cluster, lane, served, now)
+        each
+        for each in pending.classes.values()
+        if each.leaf in in_use
+        and each.urgency is UNHELD
+        and each.signals != []
+        and _is_neglected(pending, cluster, each, served, now)
     ]
-    for lane in sorted(neglected, key=lambda lane: lane.rank):
-        candidate = Candidate(cluster, lane.head, now)
-        obstacle = starvation_holds.crowding(candidate)
-        if obstacle and not starvation_holds.is_taken(candidate, obstacle.ceiling):
-            yield from filter(None, [starvation_holds.plan(candidate, obstacle.ceiling)])
+    for ask_class in sorted(neglected, key=lambda each: each.rank):
+        candidate = Candidate(cluster, ask_class.head, now)
+        obstacle = narrowest_contention(candidate)
+        if obstacle and not starvation_holds.leaf_has_similar_hold(candidate, obstacle.quota):
+            yield from filter(None, [starvation_holds.plan(candidate, obstacle.quota)])
 
 
-def _is_neglected(lanes: Lanes, cluster: Cluster, lane: Lane, served: dict[Queue, int], now: int) -> bool:
-    ask, leaf = lane.head, lane.leaf
+def _is_neglected(
+    pending: PendingAsks, cluster: Cluster, ask_class: AskClass, served: dict[Queue, int], now: int
+) -> bool:
+    ask, leaf = ask_class.head, ask_class.leaf
     if max(ask.since, ask.granted_at) + NEGLECTED_AFTER > now:
         return False
-    share = instantaneous_share(cluster.queues, leaf)
+    share = instantaneous_share(cluster, leaf)
     if leaf not in served:
         return bool(share) and leaf.used.share_of(share) < 1 and not leaf.holds
     app = cluster.applications[ask.application_id]
     if leaf.settings.order is Order.FIFO or app.priority < served[leaf] or not app.used:
         return False
-    return lanes.leads_its_leaf(lane) or app.used.share_of(share) * leaf.running_apps < 1
+    return pending.is_first_in_leaf(ask_class) or app.used.share_of(share) * leaf.running_apps < 1

@@ -1,4 +1,7 @@
-"""Holds that keep an ask's turn, so that a stream of small containers cannot starve a large one or a gang."""
+"""Plans and revises the holds that stop a stream of small containers from starving a large one or a gang.
+
+Such a hold, of the kind `TURN`, is either on nodes or under a quota: wherever the ask's narrowest obstacle is.
+"""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
@@ -10,151 +13,151 @@ from clew.core.containers.state import Container
 from clew.core.events.base import Event
 from clew.core.nodes.state import Node
 from clew.core.resources import ZERO, Resource
-from clew.core.scheduling.backfill import promised, time_of_room
-from clew.core.scheduling.candidate import Candidate, Obstacle
-from clew.core.scheduling.quotas import Ceiling
+from clew.core.scheduling.backfill import time_when_free, total_held
+from clew.core.scheduling.candidate import Candidate, is_pinned
+from clew.core.scheduling.node_obstacles import narrowest_contention
+from clew.core.scheduling.quotas import Quota
 from clew.core.values.limits import MAX_LIST
 from clew.core.values.units import FOREVER, SECOND
 
-PLACES_COMPARED = 32
-LEAST_PATIENCE = 30 * SECOND
+CHOICES_COMPARED = 32
+FIRST_REPLAN_AFTER = 30 * SECOND
 
 
-class _Site:
-    """A node, as it is for an ask that might wait there."""
+class _NodeOutlook:
+    """What one node offers an ask that might wait there, after the holds that go before it."""
 
     def __init__(self, candidate: Candidate, node: Node) -> None:
         self.size, self.containers = candidate.size, candidate.containers_on(node)
-        kept = promised(candidate.claims_on(node, _rank(candidate)))
+        kept = total_held(candidate.held_on(node, _rank(candidate)))
         self.free, self.capacity = node.free - kept, node.capacity - kept
-        most = self.size.count_that_fit(self.capacity - candidate.staying(self.containers))
+        most = self.size.count_that_fit(self.capacity - candidate.never_released(self.containers))
         self.most = min(most, candidate.slots_on(node))
 
     def missing(self, count: int) -> Resource:
         return (self.size * count).shortfall(self.free)
 
 
-def is_taken(candidate: Candidate, ceiling: Ceiling | None) -> bool:
-    """A leaf has one hold at a time for each kind of room."""
-    apps, kind = candidate.cluster.applications, _kind(candidate.ask, *_reach(ceiling), candidate.app.user)
+def leaf_has_similar_hold(candidate: Candidate, quota: Quota | None) -> bool:
+    """A leaf queue has one hold at a time for each kind of ask and scope, so that holds cannot idle the cluster."""
+    apps, kind = candidate.cluster.applications, _similarity_key(candidate.ask, *_scope(quota), candidate.app.user)
     return any(
-        hold.kind is HoldKind.TURN and _kind(ask, hold.queue, hold.user_only, apps[ask.application_id].user) == kind
+        hold.kind is HoldKind.TURN
+        and _similarity_key(ask, hold.queue, hold.user_only, apps[ask.application_id].user) == kind
         for ask, hold in candidate.leaf.holds.items()
     )
 
 
-def crowding(candidate: Candidate) -> Obstacle | None:
-    """The narrowest obstacle, if other containers are all that is in the way."""
-    obstacles = [*candidate.limits(), candidate.lack_of_nodes()]
-    return obstacles[0] if all(obstacle.is_crowding for obstacle in obstacles) else None
-
-
-def plan(candidate: Candidate, ceiling: Ceiling | None, avoid: Collection[str] = ()) -> RoomHeld | None:
-    """A hold under the ceiling, or else on nodes: they are not kept idle for work that its limits would not let run."""
-    if ceiling:
-        return _under(candidate, ceiling, candidate.now)
+def plan(candidate: Candidate, quota: Quota | None, avoid: Collection[str] = ()) -> RoomHeld | None:
+    """A hold under the quota if one is given, or else on nodes. Nodes are never idled for work that a quota blocks."""
+    if quota:
+        return _hold_under_quota(candidate, quota, candidate.now)
     nodes = _choose_nodes(candidate, avoid)
-    return _on(candidate, nodes, candidate.now) if nodes else None
+    return _hold_on_nodes(candidate, nodes, candidate.now) if nodes else None
 
 
 def revise(candidate: Candidate, hold: Hold) -> Event | None:
     """Bring the hold of an ask that still waits up to date with what is now in its way."""
-    obstacle, ended = crowding(candidate), HoldEnded(candidate.app.id, candidate.ask.key)
+    obstacle, ended = narrowest_contention(candidate), HoldEnded(candidate.app.id, candidate.ask.key)
     if obstacle is None:
         return ended
-    ceiling = obstacle.ceiling
-    if (hold.queue, hold.user_only) != _reach(ceiling):
-        return (None if is_taken(candidate, ceiling) else plan(candidate, ceiling)) or ended
-    if out_of_patience(candidate.ask, hold) <= candidate.now:
-        return plan(candidate, ceiling, avoid=hold.nodes) or ended
-    if not ceiling and _is_on_course(candidate, hold):
+    quota = obstacle.quota
+    if (hold.queue, hold.user_only) != _scope(quota):
+        return (None if leaf_has_similar_hold(candidate, quota) else plan(candidate, quota)) or ended
+    if replan_time(candidate.ask, hold) <= candidate.now:
+        return plan(candidate, quota, avoid=hold.nodes) or ended
+    if not quota and _cannot_start_sooner(candidate, hold):
         return None
-    held = _under(candidate, ceiling, hold.since) if ceiling else _on(candidate, hold.nodes, hold.since)
+    held = (
+        _hold_under_quota(candidate, quota, hold.since) if quota else _hold_on_nodes(candidate, hold.nodes, hold.since)
+    )
     if held is None:
-        return plan(candidate, ceiling) or ended
+        return plan(candidate, quota) or ended
     sooner = (held.expected_start or FOREVER) < hold.expected_start
     return held if sooner or (held.awaited != hold.awaited and hold.expected_start == FOREVER) else None
 
 
-def _is_on_course(candidate: Candidate, hold: Hold) -> bool:
-    """Whether tasks that have their nodes to themselves will start when expected and no sooner, as they mostly will.
+def _cannot_start_sooner(candidate: Candidate, hold: Hold) -> bool:
+    """A shortcut for tasks whose nodes have no other hold: whether their expected start is still the earliest possible.
 
-    One node can show that, and the last is the likeliest to, since they were chosen soonest first.
+    One node that is busy until then proves it. The nodes were chosen soonest first, so the last is tried first.
     """
     cluster = candidate.cluster
     if hold.expected_start == FOREVER or candidate.ask.purpose is not Purpose.TASK:
         return False
     if any(len(cluster.holds[name]) > 1 for name in hold.nodes):
         return False
-    sites = ((_Site(candidate, cluster.nodes[name]), count) for name, count in reversed(hold.nodes.items()))
-    return any(time_of_room(site.missing(count), site.containers) >= hold.expected_start for site, count in sites)
+    outlooks = ((_NodeOutlook(candidate, cluster.nodes[name]), count) for name, count in reversed(hold.nodes.items()))
+    return any(
+        time_when_free(outlook.missing(count), outlook.containers) >= hold.expected_start for outlook, count in outlooks
+    )
 
 
-def out_of_patience(ask: Ask, hold: Hold) -> int:
-    """When to plan afresh, in case what is in the way never ends. Each try is given as long as all before it."""
+def replan_time(ask: Ask, hold: Hold) -> int:
+    """When to choose other nodes, in case the containers in the way never end. The wait doubles with each try."""
     if hold.kind is not HoldKind.TURN or hold.expected_start < FOREVER:
         return FOREVER
-    return hold.since + max(LEAST_PATIENCE, hold.since - max(ask.since, ask.granted_at))
+    return hold.since + max(FIRST_REPLAN_AFTER, hold.since - max(ask.since, ask.granted_at))
 
 
 def _choose_nodes(candidate: Candidate, avoid: Collection[str]) -> Mapping[str, int] | None:
-    """The places that are sure to be free soonest, and failing that those that lack the least."""
+    """The nodes that are sure to be free soonest, or with no time limits to go by, those that lack the least."""
     size, wanted = candidate.size, candidate.ask.batch
-    places: list[tuple[int, bool, float, str]] = []
-    for looked, node in enumerate(candidate.choices(candidate.cluster.vacancies.all(candidate.ask.demand.labels))):
-        if len(places) >= PLACES_COMPARED + 2 * wanted and looked > len(avoid):
+    choices: list[tuple[int, bool, float, str]] = []
+    for looked, node in enumerate(candidate.preferred(candidate.index.all(candidate.ask.demand.labels))):
+        if len(choices) >= CHOICES_COMPARED + 2 * wanted and looked > len(avoid):
             break
         if size.fits_in(node.capacity):
-            site = _Site(candidate, node)
-            for count in range(1, min(site.most, wanted) + 1):
-                missing = site.missing(count)
-                time = time_of_room(missing, site.containers)
-                places.append((time, time == FOREVER and node.name in avoid, missing.share_of(size), node.name))
-    return Counter(place[-1] for place in sorted(places)[:wanted]) if len(places) >= wanted else None
+            outlook = _NodeOutlook(candidate, node)
+            for count in range(1, min(outlook.most, wanted) + 1):
+                missing = outlook.missing(count)
+                time = time_when_free(missing, outlook.containers)
+                choices.append((time, time == FOREVER and node.name in avoid, missing.share_of(size), node.name))
+    return Counter(choice[-1] for choice in sorted(choices)[:wanted]) if len(choices) >= wanted else None
 
 
-def _on(candidate: Candidate, nodes: Mapping[str, int], since: int) -> RoomHeld | None:
-    """None if it could not fit there however long it waited."""
+def _hold_on_nodes(candidate: Candidate, nodes: Mapping[str, int], since: int) -> RoomHeld | None:
+    """A hold on these nodes, or None if the ask could never fit on them."""
     expected, awaited, rank = 0, [], _rank(candidate)
     for name, count in nodes.items():
         node = candidate.cluster.nodes[name]
-        if not node.containers and not candidate.claims_on(node, rank):
+        if not node.containers and not candidate.held_on(node, rank):
             continue
-        site = _Site(candidate, node)
-        if site.most < count:
+        outlook = _NodeOutlook(candidate, node)
+        if outlook.most < count:
             return None
-        expected = max(expected, time_of_room(site.missing(count), site.containers))
-        lasting, amount = _lasting(site.containers, since)
-        if lasting and site.size.count_that_fit(site.capacity - amount) < count:
-            awaited += lasting
-    return _held(candidate, nodes, None, expected, awaited, since)
+        expected = max(expected, time_when_free(outlook.missing(count), outlook.containers))
+        keeping, amount = _kept_until_granted(outlook.containers, since)
+        if keeping and outlook.size.count_that_fit(outlook.capacity - amount) < count:
+            awaited += keeping
+    return _hold_event(candidate, nodes, None, expected, awaited, since)
 
 
-def _under(candidate: Candidate, ceiling: Ceiling, since: int) -> RoomHeld | None:
-    need = candidate.need + promised(candidate.claims_under(ceiling, _rank(candidate)))
-    if ceiling.shortfall(need, candidate.staying(candidate.app.containers.values())) != ZERO:
+def _hold_under_quota(candidate: Candidate, quota: Quota, since: int) -> RoomHeld | None:
+    need = candidate.need + total_held(candidate.held_under(quota, _rank(candidate)))
+    if quota.shortfall(need, candidate.never_released(candidate.app.containers.values())) != ZERO:
         return None
-    containers = list(ceiling.containers())
-    lasting, amount = _lasting(containers, since)
-    expected = time_of_room(ceiling.shortfall(need, ceiling.used), containers)
-    return _held(candidate, {}, ceiling, expected, lasting if ceiling.shortfall(need, amount) else [], since)
+    containers = list(quota.containers())
+    keeping, amount = _kept_until_granted(containers, since)
+    expected = time_when_free(quota.shortfall(need, quota.used), containers)
+    return _hold_event(candidate, {}, quota, expected, keeping if quota.shortfall(need, amount) else [], since)
 
 
-def _lasting(containers: Iterable[Container], since: int) -> tuple[list[str], Resource]:
-    """The applications whose containers may stay until they are given more, and how much those have.
+def _kept_until_granted(containers: Iterable[Container], since: int) -> tuple[list[str], Resource]:
+    """The applications that may keep these containers until they are granted more, and the containers' total size.
 
-    A master's later workers do not count, or one that kept replacing them would never have to give way.
+    Workers that started after the hold do not count, or a master that kept replacing them would never have to yield.
     """
-    lasting = [
+    keeping = [
         each
         for each in containers
         if each.purpose is Purpose.MASTER or (each.purpose is Purpose.WORKER and each.start_time <= since)
     ]
-    return [each.application_id for each in lasting], Resource.total(each.resource for each in lasting)
+    return [each.application_id for each in keeping], Resource.total(each.resource for each in keeping)
 
 
-def _held(
-    candidate: Candidate, nodes: Mapping[str, int], ceiling: Ceiling | None, time: int, awaited: list[str], since: int
+def _hold_event(
+    candidate: Candidate, nodes: Mapping[str, int], quota: Quota | None, time: int, awaited: list[str], since: int
 ) -> RoomHeld:
     ask, now = candidate.ask, candidate.now
     start, waits_for = (max(time, now), ()) if time < FOREVER else (None, tuple(sorted(set(awaited))[:MAX_LIST]))
@@ -166,7 +169,7 @@ def _held(
         dict(nodes),
         start,
         since == now,
-        *_reach(ceiling),
+        *_scope(quota),
         waits_for,
     )
 
@@ -175,12 +178,17 @@ def _rank(candidate: Candidate) -> tuple[int, int]:
     return min(candidate.rank, rank_of_new(HoldKind.TURN, candidate.cluster.position))
 
 
-def _reach(ceiling: Ceiling | None) -> tuple[str | None, bool]:
-    return (ceiling.queue.path, ceiling.user is not None) if ceiling else (None, False)
+def _scope(quota: Quota | None) -> tuple[str | None, bool]:
+    return (quota.queue.path, quota.user is not None) if quota else (None, False)
 
 
-def _kind(ask: Ask, queue: str | None, user_only: bool, user: str) -> tuple[object, ...]:
+def _similarity_key(ask: Ask, queue: str | None, user_only: bool, user: str) -> tuple[object, ...]:
     demand = ask.demand
-    # An ask that is tied to its nodes may wait there for ever, and must not use up the turn of all the others.
-    tied = ask.purpose is Purpose.INCREASE or not demand.relax_locality
-    return demand.labels, [name for name, _ in demand.resource.named], tied, queue, user if user_only else None
+    # A pinned ask may wait on its nodes for ever, so it must not keep the other asks from taking a hold.
+    return (
+        demand.labels,
+        [name for name, _ in demand.resource.named],
+        is_pinned(ask),
+        queue,
+        user if user_only else None,
+    )

@@ -108,7 +108,7 @@ def _use(cluster: Cluster, app: Application, container: Container, change: Resou
     if container.node is not None:
         node = cluster.nodes[container.node]
         node.free -= change
-        cluster.vacancies.stale.add(node.name)
+        cluster.dirty_nodes.add(node.name)
     _use_queue(cluster, app, change, change if container.purpose is Purpose.MASTER else None)
 
 
@@ -228,7 +228,7 @@ def _index(index: dict[str, dict[Ask, Hold]], names: Iterable[str], ask: Ask, ho
 
 
 def _ease(cluster: Cluster, app: Application, nodes: Collection[str]) -> None:
-    cluster.vacancies.stale.update(nodes)
+    cluster.dirty_nodes.update(nodes)
     cluster.changes.freed_nodes.update(dict.fromkeys(nodes))
     cluster.changes.freed_queues[app.queue, app.user] = None
 
@@ -329,7 +329,7 @@ def _count(cluster: Cluster, app: Application, *, live: int, running: int) -> No
         if live:
             queue.live_apps += live
             if queue.live_apps == (1 if live > 0 else 0):
-                cluster.queues.instantaneous_shares.clear()
+                cluster.queues.activity_version += 1
                 cluster.changes.shares = True
                 update_queue_state(cluster, queue)
     if running:

@@ -28,7 +28,6 @@ from clew.core.request_topic.state import RequestTopicState
 from clew.core.reservations.plan import Plan
 from clew.core.reservations.state import Reservation
 from clew.core.resources import ZERO, Resource
-from clew.core.scheduling.node_index import Vacancies
 from clew.core.state.backlog import Backlog
 from clew.core.state.changes import Changes
 from clew.core.state.finished import FinishedStore
@@ -79,7 +78,8 @@ class Cluster:
         self.plans: dict[str, Plan] = {}
         """By queue."""
         self.timers: Ranking[str] = Ranking()
-        self.vacancies = Vacancies(self.nodes, self.holds)
+        self.dirty_nodes: set[str] = set()
+        """Nodes whose state, free resources or holds have changed. The scheduler's node index clears it."""
 
         self.changes = Changes()
         self.changed_subjects: dict[str, None] = {}

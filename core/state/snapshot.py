@@ -70,7 +70,6 @@ class Snapshot(Struct, frozen=True):
             cluster.set_timer(node.timer, node.due)
             if node.suspension:
                 cluster.suspended.add(node.name)
-        cluster.vacancies.stale.update(cluster.nodes)
         for token in self.tokens:
             cluster.tokens[token.id] = token
             cluster.set_timer(token.id, token.expiry_time)

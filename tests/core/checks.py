@@ -17,6 +17,7 @@ from clew.core.state.cluster import Cluster
 from clew.core.state.finished import FinishedStore
 from clew.core.state.snapshot import Snapshot
 from clew.core.values.steps import run_to_completion
+from tests.core.reason_checks import check_reason
 
 
 class CheckedJournal(AvroJournal):
@@ -88,6 +89,8 @@ def check_nothing_is_left_waiting(cluster, now):
             found = run_to_completion(reasons(cluster, app, now))
             assert {reason.ask for reason in found} == set(waiting[:20]), "`why` explains the first 20"
             assert "unblocked" not in [reason.code for reason in found], f"{app.id} waits for nothing"
+            for reason in found:
+                check_reason(cluster, app, reason)
 
 
 def state_of(cluster):

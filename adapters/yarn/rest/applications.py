@@ -62,7 +62,7 @@ class GetMastersAndShares(LongQuery[list[MasterAndShares]], frozen=True):
         queues, used = view.cluster.queues, app.used.max(ZERO)
         return MasterAndShares(
             GetContainer(master_id).answer(view) if master_id else None,
-            used.share_of(steady_share(queues, queues.nearest(app.queue))),
+            used.share_of(steady_share(view.cluster, queues.nearest(app.queue))),
             used.share_of(queues.capacity),
         )
 

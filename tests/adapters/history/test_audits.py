@@ -44,7 +44,9 @@ def test_a_wait_for_a_nodes_limit_on_containers_is_not_called_a_lack_of_room(wor
     assert waits(recording, tiny) == [
         "1 task waited: the nodes that had the memory took no more containers with no vcores."
     ]
-    assert waits(recording, large) == ["1 task waited: the nodes had no room for 1 GiB."]
+    assert waits(recording, large) == [
+        "1 task waited: the nodes had no room for 1 GiB, and the nearest was short by 20 MiB of memory."
+    ]
 
 
 def test_a_wait_whose_reason_changes_is_told_once_for_each(world, recording):
@@ -63,6 +65,35 @@ def test_a_wait_whose_reason_changes_is_told_once_for_each(world, recording):
         "1 task waited: root.default could use 3 GiB, had 0 MiB in use, and this needed 4 GiB.",
     ]
     assert len(waits(recording, job, time=MIDNIGHT + 61 * MINUTE)) == 2
+
+
+def test_why_says_what_a_finished_job_waited_for_and_how_long(world, recording):
+    world.do(DrainNode(world.add_node("24G", 2, name="big").name))
+    job = world.run(tasks=3)
+    world.wait("1m")
+    world.add_node("24G", 2)
+    world.wait("2m")
+    job.finish()
+    job.finish()
+
+    explanation = recording.seen_by().explain(job.id)
+
+    assert (explanation.reasons, [each.code for each in explanation.waits]) == ([], ["no_nodes", "no_room"])
+    assert explanation.summary.endswith("It waited 1m for its first container.")
+    assert [each.message for each in explanation.waits] == [
+        "3 tasks waited: there were no nodes in service. It would have fit on big (drained).",
+        "1 task waited: the nodes had no room for 1 GiB, 1 vcore, and the nearest was short by 1 vcore. "
+        "It would have fit on big (drained). The wait lasted 3m.",
+    ]
+    assert recording.seen_by(time=MIDNIGHT + 1).explain(job.id).waits == []
+
+
+def test_a_job_that_started_at_once_waited_for_nothing(world, recording):
+    world.add_node()
+    job = world.run()
+    job.finish()
+
+    assert recording.seen_by().explain(job.id).waits == []
 
 
 def test_the_one_that_lost_a_race_for_room_is_said_to_have_waited(world, recording):

@@ -32,6 +32,20 @@ def answers(cluster, app):
     return cluster.audit(app), list(cluster.events()), cluster.get_usage("app"), cluster.get_applications()
 
 
+def test_a_server_says_what_a_finished_job_waited_for():
+    with LocalCluster() as cluster:
+        alice = cluster.client("alice")
+        app = alice.submit_application(Submission(command=["true"], labels=["absent"]))
+        alice.kill_application(app)
+
+        eventually(lambda: alice.explain(app).waits[0].code != "not_indexed")
+        [wait] = alice.explain(app).waits
+
+        assert wait.message == '1 task waited: there was no node in service with the label "absent".'
+        with pytest.raises(AccessDeniedError):
+            cluster.client("bob").explain(app)
+
+
 def test_a_server_and_its_bare_log_give_the_same_history(log_url, tmp_path):
     with LocalCluster(log=log_url) as cluster, ThreadPoolExecutor() as threads:
         admin, alice, bob = cluster.client(), cluster.client("alice"), cluster.client("bob")

@@ -222,7 +222,7 @@ def test_why_names_an_unhealthy_node_and_does_not_advise_starting_another(world)
     job = world.run()
 
     assert [reason.message for reason in job.reasons] == [
-        "There are no nodes in service.",
+        "There are no nodes in service. It would fit on node1 (unhealthy).",
         f"node1 is UNHEALTHY. {FULL}",
     ]
 
@@ -236,6 +236,6 @@ def test_why_names_only_the_drained_nodes_that_would_do(world):
 
     assert job.why == ["no_matching_node", "node_out_of_service"]
     assert job.reasons[1].message == (
-        'node2 is DECOMMISSIONED. It was drained: "New disk". '
-        "`clew node list` shows 1 other node out of service that would do."
+        'node2 is DECOMMISSIONED. It was drained: "New disk". To put it back in service, run `clew node resume node2`. '
+        'node3 is DECOMMISSIONED. It was drained: "New disk". To put it back in service, run `clew node resume node3`.'
     )

@@ -20,7 +20,7 @@ def test_a_silent_node_is_lost_and_its_task_runs_again_when_it_returns(world):
     world.wait_in_silence("60s", "node:node1")
     assert state(world, node) == "RUNNING"
     world.wait_in_silence("2s", "node:node1")
-    assert (state(world, node), world.cluster.capacity, job.why) == ("LOST", ZERO, ["no_nodes"])
+    assert (state(world, node), world.cluster.capacity, job.why) == ("LOST", ZERO, ["no_nodes", "node_out_of_service"])
     with pytest.raises(NodeNotFoundError, match="must register again"):
         node.report()
 

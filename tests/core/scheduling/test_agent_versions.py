@@ -39,7 +39,7 @@ def test_it_waits_and_says_why_until_the_agent_is_upgraded(world):
     world.add_node(name="node", version=OLD)
     limited, plain = world.run(launch=LIMITED), world.run()
     assert (limited.why, plain.state) == (["no_matching_node", "agent_too_old"], "RUNNING")
-    assert "has an agent of Clew 0.2.0 or later" in limited.reasons[0].message
+    assert "with an agent of Clew 0.2.0 or later" in limited.reasons[0].message
 
     world.add_node(name="node")
 

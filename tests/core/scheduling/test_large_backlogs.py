@@ -11,20 +11,20 @@ from tests.core.world import ALICE, BOB, queues, size
 
 @pytest.fixture(autouse=True)
 def three_at_once(monkeypatch):
-    monkeypatch.setattr(scheduler, "FILED_AT_ONCE", 3)
+    monkeypatch.setattr(scheduler, "INDEXED_PER_PASS", 3)
 
 
 def test_a_bounded_pass_files_only_so_many_and_grants_nothing_until_it_has_seen_all(world, monkeypatch):
     world.configure({"default": {"max_running_apps": 0}})
     world.add_node("1G")
     *_, urgent = [world.run(priority=number // 9) for number in range(10)]
-    filed, file = [], pending.Lanes.file
-    monkeypatch.setattr(pending.Lanes, "file", lambda self, app: filed.append(app) or file(self, app))
+    indexed, reindex = [], pending.PendingAsks.reindex
+    monkeypatch.setattr(pending.PendingAsks, "reindex", lambda self, app: indexed.append(app) or reindex(self, app))
     world.send(ConfigureQueues(queues({"default": {}})))
 
     for passes in 1, 2, 3:
         world.engine.advance(world.now, max_events=100)
-        assert (len(filed), world.events(ContainerGranted), world.engine.due <= world.now) == (3 * passes, [], True)
+        assert (len(indexed), world.events(ContainerGranted), world.engine.due <= world.now) == (3 * passes, [], True)
     world.engine.advance(world.now, max_events=100)
 
     assert [each.application_id for each in world.events(ContainerGranted)] == [urgent.id]

@@ -39,15 +39,15 @@ def test_grants_come_in_the_same_order_with_and_without_groups(seed, monkeypatch
 
 
 def test_a_grant_files_only_its_own_ask_again(world, monkeypatch):
-    filed, lane_for = [], pending.Lanes._lane_for
-    monkeypatch.setattr(pending.Lanes, "_lane_for", lambda *arguments: filed.append(1) or lane_for(*arguments))
+    indexed, class_of = [], pending.PendingAsks._class_of
+    monkeypatch.setattr(pending.PendingAsks, "_class_of", lambda *arguments: indexed.append(1) or class_of(*arguments))
     world.add_node("1000G", 1000)
     job = world.run_master(kind=Kind.UNMANAGED)
 
     world.do(*place(job, 100, random.Random(0)))
 
     assert len(job.workers) >= 100
-    assert len(filed) < 4 * len(job.workers)
+    assert len(indexed) < 4 * len(job.workers)
 
 
 @pytest.mark.parametrize("seed", range(200, 204))

@@ -10,15 +10,15 @@ from typing import NamedTuple
 _SAME_LEVEL = 1 + 1e-14
 
 
-class Member(NamedTuple):
-    """One of those who share. Where `min` is above `max`, `max` wins."""
+class Schedulable(NamedTuple):
+    """A queue or other party that gets a share. If `min` is above `max`, `max` wins."""
 
     weight: float
     min: int
     max: int | None
 
 
-def divide(total: int, members: Sequence[Member]) -> list[int]:
+def divide(total: int, members: Sequence[Schedulable]) -> list[int]:
     """Each member's weight times a common level, rounded down and held between its minimum and maximum.
 
     The level is the lowest at which the shares reach `total`. Hadoop bisects for it, and this solves for it.
@@ -29,7 +29,7 @@ def divide(total: int, members: Sequence[Member]) -> list[int]:
     if missing <= 0:
         return shares
 
-    # Rounding down lost less than a unit a member. Raise the level from one whole unit to the next to make it up.
+    # Rounding down lost less than one unit for each member. Raise the level, one whole unit at a time, to make it up.
     steps = [
         ((share + 1) / weight, index)
         for index, (share, (weight, _, most)) in enumerate(zip(shares, members, strict=True))
@@ -48,7 +48,7 @@ def divide(total: int, members: Sequence[Member]) -> list[int]:
     return shares
 
 
-def real_shares(total: int, members: Sequence[Member]) -> list[float]:
+def real_shares(total: int, members: Sequence[Schedulable]) -> list[float]:
     """The shares before rounding. They add up to `total`, unless the minima exceed it or the maxima fall short."""
     bounded = [
         (weight, least, math.inf) if most is None else (weight, min(least, most), most)

@@ -1,0 +1,119 @@
+"""One new class is enough for a constraint to be obeyed, woken and explained."""
+
+import gc
+import weakref
+
+import pytest
+
+from clew.core.applications.commands import SetPriority
+from clew.core.audit.waits import WaitFinder
+from clew.core.scheduling import ask_limits, node_filters
+from clew.core.scheduling.node_index import node_index
+from clew.core.scheduling.obstacles import Wake
+from clew.core.scheduling.queue_shares import steady_share
+from clew.core.scheduling.quotas import Quota
+from clew.core.scheduling.reasons import Reason
+
+
+@pytest.fixture(autouse=True)
+def forget_new_constraints(monkeypatch):
+    monkeypatch.setattr(node_filters, "NODE_FILTERS", list(node_filters.NODE_FILTERS))
+    monkeypatch.setattr(ask_limits, "ASK_LIMITS", list(ask_limits.ASK_LIMITS))
+
+
+def past_causes(world):
+    return [wait.sentence for wait in WaitFinder(world.cluster).before(world.now + 1_000)]
+
+
+def test_a_node_filter(world):
+    class NotOnNode(node_filters.NodeFilter, frozen=True):
+        name: str
+
+        @classmethod
+        def of(cls, app, ask, leaf):
+            return cls(app.spec.tags[0]) if app.spec.tags else None
+
+        def accepts(self, node):
+            return node.name != self.name
+
+        def requirement(self):
+            return f"other than {self.name}"
+
+    world.add_node(name="a")
+    picky, other = world.run(tags=("a",)), world.run()
+
+    assert (len(picky.containers), len(other.containers)) == (0, 1)
+    assert picky.reasons[0].message.startswith("There is no node in service other than a.")
+    assert past_causes(world) == ["1 task waited: there was no node in service other than a."]
+
+    world.add_node(name="b")
+
+    assert picky.container.assigned_node == "b"
+
+
+def test_an_ask_limit(world):
+    class MaxParallel(ask_limits.AskLimit, frozen=True):
+        application_id: str
+        code = "max_parallel"
+
+        @classmethod
+        def of(cls, cluster, app, ask, leaf):
+            return [cls(app.id)] if app.spec.tags else []
+
+        def blocks(self, candidate):
+            return len(candidate.app.containers) >= 2
+
+        def wakes_on(self, candidate):
+            return [(Wake.RELEASE, Quota(candidate.leaf, candidate.app.user))]
+
+        def explain(self, candidate):
+            return Reason(self.code, "It may run 2 tasks at once.")
+
+        def past_cause(self, candidate):
+            return "it could run 2 tasks at once"
+
+    world.add_node()
+    capped, other = world.run(tasks=3, tags=("capped",)), world.run(tasks=3)
+
+    assert (len(capped.containers), len(other.containers), capped.why) == (2, 3, ["max_parallel"])
+    assert past_causes(world) == ["1 task waited: it could run 2 tasks at once."]
+
+    world.exit(capped.container)
+
+    assert (len(capped.containers), capped.why) == (2, [])
+
+
+def test_all_of_a_masters_many_asks_are_woken_when_its_filter_changes(world):
+    class OnlyWithPriority(node_filters.NodeFilter, frozen=True):
+        @classmethod
+        def of(cls, app, ask, leaf):
+            return cls() if ask.purpose == "WORKER" and not app.priority else None
+
+        def accepts(self, node):
+            return False
+
+        def requirement(self):
+            return "for low priorities"
+
+    world.add_node("32G", 32)
+    job = world.run_master()
+    for key in range(12):
+        job.want(1, key=str(key))
+    assert job.workers == []
+
+    world.do(SetPriority(job.id, 1))
+
+    assert len(job.workers) == 12
+
+
+def test_the_indexes_do_not_keep_a_cluster_in_memory(world):
+    world.add_node()
+    world.run(tasks=10)
+    cluster = world.replay().cluster
+    assert node_index(cluster).count() == 1 and steady_share(cluster, cluster.queues["root.default"])
+    reference = weakref.ref(cluster)
+
+    del cluster
+    gc.collect()
+
+    assert reference() is None
