@@ -12,7 +12,7 @@ from clew.adapters.log.interface import Log
 # `make schemas` does that for any change that shows on the fixture logs, and a test fails until it has.
 SNAPSHOT_VERSION = 3
 ARCHIVE_VERSION = 3
-INDEX_VERSION = 2
+INDEX_VERSION = 3
 
 
 class CacheStamp(msgspec.Struct, frozen=True):
