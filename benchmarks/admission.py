@@ -17,7 +17,7 @@ from clew.core.values.units import DAY, HOUR, MINUTE, SECOND
 
 RESERVATIONS = 1000
 TRIALS = 60
-"""Of each kind."""
+"""The number of requests of each kind."""
 REPEATS = 3
 """A trial counts its quickest repeat, so that the worst time is that of the hardest request and not of a busy host."""
 NOW = 20_000 * DAY

@@ -19,9 +19,9 @@ from tests.processes import Processes
 
 CONTAINERS_A_NODE = 10
 SETTLE_SECONDS = 20
-"""One poll, so that each node has been told how often to report in a cluster of this size."""
+"""Long enough for one poll, so that each node has been told how often to report in a cluster of this size."""
 SECONDS = 100
-"""A whole number of polls and of reports."""
+"""The length of a measurement: a whole number of poll and report intervals."""
 TRIES = 10
 TARGET = 1 / 3
 
@@ -39,18 +39,21 @@ def routine_calls_a_second(nodes: int) -> float:
 def measure(cluster: Processes, nodes: int) -> None:
     # The nodes are silent while their containers are granted. At this size the timeout does not change their pace.
     server, containers = cluster.add_server("--node-timeout", "1h"), nodes * CONTAINERS_A_NODE
-    leader, due = psutil.Process(server.process.pid), routine_calls_a_second(nodes)
+    leader, expected_rate = psutil.Process(server.process.pid), routine_calls_a_second(nodes)
     with load_from(CLEW_LOAD, cluster.env()) as load:
         load.add_nodes(nodes)
         load.hold(containers)
         while load.counted() < containers:
             time.sleep(0.5)
-        print(f"{containers:,} containers run on {nodes:,} nodes, and {due:,.0f} calls a second are due.", flush=True)
+        print(
+            f"{containers:,} containers run on {nodes:,} nodes, and {expected_rate:,.0f} calls a second are expected.",
+            flush=True,
+        )
         time.sleep(SETTLE_SECONDS)
         for _ in range(TRIES):
             share, rate = watch(leader, load)
             # A leader that is short of CPU answers fewer calls, and would seem to meet the target.
-            if rate > 0.95 * due:
+            if rate > 0.95 * expected_rate:
                 break
         else:
             sys.exit("The leader or the load fell behind each time. Try on a machine that is otherwise idle.")

@@ -22,9 +22,9 @@ from clew.core.state.leadership import Origin
 from tests.processes import Daemon, Processes, ServerProcess, eventually
 
 TARGET_MS = 300
-PATIENCE = 1_800
+TIMEOUT = 1_800
 REQUESTS = 9
-"""For each page."""
+"""The number of timed requests for each page."""
 SECONDS = 30 * 86_400
 LONGEST_JOB = 3_600
 
@@ -76,17 +76,17 @@ def pages(cluster: Processes) -> dict[str, str]:
 
 
 def serve(cluster: Processes) -> ServerProcess:
-    """Once it has read and indexed the log, however long that takes."""
+    """Start a server, and wait until it has read and indexed the log."""
     server = ServerProcess(cluster.folder / "server", ["serve", "--log", cluster.log_url, "--node-timeout", "10s"], {})
     cluster.servers.append(server)
     Daemon.start(server)
-    eventually(server.is_ready, timeout=PATIENCE)
-    cluster.client(patience=PATIENCE).get_use_over_time()
+    eventually(server.is_ready, timeout=TIMEOUT)
+    cluster.client(patience=TIMEOUT).get_use_over_time()
     return server
 
 
 def cpu_seconds(server: ServerProcess) -> float:
-    """With that of the processes which answer for its history."""
+    """The CPU time of the server and its history processes."""
     process = psutil.Process(server.process.pid)
     return sum(sum(each.cpu_times()[:2]) for each in (process, *process.children()))
 
@@ -94,7 +94,7 @@ def cpu_seconds(server: ServerProcess) -> float:
 def measure(server: ServerProcess, addresses: dict[str, str]) -> None:
     print(f"{'':30}{'first':>8}{'median':>8}{'worst':>8}{'CPU':>8}")
     headers = {"Authorization": f"Bearer {server.token}"}
-    with httpx.Client(base_url=server.url, headers=headers, timeout=PATIENCE) as http:
+    with httpx.Client(base_url=server.url, headers=headers, timeout=TIMEOUT) as http:
         for name, address in addresses.items():
             first, before = http.get(address).elapsed.total_seconds(), cpu_seconds(server)
             rest = [http.get(address).raise_for_status().elapsed.total_seconds() for _ in range(REQUESTS)]

@@ -36,7 +36,7 @@ from tools.broker import broker
 JOB = Submission(command=["python", "train.py", "--epochs", "10"])
 CONNECTIONS = 128
 RATE_TARGET = 1_000
-ENDINGS = {"clean stop": (signal.SIGTERM, 1.0), "crash": (signal.SIGKILL, 5.0), "hang": (signal.SIGSTOP, 5.0)}
+FAILURES = {"clean stop": (signal.SIGTERM, 1.0), "crash": (signal.SIGKILL, 5.0), "hang": (signal.SIGSTOP, 5.0)}
 
 
 class Bench:
@@ -57,11 +57,11 @@ class Bench:
 
     def failovers(self, rounds: int) -> None:
         events = self.client.get_cluster_metrics().position
-        for ending, (number, target) in ENDINGS.items():
+        for failure, (number, target) in FAILURES.items():
             times = [self._resume_time(number) for _ in range(rounds)]
             figure = f"{statistics.median(times):.2f} s (worst of {rounds}: {max(times):.2f} s)"
             self.report(
-                f"Writes resume after a {ending}, {events:,} events", figure, f"{target:g} s", max(times) <= target
+                f"Writes resume after a {failure}, {events:,} events", figure, f"{target:g} s", max(times) <= target
             )
 
     def _resume_time(self, number: int) -> float:
@@ -78,14 +78,14 @@ class Bench:
         leader.start()
         return seconds
 
-    def rate(self, way: str, count: int, load: Callable[[], object]) -> None:
+    def rate(self, interface: str, count: int, load: Callable[[], object]) -> None:
         process, wanted = psutil.Process(self.leader.process.pid), self._count("ACCEPTED") + count
         started, cpu = time.perf_counter(), sum(process.cpu_times()[:2])
         load()
         self._wait_for("ACCEPTED", wanted)
         rate, each = count / (time.perf_counter() - started), (sum(process.cpu_times()[:2]) - cpu) / count
         figure = f"{rate:,.0f} a second ({each * 1e6:.0f} us of leader's CPU)"
-        self.report(f"Durable submissions by {way}", figure, f"{RATE_TARGET:,}", rate >= RATE_TARGET)
+        self.report(f"Durable submissions by {interface}", figure, f"{RATE_TARGET:,}", rate >= RATE_TARGET)
 
     def by_http(self, count: int) -> None:
         leader = self.leader
@@ -148,7 +148,7 @@ class Bench:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.failover", description=__doc__)
-    parser.add_argument("--submissions", type=int, default=8_000, help="each way, and at most 45,000")
+    parser.add_argument("--submissions", type=int, default=8_000, help="by each interface, and at most 45,000")
     parser.add_argument("--rounds", type=int, default=1, help="of each kind of failover")
     options = parser.parse_args()
     with (

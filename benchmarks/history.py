@@ -45,7 +45,7 @@ def show(what: str, seconds: Iterable[float], target: float | None = None) -> No
 
 
 def replay_speed(url: str) -> None:
-    """In CPU time, turn about, so that a busy machine slows both alike. Only the replay has to read the log."""
+    """Compare replay with bare decoding. They alternate, in CPU time, so that a busy machine slows both alike."""
     schemas = {prefix: parse_schema(each.schema) for prefix, each in versions_in("events").items()}
     replica, bare, whole = Replica(), 0.0, 0.0
     with closing(open_log(url)) as log, closing(log.reader()) as reader:
@@ -53,7 +53,8 @@ def replay_speed(url: str) -> None:
             started = time.process_time()
             values = reader.read()
             replica.feed(values)
-            # The collection that the replay has put off must be charged to its next turn.
+            # The garbage collection that the replay has deferred must be charged to the replay, not to the bare
+            # decoding.
             gc.disable()
             between = time.process_time()
             for value in values:
@@ -100,7 +101,7 @@ def submissions(client: Client) -> list[float]:
 
 
 def measure(cluster: Processes, server: ServerProcess, apps: list[str]) -> None:
-    client, chance = cluster.client(), random.Random(0)
+    client, rng = cluster.client(), random.Random(0)
     end = client.get_cluster_metrics().position
 
     def past(position: int) -> float:
@@ -108,10 +109,10 @@ def measure(cluster: Processes, server: ServerProcess, apps: list[str]) -> None:
 
     print(f"The server's memory: {psutil.Process(server.process.pid).memory_info().rss >> 20} MiB.")
     show("--at, the first, which starts a process", [past(end // 2)], 2)
-    show("--at, anywhere", [past(chance.randint(1, end)) for _ in range(12)], 2)
+    show("--at, anywhere", [past(rng.randint(1, end)) for _ in range(12)], 2)
     show("--at, a slider moving back", [past(end // 2 - 700 * step) for step in range(20)], 2)
     show("audit, the first", [timed(lambda: client.audit(apps[0]))])
-    subjects = [*apps, "rote0", "root.team0"]
+    subjects = [*apps, "scripted0", "root.team0"]
     show("audit", [timed(lambda each=each: client.audit(each)) for each in subjects], 0.2)
     show("the last 100 events of a user", [timed(lambda: list(client.events(actor="user1", last=100)))])
     show("use over all time, in 240 buckets", [timed(lambda: client.get_use_over_time(buckets=240)) for _ in range(3)])
@@ -121,7 +122,7 @@ def measure(cluster: Processes, server: ServerProcess, apps: list[str]) -> None:
 
     def look_back() -> None:
         while not done.is_set():
-            past(chance.randint(1, end))
+            past(rng.randint(1, end))
             client.get_applications(search="nothing has this name")
 
     looking = threading.Thread(target=look_back)

@@ -1,6 +1,6 @@
-"""A server with no nodes, and 2,000 callers that submit without pause and ignore its hints to wait.
+"""A server with no nodes, and 2,000 callers that submit without pause and ignore Retry-After.
 
-It must refuse what it cannot take, with a hint, keep all that it acknowledged, and stop growing.
+The server must refuse the excess with Retry-After, keep all that it acknowledged, and stop growing.
 """
 
 import asyncio
@@ -29,7 +29,7 @@ async def submit_until(deadline: float, server: ServerProcess, replies: Counter[
         writer.write(f"POST /v1/applications HTTP/1.1\r\n{headers}\r\n\r\n{BODY}".encode())
         head = (await reader.readuntil(b"\r\n\r\n")).decode()
         await reader.readexactly(int(head.partition("content-length: ")[2].partition("\r")[0]))
-        replies[head.split()[1] + (" with a hint" if "retry-after: " in head else "")] += 1
+        replies[head.split()[1] + (" with Retry-After" if "retry-after: " in head else "")] += 1
     writer.close()
 
 
@@ -43,7 +43,7 @@ async def flood(cluster: Processes, server: ServerProcess) -> None:
         began = time.monotonic()
         await asyncio.to_thread(client.get_cluster_metrics)
         waits.append(time.monotonic() - began)
-        if replies["503 with a hint"]:
+        if replies["503 with Retry-After"]:
             memory.append(process.memory_info().rss >> 20)
     await callers
     print("Replies:", ", ".join(f"{count:,} of {kind}" for kind, count in replies.items()))

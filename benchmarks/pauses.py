@@ -43,7 +43,7 @@ from tools.large_cluster import FINISHED, HOLDER, WAITING, Size, write_large_clu
 from tools.timed_server import pauses_in
 
 TARGET_MS = 100
-PATIENCE = 3_600
+TIMEOUT = 3_600
 BUSY, IDLE = "busy", "idle"
 YARN = "/ws/v1/cluster"
 
@@ -60,11 +60,11 @@ class Bench:
         self.server = ServerProcess(cluster.folder / "server", arguments, {"PAUSES_FILE": str(self._pauses)}, program)
         self.server.rpc_port = port
         cluster.servers.append(self.server)
-        self._http = stack.enter_context(httpx.Client(base_url=self.server.url, timeout=PATIENCE))
+        self._http = stack.enter_context(httpx.Client(base_url=self.server.url, timeout=TIMEOUT))
         Daemon.start(self.server)
         with self.measuring("taking over, and the first pass of the scheduler"):
-            eventually(self.server.is_ready, timeout=PATIENCE)
-            self.client = cluster.client(patience=PATIENCE)
+            eventually(self.server.is_ready, timeout=TIMEOUT)
+            self.client = cluster.client(patience=TIMEOUT)
             self.wait_for_the_scheduler()
             self.get("/v1/log-span")
 
@@ -75,7 +75,7 @@ class Bench:
         took = time.monotonic() - began
         # A reply is freed after it has been sent.
         time.sleep(0.1)
-        eventually(self.server.is_ready, timeout=PATIENCE)
+        eventually(self.server.is_ready, timeout=TIMEOUT)
         pauses = [each for each in pauses_in(self._pauses) if each.end > began]
         cpu, elapsed = (1000 * max((getattr(each, kind) for each in pauses), default=0) for kind in ("cpu", "elapsed"))
         self.missed += [name] if cpu > TARGET_MS else []
@@ -83,15 +83,15 @@ class Bench:
 
     def add_node(self, capacity: Resource) -> str:
         name = f"new{self.position}"
-        offer = NodeDescription(name=name, instance=name, host=name, capacity=capacity, version=VERSION)
-        self.send(RegisterNode(offer), self.client.create_token(agent=name).token)
+        description = NodeDescription(name=name, instance=name, host=name, capacity=capacity, version=VERSION)
+        self.send(RegisterNode(description), self.client.create_token(agent=name).token)
         return name
 
     def wait_for_the_scheduler(self) -> None:
         """It has caught up once it has given a new node to the backlog, if there is one."""
         if self.client.get_queue_info("root").pending:
             node = self.add_node(DEFAULT_CONTAINER)
-            eventually(lambda: self.client.get_node_report(node).containers, PATIENCE)
+            eventually(lambda: self.client.get_node_report(node).containers, TIMEOUT)
 
     def kill_unlaunched(self, application_id: str) -> None:
         self.client.kill_application(application_id)
@@ -103,21 +103,21 @@ class Bench:
         self.send(PlaceAsks(**fields), token)
 
     def wait_for_containers(self, application_id: str, count: int) -> None:
-        eventually(lambda: self.client.get_application_report(application_id).containers == count, PATIENCE)
+        eventually(lambda: self.client.get_application_report(application_id).containers == count, TIMEOUT)
 
     def wait_for_events(self, count: int, after: int) -> None:
-        eventually(lambda: self.position >= after + count, PATIENCE)
+        eventually(lambda: self.position >= after + count, TIMEOUT)
 
     @property
     def position(self) -> int:
         return int(self.get("/readyz").json()["position"])
 
     def get(self, path: str, token: str | None = None) -> httpx.Response:
-        """As a caller of 0.1.0, which knows of no paging."""
+        """GET as a 0.1.0 client would, without paging."""
         return self._http.get(path, headers=_bearer(token or self.server.token)).raise_for_status()
 
     def send(self, request: Request[Any], token: str) -> None:
-        """Once, however long it takes."""
+        """Send a request once, with no retry, however long it takes."""
         route = next(each for each in ROUTES if each.request is type(request))
         self._http.request(
             route.method, route.path, content=to_json(request), headers=_bearer(token)
@@ -128,11 +128,11 @@ class Bench:
             with self.measuring(name):
                 self.get(path)
 
-    def wire(self) -> RpcClient:
+    def rpc_client(self) -> RpcClient:
         """A connection for Hadoop RPC that has yet to log in."""
-        wire = self._stack.enter_context(RpcClient(self.server))
-        wire.socket.settimeout(PATIENCE)
-        return wire
+        rpc = self._stack.enter_context(RpcClient(self.server))
+        rpc.socket.settimeout(TIMEOUT)
+        return rpc
 
     def master_token(self, application_id: str) -> str:
         keys, cluster = Keys.load(self.server.home / "key", create=False), self.client.get_cluster_metrics()
@@ -140,7 +140,7 @@ class Bench:
 
     def hadoop_master(self, application_id: str) -> ScriptedMaster:
         master = ScriptedMaster(application_id, tokens.master_token(self.master_token(application_id)))
-        master.connect(self.wire())
+        master.connect(self.rpc_client())
         return master
 
 
@@ -187,13 +187,13 @@ def masters(bench: Bench) -> None:
 
 @case(BUSY)
 def containers(bench: Bench) -> None:
-    wire = bench.wire().log_in(bench.server.token)
+    rpc = bench.rpc_client().log_in(bench.server.token)
     for name, app in ("finished", FINISHED), ("running", HOLDER):
         attempt = ids.attempt_id(app, 1)
         with bench.measuring(f"containers of a {name} job"):
             assert len(bench.client.get_containers(app)) == bench.size.containers
         with bench.measuring(f"Hadoop RPC: containers of a {name} job"):
-            found = wire.call("getContainers", application_attempt_id=convert.attempt_id(attempt))
+            found = rpc.call("getContainers", application_attempt_id=convert.attempt_id(attempt))
             assert len(found.containers) == bench.size.containers
     # As in YARN, this lists only those that are live.
     with bench.measuring("YARN REST: containers of a running job"):
@@ -224,7 +224,7 @@ def queries(bench: Bench) -> None:
 
 @case(BUSY)
 def past(bench: Bench) -> None:
-    """What counts here is also the time in all, which is that of a short query. A long one restores a large state."""
+    """The total time matters here too: a short query must not wait behind long ones, which restore a large state."""
     ann, bob = (bench.client.create_token(user=user).token for user in ("ann", "bob"))
     short, end = "/v1/cluster?at=2", bench.position
 
@@ -256,23 +256,23 @@ def console(bench: Bench) -> None:
 def yarn(bench: Bench) -> None:
     paths = ["metrics", "scheduler", "nodes", "apps", "appstatistics?applicationTypes=yarn"]
     bench.measure_gets({f"YARN REST: {path}": f"{YARN}/{path}" for path in paths})
-    wire = bench.wire().log_in(bench.server.token)
+    rpc = bench.rpc_client().log_in(bench.server.token)
     whole_tree = {"queue_name": "root", "include_applications": True, "include_child_queues": True, "recursive": True}
     calls = {"getApplications": {}, "getClusterNodes": {}, "getQueueInfo": whole_tree, "getQueueUserAcls": {}}
     for method, fields in calls.items():
         with bench.measuring(f"Hadoop RPC: {method}"):
-            wire.call(method, **fields)
+            rpc.call(method, **fields)
 
 
 @case(BUSY)
 def snapshots(bench: Bench) -> None:
-    """A master changes its asks, none of which wants a container, until there have been events enough."""
+    """A master changes asks for no containers, until there are enough events to trigger a snapshot."""
     caches, start = next((bench.server.home / "cache").iterdir()), bench.client.get_cluster_metrics().position
     transport = Transport(bench.server.url, token=bench.master_token(HOLDER))
     with closing(transport), bench.measuring("60,000 more events, and a snapshot"):
         for priority in range(600):
             transport.send(PlaceAsks(tuple(AskUpdate(f"key{key}", Demand(priority=priority), 0) for key in range(100))))
-        eventually(lambda: any(int(each.name.split("-")[0]) > start for each in caches.glob("*.snapshot")), PATIENCE)
+        eventually(lambda: any(int(each.name.split("-")[0]) > start for each in caches.glob("*.snapshot")), TIMEOUT)
 
 
 @case(BUSY)
@@ -298,7 +298,7 @@ def garbage(bench: Bench) -> None:
 
 @case(BUSY)
 def overtake(bench: Bench) -> None:
-    """It comes last, since each waiting queue is given a hold, and it does not wait for them all."""
+    """This runs last, since every waiting queue is given a hold, and it does not wait for them all."""
     tiny = Resource(memory_mb=1)
     bench.add_node(tiny)
     before = bench.position
@@ -333,14 +333,14 @@ def allocate(bench: Bench) -> None:
     with bench.measuring("granting every slot to one ask"):
         master.allocate(ask=[row(count, memory=1024)])
         bench.wait_for_containers(app, count)
-    with bench.measuring("Hadoop RPC: allocate tells of them all"):
-        eventually(lambda: master.allocate() and len(master.granted) == count, PATIENCE)
+    with bench.measuring("Hadoop RPC: allocate reports them all"):
+        eventually(lambda: master.allocate() and len(master.granted) == count, TIMEOUT)
     by_http, by_rpc = master.granted[: count // 10], master.granted[count // 10 :]
     with bench.measuring("a master releases a tenth of them in one call"):
         bench.place(app, release=tuple(ids_of(by_http)))
     with bench.measuring("Hadoop RPC: allocate releases the rest in one call"):
         master.allocate(release=[each.id for each in by_rpc])
-        eventually(lambda: master.allocate() and len(master.ended) == count, PATIENCE)
+        eventually(lambda: master.allocate() and len(master.ended) == count, TIMEOUT)
     bench.kill_unlaunched(app)
 
 
@@ -356,7 +356,7 @@ def gang(bench: Bench) -> None:
 
 @case(IDLE)
 def tasks(bench: Bench) -> None:
-    """It comes last, since no agent reports that the tasks have stopped."""
+    """This runs last, since no agent reports that the tasks have stopped."""
     count = bench.size.containers
     with bench.measuring(f"granting and launching {count:,} tasks"):
         app = bench.client.submit_application(Submission(command=["true"], tasks=count))

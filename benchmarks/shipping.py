@@ -43,7 +43,7 @@ def measured(server: ServerProcess, what: str, idle_mb: int) -> Iterator[None]:
 
 
 async def fetch_all(server: ServerProcess, path: str, tokens: list[str]) -> list[int]:
-    """All at once. Gives the sizes of the replies."""
+    """Fetch the path once with each token, concurrently. Returns the sizes of the replies."""
 
     async def fetch(token: str) -> int:
         reader, writer = await asyncio.open_connection("127.0.0.1", urlsplit(server.url).port)

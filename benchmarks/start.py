@@ -15,7 +15,7 @@ from tools.broker import broker
 
 JOBS = 200
 CLOCK = ["date", "+%s%N"]
-STUBBORN = ["sh", "-c", "trap '' TERM; while :; do sleep 1; done"]
+IGNORES_TERM = ["sh", "-c", "trap '' TERM; while :; do sleep 1; done"]
 
 
 def started_ms(client: Client, submission: Submission) -> float:
@@ -34,7 +34,7 @@ def submissions(client: Client) -> str:
 
 def reservations(client: Client) -> str:
     """The borrowers ignore TERM, which is the worst case."""
-    borrower, delays = client.submit_application(Submission(command=STUBBORN, tasks=4)), []
+    borrower, delays = client.submit_application(Submission(command=IGNORES_TERM, tasks=4)), []
     for _ in range(3):
         running(client, borrower, 4)
         start = (int(time.time()) + 3) * 1000

@@ -18,7 +18,7 @@ CLEW = [sys.executable, "-m", "clew"]
 
 
 def eventually(condition, timeout=60):
-    """The condition's first true value."""
+    """Wait until the condition returns a true value, and return that."""
     deadline = time.monotonic() + timeout
     while not (value := condition()):
         assert time.monotonic() < deadline, "The condition never came true."
@@ -27,7 +27,7 @@ def eventually(condition, timeout=60):
 
 
 def running(client, application_id, count=1):
-    """The application's running containers, once there are so many."""
+    """Wait until the application has `count` running containers, and return them."""
 
     def enough():
         found = [each for each in client.get_containers(application_id) if each.state == "RUNNING"]
@@ -50,7 +50,7 @@ def clean_env(**variables):
 
 
 class Daemon:
-    """A command that can be stopped, killed and started again as it was. `program` chooses the release."""
+    """A `clew` command that can be stopped, killed and restarted. `program` chooses the release."""
 
     def __init__(self, folder, arguments, env, program=CLEW):
         self.program = program
@@ -155,7 +155,7 @@ class Processes:
         return agent
 
     def client(self, token=None, **settings):
-        """An administrator's, unless a token is given. It is patient, since test machines can be slow."""
+        """A client, an administrator's unless a token is given. Its long `patience` allows for slow machines."""
         self._clients.append(Client(self.urls, token=token or self.servers[0].token, **{"patience": 60} | settings))
         return self._clients[-1]
 
@@ -191,7 +191,7 @@ def run_clew(*arguments, env, check=True, program=CLEW, **settings):
 
 
 def end_containers(folder):
-    """Containers outlive their agents. Those of this test are known by their work directory."""
+    """Kill this test's containers, which outlive their agents. They are found by their work directory."""
     for process in psutil.process_iter():
         with suppress(psutil.Error):
             if process.environ().get("CLEW_WORK_DIR", "").startswith(f"{folder}{os.sep}"):

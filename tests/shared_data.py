@@ -1,4 +1,4 @@
-"""Finds the folder of outside vectors and data, which is not part of the project."""
+"""Finds the folder of external test vectors and data, which is not part of the project."""
 
 import json
 import os
@@ -10,7 +10,7 @@ SHARED = Path(os.environ.get("CLEW_SHARED") or Path(__file__).parents[2] / "shar
 
 
 def unavailable(reason):
-    """Skip for want of something, except under CI, where a skip would hide a hole."""
+    """Skip a test because something is missing. Under CI it fails instead, since a skip would go unnoticed."""
     if os.environ.get("CI"):
         pytest.fail(reason)
     pytest.skip(reason)

@@ -8,7 +8,7 @@ import pytest
 
 @contextmanager
 def small_disk(path, size="64m", inodes=0):
-    """With 0 inodes, their number is not limited."""
+    """Mount a tmpfs of this size. `inodes=0` means no limit on their number."""
     path.mkdir(parents=True, exist_ok=True)
     mount = ["mount", "-t", "tmpfs", "-o", f"size={size},nr_inodes={inodes}", "clew-test", path]
     if subprocess.run(mount, capture_output=True).returncode:
@@ -20,5 +20,5 @@ def small_disk(path, size="64m", inodes=0):
 
 
 def write(name, megabytes):
-    """Shell that writes a file."""
+    """A shell command that writes a file of this size."""
     return f"head -c {megabytes}M /dev/zero > {name}"

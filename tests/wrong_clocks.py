@@ -1,4 +1,4 @@
-"""A wall clock for real processes that a test can set, through libfaketime. Their monotonic clocks stay true."""
+"""A wall clock that a test can set for real processes, through libfaketime. Their monotonic clocks are unaffected."""
 
 from pathlib import Path
 
@@ -30,7 +30,7 @@ class WrongClock:
         }
 
     def set(self, offset):
-        """Such as "+31d" or "-2h"."""
+        """Set the offset from the real time, such as "+31d" or "-2h"."""
         draft = self._file.with_suffix(".new")
         draft.write_text(offset)
         draft.replace(self._file)

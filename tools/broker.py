@@ -11,7 +11,7 @@ from contextlib import closing, contextmanager, suppress
 import psutil
 
 from tools.jar_cluster import (
-    PATIENCE_SECONDS,
+    TIMEOUT_SECONDS,
     BrokerError,
     NoBrokerError,
     can_run_jars,
@@ -26,7 +26,7 @@ NO_BROKER_EXIT = 3
 
 @contextmanager
 def broker(port: int | None = None) -> Iterator[str]:
-    """Give a broker's bootstrap address: `CLEW_TEST_KAFKA` unless a port is asked for, else that of a new broker."""
+    """Yield a bootstrap address: `CLEW_TEST_KAFKA` if it is set and no port is given, or else a new broker's."""
     if port is None and (address := os.environ.get("CLEW_TEST_KAFKA")):
         yield address
     elif port and not is_free(port):
@@ -70,7 +70,7 @@ def _container(port: int) -> Iterator[str]:
     container.with_env("KAFKA_TRANSACTION_STATE_LOG_NUM_PARTITIONS", "1")
     container.with_env("KAFKA_LOG_CLEANER_BACKOFF_MS", "500")
     try:
-        yield container.start(PATIENCE_SECONDS).get_bootstrap_server()
+        yield container.start(TIMEOUT_SECONDS).get_bootstrap_server()
     finally:
         container.stop()
 
@@ -83,16 +83,16 @@ def main() -> int:
     if not 0 <= options.port < 2**16:
         parser.error("--port must be between 0 and 65535")
     owner = psutil.Process(options.owner)
-    endings = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    signals = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
     def interrupt(*_: object) -> None:
         # A second Ctrl-C must not cut the clean-up short.
-        for ending in endings:
-            signal.signal(ending, signal.SIG_IGN)
+        for number in signals:
+            signal.signal(number, signal.SIG_IGN)
         raise KeyboardInterrupt
 
-    for ending in endings:
-        signal.signal(ending, interrupt)
+    for number in signals:
+        signal.signal(number, interrupt)
     try:
         with suppress(KeyboardInterrupt), broker(options.port) as address:
             print(address, flush=True)

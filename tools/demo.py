@@ -30,13 +30,13 @@ class Terminal:
         print(f"\n# {text}", flush=True)
 
     def run(self, line: str) -> str:
-        """Show a command and its output, and give that."""
+        """Print a command and its output, and return the output."""
         print(f"$ clew {line}", flush=True)
-        output = self.quietly(line)
+        output = self.run_silently(line)
         print(output, end="", flush=True)
         return output.strip()
 
-    def quietly(self, line: str) -> str:
+    def run_silently(self, line: str) -> str:
         command = [sys.executable, "-m", "clew", *shlex.split(line)]
         return subprocess.run(command, env=self.env, stdout=subprocess.PIPE, text=True, check=True, timeout=120).stdout
 
@@ -50,9 +50,9 @@ def cluster(terminal: Terminal, folder: Path, log: str) -> Iterator[None]:
     with (folder / "output").open("w") as output:
         process = subprocess.Popen(command, env=terminal.env, stdout=output, stderr=output)
     try:
-        while "Registered" not in (said := (folder / "output").read_text()):
+        while "Registered" not in (output_so_far := (folder / "output").read_text()):
             if process.poll() is not None:
-                sys.exit(said)
+                sys.exit(output_so_far)
             time.sleep(0.05)
         yield
     finally:
@@ -61,7 +61,7 @@ def cluster(terminal: Terminal, folder: Path, log: str) -> Iterator[None]:
 
 
 def work(terminal: Terminal) -> tuple[str, str]:
-    """Gives an application that had to wait, and a position at which it did."""
+    """Run the jobs. Returns an application that had to wait, and a log position at which it was waiting."""
     terminal.say("Run a command, and then three copies of one.")
     terminal.run("run -- echo hello")
     terminal.run("run --tasks 3 -- sh -c 'echo task $CLEW_TASK_INDEX of $CLEW_TASK_COUNT'")
@@ -70,7 +70,7 @@ def work(terminal: Terminal) -> tuple[str, str]:
     big = terminal.run("run --detach --queue research --name big --memory 6G -- sleep 600")
     urgent = terminal.run("run --detach --queue prod --name urgent --memory 4G -- echo urgent work done")
     terminal.run(f"why {urgent}")
-    position = terminal.quietly("status").partition("Position")[2].split()[0]
+    position = terminal.run_silently("status").partition("Position")[2].split()[0]
 
     terminal.say("Shrink the first while it runs, and the second starts.")
     terminal.run(f"container resize {big.replace('application', 'container')}_01_000001 --memory 2G")
@@ -78,7 +78,7 @@ def work(terminal: Terminal) -> tuple[str, str]:
     terminal.run(f"app logs {urgent}")
     terminal.run(f"app kill {big}")
 
-    terminal.say("Reserve room for tonight.")
+    terminal.say("Reserve capacity for tonight.")
     terminal.run("reservation submit --queue prod --containers 2 --memory 2G --start 02:00 --duration 2h")
 
     terminal.say("Every step was an event.")

@@ -1,7 +1,7 @@
-"""Makes the log of every type of event, and its answers, that all later versions must be able to read.
+"""Writes a log with every type of event, and its expected answers, which all later versions must be able to read.
 
-Run `python -m tools.fixture_log` before a release that adds events. It rewrites the fixture of the present version
-alone: those of released versions stay as they are.
+Run `python -m tools.fixture_log` before a release that adds events. It rewrites only the current version's fixture:
+those of released versions never change.
 """
 
 import json
@@ -19,7 +19,7 @@ from tests.adapters.history.every_event import world_of_every_event
 
 FOLDER = Path(__file__).parents[1] / "tests" / "fixtures"
 _MAY_CHANGE = {"sentence", "fair_share", "steady_fair_share", "at_risk"}
-"""Wording and policy, which a log does not fix."""
+"""Fields that depend on wording or policy, and not only on the log."""
 
 
 def answers(url: str) -> dict[str, Any]:

@@ -24,7 +24,7 @@ from typing import NamedTuple
 ROOT = Path(__file__).parents[1]
 CACHE = ROOT / ".cache/guest"
 PROGRAMS = {"qemu-system-x86_64": "qemu-system-x86", "debootstrap": "debootstrap", "mke2fs": "e2fsprogs"}
-"""Each with its Debian package."""
+"""The programs that are needed, each with its Debian package."""
 
 _PACKAGES = "systemd,systemd-sysv,dbus,udev,procps,python3,python3-venv,linux-image-cloud-amd64"
 _TEST_LIBRARIES = ("pytest", "pytest-timeout", "hypothesis")
@@ -59,8 +59,8 @@ class Outcome(NamedTuple):
     console: str
 
 
-def obstacle() -> str | None:
-    """Why no guest can run here."""
+def why_unavailable() -> str | None:
+    """Why no guest can run on this machine, or None if one can."""
     if sys.platform != "linux" or platform.machine() != "x86_64" or os.geteuid() != 0:
         return "The guest machine needs root on x86-64 Linux."
     if missing := [package for program, package in PROGRAMS.items() if not shutil.which(program)]:
@@ -172,11 +172,13 @@ def _call(*command: str | Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--release", default="bookworm", help="Debian's: bookworm has systemd 252, and trixie 257")
+    parser.add_argument(
+        "--release", default="bookworm", help="the Debian release: bookworm has systemd 252, and trixie 257"
+    )
     parser.add_argument("--cgroups", type=int, choices=[1, 2], default=2)
     parser.add_argument("command", nargs=argparse.REMAINDER)
     options = parser.parse_args()
-    if reason := obstacle():
+    if reason := why_unavailable():
         sys.exit(reason)
     outcome = run(options.command, options.release, options.cgroups)
     print(outcome.output if outcome.status else outcome.console)

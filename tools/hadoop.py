@@ -37,7 +37,7 @@ def can_run() -> bool:
 
 
 def class_path(artifacts: Sequence[str] = CLIENT) -> str:
-    """For Maven's `GROUP:ARTIFACT:VERSION` names, with all that they depend on."""
+    """The class path for these Maven `GROUP:ARTIFACT:VERSION` names, and everything that they depend on."""
     pom = _pom(artifacts)
 
     def fetch(folder: Path) -> None:
@@ -62,7 +62,7 @@ def spark_home() -> Path:
 
 
 def _cached(name: str, build: Callable[[Path], None]) -> Path:
-    """The folder appears whole or not at all, and one process builds it while others wait."""
+    """Build a folder once, atomically. Other processes wait while one builds it."""
     folder = CACHE / name
     CACHE.mkdir(parents=True, exist_ok=True)
     with (CACHE / f"{name}.lock").open("w") as lock:

@@ -19,7 +19,7 @@ from pathlib import Path
 
 POM = Path(__file__).with_name("pom.xml")
 CACHE = Path(__file__).parents[1] / ".cache"
-PATIENCE_SECONDS = 120
+TIMEOUT_SECONDS = 120
 # A short-lived broker on a small machine gains more from a quick start than from the optimising compiler.
 JAVA = ["java", "-Xmx768m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"]
 
@@ -75,7 +75,7 @@ def is_free(port: int) -> bool:
 
 
 def free_ports() -> Iterator[int]:
-    """Ports below the range of outgoing connections, so that none is taken while its broker is down."""
+    """Free ports below the ephemeral range, so that no outgoing connection takes one while its broker is down."""
     return filter(is_free, random.SystemRandom().sample(range(20_000, 32_000), 200))
 
 
@@ -104,7 +104,7 @@ class JarBroker:
             self._process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
 
     def wait_until_ready(self) -> None:
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline = time.monotonic() + TIMEOUT_SECONDS
         while "Kafka Server started" not in (output := self._output.read_text(errors="replace")):
             if self._process is None or self._process.poll() is not None or time.monotonic() > deadline:
                 raise BrokerError(f"Kafka did not start on {self.address}:\n{output[-3000:]}")
@@ -136,7 +136,7 @@ class JarBroker:
     def _end(self, number: int) -> None:
         self._signal(number)
         if self._process:
-            self._process.wait(PATIENCE_SECONDS)
+            self._process.wait(TIMEOUT_SECONDS)
 
 
 class JarCluster:

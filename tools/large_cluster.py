@@ -1,4 +1,4 @@
-"""Writes the log of a cluster at the documented limits. Its decisions are made by rote, not scheduled."""
+"""Writes the log of a cluster at the documented limits. For speed, its decisions are scripted and not scheduled."""
 
 from collections.abc import Iterable
 from contextlib import closing
@@ -30,10 +30,10 @@ from clew.core.state.leadership import Origin
 from clew.core.values import limits
 
 SLOTS = 10
-"""The standard containers that fit on one node."""
+"""How many default containers fit on one node."""
 _LAUNCH = Launch(("python", "train.py"))
-_STAMP = 1_700_000_000_000
-FINISHED, HOLDER, WAITING = (ids.ApplicationId.text(_STAMP, number) for number in (1, 2, 100))
+_ID_TIMESTAMP = 1_700_000_000_000
+FINISHED, HOLDER, WAITING = (ids.ApplicationId.text(_ID_TIMESTAMP, number) for number in (1, 2, 100))
 """In a busy cluster: a finished job of tasks, a master that runs a container in every slot, and a job that waits."""
 
 
@@ -51,32 +51,32 @@ class Size(NamedTuple):
 
 
 def write_large_cluster(url: str, size: Size, *, busy: bool) -> None:
-    """A cluster that is not busy has its nodes and queues, and no applications."""
+    """Without `busy`, the cluster has its nodes and queues, and no applications."""
     with closing(open_log(url, create=True)) as log, closing(log.fence()) as writer:
-        rote = _Rote(writer, size)
+        script = _ScriptedCluster(writer, size)
         if busy:
-            rote.finish_a_job()
-            rote.fill_every_slot()
-            rote.add_a_backlog()
-        rote.resign()
+            script.finish_a_job()
+            script.fill_every_slot()
+            script.add_a_backlog()
+        script.resign()
 
 
-class _Rote:
+class _ScriptedCluster:
     def __init__(self, writer: Writer, size: Size) -> None:
         self._recorder, self._size, self._time = Recorder(writer), size, now()
         self._cluster = cluster = self._recorder.cluster
         self._nodes = [f"node{number}" for number in range(size.nodes)]
         self._leaves = ["root.default", *(f"root.team{number}" for number in range(size.queues - 2))]
         self._recorder.begin(Origin.LIVE, "a large cluster", self._time)
-        self._decide([LeaderElected(cluster.id, 1, "http://127.0.0.1:1", _STAMP, "")])
+        self._decide([LeaderElected(cluster.id, 1, "http://127.0.0.1:1", _ID_TIMESTAMP, "")])
         self._decide(
             configuration_events(SharingConfig(queues=(QueueConfig("root", True), *map(QueueConfig, self._leaves))))
         )
         for name in self._nodes:
-            offer = NodeDescription(
+            description = NodeDescription(
                 name=name, instance=name, host=name, capacity=DEFAULT_CONTAINER * SLOTS, version=VERSION
             )
-            self._decide([NodeRegistered(name, offer)])
+            self._decide([NodeRegistered(name, description)])
 
     def finish_a_job(self) -> None:
         self._submit(FINISHED, ApplicationSpec(launch=_LAUNCH, tasks=self._size.containers))
@@ -101,7 +101,7 @@ class _Rote:
     def add_a_backlog(self) -> None:
         for number in range(3, self._size.applications + 2):
             spec = ApplicationSpec(launch=_LAUNCH, queue=self._leaves[number % len(self._leaves)])
-            self._submit(ids.ApplicationId.text(_STAMP, number), spec, f"user{number % 100}")
+            self._submit(ids.ApplicationId.text(_ID_TIMESTAMP, number), spec, f"user{number % 100}")
 
     def resign(self) -> None:
         self._decide([LeaderResigned(self._cluster.id)])

@@ -1,4 +1,4 @@
-"""Writes a long log quickly: a full cluster with a backlog, whose decisions are made by rote and not scheduled."""
+"""Writes a long log quickly: a full cluster with a backlog, whose decisions are scripted and not scheduled."""
 
 import random
 from collections import deque
@@ -30,45 +30,48 @@ from clew.core.values.units import DAY
 
 NODES, SLOTS, USERS, BACKLOG = 25, 20, 100, 100
 QUEUES = ["root.default", *(f"root.team{number}" for number in range(9))]
-_MARK_EVERY = 10_000
+_CHECKSUM_EVERY = 10_000
 
 
-def write_long_log(url: str, *, applications: int, most_tasks: int = 4) -> list[str]:
-    """Add so many finished applications to a log, new or not, and give some of their ids from all along it."""
+def write_long_log(url: str, *, applications: int, max_tasks: int = 4) -> list[str]:
+    """Append finished applications to a new or existing log. Returns a sample of their ids, spread over it."""
     with closing(open_log(url, create=True)) as log, closing(log.fence()) as writer, closing(log.reader()) as reader:
         replica = Replica()
         while values := reader.read():
             replica.feed(values)
-        rote = _Rote(replica, most_tasks)
-        for _ in rote.live(applications):
-            writer.append(rote.journal.take())
-        return [ids.ApplicationId.text(rote.stamp, number) for number in range(1, applications, 1 + applications // 50)]
+        script = _ScriptedCluster(replica, max_tasks)
+        for _ in script.run(applications):
+            writer.append(script.journal.take())
+        return [
+            ids.ApplicationId.text(script.id_timestamp, number)
+            for number in range(1, applications, 1 + applications // 50)
+        ]
 
 
-class _Rote:
-    def __init__(self, replica: Replica, most_tasks: int) -> None:
+class _ScriptedCluster:
+    def __init__(self, replica: Replica, max_tasks: int) -> None:
         self.cluster = cluster = replica.cluster
         self.journal = AvroJournal(cluster, replica.chain)
-        # A log that is added to is about to be served, so its clock may not run ahead.
+        # An existing log is about to be served, so its time must not run ahead of the clock.
         self._time, self._pace = (cluster.time, 0) if cluster.position else (now() - 90 * DAY, 1)
-        self.stamp = max(self._time, cluster.leader.id_timestamp + 1 if cluster.leader else 0)
-        self._engine, self._chance, self._most_tasks = Engine(cluster, self.journal), random.Random(0), most_tasks
-        self._nodes = [f"rote{number}" for number in range(NODES)]
+        self.id_timestamp = max(self._time, cluster.leader.id_timestamp + 1 if cluster.leader else 0)
+        self._engine, self._random, self._max_tasks = Engine(cluster, self.journal), random.Random(0), max_tasks
+        self._nodes = [f"scripted{number}" for number in range(NODES)]
         self._free = deque(self._nodes * SLOTS)
         self._waiting: deque[Application] = deque()
         self._running: deque[Application] = deque()
 
-    def live(self, count: int) -> Iterator[None]:
-        """Pauses whenever there is a group of events to take."""
+    def run(self, count: int) -> Iterator[None]:
+        """Run `count` applications, yielding whenever the journal has a group of events to append."""
         cluster = self.cluster
         self._begin()
-        marked = cluster.position
+        checksummed = cluster.position
         for number in range(1, count + 1):
-            self._submit(ids.ApplicationId.text(self.stamp, number))
+            self._submit(ids.ApplicationId.text(self.id_timestamp, number))
             if len(self._waiting) > BACKLOG:
                 self._start_next()
-            if cluster.position - marked >= _MARK_EVERY:
-                marked = self._mark()
+            if cluster.position - checksummed >= _CHECKSUM_EVERY:
+                checksummed = self._log_checksum()
                 cluster.finished_store.forget(cluster.finished_store.unarchived)
                 cluster.finished_store.unarchived.clear()
                 cluster.changed_subjects.clear()
@@ -79,14 +82,14 @@ class _Rote:
         while self._running:
             self._finish_next()
         self._decide("clew", *map(NodeShutDown, self._nodes), LeaderResigned(cluster.id))
-        self._mark()
+        self._log_checksum()
         yield
 
     def _decide(self, actor: str, *events: Event) -> None:
-        self._time += self._pace * self._chance.randrange(200)
+        self._time += self._pace * self._random.randrange(200)
         self._engine.record(events, self._time, actor)
 
-    def _mark(self) -> int:
+    def _log_checksum(self) -> int:
         self._decide("clew", ChainMarked(self.cluster.id, self.journal.chain.hex()))
         return self.cluster.position
 
@@ -96,20 +99,22 @@ class _Rote:
             self._decide("clew", ClusterCreated("00000000-0000-4000-8000-000000000000", FORMAT_LEVEL, Origin.LIVE))
         key_id = cluster.leader.key_id if cluster.leader else ""
         config = SharingConfig(queues=(QueueConfig("root", True), *map(QueueConfig, QUEUES)))
-        self._decide("clew", LeaderElected(cluster.id, cluster.epoch + 1, "http://127.0.0.1:1", self.stamp, key_id))
+        self._decide(
+            "clew", LeaderElected(cluster.id, cluster.epoch + 1, "http://127.0.0.1:1", self.id_timestamp, key_id)
+        )
         self._decide("clew", QueuesConfigured(config))
         for name in self._nodes:
-            offer = NodeDescription(name=name, instance=name, host=name, capacity=DEFAULT_CONTAINER * SLOTS)
-            self._decide(f"agent:{name}", NodeRegistered(name, offer))
+            description = NodeDescription(name=name, instance=name, host=name, capacity=DEFAULT_CONTAINER * SLOTS)
+            self._decide(f"agent:{name}", NodeRegistered(name, description))
 
     def _submit(self, app: str) -> None:
-        chance = self._chance
-        user, tasks = f"user{chance.randrange(USERS)}", chance.randint(1, self._most_tasks)
-        spec = ApplicationSpec(launch=Launch(("python", "train.py", f"--seed={chance.randrange(1000)}")), tasks=tasks)
+        rng = self._random
+        user, tasks = f"user{rng.randrange(USERS)}", rng.randint(1, self._max_tasks)
+        spec = ApplicationSpec(launch=Launch(("python", "train.py", f"--seed={rng.randrange(1000)}")), tasks=tasks)
         self._decide(
             user,
-            applications.ApplicationSubmitted(app, user, spec, b"", chance.randbytes(12).hex()),
-            applications.ApplicationAccepted(app, chance.choice(QUEUES), 0, 1),
+            applications.ApplicationSubmitted(app, user, spec, b"", rng.randbytes(12).hex()),
+            applications.ApplicationAccepted(app, rng.choice(QUEUES), 0, 1),
             applications.AttemptStarted(app, ids.attempt_id(app, 1)),
             applications.AskPlaced(app, TASKS_KEY, Purpose.TASK, Demand(), tasks),
         )

@@ -27,7 +27,7 @@ SERVERS = tuple(
     f"org.apache.hadoop:hadoop-{name}:{HADOOP_VERSION}"
     for name in ("common", "yarn-client", *(f"yarn-server-{part}" for part in _SERVER_PARTS))
 )
-PATIENCE_SECONDS = 180
+TIMEOUT_SECONDS = 180
 Settings = Mapping[str, object]
 
 _LOOPBACK = "127.0.0.1"
@@ -70,7 +70,7 @@ class Daemon:
             self._process = subprocess.Popen(self._command, stdin=subprocess.DEVNULL, stdout=out, stderr=out, env=env)
 
     def wait_until(self, condition: Callable[[], object]) -> None:
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline = time.monotonic() + TIMEOUT_SECONDS
         while self._process and self._process.poll() is None and time.monotonic() < deadline:
             with suppress(OSError, ValueError):
                 if condition():
@@ -79,7 +79,7 @@ class Daemon:
         raise YarnError(f"{self._command[-1]} did not start:\n{self._output.read_text(errors='replace')[-4000:]}")
 
     def kill(self) -> None:
-        """With the containers that it started."""
+        """Kill the daemon, and the containers that it started."""
         if self._process and self._process.poll() is None:
             top = psutil.Process(self.pid)
             for process in [top, *top.children(recursive=True)]:
@@ -118,7 +118,7 @@ class RealYarn:
         (home / "log4j.properties").write_text(_LOGGING)
         java = ["java", *_OPENS, f"-Djava.io.tmpdir={home}", *java_options]
         self.client = [*java, "-Dlevel=ERROR"]
-        """Starts the command of a program that calls these daemons. It needs `class_path`."""
+        """The start of the command line for a Java program that calls these daemons. Add `class_path` to it."""
         daemon = [*java, f"-Dlevel={log_level}", "-cp", self.class_path]
         self.resource_manager, self.node_manager = (
             Daemon([*daemon, f"{_PACKAGE}.{name.lower()}.{name}"], home / f"{name}.log")
@@ -126,7 +126,7 @@ class RealYarn:
         )
 
     def get(self, path: str) -> Any:
-        with urllib.request.urlopen(f"{self.url}/ws/v1/cluster{path}", timeout=PATIENCE_SECONDS) as reply:
+        with urllib.request.urlopen(f"{self.url}/ws/v1/cluster{path}", timeout=TIMEOUT_SECONDS) as reply:
             return json.load(reply)
 
     def start(self, node: bool = True) -> None:
@@ -142,7 +142,7 @@ class RealYarn:
 def real_yarn(
     settings: Settings, queues: Settings, java_options: Sequence[str] = (), log_level: str = "INFO"
 ) -> Iterator[RealYarn]:
-    """Configured, and not yet started. Leaving the block kills both daemons and removes their files."""
+    """Yield the daemons, configured but not started. Leaving the block kills both, and removes their files."""
     with tempfile.TemporaryDirectory(prefix="clew-yarn-", ignore_cleanup_errors=True) as home:
         yarn = RealYarn(Path(home), settings, queues, java_options, log_level)
         try:

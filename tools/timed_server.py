@@ -22,10 +22,10 @@ _WORTH_RECORDING = 0.003
 
 class Pause(NamedTuple):
     end: float
-    """By `time.monotonic`."""
+    """When it ended, by `time.monotonic`."""
     elapsed: float
     cpu: float
-    """The deciding thread's own. Unlike `elapsed`, it does not grow on a busy machine."""
+    """The deciding thread's CPU time. Unlike `elapsed`, it does not grow on a busy machine."""
 
 
 def pauses_in(path: Path) -> list[Pause]:

@@ -46,7 +46,7 @@ def require_explicit_log(url: str | None, home: Home) -> None:
     if url is None and home.last_log != home.log_url:
         raise ConflictError(
             f"The last server in {home.path} used another log than the embedded one. "
-            f"Give --log {shlex.quote(home.last_log)} to go on with it, or --log {shlex.quote(home.log_url)}."
+            f"Give --log {shlex.quote(home.last_log)} to keep using it, or --log {shlex.quote(home.log_url)}."
         )
 
 

@@ -31,8 +31,8 @@ from clew.core.resources import DEFAULT_CONTAINER, Resource
 from clew.core.values.limits import truncate
 from clew.core.values.units import FOREVER, format_size
 
-PATIENCE = 600.0
-HEARTBEAT = 10.0
+RETRY_TIMEOUT = 600.0
+HEARTBEAT_EVERY = 10.0
 
 
 class MasterUpdate(Struct, frozen=True, kw_only=True):
@@ -75,8 +75,8 @@ class Master:
         *,
         token: str | None = None,
         ca_file: str | None = None,
-        patience: float = PATIENCE,
-        heartbeat: float = HEARTBEAT,
+        patience: float = RETRY_TIMEOUT,
+        heartbeat: float = HEARTBEAT_EVERY,
     ) -> None:
         self._transport = Transport(server, token=token, ca_file=ca_file, patience=patience)
         self._heartbeat = heartbeat

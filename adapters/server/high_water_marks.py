@@ -184,5 +184,5 @@ def _older_copy_error(url: str, mark: HighWaterMark, summary: LogSummary) -> Dam
         problem = f"holds another event at position {mark.position:,} than the one that this home has seen there"
     return DamagedLogError(
         f"The log at {url} {problem}. Nothing was changed. Put the complete log back if you have it. "
-        f"To go on from this copy, and end the work that is live in it, run: clew restore --log {shlex.quote(url)}"
+        f"To continue from this copy, and end the work that is live in it, run: clew restore --log {shlex.quote(url)}"
     )

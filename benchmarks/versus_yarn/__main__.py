@@ -25,13 +25,15 @@ TRIALS = {
 }
 SIDES = ("clew", "kafka", "yarn", "tuned")
 ON_KAFKA = "many_applications"
-KEPT_FOR_EACH = 25
-"""Seconds that a slow trial must leave for each of those after it."""
+RESERVED_PER_TRIAL = 25
+"""Seconds that a slow trial must leave for each later one."""
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.versus_yarn", description="Clew beside real YARN.")
-    parser.add_argument("--scale", type=float, default=1, help="of every size: 10 for ten times, 0.1 for a quick look")
+    parser.add_argument(
+        "--scale", type=float, default=1, help="multiplies every size: 10 for ten times, 0.1 for a quick look"
+    )
     parser.add_argument("--trials", nargs="+", choices=TRIALS, default=list(TRIALS))
     parser.add_argument("--sides", nargs="+", choices=SIDES, default=SIDES)
     parser.add_argument(
@@ -49,24 +51,24 @@ def main() -> int:
     memory, load = psutil.virtual_memory().total / 2**30, os.getloadavg()[0]
     print(f"{os.cpu_count()} cores, {memory:.0f} GiB, load {load:.1f} before the run. Hadoop {hadoop.HADOOP_VERSION}.")
     plan = {name: [each for each in options.trials if name != "kafka" or each == ON_KAFKA] for name in options.sides}
-    clock = Clock(60 * (options.minutes or 12 * max(options.scale, 1)), sum(map(len, plan.values())))
+    budget = TimeBudget(60 * (options.minutes or 12 * max(options.scale, 1)), sum(map(len, plan.values())))
     results = {}
     for name in filter(plan.get, plan):
         with broker() if name == "kafka" else nullcontext() as kafka:
             side = {"yarn": sides.yarn_defaults, "tuned": sides.yarn_tuned}.get(name, partial(sides.clew, kafka))()
-            results[name] = measure(side, plan[name], options.scale, clock)
+            results[name] = measure(side, plan[name], options.scale, budget)
     print(render(results, options.scale))
     return 0
 
 
-class Clock:
+class TimeBudget:
     def __init__(self, seconds: float, trials: int) -> None:
         self._end, self._left = time.monotonic() + seconds, trials
 
     @contextmanager
     def one_trial(self) -> Iterator[None]:
         self._left -= 1
-        allowed = max(self._end - time.monotonic() - KEPT_FOR_EACH * self._left, 1)
+        allowed = max(self._end - time.monotonic() - RESERVED_PER_TRIAL * self._left, 1)
 
         def interrupt(*_: object) -> None:
             raise trials.TooSlowError(f"its {allowed:.0f} s ran out, and --minutes gives more")
@@ -79,12 +81,12 @@ class Clock:
             signal.setitimer(signal.ITIMER_REAL, 0)
 
 
-def measure(side: sides.Side, chosen: list[str], scale: float, clock: Clock) -> Results:
+def measure(side: sides.Side, chosen: list[str], scale: float, budget: TimeBudget) -> Results:
     results = Results(side.name, side.durability, {}, [])
     for name in chosen:
         began = time.monotonic()
         try:
-            with clock.one_trial():
+            with budget.one_trial():
                 # What a trial has measured before it fails is kept.
                 results.figures.update(TRIALS[name](side, scale))
         except (trials.TooSlowError, LoadError, YarnError, httpx.HTTPError) as error:

@@ -1,6 +1,6 @@
-"""The load on Clew, over its HTTP API. load.py says what each order means, and YarnLoad.java is its twin.
+"""Generates the load on Clew, over its HTTP API. load.py defines the orders, and YarnLoad.java does the same for YARN.
 
-It shares the machine with the server, so it reads no more of a reply than it needs.
+It shares the machine with the server, so it parses no more of a reply than it needs.
 """
 
 import asyncio
@@ -20,7 +20,7 @@ from benchmarks.versus_yarn.clew_node import SimulatedNode
 from benchmarks.versus_yarn.connection import Connection
 
 POLLING_NODES = 15_000
-"""Each holds a connection, and one address has few ports. Further nodes register and then stay silent."""
+"""Each polling node holds a connection, and ports are limited. Further nodes register and then stay silent."""
 REPORTING_CONNECTIONS = 128
 NODE = {"memory_mb": 16 * 1024, "vcores": 16}
 
@@ -39,8 +39,8 @@ class _Changes(_Position):
 
 
 class ClewLoad:
-    def __init__(self, connection: Connection, lenders: "asyncio.Queue[Connection]") -> None:
-        self._connection, self._lenders = connection, lenders
+    def __init__(self, connection: Connection, report_pool: "asyncio.Queue[Connection]") -> None:
+        self._connection, self._report_pool = connection, report_pool
         self._waiting: deque[str] = deque()
         self._node_numbers = numbers()
         self._background: set[asyncio.Task[None]] = set()
@@ -49,7 +49,7 @@ class ClewLoad:
         self._may_poll = asyncio.Event()
         """Cleared while the cluster is set up, so that routine calls do not slow that."""
 
-    async def obey(self, order: str, *arguments: str) -> int:
+    async def execute(self, order: str, *arguments: str) -> int:
         if order == "launch":
             now = time.time_ns()
             await _submit(self._connection, {"launch": {"command": ["bash", "-c", arguments[0]]}})
@@ -68,14 +68,14 @@ class ClewLoad:
                 return await self._granted()
         elif order == "add_nodes":
             self._may_poll.clear()
-            await _share(count, callers, self._add_node)
+            await _run_concurrently(count, callers, self._add_node)
             self._may_poll.set()
         else:
-            await _share(count, callers, {"submit": self._submit, "kill": self._kill}[order])
+            await _run_concurrently(count, callers, {"submit": self._submit, "kill": self._kill}[order])
         return self._counted
 
     def _start(self, work: Coroutine[Any, Any, None]) -> None:
-        """A load that has silently lost a part would flatter the figures."""
+        """Run work in the background, and exit if it fails: a load that lost a part would inflate the results."""
 
         def exit_on_failure(task: asyncio.Task[None]) -> None:
             if not task.cancelled() and (error := task.exception()):
@@ -98,9 +98,9 @@ class ClewLoad:
         own = await Connection.open() if number < POLLING_NODES else None
         await (own or connection).call("POST /v1/nodes", {"description": description, "session": f"{name:0>32}"})
         if number < REPORTING_CONNECTIONS:
-            self._lenders.put_nowait(await Connection.open())
+            self._report_pool.put_nowait(await Connection.open())
         if own:
-            node = SimulatedNode(name, self._lenders, self._count_starts)
+            node = SimulatedNode(name, self._report_pool, self._count_starts)
             self._start(node.poll(own, self._may_poll))
             self._start(node.report())
         else:
@@ -142,8 +142,8 @@ class Master:
         connection = await Connection.open(token)
         return cls(connection, json.decode(await connection.call("PUT /v1/master"), type=_Position).position)
 
-    async def ask(self, in_all: int, release: list[str]) -> None:
-        asks = [{"key": "load", "demand": {}, "count": in_all}]
+    async def ask(self, total: int, release: list[str]) -> None:
+        asks = [{"key": "load", "demand": {}, "count": total}]
         await self._connection.call("PUT /v1/master/asks", {"asks": asks, "release": release})
 
     async def new_containers(self) -> list[str]:
@@ -158,7 +158,7 @@ async def _submit(connection: Connection, spec: dict[str, object]) -> str:
     return json.decode(await connection.call("POST /v1/applications", {"spec": spec | {"name": "load"}}), type=str)
 
 
-async def _share(count: int, callers: int, work: Callable[[Connection], Awaitable[None]]) -> None:
+async def _run_concurrently(count: int, callers: int, work: Callable[[Connection], Awaitable[None]]) -> None:
     turns = iter(range(count))
 
     async def caller() -> None:
@@ -171,10 +171,10 @@ async def _share(count: int, callers: int, work: Callable[[Connection], Awaitabl
 
 
 async def main() -> None:
-    lenders: asyncio.Queue[Connection] = asyncio.Queue()
-    load = ClewLoad(await Connection.open(), lenders)
+    report_pool: asyncio.Queue[Connection] = asyncio.Queue()
+    load = ClewLoad(await Connection.open(), report_pool)
     while line := await asyncio.to_thread(sys.stdin.readline):
-        print(await load.obey(*line.rstrip("\n").split("\t")), flush=True)
+        print(await load.execute(*line.rstrip("\n").split("\t")), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""A simulated node. The real `Reconciler` decides what it reports and when, and only the processes are pretended."""
+"""A simulated node. The real `Reconciler` decides what it reports and when, and only its processes are simulated."""
 
 import asyncio
 import random
@@ -21,7 +21,7 @@ from clew.core.nodes.protocol import (
 )
 
 
-class PretendRuntime:
+class SimulatedRuntime:
     """Its containers start at once and run until they are stopped."""
 
     def __init__(self) -> None:
@@ -53,18 +53,20 @@ class PretendRuntime:
         return None
 
     def work(self) -> None:
-        """Move each container's figures, as those of real processes do."""
+        """Change each container's memory and CPU readings, as real processes would."""
         for key, status in self._statuses.items():
             cpu_ms = (status.cpu_ms or 0) + 1000
             self._statuses[key] = replace(status, memory_mb=random.randint(100, 900), peak_memory_mb=900, cpu_ms=cpu_ms)
 
 
 class SimulatedNode:
-    """A real agent reports on a second connection. These borrow one, to stay within the limit on open files."""
+    """A real agent reports on a second connection. These share a pool, to stay within the limit on open files."""
 
-    def __init__(self, name: str, lenders: "asyncio.Queue[Connection]", count_starts: Callable[[int], None]) -> None:
-        self._name, self._lenders, self._count_starts = name, lenders, count_starts
-        self._runtime = PretendRuntime()
+    def __init__(
+        self, name: str, report_pool: "asyncio.Queue[Connection]", count_starts: Callable[[int], None]
+    ) -> None:
+        self._name, self._report_pool, self._count_starts = name, report_pool, count_starts
+        self._runtime = SimulatedRuntime()
         self._reconciler = Reconciler(self._runtime, lambda: time.monotonic_ns() // 10**6, None, 0)
         self._ordered = asyncio.Event()
         self._report_every_ms = REPORT_EVERY_MS
@@ -82,7 +84,7 @@ class SimulatedNode:
     async def report(self) -> None:
         started, due = 0, time.monotonic()
         while True:
-            # A real agent looks once a second. Ten thousand of those would take the server's core.
+            # A real agent checks once a second. Ten thousand doing so here would take the server's core.
             with suppress(TimeoutError):
                 async with asyncio.timeout(max(due - time.monotonic(), 1) if started else None):
                     await self._ordered.wait()
@@ -90,8 +92,8 @@ class SimulatedNode:
             self._runtime.work()
             if status := self._reconciler.step():
                 due = time.monotonic() + self._report_every_ms / 1000
-                connection = await self._lenders.get()
+                connection = await self._report_pool.get()
                 await connection.call(f"PUT /v1/nodes/{self._name}/status", {"instance": "1", "status": status})
-                self._lenders.put_nowait(connection)
+                self._report_pool.put_nowait(connection)
                 self._count_starts(len(status.containers) - started)
                 started = len(status.containers)

@@ -1,4 +1,4 @@
-"""A connection to Clew. The load shares the machine with the server, so it writes its requests by hand."""
+"""A minimal HTTP connection to Clew. The load shares the machine with the server, so it must use little CPU."""
 
 import asyncio
 import os
@@ -26,7 +26,7 @@ class Connection:
         return cls(token or os.environ["CLEW_TOKEN"])
 
     async def call(self, line: str, fields: object = None) -> bytes:
-        """A server that says to try again is obeyed, and the time counts against it."""
+        """Send a request. A 503 is retried, and the delay counts against the server."""
         body = b"" if fields is None else json.encode(fields)
         if self._streams is None or self._streams[0].at_eof():  # A server also closes one that is idle for long.
             self.close()

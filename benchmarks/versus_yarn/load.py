@@ -12,8 +12,8 @@ from contextlib import contextmanager
 CLEW_LOAD = [sys.executable, "-m", "benchmarks.versus_yarn.clew_load"]
 CALLERS = 32
 MASTERS = 4
-MOST_HELD = 25_000
-"""By one master. Clew limits how many containers an application may ask for."""
+MAX_PER_MASTER = 25_000
+"""Clew limits how many containers one application may ask for."""
 WINDOW = 500
 
 
@@ -26,19 +26,19 @@ class Load:
         self._process = process
 
     def launch(self, command: str) -> int:
-        """Submit one line of shell, and give the epoch nanoseconds just before."""
+        """Submit a shell command, and return the time just before, in epoch nanoseconds."""
         return self._order("launch", command)
 
     def submit(self, count: int) -> None:
-        """Applications of one container each."""
+        """Submit applications of one container each."""
         self._order("submit", count, CALLERS)
 
     def kill(self, count: int) -> None:
-        """The oldest of those that `submit` made."""
+        """Kill the oldest of the applications from `submit`."""
         self._order("kill", count, CALLERS)
 
     def add_nodes(self, count: int) -> None:
-        """Simulated ones of 16 GiB and 16 vcores, which from then on keep in touch as a real one does."""
+        """Add simulated nodes of 16 GiB and 16 vcores, which then poll and report as real ones do."""
         self._order("add_nodes", count, CALLERS)
 
     def churn(self) -> None:
@@ -50,7 +50,7 @@ class Load:
 
         YARN's masters start containers without its server, so there they are left unlaunched.
         """
-        masters = max(MASTERS, math.ceil(count / MOST_HELD))
+        masters = max(MASTERS, math.ceil(count / MAX_PER_MASTER))
         # They take equal parts, so round up.
         self._order("hold", masters * math.ceil(count / masters), masters)
 

@@ -1,4 +1,4 @@
-"""What is compared: Clew on each of its logs, and YARN as it comes and as it can be tuned."""
+"""The systems that are compared: Clew on each of its logs, and YARN with its defaults and tuned."""
 
 import tempfile
 import uuid
@@ -21,7 +21,7 @@ class Running(NamedTuple):
     rest: httpx.Client
     load: Callable[[], AbstractContextManager[Load]]
     pids: Callable[[], list[int]]
-    """The server's first."""
+    """The ids of the cluster's processes, the server's first."""
     crash_and_start: Callable[[], None]
     list_command: Sequence[str]
     env: Mapping[str, str] | None = None
@@ -30,7 +30,7 @@ class Running(NamedTuple):
 class Side(NamedTuple):
     name: str
     start: Callable[[bool], AbstractContextManager[Running]]
-    """Is told whether there is to be a real node."""
+    """Starts a cluster. Its argument says whether to include a real node."""
     durability: str
 
 
@@ -112,7 +112,7 @@ def yarn_defaults() -> Side:
 
 
 def yarn_tuned() -> Side:
-    """Quicker heartbeats suit a small cluster alone. With thousands of nodes they would be the whole load."""
+    """Faster heartbeats are used only with the real node. With thousands of nodes they would be the whole load."""
     heartbeats = {f"{_RM}.nodemanagers.heartbeat-interval-ms": 100, **_NO_PAUSE}
     scheduling = {"schedule-asynchronously.scheduling-interval-ms": 1}
     return _yarn("YARN tuned", heartbeats, scheduling, ["-XX:+UseParallelGC", "-Xms64m"], "WARN")

@@ -19,7 +19,7 @@ class Row(NamedTuple):
     of_yarn: float | None = None
     """The target, as a multiple of YARN's figure."""
     bounds: dict[str, float] = {}
-    """Targets in the row's own unit, by side. They are for the usual size."""
+    """Targets in the row's own unit, by side. They apply at a scale of 1."""
 
 
 def rows(scale: float) -> list[Row]:

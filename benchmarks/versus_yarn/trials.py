@@ -1,4 +1,4 @@
-"""The measurements. Each trial starts a cluster of its own, and gives its figures as they come."""
+"""The measurements. Each trial starts its own cluster, and yields each result as soon as it has it."""
 
 import random
 import statistics
@@ -40,7 +40,7 @@ def one_node(side: Side, scale: float) -> Figures:
 
 
 def many_applications(side: Side, scale: float) -> Figures:
-    """No node, so that applications wait. They come in rounds, and each round but the last are then killed."""
+    """There is no node, so applications wait. They are submitted in rounds, and all but the last round are killed."""
     rounds, size, listed = 11, round(ROUND * scale), round(LISTED * scale)
     rates: list[float] = []
     costs: list[float] = []
@@ -119,7 +119,7 @@ def _run_one_job(cluster: Running, mark: Path) -> None:
 
 
 def _wait_for_start(cluster: Running, load: Load, mark: Path) -> float:
-    """From before the submission to the clock as the job itself reads it. Pauses keep out of step with heartbeats."""
+    """Seconds from submission to the job's own clock reading. A random pause avoids syncing with heartbeats."""
     time.sleep(random.uniform(0.02, 0.2))
     submitted = load.launch(f"date +%s%N > {mark}")
     _await(lambda: mark.exists() and mark.read_text().endswith("\n"))
@@ -155,7 +155,7 @@ def _cpu_seconds(cluster: Running) -> float:
 
 
 def _megabytes(pids: list[int]) -> float:
-    """Of these processes and all beneath them, with a page that several share counted once."""
+    """The memory of these processes and their descendants, counting shared pages once."""
     total = 0
     for top in map(psutil.Process, pids):
         for process in (top, *top.children(recursive=True)):

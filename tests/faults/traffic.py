@@ -1,4 +1,4 @@
-"""Steady submissions by HTTP and by topic, and the proof afterwards that each took effect once."""
+"""Submits jobs steadily, by HTTP and by the requests topic, and afterwards checks that each took effect once."""
 
 import itertools
 import threading
@@ -39,7 +39,7 @@ class Traffic:
         self._producer.close()
 
     def job(self, name, seconds=0.3):
-        """It notes each start of its container, where no log can flatter it."""
+        """A job that records each start of its container in a file, as evidence that is independent of the log."""
         command = ["sh", "-c", f'echo "$CLEW_CONTAINER_ID" >> "$0"; exec sleep {seconds}', self._starts]
         return Submission(command=command, resource=Resource(64, 1), name=name, request_id=name)
 
@@ -53,7 +53,7 @@ class Traffic:
                     acknowledged[name] = submit(self.job(name))
 
     def wait_until_flowing(self):
-        """Until a job that was sent after this call, each way, has run."""
+        """Wait until a job submitted after this call has run, both by HTTP and by topic."""
         for way, acknowledged in ("http", self.by_http), ("topic", self.by_topic):
             name = f"{way}-{len(acknowledged) + 1}"
             eventually(lambda: name in acknowledged or self._sender_failure(), 120)  # noqa: B023
@@ -64,12 +64,12 @@ class Traffic:
         return [sender.result() for sender in self._senders if sender.done()]
 
     def finish(self):
-        """Stop, let all the work end, check every promise, and give the log's events."""
+        """Stop, wait for all the jobs, check every guarantee, and return the log's events."""
         self._stopped.set()
         for sender in self._senders:
             sender.result()
-        obeyed = {name: self._producer.wait(name, 120).application_id for name in self.by_topic}
-        for app in [*self.by_http.values(), *obeyed.values()]:
+        accepted = {name: self._producer.wait(name, 120).application_id for name in self.by_topic}
+        for app in [*self.by_http.values(), *accepted.values()]:
             assert self._client.wait_for_application(app, 120).final_status == "SUCCEEDED"
         records = self._records_on_the_topic()
         with closing(open_log(self._cluster.log_url)) as log:
@@ -77,7 +77,7 @@ class Traffic:
 
         submitted = [(entry.spec.name, entry.application_id) for entry in of_type(entries, "ApplicationSubmitted")]
         assert repeated(name for name, _ in submitted) == repeated(app for _, app in submitted) == []
-        assert (self.by_http | obeyed).items() <= set(submitted)
+        assert (self.by_http | accepted).items() <= set(submitted)
 
         answered = [entry.offset for entry in of_type(entries, "RequestAccepted")]
         assert answered == records[: len(answered)]

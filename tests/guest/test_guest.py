@@ -10,7 +10,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(7200)]
 
 
 def passes_in_guest(*tests, **machine):
-    if reason := guest.obstacle():
+    if reason := guest.why_unavailable():
         unavailable(reason)
     pytest_command = [
         "python",

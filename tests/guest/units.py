@@ -18,7 +18,7 @@ CGROUPS = Path("/sys/fs/cgroup")
 VERSION_2 = (CGROUPS / "cgroup.controllers").exists()
 SPINNER = "echo $$; exec taskset -c 0 sh -c 'while :; do :; done'"
 SLEEPER = "echo $$; exec sleep 3600"
-PATIENCE = 900
+TIMEOUT = 900
 
 
 def sh(script):
@@ -38,7 +38,7 @@ def wait(condition):
         with suppress(ClewError):
             return condition()
 
-    return eventually(attempt, PATIENCE)
+    return eventually(attempt, TIMEOUT)
 
 
 def journal(unit):
@@ -61,14 +61,14 @@ def admin():
     follow("The agent's token")
     # One guest has few CPUs, and these jobs are meant to contend for them.
     follow("The agent", "--vcores 8")
-    with Client("http://127.0.0.1:8088", token=(HOME / "token").read_text().strip(), patience=PATIENCE) as client:
+    with Client("http://127.0.0.1:8088", token=(HOME / "token").read_text().strip(), patience=TIMEOUT) as client:
         wait(lambda: client.get_node_report("guest").state == "RUNNING")
         yield client
 
 
 @pytest.fixture
 def alice(admin):
-    with Client(admin.server, token=admin.create_token(user="alice").token, patience=PATIENCE) as client:
+    with Client(admin.server, token=admin.create_token(user="alice").token, patience=TIMEOUT) as client:
         yield client
         print(sh("journalctl --no-pager -u 'clew-*' -n 12"))
         for app in client.get_applications(states=["ACCEPTED", "RUNNING"]):
@@ -91,7 +91,7 @@ class Job:
         return psutil.Process(int(printed))
 
     def exit_status(self):
-        self.client.wait_for_application(self.id, PATIENCE)
+        self.client.wait_for_application(self.id, TIMEOUT)
         return self.containers()[0].exit_status
 
 
@@ -137,7 +137,7 @@ def test_stopping_the_containers_unit_ends_them_and_uses_up_no_try(alice):
 
     sh("systemctl stop clew-containers")
 
-    assert not psutil.wait_procs(processes, PATIENCE)[1]
+    assert not psutil.wait_procs(processes, TIMEOUT)[1]
     assert sh("systemctl show -P ActiveState clew-agent") == "inactive"
     restart_agent("clew-agent", "start")
     wait(lambda: all(job.containers()[0].exit_status is not None for job in jobs))

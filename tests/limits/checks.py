@@ -1,4 +1,4 @@
-"""What the tests of limits share."""
+"""Assertions and sizes that the tests of limits share."""
 
 import re
 from contextlib import contextmanager
@@ -9,12 +9,12 @@ from clew import InvalidRequestError, Resource
 
 KIB, MIB, GIB = 2**10, 2**20, 2**30
 TOO_LARGE = Resource(memory_mb=900 * 1024)
-"""No node has room for it, so a job of this size is accepted and never runs."""
+"""No node is this large, so a job of this size is accepted and never runs."""
 
 
 @contextmanager
 def refused(client, naming, error=InvalidRequestError):
-    """The refusal names the limit, and the log gains nothing but a record of it."""
+    """Assert that the block is refused with a message that names the limit, and that only the refusal is logged."""
     position = client.get_cluster_metrics().position
     with pytest.raises(error, match=re.escape(naming)):
         yield

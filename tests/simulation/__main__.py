@@ -39,7 +39,7 @@ def main():
             failed.append(seed)
             print(error if options.seed is None else traceback.format_exc(), flush=True)
         else:
-            totals += world.faults.struck + Counter(events=len(world.log.values), terms=world.log.truth.cluster.epoch)
+            totals += world.faults.counts + Counter(events=len(world.log.values), terms=world.log.truth.cluster.epoch)
     print(f"{len(seeds):,} seeds, {len(failed):,} failed.", dict(totals))
     return bool(failed)
 

@@ -1,9 +1,9 @@
-"""The one source of chance in a run."""
+"""The random faults of a run. All its randomness comes from here, so that a seed repeats it."""
 
 import random
 from collections import Counter
 
-# The highest chance of each. A run picks its own, and leaves some kinds out so that others can go deeper.
+# The highest probability of each fault. A run picks its own, and leaves some kinds out to test the others harder.
 _CHANCES = {
     "append fails": 0.04,
     "append's outcome unknown": 0.04,
@@ -18,14 +18,14 @@ _CHANCES = {
 class Faults:
     def __init__(self, seed):
         self.random = random.Random(seed)
-        self.active, self.log_is_down, self.struck = False, False, Counter()
+        self.active, self.log_is_down, self.counts = False, False, Counter()
         self._chances = {kind: self.random.choice([0, most / 4, most]) for kind, most in _CHANCES.items()}
 
-    def strikes(self, kind):
-        struck = self.active and self.random.random() < self._chances[kind]
-        self.struck[kind] += struck
-        return struck
+    def happens(self, kind):
+        happened = self.active and self.random.random() < self._chances[kind]
+        self.counts[kind] += happened
+        return happened
 
     def delay(self, kind):
-        """Seconds: a moment, unless the fault strikes."""
-        return self.random.uniform(0.5, 12) if self.strikes(kind) else self.random.uniform(0.0005, 0.01)
+        """A delay in seconds: short, unless the fault happens."""
+        return self.random.uniform(0.5, 12) if self.happens(kind) else self.random.uniform(0.0005, 0.01)

@@ -1,4 +1,4 @@
-"""A log in memory whose appends can fail or have an unknown outcome, and that checks every state that it reaches."""
+"""An in-memory log whose appends can fail, or have an unknown outcome. It checks the invariants after each append."""
 
 from clew.adapters.history.replica import Replica
 from clew.adapters.log.positions import position_of
@@ -7,8 +7,8 @@ from clew.core.errors import FencedError, LogUnavailableError
 from clew.core.queries import invariants
 
 
-class NothingYet(Exception):
-    """Stands for a read that blocks, which only the caller's loop can wait out."""
+class WouldBlock(Exception):
+    """Raised in place of a blocking read, so that the caller can wait on the virtual loop."""
 
     def __init__(self, reader, seconds):
         self.reader, self.seconds = reader, seconds
@@ -19,7 +19,7 @@ class FaultyLog:
 
     def __init__(self, faults):
         self.values, self.truth, self.writer, self.blobs = [], Replica(), None, NoBlobs()
-        self.growth, self.faults = Watchers(), faults
+        self.appended, self.faults = Watchers(), faults
         self.commits = []
         """The position at which each append ended."""
 
@@ -43,8 +43,8 @@ class FaultyLog:
     def request_reader(self):
         return None
 
-    def put_back(self, position):
-        """Replace the log with the copy that was made at a position."""
+    def truncate_to(self, position):
+        """Replace the log with a backup that was taken at the position."""
         values, self.values, self.commits, self.truth = self.values[:position], [], [], Replica()
         self.commit(values)
 
@@ -58,7 +58,7 @@ class FaultyLog:
         assert not (broken := invariants.violations(cluster)), broken
         for node in cluster.nodes.values():
             assert node.used.fits_in(node.capacity), f"{node.name} is over its capacity."
-        self.growth.wake([EVERYTHING])
+        self.appended.wake([EVERYTHING])
 
 
 class Reader:
@@ -69,7 +69,7 @@ class Reader:
         self._log.require_up()
         values = self._log.values[self._position : self._position + self._log.faults.random.choice([3, 1000, 1000])]
         if wait and not values:
-            raise NothingYet(self, wait)
+            raise WouldBlock(self, wait)
         self._position += len(values)
         return values
 
@@ -79,23 +79,23 @@ class Reader:
 
 class Writer:
     def __init__(self, log):
-        self._log, self._spent = log, False
+        self._log, self._failed = log, False
 
     def is_fenced(self):
         return self._log.writer is not self
 
     def append(self, records):
-        assert not self._spent, "A writer was used after an error."
-        self._spent = True
+        assert not self._failed, "A writer was used after an error."
+        self._failed = True
         self._log.require_up()
         if self.is_fenced():
             raise FencedError("A newer writer has the log.")
-        if self._log.faults.strikes("append fails"):
+        if self._log.faults.happens("append fails"):
             raise LogUnavailableError("The append failed.")
         self._log.commit([record.value for record in records])
-        if self._log.faults.strikes("append's outcome unknown"):
+        if self._log.faults.happens("append's outcome unknown"):
             raise LogUnavailableError("The append's outcome is unknown.")
-        self._spent = False
+        self._failed = False
 
     def close(self):
         pass

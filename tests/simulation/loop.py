@@ -1,4 +1,4 @@
-"""An asyncio loop on a virtual clock, on which pretend processes can be paused or ended between any two steps."""
+"""An asyncio loop on a virtual clock. Its simulated processes can be paused or killed between any two steps."""
 
 import asyncio
 import contextvars
@@ -16,7 +16,7 @@ class Process:
         context = contextvars.Context()
         context.run(_PROCESS.set, self)
         task = self._loop.create_task(coroutine, context=context)
-        task.add_done_callback(self._loop.note_failure, context=contextvars.Context())
+        task.add_done_callback(self._loop.record_failure, context=contextvars.Context())
         return task
 
     def resume(self):
@@ -45,7 +45,7 @@ class VirtualLoop(asyncio.AbstractEventLoop):
         return self._processes[-1]
 
     def run(self, main):
-        """Raises the first exception of any process. Afterwards every task is unwound."""
+        """Run `main`, and raise the first exception of any process. All remaining tasks are then cancelled."""
         asyncio._set_running_loop(self)
         try:
             task = self.process().spawn(main)
@@ -58,7 +58,7 @@ class VirtualLoop(asyncio.AbstractEventLoop):
         if failure:
             raise failure
 
-    def note_failure(self, task):
+    def record_failure(self, task):
         if not task.cancelled() and task.exception():
             self.failure = self.failure or task.exception()
 
@@ -84,7 +84,7 @@ class VirtualLoop(asyncio.AbstractEventLoop):
             while self._steps and self._steps[0][0] <= self._now:
                 self._step()
         for task in self._tasks:
-            self.note_failure(task)
+            self.record_failure(task)
 
     def time(self):
         return self._now
@@ -109,4 +109,4 @@ class VirtualLoop(asyncio.AbstractEventLoop):
         return False
 
     def call_exception_handler(self, context):
-        """Only told of errors that nobody waited for, as when a caller was ended first."""
+        """Ignore errors that nobody awaited, as when the caller was killed first."""

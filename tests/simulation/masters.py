@@ -1,4 +1,4 @@
-"""The real `clew.Master`, whose blocking calls are carried by the virtual loop."""
+"""Runs the real `clew.Master` in a greenlet, so that its blocking calls can wait on the virtual loop."""
 
 from unittest.mock import patch
 
@@ -6,16 +6,16 @@ from greenlet import getcurrent, greenlet
 
 from clew import AttemptNotFoundError, AuthenticationError, ClewError, ConflictError, Master
 from clew.adapters.client import master as master_module
-from tests.simulation.servers import Line
+from tests.simulation.servers import SimulatedClient
 
 
-class _Switch:
+class _GreenletTransport:
     def send(self, request):
         return getcurrent().parent.switch(request)
 
 
 def _program(master, workers, random):
-    """Run so many workers to success, asking for them one at a time. It checks that nothing is told twice."""
+    """Run `workers` containers to success, asking for one at a time, and check that nothing is reported twice."""
     kept = master.register().containers
     granted, completed, succeeded = set(), set(), 0
     for _ in range(workers - len(kept)):
@@ -23,14 +23,14 @@ def _program(master, workers, random):
     while succeeded < workers:
         update = master.poll()
         for container in update.granted:
-            assert container.container_id not in granted, "A grant was told twice."
+            assert container.container_id not in granted, "A grant was reported twice."
             granted.add(container.container_id)
             try:
                 master.launch(container, ["task", random.uniform(0.1, 5), 0])
             except ConflictError:
                 continue
         for container in update.completed:
-            assert container.container_id not in completed, "An end was told twice."
+            assert container.container_id not in completed, "An end was reported twice."
             completed.add(container.container_id)
             succeeded += container.exit_status == 0
             if container.exit_status:
@@ -39,17 +39,17 @@ def _program(master, workers, random):
 
 
 async def run_master(world, token, workers):
-    """Gives the process's exit code."""
-    with patch.object(master_module, "Transport", lambda *arguments, **options: _Switch()):
+    """Returns the master's exit code."""
+    with patch.object(master_module, "Transport", lambda *arguments, **options: _GreenletTransport()):
         master = Master()
-    # Its polls are its signs of life, since a thread would run on the real clock.
+    # Its polls serve as heartbeats, since the heartbeat thread would run on the real clock.
     master._send_heartbeats = lambda: None
-    line, program = Line(world, token), greenlet(_program)
+    client, program = SimulatedClient(world, token), greenlet(_program)
     try:
         request = program.switch(master, workers, world.faults.random)
         while not program.dead:
             try:
-                reply = await line.send(request)
+                reply = await client.send(request)
             except ClewError as error:
                 request = program.throw(error)
             else:

@@ -1,4 +1,4 @@
-"""Machines: the real reconciler, with pretend containers beneath it and a faulty line above."""
+"""Simulated machines: the agent's real reconciler, with simulated containers and an unreliable network."""
 
 import asyncio
 
@@ -11,18 +11,18 @@ from clew.core.nodes.commands import RegisterNode, ReportNode
 from clew.core.nodes.protocol import ContainerStatus, NodeDescription
 from clew.core.resources import Resource
 from tests.simulation.masters import run_master
-from tests.simulation.servers import Line
+from tests.simulation.servers import SimulatedClient
 
 CAPACITY = Resource(4096, 4)
 
 
-class Runtime:
-    """What is on a machine's disk, and its processes. A command is `task SECONDS CODE` or `master WORKERS`."""
+class SimulatedRuntime:
+    """A machine's container records and processes. A command is `task SECONDS CODE` or `master WORKERS`."""
 
-    def __init__(self, world, stir):
-        self._world, self._stir = world, stir
+    def __init__(self, world, wake):
+        self._world, self._wake = world, wake
         self._records, self._listed, self._live = {}, {}, {}
-        self.obeyed = None, 0
+        self.accepted_epoch = None, 0
 
     @property
     def is_busy(self):
@@ -45,7 +45,7 @@ class Runtime:
         self._records[key] = ContainerStatus(container_id=container_id, started=True, port=port, version=order.version)
         self._listed[key], process = None, world.loop.process()
         self._live[key] = process, order.resource
-        self._require_room()
+        self._require_within_capacity()
         process.spawn(self._run(key, launch))
 
     def mark_aborted(self, key, reason):
@@ -72,7 +72,7 @@ class Runtime:
         for key in list(self._live):
             self._end(key, -100)
 
-    def _require_room(self):
+    def _require_within_capacity(self):
         assert Resource.total(size for _, size in self._live.values()).fits_in(CAPACITY), "A machine is overfull."
 
     async def _run(self, key, launch):
@@ -89,13 +89,13 @@ class Runtime:
         if key in self._live:
             self._live.pop(key)[0].alive = False
             self._records[key] = replace(self._records[key], exit_status=code)
-            self._stir()
+            self._wake()
 
 
 class Machine:
     def __init__(self, world, name):
-        self.name, self.line, self._world, self._disks = name, Line(world, world.admin_token), world, 0
-        self._stirred = asyncio.Event()
+        self.name, self.client, self._world, self._disks = name, SimulatedClient(world, world.admin_token), world, 0
+        self._wakeup = asyncio.Event()
         self._paged = not name.endswith("0")
         """One machine asks for its orders as an agent of 0.1.0 does."""
         self.replace_disk()
@@ -103,15 +103,15 @@ class Machine:
 
     def replace_disk(self):
         self._disks += 1
-        self.runtime = self.new_runtime(lambda: self._stirred.set())
+        self.runtime = self.new_runtime(lambda: self._wakeup.set())
 
-    def new_runtime(self, stir):
-        return Runtime(self._world, stir)
+    def new_runtime(self, wake):
+        return SimulatedRuntime(self._world, wake)
 
     def start_agent(self):
         node = NodeDescription(name=self.name, instance=str(self._disks), host=self.name, capacity=CAPACITY)
-        reconciler = Reconciler(self.runtime, lambda: int(self._world.loop.time() * 1000), *self.runtime.obeyed)
-        self.agent, self._stirred, outbox = self._world.loop.process(), asyncio.Event(), asyncio.Queue()
+        reconciler = Reconciler(self.runtime, lambda: int(self._world.loop.time() * 1000), *self.runtime.accepted_epoch)
+        self.agent, self._wakeup, outbox = self._world.loop.process(), asyncio.Event(), asyncio.Queue()
         self.agent.spawn(self._receive(node, reconciler))
         self.agent.spawn(self._reconcile(reconciler, outbox))
         self.agent.spawn(self._report(node, outbox))
@@ -119,22 +119,22 @@ class Machine:
     async def _receive(self, node, reconciler):
         while True:
             try:
-                await self.line.send(RegisterNode(node))
+                await self.client.send(RegisterNode(node))
                 after, previous = 0, None
                 while True:
-                    orders = await self.line.send(GetOrders(node.name, node.instance, after, paged=self._paged))
+                    orders = await self.client.send(GetOrders(node.name, node.instance, after, paged=self._paged))
                     if reconciler.receive(orders):
-                        self.runtime.obeyed = orders.cluster_id, orders.epoch
+                        self.runtime.accepted_epoch = orders.cluster_id, orders.epoch
                     after, previous = next_after(orders, after, previous), orders
-                    self._stirred.set()
+                    self._wakeup.set()
             except (NodeNotFoundError, ConflictError):
                 # A real agent exits on a conflict, and its service manager starts it again.
                 await asyncio.sleep(0.5)
 
     async def _reconcile(self, reconciler, outbox):
         while True:
-            await self._stirred.wait()
-            self._stirred.clear()
+            await self._wakeup.wait()
+            self._wakeup.clear()
             if report := reconciler.step():
                 outbox.put_nowait(report)
 
@@ -145,7 +145,7 @@ class Machine:
                 while not outbox.empty():
                     report = outbox.get_nowait()
                 try:
-                    await self.line.send_once(ReportNode(node.name, node.instance, report))
+                    await self.client.send_once(ReportNode(node.name, node.instance, report))
                     break
                 except (UnavailableError, NodeNotFoundError, ConflictError):
                     await asyncio.sleep(0.3)

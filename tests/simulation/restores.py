@@ -1,4 +1,4 @@
-"""Puts an older copy of the log back, and restores it, while the agents and their containers keep running."""
+"""Restores the log from an older backup, while the agents and their containers keep running."""
 
 import asyncio
 
@@ -9,17 +9,17 @@ from clew.adapters.history.replica import Replica
 from clew.core.commands.restores import restore
 from clew.core.errors import DamagedLogError
 from clew.core.values.cluster_ids import successor_id
-from tests.simulation.servers import Line
+from tests.simulation.servers import SimulatedClient
 
 SHARE_OF_RUNS = 0.1
 
 
-async def go_back_to_a_backup(world):
-    """Gives the ids of all the applications that were submitted before."""
+async def restore_from_backup(world):
+    """Returns the ids of all the applications that were submitted before the restore."""
     log, random, servers = world.log, world.random, world.servers.values()
     backup = random.choice(log.commits)
     endless = Submission(command=["task", 10**6, 0], tasks=3, queue="a").spec()
-    lost = await Line(world, world.admin_token).send(Submit(endless, request_id="endless"))
+    lost = await SimulatedClient(world, world.admin_token).send(Submit(endless, request_id="endless"))
     # Its tasks start, and every server records that it has seen them.
     await asyncio.sleep(30)
     for host in servers:
@@ -27,7 +27,7 @@ async def go_back_to_a_backup(world):
     await asyncio.sleep(1)
     now = random.choice(list(servers)).now()
 
-    log.put_back(backup)
+    log.truncate_to(backup)
     for host in servers:
         await _require_refusal(host)
     replica = Replica()
@@ -36,7 +36,7 @@ async def go_back_to_a_backup(world):
     restore(recorder.engine, successor_id(replica.cluster.id, random.randbytes(3)), now, "admin")
     recorder.finish()
 
-    world.faults.struck["restore"] += 1
+    world.faults.counts["restore"] += 1
     for host in servers:
         host.start()
     return {lost, *world.acknowledged.values()}

@@ -1,4 +1,4 @@
-"""Real servers in pretend processes, and the network over which they are called."""
+"""Real servers in simulated processes, and the unreliable network over which they are called."""
 
 import asyncio
 from contextlib import suppress
@@ -15,7 +15,7 @@ from clew.adapters.server.watchers import EVERYTHING
 from clew.adapters.server.wiring import ServerParts
 from clew.core.errors import ClewError, NotLeaderError, UnavailableError
 from clew.core.values.clock import Clock
-from tests.simulation.log import NothingYet
+from tests.simulation.log import WouldBlock
 
 START = 1_700_000_000_000
 KEY = bytes(32)
@@ -29,7 +29,7 @@ class _Reply(NamedTuple):
 
 
 class ServerHost:
-    """It is also its server's `ServerRuntime`."""
+    """A simulated machine that runs a server. It also acts as that server's `ServerRuntime`."""
 
     def __init__(self, world, url, settings: ServerSettings):
         self.url, self.skew, self.boot_id, self._home_files = url, 0, "boot", MemoryHomeFiles()
@@ -75,15 +75,15 @@ class ServerHost:
         await asyncio.sleep(self._faults.delay("slow log"))
         try:
             result = work()
-        except NothingYet as read:
-            await self._world.log.growth.wait(EVERYTHING, read.seconds)
+        except WouldBlock as read:
+            await self._world.log.appended.wait(EVERYTHING, read.seconds)
             return read.reader.read()
         await asyncio.sleep(self._faults.delay("slow log"))
         return result
 
     async def probe(self, url, introduction):
         other = self._world.servers[url]
-        if other.process.paused or self._faults.strikes("request lost"):
+        if other.process.paused or self._faults.happens("request lost"):
             await asyncio.sleep(0.5)
             return ProbeReply()
         if not other.is_up:
@@ -91,7 +91,7 @@ class ServerHost:
         return ProbeReply(other.server.answer_probe(introduction), other.server.signed_time() or "")
 
     async def serve(self, request, token, seen, answer):
-        """As the HTTP API does."""
+        """Handle a request as the HTTP API does."""
         service, process = self.parts.service, self.process
         try:
             cluster_id = self.server.cluster.id
@@ -101,19 +101,19 @@ class ServerHost:
             assert outcome.position <= len(self._world.log.values), f"The reply to {request} left before its commit."
         except ClewError as error:
             outcome = error
-        if process.alive and not self._faults.strikes("reply lost"):
+        if process.alive and not self._faults.happens("reply lost"):
             await asyncio.sleep(self._faults.delay("message late"))
             if not answer.done():
                 answer.set_result(outcome)
 
 
-class Line:
-    """One caller's way to the cluster. Like the client's, it follows redirects and never goes back in time."""
+class SimulatedClient:
+    """Like the real client, it follows redirects, and never accepts a state older than one that it has seen."""
 
     def __init__(self, world, token):
         self._world, self._faults, self._token, self._seen = world, world.faults, token, _Reply()
         self._url = self._faults.random.choice(list(world.servers))
-        self.cut = False
+        self.is_partitioned = False
 
     async def send(self, request):
         while True:
@@ -124,15 +124,15 @@ class Line:
     async def send_once(self, request):
         host, loop, faults = self._world.servers[self._url], self._world.loop, self._faults
         answer = loop.create_future()
-        if self.cut or not host.is_up:
-            loop.call_later(0.01, _give_up, answer)
-        elif not faults.strikes("request lost"):
+        if self.is_partitioned or not host.is_up:
+            loop.call_later(0.01, _time_out, answer)
+        elif not faults.happens("request lost"):
             host.process.spawn(self._deliver(host, request, answer, faults.delay("message late")))
-            if faults.strikes("message repeated"):
+            if faults.happens("message repeated"):
                 host.process.spawn(self._deliver(host, request, loop.create_future(), faults.random.uniform(0, 15)))
-        alarm = loop.call_later(_REPLY_TIMEOUT if faults.active else 6, _give_up, answer)
+        timer = loop.call_later(_REPLY_TIMEOUT if faults.active else 6, _time_out, answer)
         outcome = await answer
-        alarm.cancel()
+        timer.cancel()
         if isinstance(outcome, UnavailableError):
             leader = outcome.leader if isinstance(outcome, NotLeaderError) else None
             self._url = leader or faults.random.choice(list(self._world.servers))
@@ -152,6 +152,6 @@ class Line:
         return deliver()
 
 
-def _give_up(answer):
+def _time_out(answer):
     if not answer.done():
         answer.set_result(UnavailableError("No reply."))

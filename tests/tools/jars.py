@@ -1,4 +1,4 @@
-"""Brokers of a test's own, to stop, kill or configure."""
+"""Starts brokers for one test alone, which it may stop, kill or configure."""
 
 from tests.shared_data import unavailable
 from tools.jar_cluster import can_run_jars, jar_cluster

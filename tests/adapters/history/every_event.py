@@ -1,4 +1,4 @@
-"""One story in which every type of event happens. A new type needs a line here."""
+"""One scenario in which every type of event occurs. Add a step here for each new type."""
 
 from clew.core.access import commands as tokens
 from clew.core.access.tokens import Grant

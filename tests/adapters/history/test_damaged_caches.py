@@ -26,7 +26,7 @@ def sound_home(tmp_path_factory):
     with LocalCluster(0, home=home) as cluster:
         client = cluster.client()
         client.kill_application(client.submit_application(JOB))
-    write_long_log(cluster.log_url, applications=200, most_tasks=1)
+    write_long_log(cluster.log_url, applications=200, max_tasks=1)
     with LocalCluster(0, home=home) as cluster:
         expected = answers(cluster.client())
     for name in "history.db", "index.db":

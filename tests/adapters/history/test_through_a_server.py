@@ -84,7 +84,7 @@ def test_field_case_2_a_finished_job_does_not_vanish(tmp_path, monkeypatch, othe
     with LocalCluster(home=tmp_path) as cluster:
         app = run(cluster.client(), "true", name="the needle")
         before = about(cluster.client())
-    write_long_log(cluster.log_url, applications=others, most_tasks=1)
+    write_long_log(cluster.log_url, applications=others, max_tasks=1)
     with LocalCluster(0, home=tmp_path):
         pass
     replayed, feed = [], Replica.feed

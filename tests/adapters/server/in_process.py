@@ -1,4 +1,4 @@
-"""A leader with no sockets, whose clock can be put forward."""
+"""Runs a scenario against a leader with no sockets, whose clock the scenario can move forward."""
 
 import asyncio
 
@@ -25,14 +25,14 @@ class FastForwardRuntime(ServerRuntime):
         return super().uptime() + self.ahead
 
 
-def serve(tmp_path, story, **settings):
+def serve(tmp_path, scenario, **settings):
     async def main():
         server = Server(log, caches, lambda is_new: Keys([bytes(32)]), runtime, ServerSettings(**settings), url="here")
         parts = ServerParts(server, InProcessReader(log, caches))
         running = asyncio.create_task(parts.run())
         await server.caught_up.wait()
         try:
-            await story(parts, runtime)
+            await scenario(parts, runtime)
         finally:
             server.stop()
             await running

@@ -15,7 +15,7 @@ from tests.adapters.server.in_process import ANN, serve
 
 
 def test_every_node_is_asked_and_only_so_many_at_once(tmp_path):
-    async def story(parts, runtime):
+    async def scenario(parts, runtime):
         call, cluster = parts.service.call, parts.server.cluster
         names = sorted(f"n{number}" for number in range(CLEANINGS_AT_ONCE + 20))
 
@@ -44,4 +44,4 @@ def test_every_node_is_asked_and_only_so_many_at_once(tmp_path):
         assert max(rounds) <= CLEANINGS_AT_ONCE
         assert (cleaning.result().cleaned, cleaning.result().freed_bytes) == (names, len(names))
 
-    serve(tmp_path, story)
+    serve(tmp_path, scenario)

@@ -14,7 +14,7 @@ def authenticate(parts, subject):
 
 
 def test_a_token_that_only_a_later_leader_can_have_signed_is_told_to_try_again(tmp_path):
-    async def story(parts, runtime):
+    async def scenario(parts, runtime):
         app = await parts.service.call(Submit(Submission(unmanaged=True).spec()), ANN)
         known = app.removeprefix("application_")
 
@@ -23,11 +23,11 @@ def test_a_token_that_only_a_later_leader_can_have_signed_is_told_to_try_again(t
             with pytest.raises(UnavailableError):
                 authenticate(parts, newer)
 
-    serve(tmp_path, story)
+    serve(tmp_path, scenario)
 
 
 def test_a_master_hears_of_its_end_only_once_that_is_committed(tmp_path):
-    async def story(parts, runtime):
+    async def scenario(parts, runtime):
         app = await parts.service.call(Submit(Submission(unmanaged=True).spec()), ANN)
         attempt = parts.server.cluster.applications[app].attempt.id
 
@@ -38,4 +38,4 @@ def test_a_master_hears_of_its_end_only_once_that_is_committed(tmp_path):
         with pytest.raises(AuthenticationError, match="has ended"):
             authenticate(parts, attempt)
 
-    serve(tmp_path, story)
+    serve(tmp_path, scenario)

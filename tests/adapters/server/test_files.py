@@ -50,7 +50,7 @@ async def download(parts, digest, caller=ANN):
 
 
 def test_a_file_is_sealed_and_kept_while_live_work_needs_it_and_a_retry_outlives_it(tmp_path):
-    async def story(parts, runtime):
+    async def scenario(parts, runtime):
         call, log = parts.service.call, parts.server.log
         used, unused = await upload(parts, b"needed"), await upload(parts, b"forgotten")
         app = await call(shipping(used, "once"), ANN)
@@ -68,16 +68,16 @@ def test_a_file_is_sealed_and_kept_while_live_work_needs_it_and_a_retry_outlives
         await parts.files.sweep()
         assert (names(log), await call(shipping(used, "once"), ANN)) == (set(), app)
 
-    serve(tmp_path, story, home=tmp_path)
+    serve(tmp_path, scenario, home=tmp_path)
 
 
 def test_a_file_of_any_size_comes_back_as_it_was(tmp_path):
-    async def story(parts, runtime):
+    async def scenario(parts, runtime):
         for size in (0, 1, PIECE_BYTES - 1, PIECE_BYTES, PIECE_BYTES + 1, 3 * PIECE_BYTES):
             data = os.urandom(size)
             assert await download(parts, await upload(parts, data)) == data
 
-    serve(tmp_path, story, home=tmp_path)
+    serve(tmp_path, scenario, home=tmp_path)
 
 
 def test_an_upload_waits_on_the_disk_encrypted(tmp_path):
@@ -91,7 +91,7 @@ def test_an_upload_waits_on_the_disk_encrypted(tmp_path):
 
 @pytest.mark.parametrize("alter", [lambda sealed: sealed[:50] + b"?" * 8 + sealed[58:], lambda sealed: sealed[:30]])
 def test_an_altered_file_is_refused_before_any_of_it_is_sent(tmp_path, alter):
-    async def story(parts, runtime):
+    async def scenario(parts, runtime):
         digest = await upload(parts, bytes(MIB))
         altered = alter(get(parts.server.log, digest))
         (tmp_path / f"events.db.files/{digest}.blob").write_bytes(zlib.crc32(altered).to_bytes(4) + altered)
@@ -99,7 +99,7 @@ def test_an_altered_file_is_refused_before_any_of_it_is_sent(tmp_path, alter):
         with pytest.raises(KeyFileError, match="has been altered"):
             await (await parts.service.call(OpenFile(digest), ANN)).__aenter__()
 
-    serve(tmp_path, story, home=tmp_path)
+    serve(tmp_path, scenario, home=tmp_path)
 
 
 @pytest.mark.parametrize("spoil", [Keys([b"k" * 32]).seal, None], ids=["removed key", "damaged"])
@@ -114,12 +114,12 @@ def test_sending_a_file_again_replaces_a_stored_one_that_cannot_be_read(tmp_path
     async def send_again(parts, runtime):
         assert await download(parts, await upload(parts, b"data")) == b"data"
 
-    for story in store, send_again:
-        serve(tmp_path, story, home=tmp_path)
+    for scenario in store, send_again:
+        serve(tmp_path, scenario, home=tmp_path)
 
 
 def test_one_users_stalled_downloads_hold_up_only_their_own(tmp_path):
-    async def story(parts, runtime):
+    async def scenario(parts, runtime):
         anns, bobs = await upload(parts, b"ann's"), await upload(parts, b"bob's", BOB)
         async with AsyncExitStack() as stalled:
             for _ in range(downloads.MAX_DOWNLOADS_PER_CALLER):
@@ -130,7 +130,7 @@ def test_one_users_stalled_downloads_hold_up_only_their_own(tmp_path):
             assert not any(each.done() for each in waiting)
         assert set(await asyncio.gather(*waiting)) == {b"ann's"}
 
-    serve(tmp_path, story, home=tmp_path)
+    serve(tmp_path, scenario, home=tmp_path)
 
 
 def test_a_quota_can_be_used_to_the_byte_and_binds_one_user_across_a_restart(tmp_path):
@@ -154,23 +154,23 @@ def test_a_quota_can_be_used_to_the_byte_and_binds_one_user_across_a_restart(tmp
         await upload(parts, os.urandom(MIB))
         assert len(names(parts.server.log)) == 3
 
-    for story in fill, restarted:
-        serve(tmp_path, story, home=tmp_path, upload_quota=2)
+    for scenario in fill, restarted:
+        serve(tmp_path, scenario, home=tmp_path, upload_quota=2)
 
 
 def test_neither_small_files_nor_simultaneous_ones_get_round_the_quota(tmp_path):
-    async def story(parts, runtime):
+    async def scenario(parts, runtime):
         uploads = (upload(parts, b"%d" % number) for number in range(40))
         outcomes = await asyncio.gather(*uploads, return_exceptions=True)
 
         assert len(names(parts.server.log)) == MIB // MIN_CHARGE_BYTES == 16
         assert sum(isinstance(each, ConflictError) for each in outcomes) == 24
 
-    serve(tmp_path, story, home=tmp_path, upload_quota=1)
+    serve(tmp_path, scenario, home=tmp_path, upload_quota=1)
 
 
 def test_only_the_files_of_a_users_own_finished_work_make_way_for_their_next(tmp_path):
-    async def story(parts, runtime):
+    async def scenario(parts, runtime):
         call = parts.service.call
         live, finished, unsubmitted = [await upload(parts, os.urandom(MIB)) for _ in range(3)]
         bobs = await upload(parts, b"bob's", BOB)
@@ -184,11 +184,11 @@ def test_only_the_files_of_a_users_own_finished_work_make_way_for_their_next(tmp
         with pytest.raises(ConflictError, match="upload quota"):
             await upload(parts, b"one more")
 
-    serve(tmp_path, story, home=tmp_path, upload_quota=3)
+    serve(tmp_path, scenario, home=tmp_path, upload_quota=3)
 
 
 def test_a_file_that_two_submissions_uploaded_is_kept_for_the_second(tmp_path):
-    async def story(parts, runtime):
+    async def scenario(parts, runtime):
         call, data = parts.service.call, os.urandom(MIB)
         digest, _ = await upload(parts, data), await upload(parts, data)
         await call(KillApplication(await call(shipping(digest), ANN)), ANN)
@@ -198,11 +198,11 @@ def test_a_file_that_two_submissions_uploaded_is_kept_for_the_second(tmp_path):
         await call(KillApplication(await call(shipping(digest), ANN)), ANN)
         assert {await upload(parts, b"another")} == names(parts.server.log)
 
-    serve(tmp_path, story, home=tmp_path, upload_quota=1)
+    serve(tmp_path, scenario, home=tmp_path, upload_quota=1)
 
 
 def test_a_master_can_store_a_checkpoint_when_waiting_applications_have_used_the_quota(tmp_path):
-    async def story(parts, runtime):
+    async def scenario(parts, runtime):
         master = Caller("ann", role=Role.MASTER)
         await parts.service.call(shipping(await upload(parts, os.urandom(MIB))), ANN)
 
@@ -210,11 +210,11 @@ def test_a_master_can_store_a_checkpoint_when_waiting_applications_have_used_the
         with pytest.raises(ConflictError, match="upload quota"):
             await upload(parts, b"more", master)
 
-    serve(tmp_path, story, home=tmp_path, upload_quota=1)
+    serve(tmp_path, scenario, home=tmp_path, upload_quota=1)
 
 
 def test_a_file_that_is_submitted_during_a_sweep_is_kept(tmp_path):
-    async def story(parts, runtime):
+    async def scenario(parts, runtime):
         digest, slicer = await upload(parts, b"data"), parts.service.slicer
         run = slicer.run
 
@@ -228,7 +228,7 @@ def test_a_file_that_is_submitted_during_a_sweep_is_kept(tmp_path):
 
         assert await download(parts, digest) == b"data"
 
-    serve(tmp_path, story, home=tmp_path)
+    serve(tmp_path, scenario, home=tmp_path)
 
 
 def test_a_leader_starts_and_sweeps_on_a_disk_that_something_else_has_filled(tmp_path):
@@ -254,7 +254,7 @@ def test_a_leader_starts_and_sweeps_on_a_disk_that_something_else_has_filled(tmp
 
 
 def test_files_leave_inodes_for_the_log(tmp_path):
-    async def story(parts, runtime):
+    async def scenario(parts, runtime):
         with pytest.raises(ConflictError, match="reserved for the log"):
             for number in range(100):
                 await upload(parts, b"%d" % number)
@@ -262,11 +262,11 @@ def test_files_leave_inodes_for_the_log(tmp_path):
         assert os.statvfs(disk).f_favail >= 20
 
     with small_disk(tmp_path / "disk", inodes=100) as disk:
-        serve(disk, story, home=disk)
+        serve(disk, scenario, home=disk)
 
 
 def test_past_the_limit_on_live_applications_a_submission_is_told_to_try_again(tmp_path):
-    async def story(parts, runtime):
+    async def scenario(parts, runtime):
         call, spec = parts.service.call, Submission(command=["true"]).spec()
         first = await call(Submit(spec, request_id="first"), ANN)
 
@@ -276,4 +276,4 @@ def test_past_the_limit_on_live_applications_a_submission_is_told_to_try_again(t
         await call(KillApplication(first), ANN)
         assert await call(Submit(spec), ANN) != first
 
-    serve(tmp_path, story, max_applications=1)
+    serve(tmp_path, scenario, max_applications=1)

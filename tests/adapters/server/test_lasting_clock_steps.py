@@ -13,36 +13,36 @@ from clew.adapters.server.settings import ServerSettings
 from clew.core.errors import LogUnavailableError
 from clew.core.values.units import HOUR, MINUTE, SECOND
 from tests.simulation import log
-from tests.simulation.servers import KEY, Line, Server
-from tests.simulation.world import World
+from tests.simulation.servers import KEY, ServerHost, SimulatedClient
+from tests.simulation.world import SimulatedWorld
 
 
 @pytest.fixture
-def tell(tmp_path):
-    """Runs a story about two servers, of which the first leads."""
+def run_scenario(tmp_path):
+    """Runs a scenario about two servers, of which the first leads."""
 
-    def run(story, **settings):
+    def run(scenario, **settings):
         async def main():
             for name in ("first", "second"):
-                world.servers[name] = Server(world, name, ServerSettings(**settings))
+                world.servers[name] = ServerHost(world, name, ServerSettings(**settings))
                 await asyncio.sleep(2)
-            line = Line(world, token_for(Keys([KEY]), world.log.truth.cluster.id, "owner_admin"))
+            client = SimulatedClient(world, token_for(Keys([KEY]), world.log.truth.cluster.id, "owner_admin"))
 
             async def submit(lifetime_ms):
                 spec = Submission(command=["true"], lifetime_ms=lifetime_ms).spec()
-                return world.log.truth.cluster.application(await line.send(Submit(spec)))
+                return world.log.truth.cluster.application(await client.send(Submit(spec)))
 
-            await story(*world.servers.values(), submit)
+            await scenario(*world.servers.values(), submit)
 
         with ExitStack() as closing:
-            world = World(0, tmp_path, closing)
+            world = SimulatedWorld(0, tmp_path, closing)
             world.loop.run(main())
 
     return run
 
 
-def test_a_lasting_step_forward_is_followed_by_every_server_and_uses_up_no_lifetime(tell):
-    async def story(leader, standby, submit):
+def test_a_lasting_step_forward_is_followed_by_every_server_and_uses_up_no_lifetime(run_scenario):
+    async def scenario(leader, standby, submit):
         app = await submit(3 * MINUTE)
         leader.skew = standby.skew = HOUR
 
@@ -55,10 +55,10 @@ def test_a_lasting_step_forward_is_followed_by_every_server_and_uses_up_no_lifet
         await asyncio.sleep(10)
         assert app.state == "KILLED"
 
-    tell(story)
+    run_scenario(scenario)
 
 
-def test_a_step_whose_event_is_lost_is_not_made(tell, monkeypatch):
+def test_a_step_whose_event_is_lost_is_not_made(run_scenario, monkeypatch):
     append, failures = log.Writer.append, []
 
     def fail_once(writer, records):
@@ -67,7 +67,7 @@ def test_a_step_whose_event_is_lost_is_not_made(tell, monkeypatch):
             raise LogUnavailableError("The append failed.")
         append(writer, records)
 
-    async def story(leader, standby, submit):
+    async def scenario(leader, standby, submit):
         app = await submit(10 * MINUTE)
         leader.skew = standby.skew = HOUR
         monkeypatch.setattr(log.Writer, "append", fail_once)
@@ -76,11 +76,11 @@ def test_a_step_whose_event_is_lost_is_not_made(tell, monkeypatch):
 
         assert (len(failures), app.live, leader.clock.offset) == (1, True, 0)
 
-    tell(story)
+    run_scenario(scenario)
 
 
-def test_at_format_level_1_a_lasting_step_waits_for_the_work_that_it_would_end(tell, caplog):
-    async def story(leader, standby, submit):
+def test_at_format_level_1_a_lasting_step_waits_for_the_work_that_it_would_end(run_scenario, caplog):
+    async def scenario(leader, standby, submit):
         brief, lasting = await submit(150 * SECOND), await submit(2 * HOUR)
         leader.skew = standby.skew = HOUR
 
@@ -90,11 +90,11 @@ def test_at_format_level_1_a_lasting_step_waits_for_the_work_that_it_would_end(t
         await asyncio.sleep(45)
         assert (brief.state, lasting.live, leader.clock.offset, standby.clock.offset) == ("KILLED", True, 0, 0)
 
-    tell(story, format_level=1)
+    run_scenario(scenario, format_level=1)
 
 
-def test_sleep_is_elapsed_time(tell):
-    async def story(leader, standby, submit):
+def test_sleep_is_elapsed_time(run_scenario):
+    async def scenario(leader, standby, submit):
         brief, lasting = await submit(HOUR), await submit(3 * HOUR)
 
         leader.process.paused = standby.process.paused = True
@@ -104,11 +104,11 @@ def test_sleep_is_elapsed_time(tell):
 
         assert (brief.state, lasting.live, leader.clock.offset) == ("KILLED", True, 0)
 
-    tell(story)
+    run_scenario(scenario)
 
 
-def test_a_lasting_step_back_is_followed_once_no_work_is_live_and_the_clock_has_passed_the_log(tell):
-    async def story(leader, standby, submit):
+def test_a_lasting_step_back_is_followed_once_no_work_is_live_and_the_clock_has_passed_the_log(run_scenario):
+    async def scenario(leader, standby, submit):
         app = await submit(2 * MINUTE)
         leader.skew = standby.skew = -30 * SECOND
 
@@ -123,11 +123,11 @@ def test_a_lasting_step_back_is_followed_once_no_work_is_live_and_the_clock_has_
         await asyncio.sleep(6)
         assert later.state == "KILLED"
 
-    tell(story)
+    run_scenario(scenario)
 
 
-def test_a_step_that_is_undone_while_the_server_starts_is_ignored(tell):
-    async def story(leader, standby, submit):
+def test_a_step_that_is_undone_while_the_server_starts_is_ignored(run_scenario):
+    async def scenario(leader, standby, submit):
         app = await submit(HOUR)
         leader.process.alive = standby.process.alive = False
 
@@ -138,11 +138,11 @@ def test_a_step_that_is_undone_while_the_server_starts_is_ignored(tell):
 
         assert (bool(leader.server.leader), app.live, leader.clock.offset) == (True, True, 0)
 
-    tell(story)
+    run_scenario(scenario)
 
 
-def test_stopping_for_as_long_as_the_log_is_ahead_brings_the_time_back(tell):
-    async def story(leader, standby, submit):
+def test_stopping_for_as_long_as_the_log_is_ahead_brings_the_time_back(run_scenario):
+    async def scenario(leader, standby, submit):
         await submit(HOUR)
         for server in (leader, standby):
             server.skew, server.process.alive = -10 * MINUTE, False
@@ -153,15 +153,15 @@ def test_stopping_for_as_long_as_the_log_is_ahead_brings_the_time_back(tell):
 
         assert (bool(leader.server.leader), leader.clock.offset) == (True, 0)
 
-    tell(story)
+    run_scenario(scenario)
 
 
-def test_a_forged_time_is_ignored(tell, monkeypatch):
-    async def story(leader, standby, submit):
+def test_a_forged_time_is_ignored(run_scenario, monkeypatch):
+    async def scenario(leader, standby, submit):
         signature = leader.server.signed_time().partition(" ")[2]
         for forged in (f"{leader.now() + HOUR} {signature}", "é", "None"):
             monkeypatch.setattr(leader.server, "signed_time", lambda forged=forged: forged)
             await asyncio.sleep(1)
             assert standby.clock.offset == 0
 
-    tell(story)
+    run_scenario(scenario)

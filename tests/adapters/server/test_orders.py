@@ -51,7 +51,7 @@ class Agent(FakeNode):
 
 
 def test_the_tasks_of_an_application_share_one_copy_of_their_launch(tmp_path):
-    async def story(parts, runtime):
+    async def scenario(parts, runtime):
         await fill_node(parts, applications=1, tasks=2000)
         agent = Agent(parts)
 
@@ -61,11 +61,11 @@ def test_the_tasks_of_an_application_share_one_copy_of_their_launch(tmp_path):
         assert {env["CLEW_TASK_INDEX"] for env in agent.envs.values()} == set(map(str, range(2000)))
         assert all(name == env["CLEW_CONTAINER_ID"] and name in env["CLEW_TOKEN"] for name, env in agent.envs.items())
 
-    serve(tmp_path, story)
+    serve(tmp_path, scenario)
 
 
 def test_different_launches_come_in_pages_and_none_twice(tmp_path):
-    async def story(parts, runtime):
+    async def scenario(parts, runtime):
         await fill_node(parts, applications=20, tasks=1)
         agent = Agent(parts)
 
@@ -79,11 +79,11 @@ def test_different_launches_come_in_pages_and_none_twice(tmp_path):
         assert max(agent.sizes) < LARGEST_REPLY and not agent.aborted
         assert len(agent.previous.containers) == 20 and not agent.previous.launches
 
-    serve(tmp_path, story)
+    serve(tmp_path, scenario)
 
 
 def test_an_agent_that_does_not_page_is_given_more_as_it_reports_starts(tmp_path):
-    async def story(parts, runtime):
+    async def scenario(parts, runtime):
         await fill_node(parts, applications=1, tasks=40)
         agent = Agent(parts)
 
@@ -93,11 +93,11 @@ def test_an_agent_that_does_not_page_is_given_more_as_it_reports_starts(tmp_path
         assert len(agent.launched) == 40 and not agent.aborted
         assert max(agent.sizes) < LARGEST_REPLY
 
-    serve(tmp_path, story)
+    serve(tmp_path, scenario)
 
 
 def test_the_more_nodes_have_containers_the_less_often_each_is_to_report(tmp_path):
-    async def story(parts, runtime):
+    async def scenario(parts, runtime):
         async def intervals():
             polls = (parts.service.call(GetOrders(name, "1", 0, 0), CLEW) for name in names)
             return [orders.report_every_ms for orders in await asyncio.gather(*polls)]
@@ -112,4 +112,4 @@ def test_the_more_nodes_have_containers_the_less_often_each_is_to_report(tmp_pat
 
         assert set(await intervals()) == {5000}
 
-    serve(tmp_path, story)
+    serve(tmp_path, scenario)

@@ -13,7 +13,7 @@ from tests.adapters.server.in_process import ANN, serve
 
 
 def test_the_more_reads_are_open_the_less_each_takes(tmp_path):
-    async def story(parts, runtime):
+    async def scenario(parts, runtime):
         call, containers = parts.service.call, parts.server.cluster.containers
 
         async def limits_of(count):
@@ -33,4 +33,4 @@ def test_the_more_reads_are_open_the_less_each_takes(tmp_path):
         assert sum(crowded) < 50 * 2**20
         assert await limits_of(8) == [MAX_READ_BYTES] * 8
 
-    serve(tmp_path, story)
+    serve(tmp_path, scenario)

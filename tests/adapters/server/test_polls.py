@@ -21,7 +21,7 @@ def node(name):
     [(1, 60_000, 5_000), (1, 3_000, 1_000), (4_000, 60_000, 8_000), (4_000, 18_000, 6_000)],
 )
 def test_nodes_wait_longer_in_a_large_cluster_but_call_thrice_in_a_timeout(tmp_path, nodes, timeout_ms, wait_ms):
-    async def story(parts, runtime):
+    async def scenario(parts, runtime):
         async def join(name):
             await parts.service.call(RegisterNode(node(name)), CLEW)
             return await parts.service.call(GetOrders(name, "1"), CLEW)
@@ -31,11 +31,11 @@ def test_nodes_wait_longer_in_a_large_cluster_but_call_thrice_in_a_timeout(tmp_p
 
         assert (await join("n0")).next_wait_ms == wait_ms
 
-    serve(tmp_path, story, node_timeout_ms=timeout_ms)
+    serve(tmp_path, scenario, node_timeout_ms=timeout_ms)
 
 
 def test_a_poll_waits_no_longer_than_its_agent_is_ready_to(tmp_path, monkeypatch):
-    async def story(parts, runtime):
+    async def scenario(parts, runtime):
         async def watch(wait_ms, awaits):
             waits.append(wait_ms)
 
@@ -45,7 +45,7 @@ def test_a_poll_waits_no_longer_than_its_agent_is_ready_to(tmp_path, monkeypatch
             await parts.service.call(GetOrders("n", "1", wait_ms=wait_ms), CLEW)
 
     waits = []
-    serve(tmp_path, story)
+    serve(tmp_path, scenario)
 
     assert waits == [200, 5_000]
 

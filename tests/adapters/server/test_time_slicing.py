@@ -25,7 +25,7 @@ class Workshop:
 
 
 def test_all_long_work_together_takes_one_slice_in_a_turn_of_the_loop():
-    async def story():
+    async def scenario():
         shop, longest = Workshop(), 0
         tasks = [shop.start(number, 200, user=f"user{number}") for number in range(10)]
         while not all(task.done() for task in tasks):
@@ -37,11 +37,11 @@ def test_all_long_work_together_takes_one_slice_in_a_turn_of_the_loop():
         # The slice is renewed in the course of a turn, so an observer can see the end of one and all of the next.
         assert STEPS_IN_A_SLICE <= longest <= 2 * (STEPS_IN_A_SLICE + 1)
 
-    asyncio.run(story())
+    asyncio.run(scenario())
 
 
 def test_one_users_many_long_queries_do_not_keep_anothers_waiting():
-    async def story():
+    async def scenario():
         shop = Workshop()
         anns = [shop.start(number, 1_000) for number in range(10)]
 
@@ -50,14 +50,14 @@ def test_one_users_many_long_queries_do_not_keep_anothers_waiting():
         assert sum(task.done() for task in anns) <= LONG_TASKS_PER_USER
         assert await asyncio.gather(*anns) == list(range(10))
 
-    asyncio.run(story())
+    asyncio.run(scenario())
 
 
 def test_work_stops_when_it_is_cancelled_or_its_state_has_gone():
     def refuse():
         raise LookupError
 
-    async def story():
+    async def scenario():
         shop = Workshop()
         cancelled = shop.start("cancelled", 1_000)
         await asyncio.sleep(0)
@@ -69,4 +69,4 @@ def test_work_stops_when_it_is_cancelled_or_its_state_has_gone():
 
         assert len(shop.steps) <= 1_000 + 2 * (STEPS_IN_A_SLICE + 1)
 
-    asyncio.run(story())
+    asyncio.run(scenario())

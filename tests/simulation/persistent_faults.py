@@ -10,8 +10,8 @@ from clew.core.applications.retry_decisions import MAX_FREE_RETRIES_PER_DAY
 from clew.core.containers.exits import ExitStatus
 from clew.core.nodes.protocol import ContainerStatus
 from clew.core.values.units import DAY
-from tests.simulation.nodes import Machine, Runtime
-from tests.simulation.servers import Line
+from tests.simulation.nodes import Machine, SimulatedRuntime
+from tests.simulation.servers import SimulatedClient
 
 HARMS = "kill its supervisor", "crash the machine", "fill the disk"
 SHARE_OF_RUNS = 0.15
@@ -19,13 +19,13 @@ _ATTEMPTS = 2
 _NO_ACCOUNT, _NO_DESCRIPTORS = 125, -100
 
 
-class Troublemakers:
+class PersistentFaults:
     def __init__(self, world):
         self._world = world
         self.harmful_containers = set()
 
     def start(self):
-        """Gives the tasks that submit this run's harmful jobs."""
+        """Perhaps add a broken node. Returns the tasks that submit this run's harmful jobs."""
         world, random = self._world, self._world.random
         if random.random() < SHARE_OF_RUNS:
             BrokenMachine(world, "broken", random.choice([_NO_ACCOUNT, _NO_DESCRIPTORS]))
@@ -36,10 +36,10 @@ class Troublemakers:
         await asyncio.sleep(random.uniform(0, 10))
         kind = random.choice([{}, {"tasks": 2, "gang": True}, {"master": True}])
         spec = Submission(command=["harm", harm], name=harm, queue="a", attempts=_ATTEMPTS, **kind).spec()
-        world.acknowledged[harm] = await Line(world, world.admin_token).send(Submit(spec, request_id=harm))
+        world.acknowledged[harm] = await SimulatedClient(world, world.admin_token).send(Submit(spec, request_id=harm))
 
-    def account_for(self, app):
-        """Whether a finished application is a harmful one, or was right to fail at the cap or on the broken node."""
+    def explains_outcome(self, app):
+        """Whether a finished application was harmful, or was right to fail at the retry cap or on the broken node."""
         containers = list(self._world.log.truth.cluster.finished_store.containers(app.id))
         if app.name in HARMS:
             harmful = (each for each in containers if each.id in self.harmful_containers)
@@ -53,7 +53,7 @@ class Troublemakers:
         lost = Counter((each.purpose, each.task) for each in containers if _was_interrupted(each))
         broken = any(each.node_fault for each in containers)
         if app.state == "FAILED" and max(lost.values(), default=0) + broken > MAX_FREE_RETRIES_PER_DAY:
-            self._world.faults.struck["bystander reaches the cap"] += 1
+            self._world.faults.counts["bystander reaches the cap"] += 1
             return True
         return app.exit_status == _NO_ACCOUNT and self._a_good_node_was_away(app.finish_time)
 
@@ -68,11 +68,11 @@ def _was_interrupted(container):
     return container.exit_status == ExitStatus.ABORTED and not container.node_fault
 
 
-class _HarmableRuntime(Runtime):
+class _RuntimeWithHarmfulJobs(SimulatedRuntime):
     """It also runs the command `harm HARM`."""
 
-    def __init__(self, world, stir, machine):
-        super().__init__(world, stir)
+    def __init__(self, world, wake, machine):
+        super().__init__(world, wake)
         self._machine, self._filling = machine, set()
 
     def problem(self):
@@ -84,12 +84,12 @@ class _HarmableRuntime(Runtime):
             return
         world, harm = self._world, launch.command[1]
         await asyncio.sleep(world.random.uniform(0, 2))
-        world.troublemakers.harmful_containers.add(key.container_id)
-        world.faults.struck[harm] += 1
+        world.persistent_faults.harmful_containers.add(key.container_id)
+        world.faults.counts[harm] += 1
         if harm == "fill the disk":
             # The node is unhealthy until its agent has stopped the container and removed its files.
             self._filling.add(key)
-            self._stir()
+            self._wake()
             await asyncio.sleep(world.random.uniform(0, 5))
             self._end(key, -109)
         elif harm == "crash the machine" and self._machine not in world.busy:
@@ -98,9 +98,9 @@ class _HarmableRuntime(Runtime):
             self._end(key, -100)
 
 
-class HarmableMachine(Machine):
-    def new_runtime(self, stir):
-        return _HarmableRuntime(self._world, stir, self)
+class CrashableMachine(Machine):
+    def new_runtime(self, wake):
+        return _RuntimeWithHarmfulJobs(self._world, wake, self)
 
     async def crash(self):
         world = self._world
@@ -114,13 +114,13 @@ class HarmableMachine(Machine):
         world.busy.remove(self)
 
 
-class _BrokenRuntime(Runtime):
-    def __init__(self, world, stir, exit_status):
-        super().__init__(world, stir)
+class _BrokenRuntime(SimulatedRuntime):
+    def __init__(self, world, wake, exit_status):
+        super().__init__(world, wake)
         self._exit_status = exit_status
 
     def launch(self, key, order, launch):
-        self._world.faults.struck["start fails"] += 1
+        self._world.faults.counts["start fails"] += 1
         self._records[key] = ContainerStatus(
             container_id=key.container_id, started=False, exit_status=self._exit_status, node_fault=True
         )
@@ -134,5 +134,5 @@ class BrokenMachine(Machine):
         self._exit_status = exit_status
         super().__init__(world, name)
 
-    def new_runtime(self, stir):
-        return _BrokenRuntime(self._world, stir, self._exit_status)
+    def new_runtime(self, wake):
+        return _BrokenRuntime(self._world, wake, self._exit_status)
