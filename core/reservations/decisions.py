@@ -39,5 +39,5 @@ def drop_overbooked(cluster: Cluster, now: int) -> Iterator[Event]:
     for queue in list(cluster.plans):
         for reservation_id in overbooked(cluster, queue, now, now + LOOK_AHEAD):
             capacity = plan_capacity(cluster, cluster.queues[queue])
-            reason = f"{queue} now has {capacity} to promise, and earlier reservations go first."
+            reason = f"The plan of {queue} shrank to {capacity}, and earlier reservations take precedence."
             yield ReservationDropped(reservation_id, reason)

@@ -18,7 +18,7 @@ from clew.core.scheduling.why import Explain
 from clew.core.state.application_filter import ApplicationOrder
 from clew.core.values.units import HOUR
 
-_WAITING_SHOWN = 4
+_WAITING_SHOWN = 6
 _FAILURES_SHOWN = 3
 _FAILURES_WITHIN = HOUR
 _FAILED = (FinalStatus.FAILED,)

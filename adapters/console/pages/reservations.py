@@ -95,6 +95,6 @@ def _title(ctx: PageContext, interval: PlanInterval) -> str:
 
 def _readings(plan: PlanReport, interval: PlanInterval, stack: Stack, resource: str) -> list[Reading]:
     held = [(plan.names[each] or each, stack.colour_of(each), amount) for each, amount in interval.reservations.items()]
-    held.append(("other users'", "unlisted", interval.unlisted))
+    held.append(("other users", "unlisted", interval.unlisted))
     rows = [*(row for row in held if row[2][resource]), ("free", "", interval.free)]
     return [Reading(label, colour, charts.format_value(amount[resource], resource)) for label, colour, amount in rows]

@@ -3,7 +3,8 @@
 // The server formats every value, and puts them in the chart's data-values attribute (see `tooltips` in charts.py).
 // The tooltip and its marker live outside the body, so that a live update of the page leaves them in place.
 
-const MOST_ROWS = 12;
+const MAX_ROWS = 12;
+const GAP_PX = 14;
 const SNAP_PX = { mouse: 5, touch: 16 };
 
 const marker = element("div", "tooltip-marker");
@@ -32,7 +33,7 @@ function plotBox(chart) {
   const { top, bottom } = chart.querySelector(".plot").getBoundingClientRect();
   const { right } = chart.getBoundingClientRect();
   const width = chart.querySelector(".plot").clientWidth;
-  // The plot's own box would include the labels of the vertical axis, which overflow it.
+  // In some browsers the plot's own box includes the labels of the vertical axis, which overflow it.
   return { left: right - width, width, top, height: bottom - top };
 }
 
@@ -57,9 +58,9 @@ function draw() {
     const [label, colour] = series[index];
     return element("li", "", element("i", colour), element("span", "name", label), element("b", "", amount));
   });
-  if (rows.length > MOST_ROWS) {
-    // The last rows are the totals, so those before them give way.
-    const surplus = rows.length - MOST_ROWS + 1;
+  if (rows.length > MAX_ROWS) {
+    // The last rows, such as what is free, matter most, so the ones before them are left out.
+    const surplus = rows.length - MAX_ROWS + 1;
     rows.splice(-surplus - 3, surplus, element("li", "", element("i", ""), `and ${surplus} more`));
   }
   tooltip.replaceChildren(element("p", "", column.title), element("ul", "legend", ...rows));
@@ -70,10 +71,14 @@ function draw() {
   place(marker, pixels(column.left), box.top);
   marker.style.width = `${pixels(column.right) - pixels(column.left)}px`;
   marker.style.height = `${box.height}px`;
-  // The tooltip goes beside the point, on the side that has more space, and stays inside the window.
-  const beside = pixels(shown.x) + (shown.x < 50 ? 14 : -14 - tooltip.offsetWidth);
-  const rightmost = document.documentElement.clientWidth - tooltip.offsetWidth - 4;
-  place(tooltip, Math.max(Math.min(beside, rightmost), 4), box.top + 4);
+  // The tooltip goes beside the point, on the side that has more space. It would hide a narrow plot, so there it goes below.
+  const width = tooltip.offsetWidth;
+  if (box.width > 2 * (width + GAP_PX)) {
+    place(tooltip, pixels(shown.x) + (shown.x < 50 ? GAP_PX : -GAP_PX - width), box.top + 4);
+  } else {
+    const rightmost = document.documentElement.clientWidth - width - 4;
+    place(tooltip, Math.max(Math.min(pixels(shown.x) - width / 2, rightmost), 4), shown.chart.getBoundingClientRect().bottom);
+  }
 }
 
 function place(box, left, top) {

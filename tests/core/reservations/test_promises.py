@@ -131,7 +131,7 @@ def test_the_latest_reservation_is_dropped_when_it_is_about_to_be_broken_and_pre
     world.wait("1h")
 
     assert [world.reservation(each).state for each in (earlier, later)] == ["ACTIVE", "DROPPED"]
-    assert "now has 2 GiB, 2 vcores to promise" in world.reservation(later).diagnostics
+    assert "shrank to 2 GiB, 2 vcores" in world.reservation(later).diagnostics
     assert world.events(PreemptionWarned) == []
 
 
