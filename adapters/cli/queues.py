@@ -29,6 +29,7 @@ from clew.core.resources import MEMORY, VCORES, ZERO, format_amount
 group = Typer()
 
 File = Annotated[Path, Argument(help="TOML, fair-scheduler.xml or capacity-scheduler.xml.", show_default=False)]
+Name = Annotated[str, Argument(metavar="QUEUE", help="A queue's name or path.", show_default=False)]
 
 _COLUMNS: Columns[QueueInfo] = {
     "name": lambda queue: queue.name,
@@ -49,7 +50,7 @@ _ACL_COLUMNS: Columns[QueueAcls] = {"queue": lambda acl: acl.queue, "you may": l
 
 
 class DeclaredQueue(Struct, frozen=True):
-    """A queue as a file gives it. With no cluster, a percentage cannot be turned into an amount."""
+    """A queue as a file declares it. Without a cluster, percentages cannot be resolved into amounts."""
 
     name: str
     is_parent: bool
@@ -86,7 +87,7 @@ def list_(as_json: Json = False, server: Server = None, log: Log = None, at: At 
 
 
 @group.command()
-def status(queue: str, as_json: Json = False, server: Server = None, log: Log = None, at: At = None) -> None:
+def status(queue: Name, as_json: Json = False, server: Server = None, log: Log = None, at: At = None) -> None:
     """Show a queue."""
     with queries(server, log, at) as cluster:
         info = cluster.get_queue_info(queue)
@@ -117,7 +118,7 @@ def acls(as_json: Json = False, server: Server = None, log: Log = None, at: At =
 
 @group.command()
 def fairness(as_json: Json = False, server: Server = None, log: Log = None, at: At = None) -> None:
-    """Compare what each leaf uses with a fair spread of all that is in use: in equal parts, and by weight."""
+    """Compare each leaf queue's use with a fair division of the resources in use, both equal and by weight."""
     with queries(server, log, at) as cluster:
         report = cluster.get_fairness()
     if as_json:
@@ -188,7 +189,7 @@ def apply(
     as_json: Json = False,
     server: Server = None,
 ) -> None:
-    """Replace the whole queue configuration with a file's, in one event, and show what changed."""
+    """Replace the whole queue configuration with a file's, all at once, and show what changed."""
     config, ignored = _load(file)
     with Client(server) as client:
         changes = describe_changes(client.get_queue_config(), config)

@@ -1,4 +1,4 @@
-"""Says when a repeating reservation starts in local time. It repeats by elapsed time, and ignores the clocks."""
+"""Describes a recurring reservation in local time. It repeats by elapsed time, so daylight saving shifts it."""
 
 import time
 
@@ -9,7 +9,7 @@ _LOOK_AHEAD = 366 * DAY
 
 
 def describe_recurrence(start: int, period: int, now: int) -> str:
-    """`period` divides 24 hours. The first change of the clocks that moves the local times is named."""
+    """A sentence that gives the period, which divides 24 hours, and the first clock change that shifts the start."""
     every = "24 hours" if period == DAY else format_duration(period)
     first = start + max(now - start, 0) // DAY * DAY
     for later in range(first, first + _LOOK_AHEAD, DAY):

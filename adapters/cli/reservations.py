@@ -27,19 +27,21 @@ from clew.core.values.units import SECOND, format_duration, parse_duration
 group = Typer()
 
 _NONE = "There are no reservations. Make one with `clew reservation submit`."
-_TRAVEL_TIME = 5 * SECOND
-"""A reservation that starts now does so when it reaches the server, so its window needs a little slack."""
+_START_SLACK = 5 * SECOND
+"""A reservation for now starts when the request reaches the server, so its window needs a little slack."""
 
 Id = Annotated[str, Argument(metavar="RESERVATION", help="A reservation's id.", show_default=False)]
-Containers = Annotated[int | None, Option("--containers", metavar="N", help="1 unless set.")]
+Containers = Annotated[int | None, Option("--containers", metavar="N", help="The number of containers. 1 unless set.")]
 Start = Annotated[str | None, Option("--start", metavar="TIME", help='02:00, an ISO time, "in 10m", or now.')]
 Duration = Annotated[str | None, Option("--duration", metavar="DURATION", help="How long each container is needed.")]
-Deadline = Annotated[str | None, Option("--deadline", metavar="TIME", help="Let it go anywhere up to this time.")]
+Deadline = Annotated[
+    str | None, Option("--deadline", metavar="TIME", help="Let the planner place it anywhere up to this time.")
+]
 Together = Annotated[int | None, Option("--together", metavar="N", help="How many must run at once. All unless set.")]
 Every = Annotated[
-    str | None, Option("--every", metavar="DURATION", help="Repeat it, by elapsed time. It must divide 24h.")
+    str | None, Option("--every", metavar="DURATION", help="Repeat with this period, which must divide 24h.")
 ]
-Name = Annotated[str | None, Option("--name")]
+Name = Annotated[str | None, Option("--name", help="A name to show in lists and charts.")]
 File = Annotated[Path | None, Option("--file", help="A whole definition as JSON, for several stages.")]
 
 _COLUMNS: Columns[ReservationReport] = {
@@ -73,12 +75,12 @@ def submit(
     as_json: Json = False,
     server: Server = None,
 ) -> None:
-    """Reserve room, and print the id to give to `clew run --reservation`. Sizes are for each container."""
-    wishes = _Wishes(containers, memory, vcores, gpus, start, duration, deadline, together, every, name)
-    definition = _read(file, wishes) if file else wishes.definition(None)
+    """Reserve resources, and print the id to give to `clew run --reservation`. Sizes are for each container."""
+    given = _DefinitionOptions(containers, memory, vcores, gpus, start, duration, deadline, together, every, name)
+    definition = _read_definition(file, given) if file else given.definition(None)
     with Client(server) as client:
         reservation_id = client.submit_reservation(queue, definition)
-        _confirm(client, reservation_id, as_json)
+        _show_outcome(client, reservation_id, as_json)
     if not as_json:
         print(reservation_id)
 
@@ -100,27 +102,27 @@ def update(
     as_json: Json = False,
     server: Server = None,
 ) -> None:
-    """Change what you name, and keep the rest. If that does not fit, the reservation stays as it was."""
-    wishes = _Wishes(containers, memory, vcores, gpus, start, duration, deadline, together, every, name)
+    """Change the settings that you give, and keep the rest. If the result does not fit, nothing changes."""
+    given = _DefinitionOptions(containers, memory, vcores, gpus, start, duration, deadline, together, every, name)
     with Client(server) as client:
-        definition = _read(file, wishes) if file else wishes.definition(_find(client, reservation))
+        definition = _read_definition(file, given) if file else given.definition(_find(client, reservation))
         client.update_reservation(reservation, definition)
-        _confirm(client, reservation, as_json)
+        _show_outcome(client, reservation, as_json)
 
 
 @group.command()
 def delete(reservation: Id, server: Server = None) -> None:
-    """Give up a reservation. Its applications run on as ordinary work."""
+    """Delete a reservation. Its applications keep running as ordinary work."""
     with Client(server) as client:
         client.delete_reservation(reservation)
 
 
 @group.command("list")
 def list_(
-    queue: Annotated[str | None, Option("--queue", "-q")] = None,
-    since: Annotated[str | None, Option(metavar="TIME", help="Those that end after this.")] = None,
-    until: Annotated[str | None, Option(metavar="TIME", help="Those that start by this.")] = None,
-    everything: Annotated[bool, Option("--all", "-a", help="Deleted, dropped and long expired ones too.")] = False,
+    queue: Annotated[str | None, Option("--queue", "-q", help="Only those in this queue.")] = None,
+    since: Annotated[str | None, Option(metavar="TIME", help="Only those that end after this time.")] = None,
+    until: Annotated[str | None, Option(metavar="TIME", help="Only those that start by this time.")] = None,
+    everything: Annotated[bool, Option("--all", "-a", help="Include all deleted, dropped and expired ones.")] = False,
     dropped: Annotated[bool, Option("--dropped", help="Include those dropped in the last week.")] = False,
     as_json: Json = False,
     server: Server = None,
@@ -182,11 +184,13 @@ def _show_plan(plan: PlanReport) -> None:
 
 def _window(since: str | None, until: str | None) -> tuple[int | None, int | None]:
     """A time of day in `until` is the next one after both now and `since`."""
-    start = None if since is None else _coming(since, now(), scheduling=False)
-    return start, None if until is None else _coming(until, max(start or 0, now()), scheduling=False)
+    start = None if since is None else _parse_future_time(since, now(), scheduling=False)
+    return start, None if until is None else _parse_future_time(until, max(start or 0, now()), scheduling=False)
 
 
-class _Wishes(msgspec.Struct, frozen=True):
+class _DefinitionOptions(msgspec.Struct, frozen=True):
+    """The options that give parts of a definition. Each is None if it was left out."""
+
     containers: int | None = None
     memory: str | None = None
     vcores: int | None = None
@@ -199,21 +203,23 @@ class _Wishes(msgspec.Struct, frozen=True):
     name: str | None = None
 
     def definition(self, old: ReservationReport | None) -> ReservationDefinition:
+        """A new definition, or `old`'s with these options applied."""
         if old is None and self.duration is None:
-            raise InvalidRequestError("Say how long the room is needed, as in --duration 2h.")
+            raise InvalidRequestError("Say how long the resources are needed, as in --duration 2h.")
         if old and len(old.definition.stages) > 1:
             raise InvalidRequestError(f"{old.reservation_id} has several stages. Give its new definition with --file.")
-        nothing = ReservationStage(capability=DEFAULT_CONTAINER, num_containers=1, duration_ms=0)
-        before = old.definition if old else ReservationDefinition(arrival=now(), deadline=0, stages=(nothing,))
+        blank = ReservationStage(capability=DEFAULT_CONTAINER, num_containers=1, duration_ms=0)
+        before = old.definition if old else ReservationDefinition(arrival=now(), deadline=0, stages=(blank,))
         stage = self._stage(before.stages[0])
-        arrival = before.arrival if self.start is None else _coming(self.start, now())
+        arrival = before.arrival if self.start is None else _parse_future_time(self.start, now())
         if self.deadline is not None:
-            deadline = _coming(self.deadline, arrival)
+            deadline = _parse_future_time(self.deadline, arrival)
         else:
-            slack = _TRAVEL_TIME if arrival <= now() else 0
-            was_chosen = before.deadline > _earliest_end(before.arrival, before.stages[0]) + _TRAVEL_TIME
-            stands = was_chosen or not (self.start or self.duration)
-            deadline = max(_earliest_end(arrival, stage) + slack, before.deadline if stands else 0)
+            slack = _START_SLACK if arrival <= now() else 0
+            # Keep a deadline that the user set. One that was derived from the start and the duration follows them.
+            was_chosen = before.deadline > _earliest_end(before.arrival, before.stages[0]) + _START_SLACK
+            keep_deadline = was_chosen or not (self.start or self.duration)
+            deadline = max(_earliest_end(arrival, stage) + slack, before.deadline if keep_deadline else 0)
         period = before.period_ms if self.every is None else parse_duration(self.every)
         name = before.name if self.name is None else self.name
         return replace(before, arrival=arrival, deadline=deadline, stages=(stage,), period_ms=period, name=name)
@@ -229,8 +235,8 @@ class _Wishes(msgspec.Struct, frozen=True):
         )
 
 
-def _coming(text: str, after: int, *, scheduling: bool = True) -> int:
-    """A time of day is the next one after `after`."""
+def _parse_future_time(text: str, after: int, *, scheduling: bool = True) -> int:
+    """Epoch milliseconds. A time of day such as 02:00 means its next occurrence after `after`."""
     text = text.strip().lower()
     if match := re.fullmatch(r"(?:in\s+|\+)(.+)", text):
         return now() + parse_duration(match[1])
@@ -258,8 +264,8 @@ def _whole_seconds(milliseconds: int) -> int:
     return milliseconds + -milliseconds % SECOND
 
 
-def _read(file: Path, wishes: _Wishes) -> ReservationDefinition:
-    if wishes != _Wishes():
+def _read_definition(file: Path, given: _DefinitionOptions) -> ReservationDefinition:
+    if given != _DefinitionOptions():
         raise InvalidRequestError("--file gives the whole definition. Leave out the options that give parts of one.")
     try:
         # The standard parser names the line of a mistake, where msgspec names the byte.
@@ -267,7 +273,7 @@ def _read(file: Path, wishes: _Wishes) -> ReservationDefinition:
         definition = from_plain(written, ReservationDefinition)
     except (ValueError, msgspec.MsgspecError, RecursionError) as error:
         raise InvalidRequestError(f"{file} is not a reservation's definition in JSON: {error}.") from None
-    # A misspelt key would otherwise book something else without a word.
+    # A misspelt key would otherwise be ignored, and the wrong thing booked.
     for fields, kind in ((written, ReservationDefinition), *((each, ReservationStage) for each in written["stages"])):
         for key in sorted(fields.keys() - kind.__struct_fields__):
             hint = suggestion(key, kind.__struct_fields__) or f" The keys are {', '.join(kind.__struct_fields__)}."
@@ -281,7 +287,7 @@ def _find(client: Client, reservation_id: str) -> ReservationReport:
     raise ReservationNotFoundError(f"There is no {reservation_id}. `clew reservation list` shows which exist.")
 
 
-def _confirm(client: Client, reservation_id: str, as_json: bool) -> None:
+def _show_outcome(client: Client, reservation_id: str, as_json: bool) -> None:
     report = _find(client, reservation_id)
     if as_json:
         show_json(report)

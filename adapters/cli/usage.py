@@ -11,11 +11,11 @@ from clew.core.errors import InvalidRequestError
 
 
 def usage(
-    by: Annotated[UsageKey, Option("--by", case_sensitive=False)] = UsageKey.USER,
+    by: Annotated[UsageKey, Option("--by", case_sensitive=False, help="What to add up by.")] = UsageKey.USER,
     since: Since = None,
     until: Until = None,
     as_json: Json = False,
-    as_csv: Annotated[bool, Option("--csv", help="Give CSV.")] = False,
+    as_csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
     server: Server = None,
     log: Log = None,
     at: At = None,
@@ -49,6 +49,6 @@ def _amounts(report: UsageReport, named: list[str], form: str, *, unknown: str) 
 
 
 def _as_text(name: str) -> str:
-    """A spreadsheet would take a name that begins so for a formula."""
+    """Prefix a quote to a name that a spreadsheet would otherwise read as a formula."""
     text = safe(name)
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

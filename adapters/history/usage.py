@@ -33,18 +33,18 @@ from clew.core.values.units import FOREVER, SECOND
 
 
 def usage(request: GetUsage, archive: SqliteArchive, view: QueryContext) -> list[UsageReport]:
-    """Anyone may see what a queue uses. What an application uses is for those who may view it."""
+    """Anyone may see a queue's use. Use by user or by application counts only applications that the caller may view."""
     cluster = view.cluster
     since, until = _window(request.since, request.until, -FOREVER, view.now)
     if until <= since:
         return []
-    guarded = request.by is not UsageKey.QUEUE and not view.caller.admin
+    check_acls = request.by is not UsageKey.QUEUE and not view.caller.admin
     visible = cache(lambda application_id: may_view(cluster, view.caller, cluster.application(application_id)))
-    archived = archive.charges(request.by, since, until, apart=guarded)
+    archived = archive.charges(request.by, since, until, apart=check_acls)
     times: Counter[tuple[str, Resource]] = Counter()
     cpu_ms: dict[str, float] = {}
     for use in chain(archived, _in_memory(view, request.by, since, until)):
-        if not guarded or visible(use.application_id):
+        if not check_acls or visible(use.application_id):
             times[use.key, use.resource] += use.milliseconds
             if use.cpu_ms is not None:
                 cpu_ms[use.key] = cpu_ms.get(use.key, 0) + use.cpu_ms

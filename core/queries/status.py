@@ -1,4 +1,4 @@
-"""The cluster at a glance."""
+"""The query behind `clew status`: a summary of the whole cluster."""
 
 from collections import Counter
 
@@ -15,18 +15,18 @@ class ClusterMetrics(Struct, frozen=True, kw_only=True):
     cluster_id: str
     origin: Origin | None
     leader: str | None
-    """Its URL."""
+    """The leader's URL."""
     epoch: int
     id_timestamp: int
-    """In the ids that the leader issues: about when it began to lead."""
+    """The timestamp in the ids that the leader issues. It is about when it became leader."""
     position: int
     time: int
-    """Of the last event."""
+    """The time of the last event."""
     nodes: dict[NodeState, int]
     applications: dict[ApplicationState, int]
     containers: int
     capacity: Resource
-    """Of the nodes that take new containers."""
+    """The total of the nodes that accept new containers."""
     used: Resource
     pending: Resource
     format_level: int = 1
@@ -36,7 +36,7 @@ class ClusterMetrics(Struct, frozen=True, kw_only=True):
 
 
 class GetClusterMetrics(Query[ClusterMetrics], frozen=True):
-    """Counts of nodes and applications by state, what is used and awaited, and who leads."""
+    """Counts of nodes and applications by state, the resources used and pending, and the leader."""
 
     def answer(self, view: QueryContext) -> ClusterMetrics:
         cluster = view.cluster

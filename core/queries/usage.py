@@ -1,4 +1,8 @@
-"""Resource-time. A container is charged from its grant to its end, to the queue and at the size of each instant."""
+"""How a container's resource use is charged.
+
+A container is charged from its grant to its end. Each instant is charged to the queue that it was in then, at the size
+that it had then.
+"""
 
 from collections.abc import Iterator
 
@@ -7,9 +11,9 @@ from clew.core.resources import Resource
 
 
 def cpu_rate(container: Container) -> float | None:
-    """The CPUs that it used on average, from its grant to its end. None unless it has ended and was measured.
+    """The number of CPUs that the container used on average, or None unless it has ended and was measured.
 
-    Only its total CPU time is logged, so each part of its life is given a share in proportion to its length.
+    Only its total CPU time is logged, so that is spread evenly over the time from its grant to its end.
     """
     if container.cpu_ms is None:
         return None
@@ -17,7 +21,7 @@ def cpu_rate(container: Container) -> float | None:
 
 
 def charge_intervals(container: Container, now: int) -> Iterator[tuple[str, Resource, int, int]]:
-    """The queue, the size, the start and the end of each part of its life. A live one is counted until now."""
+    """The queue, the size, the start and the end of each charge. A live container's last charge ends now."""
     ends = [charge.since for charge in container.charges[1:]]
     ends.append(now if container.exit_status is None else container.finish_time)
     # A container of no size has no charges.

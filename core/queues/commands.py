@@ -1,4 +1,4 @@
-"""Changing the queue configuration."""
+"""The command that changes the queue configuration."""
 
 from collections.abc import Iterator
 
@@ -15,7 +15,7 @@ from clew.core.values.units import plural
 
 
 class ConfigureQueues(Command[None], frozen=True):
-    """Replace the whole queue configuration, or else leave it as it is."""
+    """Replace the whole queue configuration. If any part of it is refused, nothing changes."""
 
     config: SharingConfig
     may_be_slow = True

@@ -1,4 +1,4 @@
-"""What a queue file says, whatever its format. It is logged whole, so no type here may be recursive."""
+"""The queue configuration, whichever file format it came from. It is logged as Avro, so no type may be recursive."""
 
 from __future__ import annotations
 
@@ -16,18 +16,18 @@ EVERY_TYPE = "*"
 
 
 class Bound(Struct, frozen=True):
-    """A minimum or maximum. Each resource type is an amount, a percentage of the cluster, or left open."""
+    """A minimum or maximum. Each resource type is an amount, a percentage of the cluster, or unbounded."""
 
     amounts: dict[str, int] = {}
     percents: dict[str, float] = {}
     """The key `*` stands for every type that is not named."""
 
     def covers(self, name: str) -> bool:
-        """Whether this type is bounded, and not left open."""
+        """Whether this resource type is bounded."""
         return name in self.amounts or name in self.percents or EVERY_TYPE in self.percents
 
     def resolve(self, cluster: Resource) -> dict[str, int]:
-        """The amount of each type that is not left open, rounded down."""
+        """The amount of each bounded resource type on a cluster of this size, rounded down."""
         resolved = {}
         for name in [*cluster.as_dict(), *self.percents]:
             percent = self.percents.get(name, self.percents.get(EVERY_TYPE))
@@ -41,7 +41,7 @@ OPEN = Bound()
 
 
 class Order(StrEnum):
-    """Which of a queue's members gets the next container."""
+    """How a queue chooses which of its children or applications gets the next container."""
 
     DRF = "DRF"
     FAIR = "FAIR"
@@ -71,7 +71,7 @@ class PlanSettings(Struct, frozen=True, kw_only=True):
 
 
 class QueueSettings(Struct, frozen=True, kw_only=True):
-    """One queue's settings. A limit on a parent binds everything beneath it together."""
+    """One queue's settings. A limit on a parent applies to the total of its descendants."""
 
     weight: float = 1.0
     min: Bound = OPEN
@@ -80,19 +80,19 @@ class QueueSettings(Struct, frozen=True, kw_only=True):
     max_container: Bound = OPEN
     order: Order = Order.DRF
     max_running_apps: int | None = None
-    """Further applications wait."""
+    """The most applications that may run at once. Further ones wait."""
     max_apps: int | None = None
-    """Running and waiting together. Further applications are refused."""
+    """The most applications, running and waiting together. Further ones are refused."""
     stopped: bool = False
     preemptable: bool = True
-    """False protects everything beneath, except from reservations."""
+    """False protects the queue and its descendants from preemption, except preemption for a reservation."""
     submit: Acl | None = None
-    """Whoever any ACL on the path from the root lets in may submit. With none on the path, everyone may."""
+    """A user may submit if this ACL or an ancestor's allows it. If none of them is set, everyone may."""
     administer: Acl | None = None
     plan: PlanSettings | None = None
     """Set on a leaf to make it reservable."""
 
-    # Each of the rest, where None, is taken from the nearest ancestor that sets it.
+    # Each of the following settings, if None, is inherited from the nearest ancestor that sets it.
     max_master_share: float | None = None
     """The part of a leaf's fair share that masters may use: 0.5 unless set, and 1 lifts the limit."""
     labels: tuple[str, ...] | None = None
@@ -102,11 +102,11 @@ class QueueSettings(Struct, frozen=True, kw_only=True):
     default_lifetime_ms: int | None = None
     max_lifetime_ms: int | None = None
     preempt_for_min_after_ms: int | None = None
-    """How long work waits below the queue's minimum before it takes room from others: for ever unless set."""
+    """How long the queue may stay below its minimum, with work waiting, before it preempts. For ever unless set."""
     preempt_for_share_after_ms: int | None = None
-    """Likewise below `preempt_share_threshold` of its fair share."""
+    """How long it may stay below `preempt_share_threshold` of its share before it preempts. For ever unless set."""
     preempt_share_threshold: float | None = None
-    """0.5 unless set."""
+    """The fraction of its fair share below which the queue counts as starved: 0.5 unless set."""
 
 
 class QueueConfig(Struct, frozen=True):
@@ -131,7 +131,7 @@ class PlacementRule(Struct, frozen=True):
     """Chooses a queue for a submission. Rules are tried in order."""
 
     queue: str | None
-    """A path that may hold {requested}, {user}, {primary_group} or {secondary_group}. None refuses the submission."""
+    """A path that may contain {requested}, {user}, {primary_group} or {secondary_group}. None refuses the job."""
     if_missing: IfMissing = IfMissing.SKIP
     applies_to: Acl | None = None
     """The submitters that the rule is for: everyone unless set."""
@@ -147,6 +147,6 @@ class SharingConfig(Struct, frozen=True, kw_only=True):
         PlacementRule(DEFAULT_QUEUE, IfMissing.CREATE),
     )
     user_max_running_apps: dict[str, int] = {}
-    """By user, across all queues. The key `*` stands for every user who is not named."""
+    """The most applications that each user may run, across all queues. The key `*` is for users who are not named."""
     round_up_to: Resource | None = None
     preemption_grace_ms: int = 15 * SECOND

@@ -1,4 +1,4 @@
-"""Logging a queue configuration that may be too large for one event.
+"""Turns a queue configuration into events, splitting one that is too large for a single event.
 
 A large configuration is logged as several `QueueConfigPart` events and then one `QueuesConfigured`, all in one
 decision. Readers see only whole decisions, so the change still takes effect all at once.
@@ -16,7 +16,7 @@ from clew.core.queues.config import PlacementRule, QueueConfig, SharingConfig
 from clew.core.queues.events import QueueConfigPart, QueuesConfigured
 
 MAX_PART_BYTES = 768 * 1024
-"""As MessagePack, which repeats the fields' names and so is larger than the event's Avro."""
+"""Measured as MessagePack, which repeats the fields' names and so is larger than the event's Avro."""
 
 _Item = QueueConfig | PlacementRule | tuple[str, int]
 

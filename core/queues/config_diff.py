@@ -1,4 +1,4 @@
-"""What differs between two queue configurations, in the words of the TOML file."""
+"""Describes the differences between two queue configurations, using the key names of the TOML file."""
 
 from collections.abc import Iterator
 from enum import Enum
@@ -24,7 +24,7 @@ _UNSET = "unset"
 
 
 class Action(Enum):
-    """Each value is the verb as an order, and in the past tense."""
+    """Each value is the verb in the imperative, and in the past tense."""
 
     ADD = "Add", "added"
     CHANGE = "Change", "changed"
@@ -87,21 +87,21 @@ def _differences(old: dict[str, str], new: dict[str, str]) -> Iterator[str]:
 
 
 def _keys(queue: QueueConfig) -> dict[str, str]:
-    """Each key that is set, with its value as text. Defaults are left out of the tables beneath a queue."""
+    """Each key that is set, with its value as text. Defaults are left out of a queue's subtables."""
     keys = {"parent": _text(queue.is_parent)} | _settings(queue.settings)
     if queue.template is not None:
-        keys |= _beneath("template", _settings(queue.template), _settings(QueueSettings()))
+        keys |= _subtable("template", _settings(queue.template), _settings(QueueSettings()))
     return keys
 
 
 def _settings(settings: QueueSettings) -> dict[str, str]:
     keys = _fields(settings) | {"reservable": _text(settings.plan is not None)}
     if settings.plan is not None:
-        keys |= _beneath("reservable", _fields(settings.plan), _fields(PlanSettings()))
+        keys |= _subtable("reservable", _fields(settings.plan), _fields(PlanSettings()))
     return keys
 
 
-def _beneath(table: str, keys: dict[str, str], defaults: dict[str, str]) -> dict[str, str]:
+def _subtable(table: str, keys: dict[str, str], defaults: dict[str, str]) -> dict[str, str]:
     return {f"{table}.{key}": text for key, text in keys.items() if text != defaults.get(key)}
 
 
@@ -163,7 +163,7 @@ def _number(value: float) -> str:
     return f"{value:.10g}"
 
 
-# Sizes and durations are shortened only where nothing is lost, or a small change would read as none.
+# Sizes and durations are shortened only if that loses no precision. Otherwise a small change could look like none.
 
 
 def _amount(name: str, count: int) -> str:

@@ -1,4 +1,4 @@
-"""What happens to the queue tree."""
+"""The events that change the queue tree."""
 
 from msgspec.structs import replace
 
@@ -10,7 +10,7 @@ from clew.core.state.cluster import Cluster
 
 
 class QueueConfigPart(Event, frozen=True):
-    """Some of a configuration that is too large for one event. `QueuesConfigured` follows in the same decision."""
+    """Part of a configuration that is too large for one event. `QueuesConfigured` follows in the same decision."""
 
     queues: tuple[QueueConfig, ...]
     placement: tuple[PlacementRule, ...]
@@ -33,11 +33,11 @@ class QueueConfigPart(Event, frozen=True):
 
 
 class QueuesConfigured(Event, frozen=True):
-    """The whole queue configuration was replaced. Room that was held under the old one is let go."""
+    """The whole queue configuration was replaced. Holds that were made under the old one are released."""
 
     config: SharingConfig
     kept: tuple[str, ...] = ()
-    """Queues that placement rules made, and that stay because they are in use."""
+    """Queues that placement rules created, and that are kept because they have applications."""
     parts: int = 0
     """How many `QueueConfigPart` events came just before. If any did, they hold its queues, rules and user limits."""
 
@@ -61,7 +61,7 @@ class QueuesConfigured(Event, frozen=True):
 
 
 class QueueCreated(Event, frozen=True):
-    """A placement rule made a leaf queue."""
+    """A placement rule created a leaf queue."""
 
     queue: str
 

@@ -1,6 +1,7 @@
-"""How far the resources in use are from a fair spread, by the metrics of Facebook's Corona.
+"""Measures how far the resources in use are from a fair division, with the metrics of Facebook's Corona scheduler.
 
-This audits a snapshot and schedules nothing. What is spread is the total in use, so idle capacity is never unfair.
+Corona calls a leaf queue a pool. These metrics are only reported, and the scheduler does not use them. They divide the
+total that is in use, not the cluster's capacity, so idle capacity never counts as unfair.
 """
 
 from __future__ import annotations
@@ -27,7 +28,7 @@ class ResourceMetadata(Struct, frozen=True):
     desired: int
     """The whole demand, including what is used."""
     expected: int = 0
-    """What the pool would hold if everything in use were spread fairly."""
+    """What the pool would hold if everything in use were divided fairly."""
 
 
 class PoolMetadata(Struct, frozen=True):
@@ -62,7 +63,7 @@ class FairnessMetrics(Struct, frozen=True):
     difference_count: int
     """The sum of the differences."""
     percent_unfair: float
-    """The part of what is used that is in the wrong pool. A misplaced unit shows in two pools, and counts once."""
+    """The percentage of the resources in use that are in the wrong pool. It counts each misplaced unit once."""
     difference_per_pool: float
     unfair_std_dev: float
     """The root mean square of the differences."""
@@ -74,11 +75,11 @@ class Fairness(Struct, frozen=True):
     pools: tuple[PoolMetadata, ...]
     by_type: dict[str, FairnessMetrics]
     overall: FairnessMetrics
-    """Corona's `all`. It adds the types' units as they are, so megabytes outweigh vcores."""
+    """Corona's `all` metrics. They add different resource types without scaling, so megabytes outweigh vcores."""
 
 
-class Claim(NamedTuple):
-    """A member's call on one resource type."""
+class PoolDemand(NamedTuple):
+    """One pool's weight, limits and demand for one resource type."""
 
     weight: float
     min: int
@@ -87,24 +88,24 @@ class Claim(NamedTuple):
 
 
 def assess(pools: Sequence[PoolMetadata]) -> Fairness:
-    """Corona's view, in which every pool counts the same. Of equal pools, the earlier name gets a spare unit."""
+    """Corona's metrics, in which every pool has the same weight. Ties for a spare unit go to the earlier name."""
     by_name = sorted(pools, key=lambda pool: pool.pool_name)
     shares: dict[str, dict[str, int]] = {pool.pool_name: {} for pool in pools}
     for name in _types(pools):
         holders = {pool.pool_name: pool.resources[name] for pool in by_name if name in pool.resources}
-        claims = [Claim(1, held.min, held.max, held.desired) for held in holders.values()]
+        demands = [PoolDemand(1, held.min, held.max, held.desired) for held in holders.values()]
         total = sum(held.used for held in holders.values())
-        for pool_name, share in zip(holders, apportion(total, claims), strict=True):
+        for pool_name, share in zip(holders, apportion(total, demands), strict=True):
             shares[pool_name][name] = share
     return weighted_distance(pools, shares)
 
 
 def weighted_distance(pools: Sequence[PoolMetadata], shares: Mapping[str, Mapping[str, int]]) -> Fairness:
-    """The same metrics, with `expected` taken from `shares[pool][type]`. A share that is left out is 0."""
+    """The metrics with `expected` taken from `shares[pool][type]`. A share that is left out is 0."""
     for name, count in Counter(pool.pool_name for pool in pools).items():
         if count > 1:
             raise InvalidRequestError(f'Pool "{name}" is given {count} times. Give each pool once.')
-    filled = tuple(_expecting(pool, shares.get(pool.pool_name, {})) for pool in pools)
+    filled = tuple(_with_expected(pool, shares.get(pool.pool_name, {})) for pool in pools)
     by_type = {
         name: _metrics([pool.resources[name] for pool in filled if name in pool.resources], len(pools))
         for name in _types(pools)
@@ -113,23 +114,23 @@ def weighted_distance(pools: Sequence[PoolMetadata], shares: Mapping[str, Mappin
     return Fairness(filled, by_type, _metrics(everything, len(pools) * len(by_type)))
 
 
-def apportion(total: int, claims: Sequence[Claim]) -> list[int]:
-    """Whole shares by weight that add up to `total` exactly, or to all that the claims can take if that is less.
+def apportion(total: int, demands: Sequence[PoolDemand]) -> list[int]:
+    """Divide `total` by weight into integer shares. Their sum is exactly `total`, or all that is demanded if less.
 
-    A minimum is a floor, not a head start, and counts only up to the demand. Minima that exceed `total` are
-    themselves filled by weight. Weight 0 is served after all others.
+    A minimum is a lower bound on the share, is not added to it, and counts only up to the demand. If the minima exceed
+    `total`, they are themselves filled by weight. A pool of weight 0 is served after all others.
     """
-    caps = [min(claim.max, claim.demand) for claim in claims]
-    floors = [min(claim.min, cap) for claim, cap in zip(claims, caps, strict=True)]
+    caps = [min(pool.max, pool.demand) for pool in demands]
+    floors = [min(pool.min, cap) for pool, cap in zip(demands, caps, strict=True)]
     if sum(floors) > total:
-        floors, caps = [0] * len(claims), floors
+        floors, caps = [0] * len(demands), floors
         # As in Corona, spare units go to the largest guarantees first.
         precedence = [-cap for cap in caps]
     else:
-        precedence = [0] * len(claims)
-    members = [Schedulable(claim.weight, floor, cap) for claim, floor, cap in zip(claims, floors, caps, strict=True)]
-    if total > sum(cap if claim.weight else floor for claim, floor, cap in zip(claims, floors, caps, strict=True)):
-        members = [Schedulable(1, caps[i] if claim.weight else floors[i], caps[i]) for i, claim in enumerate(claims)]
+        precedence = [0] * len(demands)
+    members = [Schedulable(pool.weight, floor, cap) for pool, floor, cap in zip(demands, floors, caps, strict=True)]
+    if total > sum(cap if pool.weight else floor for pool, floor, cap in zip(demands, floors, caps, strict=True)):
+        members = [Schedulable(1, caps[i] if pool.weight else floors[i], caps[i]) for i, pool in enumerate(demands)]
 
     real = real_shares(total, members)
     shares = [int(share) for share in real]
@@ -144,7 +145,7 @@ def _types(pools: Sequence[PoolMetadata]) -> list[str]:
     return sorted({name for pool in pools for name in pool.resources})
 
 
-def _expecting(pool: PoolMetadata, shares: Mapping[str, int]) -> PoolMetadata:
+def _with_expected(pool: PoolMetadata, shares: Mapping[str, int]) -> PoolMetadata:
     resources = {name: replace(held, expected=shares.get(name, 0)) for name, held in pool.resources.items()}
     return PoolMetadata(pool.pool_name, resources)
 

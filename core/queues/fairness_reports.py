@@ -1,11 +1,11 @@
-"""The leaf queues as Corona's pools, and how fairly they share what is in use."""
+"""The queries that report fairness. They treat each leaf queue as one of Corona's pools (see fairness.py)."""
 
 from msgspec import Struct
 
 from clew.core.queries.base import LongQuery, QueryContext
 from clew.core.queues.fairness import (
-    Claim,
     Fairness,
+    PoolDemand,
     PoolMetadata,
     ResourceMetadata,
     apportion,
@@ -17,21 +17,21 @@ from clew.core.values.steps import Steps
 
 
 class FairnessReport(Struct, frozen=True):
-    """Two views of what is in use: Corona's, in which all pools count the same, and one by the tree's weights."""
+    """Fairness measured twice: with every pool equal, as in Corona, and with the queue tree's weights."""
 
     equal: Fairness
     weighted: Fairness
 
 
 class GetFairness(LongQuery[FairnessReport], frozen=True):
-    """How far the leaf queues are from a fair spread of what is in use."""
+    """How far the leaf queues are from a fair division of the resources in use."""
 
     def steps(self, view: QueryContext) -> Steps[FairnessReport]:
         return fairness(view.cluster.queues)
 
 
 class GetPoolMetadata(LongQuery[PoolMetadata], frozen=True):
-    """A queue's amounts of each resource type. What a parent is expected to hold is the sum for its leaves."""
+    """A queue's amounts of each resource type. A parent's expected amount is the sum of its leaves'."""
 
     queue: str
 
@@ -39,8 +39,8 @@ class GetPoolMetadata(LongQuery[PoolMetadata], frozen=True):
         queues = view.cluster.queues
         queue = queues.named(self.queue)
         pools = yield from _pools(queues)
-        beneath = [pool for pool in assess(_leaves(pools)).pools if queue in queues[pool.pool_name].chain]
-        expected = {name: sum(pool.resources[name].expected for pool in beneath) for name in pools[queue].resources}
+        leaves = [pool for pool in assess(_leaves(pools)).pools if queue in queues[pool.pool_name].chain]
+        expected = {name: sum(pool.resources[name].expected for pool in leaves) for name in pools[queue].resources}
         return weighted_distance([pools[queue]], {queue.path: expected}).pools[0]
 
 
@@ -50,10 +50,10 @@ def fairness(queues: QueueTree) -> Steps[FairnessReport]:
     for name, whole in pools[queues.root].resources.items():
         shares[queues.root.path][name] = whole.used
         for parent in (queue for queue in pools if queue.children):
-            # A placement rule may have made another meanwhile.
+            # A placement rule may have created another child since the last step.
             children = [child for child in parent.children if child in pools]
-            claims = [_claim(child, pools[child].resources[name]) for child in children]
-            for child, share in zip(children, apportion(shares[parent.path][name], claims), strict=True):
+            demands = [_demand(child, pools[child].resources[name]) for child in children]
+            for child, share in zip(children, apportion(shares[parent.path][name], demands), strict=True):
                 shares[child.path][name] = share
             yield
     leaves = _leaves(pools)
@@ -82,5 +82,5 @@ def _leaves(pools: dict[Queue, PoolMetadata]) -> list[PoolMetadata]:
     return sorted((pool for queue, pool in pools.items() if not queue.is_parent), key=lambda pool: pool.pool_name)
 
 
-def _claim(queue: Queue, amounts: ResourceMetadata) -> Claim:
-    return Claim(queue.settings.weight, amounts.min, amounts.max, amounts.desired)
+def _demand(queue: Queue, amounts: ResourceMetadata) -> PoolDemand:
+    return PoolDemand(queue.settings.weight, amounts.min, amounts.max, amounts.desired)

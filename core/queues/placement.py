@@ -1,4 +1,7 @@
-"""Which queue a submission goes to. Throughout, `queues` maps each existing path to whether it is a parent."""
+"""Applies the placement rules, which choose the queue for a submission, and resolves the queue names that users type.
+
+Throughout, `queues` maps the path of each existing queue to whether it is a parent.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -27,14 +30,14 @@ def place(
         raise InvalidRequestError(f"{quoted(requested)} cannot name a queue: {problem}.")
     # YARN's clients send "default" when the user names no queue.
     if requested not in ("", "default") and (requested != DEFAULT_QUEUE or DEFAULT_QUEUE in queues):
-        return _follow(rules, requested, user, groups, queues)
+        return _apply_rules(rules, requested, user, groups, queues)
     try:
-        return _follow(rules, None, user, groups, queues)
+        return _apply_rules(rules, None, user, groups, queues)
     except ClewError:
         if requested and DEFAULT_QUEUE in queues:
-            # The rules are asked again, so that naming "default" is no way round one that refuses this user.
+            # Apply the rules again, so that naming "default" cannot bypass a rule that refuses this user.
             with suppress(ClewError):
-                return _follow(rules, DEFAULT_QUEUE, user, groups, queues)
+                return _apply_rules(rules, DEFAULT_QUEUE, user, groups, queues)
         raise
 
 
@@ -43,11 +46,11 @@ def resolve(name: str, queues: Mapping[str, bool]) -> str:
     name = name.strip()
     path = _locate(name, queues)
     if path not in queues:
-        raise _not_found(name, queues)
+        raise _not_found_error(name, queues)
     return path
 
 
-def _follow(
+def _apply_rules(
     rules: Sequence[PlacementRule], requested: str | None, user: str, groups: Sequence[str], queues: Mapping[str, bool]
 ) -> str:
     for number, rule in enumerate(rules, 1):
@@ -56,7 +59,7 @@ def _follow(
         if rule.queue is None:
             advice = _advice(requested, queues)
             raise AccessDeniedError(f"Placement rule {number} refuses this submission from {quoted(user)}. {advice}")
-        names = _names(rule.queue, requested, user, tuple(groups))
+        names = _candidate_names(rule.queue, requested, user, tuple(groups))
         for name in names:
             path = _locate(name, queues)
             if queues.get(path) is False:
@@ -67,24 +70,24 @@ def _follow(
                         f'Queue "{path}" cannot be created: a cluster may have {MAX_QUEUES:,} queues. Use one of them.'
                     )
                 return path
-        # Someone who names a queue is told why they cannot have it, unless the rule says to pass over a missing one.
+        # A user who names a queue is told why they cannot use it, unless the rule says to skip a missing queue.
         if names and (
             rule.if_missing is IfMissing.REFUSE
             or (rule.queue == REQUESTED and (rule.if_missing is IfMissing.CREATE or full_path(names[0]) in queues))
         ):
-            raise _unusable(names[0], queues)
+            raise _unusable_error(names[0], queues)
     advice = _advice(requested, queues)
     raise QueueNotFoundError(f"No placement rule gives a queue for this submission from {quoted(user)}. {advice}")
 
 
 @lru_cache(maxsize=4096)
-def _names(template: str, requested: str | None, user: str, groups: tuple[str, ...]) -> tuple[str, ...]:
-    """The same people submit to the same queues again and again."""
-    return tuple(_fill(template, requested, user, groups))
+def _candidate_names(template: str, requested: str | None, user: str, groups: tuple[str, ...]) -> tuple[str, ...]:
+    """Cached, because the same users submit to the same queues again and again."""
+    return tuple(_expand_template(template, requested, user, groups))
 
 
-def _fill(template: str, requested: str | None, user: str, groups: Sequence[str]) -> Iterator[str]:
-    """The names that a rule gives: none if it needs what the submission lacks, and one for each secondary group."""
+def _expand_template(template: str, requested: str | None, user: str, groups: Sequence[str]) -> Iterator[str]:
+    """Fill in a rule's placeholders. Yields nothing if one has no value, and a name for each secondary group."""
     secondary: Sequence[str | None] = groups[1:] if "{secondary_group}" in template else [None]
     pieces = PLACEHOLDER.split(template)
     for group in secondary:
@@ -100,14 +103,14 @@ def _fill(template: str, requested: str | None, user: str, groups: Sequence[str]
 
 
 def _locate(name: str, queues: Mapping[str, bool]) -> str:
-    """The path that `name` stands for, existing or not. Only a bare name that is no child of the root is searched."""
+    """The full path for `name`, which need not exist. A name without dots may match a leaf anywhere in the tree."""
     path = full_path(name)
     if path in queues or "." in name:
         return path
     suffix = f".{name}"
     leaves = [other for other, is_parent in queues.items() if not is_parent and other.endswith(suffix)]
     if len(leaves) > 1:
-        raise QueueNotFoundError(f"{quoted(name)} could be {_some(leaves)}. Give the full path.")
+        raise QueueNotFoundError(f"{quoted(name)} could be {_list_paths(leaves)}. Give the full path.")
     return leaves[0] if leaves else path
 
 
@@ -115,16 +118,16 @@ def _can_create(path: str, queues: Mapping[str, bool]) -> bool:
     return path not in queues and queues.get(path.rpartition(".")[0], False) and not path_problem(path)
 
 
-def _unusable(name: str, queues: Mapping[str, bool]) -> ClewError:
+def _unusable_error(name: str, queues: Mapping[str, bool]) -> ClewError:
     path = full_path(name)
     if path not in queues:
-        return _not_found(name, queues)
+        return _not_found_error(name, queues)
     leaves = [other for other, is_parent in queues.items() if not is_parent and other.startswith(f"{path}.")]
-    fix = f"Choose {_some(leaves)}." if leaves else "Choose another queue."
+    fix = f"Choose {_list_paths(leaves)}." if leaves else "Choose another queue."
     return InvalidRequestError(f'Queue "{path}" is a parent, and applications run in leaves. {fix}')
 
 
-def _not_found(name: str, queues: Mapping[str, bool]) -> QueueNotFoundError:
+def _not_found_error(name: str, queues: Mapping[str, bool]) -> QueueNotFoundError:
     # Every path starts with "root.", which would make any two look alike, so it is left out of the comparison.
     spellings = {path.rpartition(".")[2].lower(): path for path in queues}
     spellings |= {path.removeprefix(f"{ROOT}.").lower(): path for path in queues}
@@ -137,9 +140,9 @@ def _advice(requested: str | None, queues: Mapping[str, bool]) -> str:
     if requested is None:
         return "Name a queue with --queue."
     if _locate(requested, queues) not in queues:
-        return str(_not_found(requested, queues))
+        return str(_not_found_error(requested, queues))
     return "Ask an administrator to change the placement rules."
 
 
-def _some(paths: list[str]) -> str:
+def _list_paths(paths: list[str]) -> str:
     return " or ".join(f'"{path}"' for path in paths[:3]) + (f" or {len(paths) - 3:,} more" if len(paths) > 3 else "")

@@ -1,4 +1,4 @@
-"""Which containers a queue would ever grant."""
+"""Rounds container sizes, and refuses those that a queue's configuration could never grant."""
 
 from collections.abc import Iterable
 
@@ -20,7 +20,7 @@ def granted_size(queues: QueueTree, leaf: Queue, resource: Resource) -> Resource
 
 
 def counts_vcores(queues: QueueTree, leaf: Queue) -> bool:
-    """Whether vcores are rounded or limited here. If so, every container has one at least, or it would escape that."""
+    """Whether the queue rounds or limits vcores. If so, each container gets at least one, so none evades the limit."""
     step = queues.config.round_up_to
     maxima = (bound for queue in leaf.chain for bound in (queue.settings.max, queue.settings.user_max))
     return bool(step and step.vcores) or any(bound.covers(VCORES) for bound in maxima)
@@ -29,9 +29,9 @@ def counts_vcores(queues: QueueTree, leaf: Queue) -> bool:
 def require_grantable(
     leaf: Queue, resource: Resource, labels: Iterable[str] = (), together: int = 1, master: Resource = ZERO
 ) -> None:
-    """Refuse what the configuration rules out. What is only too large for today's nodes is left to wait.
+    """Refuse containers that the configuration rules out. Those that are only too large for today's nodes may wait.
 
-    `master` is the size of a master that has to run beside the containers.
+    `together` containers must run at once. `master` is the size of a master that has to run beside them.
     """
     at_once, included = resource * together + master, ", its master included" if master else ""
     _require_within(resource, leaf.max_container(), f"a container in {leaf.path}")

@@ -1,4 +1,4 @@
-"""What makes a queue configuration usable. It may come from a file or over HTTP, so nothing is taken on trust."""
+"""Validates a queue configuration. It may come from a file or over HTTP, so every value is checked."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -89,7 +89,7 @@ def full_path(name: str) -> str:
 
 
 def quoted(text: str) -> str:
-    """Someone's text, made safe and short enough for a message."""
+    """A user's text in quotes, with control characters escaped, and shortened for a message."""
     shown = text[:200]
     if not shown.isprintable():
         shown = "".join(char if char.isprintable() else repr(char)[1:-1] for char in shown)
@@ -98,7 +98,7 @@ def quoted(text: str) -> str:
 
 @contextmanager
 def error_context(place: str) -> Iterator[None]:
-    """Put `place` in front of any complaint about what is read or checked inside."""
+    """Prefix `place` to the message of any validation error that is raised in the block."""
     try:
         yield
     except InvalidRequestError as error:
@@ -187,7 +187,7 @@ def _check_bound(key: str, bound: Bound) -> None:
 
 
 def _check_min_fits(least: Bound, most: Bound) -> None:
-    """An amount and a percentage cannot be compared until the cluster's size is known. There, max wins."""
+    """An amount and a percentage cannot be compared without the cluster's size. If they conflict later, max wins."""
     for name, amount in least.amounts.items():
         if amount > most.amounts.get(name, amount):
             low, high = format_amount(name, amount), format_amount(name, most.amounts[name])

@@ -1,4 +1,4 @@
-"""Making, changing and giving up reservations."""
+"""The commands that submit, update and delete reservations."""
 
 from collections.abc import Iterator
 
@@ -27,7 +27,7 @@ from clew.core.state.cluster import Cluster
 
 
 class SubmitReservation(Command[str], frozen=True):
-    """Reserve room in a queue's plan under a new reservation id, and give that id."""
+    """Reserve resources in a queue's plan under a new reservation id, and return that id."""
 
     reservation_id: str
     queue: str
@@ -56,7 +56,7 @@ class SubmitReservation(Command[str], frozen=True):
 
 
 class UpdateReservation(Command[None], frozen=True):
-    """Replace a reservation's definition. If the new one does not fit, the old one stands."""
+    """Replace a reservation's definition. If the new one does not fit, the old one is kept."""
 
     reservation_id: str
     definition: ReservationDefinition
@@ -73,7 +73,7 @@ class UpdateReservation(Command[None], frozen=True):
 
 
 class DeleteReservation(Command[None], frozen=True):
-    """Give up a reservation. Its applications run on as ordinary work."""
+    """Delete a reservation. Its applications keep running as ordinary work of its queue."""
 
     reservation_id: str
 
@@ -111,7 +111,7 @@ def _plan(
 ) -> tuple[Segment, ...]:
     capacity = plan_capacity(cluster, queue)
     validation.require_valid(definition, now=now, capacity=capacity)
-    # Room is booked in the sizes that will be granted, or the reservation's own containers would not fit in it.
+    # Book the sizes that will be granted after rounding, or the reservation's own containers would not fit in it.
     stages = (
         replace(each, capability=granted_size(cluster.queues, queue, each.capability)) for each in definition.stages
     )

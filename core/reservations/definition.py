@@ -1,4 +1,4 @@
-"""What a user asks to reserve, and what the planner gives them."""
+"""A reservation's definition, which the user writes, and the segments that the planner allocates for it."""
 
 from enum import StrEnum
 
@@ -8,7 +8,7 @@ from clew.core.resources import Resource
 
 
 class Interpreter(StrEnum):
-    """How the stages of a reservation relate."""
+    """Which stages must be placed: any one, all, all in order, or all in order with no gap between them."""
 
     R_ANY = "R_ANY"
     R_ALL = "R_ALL"
@@ -26,7 +26,7 @@ class ReservationStage(Struct, frozen=True, kw_only=True):
 
 
 class ReservationDefinition(Struct, frozen=True, kw_only=True):
-    """Room wanted somewhere between `arrival` and `deadline`, both in epoch milliseconds."""
+    """The resources wanted at some time between `arrival` and `deadline`, both in epoch milliseconds."""
 
     arrival: int
     deadline: int
@@ -34,11 +34,11 @@ class ReservationDefinition(Struct, frozen=True, kw_only=True):
     interpreter: Interpreter = Interpreter.R_ALL
     name: str = ""
     period_ms: int = 0
-    """Above 0, the allocation repeats with this period until the reservation is deleted."""
+    """If above 0, the allocation repeats with this period until the reservation is deleted."""
 
 
 class Segment(Struct, frozen=True):
-    """Room held from `start_time` up to, but not including, `end_time`."""
+    """Resources reserved from `start_time` up to, but not including, `end_time`."""
 
     start_time: int
     end_time: int

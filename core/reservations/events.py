@@ -1,4 +1,4 @@
-"""What happens to reservations."""
+"""The events of a reservation's life."""
 
 from clew.core.events.base import Event
 from clew.core.reservations.definition import ReservationDefinition, Segment
@@ -11,14 +11,14 @@ from clew.core.state.cluster import Cluster
 
 
 class ReservationAccepted(Event, frozen=True):
-    """A user was promised room in a queue's plan."""
+    """A reservation was accepted into a queue's plan."""
 
     reservation_id: str
     user: str
     queue: str
     definition: ReservationDefinition
     allocation: tuple[Segment, ...]
-    """Where the planner put it. For one that repeats, the first occurrence."""
+    """Where the planner placed it. For a recurring reservation, this is the first occurrence."""
 
     def apply(self, cluster: Cluster) -> None:
         booking = Booking(self.user, self.allocation, self.definition.period_ms)
@@ -55,7 +55,7 @@ class ReservedRoomChanged(Event, frozen=True):
 
     reservation_id: str
     room: Resource
-    """What its applications are promised from now on."""
+    """The resources that its applications are guaranteed from now on."""
 
     def apply(self, cluster: Cluster) -> None:
         reservation = cluster.reservations[self.reservation_id]
@@ -68,11 +68,11 @@ class ReservedRoomChanged(Event, frozen=True):
 
 
 class ReservationExpired(Event, frozen=True):
-    """A reservation's last segment ended. Its applications run on as ordinary work of its queue."""
+    """A reservation's last segment ended. Its applications keep running as ordinary work of its queue."""
 
     reservation_id: str
     kept_until: int
-    """Until then it stays in the plan, where it counts toward its user's average."""
+    """It stays in the plan until this time because it still counts toward its user's average."""
 
     def apply(self, cluster: Cluster) -> None:
         _set_due(cluster, _end(cluster, self.reservation_id, "expire"), self.kept_until)
@@ -88,7 +88,7 @@ class ReservationRetired(Event, frozen=True):
 
 
 class ReservationDeleted(Event, frozen=True):
-    """A reservation was given up. Its applications run on as ordinary work of its queue."""
+    """A reservation was deleted. Its applications keep running as ordinary work of its queue."""
 
     reservation_id: str
 

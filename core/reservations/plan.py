@@ -1,4 +1,4 @@
-"""What one queue has promised, and to whom."""
+"""A reservable queue's plan: the bookings that the planner has accepted."""
 
 from bisect import bisect_right
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ from operator import attrgetter
 from msgspec import Struct
 
 from clew.core.reservations.definition import Segment
-from clew.core.reservations.load import Load, SearchBudget
+from clew.core.reservations.load import PlanLoad, SearchBudget
 from clew.core.resources import ZERO, Resource
 from clew.core.values.units import FOREVER
 
@@ -21,7 +21,7 @@ class Booking(Struct, frozen=True):
     user: str
     allocation: tuple[Segment, ...]
     period_ms: int = 0
-    """Above 0, the allocation is no longer than this, and repeats for ever from its first occurrence."""
+    """If above 0, the allocation repeats for ever with this period, and is no longer than it."""
 
     @property
     def start_time(self) -> int:
@@ -43,7 +43,7 @@ class Booking(Struct, frozen=True):
         return segment.start_time if segment.start_time > after else segment.end_time
 
     def occurrences(self, start: int, end: int) -> list[Segment]:
-        """The room held from `start` to `end`, cut to those times. A periodic booking needs a near `end`."""
+        """The segments from `start` to `end`, clipped to those times. For a periodic booking, `end` must be near."""
         found = []
         while (segment := self._first_ending_after(start)) and max(start, segment.start_time) < end:
             found.append(Segment(max(start, segment.start_time), min(end, segment.end_time), segment.resource))
@@ -74,19 +74,19 @@ class Plan:
 
     def __init__(self) -> None:
         self._bookings: dict[str, Booking] = {}
-        self._load = Load()
-        self._user_loads: dict[str, Load] = {}
+        self._load = PlanLoad()
+        self._user_loads: dict[str, PlanLoad] = {}
 
     @property
     def bookings(self) -> Mapping[str, Booking]:
         return self._bookings
 
     def add(self, reservation_id: str, booking: Booking) -> None:
-        """A booking that the id already has is replaced, and the new one counts as the most recently accepted."""
+        """Add a booking, replacing any with the same id. It counts as the most recently accepted."""
         if reservation_id in self._bookings:
             self.remove(reservation_id)
         self._bookings[reservation_id] = booking
-        for load in self._load, self._user_loads.setdefault(booking.user, Load()):
+        for load in self._load, self._user_loads.setdefault(booking.user, PlanLoad()):
             load.add(booking.allocation, booking.period_ms)
 
     def remove(self, reservation_id: str) -> None:
@@ -96,19 +96,19 @@ class Plan:
         if not self._user_loads[booking.user].types():
             del self._user_loads[booking.user]
 
-    def load(self, *, user: str | None = None, without: str | None = None) -> Load:
-        """What `user` has booked, or else everyone, less the reservation `without`. Not for the caller to change."""
-        load = self._load if user is None else self._user_loads.get(user, Load())
+    def load(self, *, user: str | None = None, without: str | None = None) -> PlanLoad:
+        """The load of `user`, or of everyone, leaving out the reservation `without`. The caller must not change it."""
+        load = self._load if user is None else self._user_loads.get(user, PlanLoad())
         absent = self._bookings.get(without) if without else None
         return load.plus(absent.allocation, absent.period_ms, -1) if absent and user in (None, absent.user) else load
 
     def overbooked(self, capacity: Resource, start: int, end: int) -> list[str]:
-        """The ids to drop so that the rest fit from `start` to `end`: the latest accepted that are in an excess."""
-        spans = self._load.spans(start, end)
+        """The ids to drop so that the rest fit from `start` to `end`. The newest that overlap an excess go first."""
+        spans = self._load.spans_to_check(start, end)
         excesses = [
             (name, steps)
             for name in self._load.types()
-            for steps in self._load.over(name, spans, above=capacity[name], effort=SearchBudget(FOREVER))
+            for steps in self._load.levels_above(name, spans, above=capacity[name], budget=SearchBudget(FOREVER))
         ]
         dropped = []
         for reservation_id, booking in reversed(self._bookings.items()):

@@ -1,4 +1,4 @@
-"""What is known of a reservation. Only events change it."""
+"""The state of a reservation. Only events change it."""
 
 from msgspec import Struct
 
@@ -17,14 +17,15 @@ class Reservation(Struct, eq=False):
     state: ReservationState
     accept_time: int
     due: int | None
-    """When its room next changes, or once it has expired, when it leaves the plan."""
+    """When its reserved amount next changes. Once it has expired, when it leaves the plan."""
     room: Resource = ZERO
-    """What its applications are promised now."""
+    """The resources that its applications are guaranteed now."""
     used: Resource = ZERO
     applications: dict[str, None] = {}
     finish_time: int = 0
     diagnostics: str = ""
     changed: int = 0
+    """The log position at which it last changed."""
 
     @property
     def live(self) -> bool:

@@ -1,4 +1,4 @@
-"""A whole number that changes in steps over a stretch of time."""
+"""An integer step function of time. YARN's RLESparseResourceAllocation, for one resource type."""
 
 from __future__ import annotations
 
@@ -14,24 +14,24 @@ Piece = tuple[int, int, int]
 """A start, an end and the level between them. Planning handles thousands at once, so they are bare tuples."""
 
 
-class Steps(Struct):
+class StepFunction(Struct):
     """`levels[i]` holds from `times[i]` up to `times[i + 1]`."""
 
     times: list[int]
     levels: list[int]
 
     @staticmethod
-    def of(changes: Mapping[int, int], end: int) -> Steps:
+    def of(changes: Mapping[int, int], end: int) -> StepFunction:
         """The running total of `changes`, from the first of them until `end`."""
         times = sorted(changes)
-        return Steps([*times, end], list(accumulate(map(changes.__getitem__, times))))
+        return StepFunction([*times, end], list(accumulate(map(changes.__getitem__, times))))
 
     @staticmethod
-    def lowest(pieces: Iterable[Piece], start: int, end: int, ceiling: int) -> Steps:
-        """At each time from `start` to `end`, the lowest of `ceiling` and the pieces that cover it."""
+    def minimum(pieces: Iterable[Piece], start: int, end: int, at_most: int) -> StepFunction:
+        """The pointwise minimum, from `start` to `end`, of `at_most` and the pieces."""
         waiting = sorted(pieces, reverse=True)
-        covering = [(ceiling, end)]
-        steps, time = Steps([], []), start
+        covering = [(at_most, end)]
+        steps, time = StepFunction([], []), start
         while time < end:
             while waiting and waiting[-1][0] <= time:
                 _, until, level = waiting.pop()
@@ -55,7 +55,7 @@ class Steps(Struct):
         return self.times[-1]
 
     def indexes(self, start: int, end: int) -> slice:
-        """Which levels hold at some time from `start` to `end`."""
+        """The slice of `levels` that overlaps the time from `start` to `end`."""
         return slice(max(bisect_right(self.times, start) - 1, 0), min(bisect_left(self.times, end), len(self.levels)))
 
     def peak(self, start: int, end: int) -> int:
@@ -67,18 +67,18 @@ class Steps(Struct):
         starts = list(compress(self.times, differs))
         return zip(starts, [*starts[1:], self.end], compress(self.levels, differs), strict=True)
 
-    def copy(self) -> Steps:
-        return Steps(self.times.copy(), self.levels.copy())
+    def copy(self) -> StepFunction:
+        return StepFunction(self.times.copy(), self.levels.copy())
 
     def changes(self, start: int, end: int) -> dict[int, int]:
-        """What `of` would need to give these steps from `start` to `end`."""
+        """The inverse of `of`: the level at `start`, and each change in it before `end`."""
         within = self.indexes(start, end)
         levels = self.levels[within]
         return dict(zip([start, *self.times[within][1:]], map(sub, levels, [0, *levels]), strict=True))
 
-    def mirrored(self) -> Steps:
-        """With time running backwards, so that `t` becomes `-t`."""
-        return Steps([-time for time in reversed(self.times)], self.levels[::-1])
+    def mirrored(self) -> StepFunction:
+        """The same function with time reversed, so that `t` becomes `-t`."""
+        return StepFunction([-time for time in reversed(self.times)], self.levels[::-1])
 
     def add(self, start: int, end: int, amount: int) -> None:
         first, last = self._split(max(start, self.start)), self._split(min(end, self.end))
@@ -95,8 +95,8 @@ class Steps(Struct):
         return index
 
 
-def folded(pieces: Iterable[Piece], origin: int, period: int) -> Iterator[Piece]:
-    """Each piece, moved back by whole periods into the one that starts at `origin`."""
+def fold_into_period(pieces: Iterable[Piece], origin: int, period: int) -> Iterator[Piece]:
+    """Shift each piece by whole periods into the period that starts at `origin`. One that wraps around comes twice."""
     for start, end, level in pieces:
         first = origin + (start - origin) % period
         last = first + min(end - start, period)

@@ -1,4 +1,4 @@
-"""What is checked before a reservation is planned. The functions come in the order in which commands call them."""
+"""The checks on a request before it is planned, in the order in which the commands make them."""
 
 import re
 from collections.abc import Mapping
@@ -37,7 +37,7 @@ class UnknownReservationError(InvalidReservationError, ReservationNotFoundError)
 
 
 def listing_window(start: int | None, end: int | None) -> tuple[int, int]:
-    """The times to list between. One that is absent or negative leaves its side open."""
+    """The start and end of a listing. A time that is absent or negative means no limit on that side."""
     start = 0 if start is None or start < 0 else start
     end = FOREVER if end is None or end < 0 else end
     if end < start:
@@ -85,7 +85,7 @@ def require_plan(reservation_id: str, settings: PlanSettings | None) -> PlanSett
 
 
 def parse_recurrence(text: str) -> int:
-    """`period_ms`, from the decimal string that YARN's definitions carry."""
+    """Convert YARN's recurrence expression, a decimal string, to `period_ms`."""
     if not re.fullmatch(r"[+-]?\d{1,18}", text, re.ASCII):
         raise InvalidReservationError(
             'The recurrence is not a whole number. Give milliseconds, or "0" for none.', "recurrence_not_a_number"
@@ -94,7 +94,7 @@ def parse_recurrence(text: str) -> int:
 
 
 def require_valid(definition: ReservationDefinition | None, *, now: int, capacity: Resource) -> ReservationDefinition:
-    """Refuse a definition that could never be planned, or that is past a limit."""
+    """Refuse a definition that could never be planned, or that exceeds a limit."""
     if definition is None:
         raise InvalidReservationError("The request has no definition. Say what to reserve.", "definition_missing")
     if definition.deadline <= now:
@@ -104,7 +104,7 @@ def require_valid(definition: ReservationDefinition | None, *, now: int, capacit
         )
     if not definition.stages:
         raise InvalidReservationError("The reservation asks for nothing. Give at least one stage.", "no_resources")
-    # The checks after these put the definition's numbers into words, which needs them to be in range.
+    # Check the ranges first, because the later checks format these numbers in their messages.
     _require_within_limits(definition, now)
     for number, stage in enumerate(definition.stages, 1):
         _require_stage(number, stage)
@@ -127,24 +127,24 @@ def require_container_fits(number: int, container: Resource, max_container: Mapp
 
 def require_few_segments(count: int) -> None:
     if count > MAX_SEGMENTS:
-        raise _past_limit(
+        raise _over_limit(
             f"The reservation would be split into more than {MAX_SEGMENTS:,} parts. Ask for fewer, longer containers."
         )
 
 
-def _past_limit(message: str) -> InvalidReservationError:
+def _over_limit(message: str) -> InvalidReservationError:
     return InvalidReservationError(message, "past_limit")
 
 
 def _require_within_limits(definition: ReservationDefinition, now: int) -> None:
     if len(definition.name) > MAX_NAME_LENGTH:
-        raise _past_limit(f"The name has {len(definition.name):,} characters, and the limit is {MAX_NAME_LENGTH}.")
+        raise _over_limit(f"The name has {len(definition.name):,} characters, and the limit is {MAX_NAME_LENGTH}.")
     if len(definition.stages) > MAX_STAGES:
-        raise _past_limit(f"The reservation has {len(definition.stages):,} stages, and the limit is {MAX_STAGES}.")
+        raise _over_limit(f"The reservation has {len(definition.stages):,} stages, and the limit is {MAX_STAGES}.")
     if definition.arrival < 0:
-        raise _past_limit("The arrival is before 1970. Give it in epoch milliseconds.")
+        raise _over_limit("The arrival is before 1970. Give it in epoch milliseconds.")
     if max(definition.arrival, definition.deadline) > now + MAX_AHEAD:
-        raise _past_limit(
+        raise _over_limit(
             f"The reservation reaches more than {MAX_YEARS_AHEAD} years ahead. Give its times in epoch milliseconds."
         )
 

@@ -9,7 +9,7 @@ import pytest
 from clew import InvalidRequestError, LocalCluster, Submission
 from clew.adapters.api_contract.timestamps import parse_time
 from clew.adapters.cli.recurrence import describe_recurrence
-from clew.adapters.cli.reservations import _coming
+from clew.adapters.cli.reservations import _parse_future_time
 from clew.core.values.units import DAY, HOUR
 from tests.processes import clean_env, run_clew
 
@@ -103,9 +103,9 @@ def test_a_deadline_needs_a_time_that_comes_once(cluster, zone, when):
 def test_a_time_of_day_is_checked_on_the_day_that_it_next_comes(zone):
     for evening, cause in (("2037-03-28T20:00", "does not exist"), ("2037-10-24T20:00", "is ambiguous")):
         with pytest.raises(InvalidRequestError, match=cause):
-            _coming("02:30", parse_time(evening))
-    assert _coming("02:30", parse_time("2037-03-29T12:00")) == parse_time("2037-03-30T00:30Z")
-    assert _coming("09:00", parse_time("2037-03-28T12:00")) == parse_time("2037-03-29T07:00Z")
+            _parse_future_time("02:30", parse_time(evening))
+    assert _parse_future_time("02:30", parse_time("2037-03-29T12:00")) == parse_time("2037-03-30T00:30Z")
+    assert _parse_future_time("09:00", parse_time("2037-03-28T12:00")) == parse_time("2037-03-29T07:00Z")
 
 
 def test_a_query_takes_the_first_of_a_time_that_comes_twice(zone):

@@ -27,7 +27,7 @@ def clew(tmp_path_factory):
     world.wait("2d")
     with closing(Recording(world, folder)) as recording:
         recording.write()
-    env = clean_env(folder / "home") | {"TZ": "UTC"}
+    env = clean_env(CLEW_HOME=str(folder / "home"), TZ="UTC")
     return lambda line: run_clew(*line.split(), "--log", recording.url, "--at", "2024-10-05T12:00", env=env)
 
 

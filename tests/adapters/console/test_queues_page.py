@@ -21,7 +21,7 @@ def test_the_page_and_the_list_show_the_effective_maximum(tmp_path, visitor):
     (tmp_path / "queues.toml").write_text(QUEUES)
     with LocalCluster(capacity=Resource(8192, 12), queues=tmp_path / "queues.toml") as cluster:
         page = visitor(cluster.url, cluster.token).get("/queues")
-        listed = run_clew("queue", "list", env=clean_env(cluster.home)).stdout
+        listed = run_clew("queue", "list", env=clean_env(CLEW_HOME=str(cluster.home))).stdout
 
     rows = [words(page, queue).replace("\N{EN DASH}", "-") for queue in ("root.eng.ml", "root.frozen")]
     assert rows == ["ml - - - - 6 set by eng 1 - -", "frozen - - - - 0 1 - -"]

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from clew.core.errors import InvalidRequestError, NotFoundError
-from clew.core.queues.fairness import Claim, PoolMetadata, ResourceMetadata, apportion, assess, weighted_distance
+from clew.core.queues.fairness import PoolDemand, PoolMetadata, ResourceMetadata, apportion, assess, weighted_distance
 from clew.core.values.units import FOREVER
 from tests.shared_data import vectors
 
@@ -77,27 +77,27 @@ def test_a_type_called_all_and_pools_with_no_types_are_nothing_special():
 
 def test_a_spread_that_follows_the_weights_is_unfair_only_to_corona():
     pools = [pool("a", 30, 99), pool("b", 10, 99)]
-    a, b = apportion(40, [Claim(3, 0, FOREVER, 99), Claim(1, 0, FOREVER, 99)])
+    a, b = apportion(40, [PoolDemand(3, 0, FOREVER, 99), PoolDemand(1, 0, FOREVER, 99)])
 
     assert assess(pools).overall.percent_unfair == 25
     assert weighted_distance(pools, {"a": {"vcores": a}, "b": {"vcores": b}}).overall.percent_unfair == 0
 
 
 def test_weight_zero_gets_what_the_others_cannot_take():
-    claims = [Claim(0, 0, FOREVER, 50), Claim(1, 0, FOREVER, 10)]
-    assert (apportion(8, claims), apportion(30, claims)) == ([0, 8], [20, 10])
+    demands = [PoolDemand(0, 0, FOREVER, 50), PoolDemand(1, 0, FOREVER, 10)]
+    assert (apportion(8, demands), apportion(30, demands)) == ([0, 8], [20, 10])
 
 
 amounts = st.integers(0, 40)
 
 
 @settings(deadline=None)
-@given(st.integers(0, 99), st.lists(st.builds(Claim, st.sampled_from([0, 0.1, 1, 7]), amounts, amounts, amounts)))
-def test_apportioned_shares_add_up_and_respect_every_bound(total, claims):
-    shares = apportion(total, claims)
+@given(st.integers(0, 99), st.lists(st.builds(PoolDemand, st.sampled_from([0, 0.1, 1, 7]), amounts, amounts, amounts)))
+def test_apportioned_shares_add_up_and_respect_every_bound(total, demands):
+    shares = apportion(total, demands)
 
-    caps = [min(claim.max, claim.demand) for claim in claims]
-    floors = [min(claim.min, cap) for claim, cap in zip(claims, caps, strict=True)]
+    caps = [min(pool.max, pool.demand) for pool in demands]
+    floors = [min(pool.min, cap) for pool, cap in zip(demands, caps, strict=True)]
     bounds = zip(floors, caps, strict=True) if sum(floors) <= total else [(0, floor) for floor in floors]
     assert sum(shares) == min(total, sum(caps))
     assert all(low <= share <= high for share, (low, high) in zip(shares, bounds, strict=True))

@@ -8,7 +8,7 @@ from clew.core.reservations import validation
 from clew.core.reservations.definition import Interpreter, ReservationDefinition, ReservationStage, Segment
 from clew.core.reservations.plan import Booking, Plan
 from clew.core.reservations.planner import admit
-from clew.core.reservations.policies import Policy
+from clew.core.reservations.policies import AdmissionPolicy
 from clew.core.resources import Resource
 from tests.shared_data import vectors
 
@@ -79,8 +79,8 @@ def test_sharing_policy(case):
 
     def submit(user):
         booking = Booking(user, segments([case["each"]]), case["each"]["period_ms"])
-        policy = Policy(plan, user=user, capacity=Resource.of(case["plan_capacity"]), settings=settings)
-        policy.require_room(booking, since=0)
+        policy = AdmissionPolicy(plan, user=user, capacity=Resource.of(case["plan_capacity"]), settings=settings)
+        policy.require_within_limits(booking, since=0)
         policy.require_average(booking, since=0)
         plan.add(str(len(plan.bookings)), booking)
 
