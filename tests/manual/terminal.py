@@ -15,7 +15,7 @@ from tests.manual.pages import ROOT
 from tests.processes import Daemon, clean_env, end_containers, eventually, free_port
 
 _USER = "alice"
-_NODE = "--name node1 --advertise 127.0.0.1 --memory 8G --vcores 8 --gpus 0"
+_NODE = "--name node1 --advertise 127.0.0.1 --memory 8G --vcores 8 --gpus 0 --stop-containers"
 _END = "<end of the example>"
 _VARYING = {
     "cluster timestamp": r"(?<=_)\d{13}(?=_)",
@@ -37,7 +37,7 @@ def comparable(output):
 def follow(page, folder, log_url=None):
     """Run the page's examples. Returns each `console` block with the transcript that it really gave."""
     transcripts = []
-    up = next((block for block in page.blocks if block.runs and block.code.startswith("clew up")), None)
+    up = next((block for block in page.blocks if block.runs and re.match(r"clew up\b", block.code)), None)
     with Terminal(folder) as terminal:
         terminal.start_cluster(up.code if up else "clew up", log_url)
         for block in page.blocks:
@@ -73,7 +73,7 @@ class Terminal(ExitStack):
         options += shlex.split(command, comments=True)[2:]
         up = Daemon(self.folder / "up", ["up", *options], {"LOGNAME": _USER, "PATH": self.path}).start()
         self.callback(end_containers, self.folder)
-        self.callback(up.kill)
+        self.callback(up.stop)
         eventually(lambda: up.require_alive() or "Registered" in up.output)
 
         token = (up.home / "token").read_text().strip()

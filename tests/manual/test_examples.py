@@ -33,6 +33,7 @@ def test_the_examples_for_producers_work(tmp_path, kafka_url):
 @pytest.mark.parametrize(
     "example",
     ["```sh\nfalse\ntrue\n```", "```python\nraise SystemExit(1)\n```", "```console\n$ echo 2 GiB\n1 GiB\n```"],
+    ids=["sh", "python", "console"],
 )
 def test_a_wrong_example_is_noticed(example, tmp_path):
     with pytest.raises(AssertionError, match=r"This example failed|2 GiB"):
