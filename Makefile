@@ -24,7 +24,8 @@ test: .venv/development
 	$(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal
 
 test-quick: .venv/development
-	$(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal -m 'not (slow or kafka or vectors)' $(QUICK)
+	$(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal -m 'not (slow or kafka or vectors)' \
+		-k 'not hypothesis_chooses' $(QUICK)
 
 test-slow: .venv/development
 	$(BIN)/pytest -m slow
