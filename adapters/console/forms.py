@@ -1,4 +1,4 @@
-"""What a browser sends: a form's fields, and the choices in a URL."""
+"""Reads and validates what a browser sends: a form's fields, and a URL's query parameters."""
 
 from collections.abc import Collection
 from urllib.parse import parse_qsl

@@ -13,21 +13,22 @@ from clew.adapters.http_server.authentication import require_own_origin
 from clew.adapters.server.service import Service
 from clew.core.errors import AccessDeniedError, AuthenticationError, ClewError, InvalidRequestError
 
-_OWN_PATH = re.compile(r"/(?![/\\])[!-~]*")
+_LOCAL_PATH = re.compile(r"/(?![/\\])[!-~]*")
 
 
-class Doorway:
+class LoginPages:
     def __init__(self, service: Service, sessions: Sessions) -> None:
         self._service, self._sessions = service, sessions
 
-    async def arrive(self, http: Request) -> Response:
+    async def show(self, http: Request) -> Response:
+        """Show the form, or sign in at once if the URL is a link from `clew console`."""
         require_own_origin(self._service, http)
         code, back = http.query_params.get("code"), http.query_params.get("back", "/")
-        # Another site must not sign a visitor in as someone of its choosing, so its link needs a click here.
+        # A link followed from another site needs a click here. Otherwise that site could choose who the user is.
         if not code or http.method != "GET" or http.headers.get("sec-fetch-site", "none") != "none":
             return self.form(back, code=code)
         try:
-            return self._enter(http, self._sessions.open_with_link(code), back)
+            return self._start_session(http, self._sessions.create_from_link(code), back)
         except AuthenticationError as error:
             return RedirectResponse("/", 303) if self._is_signed_in(http) else self.form(back, error)
 
@@ -37,27 +38,30 @@ class Doorway:
         back = fields.get("back", "/")
         try:
             if "code" in fields:
-                return self._enter(http, sessions.open_with_link(fields["code"]), back)
+                return self._start_session(http, sessions.create_from_link(fields["code"]), back)
             if "user" in fields:
-                return self._enter(http, sessions.open_with_name(fields["user"].strip()), back)
-            return self._enter(http, sessions.open_with_token(fields.get("token", "").strip()), back)
+                return self._start_session(http, sessions.create_from_name(fields["user"].strip()), back)
+            return self._start_session(http, sessions.create_from_token(fields.get("token", "").strip()), back)
         except (AuthenticationError, AccessDeniedError, InvalidRequestError) as error:
             return self.form(back, error)
 
     async def sign_out(self, http: Request) -> Response:
         require_own_origin(self._service, http)
         response = RedirectResponse("/sign-in", 303)
-        self._sessions.close(response, http)
+        self._sessions.end(response, http)
         return response
 
     def form(self, back: str, error: ClewError | None = None, code: str | None = None) -> Response:
+        # Someone who has not tried to sign in yet needs no error message.
         problem = None if isinstance(error, SignedOutError) else error
-        page = Page("sign_in", back=back, problem=problem, code=code, takes_names=self._sessions.takes_names)
+        page = Page(
+            "login", back=back, problem=problem, code=code, accepts_user_names=self._sessions.accepts_user_names
+        )
         return render(page, status=status_of(error) if error else 200)
 
-    def _enter(self, http: Request, session: str, back: str) -> Response:
-        response = RedirectResponse(back if _OWN_PATH.fullmatch(back) else "/", 303)
-        self._sessions.keep(response, http, session)
+    def _start_session(self, http: Request, session: str, back: str) -> Response:
+        response = RedirectResponse(back if _LOCAL_PATH.fullmatch(back) else "/", 303)
+        self._sessions.set_cookie(response, http, session)
         return response
 
     def _is_signed_in(self, http: Request) -> bool:

@@ -1,4 +1,4 @@
-"""One request for a page: who asks, and about which moment."""
+"""What every page is given: the caller, the point in history to show, and ways to query it and to link to it."""
 
 import asyncio
 from typing import NamedTuple, TypeVar
@@ -7,7 +7,7 @@ from urllib.parse import unquote, urlencode
 from msgspec.structs import replace
 from starlette.requests import Request as HttpRequest
 
-from clew.adapters.api_contract.history import GetLogSpan, GetUseOverTime, LogSpan, UseOverTime
+from clew.adapters.api_contract.history import GetDecisionEnd, GetLogSpan, GetUseOverTime, LogSpan, UseOverTime
 from clew.adapters.api_contract.timestamps import AsOf
 from clew.adapters.console import charts, forms
 from clew.adapters.console.charts import Window
@@ -15,7 +15,7 @@ from clew.adapters.console.local_time import LocalTime
 from clew.adapters.server.index_refresher import INDEX_EVERY
 from clew.adapters.server.service import Service
 from clew.core.access.caller import Caller
-from clew.core.errors import UnavailableError
+from clew.core.errors import InvalidRequestError, NotLeaderError, UnavailableError
 from clew.core.queries.status import ClusterMetrics, GetClusterMetrics
 from clew.core.state.leadership import Origin
 from clew.core.values.request import Request
@@ -25,12 +25,24 @@ R = TypeVar("R")
 
 ZONE_COOKIE = "clew-zone"
 SPANS = {"5m": 5 * MINUTE, "1h": HOUR, "1d": DAY, "1w": 7 * DAY, "all": FOREVER}
-_BUCKETS = 240
-_INDEX_PATIENCE = 5.0
 CARRIED_PARAMETERS = ("at", "span", "until")
-"""What follows the visitor from page to page."""
-PAGING_PARAMETERS = ("before", "skip")
-"""What would mean something else at another moment."""
+"""The time control's query parameters, which links pass on from page to page."""
+PAGING_PARAMETERS = ("before", "after", "skip")
+"""Places in a list. They are dropped when the time changes, since the list changes with it."""
+TIME_BOX_PARAMETERS = ("goto", "was")
+"""What the time box sends: its text, and the text that it had before the user typed. No link passes them on."""
+_BUCKETS = 240
+_INDEX_TIMEOUT = 5.0
+
+
+class ServerStatus(NamedTuple):
+    """How the server that renders a page stands in its cluster."""
+
+    leader: str | None
+    """The leader's URL if this server is a standby."""
+    other_servers: list[str]
+    stale_because: str | None
+    """Why this server's state may not be the cluster's present state. None if it is up to date."""
 
 
 class PageContext(NamedTuple):
@@ -39,48 +51,74 @@ class PageContext(NamedTuple):
     caller: Caller
     local_time: LocalTime
     at: AsOf | None
-    """None at the end of the log."""
+    """The point that queries are answered for. None means the end of the log."""
+    at_parameter: str | None
+    """How links name that point, so that it means the same to anyone at any later time."""
+    time_box_error: InvalidRequestError | None
+    """Why the text in the time box was refused. The page then stays at the point that it showed before."""
     now: int
     """The time that the page shows."""
     cluster: ClusterMetrics
+    server: ServerStatus
     history: Window
     """From the log's first event until the present."""
     span: str
+    """The chosen key of `SPANS`."""
     window: Window
     """The part of the history that the time control covers."""
     use: UseOverTime
-    """Within the window."""
+    """Resource use within the window."""
 
     @staticmethod
-    async def begin(service: Service, http: HttpRequest, caller: Caller) -> "PageContext":
+    async def load(service: Service, http: HttpRequest, caller: Caller) -> "PageContext":
         local_time = LocalTime(unquote(http.cookies.get(ZONE_COOKIE, "")))
-        cluster = await service.call(GetClusterMetrics(), caller)
-        logged = await _once_indexed(service, caller, cluster.position)
-        live = cluster.origin is Origin.LIVE
+        latest = await service.call(GetClusterMetrics(), caller)
+        log_span = await _log_span(service, caller, latest.position)
+        is_running = latest.origin is Origin.LIVE
 
-        def present() -> int:
-            return max(service.server.runtime.now(), logged.last_time) if live else logged.last_time
+        def history() -> Window:
+            end = max(service.server.runtime.now(), log_span.last_time) if is_running else log_span.last_time
+            return Window(log_span.first_time, end)
 
-        typed = forms.text(http, "at")
-        asked = local_time.read(typed, present()) if typed and typed.lower() != "now" else None
-        # Read after the typed time, so that a moment ago is never in the future.
-        now = present()
-        history = Window(logged.first_time, now)
-        at = _within(asked, history) if asked else None
-        if at:
-            # Part way into the log's first decision, the state has neither an origin nor a time.
-            cluster = replace(await service.call(GetClusterMetrics(), caller, at), origin=cluster.origin)
-            now = max(cluster.time, history.start) if at.time is None else at.time
-        span = forms.choice(http, "span", SPANS) or ("1d" if live and history.end - history.start > DAY else "all")
-        window = _window(history, now, SPANS[span], forms.number(http, "until"))
-        use = await service.call(GetUseOverTime(window.start, window.end, _BUCKETS), caller)
-        return PageContext(service, http, caller, local_time, at, now, cluster, history, span, window, use)
+        async def resolve(text: str | None, shown: int | None) -> _Point:
+            asked = local_time.read(text, history().end, shown) if text and text.lower() != "now" else None
+            # The clock is read again, so that a relative time such as `1ms ago` is never in the future.
+            return await _point_at(service, caller, asked, history(), latest)
+
+        point, error = await resolve(forms.text(http, "at"), None), None
+        # The box shows whole seconds and no UTC offset, so reading back unchanged text could give another state.
+        if (typed := forms.text(http, "goto")) != forms.text(http, "was"):
+            try:
+                point = await resolve(typed, point.time)
+            except InvalidRequestError as refusal:
+                error = refusal
+        whole = history() if point.at else Window(log_span.first_time, point.time)
+        span = forms.choice(http, "span", SPANS) or ("1d" if is_running and whole.end - whole.start > DAY else "all")
+        window = _window(whole, point.time, SPANS[span], forms.number(http, "until"))
+        return PageContext(
+            service=service,
+            http=http,
+            caller=caller,
+            local_time=local_time,
+            at=point.at,
+            at_parameter=point.parameter,
+            time_box_error=error,
+            now=point.time,
+            cluster=point.cluster,
+            server=await _server_status(service, log_span) if is_running else ServerStatus(None, [], None),
+            history=whole,
+            span=span,
+            window=window,
+            use=await service.call(GetUseOverTime(window.start, window.end, _BUCKETS), caller),
+        )
 
     async def query(self, request: Request[R]) -> R:
+        """Answer a query with the caller's rights, as of the point that the page shows."""
         return await self.service.call(request, self.caller, self.at)
 
     @property
     def is_recording(self) -> bool:
+        """Whether the log was imported or simulated, and so has no running cluster behind it."""
         return self.cluster.origin is not Origin.LIVE
 
     @property
@@ -88,60 +126,99 @@ class PageContext(NamedTuple):
         return self.at is None and not self.is_recording
 
     @property
-    def lasting_address(self) -> str | None:
-        """Where to go instead, if this address would show a colleague another moment, as `10m ago` would."""
-        at = str(self.at) if self.at else None
-        return None if self.http.query_params.get("at") == at else self.url_with(at=at)
+    def canonical_url(self) -> str | None:
+        """Where to redirect if the URL names its time as typed, such as `10m ago`, and so could not be shared."""
+        given = self.http.query_params
+        if given.get("at") != self.at_parameter:
+            return self.url_with(at=self.at_parameter)
+        return self.url_with() if "goto" in given and not self.time_box_error else None
 
     @property
     def sparkline(self) -> str:
+        """The SVG path, drawn behind the slider, of the vcores in use."""
         totals = charts.totals([[each.vcores for each in amounts] for amounts in self.use.queues.values()])
         return charts.area(totals, 1.1 * max([1, *totals]))
 
     def url_for(self, path: str, **parameters: object) -> str:
-        """The address of another page, at the same moment."""
+        """The URL of another page, at the same point in time."""
         given = self.http.query_params
-        return address(path, {name: given.get(name) for name in CARRIED_PARAMETERS} | parameters)
+        return build_url(path, {name: given.get(name) for name in CARRIED_PARAMETERS} | parameters)
 
     def url_with(self, **changes: object) -> str:
-        """The address of this page, with some choices changed. None removes one."""
-        given = {
-            name: value
-            for name, value in self.http.query_params.items()
-            if not ("at" in changes and name in PAGING_PARAMETERS)
-        }
-        return address(self.http.scope["raw_path"].decode("latin-1"), given | changes)
+        """The URL of this page with some query parameters changed. None removes a parameter."""
+        dropped = TIME_BOX_PARAMETERS + (PAGING_PARAMETERS if "at" in changes else ())
+        given = {name: value for name, value in self.http.query_params.items() if name not in dropped}
+        return build_url(self.http.scope["raw_path"].decode("latin-1"), given | changes)
 
-    def shifted(self, direction: int) -> str:
-        """The address of this page a tenth of the window later, or earlier."""
+    def step_url(self, direction: int) -> str:
+        """The URL of this page a tenth of the window later (1) or earlier (-1)."""
         time = self.now + direction * (self.window.end - self.window.start) // 10
-        return self.url_with(at=_within(AsOf(time=time), self.history))
+        return self.url_with(at=_clamp(time, self.history))
 
 
-def address(path: str, parameters: dict[str, object]) -> str:
+def build_url(path: str, parameters: dict[str, object]) -> str:
     query = urlencode({name: value for name, value in parameters.items() if value not in (None, "")}, safe=":")
     return f"{path}?{query}" if query else path
 
 
-async def _once_indexed(service: Service, caller: Caller, events: int) -> LogSpan:
-    """The first index of a long log takes a while, and a page that says so is better than a blank one."""
-    try:
-        async with asyncio.timeout(_INDEX_PATIENCE if events >= INDEX_EVERY else None):
-            # A question that was given up on keeps its turn, so that those behind it wait without a thread each.
-            return await asyncio.shield(service.call(GetLogSpan(), caller))
-    except TimeoutError:
-        raise UnavailableError(f"The server is indexing the log's {events:,} events. This page will follow.") from None
+class _Point(NamedTuple):
+    at: AsOf | None
+    parameter: str | None
+    time: int
+    cluster: ClusterMetrics
+
+
+async def _point_at(
+    service: Service, caller: Caller, asked: AsOf | None, history: Window, latest: ClusterMetrics
+) -> _Point:
+    if asked and asked.time is not None:
+        asked = _clamp(asked.time, history)
+    if asked is None:
+        return _Point(None, None, history.end, latest)
+    at = asked
+    if asked.position:
+        # A decision takes effect as a whole, so only the state at its end includes the event that the user named.
+        at = AsOf(position=await service.call(GetDecisionEnd(asked.position), caller))
+    # Before the log's first decision, the state has neither an origin nor a time.
+    cluster = replace(await service.call(GetClusterMetrics(), caller, at), origin=latest.origin)
+    return _Point(at, str(asked), max(cluster.time, history.start) if at.time is None else at.time, cluster)
+
+
+def _clamp(time: int, history: Window) -> AsOf | None:
+    """A time before the history becomes its start, and one after it becomes None: the end of the log."""
+    return AsOf(time=max(time, history.start)) if time < history.end else None
 
 
 def _window(history: Window, now: int, span: int, until: int | None) -> Window:
-    """It ends at `until`, where a drag left it, for as long as that shows the moment. Otherwise it is centred."""
+    """The window ends at `until`, where a drag left it, as long as it then contains `now`. Otherwise it is centred."""
     length = max(min(span, history.end - history.start), SECOND)
     end = until if until and until - length <= now <= until else now + length // 2
     end = min(max(end, history.start + length), history.end)
     return Window(end - length, end)
 
 
-def _within(moment: AsOf, history: Window) -> AsOf | None:
-    if moment.time is None:
-        return moment
-    return AsOf(time=max(moment.time, history.start)) if moment.time < history.end else None
+async def _log_span(service: Service, caller: Caller, events: int) -> LogSpan:
+    """Gives up while a long log is first being indexed, since a page that says so is better than a blank one."""
+    try:
+        async with asyncio.timeout(_INDEX_TIMEOUT if events >= INDEX_EVERY else None):
+            # Shielded, so that the query keeps its place after a timeout and later ones queue without a thread each.
+            return await asyncio.shield(service.call(GetLogSpan(), caller))
+    except TimeoutError:
+        raise UnavailableError(
+            f"The server is indexing the log's {events:,} events. This page reloads when that is done."
+        ) from None
+
+
+async def _server_status(service: Service, log_span: LogSpan) -> ServerStatus:
+    server, leader, stale_because = service.server, None, None
+    try:
+        await service.wait_for_position(log_span.position)
+    except UnavailableError:
+        stale_because = f"This server is behind its log, which has reached position {log_span.position:,}."
+    try:
+        server.require_leader()
+    except NotLeaderError as standby:
+        leader = standby.leader
+    except UnavailableError as no_leader:
+        stale_because = str(no_leader)
+    return ServerStatus(leader, server.other_servers(), stale_because)

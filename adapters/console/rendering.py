@@ -1,4 +1,4 @@
-"""Pages as HTML. Every value is escaped, and the browser is told to load nothing but the console's own files."""
+"""Renders pages with Jinja. Every value is escaped, and the headers let a browser load only the console's own files."""
 
 import re
 import shlex
@@ -9,7 +9,13 @@ from starlette.responses import HTMLResponse, Response
 
 from clew.adapters.api_contract.timestamps import AsOf
 from clew.adapters.console.linkify import linkify
-from clew.adapters.console.page_context import CARRIED_PARAMETERS, PAGING_PARAMETERS, SPANS, PageContext
+from clew.adapters.console.page_context import (
+    CARRIED_PARAMETERS,
+    PAGING_PARAMETERS,
+    SPANS,
+    TIME_BOX_PARAMETERS,
+    PageContext,
+)
 from clew.adapters.http_server.authentication import ANONYMOUS
 from clew.core.resources import GPUS, MEMORY, VCORES, format_amount
 from clew.core.values.units import SECOND, format_duration, format_size, plural
@@ -26,12 +32,12 @@ HEADERS = {
     "Cross-Origin-Resource-Policy": "same-origin",
     "Cache-Control": "no-store",
 }
-_UNSEEN = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_CONTROL_CHARACTERS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _RESOURCE_NAMES = {MEMORY: "Memory", VCORES: "Vcores", GPUS: "GPUs"}
 
 
 class Page:
-    """A template, and what it shows."""
+    """A template's name, and the values to render it with."""
 
     def __init__(self, template: str, **values: object) -> None:
         self.template, self.values = template, values
@@ -39,8 +45,8 @@ class Page:
 
 def render(page: Page, ctx: PageContext | None = None, status: int = 200) -> Response:
     html = _templates().get_template(f"{page.template}.html").render(page.values, ctx=ctx)
-    # Controls could turn the text that follows them around, and so make one name look like another.
-    return HTMLResponse(_UNSEEN.sub("\ufffd", html).encode(errors="replace"), status, HEADERS)
+    # Bidirectional controls could reverse the text after them, and so make one name look like another.
+    return HTMLResponse(_CONTROL_CHARACTERS.sub("\ufffd", html).encode(errors="replace"), status, HEADERS)
 
 
 @cache
@@ -59,6 +65,7 @@ def _templates() -> "Environment":
         "SPANS": SPANS,
         "PAGING_PARAMETERS": PAGING_PARAMETERS,
         "CARRIED_PARAMETERS": CARRIED_PARAMETERS,
+        "TIME_BOX_PARAMETERS": TIME_BOX_PARAMETERS,
         "ANONYMOUS": ANONYMOUS,
     }
     templates.globals |= {"plural": plural, "format_amount": format_amount}
@@ -80,7 +87,7 @@ def _templates() -> "Environment":
 
 
 def _duration(milliseconds: int) -> str:
-    """Tenths of a second would only flicker on a live page."""
+    """Whole seconds above one second, since tenths would only flicker on a live page."""
     if milliseconds <= 0:
         return "0s"
     return format_duration(milliseconds if milliseconds < SECOND else milliseconds // SECOND * SECOND)

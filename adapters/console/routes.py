@@ -1,5 +1,6 @@
-"""The console's routes, and what every page goes through: who asks, about when, and what to show if it is refused."""
+"""The console's routes, and the steps that every page shares: authenticate, load the context, render or explain."""
 
+import logging
 from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
@@ -9,10 +10,9 @@ from starlette.responses import RedirectResponse, Response
 from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from clew.adapters.api_contract.errors import status_of
-from clew.adapters.console import forms
-from clew.adapters.console.actions import ACTIONS, Action, obey
-from clew.adapters.console.login import Doorway
+from clew.adapters.console import actions, forms
+from clew.adapters.console.error_pages import UnknownPageRoute, error_page
+from clew.adapters.console.login import LoginPages
 from clew.adapters.console.page_context import PageContext
 from clew.adapters.console.pages import application, applications, events, nodes, overview, queues, reservations
 from clew.adapters.console.rendering import HEADERS, Page, render
@@ -23,12 +23,14 @@ from clew.adapters.http_server.endpoints import output_text
 from clew.adapters.prometheus import exporter
 from clew.adapters.server.service import Service
 from clew.core.access.caller import Caller
-from clew.core.errors import AuthenticationError, ClewError, NotLeaderError
+from clew.core.errors import AuthenticationError, ClewError, NotFoundError
 
-Show = Callable[[PageContext], Awaitable[Page]]
+log = logging.getLogger(__name__)
+
+PageLoader = Callable[[PageContext], Awaitable[Page]]
 Endpoint = Callable[[Request], Awaitable[Response]]
 
-PAGES: dict[str, Show] = {
+PAGES: dict[str, PageLoader] = {
     "/": overview.show,
     "/queues": queues.show,
     "/apps": applications.show,
@@ -41,24 +43,24 @@ PAGES: dict[str, Show] = {
 
 def routes(service: Service) -> list[BaseRoute]:
     sessions = Sessions(service)
-    doorway = Doorway(service, sessions)
+    login = LoginPages(service, sessions)
 
     def identify(http: Request) -> Caller:
         return mark_authenticated(http, sessions.identify(http))
 
-    async def page(show: Show, http: Request) -> Response:
+    async def page(show: PageLoader, http: Request) -> Response:
         async with while_connected(http):
-            ctx = await PageContext.begin(service, http, identify(http))
-            if address := ctx.lasting_address:
-                return RedirectResponse(address, 303)
+            ctx = await PageContext.load(service, http, identify(http))
+            if url := ctx.canonical_url:
+                return RedirectResponse(url, 303)
             try:
-                shown, status = await show(ctx), 200
+                shown, status = await show(ctx), 400 if ctx.time_box_error else 200
             except ClewError as error:
-                shown, status = _problem(http, error)
+                shown, status = error_page(http, error)
         return await service.server.runtime.run_blocking(partial(render, shown, ctx, status))
 
-    async def act(action: Action, http: Request) -> Response:
-        return await obey(service, action, http, identify(http))
+    async def submit(action: actions.Action, http: Request) -> Response:
+        return await actions.execute(service, action, http, identify(http))
 
     async def output(http: Request) -> Response:
         container_id, stream = http.path_params["container_id"], forms.text(http, "stream")
@@ -68,15 +70,19 @@ def routes(service: Service) -> list[BaseRoute]:
         return await exporter.scrape(service, identify(http))
 
     def for_browsers(endpoint: Endpoint) -> Endpoint:
+        """Turn errors into pages, and add the security headers."""
+
         async def answer(http: Request) -> Response:
             try:
                 response = await endpoint(http)
             except AuthenticationError as error:
                 back = f"{http.url.path}?{http.url.query}".removesuffix("?") if http.method == "GET" else "/"
-                response = doorway.form(back, error)
+                response = login.form(back, error)
             except ClewError as error:
-                shown, status = _problem(http, error)
-                response = render(shown, status=status)
+                response = _explain(http, error)
+            except Exception:
+                log.exception("The console could not serve %s.", http.url.path)
+                response = _explain(http, ClewError("Internal server error. The server's log has the details."))
             for name, value in HEADERS.items():
                 response.headers.setdefault(name, value)
             return response
@@ -85,21 +91,28 @@ def routes(service: Service) -> list[BaseRoute]:
 
     endpoints: list[tuple[str, str, Endpoint]] = [
         *(("GET", path, partial(page, show)) for path, show in PAGES.items()),
-        *(("POST", f"/apps/{{application_id}}/{name}", partial(act, action)) for name, action in ACTIONS.items()),
+        *(
+            ("POST", f"/apps/{{application_id}}/{name}", partial(submit, action))
+            for name, action in actions.ACTIONS.items()
+        ),
         ("GET", "/containers/{container_id}/output", output),
-        ("GET", "/sign-in", doorway.arrive),
-        ("POST", "/sign-in", doorway.sign_in),
-        ("POST", "/sign-out", doorway.sign_out),
+        ("GET", "/sign-in", login.show),
+        ("POST", "/sign-in", login.sign_in),
+        ("POST", "/sign-out", login.sign_out),
     ]
     return [
+        UnknownPageRoute("/{path:path}", for_browsers(_not_found), methods=["GET"]),
         *(Route(path, for_browsers(endpoint), methods=[method]) for method, path, endpoint in endpoints),
         Route("/metrics", scrape),
         Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
     ]
 
 
-def _problem(http: Request, error: ClewError) -> tuple[Page, int]:
-    leader = error.leader if isinstance(error, NotLeaderError) else None
-    # A form that a standby refuses cannot simply be sent on: the leader would see it come from another origin.
-    status = 503 if leader else status_of(error)
-    return Page("problem", problem=error, status=status, leader=leader, request=http), status
+async def _not_found(http: Request) -> Response:
+    raise NotFoundError(f"The console has no page at {http.url.path[:200]}.")
+
+
+def _explain(http: Request, error: ClewError) -> Response:
+    """For an error that came before the page's context was loaded. The page has no time control."""
+    page, status = error_page(http, error)
+    return render(page, status=status)

@@ -1,1 +1,1 @@
-"""One module for each page: the queries that it asks, and what it works out from their answers."""
+"""One module for each page or large part of a page. Its `show` runs the queries, and names the template to fill."""

@@ -8,18 +8,12 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from playwright.sync_api import expect
 
 from clew import Resource, Submission
-from clew.adapters.console.login_tickets import link
 from clew.adapters.console.routes import PAGES
+from tests.adapters.console.browser import signed_in
 from tests.adapters.console.jobs import start
 from tests.processes import Processes, ServerProcess, eventually
 
 MARKUP = """<img src=x onerror="alert(1)">'"</title></pre><script>alert(2)</script>{{7*7}}"""
-
-
-def signed_in(open_tab, cluster, **settings):
-    tab = open_tab(**settings)
-    tab.goto(link(cluster.url, cluster.token))
-    return tab
 
 
 def every_page(app):
@@ -86,7 +80,7 @@ def test_watch_a_job_run_kill_it_and_go_back_to_see_it_running(open_tab, tmp_pat
         server.stop()
         expect(tab.get_by_role("status")).to_contain_text("does not answer")
         server.start()
-        expect(tab.locator("#offline")).to_be_hidden()
+        expect(tab.locator("#outdated")).to_be_hidden()
 
 
 def test_markup_in_names_diagnostics_and_output_stays_text(cluster, open_tab):

@@ -184,7 +184,7 @@ def test_no_address_makes_a_page_fail_or_hold_markup(cluster, http, path):
 def test_while_a_long_log_is_being_indexed_pages_say_so_and_kill_still_works(cluster, http, monkeypatch):
     app = start(cluster.client())
     monkeypatch.setattr(page_context, "INDEX_EVERY", 1)
-    monkeypatch.setattr(page_context, "_INDEX_PATIENCE", 0)
+    monkeypatch.setattr(page_context, "_INDEX_TIMEOUT", 0)
 
     page = http.get("/")
 

@@ -3,7 +3,7 @@ import pytest
 
 from clew import LocalCluster
 from clew.adapters.api_contract.timestamps import now
-from clew.adapters.console.login_tickets import Use, issue, link
+from clew.adapters.console.login_tickets import TicketKind, issue, link
 from clew.adapters.server.runtime import ServerRuntime
 from clew.core.values.units import HOUR
 from tests.adapters.console.jobs import start, words
@@ -34,11 +34,11 @@ def test_looking_at_a_link_does_not_use_it_up(cluster, visitor):
 @pytest.mark.parametrize(
     "spoil",
     [
-        lambda token: issue(token, Use.LINK, now() + HOUR),
-        lambda token: issue(token, Use.SESSION, now()),
-        lambda token: issue(token[:-4], Use.LINK, now()),
-        lambda token: issue("clew_0.owner_root.0", Use.LINK, now()),
-        lambda token: issue(token, Use.LINK, now()) + "é",
+        lambda token: issue(token, TicketKind.LINK, now() + HOUR),
+        lambda token: issue(token, TicketKind.SESSION, now()),
+        lambda token: issue(token[:-4], TicketKind.LINK, now()),
+        lambda token: issue("clew_0.owner_root.0", TicketKind.LINK, now()),
+        lambda token: issue(token, TicketKind.LINK, now()) + "é",
         lambda token: "a-b-c-d",
         lambda token: token,
     ],
@@ -62,7 +62,7 @@ def test_links_last_an_hour_and_sessions_twelve(visitor, monkeypatch):
 
 def test_a_restart_keeps_sessions_and_does_not_revive_links(tmp_path, visitor):
     with LocalCluster(0, home=tmp_path) as cluster:
-        code, http = issue(cluster.token, Use.LINK, now()), visitor(cluster.url)
+        code, http = issue(cluster.token, TicketKind.LINK, now()), visitor(cluster.url)
         assert http.get("/sign-in", params={"code": code}).status_code == 303
 
     with LocalCluster(0, home=tmp_path) as cluster:
