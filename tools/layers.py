@@ -21,12 +21,8 @@ class ModuleLayers(Contract):
 
     package = fields.StringField()
     layers = fields.ListField(subfield=fields.StringField())
-    ignore_imports = fields.ListField(subfield=fields.StringField(), required=False)
 
     def check(self, graph: ImportGraph, verbose: bool) -> ContractCheck:
-        for importer, imported in (each.split(" -> ") for each in self.ignore_imports or ()):
-            if {importer, imported} <= graph.modules:
-                graph.remove_import(importer=importer, imported=imported)
         modules = graph.find_descendants(self.package)
         imports = {each: sorted(graph.find_modules_directly_imported_by(each) & modules) for each in sorted(modules)}
         problems = [*self._upward_imports(imports), *_cycle(imports)]

@@ -1,6 +1,7 @@
-"""The one place where tallies change: what each application, node, queue, user and reservation uses and awaits.
+"""The only place where totals change: what each application, node, queue, user and reservation uses and has pending.
 
-Only `apply` methods call this. `invariants.py` counts everything again from the containers and asks.
+Only `apply` methods and the restoring of a snapshot call this. `queries/invariants.py` computes every total again from
+the containers and asks, to check it.
 """
 
 from collections.abc import Collection, Iterable
@@ -19,7 +20,7 @@ from clew.core.state.cluster import Cluster
 
 
 def add_application(cluster: Cluster, app: Application) -> None:
-    """It may come from a snapshot, with asks and containers."""
+    """Add a live application. One that comes from a snapshot may already have asks and containers."""
     cluster.applications[app.id] = app
     cluster.backlog.add(app.user, size_of(app), applications=1)
 
@@ -38,7 +39,7 @@ def retire_if_finished(cluster: Cluster, app: Application) -> None:
 
 
 def size_of(app: Application) -> int:
-    """Its part of the backlog, in bytes."""
+    """The application's size in the backlog, in bytes."""
     size = submission_size(app.spec, app.sealed_env)
     if app.asks or app.containers:
         size += sum(ask_size(ask.demand) for ask in app.asks.values() if ask.purpose is Purpose.WORKER)
@@ -56,34 +57,34 @@ def add_container(cluster: Cluster, app: Application, container: Container) -> N
     if container.node is not None:
         cluster.nodes[container.node].containers[container.id] = app.nodes[container.node] = None
     if not container.resource.vcores:
-        _use_slots(cluster, container, 1)
+        _add_slots(cluster, container, 1)
     if not app.launch_time:
         app.launch_time = cluster.time
-        _count(cluster, app, live=0, running=1)
-    _use(cluster, app, container, container.resource)
+        _count_applications(cluster, app, live=0, running=1)
+    _add_usage(cluster, app, container, container.resource)
     if container.resource:
         container.charges.append(Charge(cluster.time, app.queue, container.resource))
 
 
 def charge(cluster: Cluster, container: Container, resource: Resource) -> None:
-    """Make `resource` what the container is charged for."""
+    """Change the size that a container is charged for."""
     if resource != container.resource:
         app = cluster.applications[container.application_id]
         change = resource - container.resource
-        _use(cluster, app, container, change)
+        _add_usage(cluster, app, container, change)
         if change.memory_mb < 0 or change.vcores < 0:
             expect_release(cluster, container)
         if slots := bool(container.resource.vcores) - bool(resource.vcores):
-            _use_slots(cluster, container, slots)
+            _add_slots(cluster, container, slots)
             expect_release(cluster, container)
         container.resource = resource
         container.charges.append(Charge(cluster.time, app.queue, resource))
 
 
 def remove_container(cluster: Cluster, app: Application, container: Container) -> None:
-    _use(cluster, app, container, container.resource * -1)
+    _add_usage(cluster, app, container, container.resource * -1)
     if not container.resource.vcores:
-        _use_slots(cluster, container, -1)
+        _add_slots(cluster, container, -1)
     expect_release(cluster, container)
     if container.launch:
         cluster.backlog.add(app.user, -launch_size(container.launch, container.sealed_env))
@@ -93,14 +94,14 @@ def remove_container(cluster: Cluster, app: Application, container: Container) -
 
 
 def expect_release(cluster: Cluster, container: Container) -> None:
-    """Note that a container's room is free, or will be sooner than was thought, for whatever waits on it."""
+    """Tell the scheduler that a container's resources are free, or will be sooner than it expected."""
     app = cluster.applications[container.application_id]
     cluster.changes.freed_queues[app.queue, app.user] = None
     if container.node is not None:
         cluster.changes.freed_nodes[container.node] = None
 
 
-def _use(cluster: Cluster, app: Application, container: Container, change: Resource) -> None:
+def _add_usage(cluster: Cluster, app: Application, container: Container, change: Resource) -> None:
     if app.consumed_until != cluster.time:
         app.consumed = app.consumption(cluster.time)
     app.consumed_until = cluster.time
@@ -109,15 +110,15 @@ def _use(cluster: Cluster, app: Application, container: Container, change: Resou
         node = cluster.nodes[container.node]
         node.free -= change
         cluster.dirty_nodes.add(node.name)
-    _use_queue(cluster, app, change, change if container.purpose is Purpose.MASTER else None)
+    _add_queue_usage(cluster, app, change, change if container.purpose is Purpose.MASTER else None)
 
 
-def _use_slots(cluster: Cluster, container: Container, change: int) -> None:
+def _add_slots(cluster: Cluster, container: Container, change: int) -> None:
     if container.node is not None:
         cluster.nodes[container.node].used_slots += change
 
 
-def _use_queue(cluster: Cluster, app: Application, change: Resource, by_master: Resource | None) -> None:
+def _add_queue_usage(cluster: Cluster, app: Application, change: Resource, by_master: Resource | None) -> None:
     leaf = cluster.queues[app.queue]
     for queue in leaf.chain:
         queue.used += change
@@ -131,18 +132,18 @@ def _use_queue(cluster: Cluster, app: Application, change: Resource, by_master: 
 
 def add_ask(cluster: Cluster, app: Application, ask: Ask) -> None:
     app.asks[ask.key] = ask
-    _weigh_ask(cluster, app, ask, 1)
+    _add_ask_to_backlog(cluster, app, ask, 1)
 
 
 def change_demand(cluster: Cluster, app: Application, ask: Ask, demand: Demand) -> None:
-    """The ask is left with nothing pending."""
-    _withdraw(cluster, app, ask)
+    """Replace an ask's demand. The ask is left with nothing pending."""
+    _withdraw_ask(cluster, app, ask)
     ask.demand = demand
-    _weigh_ask(cluster, app, ask, 1)
+    _add_ask_to_backlog(cluster, app, ask, 1)
 
 
-def _weigh_ask(cluster: Cluster, app: Application, ask: Ask, sign: int) -> None:
-    """Only a master can have many asks, or large ones."""
+def _add_ask_to_backlog(cluster: Cluster, app: Application, ask: Ask, sign: int) -> None:
+    """Only workers' asks count, because only a master can have many asks, or large ones."""
     if ask.purpose is Purpose.WORKER:
         cluster.backlog.add(app.user, sign * ask_size(ask.demand))
 
@@ -151,20 +152,20 @@ def set_ask_counts(cluster: Cluster, app: Application, ask: Ask, count: int, gra
     before = ask.pending
     ask.count, ask.granted = count, granted
     cluster.changes.asks[ask] = None
-    relief = ask.demand.resource * (before - ask.pending)
-    app.pending -= relief
+    decrease = ask.demand.resource * (before - ask.pending)
+    app.pending -= decrease
     for queue in cluster.queues[app.queue].chain:
-        queue.pending -= relief
+        queue.pending -= decrease
 
 
 def record_grant(cluster: Cluster, app: Application, ask: Ask, node: str | None) -> None:
-    """Count one grant against an ask, and against its hold: on the same node if that was held, else on the last."""
+    """Count one grant against an ask and its hold: on the same node if that was held, and otherwise on the last one."""
     set_ask_counts(cluster, app, ask, ask.count, ask.granted + 1)
     ask.granted_at = cluster.time
     hold = ask.hold
     if hold is None:
         return
-    # A gang is granted in one decision, so its hold has done its work.
+    # A gang is granted in one decision, so its hold is not needed after the first grant.
     if hold.count == 1 or ask.demand.gang:
         set_hold(cluster, app, ask, None)
         return
@@ -174,29 +175,29 @@ def record_grant(cluster: Cluster, app: Application, ask: Ask, node: str | None)
         hold.nodes[name] -= 1
         if not hold.nodes[name]:
             del hold.nodes[name]
-            _index(cluster.holds, [name], ask, None)
-        _ease(cluster, app, [name])
+            _update_index(cluster.holds, [name], ask, None)
+        _mark_freed(cluster, app, [name])
 
 
 def drop_ask(cluster: Cluster, app: Application, ask: Ask) -> None:
-    _withdraw(cluster, app, ask)
+    _withdraw_ask(cluster, app, ask)
     del app.asks[ask.key]
 
 
-def _withdraw(cluster: Cluster, app: Application, ask: Ask) -> None:
+def _withdraw_ask(cluster: Cluster, app: Application, ask: Ask) -> None:
     set_hold(cluster, app, ask, None)
     if ask.pending:
         set_ask_counts(cluster, app, ask, ask.granted, ask.granted)
-    _weigh_ask(cluster, app, ask, -1)
+    _add_ask_to_backlog(cluster, app, ask, -1)
 
 
 def set_hold(cluster: Cluster, app: Application, ask: Ask, hold: Hold | None) -> None:
     if ask.hold:
-        _list_hold(cluster, app, ask, ask.hold, listed=False)
+        _index_hold(cluster, app, ask, ask.hold, indexed=False)
         cluster.changes.ended_holds[app.queue] = None
     ask.hold = hold
     if hold:
-        _list_hold(cluster, app, ask, hold, listed=True)
+        _index_hold(cluster, app, ask, hold, indexed=True)
 
 
 def drop_holds(cluster: Cluster, app: Application) -> None:
@@ -204,20 +205,20 @@ def drop_holds(cluster: Cluster, app: Application) -> None:
         set_hold(cluster, app, ask, None)
 
 
-def _list_hold(cluster: Cluster, app: Application, ask: Ask, hold: Hold, *, listed: bool) -> None:
+def _index_hold(cluster: Cluster, app: Application, ask: Ask, hold: Hold, *, indexed: bool) -> None:
     for queue in cluster.queues[app.queue].chain:
-        if listed:
+        if indexed:
             queue.holds[ask] = hold
         else:
             del queue.holds[ask]
-    _index(cluster.holds, hold.nodes, ask, hold if listed else None)
-    _index(cluster.awaited, hold.awaited, ask, hold if listed else None)
+    _update_index(cluster.holds, hold.nodes, ask, hold if indexed else None)
+    _update_index(cluster.awaited, hold.awaited, ask, hold if indexed else None)
     cluster.changes.asks[ask] = None
     cluster.changes.applications.update(dict.fromkeys((app.id, *hold.awaited)))
-    _ease(cluster, app, hold.nodes)
+    _mark_freed(cluster, app, hold.nodes)
 
 
-def _index(index: dict[str, dict[Ask, Hold]], names: Iterable[str], ask: Ask, hold: Hold | None) -> None:
+def _update_index(index: dict[str, dict[Ask, Hold]], names: Iterable[str], ask: Ask, hold: Hold | None) -> None:
     for name in names:
         if hold:
             index.setdefault(name, {})[ask] = hold
@@ -227,22 +228,22 @@ def _index(index: dict[str, dict[Ask, Hold]], names: Iterable[str], ask: Ask, ho
                 del index[name]
 
 
-def _ease(cluster: Cluster, app: Application, nodes: Collection[str]) -> None:
+def _mark_freed(cluster: Cluster, app: Application, nodes: Collection[str]) -> None:
     cluster.dirty_nodes.update(nodes)
     cluster.changes.freed_nodes.update(dict.fromkeys(nodes))
     cluster.changes.freed_queues[app.queue, app.user] = None
 
 
 def enter_queue(cluster: Cluster, app: Application) -> None:
-    """Charge an application's queue, and its reservation, for all that it has."""
+    """Add everything that an application uses and has pending to the totals of its queue and its reservation."""
     cluster.queues[app.queue].applications[app.id] = app
     if reservation := cluster.reservation_of(app):
         reservation.applications[app.id] = None
-    _tally(cluster, app, 1)
+    _add_queue_totals(cluster, app, 1)
 
 
 def leave_queue(cluster: Cluster, app: Application) -> None:
-    _tally(cluster, app, -1)
+    _add_queue_totals(cluster, app, -1)
     del cluster.queues[app.queue].applications[app.id]
     if reservation := cluster.reservation_of(app):
         del reservation.applications[app.id]
@@ -259,19 +260,19 @@ def move(cluster: Cluster, app: Application, target: str) -> None:
 
 
 def recount_queues(cluster: Cluster) -> None:
-    """Fill the tallies of a state that came from a snapshot."""
+    """Compute the totals of the queues and reservations of a state that came from a snapshot."""
     for reservation in cluster.reservations.values():
         reservation.used, reservation.applications = ZERO, {}
     for app in cluster.applications.values():
         enter_queue(cluster, app)
         for ask in app.asks.values():
             if ask.hold:
-                _list_hold(cluster, app, ask, ask.hold, listed=True)
+                _index_hold(cluster, app, ask, ask.hold, indexed=True)
     _update_queue_states(cluster)
 
 
 def replace_queues(cluster: Cluster, tree: QueueTree) -> None:
-    """The new tree has a leaf for each that is in use, which takes over its tallies. Held room is let go."""
+    """Switch to a new queue tree, which must have every leaf that is in use. Totals carry over, and all holds end."""
     for ask in list(cluster.queues.root.holds):
         set_hold(cluster, cluster.applications[ask.application_id], ask, None)
     for old in cluster.queues.values():
@@ -307,23 +308,23 @@ def update_queue_state(cluster: Cluster, queue: Queue) -> None:
 
 
 def count_finish(cluster: Cluster, app: Application) -> None:
-    """An application stops counting against limits on their number when it ends, though its containers linger."""
-    _count(cluster, app, live=-1, running=-1 if app.launch_time else 0)
+    """Stop counting an ended application toward the limits on their number, even if it still has containers."""
+    _count_applications(cluster, app, live=-1, running=-1 if app.launch_time else 0)
 
 
-def _tally(cluster: Cluster, app: Application, sign: int) -> None:
+def _add_queue_totals(cluster: Cluster, app: Application, sign: int) -> None:
     if app.used:
         ids = (attempt.master_container_id for attempt in app.attempts)
         masters = Resource.total(app.containers[each].resource for each in ids if each in app.containers)
-        _use_queue(cluster, app, app.used * sign, masters * sign)
+        _add_queue_usage(cluster, app, app.used * sign, masters * sign)
     if app.pending:
         for queue in cluster.queues[app.queue].chain:
             queue.pending += app.pending * sign
     if app.live:
-        _count(cluster, app, live=sign, running=sign if app.launch_time else 0)
+        _count_applications(cluster, app, live=sign, running=sign if app.launch_time else 0)
 
 
-def _count(cluster: Cluster, app: Application, *, live: int, running: int) -> None:
+def _count_applications(cluster: Cluster, app: Application, *, live: int, running: int) -> None:
     for queue in cluster.queues[app.queue].chain:
         queue.running_apps += running
         if live:

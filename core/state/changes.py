@@ -1,34 +1,37 @@
-"""What recent events touched. It is not logged state: it only spares its readers from looking at everything."""
+"""What recent events have changed, so that the scheduler can look at only that. It is not part of the logged state."""
 
 from clew.core.applications.ask_state import Ask
 
 
 class Changes:
-    """Read and cleared by the scheduler. A state with no scheduler clears it now and then.
+    """`apply` methods fill this in, and the scheduler reads and clears it. A replica clears it now and then.
 
-    These are dicts because the order of a set differs between processes, and would reach the scheduler's choices.
+    Dicts stand in for sets, whose order differs between processes and would make the scheduler's choices differ too.
     """
 
     def __init__(self) -> None:
         self.applications: dict[str, None] = {}
         self.asks: dict[Ask, None] = {}
-        """Those whose count, demand or hold changed. Their applications are listed too."""
+        """Asks whose count, demand or hold changed. Their applications are in `applications` too."""
         self.freed_nodes: dict[str, None] = {}
+        """Nodes on which resources were released, or will be sooner than expected, or on which a hold changed."""
         self.freed_queues: dict[tuple[str, str], None] = {}
-        """Each leaf with the user whose room it was."""
+        """The same for queues: each leaf queue's path, with the user whose resources or hold it was."""
         self.ended_applications: dict[tuple[str, str], None] = {}
-        """Likewise."""
+        """The leaf queue's path and the user of each application that ended."""
         self.ended_holds: dict[str, None] = {}
-        """The queues that had them."""
+        """The paths of the leaf queues in which a hold ended or was replaced."""
         self.shares = False
+        """Whether a queue gained its first live application or lost its last, which changes the fair shares."""
         self.plans = False
+        """Whether the reservation plans, or the capacity behind them, changed."""
         self.nodes = False
-        """One came, went or changed, and with it every share and bound."""
+        """Whether a node joined, left or changed, which changes every share and bound."""
         self.everything = True
-        """The queue tree is a new one."""
+        """Whether the queue tree is new, so that nothing computed from the old one holds."""
 
     def __bool__(self) -> bool:
-        # Whatever eases a node or a queue also changes an application, and a node changes what plans can promise.
+        # Freeing resources also sets `applications`, and changing a node also sets `plans`.
         return bool(self.applications) or self.plans or self.everything
 
     def clear(self) -> None:

@@ -43,14 +43,21 @@ class _Applicable(Protocol):
 
 
 class Cluster:
-    """Live work is here, and finished work is in `past`. Only `apply` changes either."""
+    """The nodes, the queues and all live work. Finished work is in `finished_store`. Only `apply` changes either.
 
-    def __init__(self, past: FinishedStore | None = None, *, fire_triggers: bool = False) -> None:
+    With `fire_triggers`, lifecycle transitions go through the `transitions` machines and not through the quicker
+    tables.
+    """
+
+    def __init__(self, finished_store: FinishedStore | None = None, *, fire_triggers: bool = False) -> None:
         self.position = 0
+        """The position in the log of the last event that was applied."""
         self.time = 0
+        """The time of that event, in epoch milliseconds."""
         self.identity: ClusterIdentity | None = None
         self.leader: LeaderTerm | None = None
         self.resigned = False
+        """Whether the last leader shut down cleanly."""
         self.queues = QueueTree(SharingConfig(), ZERO)
         self.nodes: dict[str, Node] = {}
         self.applications: dict[str, Application] = {}
@@ -59,34 +66,38 @@ class Cluster:
         self.tokens: dict[str, Token] = {}
         self.finished_counts: dict[ApplicationState, int] = {}
         self.request_topic = RequestTopicState()
-        self.finished_store = past or FinishedStore()
+        self.finished_store = finished_store or FinishedStore()
 
         # Indexes over the above.
         self.containers: dict[str, Container] = {}
         self.preempting: dict[str, Container] = {}
+        """The containers that have been warned of preemption."""
         self.suspended: set[str] = set()
-        """The names of the nodes that are."""
+        """The names of the suspended nodes."""
         self.requests: dict[tuple[str, str], str] = {}
+        """The id of each application in `applications`, by its user and request id."""
         self.running_by_user: dict[str, int] = {}
         self.backlog = Backlog()
         self.pending_cleanup: dict[str, None] = {}
-        """Applications whose attempt has ended, and which may have containers that are yet to be told to stop."""
+        """Applications whose attempt has ended, and whose containers may not all have been told to stop yet."""
         self.holds: dict[str, dict[Ask, Hold]] = {}
-        """By node."""
+        """The holds on each node."""
         self.awaited: dict[str, dict[Ask, Hold]] = {}
-        """By the application that they wait for."""
+        """The holds that wait for each application to end."""
         self.plans: dict[str, Plan] = {}
-        """By queue."""
+        """The reservation plan of each queue."""
         self.timers: Ranking[str] = Ranking()
+        """Each subject that has a deadline, earliest first. `decisions/timers.py` says what happens when one is due."""
         self.dirty_nodes: set[str] = set()
         """Nodes whose state, free resources or holds have changed. The scheduler's node index clears it."""
 
         self.changes = Changes()
         self.changed_subjects: dict[str, None] = {}
-        """Applications that changed and nodes whose orders did. Whoever serves their watchers clears it."""
+        """Applications that changed, and nodes whose orders did. Whoever wakes their long polls clears it."""
         self.transition: Callable[[Lifecycle[Any], Any, str], Any] = Lifecycle.fire if fire_triggers else Lifecycle.step
 
     def apply(self, event: _Applicable, time: int) -> None:
+        """Apply the next event of the log."""
         self.position += 1
         self.time = time
         event.apply(self)
@@ -100,7 +111,7 @@ class Cluster:
         return self.identity.format_level if self.identity else FORMAT_LEVEL
 
     def require_level(self, level: int, what: str) -> None:
-        """For a command whose events need this format level. Call it before the first of them."""
+        """Refuse a command whose events need a higher format level. Call it before yielding the first of them."""
         if self.format_level < level:
             raise upgrade_required(what, level, self.format_level)
 
@@ -110,11 +121,11 @@ class Cluster:
 
     @property
     def capacity(self) -> Resource:
-        """Of the nodes that take new containers."""
+        """The total capacity of the nodes that take new containers."""
         return self.queues.capacity
 
     def application(self, application_id: str) -> Application:
-        """Live or finished."""
+        """A live or finished application."""
         app = self.applications.get(application_id) or self.find_application(ApplicationId(application_id))
         if app is None:
             raise ApplicationNotFoundError(f"There is no {application_id}. `clew app list --all` shows every one.")
@@ -134,13 +145,12 @@ class Cluster:
         return self.applications[found] if found else self.finished_store.find_by_request_id(user, request_id)
 
     def container(self, container_id: str) -> Container:
-        """Live or finished."""
+        """A live or finished container."""
         if container := self.containers.get(container_id):
             return container
         parsed = ContainerId(container_id)
-        container = self.containers.get(parsed) or self.finished_store.container(
-            str(parsed.application_id), str(parsed)
-        )
+        store = self.finished_store
+        container = self.containers.get(parsed) or store.container(str(parsed.application_id), str(parsed))
         if container is None:
             raise ContainerNotFoundError(f"There is no {container_id}. `clew container list APP` shows which exist.")
         return container
@@ -152,7 +162,7 @@ class Cluster:
         return self.nodes[name]
 
     def reservation(self, reservation_id: str) -> Reservation:
-        """Live or finished."""
+        """A live or finished reservation."""
         text = str(ReservationId(reservation_id))
         reservation = self.reservations.get(text) or self.finished_store.reservation(text)
         if reservation is None:
@@ -160,13 +170,14 @@ class Cluster:
         return reservation
 
     def reservation_of(self, app: Application) -> Reservation | None:
-        """An application has its reservation while that lasts, and while it is in the reservation's queue."""
+        """The application's reservation, while that is live and the application is in its queue."""
         reservation = self.reservations.get(app.spec.reservation_id or "")
         return reservation if reservation and reservation.live and reservation.queue == app.queue else None
 
-    # The rest is for `apply` methods.
+    # Only `apply` methods call the methods below.
 
     def app_for_update(self, application_id: str) -> Application:
+        """Return a live application, and mark it as changed for the scheduler and for long polls."""
         app = self.applications[application_id]
         app.changed = self.position
         self.changes.applications[application_id] = None
@@ -174,6 +185,7 @@ class Cluster:
         return app
 
     def note_change(self, container: Container) -> None:
+        """Mark a container as changed, and with it its application and its node's orders."""
         container.changed = self.position
         self.app_for_update(container.application_id)
         # A node hears nothing of a container until it is launched.
