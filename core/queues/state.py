@@ -1,4 +1,4 @@
-"""The queue tree: the configuration resolved against the cluster's size, with each queue's tallies."""
+"""The queue tree: the configuration resolved against the cluster's size, with what each queue uses now."""
 
 from __future__ import annotations
 
@@ -28,17 +28,19 @@ _INHERITED = (
 )
 
 
-class Bounds(NamedTuple):
-    """A queue's bounds on a cluster of one size. The maxima name only the types that they limit."""
+class ResolvedBounds(NamedTuple):
+    """A queue's bounds as amounts, for a cluster of size `capacity`. A maximum names only the types that it limits."""
 
     capacity: Resource
     min: Resource
-    """A parent is guaranteed at least what its children are."""
+    """A parent's minimum is at least the sum of its children's."""
     max: dict[str, int]
     user_max: dict[str, int]
 
 
 class Queue:
+    """One queue of the tree. `declared` is false if a placement rule created it."""
+
     def __init__(self, tree: QueueTree, config: QueueConfig, *, declared: bool) -> None:
         self.path = config.path
         self.is_parent = config.is_parent
@@ -46,16 +48,16 @@ class Queue:
         self.declared = declared
         self.parent = tree[config.path.rpartition(".")[0]] if config.path != ROOT else None
         self.chain: tuple[Queue, ...] = (self, *self.parent.chain) if self.parent else (self,)
-        """Itself, then its ancestors up to the root."""
+        """The queue itself, then its ancestors up to the root."""
         self.children: list[Queue] = []
         self.settings: QueueSettings = config.settings
         if self.parent:
             self.settings = _inherit(config.settings, self.parent.settings)
         self.state = QUEUE.initial
         self._tree = tree
-        self._bounds: Bounds | None = None
+        self._bounds: ResolvedBounds | None = None
 
-        # Each tally covers everything beneath, but for the last two, which only leaves keep.
+        # Only accounting.py changes these. They include the descendants, except the last two, which only leaves keep.
         self.used = ZERO
         self.pending = ZERO
         self.used_by: dict[str, Resource] = {}
@@ -66,17 +68,18 @@ class Queue:
         self.applications: dict[str, Application] = {}
 
     @property
-    def bounds(self) -> Bounds:
+    def bounds(self) -> ResolvedBounds:
         capacity, settings = self._tree.capacity, self.settings
         if self._bounds is None or self._bounds.capacity is not capacity:
             most = settings.max.resolve(capacity)
             least = Resource.of(settings.min.resolve(capacity))
             least = least.max(Resource.total(child.bounds.min for child in self.children))
             least = Resource.of({name: min(n, most.get(name, n)) for name, n in least.as_dict().items()})
-            self._bounds = Bounds(capacity, least, most, settings.user_max.resolve(capacity))
+            self._bounds = ResolvedBounds(capacity, least, most, settings.user_max.resolve(capacity))
         return self._bounds
 
     def max_container(self) -> dict[str, int]:
+        """The largest container allowed: for each limited type, the lowest limit from here up to the root."""
         largest: dict[str, int] = {}
         for queue in self.chain:
             bound = queue.settings.max_container
@@ -107,7 +110,7 @@ class QueueTree(dict[str, Queue]):
         super().__init__()
         self.config = config
         self.staged: SharingConfig | None = None
-        """The parts so far of the next configuration. It is set only in the middle of a decision."""
+        """The parts of the next configuration that have been applied. It is set only in the middle of a decision."""
         self.capacity = capacity
         self.is_parent: dict[str, bool] = {}
         self.version = 0
@@ -130,7 +133,7 @@ class QueueTree(dict[str, Queue]):
 
     def create(self, path: str) -> Queue:
         queue = self._add(self.preview_leaf(path))
-        # A new vector, so that the bounds of its ancestors are worked out again.
+        # Cached bounds are tied to the capacity object, so a new but equal one makes its ancestors recompute theirs.
         self.resize(self.capacity + ZERO)
         return queue
 
@@ -146,7 +149,7 @@ class QueueTree(dict[str, Queue]):
         self.version += 1
 
     def named(self, name: str) -> Queue:
-        """A queue as a user names it."""
+        """The queue that a user means by `name`: a full path, a path without `root.`, or a leaf's unique name."""
         return self[placement.resolve(name, self.is_parent)]
 
     def leaf(self, name: str) -> Queue:
@@ -157,7 +160,7 @@ class QueueTree(dict[str, Queue]):
         return queue
 
     def nearest(self, path: str) -> Queue:
-        """The queue, or if it has been removed its closest ancestor."""
+        """The queue at `path`, or its closest remaining ancestor if it has been removed."""
         while path and path not in self:
             path = path.rpartition(".")[0]
         return self[path or ROOT]

@@ -25,6 +25,7 @@ from clew.core.queues.config import Bound, IfMissing, Order, PlacementRule, Plan
 from clew.core.queues.fairness_reports import GetFairness, GetPoolMetadata
 from clew.core.queues.reports import ListQueues
 from clew.core.reservations import commands as reservations
+from clew.core.reservations.plan_reports import ListPlans
 from clew.core.reservations.reports import ListReservations
 from clew.core.resources import Resource
 from clew.core.scheduling.why import Explain
@@ -318,7 +319,14 @@ class Moves:
     @move(1)
     def run_queries(self):
         world, caller = self.world, self.one(ADMIN, BOB)
-        for query in GetClusterMetrics(), ListNodes(), ListQueues(), GetFairness(), ListReservations(ended=True):
+        for query in (
+            GetClusterMetrics(),
+            ListNodes(),
+            ListQueues(),
+            GetFairness(),
+            ListReservations(ended=True),
+            ListPlans(buckets=9),
+        ):
             world.query(query, caller)
         world.query(GetPoolMetadata("lab"))
         for app in world.query(application_reports.ListApplications(limit=5), caller):

@@ -12,6 +12,7 @@ from clew.adapters.api_contract.history import (
     GetLogSpan,
     GetUsage,
     GetUseOverTime,
+    GetWaitingPeak,
     ListEvents,
     UsageKey,
     VerifyLog,
@@ -32,6 +33,7 @@ from clew.core.queries.base import QueryContext
 from clew.core.queries.status import GetClusterMetrics
 from clew.core.queues.fairness_reports import GetFairness
 from clew.core.queues.reports import ListQueues
+from clew.core.reservations.plan_reports import ListPlans
 from clew.core.reservations.reports import ListReservations
 from clew.core.scheduling.why import Explain
 from clew.core.state.volatile import VolatileState
@@ -41,6 +43,7 @@ from tests.core.world import ADMIN, BOB, MIDNIGHT
 
 pytestmark = pytest.mark.usefixtures("miniature")
 OF_THE_CLUSTER = [GetClusterMetrics(), ListNodes(), ListQueues(), GetFairness(), ListReservations(ended=True)]
+OF_THE_CLUSTER += [ListReservations(dropped=True), ListPlans(buckets=9)]
 
 
 def every_answer(ask):
@@ -52,7 +55,13 @@ def every_answer(ask):
 def whole_history(recording):
     apps = recording.ask(ListApplications())
     subjects = [*(app.application_id for app in apps), "root", *recording.world.cluster.nodes]
-    requests = [*map(GetAudit, subjects), *map(GetUsage, UsageKey), GetUseOverTime(buckets=7), GetLogSpan()]
+    requests = [
+        *map(GetAudit, subjects),
+        *map(GetUsage, UsageKey),
+        GetUseOverTime(buckets=7),
+        GetWaitingPeak(),
+        GetLogSpan(),
+    ]
     return every_answer(recording.ask), list(recording.seen_by().events()), [recording.ask(each) for each in requests]
 
 
