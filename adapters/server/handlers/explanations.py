@@ -13,8 +13,10 @@ from clew.core.scheduling.reasons import Reason
 from clew.core.scheduling.why import Explain, Explanation
 
 _INDEX_TIMEOUT = 4.0
-"""In seconds. Clients expect `why` to be quick, and building the index of a long log takes minutes."""
-_NOT_INDEXED = Reason("not_indexed", "The log is still being indexed, so what it waited for is not known yet.")
+"""In seconds. A client waits six for the reply, and building the index of a long log takes minutes."""
+_NOT_INDEXED = Reason(
+    "not_indexed", "What it waited for is not known yet: the index of the log is not ready. Try again."
+)
 
 
 class ExplanationHandlers:
