@@ -64,6 +64,13 @@ def test_links_lead_to_a_file_and_a_heading(page):
     assert [f"{file}#{anchor}" for file, anchor in page.links if not resolves(file, anchor)] == []
 
 
+def test_names_that_link_to_source_files_are_defined_there(page):
+    for name, file in re.findall(r"\[`([\w.]+)(?<!\.py)`\]\(([^)]+\.py)\)", page.prose):
+        source = (page.path.parent / file).read_text()
+        for part in name.split("."):
+            assert re.search(rf"(def|class) {part}\b|^{part}\b.* = ", source, re.MULTILINE), f"{name} in {file}"
+
+
 def test_cited_source_files_modules_and_make_targets_exist(page):
     code = "\n".join([*page.inline_code, *(block.code for block in page.blocks), *re.findall("<!--.*-->", page.prose)])
     targets = re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE)
