@@ -28,7 +28,7 @@ from clew.core.errors import ClewError, InvalidRequestError
 from clew.core.resources import Resource
 from clew.core.values.units import SECOND, parse_duration, parse_size
 from clew.iterative import Job, Stragglers, SubmittedJob
-from clew.iterative.submission import APPLICATION_TYPE, prepared
+from clew.iterative.submission import APPLICATION_TYPE, prepare_submission
 
 _CLASS = "MODULE:CLASS"
 _DEFAULTS = Stragglers()
@@ -133,7 +133,7 @@ def iterate(
     )
     common = replace(shared.submission(), name=name, attempts=attempts, application_type=application_type)
     # Standard output is for the result alone, whatever the user's modules and processes print.
-    with redirect_stdout(sys.stderr), Client(server) as client, prepared(job, client, common) as submission:
+    with redirect_stdout(sys.stderr), Client(server) as client, prepare_submission(job, client, common) as submission:
         if detach:
             application_id: str = client.submit_application(submission)
         else:

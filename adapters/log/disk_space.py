@@ -24,7 +24,7 @@ def require_space(folder: Path, size: int) -> None:
     if not has_space(folder, size):
         reserve = format_size(_reserve(os.statvfs(folder)) >> 20)
         raise NoSpaceError(
-            f"The server's disk has no room for the file: {reserve} is reserved for the log. Wait for applications "
+            f"The server's disk has no space for the file: {reserve} is reserved for the log. Wait for applications "
             f"that ship files to end, or ask an administrator to free space in {folder}."
         )
 

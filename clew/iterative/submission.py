@@ -56,12 +56,12 @@ def run(job: Job, client: clew.Client | None = None, options: clew.Submission | 
 
 def submit(job: Job, client: clew.Client, options: clew.Submission | None = None) -> SubmittedJob:
     """Submit a job. `options` has no command; its `resource` is each worker's, and its files and `env` go to all."""
-    with prepared(job, client, options or clew.Submission()) as submission:
+    with prepare_submission(job, client, options or clew.Submission()) as submission:
         return SubmittedJob(client, client.submit_application(submission))
 
 
 @contextmanager
-def prepared(job: Job, client: clew.Client, options: clew.Submission) -> Iterator[clew.Submission]:
+def prepare_submission(job: Job, client: clew.Client, options: clew.Submission) -> Iterator[clew.Submission]:
     """Yield the submission for a job. Its files exist until the block ends."""
     if _INSIDE_VARIABLE in os.environ:
         raise clew.InvalidRequestError('A job\'s module submits a job when imported. Add `if __name__ == "__main__":`.')

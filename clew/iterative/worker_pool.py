@@ -49,11 +49,11 @@ class WorkerPool:
         self._all_exited = threading.Event()
 
     def worker_in(self, container_id: str) -> int | None:
-        """The worker that a container runs. None if it has been given up, as when it still runs on a lost node."""
+        """The worker that a container runs. None if the master has abandoned it, as when it runs on a lost node."""
         return None if container_id in self._stop_reasons else self._assignments.get(container_id)
 
     def record_reply(self, container_id: str) -> bool:
-        """Reset the worker's count of failures. Returns False if the container has been given up."""
+        """Reset the worker's count of failures. Returns False if the container has been abandoned."""
         self._inherited.discard(container_id)
         if worker := self.worker_in(container_id):
             self._failures.pop(worker, None)

@@ -1,4 +1,4 @@
-"""The tests' side of `jobs.Gate`."""
+"""Wait for a job to reach a `jobs.Gate`, and open it."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""JobClasses for the jobs that the tests ship to real clusters. The job's properties control them."""
+"""Classes for the jobs that the tests ship to real clusters. The job's properties control them."""
 
 import os
 import time

@@ -7,7 +7,7 @@ from clew.iterative.barrier import Barrier
 
 
 def round_of(barrier, number, replies):
-    """Replies are (worker, round, bytes), and are made in the order given once the order is out."""
+    """Replies are (worker, round, bytes), and are made in the order given once the broadcast has been sent."""
     with ThreadPoolExecutor() as pool:
         gathered = pool.submit(lambda: list(barrier.gather(b"order")))
         barrier.next_broadcast(number - 1)

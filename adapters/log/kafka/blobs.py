@@ -152,7 +152,9 @@ class KafkaBlobs:
     def _download(self, upload: Upload, file: IO[bytes], scratch: Path) -> bool:
         """False if a chunk is missing."""
         if not disk_space.has_space(scratch, upload.max_size):
-            raise LogUnavailableError(f"The disk that holds {scratch} has no room for a shipped file. Free some space.")
+            raise LogUnavailableError(
+                f"The disk that holds {scratch} has no space for a shipped file. Free some space."
+            )
         number = 0
         with closing(Cursor(self._clients, self._topic, CHUNKS)) as cursor:
             cursor.seek(upload.offset or 0)

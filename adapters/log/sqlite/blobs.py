@@ -86,7 +86,7 @@ class FolderBlobs:
         with suppress(OSError):
             if disk_space.free_bytes(self._ballast) < _FULL_BELOW_BYTES:
                 self._ballast.unlink()
-                log.warning("The disk is full, so %s was deleted to make room for the log. Free space.", self._ballast)
+                log.warning("The disk is full, so the ballast file %s was deleted. Free some space.", self._ballast)
 
     def _path(self, name: str) -> Path:
         return self._folder / f"{quote(name, safe='')}.blob"

@@ -3,6 +3,7 @@
 import errno
 import os
 import sqlite3
+import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -117,13 +118,26 @@ def _is_empty(db: sqlite3.Connection) -> bool:
 
 def _create_tables(db: sqlite3.Connection, path: Path) -> None:
     path.chmod(0o600)  # SQLite gives its -wal and -shm files the same mode.
-    db.execute("PRAGMA journal_mode = WAL")
+    _enable_wal(db)
     with db:
         db.execute("BEGIN IMMEDIATE")
         if _is_empty(db):
             for statement in _SCHEMA:
                 db.execute(statement)
     sync_folder(path.parent)
+
+
+def _enable_wal(db: sqlite3.Connection) -> None:
+    """SQLite does not wait for the lock that this needs, which another server that is creating the log may hold."""
+    deadline = time.monotonic() + LOCK_WAIT_SECONDS
+    while True:
+        try:
+            db.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+        time.sleep(0.01)
 
 
 def sync_folder(folder: Path) -> None:

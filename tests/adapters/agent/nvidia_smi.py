@@ -16,7 +16,7 @@ NO_DRIVER = (
 
 
 def run(arguments, gpus=(), driver=True, warning=None):
-    """Gives the lines to print and the exit status."""
+    """Returns the lines to print and the exit status."""
     if not driver:
         return [NO_DRIVER, ""], 9
     options = {name: value.split(",") for name, _, value in (argument.partition("=") for argument in arguments)}

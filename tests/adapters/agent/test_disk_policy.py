@@ -1,4 +1,4 @@
-"""The choice of what to remove or stop. The reserve is 10, so ample room is 30."""
+"""The choice of what to remove or stop. The reserve is 10, so 30 counts as plenty of free space."""
 
 import pytest
 

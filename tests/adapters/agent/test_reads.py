@@ -1,4 +1,4 @@
-"""DiskSnapshot a container's output, and the files that it leaves."""
+"""Reading a container's output, and the files that it leaves."""
 
 import pytest
 

@@ -11,6 +11,7 @@ import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -151,6 +152,15 @@ def test_a_process_that_keeps_the_lock_makes_the_log_unavailable(log, path, monk
             log.fence()
 
 
+def test_a_server_waits_for_another_that_is_creating_the_log(tmp_path, monkeypatch):
+    path = tmp_path / "events.db"
+    with closing(sqlite3.connect(path)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        monkeypatch.setattr(database, "time", SimpleNamespace(monotonic=lambda: 0, sleep=lambda _: other.rollback()))
+
+        assert read_all(open_log(f"sqlite:///{path}", create=True)) == []
+
+
 def write_groups_of_ten(url):
     write(open_log(url), *(events(first, first + 9) for first in range(1, 200_000, 10)))
 
@@ -172,11 +182,11 @@ def test_a_writer_killed_in_another_process_leaves_whole_groups_and_all_that_was
 
 
 def fill(url, file_limit=None):
-    """Write until there is no room. Gives the last position that was acknowledged."""
+    """Write until the disk is full. Returns the last position that was acknowledged."""
     if file_limit:
         resource.setrlimit(resource.RLIMIT_FSIZE, (file_limit, file_limit))
     log, position = open_log(url, create=True), 0
-    with pytest.raises(ClewError, match=r"is full|has no room"):
+    with pytest.raises(ClewError, match=r"is full|has no space"):
         put(log, "file", bytes(2**22))
     with closing(log.fence()) as writer, pytest.raises(LogUnavailableError, match=r"is full.*Free some space"):
         while position < 1000:

@@ -33,7 +33,7 @@ class Topic:
         self._reader, self._entries = self._log.reader(), []
 
     def write(self, *values, **options):
-        """Gives the offset of the last."""
+        """Returns the offset of the last."""
         with closing(self.connection.producer()) as kafka:
             sends = [kafka.send(self.name, value, b"key", **options) for value in values]
             return [send.get(30).offset for send in sends][-1]
