@@ -23,7 +23,7 @@ _VARYING = {
     "cluster id": r"\b[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\b",
     # The kernel reports a memory kill in other words than polling does, which an agent without cgroups uses.
     "memory kill": r"needed more than|used [\d,]+ MiB, and|(?<= limit )(of|is)(?= \d)",
-    "duration": r"\b(\d+(\.\d+)?(ms|s|m|h)\b ?)+",
+    "duration": r"\b(\d+(\.\d+)?(ms|s|m|h))+\b",
 }
 
 
