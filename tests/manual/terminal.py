@@ -82,7 +82,9 @@ class Terminal(ExitStack):
         self._shell = subprocess.Popen(
             ["bash", "-o", "pipefail"],
             cwd=self.cwd,
-            env=clean_env(CLEW_HOME=str(up.home), PATH=self.path, PYTHONPATH=str(ROOT), COLUMNS="200", **account),
+            env=clean_env(
+                CLEW_HOME=str(up.home), PATH=self.path, PYTHONPATH=str(ROOT), COLUMNS="200", TZ="UTC", **account
+            ),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
