@@ -124,9 +124,8 @@ class Listener:
     def _is_nearly_full(self) -> bool:
         """Whether accepting another batch could close a connection."""
         more_bytes = self._batch * self.base_bytes
-        return (
-            len(self.pending) + self._batch > self._max_pending or self.pending_bytes + more_bytes > MAX_PENDING_BYTES
-        )
+        too_many = len(self.pending) + self._batch > self._max_pending
+        return too_many or self.pending_bytes + more_bytes > MAX_PENDING_BYTES
 
     def _accept(self, listening: socket.socket) -> None:
         with suppress(BlockingIOError, ConnectionAbortedError):

@@ -345,7 +345,9 @@ def _error(server: str, reply: http.client.HTTPResponse, data: bytes) -> ClewErr
 
 def _unexpected_reply_error(server: str, reply: http.client.HTTPResponse) -> ClewError:
     kind = UnavailableError if reply.status in (502, 503, 504) else ClewError
-    return kind(f"{server} answered {reply.status} {reply.reason}, and not as Clew does. Check the address.")
+    return kind(
+        f"{server} answered {reply.status} {reply.reason}, which is not a Clew server's reply. Check the address."
+    )
 
 
 def _split(url: str) -> SplitResult:

@@ -78,11 +78,8 @@ class Database:
     @staticmethod
     def open_matching(path: Path, tables: str, version: int, log: Log) -> "Database":
         """Open the file if it has this version and was built from this log. Otherwise replace it with an empty one."""
-        if (
-            path.exists()
-            and (stamp := stamp_in(path, version))
-            and not (stamp.version == version and stamp.matches(log))
-        ):
+        stamp = stamp_in(path, version) if path.exists() else None
+        if stamp and not (stamp.version == version and stamp.matches(log)):
             _remove(path)
         with suppress(DamagedCacheError):
             return Database(path, tables, version)

@@ -77,9 +77,9 @@ class QueryClass(StrEnum):
     def of(request: Request[Any], at: AsOf | None = None) -> "QueryClass":
         if isinstance(request, history.VerifyLog | CheckCaches):
             return QueryClass.VERIFICATION
-        return (
-            QueryClass.STATES if at is not None or isinstance(request, Query | history.GetUsage) else QueryClass.INDEX
-        )
+        if at is not None or isinstance(request, Query | history.GetUsage):
+            return QueryClass.STATES
+        return QueryClass.INDEX
 
     @property
     def concurrency(self) -> int:

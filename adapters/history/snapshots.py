@@ -97,9 +97,8 @@ class Snapshots:
         kept = 0
         for snapshot_id in self.on_disk()[:-KEEP_NEWEST]:
             with suppress(FileNotFoundError):
-                if snapshot_id.position - kept >= max(
-                    MIN_SPACING, self.path(snapshot_id).stat().st_size // BYTES_PER_EVENT
-                ):
+                spacing = max(MIN_SPACING, self.path(snapshot_id).stat().st_size // BYTES_PER_EVENT)
+                if snapshot_id.position - kept >= spacing:
                     kept = snapshot_id.position
                 else:
                     self.path(snapshot_id).unlink()

@@ -1,8 +1,8 @@
 """The server: it keeps the cluster's state in memory, decides commands as leader, and follows the log as a standby.
 
-This package has no sockets. `http_server/`, `yarn/` and `console/` turn what they receive into requests for `Service`,
-and `bootstrap/` supplies the real log, clock and ports. So the simulation in `tests/simulation/` can run this same code
-under injected faults.
+This package listens on no port. `http_server/`, `yarn/` and `console/` turn what they receive into requests for
+`Service`, and `bootstrap/` supplies the real log and clock. So the simulation in `tests/simulation/` can run this same
+code under injected faults.
 
 Read it in this order:
 - `service.py`: the entry point of every request.

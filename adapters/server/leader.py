@@ -87,16 +87,11 @@ class Leader:
             master_timeout=settings.master_timeout_ms,
         )
         # A log restored from a backup lacks the later leaders, whose ids must not be issued again.
-        issued = max(
-            cluster.leader.id_timestamp if cluster.leader else 0, high_water_marks.latest_id_timestamp(cluster.id)
-        )
+        logged = cluster.leader.id_timestamp if cluster.leader else 0
+        issued = max(logged, high_water_marks.latest_id_timestamp(cluster.id))
         self.ids = IdIssuer(max(runtime.now(), issued + 1))
-        self._replica, self._writer, self._cache_writer, self._high_water_marks = (
-            replica,
-            writer,
-            cache_writer,
-            high_water_marks,
-        )
+        self._replica, self._writer, self._cache_writer = replica, writer, cache_writer
+        self._high_water_marks = high_water_marks
         self._watchers, self._metrics, self._runtime = watchers, metrics, runtime
         self._refusals = RefusalBudget()
         self._wakeup = asyncio.Event()
@@ -221,10 +216,9 @@ class Leader:
             raise BrokenDecisionError(f"Scheduling failed at position {self.cluster.position}.") from error
         if self.cluster.position > before:
             self._metrics.passes.observe(self._runtime.elapsed() - started)
-        since_checksum = self.cluster.position - self._last_checksum[0]
-        if since_checksum >= CHECKSUM_EVERY_EVENTS or (
-            since_checksum and now - self._last_checksum[1] >= CHECKSUM_EVERY
-        ):
+        position, time = self._last_checksum
+        unchecked = self.cluster.position - position
+        if unchecked >= CHECKSUM_EVERY_EVENTS or (unchecked and now - time >= CHECKSUM_EVERY):
             self._log_checksum()
 
     def _correct_clock(self) -> None:

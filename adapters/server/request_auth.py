@@ -55,12 +55,12 @@ def authenticate_record(
     if auth is not Auth.SIMPLE and kind_of(value) is not SealedRequest:
         raise UnreadableError("It is not sealed, and this cluster requires requests to be sealed with a token.")
     message = decode(value)
-    authenticated = (
-        _decrypt(message, cluster, keys, now, clock)
-        if isinstance(message, SealedRequest)
-        else _with_claimed_user(message)
-    )
-    if not 0 < len(authenticated.request.request_id) <= limits.MAX_NAME or "\0" in authenticated.request.request_id:
+    if isinstance(message, SealedRequest):
+        authenticated = _decrypt(message, cluster, keys, now, clock)
+    else:
+        authenticated = _with_claimed_user(message)
+    request_id = authenticated.request.request_id
+    if not 0 < len(request_id) <= limits.MAX_NAME or "\0" in request_id:
         raise UnreadableError(f"Its request_id is not 1 to {limits.MAX_NAME} characters other than NUL.")
     return authenticated
 

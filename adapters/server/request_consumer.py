@@ -48,7 +48,9 @@ _RETRY_BACKOFF = 0.5
 _TIME_SLICE = 0.005
 """Seconds for which records are decided before other requests get a turn."""
 _MIN_REJECTION_INTERVAL = 5.0
+"""Seconds between events for unreadable records, when the topic is otherwise idle."""
 _MAX_REJECTION_DELAY = 60.0
+"""Seconds after which unreadable records are logged even though more keep arriving."""
 _MAX_MESSAGE_LENGTH = 1_000
 _INTERNAL_ERROR = "Internal server error. The server's log has the details."
 
@@ -131,10 +133,10 @@ class RequestConsumer:
             if clock() >= slice_ends:
                 await asyncio.sleep(0)
                 slice_ends = clock() + _TIME_SLICE
-        if self._rejected and clock() >= (
-            self._rejected.opened_at + _MAX_REJECTION_DELAY if records else self._next_rejection_event_at
-        ):
-            self._log_rejected(leader, topic)
+        if self._rejected:
+            due = self._rejected.opened_at + _MAX_REJECTION_DELAY if records else self._next_rejection_event_at
+            if clock() >= due:
+                self._log_rejected(leader, topic)
 
     async def _consume(self, leader: Leader, record: RequestRecord, topic: str) -> None:
         server, offset = self._server, record.offset
@@ -228,13 +230,8 @@ class RequestConsumer:
 
 
 def _outcome_fields(incoming: AuthenticatedRequest, offset: int) -> tuple[str, int, str, str, Seal | None]:
-    return (
-        incoming.request.request_id,
-        offset,
-        type(incoming.request).__name__,
-        incoming.caller.user,
-        incoming.seal,
-    )
+    request = incoming.request
+    return request.request_id, offset, type(request).__name__, incoming.caller.user, incoming.seal
 
 
 def topic_opened_event(cluster: Cluster, topic_range: TopicRange) -> RequestTopicOpened | None:

@@ -79,10 +79,8 @@ class Server:
         self.log, self.runtime, self.settings, self.url = source, runtime, settings, url
         self.watchers, self.metrics = Watchers(), ServerMetrics()
         home_files = MemoryHomeFiles() if home_files is None else home_files
-        self._clock_sync, self._high_water_marks = (
-            ClockSync(runtime, home_files),
-            high_water_marks or HighWaterMarks(home_files, source.url),
-        )
+        self._clock_sync = ClockSync(runtime, home_files)
+        self._high_water_marks = high_water_marks or HighWaterMarks(home_files, source.url)
         self._saving, self._save_failed = asyncio.Lock(), False
         self.leader: Leader | None = None
         """The current term, while this server leads."""
@@ -118,7 +116,7 @@ class Server:
         return self._keys
 
     def require_leader(self) -> Leader:
-        """The current term. On any other server than the leader, raises an error that redirects or says to retry."""
+        """The current term. If this server does not lead, raises an error that redirects or says to retry."""
         if self.leader:
             return self.leader
         cluster = self.cluster
@@ -146,7 +144,7 @@ class Server:
         return [logged.url] if logged and not self._has_no_leader() else []
 
     async def run(self) -> None:
-        """Run until `stop` is called. Passing errors are retried, so this raises only what an operator must fix."""
+        """Run until `stop` is called. Transient errors are retried, so it raises only what an operator must fix."""
         saving = asyncio.create_task(self._save_home_files_periodically())
         try:
             while not self.stopping:
@@ -209,7 +207,7 @@ class Server:
         self._replica = replica = await blocking(self._caches.open)
         cache_writer = CacheWriter(self._caches, replica, self.runtime, self.settings.snapshot_every)
         try:
-            reader = await blocking(partial(self.log.reader, self._replica.cluster.position))
+            reader = await blocking(partial(self.log.reader, replica.cluster.position))
             try:
                 await self._catch_up_to_now(reader, cache_writer)
                 if not self.stopping and (writer := await self._stand_by(reader, cache_writer)):
@@ -293,16 +291,15 @@ class Server:
                         log.info("Standing by. The leader is %s.", checked_leader.url)
                 # Randomised exponential backoff keeps two servers from fencing each other for ever.
                 timeout = TAKEOVER_AFTER * (1 + jitter * (2**self._times_fenced - 1))
-                due = _is_live(cluster) and (
-                    probe.silent_seconds() >= timeout or (self._has_no_leader() and not self._times_fenced)
-                )
-                if cluster.identity and not due:
+                is_vacant = self._has_no_leader() and not self._times_fenced
+                take_over = _is_live(cluster) and (probe.silent_seconds() >= timeout or is_vacant)
+                if cluster.identity and not take_over:
                     self.caught_up.set()
                 try:
-                    if await self._apply_next_batch(reader, cache_writer, 0 if due else PROBE_EVERY):
+                    if await self._apply_next_batch(reader, cache_writer, 0 if take_over else PROBE_EVERY):
                         # A leader that writes is alive, even if this server cannot reach it.
                         probe.reset()
-                    elif due:
+                    elif take_over:
                         return await self.runtime.run_blocking(self.log.fence)
                     else:
                         self._starting = False

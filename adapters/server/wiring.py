@@ -32,9 +32,8 @@ class ServerParts:
 
     async def run(self) -> None:
         """Run the server and its background tasks until `Server.stop` is called."""
-        background = [
-            asyncio.create_task(task) for task in (self.files.sweep_periodically(), self._index_refresher.run())
-        ]
+        upkeep = self.files.sweep_periodically(), self._index_refresher.run()
+        background = [asyncio.create_task(each) for each in upkeep]
         consuming = asyncio.create_task(self._request_consumer.run())
         try:
             await self.server.run()

@@ -47,9 +47,8 @@ class SubmissionHandlers:
         else:
             application_id = leader.ids.accept(ApplicationId(request.application_id))
         env = json.encode(request.env, order="sorted") if request.env else b""
-        sealed, digest = (
-            (keys.seal(env, application_id), keys.digest(f"env of {caller.user}", env)) if env else (b"", "")
-        )
+        sealed = keys.seal(env, application_id) if env else b""
+        digest = keys.digest(f"env of {caller.user}", env) if env else ""
         folders = json.encode(request.folder_hashes, order="sorted") if request.folder_hashes else b""
         command = SubmitApplication(
             application_id,

@@ -36,9 +36,8 @@ class TokenHandlers:
 
     async def _cancel(self, request: CancelToken, caller: Caller) -> None:
         """Cancelling a token twice succeeds. An unknown id fails, or a typo would leave the intended token valid."""
-        if request.token_id not in self._server.require_leader().cluster.tokens and not await self._was_issued(
-            request.token_id
-        ):
+        is_valid = request.token_id in self._server.require_leader().cluster.tokens
+        if not is_valid and not await self._was_issued(request.token_id):
             raise NotFoundError(f'"{request.token_id[:80]}" is not a token that was issued. See `clew token list`.')
         self._service.execute(request, caller)
 
