@@ -31,11 +31,11 @@ _UNPINNED_QUERIES = (ListEvents, GetLogSpan, VerifyLog)
 class Replay(Queries):
     """The client's queries, answered from a log. Reading a log directly bypasses its ACLs.
 
-    With no `at`, the first query of the state fixes the position, so later answers are consistent with it. `events`
+    With no `moment`, the first query of the state fixes the position, so later answers are consistent with it. `events`
     reads on past that position.
     """
 
-    def __init__(self, log_url: str, at: AsOf | None, progress: ReplayProgress = lambda position: None) -> None:
+    def __init__(self, log_url: str, moment: AsOf | None, progress: ReplayProgress = lambda position: None) -> None:
         with ExitStack() as stack:
             log = stack.enter_context(closing(open_log(log_url)))
             self._caches = Caches(Home().caches, log)
@@ -43,7 +43,7 @@ class Replay(Queries):
                 self._caches = Caches(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="clew-"))), log)
             self._reader = stack.enter_context(closing(InProcessReader(log, self._caches, progress)))
             self._resources = stack.pop_all()
-        self._requested, self._pinned = at, at
+        self._requested, self._pinned = moment, moment
 
     def __enter__(self) -> Self:
         return self
