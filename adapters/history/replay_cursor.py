@@ -51,6 +51,20 @@ class ReplayCursor:
                 break
         return False
 
+    def poll(self, wait: float, max_events: int) -> bool:
+        """Replay the next events, waiting so many seconds for some. Returns False if none came.
+
+        Unlike `advance`, it does not go on to the end of the log, so a follower can act after each call.
+        """
+        replica = self.replica
+        if self.cluster.position - self._flushed_at >= STRIDE:
+            self._flush(remember=False, snapshot_every=SNAPSHOT_EVERY)
+        self._reader = self._reader or self._log.reader(after=replica.received)
+        values = self._unread or self._reader.read(wait)
+        replica.feed(values[:max_events])
+        self._unread = values[max_events:]
+        return bool(values)
+
     def is_current(self) -> bool:
         """False once the caches that it fills have been deleted."""
         return self.replica.archive.database.is_in_place()

@@ -33,7 +33,7 @@ class ApplicationSubmitted(Event, frozen=True):
     """A keyed hash of the submission, which distinguishes a retry from a different submission."""
 
     def apply(self, cluster: Cluster) -> None:
-        state = cluster.transition(APPLICATION, APPLICATION.initial, "submit")
+        state = cluster.transition(APPLICATION, self.application_id, APPLICATION.initial, "submit")
         app = Application(
             self.application_id,
             self.user,
@@ -63,7 +63,7 @@ class ApplicationAccepted(Event, frozen=True):
 
     def apply(self, cluster: Cluster) -> None:
         app = cluster.app_for_update(self.application_id)
-        app.state = cluster.transition(APPLICATION, app.state, "accept")
+        app.state = cluster.transition(APPLICATION, app.id, app.state, "accept")
         app.queue, app.priority, app.max_attempts = self.queue, self.priority, self.max_attempts
         app.deadline = self.deadline
         accounting.enter_queue(cluster, app)
@@ -78,9 +78,9 @@ class AttemptStarted(Event, frozen=True):
 
     def apply(self, cluster: Cluster) -> None:
         app = cluster.app_for_update(self.application_id)
-        app.state = cluster.transition(APPLICATION, app.state, "start_attempt")
+        app.state = cluster.transition(APPLICATION, app.id, app.state, "start_attempt")
         state = cluster.transition(
-            ATTEMPT, ATTEMPT.initial, "launch" if app.spec.kind is Kind.UNMANAGED else "schedule"
+            ATTEMPT, self.attempt_id, ATTEMPT.initial, "launch" if app.spec.kind is Kind.UNMANAGED else "schedule"
         )
         app.attempts.append(Attempt(self.attempt_id, len(app.attempts) + 1, state, cluster.time))
         if app.spec.gang:
@@ -94,8 +94,8 @@ class ApplicationStarted(Event, frozen=True):
 
     def apply(self, cluster: Cluster) -> None:
         app = cluster.app_for_update(self.application_id)
-        app.state = cluster.transition(APPLICATION, app.state, "run")
-        app.attempt.state = cluster.transition(ATTEMPT, app.attempt.state, "run")
+        app.state = cluster.transition(APPLICATION, app.id, app.state, "run")
+        app.attempt.state = cluster.transition(ATTEMPT, app.attempt.id, app.attempt.state, "run")
 
 
 class MasterRegistered(Event, frozen=True):
@@ -119,7 +119,7 @@ class MasterUnregistered(Event, frozen=True):
 
     def apply(self, cluster: Cluster) -> None:
         attempt = cluster.app_for_update(self.application_id).attempt
-        attempt.state = cluster.transition(ATTEMPT, attempt.state, "unregister")
+        attempt.state = cluster.transition(ATTEMPT, attempt.id, attempt.state, "unregister")
         attempt.tracking_url = self.tracking_url
 
 
@@ -337,7 +337,7 @@ class AttemptFinished(Event, frozen=True):
     def apply(self, cluster: Cluster) -> None:
         app = cluster.app_for_update(self.application_id)
         attempt = app.attempt
-        attempt.state = cluster.transition(ATTEMPT, attempt.state, END_TRIGGERS[self.state])
+        attempt.state = cluster.transition(ATTEMPT, attempt.id, attempt.state, END_TRIGGERS[self.state])
         attempt.finish_time, attempt.diagnostics, attempt.counted = cluster.time, self.diagnostics, self.counted
         app.blacklist = ()
         if app.containers:
@@ -366,7 +366,7 @@ class ApplicationFinished(Event, frozen=True):
         accounting.count_finish(cluster, app)
         if app.containers:
             cluster.pending_cleanup[app.id] = None
-        app.state = cluster.transition(APPLICATION, app.state, END_TRIGGERS[self.state])
+        app.state = cluster.transition(APPLICATION, app.id, app.state, END_TRIGGERS[self.state])
         app.final_status, app.diagnostics, app.exit_status = self.final_status, self.diagnostics, self.exit_status
         app.finish_time = cluster.time
         if app.attempts and app.spec.kind is not Kind.TASKS:

@@ -52,6 +52,7 @@ class ContainerGranted(Event, frozen=True):
             cluster.position,
             sum(each.granted for each in app.attempts),
         )
+        cluster.note_creation(CONTAINER, container.id)
         attempt.granted += 1
         if self.task is not None:
             if self.task < app.tasks.fresh:
@@ -59,7 +60,7 @@ class ContainerGranted(Event, frozen=True):
             else:
                 app.tasks.fresh = self.task + 1
         elif ask.purpose is Purpose.MASTER:
-            attempt.state = cluster.transition(ATTEMPT, attempt.state, "allocate")
+            attempt.state = cluster.transition(ATTEMPT, attempt.id, attempt.state, "allocate")
             attempt.master_container_id = container.id
         accounting.record_grant(cluster, app, ask, self.node)
         accounting.add_container(cluster, app, container)
@@ -90,12 +91,12 @@ class ContainerLaunched(_ContainerChanged, frozen=True):
     sealed_env: bytes = b""
 
     def change(self, cluster: Cluster, container: Container) -> None:
-        container.phase = cluster.transition(CONTAINER, container.phase, "launch")
+        container.phase = cluster.transition(CONTAINER, container.id, container.phase, "launch")
         if self.launch:
             accounting.add_launch(cluster, container, self.launch, self.sealed_env)
         if container.purpose is Purpose.MASTER:
             attempt = cluster.applications[container.application_id].attempt
-            attempt.state = cluster.transition(ATTEMPT, attempt.state, "launch")
+            attempt.state = cluster.transition(ATTEMPT, attempt.id, attempt.state, "launch")
 
 
 class ContainerStarted(_ContainerChanged, frozen=True):
@@ -107,7 +108,7 @@ class ContainerStarted(_ContainerChanged, frozen=True):
     """How long before this event the process started. It is large if the leader or the agent was down."""
 
     def change(self, cluster: Cluster, container: Container) -> None:
-        container.phase = cluster.transition(CONTAINER, container.phase, "start")
+        container.phase = cluster.transition(CONTAINER, container.id, container.phase, "start")
         run_times.record_start(cluster, container, self.late_ms)
         if container.node is not None:
             app, node = cluster.applications[container.application_id], cluster.nodes[container.node]
@@ -136,7 +137,7 @@ class ContainerStopOrdered(_ContainerChanged, frozen=True):
     """The time between TERM and KILL."""
 
     def change(self, cluster: Cluster, container: Container) -> None:
-        container.phase = cluster.transition(CONTAINER, container.phase, "stop")
+        container.phase = cluster.transition(CONTAINER, container.id, container.phase, "stop")
         container.stop = Stop(self.exit_status, self.diagnostics, self.grace_ms, cluster.time + self.grace_ms)
         _withdraw_increase(cluster, container)
         accounting.expect_release(cluster, container)
@@ -244,7 +245,7 @@ class ContainerFinished(Event, frozen=True):
             cluster.set_timer(container.id, None)
         cluster.note_change(container)
         launched = container.phase is not GRANTED
-        container.phase = cluster.transition(CONTAINER, container.phase, "finish")
+        container.phase = cluster.transition(CONTAINER, container.id, container.phase, "finish")
         container.finish_time, container.exit_status = cluster.time, self.exit_status
         container.diagnostics, container.peak_memory_mb = self.diagnostics, self.peak_memory_mb
         container.cpu_ms, container.node_fault = self.cpu_ms, self.node_fault

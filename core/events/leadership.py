@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from clew.core.events.base import Event
+from clew.core.queues.lifecycle import QUEUE
 from clew.core.state.cluster import Cluster
 from clew.core.state.leadership import ClusterIdentity, LeaderTerm, Origin
 
@@ -17,6 +18,8 @@ class ClusterCreated(Event, frozen=True):
 
     def apply(self, cluster: Cluster) -> None:
         cluster.identity = ClusterIdentity(self.cluster_id, self.format_level, self.origin)
+        for path in cluster.queues:
+            cluster.note_creation(QUEUE, path)
 
 
 class FormatLevelRaised(Event, frozen=True):

@@ -18,10 +18,10 @@ class _NodeChanged(Event, frozen=True):
     def apply(self, cluster: Cluster) -> None:
         node = cluster.nodes[self.node]
         before = node.capacity if node.state is NodeState.RUNNING else ZERO
-        was, node.state = node.state, cluster.transition(NODE, node.state, self.trigger)
+        was, node.state = node.state, cluster.transition(NODE, node.name, node.state, self.trigger)
         self.change(node)
         if node.suspension and node.state is NodeState.RUNNING:
-            node.state = cluster.transition(NODE, node.state, "mark_unhealthy")
+            node.state = cluster.transition(NODE, node.name, node.state, "mark_unhealthy")
         if node.state is not was or node.state in (NodeState.RUNNING, NodeState.DECOMMISSIONING):
             node.since = cluster.time
         if node.state is not NodeState.DECOMMISSIONING:
@@ -171,6 +171,7 @@ class NodeRemoved(Event, frozen=True):
 
     def apply(self, cluster: Cluster) -> None:
         node = cluster.nodes.pop(self.node)
+        cluster.note_removal(NODE, node.name, node.state)
         cluster.suspended.discard(node.name)
         cluster.set_timer(node.timer, None)
         cluster.dirty_nodes.add(node.name)

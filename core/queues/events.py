@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from clew.core.events.base import Event
 from clew.core.queues.config import ROOT, PlacementRule, QueueConfig, SharingConfig
+from clew.core.queues.lifecycle import QUEUE
 from clew.core.queues.state import QueueTree
 from clew.core.state import accounting
 from clew.core.state.cluster import Cluster
@@ -66,5 +67,6 @@ class QueueCreated(Event, frozen=True):
     queue: str
 
     def apply(self, cluster: Cluster) -> None:
+        cluster.note_creation(QUEUE, self.queue)
         accounting.update_queue_state(cluster, cluster.queues.create(self.queue))
         cluster.changes.shares = cluster.changes.plans = True

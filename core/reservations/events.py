@@ -32,6 +32,7 @@ class ReservationAccepted(Event, frozen=True):
             cluster.time,
             None,
         )
+        cluster.note_creation(RESERVATION, reservation.id)
         _book(cluster, reservation)
 
 
@@ -60,7 +61,8 @@ class ReservedRoomChanged(Event, frozen=True):
     def apply(self, cluster: Cluster) -> None:
         reservation = cluster.reservations[self.reservation_id]
         if self.room or reservation.room:
-            reservation.state = cluster.transition(RESERVATION, reservation.state, "activate" if self.room else "pause")
+            trigger = "activate" if self.room else "pause"
+            reservation.state = cluster.transition(RESERVATION, reservation.id, reservation.state, trigger)
         if not reservation.room.fits_in(self.room):
             _drop_holds(cluster, reservation)
         reservation.room = self.room
@@ -128,7 +130,7 @@ def _drop_holds(cluster: Cluster, reservation: Reservation) -> None:
 
 def _end(cluster: Cluster, reservation_id: str, trigger: str) -> Reservation:
     reservation = cluster.reservations[reservation_id]
-    reservation.state = cluster.transition(RESERVATION, reservation.state, trigger)
+    reservation.state = cluster.transition(RESERVATION, reservation.id, reservation.state, trigger)
     _drop_holds(cluster, reservation)
     cluster.changes.applications.update(reservation.applications)
     reservation.room, reservation.used, reservation.applications = ZERO, ZERO, {}

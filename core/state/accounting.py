@@ -278,6 +278,8 @@ def replace_queues(cluster: Cluster, tree: QueueTree) -> None:
     for old in cluster.queues.values():
         if old.path in tree:
             tree[old.path].state = old.state
+        else:
+            cluster.note_removal(QUEUE, old.path, old.state)
         if old.applications:
             leaf = tree[old.path]
             leaf.applications, leaf.used_by_masters = old.applications, old.used_by_masters
@@ -289,6 +291,9 @@ def replace_queues(cluster: Cluster, tree: QueueTree) -> None:
                 queue.running_apps += old.running_apps
                 for user, used in used_by:
                     queue.used_by[user] = queue.used_by.get(user, ZERO) + used
+    for path in tree:
+        if path not in cluster.queues:
+            cluster.note_creation(QUEUE, path)
     cluster.queues = tree
     _update_queue_states(cluster)
 
@@ -302,9 +307,9 @@ def _update_queue_states(cluster: Cluster) -> None:
 def update_queue_state(cluster: Cluster, queue: Queue) -> None:
     """Make the lifecycle transitions that a new configuration, or the end of its last application, calls for."""
     if queue.settings.stopped == (queue.state is QueueState.RUNNING):
-        queue.state = cluster.transition(QUEUE, queue.state, "stop" if queue.settings.stopped else "start")
+        queue.state = cluster.transition(QUEUE, queue.path, queue.state, "stop" if queue.settings.stopped else "start")
     if queue.state is QueueState.DRAINING and not queue.live_apps:
-        queue.state = cluster.transition(QUEUE, queue.state, "empty")
+        queue.state = cluster.transition(QUEUE, queue.path, queue.state, "empty")
 
 
 def count_finish(cluster: Cluster, app: Application) -> None:

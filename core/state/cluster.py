@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, Protocol
+from enum import StrEnum
+from typing import Any, Protocol, TypeVar
 
 from clew.core.access.state import Token
 from clew.core.applications.ask_state import Ask, Hold
@@ -34,6 +35,10 @@ from clew.core.state.finished import FinishedStore
 from clew.core.state.leadership import ClusterIdentity, LeaderTerm
 from clew.core.values.lifecycle import Lifecycle
 from clew.core.values.ranking import Ranking
+
+S = TypeVar("S", bound=StrEnum)
+TransitionListener = Callable[[Lifecycle[Any], str, StrEnum | None, StrEnum | None], None]
+"""Takes a lifecycle, an id, and the old and new states. The old is None for a creation, and the new for a removal."""
 
 
 class _Applicable(Protocol):
@@ -94,7 +99,10 @@ class Cluster:
         self.changes = Changes()
         self.changed_subjects: dict[str, None] = {}
         """Applications that changed, and nodes whose orders did. Whoever wakes their long polls clears it."""
-        self.transition: Callable[[Lifecycle[Any], Any, str], Any] = Lifecycle.fire if fire_triggers else Lifecycle.step
+        self.on_transition: TransitionListener | None = None
+        self._next_state: Callable[[Lifecycle[Any], Any, str], Any] = (
+            Lifecycle.fire if fire_triggers else Lifecycle.step
+        )
 
     def apply(self, event: _Applicable, time: int) -> None:
         """Apply the next event of the log."""
@@ -175,6 +183,22 @@ class Cluster:
         return reservation if reservation and reservation.live and reservation.queue == app.queue else None
 
     # Only `apply` methods call the methods below.
+
+    def transition(self, lifecycle: Lifecycle[S], subject: str, state: S, trigger: str) -> S:
+        """Take one step of a lifecycle, and return the new state."""
+        new: S = self._next_state(lifecycle, state, trigger)
+        if self.on_transition:
+            self.on_transition(lifecycle, subject, state, new)
+        return new
+
+    def note_creation(self, lifecycle: Lifecycle[Any], subject: str) -> None:
+        """For a lifecycle with no state NEW, whose subjects begin in its initial state without a transition."""
+        if self.on_transition:
+            self.on_transition(lifecycle, subject, None, lifecycle.initial)
+
+    def note_removal(self, lifecycle: Lifecycle[S], subject: str, state: S) -> None:
+        if self.on_transition:
+            self.on_transition(lifecycle, subject, state, None)
 
     def app_for_update(self, application_id: str) -> Application:
         """Return a live application, and mark it as changed for the scheduler and for long polls."""

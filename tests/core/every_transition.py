@@ -38,14 +38,12 @@ def causes():
 
 def _replay(world):
     cluster, seen = Cluster(), []
-    step = cluster.transition
 
-    def record(lifecycle, old, trigger):
-        new = step(lifecycle, old, trigger)
-        seen.append(((lifecycle.name, old, new), entry.type))
-        return new
+    def record(lifecycle, subject, old, new):
+        if old and new:
+            seen.append(((lifecycle.name, old, new), entry.type))
 
-    cluster.transition = record
+    cluster.on_transition = record
     for entry in world.events():
         cluster.apply(entry.event, entry.time)
     return seen

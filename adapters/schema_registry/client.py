@@ -1,0 +1,64 @@
+"""A client for the REST API of Confluent's schema registry, which Apicurio, Karapace and Redpanda also serve."""
+
+import base64
+import http.client
+import json
+import os
+import urllib.error
+import urllib.request
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+from clew.core.errors import InvalidRequestError, UnavailableError
+
+TIMEOUT_SECONDS = 5
+_MAX_REPLY_BYTES = 2**20
+_CONTENT_TYPE = "application/vnd.schemaregistry.v1+json"
+
+
+class RegistryError(UnavailableError):
+    """The registry did not answer, or refused. `status` is the HTTP status, if there was one."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class SchemaRegistry:
+    """Every call blocks. The login comes from CLEW_REGISTRY_USERNAME and CLEW_REGISTRY_PASSWORD."""
+
+    def __init__(self, url: str) -> None:
+        if "@" in url:
+            raise InvalidRequestError(
+                "--registry cannot hold a user or password. Set CLEW_REGISTRY_USERNAME and CLEW_REGISTRY_PASSWORD."
+            )
+        if not url.startswith(("http://", "https://")) or not urlsplit(url).netloc:
+            raise InvalidRequestError(f'--registry takes a URL such as http://localhost:8081, and not "{url}".')
+        self.url = url.rstrip("/")
+
+    def register(self, subject: str, schema: dict[str, Any]) -> int:
+        """Add a schema to a subject unless it is there already, and return its id."""
+        return int(self._call(f"/subjects/{quote(subject, safe='')}/versions", {"schema": json.dumps(schema)}, "id"))
+
+    def _call(self, path: str, body: dict[str, str] | None, field: str) -> Any:
+        """One field of the reply."""
+        data = None if body is None else json.dumps(body).encode()
+        request = urllib.request.Request(
+            self.url + path, data, {"Content-Type": _CONTENT_TYPE, "Accept": _CONTENT_TYPE}
+        )
+        if user := os.environ.get("CLEW_REGISTRY_USERNAME"):
+            login = base64.b64encode(f"{user}:{os.environ.get('CLEW_REGISTRY_PASSWORD', '')}".encode()).decode()
+            request.add_unredirected_header("Authorization", f"Basic {login}")
+        registry = f"The schema registry at {self.url}"
+        try:
+            with urllib.request.urlopen(request, timeout=TIMEOUT_SECONDS) as reply:
+                return json.loads(reply.read(_MAX_REPLY_BYTES))[field]
+        except urllib.error.HTTPError as error:
+            with error:
+                detail = error.read(300).decode(errors="replace")
+            advice = " Check CLEW_REGISTRY_USERNAME and CLEW_REGISTRY_PASSWORD." if error.code in (401, 403) else ""
+            raise RegistryError(f"{registry} answered {path} with {error.code}: {detail}{advice}", error.code) from None
+        except (OSError, http.client.HTTPException) as error:
+            raise RegistryError(f"{registry} cannot be reached: {getattr(error, 'reason', error)}.") from None
+        except (ValueError, KeyError, TypeError):
+            raise RegistryError(f"{registry} did not answer as a schema registry does. Check its URL.") from None
