@@ -1,4 +1,4 @@
-"""`clew app`."""
+"""`clew app`: list, show, wait for, kill and change applications, and read their output and files."""
 
 import shlex
 import sys
@@ -26,7 +26,8 @@ from clew.core.values.units import format_bytes, format_duration, plural
 group = Typer()
 
 TABLE_ROWS = 100
-Many = list[str] | None
+Repeatable = list[str] | None
+Apps = Annotated[list[str], Argument(metavar="APP...", help="One or more application ids.", show_default=False)]
 Task = Annotated[int | None, Option("--task", metavar="N", help="Only this task.")]
 
 _COLUMNS: Columns[ApplicationReport] = {
@@ -59,12 +60,14 @@ class Sort(StrEnum):
 @group.command("list")
 def list_(
     everything: Annotated[bool, Option("--all", "-a", help="Include finished applications.")] = False,
-    state: Annotated[Many, Option(help="Such as RUNNING. Each filter may be repeated, or given a comma list.")] = None,
-    final_status: Annotated[Many, Option(help="Such as FAILED.")] = None,
-    types: Annotated[Many, Option("--type", help="The application type, such as SPARK.")] = None,
-    user: Annotated[Many, Option(help="The owner.")] = None,
-    queue: Annotated[Many, Option(help="A parent queue includes its descendants.")] = None,
-    tag: Annotated[Many, Option(help="Has at least one of these tags.")] = None,
+    state: Annotated[
+        Repeatable, Option(help="Such as RUNNING. Each filter may be repeated, or given a comma list.")
+    ] = None,
+    final_status: Annotated[Repeatable, Option(help="Such as FAILED.")] = None,
+    types: Annotated[Repeatable, Option("--type", help="The application type, such as SPARK.")] = None,
+    user: Annotated[Repeatable, Option(help="The owner.")] = None,
+    queue: Annotated[Repeatable, Option(help="A parent queue includes its descendants.")] = None,
+    tag: Annotated[Repeatable, Option(help="Has at least one of these tags.")] = None,
     node: Annotated[
         str | None, Option(help="Has a live container on this node. With finished applications: has ever had one.")
     ] = None,
@@ -144,7 +147,7 @@ def wait(
     as_json: Json = False,
     server: Server = None,
 ) -> None:
-    """Wait for an application's end, print its final status, and exit as `clew run` would."""
+    """Wait until an application ends, print its final status, and exit as `clew run` would."""
     timeout_ms = duration(timeout)
     with Client(server) as client:
         client.get_application_report(app)
@@ -163,7 +166,7 @@ def wait(
 def logs(app: App, task: Task = None, stream: Streams = None, follow: Follow = False, server: Server = None) -> None:
     """Print the output of an application's containers, one after another."""
     with Client(server) as client:
-        containers = _started(client, app, task)
+        containers = _started_containers(client, app, task)
         if follow:
             if task is not None or stream is not None:
                 raise InvalidRequestError("To follow one task or one stream, use `clew container logs ID --follow`.")
@@ -188,21 +191,21 @@ def logs(app: App, task: Task = None, stream: Streams = None, follow: Follow = F
 @group.command()
 def fetch(
     app: App,
-    path: Annotated[str, Argument(help="Within the container's working directory.", show_default=False)],
+    path: Annotated[str, Argument(help="Relative to the container's working directory.", show_default=False)],
     destination: Annotated[str | None, Argument(help="A file, a folder, or - to print it.")] = None,
     task: Task = None,
-    output: Annotated[str | None, Option("--output", "-o", help="The destination, as an option.")] = None,
+    output: Annotated[str | None, Option("--output", "-o", help="The same as DESTINATION.")] = None,
     server: Server = None,
 ) -> None:
-    """Copy a file that a job left in its working directory, by default to here. It is task 0's or the master's."""
+    """Copy a file from a container's working directory: by default task 0's or the master's, to this folder."""
     destination = output or destination
     with Client(server) as client:
-        started = _started(client, app, task)
+        started = _started_containers(client, app, task)
         chosen = [each for each in started if each.task == (task or 0) or each.key == "master"]
         if not chosen:
             raise NotFoundError(f"Task {task or 0} of {app} has not run, so it has left no files.")
         pieces = client.read_file(chosen[-1].container_id, path)
-        # A file that is not there is found out before anything here is touched.
+        # Read the first piece now, so that a missing file is reported before the destination is touched.
         contents = chain([next(pieces, b"")], pieces)
         if destination == "-":
             sys.stdout.buffer.writelines(contents)
@@ -216,8 +219,8 @@ def fetch(
 
 @group.command()
 def kill(
-    apps: Annotated[list[str], Argument(metavar="APP...", show_default=False)],
-    reason: Annotated[str, Option(help="Goes into the diagnostics.")] = "",
+    apps: Apps,
+    reason: Annotated[str, Option(help="Recorded in the application's diagnostics.")] = "",
     server: Server = None,
 ) -> None:
     """Kill applications. One that has already ended keeps its outcome."""
@@ -236,7 +239,7 @@ def kill(
 
 @group.command()
 def clean(
-    apps: Annotated[list[str], Argument(metavar="APP...", show_default=False)],
+    apps: Apps,
     as_json: Json = False,
     server: Server = None,
 ) -> None:
@@ -260,16 +263,18 @@ def clean(
 
 
 @group.command()
-def move(app: App, queue: str, server: Server = None) -> None:
-    """Move an application to another queue. Its containers run on."""
+def move(
+    app: App, queue: Annotated[str, Argument(help="The leaf queue to move it to.")], server: Server = None
+) -> None:
+    """Move an application to another queue. Its containers keep running."""
     with Client(server) as client:
         client.move_application_across_queues(app, queue)
         show_message(f"{app} is in {client.get_application_report(app).queue}.")
 
 
 @group.command(context_settings={"ignore_unknown_options": True})
-def priority(app: App, priority: int, server: Server = None) -> None:
-    """Change an application's priority. Within a queue, the higher goes first."""
+def priority(app: App, priority: Annotated[int, Argument(help="A whole number.")], server: Server = None) -> None:
+    """Change an application's priority. Within a queue, a higher priority is scheduled first."""
     with Client(server) as client:
         client.update_application_priority(app, priority)
 
@@ -287,21 +292,21 @@ def _wait(app: ApplicationReport) -> str:
 
 
 def _save(target: Path, contents: Iterable[bytes]) -> None:
-    """A file is replaced only once all has come. A link, a pipe or a device is written through."""
+    """A regular file is replaced only after the download completes. A link, pipe or device is written directly."""
     if target.is_symlink() or (target.exists() and not target.is_file()):
         with target.open("wb") as file:
             file.writelines(contents)
         return
     target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(f".{target.name}.part")
+    partial = target.with_name(f".{target.name}.part")
     try:
-        with draft.open("wb") as file:
+        with partial.open("wb") as file:
             file.writelines(contents)
-        draft.replace(target)
+        partial.replace(target)
     finally:
-        draft.unlink(missing_ok=True)
+        partial.unlink(missing_ok=True)
 
 
-def _started(client: Client, app: str, task: int | None) -> list[ContainerReport]:
+def _started_containers(client: Client, app: str, task: int | None) -> list[ContainerReport]:
     containers = client.get_containers(app)
     return [each for each in containers if each.state is not ContainerState.NEW and task in (None, each.task)]

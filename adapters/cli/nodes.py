@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from typer import Option, Typer
+from typer import Argument, Option, Typer
 
 from clew.adapters.cli.options import At, Json, Log, Server, duration, queries, split
 from clew.adapters.cli.output import Columns, local_time, show_list, show_message, show_record
@@ -11,6 +11,8 @@ from clew.core.nodes.lifecycle import CONNECTED_STATES
 from clew.core.nodes.reports import NodeReport
 
 group = Typer()
+
+Node = Annotated[str, Argument(metavar="NODE", help="A node's name.", show_default=False)]
 
 _COLUMNS: Columns[NodeReport] = {
     "name": lambda node: node.name,
@@ -40,7 +42,7 @@ def list_(
 
 
 @group.command()
-def status(node: str, as_json: Json = False, server: Server = None, log: Log = None, at: At = None) -> None:
+def status(node: Node, as_json: Json = False, server: Server = None, log: Log = None, at: At = None) -> None:
     """Show a node."""
     with queries(server, log, at) as cluster:
         report = cluster.get_node_report(node)
@@ -58,7 +60,7 @@ def status(node: str, as_json: Json = False, server: Server = None, log: Log = N
 
 @group.command()
 def drain(
-    node: str,
+    node: Node,
     timeout: Annotated[
         str | None, Option(metavar="DURATION", help="After this long, stop the containers that still run there.")
     ] = None,
@@ -75,7 +77,7 @@ def drain(
 
 
 @group.command()
-def resume(node: str, server: Server = None) -> None:
+def resume(node: Node, server: Server = None) -> None:
     """Put a drained or suspended node back in service."""
     with Client(server) as client:
         client.resume_node(node)
@@ -83,7 +85,7 @@ def resume(node: str, server: Server = None) -> None:
 
 
 @group.command()
-def remove(node: str, server: Server = None) -> None:
+def remove(node: Node, server: Server = None) -> None:
     """Take a LOST or SHUTDOWN node off the list. Its history stays, and its agent may register it again."""
     with Client(server) as client:
         client.remove_node(node)

@@ -1,7 +1,11 @@
-"""Finished work in SQLite. Its records never change, so the same file answers for any past position too.
+"""The SQLite archive of finished applications, containers and reservations.
 
-Decisions rest on what is not here: a submission runs if its request id is not found. A wrong byte in an index could
-hide a record, so each key has two indexes, and a lookup is believed only if they agree.
+A finished record never changes, so one file can answer for any past position. A query ignores the rows that
+ended later.
+
+Some decisions depend on a record being absent. For example, a submission runs only if its request id is not found.
+One corrupt byte in a SQLite index could hide a record, so each key has two indexes, and a lookup checks that
+they agree.
 """
 
 import json
@@ -58,9 +62,9 @@ CREATE TABLE IF NOT EXISTS reservations (changed INTEGER, id TEXT, record BLOB, 
 CREATE INDEX IF NOT EXISTS reservations_by_id ON reservations (id);
 CREATE INDEX IF NOT EXISTS reservations_by_id_again ON reservations (id);
 """
-_CHARGE_IS_SOUND = "checksum IS checksum_of(until, changed, since, user, queue, app, resource, cpu_rate)"
-_ROWS_AT_ONCE = 100
-_FIRST_SINCE = "SELECT min(+position) FROM applications INDEXED BY applications_by_end WHERE finish_time >= ?"
+_CHARGE_IS_INTACT = "checksum IS checksum_of(until, changed, since, user, queue, app, resource, cpu_rate)"
+_ROWS_PER_READ = 100
+_FIRST_POSITION_SINCE = "SELECT min(+position) FROM applications INDEXED BY applications_by_end WHERE finish_time >= ?"
 _SORT_COLUMNS = {
     ApplicationOrder.SUBMITTED: ("position",),
     ApplicationOrder.WAIT: ("wait_ms", "-position"),
@@ -76,7 +80,7 @@ class Charge(NamedTuple):
     application_id: str
     resource: Resource
     milliseconds: int
-    """For which the resource was held."""
+    """How long the resource was held."""
     cpu_ms: float | None
 
 
@@ -85,7 +89,7 @@ class LongSearchError(Exception):
 
 
 def rows_of(records: Iterable[FinishedRecord], owners: Mapping[str, str]) -> dict[str, list[Row]]:
-    """By table. `owners` has the user of each container's application."""
+    """The rows for the records, by table. `owners` maps each container's application id to its user."""
     rows: dict[str, list[Row]] = {"applications": [], "containers": [], "charges": [], "reservations": []}
     for record in records:
         if isinstance(record, Container):
@@ -118,38 +122,38 @@ def _all_of(conditions: list[Condition]) -> Condition:
 
 
 class SqliteArchive:
-    """What had ended by `position`. One thread may ask while another adds."""
+    """The records that had ended by `position`. One thread may query while another adds."""
 
     def __init__(self, database: Database) -> None:
         self.database = database
         self.position = 0
         self.search_timeout: float | None = None
-        """The seconds after which a search for applications gives up."""
+        """In seconds. A longer search for applications raises `LongSearchError`."""
 
     def add(self, records: list[FinishedRecord], owners: Mapping[str, str], stamp: CacheStamp) -> None:
-        """All that ended after `position`, up to the stamp. Another process may have added some of it."""
+        """Store the records that ended between `position` and the stamp, unless another process already has."""
         with self.database.transaction_to(stamp) as reached:
             self._require_complete(reached)
             for table, rows in rows_of((each for each in records if each.changed > reached), owners).items():
-                # Every row is new, so a conflict can only be with a damaged key.
+                # Every row is new, so a conflict means that a stored key is corrupt.
                 self.database.insert(table, rows, on_conflict="ABORT")
 
     def charges(self, by: UsageKey, since: int, until: int, *, apart: bool) -> Iterator[Charge]:
-        """The use in the window for each key and size, each with one of the applications that it is from.
+        """The usage in the window, summed by key and container size. Each sum names one of its applications.
 
-        `apart` sums together only applications that the same people may view.
+        With `apart`, applications are summed together only if the same users may view them.
         """
         audience = "(SELECT audience FROM applications a WHERE a.id = app AND a.changed <= ?3)"
         length = "(min(until, ?2) - max(since, ?1))"
         rows = self.database.scan(
-            f"""SELECT {by}, min(app), resource, sum({length}), sum(cpu_rate * {length}), min({_CHARGE_IS_SOUND})
+            f"""SELECT {by}, min(app), resource, sum({length}), sum(cpu_rate * {length}), min({_CHARGE_IS_INTACT})
             FROM charges WHERE until > ?1 AND since < ?2 AND changed <= ?3
             GROUP BY {by}, resource{f", coalesce({audience}, app)" if apart else ""}""",
             *(since, until, self.position),
         )
         sizes: dict[bytes, Resource] = {}
-        for key, application_id, size, milliseconds, cpu_ms, sound in rows:
-            self.database.require_intact(sound, "a row fails its checksum")
+        for key, application_id, size, milliseconds, cpu_ms, intact in rows:
+            self.database.require_intact(intact, "a row fails its checksum")
             if size not in sizes:
                 sizes[size] = Resource.of(json.loads(size))
             yield Charge(key, application_id, sizes[size], milliseconds, cpu_ms)
@@ -188,9 +192,11 @@ class SqliteArchive:
             ORDER BY changed, position LIMIT ?5"""
         changed, position = after, FOREVER
         while after < until:
-            page = self._select(Container, "containers", where, application_id, changed, until, position, _ROWS_AT_ONCE)
+            page = self._select(
+                Container, "containers", where, application_id, changed, until, position, _ROWS_PER_READ
+            )
             yield from page
-            if len(page) < _ROWS_AT_ONCE:
+            if len(page) < _ROWS_PER_READ:
                 return
             changed, position = page[-1].changed, page[-1].position
 
@@ -205,9 +211,9 @@ class SqliteArchive:
 
     def reservations(self, until: int) -> Iterator[Reservation]:
         [(last,)] = self.database.rows("SELECT coalesce(max(rowid), 0) FROM reservations")
-        for newest in range(last, 0, -_ROWS_AT_ONCE):
+        for newest in range(last, 0, -_ROWS_PER_READ):
             where = "changed <= ? AND rowid BETWEEN ? AND ? ORDER BY rowid DESC"
-            yield from self._select(Reservation, "reservations", where, until, newest - _ROWS_AT_ONCE + 1, newest)
+            yield from self._select(Reservation, "reservations", where, until, newest - _ROWS_PER_READ + 1, newest)
 
     def _conditions(self, wanted: ApplicationFilter, order: ApplicationOrder) -> list[Condition]:
         """`ApplicationFilter.matches`, as SQL."""
@@ -217,7 +223,7 @@ class SqliteArchive:
             # prefer the primary key to that order's index.
             conditions.append(("position <= ?", [self.position]))
             if wanted.since is not None:
-                conditions.append((f"position >= ({_FIRST_SINCE})", [wanted.since]))
+                conditions.append((f"position >= ({_FIRST_POSITION_SINCE})", [wanted.since]))
         choices = {"state": wanted.states, "final_status": wanted.final_statuses, "type": wanted.types}
         for column, values in (choices | {"user": wanted.users}).items():
             if values:

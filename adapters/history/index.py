@@ -85,7 +85,7 @@ def indexed_events(cluster: Cluster, decision: Decision) -> list[IndexedEvent]:
 
 
 class UsageLevel(NamedTuple):
-    """An amount from a time on, and all that it had added up to by then."""
+    """One step of a series: the amount from `time` on, and its integral over all earlier time."""
 
     series: str
     time: int
@@ -110,7 +110,7 @@ class Index:
     def add(
         self, events: list[IndexedEvent], waits: list[Wait], levels: list[tuple[int, UsageLevel]], stamp: CacheStamp
     ) -> None:
-        """Each level comes with its position, since another process may have added some of all this."""
+        """Store what another process has not stored already. Each level comes with its position, for that check."""
         database = self.database
         with database.transaction_to(stamp) as reached:
             events = [event for event in events if event.position > reached]
@@ -129,7 +129,7 @@ class Index:
     def find(
         self, wanted: Sequence[Sequence[str]], after: int, before: int, *, newest: bool = False
     ) -> Iterator[tuple[int, bytes]]:
-        """The events between two positions that have a term of each group. The rarest group should come first."""
+        """The events between two positions that have a term from every group. Put the rarest group first."""
         for last, offsets in self._matches(wanted, after, before, newest):
             first, values = self.block(last)
             ordered = sorted(range(len(values)) if offsets is None else offsets, reverse=newest)

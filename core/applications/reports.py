@@ -80,7 +80,7 @@ class ApplicationReport(Struct, frozen=True, kw_only=True):
     preempted: Resource = ZERO
     """The total size of the containers that it has lost to preemption. This and the two counts are 0 if hidden."""
     preempted_containers: int = 0
-    """How many of those were not its masters."""
+    """How many containers it has lost to preemption, not counting masters."""
     preempted_masters: int = 0
     current_attempt_id: str | None = None
     host: str = HIDDEN
@@ -88,7 +88,7 @@ class ApplicationReport(Struct, frozen=True, kw_only=True):
     tracking_url: str = HIDDEN
     original_tracking_url: str = HIDDEN
     client_token: str | None = HIDDEN
-    """None for those who may view: Clew issues no tokens for calls from clients to masters."""
+    """Null unless hidden: Clew issues no tokens for calls from clients to masters."""
     run_ms: int | None = None
     """From its first process's start until its last one exited, or until now. Null if none has started."""
     waiting_since: int | None = None
@@ -131,7 +131,7 @@ class GetApplication(Query[ApplicationReport], frozen=True):
 
 
 class WaitForApplication(Watch[ApplicationReport], frozen=True):
-    """One application, as soon as it has ended."""
+    """Waits until an application has ended, and returns its report."""
 
     application_id: str
     roles = USERS_AND_JOBS

@@ -34,8 +34,8 @@ _YEAR_10000 = 253_402_300_800_000
 _EXIT_NAMES = {status.value: f" ({status.name})" for status in ExitStatus if status < 0}
 _HOLD_REASONS = {
     HoldKind.RESERVATION: "it has a reservation",
-    HoldKind.PREEMPTION: "its queue is owed it",
-    HoldKind.TURN: "its turn had come",
+    HoldKind.PREEMPTION: "its queue was below its share",
+    HoldKind.TURN: "it was next in line",
 }
 
 FORMATTERS: dict[type[Event], Callable[[Any, str], str]] = {}
@@ -98,8 +98,8 @@ def _asked(e: applications.AskPlaced, who: str) -> str:
 
 def _held(e: applications.RoomHeld, who: str) -> str:
     where = f"on {plural(len(e.nodes), 'node')}" if e.nodes else f"in {e.queue or 'its queues'}"
-    start = f" It was to start by {_time(e.expected_start)}." if e.expected_start else ""
-    return f"Room {where} was kept for {e.application_id}, because {_HOLD_REASONS[e.kind]}.{start}"
+    start = f" It was expected to start by {_time(e.expected_start)}." if e.expected_start else ""
+    return f"Capacity {where} was held for {e.application_id}, because {_HOLD_REASONS[e.kind]}.{start}"
 
 
 def _finished(e: applications.ApplicationFinished, who: str) -> str:
@@ -138,7 +138,7 @@ def _restored(e: ClusterRestored, who: str) -> str:
 
 def _booked(allocation: tuple[Segment, ...]) -> str:
     if not allocation:
-        return "no room"
+        return "no capacity"
     most = allocation[0].resource
     for segment in allocation:
         most = most.max(segment.resource)
@@ -183,7 +183,7 @@ _add(
     lambda e, who: f"{e.application_id} chose to avoid {_quote(', '.join(e.blacklist)) or 'no node'}.",
 )
 _add(applications.RoomHeld, _held)
-_add(applications.HoldEnded, lambda e, who: f"Room was no longer kept for {e.application_id}.")
+_add(applications.HoldEnded, lambda e, who: f"Capacity was no longer held for {e.application_id}.")
 _add(applications.TaskRequeued, lambda e, who: f"Task {e.task} of {e.application_id} was requeued.")
 _add(applications.RetryDelayed, lambda e, who: f"{e.application_id} backed off{_until(e.until)}. {_quote(e.reason)}")
 _add(applications.RetryDelayEnded, lambda e, who: f"{e.application_id} stopped backing off.")

@@ -58,7 +58,7 @@ class ContainerReport(Struct, frozen=True, kw_only=True):
     resize_problem: str
     """Why the last resize did not happen."""
     preempt_at: int | None
-    """When it will be stopped to make room for other work."""
+    """When it will be preempted."""
     cpu_ms: int | None = None
     """The CPU time that its whole process tree has used. Null if it was not measured."""
     node_fault: bool = False
@@ -180,7 +180,7 @@ def changed_since(view: QueryContext, app: Application, after: int, limit: int |
     A container that changes again while the page is being made is left for the next call, so none is returned twice.
     """
     limits.require_range(limit, "The page's size", 1, MAX_PAGE)
-    # Callers of 0.1.0 stop at the first reply that shows a finished application, and count on its being complete.
+    # Callers of 0.1.0 stop at the first reply that shows a finished application, and assume that it is complete.
     limit = limit or (CHANGES_PAGE if level_of(view.caller.version) >= 2 else FOREVER)
     after, until = max(after, 0), view.cluster.position
     if app.changed <= after:

@@ -35,7 +35,7 @@ class NodeReport(Struct, frozen=True, kw_only=True):
     """An operator has drained it. A LOST or SHUTDOWN node that is drained takes no work when it returns."""
     drain_reason: str = ""
     drain_deadline: int | None = None
-    """When the containers that it still has are stopped."""
+    """When the drain stops the containers that are still running."""
     suspended_until: int | None = None
     """Set while it is out of service for failing to start containers."""
     reason: str = ""
