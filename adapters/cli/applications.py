@@ -288,7 +288,7 @@ def attempts(app: App, as_json: Json = False, server: Server = None, log: Log = 
 
 
 def _wait(app: ApplicationReport) -> str:
-    return format_duration(app.wait_ms) + ("" if app.waiting_since is None else " so far")
+    return format_duration(app.wait_ms or 0) + ("" if app.waiting_since is None else " so far")
 
 
 def _save(target: Path, contents: Iterable[bytes]) -> None:

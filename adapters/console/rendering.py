@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from starlette.responses import HTMLResponse, Response
 
 from clew.adapters.api_contract.timestamps import AsOf
+from clew.adapters.console import labels
 from clew.adapters.console.linkify import linkify
 from clew.adapters.console.page_context import (
     CARRIED_PARAMETERS,
@@ -51,7 +52,7 @@ def render(page: Page, ctx: PageContext | None = None, status: int = 200) -> Res
 
 @cache
 def _templates() -> "Environment":
-    from jinja2 import Environment, PackageLoader, StrictUndefined
+    from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
 
     templates = Environment(
         loader=PackageLoader("clew.adapters.console"),
@@ -68,7 +69,7 @@ def _templates() -> "Environment":
         "TIME_BOX_PARAMETERS": TIME_BOX_PARAMETERS,
         "ANONYMOUS": ANONYMOUS,
     }
-    templates.globals |= {"plural": plural, "format_amount": format_amount}
+    templates.globals |= {"plural": plural, "format_amount": format_amount, "labels": labels}
     filters: dict[str, Any] = {
         "count": "{:,.0f}".format,
         "size": format_size,
@@ -78,7 +79,7 @@ def _templates() -> "Environment":
         "resource_name": lambda name: _RESOURCE_NAMES.get(name, name),
         "percent_of": lambda part, whole: round(min(100 * part / whole, 100), 1) if whole > 0 else 0,
         "queue": lambda path: path.removeprefix("root."),
-        "linkify": linkify,
+        "linkify": pass_context(lambda page, text, ctx=None: linkify(text, ctx, page.get("names"))),
         "command": shlex.join,
         "of": lambda resource, name: resource[name],
     }

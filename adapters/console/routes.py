@@ -10,16 +10,25 @@ from starlette.responses import RedirectResponse, Response
 from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from clew.adapters.console import actions, forms
+from clew.adapters.console import actions
 from clew.adapters.console.error_pages import UnknownPageRoute, error_page
 from clew.adapters.console.login import LoginPages
 from clew.adapters.console.page_context import PageContext
-from clew.adapters.console.pages import application, applications, events, nodes, overview, queues, reservations
+from clew.adapters.console.pages import (
+    application,
+    applications,
+    events,
+    node,
+    nodes,
+    output,
+    overview,
+    queues,
+    reservations,
+)
 from clew.adapters.console.rendering import HEADERS, Page, render
 from clew.adapters.console.sessions import Sessions
 from clew.adapters.http_server.authentication import mark_authenticated
 from clew.adapters.http_server.disconnects import while_connected
-from clew.adapters.http_server.endpoints import output_text
 from clew.adapters.prometheus import exporter
 from clew.adapters.server.service import Service
 from clew.core.access.caller import Caller
@@ -36,6 +45,7 @@ PAGES: dict[str, PageLoader] = {
     "/apps": applications.show,
     "/apps/{application_id}": application.show,
     "/nodes": nodes.show,
+    "/nodes/{node}": node.show,
     "/reservations": reservations.show,
     "/events": events.show,
 }
@@ -62,9 +72,8 @@ def routes(service: Service) -> list[BaseRoute]:
     async def submit(action: actions.Action, http: Request) -> Response:
         return await actions.execute(service, action, http, identify(http))
 
-    async def output(http: Request) -> Response:
-        container_id, stream = http.path_params["container_id"], forms.text(http, "stream")
-        return await output_text(service, identify(http), container_id, stream)
+    async def container_output(http: Request) -> Response:
+        return await output.serve(service, identify(http), http)
 
     async def scrape(http: Request) -> Response:
         return await exporter.scrape(service, identify(http))
@@ -95,7 +104,7 @@ def routes(service: Service) -> list[BaseRoute]:
             ("POST", f"/apps/{{application_id}}/{name}", partial(submit, action))
             for name, action in actions.ACTIONS.items()
         ),
-        ("GET", "/containers/{container_id}/output", output),
+        ("GET", "/containers/{container_id}/output", container_output),
         ("GET", "/sign-in", login.show),
         ("POST", "/sign-in", login.sign_in),
         ("POST", "/sign-out", login.sign_out),

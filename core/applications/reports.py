@@ -93,8 +93,11 @@ class ApplicationReport(Struct, frozen=True, kw_only=True):
     """From its first process's start until its last one exited, or until now. Null if none has started."""
     waiting_since: int | None = None
     """When its present wait began: for its attempt to start, or for more containers. Null if it is not waiting."""
-    wait_ms: int = 0
-    """The length of its present wait. If it is not waiting, how long it waited for its first container."""
+    wait_ms: int | None = None
+    """The length of its present wait. If it is not waiting, how long it waited for its first container.
+
+    Null only from a 0.1.0 server.
+    """
     outcome_container_id: str | None = None
     """Once it has ended: its last master, or the task that failed it, finished last or reached the time limit.
 

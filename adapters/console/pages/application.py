@@ -1,17 +1,17 @@
-"""One application: why it waits, its containers, its output and its story."""
+"""One application: why it waits or waited, its output, its containers and its audit trail."""
 
 from clew.adapters.api_contract.history import GetAudit
 from clew.adapters.console import actions, forms
+from clew.adapters.console.linkify import names_in
 from clew.adapters.console.page_context import PageContext
 from clew.adapters.console.pages import container_chart, output
 from clew.adapters.console.rendering import Page
 from clew.core.applications.lifecycle import LIVE_STATES
 from clew.core.applications.reports import GetApplication, ListAttempts
-from clew.core.containers.reports import ListContainers
 from clew.core.errors import AccessDeniedError, ApplicationNotFoundError
 from clew.core.scheduling.why import Explain
 
-_STORY_LINES = 200
+_AUDIT_LINES = 200
 
 
 async def show(ctx: PageContext) -> Page:
@@ -22,20 +22,30 @@ async def show(ctx: PageContext) -> Page:
         if ctx.at is None:
             raise
         return Page("not_yet", app=await ctx.service.call(query, ctx.caller))
-    live, skip = app.state in LIVE_STATES, forms.number(ctx.http, "skip") or 0
+    public = {"app": app, "live": app.state in LIVE_STATES, "actions": await actions.available(ctx, app)}
     try:
-        containers = await ctx.query(ListContainers(app.application_id, skip))
         attempts = await ctx.query(ListAttempts(app.application_id))
     except AccessDeniedError as refusal:
-        return Page("application", app=app, live=live, refusal=refusal, actions=await actions.available(ctx, app))
+        return Page("application", **public, refusal=refusal)
+    granted = sum(each.containers_granted for each in attempts)
+    chosen = await output.choose_container(ctx, app, granted)
+    skip = forms.number(ctx.http, "skip")
+    if skip is None:
+        skip = chosen.ordinal // container_chart.ROWS * container_chart.ROWS if chosen else 0
+    explanation = await ctx.query(Explain(app.application_id))
+    trail = await ctx.query(GetAudit(app.application_id, _AUDIT_LINES))
+    texts = [app.diagnostics, app.outcome_container_id or "", chosen.diagnostics if chosen else ""]
+    texts += (reason.message for reason in (*explanation.reasons, *explanation.waits))
+    texts += (line.sentence for line in trail.lines)
     return Page(
         "application",
-        app=app,
-        live=live,
+        **public,
         refusal=None,
-        actions=await actions.available(ctx, app),
-        reasons=(await ctx.query(Explain(app.application_id))).reasons if live else [],
-        timeline=await container_chart.draw(ctx, containers, skip, sum(each.containers_granted for each in attempts)),
-        output=await output.tail(ctx, containers),
-        story=await ctx.query(GetAudit(app.application_id, _STORY_LINES)),
+        attempts=attempts,
+        reasons=explanation.reasons,
+        waits=explanation.waits,
+        output=await output.tail(ctx, chosen) if chosen and not ctx.is_recording else None,
+        chart=await container_chart.build(ctx, app.application_id, skip, granted),
+        trail=trail,
+        names=await names_in(ctx, texts),
     )

@@ -1,30 +1,64 @@
-"""The log, newest first."""
+"""The log's events, newest first."""
 
-from clew.adapters.api_contract.history import ListEvents
-from clew.adapters.console import forms
+from typing import Any
+
+from clew.adapters.api_contract.history import CountEvents, EventReport, ListEvents
+from clew.adapters.console import forms, labels
+from clew.adapters.console.linkify import names_in
+from clew.adapters.console.listing import Cursors, time_range
 from clew.adapters.console.page_context import PageContext
 from clew.adapters.console.rendering import Page
+from clew.core import ids
+from clew.core.applications.reports import ListApplications
 from clew.core.events.catalog import EVENTS_BY_CATEGORY
 
 PAGE = 100
 
 
 async def show(ctx: PageContext) -> Page:
-    filters = {name: forms.text(ctx.http, name) for name in ("type", "subject", "actor")}
-    found = await ctx.query(
-        ListEvents(
-            newest=True,
-            before=forms.number(ctx.http, "before"),
-            limit=PAGE,
-            types=(filters["type"],) if filters["type"] else (),
-            subject=filters["subject"],
-            actor=filters["actor"],
-        )
-    )
+    typed = {name: forms.text(ctx.http, name) for name in ("type", "subject", "actor", "from", "to")}
+    since, until = time_range(ctx)
+    filters: dict[str, Any] = {
+        "types": (typed["type"],) if typed["type"] else (),
+        "search": typed["subject"] and await _search_for(ctx, typed["subject"]),
+        "actor": typed["actor"],
+        "since": since,
+        "until": until,
+    }
+    events, cursors = await _page(ctx, filters)
     return Page(
         "events",
-        events=found.events[::-1],
-        older=found.position if found.more else None,
-        filters=filters,
+        events=events,
+        cursors=cursors,
+        matches=await ctx.query(CountEvents(**filters)),
+        names=await names_in(ctx, (event.sentence for event in events)),
+        filters=typed,
         topics={topic: [each.__name__ for each in kinds] for topic, kinds in EVENTS_BY_CATEGORY.items()},
     )
+
+
+async def _search_for(ctx: PageContext, text: str) -> str:
+    """The id behind a label that was copied from a page. Any other text is searched for as it is."""
+    label = labels.parse(text)
+    if label is None:
+        return text
+    if label.container is not None:
+        for app in await ctx.query(ListApplications(search=label.short_id, limit=PAGE)):
+            if app.application_id.endswith(label.short_id):
+                return ids.container_id(app.application_id, label.attempt, label.container)
+    return label.short_id
+
+
+async def _page(ctx: PageContext, filters: dict[str, Any]) -> tuple[list[EventReport], Cursors]:
+    """A search can stop before it fills a page. The cursor is then the position that it reached."""
+    before, after = forms.number(ctx.http, "before"), forms.number(ctx.http, "after")
+    if after is not None:
+        found = await ctx.query(ListEvents(**filters, after=after, limit=PAGE + 1))
+        newer = found.events[PAGE - 1].position if len(found.events) > PAGE else found.position if found.more else None
+        # If no more than a page is left in that direction, the first page is shown in full.
+        if newer is not None:
+            return found.events[:PAGE][::-1], Cursors(newer, after + 1 if after else None)
+    found = await ctx.query(ListEvents(**filters, before=before, newest=True, limit=PAGE + 1))
+    events = found.events[::-1]
+    older = events[PAGE - 1].position if len(events) > PAGE else found.position if found.more else None
+    return events[:PAGE], Cursors(None if before is None else max(before - 1, 0), older)

@@ -1,4 +1,4 @@
-"""The machines."""
+"""The list of nodes."""
 
 from clew.adapters.console import forms
 from clew.adapters.console.page_context import PageContext

@@ -6,6 +6,7 @@ from operator import itemgetter
 from clew.adapters.api_contract.history import GetWaitingPeak, MeanUse, WaitingPeak
 from clew.adapters.console import charts, forms
 from clew.adapters.console.charts import Reading, Stack, Tooltip
+from clew.adapters.console.linkify import names_in
 from clew.adapters.console.page_context import PageContext
 from clew.adapters.console.rendering import Page
 from clew.core.applications.lifecycle import FinalStatus
@@ -38,6 +39,7 @@ async def show(ctx: PageContext) -> Page:
             final_statuses=_FAILED, since=failed_since, order=ApplicationOrder.FINISHED, limit=_FAILURES_SHOWN
         )
     )
+    reasons = [await _first_reason(ctx, app) for app in waiting]
     return Page(
         "overview",
         resource=resource,
@@ -47,7 +49,8 @@ async def show(ctx: PageContext) -> Page:
         waiting_peaks=charts.area(peak.amounts, peak.amount or 1),
         waiting_means=charts.area(_amounts(use.waiting, resource), peak.amount or 1),
         queues={queue.name: queue for queue in await ctx.query(ListQueues())},
-        waiting=[(app, await _first_reason(ctx, app)) for app in waiting],
+        waiting=list(zip(waiting, reasons, strict=True)),
+        names=await names_in(ctx, [*reasons, *(app.diagnostics for app in failures)]),
         waiting_count=await ctx.query(CountApplications(waiting=True)),
         failures=failures,
         HIDDEN=HIDDEN,

@@ -19,6 +19,7 @@ TABLE = {
     "POST /apps/{application_id}/kill": (401, 403, 303, 403, 403, 303),
     "POST /apps/{application_id}/move": (401, 403, 303, 403, 403, 303),
     "GET /nodes": FOR_PEOPLE,
+    "GET /nodes/{node}": FOR_PEOPLE,
     "GET /reservations": FOR_PEOPLE,
     "GET /events": FOR_PEOPLE,
     "GET /containers/{container_id}/output": (401, 403, 200, 403, 403, 200),
@@ -26,6 +27,7 @@ TABLE = {
     "GET /sign-in": (200,) * 6,
     "POST /sign-in": (401, 303, 303, 403, 403, 303),
     "POST /sign-out": (303,) * 6,
+    "GET /{path}": (404,) * 6,
     "GET /static/{path}": (200,) * 6,
 }
 SECRET = "hush-hush"
@@ -40,7 +42,7 @@ def stage(running_cluster):
     container = owner.get_containers(app)[0].container_id
     tokens["container"] = eventually(lambda: b"".join(owner.read_output(container)).split())[1].decode()
     tokens |= {"nobody": "", "agent": admin.create_token(agent="spare").token, "admin": running_cluster.token}
-    ids = {"application_id": app, "container_id": container, "path": "console.js"}
+    ids = {"application_id": app, "container_id": container, "node": "node1", "path": "console.js"}
     return SimpleNamespace(url=running_cluster.url, owner=owner, tokens=tokens, ids=ids)
 
 

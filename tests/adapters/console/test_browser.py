@@ -17,7 +17,7 @@ MARKUP = """<img src=x onerror="alert(1)">'"</title></pre><script>alert(2)</scri
 
 
 def every_page(app):
-    return [path.format(application_id=app) for path in PAGES]
+    return [path.format(application_id=app, node="node1") for path in PAGES]
 
 
 def test_watch_a_job_run_kill_it_and_go_back_to_see_it_running(open_tab, tmp_path):

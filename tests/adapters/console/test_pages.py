@@ -47,7 +47,7 @@ def test_a_waiting_application_says_why_here_and_on_the_overview(cluster, http):
     assert "patient" in words(http.get("/"))
     assert admin.explain(app).reasons[0].message[:20] in words(http.get(f"/apps/{app}"), "why")
     assert words(http.get("/queues"), "root.prod") == "prod 8 1 4 8 8 1 1 1"
-    assert words(http.get("/nodes"), "node-node1").startswith("node1 Running 8 of 8 1 GiB of 8 GiB 1")
+    assert words(http.get("/nodes"), "node-node1").startswith("node1 8 of 8 vcores Running 8 of 8 1 GiB of 8 GiB 1")
 
 
 def test_the_timeline_shows_resizes_and_preemptions(cluster, http):
@@ -170,8 +170,9 @@ def test_the_past_offers_nothing_to_change(cluster, http):
 
 @pytest.mark.parametrize("path", PAGES)
 def test_no_address_makes_a_page_fail_or_hold_markup(cluster, http, path):
-    path = path.format(application_id=start(cluster.client()))
+    path = path.format(application_id=start(cluster.client()), node="node1")
     names = "at span until resource state search queue user node before skip container stream type subject actor"
+    names += " after from to order"
     for name in names.split():
         for value in ('"><u>\0', "9" * 18):
             response = http.get(path, params={name: value}, follow_redirects=True)
@@ -210,7 +211,7 @@ def test_an_imported_trace_opens_read_only(tmp_path, visitor):
         at = str(AsOf(time=app.launch_time))
 
         for path in PAGES:
-            page = http.get(path.format(application_id=app.application_id), params={"at": at})
+            page = http.get(path.format(application_id=app.application_id, node="node1"), params={"at": at})
             assert (page.status_code, "Imported, read-only" in page.text) == (200, True), path
         assert words(http.get(f"/apps/{app.application_id}", params={"at": at}), "state") == "Running"
         assert "can be read and not changed" in words(http.post(f"/apps/{app.application_id}/kill"))
