@@ -17,7 +17,7 @@ def workers_of(url):
     return [each for each in children if url in each.cmdline()]
 
 
-def test_a_worker_starts_when_needed_answers_as_a_timeline_does_and_is_replaced(
+def test_a_worker_starts_when_needed_answers_as_the_in_process_reader_does_and_is_replaced(
     world, recording, tmp_path, monkeypatch
 ):
     world.add_node()

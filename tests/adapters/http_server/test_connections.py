@@ -80,14 +80,14 @@ def cluster():
 
 
 @pytest.fixture
-def impatient(monkeypatch, stack):
+def strict_server(monkeypatch, stack):
     monkeypatch.setattr(listening, "PENDING_SECONDS", 2)
     monkeypatch.setattr(connection, "STALL_SECONDS", 1)
     return stack.enter_context(LocalCluster(0))
 
 
 def long_poll(cluster):
-    """It outlasts both of an impatient server's timeouts."""
+    """It outlasts both of the timeouts of `strict_server`."""
     client = cluster.client()
     app = client.submit_application(Submission(command=["true"]))
     return f"GET /v1/applications/{app}/changes?after={client.get_cluster_metrics().position}&wait_ms=3000"
@@ -148,22 +148,22 @@ def test_a_few_pipelined_requests_are_answered(cluster, connect):
     assert b"".join(iter(partial(link.socket.recv, 4096), b"")).count(b"200 OK") == MAX_PIPELINED + 1
 
 
-def test_connections_that_stall_are_closed_and_a_long_poll_and_an_idle_client_are_not(impatient, connect):
-    with closing(Transport(impatient.url, token=impatient.token)) as transport:
+def test_connections_that_stall_are_closed_and_a_long_poll_and_an_idle_client_are_not(strict_server, connect):
+    with closing(Transport(strict_server.url, token=strict_server.token)) as transport:
         digest = transport.send(PutFile(bytes(2**24)))
-    poll = long_poll(impatient)
-    idle, half_head = connect(impatient), connect(impatient)
+    poll = long_poll(strict_server)
+    idle, half_head = connect(strict_server), connect(strict_server)
     assert idle.status_of_a_query() == half_head.status_of_a_query() == 200
-    polling = connect(impatient).begin(poll)
-    unread = connect(impatient).begin(f"GET /v1/files/{digest}")
+    polling = connect(strict_server).begin(poll)
+    unread = connect(strict_server).begin(f"GET /v1/files/{digest}")
     stalled = [
-        connect(impatient),
-        connect(impatient).send(HEALTH),
-        connect(impatient).send(HEALTH + b"\r\n"),
-        connect(impatient).send(HEALTH + b"Content-Length: 9\r\n\r\n"),
+        connect(strict_server),
+        connect(strict_server).send(HEALTH),
+        connect(strict_server).send(HEALTH + b"\r\n"),
+        connect(strict_server).send(HEALTH + b"Content-Length: 9\r\n\r\n"),
         half_head.send(HEALTH),
-        connect(impatient).begin("POST /v1/applications", "Content-Length: 9").send(b"{"),
-        connect(impatient).begin("POST /v1/files", "Content-Length: 9000000").send(bytes(2**20)),
+        connect(strict_server).begin("POST /v1/applications", "Content-Length: 9").send(b"{"),
+        connect(strict_server).begin("POST /v1/files", "Content-Length: 9000000").send(bytes(2**20)),
     ]
 
     assert polling.reply()[0] == 200
@@ -173,22 +173,22 @@ def test_connections_that_stall_are_closed_and_a_long_poll_and_an_idle_client_ar
     assert idle.status_of_a_query() == 200
 
 
-def test_a_byte_now_and_then_keeps_no_connection_open(impatient, connect):
-    head = connect(impatient).send(HEALTH + b"A: ")
-    body = connect(impatient).begin("POST /v1/applications", "Content-Length: 500000")
+def test_a_byte_now_and_then_keeps_no_connection_open(strict_server, connect):
+    head = connect(strict_server).send(HEALTH + b"A: ")
+    body = connect(strict_server).begin("POST /v1/applications", "Content-Length: 500000")
 
     eventually(lambda: all([link.send(b" ").is_closed() for link in (head, body)]), timeout=20)  # noqa: C419
 
 
-def test_an_upload_may_take_long_while_it_moves(impatient, connect):
-    poll = long_poll(impatient)
-    link = connect(impatient).begin("POST /v1/files", "Transfer-Encoding: chunked")
-    witness = connect(impatient).begin(poll)
+def test_an_upload_may_take_long_while_it_moves(strict_server, connect):
+    poll = long_poll(strict_server)
+    link = connect(strict_server).begin("POST /v1/files", "Transfer-Encoding: chunked")
+    long_poller = connect(strict_server).begin(poll)
     chunk = b"10000\r\n" + bytes(2**16) + b"\r\n"
 
-    eventually(lambda: link.send(chunk) and select.select([witness.socket], [], [], 0)[0])
+    eventually(lambda: link.send(chunk) and select.select([long_poller.socket], [], [], 0)[0])
 
-    assert link.send(b"0\r\n\r\n").reply()[0] == witness.reply()[0] == 200
+    assert link.send(b"0\r\n\r\n").reply()[0] == long_poller.reply()[0] == 200
 
 
 def test_half_sent_requests_share_a_bounded_amount_of_memory(cluster, connect, monkeypatch):

@@ -1,4 +1,4 @@
-"""A refusal ends a master, so a server gives none from a state that is not the last word."""
+"""A master exits when its token is refused, so a server refuses one only when it is certain."""
 
 import pytest
 
