@@ -38,7 +38,7 @@ class MethodTable:
                 JavaError(f"{IPC_PACKAGE}RpcNoSuchProtocolException", problem, RpcErrorCode.ERROR_NO_SUCH_PROTOCOL)
             )
         if name not in self.served[protocol]:
-            problem = f"Clew does not support {name[:200]}. Its docs/operating/yarn-rpc.md lists the supported calls."
+            problem = f"Clew does not support {name[:200]}. docs/building/yarn-compatibility.md lists the calls."
             return _failing(
                 JavaError(f"{IPC_PACKAGE}RpcNoSuchMethodException", problem, RpcErrorCode.ERROR_NO_SUCH_METHOD)
             )
