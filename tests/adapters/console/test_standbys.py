@@ -47,11 +47,11 @@ def test_the_console_works_on_a_standby_over_tls_and_through_a_failover(tls_clus
         assert tab.goto(second.url + path.format(application_id=app, node="node1")).status == 200, path
         expect(tab.locator("#standby")).to_be_visible()
     tab.goto(f"{second.url}/apps")
-    admin.submit_application(Submission(command=["true"], name="later", resource=Resource(1024, 4)))
-    expect(tab.get_by_role("link", name="later")).to_be_visible()
+    admin.submit_application(Submission(command=["true"], name="newcomer", resource=Resource(1024, 4)))
+    expect(tab.get_by_role("link", name="newcomer")).to_be_visible()
     type_time(tab, str(started))
     expect(tab.get_by_role("link", name="survivor")).to_be_visible()
-    expect(tab.get_by_role("link", name="later")).to_have_count(0)
+    expect(tab.get_by_role("link", name="newcomer")).to_have_count(0)
 
     # It offers no form that it would refuse, and sends the user to the leader.
     tab.goto(f"{second.url}/apps/{app}")
