@@ -56,7 +56,8 @@ def test_the_console_works_on_a_standby_over_tls_and_through_a_failover(tls_clus
     # It offers no form that it would refuse, and sends the user to the leader.
     tab.goto(f"{second.url}/apps/{app}")
     expect(tab.locator("#actions form")).to_have_count(0)
-    tab.get_by_role("link", name="it on the leader").first.click()
+    expect(tab.get_by_role("link", name="Read the output on the leader")).to_be_visible()
+    tab.get_by_role("link", name="Kill it on the leader").click()
     expect(tab).to_have_url(f"{first.url}/apps/{app}")
     expect(tab.locator("pre")).to_have_text("still here")
     expect(tab.locator(f'#outdated a[href^="{second.url}/"]')).to_have_count(1)

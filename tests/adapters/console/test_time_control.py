@@ -65,6 +65,7 @@ def test_a_sideways_drag_seeks_and_the_past_stays_evident_however_far_the_page_i
     phone.evaluate("scrollTo(0, document.body.scrollHeight)")
     expect(phone.get_by_label("The time shown")).to_be_in_viewport(ratio=1)
     expect(phone.get_by_role("link", name="Go live")).to_be_in_viewport(ratio=1)
+    assert phone.get_by_label("The time shown").evaluate("box => box.scrollWidth <= box.clientWidth")
     phone.get_by_role("link", name="Go live").tap()
     expect_status(phone, "Live")
 
