@@ -24,7 +24,7 @@ test: .venv/development
 	$(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal
 
 test-quick: .venv/development
-	$(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal -m 'not (slow or kafka or vectors)' \
+	$(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal -m 'not (slow or kafka or registry or vectors)' \
 		-k 'not hypothesis_chooses' $(QUICK)
 
 test-slow: .venv/development

@@ -1,4 +1,4 @@
-"""Fixtures for every test: a real Kafka broker, and a fresh log of each kind."""
+"""Fixtures for every test: a real Kafka broker, a real schema registry, and a fresh log of each kind."""
 
 import fcntl
 import os
@@ -19,7 +19,7 @@ from tools.broker import NO_BROKER_EXIT
 
 pytest.register_assert_rewrite("tests.core.checks", "tests.core.world")
 
-# The folder in which the workers of one run agree on their broker, and the process that the broker must not outlive.
+# The folder in which the workers of one run agree on their services, and the process that those must not outlive.
 RUN = pytest.StashKey[tuple[str, int]]()
 
 
@@ -41,48 +41,58 @@ def pytest_unconfigure(config):
     folder, owner = config.stash[RUN]
     if owner != os.getpid():
         return
-    with suppress(FileNotFoundError, psutil.NoSuchProcess):
-        keeper = psutil.Process(int(Path(folder, "pid").read_text()))
-        if f"--owner={owner}" in keeper.cmdline():
-            keeper.terminate()
-            while keeper.status() != psutil.STATUS_ZOMBIE:
-                time.sleep(0.02)
+    for pid_file in Path(folder).glob("*.pid"):
+        with suppress(psutil.NoSuchProcess):
+            keeper = psutil.Process(int(pid_file.read_text()))
+            if f"--owner={owner}" in keeper.cmdline():
+                keeper.terminate()
+                while keeper.status() != psutil.STATUS_ZOMBIE:
+                    time.sleep(0.02)
     shutil.rmtree(folder)
 
 
-def start_broker(folder, owner):
-    """The broker runs under a process of its own, because the worker that starts it may finish first."""
-    with (folder / "errors").open("w") as errors:
+def start_service(tool, folder, owner):
+    """The service runs under a process of its own, because the worker that starts it may finish first."""
+    with (folder / f"{tool}.errors").open("w") as errors:
         keeper = subprocess.Popen(
-            [sys.executable, "-m", "tools.broker", "--port=0", f"--owner={owner}"],
+            [sys.executable, "-m", f"tools.{tool}", "--port=0", f"--owner={owner}"],
             cwd=Path(__file__).parents[1],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=errors,
             text=True,
         )
-    (folder / "pid").write_text(str(keeper.pid))
+    (folder / f"{tool}.pid").write_text(str(keeper.pid))
     with keeper.stdout:
         address = keeper.stdout.readline().strip()
     if not address:
         give_up = unavailable if keeper.wait() == NO_BROKER_EXIT else pytest.fail
-        give_up((folder / "errors").read_text())
+        give_up((folder / f"{tool}.errors").read_text())
+    return address
+
+
+def shared_service(tool, config):
+    """The address that `python -m tools.TOOL` prints. The first worker to ask starts it for the whole run."""
+    folder, owner = config.stash[RUN]
+    with Path(folder, f"{tool}.address").open("a+") as shared:
+        fcntl.flock(shared, fcntl.LOCK_EX)
+        shared.seek(0)
+        if not (address := shared.read()):
+            address = start_service(tool, Path(folder), owner)
+            shared.write(address)
     return address
 
 
 @pytest.fixture(scope="session")
 def kafka(pytestconfig):
     """The bootstrap address of the one broker that all tests of this run share."""
-    if address := os.environ.get("CLEW_TEST_KAFKA"):
-        return address
-    folder, owner = pytestconfig.stash[RUN]
-    with Path(folder, "address").open("a+") as shared:
-        fcntl.flock(shared, fcntl.LOCK_EX)
-        shared.seek(0)
-        if not (address := shared.read()):
-            address = start_broker(Path(folder), owner)
-            shared.write(address)
-    return address
+    return os.environ.get("CLEW_TEST_KAFKA") or shared_service("broker", pytestconfig)
+
+
+@pytest.fixture(scope="session")
+def registry_url(pytestconfig):
+    """The URL of the one schema registry that all tests of this run share."""
+    return os.environ.get("CLEW_TEST_REGISTRY") or shared_service("registry", pytestconfig)
 
 
 @pytest.fixture

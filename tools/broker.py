@@ -75,14 +75,9 @@ def _container(port: int) -> Iterator[str]:
         container.stop()
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(prog="python -m tools.broker", description="Run a Kafka broker on 127.0.0.1.")
-    parser.add_argument("--port", type=int, default=9092, help="0 picks a free one (default: 9092)")
-    parser.add_argument("--owner", type=int, metavar="PID", help="stop when this process ends")
-    options = parser.parse_args()
-    if not 0 <= options.port < 2**16:
-        parser.error("--port must be between 0 and 65535")
-    owner = psutil.Process(options.owner)
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """Leave the block quietly on Ctrl-C, SIGTERM or SIGHUP."""
     signals = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
     def interrupt(*_: object) -> None:
@@ -93,13 +88,30 @@ def main() -> int:
 
     for number in signals:
         signal.signal(number, interrupt)
+    with suppress(KeyboardInterrupt):
+        yield
+
+
+def wait_for_exit(pid: int | None) -> None:
+    """Return when that process has ended, or never if there is no `pid`."""
+    with suppress(psutil.NoSuchProcess):
+        process = psutil.Process(pid)
+        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.2)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m tools.broker", description="Run a Kafka broker on 127.0.0.1.")
+    parser.add_argument("--port", type=int, default=9092, help="0 picks a free one (default: 9092)")
+    parser.add_argument("--owner", type=int, metavar="PID", help="stop when this process ends")
+    options = parser.parse_args()
+    if not 0 <= options.port < 2**16:
+        parser.error("--port must be between 0 and 65535")
     try:
-        with suppress(KeyboardInterrupt), broker(options.port) as address:
+        with interruptible(), broker(options.port) as address:
             print(address, flush=True)
             print(f"Kafka is ready. Use --log kafka://{address}/clew, and stop it with Ctrl-C.", file=sys.stderr)
-            with suppress(psutil.NoSuchProcess):
-                while owner.is_running() and owner.status() != psutil.STATUS_ZOMBIE:
-                    time.sleep(0.2)
+            wait_for_exit(options.owner)
     except BrokerError as error:
         print(error, file=sys.stderr)
         return NO_BROKER_EXIT if isinstance(error, NoBrokerError) else 1

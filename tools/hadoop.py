@@ -42,26 +42,26 @@ def class_path(artifacts: Sequence[str] = CLIENT) -> str:
 
     def fetch(folder: Path) -> None:
         (folder / "pom.xml").write_text(pom)
-        _run("mvn", "-B", "-q", "-f", folder / "pom.xml", "dependency:copy-dependencies", "-DoutputDirectory=.")
+        run("mvn", "-B", "-q", "-f", folder / "pom.xml", "dependency:copy-dependencies", "-DoutputDirectory=.")
 
-    return f"{_cached(f'jars-{_digest(pom.encode())}', fetch)}/*"
+    return f"{cached(f'jars-{_digest(pom.encode())}', fetch)}/*"
 
 
 def compiled(sources: Sequence[Path], jars: str) -> Path:
     """The folder of classes that some Java files compile to."""
     digest = _digest(b"\0".join([jars.encode(), *(source.read_bytes() for source in sources)]))
-    return _cached(f"classes-{digest}", lambda folder: _run("javac", "-proc:none", "-cp", jars, "-d", folder, *sources))
+    return cached(f"classes-{digest}", lambda folder: run("javac", "-proc:none", "-cp", jars, "-d", folder, *sources))
 
 
 def spark_home() -> Path:
     def fetch(folder: Path) -> None:
         options = ["--quiet", "--no-deps", "--no-compile", "--no-cache-dir", "--disable-pip-version-check"]
-        _run(sys.executable, "-m", "pip", "install", *options, "--target", folder, f"pyspark=={SPARK_VERSION}")
+        run(sys.executable, "-m", "pip", "install", *options, "--target", folder, f"pyspark=={SPARK_VERSION}")
 
-    return _cached(f"spark-{SPARK_VERSION}", fetch) / "pyspark"
+    return cached(f"spark-{SPARK_VERSION}", fetch) / "pyspark"
 
 
-def _cached(name: str, build: Callable[[Path], None]) -> Path:
+def cached(name: str, build: Callable[[Path], None]) -> Path:
     """Build a folder once, atomically. Other processes wait while one builds it."""
     folder = CACHE / name
     CACHE.mkdir(parents=True, exist_ok=True)
@@ -87,7 +87,7 @@ def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:12]
 
 
-def _run(*command: str | os.PathLike[str]) -> None:
+def run(*command: str | os.PathLike[str]) -> None:
     done = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
     if done.returncode:
         raise FetchError(f"{' '.join(map(str, command))} failed:\n{done.stdout.decode(errors='replace')[-3000:]}")
