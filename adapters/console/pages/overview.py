@@ -53,6 +53,7 @@ async def show(ctx: PageContext) -> Page:
         names=await names_in(ctx, [*reasons, *(app.diagnostics for app in failures)]),
         waiting_count=await ctx.query(CountApplications(waiting=True)),
         failures=failures,
+        failed_since=failed_since,
         HIDDEN=HIDDEN,
         failure_count=await ctx.query(CountApplications(final_statuses=_FAILED, since=failed_since)),
         nodes=await ctx.query(ListNodes()),

@@ -22,13 +22,21 @@ _SPANS = {"Hour": HOUR, "Day": DAY, "Week": 7 * DAY, "Month": 30 * DAY}
 _MIN_SPAN = MINUTE
 
 
+class ZoomLabel(NamedTuple):
+    """A label on the time axis, which zooms in to the `span` that starts at its `time`."""
+
+    time: int
+    text: str
+    span: int
+    wide_only: bool
+
+
 class PlanChart(NamedTuple):
     plan: PlanReport
     window: Window
     stack: Stack
     tooltips: str
-    zooms: list[tuple[int, str, int]]
-    """For each label on the time axis: its time, its text, and the length of the window that it zooms in to."""
+    labels: list[ZoomLabel]
 
 
 async def show(ctx: PageContext) -> Page:
@@ -83,9 +91,15 @@ def _chart(ctx: PageContext, plan: PlanReport, resource: str) -> PlanChart:
         Tooltip(left, right, _title(ctx, each), _readings(plan, each, stack, resource), not each.reserved[resource])
         for each, (left, right) in zip(intervals, pairwise(edges), strict=True)
     )
+    return PlanChart(plan, window, stack, charts.tooltips(tooltips), _zoom_labels(ctx, window))
+
+
+def _zoom_labels(ctx: PageContext, window: Window) -> list[ZoomLabel]:
     ticks = ctx.local_time.ticks(window.start, window.end)
-    step = max((later - earlier for (earlier, _), (later, _) in pairwise(ticks)), default=window.end - window.start)
-    return PlanChart(plan, window, stack, charts.tooltips(tooltips), [(time, label, step) for time, label in ticks])
+    span = max((later - earlier for (earlier, _), (later, _) in pairwise(ticks)), default=window.end - window.start)
+    # A narrow screen shows every other label, and the dates must be among them.
+    first_date = next((index for index, (_, text) in enumerate(ticks) if ":" not in text), 0)
+    return [ZoomLabel(time, text, span, (index - first_date) % 2 == 1) for index, (time, text) in enumerate(ticks)]
 
 
 def _title(ctx: PageContext, interval: PlanInterval) -> str:

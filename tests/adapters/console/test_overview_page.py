@@ -1,5 +1,6 @@
 """The overview's figures, and the tooltips of its chart."""
 
+import html
 import re
 
 import pytest
@@ -78,6 +79,8 @@ def test_a_failure_is_shown_with_its_cause_to_those_who_may_view_it(cluster, htt
 
     assert words(page, "failed-tile") == "Failed 1 application in the last hour"
     assert summarised(page) == summarised(strangers) == [failed]
+    listed = http.get(html.unescape(re.search(r'id="failed-tile"[^>]* href="([^"]+)"', page.text)[1]))
+    assert re.findall(r'<tr id="([^"]+)"', listed.text) == [failed]
     assert "exited with code 3" in words(page, "failures")
     assert re.fullmatch(r"Recent failures import from alice \S+ ago", words(strangers, "failures"))
 
@@ -99,3 +102,17 @@ def test_the_tooltip_follows_live_updates_and_the_keyboard(cluster, open_tab):
     plot.press("End")
     expect(rows.last).to_have_text("waiting, peak5")
     expect(tab).to_have_url(f"{cluster.url}/")
+
+
+def test_a_tap_on_the_chart_shows_its_values_and_stays_live(cluster, open_tab):
+    start(cluster.client(), tasks=2)
+    tab = open_tab(viewport={"width": 390, "height": 900}, has_touch=True, is_mobile=True)
+    tab.goto(link(cluster.url, cluster.token))
+    box = tab.locator(".plot").first.bounding_box()
+
+    tab.touchscreen.tap(box["x"] + 0.97 * box["width"], box["y"] + 50)
+
+    expect(tab.get_by_role("tooltip").get_by_role("listitem")).to_have_text(["default2", "capacity2"])
+    expect(tab).to_have_url(f"{cluster.url}/")
+    tab.get_by_role("heading", name="Use by queue").tap()
+    expect(tab.get_by_role("tooltip")).to_have_count(0)
