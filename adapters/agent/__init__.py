@@ -12,7 +12,7 @@ directory (`supervision/`). Containers therefore keep running while the agent or
 agent recovers them from their directories.
 
 One thread owns all the state (`event_loop.py`). Anything that blocks runs on another thread and posts its result back:
-calls to the leader, reads of output (`read_handler.py`), disk checks (`disk_monitor.py`) and the removal of old files
+calls to the leader, reads of output (`file_reads.py`), disk checks (`disk_monitor.py`) and the removal of old files
 (`retained_files.py`).
 
 Start with `agent.py`, which connects these parts, and then read `reconciler.py`.

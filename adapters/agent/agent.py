@@ -9,11 +9,11 @@ from functools import partial
 from clew.adapters.agent import gpus, machine, parent_cgroup
 from clew.adapters.agent.blob_cache import BlobCache
 from clew.adapters.agent.event_loop import EventLoop
+from clew.adapters.agent.file_reads import ReadHandler
 from clew.adapters.agent.heartbeat import Heartbeater, ReceivedOrders
 from clew.adapters.agent.launch_builder import LaunchBuilder
 from clew.adapters.agent.link import LeaderLink
 from clew.adapters.agent.process_runtime import ProcessRuntime
-from clew.adapters.agent.read_handler import ReadHandler
 from clew.adapters.agent.reconciler import ContainerKey, Reconciler
 from clew.adapters.agent.settings import AgentSettings
 from clew.adapters.agent.supervision.messages import monotonic_ms

@@ -19,7 +19,7 @@ from clew.adapters.bootstrap.ports import listen
 from clew.adapters.console import routes as console
 from clew.adapters.export_import.new_log import require_finished
 from clew.adapters.history.caches import Caches
-from clew.adapters.history.workers import SubprocessReader
+from clew.adapters.history.query_processes import SubprocessReader
 from clew.adapters.home import Home
 from clew.adapters.http_server.app import application
 from clew.adapters.http_server.authentication import is_loopback

@@ -1,4 +1,4 @@
-"""The subcommand point. Only the command that is asked for is imported, so that each starts quickly."""
+"""The entry point. Only the command that is asked for is imported, so that each starts quickly."""
 
 import os
 import sys

@@ -11,7 +11,7 @@ from clew.adapters.api_contract import requests
 from clew.adapters.api_contract.cleaning import CleanApplication, CleanReport
 from clew.adapters.api_contract.requests import IssuedToken, UpgradePlan
 from clew.adapters.api_contract.timestamps import AsOf, When, parse_time
-from clew.adapters.client.changes import all_changes
+from clew.adapters.client.container_changes import all_changes
 from clew.adapters.client.queries import Queries, names
 from clew.adapters.client.shipping import ship_and_hash
 from clew.adapters.client.submission import Submission

@@ -11,8 +11,8 @@ from typing import Self
 from msgspec import Struct
 
 from clew.adapters.api_contract.requests import MAX_FILE_BYTES, GetFile, LaunchWorker, PutFile
-from clew.adapters.client.changes import all_changes
 from clew.adapters.client.client import POLL_MS, Resize, resize
+from clew.adapters.client.container_changes import all_changes
 from clew.adapters.client.queries import members, names
 from clew.adapters.client.shipping import Source, ship
 from clew.adapters.client.submission import Words, launch_of

@@ -2,7 +2,7 @@
 
 To answer a query as of some position or time, `reader.py` restores the newest snapshot before that point, replays the
 log from there (`replay_cursor.py`, `replica.py`), and runs on the result the same query that the leader runs on its own
-state. A server does this in child processes (`workers.py`), so a replay never delays a decision. `clew.replay` and
+state. A server does this in child processes (`query_processes.py`), so a replay never delays a decision. `clew.replay` and
 `--log` do it in their own process.
 
 There are three caches (`caches.py`):

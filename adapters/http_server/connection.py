@@ -6,7 +6,7 @@ from typing import Any
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from clew.adapters.api_contract.errors import Refusal
-from clew.adapters.listening import PendingConnection
+from clew.adapters.connection_limits import PendingConnection
 from clew.adapters.serialization import to_json
 
 MAX_HEAD_BYTES = 2**16

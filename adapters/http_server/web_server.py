@@ -10,8 +10,8 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from clew.adapters.api_contract.routes import VERSION_HEADER
+from clew.adapters.connection_limits import Listener, PendingConnection
 from clew.adapters.http_server.connection import HttpConnection
-from clew.adapters.listening import Listener, PendingConnection
 from clew.adapters.server.settings import ServerSettings
 from clew.core.formats.versions import VERSION
 

@@ -26,10 +26,10 @@ from clew.adapters.history.replica import Replica
 from clew.adapters.log.interface import Writer
 from clew.adapters.server.cache_writer import CacheWriter
 from clew.adapters.server.high_water_marks import HighWaterMarks
+from clew.adapters.server.long_polls import EVERYTHING, Watchers
 from clew.adapters.server.metrics import ServerMetrics
 from clew.adapters.server.runtime import ServerRuntime
 from clew.adapters.server.settings import ServerSettings
-from clew.adapters.server.watchers import EVERYTHING, Watchers
 from clew.core.access.caller import CLEW, Caller
 from clew.core.commands.base import Command
 from clew.core.commands.engine import BrokenDecisionError, Engine

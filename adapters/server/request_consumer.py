@@ -22,9 +22,9 @@ from clew.adapters.producer.requests import PlainRequest, SubmitRequest, Unreada
 from clew.adapters.server.handlers.files import FileStore
 from clew.adapters.server.handlers.submissions import SubmissionHandlers
 from clew.adapters.server.leader import MAX_UNCOMMITTED, Leader
+from clew.adapters.server.long_polls import EVERYTHING
 from clew.adapters.server.request_auth import AuthenticatedRequest, authenticate_record
 from clew.adapters.server.server import Server
-from clew.adapters.server.watchers import EVERYTHING
 from clew.core.applications.commands import KillApplication, MoveApplication
 from clew.core.commands.base import Command
 from clew.core.containers.commands import ResizeContainer

@@ -28,11 +28,11 @@ from clew.adapters.server.failure_detector import PROBE_EVERY, TAKEOVER_AFTER, L
 from clew.adapters.server.high_water_marks import HighWaterMarks
 from clew.adapters.server.keys import KeyFileError, Keys
 from clew.adapters.server.leader import Leader
+from clew.adapters.server.long_polls import EVERYTHING, Watchers
 from clew.adapters.server.metrics import ServerMetrics
 from clew.adapters.server.peers import Peers, introduce
 from clew.adapters.server.runtime import ServerRuntime
 from clew.adapters.server.settings import ServerSettings
-from clew.adapters.server.watchers import EVERYTHING, Watchers
 from clew.core.commands.engine import BrokenDecisionError
 from clew.core.errors import (
     ConflictError,

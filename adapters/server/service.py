@@ -21,9 +21,9 @@ from clew.adapters.history.archive import LongSearchError
 from clew.adapters.history.reader import HistoryReader, QueryClass, Reply
 from clew.adapters.server import credentials
 from clew.adapters.server.leader import Leader
+from clew.adapters.server.long_polls import EVERYTHING
 from clew.adapters.server.server import Server
 from clew.adapters.server.time_slicing import KeyedSemaphore, TimeSlicer
-from clew.adapters.server.watchers import EVERYTHING
 from clew.core.access.caller import Caller, Role
 from clew.core.commands.base import Command
 from clew.core.commands.engine import require_role

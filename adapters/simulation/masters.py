@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Protocol
 
-from clew.adapters.simulation.fitting import NO_COMMAND
+from clew.adapters.simulation.job_sizing import NO_COMMAND
 from clew.adapters.simulation.jobs import RecordedJob, RecordedWorker
 from clew.core.access.caller import CLEW, Caller, Role
 from clew.core.applications.asks import Demand

@@ -10,7 +10,7 @@ from clew.adapters.export_import.progress import ProgressCallback, no_progress
 from clew.adapters.export_import.recorder import Recorder
 from clew.adapters.serialization import to_json
 from clew.adapters.simulation.driver import SimulationDriver
-from clew.adapters.simulation.fitting import JobFitter
+from clew.adapters.simulation.job_sizing import JobFitter
 from clew.adapters.simulation.metrics import RunMetrics
 from clew.adapters.simulation.workload import RecordedWorkload
 from clew.adapters.traces.trace import Finding

@@ -13,7 +13,7 @@ from clew.core.containers.lifecycle import COMPLETE
 from clew.core.nodes.lifecycle import CONNECTED_STATES, NodeState
 from clew.core.resources import ZERO, Resource
 from clew.core.state.accounting import size_of
-from clew.core.state.backlog import BacklogUsage
+from clew.core.state.backlog_memory import BacklogUsage
 from clew.core.state.cluster import Cluster
 from clew.core.state.leadership import Origin
 

@@ -5,5 +5,5 @@ that queue's plan (plan.py), within the sharing policy (policies.py), and the ac
 passes, decisions.py activates and expires reservations, and drops those that a shrunken queue can no longer keep. The
 scheduler lends unused reserved resources to other work, and preempts that work when the reservation needs them.
 
-Start reading at commands.py. load.py and step_function.py hold the planner's arithmetic.
+Start reading at commands.py. booked_load.py and step_function.py hold the planner's arithmetic.
 """

@@ -7,8 +7,8 @@ from operator import attrgetter
 
 from msgspec import Struct
 
+from clew.core.reservations.booked_load import PlanLoad, SearchBudget
 from clew.core.reservations.definition import Segment
-from clew.core.reservations.load import PlanLoad, SearchBudget
 from clew.core.resources import ZERO, Resource
 from clew.core.values.units import FOREVER
 

@@ -14,8 +14,8 @@ from typing import NoReturn
 
 from clew.core.errors import PlanningError
 from clew.core.queues.config import PlanSettings
+from clew.core.reservations.booked_load import PlanLoad, SearchBudget, Span
 from clew.core.reservations.definition import Interpreter, ReservationDefinition, ReservationStage, Segment
-from clew.core.reservations.load import PlanLoad, SearchBudget, Span
 from clew.core.reservations.plan import Booking, Plan
 from clew.core.reservations.policies import AdmissionPolicy, PlanLimit
 from clew.core.reservations.step_function import Piece, StepFunction, fold_into_period

@@ -14,8 +14,8 @@ from msgspec import Struct
 
 from clew.core.errors import OverCommitError, PlanningQuotaError
 from clew.core.queues.config import PlanSettings, SharingPolicy
+from clew.core.reservations.booked_load import PlanLoad, SearchBudget, Span
 from clew.core.reservations.definition import Segment
-from clew.core.reservations.load import PlanLoad, SearchBudget, Span
 from clew.core.reservations.plan import Booking, Plan
 from clew.core.reservations.step_function import StepFunction
 from clew.core.resources import GPUS, MEMORY, VCORES, Resource

@@ -13,7 +13,7 @@ from clew.core.nodes.lifecycle import NodeState
 from clew.core.nodes.protocol import NodeDescription
 from clew.core.nodes.state import Node
 from clew.core.resources import ZERO, Resource
-from clew.core.scheduling.per_cluster import per_cluster
+from clew.core.scheduling.cluster_cache import per_cluster
 from clew.core.state.cluster import Cluster
 from clew.core.values.ranking import Key, Ranking
 from clew.core.values.units import FOREVER

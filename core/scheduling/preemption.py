@@ -20,10 +20,10 @@ from clew.core.resources import ZERO, Resource
 from clew.core.scheduling.ask_limits import AskLimit, blocking_limits, is_blocked_despite_reservation
 from clew.core.scheduling.backfill import total_held
 from clew.core.scheduling.candidate import Candidate
-from clew.core.scheduling.eviction import Eviction, EvictionRule, evicted_together
 from clew.core.scheduling.node_filters import node_filters
 from clew.core.scheduling.node_obstacles import narrowest_contention
 from clew.core.scheduling.order import application_key
+from clew.core.scheduling.preemption_victims import Eviction, EvictionRule, evicted_together
 from clew.core.scheduling.queue_shares import instantaneous_share
 from clew.core.state.cluster import Cluster
 from clew.core.values.units import FOREVER, SECOND, format_time

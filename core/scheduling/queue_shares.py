@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from clew.core.queues.fair_shares import Schedulable, divide, real_shares
 from clew.core.queues.state import Queue, QueueTree
 from clew.core.resources import ZERO, Resource
-from clew.core.scheduling.per_cluster import per_cluster
+from clew.core.scheduling.cluster_cache import per_cluster
 from clew.core.state.cluster import Cluster
 
 _Divider = Callable[[int, Sequence[Schedulable]], list[int]]

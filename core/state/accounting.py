@@ -15,7 +15,7 @@ from clew.core.containers.state import Charge, Container
 from clew.core.queues.lifecycle import QUEUE, QueueState
 from clew.core.queues.state import Queue, QueueTree
 from clew.core.resources import ZERO, Resource
-from clew.core.state.backlog import ask_size, launch_size, submission_size
+from clew.core.state.backlog_memory import ask_size, launch_size, submission_size
 from clew.core.state.cluster import Cluster
 
 

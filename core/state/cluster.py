@@ -29,7 +29,7 @@ from clew.core.request_topic.state import RequestTopicState
 from clew.core.reservations.plan import Plan
 from clew.core.reservations.state import Reservation
 from clew.core.resources import ZERO, Resource
-from clew.core.state.backlog import Backlog
+from clew.core.state.backlog_memory import Backlog
 from clew.core.state.changes import Changes
 from clew.core.state.finished import FinishedStore
 from clew.core.state.leadership import ClusterIdentity, LeaderTerm

@@ -15,9 +15,9 @@ from clew.core.events.leadership import ClusterCreated, LeaderElected
 from clew.core.formats.versions import FORMAT_LEVEL, VERSION
 from clew.core.ids import ApplicationId, IdIssuer, ReservationId
 from clew.core.masters.commands import AskUpdate, LaunchContainer, PlaceAsks, RegisterMaster
+from clew.core.nodes.agent_order_reports import orders_for
 from clew.core.nodes.commands import RegisterNode, ReportNode
 from clew.core.nodes.lifecycle import CONNECTED_STATES
-from clew.core.nodes.order_reports import orders_for
 from clew.core.nodes.protocol import ContainerStatus, NodeDescription, NodeStatus
 from clew.core.queries.base import QueryContext
 from clew.core.queues.commands import ConfigureQueues

@@ -2,7 +2,7 @@
 
 from clew.adapters.history.replica import Replica
 from clew.adapters.log.positions import position_of
-from clew.adapters.server.watchers import EVERYTHING, Watchers
+from clew.adapters.server.long_polls import EVERYTHING, Watchers
 from clew.core.errors import FencedError, LogUnavailableError
 from clew.core.queries import invariants
 

@@ -8,10 +8,10 @@ from clew.adapters.history.caches import Caches
 from clew.adapters.history.reader import InProcessReader
 from clew.adapters.home import MemoryHomeFiles
 from clew.adapters.server.keys import Keys
+from clew.adapters.server.long_polls import EVERYTHING
 from clew.adapters.server.runtime import ProbeReply
 from clew.adapters.server.server import Server
 from clew.adapters.server.settings import ServerSettings
-from clew.adapters.server.watchers import EVERYTHING
 from clew.adapters.server.wiring import ServerParts
 from clew.core.errors import ClewError, NotLeaderError, UnavailableError
 from clew.core.values.clock import Clock

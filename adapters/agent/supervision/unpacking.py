@@ -11,8 +11,8 @@ import zipfile
 from collections.abc import Iterator
 from typing import IO, Self, cast
 
+from .archive_entries import Attributes, EntryWriter
 from .compression import decompressed, decompressor
-from .entry_writer import Attributes, EntryWriter
 from .messages import CachedFile
 from .safe_paths import path_parts
 

@@ -3,7 +3,7 @@
 from clew.adapters.server.settings import ServerSettings
 from clew.core.access.caller import Caller, Role
 from clew.core.errors import OverloadedError
-from clew.core.state.backlog import Backlog, BacklogUsage
+from clew.core.state.backlog_memory import Backlog, BacklogUsage
 from clew.core.values.units import format_size, plural
 
 

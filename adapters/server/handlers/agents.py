@@ -18,10 +18,10 @@ from clew.core.applications.asks import Purpose
 from clew.core.applications.state import Application
 from clew.core.containers.lifecycle import LAUNCHING
 from clew.core.containers.state import Container
+from clew.core.nodes.agent_order_reports import OrdersPage, launching, orders_for, paged_orders
 from clew.core.nodes.commands import RegisterNode, ReportNode, duplicate_agent_error, require_current_agent
 from clew.core.nodes.decisions import fail_launch
 from clew.core.nodes.lifecycle import CONNECTED_STATES
-from clew.core.nodes.order_reports import OrdersPage, launching, orders_for, paged_orders
 from clew.core.nodes.protocol import (
     DEFAULT_POLL_WAIT_MS,
     REPORT_EVERY_MS,

@@ -19,7 +19,7 @@ from clew.core.ids import ApplicationId, ContainerId, ReservationId
 from clew.core.masters.commands import LaunchContainer, PlaceAsks, ReleaseContainer, ReportProgress
 from clew.core.queries.base import QueryContext
 from clew.core.reservations.commands import SubmitReservation
-from clew.core.state.backlog import BacklogUsage, ask_size, launch_size, submission_size
+from clew.core.state.backlog_memory import BacklogUsage, ask_size, launch_size, submission_size
 from clew.core.values.steps import Steps
 from clew.core.values.units import SECOND
 

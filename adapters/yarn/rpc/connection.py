@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from google.protobuf.message import Message
 
-from clew.adapters.listening import PendingConnection
+from clew.adapters.connection_limits import PendingConnection
 from clew.adapters.server import credentials
 from clew.adapters.server.service import Service
 from clew.adapters.server.settings import Auth

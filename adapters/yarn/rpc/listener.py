@@ -4,7 +4,7 @@ import asyncio
 import socket
 from functools import partial
 
-from clew.adapters.listening import Listener, PendingConnection, StreamProtocol
+from clew.adapters.connection_limits import Listener, PendingConnection, StreamProtocol
 from clew.adapters.server.service import Service
 from clew.adapters.yarn.rpc.connection import RpcConnection
 from clew.adapters.yarn.rpc.methods import MethodTable

@@ -13,7 +13,7 @@ from contextlib import closing, contextmanager, suppress
 from functools import partial
 
 from clew.adapters.client.transport import Transport
-from clew.adapters.listening import PENDING_SECONDS, Listener, PendingConnection, StreamProtocol
+from clew.adapters.connection_limits import PENDING_SECONDS, Listener, PendingConnection, StreamProtocol
 from clew.adapters.yarn.rpc.discovery import rpc_port_of
 from clew.adapters.yarn.rpc.site_files import Endpoint
 

@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 from clew import LocalCluster, Submission
-from clew.adapters import listening
+from clew.adapters import connection_limits
 from clew.adapters.api_contract.requests import PutFile
 from clew.adapters.client.transport import Transport
 from clew.adapters.http_server import bodies, connection
@@ -81,7 +81,7 @@ def cluster():
 
 @pytest.fixture
 def strict_server(monkeypatch, stack):
-    monkeypatch.setattr(listening, "PENDING_SECONDS", 2)
+    monkeypatch.setattr(connection_limits, "PENDING_SECONDS", 2)
     monkeypatch.setattr(connection, "STALL_SECONDS", 1)
     return stack.enter_context(LocalCluster(0))
 
@@ -192,10 +192,10 @@ def test_an_upload_may_take_long_while_it_moves(strict_server, connect):
 
 
 def test_half_sent_requests_share_a_bounded_amount_of_memory(cluster, connect, monkeypatch):
-    monkeypatch.setattr(listening, "MAX_PENDING_BYTES", 2**22)
+    monkeypatch.setattr(connection_limits, "MAX_PENDING_BYTES", 2**22)
     user = connect(cluster)
     assert user.status_of_a_query() == 200
-    size, most = 60_000, listening.MAX_PENDING_BYTES // 60_000
+    size, most = 60_000, connection_limits.MAX_PENDING_BYTES // 60_000
 
     links = [connect(cluster).send(head_of_size(size + 4)[:size]) for _ in range(most + 20)]
 
@@ -221,7 +221,7 @@ def test_a_closed_connection_is_freed_without_the_cycle_collector(stack, connect
 
 
 def test_an_answered_request_counts_for_as_long_as_it_is_kept(cluster, connect, monkeypatch):
-    monkeypatch.setattr(listening, "MAX_PENDING_BYTES", 2**20)
+    monkeypatch.setattr(connection_limits, "MAX_PENDING_BYTES", 2**20)
     links = []
 
     for _ in range(30):

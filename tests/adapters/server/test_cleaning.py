@@ -5,7 +5,7 @@ import asyncio
 from clew.adapters.api_contract.cleaning import CleanApplication
 from clew.adapters.api_contract.requests import AnswerRead, GetOrders, Submit
 from clew.adapters.server.handlers.node_files import CLEANINGS_AT_ONCE
-from clew.adapters.server.watchers import EVERYTHING
+from clew.adapters.server.long_polls import EVERYTHING
 from clew.core.access.caller import CLEW
 from clew.core.applications.spec import ApplicationSpec, Launch
 from clew.core.nodes.commands import RegisterNode, ReportNode

@@ -7,11 +7,11 @@ from msgspec.structs import replace
 from clew.adapters.agent.reconciler import next_after
 from clew.adapters.api_contract.requests import GetOrders, Submit
 from clew.adapters.serialization import to_json
-from clew.adapters.server.watchers import EVERYTHING
+from clew.adapters.server.long_polls import EVERYTHING
 from clew.core.access.caller import CLEW
 from clew.core.applications.spec import ApplicationSpec, Launch
+from clew.core.nodes.agent_order_reports import PAGE_BYTES
 from clew.core.nodes.commands import RegisterNode, ReportNode
-from clew.core.nodes.order_reports import PAGE_BYTES
 from clew.core.nodes.protocol import ContainerStatus, NodeDescription, NodeStatus
 from clew.core.resources import Resource
 from tests.adapters.agent.test_reconciler import FakeNode

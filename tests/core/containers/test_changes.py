@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from clew.adapters.client.changes import all_changes
+from clew.adapters.client.container_changes import all_changes
 from clew.core.applications.reports import ListApplications
 from clew.core.containers import reports
 from clew.core.containers.reports import WatchApplication

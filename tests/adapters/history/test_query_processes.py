@@ -6,7 +6,7 @@ import pytest
 
 from clew.adapters.api_contract.history import GetAudit, GetUsage
 from clew.adapters.api_contract.timestamps import AsOf
-from clew.adapters.history.workers import SubprocessReader
+from clew.adapters.history.query_processes import SubprocessReader
 from clew.core.applications.reports import ListApplications
 from clew.core.errors import AccessDeniedError, UnavailableError
 from tests.core.world import ADMIN, BOB

@@ -5,9 +5,9 @@ from functools import partial
 
 import uvloop
 
-from clew.adapters import listening as limits
+from clew.adapters import connection_limits as limits
 from clew.adapters.bootstrap.ports import listen
-from clew.adapters.listening import Listener, StreamProtocol
+from clew.adapters.connection_limits import Listener, StreamProtocol
 
 
 def test_a_crowd_of_newcomers_is_accepted_within_a_few_turns_of_the_loop():
