@@ -72,17 +72,17 @@ def chromium():
 @pytest.fixture
 def open_tab(chromium):
     """Opens tabs that share nothing. A script's error, a dialog or a breach of the content policy fails the test."""
-    contexts, troubles = [], []
+    contexts, errors = [], []
 
     def make(**settings):
         contexts.append(chromium.new_context(**{"timezone_id": "UTC"} | settings))
         tab = contexts[-1].new_page()
-        tab.on("pageerror", troubles.append)
-        tab.on("dialog", lambda dialog: (troubles.append(dialog.message), dialog.dismiss()))
-        tab.on("console", lambda line: troubles.append(line.text) if "Content Security Policy" in line.text else None)
+        tab.on("pageerror", errors.append)
+        tab.on("dialog", lambda dialog: (errors.append(dialog.message), dialog.dismiss()))
+        tab.on("console", lambda line: errors.append(line.text) if "Content Security Policy" in line.text else None)
         return tab
 
     yield make
     for context in contexts:
         context.close()
-    assert troubles == []
+    assert errors == []

@@ -34,7 +34,7 @@ SECRET = "hush-hush"
 
 
 @pytest.fixture(scope="module")
-def stage(running_cluster):
+def scenario(running_cluster):
     admin = running_cluster.client()
     tokens = {name: admin.create_token(user=name).token for name in ("stranger", "owner")}
     owner = running_cluster.client("owner")
@@ -59,17 +59,17 @@ def test_the_table_has_every_route():
 
 @pytest.mark.parametrize("means", ["bearer", "session"])
 @pytest.mark.parametrize("route", TABLE)
-def test_each_caller_gets_what_is_theirs(stage, visitor, route, means):
+def test_each_caller_gets_what_is_theirs(scenario, visitor, route, means):
     method, path = route.split()
     for name, expected in zip(CALLERS, TABLE[route], strict=True):
-        token, ids, http = stage.tokens[name], stage.ids, visitor(stage.url)
+        token, ids, http = scenario.tokens[name], scenario.ids, visitor(scenario.url)
         if token and means == "bearer":
             http.headers["Authorization"] = f"Bearer {token}"
         elif token and http.post("/sign-in", data={"token": token}).status_code == 403:
             # With no session, an agent or a container is nobody.
             expected = expected if path == "/sign-in" else TABLE[route][0]
         if changes := path.endswith(("kill", "move")):
-            ids = {"application_id": start(stage.owner, queue="default", resource=Resource(64, 1))}
+            ids = {"application_id": start(scenario.owner, queue="default", resource=Resource(64, 1))}
         form = {"token": token, "queue": "prod"} if method == "POST" else None
 
         response = http.request(method, path.format(**ids), data=form)
@@ -80,20 +80,20 @@ def test_each_caller_gets_what_is_theirs(stage, visitor, route, means):
         elif path.startswith(("/apps/{", "/containers")) and method == "GET":
             assert SECRET in response.text, name
         if changes:
-            app = stage.owner.get_application_report(ids["application_id"])
+            app = scenario.owner.get_application_report(ids["application_id"])
             assert ((app.state, app.queue) != ("RUNNING", "root.default")) == (expected == 303), name
-            stage.owner.kill_application(app.application_id)
+            scenario.owner.kill_application(app.application_id)
 
 
 @pytest.mark.parametrize(
     "path", ["/", "/apps", "/apps/{application_id}", "/events", "/events?subject={application_id}"]
 )
-def test_the_past_is_as_private_as_the_present(stage, visitor, path):
-    position = stage.owner.get_cluster_metrics().position
-    http = visitor(stage.url, stage.tokens["stranger"])
+def test_the_past_is_as_private_as_the_present(scenario, visitor, path):
+    position = scenario.owner.get_cluster_metrics().position
+    http = visitor(scenario.url, scenario.tokens["stranger"])
 
-    response = http.get(f"{path.format(**stage.ids)}{'&' if '?' in path else '?'}at={position}")
+    response = http.get(f"{path.format(**scenario.ids)}{'&' if '?' in path else '?'}at={position}")
 
     assert response.status_code in (200, 403)
     assert SECRET not in response.text
-    assert stage.ids["container_id"] not in response.text
+    assert scenario.ids["container_id"] not in response.text

@@ -5,7 +5,11 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from clew.adapters.api_contract.timestamps import AsOf, now
+from clew import LocalCluster
+from clew.adapters.api_contract.timestamps import AsOf, now, parse_time
+from clew.adapters.export_import.input_file import InputFile
+from clew.adapters.traces.importing import import_trace
+from clew.adapters.traces.swf_trace import swf_trace
 from tests.adapters.console.browser import PHONE, centre, expect_status, signed_in, swipe, type_time, wait_for_refresh
 from tests.adapters.console.jobs import start
 from tests.processes import Processes, eventually
@@ -22,15 +26,27 @@ def phone(cluster, open_tab):
 
 @pytest.fixture(scope="module")
 def lost_node(tmp_path_factory):
-    """A server whose only node was lost with a container on it, and the event of that loss."""
+    """A server whose only node was lost with a container on it, and that event. It has no system zone database."""
     with Processes(tmp_path_factory.mktemp("lost")) as processes:
-        server = processes.add_server("--node-timeout", "3s")
+        server = processes.add_server("--node-timeout", "3s", env={"PYTHONTZPATH": ""})
         agent, admin = processes.add_agent(), processes.client()
         start(admin)
         agent.kill()
         loss = eventually(lambda: next(iter(admin.events(types=["NodeLost"])), None))
         eventually(lambda: now() > loss.time + 1000)
         yield server, loss
+
+
+@pytest.fixture(scope="module")
+def autumn_night(tmp_path_factory):
+    """A server on an imported log of over 2,000 events, from the night when Prague's 02:00 to 03:00 came twice."""
+    folder = tmp_path_factory.mktemp("autumn")
+    jobs = (f"{n} {n * 45} 0 30 1 -1 -1 1 -1 1024 1 1 1 -1 1 -1 -1 -1" for n in range(1, 321))
+    header = [f"; UnixStartTime: {parse_time('2025-10-25T23:00Z') // 1000}", "; MaxProcs: 4"]
+    (folder / "jobs.swf").write_text("\n".join([*header, *jobs]))
+    import_trace(swf_trace(InputFile(folder / "jobs.swf")), log := f"sqlite:///{folder / 'trace.db'}")
+    with LocalCluster(0, log=log, home=folder / "home") as cluster:
+        yield cluster
 
 
 def test_a_swipe_up_from_the_chart_scrolls_and_stays_live(cluster, phone):
@@ -122,13 +138,26 @@ def test_the_time_or_the_position_of_a_loss_shows_the_node_lost(lost_node, open_
         expect(state).to_have_text("Lost")
 
 
-def test_positions_with_commas_and_hours_of_one_digit_are_understood(cluster, open_tab):
-    tab = signed_in(open_tab, cluster)
+def test_positions_with_commas_and_hours_of_one_digit_are_understood(autumn_night, open_tab):
+    tab = signed_in(open_tab, autumn_night)
 
-    type_time(tab, "2020-12-27 9:05")
-    expect(tab).to_have_url(re.compile(r"\?at=20"))
+    type_time(tab, "2025-10-26 1:05")
+    assert tab.url == f"{autumn_night.url}/?at=2025-10-26T01:05:00.999Z"
+    type_time(tab, "1,766")
+    assert tab.url == f"{autumn_night.url}/?at=1766"
     type_time(tab, "9,001,766")
     expect(tab.get_by_role("alert")).to_contain_text("so it has no 9,001,766")
+
+
+def test_the_time_box_stays_in_the_second_of_two_hours_with_the_same_times(autumn_night, open_tab):
+    tab = signed_in(open_tab, autumn_night, timezone_id="Europe/Prague")
+    tab.goto(f"{autumn_night.url}/nodes?at=2025-10-26T01:30:00.000Z")
+    expect(tab.get_by_label("The time shown")).to_have_value("2025-10-26 02:30:00")
+
+    type_time(tab)
+    assert tab.url == f"{autumn_night.url}/nodes?at=2025-10-26T01:30:00.000Z"
+    type_time(tab, "2025-10-26 02:31:00")
+    assert tab.url == f"{autumn_night.url}/nodes?at=2025-10-26T01:31:00.999Z"
 
 
 def test_a_mistyped_time_is_explained_on_the_same_page_and_can_be_corrected(cluster, open_tab):
