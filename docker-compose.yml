@@ -69,7 +69,7 @@ services:
     <<: *server
     command: >-
       clew serve --log kafka://kafka:19092/clew --key-file /var/lib/clew-key/key
-      --host 0.0.0.0 --port 8088 --advertise http://server-1:8088
+      --host 0.0.0.0 --port 8088 --advertise http://server-1:8088 --publish
     ports: ["127.0.0.1:8088:8088"]
     volumes: ["server-1:/var/lib/clew", "key:/var/lib/clew-key"]
 
@@ -77,7 +77,7 @@ services:
     <<: *server
     command: >-
       clew serve --log kafka://kafka:19092/clew --key-file /var/lib/clew-key/key
-      --host 0.0.0.0 --port 8088 --advertise http://server-2:8088
+      --host 0.0.0.0 --port 8088 --advertise http://server-2:8088 --publish
     ports: ["127.0.0.1:8089:8088"]
     volumes: ["server-2:/var/lib/clew", "key:/var/lib/clew-key"]
 

@@ -1,12 +1,13 @@
 """Derives the schemas of the unreleased format level from the records, and refuses changes to released schemas."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from clew.adapters.avro.registry import KINDS, SchemaVersion, file_name, in_use_at, prefix_of, versions_in
+from clew.adapters.avro.registry import KINDS, PUBLISHED, SchemaVersion, file_name, in_use_at, prefix_of, versions_in
 from clew.adapters.avro.schema_builder import Schema, event_schema, record_schema
 from clew.adapters.producer.requests import MESSAGES
+from clew.adapters.publisher.topics import TOPICS, topic_schema
 from clew.core.events.catalog import EVENTS
 from clew.core.formats.versions import FORMAT_LEVEL
 
@@ -19,6 +20,13 @@ ADDED: dict[str, dict[str, int]] = {
 '''
 
 
+_SOURCES: dict[str, tuple[Callable[[Any], Schema], Mapping[str, Any]]] = {
+    "events": (event_schema, EVENTS),
+    "requests": (record_schema, MESSAGES),
+    PUBLISHED: (topic_schema, {topic.schema_name: topic for topic in TOPICS}),
+}
+
+
 class SchemaChangeError(Exception):
     """A record has changed in a way that stored data or released programs could not follow."""
 
@@ -27,7 +35,7 @@ def all_versions(kind: str) -> list[SchemaVersion]:
     """The released versions, and then one for each record that is new or has changed since."""
     released = [each for each in versions_in(kind).values() if each.level <= RELEASED_LEVEL]
     newest, versions = in_use_at(released, RELEASED_LEVEL), list(released)
-    derive, records = (event_schema, EVENTS) if kind == "events" else (record_schema, MESSAGES)
+    derive, records = _SOURCES[kind]
     if gone := sorted(newest.keys() - records.keys()):
         raise SchemaChangeError(f"{', '.join(gone)} was released, and cannot be removed or renamed.")
     for name in sorted(records):
@@ -53,7 +61,7 @@ def schema_files() -> dict[str, str]:
         for each in versions[kind]
         if each.level > RELEASED_LEVEL
     }
-    added = added_at([each for kind in KINDS for each in versions[kind]])
+    added = added_at([each for kind in KINDS if kind != PUBLISHED for each in versions[kind]])
     rows = "".join(f'    "{name}": {{\n{_levels_text(levels)}    }},\n' for name, levels in sorted(added.items()))
     return files | {"core/formats/added_fields.py": f"{_ADDED_HEADING}{rows}}}\n"}
 

@@ -15,7 +15,8 @@ from fastavro.schema import fingerprint, to_parsing_canonical_form
 import clew.schemas
 
 FOLDER = Path(clew.schemas.__file__).parent
-KINDS = ("events", "requests")
+PUBLISHED = "published"
+KINDS = ("events", "requests", PUBLISHED)
 MARKER = b"\xc3\x01"
 PREFIX_BYTES = 10
 
@@ -43,7 +44,7 @@ def file_name(name: str, level: int) -> str:
 
 @cache
 def versions_in(kind: str) -> dict[bytes, SchemaVersion]:
-    """The schemas of `events` or of `requests` by their prefixes, in order of level."""
+    """The schemas of one of `KINDS` by their prefixes, in order of level."""
     versions = []
     for path in (FOLDER / kind).glob("*.avsc"):
         name, _, level = path.stem.partition(".v")

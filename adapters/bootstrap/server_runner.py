@@ -48,6 +48,8 @@ class ServerRunner:
         self._stopping = threading.Event()
         self._interrupt: Callable[[], object] = lambda: None
         _require_usable_tls(settings)
+        if settings.publish:
+            settings.publish.destination(settings.log or self.home.log_url)
         with ExitStack() as stack:
             stack.enter_context(locked(self.home))
             require_explicit_log(settings.log, self.home)
@@ -117,6 +119,7 @@ class ServerRunner:
         serving = asyncio.create_task(web.serve())
         announcing = asyncio.create_task(self._once_caught_up(parts.service, on_ready))
         announcing.add_done_callback(lambda task: None if task.cancelled() or not task.exception() else server.stop())
+        publishing = asyncio.create_task(self._publish(server))
         try:
             await parts.run()
             if announcing.done():
@@ -124,8 +127,16 @@ class ServerRunner:
         finally:
             self._interrupt = lambda: None
             announcing.cancel()
+            publishing.cancel()
             web.should_exit = True
             await serving
+            await asyncio.gather(publishing, return_exceptions=True)
+
+    async def _publish(self, server: Server) -> None:
+        if self.settings.publish:
+            from clew.adapters.bootstrap.publisher_process import PublisherProcess
+
+            await PublisherProcess(server, self._log.url, self.settings.publish, self.home.caches).run()
 
     async def _once_caught_up(self, service: Service, on_ready: Callable[[], None]) -> None:
         """Hadoop RPC starts only now, since no token can be checked earlier. Its clients wait in the port's backlog."""

@@ -46,6 +46,7 @@ COMMANDS = {
         "simulate": Subcommand("simulate", "Simulate past jobs with other queues or nodes."),
     },
     "Backups and other systems": {
+        "publish": Subcommand("publish", "Write reports and state changes to Kafka topics, for other tools."),
         "export": Subcommand("export", "Write the log to a file."),
         "import": Subcommand("import_", "Create a log from an export, or from another scheduler's records."),
         "restore": Subcommand("restore", "Prepare a log from a backup to be served again."),

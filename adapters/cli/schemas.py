@@ -13,7 +13,7 @@ from clew.adapters.cli.output import show_message
 def schemas(
     folder: Annotated[Path, Argument(metavar="DIR", help="The folder to write to.", show_default=False)],
 ) -> None:
-    """Write every version of the Avro schema of every event and request into one folder.
+    """Write every version of the Avro schema of every event, request and published topic into one folder.
 
     `NAME.avsc` is the version of format level 1, and `NAME.vN.avsc` is the one that level N introduced.
     """

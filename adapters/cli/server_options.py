@@ -8,6 +8,7 @@ from typing import Annotated
 from typer import Option
 
 from clew.adapters.cli.output import show_message
+from clew.adapters.publisher.settings import PublishFormat, PublishSettings
 from clew.adapters.server.settings import Auth, ServerSettings
 from clew.core.errors import InvalidRequestError
 from clew.core.formats.versions import FORMAT_LEVEL
@@ -16,6 +17,7 @@ from clew.core.values.units import SECOND, parse_duration, parse_size
 
 network_option = partial(Option, rich_help_panel="Network and access")
 _log_option = partial(Option, rich_help_panel="Event log")
+_kafka_option = partial(Option, rich_help_panel="Other Kafka tools")
 _limit_option = partial(Option, rich_help_panel="Timeouts and limits")
 
 
@@ -87,6 +89,29 @@ class ServerOptions:
         str, _limit_option(metavar="SIZE", help="The most storage for one user's shipped files and checkpoints.")
     ] = "4G"
 
+    publish: Annotated[
+        bool, _kafka_option("--publish", help="Run `clew publish` beside this server whenever it leads.")
+    ] = False
+    publish_to: Annotated[
+        str | None,
+        _kafka_option(metavar="URL", help="kafka://HOST:PORT/PREFIX. By default, the log's own brokers and name."),
+    ] = None
+    publish_format: Annotated[
+        PublishFormat | None, _kafka_option(help="The format of the published values. By default, avro.")
+    ] = None
+    keep_finished: Annotated[
+        str | None,
+        _kafka_option(metavar="DURATION", help="Delete the published reports of finished work after this long."),
+    ] = None
+    registry: Annotated[
+        str | None,
+        _kafka_option(
+            metavar="URL",
+            help="A Confluent schema registry, for requests and published values in its framing. For a login, set "
+            "CLEW_REGISTRY_USERNAME and CLEW_REGISTRY_PASSWORD.",
+        ),
+    ] = None
+
     def settings(self, *, advertise: str | None, auto_upgrade: bool = False) -> ServerSettings:
         return ServerSettings(
             host=self.host,
@@ -108,6 +133,20 @@ class ServerOptions:
             rpc_port=self.rpc_port,
             tls_cert=self.tls_cert,
             tls_key=self.tls_key,
+            registry=self.registry,
+            publish=self._publish_settings(),
+        )
+
+    def _publish_settings(self) -> PublishSettings | None:
+        if not self.publish:
+            if self.publish_to or self.publish_format or self.keep_finished:
+                raise InvalidRequestError("--publish-to, --publish-format and --keep-finished need --publish.")
+            return None
+        return PublishSettings(
+            to=self.publish_to,
+            format=self.publish_format or PublishFormat.AVRO,
+            registry=self.registry,
+            keep_finished_ms=None if self.keep_finished is None else parse_duration(self.keep_finished),
         )
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from clew.adapters.publisher.settings import PublishSettings
 from clew.core.commands.engine import MASTER_TIMEOUT, NODE_TIMEOUT
 from clew.core.queues.config import SharingConfig
 
@@ -46,5 +47,9 @@ class ServerSettings(Struct, frozen=True, kw_only=True):
     """`max_backlog_mb`, for each user."""
     upload_quota: int = 4096
     """The most MiB that one user's shipped files and checkpoints may take."""
+    registry: str | None = None
+    """The URL of a Confluent schema registry."""
+    publish: PublishSettings | None = None
+    """Set if the server runs a publisher while it leads."""
     snapshot_every: int = 50_000
     """The number of events between snapshots."""

@@ -62,12 +62,12 @@ def queues(tree, **rest):
 
 
 class World:
-    def __init__(self, format_level=FORMAT_LEVEL):
+    def __init__(self, format_level=FORMAT_LEVEL, cluster_id="the-cluster"):
         self.now = MIDNIGHT
         self.agents = {}
         self.log = []
         self.cluster = Cluster()
-        self._lead(CHAIN_START, ClusterCreated("the-cluster", format_level, Origin.LIVE))
+        self._lead(CHAIN_START, ClusterCreated(cluster_id, format_level, Origin.LIVE))
 
     def _lead(self, chain, *first):
         self.journal = CheckedJournal(self.cluster, chain, self.log)

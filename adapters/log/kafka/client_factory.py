@@ -45,7 +45,7 @@ class Deadline:
 class BoundedProducer(KafkaProducer):  # type: ignore[misc]
     """The library's commit can block for ever, and its `close` leaks a thread if the broker is down. These do not."""
 
-    def transact(self, messages: Iterable[tuple[str, bytes, bytes]]) -> None:
+    def transact(self, messages: Iterable[tuple[str, bytes, bytes | None]]) -> None:
         """Commit each (topic, key, value) to its topic's first partition, all or none."""
         try:
             self._transact(messages)
@@ -53,7 +53,7 @@ class BoundedProducer(KafkaProducer):  # type: ignore[misc]
             # Once the transaction has failed, the library's calls raise an error that hides the first.
             raise (self._transaction_manager.last_error or error) from None
 
-    def _transact(self, messages: Iterable[tuple[str, bytes, bytes]]) -> None:
+    def _transact(self, messages: Iterable[tuple[str, bytes, bytes | None]]) -> None:
         self.begin_transaction()
         sends = [self.send(topic, value, key, partition=0) for topic, key, value in messages]
         deadline = Deadline()

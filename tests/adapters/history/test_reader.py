@@ -4,8 +4,10 @@ import random
 import shutil
 import sqlite3
 from contextlib import closing
+from functools import partial
 
 import pytest
+from msgspec.structs import replace
 
 from clew.adapters.api_contract.history import (
     GetAudit,
@@ -76,9 +78,14 @@ def test_a_past_query_equals_what_the_live_query_said_then(record, seed):
 
     recording = record(random_world(seed, after_each=note))
 
+    def ask_at(position, query):
+        """A finished job's `waits` come from the index, so the state alone did not say them."""
+        answer = recording.ask(query, at=AsOf(position))
+        return replace(answer, waits=[]) if isinstance(query, Explain) else answer
+
     assert len(said) > 15
     for position in chance.sample(list(said), len(said)):
-        assert every_answer(lambda query: recording.ask(query, at=AsOf(position))) == said[position]  # noqa: B023
+        assert every_answer(partial(ask_at, position)) == said[position]
     assert len(recording.caches.snapshots.on_disk()) > 1
 
 

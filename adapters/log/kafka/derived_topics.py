@@ -1,0 +1,68 @@
+"""A set of topics that are derived from a log, and written in transactions together with a checkpoint."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+
+from clew.adapters.log.kafka import topics
+from clew.adapters.log.kafka.client_factory import BoundedProducer, KafkaClientFactory
+from clew.adapters.log.kafka.cursor import Cursor
+
+_CHECKPOINT_KEY = b"checkpoint"
+_COMPACTED = topics.RequiredSetting(
+    "cleanup.policy", "compact", "deletes a key's last record, or keeps all its old ones"
+)
+
+
+class DerivedTopics:
+    """For one thread, and unusable after an error. The name of the checkpoint's topic is also the transactional id."""
+
+    def __init__(self, brokers: Sequence[str], checkpoint_topic: str) -> None:
+        self._clients, self._checkpoint_topic = KafkaClientFactory(brokers), checkpoint_topic
+        self._producer: BoundedProducer | None = None
+
+    def ensure(self, streams: Iterable[str], tables: Iterable[str]) -> dict[str, str]:
+        """Create the topics that are missing, and return the id of each. Only `tables` are compacted."""
+        forever = {"retention.ms": "-1", "retention.bytes": "-1"}
+        specs = [topics.TopicSpec(name, (topics.NO_COMPACTION,), tuning=forever) for name in streams]
+        specs += [topics.TopicSpec(name, (_COMPACTED,), takes_large_records=True) for name in tables]
+        # Kafka compacts only closed segments, and this topic gains a record with every transaction.
+        specs.append(topics.TopicSpec(self._checkpoint_topic, (_COMPACTED,), tuning={"segment.bytes": str(2**24)}))
+        with self._clients.translate_errors(), self._clients.admin() as admin:
+            for spec in specs:
+                topics.ensure(admin, spec)
+            return {each["name"]: str(each.get("topic_id")) for each in admin.describe_topics([s.name for s in specs])}
+
+    def fence(self) -> None:
+        """Become the only writer. Once this returns, an earlier writer's last transaction is committed or aborted."""
+        with self._clients.translate_errors():
+            self._producer = self._clients.producer(transactional_id=self._checkpoint_topic)
+            self._producer.init_transactions()
+
+    def checkpoint(self) -> bytes | None:
+        return self.last_value(self._checkpoint_topic)
+
+    def last_value(self, topic: str) -> bytes | None:
+        """That of the last committed record, which is empty for a tombstone. None if the topic has no record."""
+        with self._clients.translate_errors(), closing(Cursor(self._clients, topic)) as cursor:
+            start, end, window = cursor.start(), cursor.end(), 16
+            while True:
+                # Transaction markers and aborted records take offsets too, so the search widens until it finds one.
+                cursor.seek(max(start, end - window))
+                last = None
+                while messages := cursor.read():
+                    last = messages[-1].value or b""
+                    if messages[-1].offset >= end:
+                        break
+                if last is not None or end - window <= start:
+                    return last
+                window *= 16
+
+    def commit(self, records: Iterable[tuple[str, bytes, bytes | None]], checkpoint: bytes) -> None:
+        """Write each topic, key and value, and the checkpoint, all or none."""
+        assert self._producer is not None
+        with self._clients.translate_errors():
+            self._producer.transact([*records, (self._checkpoint_topic, _CHECKPOINT_KEY, checkpoint)])
+
+    def close(self) -> None:
+        if self._producer:
+            self._producer.close()

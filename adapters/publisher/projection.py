@@ -1,0 +1,55 @@
+"""Turns replayed decisions into the records of the published topics. It does no I/O."""
+
+from typing import NamedTuple
+
+from clew.adapters.history.replica import Decision, Replica
+from clew.adapters.publisher.encoding import Value
+from clew.adapters.publisher.topics import REPORT_TOPICS, TRANSITIONS, UNPUBLISHED_FIELDS, Topic
+from clew.adapters.serialization import to_plain
+from clew.core.queries.changed_reports import ChangedReport, ReportTracker
+from clew.core.queries.transitions import Transition, TransitionRecorder
+
+
+class Update(NamedTuple):
+    topic: Topic
+    key: str
+    value: Value | None
+    """None deletes the key: a tombstone."""
+
+
+class Projection:
+    """Observes a replica, from the position at which it is now."""
+
+    def __init__(self, replica: Replica) -> None:
+        self.oldest_time: int | None = None
+        """The time of the oldest decision since the last `take`."""
+        self._recorder, self._tracker = TransitionRecorder(replica.cluster), ReportTracker(replica.cluster)
+        self._transitions: list[Transition] = []
+        replica.observer = self
+
+    def before(self, decision: Decision) -> None:
+        self.oldest_time = self.oldest_time or decision[0][0].time
+        self._tracker.before([entry.event for entry, _ in decision])
+
+    def after(self, decision: Decision) -> None:
+        transitions = self._recorder.take()
+        self._tracker.after([entry.event for entry, _ in decision], transitions)
+        self._transitions += transitions
+
+    def take(self, expired_until: int = 0) -> list[Update]:
+        """The updates since the last call. Work that had finished by `expired_until` is deleted, and not reported."""
+        updates = [Update(TRANSITIONS, each.id, to_plain(each)) for each in self._transitions]
+        updates += [
+            Update(REPORT_TOPICS[each.kind], each.id, _value(each, expired_until)) for each in self._tracker.take()
+        ]
+        self._transitions, self.oldest_time = [], None
+        return updates
+
+
+def _value(changed: ChangedReport, expired_until: int) -> Value | None:
+    if changed.report is None or 0 < getattr(changed.report, "finish_time", 0) <= expired_until:
+        return None
+    value = {"position": changed.position, "truncated": False, **to_plain(changed.report)}
+    for name in UNPUBLISHED_FIELDS:
+        value.pop(name, None)
+    return value
