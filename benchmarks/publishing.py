@@ -66,7 +66,8 @@ async def under_load(cluster: Processes, server: ServerProcess) -> str:
     accepted = sum(count for reply, count in replies.items() if reply.startswith("2"))
     return (
         f"{accepted / LOAD_SECONDS:,.0f} submissions/s, lag median {statistics.median(lags):.2f} s, worst "
-        f"{max(lags):.2f} s, and {published / led:.2f} of the leader's CPU time  target under 1: {verdict(published < led)}"
+        f"{max(lags):.2f} s, and {published / led:.2f} of the leader's CPU time  "
+        f"target under 1: {verdict(published < led)}"
     )
 
 

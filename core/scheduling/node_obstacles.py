@@ -109,7 +109,9 @@ class NodesTooSmall(Obstacle, frozen=True):
 
     def _shortage(self, candidate: Candidate) -> Shortage:
         size, batch = candidate.size, candidate.ask.batch
-        capacities = [capacity for capacity, nodes in candidate.capacities() for _ in range(nodes)]
+        # The order of the classes differs between a live state and one from a snapshot, and must not break ties.
+        classes = sorted(candidate.capacities(), key=lambda each: repr(each[0]))
+        capacities = [capacity for capacity, nodes in classes for _ in range(nodes)]
         offers = [Offer(str(index), capacity, batch) for index, capacity in enumerate(capacities)]
         found = shortage(size, batch, offers)
         # If the resources would do, it is the number of containers on each node that is limited.
