@@ -184,7 +184,7 @@ class PendingAsks:
 
     def park(self, ask_class: AskClass, signals: list[Signal]) -> None:
         self._unpark(ask_class)
-        ask_class.signals = signals
+        ask_class.signals = list(dict.fromkeys(signals))
         for signal in signals:
             self.parked.setdefault(signal, {})[ask_class] = None
         self._requeue(ask_class)

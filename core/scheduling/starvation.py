@@ -27,7 +27,7 @@ def park(pending: PendingAsks, ask_class: AskClass, candidate: Candidate, limit:
     """Set aside a class that a limit blocks. Under a quota, it is also woken when another ask would overtake it."""
     signals = limit.wakes_on(candidate)
     if signals and limit.quota and ask_class.urgency is UNHELD and _may_starve(ask_class, candidate.now):
-        signals.append((Wake.OVERTAKEN, limit.quota))
+        signals = [*signals, (Wake.OVERTAKEN, limit.quota)]
     pending.park(ask_class, signals)
 
 

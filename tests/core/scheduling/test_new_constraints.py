@@ -83,6 +83,39 @@ def test_an_ask_limit(world):
     assert (len(capped.containers), capped.why) == (2, [])
 
 
+def test_a_limit_may_name_one_signal_twice(world):
+    class After(ask_limits.AskLimit, frozen=True):
+        application_ids: tuple[str, ...]
+        code = "after"
+
+        @classmethod
+        def of(cls, cluster, app, ask, leaf):
+            return [cls(app.spec.tags)] if app.spec.tags else []
+
+        def _live(self, candidate):
+            apps = candidate.cluster.applications
+            return [apps[each] for each in self.application_ids if each in apps and apps[each].live]
+
+        def blocks(self, candidate):
+            return bool(self._live(candidate))
+
+        def wakes_on(self, candidate):
+            return [(Wake.APPLICATION_ENDS, app.user) for app in self._live(candidate)]
+
+        def explain(self, candidate):
+            return Reason(self.code, "It waits for other applications to end.")
+
+    world.add_node()
+    first, second = world.run(), world.run()
+    last = world.run(tags=(first.id, second.id))
+
+    world.exit(first.container)
+    assert last.why == ["after"]
+
+    world.exit(second.container)
+    assert len(last.containers) == 1
+
+
 def test_all_of_a_masters_many_asks_are_woken_when_its_filter_changes(world):
     class OnlyWithPriority(node_filters.NodeFilter, frozen=True):
         @classmethod
