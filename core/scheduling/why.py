@@ -85,8 +85,8 @@ def _reasons_besides_resources(app: Application) -> Iterator[Reason]:
     if not app.live or not app.attempts:
         return
     if not app.attempt.is_active:
-        left = plural(len(app.containers), "task")
-        yield Reason("gang_restarting", f"The gang failed, and starts again once its last {left} have stopped.")
+        left = "task has" if len(app.containers) == 1 else f"{plural(len(app.containers), 'task')} have"
+        yield Reason("gang_restarting", f"The gang failed, and starts again once its last {left} stopped.")
     elif app.attempt.state is AttemptState.LAUNCHED:
         advice = (
             "Start it with the token from get_amrm_token." if app.spec.kind is Kind.UNMANAGED else "See its output."

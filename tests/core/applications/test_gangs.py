@@ -31,6 +31,7 @@ def test_a_gang_restarts_whole_once_its_old_members_are_gone(world):
 
     world.exit(gang.container, 1)
     assert (gang.why, [each.phase for each in gang.containers]) == (["gang_restarting"], ["STOPPING"])
+    assert gang.reasons[0].message == "The gang failed, and starts again once its last task has stopped."
 
     slow.responsive = True
     world.settle()
