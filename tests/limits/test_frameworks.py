@@ -61,7 +61,7 @@ def test_the_input_that_is_shipped(client, tmp_path):
     data = tmp_path / "data"
 
     def is_shipped(**fields):
-        job = Job(worker=f"{JOBS}:Surroundings", master=f"{JOBS}:History", input=data, iterations=1, **fields)
+        job = Job(worker=f"{JOBS}:ReportEnvironment", master=f"{JOBS}:History", input=data, iterations=1, **fields)
         [results] = run(job, client, Submission(env={"COLOUR": "red"}, files=[tmp_path / "note.txt"])).result
         return results[1][-1] != [str(data)]
 
