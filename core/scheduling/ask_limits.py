@@ -38,7 +38,10 @@ ASK_LIMITS: list[type["AskLimit"]] = []
 
 
 class AskLimit(Obstacle, frozen=True):
-    """A test that an ask must pass, whichever node it would run on. A subclass also writes `Obstacle`'s explanations.
+    """A test that an ask must pass, whichever node it would run on.
+
+    A subclass defines `of`, `blocks` and `wakes_on` from this class, and `code`, `explain` and `past_cause` from
+    `Obstacle`. If `of` can return several limits, it also defines `scope`.
 
     An instance is its own key. Asks of one user and queue that have the same demand and equal limits are tested as one,
     so whatever else `blocks` reads of the application must be a field, or be implied by `of` returning the limit.
@@ -55,15 +58,21 @@ class AskLimit(Obstacle, frozen=True):
     def of(cls, cluster: Cluster, app: Application, ask: Ask, leaf: Queue) -> Sequence[Self]:
         """The limits of this kind that could block the ask. It is called again whenever the application changes.
 
-        Read either the application or `ask.demand`, not both: see `NodeFilter.of`.
+        It is not called again when anything else changes, so test other applications, and totals, in `blocks`. As in
+        `NodeFilter.of`, the result may depend on the application or on `ask.demand`, but not on both.
         """
         raise NotImplementedError
 
     def blocks(self, candidate: Candidate) -> bool:
+        """Whether the ask must wait now."""
         raise NotImplementedError
 
     def wakes_on(self, candidate: Candidate) -> list[Signal]:
-        """When to test a blocked ask again, besides when `of` gives other limits or the nodes or queues change."""
+        """The signals on which to test a blocked ask again. It is called only just after `blocks` returned True.
+
+        The ask is also tested again when `of` gives other limits, and when the nodes or queues change. No signal comes
+        at a given time: for that, a timer's event must change the application, as `RetryDelayEnded` does for `BackOff`.
+        """
         raise NotImplementedError
 
 
@@ -299,7 +308,7 @@ class Maximum(AskLimit, frozen=True):
 
 
 def ask_limits(cluster: Cluster, app: Application, ask: Ask, leaf: Queue) -> tuple[AskLimit, ...]:
-    """Those that could block an ask."""
+    """The limits that could block an ask."""
     found: tuple[AskLimit, ...] = ()
     for kind in ASK_LIMITS:
         if limits := kind.of(cluster, app, ask, leaf):
@@ -308,7 +317,7 @@ def ask_limits(cluster: Cluster, app: Application, ask: Ask, leaf: Queue) -> tup
 
 
 def blocking_limits(candidate: Candidate) -> Iterator[AskLimit]:
-    """Those that block it now."""
+    """The limits that block the ask now."""
     return blocking_among(ask_limits(candidate.cluster, candidate.app, candidate.ask, candidate.leaf), candidate)
 
 

@@ -44,10 +44,10 @@ def delayed_hold(
 def _any_release_is_enough(
     hold: Hold, kept: Resource, missing: Resource, shortfall: Shortfall, containers: Iterable[Container]
 ) -> bool:
-    """For a hold with no expected start, whether backfill is harmless all the same.
+    """Whether backfill cannot delay a hold that has no expected start.
 
-    It is if the holder has to wait for a container that is older than the hold, and the end of any one of those
-    would free enough for both the holder and the backfilled work.
+    That is so if the holder must in any case wait for a container that is older than the hold, and the end of any one
+    such container would free enough for both the holder and the backfilled work.
     """
     newer, waits = ZERO, False
     for container in containers:

@@ -1,4 +1,4 @@
-"""Finds the nodes for a waiting ask. The scheduler, preemption and `why` all search with this."""
+"""`Candidate`: a waiting ask under test, and the search for its nodes. The scheduler, preemption and `why` share it."""
 
 from collections.abc import Collection, Hashable, Iterable, Iterator
 from itertools import chain
@@ -32,7 +32,7 @@ def is_pinned(ask: Ask) -> bool:
 
 
 class Candidate:
-    """A waiting ask, at one instant."""
+    """A waiting ask at one instant, with its `app`, its `leaf` queue and the `cluster`. Below, "it" is the ask."""
 
     __slots__ = (
         "app",
@@ -54,12 +54,13 @@ class Candidate:
         self.app = app = cluster.applications[ask.application_id]
         self.leaf = cluster.queues[app.queue]
         self.size = ask.demand.resource
-        """Of one container."""
+        """The resources of one container."""
         self.need = ask.need
-        """Of the next grant: one container, or a whole gang."""
+        """The resources of the next grant: one container, or a whole gang."""
         self.reserved = app.spec.reservation_id is not None and is_reserved(cluster, app, ask)
+        """Whether its application's reservation covers the next grant."""
         self.rank = min(ask.rank, rank_of_new(HoldKind.RESERVATION, cluster.position)) if self.reserved else ask.rank
-        """It must not delay the holds that rank before this."""
+        """Its precedence among holds. It must not delay a hold whose rank is lower."""
         self.ends_by = FOREVER
         """When a container that is granted now reaches its time limit."""
         if ask.purpose is Purpose.INCREASE:
@@ -107,7 +108,7 @@ class Candidate:
         return [node for node in self.preferred(self.index.all(self.ask.demand.labels)) if self._could_hold(node)]
 
     def emptiest(self) -> Iterable[Node]:
-        """A few of `large_enough`, among which is one that is short of the least. It does not visit every node."""
+        """A few nodes of `large_enough`, found without visiting all. They include the one nearest to fitting."""
         if is_pinned(self.ask):
             return filter(self._could_hold, self.preferred(()))
         classes = {each for each in self._classes(self.filters) if self.size.fits_in(each.sample.capacity)}
@@ -190,7 +191,7 @@ class Candidate:
         return min(count, slots_in(capacity)) if self._takes_slots else count
 
     def slots_on(self, node: Node) -> int:
-        """How many more of its containers a node allows, whatever it has free."""
+        """How many more of its containers a node allows, whatever is free. Only those with no vcores are limited."""
         return max(node.free_slots, 0) if self._takes_slots else FOREVER
 
     @property

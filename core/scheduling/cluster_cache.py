@@ -1,4 +1,4 @@
-"""Where the scheduler's indexes live: beside a cluster's state, and not in it."""
+"""Caches one of the scheduler's indexes for each `Cluster`, so that the logged state need not hold it."""
 
 from collections.abc import Callable
 from typing import TypeVar

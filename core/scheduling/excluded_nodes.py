@@ -1,4 +1,4 @@
-"""Explains the nodes that are large enough for an ask and are still of no use: out of service, or filtered out."""
+"""Sentences about the nodes that are large enough for an ask, but are out of service or fail one of its filters."""
 
 from collections.abc import Iterable, Iterator
 
@@ -41,7 +41,7 @@ def would_have_fit(candidate: Candidate) -> str:
     return f". It would have fit on {_with_conditions(nodes)}" if nodes else ""
 
 
-def narrowed(candidate: Candidate) -> str:
+def filter_sentences(candidate: Candidate) -> str:
     """A sentence for each filter that alone rules out nodes that are in service and large enough."""
     return " ".join(
         f"It needs a node {node_filter.requirement()}, which rules out {some_of(names, 'node')}."
@@ -78,7 +78,7 @@ def _with_conditions(nodes: list[Node]) -> str:
 
 
 def _out_of_service(candidate: Candidate) -> list[Node]:
-    """Those that could take one of its containers if they were in service and empty, in order of name."""
+    """The nodes that could take one of the ask's containers if they were in service and empty, in order of name."""
     if candidate.ask.purpose is Purpose.INCREASE:
         return []
     nodes = candidate.index.out_of_service()

@@ -27,7 +27,7 @@ class NodeFilter(Struct, frozen=True):
     """
 
     is_same_for_node_class: ClassVar[bool] = False
-    """Set it if `accepts` reads only labels, capacity and version. One node is then tested for all that are alike."""
+    """Set it if `accepts` reads only labels, capacity and version. One node of each `NodeClass` is then tested."""
     is_preference: ClassVar[bool] = False
     """Set it if the filter should be ignored when the nodes that pass it could never hold the ask."""
 
@@ -39,8 +39,9 @@ class NodeFilter(Struct, frozen=True):
     def of(cls, app: Application, ask: Ask, leaf: Queue) -> Self | None:
         """The filter for this ask, or None if it has none of this kind.
 
-        Read either the application or `ask.demand`, not both. To notice that an application's filters have changed,
-        the scheduler looks at only one of its asks for each purpose.
+        It is called again whenever the application changes. The result may depend on the application or on
+        `ask.demand`, but not on both: to notice that the filters of an application with many asks have changed, the
+        scheduler calls this for only one ask of each `Purpose`. Any filter may read `ask.purpose`.
         """
         raise NotImplementedError
 
@@ -174,7 +175,7 @@ class FailedNodes(NodeFilter, frozen=True):
 
 
 def node_filters(app: Application, ask: Ask, leaf: Queue) -> tuple[NodeFilter, ...]:
-    """Those that apply to an ask. A container that is to grow already has its node, so an increase has none."""
+    """The filters that apply to an ask. An ask to grow a container has none, since its node is already chosen."""
     if ask.purpose is Purpose.INCREASE:
         return ()
     return tuple([found for kind in NODE_FILTERS if (found := kind.of(app, ask, leaf)) is not None])

@@ -84,7 +84,7 @@ class _Entry(Struct):
 
 
 class NodeIndex:
-    """Every read first indexes again the nodes that have changed. All but `out_of_service` give nodes in service."""
+    """Each method first reindexes the nodes that have changed. Only `out_of_service` gives nodes out of service."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._nodes, self._held, self._dirty = cluster.nodes, cluster.holds, cluster.dirty_nodes
@@ -126,7 +126,7 @@ class NodeIndex:
                 yield from bucket.with_free(-FOREVER)
 
     def emptiest(self, classes: Collection[NodeClass], accepts: Callable[[Node], bool]) -> Iterator[Node]:
-        """A few accepted nodes of these classes. Every other such node has no more free than one of these."""
+        """From each bucket, the node with the most free memory among those of these classes that `accepts` allows."""
         self._refresh()
         for _, bucket in self._order.order:
             if not bucket.classes.isdisjoint(classes):

@@ -46,7 +46,10 @@ def node_obstacle(candidate: Candidate) -> Obstacle:
 
 
 def narrowest_contention(candidate: Candidate) -> Obstacle | None:
-    """For an ask that waits: its narrowest obstacle, provided that only other containers are in its way."""
+    """What a hold for a waiting ask should be on: the narrowest quota that blocks it, or else the full nodes.
+
+    None if any of its obstacles is not contention, since then freeing resources would not let it start.
+    """
     found = [*blocking_limits(candidate), node_obstacle(candidate)]
     return found[0] if all(each.is_contention for each in found) else None
 
@@ -100,7 +103,7 @@ class NodesTooSmall(Obstacle, frozen=True):
             message = f"It needs {wanted}, and even if empty, the nodes that it may use could hold {found.fit:,}. "
             message += f"They are {short_by(found.short)}." if found.short else _SLOTS_RULE
         remedy = excluded_nodes.would_fit(candidate) or "Add a node, or ask for less."
-        message = _sentences(message, excluded_nodes.narrowed(candidate), remedy)
+        message = _sentences(message, excluded_nodes.filter_sentences(candidate), remedy)
         return Reason(self.code, message, limit=largest.as_dict(), short=nonzero(found.short) or None)
 
     def past_cause(self, candidate: Candidate) -> str:
@@ -181,7 +184,7 @@ def _in_use(candidate: Candidate, nodes: list[Node], found: Shortage) -> Reason:
         remedy = "ask for less"
     message = _sentences(
         f"It needs {_wanted(candidate)}, and {detail}",
-        excluded_nodes.narrowed(candidate),
+        excluded_nodes.filter_sentences(candidate),
         would_fit,
         advice(remedy, holders),
     )

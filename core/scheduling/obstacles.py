@@ -11,12 +11,17 @@ from clew.core.scheduling.reasons import Reason
 
 
 class Wake(IntEnum):
-    """The kinds of signal. Each comes with a subject, and `Scheduler._apply_changes` sends most of them."""
+    """The kinds of signal. A parked ask is woken by a signal whose kind and subject both equal one that it named.
+
+    `Scheduler._apply_changes` sends most of them, from what events recorded in `Changes`. A subject that is never sent
+    raises no error: the ask is not woken, and `why` says "unblocked". The first three kinds are for limits. The rest
+    are the scheduler's own, for `starvation.py`.
+    """
 
     RELEASE = auto()
     """Resources were released in a queue. The subject is a `Quota`: the queue's, or one user's there."""
     APPLICATION_ENDS = auto()
-    """The subject is the application's user, or any `Queue` above it."""
+    """An application ended. The subject is its user's name, or its `Queue` or any above that. It is never its id."""
     SHARES = auto()
     """Instantaneous fair shares changed. The subject is None."""
     NODE_FREED = auto()
@@ -26,7 +31,7 @@ class Wake(IntEnum):
     OVERTAKEN = auto()
     """Another ask is about to be granted under a `Quota`, which is the subject."""
     PERIODIC = auto()
-    """A few seconds have passed. The subject is None."""
+    """Sent every few seconds, but only while containers are being granted, so it is no timer. The subject is None."""
 
 
 Signal = tuple[Wake, Hashable]
@@ -42,11 +47,12 @@ class Obstacle(Struct, frozen=True):
 
     @property
     def scope(self) -> str:
-        """What tells apart two obstacles of one ask that have the same code."""
+        """Tells apart two obstacles of one ask that have the same code. `audit` keeps one for each code and scope."""
         return ""
 
     @property
     def quota(self) -> Quota | None:
+        """The maximum that is in the way, if the obstacle is one."""
         return None
 
     @property

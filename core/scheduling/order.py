@@ -8,6 +8,7 @@ from clew.core.resources import Resource
 from clew.core.values.ranking import Key
 
 _NEEDY, _WEIGHTED, _WEIGHTLESS = range(3)
+"""The first part of a queue's key: queues below their minimum go first, and queues of weight 0 go last."""
 
 
 def drf_key(used: Resource, least: Resource, weight: float, capacity: Resource) -> Key:

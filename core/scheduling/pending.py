@@ -36,21 +36,25 @@ from clew.core.values.units import FOREVER
 
 NOT_FULL = (FOREVER,)
 MANY_ASKS = 8
+"""An application with more asks than this gets an `ApplicationGroup`."""
 
 
 class NodeRequirement:
-    """What some classes need of the nodes. If one of them finds no node, no less urgent one would either."""
+    """A size and node filters that several classes share, so that one failed search of the nodes answers for all.
+
+    It answers only for classes of the same or a later `urgency`, since an earlier one may use resources that are held.
+    """
 
     __slots__ = ("classes", "full_from", "key", "number", "obstacle", "size")
 
     def __init__(self, key: Hashable, size: Resource, number: int) -> None:
         self.key, self.size, self.number = key, size, number
         self.classes = 0
-        """How many have this requirement."""
+        """How many classes have this requirement."""
         self.obstacle: Obstacle | None = None
-        """Why no node was found, the last time that none was. It holds until the nodes change."""
+        """Why the last failed search found no node. It stays true until a node joins, leaves or changes."""
         self.full_from: Key = NOT_FULL
-        """The urgency of the first class that found the nodes full."""
+        """The nodes are known to be full for classes of this urgency or a later one. `NOT_FULL` if for none."""
 
 
 class ApplicationGroup:
@@ -66,6 +70,7 @@ class ApplicationGroup:
         self.changed = dict.fromkeys(asks)
         """The asks that must be indexed again."""
         self.samples: dict[Purpose, Ask] = {}
+        """A copy of one ask of each purpose, with which to notice that the application's constraints have changed."""
         self.shared_key: Hashable = None
         """The constraints of the samples. When the application changes these, all its asks are indexed again."""
 
@@ -86,11 +91,11 @@ class AskClass:
     ) -> None:
         self.key, self.leaf, self.group, self.requirement, self.limits = key, leaf, group, requirement, limits
         self.urgency = urgency
-        """`UNHELD`, unless the ask has a hold or a reservation. Those go before all others, whatever their queue."""
+        """A sort key: `UNHELD`, or lower for an ask with a hold or a reservation, which goes first in any queue."""
         self.asks: Ranking[Ask] = Ranking()
         self.ready = False
         self.signals: list[Signal] | None = None
-        """Set while it is parked."""
+        """The signals that will wake it, or None if it is not parked. It can be parked with no signals."""
 
     @property
     def head(self) -> Ask:
@@ -107,6 +112,8 @@ _Ranked = AskClass | ApplicationGroup | Queue
 
 
 class PendingAsks:
+    """The index of all waiting asks, by class. `first` reads it, and `reindex` updates it for one application."""
+
     def __init__(self, cluster: Cluster) -> None:
         self.classes: dict[Hashable, AskClass] = {}
         self.parked: dict[Signal, dict[AskClass, None]] = {}
@@ -256,7 +263,7 @@ class PendingAsks:
         return any(parts)
 
     def on_asks_changed(self, asks: Iterable[Ask]) -> None:
-        """Call it before `reindex` of their applications."""
+        """Note which asks of each group have changed. Call it before `reindex` of their applications."""
         for ask in asks if self._groups else ():
             if group := self._groups.get(ask.application_id):
                 group.changed[ask] = None

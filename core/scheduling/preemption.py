@@ -30,7 +30,7 @@ from clew.core.values.units import FOREVER, SECOND, format_time
 
 SHARE_THRESHOLD = 0.5
 RESERVATION_GRACE = SECOND
-"""Its victims get TERM this long before a reservation starts, and KILL as it starts."""
+"""A reservation's victims get TERM this long before it starts, and KILL as it starts."""
 HOLD_TIMEOUT = 2 * STOP_GRACE
 """How long after its expected start a hold ends, if its victims are gone and the ask has still not been granted."""
 
@@ -39,7 +39,7 @@ WakeAt = Callable[[int], None]
 
 
 def preempt(cluster: Cluster, now: int, wake_at: WakeAt) -> Iterator[Event]:
-    """End the holds that no longer serve, and warn the containers that must make way."""
+    """End the preemption and reservation holds that are no longer needed, and warn new victims."""
     for ask, hold in list(cluster.queues.root.holds.items()):
         if hold.kind is not HoldKind.TURN:
             if hold.kind is HoldKind.PREEMPTION and not narrowest_contention(Candidate(cluster, ask, now)):
@@ -122,7 +122,8 @@ def _preempt_for_reservation(cluster: Cluster, reservation: Reservation, now: in
             count = min(ask.pending, ask.demand.resource.count_that_fit(left))
             stop_at, reason = max(now, start - RESERVATION_GRACE), f"{reservation.id} holds {room}"
             reason += f" from {format_time(start)}." if start > now else "."
-            # A reservation is a promise: if what the borrowers have is too scattered to use, any queue may lose.
+            # Try the reservation's own queue and those above their shares. A reservation is a promise, so if what they
+            # would free is too scattered to use, any queue may lose containers.
             for rule in (borrowers, lambda *_: True):
                 eviction = Eviction(Candidate(cluster, ask, now), HoldKind.RESERVATION, start, stop_at, rule)
                 if eviction.plan(count):
@@ -153,6 +154,7 @@ def _preempt_for_queue(cluster: Cluster, leaf: Queue, now: int, wake_at: WakeAt)
         return
     apps = sorted(leaf.applications.values(), key=lambda app: application_key(app, leaf, cluster.capacity))
     for ask in (ask for app in apps for ask in _asks_without_hold(app, HoldKind.PREEMPTION)):
+        # Each claim is a count of containers, whether victims' queues may be left below their shares, and a reason.
         size, claims = ask.demand.resource, []
         if below_min() and least.min(size) and has_waited(ask, settings.preempt_for_min_after_ms):
             within = size.count_that_fit(
@@ -163,8 +165,8 @@ def _preempt_for_queue(cluster: Cluster, leaf: Queue, now: int, wake_at: WakeAt)
         if below_share() and has_waited(ask, settings.preempt_for_share_after_ms):
             claims.append((ask.pending, False, f"{leaf.path} has {has}, and its fair share is {share}."))
         app = cluster.applications[ask.application_id]
-        kind = ask.demand, ask.batch, node_filters(app, ask, leaf), len(claims)
-        if not claims or kind in failed_keys or not (size * ask.batch).fits_in((share - has).max(ZERO)):
+        key = ask.demand, ask.batch, node_filters(app, ask, leaf), len(claims)
+        if not claims or key in failed_keys or not (size * ask.batch).fits_in((share - has).max(ZERO)):
             continue
         candidate = Candidate(cluster, ask, now)
         if not narrowest_contention(candidate) or not all(map(_is_queue_maximum, blocking_limits(candidate))):
@@ -179,11 +181,11 @@ def _preempt_for_queue(cluster: Cluster, leaf: Queue, now: int, wake_at: WakeAt)
                 has += size * sum(eviction.nodes.values())
                 break
         else:
-            failed_keys.add(kind)
+            failed_keys.add(key)
 
 
 def _is_queue_maximum(limit: AskLimit) -> bool:
-    """That is the only limit that preempting other users' containers can lift."""
+    """A queue's `max` is the only limit that preempting other users' containers can lift."""
     return limit.quota is not None and limit.quota.user is None
 
 

@@ -38,16 +38,17 @@ class Quota(Struct, frozen=True):
                     yield from app.containers.values()
 
     def is_covered_by(self, hold: Hold, user: str) -> bool:
-        """Whether a hold of this user's, in this queue or beneath it, keeps part of this quota."""
+        """Whether a hold counts against this quota. The hold is in this queue or beneath it, and `user` owns it."""
         if self.user not in (None, user):
             return False
         if hold.queue == self.queue.path:
             return self.user is not None or not hold.user_only
+        # Both queues are on the path from the holder's leaf to the root, so the shorter path is the ancestor's.
         return hold.queue is None or len(hold.queue) < len(self.queue.path)
 
 
 def quotas_of(leaf: Queue, user: str | None) -> list[Quota]:
-    """Narrowest first. With no user, only those of whole queues."""
+    """The quotas from the leaf up to the root, narrowest first. With no user, only those of whole queues."""
     found = []
     for queue in leaf.chain:
         bounds = queue.bounds

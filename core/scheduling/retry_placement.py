@@ -64,5 +64,5 @@ def _has_other_suspect(cluster: Cluster, app: Application, node: Node) -> bool:
 
 
 def _is_suspect(failures: Sequence[Failure]) -> bool:
-    """Whether work was interrupted often enough that it may be the cause. A node's own fault is no sign of that."""
+    """Whether work was interrupted so often that it may be the cause. Faults that a node reported do not count."""
     return sum(each.is_interruption and each.node_fault is None for each in failures) >= _INTERRUPTIONS_OF_A_SUSPECT

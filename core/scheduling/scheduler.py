@@ -1,6 +1,6 @@
 """One scheduling pass. The package's docstring describes its steps.
 
-The scheduler keeps only indexes, so a new one on the same state keeps the same promises.
+The scheduler itself keeps only indexes. Holds and preemption warnings are logged, so a new leader honours them.
 """
 
 from collections.abc import Iterator
@@ -46,6 +46,7 @@ class Scheduler:
         self._cluster = cluster
         self._pending = PendingAsks(cluster)
         self._replaced: list[PendingAsks] = []
+        """Indexes of earlier queue trees, which are freed a part at a time."""
         self._next_periodic_pass = 0
         self._last_periodic_pass = self._last_neglect_check = -FOREVER
         self._served: dict[Queue, int] = {}
@@ -132,7 +133,7 @@ class Scheduler:
         yield from self._revise_holds(now)
 
     def _revise_holds(self, now: int) -> Iterator[Event]:
-        """A few at a time, least recently revised first, so that hundreds of holds cannot stall the leader."""
+        """Revise a few starvation holds, least recently revised first. Hundreds at once would stall the leader."""
         cluster = self._cluster
         holds = {ask: hold for ask, hold in cluster.queues.root.holds.items() if hold.kind is HoldKind.TURN}
         revised_at = self._revised_at = {ask: self._revised_at.get(ask, 0) for ask in holds}
@@ -193,7 +194,7 @@ class Scheduler:
 
 
 def _round_up(candidate: Candidate) -> AskPlaced | None:
-    """Give an ask for no vcores one, if it has moved to a queue that limits vcores or its queue has begun to."""
+    """Raise an ask from 0 vcores if its queue now counts vcores, as it may after a move or a new configuration."""
     ask, queues = candidate.ask, candidate.cluster.queues
     if ask.purpose is Purpose.INCREASE or not counts_vcores(queues, candidate.leaf):
         return None

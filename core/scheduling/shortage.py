@@ -1,4 +1,4 @@
-"""Works out how far the nodes are from holding an ask, for explanations."""
+"""Works out how much more the nodes would need for an ask to fit. Only explanations use it."""
 
 import heapq
 from collections.abc import Iterable
@@ -21,7 +21,7 @@ class Shortage(NamedTuple):
     fit: int
     """How many of the containers fit now."""
     short: Resource
-    """What the others lack in all, if each goes to the node where it lacks least."""
+    """The total that the remaining containers lack, if each goes to the node where it lacks least."""
     nearest: list[Offer]
     """The nodes that are short, those that lack least first."""
 

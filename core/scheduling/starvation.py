@@ -41,11 +41,11 @@ def hold_for_overtaken(
     cluster, now = candidate.cluster, candidate.now
     before = cluster.position
     for other in pending.skipped:
-        if _may_starve(other, now) and (held := _hold_on_nodes(pending, other, cluster, now)):
+        if _may_starve(other, now) and (held := _hold_for_skipped(pending, other, cluster, now)):
             yield held
             if cluster.position >= last_position or next(obstacles(candidate), None):
                 break
-    if cluster.position == before and (held := _hold_under_quotas(pending, ask_class, candidate)):
+    if cluster.position == before and (held := _hold_for_parked(pending, ask_class, candidate)):
         yield held
     return cluster.position > before
 
@@ -54,7 +54,8 @@ def _may_starve(ask_class: AskClass, now: int) -> bool:
     return ask_class.head.granted_at + SERVED_WITHIN <= now
 
 
-def _hold_on_nodes(pending: PendingAsks, overtaken: AskClass, cluster: Cluster, now: int) -> RoomHeld | None:
+def _hold_for_skipped(pending: PendingAsks, overtaken: AskClass, cluster: Cluster, now: int) -> RoomHeld | None:
+    """A hold on nodes, for a class that was skipped because they are full."""
     candidate = Candidate(cluster, overtaken.head, now)
     if limit := next(blocking_limits(candidate), None):
         park(pending, overtaken, candidate, limit)
@@ -62,7 +63,8 @@ def _hold_on_nodes(pending: PendingAsks, overtaken: AskClass, cluster: Cluster, 
     return _hold_or_park(pending, overtaken, candidate, None)
 
 
-def _hold_under_quotas(pending: PendingAsks, overtaking: AskClass, candidate: Candidate) -> RoomHeld | None:
+def _hold_for_parked(pending: PendingAsks, overtaking: AskClass, candidate: Candidate) -> RoomHeld | None:
+    """A hold under one of the overtaking ask's quotas, for an earlier class that is parked on that quota."""
     cluster, now = candidate.cluster, candidate.now
     for quota in candidate.quotas if pending.parked else ():
         while waiting := pending.parked.get((Wake.OVERTAKEN, quota)):
@@ -78,18 +80,18 @@ def _hold_or_park(
     pending: PendingAsks, ask_class: AskClass, candidate: Candidate, quota: Quota | None
 ) -> RoomHeld | None:
     """A class that cannot take a hold now is parked until it might."""
-    must_queue = starvation_holds.leaf_has_similar_hold(candidate, quota)
-    held = None if must_queue else starvation_holds.plan(candidate, quota)
+    has_similar = starvation_holds.leaf_has_similar_hold(candidate, quota)
+    held = None if has_similar else starvation_holds.plan(candidate, quota)
     if held is None:
         freed = (Wake.RELEASE, quota) if quota else (Wake.NODE_FREED, ask_class.requirement)
-        pending.park(ask_class, [freed, (Wake.HOLD_ENDS, ask_class.leaf) if must_queue else (Wake.PERIODIC, None)])
+        pending.park(ask_class, [freed, (Wake.HOLD_ENDS, ask_class.leaf) if has_similar else (Wake.PERIODIC, None)])
     return held
 
 
 def hold_for_neglected(
     pending: PendingAsks, cluster: Cluster, served: dict[Queue, int], now: int
 ) -> Iterator[RoomHeld]:
-    """Give holds to asks that are never first in line, because each newcomer uses less than their application does.
+    """Give holds to asks that never come first, because fair order keeps preferring newcomers that use less.
 
     `served` has, for each leaf queue, the lowest priority that was recently granted a container.
     """
@@ -99,7 +101,7 @@ def hold_for_neglected(
         for each in pending.classes.values()
         if each.leaf in in_use
         and each.urgency is UNHELD
-        and each.signals != []
+        and each.signals != []  # A class that is parked with no signals waits for something that no hold can give.
         and _is_neglected(pending, cluster, each, served, now)
     ]
     for ask_class in sorted(neglected, key=lambda each: each.rank):

@@ -1,6 +1,7 @@
 """Plans and revises the holds that stop a stream of small containers from starving a large one or a gang.
 
-Such a hold, of the kind `TURN`, is either on nodes or under a quota: wherever the ask's narrowest obstacle is.
+Such a hold has the kind `TURN`, since the ask's turn has come. If quotas block the ask, the hold keeps part of the
+narrowest of them. Otherwise it keeps resources on particular nodes.
 """
 
 from collections import Counter
@@ -21,6 +22,7 @@ from clew.core.values.limits import MAX_LIST
 from clew.core.values.units import FOREVER, SECOND
 
 CHOICES_COMPARED = 32
+"""About how many places for a container are compared before a hold's nodes are chosen."""
 FIRST_REPLAN_AFTER = 30 * SECOND
 
 
@@ -39,7 +41,7 @@ class _NodeOutlook:
 
 
 def leaf_has_similar_hold(candidate: Candidate, quota: Quota | None) -> bool:
-    """A leaf queue has one hold at a time for each kind of ask and scope, so that holds cannot idle the cluster."""
+    """A leaf queue may have only one hold for each `_similarity_key`, so that holds cannot idle the cluster."""
     apps, kind = candidate.cluster.applications, _similarity_key(candidate.ask, *_scope(quota), candidate.app.user)
     return any(
         hold.kind is HoldKind.TURN
@@ -78,9 +80,10 @@ def revise(candidate: Candidate, hold: Hold) -> Event | None:
 
 
 def _cannot_start_sooner(candidate: Candidate, hold: Hold) -> bool:
-    """A shortcut for tasks whose nodes have no other hold: whether their expected start is still the earliest possible.
+    """A quick proof that a hold's expected start is still the earliest possible. False if there is no quick proof.
 
-    One node that is busy until then proves it. The nodes were chosen soonest first, so the last is tried first.
+    It applies to tasks whose nodes have no other hold. One node that is busy until the expected start is the proof.
+    The nodes were chosen soonest first, so the last is tried first.
     """
     cluster = candidate.cluster
     if hold.expected_start == FOREVER or candidate.ask.purpose is not Purpose.TASK:
@@ -144,8 +147,9 @@ def _hold_under_quota(candidate: Candidate, quota: Quota, since: int) -> RoomHel
 
 
 def _kept_until_granted(containers: Iterable[Container], since: int) -> tuple[list[str], Resource]:
-    """The applications that may keep these containers until they are granted more, and the containers' total size.
+    """The applications of the masters and workers among these containers, and those containers' total size.
 
+    A master may keep its containers until it is granted more, so a hold that waits for them must not block it.
     Workers that started after the hold do not count, or a master that kept replacing them would never have to yield.
     """
     keeping = [

@@ -62,7 +62,7 @@ def _summary(app: Application) -> str:
 
 
 def reasons(cluster: Cluster, app: Application, now: int) -> Steps[list[Reason]]:
-    """It explains one ask in each step."""
+    """All that an application waits for now. Each step explains one ask."""
     found: list[Reason] = []
     for ask in list(islice((ask for ask in app.asks.values() if ask.pending), ASKS_EXPLAINED)):
         if found:

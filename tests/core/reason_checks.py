@@ -58,7 +58,7 @@ def _count(cluster, app, ask, amount_of):
 
 
 def _usable(cluster, app, ask, *, in_service):
-    """Nodes that the ask may certainly use."""
+    """Nodes that the ask may certainly use. This states every `NodeFilter` independently, so add a new one here too."""
     demand, leaf = ask.demand, cluster.queues[app.queue]
     nodes = [node for node in cluster.nodes.values() if (node.state is NodeState.RUNNING) == in_service]
     if ask.purpose is Purpose.INCREASE:
