@@ -43,10 +43,10 @@ def pytest_unconfigure(config):
         return
     for pid_file in Path(folder).glob("*.pid"):
         with suppress(psutil.NoSuchProcess):
-            keeper = psutil.Process(int(pid_file.read_text()))
-            if f"--owner={owner}" in keeper.cmdline():
-                keeper.terminate()
-                while keeper.status() != psutil.STATUS_ZOMBIE:
+            process = psutil.Process(int(pid_file.read_text()))
+            if f"--owner={owner}" in process.cmdline():
+                process.terminate()
+                while process.status() != psutil.STATUS_ZOMBIE:
                     time.sleep(0.02)
     shutil.rmtree(folder)
 
@@ -54,7 +54,7 @@ def pytest_unconfigure(config):
 def start_service(tool, folder, owner):
     """The service runs under a process of its own, because the worker that starts it may finish first."""
     with (folder / f"{tool}.errors").open("w") as errors:
-        keeper = subprocess.Popen(
+        process = subprocess.Popen(
             [sys.executable, "-m", f"tools.{tool}", "--port=0", f"--owner={owner}"],
             cwd=Path(__file__).parents[1],
             stdin=subprocess.DEVNULL,
@@ -62,11 +62,11 @@ def start_service(tool, folder, owner):
             stderr=errors,
             text=True,
         )
-    (folder / f"{tool}.pid").write_text(str(keeper.pid))
-    with keeper.stdout:
-        address = keeper.stdout.readline().strip()
+    (folder / f"{tool}.pid").write_text(str(process.pid))
+    with process.stdout:
+        address = process.stdout.readline().strip()
     if not address:
-        give_up = unavailable if keeper.wait() == NO_BROKER_EXIT else pytest.fail
+        give_up = unavailable if process.wait() == NO_BROKER_EXIT else pytest.fail
         give_up((folder / f"{tool}.errors").read_text())
     return address
 

@@ -52,7 +52,7 @@ StandardOutput=file:/dev/ttyS1
 }
 
 
-class Outcome(NamedTuple):
+class GuestRun(NamedTuple):
     status: str
     """The command's exit code or signal. Empty if it never ended."""
     output: str
@@ -68,7 +68,7 @@ def why_unavailable() -> str | None:
     return None
 
 
-def run(command: list[str], release: str = "bookworm", cgroups: int = 2, timeout: float = 3600) -> Outcome:
+def run(command: list[str], release: str = "bookworm", cgroups: int = 2, timeout: float = 3600) -> GuestRun:
     image = _image(release)
     kernel_options = "root=/dev/vda rw console=ttyS0 quiet panic=-1 mitigations=off"
     # An emulated guest on a busy host is too slow for the usual timeouts.
@@ -89,7 +89,7 @@ def run(command: list[str], release: str = "bookworm", cgroups: int = 2, timeout
             subprocess.run(qemu, stdin=subprocess.DEVNULL, check=True, timeout=timeout)
         except subprocess.TimeoutExpired:
             print(f"The guest was stopped after {timeout:g} seconds.", file=sys.stderr)
-        return Outcome(*((folder / port).read_text(errors="replace").strip() for port in Outcome._fields))
+        return GuestRun(*((folder / port).read_text(errors="replace").strip() for port in GuestRun._fields))
 
 
 def _has_kvm() -> bool:

@@ -75,7 +75,9 @@ _STEPS_PER_TIMEOUT_CHECK = 2_000
 _resource_json = lru_cache(maxsize=1024)(to_json)
 
 
-class Charge(NamedTuple):
+class HeldTime(NamedTuple):
+    """How long containers of one size were held, under one key of a usage report."""
+
     key: str
     application_id: str
     resource: Resource
@@ -138,7 +140,7 @@ class SqliteArchive:
                 # Every row is new, so a conflict means that a stored key is corrupt.
                 self.database.insert(table, rows, on_conflict="ABORT")
 
-    def charges(self, by: UsageKey, since: int, until: int, *, apart: bool) -> Iterator[Charge]:
+    def charges(self, by: UsageKey, since: int, until: int, *, apart: bool) -> Iterator[HeldTime]:
         """The usage in the window, summed by key and container size. Each sum names one of its applications.
 
         With `apart`, applications are summed together only if the same users may view them.
@@ -156,7 +158,7 @@ class SqliteArchive:
             self.database.require_intact(intact, "a row fails its checksum")
             if size not in sizes:
                 sizes[size] = Resource.of(json.loads(size))
-            yield Charge(key, application_id, sizes[size], milliseconds, cpu_ms)
+            yield HeldTime(key, application_id, sizes[size], milliseconds, cpu_ms)
 
     def application(self, application_id: str) -> Application | None:
         return self._look_up(Application, "applications", "id", "id = ?1", application_id)

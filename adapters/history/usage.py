@@ -19,7 +19,7 @@ from clew.adapters.api_contract.history import (
     UseOverTime,
     WaitingPeak,
 )
-from clew.adapters.history.archive import Charge, SqliteArchive
+from clew.adapters.history.archive import HeldTime, SqliteArchive
 from clew.adapters.history.index import Index
 from clew.adapters.history.indexer import CAPACITY, WAITING
 from clew.core.access.decisions import may_view
@@ -63,7 +63,7 @@ def usage(request: GetUsage, archive: SqliteArchive, view: QueryContext) -> list
     ]
 
 
-def _in_memory(view: QueryContext, by: UsageKey, since: int, until: int) -> Iterator[Charge]:
+def _in_memory(view: QueryContext, by: UsageKey, since: int, until: int) -> Iterator[HeldTime]:
     cluster = view.cluster
     ended = (record for record in cluster.finished_store.unarchived if isinstance(record, Container))
     for container in chain(cluster.containers.values(), ended):
@@ -72,7 +72,7 @@ def _in_memory(view: QueryContext, by: UsageKey, since: int, until: int) -> Iter
             if app and start < until and end > since:
                 key = queue if by is UsageKey.QUEUE else app.user if by is UsageKey.USER else app.id
                 length, rate = min(end, until) - max(start, since), cpu_rate(container)
-                yield Charge(key, app.id, resource, length, None if rate is None else rate * length)
+                yield HeldTime(key, app.id, resource, length, None if rate is None else rate * length)
 
 
 def use_over_time(request: GetUseOverTime, index: Index, view: QueryContext, first_time: int) -> UseOverTime:

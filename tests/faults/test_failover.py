@@ -76,24 +76,24 @@ class Faults:
         agent.start()
 
 
-def suffer(kafka, folder, faults):
+def run_with_faults(kafka, folder, faults):
     with Processes(folder, f"kafka://{kafka.address}/clew") as cluster:
         for _ in range(2):
             cluster.add_server()
         for _ in range(2):
             cluster.add_agent()
         with Traffic(cluster) as traffic:
-            stage = Faults(kafka, cluster, traffic)
-            survivor = stage.client.submit_application(traffic.job("survivor", seconds=3600))
+            injector = Faults(kafka, cluster, traffic)
+            survivor = injector.client.submit_application(traffic.job("survivor", seconds=3600))
             traffic.wait_until_flowing()
             for fault in faults:
                 started = time.monotonic()
-                fault(stage)
+                fault(injector)
                 traffic.wait_until_flowing()
                 print(f"{fault.__name__}: over in {time.monotonic() - started:.1f} s", flush=True)
             entries = traffic.finish()
 
-        assert [each.state for each in stage.client.get_containers(survivor)] == ["RUNNING"]
+        assert [each.state for each in injector.client.get_containers(survivor)] == ["RUNNING"]
         assert "stale" not in {entry.spec.name for entry in of_type(entries, "ApplicationSubmitted")}
         for daemon in [*cluster.servers, *cluster.agents.values()]:
             daemon.require_alive()
@@ -110,11 +110,11 @@ EACH_PROCESS = [Faults.kill_the_leader, Faults.pause_the_leader_past_a_takeover,
 @pytest.mark.timeout(400)
 def test_each_fault_once_on_one_broker(tmp_path):
     with own_cluster() as kafka:
-        suffer(kafka, tmp_path, [*EACH_PROCESS, Faults.restart_the_broker])
+        run_with_faults(kafka, tmp_path, [*EACH_PROCESS, Faults.restart_the_broker])
 
 
 @pytest.mark.slow
 @pytest.mark.timeout(1800)
 def test_each_fault_three_times_on_three_brokers(tmp_path):
     with own_cluster(3) as kafka:
-        suffer(kafka, tmp_path, 3 * [*EACH_PROCESS, Faults.kill_the_partitions_leader])
+        run_with_faults(kafka, tmp_path, 3 * [*EACH_PROCESS, Faults.kill_the_partitions_leader])

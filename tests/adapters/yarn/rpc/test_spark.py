@@ -10,7 +10,7 @@ from tests.processes import eventually
 
 JOB = Path(__file__).with_name("spark_job.py")
 SUMS = "[(0, 166167000), (1, 166666500)]"
-PATIENCE = 500
+TIMEOUT = 500
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -52,7 +52,7 @@ class Run:
             assert self.process.poll() is None, self.output
             return condition()
 
-        return eventually(holds, PATIENCE)
+        return eventually(holds, TIMEOUT)
 
     def round_done(self, gate):
         self.until((self.cluster.folder / f"after-{gate}").exists)
@@ -60,7 +60,7 @@ class Run:
     def finish(self, gate=None):
         if gate:
             (self.cluster.folder / gate).touch()
-        return self.process.wait(PATIENCE)
+        return self.process.wait(TIMEOUT)
 
     def master_output(self):
         logs = self.cluster.clew("container", "logs", self.containers("MASTER")[0].container_id)
