@@ -1,9 +1,9 @@
 """Clew: a cluster resource manager with YARN's semantics, whose only truth is an Avro event log.
 
 Start with `Client` and `Submission` to run jobs, `Master` to write an application master, `LocalCluster` for a cluster
-inside a test, and `replay` to query a log without a server.
+inside a test, `replay` to query a log without a server, and `follow` to keep your own projection of it.
 
-The names in `__all__` are public. `clew.core` and `clew.adapters` are internal.
+The names in `__all__` are public, as are those of `clew.events`. `clew.core` and `clew.adapters` are internal.
 """
 
 from typing import TYPE_CHECKING
@@ -21,9 +21,11 @@ if TYPE_CHECKING:
         WaitingPeak,
     )
     from clew.adapters.api_contract.requests import IssuedToken, UpgradePlan
+    from clew.adapters.bootstrap.follow import follow
     from clew.adapters.bootstrap.local_cluster import LocalCluster
     from clew.adapters.bootstrap.replay import Replay, replay
     from clew.adapters.client.client import Client
+    from clew.adapters.client.follower import Decision, Follower, UnknownEvent
     from clew.adapters.client.master import Master, MasterUpdate
     from clew.adapters.client.queries import Queries
     from clew.adapters.client.submission import Submission
@@ -66,6 +68,7 @@ if TYPE_CHECKING:
     from clew.core.nodes.lifecycle import NodeState
     from clew.core.nodes.reports import NodeReport
     from clew.core.queries.status import ClusterMetrics
+    from clew.core.queries.transitions import Transition
     from clew.core.queues.fairness import PoolMetadata, ResourceMetadata
     from clew.core.queues.fairness_reports import FairnessReport
     from clew.core.queues.lifecycle import QueueState
@@ -104,11 +107,13 @@ __all__ = [
     "ContainerResourceIncrease",
     "ContainerState",
     "DamagedLogError",
+    "Decision",
     "EventReport",
     "ExitStatus",
     "Explanation",
     "FairnessReport",
     "FinalStatus",
+    "Follower",
     "Interpreter",
     "InvalidRequestError",
     "IssuedToken",
@@ -147,7 +152,9 @@ __all__ = [
     "ResourceMetadata",
     "Submission",
     "TokenReport",
+    "Transition",
     "UnavailableError",
+    "UnknownEvent",
     "UpgradePlan",
     "UpgradeRequiredError",
     "UsageReport",
@@ -155,6 +162,7 @@ __all__ = [
     "Verification",
     "WaitTimeoutError",
     "WaitingPeak",
+    "follow",
     "replay",
 ]
 
@@ -166,9 +174,11 @@ _MODULES = {
     "clew.adapters.producer.producer": "Producer",
     "clew.adapters.api_contract.requests": "IssuedToken UpgradePlan",
     "clew.adapters.client.client": "Client",
+    "clew.adapters.client.follower": "Decision Follower UnknownEvent",
     "clew.adapters.client.master": "Master MasterUpdate",
     "clew.adapters.client.queries": "Queries",
     "clew.adapters.client.submission": "Submission",
+    "clew.adapters.bootstrap.follow": "follow",
     "clew.adapters.bootstrap.local_cluster": "LocalCluster",
     "clew.adapters.bootstrap.replay": "Replay replay",
     "clew.core.access.acl": "Acl",
@@ -195,6 +205,7 @@ _MODULES = {
     "clew.core.resources": "Resource",
     "clew.core.scheduling.reasons": "Reason",
     "clew.core.scheduling.why": "Explanation",
+    "clew.core.queries.transitions": "Transition",
     "clew.core.queries.status": "ClusterMetrics",
 }
 

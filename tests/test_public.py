@@ -11,6 +11,7 @@ import msgspec
 import typer
 
 import clew
+import clew.events
 import clew.iterative
 from clew.adapters.api_contract.routes import ROUTES, reply_type
 from clew.adapters.avro.registry import KINDS, versions_in
@@ -21,7 +22,7 @@ PINNED = Path(__file__).with_name("public.txt")
 
 
 def surface():
-    for package in (clew, clew.iterative):
+    for package in (clew, clew.events, clew.iterative):
         for name in package.__all__:
             yield from python_lines(f"{package.__name__}.{name}", getattr(package, name))
     yield from command_lines("clew", typer.main.get_command(command_line(*(n for g in COMMANDS.values() for n in g))))

@@ -1,18 +1,27 @@
-"""Writes the files that are made from the source: the Avro schemas, and the pages on events and lifecycles."""
+"""Writes the files that are made from the source: Avro schemas, `clew.events`, and two pages of the manual."""
 
 import sys
+from itertools import groupby
 from pathlib import Path
 
 from clew.adapters.avro.event_codec import HEADER
 from clew.adapters.avro.registry import file_name
 from clew.adapters.avro.schema_builder import event_schema, record_schema
-from clew.core.events.base import Entry
-from clew.core.events.catalog import EVENTS_BY_CATEGORY
+from clew.core.events.base import Entry, Event
+from clew.core.events.catalog import EVENTS, EVENTS_BY_CATEGORY
 from tools import lifecycles
 from tools.schemas import RELEASED_LEVEL, SchemaChangeError, added_at, all_versions, schema_files
 
 ROOT = Path(__file__).parents[1]
 NOTICE = "<!-- Made by `make schemas`. Change the source, not this page. -->"
+EVENTS_MODULE_HEAD = '''"""The class of each event, for `isinstance` and `match` on the events that `clew.follow` gives.
+
+An event's fields are those of its schema, and `subject` is the id of what it is about. Its methods are internal.
+"""
+
+# Made by `make schemas`. Change the source, not this file.
+'''
+_LINE_LENGTH = 120
 EVENTS_INTRO = """# Events
 
 This page lists every type of event in the log, with its fields. [Reading events](consumers.md) shows how to consume
@@ -41,6 +50,7 @@ Every event begins with these fields.
 def generated() -> dict[str, str]:
     """Each file's text, by its path."""
     return schema_files() | {
+        "clew/events.py": _events_module(),
         "docs/building/events.md": _events_page(),
         "docs/building/lifecycles.md": f"{NOTICE}\n\n{lifecycles.page()}",
     }
@@ -50,6 +60,19 @@ def stale(files: dict[str, str]) -> list[Path]:
     """Schemas of the open format level that the source no longer gives."""
     open_level = ROOT.glob(f"schemas/*/*.v{RELEASED_LEVEL + 1}.avsc")
     return [path for path in open_level if str(path.relative_to(ROOT)) not in files]
+
+
+def _events_module() -> str:
+    """Plain imports, so that editors and type checkers see every class. They are laid out as ruff would."""
+    classes = sorted([Event, *EVENTS.values()], key=lambda each: (each.__module__, each.__name__.lower()))
+    lines = [EVENTS_MODULE_HEAD]
+    for module, defined in groupby(classes, key=lambda each: each.__module__):
+        names = [each.__name__ for each in defined]
+        line = f"from {module} import {', '.join(names)}"
+        wrapped = [f"from {module} import (", *(f"    {name}," for name in names), ")"]
+        lines += [line] if len(line) <= _LINE_LENGTH else wrapped
+    lines += ["", "__all__ = [", *(f'    "{name}",' for name in sorted(each.__name__ for each in classes)), "]", ""]
+    return "\n".join(lines)
 
 
 def _events_page() -> str:

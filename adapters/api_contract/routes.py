@@ -8,7 +8,7 @@ import re
 from functools import cache
 from typing import Any, NamedTuple, get_args
 
-from clew.adapters.api_contract import cleaning, history, requests
+from clew.adapters.api_contract import cleaning, decisions, history, requests
 from clew.core.access import commands as tokens
 from clew.core.access import reports as token_reports
 from clew.core.applications import commands as applications
@@ -128,6 +128,7 @@ ROUTES = [
     # History
     Route("GET", "/v1/events", history.ListEvents),
     Route("GET", "/v1/event-count", history.CountEvents),
+    Route("GET", "/v1/decisions", decisions.ListDecisions),
     Route("GET", "/v1/audit/{subject}", history.GetAudit),
     Route("GET", "/v1/usage", history.GetUsage),
     Route("GET", "/v1/use-over-time", history.GetUseOverTime),

@@ -3,9 +3,10 @@
 import os
 import tempfile
 import time
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from clew.adapters.api_contract.history import GetLogSpan, ListEvents, VerifyLog
 from clew.adapters.api_contract.timestamps import AsOf, When
@@ -38,9 +39,7 @@ class Replay(Queries):
     def __init__(self, log_url: str, moment: AsOf | None, progress: ReplayProgress = lambda position: None) -> None:
         with ExitStack() as stack:
             log = stack.enter_context(closing(open_log(log_url)))
-            self._caches = Caches(Home().caches, log)
-            if not _worth_keeping(self._caches, log):
-                self._caches = Caches(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="clew-"))), log)
+            self._caches = stack.enter_context(open_caches(log))
             self._reader = stack.enter_context(closing(InProcessReader(log, self._caches, progress)))
             self._resources = stack.pop_all()
         self._requested, self._pinned = moment, moment
@@ -66,10 +65,7 @@ class Replay(Queries):
         self._reader.ask(GetLogSpan(), CLEW)
 
     def _ask(self, request: Request[R]) -> R:
-        try:
-            to_json(request)
-        except UnicodeEncodeError as error:
-            raise InvalidRequestError(f"{error.object[:80]!r} is not valid Unicode text.") from None
+        require_unicode(request)
         if getattr(request, "wait_ms", 0):
             time.sleep(_FOLLOW_POLL)
         if type(request) in _UNPINNED_QUERIES:
@@ -79,10 +75,27 @@ class Replay(Queries):
         return value
 
 
-def _worth_keeping(caches: Caches, log: Log) -> bool:
+def require_unicode(request: Request[Any]) -> None:
+    try:
+        to_json(request)
+    except UnicodeEncodeError as error:
+        raise InvalidRequestError(f"{error.object[:80]!r} is not valid Unicode text.") from None
+
+
+@contextmanager
+def open_caches(log: Log, *, keep_if_short: bool = False) -> Iterator[Caches]:
+    """The log's caches in the home, or else in a temporary folder."""
+    if _worth_keeping(caches := Caches(Home().caches, log), log, keep_if_short):
+        yield caches
+    else:
+        with tempfile.TemporaryDirectory(prefix="clew-") as folder:
+            yield Caches(Path(folder), log)
+
+
+def _worth_keeping(caches: Caches, log: Log, keep_if_short: bool) -> bool:
     """Whether to cache in the home. A short log is quick to replay, and a read-only home cannot be used."""
     nearest = next(folder for folder in (caches.folder, *caches.folder.parents) if os.path.exists(folder))
-    if not os.access(nearest, os.W_OK) or nearest == caches.folder:
+    if not os.access(nearest, os.W_OK) or nearest == caches.folder or keep_if_short:
         return os.access(nearest, os.W_OK)
     with suppress(DamagedLogError), closing(log.reader(after=STRIDE)) as reader:
         return bool(reader.read())

@@ -242,7 +242,7 @@ class Transport:
     def _await_reply(self, connection: http.client.HTTPConnection, server: str, call: _Call) -> None:
         """Give up on a silent server once another has taken over. A hung or powered-off one closes no connection."""
         others = [each for each in self.servers if each != server]
-        if not others or not self._cluster_id or call.timeout == _LONG_WORK_TIMEOUT:
+        if not others or not self._cluster_id or (call.timeout == _LONG_WORK_TIMEOUT and not call.wait):
             return
         deadline = time.monotonic() + call.timeout
         with selectors.DefaultSelector() as selector:

@@ -25,7 +25,7 @@ from clew.core.audit.sentences import sentence
 from clew.core.audit.subjects import identify
 from clew.core.audit.visibility import Audience
 from clew.core.errors import InvalidRequestError, NotFoundError, suggestion
-from clew.core.events.base import Entry
+from clew.core.events.base import Entry, Event
 from clew.core.events.catalog import EVENTS
 from clew.core.queries.base import QueryContext
 from clew.core.reservations.reports import may_see
@@ -116,8 +116,12 @@ def report(entry: Entry) -> EventReport:
         request_id=entry.request_id,
         subject=entry.event.subject,
         sentence=sentence(entry),
-        fields=_redacted(to_plain(entry.event)),
+        fields=redacted_fields(entry.event),
     )
+
+
+def redacted_fields(event: Event) -> dict[str, Any]:
+    return {name: _redacted(value) for name, value in to_plain(event).items()}
 
 
 def _redacted(value: Any) -> Any:

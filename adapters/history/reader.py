@@ -9,12 +9,14 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 from msgspec.structs import replace
 
 from clew.adapters.api_contract import history
+from clew.adapters.api_contract.decisions import Bookmark, DecisionPage, ListDecisions
 from clew.adapters.api_contract.timestamps import AsOf
 from clew.adapters.avro.event_codec import decode
 from clew.adapters.history.audits import audit, list_waits
 from clew.adapters.history.cached_replica import CachedReplica
 from clew.adapters.history.caches import Caches
 from clew.adapters.history.database import DamagedCacheError
+from clew.adapters.history.decisions import SharedReplays, decision_page
 from clew.adapters.history.events import count_events, list_events
 from clew.adapters.history.indexer import Indexer
 from clew.adapters.history.node_losses import lost_containers
@@ -25,6 +27,7 @@ from clew.adapters.log.interface import Log
 from clew.core.access.caller import Caller
 from clew.core.access.decisions import require_admin
 from clew.core.applications.lifecycle import LIVE_STATES
+from clew.core.audit.visibility import Audience
 from clew.core.errors import DamagedLogError, InvalidRequestError, UnavailableError
 from clew.core.queries.base import Query, QueryContext
 from clew.core.scheduling.why import Explanation
@@ -71,12 +74,15 @@ class QueryClass(StrEnum):
 
     STATES = "states"
     INDEX = "index"
+    DECISIONS = "decisions"
     VERIFICATION = "verification"
 
     @staticmethod
     def of(request: Request[Any], at: AsOf | None = None) -> "QueryClass":
         if isinstance(request, history.VerifyLog | CheckCaches):
             return QueryClass.VERIFICATION
+        if isinstance(request, ListDecisions):
+            return QueryClass.DECISIONS
         if at is not None or isinstance(request, Query | history.GetUsage):
             return QueryClass.STATES
         return QueryClass.INDEX
@@ -94,6 +100,7 @@ class InProcessReader:
         self.log, self._caches, self._progress = log, caches, progress
         self._recent: list[ReplayCursor] = []
         self._indexer: Indexer | None = None
+        self._followed = SharedReplays(log, caches, progress)
         self._first_time = 0
         self._lock = threading.Lock()
 
@@ -130,6 +137,7 @@ class InProcessReader:
             cursor.close()
         if self._indexer:
             self._indexer.close()
+        self._followed.close()
         self._recent, self._indexer = [], None
 
     def _retry_on_damage(self, work: Callable[[], R]) -> R:
@@ -149,6 +157,8 @@ class InProcessReader:
             require_admin(caller, "verify the log")
             # The reply's position is 0. A damaged log may claim any, and the client's later calls would wait for it.
             return verify(self.log, self._caches, request, at, self._progress), 0
+        if isinstance(request, ListDecisions):
+            return self._next_decisions(request, caller, at)
         if (
             isinstance(request, history.ListEvents)
             and at is None
@@ -211,6 +221,15 @@ class InProcessReader:
         page = list_events(request, indexer.index, _view(indexer.cluster, caller, None, 0))
         unread = not ended and (request.before is None or page.position < request.before - 1)
         return replace(page, more=page.more or unread), indexer.cluster.position
+
+    def _next_decisions(self, request: ListDecisions, caller: Caller, at: AsOf | None) -> tuple[DecisionPage, int]:
+        """As for events, the ACLs that apply are those at the end of the log."""
+        if at is not None:
+            raise InvalidRequestError("Decisions are listed from `after` to the end of the log. Leave out `at`.")
+        decisions, bookmark, more = self._followed.read(Bookmark.parse(request.after))
+        filtered = decisions and not caller.admin
+        audience = Audience(_view(self._cursor_at(None).cluster, caller, None, 0)) if filtered else None
+        return decision_page(decisions, bookmark, more, audience), bookmark.position
 
     def _replica_at(self, at: AsOf | None, query_class: QueryClass) -> CachedReplica:
         if query_class is QueryClass.STATES:

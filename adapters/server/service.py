@@ -14,6 +14,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, TypeVar
 
+from clew.adapters.api_contract.decisions import DecisionPage, ListDecisions
 from clew.adapters.api_contract.history import EventPage, HistoryQuery, ListEvents
 from clew.adapters.api_contract.requests import MAX_WAIT_MS
 from clew.adapters.api_contract.timestamps import AsOf
@@ -191,12 +192,11 @@ class Service:
         if not isinstance(request, Query | HistoryQuery):
             raise InvalidRequestError("Only a query can be about the past. Leave out `at`.")
         clock = asyncio.get_running_loop().time
-        wait_ms = request.wait_ms if isinstance(request, ListEvents) and at is None else 0
+        wait_ms = request.wait_ms if isinstance(request, ListEvents | ListDecisions) and at is None else 0
         deadline = clock() + min(wait_ms, MAX_WAIT_MS) / SECOND
         while True:
             reply: Reply[R] = await self._ask_history(request, caller, at)
-            page = reply.value
-            if not isinstance(page, EventPage) or page.events or page.more or clock() >= deadline:
+            if not _is_empty_last_page(reply.value) or clock() >= deadline:
                 return reply
             await self._wait_for_events(reply.position, deadline - clock())
 
@@ -219,6 +219,12 @@ class Service:
         await asyncio.sleep(_FOLLOW_DELAY)
         await self.watch(int(seconds * SECOND), lambda: EVERYTHING if self.server.cluster.position <= after else None)
         await self._wait_until_durable(self.server.leader)
+
+
+def _is_empty_last_page(value: object) -> bool:
+    if isinstance(value, DecisionPage):
+        return not (value.decisions or value.more)
+    return isinstance(value, EventPage) and not (value.events or value.more)
 
 
 def needs_history(request: Request[Any], at: AsOf | None) -> bool:

@@ -16,10 +16,14 @@ from clew.core.events import clock_steps, leadership, refusals, restores
 from clew.core.events.base import Entry, Event
 from clew.core.events.catalog import EVENTS
 from clew.core.nodes import events as nodes
+from clew.core.nodes.lifecycle import NODE
 from clew.core.queries.base import QueryContext
+from clew.core.queries.transitions import Transition
 from clew.core.queues import events as queues
+from clew.core.queues.lifecycle import QUEUE
 from clew.core.request_topic import events as request_topic
 from clew.core.reservations import events as reservations
+from clew.core.reservations.lifecycle import RESERVATION
 from clew.core.reservations.reports import may_see
 
 
@@ -153,6 +157,14 @@ class Audience:
                 return isinstance(event, tokens.TokenIssued) and event.grant.is_for_user(caller.user)
             case VisibleTo.ADMINISTRATORS:
                 return False
+
+    def may_see_transition(self, transition: Transition) -> bool:
+        """A transition describes its subject, so causing it is not enough. Everyone may see nodes and queues."""
+        if transition.application_id is not None:
+            return self._may_view(transition.application_id)
+        if transition.kind == RESERVATION.name:
+            return may_see(self._view, self._view.cluster.reservation(transition.id))
+        return transition.kind in (NODE.name, QUEUE.name)
 
     def _may_view(self, application_id: str) -> bool:
         if application_id not in self._applications:

@@ -92,6 +92,7 @@ TABLE = {
     "GET /v1/events": OWNERS,
     "GET /v1/event-count": OWNERS,
     "GET /v1/audit/{subject}": OWNERS,
+    "GET /v1/decisions": USERS,
     "GET /v1/usage": USERS,
     "GET /v1/use-over-time": USERS,
     "GET /v1/waiting-peak": USERS,
