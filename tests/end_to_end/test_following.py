@@ -174,3 +174,23 @@ def test_the_example_follows_a_live_server_across_a_kill(tmp_path):
         subprocess.run([*GPU_HOURS, database, "--timeout", "0"], env=env, check=True)
 
         assert dict(rows(database, "SELECT * FROM gpu_hours")) == pytest.approx(usage_by_queue(env=env), rel=1e-9)
+
+
+@pytest.mark.kafka
+@pytest.mark.slow
+def test_a_follower_of_a_kafka_log_goes_on_when_a_busy_leader_is_killed(tmp_path, kafka_url):
+    with Processes(tmp_path, kafka_url) as cluster, ThreadPoolExecutor() as threads:
+        leader, _ = cluster.add_server(), cluster.add_server()
+        client = cluster.client()
+        with clew.follow(kafka_url, timeout=90) as follower:
+            submitting = [threads.submit(client.submit_application, Submission(command=["true"])) for _ in range(200)]
+            found = until(follower, ApplicationSubmitted)
+            leader.kill()
+            for _ in submitting[1:]:
+                found += until(follower, ApplicationSubmitted)
+
+    events = [event for decision in found for event in decision.events]
+    assert [at for decision in found for at in decision.event_positions] == list(range(1, len(events) + 1))
+    assert {each.subject for each in events if isinstance(each, ApplicationSubmitted)} == {
+        each.result() for each in submitting
+    }
