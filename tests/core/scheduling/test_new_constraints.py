@@ -13,6 +13,8 @@ from clew.core.scheduling.obstacles import Wake
 from clew.core.scheduling.queue_shares import steady_share
 from clew.core.scheduling.quotas import Quota
 from clew.core.scheduling.reasons import Reason
+from tests.core.world import BOB
+from tests.manual.pages import PAGES
 
 
 @pytest.fixture(autouse=True)
@@ -81,6 +83,37 @@ def test_an_ask_limit(world):
     world.exit(capped.container)
 
     assert (len(capped.containers), capped.why) == (2, [])
+
+
+def add_the_architecture_pages_example(module):
+    file_name = f"{module.__name__.rpartition('.')[2]}.py"
+    [block] = [each for each in PAGES["docs/architecture.md"].blocks if each.file_name == file_name]
+    exec(block.code, dict(vars(module)))
+
+
+def test_the_architecture_pages_filter(world):
+    add_the_architecture_pages_example(node_filters)
+    world.add_node(name="a")
+    job = world.run(tags=("not-on:a",))
+    assert past_causes(world) == ["1 task waited: there was no node in service other than a."]
+
+    world.add_node(name="b")
+
+    assert job.container.assigned_node == "b"
+
+
+def test_the_architecture_pages_limit(world):
+    add_the_architecture_pages_example(ask_limits)
+    world.add_node()
+    first, second = world.run(), world.run(caller=BOB)
+    last = world.run(tags=(f"after:{first.id}", f"after:{second.id}"))
+    assert past_causes(world) == [f"1 task waited: {each.id} had not ended." for each in (first, second)]
+
+    world.exit(first.container)
+    assert [reason.message for reason in last.reasons] == [f"It waits for {second.id} to end."]
+
+    second.kill()
+    assert len(last.containers) == 1
 
 
 def test_a_limit_may_name_one_signal_twice(world):
