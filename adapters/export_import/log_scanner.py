@@ -6,7 +6,7 @@ from contextlib import closing
 from clew.adapters.api_contract.timestamps import AsOf
 from clew.adapters.export_import.progress import ProgressCallback
 from clew.adapters.export_import.recorder import take_finished
-from clew.adapters.history.replica import Decision, Replica
+from clew.adapters.history.replica import Replica, StoredDecision
 from clew.adapters.log.interface import Log
 from clew.core.errors import InvalidRequestError
 from clew.core.events.base import Entry
@@ -20,11 +20,11 @@ class LogScanner(Replica):
         super().__init__()
         self.observer, self._observe = self, observe
 
-    def before(self, decision: Decision) -> None:
+    def before(self, decision: StoredDecision) -> None:
         for entry, value in decision:
             self._observe(entry, value)
 
-    def after(self, decision: Decision) -> None:
+    def after(self, decision: StoredDecision) -> None:
         pass
 
     def scan(self, log: Log, until: AsOf | None, progress: ProgressCallback) -> Iterator[FinishedRecord]:

@@ -7,7 +7,7 @@ from clew.adapters.api_contract.decisions import Bookmark, DecisionHeader
 from clew.adapters.history.caches import Caches
 from clew.adapters.history.database import DamagedCacheError
 from clew.adapters.history.replay_cursor import ReplayCursor, ReplayProgress
-from clew.adapters.history.replica import Decision
+from clew.adapters.history.replica import StoredDecision
 from clew.adapters.history.stamps import CacheStamp
 from clew.adapters.log.interface import Log
 from clew.core.errors import ConflictError, DamagedLogError, InvalidRequestError
@@ -102,10 +102,10 @@ class _Replay:
         self.decisions: list[ReplayedDecision] = []
         cursor.replica.observer = self
 
-    def before(self, decision: Decision) -> None:
+    def before(self, decision: StoredDecision) -> None:
         pass
 
-    def after(self, decision: Decision) -> None:
+    def after(self, decision: StoredDecision) -> None:
         entries = [entry for entry, _ in decision]
         last, size = entries[-1], sum(len(value) for _, value in decision)
         header = DecisionHeader(

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from msgspec import msgpack
 
 from clew.adapters.history.database import Database, Row, placeholders
-from clew.adapters.history.replica import Decision
+from clew.adapters.history.replica import StoredDecision
 from clew.adapters.history.stamps import INDEX_VERSION, CacheStamp
 from clew.adapters.log.interface import Log
 from clew.core.audit.node_losses import is_node_loss
@@ -65,7 +65,7 @@ class IndexedEvent(NamedTuple):
     terms: list[str]
 
 
-def indexed_events(cluster: Cluster, decision: Decision) -> list[IndexedEvent]:
+def indexed_events(cluster: Cluster, decision: StoredDecision) -> list[IndexedEvent]:
     """A decision's events with their terms. Call it just after applying the decision."""
     events, indexed = [entry.event for entry, _ in decision], []
     for entry, value in decision:

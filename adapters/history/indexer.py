@@ -3,7 +3,7 @@
 from clew.adapters.history.caches import Caches
 from clew.adapters.history.index import IndexedEvent, UsageLevel, indexed_events
 from clew.adapters.history.replay_cursor import ReplayCursor, ReplayProgress
-from clew.adapters.history.replica import Decision
+from clew.adapters.history.replica import StoredDecision
 from clew.adapters.history.stamps import CacheStamp
 from clew.adapters.log.interface import Log
 from clew.core.applications.events import ApplicationMoved
@@ -57,10 +57,10 @@ class Indexer:
         self._cursor.close()
         self.index.database.close()
 
-    def before(self, decision: Decision) -> None:
+    def before(self, decision: StoredDecision) -> None:
         self._waits += self._finder.before(decision[0][0].time)
 
-    def after(self, decision: Decision) -> None:
+    def after(self, decision: StoredDecision) -> None:
         cluster, events = self.cluster, [entry.event for entry, _ in decision]
         self._events += indexed_events(cluster, decision)
         self._waits += self._finder.after(events)

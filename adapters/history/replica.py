@@ -17,16 +17,16 @@ from clew.core.values.units import FOREVER
 SEE_VERIFY = " `clew verify` finds the damaged range."
 _DECODE_BATCH = 250
 _CHECKED_EVENTS = {ChainMarked, *SETS_FORMAT_LEVEL}
-Decision = list[tuple[Entry, bytes]]
+StoredDecision = list[tuple[Entry, bytes]]
 """The events of one decision, each with its stored bytes."""
 
 
 class ReplayObserver(Protocol):
     """Is called before and after each decision is applied."""
 
-    def before(self, decision: Decision) -> None: ...
+    def before(self, decision: StoredDecision) -> None: ...
 
-    def after(self, decision: Decision) -> None: ...
+    def after(self, decision: StoredDecision) -> None: ...
 
 
 class Replica:
@@ -37,7 +37,7 @@ class Replica:
         self.last = last
         """The stored bytes of the event at the state's position."""
         self.observer: ReplayObserver | None = None
-        self._open_decision: Decision = []
+        self._open_decision: StoredDecision = []
 
     @property
     def received(self) -> int:
@@ -66,7 +66,7 @@ class Replica:
             if collecting:
                 gc.enable()
 
-    def _apply(self, decision: Decision) -> None:
+    def _apply(self, decision: StoredDecision) -> None:
         cluster, observer = self.cluster, self.observer
         if observer:
             observer.before(decision)

@@ -16,7 +16,7 @@ from clew.adapters.history.cached_replica import owners
 from clew.adapters.history.caches import Caches
 from clew.adapters.history.database import CacheError, Database, stamp_in
 from clew.adapters.history.replay_cursor import ReplayProgress
-from clew.adapters.history.replica import SEE_VERIFY, Decision, Replica
+from clew.adapters.history.replica import SEE_VERIFY, Replica, StoredDecision
 from clew.adapters.history.stamps import ARCHIVE_VERSION, INDEX_VERSION, SNAPSHOT_VERSION, CacheStamp
 from clew.adapters.log.interface import Log
 from clew.adapters.serialization import to_json
@@ -87,14 +87,14 @@ class _Verifier:
         indexed = self._stamps.get(caches.index_path)
         self._indexed = indexed.position if indexed else 0
 
-    def before(self, decision: Decision) -> None:
+    def before(self, decision: StoredDecision) -> None:
         time, self.decision_end = self.replica.cluster.time, decision[-1][0].position
         for entry, _ in decision:
             if entry.time < time:
                 raise DamagedLogError(f"The event at position {entry.position:,} is earlier than the one before it.")
             time = entry.time
 
-    def after(self, decision: Decision) -> None:
+    def after(self, decision: StoredDecision) -> None:
         cluster = self.replica.cluster
         self._cluster_ids.add(cluster.id)
         for entry, _ in decision:

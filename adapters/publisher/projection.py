@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from clew.adapters.history.replica import Decision, Replica
+from clew.adapters.history.replica import Replica, StoredDecision
 from clew.adapters.publisher.encoding import Value
 from clew.adapters.publisher.topics import REPORT_TOPICS, TRANSITIONS, UNPUBLISHED_FIELDS, Topic
 from clew.adapters.serialization import to_plain
@@ -27,11 +27,11 @@ class Projection:
         self._transitions: list[Transition] = []
         replica.observer = self
 
-    def before(self, decision: Decision) -> None:
+    def before(self, decision: StoredDecision) -> None:
         self.oldest_time = self.oldest_time or decision[0][0].time
         self._tracker.before([entry.event for entry, _ in decision])
 
-    def after(self, decision: Decision) -> None:
+    def after(self, decision: StoredDecision) -> None:
         transitions = self._recorder.take()
         self._tracker.after([entry.event for entry, _ in decision], transitions)
         self._transitions += transitions
