@@ -154,7 +154,7 @@ class UsageReport(Struct, frozen=True):
 
 
 class GetUsage(HistoryQuery[list[UsageReport]], frozen=True):
-    """Resource-seconds within a window, the most vcore-seconds first."""
+    """Resource-seconds within a time window, sorted by vcore-seconds, largest first."""
 
     by: UsageKey = UsageKey.USER
     since: int | None = None
@@ -177,7 +177,7 @@ class UseOverTime(Struct, frozen=True):
 
 
 class GetUseOverTime(HistoryQuery[UseOverTime], frozen=True):
-    """What each leaf queue used, in equal stretches of a window. By default that is from the first event until now."""
+    """Each leaf queue's use in equal buckets of a window. By default the window is from the first event until now."""
 
     since: int | None = None
     until: int | None = None
@@ -213,7 +213,7 @@ class LogSpan(Struct, frozen=True):
     last_time: int
     """Both are 0 for an empty log."""
     position: int
-    """Of the last event."""
+    """The position of the last event."""
 
 
 class GetLogSpan(HistoryQuery[LogSpan], frozen=True):
@@ -238,7 +238,7 @@ class GetDecisionEnd(HistoryQuery[int], frozen=True):
 class Problem(Struct, frozen=True):
     first: int | None
     last: int | None
-    """The stretch of positions that is in doubt. Both are null if only a cache is at fault."""
+    """The range of positions that may be damaged. Both are null if only a cache is at fault."""
     message: str
 
 
@@ -250,11 +250,11 @@ class Verification(Struct, frozen=True, kw_only=True):
     head: str
     """The hash of every event up to the position."""
     marked: int
-    """The position of the last checksum in the log that was found to be right."""
+    """The position of the log's last checksum that matched."""
     earlier_head_position: int | None
-    """Where the log had the head hash that was given."""
+    """The position at which the log's hash was the `head` in the request."""
     caches: int
-    """How many files were compared with the replay."""
+    """How many cache files were compared with the replay."""
     problems: list[Problem]
 
 
@@ -264,4 +264,4 @@ class VerifyLog(HistoryQuery[Verification], frozen=True, kw_only=True):
     head: str | None = None
     """A hash from an earlier verification, to prove that nothing before it has changed."""
     every_decision: bool = False
-    """Count every tally again after each decision, however large the state."""
+    """Recompute every running total after each decision, however large the state is."""

@@ -122,6 +122,7 @@ def status(app: App, as_json: Json = False, server: Server = None, log: Log = No
         report = cluster.get_application_report(app)
     fields: dict[str, object] = {name.capitalize(): cell(report) for name, cell in _COLUMNS.items()}
     fields |= {"Started": local_time(report.launch_time), "Finished": local_time(report.finish_time)}
+    fields |= {"Wait": None if report.wait_ms is None else _wait(report)}
     fields |= {"Ran": None if report.run_ms is None else format_duration(report.run_ms)}
     fields |= {"Deadline": local_time(report.deadline), "Type": report.application_type, "Priority": report.priority}
     if report.containers >= 0:
@@ -133,6 +134,7 @@ def status(app: App, as_json: Json = False, server: Server = None, log: Log = No
             "Progress": f"{report.progress:.0%}",
             "Usage": f"{usage.vcore_seconds:,.1f} vcore-seconds, {usage.memory_mb_seconds / 1024:,.1f} GiB-seconds",
             "Attempt": report.current_attempt_id,
+            "Settled by": report.outcome_container_id,
             "Master": report.host and f"{report.host}:{report.rpc_port}",
             "Reservation": report.reservation_id,
             "URL": report.tracking_url,

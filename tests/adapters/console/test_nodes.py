@@ -9,12 +9,14 @@ from clew.adapters.console.login_tickets import link
 from tests.adapters.console.jobs import start, words
 from tests.processes import Processes, clean_env, eventually, run_clew
 
+DRAINED = "drained-worker-with-a-long-name"
+
 
 def test_a_killed_agent_and_a_drained_node_each_show_their_cause_and_the_jobs_that_lost_containers(open_tab, tmp_path):
     with Processes(tmp_path) as cluster:
         server = cluster.add_server("--node-timeout", "5s")
         agent, admin = cluster.add_agent("dead", "--label", "a"), cluster.client()
-        cluster.add_agent("drained", "--label", "b")
+        cluster.add_agent(DRAINED, "--label", "b")
         admin.kill_application(start(admin, name="bystander", labels=["a"]))
         etl = start(admin, name="etl", tasks=2, labels=["a"])
         start(admin, name="training", labels=["b"])
@@ -22,13 +24,13 @@ def test_a_killed_agent_and_a_drained_node_each_show_their_cause_and_the_jobs_th
         tab.goto(link(server.url, server.token))
         tab.goto(f"{server.url}/nodes")
 
-        admin.drain_node("drained", 0, "New disk")
+        admin.drain_node(DRAINED, 0, "New disk")
         agent.kill()
 
         expect(tab.locator("#node-dead")).to_contain_text("Its agent stopped sending heartbeats.")
-        expect(tab.locator("#node-drained")).to_contain_text("Drained: New disk")
+        expect(tab.locator(f"#node-{DRAINED}")).to_contain_text("Drained: New disk")
         expect(tab.locator("#node-dead time")).to_be_in_viewport(ratio=1)
-        for node, job, loss in ("dead", "etl", r"task 0,\s+task 1"), ("drained", "training", "task 0"):
+        for node, job, loss in ("dead", "etl", r"task 0,\s+task 1"), (DRAINED, "training", "task 0"):
             tab.goto(f"{server.url}/nodes")
             tab.get_by_role("link", name=node, exact=True).click()
             expect(tab.locator("#lost tbody th a")).to_have_text([job])
@@ -37,6 +39,7 @@ def test_a_killed_agent_and_a_drained_node_each_show_their_cause_and_the_jobs_th
         expect(tab.get_by_text("ended with status -100")).to_have_count(2)
         ends = [line for line in cluster.clew("audit", "dead").stdout.splitlines() if "status -100" in line]
         assert [f'of {etl} "etl"' in line for line in ends] == [True, True]
+        assert re.search(r"Reason +Its agent stopped", cluster.clew("node", "status", "dead").stdout)
         assert [each["task"] for each in cluster.json("container", "list", "--node", "dead", "--lost")] == [1, 0]
 
 
