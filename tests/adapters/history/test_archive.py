@@ -21,7 +21,7 @@ def busy_world():
 
 
 def test_every_order_pages_forwards_and_backwards_through_the_archive(record, busy_world, monkeypatch):
-    monkeypatch.setattr("clew.core.state.finished._READ_AT_ONCE", 3)
+    monkeypatch.setattr("clew.core.state.finished._PAGE_SIZE", 3)
     recording = record(busy_world)
     for order, reverse in itertools.product(ApplicationOrder, (False, True)):
         whole = busy_world.query(ListApplications(order=order, reverse=reverse))

@@ -11,23 +11,24 @@ def listed(world, at=None, **query):
     return [each.application_id for each in world.query(ListApplications(**query), at=at)]
 
 
-def test_the_longest_wait_comes_first_and_a_running_job_that_lacks_containers_is_waiting(world):
+def test_the_longest_wait_comes_first_and_a_running_job_that_lacks_containers_is_waiting(world, monkeypatch):
+    monkeypatch.setattr("clew.core.applications.reports._APPLICATIONS_PER_STEP", 7)
     world.add_node(vcores=3)
     satisfied, partial = world.run(), world.run(tasks=10)
     backlog = []
-    for _ in range(320):
+    for _ in range(32):
         world.wait("1s")
         backlog.append(world.run().id)
 
     first = world.query(ListApplications(waiting=True, order=ApplicationOrder.WAIT, limit=3), BOB)
 
     assert [(each.application_id, each.state, each.wait_ms) for each in first] == [
-        (partial.id, "RUNNING", 320_000),
-        (backlog[0], "ACCEPTED", 319_000),
-        (backlog[1], "ACCEPTED", 318_000),
+        (partial.id, "RUNNING", 32_000),
+        (backlog[0], "ACCEPTED", 31_000),
+        (backlog[1], "ACCEPTED", 30_000),
     ]
-    assert world.query(CountApplications(waiting=True)) == 321
-    assert world.query(CountApplications(waiting=True, limit=100)) == 100
+    assert world.query(CountApplications(waiting=True)) == 33
+    assert world.query(CountApplications(waiting=True, limit=10)) == 10
     assert (satisfied.waiting_since, satisfied.wait_ms) == (None, 0)
 
 
