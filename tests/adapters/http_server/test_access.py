@@ -183,7 +183,13 @@ def test_each_route_lets_in_exactly_those_whom_it_should(cluster, tmp_path):
         fields = getattr(requests.get(line), "__struct_fields__", ())
         values = {name: known[name] for name in fields if name in known and name not in re.findall(r"{(\w+)}", path)}
         sent = {"json": values} if method in ("POST", "PUT") else {"params": values}
-        reply = http.request(method, path.format_map(known), headers=bearer(tokens.get(caller)), **sent)
+
+        def settled_reply():
+            """A job's token is refused only once its end is committed. Until then, the server says to try again."""
+            reply = http.request(method, path.format_map(known), headers=bearer(tokens.get(caller)), **sent)
+            return "cannot yet tell whether the token is valid" not in reply.text and reply
+
+        reply = eventually(settled_reply)
         assert reply.status_code < 500 and "malformed" not in reply.text[:200], (line, reply.text)
         return reply.status_code not in (401, 403)
 
