@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from markupsafe import Markup
 
 from clew.adapters.api_contract.timestamps import parse_time
-from clew.adapters.console import labels
+from clew.adapters.console import short_ids
 from clew.adapters.console.page_context import PageContext
 from clew.core import ids
 from clew.core.audit.reports import GetNames, Names
@@ -79,10 +79,10 @@ class _Links:
             return self._application(application_id, capitalize=capitalize)
         if full_id.startswith("container_"):
             url = self._ctx.url_for(f"/apps/{application_id}", container=full_id) + "#output"
-            part = _link(url, full_id, f"{'Container' if capitalize else 'container'} {labels.number(full_id)}")
+            part = _link(url, full_id, f"{'Container' if capitalize else 'container'} {short_ids.number(full_id)}")
             part += _aside(self._container_details(full_id))
         else:
-            part = Markup("{} {}").format("Attempt" if capitalize else "attempt", labels.number(full_id))
+            part = Markup("{} {}").format("Attempt" if capitalize else "attempt", short_ids.number(full_id))
         if application_id == self._this_application:
             return part
         return part + " of " + self._application(application_id, capitalize=False)
@@ -105,16 +105,16 @@ class _Links:
         if full_id in self._introduced and name:
             return link
         self._introduced.add(full_id)
-        return link + _aside(["" if self._text.startswith(f"{owner} ") else owner, labels.short_id(full_id)])
+        return link + _aside(["" if self._text.startswith(f"{owner} ") else owner, short_ids.short_id(full_id)])
 
     def _container_details(self, container_id: str) -> list[str]:
         container = self._names.containers.get(container_id)
         if container is None:
-            return [f"attempt {labels.number(container_id.rpartition('_')[0])}"]
-        role = labels.role(container)
+            return [f"attempt {short_ids.number(container_id.rpartition('_')[0])}"]
+        role = short_ids.role(container)
         already_said = re.search(rf"\b{role}\b", self._text, re.IGNORECASE)
         app = self._names.applications[container.application_id]
-        return ["" if already_said else role, labels.attempt(container, app)]
+        return ["" if already_said else role, short_ids.attempt(container, app)]
 
 
 def _link(url: str, full_id: str, text: str) -> Markup:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from starlette.responses import HTMLResponse, Response
 
 from clew.adapters.api_contract.timestamps import AsOf
-from clew.adapters.console import labels
+from clew.adapters.console import short_ids
 from clew.adapters.console.linkify import linkify
 from clew.adapters.console.page_context import (
     CARRIED_PARAMETERS,
@@ -69,7 +69,7 @@ def _templates() -> "Environment":
         "TIME_BOX_PARAMETERS": TIME_BOX_PARAMETERS,
         "ANONYMOUS": ANONYMOUS,
     }
-    templates.globals |= {"plural": plural, "format_amount": format_amount, "labels": labels}
+    templates.globals |= {"plural": plural, "format_amount": format_amount, "short_ids": short_ids}
     filters: dict[str, Any] = {
         "count": "{:,.0f}".format,
         "size": format_size,

@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from clew.adapters.console import forms, labels
+from clew.adapters.console import forms, short_ids
 from clew.adapters.console.listing import Cursors, time_range
 from clew.adapters.console.page_context import PageContext
 from clew.adapters.console.rendering import Page
@@ -40,7 +40,7 @@ async def show(ctx: PageContext) -> Page:
         "users": (typed["user"],) if typed["user"] else (),
         "queues": (typed["queue"],) if typed["queue"] else (),
         "running_on" if only_live else "node": typed["node"],
-        "search": typed["search"] and labels.application_search(typed["search"]),
+        "search": typed["search"] and short_ids.application_search(typed["search"]),
         "since": since,
         "until": until,
     }

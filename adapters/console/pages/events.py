@@ -3,7 +3,7 @@
 from typing import Any
 
 from clew.adapters.api_contract.history import CountEvents, EventReport, ListEvents
-from clew.adapters.console import forms, labels
+from clew.adapters.console import forms, short_ids
 from clew.adapters.console.linkify import names_in
 from clew.adapters.console.listing import Cursors, time_range
 from clew.adapters.console.page_context import PageContext
@@ -39,7 +39,7 @@ async def show(ctx: PageContext) -> Page:
 
 async def _search_for(ctx: PageContext, text: str) -> str:
     """The id behind a label that was copied from a page. Any other text is searched for as it is."""
-    label = labels.parse(text)
+    label = short_ids.parse(text)
     if label is None:
         return text
     if label.container is not None:

@@ -13,7 +13,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from clew.adapters.api_contract.requests import ReadOutput
-from clew.adapters.console import forms, labels
+from clew.adapters.console import forms, short_ids
 from clew.adapters.console.page_context import PageContext
 from clew.adapters.http_server.endpoints import output_text
 from clew.adapters.server.service import Service
@@ -98,10 +98,15 @@ async def serve(service: Service, caller: Caller, http: Request) -> Response:
 
 def _file_name(app: ApplicationReport, container: ContainerReport, stream: str | None) -> str:
     """Such as `etl-4821_0007-task-3-attempt-2-stderr.txt`."""
-    role = labels.role(container)
+    role = short_ids.role(container)
     if container.purpose == "WORKER":
-        role += f" {labels.number(container.container_id)}"
-    parts = app.name[:_MAX_FILE_NAME_STEM], labels.short_id(app.application_id), role, labels.attempt(container, app)
+        role += f" {short_ids.number(container.container_id)}"
+    parts = (
+        app.name[:_MAX_FILE_NAME_STEM],
+        short_ids.short_id(app.application_id),
+        role,
+        short_ids.attempt(container, app),
+    )
     return "-".join(re.findall(r"\w+", " ".join((*parts, stream or "output")))) + ".txt"
 
 
