@@ -67,7 +67,13 @@ from clew.core.nodes.events import (
     NodeSuspensionEnded,
 )
 from clew.core.queues.events import QueueConfigPart, QueueCreated, QueuesConfigured
-from clew.core.request_topic.events import RecordsRefused, RequestAccepted, RequestRefused, RequestTopicOpened
+from clew.core.request_topic.events import (
+    ApplicationUnchanged,
+    RecordsRefused,
+    RequestAccepted,
+    RequestRefused,
+    RequestTopicOpened,
+)
 from clew.core.reservations.events import (
     ReservationAccepted,
     ReservationDeleted,
@@ -84,6 +90,7 @@ __all__ = [
     "ApplicationMoved",
     "ApplicationStarted",
     "ApplicationSubmitted",
+    "ApplicationUnchanged",
     "AskPlaced",
     "AttemptFinished",
     "AttemptStarted",

@@ -5,7 +5,7 @@ from itertools import groupby
 from pathlib import Path
 
 from clew.adapters.avro.event_codec import HEADER
-from clew.adapters.avro.registry import file_name
+from clew.adapters.avro.registry import file_name, versions_in
 from clew.adapters.avro.schema_builder import event_schema, record_schema
 from clew.core.events.base import Entry, Event
 from clew.core.events.catalog import EVENTS, EVENTS_BY_CATEGORY
@@ -123,9 +123,15 @@ def _type(schema: str | list | dict, named: dict[str, dict]) -> str:
 
 def main() -> None:
     try:
-        files = generated()
+        # The page of lifecycles comes from a log of every event, which cannot be written until each has its schema.
+        _write(schema_files())
     except SchemaChangeError as error:
         sys.exit(str(error))
+    versions_in.cache_clear()
+    _write(generated())
+
+
+def _write(files: dict[str, str]) -> None:
     for path in stale(files):
         path.unlink()
     for name, text in files.items():

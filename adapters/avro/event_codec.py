@@ -86,11 +86,13 @@ def encode(entry: Entry, level: int = FORMAT_LEVEL) -> bytes:
 def key_of(event: Event, value: bytes) -> str:
     """The key of a stored event's record: its subject.
 
-    To find the cluster's id, the `Producer` of 0.1.0 decodes every record whose key is as long as a UUID, and it fails
-    on a schema that it does not know. Such a key therefore gains a slash when the schema is a later one.
+    The `Producer` of 0.1.0 decodes every record whose key is as long as a UUID, to find the cluster's id, or is the id
+    of one of its requests. It fails on a schema that it does not know, so such a key gains a slash when the schema is a
+    later one.
     """
     key = event.subject
-    return f"{key}/" if len(key.encode()) == _UUID_LENGTH and formats()[value[:PREFIX_BYTES]].level > 1 else key
+    is_read = len(key.encode()) == _UUID_LENGTH or key == getattr(event, "request_key", None)
+    return f"{key}/" if is_read and formats()[value[:PREFIX_BYTES]].level > 1 else key
 
 
 def decode(value: bytes, position: int) -> Entry:
@@ -114,6 +116,18 @@ def decode(value: bytes, position: int) -> Entry:
     return Entry(
         position, fields["epoch"], fields["time"], fields["actor"], fields["request_id"], fields["ends_decision"], event
     )
+
+
+def ends_decision(value: bytes) -> bool:
+    """Whether an event is the last of its decision. Every schema has the same header, so this one may be unknown."""
+    header: Any = schemaless_reader(BytesIO(value[PREFIX_BYTES:]), _header_schema())
+    return bool(header["ends_decision"])
+
+
+@cache
+def _header_schema() -> Any:
+    schema = next(iter(versions_in("events").values())).schema
+    return parse_schema(schema | {"fields": schema["fields"][: len(HEADER)]})
 
 
 def extend_chain(chain: bytes, value: bytes) -> bytes:

@@ -3,7 +3,8 @@
 import os
 import secrets
 import threading
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from getpass import getuser
 from typing import Any, Self
 
@@ -12,13 +13,18 @@ from clew.adapters.api_contract.requests import MAX_REQUEST_BYTES
 from clew.adapters.client.submission import Submission
 from clew.adapters.home import Home
 from clew.adapters.log.kafka import topics
-from clew.adapters.log.kafka.client_factory import REQUEST_TIMEOUT_SECONDS, BoundedProducer, KafkaClientFactory
+from clew.adapters.log.kafka.client_factory import (
+    REQUEST_TIMEOUT_SECONDS,
+    BoundedProducer,
+    Deadline,
+    KafkaClientFactory,
+)
 from clew.adapters.log.urls import parse_kafka_url
 from clew.adapters.producer import requests, sealing
-from clew.adapters.producer.outcome_reader import Outcome, OutcomeReader, TrackedRequest
+from clew.adapters.producer.outcome_reader import Outcome, OutcomeReader, TrackedRequest, with_state
 from clew.core.applications.spec import require_env
 from clew.core.containers.commands import ContainerResourceDecrease, ContainerResourceIncrease
-from clew.core.errors import AuthenticationError, InvalidRequestError, LogError, LogUnavailableError
+from clew.core.errors import AuthenticationError, InvalidRequestError, LogError, LogUnavailableError, WaitTimeoutError
 from clew.core.events.base import Entry
 from clew.core.request_topic.state import MAX_REQUEST_AGE
 from clew.core.reservations.definition import ReservationDefinition
@@ -137,11 +143,36 @@ class Producer:
 
         For a request that an earlier producer sent with the same token or user, this searches the whole log.
         """
-        tracked = self._outcomes.tracked(request_id) if self._outcomes else None
-        if self._outcomes and tracked:
-            return self._outcomes.wait(request_id, tracked, timeout)
-        with closing(self._follow(at_end=False)) as search:
-            return search.wait(request_id, search.track(request_id), timeout)
+        with self._reader_of(request_id) as (reader, tracked):
+            return reader.wait(request_id, tracked, timeout)
+
+    def wait_for_end(self, request_id: str, timeout: float | None = None) -> Outcome:
+        """Like `wait`, but also wait until the request's application has ended. The outcome says how it ended.
+
+        After `timeout` seconds, raise `WaitTimeoutError` and leave the application running.
+        """
+        deadline = Deadline(float("inf") if timeout is None else timeout)
+        with ExitStack() as stack:
+            reader, tracked = stack.enter_context(self._reader_of(request_id))
+            outcome = reader.wait(request_id, tracked, timeout)
+            if outcome.application_id is None:
+                raise InvalidRequestError(f'Request "{request_id}" concerns no application. Use `wait`.')
+            application = tracked.applications[outcome.application_id]
+            if application.may_have_ended and application.end is None:
+                reader = stack.enter_context(closing(self._follow(at_end=False)))
+                application = reader.watch(outcome.application_id)
+            if end := reader.wait_for_end(application, deadline.seconds):
+                return with_state(outcome, end)
+        raise WaitTimeoutError(f"{outcome.application_id} has not ended after {timeout:g} seconds.")
+
+    @contextmanager
+    def _reader_of(self, request_id: str) -> Iterator[tuple[OutcomeReader, TrackedRequest]]:
+        """This producer's reader if it sent the request, and otherwise one that searches the whole log."""
+        if self._outcomes and (tracked := self._outcomes.tracked(request_id)):
+            yield self._outcomes, tracked
+        else:
+            with closing(self._follow(at_end=False)) as search:
+                yield search, search.track(request_id)
 
     def _follow(self, *, at_end: bool) -> OutcomeReader:
         return OutcomeReader(self._clients, self._cluster, self._is_own, at_end=at_end)

@@ -181,10 +181,10 @@ class RequestConsumer:
                 raise ConflictError(
                     f'The request id "{request.request_id}" was already used for a different request. Use a new one.'
                 )
-            leader.record([accepted(earlier.application_id, earlier.reservation_id)], caller.actor, request.request_id)
+            command, application_id, reservation_id = None, earlier.application_id, earlier.reservation_id
         else:
             command, application_id, reservation_id = self._command(leader, incoming)
-            leader.execute(AcceptRequest(command, accepted(application_id, reservation_id)), caller, request.request_id)
+        leader.execute(AcceptRequest(command, accepted(application_id, reservation_id)), caller, request.request_id)
 
     def _command(self, leader: Leader, incoming: AuthenticatedRequest) -> tuple[Command[Any], str | None, str | None]:
         """The request's command, and the ids of the application and the reservation that it concerns."""

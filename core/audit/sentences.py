@@ -269,6 +269,10 @@ _add(CommandRefused, _refused)
 _add(producers.RequestTopicOpened, lambda e, who: f"The leader began to read {e.topic}. {_quote(e.problem or '')}")
 _add(producers.RequestAccepted, lambda e, who: f'{e.user} sent "{_quote(e.request_key)}" ({e.request}) through Kafka.')
 _add(
+    producers.ApplicationUnchanged,
+    lambda e, who: f'The request "{_quote(e.request_key)}" changed nothing: {e.application_id} is {e.state}.',
+)
+_add(
     producers.RequestRefused,
     lambda e, who: f'{e.user} was refused "{_quote(e.request_key)}" ({e.request}): {_quote(e.message)}',
 )

@@ -99,6 +99,7 @@ _RULES: dict[VisibleTo, list[type[Event]]] = {
         containers.ContainerFinished,
         refusals.CommandRefused,
         request_topic.RequestAccepted,
+        request_topic.ApplicationUnchanged,
     ],
     VisibleTo.RESERVATION_VIEWERS: [
         reservations.ReservationAccepted,

@@ -3,6 +3,7 @@
 Each outcome names its record's offset, so one commit holds both a request's effects and the fact that it was read.
 """
 
+from clew.core.applications.lifecycle import ApplicationState, FinalStatus
 from clew.core.events.base import Event
 from clew.core.request_topic.state import AcceptedRequest, DedupWindow, Seal, dedup_key
 from clew.core.state.cluster import Cluster
@@ -57,6 +58,25 @@ class RequestAccepted(_RequestDecided, frozen=True):
     def apply(self, cluster: Cluster) -> None:
         accepted = AcceptedRequest(self.digest, self.application_id, self.reservation_id)
         self.remember(cluster).accepted[dedup_key(self.user, self.request_key)] = accepted
+
+
+class ApplicationUnchanged(Event, frozen=True):
+    """A producer's request was a retry, or had nothing left to do. This is where its application stands.
+
+    The request's `RequestAccepted` comes next. If the application has ended, its `ApplicationFinished` is earlier in
+    the log, and had these same values.
+    """
+
+    application_id: str
+    request_key: str
+    """The request's id."""
+    offset: int
+    """The offset of its record in the requests topic."""
+    state: ApplicationState
+    final_status: FinalStatus
+    diagnostics: str
+    exit_status: int | None
+    """The exit status of the task or master that decided the outcome."""
 
 
 class RequestRefused(_RequestDecided, frozen=True):

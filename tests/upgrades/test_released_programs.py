@@ -71,6 +71,23 @@ with clew.Producer({kafka_url!r}) as producer:
 
 
 @pytest.mark.kafka
+def test_an_old_producer_can_retry_even_a_request_that_is_named_after_its_application(kafka_url):
+    code = f"""
+import clew
+with clew.Producer({kafka_url!r}) as producer:
+    job = clew.Submission(command=["true"], request_id="once")
+    (app,) = {{producer.wait(producer.submit(job)).application_id for _ in range(2)}}
+    print(*(producer.wait(producer.kill(app, request_id=app)).application_id == app for _ in range(2)))
+"""
+    with LocalCluster(nodes=0, log=kafka_url) as cluster:
+        assert run_old_python(code, clean_env(CLEW_TOKEN=cluster.token)).split() == ["True", "True"]
+        assert [each.state for each in cluster.client().events() if each.type == "ApplicationUnchanged"] == [
+            "ACCEPTED",
+            "KILLED",
+        ]
+
+
+@pytest.mark.kafka
 def test_a_request_that_0_1_0_obeyed_is_still_a_retry_after_the_upgrade(tmp_path, kafka_url):
     job = Submission(command=["true"], env={"A": "b"})
     with Processes(tmp_path, kafka_url) as cluster:

@@ -18,6 +18,7 @@ from clew.core.nodes import commands as nodes
 from clew.core.queues.config import IfMissing, PlacementRule, PlanSettings, SharingConfig
 from clew.core.queues.events import QueueConfigPart, QueuesConfigured
 from clew.core.request_topic import events as producers
+from clew.core.request_topic.commands import AcceptRequest
 from clew.core.request_topic.state import Seal
 from clew.core.reservations.commands import DeleteReservation, UpdateReservation
 from clew.core.values.units import HOUR, MINUTE, SECOND
@@ -178,6 +179,9 @@ def _requests(world):
         producers.RecordsRefused(topic, 2, 4, {"not Avro": 3}),
     ):
         world.engine.record([event], world.now)
+    app = world.run()
+    retry = producers.RequestAccepted("third", 5, "Submit", "alice", None, "digest", app.id, None)
+    world.do(AcceptRequest(None, retry))
 
 
 def _clock(world):

@@ -85,7 +85,7 @@ def test_a_refusal_is_raised_as_a_client_would_raise_it(start):
                 producer.wait(producer.submit(JOB))
 
 
-def test_a_request_sent_again_is_obeyed_once_whichever_way_it_comes(start):
+def test_a_request_sent_again_is_executed_once_whichever_way_it_comes(start):
     with start() as cluster:
         client, named = cluster.client(), Submission(command=["true"], env={"A": "1"}, request_id="nightly")
         with Producer() as producer:

@@ -41,7 +41,7 @@ def make_again(topic):
         topics.ensure(admin, topics.TopicSpec(topic.name, ()))
 
 
-def test_an_outcome_ends_the_decision_that_obeys_its_request(start, topic):
+def test_an_outcome_ends_the_decision_that_executes_its_request(start, topic):
     with start(auth="simple"):
         topic.write(submission("first", user="alice"))
         (outcome,) = topic.outcomes(1)
@@ -52,7 +52,7 @@ def test_an_outcome_ends_the_decision_that_obeys_its_request(start, topic):
     assert (outcome.subject, outcome.actor, outcome.application_id) == ("first", "alice", decision[0].application_id)
 
 
-def test_garbage_is_refused_as_one_range_and_the_next_request_is_obeyed(start, topic):
+def test_garbage_is_refused_as_one_range_and_the_next_request_is_executed(start, topic):
     good, noise = submission("good", name="good"), random.Random(1)
     endless_list = good[: good.index(b"true") - 2] + b"\xfe" + b"\xff" * 8 + b"\x01"
     garbage = [None, b"", b'{"command": "true"}', b"\xc3\x01" + bytes(20), good[:-1], good + b"\0", endless_list]
@@ -115,7 +115,7 @@ def test_a_request_that_decompresses_past_the_limit_does_not_block_the_topic(sta
         assert (run.last_offset, names(cluster)) == (0, ["after"])
 
 
-def test_compressed_requests_are_obeyed_and_aborted_ones_are_not(start, topic, kafka):
+def test_compressed_requests_are_executed_and_aborted_ones_are_not(start, topic, kafka):
     with KafkaProducer(bootstrap_servers=kafka, compression_type="gzip", transactional_id=topic.name) as producer:
         producer.init_transactions()
         for name, end in ("aborted", producer.abort_transaction), ("committed", producer.commit_transaction):
@@ -213,7 +213,7 @@ def test_a_topic_that_is_made_again_is_reported_and_read_from_its_start(start, t
     assert "was deleted and made again" in caplog.text
 
 
-def test_requests_from_before_a_restore_are_not_obeyed_after_it():
+def test_requests_from_before_a_restore_are_not_executed_after_it():
     cluster = Cluster()
     for event in ClusterCreated("old", 1, Origin.LIVE), RequestTopicOpened("requests", "id", 5, None):
         cluster.apply(event, 0)
@@ -255,7 +255,7 @@ def test_a_topic_with_several_partitions_is_named_and_the_server_goes_on(start, 
 
 
 @pytest.mark.slow
-def test_a_request_that_trips_a_bug_is_refused_and_its_neighbours_are_obeyed(start, topic, monkeypatch):
+def test_a_request_that_trips_a_bug_is_refused_and_its_neighbours_are_executed(start, topic, monkeypatch):
     sound = ApplicationAccepted.apply
 
     def faulty(event, cluster):

@@ -1,4 +1,4 @@
-"""The intake's memory is bounded, and what it forgets still cannot be obeyed twice."""
+"""The deduplication state is bounded, and what it forgets still cannot be executed twice."""
 
 from clew.adapters.serialization import from_json, to_json
 from clew.core.request_topic.events import RequestAccepted
@@ -20,15 +20,15 @@ def test_every_seal_is_either_remembered_or_too_old_and_a_flood_harms_no_other_t
     cluster = Cluster()
     seals = accept(cluster, range(1), "quiet") + accept(cluster, range(1, 3 * DEDUP_WINDOW_SIZE + 7), "busy")
 
-    for intake in cluster.request_topic, from_json(to_json(cluster.request_topic), RequestTopicState):
-        assert all(intake.has_seen(seal) or intake.may_have_forgotten(seal, NOW) for seal in seals)
-        assert sum(map(intake.has_seen, seals)) == DEDUP_WINDOW_SIZE + 7
+    for state in cluster.request_topic, from_json(to_json(cluster.request_topic), RequestTopicState):
+        assert all(state.has_seen(seal) or state.may_have_forgotten(seal, NOW) for seal in seals)
+        assert sum(map(state.has_seen, seals)) == DEDUP_WINDOW_SIZE + 7
         assert all(
-            intake.accepted("busy", str(number))
+            state.accepted("busy", str(number))
             for number in range(2 * DEDUP_WINDOW_SIZE + 7, 3 * DEDUP_WINDOW_SIZE + 7)
         )
-        assert intake.accepted("quiet", "0") is intake.accepted("quiet", str(3 * DEDUP_WINDOW_SIZE)) is None
-        assert not intake.may_have_forgotten(Seal("quiet", "new", NOW + 1), NOW)
+        assert state.accepted("quiet", "0") is state.accepted("quiet", str(3 * DEDUP_WINDOW_SIZE)) is None
+        assert not state.may_have_forgotten(Seal("quiet", "new", NOW + 1), NOW)
 
 
 def test_a_token_is_forgotten_once_all_its_requests_have_expired():
