@@ -29,7 +29,8 @@ class LocalCluster:
     """A server and `nodes` agents on 127.0.0.1. Use it in a `with` block, whose end stops them and all their jobs.
 
     `queues` is the path of a queue file, and `log` is a log's URL. Without a `home`, a temporary folder is used and
-    then removed. `format_level` is the level of a new log, by default the newest.
+    then removed. `format_level` is the level of a new log, by default the newest. `registry` is the URL of a schema
+    registry, as for `clew serve --registry`.
     """
 
     def __init__(
@@ -42,8 +43,9 @@ class LocalCluster:
         home: str | os.PathLike[str] | None = None,
         auth: str = "token",
         format_level: int | None = None,
+        registry: str | None = None,
     ) -> None:
-        self._format_level = format_level
+        self._format_level, self._registry = format_level, registry
         self._nodes, self._capacity, self._log, self._auth = nodes, capacity, log, Auth(auth)
         self._queues = load_queue_file(Path(queues)).config if queues else None
         self._home = Path(home) if home else None
@@ -108,7 +110,13 @@ class LocalCluster:
             self._running.callback(shutil.rmtree, home, ignore_errors=True)
         self._server = ServerRunner(
             ServerSettings(
-                home=home, port=0, log=self._log, queues=self._queues, auth=self._auth, format_level=self._format_level
+                home=home,
+                port=0,
+                log=self._log,
+                queues=self._queues,
+                auth=self._auth,
+                format_level=self._format_level,
+                registry=self._registry,
             )
         )
         ready = threading.Event()

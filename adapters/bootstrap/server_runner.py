@@ -24,6 +24,7 @@ from clew.adapters.home import Home
 from clew.adapters.http_server.app import application
 from clew.adapters.http_server.authentication import is_loopback
 from clew.adapters.http_server.web_server import WebServer
+from clew.adapters.schema_registry.client import require_registry_url
 from clew.adapters.server import credentials
 from clew.adapters.server.keys import Keys
 from clew.adapters.server.runtime import ServerRuntime
@@ -48,6 +49,8 @@ class ServerRunner:
         self._stopping = threading.Event()
         self._interrupt: Callable[[], object] = lambda: None
         _require_usable_tls(settings)
+        if settings.registry:
+            require_registry_url(settings.registry)
         if settings.publish:
             settings.publish.destination(settings.log or self.home.log_url)
         with ExitStack() as stack:

@@ -1,16 +1,20 @@
 """The records of the requests topic, and their encoding: Avro's single-object encoding, as for events.
 
+A server that has a schema registry also reads Confluent's wire format.
+
 The docstrings of the records and their fields are part of the released schemas.
 """
 
+from collections.abc import Callable
 from functools import cache
 from io import BytesIO
-from typing import Any
+from typing import Any, NamedTuple
 
 from fastavro import parse_schema, schemaless_reader, schemaless_writer
 from msgspec import Struct
 
 from clew.adapters.avro.registry import MARKER, PREFIX_BYTES, SchemaVersion, in_use_at, versions_in
+from clew.adapters.schema_registry import framing
 from clew.adapters.serialization import from_plain, to_plain
 from clew.core.applications.spec import ApplicationSpec
 from clew.core.errors import InvalidRequestError
@@ -104,10 +108,31 @@ class UnreadableError(InvalidRequestError):
     """A record is not a valid request. The message quotes nothing from it, so many such records share few reasons."""
 
 
+class UnknownField(NamedTuple):
+    default: Any
+
+
+UnknownFields = dict[str, "UnknownField | UnknownFields"]
+"""By name, the fields of a record that Clew's schema lacks, and the nested records that have such fields."""
+
+
+class WriterSchema(NamedTuple):
+    """The schema that a request was written in."""
+
+    kind: type[AnyRequest]
+    parsed: Any
+    unknown_fields: UnknownFields = {}
+
+
+RegisteredSchemas = Callable[[int], WriterSchema]
+"""Gives the schema that has an id in the registry."""
+
+
 @cache
-def _formats() -> dict[bytes, tuple[type[AnyRequest], Any]]:
+def _formats() -> dict[bytes, WriterSchema]:
     """Every version of every request's schema, by its ten-byte prefix."""
-    return {each.prefix: (MESSAGES[each.name], parse_schema(each.schema)) for each in versions_in("requests").values()}
+    versions = versions_in("requests").values()
+    return {each.prefix: WriterSchema(MESSAGES[each.name], parse_schema(each.schema)) for each in versions}
 
 
 @cache
@@ -124,7 +149,7 @@ def version_for(message: AnyRequest) -> SchemaVersion:
 
 def encode(message: AnyRequest) -> bytes:
     prefix = version_for(message).prefix
-    kind, schema = _formats()[prefix]
+    kind, schema, _ = _formats()[prefix]
     out = BytesIO()
     try:
         # Avro's writer is lax, and would write 1.9 as 1.
@@ -135,24 +160,57 @@ def encode(message: AnyRequest) -> bytes:
     return prefix + out.getvalue()
 
 
-def kind_of(value: bytes) -> type[AnyRequest]:
+def schema_of(value: bytes, registered: RegisteredSchemas | None = None) -> tuple[WriterSchema, int]:
+    """The schema that a value's prefix names, and the length of that prefix."""
+    if (schema_id := framing.schema_id_of(value)) is not None:
+        if registered is None:
+            raise UnreadableError(
+                "It is in Confluent's wire format, and the leader has no schema registry. "
+                "Start every server with --registry URL, or use Avro's single-object encoding."
+            )
+        return registered(schema_id), framing.PREFIX_BYTES
     if not value.startswith(MARKER):
-        raise UnreadableError("It is not in Avro's single-object encoding, which begins with C3 01.")
+        raise UnreadableError(
+            "It is not in Avro's single-object encoding, which begins with C3 01, "
+            "nor in Confluent's wire format, which begins with 00 and a schema's id."
+        )
     if value[:PREFIX_BYTES] not in _formats():
         raise UnreadableError(UNKNOWN_SCHEMA)
-    return _formats()[value[:PREFIX_BYTES]][0]
+    return _formats()[value[:PREFIX_BYTES]], PREFIX_BYTES
 
 
-def decode(value: bytes) -> AnyRequest:
-    """Only Clew's own schemas are used. None is recursive or has items of no width, so the work follows the size."""
-    kind = kind_of(value)
-    schema = _formats()[value[:PREFIX_BYTES]][1]
+def decode(value: bytes, registered: RegisteredSchemas | None = None) -> AnyRequest:
+    """No schema that is used here is recursive or has items of no width, so the work follows the value's size."""
+    schema, start = schema_of(value, registered)
     source = BytesIO(value)
-    source.seek(PREFIX_BYTES)
+    source.seek(start)
     try:
-        message = from_plain(schemaless_reader(source, schema), kind)
+        fields = schemaless_reader(source, schema.parsed)
+        loses_value = _drop_unknown(fields, schema.unknown_fields)
+        message = from_plain(fields, schema.kind)
     except (EOFError, ValueError, IndexError, OverflowError, MemoryError):
         message = None
     if message is None or source.tell() != len(value):
-        raise UnreadableError(f"Its bytes do not fit its schema, {kind.__name__}.")
+        raise UnreadableError(f"Its bytes do not fit its schema, {schema.kind.__name__}.")
+    # Avro would ignore the field. But it may be a misspelt limit, or one that only a later release enforces.
+    if loses_value:
+        raise UnreadableError(
+            f"It sets a field that the leader's {schema.kind.__name__} lacks. "
+            "Leave such fields null or at their defaults, or upgrade the servers."
+        )
     return message
+
+
+def _drop_unknown(value: Any, unknown: UnknownFields) -> bool:
+    """Delete the unknown fields from a decoded value. Returns True if one was neither null nor its default."""
+    lost = False
+    if unknown and isinstance(value, list):
+        for item in value:
+            lost |= _drop_unknown(item, unknown)
+    elif isinstance(value, dict):
+        for name in unknown.keys() & value.keys():
+            if isinstance(field := unknown[name], UnknownField):
+                lost |= value.pop(name) not in (None, field.default)
+            else:
+                lost |= _drop_unknown(value[name], field)
+    return lost

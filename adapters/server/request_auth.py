@@ -4,7 +4,14 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from clew.adapters.api_contract.requests import MAX_REQUEST_BYTES
-from clew.adapters.producer.requests import PlainRequest, SealedRequest, UnreadableError, decode, kind_of
+from clew.adapters.producer.requests import (
+    PlainRequest,
+    RegisteredSchemas,
+    SealedRequest,
+    UnreadableError,
+    decode,
+    schema_of,
+)
 from clew.adapters.producer.sealing import sealing_key, unseal
 from clew.adapters.server import credentials
 from clew.adapters.server.keys import Keys
@@ -45,18 +52,24 @@ class AuthenticatedRequest(NamedTuple):
 
 
 def authenticate_record(
-    value: bytes | None, cluster: Cluster, keys: Keys, auth: Auth, now: int, clock: Clock
+    value: bytes | None,
+    cluster: Cluster,
+    keys: Keys,
+    auth: Auth,
+    now: int,
+    clock: Clock,
+    registered: RegisteredSchemas | None,
 ) -> AuthenticatedRequest:
     """Raises `UnreadableError` if the record has no trustworthy sender and request id to log an outcome under."""
     if value is None:
         raise UnreadableError("Its batch decompresses to more than 2 MiB, or its headers cannot be read.")
     if len(value) > MAX_REQUEST_BYTES:
         raise UnreadableError(f"It is larger than the limit of {MAX_REQUEST_BYTES:,} bytes.")
-    if auth is not Auth.SIMPLE and kind_of(value) is not SealedRequest:
+    if auth is not Auth.SIMPLE and schema_of(value, registered)[0].kind is not SealedRequest:
         raise UnreadableError("It is not sealed, and this cluster requires requests to be sealed with a token.")
-    message = decode(value)
+    message = decode(value, registered)
     if isinstance(message, SealedRequest):
-        authenticated = _decrypt(message, cluster, keys, now, clock)
+        authenticated = _decrypt(message, cluster, keys, now, clock, registered)
     else:
         authenticated = _with_claimed_user(message)
     request_id = authenticated.request.request_id
@@ -80,7 +93,9 @@ def _sealing_keys(keys: Keys, cluster_id: str, token_id: str) -> list[bytes]:
     return [sealing_key(token, cluster_id) for token in tokens]
 
 
-def _decrypt(sealed: SealedRequest, cluster: Cluster, keys: Keys, now: int, clock: Clock) -> AuthenticatedRequest:
+def _decrypt(
+    sealed: SealedRequest, cluster: Cluster, keys: Keys, now: int, clock: Clock, registered: RegisteredSchemas | None
+) -> AuthenticatedRequest:
     is_plausible_id = len(sealed.token_id) <= 2 * limits.MAX_NAME
     attempts = (
         unseal(sealed, key) for key in (_sealing_keys(keys, cluster.id, sealed.token_id) if is_plausible_id else ())
@@ -104,7 +119,7 @@ def _decrypt(sealed: SealedRequest, cluster: Cluster, keys: Keys, now: int, cloc
         raise UnreadableError("Its sent_time is too old to rule out a replayed record. Seal it again.")
     if seal.sent_time > read_time + MAX_CLOCK_SKEW:
         raise UnreadableError("Its sent_time is over five minutes ahead of the leader's clock. Give milliseconds.")
-    request = decode(payload)
+    request = decode(payload, registered)
     if isinstance(request, SealedRequest):
         raise UnreadableError("It is sealed twice.")
     return AuthenticatedRequest(request, caller, seal, sealed.expiry_time, read_time)

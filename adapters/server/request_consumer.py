@@ -1,7 +1,8 @@
 """Consumes the Kafka requests topic: the leader decides each record that producers write there once, and in order.
 
 The next offset to read is part of the logged state, so a new leader resumes from it and no consumer group is needed. A
-bad record, whatever it holds, must never block the records behind it.
+bad record, whatever it holds, must never block the records behind it. A record whose schema the registry cannot
+yet supply does block them, since it may be a good request and they must not overtake it.
 """
 
 import asyncio
@@ -19,10 +20,12 @@ from clew.adapters.format_levels import compatible_plain
 from clew.adapters.log.interface import RequestReader, RequestRecord, TopicRange
 from clew.adapters.producer import requests
 from clew.adapters.producer.requests import PlainRequest, SubmitRequest, UnreadableError
+from clew.adapters.schema_registry.client import SchemaRegistry
 from clew.adapters.server.handlers.files import FileStore
 from clew.adapters.server.handlers.submissions import SubmissionHandlers
 from clew.adapters.server.leader import MAX_UNCOMMITTED, Leader
 from clew.adapters.server.long_polls import EVERYTHING
+from clew.adapters.server.registry_cache import RegistryCache, SchemaPendingError
 from clew.adapters.server.request_auth import AuthenticatedRequest, authenticate_record
 from clew.adapters.server.server import Server
 from clew.core.applications.commands import KillApplication, MoveApplication
@@ -70,6 +73,8 @@ class _RejectedRange:
 class RequestConsumer:
     def __init__(self, server: Server, submissions: SubmissionHandlers, files: FileStore) -> None:
         self._server, self._submissions, self._files, self._runtime = server, submissions, files, server.runtime
+        registry = server.settings.registry
+        self._schemas = RegistryCache(SchemaRegistry(registry), self._runtime) if registry else None
         self._rejected: _RejectedRange | None = None
         self._next_rejection_event_at = 0.0
         self._last_error = ""
@@ -123,10 +128,13 @@ class RequestConsumer:
         clock, topic = self._runtime.elapsed, reader.topic_range.topic
         records = await self._runtime.run_blocking(partial(reader.read, _READ_WAIT))
         self._last_error, slice_ends = "", clock() + _TIME_SLICE
+        if self._schemas:
+            self._schemas.start_batch(record.value for record in records)
         for record in records:
             if leader.uncommitted > MAX_UNCOMMITTED // 4:
                 await leader.wait_until_durable()
-            await self._consume(leader, record, topic)
+            while not await self._consume(leader, record, topic):
+                leader.require_writable()
             if record.offset <= self._suspect_until:
                 await leader.wait_until_durable()
                 self._last_offset = -1
@@ -138,18 +146,31 @@ class RequestConsumer:
             if clock() >= due:
                 self._log_rejected(leader, topic)
 
-    async def _consume(self, leader: Leader, record: RequestRecord, topic: str) -> None:
-        server, offset = self._server, record.offset
+    async def _consume(self, leader: Leader, record: RequestRecord, topic: str) -> bool:
+        """Decide or reject a record. Returns False, after a short wait, if its schema has yet to be fetched."""
+        server, offset, schemas = self._server, record.offset, self._schemas
         try:
             now, clock = max(self._runtime.now(), leader.cluster.time), self._runtime.clock
-            incoming = authenticate_record(record.value, leader.cluster, server.keys, server.settings.auth, now, clock)
+            incoming = authenticate_record(
+                record.value,
+                leader.cluster,
+                server.keys,
+                server.settings.auth,
+                now,
+                clock,
+                schemas.get if schemas else None,
+            )
+        except SchemaPendingError as pending:
+            assert schemas
+            await schemas.fetch(pending.schema_id, _READ_WAIT)
+            return False
         except UnreadableError as error:
             self._reject(offset, str(error))
-            return
+            return True
         except Exception:
             log.exception("The record at offset %d of %s could not be read.", offset, topic)
             self._reject(offset, _INTERNAL_ERROR)
-            return
+            return True
         request = incoming.request
         if isinstance(request, SubmitRequest) and request.spec.launch.files:
             # If the stored files cannot be listed, the submission is refused below because they seem missing.
@@ -167,6 +188,7 @@ class RequestConsumer:
         except Exception:
             log.exception("The request at offset %d of %s could not be decided.", offset, topic)
             self._refuse(leader, incoming, offset, ClewError(_INTERNAL_ERROR))
+        return True
 
     def _execute(self, leader: Leader, incoming: AuthenticatedRequest, offset: int) -> None:
         request, caller, cluster = incoming.request, incoming.caller, leader.cluster
