@@ -29,8 +29,6 @@ CARRIED_PARAMETERS = ("at", "span", "until")
 """The time control's query parameters, which links pass on from page to page."""
 PAGING_PARAMETERS = ("before", "after", "skip")
 """Places in a list. They are dropped when the time changes, since the list changes with it."""
-TIME_BOX_PARAMETERS = ("goto", "was")
-"""What the time box sends: its text, and the text that it had before the user typed. No link passes them on."""
 _BUCKETS = 240
 _INDEX_TIMEOUT = 5.0
 
@@ -126,6 +124,17 @@ class PageContext(NamedTuple):
         return self.at is None and not self.is_recording
 
     @property
+    def parameters(self) -> dict[str, str]:
+        """The query parameters that links to this page keep. Those that were meant for one request are left out.
+
+        The time box sends its text as `goto`, and the text that it had before the user typed as `was`. A background
+        refresh lists in `poll` the parameters that scripts added to it.
+        """
+        given = self.http.query_params
+        transient = {"goto", "was", "poll", *given.getlist("poll")}
+        return {name: value for name, value in given.items() if name not in transient}
+
+    @property
     def canonical_url(self) -> str | None:
         """Where to redirect if the URL names its time as typed, such as `10m ago`, and so could not be shared."""
         given = self.http.query_params
@@ -146,8 +155,8 @@ class PageContext(NamedTuple):
 
     def url_with(self, **changes: object) -> str:
         """The URL of this page with some query parameters changed. None removes a parameter."""
-        dropped = TIME_BOX_PARAMETERS + (PAGING_PARAMETERS if "at" in changes else ())
-        given = {name: value for name, value in self.http.query_params.items() if name not in dropped}
+        dropped = PAGING_PARAMETERS if "at" in changes else ()
+        given = {name: value for name, value in self.parameters.items() if name not in dropped}
         return build_url(self.http.scope["raw_path"].decode("latin-1"), given | changes)
 
     def step_url(self, direction: int) -> str:

@@ -14,7 +14,6 @@ from clew.adapters.console.page_context import (
     CARRIED_PARAMETERS,
     PAGING_PARAMETERS,
     SPANS,
-    TIME_BOX_PARAMETERS,
     PageContext,
 )
 from clew.adapters.http_server.authentication import ANONYMOUS
@@ -66,7 +65,6 @@ def _templates() -> "Environment":
         "SPANS": SPANS,
         "PAGING_PARAMETERS": PAGING_PARAMETERS,
         "CARRIED_PARAMETERS": CARRIED_PARAMETERS,
-        "TIME_BOX_PARAMETERS": TIME_BOX_PARAMETERS,
         "ANONYMOUS": ANONYMOUS,
     }
     templates.globals |= {"plural": plural, "format_amount": format_amount, "short_ids": short_ids}

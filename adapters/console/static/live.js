@@ -69,11 +69,9 @@ function poll() {
 
 async function load() {
   const [asked, isBackground] = [wantedUrl, !travelling];
-  const url = new URL(asked);
-  if (isBackground) announce("poll", { url });
   let response, fresh;
   try {
-    response = await fetch(url, { signal: AbortSignal.timeout(FETCH_TIMEOUT_MS) });
+    response = await fetch(isBackground ? pollUrl(asked) : asked, { signal: AbortSignal.timeout(FETCH_TIMEOUT_MS) });
     fresh = new DOMParser().parseFromString(await response.text(), "text/html");
   } catch {
     failure = { status: "offline", reason: "The server does not answer." };
@@ -100,6 +98,14 @@ async function load() {
     if (!isBackground && wantedUrl !== withoutHash(location.href)) history.replaceState(null, "", wantedUrl);
   }
   announce("patched", { settled: !queued });
+}
+
+// `poll` names the parameters that other scripts added, so that the server leaves them out of the page's links.
+function pollUrl(pageUrl) {
+  const [own, url] = [new URL(pageUrl).searchParams, new URL(pageUrl)];
+  announce("poll", { url });
+  for (const name of [...url.searchParams.keys()]) if (!own.has(name)) url.searchParams.append("poll", name);
+  return url;
 }
 
 function showStatus() {
