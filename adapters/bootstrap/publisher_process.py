@@ -15,8 +15,9 @@ from pathlib import Path
 
 import msgspec
 
-from clew.adapters.publisher.metrics import register_metrics
-from clew.adapters.publisher.publisher import Publisher, PublisherStatus
+from clew.adapters.api_contract import timestamps
+from clew.adapters.publisher.metrics import PublisherStatus, register_metrics
+from clew.adapters.publisher.publisher import Publisher
 from clew.adapters.publisher.settings import PublishSettings
 from clew.adapters.server.server import Server
 from clew.core.errors import ClewError
@@ -30,6 +31,8 @@ _FIRST_RESTART, _LONGEST_RESTART = 2.0, 60.0
 class PublisherProcess:
     def __init__(self, server: Server, log_url: str, settings: PublishSettings, caches: Path) -> None:
         self._server, self._status = server, PublisherStatus()
+        self._awaited_position, self._awaited_since = 0, 0
+        """A position that the leader had committed before the child had published it, and when that was seen."""
         # Use the server's `sys.path`, so that the child imports the same Clew and nothing from the working directory.
         start = f"import sys; sys.path[:] = {sys.path!r}; from {__name__} import child_main; child_main(*sys.argv[1:])"
         self._command = [
@@ -41,23 +44,30 @@ class PublisherProcess:
             msgspec.json.encode(settings).decode(),
             str(caches),
         ]
-        register_metrics(server.metrics.registry, lambda: self._status)
+        register_metrics(server.metrics.registry, self._checked_status)
 
     async def run(self) -> None:
         """Runs until it is cancelled. A standby reports position 0 and no lag."""
         while True:
-            await self._until(leads=True)
+            while not self._server.leader:
+                await asyncio.sleep(_POLL_EVERY)
             publishing = asyncio.create_task(self._keep_running())
             try:
-                await self._until(leads=False)
+                while leader := self._server.leader:
+                    if self._awaited_position <= self._status.position:
+                        self._awaited_position, self._awaited_since = leader.committed, timestamps.now()
+                    await asyncio.sleep(_POLL_EVERY)
             finally:
                 publishing.cancel()
                 await asyncio.gather(publishing, return_exceptions=True)
-                self._status = PublisherStatus()
+                self._status, self._awaited_position = PublisherStatus(), 0
 
-    async def _until(self, *, leads: bool) -> None:
-        while (self._server.leader is not None) != leads:
-            await asyncio.sleep(_POLL_EVERY)
+    def _checked_status(self) -> PublisherStatus:
+        """A child that has ended or hangs cannot report that it has fallen behind."""
+        position, behind_since = self._status
+        if behind_since is None and position < self._awaited_position:
+            behind_since = self._awaited_since
+        return PublisherStatus(position, behind_since)
 
     async def _keep_running(self) -> None:
         delay = _FIRST_RESTART
@@ -68,10 +78,6 @@ class PublisherProcess:
             except OSError as error:
                 log.error("The publisher could not be started: %s.", error)
             delay = _FIRST_RESTART if self._status.position > before else min(2 * delay, _LONGEST_RESTART)
-            # With no child to measure it, the lag counts from now.
-            self._status = PublisherStatus(
-                self._status.position, self._status.behind_since or self._server.runtime.now()
-            )
             log.warning("The publisher has stopped. It is started again in %.0f s.", delay)
             await asyncio.sleep(delay)
 

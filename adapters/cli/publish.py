@@ -1,5 +1,7 @@
 """`clew publish`: writes the cluster's reports and transitions to Kafka topics."""
 
+import os
+import threading
 from typing import Annotated
 
 from prometheus_client import CollectorRegistry, start_http_server
@@ -12,6 +14,8 @@ from clew.adapters.publisher.publisher import Publisher
 from clew.adapters.publisher.settings import PublishFormat, PublishSettings
 from clew.core.errors import InvalidRequestError
 from clew.core.values.units import parse_duration
+
+_STOP_SECONDS = 3
 
 
 def publish(
@@ -61,5 +65,13 @@ def publish(
         metrics = CollectorRegistry()
         register_metrics(metrics, lambda: publisher.status)
         start_http_server(metrics_port, metrics_host, metrics)
-    daemon.stop_on_signals(publisher.stop)
+    daemon.stop_on_signals(lambda: _stop(publisher))
     publisher.run()
+
+
+def _stop(publisher: Publisher) -> None:
+    """It may be in a long replay, or waiting for a silent broker. Ending the process is safe at any moment."""
+    cutoff = threading.Timer(_STOP_SECONDS, os._exit, [0])
+    cutoff.daemon = True
+    cutoff.start()
+    publisher.stop()

@@ -1,10 +1,20 @@
-"""The publisher's Prometheus metrics."""
+"""How far a publisher has come, and the Prometheus metrics that show it."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from prometheus_client import CollectorRegistry, Gauge
 
-from clew.adapters.publisher.publisher import PublisherStatus
+from clew.adapters.api_contract import timestamps
+
+
+class PublisherStatus(NamedTuple):
+    position: int = 0
+    behind_since: int | None = None
+    """The time of the oldest event that is not published yet."""
+
+    def lag_seconds(self) -> float:
+        return max(timestamps.now() - self.behind_since, 0) / 1000 if self.behind_since else 0.0
 
 
 def register_metrics(registry: CollectorRegistry, status: Callable[[], PublisherStatus]) -> None:

@@ -21,7 +21,7 @@ _POSITION = {"name": "position", "type": "long", "doc": "The report is as of thi
 _TRUNCATED = {
     "name": "truncated",
     "type": "boolean",
-    "doc": "Whether its longest lists were emptied, because the record would have been too large for Kafka.",
+    "doc": "Whether its longest lists were emptied to fit in a Kafka record, or a sum was capped to fit in a long.",
     "default": False,
 }
 

@@ -24,6 +24,9 @@ REQUEST_TIMEOUT_SECONDS = 10
 IDLE_FETCH_MS = 100
 """A broker handles a connection's requests in order, so a seek can wait this long behind an idle fetch."""
 
+OutgoingMessage = tuple[str, bytes, bytes | None]
+"""A topic, a key and a value."""
+
 # The library logs each retry as an error, hundreds a second. A program that wants that can set the level itself.
 if logging.getLogger("kafka").level == logging.NOTSET:
     logging.getLogger("kafka").setLevel(logging.CRITICAL)
@@ -45,21 +48,27 @@ class Deadline:
 class BoundedProducer(KafkaProducer):  # type: ignore[misc]
     """The library's commit can block for ever, and its `close` leaks a thread if the broker is down. These do not."""
 
-    def transact(self, messages: Iterable[tuple[str, bytes, bytes | None]]) -> None:
-        """Commit each (topic, key, value) to its topic's first partition, all or none."""
+    def transact(self, messages: Iterable[OutgoingMessage]) -> None:
+        """Commit each message to its topic's first partition, all or none."""
+        self.transact_in_parts([messages])
+
+    def transact_in_parts(self, parts: Iterable[Iterable[OutgoingMessage]]) -> None:
+        """One transaction of any size. Each part has its own deadline, and is acknowledged before the next is read."""
         try:
-            self._transact(messages)
+            self._transact(parts)
         except errors.KafkaError as error:
             # Once the transaction has failed, the library's calls raise an error that hides the first.
             raise (self._transaction_manager.last_error or error) from None
 
-    def _transact(self, messages: Iterable[tuple[str, bytes, bytes | None]]) -> None:
+    def _transact(self, parts: Iterable[Iterable[OutgoingMessage]]) -> None:
         self.begin_transaction()
-        sends = [self.send(topic, value, key, partition=0) for topic, key, value in messages]
         deadline = Deadline()
-        # The library's commit can succeed after a send was lost.
-        for send in sends:
-            send.get(deadline.seconds)
+        for messages in parts:
+            sends = [self.send(topic, value, key, partition=0) for topic, key, value in messages]
+            deadline = Deadline()
+            # The library's commit can succeed after a send was lost.
+            for send in sends:
+                send.get(deadline.seconds)
         result = self._transaction_manager.begin_commit()
         self._sender.wakeup()
         if not result.wait(deadline.milliseconds):
@@ -155,7 +164,7 @@ class KafkaClientFactory:
             retry_backoff_ms=20,
         )
 
-    def producer(self, transactional_id: str | None = None) -> BoundedProducer:
+    def producer(self, transactional_id: str | None = None, transaction_timeout_ms: int = 30_000) -> BoundedProducer:
         return BoundedProducer(
             **self._options,
             transactional_id=transactional_id,
@@ -164,7 +173,7 @@ class KafkaClientFactory:
             batch_size=2**18,
             max_block_ms=REQUEST_TIMEOUT_SECONDS * 1000,
             # How long a dead writer's open transaction can outlive it when no other takes over.
-            transaction_timeout_ms=30_000,
+            transaction_timeout_ms=transaction_timeout_ms,
             # A transaction that closely follows another is told to retry, and sleeps this long: 100 ms by default.
             retry_backoff_ms=1 if transactional_id else 20,
         )

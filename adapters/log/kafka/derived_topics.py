@@ -1,12 +1,19 @@
 """A set of topics that are derived from a log, and written in transactions together with a checkpoint."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
+from itertools import chain
+
+from kafka import KafkaAdminClient
 
 from clew.adapters.log.kafka import topics
-from clew.adapters.log.kafka.client_factory import BoundedProducer, KafkaClientFactory
+from clew.adapters.log.kafka.client_factory import BoundedProducer, KafkaClientFactory, OutgoingMessage
 from clew.adapters.log.kafka.cursor import Cursor
+from clew.core.errors import LogUnavailableError
 
+_TRANSACTION_TIMEOUT_MS = 600_000
+"""A large transaction must be able to finish. One that is left open hides nothing, as no other writer follows it."""
+_PART_RECORDS, _PART_BYTES = 5_000, 2**22
 _CHECKPOINT_KEY = b"checkpoint"
 _COMPACTED = topics.RequiredSetting(
     "cleanup.policy", "compact", "deletes a key's last record, or keeps all its old ones"
@@ -30,12 +37,20 @@ class DerivedTopics:
         with self._clients.translate_errors(), self._clients.admin() as admin:
             for spec in specs:
                 topics.ensure(admin, spec)
-            return {each["name"]: str(each.get("topic_id")) for each in admin.describe_topics([s.name for s in specs])}
+            ids = _ids(admin, [spec.name for spec in specs])
+        if len(ids) < len(specs):
+            raise LogUnavailableError(f"Some brokers do not know the topics beside {self._checkpoint_topic} yet.")
+        return ids
+
+    def ids(self, names: Iterable[str]) -> dict[str, str]:
+        """The id of each of these topics that exists. A topic that is deleted and created again has another id."""
+        with self._clients.translate_errors(), self._clients.admin() as admin:
+            return _ids(admin, list(names))
 
     def fence(self) -> None:
         """Become the only writer. Once this returns, an earlier writer's last transaction is committed or aborted."""
         with self._clients.translate_errors():
-            self._producer = self._clients.producer(transactional_id=self._checkpoint_topic)
+            self._producer = self._clients.producer(self._checkpoint_topic, _TRANSACTION_TIMEOUT_MS)
             self._producer.init_transactions()
 
     def checkpoint(self) -> bytes | None:
@@ -57,12 +72,29 @@ class DerivedTopics:
                     return last
                 window *= 16
 
-    def commit(self, records: Iterable[tuple[str, bytes, bytes | None]], checkpoint: bytes) -> None:
-        """Write each topic, key and value, and the checkpoint, all or none."""
+    def commit(self, records: Iterable[OutgoingMessage], checkpoint: bytes) -> None:
+        """Write the records and the checkpoint, all or none. Only a few megabytes of records are held at a time."""
         assert self._producer is not None
         with self._clients.translate_errors():
-            self._producer.transact([*records, (self._checkpoint_topic, _CHECKPOINT_KEY, checkpoint)])
+            last = self._checkpoint_topic, _CHECKPOINT_KEY, checkpoint
+            self._producer.transact_in_parts(_parts(chain(records, [last])))
 
     def close(self) -> None:
         if self._producer:
             self._producer.close()
+
+
+def _ids(admin: KafkaAdminClient, names: list[str]) -> dict[str, str]:
+    return {each["name"]: str(each.get("topic_id")) for each in admin.describe_topics(names) if each["partitions"]}
+
+
+def _parts(records: Iterable[OutgoingMessage]) -> Iterator[list[OutgoingMessage]]:
+    part: list[OutgoingMessage] = []
+    size = 0
+    for record in records:
+        if len(part) >= _PART_RECORDS or size >= _PART_BYTES:
+            yield part
+            part, size = [], 0
+        part.append(record)
+        size += len(record[2] or b"")
+    yield part

@@ -1,8 +1,10 @@
 """Real publisher and server processes, killed while they work."""
 
 import re
+import signal
+import socket
 import urllib.request
-from contextlib import closing
+from contextlib import closing, suppress
 
 import psutil
 import pytest
@@ -68,6 +70,30 @@ def test_no_transition_is_lost_or_doubled_when_publishers_are_killed(kafka_url, 
     destination.consume().check(world.cluster)
 
 
+def test_a_signal_ends_a_publisher_that_is_stuck(recording, kafka_url, tmp_path):
+    recording.write()
+    with socket.create_server(("127.0.0.1", 0)) as registry:
+        registry.settimeout(60)
+        options = ["--format", "confluent", "--registry", f"http://127.0.0.1:{registry.getsockname()[1]}"]
+        publisher = Daemon(tmp_path / "publisher", ["publish", "--log", recording.url, "--to", kafka_url, *options], {})
+        try:
+            publisher.start()
+            with registry.accept()[0] as connection:
+                publisher.signal(signal.SIGINT)
+
+                def has_ended():
+                    # A reply that never ends, and never times out.
+                    with suppress(OSError):
+                        connection.send(b"H")
+                    return publisher.process.poll() is not None
+
+                eventually(has_ended)
+        finally:
+            publisher.kill()
+
+    assert publisher.process.returncode == 0
+
+
 def test_the_publisher_follows_the_leader_through_a_failover(kafka_url, tmp_path):
     def publishers(server):
         return [each for each in psutil.Process(server.process.pid).children() if "publisher" in str(each.cmdline())]
@@ -90,6 +116,9 @@ def test_the_publisher_follows_the_leader_through_a_failover(kafka_url, tmp_path
         run_and_publish(standby)
         eventually(lambda: not first.is_running() or first.status() == psutil.STATUS_ZOMBIE)
         [second] = publishers(standby)
+        second.suspend()
+        client.submit_application(Submission(command=["true"]))
+        eventually(lambda: metric(standby.url, "clew_publisher_lag_seconds", token) > 1)
         second.kill()
         run_and_publish(standby)
         [third] = publishers(standby)
@@ -100,4 +129,4 @@ def test_the_publisher_follows_the_leader_through_a_failover(kafka_url, tmp_path
         replica.feed(catch_up(reader), position=destination.position())
     consumed = destination.consume()
     consumed.check(replica.cluster)
-    assert len(consumed.tables["applications"]) == 3 and "hunter2" not in str(consumed.tables)
+    assert len(consumed.tables["applications"]) == 4 and "hunter2" not in str(consumed.tables)

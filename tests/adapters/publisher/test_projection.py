@@ -12,7 +12,9 @@ from clew.adapters.publisher.projection import Projection
 from clew.adapters.publisher.settings import PublishFormat, PublishSettings
 from clew.adapters.publisher.topics import REPORT_TOPICS, TOPICS, topic_schema
 from clew.adapters.serialization import from_json, to_json
+from clew.core.resources import MAX_AMOUNT
 from clew.core.state.snapshot import Snapshot
+from clew.core.values.limits import MAX_TASKS
 from tests.adapters.history.every_event import world_of_every_event
 from tests.adapters.publisher.consumer import Consumed, answers, decode_avro
 from tests.core.moves import WEIGHTS, Moves
@@ -128,6 +130,15 @@ def test_a_report_too_large_for_kafka_loses_its_longest_list_and_says_so(world, 
     data = encoder(topic, "", PublishSettings(format=value_format))(value | {"command": ["x" * MAX_RECORD_BYTES]})
 
     assert DECODERS[value_format](data) == value | {"command": [], "truncated": True}
+
+
+def test_a_sum_too_large_for_a_long_is_capped_and_says_so(world):
+    for _ in range(90):
+        world.run(vcores=MAX_AMOUNT, tasks=MAX_TASKS)
+
+    queue = publish(world.log, lambda: len(world.log)).tables["queues"]["root.default"]
+
+    assert queue["pending"] == {"memory_mb": 90 * MAX_TASKS * 1024, "vcores": 2**63 - 1} and queue["truncated"]
 
 
 def test_times_are_timestamps_and_no_field_could_hold_a_secret():

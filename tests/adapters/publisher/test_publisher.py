@@ -7,7 +7,12 @@ from contextlib import closing
 import pytest
 
 from clew.adapters.api_contract import timestamps
+from clew.adapters.history.replay_cursor import ReplayCursor
+from clew.adapters.log.interface import MAX_RECORD_BYTES
+from clew.adapters.log.kafka.cursor import Cursor
+from clew.adapters.log.kafka.derived_topics import DerivedTopics
 from clew.adapters.publisher import publisher as publisher_module
+from clew.adapters.publisher.publisher import Publisher
 from clew.adapters.publisher.settings import PublishFormat, PublishSettings
 from clew.adapters.publisher.topics import TOPICS
 from clew.core.errors import ConflictError, InvalidRequestError
@@ -66,6 +71,88 @@ def test_a_second_publisher_takes_over_and_the_first_stops(world, recording, des
             reach(second, len(world.log))
 
     destination.consume().check(world.cluster)
+
+
+@pytest.mark.kafka
+def test_a_publisher_that_begins_again_does_not_take_back_its_topics(
+    world, recording, destination, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(publisher_module, "CHECK_INTERVAL", 0.1)
+    recording.write()
+    with destination.publishing(recording.url) as first:
+        eventually(lambda: destination.position() == len(world.log))
+        with Destination(destination.url, tmp_path / "second").publishing(recording.url) as second:
+            eventually(
+                lambda: len({json.loads(each.value)["publisher"] for each in destination.messages("publisher")}) > 1
+            )
+
+            # Like an outage, this makes it begin again without having been told that it is fenced.
+            (tmp_path / "publisher-cache").rename(tmp_path / "moved")
+
+            with pytest.raises(ConflictError, match="Another publisher has taken over"):
+                first.outcome.result(60)
+            world.add_node()
+            recording.write()
+            reach(second, len(world.log))
+
+
+@pytest.mark.kafka
+def test_a_large_transaction_is_sent_as_it_is_made_and_stays_all_or_none(destination):
+    topic, value = f"{destination.prefix}.transitions", bytes(MAX_RECORD_BYTES)
+
+    def records(*, fails):
+        with closing(Cursor(destination.clients, topic)) as cursor:
+            before = cursor.end()
+            yield from [(topic, b"key", value)] * 7
+            assert cursor.end() > before
+        if fails:
+            raise RuntimeError
+
+    with closing(DerivedTopics(destination.brokers, f"{destination.prefix}.publisher")) as topics:
+        topics.ensure([topic], [])
+        topics.fence()
+        topics.commit(records(fails=False), b"first")
+        with pytest.raises(RuntimeError):
+            topics.commit(records(fails=True), b"second")
+    with closing(DerivedTopics(destination.brokers, f"{destination.prefix}.publisher")) as topics:
+        topics.fence()
+
+        assert (topics.checkpoint(), len(destination.messages("transitions"))) == (b"first", 7)
+
+
+@pytest.mark.kafka
+def test_topics_that_are_deleted_beneath_it_are_noticed(world, recording, destination, monkeypatch):
+    monkeypatch.setattr(publisher_module, "CHECK_INTERVAL", 0.1)
+    recording.write()
+    with destination.publishing(recording.url) as publisher:
+        reach(publisher, len(world.log))
+        with destination.clients.admin() as admin:
+            admin.delete_topics([f"{destination.prefix}.transitions"])
+
+        with pytest.raises(ConflictError, match="transitions has been deleted"):
+            publisher.outcome.result(60)
+
+
+@pytest.mark.kafka
+def test_the_lag_lasts_until_the_end_of_the_log_however_small_the_batches(
+    world, recording, destination, tmp_path, monkeypatch
+):
+    poll = ReplayCursor.poll
+    monkeypatch.setattr(ReplayCursor, "poll", lambda cursor, wait, max_events: poll(cursor, wait, 2))
+    world.add_node()
+    world.run(tasks=2)
+    recording.write()
+    statuses = []
+
+    def note(status):
+        statuses.append(status)
+        if status == (len(world.log), None):
+            publisher.stop()
+
+    publisher = Publisher(recording.url, PublishSettings(to=destination.url), tmp_path / "caches", note)
+    publisher.run()
+
+    assert len(statuses) > 3 and {each.behind_since for each in statuses[:-1]} == {world.now}
 
 
 @pytest.mark.kafka
@@ -132,8 +219,22 @@ def test_finished_work_is_deleted_once_it_is_old_enough(world, recording, destin
 
 
 @pytest.mark.kafka
+def test_work_that_is_published_after_keep_finished_was_dropped_stays(world, recording, destination):
+    world.add_node()
+    world.run().finish()
+    destination.publish(recording, keep_finished_ms=HOUR)
+    world.wait("1s")
+    later = world.run()
+    later.finish()
+
+    destination.publish(recording)
+
+    assert set(destination.consume().tables["applications"]) == {later.id}
+
+
+@pytest.mark.kafka
 def test_a_log_that_is_replaced_beneath_it_is_noticed(world, recording, destination, tmp_path, monkeypatch):
-    monkeypatch.setattr(publisher_module, "LOG_CHECK_INTERVAL", 0.1)
+    monkeypatch.setattr(publisher_module, "CHECK_INTERVAL", 0.1)
     world.add_node()
     recording.write()
     with destination.publishing(recording.url) as publisher:
@@ -149,6 +250,7 @@ def test_a_log_that_is_replaced_beneath_it_is_noticed(world, recording, destinat
 
 def test_an_unreachable_broker_is_waited_for_and_shows_as_lag(world, recording, tmp_path, caplog):
     recording.write()
+    started = timestamps.now()
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         destination = Destination(f"kafka://127.0.0.1:{unused.getsockname()[1]}/clew", tmp_path)
@@ -156,7 +258,8 @@ def test_an_unreachable_broker_is_waited_for_and_shows_as_lag(world, recording, 
             eventually(lambda: caplog.text.count("Publishing is delayed. Cannot reach Kafka") >= 2)
 
             assert not publisher.outcome.done()
-            assert (publisher.status.position, publisher.status.behind_since) == (0, world.now)
+            # Without the checkpoint it cannot know that the log's old events are unpublished.
+            assert publisher.status.position == 0 and publisher.status.behind_since >= started
 
 
 @pytest.mark.parametrize(
