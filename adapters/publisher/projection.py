@@ -1,5 +1,7 @@
 """Turns replayed decisions into the records of the published topics. It does no I/O."""
 
+from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 from clew.adapters.history.replica import Replica, StoredDecision
@@ -36,14 +38,17 @@ class Projection:
         self._tracker.after([entry.event for entry, _ in decision], transitions)
         self._transitions += transitions
 
-    def take(self, expired_until: int = 0) -> list[Update]:
-        """The updates since the last call. Work that had finished by `expired_until` is deleted, and not reported."""
-        updates = [Update(TRANSITIONS, each.id, to_plain(each)) for each in self._transitions]
-        updates += [
-            Update(REPORT_TOPICS[each.kind], each.id, _value(each, expired_until)) for each in self._tracker.take()
-        ]
+    def take(self, expired_until: int = 0) -> Iterator[Update]:
+        """The updates since the last call. Work that had finished by `expired_until` is deleted, and not reported.
+
+        Each value is made when it is read, since one decision can change every report.
+        """
+        transitions, reports = self._transitions, self._tracker.take()
         self._transitions, self.oldest_time = [], None
-        return updates
+        return chain(
+            (Update(TRANSITIONS, each.id, to_plain(each)) for each in transitions),
+            (Update(REPORT_TOPICS[each.kind], each.id, _value(each, expired_until)) for each in reports),
+        )
 
 
 def _value(changed: ChangedReport, expired_until: int) -> Value | None:

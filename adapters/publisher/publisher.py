@@ -6,6 +6,7 @@ import time
 import uuid
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
+from itertools import chain
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -130,7 +131,7 @@ class Publisher:
                 tombstones = expiry.take(until, cluster.position)
                 reached = replace(reached, expired_position=expiry.position, expired_until=until)
             if tombstones or reached.position > checkpoint.position:
-                writer.commit(projection.take(reached.expired_until) + tombstones, reached)
+                writer.commit(chain(projection.take(reached.expired_until), tombstones), reached)
                 checkpoint = reached
             if time.monotonic() >= check_at:
                 is_same_log = not cluster.position or source.event_at(cluster.position) == replica.last

@@ -2,20 +2,24 @@
 
 import json
 import random
+from contextlib import closing
 
 import pytest
 
 from clew.adapters.history.replica import Replica
 from clew.adapters.log.interface import MAX_RECORD_BYTES
 from clew.adapters.publisher.encoding import encoder
+from clew.adapters.publisher.expiry import Expiry
 from clew.adapters.publisher.projection import Projection
 from clew.adapters.publisher.settings import PublishFormat, PublishSettings
 from clew.adapters.publisher.topics import REPORT_TOPICS, TOPICS, topic_schema
 from clew.adapters.serialization import from_json, to_json
+from clew.core.applications.commands import MoveApplication
 from clew.core.resources import MAX_AMOUNT
 from clew.core.state.snapshot import Snapshot
 from clew.core.values.limits import MAX_TASKS
 from tests.adapters.history.every_event import world_of_every_event
+from tests.adapters.history.logs import Recording
 from tests.adapters.publisher.consumer import Consumed, answers, decode_avro
 from tests.core.moves import WEIGHTS, Moves
 from tests.core.world import World
@@ -77,6 +81,34 @@ def test_many_more_histories():
 
 def test_the_topics_agree_with_the_queries_after_every_kind_of_event():
     check_history(world_of_every_event(), random.Random(0), most=3)
+
+
+def test_the_queue_that_a_job_leaves_is_published_again(world):
+    world.configure({"default": {}, "other": {}})
+    world.add_node()
+    leaving, *_ = world.run(), world.run(), world.run(queue="other")
+
+    world.do(MoveApplication(leaving.id, "other"))
+
+    publish(world.log, lambda: 1).check(world.cluster)
+
+
+@pytest.mark.parametrize(("seed", "keep_ms"), [(0, 0), (1, 60_000)])
+def test_expiry_leaves_exactly_the_work_that_is_live_or_recent(seed, keep_ms, tmp_path):
+    (world, chance), replica, consumed = random_history(seed), Replica(), Consumed()
+    projection = Projection(replica)
+    with closing(Recording(world, tmp_path)) as recording, closing(Expiry(recording.log, 0)) as expiry:
+        recording.write()
+        while replica.received < len(world.log):
+            replica.feed(world.log[replica.received :][: chance.randint(1, 30)])
+            until = replica.cluster.time - keep_ms
+            for topic, key, value in [*projection.take(until), *expiry.take(until, replica.cluster.position)]:
+                consumed.add(topic.suffix, key, value)
+
+    for kind, reports in answers(replica.cluster)[0].items():
+        kept = {key for key, report in reports.items() if not 0 < getattr(report, "finish_time", 0) <= until}
+        assert set(consumed.tables[REPORT_TOPICS[kind].suffix]) == kept
+    assert any(each["to_state"] == "COMPLETE" and each["time"] <= until for each in consumed.transitions)
 
 
 def test_json_has_the_same_values_as_avro():
