@@ -18,7 +18,7 @@ class CapacityQueue(Struct, frozen=True, kw_only=True):
     capacity: float
     """The queue's share, over its parent's."""
     max_capacity: float
-    """The queue's maximum, over its parent's."""
+    """The queue's effective maximum, over its parent's."""
     used_capacity: float
     """What the queue uses, over its own share. It can exceed 1."""
     absolute_capacity: float
@@ -31,11 +31,11 @@ class CapacityQueue(Struct, frozen=True, kw_only=True):
 
 def capacity_queue(queue: QueueInfo, parent: QueueInfo | None, cluster: Resource) -> CapacityQueue:
     """Capacities are measured in memory, as by YARN's default calculator. Use is measured in the dominant resource."""
-    share, max_memory_mb = queue.steady_fair_share, min(queue.max.memory_mb, cluster.memory_mb)
+    share, max_memory_mb = queue.steady_fair_share, _max_memory_mb(queue, cluster)
     return CapacityQueue(
         short_name=queue.name.rpartition(".")[2],
         capacity=_fraction(share.memory_mb, parent.steady_fair_share.memory_mb) if parent else 1.0,
-        max_capacity=min(_fraction(max_memory_mb, parent.max.memory_mb), 1.0) if parent else 1.0,
+        max_capacity=_fraction(max_memory_mb, _max_memory_mb(parent, cluster)) if parent else 1.0,
         used_capacity=queue.used.share_of(share),
         absolute_capacity=_fraction(share.memory_mb, cluster.memory_mb),
         absolute_max_capacity=_fraction(max_memory_mb, cluster.memory_mb),
@@ -48,6 +48,10 @@ def capacity_queue(queue: QueueInfo, parent: QueueInfo | None, cluster: Resource
 def java_limit(limit: int | None) -> int:
     """YARN writes "no limit" as the largest int."""
     return JAVA_MAX_INT if limit is None else limit
+
+
+def _max_memory_mb(queue: QueueInfo, cluster: Resource) -> int:
+    return min(Resource.of(queue.effective_max).memory_mb, cluster.memory_mb)
 
 
 def _fraction(amount: int, whole: int) -> float:

@@ -108,7 +108,7 @@ def _queue(load: QueueLoad, parent: QueueInfo | None, cluster: Resource, largest
         "reservedContainers": 0,
         "resourcesUsed": resource(queue.used),
         "minEffectiveCapacity": resource(queue.steady_fair_share),
-        "maxEffectiveCapacity": resource(queue.max),
+        "maxEffectiveCapacity": resource(Resource.of(queue.effective_max)),
         "maximumAllocation": resource(Resource.of(largest.as_dict() | queue.max_container)),
         "hideReservationQueues": False,
         **key_if_any("nodeLabels", yarn.accessible_labels),
@@ -122,11 +122,12 @@ def _queue(load: QueueLoad, parent: QueueInfo | None, cluster: Resource, largest
 def _leaf(load: QueueLoad) -> Json:
     queue = load.queue
     max_apps = java_limit(queue.max_apps)
+    user_max = Resource.of(queue.effective_user_max)
     users = [
         {
             "username": name,
             "resourcesUsed": resource(user.used),
-            "userResourceLimit": resource(queue.user_max),
+            "userResourceLimit": resource(user_max),
             "numActiveApplications": user.running,
             "numPendingApplications": user.waiting,
         }
@@ -140,7 +141,7 @@ def _leaf(load: QueueLoad) -> Json:
         "maxApplications": max_apps,
         "maxApplicationsPerUser": max_apps,
         "userLimit": 100,
-        "userLimitFactor": queue.user_max.memory_mb / (queue.steady_fair_share.memory_mb or JAVA_MAX_INT),
+        "userLimitFactor": user_max.memory_mb / (queue.steady_fair_share.memory_mb or JAVA_MAX_INT),
         "usedAMResource": resource(queue.used_by_masters),
         "preemptionDisabled": not queue.preemptable,
         "users": key_if_any("user", users),

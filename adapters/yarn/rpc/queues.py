@@ -57,7 +57,7 @@ def _add_children(
 
 def _info(tree: dict[str, QueueInfo], queue: QueueInfo, cluster: Resource) -> wire.QueueInfo:
     yarn = capacity_queue(queue, tree.get(queue.name.rpartition(".")[0]), cluster)
-    available = queue.max.shortfall(queue.used)
+    available = Resource.of(queue.effective_max).shortfall(queue.used)
     return wire.QueueInfo(
         queue_name=yarn.short_name,
         queue_path=queue.name,

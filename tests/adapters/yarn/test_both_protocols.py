@@ -308,3 +308,24 @@ def test_a_reservation_gives_the_same_definition_and_listing(cluster, rest, rpc,
     assert listings() == [{by_rest, by_rpc}] * 2
     rest.reservation("delete", {"reservation-id": by_rpc})
     assert listings() == [{by_rest}] * 2
+
+
+def test_a_queues_maxima_are_bounded_by_its_parents(cluster, rest, rpc, node, tmp_path):
+    admin, queues = cluster.client(), tmp_path / "queues.toml"
+    queues.write_text("""
+        queues.team.max = { memory = "1G", vcores = 2 }
+        queues."team.etl".max = { memory = "3G" }
+    """)
+    before = admin.get_queue_config()
+    admin.configure_queues(queues)
+    try:
+        root = rest.get("/scheduler").json()["scheduler"]["schedulerInfo"]
+        message = rpc.call("getQueueInfo", queue_name="root.team.etl").queue_info
+    finally:
+        admin.configure_queues(before)
+
+    [team] = (each for each in root["queues"]["queue"] if each["queueName"] == "team")
+    [etl] = team["queues"]["queue"]
+    assert (etl["maxEffectiveCapacity"]["memory"], etl["maxEffectiveCapacity"]["vCores"]) == (1024, 2)
+    assert (etl["maxCapacity"], etl["absoluteMaxCapacity"], etl["userLimitFactor"]) == (100, 25, 1)
+    assert (message.queue_statistics.available_memory_mb, message.queue_statistics.available_vcores) == (1024, 2)
