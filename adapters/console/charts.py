@@ -42,8 +42,8 @@ class Stack(NamedTuple):
     bands: list[Band]
     lines: list[tuple[float, str]]
     """The y and the label of each grid line."""
-    ceiling: str
-    """The SVG path of the capacity line."""
+    capacity_path: str
+    """The SVG path of the dashed line. It is empty if there is no capacity."""
 
     def colour_of(self, name: str) -> str:
         return next((band.colour for band in self.bands if band.name == name), "rest")
@@ -68,7 +68,7 @@ class Tooltip(NamedTuple):
 
 def stack(
     series: Mapping[str, Sequence[float]],
-    ceiling: Sequence[float],
+    capacity: Sequence[float],
     resource: str,
     *,
     edges: Sequence[float] = (),
@@ -88,7 +88,7 @@ def stack(
         layers.append((None, "rest", totals([series[name] for name in rest])))
     if any(unlisted):
         layers.append((None, "unlisted", unlisted))
-    top = 1.06 * max([1, *ceiling, *totals([amounts for _, _, amounts in layers])])
+    top = 1.06 * max([1, *capacity, *totals([amounts for _, _, amounts in layers])])
     bands: list[Band] = []
     below: Sequence[float] = ()
     for name, colour, amounts in layers:
@@ -97,7 +97,7 @@ def stack(
         bands.append(Band(name, colour, area(below, top, edges)))
     step = _grid_step(top / _MAX_GRID_LINES, resource)
     lines = [(_y(amount, top), format_value(amount, resource)) for amount in range(0, int(top) + 1, step)]
-    return Stack(bands, lines, f"M0 {_y(ceiling[0], top):g}{_outline(ceiling, top)}" if any(ceiling) else "")
+    return Stack(bands, lines, f"M0 {_y(capacity[0], top):g}{_outline(capacity, top)}" if any(capacity) else "")
 
 
 def totals(series: Sequence[Sequence[float]]) -> list[float]:

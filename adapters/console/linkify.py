@@ -1,4 +1,4 @@
-"""Turns a sentence into HTML: ids become named links, times become local, and Clew's commands become code.
+"""Turns a sentence into HTML: ids become named links, times become local, and commands become code.
 
 Everything else in the sentence is escaped. A page that wants names in place of ids passes `names=await names_in(...)`
 to its template. Without that, a link shows the short id.
@@ -18,6 +18,8 @@ from clew.core.errors import InvalidRequestError
 
 _MENTION = re.compile(
     r"`(?P<command>clew [^`]+)`"
+    # A job's command ends its sentence, and may contain backticks of its own.
+    r"|(?<=, to run )`(?P<job_command>.+)`(?=\.$)"
     r"|\b(?P<time>2\d{3}-\d\d-\d\dT\d\d:\d\d:\d\dZ)"
     r"|\b(?P<id>(?:reservation|application)_\d+_\d+"
     r"|appattempt_\d+_\d+_\d{1,19}"
@@ -42,8 +44,8 @@ def linkify(text: object, ctx: PageContext | None = None, names: Names | None = 
         if found.start() < done:
             continue
         shown, end = found[0], found.end()
-        if found["command"]:
-            shown = Markup("<code>{}</code>").format(found["command"])
+        if command := found["command"] or found["job_command"]:
+            shown = Markup("<code>{}</code>").format(command)
         elif ctx and found["time"]:
             shown = _local_time(shown, ctx)
         elif links:

@@ -88,9 +88,8 @@ def _submitted(e: applications.ApplicationSubmitted, who: str) -> str:
 
 def _asked(e: applications.AskPlaced, who: str) -> str:
     if e.purpose is Purpose.TASK and e.count > 1:
-        return (
-            f"{e.application_id} asked for {e.count:,} task containers of {e.demand.resource} in all, reruns included."
-        )
+        total = f"{e.count:,} task containers so far, counting reruns"
+        return f"{e.application_id} has asked for {total}, each of {e.demand.resource}."
     what = "a master" if e.purpose is Purpose.MASTER else plural(e.count, e.purpose.lower())
     under = f' in all under "{_quote(e.key)}"' if e.purpose is Purpose.WORKER else ""
     return f"{e.application_id} asked for {what} of {e.demand.resource}{under}."

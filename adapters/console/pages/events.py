@@ -10,6 +10,7 @@ from clew.adapters.console.page_context import PageContext
 from clew.adapters.console.rendering import Page
 from clew.core import ids
 from clew.core.applications.reports import ListApplications
+from clew.core.audit.reports import GetNames
 from clew.core.events.catalog import EVENTS_BY_CATEGORY
 
 PAGE = 100
@@ -42,11 +43,17 @@ async def _search_for(ctx: PageContext, text: str) -> str:
     label = short_ids.parse(text)
     if label is None:
         return text
+    found = await ctx.query(ListApplications(search=label.short_id, limit=PAGE))
+    application_id = next((app.application_id for app in found if app.application_id.endswith(label.short_id)), None)
+    if application_id is None:
+        return label.short_id
     if label.container is not None:
-        for app in await ctx.query(ListApplications(search=label.short_id, limit=PAGE)):
-            if app.application_id.endswith(label.short_id):
-                return ids.container_id(app.application_id, label.attempt, label.container)
-    return label.short_id
+        return ids.container_id(application_id, label.attempt, label.container)
+    # Reservations are numbered apart from applications, so one of each can have this short id. The name tells which.
+    names = await ctx.query(GetNames((application_id, application_id.replace("application", "reservation"))))
+    candidates = names.applications | names.reservations
+    named = [full_id for full_id, each in candidates.items() if text.startswith(f"{each.name} (")]
+    return named[0] if len(named) == 1 else label.short_id
 
 
 async def _page(ctx: PageContext, filters: dict[str, Any]) -> tuple[list[EventReport], Cursors]:

@@ -71,7 +71,7 @@ def _tooltips(ctx: PageContext, stack: Stack, series: dict[str, list[float]], pe
     if unnamed := [series[name] for name in series.keys() - {band.name for band in stack.bands}]:
         rows.append(("other queues", "rest", charts.totals(unnamed)))
     rows += [
-        ("capacity", "ceiling", _amounts(use.capacity, resource)),
+        ("capacity", "capacity", _amounts(use.capacity, resource)),
         ("waiting", "waits", _amounts(use.waiting, resource)),
         ("waiting, peak", "waits-peak", list(peak.amounts)),
     ]

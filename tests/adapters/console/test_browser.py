@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 from clew import Resource, Submission
 from clew.adapters.console.routes import PAGES
-from tests.adapters.console.browser import signed_in
+from tests.adapters.console.browser import PHONE, signed_in
 from tests.adapters.console.jobs import start
 from tests.processes import Processes, ServerProcess, eventually
 
@@ -149,6 +149,17 @@ def test_every_page_fits_a_phone_and_loads_nothing_from_elsewhere(cluster, open_
 
     expect(tab.locator("body")).to_have_css("background-color", "rgb(18, 20, 23)")
     assert [url for url in fetched if not url.startswith(f"{cluster.url}/")] == []
+
+
+def test_a_phone_cuts_off_neither_a_containers_state_nor_a_short_id(cluster, open_tab):
+    owner = cluster.client("alexandria")
+    app = owner.submit_application(Submission(command=["sh", "-c", "exit $CLEW_TASK_INDEX"], tasks=2, attempts=2))
+    owner.wait_for_application(app, 60)
+    tab = signed_in(open_tab, cluster, **PHONE)
+
+    for path, selector in (f"/apps/{app}", "#containers"), ("/apps", f"#{app} small"):
+        tab.goto(cluster.url + path)
+        assert tab.locator(selector).evaluate("box => box.scrollWidth - box.clientWidth") == 0, path
 
 
 def test_a_page_on_another_port_cannot_use_the_visitors_session(cluster, open_tab, tmp_path):

@@ -15,7 +15,7 @@ def test_small_queues_share_a_colour_and_still_count():
 
     assert [band.name for band in chart.bands] == [*(f"q{size}" for size in range(22 - COLOURS, 21)), None]
     assert chart.bands[-1].path == "M0 100H0V5.7H100V100Z"
-    assert chart.ceiling == "M0 5.7H0V5.7H100"
+    assert chart.capacity_path == "M0 5.7H0V5.7H100"
 
 
 def test_memory_is_ruled_in_round_sizes():

@@ -87,3 +87,21 @@ def test_a_private_applications_task_is_not_revealed_by_a_mention(cluster, visit
     page = visitor(cluster.url, cluster.client().create_token(user="bob").token).get(f"/apps/{app}")
 
     assert "container 1 (attempt 1) of secret (alice," in words(page, "diagnostics")
+
+
+def test_a_job_and_a_reservation_with_one_short_id_are_told_apart_by_name(tmp_path, visitor):
+    (tmp_path / "queues.toml").write_text("[queues.default]\nreservable = true")
+    stage = ReservationStage(capability=Resource(1024, 1), num_containers=1, duration_ms=HOUR)
+    definition = ReservationDefinition(arrival=now() + HOUR, deadline=now() + 3 * HOUR, stages=(stage,), name="backup")
+    with LocalCluster(capacity=Resource(8192, 8), queues=tmp_path / "queues.toml") as cluster:
+        alice, http = cluster.client("alice"), visitor(cluster.url, cluster.token)
+        short_id = start(alice, name="etl")[-9:]
+        assert alice.submit_reservation("default", definition).endswith(short_id)
+
+        def found(text):
+            said = " ".join(sentences(http.get("/events", params={"subject": text})))
+            return [name for name in ("etl", "backup") if name in said]
+
+        assert found(f"etl (alice, {short_id})") == ["etl"]
+        assert found(f"backup ({short_id})") == ["backup"]
+        assert found(short_id) == ["etl", "backup"]

@@ -55,7 +55,7 @@ def test_the_wait_heading_sorts_one_way_and_then_the_other(backlog, visitor):
 
     oldest_first = [app for n, app in enumerate(apps) if str(n).startswith("1")]
     assert orders == [oldest_first, oldest_first[::-1]]
-    assert words(page, "matches") == "31 match, of 120 in all"
+    assert words(page, "matches") == "31 matches, of 120 in all"
 
 
 def test_a_running_job_that_lacks_containers_is_listed_as_waiting(cluster, visitor):

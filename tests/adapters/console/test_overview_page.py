@@ -53,6 +53,17 @@ def test_an_application_with_2_of_10_tasks_running_is_waiting(cluster, http):
     assert "partly running" in words(page, "waiting")
 
 
+def test_an_application_that_lost_its_only_container_is_not_called_partly_running(cluster, http):
+    admin = cluster.client()
+    app = start(admin)
+    admin.drain_node("node1", 0)
+    eventually(lambda: admin.get_application_report(app).pending)
+
+    waiting = words(http.get("/"), "waiting")
+
+    assert "started earlier" in waiting and "partly running" not in waiting
+
+
 def test_a_brief_peak_of_waiting_work_is_the_same_in_every_span(cluster, http):
     admin = cluster.client()
     start(admin, resource=Resource(1024, 2))
