@@ -239,7 +239,9 @@ def _wanted(candidate: Candidate) -> str:
     ask, size = candidate.ask, candidate.size
     if ask.purpose is Purpose.INCREASE:
         return f"{size} more for {ask.key}"
-    return f"{ask.batch:,} containers of {size} at once" if ask.batch > 1 else str(size)
+    if ask.batch > 1:
+        return f"{ask.batch:,} containers of {size} at once"
+    return f"{size} for its next container" if ask.pending > 1 else str(size)
 
 
 def _own_node(candidate: Candidate) -> Node:

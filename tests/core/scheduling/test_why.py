@@ -70,6 +70,7 @@ def test_a_job_is_not_told_to_wait_for_itself(world, limits):
     [reason] = world.run(tasks=10).reasons
 
     assert reason.holders == ()
+    assert limits or reason.message.startswith("It needs 1 GiB, 1 vcore for its next container, and ")
     assert "Its own containers use what is short. To run more at once, " in reason.message
 
 
