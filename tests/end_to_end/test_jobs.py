@@ -155,7 +155,7 @@ def test_a_job_that_fits_no_node_waits_and_run_says_why(cluster):
         said = run.stderr.readline()
         run.terminate()
 
-    assert "No node is large enough for 64 GiB" in said
+    assert "It needs 64 GiB, 1 vcore, and no node that it may use is so large" in said
 
 
 def test_shrinking_a_container_tells_it_its_size_and_starts_the_job_that_waited(client):

@@ -94,8 +94,9 @@ def test_a_configuration_too_large_for_one_event_is_applied_whole_and_outlives_a
         run_clew("queue", "apply", file, env=clean_env(CLEW_SERVER=cluster.url, CLEW_TOKEN=cluster.token))
 
         assert output_of(client, Submission(command=["echo", "ran"], queue=leaf)) == "ran\n"
-        assert next(client.events(before)).type == "QueueConfigPart"
-        assert len(client.at(before + 1).get_all_queues()) == 1
+        first = next(client.events(before, types=["QueueConfigPart", "QueuesConfigured"]))
+        assert first.type == "QueueConfigPart"
+        assert len(client.at(first.position).get_all_queues()) == 1
         assert "added" in client.audit(leaf).lines[0].sentence
 
     with LocalCluster(0, log=log_url, home=tmp_path / "home") as cluster:

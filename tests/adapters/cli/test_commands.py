@@ -61,7 +61,7 @@ def test_every_query_gives_a_table_and_json_from_a_server_from_the_past_and_from
         f"app attempts {app}": "RUNNING",
         f"container list {app}": container,
         f"container status {container}": "node1",
-        f"why {app}": "waits for no room",
+        f"why {app}": "waits for no resources",
         "app list": app,
         "node list": "8 GiB",
         "node status node1": "127.0.0.1",
@@ -305,7 +305,7 @@ def test_a_server_does_not_go_back_to_the_embedded_log_unasked(tmp_path):
     with LocalCluster(0, home=tmp_path / "home", log=other):
         pass
 
-    with pytest.raises(ConflictError, match=f"Give --log {other} to go on"), LocalCluster(0, home=tmp_path / "home"):
+    with pytest.raises(ConflictError, match=f"Give --log {other} to keep using it"), LocalCluster(0, home=tmp_path / "home"):
         pass
     with LocalCluster(0, home=tmp_path / "home", log=f"sqlite:///{tmp_path}/home/events.db"):
         pass
@@ -331,7 +331,7 @@ def test_run_says_when_its_queue_lowers_the_lifetime(cluster, clew, tmp_path):
 
 @pytest.mark.parametrize(
     ("options", "words"),
-    [(["--view-acl", "ann, bob"], "would be groups"), (["--keep-containers"], "Only a master's")],
+    [(["--view-acl", "ann, bob"], "would be groups"), (["--keep-containers"], "Only a master can keep")],
 )
 def test_options_that_would_not_do_what_was_meant_are_refused(cluster, clew, options, words):
     assert words in clew("run", *options, "--", "true", fails=True)

@@ -7,7 +7,7 @@ from clew.core.reservations.commands import DeleteReservation
 
 def test_dropped_reservations_are_searched_for_from_the_newest_back(world, recording, miniature, monkeypatch):
     monkeypatch.setattr(reports, "DROPPED_SEARCHED", 60)
-    monkeypatch.setattr(archive, "_ROWS_AT_ONCE", 7)
+    monkeypatch.setattr(archive, "_ROWS_PER_READ", 7)
     world.configure({"prod": {"plan": PlanSettings()}})
     world.add_node("4G", 4)
     world.add_node("4G", 4)

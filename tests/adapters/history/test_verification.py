@@ -145,7 +145,7 @@ def test_an_illegal_transition_and_a_clock_that_goes_back_are_caught(world, forg
 
 
 def test_a_tally_that_goes_wrong_is_caught(marks, recording, monkeypatch):
-    monkeypatch.setattr(accounting, "_use_queue", lambda *change: None)
+    monkeypatch.setattr(accounting, "_add_queue_usage", lambda *change: None)
 
     [problem] = recording.seen_by().verify().problems
 
