@@ -31,7 +31,9 @@ class ContainerGranted(Event, frozen=True):
     """When its time limit ends."""
 
     def apply(self, cluster: Cluster) -> None:
-        app = cluster.app_for_update(self.application_id)
+        # The first grant also makes the application count as running.
+        has_run = cluster.applications[self.application_id].launch_time > 0
+        app = cluster.app_for_update(self.application_id, containers_only=has_run)
         ask, attempt = app.asks[self.key], app.attempt
         container = Container(
             self.container_id,

@@ -56,10 +56,11 @@ class AskLimit(Obstacle, frozen=True):
 
     @classmethod
     def of(cls, cluster: Cluster, app: Application, ask: Ask, leaf: Queue) -> Sequence[Self]:
-        """The limits of this kind that could block the ask. It is called again whenever the application changes.
+        """The limits of this kind that could block the ask. It is called again when the application changes.
 
-        It is not called again when anything else changes, so test other applications, and totals, in `blocks`. As in
-        `NodeFilter.of`, the result may depend on the application or on `ask.demand`, but not on both.
+        It may not be called when only its containers change, or when anything else does, so test containers, other
+        applications and totals in `blocks`. As in `NodeFilter.of`, the result may depend on the application or on
+        `ask.demand`, but not on both.
         """
         raise NotImplementedError
 
@@ -263,9 +264,10 @@ class Maximum(AskLimit, frozen=True):
         return [cls(quota) for quota in quotas] if quotas else ()
 
     def blocks(self, candidate: Candidate) -> bool:
-        if candidate.reserved and self.quota not in candidate.quotas:
+        quota = self.quota
+        if candidate.reserved and quota not in candidate.quotas:
             return False
-        return not self.quota.admits(candidate.need) or self._hold(candidate) is not None
+        return not quota.admits(candidate.need) or bool(quota.queue.holds and candidate.hold_delayed_under(quota))
 
     def wakes_on(self, candidate: Candidate) -> list[Signal]:
         return [] if candidate.need.would_exceed(ZERO, self.quota.limit) else [(Wake.RELEASE, self.quota)]

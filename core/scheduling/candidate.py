@@ -49,7 +49,8 @@ class Candidate:
         "size",
     )
 
-    def __init__(self, cluster: Cluster, ask: Ask, now: int) -> None:
+    def __init__(self, cluster: Cluster, ask: Ask, now: int, filters: tuple[NodeFilter, ...] | None = None) -> None:
+        """A caller that already has the ask's filters can pass them."""
         self.cluster, self.ask, self.now, self.index = cluster, ask, now, node_index(cluster)
         self.app = app = cluster.applications[ask.application_id]
         self.leaf = cluster.queues[app.queue]
@@ -68,7 +69,7 @@ class Candidate:
         elif app.spec.time_limit_ms:
             start = now if app.spec.kind is Kind.TASKS else app.time_limit_start or now
             self.ends_by = start + app.spec.time_limit_ms
-        self.filters = filters = node_filters(app, ask, self.leaf)
+        self.filters = filters = node_filters(app, ask, self.leaf) if filters is None else filters
         if filters and any(each.is_preference for each in filters) and not self.could_ever_fit(ask.batch):
             self.filters = tuple(each for each in filters if not each.is_preference)
 

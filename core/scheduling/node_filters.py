@@ -39,9 +39,9 @@ class NodeFilter(Struct, frozen=True):
     def of(cls, app: Application, ask: Ask, leaf: Queue) -> Self | None:
         """The filter for this ask, or None if it has none of this kind.
 
-        It is called again whenever the application changes. The result may depend on the application or on
-        `ask.demand`, but not on both: to notice that the filters of an application with many asks have changed, the
-        scheduler calls this for only one ask of each `Purpose`. Any filter may read `ask.purpose`.
+        It is called again when the application changes, unless only its containers do. The result may depend on
+        the application or on `ask.demand`, but not on both: to notice that the filters of an application with many
+        asks have changed, the scheduler calls this for only one ask of each `Purpose`. Any filter may read that.
         """
         raise NotImplementedError
 

@@ -26,7 +26,7 @@ from clew.core.queues.state import Queue
 from clew.core.resources import Resource
 from clew.core.scheduling.ask_limits import AskLimit, ask_limits
 from clew.core.scheduling.candidate import is_reserved
-from clew.core.scheduling.node_filters import node_filters
+from clew.core.scheduling.node_filters import NodeFilter, node_filters
 from clew.core.scheduling.obstacles import Obstacle, Signal, Wake
 from clew.core.scheduling.order import application_key, queue_key
 from clew.core.scheduling.quotas import Quota
@@ -45,10 +45,10 @@ class NodeRequirement:
     It answers only for classes of the same or a later `urgency`, since an earlier one may use resources that are held.
     """
 
-    __slots__ = ("classes", "full_from", "key", "number", "obstacle", "size")
+    __slots__ = ("classes", "filters", "full_from", "key", "number", "obstacle", "size")
 
-    def __init__(self, key: Hashable, size: Resource, number: int) -> None:
-        self.key, self.size, self.number = key, size, number
+    def __init__(self, key: Hashable, size: Resource, filters: tuple[NodeFilter, ...], number: int) -> None:
+        self.key, self.size, self.filters, self.number = key, size, filters, number
         self.classes = 0
         """How many classes have this requirement."""
         self.obstacle: Obstacle | None = None
@@ -221,7 +221,7 @@ class PendingAsks:
     def on_release(self, leaf: Queue, user: str) -> None:
         self._unranked[leaf] = None
         self._at_maximum.difference_update(leaf.chain)
-        for queue in leaf.chain if self.parked else ():
+        for queue in leaf.chain:
             self.signal(Wake.RELEASE, Quota(queue, None))
             self.signal(Wake.RELEASE, Quota(queue, user))
 
@@ -268,14 +268,20 @@ class PendingAsks:
             if group := self._groups.get(ask.application_id):
                 group.changed[ask] = None
 
-    def reindex(self, application_id: str) -> None:
-        """Put each of an application's waiting asks in the class, and at the rank, where it now belongs."""
+    def reindex(self, application_id: str, containers_only: bool = False) -> None:
+        """Put each of an application's waiting asks in the class, and at the rank, where it now belongs.
+
+        If only its containers have changed, its asks usually keep their classes, and need only a new rank.
+        """
         cluster = self._cluster
         app = cluster.applications.get(application_id)
-        if app and len(app.asks) > MANY_ASKS and not app.spec.reservation_id and app.id not in cluster.awaited:
-            self._reindex_group(app)
+        is_ordinary = app is not None and not app.spec.reservation_id and app.id not in cluster.awaited
+        same_classes = containers_only and is_ordinary
+        if app and is_ordinary and len(app.asks) > MANY_ASKS:
+            self._reindex_group(app, same_classes)
             return
-        self._groups.pop(application_id, None)
+        if self._groups.pop(application_id, None):
+            same_classes = False
         old, new = self._by_application.pop(application_id, {}), {}
         if app:
             leaf = cluster.queues[app.queue]
@@ -284,7 +290,10 @@ class PendingAsks:
                 app_key = application_key(app, leaf, cluster.capacity)
                 for ask in app.asks.values():
                     if ask.count > ask.granted:
-                        ask_class = new[ask] = self._class_of(app, ask, leaf, None, old.get(ask))
+                        ask_class = old.get(ask)
+                        if ask_class is None or not same_classes or ask.purpose is Purpose.INCREASE:
+                            ask_class = self._class_of(app, ask, leaf, None, ask_class)
+                        new[ask] = ask_class
                         ask_class.asks.set(ask, (*app_key, ask.demand.priority, ask.position))
                 self._by_application[application_id] = new
         for ask, ask_class in old.items():
@@ -294,10 +303,11 @@ class PendingAsks:
         for ask_class in new.values():
             self._requeue(ask_class)
 
-    def _reindex_group(self, app: Application) -> None:
+    def _reindex_group(self, app: Application, same_classes: bool) -> None:
         leaf, indexed = self._cluster.queues[app.queue], self._by_application.setdefault(app.id, {})
         group = self._groups.get(app.id)
-        if group is None or group.shared_key != (shared_key := self._shared_key(app, leaf, group)):
+        shared_key = group and (group.shared_key if same_classes else self._shared_key(app, leaf, group))
+        if group is None or group.shared_key != shared_key:
             group, shared_key = ApplicationGroup(leaf, [*indexed, *app.asks.values()]), None
             self._groups[app.id] = group
         changed, group.changed = group.changed, {}
@@ -335,14 +345,14 @@ class PendingAsks:
         unshared = ask if ask.purpose is Purpose.INCREASE or app.id in cluster.awaited else None
         # The time limit decides which holds the ask may backfill.
         time_limit = spec.time_limit_ms and (spec.time_limit_ms, spec.kind is Kind.TASKS or app.launch_time)
-        node_key = ask.demand, ask.batch, node_filters(app, ask, leaf), time_limit, unshared
-        limits = ask_limits(cluster, app, ask, leaf)
+        filters, limits = node_filters(app, ask, leaf), ask_limits(cluster, app, ask, leaf)
+        node_key = ask.demand, ask.batch, filters, time_limit, unshared
         # Only the first ask of a class is checked for starvation, so each user and each kind of work has its own.
         starvation_key = app.user, ask.purpose, app.launch_time > 0
         key = node_key, limits, leaf, urgency, starvation_key, spec.reservation_id and ask, group
         ask_class = previous if previous is not None and previous.key == key else self.classes.get(key)
         if ask_class is None:
-            fresh = NodeRequirement(node_key, ask.demand.resource, next(self._numbers))
+            fresh = NodeRequirement(node_key, ask.demand.resource, filters, next(self._numbers))
             requirement = self._requirements.setdefault(node_key, fresh)
             requirement.classes += 1
             ask_class = self.classes[key] = AskClass(key, leaf, group, requirement, limits, urgency)

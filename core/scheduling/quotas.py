@@ -10,7 +10,7 @@ from clew.core.queues.state import Queue
 from clew.core.resources import ZERO, Resource
 
 
-class Quota(Struct, frozen=True):
+class Quota(Struct, frozen=True, cache_hash=True):
     """A user's maximum in a queue (`user_max`), or with no user the whole queue's (`max`)."""
 
     queue: Queue
@@ -26,7 +26,11 @@ class Quota(Struct, frozen=True):
         return self.queue.used if self.user is None else self.queue.used_by.get(self.user, ZERO)
 
     def admits(self, need: Resource) -> bool:
-        return not need.would_exceed(self.used, self.limit)
+        # This runs for every quota on every grant, so it reads the queue directly.
+        queue = self.queue
+        if self.user is None:
+            return not need.would_exceed(queue.used, queue.bounds.max)
+        return not need.would_exceed(queue.used_by.get(self.user, ZERO), queue.bounds.user_max)
 
     def shortfall(self, need: Resource, used: Resource) -> Resource:
         return shortfall_under(self.limit, used, need)

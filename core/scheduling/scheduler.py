@@ -89,7 +89,7 @@ class Scheduler:
             ask_class = pending.first()
             if ask_class is None:
                 return
-            candidate = Candidate(cluster, ask_class.head, now)
+            candidate = Candidate(cluster, ask_class.head, now, ask_class.requirement.filters)
             nodes = candidate.find_nodes()
             if nodes is None:
                 self._wait_for_nodes(ask_class, candidate)
@@ -175,8 +175,8 @@ class Scheduler:
             return
         pending, queues = self._pending, cluster.queues
         pending.on_asks_changed(changes.asks)
-        for application_id in changes.applications:
-            pending.reindex(application_id)
+        for application_id, containers_only in changes.applications.items():
+            pending.reindex(application_id, bool(containers_only))
         if changes.nodes:
             pending.on_nodes_changed()
         for path, user in changes.freed_queues:

@@ -66,7 +66,8 @@ def _hold_for_skipped(pending: PendingAsks, overtaken: AskClass, cluster: Cluste
 def _hold_for_parked(pending: PendingAsks, overtaking: AskClass, candidate: Candidate) -> RoomHeld | None:
     """A hold under one of the overtaking ask's quotas, for an earlier class that is parked on that quota."""
     cluster, now = candidate.cluster, candidate.now
-    for quota in candidate.quotas if pending.parked else ():
+    for limit in overtaking.limits:
+        quota = limit.quota
         while waiting := pending.parked.get((Wake.OVERTAKEN, quota)):
             other = next(iter(waiting))
             if not pending.precedes(other, overtaking):

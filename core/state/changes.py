@@ -10,7 +10,8 @@ class Changes:
     """
 
     def __init__(self) -> None:
-        self.applications: dict[str, None] = {}
+        self.applications: dict[str, bool | None] = {}
+        """The applications that changed. The value is True if only their containers did."""
         self.asks: dict[Ask, None] = {}
         """Asks whose count, demand or hold changed. Their applications are in `applications` too."""
         self.freed_nodes: dict[str, None] = {}

@@ -200,18 +200,19 @@ class Cluster:
         if self.on_transition:
             self.on_transition(lifecycle, subject, state, None)
 
-    def app_for_update(self, application_id: str) -> Application:
+    def app_for_update(self, application_id: str, containers_only: bool = False) -> Application:
         """Return a live application, and mark it as changed for the scheduler and for long polls."""
         app = self.applications[application_id]
         app.changed = self.position
-        self.changes.applications[application_id] = None
+        changed = self.changes.applications
+        changed[application_id] = containers_only and changed.get(application_id, True)
         self.changed_subjects[application_id] = None
         return app
 
     def note_change(self, container: Container) -> None:
         """Mark a container as changed, and with it its application and its node's orders."""
         container.changed = self.position
-        self.app_for_update(container.application_id)
+        self.app_for_update(container.application_id, containers_only=True)
         # A node hears nothing of a container until it is launched.
         if container.node is not None and container.phase is not GRANTED:
             self.nodes[container.node].changed = self.position

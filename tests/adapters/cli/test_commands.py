@@ -305,7 +305,10 @@ def test_a_server_does_not_go_back_to_the_embedded_log_unasked(tmp_path):
     with LocalCluster(0, home=tmp_path / "home", log=other):
         pass
 
-    with pytest.raises(ConflictError, match=f"Give --log {other} to keep using it"), LocalCluster(0, home=tmp_path / "home"):
+    with (
+        pytest.raises(ConflictError, match=f"Give --log {other} to keep using it"),
+        LocalCluster(0, home=tmp_path / "home"),
+    ):
         pass
     with LocalCluster(0, home=tmp_path / "home", log=f"sqlite:///{tmp_path}/home/events.db"):
         pass

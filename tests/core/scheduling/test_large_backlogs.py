@@ -19,7 +19,9 @@ def test_a_bounded_pass_files_only_so_many_and_grants_nothing_until_it_has_seen_
     world.add_node("1G")
     *_, urgent = [world.run(priority=number // 9) for number in range(10)]
     indexed, reindex = [], pending.PendingAsks.reindex
-    monkeypatch.setattr(pending.PendingAsks, "reindex", lambda self, app: indexed.append(app) or reindex(self, app))
+    monkeypatch.setattr(
+        pending.PendingAsks, "reindex", lambda self, app, *rest: indexed.append(app) or reindex(self, app, *rest)
+    )
     world.send(ConfigureQueues(queues({"default": {}})))
 
     for passes in 1, 2, 3:
