@@ -35,7 +35,7 @@ def metric(url, name, token=None):
 def test_no_transition_is_lost_or_doubled_when_publishers_are_killed(kafka_url, tmp_path, kills):
     world, chance = random_history(kills, steps=40 * kills)
     destination, partial, port = Destination(kafka_url, tmp_path), World(), free_port()
-    partial.log = []
+    partial.log, decision_ends = [], [entry.position for entry in world.events() if entry.ends_decision]
     with closing(Recording(partial, tmp_path)) as recording:
         arguments = ["publish", "--log", recording.url, "--to", kafka_url, "--metrics-port", port]
         publisher = Daemon(tmp_path / "publisher", arguments, {})
@@ -51,9 +51,9 @@ def test_no_transition_is_lost_or_doubled_when_publishers_are_killed(kafka_url, 
         try:
             for _ in range(kills):
                 append(30)
-                resumed_at = len(partial.log) - 30
                 publisher.start()
-                eventually(lambda resumed_at=resumed_at: position() > resumed_at or append(len(partial.log) % 2))
+                # The log may end in the middle of a decision, which cannot be published yet.
+                eventually(lambda: position() == max(end for end in decision_ends if end <= len(partial.log)))
                 # Events keep coming, so the kill mostly falls within a transaction.
                 for _ in range(chance.randint(1, 10)):
                     append(chance.randint(1, len(world.log) // (10 * kills)))
