@@ -4,87 +4,32 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
-from typing import Annotated
 
 from msgspec.structs import replace
-from typer import Argument, Exit, Option
+from typer import Exit
 
 from clew.adapters.cli import options
 from clew.adapters.cli.follow_output import exit_code, follow
 from clew.adapters.cli.option_groups import with_option_groups
 from clew.adapters.cli.output import show_message
-from clew.adapters.cli.submission_options import (
-    ApplicationType,
-    Detach,
-    SubmissionOptions,
-    metadata_option,
-    resource_option,
-    scheduling_option,
-)
+from clew.adapters.cli.run_options import RunOptions
+from clew.adapters.cli.submission_options import Detach
 from clew.adapters.client.client import Client
 from clew.adapters.client.submission import Submission
 from clew.core.errors import ApplicationNotFoundError, ClewError
-from clew.core.values.units import format_duration, parse_size
+from clew.core.values.units import format_duration
 
 CONTEXT = {"allow_interspersed_args": False}
 _INTERRUPTS = signal.SIGINT, signal.SIGTERM
 
-_tasks_option = partial(Option, rich_help_panel="Tasks or a master")
-
 
 @with_option_groups
-def run(
-    command: Annotated[
-        list[str], Argument(metavar="-- COMMAND...", help="The program to run, and its arguments.", show_default=False)
-    ],
-    shared: SubmissionOptions,
-    disk: Annotated[
-        str | None, resource_option(metavar="SIZE", help="Stop a container whose folder grows past this size.")
-    ] = None,
-    attempts: Annotated[
-        int | None, scheduling_option("--attempts", help="How many times a task, or the master, may be tried.")
-    ] = None,
-    lifetime: Annotated[
-        str | None, scheduling_option(metavar="DURATION", help="Kill it this long after submission, waiting included.")
-    ] = None,
-    tasks: Annotated[
-        int,
-        _tasks_option("--tasks", "-n", help="How many copies to run. Each gets CLEW_TASK_INDEX and CLEW_TASK_COUNT."),
-    ] = 1,
-    gang: Annotated[
-        bool, _tasks_option("--gang", help="Start all tasks together or not at all, and give them task 0's address.")
-    ] = False,
-    master: Annotated[
-        bool, _tasks_option("--master", help="The command is an application master, which asks for its own containers.")
-    ] = False,
-    keep_containers: Annotated[
-        bool, _tasks_option("--keep-containers", help="If the master fails, keep its containers for its next attempt.")
-    ] = False,
-    name: Annotated[
-        str, metadata_option("--name", help="The application's name. By default, the program's.", show_default=False)
-    ] = "",
-    application_type: ApplicationType = "YARN",
-    detach: Detach = False,
-    server: options.Server = None,
-) -> None:
+def run(job: RunOptions, detach: Detach = False, server: options.Server = None) -> None:
     """Run a command on the cluster, show its output, and exit with its exit code. Ctrl-C kills it.
 
     For example: `clew run --memory 2G --file train.py -- python train.py`
     """
-    submission = replace(
-        shared.submission(),
-        command=command,
-        name=name,
-        disk_mb=None if disk is None else parse_size(disk),
-        tasks=tasks,
-        gang=gang,
-        master=master,
-        keep_containers=keep_containers,
-        attempts=attempts,
-        lifetime_ms=options.duration(lifetime),
-        application_type=application_type,
-    )
+    submission = job.submission()
     with Client(server) as client:
         if detach:
             application_id: str = client.submit_application(submission)

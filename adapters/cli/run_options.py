@@ -1,0 +1,70 @@
+"""The command to run and all its options, as `clew run` takes them."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated
+
+from msgspec.structs import replace
+from typer import Argument, Option
+
+from clew.adapters.cli import options
+from clew.adapters.cli.submission_options import (
+    ApplicationType,
+    SubmissionOptions,
+    metadata_option,
+    resource_option,
+    scheduling_option,
+)
+from clew.adapters.client.submission import Submission
+from clew.core.values.units import parse_size
+
+_tasks_option = partial(Option, rich_help_panel="Tasks or a master")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions:
+    command: Annotated[
+        list[str], Argument(metavar="-- COMMAND...", help="The program to run, and its arguments.", show_default=False)
+    ]
+    shared: SubmissionOptions
+    disk: Annotated[
+        str | None, resource_option(metavar="SIZE", help="Stop a container whose folder grows past this size.")
+    ] = None
+    attempts: Annotated[
+        int | None, scheduling_option("--attempts", help="How many times a task, or the master, may be tried.")
+    ] = None
+    lifetime: Annotated[
+        str | None, scheduling_option(metavar="DURATION", help="Kill it this long after submission, waiting included.")
+    ] = None
+    tasks: Annotated[
+        int,
+        _tasks_option("--tasks", "-n", help="How many copies to run. Each gets CLEW_TASK_INDEX and CLEW_TASK_COUNT."),
+    ] = 1
+    gang: Annotated[
+        bool, _tasks_option("--gang", help="Start all tasks together or not at all, and give them task 0's address.")
+    ] = False
+    master: Annotated[
+        bool, _tasks_option("--master", help="The command is an application master, which asks for its own containers.")
+    ] = False
+    keep_containers: Annotated[
+        bool, _tasks_option("--keep-containers", help="If the master fails, keep its containers for its next attempt.")
+    ] = False
+    name: Annotated[
+        str, metadata_option("--name", help="The application's name. By default, the program's.", show_default=False)
+    ] = ""
+    application_type: ApplicationType = "YARN"
+
+    def submission(self) -> Submission:
+        return replace(
+            self.shared.submission(),
+            command=self.command,
+            name=self.name,
+            disk_mb=None if self.disk is None else parse_size(self.disk),
+            tasks=self.tasks,
+            gang=self.gang,
+            master=self.master,
+            keep_containers=self.keep_containers,
+            attempts=self.attempts,
+            lifetime_ms=options.duration(self.lifetime),
+            application_type=self.application_type,
+        )
