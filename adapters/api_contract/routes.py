@@ -12,6 +12,7 @@ from clew.adapters.api_contract import cleaning, decisions, history, requests
 from clew.core.access import commands as tokens
 from clew.core.access import reports as token_reports
 from clew.core.applications import commands as applications
+from clew.core.applications import lookup_reports
 from clew.core.applications import reports as application_reports
 from clew.core.commands import upgrades
 from clew.core.containers import commands as container_commands
@@ -71,6 +72,7 @@ ROUTES = [
     Route("POST", "/v1/applications", requests.Submit),
     Route("GET", "/v1/applications", application_reports.ListApplications),
     Route("GET", "/v1/application-count", application_reports.CountApplications),
+    Route("GET", "/v1/application-lookup", lookup_reports.ResolveApplication),
     Route("GET", "/v1/applications/{application_id}", application_reports.GetApplication),
     Route("GET", "/v1/applications/{application_id}/end", application_reports.WaitForApplication),
     Route("GET", "/v1/applications/{application_id}/changes", containers.WatchApplication),

@@ -5,13 +5,16 @@ from typing import Annotated
 from typer import Argument, Option
 
 from clew.adapters.api_contract.history import EVENTS_PAGE
-from clew.adapters.cli.options import At, Json, Log, Server, queries
+from clew.adapters.cli.options import At, Json, Log, Server, application_or_same, queries
 from clew.adapters.cli.output import local_time, safe, show_json, show_message
+from clew.core.errors import NotFoundError
 from clew.core.values.units import plural
 
 
 def audit(
-    subject: Annotated[str, Argument(metavar="ID", help="An id, or a node's or a queue's name.", show_default=False)],
+    subject: Annotated[
+        str, Argument(metavar="ID", help="An id, a name, or an application's number.", show_default=False)
+    ],
     limit: Annotated[int, Option("--limit", metavar="N", help="Keep the first and last N/2 events.")] = EVENTS_PAGE,
     as_json: Json = False,
     server: Server = None,
@@ -20,7 +23,10 @@ def audit(
 ) -> None:
     """Show who did what to an application, container, node, queue or reservation, and what it waited for."""
     with queries(server, log, at) as cluster:
-        trail = cluster.audit(subject, limit)
+        try:
+            trail = cluster.audit(subject, limit)
+        except NotFoundError:
+            trail = cluster.audit(application_or_same(cluster, subject), limit)
     if as_json:
         show_json(trail)
         return

@@ -47,7 +47,8 @@ def streams_of(stream: StreamName | None) -> list[str]:
 @group.command("list")
 def list_(
     owner: Annotated[
-        str | None, Argument(metavar="APP", help="An application id or an attempt id.", show_default=False)
+        str | None,
+        Argument(metavar="APP", help="An application's id, number or name, or an attempt's id.", show_default=False),
     ] = None,
     node: Annotated[str | None, Option(help="List the live containers on this node instead.")] = None,
     lost: Annotated[bool, Option("--lost", help="With --node: those that ended because of the node.")] = False,
@@ -61,7 +62,8 @@ def list_(
         raise InvalidRequestError("Give either an application, or --node NODE with or without --lost.")
     with queries(server, log, at) as cluster:
         if node is None:
-            found, empty = cluster.get_containers(owner or ""), "It has had no container. `clew why APP` says why."
+            found = cluster.get_containers(cluster.resolve_application(owner or ""))
+            empty = "It has had no container. `clew why APP` says why."
         elif lost:
             found, empty = cluster.get_lost_containers(node), f"{node} has lost no container that you may view."
         else:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from clew.adapters.api_contract.history import EventReport
-from clew.adapters.cli.options import At, Json, Log, Server, Since, Until, queries, split
+from clew.adapters.cli.options import At, Json, Log, Server, Since, Until, application_or_same, queries, split
 from clew.adapters.cli.output import local_time, safe, show_json, show_message
 from clew.core.errors import InvalidRequestError
 
@@ -37,6 +37,8 @@ def events(
     shown, after = False, max(start - 1, 0)
     filters: dict[str, Any] = {"subject": subject, "search": search, "actor": actor, "since": since, "until": until}
     with queries(server, log, at, bar=False) as cluster:
+        if subject and not any(cluster.events(subject=subject)):
+            filters["subject"] = application_or_same(cluster, subject)
         if count:
             matches = cluster.count_events(after, types=split(types), **filters)
             print(matches.count)

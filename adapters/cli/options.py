@@ -10,7 +10,7 @@ from typer import Argument, Option
 from clew.adapters.client.client import Client
 from clew.adapters.client.queries import Queries
 from clew.adapters.home import Home
-from clew.core.errors import InvalidRequestError, UnavailableError
+from clew.core.errors import ApplicationNotFoundError, InvalidRequestError, UnavailableError, UpgradeRequiredError
 from clew.core.resources import DEFAULT_CONTAINER, GPUS, MEMORY, VCORES, Resource
 from clew.core.values.units import parse_duration, parse_size
 
@@ -36,7 +36,10 @@ Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Memory = Annotated[str | None, Option("--memory", metavar="SIZE", help="An amount of memory, such as 512M or 2G.")]
 Vcores = Annotated[int | None, Option("--vcores", metavar="N", help="A number of CPU cores.")]
 Gpus = Annotated[int | None, Option("--gpus", metavar="N", help="A number of GPUs.")]
-App = Annotated[str, Argument(metavar="APP", help="An application's id.", show_default=False)]
+App = Annotated[str, Argument(metavar="APP", help="An application's id, number or name.", show_default=False)]
+"""Pass it to `Queries.resolve_application` before anything else."""
+Apps = Annotated[list[str], Argument(metavar="APP...", help="Ids, numbers or names.", show_default=False)]
+Task = Annotated[int | None, Option("--task", metavar="N", help="Only this task.")]
 
 
 @contextmanager
@@ -66,6 +69,14 @@ def _suggesting_offline_read(server: str) -> Iterator[None]:
                 f"{error} To read its log directly, add --log {shlex.quote(home.last_log)}"
             ) from None
         raise
+
+
+def application_or_same(cluster: Queries, subject: str) -> str:
+    """For a subject that is no node or queue: the id of the application with this number or name, if there is one."""
+    try:
+        return cluster.resolve_application(subject)
+    except (ApplicationNotFoundError, UpgradeRequiredError):
+        return subject
 
 
 def resource(

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from clew.adapters.api_contract import history
 from clew.adapters.api_contract.timestamps import When, parse_time
 from clew.core.applications.lifecycle import ApplicationState, FinalStatus
+from clew.core.applications.lookup_reports import ResolveApplication
 from clew.core.applications.reports import (
     PAGE,
     ApplicationReport,
@@ -21,6 +22,7 @@ from clew.core.applications.reports import (
 )
 from clew.core.containers.reports import ContainerReport, GetContainer, ListContainers, ListNodeContainers
 from clew.core.errors import InvalidRequestError
+from clew.core.ids import application_of
 from clew.core.nodes.lifecycle import NodeState
 from clew.core.nodes.reports import GetNode, ListNodes, NodeReport
 from clew.core.queries.status import ClusterMetrics, GetClusterMetrics
@@ -47,6 +49,15 @@ class Queries:
 
     def _ask(self, request: Request[R]) -> R:
         raise NotImplementedError
+
+    def resolve_application(self, reference: str | int, *, to_change: bool = False) -> str:
+        """The id of the application that a number or a name stands for. An id is returned as it is.
+
+        If several could be meant, `InvalidRequestError` lists them. Set `to_change` before you kill, clean or otherwise
+        change the application: the rules are then stricter.
+        """
+        text = str(reference)
+        return text if application_of(text) else self._ask(ResolveApplication(text, to_change))
 
     def get_application_report(self, application_id: str) -> ApplicationReport:
         return self._ask(GetApplication(str(application_id)))

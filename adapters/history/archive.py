@@ -32,7 +32,8 @@ T = TypeVar("T", Application, Container, Reservation)
 Condition = tuple[str, Sequence[object]]
 """A SQL expression, and the values for its placeholders."""
 
-TABLES = """
+_NUMBER = "CAST(substr(id, length(rtrim(id, '0123456789')) + 1) AS INTEGER)"
+TABLES = f"""
 CREATE TABLE IF NOT EXISTS applications (
     position INTEGER PRIMARY KEY, id TEXT, changed INTEGER, user TEXT, request_id TEXT, state TEXT,
     final_status TEXT, type TEXT, queue TEXT, name TEXT, tags TEXT, nodes TEXT, start_time INTEGER,
@@ -44,6 +45,8 @@ CREATE INDEX IF NOT EXISTS applications_by_request ON applications (user, reques
 CREATE INDEX IF NOT EXISTS applications_by_request_again ON applications (user, request_id)
     WHERE request_id IS NOT NULL;
 CREATE INDEX IF NOT EXISTS applications_by_user ON applications (user);
+CREATE INDEX IF NOT EXISTS applications_by_name ON applications (name, user);
+CREATE INDEX IF NOT EXISTS applications_by_number ON applications ({_NUMBER});
 CREATE INDEX IF NOT EXISTS applications_by_end ON applications (finish_time);
 CREATE INDEX IF NOT EXISTS applications_by_wait ON applications (wait_ms, -position);
 CREATE TABLE IF NOT EXISTS containers (
@@ -242,6 +245,10 @@ class SqliteArchive:
             conditions.append(("finish_time >= ?", [wanted.since]))
         if wanted.until is not None:
             conditions.append(("start_time <= ?", [wanted.until]))
+        if wanted.name is not None:
+            conditions.append(("name = ?", [wanted.name]))
+        if wanted.number is not None:
+            conditions.append((f"{_NUMBER} = ?", [wanted.number]))
         return conditions
 
     def _look_up(self, kind: type[T], table: str, key: str, where: str, *values: str) -> T | None:

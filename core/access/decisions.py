@@ -28,6 +28,10 @@ def may_view(cluster: Cluster, caller: Caller, app: Application) -> bool:
     return _has_right(cluster, caller, app, app.spec.view_acl)
 
 
+def may_modify(cluster: Cluster, caller: Caller, app: Application) -> bool:
+    return _has_right(cluster, caller, app, app.spec.modify_acl)
+
+
 def _has_right(cluster: Cluster, caller: Caller, app: Application, acl: Acl) -> bool:
     if caller.role is not Role.USER:
         return caller.application_id == app.id
@@ -42,7 +46,7 @@ def require_view(cluster: Cluster, caller: Caller, app: Application) -> None:
 
 
 def require_modify(cluster: Cluster, caller: Caller, app: Application) -> None:
-    if not _has_right(cluster, caller, app, app.spec.modify_acl):
+    if not may_modify(cluster, caller, app):
         raise AccessDeniedError(
             f"{caller.actor} may not change {app.id}. Ask its owner, {app.user}, or an administrator of {app.queue}."
         )

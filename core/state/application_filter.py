@@ -61,6 +61,10 @@ class ApplicationFilter(Struct, frozen=True, kw_only=True):
     since: int | None = None
     until: int | None = None
     """With `since`, a time range that the application's life must overlap."""
+    name: str | None = None
+    """In lower case: the whole name."""
+    number: int | None = None
+    """The last part of the id."""
 
     @property
     def can_match_retired(self) -> bool:
@@ -82,4 +86,6 @@ class ApplicationFilter(Struct, frozen=True, kw_only=True):
             and (self.search is None or self.search in app.name.lower() or self.search in app.id)
             and (self.since is None or app.live or app.finish_time >= self.since)
             and (self.until is None or app.start_time <= self.until)
+            and (self.name is None or self.name == app.name.lower())
+            and (self.number is None or app.id.endswith(f"_{self.number:04}"))
         )

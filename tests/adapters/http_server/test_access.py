@@ -36,6 +36,7 @@ TABLE = {
     "POST /v1/applications": USERS,
     "GET /v1/applications": USERS,
     "GET /v1/application-count": USERS,
+    "GET /v1/application-lookup": USERS,
     "GET /v1/applications/{application_id}": f"stranger {INSIDERS}",
     "GET /v1/applications/{application_id}/end": f"stranger {INSIDERS}",
     "GET /v1/applications/{application_id}/changes": INSIDERS,
@@ -175,6 +176,7 @@ def test_each_route_lets_in_exactly_those_whom_it_should(cluster, tmp_path):
         "status": {},
         "result": {},
         "user": "new",
+        "reference": "1",
     }
     requests = {f"{route.method} {route.path}": route.request for route in ROUTES}
 

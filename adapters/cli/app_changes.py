@@ -1,0 +1,26 @@
+"""`clew app move` and `clew app priority`."""
+
+from typing import Annotated
+
+from typer import Argument
+
+from clew.adapters.cli.options import App, Server
+from clew.adapters.cli.output import show_message
+from clew.adapters.client.client import Client
+
+
+def move(
+    app: App, queue: Annotated[str, Argument(help="The leaf queue to move it to.")], server: Server = None
+) -> None:
+    """Move an application to another queue. Its containers keep running."""
+    with Client(server) as client:
+        app = client.resolve_application(app, to_change=True)
+        client.move_application_across_queues(app, queue)
+        show_message(f"{app} is in {client.get_application_report(app).queue}.")
+
+
+def priority(app: App, priority: Annotated[int, Argument(help="A whole number.")], server: Server = None) -> None:
+    """Change an application's priority. Within a queue, a higher priority is scheduled first."""
+    with Client(server) as client:
+        app = client.resolve_application(app, to_change=True)
+        client.update_application_priority(app, priority)
