@@ -21,6 +21,7 @@ _COLUMNS: Columns[NodeReport] = {
     "used": lambda node: node.used or None,
     "containers": lambda node: node.containers,
     "labels": lambda node: ",".join(node.labels),
+    "features": lambda node: ",".join(node.features),
     "rack": lambda node: node.rack,
     "version": lambda node: node.version,
 }

@@ -7,8 +7,10 @@ from msgspec import Struct
 
 from clew.core import resources
 from clew.core.access.acl import NOBODY, Acl
+from clew.core.applications.images import require_image
 from clew.core.errors import InvalidRequestError
 from clew.core.formats.compatibility import added_fields
+from clew.core.nodes.features import IMAGES, Feature
 from clew.core.nodes.protocol import ShippedFile
 from clew.core.resources import DEFAULT_CONTAINER, Resource
 from clew.core.values import limits
@@ -30,6 +32,9 @@ class Launch(Struct, frozen=True, forbid_unknown_fields=True):
     chdir: str | None = None
     disk_mb: int | None = None
     """The limit on the size of the container's directory. Null sets no limit."""
+    image: str | None = None
+    """The container image to run the command in: `docker://NAME` or `oras://NAME`, or `sif:`, `oci-archive:` or
+    `docker-archive:` followed by the name of one of `files` or by an absolute path on the node."""
 
     @property
     def format_level(self) -> int:
@@ -39,6 +44,11 @@ class Launch(Struct, frozen=True, forbid_unknown_fields=True):
             if not field.ignorable and getattr(self, name) != field.default:
                 level = max(level, field.level)
         return level
+
+    @property
+    def features(self) -> tuple[Feature, ...]:
+        """What a node must be able to do to run this."""
+        return (IMAGES,) if self.image else ()
 
     def require_valid(self) -> None:
         if not self.command or not self.command[0]:
@@ -57,6 +67,8 @@ class Launch(Struct, frozen=True, forbid_unknown_fields=True):
             if path in names:
                 raise InvalidRequestError(f"Two shipped files are named {file.name!r}. Rename one, as in PATH#NAME.")
             names.add(path)
+        if self.image is not None:
+            require_image(self.image, {file.name for file in self.files})
 
 
 class ApplicationSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

@@ -14,9 +14,11 @@ ADDED: dict[str, dict[str, int]] = {
     },
     "Launch": {
         "disk_mb": 2,
+        "image": 2,
     },
     "NodeDescription": {
         "version": 2,
+        "features": 2,
     },
     "NodeDrainStarted": {
         "reason": 2,

@@ -219,6 +219,12 @@ def _require_agent_support(cluster: Cluster, container: Container, launch: Launc
             f"This launch needs an agent of Clew {RELEASES[level]} or later, and that of {node.name} is older. "
             f"Upgrade it, or release {container.id} and put {node.name} on the blacklist."
         )
+    for feature in launch.features:
+        if feature.name not in node.description.features:
+            raise InvalidRequestError(
+                f"This launch needs a node that can {feature.ability}, and {node.name} cannot. "
+                f"Release {container.id}, and put {node.name} on the blacklist."
+            )
 
 
 def _place(cluster: Cluster, app: Application, wanted: AskUpdate) -> AskPlaced | None:

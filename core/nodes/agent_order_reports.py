@@ -104,6 +104,7 @@ def _shared_launch(app: Application, container: Container, environment: Variable
         files=launch.files,
         chdir=launch.chdir,
         disk_mb=launch.disk_mb,
+        image=launch.image,
     )
 
 

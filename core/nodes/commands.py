@@ -46,6 +46,7 @@ class RegisterNode(Command[None], frozen=True):
         limits.require_word(offer.name, "The node's name")
         limits.require_names((offer.instance, offer.host, offer.rack), "node's instance, host and rack")
         limits.require_names(offer.labels, "labels")
+        limits.require_names(offer.features, "features")
         for label in offer.labels:
             limits.require_word(label, "A label")
         resources.require_valid(offer.capacity, "The node's capacity")

@@ -31,6 +31,8 @@ class NodeDescription(Struct, frozen=True, kw_only=True):
     rack: str = "/default-rack"
     version: Ignorable[str | None] = None
     """The release of Clew that its agent runs. The leader takes it from the agent's calls."""
+    features: Ignorable[tuple[str, ...]] = ()
+    """What it can do that not every node can, such as `images`."""
 
 
 class ShippedFile(Struct, frozen=True):
@@ -57,6 +59,7 @@ class LaunchOrder(Struct, frozen=True, kw_only=True):
     """If any, the agent finds a free port, sets these variables to it, and reports it."""
     disk_mb: int | None = None
     """The most that the container's directory may hold."""
+    image: str | None = None
 
 
 class OwnLaunch(Struct, frozen=True):

@@ -40,6 +40,8 @@ class NodeReport(Struct, frozen=True, kw_only=True):
     """Set while it is out of service for failing to start containers."""
     reason: str = ""
     """Every reason why it takes no new work, in words. Empty while it is RUNNING."""
+    features: tuple[str, ...] = ()
+    """What it can do that not every node can, such as `images`."""
 
 
 class GetNode(Query[NodeReport], frozen=True):
@@ -82,6 +84,7 @@ def _report(view: QueryContext, node: Node) -> NodeReport:
         drain_deadline=node.drain_deadline,
         suspended_until=node.suspension.until if node.suspension else None,
         reason=_reason(node),
+        features=description.features,
     )
 
 

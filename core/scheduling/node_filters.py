@@ -9,6 +9,7 @@ from clew.core.applications.ask_state import Ask
 from clew.core.applications.asks import Purpose
 from clew.core.applications.state import Application
 from clew.core.formats.versions import RELEASES, level_of
+from clew.core.nodes.features import Feature
 from clew.core.nodes.protocol import NodeDescription
 from clew.core.queues.state import Queue
 from clew.core.scheduling.reasons import Reason, join, some_of
@@ -27,7 +28,7 @@ class NodeFilter(Struct, frozen=True):
     """
 
     is_same_for_node_class: ClassVar[bool] = False
-    """Set it if `accepts` reads only labels, capacity and version. One node of each `NodeClass` is then tested."""
+    """Set it if `accepts` reads only labels, capacity, version and features. One node of a `NodeClass` is tested."""
     is_preference: ClassVar[bool] = False
     """Set it if the filter should be ignored when the nodes that pass it could never hold the ask."""
 
@@ -115,6 +116,29 @@ class AgentVersion(NodeFilter, frozen=True):
             f"{plural(len(ruled_out), 'node')}. `clew node list` shows which agents to upgrade."
         )
         return Reason("agent_too_old", message) if ruled_out else None
+
+
+class RequiredFeatures(NodeFilter, frozen=True):
+    """The node can do all that the launch needs, such as running an image."""
+
+    features: tuple[Feature, ...]
+    is_same_for_node_class = True
+
+    @classmethod
+    def of(cls, app: Application, ask: Ask, leaf: Queue) -> Self | None:
+        features = () if ask.purpose is Purpose.WORKER else app.spec.launch.features
+        return cls(features) if features else None
+
+    def accepts(self, node: NodeDescription) -> bool:
+        return all(feature.name in node.features for feature in self.features)
+
+    def requirement(self) -> str:
+        return f"that can {join([feature.ability for feature in self.features], 'and')}"
+
+    def detail(self, app: Application, ruled_out: Sequence[str]) -> Reason | None:
+        advice = " ".join(feature.advice for feature in self.features)
+        message = f"It needs a node {self.requirement()}, which rules out {plural(len(ruled_out), 'node')}. {advice}"
+        return Reason("node_lacks_feature", message) if ruled_out else None
 
 
 class Blacklist(NodeFilter, frozen=True):

@@ -20,7 +20,7 @@ from clew.core.values.units import FOREVER
 
 
 class NodeClass:
-    """The nodes in service that have the same labels, capacity and version of the agent."""
+    """The nodes in service that have the same labels, capacity, features and version of the agent."""
 
     def __init__(self, sample: NodeDescription) -> None:
         self.sample = sample
@@ -28,7 +28,7 @@ class NodeClass:
 
     @staticmethod
     def key(node: NodeDescription) -> Key:
-        return node.labels, node.capacity, node.version
+        return node.labels, node.capacity, node.version, node.features
 
 
 class _BucketKey(NamedTuple):

@@ -72,5 +72,6 @@ def _usable(cluster, app, ask, *, in_service):
         and set(demand.labels) <= set(node.description.labels)
         and leaf.may_use(node.description.labels)
         and node.format_level >= app.spec.launch.format_level
+        and {feature.name for feature in app.spec.launch.features} <= set(node.description.features)
         and demand.resource.fits_in(node.capacity)
     ]

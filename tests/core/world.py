@@ -158,7 +158,17 @@ class World:
         return self.query(GetQueue(name))
 
     def add_node(
-        self, memory="8G", vcores=8, *, name=None, instance="first", labels=(), rack="/r1", version=VERSION, **named
+        self,
+        memory="8G",
+        vcores=8,
+        *,
+        name=None,
+        instance="first",
+        labels=(),
+        rack="/r1",
+        version=VERSION,
+        features=(),
+        **named,
     ):
         name = name or f"node{len(self.agents) + 1}"
         capacity = size(memory, vcores, **named)
@@ -171,6 +181,7 @@ class World:
             labels=labels,
             rack=rack,
             version=version,
+            features=features,
         )
         agent = self.agents[name] = Agent(self, offer)
         self.do(RegisterNode(offer), agent.caller)

@@ -18,6 +18,7 @@ from clew.core.applications.asks import Purpose
 from clew.core.applications.state import Application
 from clew.core.containers.lifecycle import LAUNCHING
 from clew.core.containers.state import Container
+from clew.core.errors import NodeNotFoundError
 from clew.core.nodes.agent_order_reports import OrdersPage, launching, orders_for, paged_orders
 from clew.core.nodes.commands import RegisterNode, ReportNode, duplicate_agent_error, require_current_agent
 from clew.core.nodes.decisions import fail_launch
@@ -26,7 +27,6 @@ from clew.core.nodes.protocol import (
     DEFAULT_POLL_WAIT_MS,
     REPORT_EVERY_MS,
     CleanOrder,
-    NodeDescription,
     Orders,
     ReadOrder,
 )
@@ -69,13 +69,13 @@ class AgentHandlers:
             same_session = request.session and request.session == self._sessions.get(node.name)
             if not same_session or node.description.instance != description.instance:
                 await self._require_old_agent_gone(description.name)
-        self._register_with_version(description, caller)
-        self._sessions[description.name] = request.session
-
-    def _register_with_version(self, description: NodeDescription, caller: Caller) -> None:
         leader = self._require_leader()
-        version = caller.version if leader.cluster.format_level > 1 else None
-        self._service.execute(RegisterNode(replace(description, version=version)), caller)
+        if leader.cluster.format_level > 1:
+            description = replace(description, version=caller.version)
+        else:
+            description = replace(description, version=None, features=())
+        self._service.execute(RegisterNode(description), caller)
+        self._sessions[description.name] = request.session
         leader.engine.volatile.agent_versions[description.name] = caller.version
 
     async def _require_old_agent_gone(self, name: str) -> None:
@@ -99,8 +99,8 @@ class AgentHandlers:
         leader.engine.volatile.last_heartbeat[node.timer] = server.runtime.now()
         leader.engine.volatile.agent_versions[node.name] = caller.version
         if node.description.version != caller.version and leader.cluster.format_level > 1:
-            # The node registered before the upgrade, when the log could not hold its agent's version.
-            self._register_with_version(node.description, caller)
+            # The node registered before the upgrade, when the log could not hold its version or its features.
+            raise NodeNotFoundError(f"{node.name} must register again, because the cluster was upgraded.")
         self._polls[node.name] = self._polls.get(node.name, 0) + 1
         poll_ms = min(
             max(DEFAULT_POLL_WAIT_MS, len(self._polls) * SECOND // IDLE_POLLS_A_SECOND), self._longest_poll_ms
