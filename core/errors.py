@@ -87,6 +87,10 @@ class OverloadedError(UnavailableError):
     """The leader is overloaded. Try again after a pause."""
 
 
+class ResultsUnavailableError(UnavailableError):
+    """The agent or the store that has a container's output or files is down. A client with a `patience` retries."""
+
+
 class WaitTimeoutError(ClewError, TimeoutError):
     """A wait timed out."""
 

@@ -19,7 +19,7 @@ from clew.adapters.agent.settings import AgentSettings
 from clew.adapters.agent.supervision.messages import monotonic_ms
 from clew.adapters.agent.work_dir import WorkDir
 from clew.core.errors import ConflictError, InvalidRequestError
-from clew.core.nodes.protocol import CleanOrder, ReadOrder, ReadResult
+from clew.core.nodes.protocol import CleanOrder, ListOrder, ReadOrder, ReadResult
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ class Agent:
         self._registration = 0
         self._ignored_epoch: int | None = None
         self._changed: set[ContainerKey] = set()
-        self._new_reads: list[tuple[str, ReadOrder]] = []
+        self._new_reads: list[tuple[str, ReadOrder | ListOrder]] = []
         with ExitStack() as stack:
             self._work_dir = stack.enter_context(closing(WorkDir(settings.work_dir)))
             identity = self._work_dir.identity
@@ -109,7 +109,7 @@ class Agent:
 
     def _receive(self, received: ReceivedOrders) -> None:
         orders = received.orders
-        self._new_reads += ((orders.cluster_id, read) for read in orders.reads)
+        self._new_reads += ((orders.cluster_id, read) for read in (*orders.reads, *orders.listings))
         for cleaning in orders.cleanings:
             self._loop.in_background("clean", partial(self._clean, orders.cluster_id, cleaning))
         if not self._reconciler.receive(orders):

@@ -1,6 +1,5 @@
-"""Answer requests to read a container's output or files. Each read runs on its own thread."""
+"""Answer requests to read a container's output, and to read or list its files. Each runs on its own thread."""
 
-import errno
 import logging
 import os
 import stat
@@ -16,10 +15,11 @@ from clew.adapters.agent.link import LeaderLink
 from clew.adapters.agent.reconciler import ContainerKey
 from clew.adapters.agent.retained_files import removal_note
 from clew.adapters.agent.supervision.messages import ContainerPaths, WatchOutput
-from clew.adapters.agent.supervision.safe_paths import open_directory_inside, path_parts
 from clew.adapters.agent.work_dir import WorkDir
+from clew.adapters.agent.work_files import WorkFiles
+from clew.core.containers.file_listing import FilePage, list_page
 from clew.core.errors import ClewError, InvalidRequestError, NotFoundError, UnavailableError
-from clew.core.nodes.protocol import Chunk, ReadOrder, ReadResult, Stream
+from clew.core.nodes.protocol import Chunk, ListOrder, ReadOrder, ReadResult, Stream
 from clew.core.values.units import format_duration
 
 log = logging.getLogger(__name__)
@@ -28,6 +28,11 @@ MAX_CHUNK_BYTES = 16 * 2**20
 MAX_WAITING_READS = 256
 _FILE_POLL_SECONDS = 0.2
 _MAX_ANSWER_TRIES = 5
+_LISTINGS_AT_ONCE = 2
+
+
+class _FilesGoneError(NotFoundError):
+    """The node has removed the container's files, or never had them."""
 
 
 class ReadHandler:
@@ -39,14 +44,15 @@ class ReadHandler:
         self._unfinished: Set[ContainerKey] = frozenset()
         self._active: dict[str, tuple[ContainerKey, threading.Event]] = {}
         self._closed = threading.Event()
+        self._listing = threading.Semaphore(_LISTINGS_AT_ONCE)
 
-    def begin(self, cluster_id: str, read: ReadOrder) -> None:
+    def begin(self, cluster_id: str, read: ReadOrder | ListOrder) -> None:
         if read.read_id in self._active:
             return
         key, changed = ContainerKey(cluster_id, read.container_id), threading.Event()
         self._active[read.read_id] = (key, changed)
         # Beyond the limit a read returns at once with whatever there is, and its client asks again.
-        wait_ms = read.wait_ms if len(self._active) <= MAX_WAITING_READS else 0
+        wait_ms = read.wait_ms if isinstance(read, ReadOrder) and len(self._active) <= MAX_WAITING_READS else 0
         self._loop.in_background("read", lambda: self._answer(key, read, time.monotonic() + wait_ms / 1000, changed))
 
     def update(self, unfinished: Set[ContainerKey], changed: Set[ContainerKey]) -> None:
@@ -72,11 +78,17 @@ class ReadHandler:
         for _, event in list(self._active.values()):
             event.set()
 
-    def _answer(self, key: ContainerKey, read: ReadOrder, deadline: float, changed: threading.Event) -> None:
+    def _answer(
+        self, key: ContainerKey, read: ReadOrder | ListOrder, deadline: float, changed: threading.Event
+    ) -> None:
         try:
-            result = ReadResult(self._await_chunk(self._work_dir.stored_key(key), read, deadline, changed))
+            key = self._work_dir.stored_key(key)
+            if isinstance(read, ListOrder):
+                result = ReadResult(page=self._list(key, read))
+            else:
+                result = ReadResult(self._await_chunk(key, read, deadline, changed))
         except ClewError as error:
-            result = ReadResult(error=str(error))
+            result = ReadResult(error=str(error), gone=isinstance(error, _FilesGoneError))
         except (OSError, OverflowError) as error:
             result = ReadResult(error=f"Could not read from {key.container_id}: {error}.")
         self.send_answer(read.read_id, result)
@@ -100,57 +112,49 @@ class ReadHandler:
                 send_to_supervisor(paths, WatchOutput(read.stream.value, read.offset))
             changed.wait(min(remaining, threading.TIMEOUT_MAX))
 
+    def _list(self, key: ContainerKey, order: ListOrder) -> FilePage:
+        self._require_retained(key, ended=key not in self._unfinished)
+        # Listing takes the processor, so many at once would delay the agent's heartbeat.
+        with self._listing:
+            return list_page(WorkFiles(self._work_dir.paths(key).work), order.selection)
+
     def _missing_file(self, key: ContainerKey, read: ReadOrder, ended: bool) -> Chunk:
+        self._require_retained(key, ended)
+        if read.stream is Stream.FILE:
+            raise NotFoundError(f'{key.container_id} has no file "{read.path}" in its working directory.')
+        return Chunk(at_end=ended)
+
+    def _require_retained(self, key: ContainerKey, ended: bool) -> None:
         paths = self._work_dir.paths(key)
         if ended and not os.path.isdir(paths.root):
-            raise NotFoundError(
+            raise _FilesGoneError(
                 f"The node has nothing of {key.container_id}. It removes output and files "
                 f"{format_duration(self._keep_output_ms)} after a container ends (the agent's --keep-output), "
                 "or sooner if its disk is nearly full, and does not serve those from before `clew import`."
             )
         if note := removal_note(paths):
-            raise NotFoundError(f"The node no longer has this from {key.container_id}. {note}")
-        if read.stream is Stream.FILE:
-            raise NotFoundError(f'{key.container_id} has no file "{read.path}" in its working directory.')
-        return Chunk(at_end=ended)
+            raise _FilesGoneError(f"The node no longer has this from {key.container_id}. {note}")
 
 
 def _read(paths: ContainerPaths, read: ReadOrder, ended: bool) -> Chunk | None:
     """None if there is no such file."""
     try:
         if read.stream is Stream.FILE:
-            file = _open_work_file(paths.work, read.path)
+            file = WorkFiles(paths.work).open(read.path)
         else:
             file = os.open(paths.output(read.stream), os.O_RDONLY)
     except FileNotFoundError:
         return None
     try:
-        size = os.fstat(file).st_size
-        waiting = max(0, size - read.offset)
+        found = os.fstat(file)
+        waiting = max(0, found.st_size - read.offset)
         data = os.pread(file, min(waiting, read.limit, MAX_CHUNK_BYTES), read.offset)
-        return Chunk(data, at_end=ended and len(data) == waiting, size=size)
+        return Chunk(
+            data,
+            at_end=ended and len(data) == waiting,
+            size=found.st_size,
+            executable=bool(found.st_mode & stat.S_IXUSR),
+            version=str(found.st_ino) if read.stream is Stream.FILE and not ended else "",
+        )
     finally:
         os.close(file)
-
-
-def _open_work_file(work: str, path: str) -> int:
-    """Open a regular file in a working directory. The agent may be root, so links are refused."""
-    refusal = InvalidRequestError(
-        f'"{path}" is not a regular file of the container. Give a path inside its working directory, without links.'
-    )
-    try:
-        *parents, name = path_parts(path)
-        with open_directory_inside(work, parents) as directory:
-            file = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY, dir_fd=directory)
-    except ValueError:
-        raise refusal from None
-    except OSError as error:
-        if error.errno in (errno.ELOOP, errno.ENOTDIR, errno.ENXIO):
-            raise refusal from None
-        raise
-    found = os.fstat(file)
-    # A hard link to another user's file is detected by its owner.
-    if not stat.S_ISREG(found.st_mode) or os.stat(work).st_uid not in (0, found.st_uid):
-        os.close(file)
-        raise refusal
-    return file

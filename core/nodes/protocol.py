@@ -9,6 +9,7 @@ from enum import StrEnum
 from msgspec import Struct
 from msgspec.structs import replace
 
+from clew.core.containers.file_listing import FilePage, FileSelection
 from clew.core.formats.versions import Ignorable
 from clew.core.resources import Resource
 
@@ -127,6 +128,14 @@ class CleanOrder(Struct, frozen=True, kw_only=True):
     """Its shipped files, to drop from the cache unless another container needs them."""
 
 
+class ListOrder(Struct, frozen=True, kw_only=True):
+    """A waiting caller's request for a page of a container's files. The agent answers it like a read."""
+
+    read_id: str
+    container_id: str
+    selection: FileSelection
+
+
 class Chunk(Struct, frozen=True):
     """A piece of output or of a file."""
 
@@ -135,6 +144,9 @@ class Chunk(Struct, frozen=True):
     """Whether this is the end, and nothing more will be written."""
     size: int = 0
     """The total size so far, in bytes."""
+    executable: bool = False
+    version: str = ""
+    """Set for a running container's file. It changes if the container replaces the file with another."""
 
 
 class ReadResult(Struct, frozen=True):
@@ -144,6 +156,10 @@ class ReadResult(Struct, frozen=True):
     error: str | None = None
     freed_bytes: int = 0
     """How much a `CleanOrder` removed."""
+    page: FilePage | None = None
+    """The answer to a `ListOrder`."""
+    gone: bool = False
+    """The error is that the node no longer has the container's files."""
 
 
 class Orders(Struct, frozen=True, kw_only=True):
@@ -163,6 +179,7 @@ class Orders(Struct, frozen=True, kw_only=True):
     more_after: int | None = None
     """Set if some launches did not fit. Name this position in the next call, in place of `position`."""
     cleanings: tuple[CleanOrder, ...] = ()
+    listings: tuple[ListOrder, ...] = ()
 
 
 class ContainerStatus(Struct, frozen=True, kw_only=True):

@@ -1,14 +1,23 @@
 """Sends a request to an agent and waits for the answer. Agents listen on no port, so it travels with their orders."""
 
 import asyncio
+import math
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from clew.adapters.api_contract.requests import AnswerRead
 from clew.adapters.server.service import Service
 from clew.core.access.caller import Caller
 from clew.core.access.decisions import require_agent
-from clew.core.nodes.protocol import CleanOrder, ReadOrder, ReadResult
+from clew.core.nodes.protocol import CleanOrder, ListOrder, ReadOrder, ReadResult
+from clew.core.values.units import SECOND
 
-RelayedOrder = ReadOrder | CleanOrder
+RelayedOrder = ReadOrder | ListOrder | CleanOrder
+
+SILENCE_SECONDS = 3.0
+"""A live agent polls again as soon as a poll ends. One that has not for this long is down or cut off."""
+_CHECK_SECONDS = 0.5
 
 
 class AgentRelay:
@@ -16,7 +25,27 @@ class AgentRelay:
         self._service, self._server = service, service.server
         self._unsent: dict[str, dict[str, RelayedOrder]] = {}
         self._waiting: dict[tuple[str, str], asyncio.Future[ReadResult]] = {}
+        self._open_polls: Counter[str] = Counter()
+        self._last_poll: dict[str, float] = {}
+        """When each node's last poll ended, or else when this leader first had a request for it."""
+        self._epoch = 0
         service.handle(AnswerRead, self._answer)
+
+    @contextmanager
+    def polling(self, node: str) -> Iterator[None]:
+        self._open_polls[node] += 1
+        try:
+            yield
+        finally:
+            self._open_polls[node] -= 1
+            self._last_poll[node] = self._server.runtime.elapsed()
+
+    def is_silent(self, node: str) -> bool:
+        """Whether the node's agent has stopped polling. This is known long before the node's timeout."""
+        now, epoch = self._server.runtime.elapsed(), self._server.cluster.epoch
+        if epoch != self._epoch:
+            self._epoch, self._last_poll = epoch, {}
+        return not self._open_polls[node] and now - self._last_poll.setdefault(node, now) >= SILENCE_SECONDS
 
     def end_poll(self, node: str) -> None:
         """Answer the node's open poll now, or its next poll at once if none is open."""
@@ -31,14 +60,17 @@ class AgentRelay:
         return list(self._unsent.pop(node, {}).values())
 
     async def ask(self, node: str, order: RelayedOrder, wait_ms: int) -> ReadResult | None:
-        """Returns None if the agent does not answer in time."""
-        key = (node, order.read_id)
+        """Returns None if the agent does not answer in time, or is silent."""
+        clock = self._server.runtime.elapsed
+        deadline, key = clock() + wait_ms / SECOND, (node, order.read_id)
         answered: asyncio.Future[ReadResult] = asyncio.get_running_loop().create_future()
         self._waiting[key] = answered
         self.end_poll(node)
         self._unsent[node][order.read_id] = order
         try:
-            await self._service.watch(wait_ms, lambda: None if answered.done() else order.read_id)
+            while not (answered.done() or self.is_silent(node)) and (left := deadline - clock()) > 0:
+                pause_ms = math.ceil(min(left, _CHECK_SECONDS) * SECOND)
+                await self._service.watch(pause_ms, lambda: None if answered.done() else order.read_id)
         finally:
             del self._waiting[key]
             self._unsent.get(node, {}).pop(order.read_id, None)

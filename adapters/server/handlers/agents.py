@@ -27,6 +27,7 @@ from clew.core.nodes.protocol import (
     DEFAULT_POLL_WAIT_MS,
     REPORT_EVERY_MS,
     CleanOrder,
+    ListOrder,
     Orders,
     ReadOrder,
 )
@@ -105,10 +106,11 @@ class AgentHandlers:
         poll_ms = min(
             max(DEFAULT_POLL_WAIT_MS, len(self._polls) * SECOND // IDLE_POLLS_A_SECOND), self._longest_poll_ms
         )
-        await self._service.watch(
-            min(request.wait_ms, poll_ms),
-            lambda: node.name if node.changed <= request.after and not self._relay.is_due(node.name) else None,
-        )
+        with self._relay.polling(node.name):
+            await self._service.watch(
+                min(request.wait_ms, poll_ms),
+                lambda: node.name if node.changed <= request.after and not self._relay.is_due(node.name) else None,
+            )
         cluster = leader.cluster
         node = self._node_for(leader, request, caller)
         page = self._page(leader, node, request) if node.changed > request.after else None
@@ -123,6 +125,7 @@ class AgentHandlers:
             more_after=page.more_after if page else None,
             reads=tuple(order for order in relayed if isinstance(order, ReadOrder)),
             cleanings=tuple(order for order in relayed if isinstance(order, CleanOrder)),
+            listings=tuple(order for order in relayed if isinstance(order, ListOrder)),
             next_wait_ms=poll_ms,
             report_every_ms=max(REPORT_EVERY_MS, busy_nodes * SECOND // ROUTINE_REPORTS_A_SECOND),
         )
