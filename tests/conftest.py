@@ -1,4 +1,4 @@
-"""Fixtures for every test: a real Kafka broker, a real schema registry, and a fresh log of each kind."""
+"""Fixtures for every test: a real Kafka broker, a real schema registry, and a fresh log and store of each kind."""
 
 import fcntl
 import os
@@ -15,6 +15,8 @@ import psutil
 import pytest
 
 from tests.shared_data import unavailable
+from tests.stores import BreakableStore
+from tools import seaweedfs
 from tools.broker import NO_BROKER_EXIT
 
 pytest.register_assert_rewrite("tests.core.checks", "tests.core.world")
@@ -107,3 +109,42 @@ def log_url(request, tmp_path):
     if request.param == "kafka":
         return request.getfixturevalue("kafka_url")
     return f"sqlite:///{tmp_path / 'events.db'}"
+
+
+def use_s3(endpoint, monkeypatch):
+    """Point boto3 at the endpoint, in this process and in those that it starts, and return a new store's URL."""
+    for name, value in seaweedfs.environment(endpoint).items():
+        monkeypatch.setenv(name, value)
+    return f"s3://{seaweedfs.BUCKET}/test-{uuid.uuid4().hex[:12]}"
+
+
+@pytest.fixture
+def s3_url(pytestconfig, monkeypatch):
+    """The URL of an empty store, on the one S3 server that all tests of this run share."""
+    return use_s3(shared_service("seaweedfs", pytestconfig), monkeypatch)
+
+
+@pytest.fixture
+def folder_url(tmp_path):
+    """The URL of an empty store in a folder."""
+    (tmp_path / "store").mkdir(mode=0o700)
+    return f"file://{tmp_path / 'store'}"
+
+
+@pytest.fixture(params=["folder", "s3"])
+def store_url(request):
+    """The URL of an empty store, once for each kind."""
+    return request.getfixturevalue(f"{request.param}_url")
+
+
+@pytest.fixture(params=["folder", "s3"])
+def breakable_store(request, tmp_path, monkeypatch):
+    """An empty store of each kind, with `stop` and `start`. A folder that is stopped is gone, as if unmounted."""
+    if request.param == "folder":
+        url, here, away = request.getfixturevalue("folder_url"), tmp_path / "store", tmp_path / "unmounted"
+        yield BreakableStore(url, lambda: here.rename(away), lambda: away.rename(here))
+        return
+    if not seaweedfs.program():
+        unavailable(seaweedfs.MISSING)
+    with seaweedfs.seaweedfs() as server:
+        yield BreakableStore(use_s3(server.endpoint, monkeypatch), server.stop, server.start)

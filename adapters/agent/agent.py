@@ -18,6 +18,7 @@ from clew.adapters.agent.reconciler import ContainerKey, Reconciler
 from clew.adapters.agent.settings import AgentSettings
 from clew.adapters.agent.supervision.messages import monotonic_ms
 from clew.adapters.agent.work_dir import WorkDir
+from clew.adapters.store.urls import open_store
 from clew.core.errors import ConflictError, InvalidRequestError
 from clew.core.nodes.protocol import CleanOrder, ListOrder, ReadOrder, ReadResult
 
@@ -38,6 +39,7 @@ class Agent:
         machine.require_usable_account(settings.run_as)
         devices = gpus.detect(settings.gpus)
         self._settings = settings
+        self._store = open_store(settings.store) if settings.store else None
         self._stopping = False
         self._closed = threading.Event()
         self._registration = 0

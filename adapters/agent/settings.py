@@ -42,3 +42,5 @@ class AgentSettings(Struct, frozen=True, kw_only=True):
     cpu_limit: CpuLimit = CpuLimit.WEIGHT
     max_processes: int = 8192
     """The most processes and threads that a container may have. 0 means no limit."""
+    store: str | None = None
+    """The URL of the store."""

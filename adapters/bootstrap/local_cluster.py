@@ -30,7 +30,7 @@ class LocalCluster:
 
     `queues` is the path of a queue file, and `log` is a log's URL. Without a `home`, a temporary folder is used and
     then removed. `format_level` is the level of a new log, by default the newest. `registry` is the URL of a schema
-    registry, as for `clew serve --registry`.
+    registry, as for `clew serve --registry`, and `store` is the URL of a store, as for `--store`.
     """
 
     def __init__(
@@ -44,8 +44,9 @@ class LocalCluster:
         auth: str = "token",
         format_level: int | None = None,
         registry: str | None = None,
+        store: str | None = None,
     ) -> None:
-        self._format_level, self._registry = format_level, registry
+        self._format_level, self._registry, self._store = format_level, registry, store
         self._nodes, self._capacity, self._log, self._auth = nodes, capacity, log, Auth(auth)
         self._queues = load_queue_file(Path(queues)).config if queues else None
         self._home = Path(home) if home else None
@@ -98,6 +99,7 @@ class LocalCluster:
             labels=tuple(labels),
             advertise="127.0.0.1",
             run_as=own_user() if os.geteuid() == 0 else None,
+            store=self._store,
         )
         node = AgentRunner(settings, self.url, self._admin.create_token(agent=name).token)
         ended = self._in_thread(lambda: node.run(stop_containers_on_exit=True), node.stop)
@@ -117,6 +119,7 @@ class LocalCluster:
                 auth=self._auth,
                 format_level=self._format_level,
                 registry=self._registry,
+                store=self._store,
             )
         )
         ready = threading.Event()

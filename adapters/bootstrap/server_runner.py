@@ -32,6 +32,7 @@ from clew.adapters.server.server import Server
 from clew.adapters.server.service import Service
 from clew.adapters.server.settings import Auth, ServerSettings
 from clew.adapters.server.wiring import ServerParts
+from clew.adapters.store.urls import open_store
 from clew.adapters.yarn.rest import routes as yarn_rest
 from clew.core.errors import InvalidRequestError, UnavailableError
 
@@ -53,6 +54,7 @@ class ServerRunner:
             require_registry_url(settings.registry)
         if settings.publish:
             settings.publish.destination(settings.log or self.home.log_url)
+        self._store = open_store(settings.store, create=True) if settings.store else None
         with ExitStack() as stack:
             stack.enter_context(locked(self.home))
             require_explicit_log(settings.log, self.home)
@@ -109,6 +111,7 @@ class ServerRunner:
             former_url=home.read("advertised"),
             home_files=home,
             high_water_marks=self._marks,
+            store=self._store,
         )
         parts = ServerParts(server, self._history)
         extra_routes = [*yarn_rest.routes(parts.service), *console.routes(parts.service)]

@@ -24,6 +24,12 @@ def agent(
             "Leave it out on a server's own machine.",
         ),
     ] = None,
+    store: Annotated[
+        str | None,
+        node_option(
+            metavar="URL", help="The servers' store, as this node reaches it: file:///PATH or s3://BUCKET/PREFIX."
+        ),
+    ] = None,
     server: Server = None,
     log_format: daemon.LogFormatOption = daemon.LogFormat.LOGFMT,
 ) -> None:
@@ -32,6 +38,6 @@ def agent(
     Set CLEW_TOKEN to a token from `clew token create --agent NAME`.
     """
     daemon.set_up_process(log_format)
-    runner = AgentRunner(options.settings(advertise=advertise), server, rpc_port=rpc_port)
+    runner = AgentRunner(options.settings(advertise=advertise, store=store), server, rpc_port=rpc_port)
     daemon.stop_on_signals(runner.stop)
     runner.run()

@@ -68,7 +68,7 @@ class AgentOptions:
         container_option(metavar="PATH", help="The cgroup to put containers under. By default, the agent's."),
     ] = None
 
-    def settings(self, *, advertise: str | None) -> AgentSettings:
+    def settings(self, *, advertise: str | None, store: str | None) -> AgentSettings:
         name = self.name or socket.gethostname()
         return AgentSettings(
             work_dir=self.work_dir or _default_work_dir(name),
@@ -85,6 +85,7 @@ class AgentOptions:
             cpu_limit=self.cpu_limit,
             max_processes=self.max_processes,
             cgroup_parent=self.cgroup_parent,
+            store=store,
         )
 
 

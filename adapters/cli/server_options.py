@@ -17,6 +17,7 @@ from clew.core.values.units import SECOND, parse_duration, parse_size
 
 network_option = partial(Option, rich_help_panel="Network and access")
 _log_option = partial(Option, rich_help_panel="Event log")
+_store_option = partial(Option, rich_help_panel="Store")
 _kafka_option = partial(Option, rich_help_panel="Other Kafka tools")
 _limit_option = partial(Option, rich_help_panel="Timeouts and limits")
 
@@ -89,6 +90,15 @@ class ServerOptions:
         str, _limit_option(metavar="SIZE", help="The most storage for one user's shipped files and checkpoints.")
     ] = "4G"
 
+    store: Annotated[
+        str | None,
+        _store_option(
+            metavar="URL",
+            help="Where results and large shipped files are kept: file:///PATH or s3://BUCKET/PREFIX. "
+            "Give every server and agent the same store.",
+        ),
+    ] = None
+
     publish: Annotated[
         bool, _kafka_option("--publish", help="Run `clew publish` beside this server whenever it leads.")
     ] = False
@@ -135,6 +145,7 @@ class ServerOptions:
             tls_key=self.tls_key,
             registry=self.registry,
             publish=self._publish_settings(),
+            store=self.store,
         )
 
     def _publish_settings(self) -> PublishSettings | None:

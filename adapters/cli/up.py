@@ -42,7 +42,7 @@ def up(
     """
     daemon.set_up_process(log_format)
     url, host = (advertise, None) if advertise and "://" in advertise else (None, advertise)
-    agent_settings = agent_options.settings(advertise=host)
+    agent_settings = agent_options.settings(advertise=host, store=server_options.store)
     # No other server reads the home's own log, so its format level can be raised without `clew upgrade`.
     server_settings = server_options.settings(advertise=url, auto_upgrade=server_options.log in (None, Home().log_url))
     _run_both(ServerRunner(server_settings), agent_settings, stop_containers)

@@ -33,6 +33,7 @@ from clew.adapters.server.metrics import ServerMetrics
 from clew.adapters.server.peers import Peers, introduce
 from clew.adapters.server.runtime import ServerRuntime
 from clew.adapters.server.settings import ServerSettings
+from clew.adapters.store.interface import Store
 from clew.core.commands.engine import BrokenDecisionError
 from clew.core.errors import (
     ConflictError,
@@ -71,12 +72,15 @@ class Server:
         former_url: str | None = None,
         home_files: HomeFiles | None = None,
         high_water_marks: HighWaterMarks | None = None,
+        store: Store | None = None,
     ) -> None:
         """`load_keys(create)` loads the key file. `create` is true if the log uses no key yet, so a new one will do.
 
         `former_url` is this server's address in an earlier run, which is known to have ended.
         """
         self.log, self.runtime, self.settings, self.url = source, runtime, settings, url
+        self.store = store
+        """Its calls block, so make them through `runtime.run_blocking`."""
         self.watchers, self.metrics = Watchers(), ServerMetrics()
         home_files = MemoryHomeFiles() if home_files is None else home_files
         self._clock_sync = ClockSync(runtime, home_files)

@@ -53,3 +53,5 @@ class ServerSettings(Struct, frozen=True, kw_only=True):
     """Set if the server runs a publisher while it leads."""
     snapshot_every: int = 50_000
     """The number of events between snapshots."""
+    store: str | None = None
+    """The URL of the store."""
