@@ -6,6 +6,7 @@ An event's fields are those of its schema, and `subject` is the id of what it is
 # Made by `make schemas`. Change the source, not this file.
 
 from clew.core.access.events import TokenCancelled, TokenExpired, TokenIssued, TokenRenewed
+from clew.core.applications.dependency_events import DependenciesEnded, DependenciesMet
 from clew.core.applications.events import (
     ApplicationAccepted,
     ApplicationFinished,
@@ -110,6 +111,8 @@ __all__ = [
     "ContainerStarted",
     "ContainerStopOrdered",
     "DeadlineChanged",
+    "DependenciesEnded",
+    "DependenciesMet",
     "Event",
     "FormatLevelRaised",
     "HoldEnded",

@@ -11,7 +11,7 @@ from clew.adapters.serialization import from_json, to_json
 from clew.core.access.acl import NOBODY, Acl
 from clew.core.applications.spec import ApplicationSpec, Kind, Launch
 from clew.core.errors import InvalidRequestError
-from clew.core.ids import ReservationId
+from clew.core.ids import ApplicationId, ReservationId
 from clew.core.nodes.protocol import ShippedFile
 from clew.core.resources import DEFAULT_CONTAINER, Resource
 
@@ -57,6 +57,12 @@ class Submission(Struct, frozen=True, kw_only=True):
     """An idempotency key. Submitting again with the same one returns the same application."""
     disk_mb: int | None = None
     """The size limit of each task's folder, or the master's. A container that exceeds it is stopped."""
+    after: Sequence[str] = ()
+    """The ids of applications that must all succeed first. If one does not, this one is killed."""
+    after_failure: Sequence[str] = ()
+    """The ids of applications that must all fail, or be killed, first. If one succeeds, this one is killed."""
+    after_any: Sequence[str] = ()
+    """The ids of applications that must all end first, in any way."""
 
     def spec(self, files: tuple[ShippedFile, ...] = ()) -> ApplicationSpec:
         """The specification that is logged. `files` are the shipped files, once they have been uploaded."""
@@ -66,6 +72,9 @@ class Submission(Struct, frozen=True, kw_only=True):
             "view_acl": _acl(self.view_acl),
             "modify_acl": _acl(self.modify_acl),
             "reservation_id": self.reservation_id and str(ReservationId(self.reservation_id)),
+            "after": _application_ids(self.after),
+            "after_failure": _application_ids(self.after_failure),
+            "after_any": _application_ids(self.after_any),
         }
         try:
             return from_json(to_json(fields), ApplicationSpec)
@@ -73,6 +82,12 @@ class Submission(Struct, frozen=True, kw_only=True):
             raise InvalidRequestError(f"{error.object[:80]!r} is not valid Unicode text. Give it in UTF-8.") from None
         except (msgspec.ValidationError, TypeError) as error:
             raise InvalidRequestError(f"The submission is malformed: {error}.") from None
+
+
+def _application_ids(given: Sequence[str]) -> list[str]:
+    if isinstance(given, str):
+        raise InvalidRequestError(f"Give dependencies as a list of ids, such as [{given[:80]!r}].")
+    return [str(ApplicationId(str(each))) for each in given]
 
 
 def _acl(given: Acl | str) -> Acl:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from clew.core.access.caller import Caller
 from clew.core.access.decisions import require_modify, require_submit
 from clew.core.applications.decisions import begin_attempt, end_application
+from clew.core.applications.dependency_decisions import already_met, deadline_for, meet_dependencies
 from clew.core.applications.events import (
     ApplicationAccepted,
     ApplicationMoved,
@@ -30,7 +31,7 @@ from clew.core.resources import ZERO, format_amount
 from clew.core.scheduling.quotas import exceeded
 from clew.core.state.cluster import Cluster
 from clew.core.values import limits
-from clew.core.values.units import FOREVER, format_time, plural
+from clew.core.values.units import format_time, plural
 
 DEFAULT_MASTER_ATTEMPTS = 2
 
@@ -66,19 +67,21 @@ class SubmitApplication(Command[str], frozen=True):
         require_submit(caller, queue)
         _require_open(queue)
         if spec.kind is not Kind.UNMANAGED:
-            size = granted_size(cluster.queues, queue, spec.resource)
-            require_grantable(queue, size, spec.labels, spec.tasks if spec.gang else 1)
+            _require_grantable(cluster, queue, spec)
         settings = queue.settings
         priority = settings.default_priority or 0 if spec.priority is None else spec.priority
         attempts = spec.attempts or (DEFAULT_MASTER_ATTEMPTS if spec.kind is Kind.MASTER else 1)
-        lifetime = min(spec.lifetime_ms or settings.default_lifetime_ms or FOREVER, settings.max_lifetime_ms or FOREVER)
-        deadline = now + lifetime if lifetime < FOREVER else None
+        met = already_met(cluster, spec) if spec.has_dependencies else {}
+        deadline = None if spec.has_dependencies else deadline_for(spec, queue, now)
 
         yield ApplicationSubmitted(self.application_id, caller.user, spec, self.sealed_env, self.request_key, digest)
         if path not in cluster.queues:
             yield QueueCreated(path)
         yield ApplicationAccepted(self.application_id, path, priority, attempts, deadline)
-        yield from begin_attempt(cluster, cluster.applications[self.application_id])
+        app = cluster.applications[self.application_id]
+        yield from begin_attempt(cluster, app)
+        if met:
+            yield from meet_dependencies(cluster, app, met, now)
 
     def reply(self, view: QueryContext) -> str:
         return (self.earlier(view.cluster, view.caller) or view.cluster.application(self.application_id)).id
@@ -123,6 +126,8 @@ class MoveApplication(Command[None], frozen=True):
         if target is source:
             return
         _require_open(target, leaving=source)
+        if app.awaits_dependencies:
+            _require_grantable(cluster, target, app.spec)
         for ask in app.asks.values():
             if ask.pending:
                 require_grantable(target, ask.demand.resource, ask.demand.labels, ask.batch)
@@ -158,7 +163,8 @@ class SetDeadline(Command[None], frozen=True):
         if self.deadline <= now:
             raise InvalidRequestError(f"That deadline has passed: it is now {format_time(now)}. Give a later one.")
         longest = cluster.queues[app.queue].settings.max_lifetime_ms or limits.MAX_DURATION
-        if (deadline := min(self.deadline, app.lifetime_start + longest)) != app.deadline:
+        start = now if app.awaits_dependencies else app.lifetime_start
+        if (deadline := min(self.deadline, start + longest)) != app.deadline:
             yield DeadlineChanged(app.id, deadline)
 
 
@@ -177,6 +183,11 @@ def _place(cluster: Cluster, caller: Caller, spec: ApplicationSpec) -> str:
     if spec.queue not in (None, "", "default") and queues.named(spec.queue or "").path != reservation.queue:
         raise InvalidRequestError(f"{reservation.id} is in {reservation.queue}. Name that queue, or none.")
     return reservation.queue
+
+
+def _require_grantable(cluster: Cluster, leaf: Queue, spec: ApplicationSpec) -> None:
+    size = granted_size(cluster.queues, leaf, spec.resource)
+    require_grantable(leaf, size, spec.labels, spec.tasks if spec.gang else 1)
 
 
 def _require_open(leaf: Queue, leaving: Queue | None = None) -> None:

@@ -47,8 +47,14 @@ _FINAL_STATUSES = {
 
 
 def begin_attempt(cluster: Cluster, app: Application) -> Iterator[Event]:
-    """Start the next attempt, and place the ask for its master or its remaining tasks."""
+    """Start the next attempt. It asks for resources at once, unless the application awaits dependencies."""
     yield AttemptStarted(app.id, ids.attempt_id(app.id, len(app.attempts) + 1))
+    if not app.awaits_dependencies:
+        yield from place_ask(cluster, app)
+
+
+def place_ask(cluster: Cluster, app: Application) -> Iterator[Event]:
+    """Place the attempt's ask for its master or its remaining tasks."""
     spec, leaf = app.spec, cluster.queues[app.queue]
     labels = spec.labels or leaf.settings.default_labels or ()
     demand = Demand(resource=granted_size(cluster.queues, leaf, spec.resource), labels=labels, gang=spec.gang)

@@ -2,6 +2,7 @@
 
 from clew.core.applications.ask_state import Ask, Hold
 from clew.core.applications.asks import Demand, HoldKind, Purpose
+from clew.core.applications.dependency_state import Dependencies
 from clew.core.applications.lifecycle import (
     APPLICATION,
     ATTEMPT,
@@ -46,6 +47,8 @@ class ApplicationSubmitted(Event, frozen=True):
             cluster.time,
             Tasks(),
         )
+        if self.spec.has_dependencies:
+            app.dependencies = Dependencies(self.spec.dependencies)
         accounting.add_application(cluster, app)
         if self.request_key is not None:
             cluster.requests[self.user, self.request_key] = self.application_id

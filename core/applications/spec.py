@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from clew.core import resources
 from clew.core.access.acl import NOBODY, Acl
+from clew.core.applications.dependencies import MAX_DEPENDENCIES, Condition
 from clew.core.applications.images import require_image
 from clew.core.errors import InvalidRequestError
 from clew.core.formats.compatibility import added_fields
@@ -99,8 +100,29 @@ class ApplicationSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     reservation_id: str | None = None
     view_acl: Acl = NOBODY
     modify_acl: Acl = NOBODY
+    after: tuple[str, ...] = ()
+    """Applications that must all succeed before this one asks for resources. Its lifetime begins only then."""
+    after_failure: tuple[str, ...] = ()
+    """Applications that must all end without succeeding before this one asks for resources."""
+    after_any: tuple[str, ...] = ()
+    """Applications that must all end, in any way, before this one asks for resources."""
+
+    @property
+    def dependencies(self) -> dict[str, Condition]:
+        """How each application that it depends on must end, by id."""
+        return (
+            dict.fromkeys(self.after, Condition.SUCCESS)
+            | dict.fromkeys(self.after_failure, Condition.FAILURE)
+            | dict.fromkeys(self.after_any, Condition.ANY)
+        )
+
+    @property
+    def has_dependencies(self) -> bool:
+        return bool(self.after or self.after_failure or self.after_any)
 
     def require_valid(self) -> None:
+        if self.has_dependencies:
+            self._require_valid_dependencies()
         if self.kind is not Kind.UNMANAGED:
             self.launch.require_valid()
             require_size(self.resource)
@@ -123,6 +145,14 @@ class ApplicationSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
         limits.require_range(self.failure_window_ms, "The failure window in milliseconds", 1, limits.MAX_DURATION)
         for acl in (self.view_acl, self.modify_acl):
             limits.require_names(acl.users + acl.groups, "names in an ACL")
+
+    def _require_valid_dependencies(self) -> None:
+        if self.kind is Kind.UNMANAGED:
+            raise InvalidRequestError("You start an unmanaged master yourself: wait for its dependencies first.")
+        limits.require_count(self.after + self.after_failure + self.after_any, "dependencies", MAX_DEPENDENCIES)
+        success, failure = set(self.after), set(self.after_failure)
+        for other in sorted((success & failure) | (success | failure).intersection(self.after_any)):
+            raise InvalidRequestError(f"{other[:80]} is named in two kinds of dependency. Choose one.")
 
 
 def require_size(resource: Resource) -> None:

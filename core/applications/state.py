@@ -7,6 +7,7 @@ from msgspec import Struct, field
 
 from clew.core.applications.ask_state import Ask
 from clew.core.applications.asks import Purpose
+from clew.core.applications.dependency_state import Dependencies
 from clew.core.applications.lifecycle import (
     ACTIVE_ATTEMPT_STATES,
     LIVE_STATES,
@@ -116,11 +117,21 @@ class Application(Struct, eq=False):
     run: RunSpan = field(default_factory=RunSpan)
     outcome_container_id: str | None = None
     """The container that settled the outcome. While the application is live, the last one that finished."""
+    dependencies: Dependencies | None = None
+
+    @property
+    def awaits_dependencies(self) -> bool:
+        return self.dependencies is not None and not self.dependencies.met_time and self.live
+
+    @property
+    def eligible_time(self) -> int:
+        """When it began to wait for resources: on submission, or once its dependencies were met. 0 until then."""
+        return self.dependencies.met_time if self.dependencies else self.start_time
 
     @property
     def lifetime_start(self) -> int:
-        """The time from which its lifetime counts."""
-        return self.start_time + self.skipped_ms
+        """The time from which its lifetime counts. It is meaningless while the application awaits dependencies."""
+        return self.eligible_time + self.skipped_ms - (self.dependencies.skipped_ms if self.dependencies else 0)
 
     @property
     def time_limit_start(self) -> int:
@@ -144,14 +155,14 @@ class Application(Struct, eq=False):
     def waiting_since(self) -> int | None:
         """When its present wait began: for its attempt to start, or for more containers. None if it is not waiting."""
         if self.state is ApplicationState.ACCEPTED:
-            return self.attempt.start_time if len(self.attempts) > 1 else self.start_time
+            return self.attempt.start_time if len(self.attempts) > 1 else self.eligible_time or None
         return min((ask.since for ask in self.asks.values() if ask.pending), default=None) if self.pending else None
 
     def wait_ms(self, now: int) -> int:
         """The length of its present wait. If it is not waiting, how long it waited for its first container."""
         if (since := self.waiting_since) is not None:
             return now - since
-        return (self.launch_time or self.finish_time or self.start_time) - self.start_time
+        return self.eligible_time and (self.launch_time or self.finish_time or self.eligible_time) - self.eligible_time
 
     @property
     def retry_timer(self) -> str:

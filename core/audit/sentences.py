@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from clew.core.access import events as tokens
 from clew.core.applications import events as applications
 from clew.core.applications.asks import HoldKind, Purpose
+from clew.core.applications.dependency_events import DependenciesEnded, DependenciesMet
 from clew.core.applications.spec import Kind
 from clew.core.applications.state import Application
 from clew.core.containers import events as containers
@@ -25,6 +26,7 @@ from clew.core.queues import events as queues
 from clew.core.request_topic import events as producers
 from clew.core.reservations import events as reservations
 from clew.core.reservations.definition import Segment
+from clew.core.scheduling.reasons import describe_conditions, some_of
 from clew.core.values.cluster_ids import same_history
 from clew.core.values.units import format_duration, format_time, plural
 
@@ -83,7 +85,13 @@ def _submitted(e: applications.ApplicationSubmitted, who: str) -> str:
     }[spec.kind]
     name = f' "{_quote(spec.name)}"' if spec.name else ""
     command = f", to run `{_quote(shlex.join(spec.launch.command))}`" if spec.launch.command else ""
-    return f"{e.user} submitted {e.application_id}{name}: {what}{command}."
+    after = f" It was to wait for {describe_conditions(spec.dependencies)}." if spec.has_dependencies else ""
+    return f"{e.user} submitted {e.application_id}{name}: {what}{command}.{after}"
+
+
+def _dependencies_ended(e: DependenciesEnded, who: str) -> str:
+    ended = some_of([f"{other} ({outcome})" for other, outcome in e.outcomes.items()], "application")
+    return f"{ended}, on which {e.application_id} depended, had ended."
 
 
 def _asked(e: applications.AskPlaced, who: str) -> str:
@@ -199,6 +207,8 @@ _add(
     applications.CleaningOrdered,
     lambda e, who: f"{who} had the output and files of {e.application_id} removed from its nodes.",
 )
+_add(DependenciesEnded, _dependencies_ended)
+_add(DependenciesMet, lambda e, who: f"The dependencies of {e.application_id} were met.")
 
 _add(containers.ContainerGranted, _granted)
 _add(containers.ContainerLaunched, lambda e, who: f"{e.container_id} was launched.")

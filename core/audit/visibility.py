@@ -9,6 +9,7 @@ from enum import Enum, auto
 from clew.core.access import events as tokens
 from clew.core.access.caller import CLEW
 from clew.core.access.decisions import may_view
+from clew.core.applications import dependency_events
 from clew.core.applications import events as applications
 from clew.core.audit.subjects import application_in
 from clew.core.containers import events as containers
@@ -84,6 +85,8 @@ _RULES: dict[VisibleTo, list[type[Event]]] = {
         applications.AttemptFinished,
         applications.ApplicationFinished,
         applications.CleaningOrdered,
+        dependency_events.DependenciesEnded,
+        dependency_events.DependenciesMet,
         containers.ContainerGranted,
         containers.ContainerLaunched,
         containers.ContainerStarted,

@@ -11,6 +11,7 @@ from typing import Any, Protocol
 
 from clew.core.access.caller import CLEW, MASTERS, Caller, Role
 from clew.core.applications.decisions import stop_remaining_containers
+from clew.core.applications.dependency_decisions import settle_dependents
 from clew.core.commands.base import Command
 from clew.core.decisions import timers
 from clew.core.decisions.liveness import LivenessMonitor
@@ -64,7 +65,7 @@ class Engine:
     @property
     def due(self) -> int:
         """When `advance` next has something to do."""
-        if self.cluster.changes or self.cluster.pending_cleanup or self._overdue:
+        if self.cluster.changes or self.cluster.pending_cleanup or self.cluster.dependents.due or self._overdue:
             return 0
         return min(self._scheduler.due, self._next_timer)
 
@@ -120,6 +121,7 @@ class Engine:
         self._stop_remaining_containers(now, last)
         while order and self._next_timer <= now and cluster.position < last:
             self.record(timers.fire(cluster, order[0][1], now), now)
+        self._settle_dependents(now, last)
         if cluster.changes or self._scheduler.due <= now:
             self.record(self._scheduler.run(now, max_events), now)
 
@@ -149,6 +151,14 @@ class Engine:
             self.record(stop_remaining_containers(cluster, app, now), now)
             if cluster.position > before and app.id in cluster.applications:
                 cluster.pending_cleanup[app.id] = None
+
+    def _settle_dependents(self, now: int, last: int) -> None:
+        cluster, due = self.cluster, self.cluster.dependents.due
+        while due and cluster.position < last:
+            ended_id = next(iter(due))
+            # Take applications in turn, so that one with many dependents does not keep the others waiting.
+            due[ended_id] = due.pop(ended_id)
+            self.record(settle_dependents(cluster, ended_id, now), now)
 
 
 def require_role(request: Request[Any], caller: Caller) -> None:

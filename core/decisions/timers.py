@@ -29,7 +29,9 @@ def fire(cluster: Cluster, subject: str, now: int) -> Iterator[Event]:
         yield from _container_due(cluster, container, now)
     elif app := cluster.applications.get(subject):
         lifetime = format_duration((app.deadline or now) - app.lifetime_start)
-        yield from end_application(cluster, app, ApplicationState.KILLED, f"Its lifetime of {lifetime} ran out.", now)
+        early = "Its deadline came before its dependencies were met."
+        why = early if app.awaits_dependencies else f"Its lifetime of {lifetime} ran out."
+        yield from end_application(cluster, app, ApplicationState.KILLED, why, now)
     elif reservation := cluster.reservations.get(subject):
         yield from advance_reservation(cluster, reservation, now)
     elif subject in cluster.tokens:

@@ -5,6 +5,7 @@ also needs a rule in `audit/visibility.py` and a sentence in `audit/sentences.py
 """
 
 from clew.core.access import events as tokens
+from clew.core.applications import dependency_events
 from clew.core.applications import events as applications
 from clew.core.containers import events as containers
 from clew.core.events import clock_steps, leadership, refusals, restores
@@ -17,6 +18,7 @@ from clew.core.reservations import events as reservations
 _MODULES = {
     "The log": leadership,
     "Applications": applications,
+    "Dependencies": dependency_events,
     "Containers": containers,
     "Nodes": nodes,
     "Queues": queues,

@@ -1,6 +1,11 @@
 """Made by `make schemas`: the format level at which each field or symbol was added to its type."""
 
 ADDED: dict[str, dict[str, int]] = {
+    "ApplicationSpec": {
+        "after": 2,
+        "after_failure": 2,
+        "after_any": 2,
+    },
     "ContainerFinished": {
         "cpu_ms": 2,
         "node_fault": 2,

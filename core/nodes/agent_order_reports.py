@@ -11,6 +11,7 @@ from typing import NamedTuple
 from msgspec import json
 from msgspec.structs import replace
 
+from clew.core.applications.dependencies import outcome_variables
 from clew.core.applications.state import Application
 from clew.core.containers.lifecycle import GRANTED, LAUNCHING
 from clew.core.containers.state import Container
@@ -97,10 +98,11 @@ def _order(container: Container) -> ContainerOrder:
 
 def _shared_launch(app: Application, container: Container, environment: Variables) -> LaunchOrder:
     launch = container.launch or app.spec.launch
+    outcomes = outcome_variables(app.dependencies.outcomes) if app.dependencies and not container.launch else {}
     return LaunchOrder(
         user=app.user,
         command=launch.command,
-        env=environment(app, container),
+        env=environment(app, container) | outcomes,
         files=launch.files,
         chdir=launch.chdir,
         disk_mb=launch.disk_mb,

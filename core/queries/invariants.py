@@ -50,12 +50,14 @@ def _totals(cluster: Cluster) -> Iterator[tuple[str, object, object]]:
             sums["used", queue.path, app.user] += used
             sums["pending", queue.path] += pending
             counts["live", queue.path] += app.live
+            counts["dependent", queue.path] += app.awaits_dependencies
             counts["running", queue.path] += running
     for path, queue in cluster.queues.items():
         yield f"What {path} uses", queue.used, sums["used", path]
         yield f"What {path} has pending", queue.pending, sums["pending", path]
         yield f"What masters in {path} use", queue.used_by_masters, sums["masters", path]
         yield f"The number of live applications in {path}", queue.live_apps, counts["live", path]
+        yield f"The number of dependent applications in {path}", queue.dependent_apps, counts["dependent", path]
         yield f"The number of running applications in {path}", queue.running_apps, counts["running", path]
         for user, amount in queue.used_by.items():
             yield f"What {user} uses in {path}", amount, sums["used", path, user]
@@ -89,6 +91,12 @@ def _indexes(cluster: Cluster) -> Iterator[tuple[str, object, object]]:
     yield "The held nodes", held, {(name, ask) for ask, hold in holders for name in hold.nodes}
     awaited = {(name, ask) for name, holds in cluster.awaited.items() for ask in holds}
     yield "The awaited applications", awaited, {(name, ask) for ask, hold in holders for name in hold.awaited}
+    blocked = (app for app in apps if app.awaits_dependencies)
+    unmet = {(other, app.id) for app in blocked if app.dependencies for other in app.dependencies.unmet}
+    indexed = {(other, each) for other, dependents in cluster.dependents.of.items() for each in dependents}
+    yield "The set of unmet dependencies", indexed, unmet
+    ended = {other for other, _ in unmet if other not in cluster.applications}
+    yield "The ended applications that have dependents", set(cluster.dependents.due), ended
     yield "The suspended nodes", cluster.suspended, {name for name, node in cluster.nodes.items() if node.suspension}
     deadlines = [(each.id, each.due) for each in containers] + [(app.id, app.deadline) for app in apps if app.live]
     deadlines += [(app.retry_timer, app.retries.due) for app in apps if app.retries]
@@ -113,6 +121,10 @@ def _lifecycles(cluster: Cluster) -> Iterator[str]:
             yield f"{app.id} has an active attempt that should have ended"
         if not app.live and app.asks:
             yield f"{app.id} has ended, and still has asks"
+        if app.dependencies and app.dependencies.unmet and (app.asks or app.launch_time or app.dependencies.met_time):
+            yield f"{app.id} was let go ahead before its dependencies were met"
+        if app.dependencies and app.awaits_dependencies and not app.dependencies.unmet:
+            yield f"{app.id} still waits, though its dependencies are met"
         settled = not is_stopped_in_batches(cluster, app)
         if settled and app.live and not app.attempt.is_active and not app.containers:
             yield f"{app.id} is live, and has no active attempt"

@@ -139,7 +139,7 @@ def report(cluster: Cluster, queue: Queue) -> QueueInfo:
         fair_share=instantaneous_share(cluster, queue),
         steady_fair_share=steady_share(cluster, queue),
         running_applications=queue.running_apps,
-        waiting_applications=queue.live_apps - queue.running_apps,
+        waiting_applications=queue.live_apps - queue.dependent_apps - queue.running_apps,
         max_running_apps=settings.max_running_apps,
         max_apps=settings.max_apps,
         labels=settings.labels,

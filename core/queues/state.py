@@ -62,10 +62,17 @@ class Queue:
         self.pending = ZERO
         self.used_by: dict[str, Resource] = {}
         self.live_apps = 0
+        self.dependent_apps = 0
+        """How many of the live applications await dependencies."""
         self.running_apps = 0
         self.holds: dict[Ask, Hold] = {}
         self.used_by_masters = ZERO
         self.applications: dict[str, Application] = {}
+
+    @property
+    def is_active(self) -> bool:
+        """Whether it has an instantaneous fair share: it has an application that runs or may ask for resources."""
+        return self.live_apps > self.dependent_apps
 
     @property
     def bounds(self) -> ResolvedBounds:

@@ -51,7 +51,7 @@ def _divide_without_excess(total: int, members: Sequence[Schedulable]) -> list[i
 
 
 _steady = per_cluster(lambda _: _Shares(lambda queue: True, divide))
-_instantaneous = per_cluster(lambda _: _Shares(lambda queue: queue.live_apps > 0, divide))
+_instantaneous = per_cluster(lambda _: _Shares(lambda queue: queue.is_active, divide))
 _plannable = per_cluster(lambda _: _Shares(lambda queue: queue.declared, _divide_without_excess))
 
 

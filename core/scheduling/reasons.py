@@ -1,12 +1,13 @@
 """The record in which `why` gives one reason, and the phrases that reasons are written with."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import Struct
 
 from clew.core.applications.ask_state import Hold
 from clew.core.applications.asks import HoldKind
+from clew.core.applications.dependencies import Condition
 from clew.core.applications.state import Application
 from clew.core.containers.state import Container
 from clew.core.resources import MEMORY, Resource, format_amount
@@ -37,7 +38,7 @@ class Reason(Struct, frozen=True, omit_defaults=True):
     free: dict[str, int] | None = None
     """On the node that comes nearest. For a gang, the part of `asked` that the nearest nodes have free."""
     holders: tuple[str, ...] = ()
-    """The other applications that use most of what is short."""
+    """The other applications that use most of what is short, or the first of those on which it depends."""
     expected_start: int | None = None
     short: dict[str, int] | None = None
     """How much more of each resource type would let it start."""
@@ -72,6 +73,12 @@ def some_of(names: Sequence[str], noun: str, conjunction: str = "and") -> str:
     """Such as `a, b, c and 7 other nodes`."""
     rest = [plural(len(names) - MAX_NAMED, f"other {noun}")] if len(names) > MAX_NAMED else []
     return join([*names[:MAX_NAMED], *rest], conjunction)
+
+
+def describe_conditions(conditions: Mapping[str, Condition]) -> str:
+    """Such as `a and b to succeed, and for c to end`."""
+    named = {kind: [other for other, each in conditions.items() if each is kind] for kind in Condition}
+    return ", and for ".join(f"{some_of(ids, 'application')} to {kind.verb}" for kind, ids in named.items() if ids)
 
 
 def largest_users(containers: Iterable[Container], resource_type: str, besides: Application) -> tuple[str, ...]:

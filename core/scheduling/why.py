@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from clew.core.access.caller import USERS_AND_JOBS
 from clew.core.applications.ask_state import Ask, Hold
 from clew.core.applications.asks import HoldKind
+from clew.core.applications.dependency_state import Dependencies
 from clew.core.applications.lifecycle import ApplicationState, AttemptState
 from clew.core.applications.reports import viewable
 from clew.core.applications.spec import Kind
@@ -18,7 +19,7 @@ from clew.core.resources import MEMORY
 from clew.core.scheduling import excluded_nodes
 from clew.core.scheduling.candidate import Candidate
 from clew.core.scheduling.node_obstacles import obstacles
-from clew.core.scheduling.reasons import Reason, join, largest_users, some_of
+from clew.core.scheduling.reasons import MAX_NAMED, Reason, describe_conditions, join, largest_users, some_of
 from clew.core.state.cluster import Cluster
 from clew.core.values.steps import Steps
 from clew.core.values.units import FOREVER, format_duration, format_time, plural
@@ -52,12 +53,17 @@ class Explain(LongQuery[Explanation], frozen=True):
 def _summary(app: Application) -> str:
     if app.live and app.pending:
         return f"{app.id} has {app.used} in {app.queue}, and waits for {app.pending}."
+    if app.awaits_dependencies:
+        return f"{app.id} is {app.state} in {app.queue}, and asks for no resources until its dependencies are met."
     if app.live:
         return f"{app.id} is {app.state} in {app.queue} with {app.used}, and waits for no resources."
-    if app.launch_time:
-        waited = f"It waited {format_duration(app.launch_time - app.start_time)} for its first container."
+    wait = format_duration(app.wait_ms(app.finish_time))
+    if not app.eligible_time:
+        waited = "Its dependencies were never met."
+    elif app.launch_time:
+        waited = f"It waited {wait} for its first container."
     else:
-        waited = f"It was given no container in the {format_duration(app.finish_time - app.start_time)} that it waited."
+        waited = f"It was given no container in the {wait} that it waited."
     return f"{app.id} is {app.state}. {waited} {app.diagnostics}".strip()
 
 
@@ -69,7 +75,7 @@ def reasons(cluster: Cluster, app: Application, now: int) -> Steps[list[Reason]]
             yield
         if ask.pending:
             found += _reasons_of(cluster, ask, now)
-    return found or list(_reasons_besides_resources(app))
+    return found or list(_reasons_besides_resources(cluster, app))
 
 
 def _reasons_of(cluster: Cluster, ask: Ask, now: int) -> list[Reason]:
@@ -81,10 +87,12 @@ def _reasons_of(cluster: Cluster, ask: Ask, now: int) -> list[Reason]:
     return [replace(reason, ask=ask.key, asked=candidate.need.as_dict()) for reason in found]
 
 
-def _reasons_besides_resources(app: Application) -> Iterator[Reason]:
+def _reasons_besides_resources(cluster: Cluster, app: Application) -> Iterator[Reason]:
     if not app.live or not app.attempts:
         return
-    if not app.attempt.is_active:
+    if app.dependencies and app.awaits_dependencies:
+        yield _unmet_dependencies(cluster, app.dependencies)
+    elif not app.attempt.is_active:
         left = "task has" if len(app.containers) == 1 else f"{plural(len(app.containers), 'task')} have"
         yield Reason("gang_restarting", f"The gang failed, and starts again once its last {left} stopped.")
     elif app.attempt.state is AttemptState.LAUNCHED:
@@ -97,6 +105,15 @@ def _reasons_besides_resources(app: Application) -> Iterator[Reason]:
         yield Reason(
             "starting", f"It has been granted its resources. The agent on {nodes} has not yet reported its start."
         )
+
+
+def _unmet_dependencies(cluster: Cluster, dependencies: Dependencies) -> Reason:
+    first = tuple(islice(dependencies.unmet, MAX_NAMED))
+    message = f"It waits for {describe_conditions(dependencies.unmet)}."
+    for other in filter(None, map(cluster.applications.get, first)):
+        if not other.live:
+            message += f" {other.id} is {other.state}, and its containers have not all ended yet."
+    return Reason("dependency", message, holders=first)
 
 
 def _own_hold(candidate: Candidate, hold: Hold) -> Reason:

@@ -23,6 +23,8 @@ def add_application(cluster: Cluster, app: Application) -> None:
     """Add a live application. One that comes from a snapshot may already have asks and containers."""
     cluster.applications[app.id] = app
     cluster.backlog.add(app.user, size_of(app), applications=1)
+    if app.dependencies and app.awaits_dependencies:
+        cluster.dependents.add(app.id, app.dependencies.unmet, cluster.applications)
 
 
 def retire_if_finished(cluster: Cluster, app: Application) -> None:
@@ -36,6 +38,7 @@ def retire_if_finished(cluster: Cluster, app: Application) -> None:
     if app.request_id is not None:
         del cluster.requests[app.user, app.request_id]
     cluster.finished_store.keep_application(app)
+    cluster.dependents.note_end(app.id)
 
 
 def size_of(app: Application) -> int:
@@ -288,6 +291,7 @@ def replace_queues(cluster: Cluster, tree: QueueTree) -> None:
                 queue.used += old.used
                 queue.pending += old.pending
                 queue.live_apps += old.live_apps
+                queue.dependent_apps += old.dependent_apps
                 queue.running_apps += old.running_apps
                 for user, used in used_by:
                     queue.used_by[user] = queue.used_by.get(user, ZERO) + used
@@ -315,6 +319,14 @@ def update_queue_state(cluster: Cluster, queue: Queue) -> None:
 def count_finish(cluster: Cluster, app: Application) -> None:
     """Stop counting an ended application toward the limits on their number, even if it still has containers."""
     _count_applications(cluster, app, live=-1, running=-1 if app.launch_time else 0)
+    if app.dependencies and app.awaits_dependencies:
+        cluster.dependents.remove(app.id, app.dependencies.unmet)
+
+
+def stop_waiting_for_dependencies(cluster: Cluster, app: Application) -> None:
+    """Count an application whose dependencies are all met toward the fair shares of its queues."""
+    for queue in cluster.queues[app.queue].chain:
+        _count_live(cluster, queue, live=0, dependent=-1)
 
 
 def _add_queue_totals(cluster: Cluster, app: Application, sign: int) -> None:
@@ -333,12 +345,19 @@ def _count_applications(cluster: Cluster, app: Application, *, live: int, runnin
     for queue in cluster.queues[app.queue].chain:
         queue.running_apps += running
         if live:
-            queue.live_apps += live
-            if queue.live_apps == (1 if live > 0 else 0):
-                cluster.queues.activity_version += 1
-                cluster.changes.shares = True
-                update_queue_state(cluster, queue)
+            _count_live(cluster, queue, live=live, dependent=live if app.awaits_dependencies else 0)
     if running:
         cluster.running_by_user[app.user] = cluster.running_by_user.get(app.user, 0) + running
     if live < 0:
         cluster.changes.ended_applications[app.queue, app.user] = None
+
+
+def _count_live(cluster: Cluster, queue: Queue, *, live: int, dependent: int) -> None:
+    was_active = queue.is_active
+    queue.live_apps += live
+    queue.dependent_apps += dependent
+    if queue.is_active != was_active:
+        cluster.queues.activity_version += 1
+        cluster.changes.shares = True
+    if live and queue.live_apps == (1 if live > 0 else 0):
+        update_queue_state(cluster, queue)

@@ -14,6 +14,7 @@ _BYTES_PER_STRING = 56
 """Python's overhead for a string, besides its characters."""
 _BYTES_PER_FILE = 512
 _BYTES_PER_ASK = 256
+_BYTES_PER_DEPENDENCY = 256
 
 
 class BacklogUsage(Struct):
@@ -40,7 +41,8 @@ class Backlog:
 def submission_size(spec: ApplicationSpec, sealed_env: bytes) -> int:
     view, modify = spec.view_acl, spec.modify_acl
     names = spec.labels + spec.tags + view.users + view.groups + modify.users + modify.groups
-    return launch_size(spec.launch, sealed_env) + _strings_size(names)
+    dependencies = len(spec.after) + len(spec.after_failure) + len(spec.after_any)
+    return launch_size(spec.launch, sealed_env) + _strings_size(names) + _BYTES_PER_DEPENDENCY * dependencies
 
 
 def launch_size(launch: Launch, sealed_env: bytes) -> int:

@@ -8,6 +8,7 @@ from typing import Any, Protocol, TypeVar
 
 from clew.core.access.state import Token
 from clew.core.applications.ask_state import Ask, Hold
+from clew.core.applications.dependency_state import Dependents
 from clew.core.applications.lifecycle import ApplicationState
 from clew.core.applications.state import Application
 from clew.core.containers.lifecycle import GRANTED
@@ -85,6 +86,7 @@ class Cluster:
         self.backlog = Backlog()
         self.pending_cleanup: dict[str, None] = {}
         """Applications whose attempt has ended, and whose containers may not all have been told to stop yet."""
+        self.dependents = Dependents()
         self.holds: dict[str, dict[Ask, Hold]] = {}
         """The holds on each node."""
         self.awaited: dict[str, dict[Ask, Hold]] = {}

@@ -11,6 +11,7 @@ from itertools import chain
 from operator import attrgetter
 from typing import Protocol
 
+from clew.core.applications.lifecycle import FinalStatus
 from clew.core.applications.state import Application
 from clew.core.containers.state import Container
 from clew.core.reservations.state import Reservation
@@ -101,6 +102,10 @@ class FinishedStore:
     def find_by_request_id(self, user: str, request_id: str) -> Application | None:
         found = self._requests.get((user, request_id))
         return found or (self.archive.find_by_request_id(user, request_id) if self.archive else None)
+
+    def outcomes(self, application_ids: Sequence[str]) -> dict[str, FinalStatus]:
+        """The final status of each of these applications that is here."""
+        return {app.id: app.final_status for app in map(self.application, application_ids) if app}
 
     def recent_applications(self) -> list[Application]:
         """The finished applications that the archive does not hold yet, in no order."""

@@ -36,6 +36,7 @@ def world_of_every_event():
     world.do(RaiseFormatLevel())
     for chapter in (
         _tasks,
+        _pipeline,
         _master,
         _resizes,
         _preemption,
@@ -72,6 +73,14 @@ def _tasks(world):
     agent.report(*map(agent.execute, orders))
     agent.responsive = True
     world.settle()
+
+
+def _pipeline(world):
+    first = world.run()
+    second = world.run(after=(first.id,))
+    world.run(after_failure=(first.id,))
+    first.finish()
+    second.finish()
 
 
 def _master(world):
