@@ -2,6 +2,9 @@ PYTHON ?= python3
 PORT ?= 9092
 BIN := .venv/bin
 
+# Tests start thousands of Python processes. Without cached bytecode, each would compile Clew again.
+unexport PYTHONDONTWRITEBYTECODE
+
 # The pure core, and a few tests of each layer above it with real processes. None needs more than Python.
 QUICK := tests/core tests/test_public.py tests/adapters/avro tests/adapters/queue_files/test_toml_file.py \
 	tests/adapters/log/test_contract.py tests/adapters/history/test_fixtures.py tests/adapters/client/test_client.py \
@@ -48,7 +51,6 @@ manual: .venv/development
 	$(BIN)/python -m tests.manual
 
 bench: .venv/development
-	$(BIN)/python -m compileall -q clew core adapters
 	$(BIN)/python -m benchmarks $(ONLY)
 
 $(BIN)/python:
