@@ -16,6 +16,7 @@ from pathlib import Path
 import msgspec
 
 from clew.adapters.api_contract import timestamps
+from clew.adapters.child_process import command_line
 from clew.adapters.publisher.metrics import PublisherStatus, register_metrics
 from clew.adapters.publisher.publisher import Publisher
 from clew.adapters.publisher.settings import PublishSettings
@@ -33,17 +34,7 @@ class PublisherProcess:
         self._server, self._status = server, PublisherStatus()
         self._awaited_position, self._awaited_since = 0, 0
         """A position that the leader had committed before the child had published it, and when that was seen."""
-        # Use the server's `sys.path`, so that the child imports the same Clew and nothing from the working directory.
-        start = f"import sys; sys.path[:] = {sys.path!r}; from {__name__} import child_main; child_main(*sys.argv[1:])"
-        self._command = [
-            sys.executable,
-            "-P",
-            "-c",
-            start,
-            log_url,
-            msgspec.json.encode(settings).decode(),
-            str(caches),
-        ]
+        self._command = command_line(child_main, log_url, msgspec.json.encode(settings).decode(), str(caches))
         register_metrics(server.metrics.registry, self._checked_status)
 
     async def run(self) -> None:

@@ -23,6 +23,7 @@ from typing import IO, Any, TypeVar
 
 from clew.adapters.api_contract.errors import Refusal
 from clew.adapters.api_contract.timestamps import AsOf
+from clew.adapters.child_process import command_line
 from clew.adapters.history.caches import Caches
 from clew.adapters.history.reader import AbandonedError, InProcessReader, QueryClass, Reply
 from clew.adapters.log.urls import open_log
@@ -94,9 +95,7 @@ class _Pool:
 
 class _Worker:
     def __init__(self, log_url: str, caches: Path) -> None:
-        # Use the server's `sys.path`, so that the child imports the same Clew and nothing from the working directory.
-        start = f"import sys; sys.path[:] = {sys.path!r}; from {__name__} import serve; serve(*sys.argv[1:])"
-        self._command = [sys.executable, "-P", "-c", start, log_url, str(caches)]
+        self._command = command_line(serve, log_url, str(caches))
         self._process: subprocess.Popen[bytes] | None = None
         self._lock = threading.Lock()
         self._closed = False

@@ -4,8 +4,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from itertools import chain
 
-from kafka import KafkaAdminClient
-
 from clew.adapters.log.kafka import topics
 from clew.adapters.log.kafka.client_factory import BoundedProducer, KafkaClientFactory, OutgoingMessage
 from clew.adapters.log.kafka.cursor import Cursor
@@ -37,7 +35,7 @@ class DerivedTopics:
         with self._clients.translate_errors(), self._clients.admin() as admin:
             for spec in specs:
                 topics.ensure(admin, spec)
-            ids = _ids(admin, [spec.name for spec in specs])
+            ids = topics.topic_ids(admin, [spec.name for spec in specs])
         if len(ids) < len(specs):
             raise LogUnavailableError(f"Some brokers do not know the topics beside {self._checkpoint_topic} yet.")
         return ids
@@ -45,7 +43,7 @@ class DerivedTopics:
     def ids(self, names: Iterable[str]) -> dict[str, str]:
         """The id of each of these topics that exists. A topic that is deleted and created again has another id."""
         with self._clients.translate_errors(), self._clients.admin() as admin:
-            return _ids(admin, list(names))
+            return topics.topic_ids(admin, list(names))
 
     def fence(self) -> None:
         """Become the only writer. Once this returns, an earlier writer's last transaction is committed or aborted."""
@@ -82,10 +80,6 @@ class DerivedTopics:
     def close(self) -> None:
         if self._producer:
             self._producer.close()
-
-
-def _ids(admin: KafkaAdminClient, names: list[str]) -> dict[str, str]:
-    return {each["name"]: str(each.get("topic_id")) for each in admin.describe_topics(names) if each["partitions"]}
 
 
 def _parts(records: Iterable[OutgoingMessage]) -> Iterator[list[OutgoingMessage]]:

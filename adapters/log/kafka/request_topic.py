@@ -86,7 +86,7 @@ class KafkaRequestReader:
         self._resources.close()
 
     def _topic_id(self) -> str:
-        return str(self._admin.describe_topics([self._topic])[0].get("topic_id") or "")
+        return topics.topic_ids(self._admin, [self._topic]).get(self._topic, "")
 
     def _require_same_topic(self) -> None:
         if self._topic_id() != self.topic_range.topic_id:

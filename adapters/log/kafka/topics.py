@@ -212,3 +212,9 @@ def _how_to_set(admin: KafkaAdminClient, topic: TopicSpec, settings: Mapping[str
         f"Fix it with: kafka-configs.sh --bootstrap-server {admin.config['bootstrap_servers'][0]} "
         f"--alter --topic {topic.name} --add-config {_listed(settings)}"
     )
+
+
+def topic_ids(admin: KafkaAdminClient, names: list[str]) -> dict[str, str]:
+    """The id of each of these topics that exists. A topic that is deleted and created again gets a new one."""
+    described = admin.describe_topics(names)
+    return {each["name"]: str(each.get("topic_id") or "") for each in described if each["partitions"]}

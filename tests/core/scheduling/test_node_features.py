@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from clew.core.applications.spec import Kind
 from clew.core.errors import InvalidRequestError
+from clew.core.masters.commands import LaunchContainer
 from tests.core.world import WORK
 
 IN_IMAGE = replace(WORK, image="docker://alpine")
@@ -40,3 +41,12 @@ def test_it_waits_and_says_why_until_a_node_can_run_images(world):
 def test_a_reference_that_names_no_image_is_refused(world, image):
     with pytest.raises(InvalidRequestError, match="image"):
         world.run(launch=replace(WORK, image=image))
+
+
+def test_a_master_cannot_launch_an_image_on_a_node_that_cannot_run_it(world):
+    world.add_node(name="plain")
+    job = world.run_master()
+    job.want(1, launch=False)
+
+    with pytest.raises(InvalidRequestError, match="can run images, and plain cannot"):
+        job.do(LaunchContainer(job.workers[0].container_id, IN_IMAGE))
