@@ -35,6 +35,8 @@ if TYPE_CHECKING:
     from clew.core.access.reports import TokenReport
     from clew.core.applications.lifecycle import ApplicationState, AttemptState, FinalStatus
     from clew.core.applications.reports import ApplicationReport, AttemptReport
+    from clew.core.applications.task_reports import TaskReport
+    from clew.core.applications.task_state import TaskCounts, TaskState
     from clew.core.containers.commands import ContainerResourceDecrease, ContainerResourceIncrease
     from clew.core.containers.exits import ExitStatus
     from clew.core.containers.lifecycle import ContainerState
@@ -151,6 +153,9 @@ __all__ = [
     "Resource",
     "ResourceMetadata",
     "Submission",
+    "TaskCounts",
+    "TaskReport",
+    "TaskState",
     "TokenReport",
     "Transition",
     "UnavailableError",

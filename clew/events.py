@@ -30,6 +30,8 @@ from clew.core.applications.events import (
     RetryDelayed,
     RetryDelayEnded,
     RoomHeld,
+    TaskFailed,
+    TaskKilled,
     TaskRequeued,
 )
 from clew.core.containers.events import (
@@ -160,6 +162,8 @@ __all__ = [
     "RetryDelayEnded",
     "RetryDelayed",
     "RoomHeld",
+    "TaskFailed",
+    "TaskKilled",
     "TaskRequeued",
     "TokenCancelled",
     "TokenExpired",

@@ -63,6 +63,12 @@ class Submission(Struct, frozen=True, kw_only=True):
     """The ids of applications that must all fail, or be killed, first. If one succeeds, this one is killed."""
     after_any: Sequence[str] = ()
     """The ids of applications that must all end first, in any way."""
+    array: str | None = None
+    """In place of `tasks`, the indexes of independent tasks, such as `0-99,200,300-400:10`."""
+    keep_going: bool = False
+    """A task's failure or time limit ends only that task, as in an array."""
+    max_parallel: int | None = None
+    """The most tasks that may run at once."""
 
     def spec(self, files: tuple[ShippedFile, ...] = ()) -> ApplicationSpec:
         """The specification that is logged. `files` are the shipped files, once they have been uploaded."""

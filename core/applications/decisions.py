@@ -11,6 +11,7 @@ from clew.core.applications.events import (
     AskPlaced,
     AttemptFinished,
     AttemptStarted,
+    TaskFailed,
     TaskRequeued,
 )
 from clew.core.applications.lifecycle import ApplicationState, AttemptState, FinalStatus
@@ -33,8 +34,8 @@ from clew.core.nodes.lifecycle import NodeState
 from clew.core.nodes.suspension_decisions import suspend_if_failing
 from clew.core.queues.size_decisions import granted_size
 from clew.core.state.cluster import Cluster
-from clew.core.values import limits
-from clew.core.values.units import SECOND
+from clew.core.values import bit_sets, limits
+from clew.core.values.units import SECOND, plural
 
 STOP_GRACE = 5 * SECOND
 MAX_STOPS_PER_DECISION = 500
@@ -61,7 +62,7 @@ def place_ask(cluster: Cluster, app: Application) -> Iterator[Event]:
     if spec.kind is Kind.MASTER:
         yield AskPlaced(app.id, MASTER_KEY, Purpose.MASTER, demand, 1)
     elif spec.kind is Kind.TASKS:
-        yield AskPlaced(app.id, TASKS_KEY, Purpose.TASK, demand, spec.tasks - app.tasks.fresh + len(app.tasks.again))
+        yield AskPlaced(app.id, TASKS_KEY, Purpose.TASK, demand, _tasks_that_may_start(app))
         if any(container.started for container in app.containers.values()):
             yield ApplicationStarted(app.id)
 
@@ -148,27 +149,60 @@ def _task_ended(
     status = container.exit_status or 0
     if not app.attempt.is_active:
         yield from _retry(cluster, app)
-    elif app.tasks.succeeded == app.spec.tasks:
-        yield from end_application(cluster, app, ApplicationState.FINISHED, "", now, exit_status=0)
-    elif status and app.spec.gang:
+    elif not status or bit_sets.has(app.tasks.killed, app.spec.task_indexes.ordinal(task)):
+        yield from continue_tasks(cluster, app, now)
+    elif app.spec.gang:
         yield from fail_attempt(cluster, app, _describe_exit(f"Task {task}", container), now, container, node_fault)
-    elif status:
-        counted, note = classify_failure(cluster, app, container, now, node_fault=node_fault)
-        diagnostics = _describe_exit(f"Task {task}", container)
-        failures = app.tasks.failures.get(task, 0) + counted
-        if failures >= app.max_attempts:
-            yield from end_application(
-                cluster, app, ApplicationState.FAILED, diagnostics + note, now, exit_status=status
-            )
-            return
+    else:
+        yield from _retry_or_fail_task(cluster, app, container, task, now, node_fault)
+
+
+def _retry_or_fail_task(
+    cluster: Cluster, app: Application, container: Container, task: int, now: int, node_fault: bool
+) -> Iterator[Event]:
+    """Independent tasks are retried within one attempt. Otherwise there are as many attempts as a task has tries."""
+    status, independent = container.exit_status or 0, app.spec.independent
+    counted, note = classify_failure(cluster, app, container, now, node_fault=node_fault)
+    diagnostics = _describe_exit(f"Task {task}", container)
+    failures = app.tasks.failures.get(task, 0) + counted
+    reached_time_limit = status == ExitStatus.KILLED_BY_RESOURCEMANAGER
+    if independent and (failures >= app.max_attempts or reached_time_limit):
+        yield TaskFailed(app.id, task, container.id, status)
+    elif failures >= app.max_attempts:
+        yield from end_application(cluster, app, ApplicationState.FAILED, diagnostics + note, now, exit_status=status)
+        return
+    else:
         yield TaskRequeued(app.id, task, counted)
         yield from restrict_retry(cluster, app, container, diagnostics, now)
-        if failures >= len(app.attempts):
+        if failures >= len(app.attempts) and not independent:
             yield AttemptFinished(app.id, app.attempt.id, AttemptState.FAILED, diagnostics, counted=True)
             yield from begin_attempt(cluster, app)
-        else:
-            ask = app.asks[TASKS_KEY]
-            yield AskPlaced(app.id, ask.key, ask.purpose, ask.demand, ask.count + 1)
+    yield from continue_tasks(cluster, app, now)
+
+
+def continue_tasks(cluster: Cluster, app: Application, now: int) -> Iterator[Event]:
+    """After a task has ended or been requeued, ask for those that may now start, or end the application."""
+    counts = app.task_counts()
+    if counts.waiting or counts.running:
+        ask = app.asks.get(TASKS_KEY)
+        if ask and (wanted := _tasks_that_may_start(app)) != ask.pending:
+            yield AskPlaced(app.id, ask.key, ask.purpose, ask.demand, ask.granted + wanted)
+    elif app.tasks.first_failure:
+        task, container_id, status = app.tasks.first_failure
+        summary = f"{counts.failed:,} of {plural(counts.ended, 'task')} failed. The first was task {task}"
+        diagnostics = f"{summary} ({container_id}), which {_how_it_ended(status)}."
+        yield from end_application(cluster, app, ApplicationState.FAILED, diagnostics, now, exit_status=status)
+    elif counts.killed:
+        diagnostics = f"Of its {plural(counts.ended, 'task')}, {counts}."
+        yield from end_application(cluster, app, ApplicationState.KILLED, diagnostics, now)
+    else:
+        yield from end_application(cluster, app, ApplicationState.FINISHED, "", now, exit_status=0)
+
+
+def _tasks_that_may_start(app: Application) -> int:
+    """Only these are asked for, so fair shares, holds and preemption count no task that `max_parallel` keeps back."""
+    counts, cap = app.task_counts(), app.spec.max_parallel
+    return counts.waiting if cap is None else min(counts.waiting, cap - counts.running)
 
 
 def fail_attempt(
@@ -260,6 +294,9 @@ def containers_to_stop(app: Application) -> Iterator[Container]:
 
 
 def _describe_exit(who: str, container: Container) -> str:
-    status = container.exit_status or 0
-    how = f"exited with code {status}" if status >= 0 else f"ended with status {status}"
+    how = _how_it_ended(container.exit_status or 0)
     return limits.truncate(f"{who} ({container.id} on {container.node}) {how}. {container.diagnostics}".rstrip())
+
+
+def _how_it_ended(status: int) -> str:
+    return f"exited with code {status}" if status >= 0 else f"ended with status {status}"

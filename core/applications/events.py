@@ -13,7 +13,8 @@ from clew.core.applications.lifecycle import (
 )
 from clew.core.applications.retry_state import Restriction, Retries
 from clew.core.applications.spec import ApplicationSpec, Kind
-from clew.core.applications.state import Application, Attempt, Tasks
+from clew.core.applications.state import Application, Attempt
+from clew.core.applications.task_state import Tasks
 from clew.core.events.base import Event
 from clew.core.state import accounting
 from clew.core.state.cluster import Cluster
@@ -237,10 +238,40 @@ class TaskRequeued(Event, frozen=True):
     """Whether the failure used up one of its attempts."""
 
     def apply(self, cluster: Cluster) -> None:
-        tasks = cluster.app_for_update(self.application_id).tasks
-        tasks.again.append(self.task)
-        if self.counted:
-            tasks.failures[self.task] = tasks.failures.get(self.task, 0) + 1
+        app = cluster.app_for_update(self.application_id)
+        app.tasks.requeue(app.spec.task_indexes, self.task, counted=self.counted)
+
+
+class TaskFailed(Event, frozen=True):
+    """A task used up its attempts or reached its time limit. The application's other tasks go on."""
+
+    application_id: str
+    task: int
+    container_id: str
+    """Its last container, whose end says why."""
+    exit_status: int
+
+    def apply(self, cluster: Cluster) -> None:
+        app = cluster.app_for_update(self.application_id, containers_only=True)
+        app.forget_failures(self.task)
+        if app.tasks.first_failure is None:
+            app.tasks.first_failure = self.task, self.container_id, self.exit_status
+
+
+class TaskKilled(Event, frozen=True):
+    """A user killed one task. It will not start again, and its container, if it has one, is being stopped."""
+
+    application_id: str
+    task: int
+    diagnostics: str
+
+    def apply(self, cluster: Cluster) -> None:
+        app = cluster.app_for_update(self.application_id)
+        if app.container_of_task(self.task):
+            app.tasks.being_killed += (self.task,)
+        else:
+            app.tasks.kill_waiting(app.spec.task_indexes, self.task)
+        app.forget_failures(self.task)
 
 
 class _RetriesChanged(Event, frozen=True):
@@ -374,6 +405,8 @@ class ApplicationFinished(Event, frozen=True):
         app.finish_time = cluster.time
         if app.attempts and app.spec.kind is not Kind.TASKS:
             app.outcome_container_id = app.attempt.master_container_id
+        elif self.state is ApplicationState.FAILED and app.tasks.first_failure:
+            app.outcome_container_id = app.tasks.first_failure[1]
         elif self.exit_status is None:
             # It was killed. Its tasks share one time limit, so the oldest running task is the one that reached it.
             running = (each.id for each in app.containers.values() if each.stop is None)

@@ -13,6 +13,7 @@ from clew.core.access.decisions import may_view, require_view
 from clew.core.applications.lifecycle import ApplicationState, AttemptState, FinalStatus
 from clew.core.applications.spec import Kind
 from clew.core.applications.state import Application, Attempt
+from clew.core.applications.task_state import TaskCounts
 from clew.core.errors import AttemptNotFoundError, QueueNotFoundError
 from clew.core.ids import AttemptId
 from clew.core.queries.base import LongQuery, Query, QueryContext, Watch
@@ -20,7 +21,7 @@ from clew.core.queues.validation import full_path
 from clew.core.resources import ZERO, Resource
 from clew.core.state import run_times
 from clew.core.state.application_filter import ApplicationFilter, ApplicationOrder, ApplicationSort, SortKey
-from clew.core.values import limits
+from clew.core.values import bit_sets, limits
 from clew.core.values.steps import Steps, map_in_steps, scan_in_steps
 from clew.core.values.units import FOREVER, SECOND
 
@@ -103,6 +104,13 @@ class ApplicationReport(Struct, frozen=True, kw_only=True):
 
     If it was killed for another reason, this is its oldest running task.
     """
+    task_counts: TaskCounts | None = None
+    """How many of its tasks are in each state. Null if it has a master, or if hidden."""
+    array: str | None = None
+    """The indexes of its tasks, if it is an array."""
+    keep_going: bool = False
+    """Whether its other tasks go on when one fails, as they do in every array."""
+    max_parallel: int | None = None
 
 
 class AttemptReport(Struct, frozen=True, kw_only=True):
@@ -309,11 +317,14 @@ def report(view: QueryContext, app: Application) -> ApplicationReport:
         launch_time=app.launch_time,
         finish_time=app.finish_time,
         deadline=app.deadline,
-        tasks=spec.tasks,
+        tasks=app.task_count,
         reservation_id=spec.reservation_id,
         run_ms=run_times.of_span(app, app.run, view.now),
         waiting_since=app.waiting_since,
         wait_ms=app.wait_ms(view.now),
+        array=spec.array,
+        keep_going=spec.independent,
+        max_parallel=spec.max_parallel,
     )
     if not may_view(view.cluster, view.caller, app):
         return public
@@ -344,6 +355,7 @@ def report(view: QueryContext, app: Application) -> ApplicationReport:
         original_tracking_url=url,
         client_token=None,
         outcome_container_id=None if app.live else app.outcome_container_id,
+        task_counts=app.task_counts() if spec.kind is Kind.TASKS else None,
     )
 
 
@@ -351,7 +363,9 @@ def _progress(view: QueryContext, app: Application) -> float:
     if app.state is ApplicationState.FINISHED:
         return 1.0
     if app.spec.kind is Kind.TASKS:
-        return app.tasks.succeeded / app.spec.tasks
+        tasks = app.tasks
+        ended = bit_sets.count(tasks.failed) + bit_sets.count(tasks.killed) if app.spec.independent else 0
+        return (tasks.succeeded + ended) / app.task_count
     return view.volatile.progress.get(app.attempt.id, app.progress) if app.live and app.attempts else app.progress
 
 

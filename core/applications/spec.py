@@ -9,6 +9,7 @@ from clew.core import resources
 from clew.core.access.acl import NOBODY, Acl
 from clew.core.applications.dependencies import MAX_DEPENDENCIES, Condition
 from clew.core.applications.images import require_image
+from clew.core.applications.task_indexes import TaskIndexes, first_indexes, parse_array
 from clew.core.errors import InvalidRequestError
 from clew.core.formats.compatibility import added_fields
 from clew.core.nodes.features import IMAGES, Feature
@@ -145,6 +146,18 @@ class ApplicationSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
         limits.require_range(self.failure_window_ms, "The failure window in milliseconds", 1, limits.MAX_DURATION)
         for acl in (self.view_acl, self.modify_acl):
             limits.require_names(acl.users + acl.groups, "names in an ACL")
+
+    def _require_valid_sweep(self) -> None:
+        if not self.independent and self.max_parallel is None:
+            return
+        if self.kind is not Kind.TASKS or self.gang:
+            what = "A gang's tasks run together" if self.gang else "A master asks for its own containers"
+            raise InvalidRequestError(f"{what}: leave out --array, --keep-going and --max-parallel.")
+        if self.array is not None:
+            if self.tasks != 1:
+                raise InvalidRequestError("An array has one task for each of its indexes. Leave out --tasks.")
+            parse_array(self.array)
+        limits.require_range(self.max_parallel, "The number of tasks to run at once", 1, limits.MAX_TASKS)
 
     def _require_valid_dependencies(self) -> None:
         if self.kind is Kind.UNMANAGED:

@@ -16,9 +16,12 @@ from clew.core.applications.lifecycle import (
     FinalStatus,
 )
 from clew.core.applications.retry_state import TIMER_PREFIX, Failure, Retries, unit_of
-from clew.core.applications.spec import ApplicationSpec
+from clew.core.applications.spec import ApplicationSpec, Kind
+from clew.core.applications.task_state import TaskCounts, Tasks, TaskState
 from clew.core.containers.state import Container
+from clew.core.errors import NotFoundError
 from clew.core.resources import ZERO, Resource
+from clew.core.values import bit_sets
 
 
 class RunSpan(Struct):
@@ -53,18 +56,6 @@ class Attempt(Struct):
     @property
     def is_active(self) -> bool:
         return self.state in ACTIVE_ATTEMPT_STATES
-
-
-class Tasks(Struct):
-    """Which tasks have yet to run. It stays small however many tasks there are."""
-
-    fresh: int = 0
-    """Tasks from this index up have never had a container."""
-    again: list[int] = []
-    """The tasks that wait to be retried."""
-    failures: dict[int, int] = {}
-    """For each task, how many of its failures count toward `max_attempts`."""
-    succeeded: int = 0
 
 
 class Application(Struct, eq=False):
@@ -174,6 +165,55 @@ class Application(Struct, eq=False):
 
     def is_backing_off(self, ask: Ask) -> bool:
         return self.retries is not None and self.retries.delay is not None and ask.purpose is not Purpose.INCREASE
+
+    @property
+    def task_count(self) -> int:
+        """How many tasks it has. A rerun may have fewer than its spec."""
+        return len(self.spec.task_indexes) - bit_sets.count(self.tasks.omitted)
+
+    def task_counts(self) -> TaskCounts:
+        tasks = self.tasks
+        failed = bit_sets.count(tasks.failed)
+        rest = self.task_count - tasks.succeeded - failed
+        if not self.live:
+            return TaskCounts(0, 0, tasks.succeeded, failed, rest)
+        running, killed = len(self.containers), bit_sets.count(tasks.killed)
+        return TaskCounts(rest - running - killed, running, tasks.succeeded, failed, killed)
+
+    def task_masks(self) -> dict[TaskState, int]:
+        """For each state, a number with one bit set for the ordinal of each task that is in it."""
+        tasks, indexes = self.tasks, self.spec.task_indexes
+        if self.spec.kind is not Kind.TASKS:
+            return dict.fromkeys(TaskState, 0)
+        every = ((1 << len(indexes)) - 1) & ~bit_sets.to_mask(tasks.omitted)
+        failed, killed = bit_sets.to_mask(tasks.failed), bit_sets.to_mask(tasks.killed)
+        running = bit_sets.mask_of(indexes.ordinal(each.task or 0) for each in self.containers.values())
+        waiting = (every >> tasks.fresh << tasks.fresh) & ~killed | bit_sets.mask_of(map(indexes.ordinal, tasks.again))
+        succeeded = every & ~(waiting | running | failed | killed)
+        if not self.live:
+            waiting, running, killed = 0, 0, killed | waiting | running
+        return dict(zip(TaskState, (waiting, running, succeeded, failed, killed), strict=True))
+
+    def task_state(self, index: int) -> TaskState:
+        ordinal = self.spec.task_indexes.ordinal(index)
+        return next(state for state, mask in self.task_masks().items() if mask >> ordinal & 1)
+
+    def require_task(self, index: int) -> None:
+        if self.spec.kind is not Kind.TASKS:
+            raise NotFoundError(f"{self.id} has a master, and no tasks. `clew container list {self.id}` shows its work.")
+        indexes = self.spec.task_indexes
+        if index not in indexes or bit_sets.has(self.tasks.omitted, indexes.ordinal(index)):
+            raise NotFoundError(f"{self.id} has no task {index}. `clew app tasks {self.id}` shows which it has.")
+
+    def container_of_task(self, index: int) -> Container | None:
+        """The task's live container."""
+        return next((each for each in self.containers.values() if each.task == index), None)
+
+    def forget_failures(self, index: int) -> None:
+        """Drop the record of a task's failures, now that it has ended."""
+        self.tasks.forget(index)
+        if self.retries:
+            self.retries.failures.pop(index, None)
 
     def consumption(self, now: int) -> Resource:
         return self.consumed + self.used * (now - self.consumed_until)

@@ -11,7 +11,7 @@ from clew.core.access import events as tokens
 from clew.core.applications import events as applications
 from clew.core.applications.asks import HoldKind, Purpose
 from clew.core.applications.dependency_events import DependenciesEnded, DependenciesMet
-from clew.core.applications.spec import Kind
+from clew.core.applications.spec import ApplicationSpec, Kind
 from clew.core.applications.state import Application
 from clew.core.containers import events as containers
 from clew.core.containers.exits import ExitStatus
@@ -79,7 +79,7 @@ def _until(time: int | None, words: str = "until") -> str:
 def _submitted(e: applications.ApplicationSubmitted, who: str) -> str:
     spec = e.spec
     what = {
-        Kind.TASKS: f"{'a gang of ' if spec.gang else ''}{plural(spec.tasks, 'task')} of {spec.resource}",
+        Kind.TASKS: _tasks(spec),
         Kind.MASTER: f"a master of {spec.resource}",
         Kind.UNMANAGED: "an unmanaged master",
     }[spec.kind]
@@ -92,6 +92,12 @@ def _submitted(e: applications.ApplicationSubmitted, who: str) -> str:
 def _dependencies_ended(e: DependenciesEnded, who: str) -> str:
     ended = some_of([f"{other} ({outcome})" for other, outcome in e.outcomes.items()], "application")
     return f"{ended}, on which {e.application_id} depended, had ended."
+
+
+def _tasks(spec: ApplicationSpec) -> str:
+    kind = "a gang of " if spec.gang else "" if spec.array is None else f"the array {_quote(spec.array)}, of "
+    cap = f", at most {spec.max_parallel:,} at once" if spec.max_parallel else ""
+    return f"{kind}{plural(len(spec.task_indexes), 'task')} of {spec.resource}{cap}"
 
 
 def _asked(e: applications.AskPlaced, who: str) -> str:
@@ -192,6 +198,8 @@ _add(
 _add(applications.RoomHeld, _held)
 _add(applications.HoldEnded, lambda e, who: f"Capacity was no longer held for {e.application_id}.")
 _add(applications.TaskRequeued, lambda e, who: f"Task {e.task} of {e.application_id} was requeued.")
+_add(applications.TaskFailed, lambda e, who: f"Task {e.task} of {e.application_id} failed, and will not be retried.")
+_add(applications.TaskKilled, lambda e, who: f"{who} killed task {e.task} of {e.application_id}. {_quote(e.diagnostics)}")
 _add(applications.RetryDelayed, lambda e, who: f"{e.application_id} backed off{_until(e.until)}. {_quote(e.reason)}")
 _add(applications.RetryDelayEnded, lambda e, who: f"{e.application_id} stopped backing off.")
 _add(applications.NodeAvoided, lambda e, who: f"{e.application_id} began to avoid {e.node}{_until(e.until)}.")

@@ -75,6 +75,8 @@ _RULES: dict[VisibleTo, list[type[Event]]] = {
         applications.RoomHeld,
         applications.HoldEnded,
         applications.TaskRequeued,
+        applications.TaskFailed,
+        applications.TaskKilled,
         applications.RetryDelayed,
         applications.RetryDelayEnded,
         applications.NodeAvoided,

@@ -57,10 +57,7 @@ class ContainerGranted(Event, frozen=True):
         cluster.note_creation(CONTAINER, container.id)
         attempt.granted += 1
         if self.task is not None:
-            if self.task < app.tasks.fresh:
-                app.tasks.again.remove(self.task)
-            else:
-                app.tasks.fresh = self.task + 1
+            app.tasks.grant(app.spec.task_indexes, self.task)
         elif ask.purpose is Purpose.MASTER:
             attempt.state = cluster.transition(ATTEMPT, attempt.id, attempt.state, "allocate")
             attempt.master_container_id = container.id
@@ -256,8 +253,9 @@ class ContainerFinished(Event, frozen=True):
             app.outcome_container_id = container.id
         if self.exit_status or app.retries:
             failures.note_end(cluster, app, container, launched=launched)
-        if container.task is not None and self.exit_status == 0:
-            app.tasks.succeeded += 1
+        if container.task is not None:
+            indexes = app.spec.task_indexes
+            app.tasks.container_ended(indexes, container.task, self.exit_status, application_ended=not app.live)
         if self.exit_status == ExitStatus.PREEMPTED:
             app.preempted += container.resource
             if container.purpose is Purpose.MASTER:

@@ -56,7 +56,7 @@ def _container_due(cluster: Cluster, container: Container, now: int) -> Iterator
     if (container.deadline or FOREVER) <= now:
         who = "It" if container.task is None else f"Task {container.task}"
         why = f"{who} reached its time limit of {format_duration(app.spec.time_limit_ms or 0)}."
-        if app.live:
+        if app.live and not app.spec.independent:
             yield from end_application(cluster, app, ApplicationState.KILLED, why, now)
         yield from stop_container(cluster, container, ExitStatus.KILLED_BY_RESOURCEMANAGER, why, now)
     elif preemption and preemption.stop_at <= now:

@@ -117,7 +117,7 @@ def _own_launch(node: Node, app: Application, container: Container, token: Varia
         "CLEW_CONTAINER_ID": container.id,
     }
     if container.task is not None:
-        env |= {"CLEW_TASK_INDEX": str(container.task), "CLEW_TASK_COUNT": str(app.spec.tasks)}
+        env |= {"CLEW_TASK_INDEX": str(container.task), "CLEW_TASK_COUNT": str(len(app.spec.task_indexes))}
     leads_gang = app.spec.gang and container.task == 0
     if app.spec.gang:
         host, port = app.attempt.gang_address or (node.description.host, 0)

@@ -212,7 +212,7 @@ def _grant(candidate: Candidate, nodes: list[Node]) -> Iterator[Event]:
     attempt, deadline = app.attempt, candidate.ends_by if candidate.ends_by < FOREVER else None
     expires = now + LAUNCH_WITHIN if ask.purpose is Purpose.WORKER else None
     for node in nodes:
-        task = (app.tasks.again[0] if app.tasks.again else app.tasks.fresh) if ask.purpose is Purpose.TASK else None
+        task = app.tasks.next_index(app.spec.task_indexes) if ask.purpose is Purpose.TASK else None
         container_id = ids.container_id(app.id, attempt.number, attempt.granted + 1)
         yield ContainerGranted(container_id, app.id, ask.key, node.name, candidate.size, task, expires, deadline)
         # The rest of a gang are launched once task 0's node has said which port is free.

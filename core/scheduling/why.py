@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from clew.core.access.caller import USERS_AND_JOBS
 from clew.core.applications.ask_state import Ask, Hold
-from clew.core.applications.asks import HoldKind
+from clew.core.applications.asks import TASKS_KEY, HoldKind
 from clew.core.applications.dependency_state import Dependencies
 from clew.core.applications.lifecycle import ApplicationState, AttemptState
 from clew.core.applications.reports import viewable
@@ -95,6 +95,9 @@ def _reasons_besides_resources(cluster: Cluster, app: Application) -> Iterator[R
     elif not app.attempt.is_active:
         left = "task has" if len(app.containers) == 1 else f"{plural(len(app.containers), 'task')} have"
         yield Reason("gang_restarting", f"The gang failed, and starts again once its last {left} stopped.")
+    elif (cap := app.spec.max_parallel) and len(app.containers) >= cap and (waiting := app.task_counts().waiting):
+        message = f"It may run {plural(cap, 'task')} at once (--max-parallel). {waiting:,} more will start as those end."
+        yield Reason("max_parallel", message, ask=TASKS_KEY, limit=cap, used=len(app.containers))
     elif app.attempt.state is AttemptState.LAUNCHED:
         advice = (
             "Start it with the token from get_amrm_token." if app.spec.kind is Kind.UNMANAGED else "See its output."

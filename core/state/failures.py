@@ -32,6 +32,8 @@ def note_end(cluster: Cluster, app: Application, container: Container, *, launch
     node, unit = cluster.nodes[container.node], unit_of(container, gang=app.spec.gang)
     if node.drained and container.stop and container.exit_status == ExitStatus.ABORTED:
         return
+    if container.task in app.tasks.being_killed:
+        return
     if container.exit_status == ExitStatus.SUCCESS:
         if app.retries and unit >= 0:
             app.retries.failures.pop(unit, None)

@@ -6,7 +6,7 @@ They never change again, so they can leave memory as soon as the archive holds t
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from operator import attrgetter
 from typing import Protocol
@@ -47,6 +47,9 @@ class Archive(Protocol):
 
     def numbered_containers(self, application_id: str, numbers: Sequence[int]) -> list[Container]:
         """The application's containers that have these numbers. All of them must be in the archive."""
+
+    def task_containers(self, application_id: str, tasks: Sequence[int], until: int) -> list[Container]:
+        """For each of these tasks, the last of its containers that had ended by the position, if any had."""
 
     def reservation(self, reservation_id: str) -> Reservation | None: ...
 
@@ -145,6 +148,18 @@ class FinishedStore:
             if self.archive and (archived := [number for number in some if number not in loaded]):
                 loaded |= {each.number: each for each in self.archive.numbered_containers(app.id, archived)}
             yield from (loaded.pop(number) for number in some if number in loaded)
+
+    def task_containers(self, app: Application) -> Callable[[Sequence[int]], dict[int | None, Container]]:
+        """A function that gives the last container, as of now, of each of a few tasks that have had one."""
+        loaded = {each.task: each for each in (*self._containers.get(app.id, {}).values(), *app.containers.values())}
+        archive, until = self.archive, self.archive.position if self.archive else 0
+
+        def last_of(tasks: Sequence[int]) -> dict[int | None, Container]:
+            older = [task for task in tasks if task not in loaded]
+            archived = archive.task_containers(app.id, older, until) if archive and older else []
+            return {each.task: each for each in (*archived, *(loaded[task] for task in tasks if task in loaded))}
+
+        return last_of
 
     def reservation(self, reservation_id: str) -> Reservation | None:
         found = self._reservations.get(reservation_id)
