@@ -190,6 +190,8 @@ _MODULES = {
     "clew.core.access.reports": "TokenReport",
     "clew.core.applications.lifecycle": "ApplicationState AttemptState FinalStatus",
     "clew.core.applications.reports": "ApplicationReport AttemptReport",
+    "clew.core.applications.task_reports": "TaskReport",
+    "clew.core.applications.task_state": "TaskCounts TaskState",
     "clew.core.containers.exits": "ExitStatus",
     "clew.core.containers.lifecycle": "ContainerState",
     "clew.core.containers.reports": "ApplicationChanges ContainerReport",

@@ -12,7 +12,7 @@ from clew.adapters.api_contract import cleaning, decisions, history, requests
 from clew.core.access import commands as tokens
 from clew.core.access import reports as token_reports
 from clew.core.applications import commands as applications
-from clew.core.applications import lookup_reports
+from clew.core.applications import lookup_reports, task_commands, task_reports
 from clew.core.applications import reports as application_reports
 from clew.core.commands import upgrades
 from clew.core.containers import commands as container_commands
@@ -84,6 +84,9 @@ ROUTES = [
     Route("PUT", "/v1/applications/{application_id}/queue", applications.MoveApplication),
     Route("PUT", "/v1/applications/{application_id}/priority", applications.SetPriority),
     Route("PUT", "/v1/applications/{application_id}/deadline", applications.SetDeadline),
+    Route("GET", "/v1/applications/{application_id}/tasks", task_reports.ListTasks),
+    Route("GET", "/v1/applications/{application_id}/tasks/{task}", task_reports.GetTask),
+    Route("POST", "/v1/applications/{application_id}/tasks/{task}/kill", task_commands.KillTask),
     Route("GET", "/v1/attempts/{attempt_id}", application_reports.GetAttempt),
     # Containers and files
     Route("GET", "/v1/containers", containers.ListContainers),

@@ -22,6 +22,7 @@ from clew.core.access.tokens import TOKEN_INVALID_MESSAGE
 from clew.core.applications.commands import KillApplication, MoveApplication, SetDeadline, SetPriority
 from clew.core.applications.lifecycle import LIVE_STATES
 from clew.core.applications.reports import ApplicationReport, WaitForApplication
+from clew.core.applications.task_commands import KillTask
 from clew.core.commands.upgrades import RaiseFormatLevel
 from clew.core.containers.commands import ContainerResourceDecrease, ContainerResourceIncrease, ResizeContainer
 from clew.core.containers.reports import ApplicationChanges, ContainerReport, GetContainer, WatchApplication
@@ -118,6 +119,10 @@ class Client(Queries):
 
     def kill_application(self, application_id: str, reason: str = "") -> None:
         self._ask(KillApplication(application_id, reason))
+
+    def kill_task(self, application_id: str, task: int, reason: str = "") -> None:
+        """Kill one task of an array, or of an application with `keep_going`. The others go on."""
+        self._ask(KillTask(application_id, task, reason))
 
     def clean_application(self, application_id: str) -> CleanReport:
         """Delete a finished application's output and files from its nodes. The report names nodes that failed to."""

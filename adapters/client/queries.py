@@ -20,6 +20,8 @@ from clew.core.applications.reports import (
     ListApplications,
     ListAttempts,
 )
+from clew.core.applications.task_reports import GetTask, ListTasks, TaskReport
+from clew.core.applications.task_state import TaskState
 from clew.core.containers.reports import ContainerReport, GetContainer, ListContainers, ListNodeContainers
 from clew.core.errors import InvalidRequestError
 from clew.core.ids import application_of
@@ -131,6 +133,26 @@ class Queries:
 
     def get_application_attempts(self, application_id: str) -> list[AttemptReport]:
         return self._ask(ListAttempts(str(application_id)))
+
+    def get_task_report(self, application_id: str, task: int) -> TaskReport:
+        """The task with this index, and its last container."""
+        return self._ask(GetTask(str(application_id), task))
+
+    def get_tasks(
+        self, application_id: str, states: Names = None, *, after: int | None = None, limit: int | None = None
+    ) -> list[TaskReport]:
+        """An application's tasks, in the order in which they start.
+
+        For one page, give `limit`, and the index of the previous page's last task as `after`.
+        """
+        query = ListTasks(str(application_id), members(TaskState, states))
+        found: list[TaskReport] = []
+        while (size := PAGE if limit is None else min(PAGE, limit - len(found))) > 0:
+            found += (page := self._ask(replace(query, after=after, limit=size)))
+            if len(page) < size:
+                break
+            after = page[-1].task
+        return found
 
     def get_container_report(self, container_id: str) -> ContainerReport:
         return self._ask(GetContainer(str(container_id)))

@@ -50,13 +50,14 @@ CREATE INDEX IF NOT EXISTS applications_by_number ON applications ({_NUMBER});
 CREATE INDEX IF NOT EXISTS applications_by_end ON applications (finish_time);
 CREATE INDEX IF NOT EXISTS applications_by_wait ON applications (wait_ms, -position);
 CREATE TABLE IF NOT EXISTS containers (
-    position INTEGER PRIMARY KEY, id TEXT, changed INTEGER, application_id TEXT, number INTEGER, record BLOB,
-    checksum INTEGER
+    position INTEGER PRIMARY KEY, id TEXT, changed INTEGER, application_id TEXT, number INTEGER, task INTEGER,
+    record BLOB, checksum INTEGER
 );
 CREATE INDEX IF NOT EXISTS containers_by_id ON containers (id);
 CREATE INDEX IF NOT EXISTS containers_by_id_again ON containers (id);
 CREATE INDEX IF NOT EXISTS containers_by_change ON containers (application_id, changed);
 CREATE INDEX IF NOT EXISTS containers_by_number ON containers (application_id, number);
+CREATE INDEX IF NOT EXISTS containers_by_task ON containers (application_id, task) WHERE task IS NOT NULL;
 CREATE TABLE IF NOT EXISTS charges (
     until INTEGER, changed INTEGER, since INTEGER, user TEXT, queue TEXT, app TEXT, resource BLOB, cpu_rate REAL,
     checksum INTEGER, PRIMARY KEY (until, changed)
@@ -99,7 +100,8 @@ def rows_of(records: Iterable[FinishedRecord], owners: Mapping[str, str]) -> dic
     for record in records:
         if isinstance(record, Container):
             app = record.application_id
-            rows["containers"].append((record.position, record.id, record.changed, app, record.number, to_json(record)))
+            keys = record.position, record.id, record.changed, app, record.number, record.task
+            rows["containers"].append((*keys, to_json(record)))
             rows["charges"] += (
                 (until, record.changed, since, owners[app], queue, app, _resource_json(resource), cpu_rate(record))
                 for queue, resource, since, until in charge_intervals(record, record.finish_time)
@@ -210,6 +212,11 @@ class SqliteArchive:
         found = self._select(Container, "containers", where, application_id, *numbers)
         self.database.require_intact(len(found) == len(numbers), f"it lacks containers of {application_id}")
         return found
+
+    def task_containers(self, application_id: str, tasks: Sequence[int], until: int) -> list[Container]:
+        where = f"""position IN (SELECT max(position) FROM containers INDEXED BY containers_by_task
+            WHERE application_id = ? AND task IN ({placeholders(tasks)}) AND changed <= ? GROUP BY task)"""
+        return self._select(Container, "containers", where, application_id, *tasks, until)
 
     def reservation(self, reservation_id: str) -> Reservation | None:
         return self._look_up(Reservation, "reservations", "id", "id = ?1", reservation_id)

@@ -107,6 +107,21 @@ class ApplicationSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     """Applications that must all end without succeeding before this one asks for resources."""
     after_any: tuple[str, ...] = ()
     """Applications that must all end, in any way, before this one asks for resources."""
+    array: str | None = None
+    """The indexes of the tasks, such as `0-99,200,300-400:10`, in place of `tasks`. It implies `keep_going`."""
+    keep_going: bool = False
+    """A task's failure or time limit ends only that task. The application then fails once all its tasks have ended."""
+    max_parallel: int | None = None
+    """The most tasks that may have containers at one time."""
+
+    @property
+    def task_indexes(self) -> TaskIndexes:
+        return first_indexes(self.tasks) if self.array is None else parse_array(self.array)
+
+    @property
+    def independent(self) -> bool:
+        """Whether the other tasks go on when one fails."""
+        return self.keep_going or self.array is not None
 
     @property
     def dependencies(self) -> dict[str, Condition]:
@@ -122,6 +137,7 @@ class ApplicationSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
         return bool(self.after or self.after_failure or self.after_any)
 
     def require_valid(self) -> None:
+        self._require_valid_sweep()
         if self.has_dependencies:
             self._require_valid_dependencies()
         if self.kind is not Kind.UNMANAGED:

@@ -200,7 +200,7 @@ class Application(Struct, eq=False):
 
     def require_task(self, index: int) -> None:
         if self.spec.kind is not Kind.TASKS:
-            raise NotFoundError(f"{self.id} has a master, and no tasks. `clew container list {self.id}` shows its work.")
+            raise NotFoundError(f"{self.id} has a master, and no tasks. See `clew container list {self.id}`.")
         indexes = self.spec.task_indexes
         if index not in indexes or bit_sets.has(self.tasks.omitted, indexes.ordinal(index)):
             raise NotFoundError(f"{self.id} has no task {index}. `clew app tasks {self.id}` shows which it has.")

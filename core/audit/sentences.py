@@ -199,7 +199,9 @@ _add(applications.RoomHeld, _held)
 _add(applications.HoldEnded, lambda e, who: f"Capacity was no longer held for {e.application_id}.")
 _add(applications.TaskRequeued, lambda e, who: f"Task {e.task} of {e.application_id} was requeued.")
 _add(applications.TaskFailed, lambda e, who: f"Task {e.task} of {e.application_id} failed, and will not be retried.")
-_add(applications.TaskKilled, lambda e, who: f"{who} killed task {e.task} of {e.application_id}. {_quote(e.diagnostics)}")
+_add(
+    applications.TaskKilled, lambda e, who: f"{who} killed task {e.task} of {e.application_id}. {_quote(e.diagnostics)}"
+)
 _add(applications.RetryDelayed, lambda e, who: f"{e.application_id} backed off{_until(e.until)}. {_quote(e.reason)}")
 _add(applications.RetryDelayEnded, lambda e, who: f"{e.application_id} stopped backing off.")
 _add(applications.NodeAvoided, lambda e, who: f"{e.application_id} began to avoid {e.node}{_until(e.until)}.")

@@ -5,6 +5,9 @@ ADDED: dict[str, dict[str, int]] = {
         "after": 2,
         "after_failure": 2,
         "after_any": 2,
+        "array": 2,
+        "keep_going": 2,
+        "max_parallel": 2,
     },
     "ContainerFinished": {
         "cpu_ms": 2,

@@ -96,7 +96,9 @@ def _reasons_besides_resources(cluster: Cluster, app: Application) -> Iterator[R
         left = "task has" if len(app.containers) == 1 else f"{plural(len(app.containers), 'task')} have"
         yield Reason("gang_restarting", f"The gang failed, and starts again once its last {left} stopped.")
     elif (cap := app.spec.max_parallel) and len(app.containers) >= cap and (waiting := app.task_counts().waiting):
-        message = f"It may run {plural(cap, 'task')} at once (--max-parallel). {waiting:,} more will start as those end."
+        message = (
+            f"It may run {plural(cap, 'task')} at once (--max-parallel). {waiting:,} more will start as those end."
+        )
         yield Reason("max_parallel", message, ask=TASKS_KEY, limit=cap, used=len(app.containers))
     elif app.attempt.state is AttemptState.LAUNCHED:
         advice = (

@@ -42,7 +42,12 @@ def submission_size(spec: ApplicationSpec, sealed_env: bytes) -> int:
     view, modify = spec.view_acl, spec.modify_acl
     names = spec.labels + spec.tags + view.users + view.groups + modify.users + modify.groups
     dependencies = len(spec.after) + len(spec.after_failure) + len(spec.after_any)
-    return launch_size(spec.launch, sealed_env) + _strings_size(names) + len(spec.array or "") + _BYTES_PER_DEPENDENCY * dependencies
+    return (
+        launch_size(spec.launch, sealed_env)
+        + _strings_size(names)
+        + len(spec.array or "")
+        + _BYTES_PER_DEPENDENCY * dependencies
+    )
 
 
 def launch_size(launch: Launch, sealed_env: bytes) -> int:

@@ -6,6 +6,7 @@ from clew.core.applications import commands as applications
 from clew.core.applications.asks import TASKS_KEY
 from clew.core.applications.events import CleaningOrdered, HoldEnded
 from clew.core.applications.spec import Kind
+from clew.core.applications.task_commands import KillTask
 from clew.core.commands.restores import restore
 from clew.core.commands.upgrades import RaiseFormatLevel
 from clew.core.decisions.refusals import RefusalBudget
@@ -36,6 +37,7 @@ def world_of_every_event():
     world.do(RaiseFormatLevel())
     for chapter in (
         _tasks,
+        _sweep,
         _pipeline,
         _master,
         _resizes,
@@ -73,6 +75,13 @@ def _tasks(world):
     agent.report(*map(agent.execute, orders))
     agent.responsive = True
     world.settle()
+
+
+def _sweep(world):
+    job = world.run(array="1-5:2,10", max_parallel=2)
+    world.exit(job.container, 1)
+    world.do(KillTask(job.id, 10, "Not needed."), ALICE)
+    job.finish()
 
 
 def _pipeline(world):
