@@ -13,6 +13,7 @@ from clew.adapters.agent.file_reads import ReadHandler
 from clew.adapters.agent.heartbeat import Heartbeater, ReceivedOrders
 from clew.adapters.agent.launch_builder import LaunchBuilder
 from clew.adapters.agent.link import LeaderLink
+from clew.adapters.agent.node_cache import NodeCache
 from clew.adapters.agent.process_runtime import ProcessRuntime
 from clew.adapters.agent.reconciler import ContainerKey, Reconciler
 from clew.adapters.agent.settings import AgentSettings
@@ -54,8 +55,9 @@ class Agent:
             cgroup = parent_cgroup.parent_for_containers(settings.cgroup_parent) if settings.cgroups else None
             self._loop = stack.enter_context(closing(EventLoop()))
             blobs = BlobCache(self._work_dir.blobs, link.blob)
-            self._launch_builder = LaunchBuilder(settings, self.node.name, devices, cgroup, blobs)
-            runtime = ProcessRuntime(self._work_dir, self._launch_builder, blobs, self._loop, self._changed.add)
+            self._cache = cache = stack.enter_context(closing(NodeCache(self._work_dir, blobs, settings.cache_bytes)))
+            self._launch_builder = LaunchBuilder(settings, self.node.name, devices, cgroup, cache)
+            runtime = ProcessRuntime(self._work_dir, self._launch_builder, cache, self._loop, self._changed.add)
             self._runtime = stack.enter_context(closing(runtime))
             self._reconciler = Reconciler(runtime, monotonic_ms, identity.cluster_id, identity.epoch)
             self._reads = stack.enter_context(
@@ -73,6 +75,7 @@ class Agent:
                 self._loop.in_background("reports", self._heartbeater.send_reports)
                 self._loop.in_background("disk-limits", self._runtime.disk.enforce_limits)
                 self._loop.in_background("disk-space", self._runtime.disk.keep_free_space)
+                self._loop.in_background("cache", self._cache.keep_within_limit)
                 self._loop.in_background("sweep", self._sweep)
                 self._serve()
             except ConflictError:

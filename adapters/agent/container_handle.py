@@ -38,6 +38,8 @@ class LaunchRecord(Struct, frozen=True, kw_only=True):
     cgroup: str | None = None
     """The memory cgroup, in a record from 0.1.0, which made no other."""
     disk_mb: int | None = None
+    cached: tuple[str, ...] = ()
+    """The names of the cache's entries that the container uses."""
 
     def save(self, paths: ContainerPaths) -> None:
         with open(os.open(paths.record, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:

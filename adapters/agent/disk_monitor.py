@@ -43,7 +43,9 @@ class ContainerDisk(Struct):
 
     container: ContainerHandle
     blobs: list[Path] = []
-    """Its shipped files in the cache, until it has started."""
+    """Its shipped files in the cache, and what it is building there, until it has started."""
+    entries: tuple[str, ...] = ()
+    """The cache's entries that it has pinned."""
     failed_download_bytes: int = 0
     """The space that was free when a download failed for lack of it. The partial file has been removed."""
     stop_reason: str | None = None

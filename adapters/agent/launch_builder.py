@@ -8,15 +8,22 @@ from collections.abc import Collection, Mapping
 from contextlib import ExitStack
 
 from clew.adapters.agent import gpus
-from clew.adapters.agent.blob_cache import BlobCache
 from clew.adapters.agent.container_handle import LaunchRecord
 from clew.adapters.agent.gpus import Gpu
+from clew.adapters.agent.node_cache import NodeCache
 from clew.adapters.agent.parent_cgroup import CgroupParent
 from clew.adapters.agent.settings import AgentSettings, CpuLimit
-from clew.adapters.agent.supervision.messages import CachedFile, CgroupSpec, ContainerPaths, DesiredState, LaunchSpec
+from clew.adapters.agent.supervision.messages import (
+    CachedFile,
+    CacheEntry,
+    CgroupSpec,
+    ContainerPaths,
+    DesiredState,
+    LaunchSpec,
+)
 from clew.adapters.agent.supervision.processes import MARK_VARIABLE
 from clew.core.errors import ConflictError, InvalidRequestError
-from clew.core.nodes.protocol import ContainerOrder, LaunchOrder
+from clew.core.nodes.protocol import ContainerOrder, LaunchOrder, ShippedFile
 from clew.core.values.units import plural
 
 log = logging.getLogger(__name__)
@@ -46,14 +53,14 @@ class LaunchBuilder:
         node: str,
         devices: tuple[Gpu, ...],
         parent: CgroupParent | None,
-        blobs: BlobCache,
+        cache: NodeCache,
     ) -> None:
         self.server_env: dict[str, str] = {}
         self._settings = settings
         self._node = node
         self._gpus = {gpu.uuid or gpu.name: gpu for gpu in devices}
         self._parent = _select_controllers(settings, parent or CgroupParent({}))
-        self._blobs = blobs
+        self._cache = cache
 
     def record(self, order: ContainerOrder, launch: LaunchOrder, others: Collection[LaunchRecord]) -> LaunchRecord:
         """Assign GPUs and a port that none of the `others` has."""
@@ -68,6 +75,7 @@ class LaunchBuilder:
             port=_free_port({other.port for other in others}) if launch.port_variables else None,
             cgroups=self._parent.paths(f"clew-{mark}"),
             disk_mb=launch.disk_mb,
+            cached=tuple(os.path.basename(entry.path) for entry in self._entries(launch)),
         )
 
     def spec(
@@ -93,10 +101,7 @@ class LaunchBuilder:
             inherited_env={name: os.environ[name] for name in _INHERITED if name in os.environ},
             env=env,
             chdir=launch.chdir,
-            files=tuple(
-                CachedFile(str(self._blobs.path(file.digest)), file.name, file.unpack, file.executable)
-                for file in launch.files
-            ),
+            files=tuple(self._cached_file(launch, file) for file in launch.files),
             mark=record.mark,
             cgroups=CgroupSpec(
                 paths=record.cgroups,
@@ -107,6 +112,14 @@ class LaunchBuilder:
             max_output_bytes=self._settings.max_output_bytes,
             desired=desired_state(order),
         )
+
+    def _entries(self, launch: LaunchOrder) -> list[CacheEntry]:
+        """The entries of the cache to keep while the container lives."""
+        return [self._cache.entry(launch.user, file.digest) for file in launch.files if file.unpack]
+
+    def _cached_file(self, launch: LaunchOrder, file: ShippedFile) -> CachedFile:
+        entry = self._cache.entry(launch.user, file.digest) if file.unpack else None
+        return CachedFile(str(self._cache.blobs.path(file.digest)), file.name, file.unpack, file.executable, entry)
 
 
 def desired_state(order: ContainerOrder) -> DesiredState:

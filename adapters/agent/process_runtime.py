@@ -15,12 +15,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from clew.adapters.agent.backoff import backoff
-from clew.adapters.agent.blob_cache import BlobCache
 from clew.adapters.agent.container_handle import ContainerHandle
 from clew.adapters.agent.disk_monitor import OVER_DISK_LIMIT, ContainerDisk, DiskMonitor
 from clew.adapters.agent.disk_usage import DiskUnit, space
 from clew.adapters.agent.event_loop import EventLoop
 from clew.adapters.agent.launch_builder import LaunchBuilder, desired_state
+from clew.adapters.agent.node_cache import NodeCache
 from clew.adapters.agent.orphans import find_orphans
 from clew.adapters.agent.reconciler import ContainerKey
 from clew.adapters.agent.retained_files import RetainedFiles
@@ -57,14 +57,14 @@ class ProcessRuntime:
         self,
         work_dir: WorkDir,
         launch_builder: LaunchBuilder,
-        blobs: BlobCache,
+        cache: NodeCache,
         loop: EventLoop,
         on_change: Callable[[ContainerKey], None],
     ) -> None:
         """Recover the containers that an earlier agent left. `on_change` is called for new status or output."""
         self._work_dir = work_dir
         self._launch_builder = launch_builder
-        self._blobs = blobs
+        self._cache, self._blobs = cache, cache.blobs
         self._loop = loop
         self._on_change = on_change
         self._containers: dict[ContainerKey, ContainerHandle] = {}
@@ -75,7 +75,7 @@ class ProcessRuntime:
         """The disk use of each container that has not ended."""
         self.reconciled = False
         """True once the leader's first orders have been applied. Until then, orders may name any old container."""
-        self.retained = RetainedFiles(work_dir, blobs, self._disks.__contains__, self._is_acknowledged)
+        self.retained = RetainedFiles(work_dir, cache, self._disks.__contains__, self._is_acknowledged)
         self.disk = DiskMonitor(work_dir, self.retained, self._disks, self._stop_for_disk)
         self._spawner = Spawner()
         self._problem = work_dir.problem()
@@ -156,6 +156,7 @@ class ProcessRuntime:
         self._statuses[key] = container.status()
         if not container.state.exit or os.path.exists(container.paths.notify_fifo):
             self._disks[key] = ContainerDisk(container)
+            self._use_entries(key)
         return container
 
     def _is_acknowledged(self, key: ContainerKey) -> bool:
@@ -209,6 +210,7 @@ class ProcessRuntime:
         container.state.version = order.version
         try:
             container.record = self._launch_builder.record(order, launch, others)
+            self._use_entries(key)
             self._work_dir.create(key)
             container.record.save(container.paths)
             write_state(container.paths, container.state)
@@ -304,6 +306,7 @@ class ProcessRuntime:
                 os.unlink(fifo)
         self._unpin(key)
         disk = self._disks.pop(key)
+        self._cache.unpin(disk.entries)
         status = self._statuses[key] = container.status()
         if disk.stop_reason or status.exit_status == ExitStatus.DISKS_FAILED:
             self._check_health()
@@ -313,10 +316,18 @@ class ProcessRuntime:
             log.debug("%s ended with status %s. %s", key.container_id, status.exit_status, status.diagnostics)
         self._on_change(key)
 
+    def _use_entries(self, key: ContainerKey) -> None:
+        """Keep the cache's entries that the container's record names, until it ends."""
+        if record := self._containers[key].record:
+            disk = self._disks[key]
+            disk.entries = record.cached
+            disk.blobs = [*disk.blobs, *map(self._cache.building, record.cached)]
+            self._cache.pin(record.cached)
+
     def _unpin(self, key: ContainerKey) -> None:
         if digests := self._pinned.pop(key, None):
             self._blobs.unpin(digests)
-            self._disks[key].blobs = []
+        self._disks[key].blobs = []
 
     def _check_health(self) -> None:
         problem = self._work_dir.problem()

@@ -1,34 +1,24 @@
 """Files that the node retains but may remove: those of finished containers, and cached shipped files."""
 
-import logging
 import os
-import subprocess
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
-from clew.adapters.agent.blob_cache import BlobCache
 from clew.adapters.agent.disk_usage import DiskUsage, tree, usage
+from clew.adapters.agent.node_cache import NodeCache
 from clew.adapters.agent.reconciler import ContainerKey
+from clew.adapters.agent.removal import Removable, remove_trees
 from clew.adapters.agent.supervision.messages import ContainerPaths
 from clew.adapters.agent.work_dir import WorkDir
 from clew.core import ids
 from clew.core.nodes.protocol import Stream
 from clew.core.values.cluster_ids import same_history
 
-log = logging.getLogger(__name__)
-
 _NOTE_FILE = "removed"
 _DISK_FULL_NOTE = "The node removed its files, because the disk was nearly full."
-
-
-class Removable(NamedTuple):
-    name: str
-    usage: DiskUsage
-    remove: Callable[[], None]
 
 
 class RetainedFiles:
@@ -41,13 +31,13 @@ class RetainedFiles:
     def __init__(
         self,
         work_dir: WorkDir,
-        blobs: BlobCache,
+        cache: NodeCache,
         is_live: Callable[[ContainerKey], bool],
         is_acknowledged: Callable[[ContainerKey], bool],
     ) -> None:
         """A container is acknowledged once the leader has recorded its end."""
         self._work_dir = work_dir
-        self._blobs = blobs
+        self._cache = cache
         self._is_live = is_live
         self._is_acknowledged = is_acknowledged
         self._sizes: dict[str, DiskUsage] = {}
@@ -56,8 +46,7 @@ class RetainedFiles:
 
     def oldest_first(self) -> Iterator[Removable]:
         """Cached files come before all others, since they can be fetched again."""
-        for path in self._blobs.unused():
-            yield Removable("a cached shipped file", usage(tree(path)), partial(self._blobs.remove, path))
+        yield from self._cache.oldest_first()
         for _, key in sorted(self._finished()):
             paths = self._work_dir.paths(key)
             size = self._size(paths.work)
@@ -70,7 +59,7 @@ class RetainedFiles:
         for ended, key in self._finished():
             if ended < ended_before and self._is_acknowledged(key):
                 self._remove_all(key)
-        self._blobs.sweep(ended_before)
+        self._cache.expire(ended_before)
 
     def remove_work(self, key: ContainerKey, note: str) -> None:
         """Remove a container's working directory. `note` is shown to anyone who asks for its files later."""
@@ -90,10 +79,7 @@ class RetainedFiles:
                     raise OSError(problem)
                 self._sizes.pop(paths.root, None)
                 _leave_note(paths, "Its files and output were removed with `clew app clean`.")
-        for path in {*map(self._blobs.path, digests)} & {*self._blobs.unused()}:
-            freed += usage(tree(path)).bytes
-            self._blobs.remove(path)
-        return freed
+        return freed + self._cache.remove_files(digests)
 
     def _finished(self) -> Iterator[tuple[float, ContainerKey]]:
         """Each finished container, with the time of its end, which is when its state file was last written."""
@@ -119,21 +105,11 @@ class RetainedFiles:
             self._sizes.pop(paths.work, None)
 
     def _remove(self, *paths: str) -> str | None:
-        """Return an error message if removal failed. The files then count as empty, so they are not chosen again.
-
-        This uses `rm`, which follows no links and, unlike `shutil.rmtree`, handles any depth.
-        """
+        """Return an error message if removal failed. The files then count as empty, so they are not chosen again."""
         with self._removing:
-            if os.geteuid() != 0:
-                unlock = ["find", *paths, "-type", "d", "!", "-perm", "-700", "-exec", "chmod", "u+rwx", "{}", ";"]
-                subprocess.run(unlock, env={"PATH": os.defpath}, capture_output=True)
-            removal = subprocess.run(["rm", "-rf", *paths], env={"PATH": os.defpath}, capture_output=True)
+            problem = remove_trees(*paths)
         self._sizes[paths[0]] = DiskUsage()
-        if not removal.returncode:
-            return None
-        problem = removal.stderr[:500].decode(errors="replace").strip()
-        log.warning("Could not remove %s: %s", paths[0], problem)
-        return problem or f"rm exited with {removal.returncode}"
+        return problem
 
 
 def removal_note(paths: ContainerPaths) -> str | None:

@@ -44,3 +44,5 @@ class AgentSettings(Struct, frozen=True, kw_only=True):
     """The most processes and threads that a container may have. 0 means no limit."""
     store: str | None = None
     """The URL of the store."""
+    cache_bytes: int = 20 * 2**30
+    """The size of the cache of shipped files, unpacked archives and images. What is in use is kept even beyond it."""

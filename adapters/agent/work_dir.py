@@ -43,6 +43,7 @@ class WorkDir:
     def __init__(self, path: Path) -> None:
         self.path = Path(path).expanduser().absolute()
         self.blobs = self.path / "blobs"
+        self.cache = self.path / "cache"
         self.container_dirs = self.path / "containers"
         self._identity_file = self.path / "identity.json"
         self._lock_file = self.path / "lock"
@@ -113,9 +114,9 @@ class WorkDir:
         return None
 
     def _make_directories(self) -> None:
-        for directory, mode in ((self.path, self._mode), (self.container_dirs, self._mode), (self.blobs, 0o700)):
+        for directory in (self.path, self.container_dirs, self.cache, self.blobs):
             if not directory.is_dir():
-                _make_directory(directory, mode)
+                _make_directory(directory, 0o700 if directory == self.blobs else self._mode)
 
     def _take_lock(self) -> int:
         lock = os.open(self._lock_file, os.O_WRONLY | os.O_CREAT, 0o600)
@@ -128,7 +129,7 @@ class WorkDir:
 
     def _repair(self) -> None:
         """Recreate whatever was deleted while the agent ran. An unmounted disk is left for an operator to fix."""
-        if all(map(Path.exists, (self.container_dirs, self.blobs, self._identity_file, self._lock_file))):
+        if all(map(Path.exists, (self.container_dirs, self.cache, self.blobs, self._identity_file, self._lock_file))):
             return
         held = os.fstat(self._lock)
         if next(filter(Path.exists, (self.path, *self.path.parents))).stat().st_dev != held.st_dev:

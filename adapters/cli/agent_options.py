@@ -52,6 +52,9 @@ class AgentOptions:
     max_output: Annotated[
         str, container_option(metavar="SIZE", help="The most to keep of a container's stdout, and of its stderr.")
     ] = "256M"
+    cache_size: Annotated[
+        str, container_option(metavar="SIZE", help="The most to keep of shipped files, unpacked archives and images.")
+    ] = "20G"
     cpu_limit: Annotated[
         CpuLimit,
         container_option(
@@ -82,6 +85,7 @@ class AgentOptions:
             run_as=self.run_as,
             keep_output_ms=parse_duration(self.keep_output),
             max_output_bytes=parse_size(self.max_output) << 20,
+            cache_bytes=parse_size(self.cache_size) << 20,
             cpu_limit=self.cpu_limit,
             max_processes=self.max_processes,
             cgroup_parent=self.cgroup_parent,

@@ -9,6 +9,8 @@ from typing import IO, NoReturn
 
 import msgspec
 
+from . import cache_entries
+from .archive_copies import provide
 from .container_cgroups import ContainerCgroups
 from .messages import (
     COULD_NOT_START,
@@ -22,7 +24,6 @@ from .messages import (
     exit_info,
     monotonic_ms,
 )
-from .unpacking import localize
 
 EXECUTING = b"!"
 """Just before exec, the child sends the supervisor this byte and its clock. If it fails, it sends an `ExitInfo`."""
@@ -72,17 +73,19 @@ def exec_container(
         for number in (signal.SIGCHLD, signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(number, signal.SIG_DFL)
         cgroups.join()
+        for entry in (file.entry for file in spec.files if file.entry):
+            cache_entries.create(entry, account)
         # From here on a failure can come from the submission, such as a tiny memory limit or very many files.
         node_fault = False
         blobs = [open(file.blob, "rb") for file in spec.files]  # noqa: SIM115  (Closed by exec.)
         env = dict(spec.inherited_env)
         if account:
-            _change_account(account)
+            change_account(account)
             env.update(HOME=account.pw_dir, USER=account.pw_name, LOGNAME=account.pw_name)
         work = ContainerPaths(spec.root).work
         _enter(work, "Give the agent a --work-dir that the container's user can reach.", node_fault=True)
-        for file, blob in zip(spec.files, blobs, strict=True):
-            _localize(file, blob, work)
+        for index, (file, blob) in enumerate(zip(spec.files, blobs, strict=True)):
+            _localize(file, blob, work, spec.loan(index))
         if spec.chdir:
             _enter(spec.chdir, "Give --chdir a directory that this user can enter on every node.")
         os.write(exec_pipe, EXECUTING + monotonic_ms().to_bytes(CLOCK_BYTES))
@@ -93,7 +96,7 @@ def exec_container(
         os._exit(COULD_NOT_START)
 
 
-def _change_account(account: pwd.struct_passwd) -> None:
+def change_account(account: pwd.struct_passwd) -> None:
     try:
         os.initgroups(account.pw_name, account.pw_gid)
         os.setgid(account.pw_gid)
@@ -111,9 +114,9 @@ def _enter(directory: str, advice: str, node_fault: bool = False) -> None:
         raise StartError(COULD_NOT_START, reason, node_fault) from None
 
 
-def _localize(file: CachedFile, blob: IO[bytes], work: str) -> None:
+def _localize(file: CachedFile, blob: IO[bytes], work: str, loan: str) -> None:
     try:
-        localize(file, blob, work)
+        provide(file, blob, work, loan)
     except Exception as error:  # Each decompressor has errors of its own.
         action = "unpack the archive" if file.unpack else "write the file"
         failed = start_failure(error, f'{action} "{file.name}"')

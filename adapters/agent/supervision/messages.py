@@ -70,6 +70,14 @@ class WatchOutput(Struct, frozen=True, tag="Watch"):
 SupervisorRequest = DesiredState | Abort | WatchOutput
 
 
+class CacheEntry(Struct, frozen=True):
+    """A place in the node's cache for one user's tree of files. See `cache_entries.py`."""
+
+    path: str
+    boot: str
+    """Differs each time the machine starts."""
+
+
 class CachedFile(Struct, frozen=True):
     """A shipped file in the node's cache, and how to put it in the working directory."""
 
@@ -77,6 +85,8 @@ class CachedFile(Struct, frozen=True):
     name: str
     unpack: bool
     executable: bool
+    entry: CacheEntry | None = None
+    """Where an archive is unpacked. Without it, each container unpacks its own."""
 
 
 class CgroupSpec(Struct, frozen=True, kw_only=True):
@@ -107,6 +117,10 @@ class LaunchSpec(Struct, frozen=True, kw_only=True):
     """An agent of 0.1.0 does not send this. Its containers' memory is then enforced by watching processes."""
     max_output_bytes: int
     desired: DesiredState = field(name="directive")
+
+    def loan(self, file_number: int) -> str:
+        """A name for this container's copy of an archive, which no other copy on the node has."""
+        return f"{self.mark}.{file_number}"
 
 
 class ExitInfo(Struct, frozen=True):

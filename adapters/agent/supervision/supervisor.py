@@ -14,6 +14,7 @@ from contextlib import suppress
 import msgspec
 import psutil
 
+from .archive_returns import return_archives
 from .cgroup import Cgroup
 from .container_cgroups import ContainerCgroups
 from .container_exec import CLOCK_BYTES, EXECUTING, exec_container, other_account, start_failure
@@ -96,6 +97,7 @@ class Supervisor:
         self._state.memory_mb = 0
         self._state.exit = self._exit_info()
         self._cgroups.remove()
+        return_archives(self._spec, self._account)
         self._publish()
 
     def _prepare(self) -> None:

@@ -36,10 +36,15 @@ _UNIX_TIMES = 0x5455
 
 def localize(file: CachedFile, blob: IO[bytes], work: str) -> None:
     """Copy or unpack a cached file into `work`. An archive cannot write outside its own directory."""
-    if not file.unpack:
+    if file.unpack:
+        unpack(blob, work, path_parts(file.name))
+    else:
         EntryWriter(work, []).file(file.name, blob, Attributes(0o777 if file.executable else 0o666))
-        return
-    writer = EntryWriter(work, path_parts(file.name))
+
+
+def unpack(blob: IO[bytes], root: str, names: list[str]) -> None:
+    """Unpack an archive into the directory `root`/`names`."""
+    writer = EntryWriter(root, names)
     program = decompressor(blob.read(tarfile.BLOCKSIZE))
     blob.seek(0)
     # Tar comes first, since a plain tar that ends with a zip file also passes for a zip.
