@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from msgspec import Struct
 
 from clew.core.containers.reports import ContainerReport
+from clew.core.errors import InvalidRequestError
 from clew.core.scheduling.reasons import Reason
 from clew.core.values.request import Request
 
@@ -140,23 +141,43 @@ class UsageKey(StrEnum):
     USER = "user"
     QUEUE = "queue"
     APP = "app"
+    TAG = "tag"
+
+
+def usage_keys(by: str) -> tuple[UsageKey, ...]:
+    """The keys in text such as `queue,user`."""
+    try:
+        return tuple(dict.fromkeys(UsageKey(word.strip().lower()) for word in by.split(",")))
+    except ValueError:
+        raise InvalidRequestError(
+            f'Usage cannot be added up by "{by[:80]}". Give one or more of {", ".join(UsageKey)}, with commas.'
+        ) from None
 
 
 class UsageReport(Struct, frozen=True):
     key: str
-    """A user, a leaf queue or an application."""
+    """A user, a leaf queue, an application, or a tag in lower case (empty for no tag). Several have commas between."""
     vcore_seconds: float
     memory_mb_seconds: float
     named_seconds: dict[str, float] = {}
     """For GPUs and other named resources."""
     cpu_seconds: float | None = None
     """The CPU time that its finished containers really used. Null if none of them was measured."""
+    measured_vcore_seconds: float = 0.0
+    """The part of `vcore_seconds` that was held by the containers in `cpu_seconds`."""
+    peak_memory_mb_seconds: float | None = None
+    """Each finished container's peak memory, times how long it was held. Null if none of them was measured."""
+    measured_memory_mb_seconds: float = 0.0
+    """The part of `memory_mb_seconds` that was held by the containers in `peak_memory_mb_seconds`."""
+    keys: tuple[str, ...] = ()
+    """The parts of `key`, if usage was added up by more than one."""
 
 
 class GetUsage(HistoryQuery[list[UsageReport]], frozen=True):
     """Resource-seconds within a time window, sorted by vcore-seconds, largest first."""
 
-    by: UsageKey = UsageKey.USER
+    by: str = UsageKey.USER.value
+    """One or more of `user`, `queue`, `tag` and `app`, with commas. An application counts in full under each tag."""
     since: int | None = None
     until: int | None = None
 

@@ -1,19 +1,19 @@
 """`clew app list`."""
 
 from enum import StrEnum
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
-from clew.adapters.cli.options import At, Json, Log, Server, queries, split
+from clew.adapters.cli.app_filters import AppFilters
+from clew.adapters.cli.option_groups import with_option_groups
+from clew.adapters.cli.options import At, Json, Log, Server, queries
 from clew.adapters.cli.output import Columns, local_time, show_list, show_message
-from clew.adapters.client.queries import members
-from clew.core.applications.lifecycle import LIVE_STATES, ApplicationState
+from clew.core.applications.lifecycle import LIVE_STATES
 from clew.core.applications.reports import ApplicationReport
 from clew.core.values.units import format_duration
 
 TABLE_ROWS = 100
-Repeatable = list[str] | None
 COLUMNS: Columns[ApplicationReport] = {
     "id": lambda app: app.application_id,
     "name": lambda app: app.name,
@@ -32,23 +32,10 @@ class Sort(StrEnum):
     FINISHED = "finished"
 
 
+@with_option_groups
 def list_(
+    filters: AppFilters,
     everything: Annotated[bool, Option("--all", "-a", help="Include finished applications.")] = False,
-    state: Annotated[
-        Repeatable, Option(help="Such as RUNNING. Each filter may be repeated, or given a comma list.")
-    ] = None,
-    final_status: Annotated[Repeatable, Option(help="Such as FAILED.")] = None,
-    types: Annotated[Repeatable, Option("--type", help="The application type, such as SPARK.")] = None,
-    user: Annotated[Repeatable, Option(help="The owner.")] = None,
-    queue: Annotated[Repeatable, Option(help="A parent queue includes its descendants.")] = None,
-    tag: Annotated[Repeatable, Option(help="Has at least one of these tags.")] = None,
-    node: Annotated[
-        str | None, Option(help="Has a live container on this node. With finished applications: has ever had one.")
-    ] = None,
-    waiting: Annotated[bool, Option("--waiting", help="Has not started, or waits for more containers.")] = False,
-    search: Annotated[str | None, Option(help="Part of the name or the id.")] = None,
-    since: Annotated[str | None, Option(metavar="TIME", help="Was live at or after this time.")] = None,
-    until: Annotated[str | None, Option(metavar="TIME", help="Was live at or before this time.")] = None,
     sort: Annotated[Sort, Option(help="Newest, longest wait or latest finished first.")] = Sort.SUBMITTED,
     reverse: Annotated[bool, Option("--reverse", help="Reverse the order.")] = False,
     limit: Annotated[int | None, Option(min=1, help=f"By default, {TABLE_ROWS} in a table and all in JSON.")] = None,
@@ -60,31 +47,18 @@ def list_(
     at: At = None,
 ) -> None:
     """List live applications, newest first. A filter on the outcome or the time includes finished ones too."""
-    historic = everything or final_status or since or until
-    states = members(ApplicationState, split(state)) or (() if historic else sorted(LIVE_STATES))
-    only_live = not historic and LIVE_STATES.issuperset(states)
-    filters: dict[str, Any] = {
-        "types": split(types),
-        "states": states,
-        "final_statuses": split(final_status),
-        "users": split(user),
-        "queues": split(queue),
-        "tags": split(tag),
-        "running_on" if only_live else "node": node,
-        "waiting": waiting,
-        "search": search,
-        "since": since,
-        "until": until,
-    }
+    historic = everything or filters.about_the_past
+    wanted = filters.arguments(finished=historic)
     rows = limit or (None if as_json else TABLE_ROWS)
     with queries(server, log, at) as cluster:
         if count:
-            print(cluster.count_applications(**filters))
+            print(cluster.count_applications(**wanted))
             return
         before = before and cluster.resolve_application(before)
-        found = cluster.get_applications(**filters, order=sort, reverse=reverse, before=before, limit=rows and rows + 1)
-    empty = "No application matches." if historic or state else "No live application matches. Add --all for the rest."
-    columns = {**COLUMNS, "wait": wait_text} if waiting or sort is Sort.WAIT else COLUMNS
+        found = cluster.get_applications(**wanted, order=sort, reverse=reverse, before=before, limit=rows and rows + 1)
+    only_live = not (historic or filters.state)
+    empty = "No live application matches. Add --all for the rest." if only_live else "No application matches."
+    columns = {**COLUMNS, "wait": wait_text} if filters.waiting or sort is Sort.WAIT else COLUMNS
     show_list(found[:rows], columns, as_json=as_json, empty=empty)
     if rows and len(found) > rows:
         show_message(f"There are more. Add --before {found[rows - 1].application_id}, or a larger --limit.")

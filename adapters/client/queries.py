@@ -83,11 +83,14 @@ class Queries:
         waiting: bool = False,
         order: str = "submitted",
         reverse: bool = False,
+        name: str | None = None,
+        modifiable: bool = False,
     ) -> list[ApplicationReport]:
         """Live and finished applications. For one page, give `limit`, and the previous page's last id as `before`.
 
         `order` is `submitted` (newest first), `wait` (longest first) or `finished` (latest first).
         `node` matches those that have ever had a container there, and `running_on` those that have one there now.
+        `modifiable` matches the live ones that you may kill.
         """
         query = ListApplications(
             **_application_filters(
@@ -95,6 +98,8 @@ class Queries:
             ),
             order=members(ApplicationOrder, [order])[0],
             reverse=reverse,
+            name=name,
+            modifiable=modifiable,
         )
         found: dict[str, ApplicationReport] = {}
         while (size := PAGE if limit is None else min(PAGE, limit - len(found))) > 0:
@@ -121,12 +126,14 @@ class Queries:
         search: str | None = None,
         since: When | None = None,
         until: When | None = None,
+        name: str | None = None,
+        modifiable: bool = False,
     ) -> int:
         """How many applications `get_applications` would return for these filters."""
         filters = _application_filters(
             types, states, final_statuses, users, queues, tags, node, running_on, waiting, search, since, until
         )
-        return self._ask(CountApplications(**filters))
+        return self._ask(CountApplications(**filters, name=name, modifiable=modifiable))
 
     def get_application_attempt_report(self, attempt_id: str) -> AttemptReport:
         return self._ask(GetAttempt(str(attempt_id)))
@@ -313,10 +320,11 @@ class Queries:
         return self._ask(history.GetAudit(str(subject), limit))
 
     def get_usage(
-        self, by: str = "user", *, since: When | None = None, until: When | None = None
+        self, by: Iterable[str] | str = "user", *, since: When | None = None, until: When | None = None
     ) -> list[history.UsageReport]:
-        """Resource-seconds by `user`, `queue` or `app`, the most vcore-seconds first."""
-        return self._ask(history.GetUsage(members(history.UsageKey, [by])[0], milliseconds(since), milliseconds(until)))
+        """Resource-seconds by one or more of `user`, `queue`, `tag` and `app`, the most vcore-seconds first."""
+        keys = ",".join(history.usage_keys(",".join(names(by))))
+        return self._ask(history.GetUsage(keys, milliseconds(since), milliseconds(until)))
 
     def get_use_over_time(
         self, *, since: When | None = None, until: When | None = None, buckets: int = 100

@@ -21,7 +21,7 @@ from clew.adapters.history.stamps import CacheStamp
 from clew.adapters.serialization import from_json, to_json
 from clew.core.applications.state import Application
 from clew.core.containers.state import Container
-from clew.core.queries.usage import charge_intervals, cpu_rate
+from clew.core.queries.usage import charge_intervals, cpu_rate, peak_memory_mb
 from clew.core.reservations.state import Reservation
 from clew.core.resources import Resource
 from clew.core.state.application_filter import ApplicationFilter, ApplicationOrder, ApplicationSort, SortKey
@@ -60,13 +60,13 @@ CREATE INDEX IF NOT EXISTS containers_by_number ON containers (application_id, n
 CREATE INDEX IF NOT EXISTS containers_by_task ON containers (application_id, task) WHERE task IS NOT NULL;
 CREATE TABLE IF NOT EXISTS charges (
     until INTEGER, changed INTEGER, since INTEGER, user TEXT, queue TEXT, app TEXT, resource BLOB, cpu_rate REAL,
-    checksum INTEGER, PRIMARY KEY (until, changed)
+    peak_mb INTEGER, checksum INTEGER, PRIMARY KEY (until, changed)
 ) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS reservations (changed INTEGER, id TEXT, record BLOB, checksum INTEGER);
 CREATE INDEX IF NOT EXISTS reservations_by_id ON reservations (id);
 CREATE INDEX IF NOT EXISTS reservations_by_id_again ON reservations (id);
 """
-_CHARGE_IS_INTACT = "checksum IS checksum_of(until, changed, since, user, queue, app, resource, cpu_rate)"
+_CHARGE_IS_INTACT = "checksum IS checksum_of(until, changed, since, user, queue, app, resource, cpu_rate, peak_mb)"
 _ROWS_PER_READ = 100
 _FIRST_POSITION_SINCE = "SELECT min(+position) FROM applications INDEXED BY applications_by_end WHERE finish_time >= ?"
 _SORT_COLUMNS = {
@@ -80,14 +80,18 @@ _resource_json = lru_cache(maxsize=1024)(to_json)
 
 
 class HeldTime(NamedTuple):
-    """How long containers of one size were held, under one key of a usage report."""
+    """How long containers of one size were held, in one row of a usage report. The names are those of any one."""
 
-    key: str
+    user: str
+    queue: str
     application_id: str
     resource: Resource
     milliseconds: int
     """How long the resource was held."""
     cpu_ms: float | None
+    """Null if these containers' CPU time was not measured."""
+    peak_mb_ms: float | None
+    """Each one's peak memory, times how long it was held. Null if that was not measured."""
 
 
 class LongSearchError(Exception):
@@ -102,10 +106,9 @@ def rows_of(records: Iterable[FinishedRecord], owners: Mapping[str, str]) -> dic
             app = record.application_id
             keys = record.position, record.id, record.changed, app, record.number, record.task
             rows["containers"].append((*keys, to_json(record)))
-            rows["charges"] += (
-                (until, record.changed, since, owners[app], queue, app, _resource_json(resource), cpu_rate(record))
-                for queue, resource, since, until in charge_intervals(record, record.finish_time)
-            )
+            for queue, resource, since, until in charge_intervals(record, record.finish_time):
+                held = until, record.changed, since, owners[app], queue, app, _resource_json(resource)
+                rows["charges"].append((*held, cpu_rate(record), peak_memory_mb(record, resource)))
         elif isinstance(record, Reservation):
             rows["reservations"].append((record.changed, record.id, to_json(record)))
         else:
@@ -145,25 +148,29 @@ class SqliteArchive:
                 # Every row is new, so a conflict means that a stored key is corrupt.
                 self.database.insert(table, rows, on_conflict="ABORT")
 
-    def charges(self, by: UsageKey, since: int, until: int, *, apart: bool) -> Iterator[HeldTime]:
-        """The usage in the window, summed by key and container size. Each sum names one of its applications.
+    def charges(self, by: Sequence[UsageKey], since: int, until: int, *, apart: bool) -> Iterator[HeldTime]:
+        """The usage in the window, summed by the keys, the containers' size, and what was measured of them.
 
-        With `apart`, applications are summed together only if the same users may view them.
+        By tag, applications are summed together only if all their tags are the same. With `apart`, they are summed
+        together only if the same users may view them.
         """
-        audience = "(SELECT audience FROM applications a WHERE a.id = app AND a.changed <= ?3)"
+        # An application that is still live has no row, and is summed alone.
+        same = "coalesce((SELECT {} FROM applications a WHERE a.id = app AND a.changed <= ?3), app)".format
+        groups = [same("tags") if key is UsageKey.TAG else key for key in by] + ([same("audience")] if apart else [])
         length = "(min(until, ?2) - max(since, ?1))"
         rows = self.database.scan(
-            f"""SELECT {by}, min(app), resource, sum({length}), sum(cpu_rate * {length}), min({_CHARGE_IS_INTACT})
+            f"""SELECT min(user), min(queue), min(app), resource,
+                sum({length}), sum(cpu_rate * {length}), sum(1.0 * peak_mb * {length}), min({_CHARGE_IS_INTACT})
             FROM charges WHERE until > ?1 AND since < ?2 AND changed <= ?3
-            GROUP BY {by}, resource{f", coalesce({audience}, app)" if apart else ""}""",
+            GROUP BY {", ".join(groups)}, resource, cpu_rate IS NULL, peak_mb IS NULL""",
             *(since, until, self.position),
         )
         sizes: dict[bytes, Resource] = {}
-        for key, application_id, size, milliseconds, cpu_ms, intact in rows:
+        for user, queue, application_id, size, milliseconds, cpu_ms, peak_mb_ms, intact in rows:
             self.database.require_intact(intact, "a row fails its checksum")
             if size not in sizes:
                 sizes[size] = Resource.of(json.loads(size))
-            yield HeldTime(key, application_id, sizes[size], milliseconds, cpu_ms)
+            yield HeldTime(user, queue, application_id, sizes[size], milliseconds, cpu_ms, peak_mb_ms)
 
     def application(self, application_id: str) -> Application | None:
         return self._look_up(Application, "applications", "id", "id = ?1", application_id)

@@ -3,10 +3,10 @@
 `GetUsage` adds up the containers' charges. `GetUseOverTime` and `GetWaitingPeak` read the index's time series.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import cache
-from itertools import chain, pairwise
+from itertools import chain, pairwise, product
 
 from clew.adapters.api_contract.history import (
     MAX_BUCKETS,
@@ -18,6 +18,7 @@ from clew.adapters.api_contract.history import (
     UsageReport,
     UseOverTime,
     WaitingPeak,
+    usage_keys,
 )
 from clew.adapters.history.archive import HeldTime, SqliteArchive
 from clew.adapters.history.index import Index
@@ -26,53 +27,79 @@ from clew.core.access.decisions import may_view
 from clew.core.containers.state import Container
 from clew.core.errors import InvalidRequestError
 from clew.core.queries.base import QueryContext
-from clew.core.queries.usage import charge_intervals, cpu_rate
+from clew.core.queries.usage import charge_intervals, cpu_rate, peak_memory_mb
 from clew.core.resources import MEMORY, VCORES, ZERO, Resource
 from clew.core.values import limits
 from clew.core.values.units import FOREVER, SECOND
 
 
 def usage(request: GetUsage, archive: SqliteArchive, view: QueryContext) -> list[UsageReport]:
-    """Anyone may see a queue's use. Use by user or by application counts only applications that the caller may view."""
-    cluster = view.cluster
+    """Anyone may see a queue's use. Use by any other key counts only applications that the caller may view."""
+    cluster, by = view.cluster, usage_keys(request.by)
     since, until = _window(request.since, request.until, -FOREVER, view.now)
     if until <= since:
         return []
-    check_acls = request.by is not UsageKey.QUEUE and not view.caller.admin
+    check_acls = by != (UsageKey.QUEUE,) and not view.caller.admin
     visible = cache(lambda application_id: may_view(cluster, view.caller, cluster.application(application_id)))
-    archived = archive.charges(request.by, since, until, apart=check_acls)
-    times: Counter[tuple[str, Resource]] = Counter()
-    cpu_ms: dict[str, float] = {}
-    for use in chain(archived, _in_memory(view, request.by, since, until)):
+
+    @cache
+    def tags(application_id: str) -> set[str]:
+        return {tag.lower() for tag in cluster.application(application_id).spec.tags} or {""}
+
+    totals: defaultdict[tuple[str, ...], _Total] = defaultdict(_Total)
+    for use in chain(archive.charges(by, since, until, apart=check_acls), _in_memory(view, since, until)):
         if not check_acls or visible(use.application_id):
-            times[use.key, use.resource] += use.milliseconds
-            if use.cpu_ms is not None:
-                cpu_ms[use.key] = cpu_ms.get(use.key, 0) + use.cpu_ms
-    totals: dict[str, Resource] = {}
-    for (key, resource), milliseconds in times.items():
-        totals[key] = totals.get(key, ZERO) + resource * milliseconds
-    return [
-        UsageReport(
-            key,
-            each.vcores / SECOND,
-            each.memory_mb / SECOND,
-            {name: amount / SECOND for name, amount in each.named},
-            round(cpu_ms[key]) / SECOND if key in cpu_ms else None,
+            names = {UsageKey.USER: use.user, UsageKey.QUEUE: use.queue, UsageKey.APP: use.application_id}
+            for keys in product(*(tags(use.application_id) if key is UsageKey.TAG else [names[key]] for key in by)):
+                totals[keys].add(use)
+    reports = [total.report(keys) for keys, total in totals.items()]
+    return sorted(reports, key=lambda report: (-report.vcore_seconds, report.key, report.keys))
+
+
+class _Total:
+    """One row of a usage report, in milliseconds."""
+
+    def __init__(self) -> None:
+        self._held: Counter[Resource] = Counter()
+        self._cpu_ms: float | None = None
+        self._peak_mb_ms: float | None = None
+        self._measured_vcore_ms = self._measured_mb_ms = 0
+
+    def add(self, use: HeldTime) -> None:
+        self._held[use.resource] += use.milliseconds
+        if use.cpu_ms is not None:
+            self._cpu_ms = (self._cpu_ms or 0) + use.cpu_ms
+            self._measured_vcore_ms += use.resource.vcores * use.milliseconds
+        if use.peak_mb_ms is not None:
+            self._peak_mb_ms = (self._peak_mb_ms or 0) + use.peak_mb_ms
+            self._measured_mb_ms += use.resource.memory_mb * use.milliseconds
+
+    def report(self, keys: tuple[str, ...]) -> UsageReport:
+        held = sum((resource * milliseconds for resource, milliseconds in self._held.items()), ZERO)
+        return UsageReport(
+            key=",".join(keys),
+            vcore_seconds=held.vcores / SECOND,
+            memory_mb_seconds=held.memory_mb / SECOND,
+            named_seconds={name: amount / SECOND for name, amount in held.named},
+            cpu_seconds=None if self._cpu_ms is None else round(self._cpu_ms) / SECOND,
+            measured_vcore_seconds=self._measured_vcore_ms / SECOND,
+            peak_memory_mb_seconds=None if self._peak_mb_ms is None else self._peak_mb_ms / SECOND,
+            measured_memory_mb_seconds=self._measured_mb_ms / SECOND,
+            keys=keys if len(keys) > 1 else (),
         )
-        for key, each in sorted(totals.items(), key=lambda item: (-item[1].vcores, item[0]))
-    ]
 
 
-def _in_memory(view: QueryContext, by: UsageKey, since: int, until: int) -> Iterator[HeldTime]:
+def _in_memory(view: QueryContext, since: int, until: int) -> Iterator[HeldTime]:
     cluster = view.cluster
     ended = (record for record in cluster.finished_store.unarchived if isinstance(record, Container))
     for container in chain(cluster.containers.values(), ended):
         app = cluster.find_application(container.application_id)
         for queue, resource, start, end in charge_intervals(container, view.now):
             if app and start < until and end > since:
-                key = queue if by is UsageKey.QUEUE else app.user if by is UsageKey.USER else app.id
-                length, rate = min(end, until) - max(start, since), cpu_rate(container)
-                yield HeldTime(key, app.id, resource, length, None if rate is None else rate * length)
+                length = min(end, until) - max(start, since)
+                rate, peak = cpu_rate(container), peak_memory_mb(container, resource)
+                cpu_ms, peak_mb_ms = (None if each is None else each * length for each in (rate, peak))
+                yield HeldTime(app.user, queue, app.id, resource, length, cpu_ms, peak_mb_ms)
 
 
 def use_over_time(request: GetUseOverTime, index: Index, view: QueryContext, first_time: int) -> UseOverTime:

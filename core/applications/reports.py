@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable
+from functools import partial
 from operator import itemgetter
 from typing import TypeVar
 
@@ -9,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from clew.core.access.caller import USERS_AND_JOBS
-from clew.core.access.decisions import may_view, require_view
+from clew.core.access.decisions import may_modify, may_view, require_view
 from clew.core.applications.lifecycle import ApplicationState, AttemptState, FinalStatus
 from clew.core.applications.spec import Kind
 from clew.core.applications.state import Application, Attempt
@@ -175,6 +176,10 @@ class _ApplicationSearch(LongQuery[R], frozen=True, kw_only=True):
     since: int | None = None
     until: int | None = None
     """With `since`, a time range that the application's life must overlap."""
+    name: str | None = None
+    """The whole name, in any case."""
+    modifiable: bool = False
+    """It is live, and the caller may kill it."""
 
     def _filter(self, view: QueryContext) -> ApplicationFilter:
         for time in (self.since, self.until):
@@ -194,6 +199,8 @@ class _ApplicationSearch(LongQuery[R], frozen=True, kw_only=True):
             search=self.search.lower() if self.search else None,
             since=self.since,
             until=self.until,
+            name=None if self.name is None else self.name.lower(),
+            live_and=partial(may_modify, view.cluster, view.caller) if self.modifiable else None,
         )
 
 

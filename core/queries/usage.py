@@ -20,6 +20,11 @@ def cpu_rate(container: Container) -> float | None:
     return container.cpu_ms / max(container.finish_time - container.start_time, 1)
 
 
+def peak_memory_mb(container: Container, size: Resource) -> int | None:
+    """The most memory that the container can have used while it had this size, or None unless that was measured."""
+    return min(container.peak_memory_mb, size.memory_mb) if container.peak_memory_mb else None
+
+
 def charge_intervals(container: Container, now: int) -> Iterator[tuple[str, Resource, int, int]]:
     """The queue, the size, the start and the end of each charge. A live container's last charge ends now."""
     ends = [charge.since for charge in container.charges[1:]]

@@ -1,5 +1,6 @@
 """The filter and the sort order of a list of applications. Memory and the archive both apply them."""
 
+from collections.abc import Callable
 from enum import StrEnum
 
 from msgspec import Struct
@@ -65,12 +66,14 @@ class ApplicationFilter(Struct, frozen=True, kw_only=True):
     """In lower case: the whole name."""
     number: int | None = None
     """The last part of the id."""
+    live_and: Callable[[Application], bool] | None = None
+    """It is live, and passes this test."""
 
     @property
     def can_match_retired(self) -> bool:
         """False if only an application that is live, or that still has containers, can match."""
         only_live_states = bool(self.states) and LIVE_STATES.issuperset(self.states)
-        return not (only_live_states or self.waiting or self.running is not None)
+        return not (only_live_states or self.waiting or self.running is not None or self.live_and is not None)
 
     def matches(self, app: Application) -> bool:
         return (
@@ -88,4 +91,5 @@ class ApplicationFilter(Struct, frozen=True, kw_only=True):
             and (self.until is None or app.start_time <= self.until)
             and (self.name is None or self.name == app.name.lower())
             and (self.number is None or app.id.endswith(f"_{self.number:04}"))
+            and (self.live_and is None or (app.live and self.live_and(app)))
         )

@@ -25,6 +25,7 @@ _MEGABYTES: dict[str | None, Fraction | int] = {
     "p": 2**30,
 }
 _DURATION_PART = re.compile(rf"{_NUMBER}\s*([a-z]+)\s*", re.ASCII)
+_CLOCK = re.compile(r"(?:(\d{1,6})-)?(\d{1,6}):([0-5]\d)(?::([0-5]\d))?", re.ASCII)
 _MILLISECONDS = {
     name: length
     for length, names in {
@@ -48,13 +49,21 @@ def parse_size(text: str) -> int:
 
 
 def parse_duration(text: str) -> int:
-    """Milliseconds from `90s`, `2h` or `1h30m`. A bare number is seconds."""
+    """Milliseconds from `90s`, `1h30m`, `02:00:00` or `1-00:00:00`. A bare number is seconds."""
     cleaned = text.strip().lower()
+    if clock := _CLOCK.fullmatch(cleaned):
+        days, hours, minutes, seconds = (int(part or 0) for part in clock.groups())
+        if clock[1] is None and clock[4] is None:
+            raise InvalidRequestError(
+                f'"{text}" is ambiguous. Write {hours}h{minutes}m for hours and minutes, '
+                f"or {hours}m{minutes}s for minutes and seconds."
+            )
+        return days * DAY + hours * HOUR + minutes * MINUTE + seconds * SECOND
     if re.fullmatch(_NUMBER, cleaned, re.ASCII):
         cleaned += "s"
     parts = _DURATION_PART.findall(cleaned)
     if not parts or _DURATION_PART.sub("", cleaned) or any(unit not in _MILLISECONDS for _, unit in parts):
-        raise InvalidRequestError(f'"{text}" is not a duration. Write it as 90s, 15m, 2h or 1h30m.')
+        raise InvalidRequestError(f'"{text}" is not a duration. Write it as 90s, 15m, 1h30m, 02:00:00 or 1-00:00:00.')
     return math.ceil(sum(Fraction(number) * _MILLISECONDS[unit] for number, unit in parts))
 
 

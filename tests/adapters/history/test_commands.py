@@ -75,12 +75,16 @@ def test_a_name_that_is_not_text_is_refused(clew):
 def test_usage_as_a_table_and_for_a_spreadsheet(clew):
     table = clew("usage", "--by", "queue", "--since", "2024-10-04T00:01").stdout.splitlines()
     rows = list(csv.reader(clew("usage", "--csv").stdout.splitlines()))
+    measured = ["cpu_seconds", "measured_vcore_seconds", "peak_memory_mb_seconds", "measured_memory_mb_seconds"]
 
-    assert table[1].split() == ["root.default", "30.0", "30,720.0", "30.0", "-"]
+    assert table[1].split() == ["root.default", "30.0", "30,720.0", "30.0", "-", "-", "-", "-", "0%"]
     assert rows == [
-        ["key", "vcore_seconds", "memory_mb_seconds", "gpus_seconds", "cpu_seconds"],
-        [f"'{FORMULA}", "90.000", "92160.000", "90.000", ""],
+        ["key", "vcore_seconds", "memory_mb_seconds", "gpus_seconds", *measured],
+        [f"'{FORMULA}", "90.000", "92160.000", "90.000", "", "0.000", "", "0.000"],
     ]
+    by_two = list(csv.reader(clew("usage", "--csv", "--by", "queue,USER").stdout.splitlines()))
+    assert by_two == [["queue", "user", *rows[0][1:]], ["root.default", *rows[1]]]
+    assert "one or more of user, queue, app, tag" in clew("usage", "--by", "queue,team", check=False).stderr
 
 
 def test_verify_prints_the_head_and_fails_on_one_that_the_log_never_had(clew, world):

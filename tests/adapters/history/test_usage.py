@@ -7,6 +7,7 @@ from clew.adapters.api_contract.history import MeanUse, UsageReport
 from clew.core.access.acl import Acl
 from clew.core.applications.commands import MoveApplication
 from clew.core.errors import InvalidRequestError
+from clew.core.nodes.protocol import ContainerStatus
 from clew.core.values.units import MINUTE, SECOND
 from tests.adapters.history.logs import random_world
 from tests.core.world import ALICE, BOB, MIDNIGHT
@@ -119,6 +120,64 @@ def test_a_user_is_told_of_every_queue_and_of_the_applications_that_they_may_vie
     assert vcore_seconds(recording.seen_by(BOB).get_usage("user")) == {"bob": 24, "alice": 12}
     assert vcore_seconds(recording.seen_by(ALICE).get_usage("user")) == {"alice": 18}
     assert len(recording.seen_by(BOB).get_usage("app")) == 12
+
+
+def end_measured(world, container, **measured):
+    status = ContainerStatus(container_id=container.container_id, started=True, exit_status=0, **measured)
+    world.agents[container.assigned_node].report(status)
+    world.settle()
+
+
+def test_by_several_keys_an_application_counts_in_full_under_each_of_its_tags(world, recording):
+    world.configure({"adhoc": {}, "prod": {}})
+    world.add_node("16G", 16)
+    for still_running in [False] * 9 + [True]:
+        jobs = [
+            world.run(queue="adhoc", tags=("vision", "Q3", "q3")),
+            world.run(vcores=2, queue="adhoc", tags=("q3",)),
+            world.run(vcores=4, queue="prod", tags=("q3",), caller=BOB),
+            world.run(vcores=8, queue="prod"),
+        ]
+        world.wait("1s")
+        for job in () if still_running else jobs:
+            job.finish()
+
+    assert [(each.keys, each.vcore_seconds) for each in recording.seen_by().get_usage("queue,user,tag")] == [
+        (("root.prod", "alice", ""), 80),
+        (("root.prod", "bob", "q3"), 40),
+        (("root.adhoc", "alice", "q3"), 30),
+        (("root.adhoc", "alice", "vision"), 10),
+    ]
+    assert vcore_seconds(recording.seen_by().get_usage("tag")) == {"": 80, "q3": 70, "vision": 10}
+    assert vcore_seconds(recording.seen_by(BOB).get_usage(["tag", "queue"])) == {"q3,root.prod": 40}
+
+
+def test_use_is_reported_with_what_the_measured_containers_held(world, recording):
+    world.add_node("16G", 16)
+    for _ in range(10):
+        both, only_memory, neither = world.run("2G", 2, tasks=3).containers
+        world.wait("10s")
+        end_measured(world, both, cpu_ms=5_000, peak_memory_mb=512)
+        end_measured(world, only_memory, peak_memory_mb=1024)
+        end_measured(world, neither)
+    world.run("2G", 2)
+    world.wait("100s")
+
+    assert recording.seen_by().get_usage() == [UsageReport("alice", 800, 800 * 1024, {}, 50, 200, 153_600, 409_600)]
+    assert recording.seen_by().get_usage(until=MIDNIGHT + 5 * SECOND) == [
+        UsageReport("alice", 30, 30 * 1024, {}, 2.5, 10, 7_680, 20_480)
+    ]
+
+
+def test_a_peak_does_not_count_beyond_the_size_that_a_container_was_shrunk_to(world, recording):
+    world.add_node("8G")
+    job = world.run("6G")
+    world.wait("1s")
+    world.resize(job.container, "2G")
+    world.wait("1s")
+    end_measured(world, job.container, peak_memory_mb=5 * 1024)
+
+    assert recording.seen_by().get_usage()[0].peak_memory_mb_seconds == 7 * 1024
 
 
 def test_a_window_must_end_after_it_begins(recording):

@@ -16,6 +16,23 @@ def test_durations_add_their_parts():
     assert {text: parse_duration(text) for text in durations} == durations
 
 
+def test_durations_may_be_written_as_on_a_clock_with_days_in_front():
+    durations = {"02:00:00": "2h", "0:01:05": "65s", "48:00:00": "2d", "1-00:00:00": "1d", "2-3:30": "2d3h30m"}
+
+    assert list(map(parse_duration, durations)) == list(map(parse_duration, durations.values()))
+
+
+def test_a_duration_with_one_colon_and_no_days_is_ambiguous():
+    with pytest.raises(InvalidRequestError, match="Write 2h30m for hours and minutes, or 2m30s for minutes and"):
+        parse_duration("02:30")
+
+
+@pytest.mark.parametrize("text", ["1-12", "00:60:00", "1:2:3", "1:00:00:00", "-1:00:00", "1d 02:00:00"])
+def test_other_clock_forms_are_refused(text):
+    with pytest.raises(InvalidRequestError, match="Write it as"):
+        parse_duration(text)
+
+
 @pytest.mark.parametrize("parse", [parse_size, parse_duration])
 @pytest.mark.parametrize("text", ["", "-1m", "1,5m", "1e3", "m", "1x", "1m2", "9" * 16])
 def test_anything_else_is_refused_with_an_example(parse, text):
