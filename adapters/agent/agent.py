@@ -127,7 +127,10 @@ class Agent:
                     orders.epoch,
                     newest,
                 )
-        elif orders.containers is not None:
+            return
+        if orders.time is not None:
+            self._launch_builder.leader_clock.observe(orders.time, time.time_ns() // 1_000_000)
+        if orders.containers is not None:
             self._work_dir.save_leader(self.node.name, orders.cluster_id, orders.epoch)
             self._launch_builder.server_env = received.server_env
             if received.registration != self._registration:
@@ -161,7 +164,7 @@ class Agent:
         deadline = time.monotonic() + _EXIT_TIMEOUT_SECONDS
         while live := [key for key, status in self._runtime.statuses().items() if status.exit_status is None]:
             if time.monotonic() > deadline:
-                log.warning("Could not stop %s.", ", ".join(key.container_id for key in live))
+                log.warning("Exiting while %s are still being stopped.", ", ".join(key.container_id for key in live))
                 return
             for key in live:
                 self._runtime.abort(key, reason, EXIT_GRACE_MS)

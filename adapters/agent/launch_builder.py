@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from clew.adapters.agent import gpus
 from clew.adapters.agent.container_handle import LaunchRecord
 from clew.adapters.agent.gpus import Gpu
+from clew.adapters.agent.leader_clock import LeaderClock
 from clew.adapters.agent.node_cache import NodeCache
 from clew.adapters.agent.parent_cgroup import CgroupParent
 from clew.adapters.agent.settings import AgentSettings, CpuLimit
@@ -20,6 +21,7 @@ from clew.adapters.agent.supervision.messages import (
     ContainerPaths,
     DesiredState,
     LaunchSpec,
+    SignalRequest,
 )
 from clew.adapters.agent.supervision.processes import MARK_VARIABLE
 from clew.core.errors import ConflictError, InvalidRequestError
@@ -56,6 +58,7 @@ class LaunchBuilder:
         cache: NodeCache,
     ) -> None:
         self.server_env: dict[str, str] = {}
+        self.leader_clock = LeaderClock()
         self._settings = settings
         self._node = node
         self._gpus = {gpu.uuid or gpu.name: gpu for gpu in devices}
@@ -110,7 +113,7 @@ class LaunchBuilder:
                 max_processes=self._settings.max_processes,
             ),
             max_output_bytes=self._settings.max_output_bytes,
-            desired=desired_state(order),
+            desired=self.desired_state(order),
         )
 
     def _entries(self, launch: LaunchOrder) -> list[CacheEntry]:
@@ -121,15 +124,19 @@ class LaunchBuilder:
         entry = self._cache.entry(launch.user, file.digest) if file.unpack else None
         return CachedFile(str(self._cache.blobs.path(file.digest)), file.name, file.unpack, file.executable, entry)
 
-
-def desired_state(order: ContainerOrder) -> DesiredState:
-    return DesiredState(
-        resource=order.resource.as_dict(),
-        version=order.version,
-        force=order.force,
-        preempt_at=order.preempt_at,
-        stop_grace_ms=order.stop_grace_ms,
-    )
+    def desired_state(self, order: ContainerOrder) -> DesiredState:
+        signal, local = order.signal, self.leader_clock.to_local
+        return DesiredState(
+            resource=order.resource.as_dict(),
+            version=order.version,
+            force=order.force,
+            preempt_at=local(order.preempt_at),
+            stop_grace_ms=order.stop_grace_ms,
+            time_limit_at=local(order.time_limit_at),
+            drain_at=local(order.drain_at),
+            signal=SignalRequest(signal.warning, signal.name, signal.command_only) if signal else None,
+            kill_grace_ms=order.kill_grace_ms,
+        )
 
 
 def _select_controllers(settings: AgentSettings, parent: CgroupParent) -> CgroupParent:

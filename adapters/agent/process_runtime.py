@@ -19,7 +19,7 @@ from clew.adapters.agent.container_handle import ContainerHandle
 from clew.adapters.agent.disk_monitor import OVER_DISK_LIMIT, ContainerDisk, DiskMonitor
 from clew.adapters.agent.disk_usage import DiskUnit, space
 from clew.adapters.agent.event_loop import EventLoop
-from clew.adapters.agent.launch_builder import LaunchBuilder, desired_state
+from clew.adapters.agent.launch_builder import LaunchBuilder
 from clew.adapters.agent.node_cache import NodeCache
 from clew.adapters.agent.orphans import find_orphans
 from clew.adapters.agent.reconciler import ContainerKey
@@ -125,7 +125,7 @@ class ProcessRuntime:
             if order.stop_grace_ms is not None:
                 self._on_exit(key, _aborted("Stopped before it started."))
         elif self._containers[key].notify_fd is not None:
-            self._containers[key].send_request(desired_state(order))
+            self._containers[key].send_request(self._launch_builder.desired_state(order))
 
     def abort(self, key: ContainerKey, reason: str, grace_ms: int) -> None:
         self._abort(key, Abort(reason, grace_ms))

@@ -80,6 +80,15 @@ class SharedLaunch(Struct, frozen=True):
     containers: dict[str, OwnLaunch]
 
 
+class SignalOrder(Struct, frozen=True):
+    """A signal that a container must get once, however often this order is repeated."""
+
+    warning: int
+    """The position of the event that warned it. A higher one is a new warning."""
+    name: str
+    command_only: bool = False
+
+
 class ContainerOrder(Struct, frozen=True, kw_only=True):
     """A container that the leader counts as being on this node."""
 
@@ -96,6 +105,12 @@ class ContainerOrder(Struct, frozen=True, kw_only=True):
     preempt_at: int | None = None
     stop_grace_ms: int | None = None
     """If set, stop the container: TERM now, and KILL after this long."""
+    time_limit_at: int | None = None
+    drain_at: int | None = None
+    signal: SignalOrder | None = None
+    """Set while a warning stands."""
+    kill_grace_ms: int | None = None
+    """The grace that its application asked for, for the stops that the node begins itself."""
 
 
 class Stream(StrEnum):
@@ -180,6 +195,8 @@ class Orders(Struct, frozen=True, kw_only=True):
     """Set if some launches did not fit. Name this position in the next call, in place of `position`."""
     cleanings: tuple[CleanOrder, ...] = ()
     listings: tuple[ListOrder, ...] = ()
+    time: int | None = None
+    """The leader's clock when it sent these orders. The times in them are by that clock."""
 
 
 class ContainerStatus(Struct, frozen=True, kw_only=True):

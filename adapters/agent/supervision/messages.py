@@ -41,14 +41,30 @@ class ContainerPaths:
         return f"{self.root}/{stream}"
 
 
+class SignalRequest(Struct, frozen=True):
+    """Send the container a signal, unless it has had one for this warning or a later one."""
+
+    warning: int
+    name: str
+    command_only: bool
+
+
 class DesiredState(Struct, frozen=True, kw_only=True, tag="Directive"):
-    """The size, preemption notice and stop request that the leader has ordered. Sending it twice does no harm."""
+    """The size, warnings and stop request that the leader has ordered. Sending it twice does no harm.
+
+    Its times are by this node's clock.
+    """
 
     resource: dict[str, int]
     version: int
     force: bool = False
     preempt_at: int | None = None
     stop_grace_ms: int | None = None
+    time_limit_at: int | None = None
+    drain_at: int | None = None
+    signal: SignalRequest | None = None
+    kill_grace_ms: int | None = None
+    """The grace that the job asked for. It replaces that of each stop that the node begins with TERM."""
 
 
 class Abort(Struct, frozen=True, tag=True):

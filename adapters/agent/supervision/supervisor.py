@@ -35,6 +35,7 @@ from .messages import (
 )
 from .output_capture import OutputCapture
 from .processes import LISTS_CHILDREN, descendants, find_container_processes, read_stat, send_signal
+from .warning_signals import WarningSignals
 
 LEFTOVER_GRACE_MS = 2000
 _SHUTDOWN_GRACE_MS = 25_000
@@ -60,7 +61,10 @@ class Supervisor:
         self._state = SupervisorState(version=spec.desired.version, cpu_ms=0)
         self._cpu = CpuMeter()
         self._resource = spec.desired.resource
-        self._preempt_at = spec.desired.preempt_at
+        self._desired = spec.desired
+        self._warnings = WarningSignals()
+        self._warnings.request(spec.desired.signal)
+        self._status = b""
         self._account: pwd.struct_passwd | None = None
         self._cgroups = ContainerCgroups(spec.cgroups, _log_dropped_controller)
         self._captures: dict[str, OutputCapture] = {}
@@ -72,6 +76,8 @@ class Supervisor:
         self._exit_override: ExitInfo | None = None
         """The exit to report instead of the command's exit code, such as a kill for memory."""
         self._kill_at = math.inf
+        self._announced_kill_at: int | None = None
+        """The same time by the wall clock, for the status file."""
         self._sample_at = time.monotonic() + _RECHECK_SECONDS
         self._was_over = False
         self._terminated = False
@@ -139,7 +145,7 @@ class Supervisor:
     def _monitor(self, child_exits: int) -> None:
         while self._reap() or self._exec_pipe is not None:
             if self._terminated:
-                self._stop(_SHUTDOWN_GRACE_MS)
+                self._stop(self._grace_or(_SHUTDOWN_GRACE_MS))
             now = time.monotonic()
             if now >= self._kill_at:
                 # Repeat the kill, since a process may fork between being found and being killed.
@@ -150,6 +156,7 @@ class Supervisor:
             if now >= self._sample_at:
                 self._sample()
                 self._check_directory()
+                self._warn()
             captures = [capture for capture in self._captures.values() if capture.open]
             sources = [child_exits, self._request_fd, *(capture.source for capture in captures)]
             if self._exec_pipe is not None:
@@ -211,7 +218,7 @@ class Supervisor:
         except ChildProcessError:
             remains = not self._subreaper and bool(self._processes())
         if remains and self._exit_code is not None and self._kill_at == math.inf:
-            self._stop(LEFTOVER_GRACE_MS)
+            self._stop(self._grace_or(LEFTOVER_GRACE_MS))
         return remains
 
     def _processes(self) -> list[psutil.Process]:
@@ -222,12 +229,31 @@ class Supervisor:
             self._known_processes = find_container_processes(self._spec.mark, self._known_processes)
         return self._known_processes
 
+    def _pids(self) -> list[int]:
+        """Quicker than `_processes`, but may miss a process while another exits."""
+        if self._subreaper and LISTS_CHILDREN:
+            return descendants(os.getpid())
+        return [process.pid for process in self._processes()]
+
     def _stop(self, grace_ms: int) -> None:
-        if grace_ms and self._kill_at == math.inf:
-            processes = self._processes()
-            send_signal(processes, signal.SIGTERM)
-            send_signal(processes, signal.SIGCONT)
-        self._kill_at = min(self._kill_at, time.monotonic() + grace_ms / 1000)
+        """Send TERM, once, and set the time of KILL. A later call can only bring that forward."""
+        kill_at = time.monotonic() + grace_ms / 1000
+        if grace_ms and kill_at < self._kill_at:
+            self._announced_kill_at = time.time_ns() // 1_000_000 + grace_ms
+            self._update_status()
+            if self._kill_at == math.inf:
+                processes = self._processes()
+                send_signal(processes, signal.SIGTERM)
+                send_signal(processes, signal.SIGCONT)
+        self._kill_at = min(self._kill_at, kill_at)
+
+    def _grace_or(self, default_ms: int) -> int:
+        return default_ms if self._desired.kill_grace_ms is None else self._desired.kill_grace_ms
+
+    def _warn(self) -> None:
+        # Until the child has exec'd, the handlers that it has are this program's.
+        if self._warnings.pending and self._state.started and self._warnings.targets(self._pids(), self._state.pid):
+            self._warnings.deliver(self._processes(), self._state.pid)
 
     def _read_requests(self) -> None:
         *lines, self._partial_request = (self._partial_request + os.read(self._request_fd, 2**16)).split(b"\n")
@@ -238,21 +264,19 @@ class Supervisor:
                 case Abort(reason, grace_ms, status):
                     if self._exit_code is None:
                         self._exit_override = self._exit_override or exit_info(status, reason)
-                    self._stop(grace_ms)
+                    self._stop(grace_ms and self._grace_or(grace_ms))
                 case DesiredState() as desired:
                     self._apply(desired)
 
     def _apply(self, desired: DesiredState) -> None:
-        before = (self._state.version, self._preempt_at)
-        self._preempt_at = desired.preempt_at
+        self._desired = desired
         refused = desired.version == self._state.refused_version and not desired.force
         if desired.version > self._state.version and not refused:
             self._resize(desired)
-        if (self._state.version, self._preempt_at) != before:
-            try:
-                self._write_status()
-            except OSError as error:
-                print(f"Could not rewrite {self._paths.status}: {error}", file=sys.stderr)
+        # The file first, so that a signal handler finds the cause in it.
+        self._update_status()
+        self._warnings.request(desired.signal)
+        self._warn()
         if desired.stop_grace_ms is not None:
             self._stop(desired.stop_grace_ms)
         self._publish()
@@ -282,11 +306,7 @@ class Supervisor:
         """Update the figures for CPU time and memory. Returns the memory in MiB."""
         cpu_ms, used = self._cgroups.cpu_ms(), self._cgroups.memory_used()
         if cpu_ms is None or used is None:
-            if self._subreaper and LISTS_CHILDREN:
-                pids = descendants(os.getpid())
-            else:
-                pids = [process.pid for process in self._processes()]
-            processes = {pid: read_stat(pid) for pid in pids}
+            processes = {pid: read_stat(pid) for pid in self._pids()}
             cpu_ms = self._cpu.milliseconds(processes) if cpu_ms is None else cpu_ms
             used = memory_used(processes) if used is None else used
         self._note_cpu(cpu_ms)
@@ -364,12 +384,30 @@ class Supervisor:
             os.chown(file, self._account.pw_uid, self._account.pw_gid)
 
     def _write_status(self) -> None:
-        status = {"resource": self._resource, "version": self._state.version, "preempt_at": self._preempt_at}
+        status = msgspec.json.encode(
+            {
+                "resource": self._resource,
+                "version": self._state.version,
+                "preempt_at": self._desired.preempt_at,
+                "time_limit_at": self._desired.time_limit_at,
+                "drain_at": self._desired.drain_at,
+                "kill_at": self._announced_kill_at,
+            }
+        )
+        if status == self._status:
+            return
         temporary = f"{self._paths.status}.new"
         with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-            file.write(msgspec.json.encode(status) + b"\n")
+            file.write(status + b"\n")
             self._chown(file.fileno())
         os.replace(temporary, self._paths.status)
+        self._status = status
+
+    def _update_status(self) -> None:
+        try:
+            self._write_status()
+        except OSError as error:
+            print(f"Could not rewrite {self._paths.status}: {error}", file=sys.stderr)
 
     def _save(self) -> None:
         try:

@@ -126,6 +126,7 @@ class AgentHandlers:
             reads=tuple(order for order in relayed if isinstance(order, ReadOrder)),
             cleanings=tuple(order for order in relayed if isinstance(order, CleanOrder)),
             listings=tuple(order for order in relayed if isinstance(order, ListOrder)),
+            time=server.runtime.now(),
             next_wait_ms=poll_ms,
             report_every_ms=max(REPORT_EVERY_MS, busy_nodes * SECOND // ROUTINE_REPORTS_A_SECOND),
         )

@@ -137,7 +137,8 @@ def test_the_status_file_gives_the_size_and_follows_a_preemption_notice(node):
 
     node.link.amend(job, preempt_at=1234)
 
-    first = {"resource": {"memory_mb": 1024, "vcores": 1}, "version": 0, "preempt_at": None}
+    first = {"resource": {"memory_mb": 1024, "vcores": 1}, "version": 0}
+    first |= dict.fromkeys(["preempt_at", "time_limit_at", "drain_at", "kill_at"])
     assert [json.loads(line) for line in node.lines(job, 2)] == [first, first | {"preempt_at": 1234}]
 
 
