@@ -69,6 +69,12 @@ class Submission(Struct, frozen=True, kw_only=True):
     """A task's failure or time limit ends only that task, as in an array."""
     max_parallel: int | None = None
     """The most tasks that may run at once."""
+    tasks_per_node: int | None = None
+    """The most tasks that one node runs at once. A gang runs exactly so many on each node, and the rest on one more."""
+    nodes: Sequence[str] = ()
+    """Run only on nodes with these names."""
+    avoid_nodes: Sequence[str] = ()
+    """Do not run on nodes with these names."""
 
     def spec(self, files: tuple[ShippedFile, ...] = ()) -> ApplicationSpec:
         """The specification that is logged. `files` are the shipped files, once they have been uploaded."""

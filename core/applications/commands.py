@@ -62,6 +62,8 @@ class SubmitApplication(Command[str], frozen=True):
             return
         spec.require_valid()
         limits.require_length(self.request_key or "", "The request id")
+        for name in spec.nodes + spec.avoid_nodes:
+            cluster.node(name)
         path = _place(cluster, caller, spec)
         queue = cluster.queues.get(path) or cluster.queues.preview_leaf(path)
         require_submit(caller, queue)

@@ -113,6 +113,12 @@ class ApplicationSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     """A task's failure or time limit ends only that task. The application then fails once all its tasks have ended."""
     max_parallel: int | None = None
     """The most tasks that may have containers at one time."""
+    tasks_per_node: int | None = None
+    """The most tasks that one node runs at once. A gang runs exactly so many on each node, and the rest on one more."""
+    nodes: tuple[str, ...] = ()
+    """If there are any, its containers run only on these nodes."""
+    avoid_nodes: tuple[str, ...] = ()
+    """Its containers do not run on these nodes."""
 
     @property
     def task_indexes(self) -> TaskIndexes:
@@ -162,6 +168,22 @@ class ApplicationSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
         limits.require_range(self.failure_window_ms, "The failure window in milliseconds", 1, limits.MAX_DURATION)
         for acl in (self.view_acl, self.modify_acl):
             limits.require_names(acl.users + acl.groups, "names in an ACL")
+        if self.tasks_per_node is not None or self.nodes or self.avoid_nodes:
+            self._require_valid_placement()
+
+    def _require_valid_placement(self) -> None:
+        limits.require_range(self.tasks_per_node, "The number of tasks per node", 1, limits.MAX_TASKS)
+        limits.require_names(self.nodes + self.avoid_nodes, "nodes to use or avoid")
+        if self.tasks_per_node and self.kind is not Kind.TASKS:
+            raise InvalidRequestError("A master places its own containers: leave out the number of tasks per node.")
+        for name in sorted(set(self.nodes).intersection(self.avoid_nodes)):
+            raise InvalidRequestError(f'The node "{name}" is both to be used and to be avoided. Choose one.')
+        named = len(set(self.nodes))
+        if self.gang and self.tasks_per_node and 0 < named * self.tasks_per_node < self.tasks:
+            raise InvalidRequestError(
+                f"A gang of {self.tasks:,} tasks, {self.tasks_per_node:,} to a node, needs more nodes than the "
+                f"{named:,} that you named. Name more, or raise the number of tasks per node."
+            )
 
     def _require_valid_sweep(self) -> None:
         if not self.independent and self.max_parallel is None:

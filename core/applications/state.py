@@ -8,6 +8,7 @@ from msgspec import Struct, field
 from clew.core.applications.ask_state import Ask
 from clew.core.applications.asks import Purpose
 from clew.core.applications.dependency_state import Dependencies
+from clew.core.applications.layout_state import GangNode
 from clew.core.applications.lifecycle import (
     ACTIVE_ATTEMPT_STATES,
     LIVE_STATES,
@@ -109,6 +110,10 @@ class Application(Struct, eq=False):
     outcome_container_id: str | None = None
     """The container that settled the outcome. While the application is live, the last one that finished."""
     dependencies: Dependencies | None = None
+    capped_tasks: dict[str, int] | None = None
+    """If it has `tasks_per_node` and is not a gang, how many live containers it has on each node."""
+    gang_nodes: dict[str, GangNode] | None = None
+    """While a gang has containers, where it was placed."""
 
     @property
     def awaits_dependencies(self) -> bool:
@@ -158,6 +163,10 @@ class Application(Struct, eq=False):
     @property
     def retry_timer(self) -> str:
         return TIMER_PREFIX + self.id
+
+    def tasks_on(self, node: str) -> int:
+        """How many of its tasks count toward `tasks_per_node` on a node. A gang that waits has none."""
+        return self.capped_tasks.get(node, 0) if self.capped_tasks else 0
 
     def failures_of(self, container: Container) -> Sequence[Failure]:
         """The recorded failures of the unit that the container runs: its task, gang or master, or all the workers."""

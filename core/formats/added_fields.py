@@ -8,6 +8,9 @@ ADDED: dict[str, dict[str, int]] = {
         "array": 2,
         "keep_going": 2,
         "max_parallel": 2,
+        "tasks_per_node": 2,
+        "nodes": 2,
+        "avoid_nodes": 2,
     },
     "ContainerFinished": {
         "cpu_ms": 2,

@@ -123,4 +123,23 @@ def _own_launch(node: Node, app: Application, container: Container, token: Varia
         host, port = app.attempt.gang_address or (node.description.host, 0)
         env |= {"CLEW_GANG_HOST": host, "MASTER_ADDR": host, **dict.fromkeys(_PORT_VARIABLES, str(port))}
         env |= {"RANK": str(container.task), "WORLD_SIZE": str(app.spec.tasks)}
+        env |= _local_ranks(node, app, container.task or 0)
     return OwnLaunch(env, _PORT_VARIABLES if leads_gang else ())
+
+
+def _local_ranks(node: Node, app: Application, task: int) -> dict[str, str]:
+    """torchrun's variables for a task's place on its node, and for the node's place in the gang.
+
+    Many programs take LOCAL_RANK, if it is set, as the number of their GPU, but a task sees only its own GPUs. So
+    a gang with GPUs is given these only if it has `tasks_per_node`.
+    """
+    if app.gang_nodes is None or (app.spec.resource.gpus and not app.spec.tasks_per_node):
+        return {}
+    part = app.gang_nodes[node.name]
+    return {
+        "LOCAL_RANK": str(task - part.first_task),
+        "LOCAL_WORLD_SIZE": str(part.tasks),
+        "NODE_RANK": str(part.rank),
+        "GROUP_RANK": str(part.rank),
+        "GROUP_WORLD_SIZE": str(len(app.gang_nodes)),
+    }

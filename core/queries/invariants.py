@@ -36,6 +36,9 @@ def _totals(cluster: Cluster) -> Iterator[tuple[str, object, object]]:
         pending = Resource.total(ask.demand.resource * ask.pending for ask in app.asks.values())
         yield f"What {app.id} uses", app.used, used
         yield f"What {app.id} has pending", app.pending, pending
+        if app.spec.tasks_per_node and not app.spec.gang:
+            counted = dict(Counter(container.node for container in app.containers.values()))
+            yield f"The number of tasks of {app.id} on each node", app.capped_tasks or {}, counted
         for container in app.containers.values():
             sums["node", container.node or ""] += container.resource
             counts["slots", container.node or ""] += not container.resource.vcores

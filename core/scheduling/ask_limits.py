@@ -265,7 +265,7 @@ class Maximum(AskLimit, frozen=True):
 
     def blocks(self, candidate: Candidate) -> bool:
         quota = self.quota
-        if candidate.reserved and quota not in candidate.quotas:
+        if candidate.reserved and quota.user is not None:
             return False
         return not quota.admits(candidate.need) or bool(quota.queue.holds and candidate.hold_delayed_under(quota))
 

@@ -1,7 +1,8 @@
 """`Candidate`: a waiting ask under test, and the search for its nodes. The scheduler, preemption and `why` share it."""
 
+from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Iterator
-from itertools import chain
+from itertools import chain, repeat
 
 from clew.core.applications.ask_state import Ask, Hold, rank_of_new
 from clew.core.applications.asks import HoldKind, Purpose
@@ -16,6 +17,7 @@ from clew.core.scheduling.node_filters import NodeFilter, node_filters
 from clew.core.scheduling.node_index import NodeClass, node_index
 from clew.core.scheduling.quotas import Quota, quotas_of
 from clew.core.scheduling.retry_placement import in_retry_order
+from clew.core.scheduling.tasks_per_node import block_for, blocks_fit
 from clew.core.state.cluster import Cluster
 from clew.core.values.units import FOREVER
 
@@ -26,9 +28,9 @@ def is_reserved(cluster: Cluster, app: Application, ask: Ask) -> bool:
     return reservation is not None and (reservation.used + ask.need).fits_in(reservation.room)
 
 
-def is_pinned(ask: Ask) -> bool:
+def is_pinned(app: Application, ask: Ask) -> bool:
     """Whether the ask can run only on nodes that it names."""
-    return ask.purpose is Purpose.INCREASE or not ask.demand.relax_locality
+    return ask.purpose is Purpose.INCREASE or not ask.demand.relax_locality or bool(app.spec.nodes)
 
 
 class Candidate:
@@ -44,6 +46,7 @@ class Candidate:
         "leaf",
         "need",
         "now",
+        "per_node",
         "rank",
         "reserved",
         "size",
@@ -58,6 +61,8 @@ class Candidate:
         """The resources of one container."""
         self.need = ask.need
         """The resources of the next grant: one container, or a whole gang."""
+        self.per_node = app.spec.tasks_per_node if ask.purpose is Purpose.TASK else None
+        """The most of its application's tasks that one node may run. See `tasks_per_node.py`."""
         self.reserved = app.spec.reservation_id is not None and is_reserved(cluster, app, ask)
         """Whether its application's reservation covers the next grant."""
         self.rank = min(ask.rank, rank_of_new(HoldKind.RESERVATION, cluster.position)) if self.reserved else ask.rank
@@ -77,6 +82,11 @@ class Candidate:
     def quotas(self) -> list[Quota]:
         """A reservation lifts its user's maxima, but not its queues'."""
         return quotas_of(self.leaf, None if self.reserved else self.app.user)
+
+    @property
+    def block(self) -> int | None:
+        """For a gang with `tasks_per_node`, how many tasks each of its nodes but the last must run."""
+        return self.per_node if self.ask.demand.gang else None
 
     # Which nodes it may use.
 
@@ -98,6 +108,9 @@ class Candidate:
         if self.ask.purpose is Purpose.INCREASE:
             node = cluster.nodes[self.app.containers[self.ask.key].node or ""]
             return [node] if node.state is NodeState.RUNNING else []
+        if names := self.app.spec.nodes:
+            chosen = (node for node in map(cluster.nodes.get, names) if node and node.state is NodeState.RUNNING)
+            anywhere = _emptiest_first(list(_unique(chosen)))
         if hold is None and not demand.hosts and not demand.racks:
             return anywhere
         held = (cluster.nodes[name] for name in (hold.nodes if hold else ()))
@@ -105,18 +118,27 @@ class Candidate:
         return _unique(chain(held, named, anywhere if demand.relax_locality else ()))
 
     def large_enough(self) -> list[Node]:
-        """Every node that it may use and that could hold one of its containers."""
+        """Every node that it may use and that could hold one more of its containers."""
         return [node for node in self.preferred(self.index.all(self.ask.demand.labels)) if self._could_hold(node)]
 
     def emptiest(self) -> Iterable[Node]:
         """A few nodes of `large_enough`, found without visiting all. They include the one nearest to fitting."""
-        if is_pinned(self.ask):
+        if is_pinned(self.app, self.ask):
             return filter(self._could_hold, self.preferred(()))
         classes = {each for each in self._classes(self.filters) if self.size.fits_in(each.sample.capacity)}
-        return self.index.emptiest(classes, self.accepts)
+        return self.index.emptiest(classes, lambda node: self.accepts(node) and not self.is_at_cap_on(node))
 
     def _could_hold(self, node: Node) -> bool:
-        return self.size.fits_in(node.capacity)
+        return self.size.fits_in(node.capacity) and not self.is_at_cap_on(node)
+
+    def is_at_cap_on(self, node: Node) -> bool:
+        return self.per_node is not None and self.app.tasks_on(node.name) >= self.per_node
+
+    def is_at_cap_everywhere(self) -> bool:
+        """Whether it has tasks running, and only the end of one of them, or another node, could let it start more."""
+        if not self.app.capped_tasks or self.per_node is None:
+            return False
+        return not any(map(self._could_hold, self.preferred(self.index.all(self.ask.demand.labels))))
 
     def capacities(self) -> Iterator[tuple[Resource, int]]:
         """The capacities of the nodes that it may use, each with a number of nodes. A capacity may be repeated."""
@@ -131,6 +153,9 @@ class Candidate:
         return self._reaches(count, self._capacities([f for f in self.filters if not f.is_preference], without))
 
     def _reaches(self, count: int, capacities: Iterable[tuple[Resource, int]]) -> bool:
+        if count and (block := self.block):
+            rooms = (repeat(self.count_on_empty(capacity), nodes) for capacity, nodes in capacities)
+            return blocks_fit(chain.from_iterable(rooms), count, block)
         for capacity, nodes in capacities:
             count -= self.count_on_empty(capacity) * nodes
             if count <= 0:
@@ -144,7 +169,7 @@ class Candidate:
             wanted = (node for node in nodes if node.name not in without)
             return ((node.capacity, 1) for node in wanted if all(each.accepts(node.description) for each in filters))
 
-        if is_pinned(self.ask):
+        if is_pinned(self.app, self.ask):
             yield from one_by_one(self._held_then_named(()))
         elif without or not all(each.is_same_for_node_class for each in filters):
             yield from one_by_one(node for each in self._classes(filters) for node in each.nodes.values())
@@ -163,7 +188,7 @@ class Candidate:
         if wanted > 1 and not self.index.has_free(self.size, wanted):
             return None
         chosen: list[Node] = []
-        holds = self.cluster.holds
+        holds, block = self.cluster.holds, self.per_node and self.block
         backfill_counts: dict[Hashable, int] = {}
         for node in self.preferred(self.index.fitting(self.size, self.ask.demand.labels)):
             count = min(self.count_on(node), wanted - len(chosen))
@@ -176,23 +201,30 @@ class Candidate:
                 if key not in backfill_counts:
                     backfill_counts[key] = self._backfill_count(node, count)
                 count = backfill_counts[key]
+            if block:
+                count = block_for(count, wanted - len(chosen), block)
             if count:
                 chosen += [node] * count
                 if len(chosen) == wanted:
-                    return chosen
+                    return _remainder_last(chosen) if block else chosen
         return None
 
     def count_on(self, node: Node) -> int:
         """How many of its containers fit in a node's free resources, ignoring holds."""
         count = self.size.count_that_fit(node.free)
-        return count if self.size.vcores else min(count, self.slots_on(node))
+        return count if self.size.vcores and not self.per_node else min(count, self.allowed_on(node))
 
     def count_on_empty(self, capacity: Resource) -> int:
-        count = self.size.count_that_fit(capacity)
+        count = min(self.size.count_that_fit(capacity), self.per_node or FOREVER)
         return min(count, slots_in(capacity)) if self._takes_slots else count
 
+    def allowed_on(self, node: Node) -> int:
+        """How many more of its containers may run on a node, whatever is free."""
+        slots = self.slots_on(node)
+        return min(slots, self.per_node - self.app.tasks_on(node.name)) if self.per_node else slots
+
     def slots_on(self, node: Node) -> int:
-        """How many more of its containers a node allows, whatever is free. Only those with no vcores are limited."""
+        """How many more of its containers a node has slots for. Only those with no vcores are limited."""
         return max(node.free_slots, 0) if self._takes_slots else FOREVER
 
     @property
@@ -255,6 +287,11 @@ class Candidate:
 
 def _emptiest_first(nodes: list[Node]) -> list[Node]:
     return sorted(nodes, key=lambda node: (-node.free.vcores, -node.free.memory_mb, node.name))
+
+
+def _remainder_last(nodes: list[Node]) -> list[Node]:
+    """Order a gang's nodes so that a task's rank is its node's rank times the block, plus its local rank."""
+    return [node for node, count in Counter(nodes).most_common() for _ in range(count)]
 
 
 def _unique(nodes: Iterable[Node]) -> Iterator[Node]:

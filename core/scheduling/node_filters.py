@@ -92,6 +92,38 @@ class StrictLocality(NodeFilter, frozen=True):
         return f"in {some_of(self.locations, 'location', 'or')}"
 
 
+class ChosenNodes(NodeFilter, frozen=True):
+    """The node is one that the submission names, if it names any."""
+
+    names: tuple[str, ...]
+
+    @classmethod
+    def of(cls, app: Application, ask: Ask, leaf: Queue) -> Self | None:
+        return cls(app.spec.nodes) if app.spec.nodes else None
+
+    def accepts(self, node: NodeDescription) -> bool:
+        return node.name in self.names
+
+    def requirement(self) -> str:
+        return f"named {some_of(self.names, 'name', 'or')}"
+
+
+class AvoidedNodes(NodeFilter, frozen=True):
+    """The node is not one that the submission says to avoid."""
+
+    names: tuple[str, ...]
+
+    @classmethod
+    def of(cls, app: Application, ask: Ask, leaf: Queue) -> Self | None:
+        return cls(app.spec.avoid_nodes) if app.spec.avoid_nodes else None
+
+    def accepts(self, node: NodeDescription) -> bool:
+        return node.name not in self.names
+
+    def requirement(self) -> str:
+        return f"other than {some_of(self.names, 'node')}"
+
+
 class AgentVersion(NodeFilter, frozen=True):
     """The node's agent knows every field of the launch. An older agent would silently ignore some."""
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from clew.core.applications.ask_state import Hold
 from clew.core.applications.asks import Purpose
+from clew.core.nodes.lifecycle import NodeState
 from clew.core.nodes.state import Node, slots_in
 from clew.core.resources import GPUS, MEMORY, VCORES, ZERO, Resource
 from clew.core.scheduling import excluded_nodes
@@ -12,6 +13,7 @@ from clew.core.scheduling.backfill import total_held
 from clew.core.scheduling.candidate import Candidate
 from clew.core.scheduling.obstacles import Obstacle
 from clew.core.scheduling.reasons import (
+    MAX_NAMED,
     Reason,
     advice,
     amounts,
@@ -20,9 +22,12 @@ from clew.core.scheduling.reasons import (
     largest_users,
     nonzero,
     short_by,
+    some_of,
     types_in,
 )
-from clew.core.scheduling.shortage import Offer, Shortage, shortage
+from clew.core.scheduling.shortage import Offer, Shortage, shortage, shortage_in_blocks
+from clew.core.scheduling.tasks_per_node import blocks_fit, blocks_of
+from clew.core.values.units import plural
 
 _NODES_SEARCHED = 1_000
 """How many of the nearest nodes are searched for the applications that use what is short."""
@@ -37,11 +42,11 @@ def obstacles(candidate: Candidate) -> Iterator[Obstacle]:
 
 
 def node_obstacle(candidate: Candidate) -> Obstacle:
-    """Why `find_nodes` found none. Only a change to the nodes can end any of these but `NodesFull`."""
+    """Why `find_nodes` found none. Only a change to the nodes can end one that is not contention."""
     if candidate.could_ever_fit(candidate.ask.batch):
-        return NodesFull()
+        return NodesAtCap() if candidate.is_at_cap_everywhere() else NodesFull()
     if next(candidate.capacities(), None):
-        return NodesTooSmall()
+        return TooFewNodes() if candidate.block else NodesTooSmall()
     return NoMatchingNode() if candidate.index.count() else NoNodes()
 
 
@@ -122,6 +127,59 @@ class NodesTooSmall(Obstacle, frozen=True):
         return Shortage(fit, found.short, found.nearest or [max(offers, key=lambda each: each.available.memory_mb)])
 
 
+class TooFewNodes(Obstacle, frozen=True):
+    """A gang with `tasks_per_node` would not fit even if the nodes that it may use were empty."""
+
+    code = "too_few_nodes"
+
+    def explain(self, candidate: Candidate) -> Reason:
+        count, _ = blocks_of(candidate.ask.batch, candidate.block or 1)[0]
+        able = sum(nodes for capacity, nodes in candidate.capacities() if candidate.count_on_empty(capacity) >= count)
+        message = _sentences(
+            f"It needs {_wanted(candidate)}, and even if empty, {able:,} of the nodes that it may use could hold "
+            f"{plural(count, 'such container')}.",
+            excluded_nodes.filter_sentences(candidate),
+            excluded_nodes.would_fit(candidate) or "Add a node, or change --tasks-per-node.",
+        )
+        return Reason(self.code, message)
+
+    def past_cause(self, candidate: Candidate) -> str:
+        nodes = _sentences("the nodes", excluded_nodes.requirements(candidate.filters))
+        return f"{nodes} could not hold {_wanted(candidate)}, even if empty{excluded_nodes.would_have_fit(candidate)}"
+
+
+class NodesAtCap(Obstacle, frozen=True):
+    """Every node that could run another task already runs `tasks_per_node` of them."""
+
+    code = "tasks_per_node"
+    is_contention = True
+
+    def explain(self, candidate: Candidate) -> Reason:
+        message = _sentences(
+            f"It may run {plural(candidate.per_node or 0, 'task')} on a node, and does on each that it could use.",
+            excluded_nodes.filter_sentences(candidate),
+            excluded_nodes.would_fit(candidate),
+            "The next starts when one ends.",
+        )
+        return Reason(self.code, message, limit=candidate.per_node)
+
+    def past_cause(self, candidate: Candidate) -> str:
+        return f"every node that it could use already ran {candidate.per_node:,} of its tasks"
+
+
+def capped_nodes(candidate: Candidate) -> Iterator[Reason]:
+    """A further reason, if some nodes are full and only `tasks_per_node` keeps the ask off others."""
+    nodes = (candidate.cluster.nodes[name] for name in candidate.app.capped_tasks or ())
+    with_room = (node for node in nodes if node.state is NodeState.RUNNING and candidate.size.fits_in(node.free))
+    names = sorted(node.name for node in with_room if candidate.is_at_cap_on(node))
+    if names and not candidate.is_at_cap_everywhere():
+        message = (
+            f"There is room on {some_of(names, 'node')}, but it already runs {plural(candidate.per_node or 0, 'task')} "
+            "there, which is its limit for one node."
+        )
+        yield Reason(NodesAtCap.code, message, limit=candidate.per_node, nodes=tuple(names[:MAX_NAMED]))
+
+
 _SLOTS_RULE = "A node takes only so many containers with no vcores, so ask for 1 vcore each."
 
 
@@ -153,7 +211,13 @@ class NodesFull(Obstacle, frozen=True):
 def _shortage_on(candidate: Candidate, nodes: Iterable[Node], listed: int = 1) -> Shortage:
     size = candidate.size
     offers = (Offer(node.name, node.free, size.count_that_fit(node.capacity)) for node in nodes)
-    return shortage(size, candidate.ask.batch, offers, listed)
+    return _shortage(candidate, offers, listed)
+
+
+def _shortage(candidate: Candidate, offers: Iterable[Offer], listed: int = 1) -> Shortage:
+    if block := candidate.block:
+        return shortage_in_blocks(candidate.size, candidate.ask.batch, block, offers, listed)
+    return shortage(candidate.size, candidate.ask.batch, offers, listed)
 
 
 def _in_use(candidate: Candidate, nodes: list[Node], found: Shortage) -> Reason:
@@ -196,7 +260,7 @@ def _hold_in_the_way(candidate: Candidate) -> Hold | None:
     batch = candidate.ask.batch
     nodes = candidate.preferred(candidate.index.fitting(candidate.size, candidate.ask.demand.labels))
     counts = {node: min(candidate.count_on(node), batch) for node in nodes}
-    if sum(counts.values()) < batch:
+    if not (blocks_fit(counts.values(), batch, candidate.block) if candidate.block else sum(counts.values()) >= batch):
         return None
     holds = (candidate.hold_delayed_on(node, count) for node, count in counts.items() if count)
     return min(filter(None, holds), key=lambda hold: hold.rank, default=None)
@@ -212,7 +276,7 @@ def _held(candidate: Candidate, nodes: list[Node], hold: Hold) -> Reason:
         return node.free
 
     most = {node: min(size.count_that_fit(node.capacity), candidate.slots_on(node)) for node in nodes}
-    short = shortage(size, batch, (Offer(node.name, available(node), most[node]) for node in nodes)).short
+    short = _shortage(candidate, (Offer(node.name, available(node), most[node]) for node in nodes)).short
     holders, kept_for = describe_hold(candidate.cluster, hold, candidate.app)
     message = (
         f"It needs {_wanted(candidate)}. Enough is free, but without what is held it is {short_by(short)}. "
@@ -240,7 +304,9 @@ def _wanted(candidate: Candidate) -> str:
     if ask.purpose is Purpose.INCREASE:
         return f"{size} more for {ask.key}"
     if ask.batch > 1:
-        return f"{ask.batch:,} containers of {size} at once"
+        nodes = -(-ask.batch // (candidate.block or 1))
+        layout = "" if not candidate.block else f", {candidate.block:,} to a node" if nodes > 1 else " on one node"
+        return f"{ask.batch:,} containers of {size} at once{layout}"
     return f"{size} for its next container" if ask.pending > 1 else str(size)
 
 

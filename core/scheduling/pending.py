@@ -30,6 +30,7 @@ from clew.core.scheduling.node_filters import NodeFilter, node_filters
 from clew.core.scheduling.obstacles import Obstacle, Signal, Wake
 from clew.core.scheduling.order import application_key, queue_key
 from clew.core.scheduling.quotas import Quota
+from clew.core.scheduling.tasks_per_node import layout_key
 from clew.core.state.cluster import Cluster
 from clew.core.values.ranking import Key, Ranking
 from clew.core.values.units import FOREVER
@@ -346,7 +347,7 @@ class PendingAsks:
         # The time limit decides which holds the ask may backfill.
         time_limit = spec.time_limit_ms and (spec.time_limit_ms, spec.kind is Kind.TASKS or app.launch_time)
         filters, limits = node_filters(app, ask, leaf), ask_limits(cluster, app, ask, leaf)
-        node_key = ask.demand, ask.batch, filters, time_limit, unshared
+        node_key = ask.demand, ask.batch, filters, time_limit, unshared, spec.tasks_per_node and layout_key(app, ask)
         # Only the first ask of a class is checked for starvation, so each user and each kind of work has its own.
         starvation_key = app.user, ask.purpose, app.launch_time > 0
         key = node_key, limits, leaf, urgency, starvation_key, spec.reservation_id and ask, group

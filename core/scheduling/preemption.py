@@ -25,6 +25,7 @@ from clew.core.scheduling.node_obstacles import narrowest_contention
 from clew.core.scheduling.order import application_key
 from clew.core.scheduling.preemption_victims import Eviction, EvictionRule, evicted_together
 from clew.core.scheduling.queue_shares import instantaneous_share
+from clew.core.scheduling.tasks_per_node import layout_key
 from clew.core.state.cluster import Cluster
 from clew.core.values.units import FOREVER, SECOND, format_time
 
@@ -165,7 +166,7 @@ def _preempt_for_queue(cluster: Cluster, leaf: Queue, now: int, wake_at: WakeAt)
         if below_share() and has_waited(ask, settings.preempt_for_share_after_ms):
             claims.append((ask.pending, False, f"{leaf.path} has {has}, and its fair share is {share}."))
         app = cluster.applications[ask.application_id]
-        key = ask.demand, ask.batch, node_filters(app, ask, leaf), len(claims)
+        key = ask.demand, ask.batch, node_filters(app, ask, leaf), layout_key(app, ask), len(claims)
         if not claims or key in failed_keys or not (size * ask.batch).fits_in((share - has).max(ZERO)):
             continue
         candidate = Candidate(cluster, ask, now)

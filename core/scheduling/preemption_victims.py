@@ -15,7 +15,9 @@ from clew.core.resources import ZERO, Resource
 from clew.core.scheduling.backfill import total_held
 from clew.core.scheduling.candidate import Candidate
 from clew.core.scheduling.quotas import Quota
+from clew.core.scheduling.tasks_per_node import blocks_of
 from clew.core.state.cluster import Cluster
+from clew.core.values.units import FOREVER
 
 EvictionRule = Callable[[Queue, Resource, Resource, list[str]], bool]
 """Whether a queue may lose containers. It takes the queue, what it still uses, the loss, and the short types."""
@@ -65,19 +67,25 @@ class Eviction:
         return self._free(quota.shortfall(need, quota.used - self._leaving(containers)), containers, None)
 
     def _clear_nodes(self, wanted: int) -> int:
-        """How many containers get a node. What is free or about to be is used first, and only then is more taken."""
+        """How many containers get a node."""
+        if block := self._candidate.block:
+            return sum(self._place(size * nodes, size) for size, nodes in blocks_of(wanted, block))
+        return self._place(wanted, 1)
+
+    def _place(self, wanted: int, together: int) -> int:
+        """Place containers, some at a time. What is free or about to be is used first, and only then is more taken."""
         candidate, placed = self._candidate, 0
         for taking in (False, True):
             for node in candidate.preferred(self._nodes_to_try(taking)):
                 containers = candidate.containers_on(node)
                 kept = total_held(candidate.held_on(node, self._rank))
-                while placed < wanted and self.nodes.get(node.name, 0) < candidate.slots_on(node):
-                    need = kept + candidate.size * (self.nodes.get(node.name, 0) + 1)
-                    missing = need.shortfall(node.free + self._leaving(containers))
+                most = min(candidate.allowed_on(node), together if candidate.block else FOREVER)
+                while placed < wanted and (count := self.nodes.get(node.name, 0) + together) <= most:
+                    missing = (kept + candidate.size * count).shortfall(node.free + self._leaving(containers))
                     if not self._free(missing, containers if taking else [], node.name):
                         break
-                    self.nodes[node.name] = self.nodes.get(node.name, 0) + 1
-                    placed += 1
+                    self.nodes[node.name] = count
+                    placed += together
                 if placed == wanted:
                     return placed
         return placed

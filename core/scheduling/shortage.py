@@ -6,6 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 from clew.core.resources import ZERO, Resource
+from clew.core.scheduling.tasks_per_node import blocks_of
 
 
 class Offer(NamedTuple):
@@ -24,6 +25,21 @@ class Shortage(NamedTuple):
     """The total that the remaining containers lack, if each goes to the node where it lacks least."""
     nearest: list[Offer]
     """The nodes that are short, those that lack least first."""
+
+
+def shortage_in_blocks(size: Resource, wanted: int, block: int, offers: Iterable[Offer], listed: int = 1) -> Shortage:
+    """For a gang that runs `block` containers on each node, and the remainder on one more."""
+    fit, short, unused = 0, ZERO, list(offers)
+    nearest: list[Offer] = []
+    for count, nodes in blocks_of(wanted, block):
+        lacks = {offer: (size * count).shortfall(offer.available) for offer in unused if offer.most >= count}
+        ranked = sorted(lacks, key=lambda offer: (lacks[offer].share_of(size), repr(lacks[offer]), offer.node))
+        chosen = set(ranked[:nodes])
+        fit += count * sum(not lacks[offer] for offer in chosen)
+        short += Resource.total(lacks[offer] for offer in chosen)
+        nearest += [offer for offer in ranked[: nodes + listed] if lacks[offer]]
+        unused = [offer for offer in unused if offer not in chosen]
+    return Shortage(fit, short, nearest)
 
 
 def shortage(size: Resource, wanted: int, offers: Iterable[Offer], listed: int = 1) -> Shortage:

@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterable, Mapping
 from clew.core.applications.ask_state import Ask, Hold, rank_of_new
 from clew.core.applications.asks import HoldKind, Purpose
 from clew.core.applications.events import HoldEnded, RoomHeld
+from clew.core.applications.state import Application
 from clew.core.containers.state import Container
 from clew.core.events.base import Event
 from clew.core.nodes.state import Node
@@ -18,6 +19,7 @@ from clew.core.scheduling.backfill import time_when_free, total_held
 from clew.core.scheduling.candidate import Candidate, is_pinned
 from clew.core.scheduling.node_obstacles import narrowest_contention
 from clew.core.scheduling.quotas import Quota
+from clew.core.scheduling.tasks_per_node import blocks_of
 from clew.core.values.limits import MAX_LIST
 from clew.core.values.units import FOREVER, SECOND
 
@@ -34,7 +36,7 @@ class _NodeOutlook:
         kept = total_held(candidate.held_on(node, _rank(candidate)))
         self.free, self.capacity = node.free - kept, node.capacity - kept
         most = self.size.count_that_fit(self.capacity - candidate.never_released(self.containers))
-        self.most = min(most, candidate.slots_on(node))
+        self.most = min(most, candidate.allowed_on(node))
 
     def missing(self, count: int) -> Resource:
         return (self.size * count).shortfall(self.free)
@@ -42,10 +44,10 @@ class _NodeOutlook:
 
 def leaf_has_similar_hold(candidate: Candidate, quota: Quota | None) -> bool:
     """A leaf queue may have only one hold for each `_similarity_key`, so that holds cannot idle the cluster."""
-    apps, kind = candidate.cluster.applications, _similarity_key(candidate.ask, *_scope(quota), candidate.app.user)
+    apps, kind = candidate.cluster.applications, _similarity_key(candidate.app, candidate.ask, *_scope(quota))
     return any(
         hold.kind is HoldKind.TURN
-        and _similarity_key(ask, hold.queue, hold.user_only, apps[ask.application_id].user) == kind
+        and _similarity_key(apps[ask.application_id], ask, hold.queue, hold.user_only) == kind
         for ask, hold in candidate.leaf.holds.items()
     )
 
@@ -105,14 +107,28 @@ def replan_time(ask: Ask, hold: Hold) -> int:
 
 def _choose_nodes(candidate: Candidate, avoid: Collection[str]) -> Mapping[str, int] | None:
     """The nodes that are sure to be free soonest, or with no time limits to go by, those that lack the least."""
-    size, wanted = candidate.size, candidate.ask.batch
+    if not candidate.block:
+        return _soonest(candidate, avoid, candidate.ask.batch)
+    chosen: dict[str, int] = {}
+    for block, wanted in blocks_of(candidate.ask.batch, candidate.block):
+        if not (nodes := _soonest(candidate, avoid, wanted, block, chosen)):
+            return None
+        chosen |= dict.fromkeys(nodes, block)
+    return chosen
+
+
+def _soonest(
+    candidate: Candidate, avoid: Collection[str], wanted: int, block: int | None = None, taken: Collection[str] = ()
+) -> Mapping[str, int] | None:
+    """The best places for `wanted` containers, or for that many blocks of a gang, each on a node of its own."""
+    size = candidate.size
     choices: list[tuple[int, bool, float, str]] = []
     for looked, node in enumerate(candidate.preferred(candidate.index.all(candidate.ask.demand.labels))):
         if len(choices) >= CHOICES_COMPARED + 2 * wanted and looked > len(avoid):
             break
-        if size.fits_in(node.capacity):
+        if size.fits_in(node.capacity) and node.name not in taken:
             outlook = _NodeOutlook(candidate, node)
-            for count in range(1, min(outlook.most, wanted) + 1):
+            for count in range(block or 1, min(outlook.most, block or wanted) + 1):
                 missing = outlook.missing(count)
                 time = time_when_free(missing, outlook.containers)
                 choices.append((time, time == FOREVER and node.name in avoid, missing.share_of(size), node.name))
@@ -137,6 +153,8 @@ def _hold_on_nodes(candidate: Candidate, nodes: Mapping[str, int], since: int) -
 
 
 def _hold_under_quota(candidate: Candidate, quota: Quota, since: int) -> RoomHeld | None:
+    if candidate.is_at_cap_everywhere():
+        return None
     need = candidate.need + total_held(candidate.held_under(quota, _rank(candidate)))
     if quota.shortfall(need, candidate.never_released(candidate.app.containers.values())) != ZERO:
         return None
@@ -186,13 +204,13 @@ def _scope(quota: Quota | None) -> tuple[str | None, bool]:
     return (quota.queue.path, quota.user is not None) if quota else (None, False)
 
 
-def _similarity_key(ask: Ask, queue: str | None, user_only: bool, user: str) -> tuple[object, ...]:
+def _similarity_key(app: Application, ask: Ask, queue: str | None, user_only: bool) -> tuple[object, ...]:
     demand = ask.demand
     # A pinned ask may wait on its nodes for ever, so it must not keep the other asks from taking a hold.
     return (
         demand.labels,
         [name for name, _ in demand.resource.named],
-        is_pinned(ask),
+        is_pinned(app, ask),
         queue,
-        user if user_only else None,
+        app.user if user_only else None,
     )

@@ -18,7 +18,7 @@ from clew.core.queries.base import LongQuery, QueryContext
 from clew.core.resources import MEMORY
 from clew.core.scheduling import excluded_nodes
 from clew.core.scheduling.candidate import Candidate
-from clew.core.scheduling.node_obstacles import obstacles
+from clew.core.scheduling.node_obstacles import capped_nodes, obstacles
 from clew.core.scheduling.reasons import MAX_NAMED, Reason, describe_conditions, join, largest_users, some_of
 from clew.core.state.cluster import Cluster
 from clew.core.values.steps import Steps
@@ -82,7 +82,8 @@ def _reasons_of(cluster: Cluster, ask: Ask, now: int) -> list[Reason]:
     candidate = Candidate(cluster, ask, now)
     found = [obstacle.explain(candidate) for obstacle in obstacles(candidate)]
     found = found or [Reason("unblocked", "Nothing that Clew knows of is in its way. It has not been granted yet.")]
-    found += excluded_nodes.details(candidate) if candidate.find_nodes() is None else []
+    if candidate.find_nodes() is None:
+        found += *capped_nodes(candidate), *excluded_nodes.details(candidate)
     found += [_own_hold(candidate, ask.hold)] if ask.hold else []
     return [replace(reason, ask=ask.key, asked=candidate.need.as_dict()) for reason in found]
 

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable
 
 from clew.core.applications.ask_state import Ask, Hold
 from clew.core.applications.asks import Demand, Purpose
+from clew.core.applications.layout_state import GangNode
 from clew.core.applications.lifecycle import AttemptState
 from clew.core.applications.spec import Launch
 from clew.core.applications.state import Application
@@ -59,6 +60,10 @@ def add_container(cluster: Cluster, app: Application, container: Container) -> N
     cluster.containers[container.id] = app.containers[container.id] = container
     if container.node is not None:
         cluster.nodes[container.node].containers[container.id] = app.nodes[container.node] = None
+        if app.spec.gang:
+            _add_to_gang(app, container.node, container.task or 0)
+        elif app.spec.tasks_per_node:
+            _count_capped(app, container.node, 1)
     if not container.resource.vcores:
         _add_slots(cluster, container, 1)
     if not app.launch_time:
@@ -94,6 +99,22 @@ def remove_container(cluster: Cluster, app: Application, container: Container) -
     del cluster.containers[container.id], app.containers[container.id]
     if container.node is not None:
         del cluster.nodes[container.node].containers[container.id]
+        if app.capped_tasks:
+            _count_capped(app, container.node, -1)
+    if not app.containers:
+        app.gang_nodes = app.capped_tasks = None
+
+
+def _add_to_gang(app: Application, node: str, task: int) -> None:
+    nodes = app.gang_nodes = app.gang_nodes or {}
+    nodes.setdefault(node, GangNode(len(nodes), task)).tasks += 1
+
+
+def _count_capped(app: Application, node: str, change: int) -> None:
+    counts = app.capped_tasks = app.capped_tasks or {}
+    counts[node] = counts.get(node, 0) + change
+    if not counts[node]:
+        del counts[node]
 
 
 def expect_release(cluster: Cluster, container: Container) -> None:

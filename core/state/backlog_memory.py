@@ -40,7 +40,8 @@ class Backlog:
 
 def submission_size(spec: ApplicationSpec, sealed_env: bytes) -> int:
     view, modify = spec.view_acl, spec.modify_acl
-    names = spec.labels + spec.tags + view.users + view.groups + modify.users + modify.groups
+    names = spec.labels + spec.tags + spec.nodes + spec.avoid_nodes
+    names += view.users + view.groups + modify.users + modify.groups
     dependencies = len(spec.after) + len(spec.after_failure) + len(spec.after_any)
     return (
         launch_size(spec.launch, sealed_env)

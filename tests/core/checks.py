@@ -1,6 +1,7 @@
 """What must hold in every test: of each grant, after each decision, after each pass, and of the log as a whole."""
 
 import json
+from collections import Counter
 
 from clew.adapters.avro.journal import AvroJournal
 from clew.adapters.history.replica import Replica
@@ -50,6 +51,8 @@ class CheckedJournal(AvroJournal):
                 assert not app.asks[TASKS_KEY].pending, "half a gang"
             tasks = [container.task for container in app.containers.values() if container.task is not None]
             assert len(tasks) == len(set(tasks)), "a task runs twice"
+            if app.spec.tasks_per_node:
+                _check_layout(app)
 
 
 def _check_admission(cluster, app, ask, grant):
@@ -59,11 +62,29 @@ def _check_admission(cluster, app, ask, grant):
     assert ask.purpose is Purpose.WORKER or level_of(offer.version) >= level_needed(app.spec.launch)
     assert set(ask.demand.labels) <= set(offer.labels) and leaf.may_use(offer.labels)
     assert places.isdisjoint(app.blacklist)
+    assert offer.name in (app.spec.nodes or [offer.name]) and offer.name not in app.spec.avoid_nodes
+    _check_dependencies(cluster, app.spec)
     assert ask.demand.relax_locality or not places.isdisjoint(ask.demand.hosts + ask.demand.racks)
     if not app.launch_time and not _is_reserved(cluster, app, grant.resource):
         for queue in leaf.chain:
             assert queue.settings.max_running_apps is None or queue.running_apps < queue.settings.max_running_apps
     assert (grant.task is not None) == (ask.purpose is Purpose.TASK)
+
+
+def _check_dependencies(cluster, spec):
+    """From the other applications themselves, not from what was logged about them for this one."""
+    for other in (*spec.after, *spec.after_failure, *spec.after_any):
+        ended = cluster.application(other)
+        assert not ended.live and not ended.containers, "a dependent starts early"
+        assert other in spec.after_any or (ended.final_status == "SUCCEEDED") == (other in spec.after)
+
+
+def _check_layout(app):
+    per_node = Counter(container.node for container in app.containers.values())
+    assert max(per_node.values(), default=0) <= app.spec.tasks_per_node, "too many tasks on a node"
+    if app.spec.gang:
+        blocks = {(each.task // app.spec.tasks_per_node, each.node) for each in app.containers.values()}
+        assert len(blocks) == len(per_node) == len(dict(blocks)), "a gang is not in whole blocks"
 
 
 def _check_capacity(cluster, app, node, more):
@@ -85,6 +106,8 @@ def _is_reserved(cluster, app, more):
 
 def check_nothing_is_left_waiting(cluster, now):
     for app in cluster.applications.values():
+        if app.awaits_dependencies:
+            assert not app.asks and cluster.applications.keys() >= set(app.dependencies.unmet) != set(), "left waiting"
         if waiting := [key for key, ask in app.asks.items() if ask.pending]:
             found = run_to_completion(reasons(cluster, app, now))
             assert {reason.ask for reason in found} == set(waiting[:20]), "`why` explains the first 20"

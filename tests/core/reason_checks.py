@@ -35,6 +35,12 @@ def check_reason(cluster, app, reason):
         _check_sentence(reason)
     elif reason.code == "too_large":
         assert not asked["vcores"] and "no vcores" in reason.message
+    elif reason.code == "too_few_nodes":
+        assert not asked["vcores"] or _count(cluster, app, ask, lambda node: node.capacity) < ask.batch, "it would fit"
+    elif reason.code == "tasks_per_node":
+        running = [container.node for container in app.containers.values()]
+        assert all(running.count(name) == reason.limit for name in reason.nodes)
+        assert reason.nodes or not _count(cluster, app, ask, lambda node: node.capacity), "a node is below the cap"
     if "Add a node" in reason.message or "add a node" in reason.message:
         assert not _usable(cluster, app, ask, in_service=False), "a node that is out of service would do"
 
@@ -53,8 +59,16 @@ def _is_overcommitted(cluster):
 
 def _count(cluster, app, ask, amount_of):
     size = ask.demand.resource
-    amounts = [amount_of(node) for node in _usable(cluster, app, ask, in_service=True)]
-    return sum(size.count_that_fit(each) for each in amounts if size.fits_in(each))
+    rooms = {node.name: size.count_that_fit(amount_of(node)) for node in _usable(cluster, app, ask, in_service=True)}
+    per_node = app.spec.tasks_per_node if ask.purpose is Purpose.TASK else None
+    if per_node is None:
+        return sum(rooms.values())
+    if app.spec.gang:
+        blocks = [min(per_node, ask.batch - first) for first in range(0, ask.batch, per_node)]
+        pairs = zip(blocks, sorted(rooms.values(), reverse=True), strict=False)
+        return sum(block for block, room in pairs if block <= room)
+    running = [container.node for container in app.containers.values()]
+    return sum(min(room, per_node - running.count(name)) for name, room in rooms.items())
 
 
 def _usable(cluster, app, ask, *, in_service):
@@ -63,12 +77,13 @@ def _usable(cluster, app, ask, *, in_service):
     nodes = [node for node in cluster.nodes.values() if (node.state is NodeState.RUNNING) == in_service]
     if ask.purpose is Purpose.INCREASE:
         return [node for node in nodes if node.name == app.containers[ask.key].node]
-    excluded = {*app.blacklist, *(app.retries.avoided if app.retries else ())}
+    excluded = {*app.spec.avoid_nodes, *app.blacklist, *(app.retries.avoided if app.retries else ())}
     return [
         node
         for node in nodes
         if (places := {node.name, node.description.host, node.description.rack}).isdisjoint(excluded)
         and (demand.relax_locality or not places.isdisjoint(demand.hosts + demand.racks))
+        and node.name in (app.spec.nodes or [node.name])
         and set(demand.labels) <= set(node.description.labels)
         and leaf.may_use(node.description.labels)
         and node.format_level >= app.spec.launch.format_level
