@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from typer import Exit
 
 from clew.adapters.cli import options
+from clew.adapters.cli.dependency_options import resolve_dependencies
 from clew.adapters.cli.follow_output import exit_code, follow
 from clew.adapters.cli.option_groups import with_option_groups
 from clew.adapters.cli.output import show_message
@@ -31,6 +32,7 @@ def run(job: RunOptions, detach: Detach = False, server: options.Server = None) 
     """
     submission = job.submission()
     with Client(server) as client:
+        submission = resolve_dependencies(client, submission)
         if detach:
             application_id: str = client.submit_application(submission)
             print(application_id)

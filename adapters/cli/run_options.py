@@ -8,6 +8,8 @@ from msgspec.structs import replace
 from typer import Argument, Option
 
 from clew.adapters.cli import options
+from clew.adapters.cli.dependency_options import DependencyOptions
+from clew.adapters.cli.placement_options import PlacementOptions
 from clew.adapters.cli.submission_options import (
     ApplicationType,
     SubmissionOptions,
@@ -49,6 +51,8 @@ class RunOptions:
     keep_containers: Annotated[
         bool, _tasks_option("--keep-containers", help="If the master fails, keep its containers for its next attempt.")
     ] = False
+    placement: PlacementOptions
+    dependencies: DependencyOptions
     name: Annotated[
         str, metadata_option("--name", help="The application's name. By default, the program's.", show_default=False)
     ] = ""
@@ -56,7 +60,7 @@ class RunOptions:
 
     def submission(self) -> Submission:
         return replace(
-            self.shared.submission(),
+            self.placement.apply_to(self.dependencies.apply_to(self.shared.submission())),
             command=self.command,
             name=self.name,
             disk_mb=None if self.disk is None else parse_size(self.disk),
