@@ -20,7 +20,7 @@ from clew.core.applications.asks import Purpose
 from clew.core.applications.commands import KillApplication, SubmitApplication
 from clew.core.applications.decisions import container_ended, container_started
 from clew.core.applications.lifecycle import ApplicationState
-from clew.core.applications.spec import Kind
+from clew.core.applications.spec import ApplicationSpec, Kind
 from clew.core.applications.state import Application
 from clew.core.containers.events import ContainerGranted, ContainerLaunched, ContainerStopOrdered
 from clew.core.containers.lifecycle import GRANTED, LAUNCHING
@@ -79,12 +79,12 @@ class SimulationDriver:
         keeps_queue = job.queue != DEFAULT_QUEUE and self._cluster.queues.is_parent.get(job.queue) is False
         # Submit as an administrator. The log does not record users' groups, so ACLs cannot be checked.
         caller = Caller(job.user, admin=True)
+        spec = self._with_live_dependencies(replace(job.spec, queue=job.queue) if keeps_queue else job.spec)
         try:
             try:
-                spec = replace(job.spec, queue=job.queue) if keeps_queue else job.spec
                 self._engine.execute(SubmitApplication(job.id, spec), caller, self.now)
             except QueueNotFoundError:
-                self._engine.execute(SubmitApplication(job.id, replace(job.spec, queue=None)), caller, self.now)
+                self._engine.execute(SubmitApplication(job.id, replace(spec, queue=None)), caller, self.now)
         except ClewError as refusal:
             self._skipped.add(f"it was refused: {refusal}".removesuffix("."), job.id)
             return
@@ -95,6 +95,13 @@ class SimulationDriver:
         elif any(self._exceeds_queue_limits(ask) for ask in app.asks.values()):
             # It can never run. If left waiting, it would count as unmet demand for the whole simulation.
             self._kill(app)
+
+    def _with_live_dependencies(self, spec: ApplicationSpec) -> ApplicationSpec:
+        """The job ran, so its conditions were met. Simulated jobs never fail, so it just waits for the others."""
+        if not spec.has_dependencies:
+            return spec
+        live = tuple(other for other in spec.dependencies if other in self._cluster.applications)
+        return replace(spec, after=(), after_failure=(), after_any=live)
 
     def _exceeds_queue_limits(self, ask: Ask) -> bool:
         """Whether the ask could never be granted. The nodes are fixed, so limits given as percentages are fixed too."""
@@ -145,9 +152,9 @@ class SimulationDriver:
     def _break_stall(self) -> None:
         """Kill the youngest application that holds containers, since masters may be blocking each other.
 
-        If none holds any, no waiting application can ever run, so kill them all.
+        If none holds any, no waiting application can ever run, so kill them all. Their dependents then get a turn.
         """
-        live = [app for app in self._cluster.applications.values() if app.live]
+        live = [app for app in self._cluster.applications.values() if app.live and not app.awaits_dependencies]
         for app in [app for app in live if app.containers][-1:] or live:
             self._kill(app)
 

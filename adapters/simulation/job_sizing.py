@@ -57,7 +57,9 @@ class JobFitter:
             size, tasks, together = shape
             durations = durations if tasks == len(durations) else [max(durations)] * tasks
             launch = Launch(spec.launch.command) if spec.launch.command else NO_COMMAND
-            spec = replace(spec, resource=size, tasks=tasks, gang=together > 1, launch=launch)
+            # Of an array, only the tasks that ran are simulated.
+            spec = replace(spec, array=None, keep_going=spec.independent, tasks=tasks, gang=together > 1)
+            spec = replace(spec, resource=size, launch=launch)
         # If the recorded job ran past its time limit, raise the limit, so that it does the same work here.
         limit = spec.time_limit_ms and max(spec.time_limit_ms, *durations)
         spec = replace(spec, time_limit_ms=limit, reservation_id=None)

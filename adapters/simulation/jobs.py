@@ -1,6 +1,7 @@
 """Extracts the work that an application did, leaving out when and where it was scheduled."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -18,7 +19,7 @@ WorkerRequest = tuple[int, Demand]
 
 class RecordedWorker(NamedTuple):
     offset: int
-    """Milliseconds from the master's start until it requested this worker."""
+    """How long the master had run, in milliseconds, when it requested this worker."""
     demand: Demand
     duration: int
 
@@ -39,33 +40,65 @@ class RecordedJob(Struct, gc=False):
 def job_of(
     app: Application, containers: list[Container], requests: Mapping[str, WorkerRequest], now: int
 ) -> RecordedJob | None:
-    """Return None if the application never ran. Retries are left out: only a task's or master's last run counts."""
-    containers = sorted(containers, key=lambda each: each.position)
+    """Return None if the application never ran. Retries are work too, unless preemption caused them."""
+    containers = _without_preempted(app, sorted(containers, key=lambda each: each.position))
     if app.spec.kind is Kind.TASKS:
-        runs = list({each.task: each for each in containers}.values())
-        durations, workers = [(each.finish_time or now) - each.start_time for each in runs], []
+        tasks: dict[int | None, list[Container]] = {}
+        for each in containers:
+            tasks.setdefault(each.task, []).append(each)
+        sizes, workers = [_size(runs[-1]) for runs in tasks.values()], []
+        durations = [sum(_duration(each, now) for each in runs) for runs in tasks.values()]
     else:
-        runs = [each for each in containers if each.purpose is Purpose.MASTER][-1:]
-        start, end = (runs[0].start_time, runs[0].finish_time) if runs else (app.start_time, app.finish_time)
-        kept = [
-            each
-            for each in containers
-            if each.purpose is Purpose.WORKER and each.start_time >= start and each.exit_status != ExitStatus.PREEMPTED
-        ]
-        workers = [_worker(each, start, requests.get(each.id), now) for each in kept]
-        durations = [max((end or now) - max((each.finish_time or now for each in kept), default=start), 0)]
-    if not runs and not (app.spec.kind is Kind.UNMANAGED and workers):
+        masters = [each for each in containers if each.purpose is Purpose.MASTER]
+        spans = [(each.start_time, each.finish_time or now) for each in masters]
+        elapsed = partial(_elapsed, spans or [(app.start_time, app.finish_time or now)])
+        kept = [each for each in containers if each.purpose is Purpose.WORKER]
+        sizes = [_size(each) for each in masters[-1:]]
+        workers = [_worker(each, elapsed, requests.get(each.id), now) for each in kept]
+        durations = [elapsed(now) - elapsed(max((each.finish_time or now for each in kept), default=0))]
+    if not sizes and not (app.spec.kind is Kind.UNMANAGED and workers):
         return None
-    return RecordedJob(
-        app.id, app.user, app.queue, app.start_time, app.spec, list(map(_size, runs)), durations, workers
-    )
+    return RecordedJob(app.id, app.user, app.queue, app.start_time, app.spec, sizes, durations, workers)
 
 
-def _worker(container: Container, master_start: int, request: WorkerRequest | None, now: int) -> RecordedWorker:
+def _without_preempted(app: Application, containers: list[Container]) -> list[Container]:
+    """Leave out the runs that preemption wasted, since the simulated scheduler decides afresh what to preempt.
+
+    The last run of a task or a master always stays: nothing better says how long it takes.
+    """
+    wasted = {each.id for each in containers if each.exit_status == ExitStatus.PREEMPTED}
+    if not wasted:
+        return containers
+    # An attempt ends with its master, or with any member of its gang.
+    ended = {
+        each.attempt_id
+        for each in containers
+        if each.id in wasted and (app.spec.gang or each.purpose is Purpose.MASTER)
+    }
+    ended.discard(containers[-1].attempt_id)
+    for each in containers:
+        if each.attempt_id in ended and not (each.purpose is Purpose.WORKER and app.spec.keep_containers):
+            wasted.add(each.id)
+    wasted -= set({each.task: each.id for each in containers if each.purpose is not Purpose.WORKER}.values())
+    return [each for each in containers if each.id not in wasted]
+
+
+def _elapsed(spans: list[tuple[int, int]], time: int) -> int:
+    """How long the masters of all attempts had run by this time."""
+    return sum(max(min(time, end) - start, 0) for start, end in spans)
+
+
+def _worker(
+    container: Container, elapsed: Callable[[int], int], request: WorkerRequest | None, now: int
+) -> RecordedWorker:
     time, demand = request or (container.start_time, Demand())
     # Drop the locality preferences, since those hosts may not be among the simulated nodes.
     demand = Demand(resource=_size(container), priority=demand.priority, labels=demand.labels)
-    return RecordedWorker(max(time - master_start, 0), demand, (container.finish_time or now) - container.start_time)
+    return RecordedWorker(elapsed(time), demand, _duration(container, now))
+
+
+def _duration(container: Container, now: int) -> int:
+    return (container.finish_time or now) - container.start_time
 
 
 def _size(container: Container) -> Resource:

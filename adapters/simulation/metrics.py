@@ -23,7 +23,7 @@ MAX_SAMPLES = 1_000
 
 
 class Waits(Struct, frozen=True):
-    """Seconds from submission to the first container. The 95th percentile uses the nearest-rank method."""
+    """Seconds that a job was ready to run before its first container. The 95th percentile is by nearest rank."""
 
     mean: float
     median: float
@@ -117,7 +117,7 @@ class MetricsCollector:
 
     def _count(self, app: Application, containers: list[Container]) -> None:
         now = self._cluster.time
-        wait = app.launch_time - app.start_time if app.launch_time else None
+        wait = app.launch_time - app.eligible_time if app.launch_time else None
         end = max((each.finish_time or now for each in containers), default=app.start_time)
         preemptions = sum(each.exit_status == ExitStatus.PREEMPTED for each in containers)
         self._outcomes.append(
