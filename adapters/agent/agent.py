@@ -6,7 +6,7 @@ import time
 from contextlib import ExitStack, closing
 from functools import partial
 
-from clew.adapters.agent import gpus, machine, parent_cgroup
+from clew.adapters.agent import gpus, image_runtime, machine, parent_cgroup
 from clew.adapters.agent.blob_cache import BlobCache
 from clew.adapters.agent.event_loop import EventLoop
 from clew.adapters.agent.file_reads import ReadHandler
@@ -39,6 +39,7 @@ class Agent:
             raise InvalidRequestError("--keep-output and --max-output cannot be negative.")
         machine.require_usable_account(settings.run_as)
         devices = gpus.detect(settings.gpus)
+        apptainer = image_runtime.detect(settings.run_as) if settings.images else None
         self._settings = settings
         self._store = open_store(settings.store) if settings.store else None
         self._stopping = False
@@ -50,13 +51,13 @@ class Agent:
         with ExitStack() as stack:
             self._work_dir = stack.enter_context(closing(WorkDir(settings.work_dir)))
             identity = self._work_dir.identity
-            self.node = machine.describe(settings, identity.instance, len(devices))
+            self.node = machine.describe(settings, identity.instance, len(devices), images=bool(apptainer))
             self.session = self._work_dir.session
             cgroup = parent_cgroup.parent_for_containers(settings.cgroup_parent) if settings.cgroups else None
             self._loop = stack.enter_context(closing(EventLoop()))
             blobs = BlobCache(self._work_dir.blobs, link.blob)
             self._cache = cache = stack.enter_context(closing(NodeCache(self._work_dir, blobs, settings.cache_bytes)))
-            self._launch_builder = LaunchBuilder(settings, self.node.name, devices, cgroup, cache)
+            self._launch_builder = LaunchBuilder(settings, self.node.name, devices, cgroup, cache, apptainer)
             runtime = ProcessRuntime(self._work_dir, self._launch_builder, cache, self._loop, self._changed.add)
             self._runtime = stack.enter_context(closing(runtime))
             self._reconciler = Reconciler(runtime, monotonic_ms, identity.cluster_id, identity.epoch)

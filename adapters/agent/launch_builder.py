@@ -7,7 +7,7 @@ import socket
 from collections.abc import Collection, Mapping
 from contextlib import ExitStack
 
-from clew.adapters.agent import gpus
+from clew.adapters.agent import gpus, image_runtime
 from clew.adapters.agent.container_handle import LaunchRecord
 from clew.adapters.agent.gpus import Gpu
 from clew.adapters.agent.leader_clock import LeaderClock
@@ -20,10 +20,12 @@ from clew.adapters.agent.supervision.messages import (
     CgroupSpec,
     ContainerPaths,
     DesiredState,
+    ImageSpec,
     LaunchSpec,
     SignalRequest,
 )
 from clew.adapters.agent.supervision.processes import MARK_VARIABLE
+from clew.core.applications.images import ImageReference
 from clew.core.errors import ConflictError, InvalidRequestError
 from clew.core.nodes.protocol import ContainerOrder, LaunchOrder, ShippedFile
 from clew.core.values.units import plural
@@ -56,6 +58,7 @@ class LaunchBuilder:
         devices: tuple[Gpu, ...],
         parent: CgroupParent | None,
         cache: NodeCache,
+        apptainer: str | None,
     ) -> None:
         self.server_env: dict[str, str] = {}
         self.leader_clock = LeaderClock()
@@ -64,6 +67,7 @@ class LaunchBuilder:
         self._gpus = {gpu.uuid or gpu.name: gpu for gpu in devices}
         self._parent = _select_controllers(settings, parent or CgroupParent({}))
         self._cache = cache
+        self._apptainer = apptainer
 
     def record(self, order: ContainerOrder, launch: LaunchOrder, others: Collection[LaunchRecord]) -> LaunchRecord:
         """Assign GPUs and a port that none of the `others` has."""
@@ -71,6 +75,8 @@ class LaunchBuilder:
         free = tuple(key for key, gpu in self._gpus.items() if not any(map(gpu.is_named_by, taken)))
         if order.resource.gpus > len(free):
             raise ConflictError(f"it needs {plural(order.resource.gpus, 'GPU')}, and the node has {len(free)} free")
+        if launch.image and not self._apptainer:
+            raise ConflictError("it needs an image, and the node can no longer run images")
         mark = secrets.token_hex(16)
         return LaunchRecord(
             mark=mark,
@@ -104,7 +110,7 @@ class LaunchBuilder:
             inherited_env={name: os.environ[name] for name in _INHERITED if name in os.environ},
             env=env,
             chdir=launch.chdir,
-            files=tuple(self._cached_file(launch, file) for file in launch.files),
+            files=tuple(self._cached_file(launch, file) for file in launch.files if file is not _image_file(launch)),
             mark=record.mark,
             cgroups=CgroupSpec(
                 paths=record.cgroups,
@@ -114,11 +120,27 @@ class LaunchBuilder:
             ),
             max_output_bytes=self._settings.max_output_bytes,
             desired=self.desired_state(order),
+            image=self._image(launch),
         )
 
     def _entries(self, launch: LaunchOrder) -> list[CacheEntry]:
         """The entries of the cache to keep while the container lives."""
-        return [self._cache.entry(launch.user, file.digest) for file in launch.files if file.unpack]
+        archives = [self._cache.entry(launch.user, file.digest) for file in launch.files if file.unpack]
+        return [*archives, image.entry] if (image := self._image(launch)) else archives
+
+    def _image(self, launch: LaunchOrder) -> ImageSpec | None:
+        if not (launch.image and self._apptainer):
+            return None
+        image, shipped = ImageReference.parse(launch.image), _image_file(launch)
+        return ImageSpec(
+            runtime=self._apptainer,
+            runtime_env=image_runtime.environment(self._apptainer),
+            transport=image.transport,
+            location=image.location,
+            blob=str(self._cache.blobs.path(shipped.digest)) if shipped else None,
+            entry=self._cache.entry(launch.user, shipped.digest if shipped else launch.image, image.transport),
+            mounts=tuple(filter(None, [self.server_env.get("CLEW_CA_FILE")])),
+        )
 
     def _cached_file(self, launch: LaunchOrder, file: ShippedFile) -> CachedFile:
         entry = self._cache.entry(launch.user, file.digest) if file.unpack else None
@@ -137,6 +159,13 @@ class LaunchBuilder:
             signal=SignalRequest(signal.warning, signal.name, signal.command_only) if signal else None,
             kill_grace_ms=order.kill_grace_ms,
         )
+
+
+def _image_file(launch: LaunchOrder) -> ShippedFile | None:
+    """The shipped file that holds the launch's image. It is not put in the container's directory."""
+    if launch.image and (image := ImageReference.parse(launch.image)).is_shipped:
+        return next(file for file in launch.files if file.name == image.location)
+    return None
 
 
 def _select_controllers(settings: AgentSettings, parent: CgroupParent) -> CgroupParent:

@@ -10,11 +10,12 @@ from msgspec.structs import replace
 from clew.adapters.agent import parent_cgroup
 from clew.adapters.agent.settings import AgentSettings
 from clew.core.errors import InvalidRequestError
+from clew.core.nodes.features import IMAGES
 from clew.core.nodes.protocol import NodeDescription
 from clew.core.resources import Resource, require_valid
 
 
-def describe(settings: AgentSettings, instance: str, gpus: int) -> NodeDescription:
+def describe(settings: AgentSettings, instance: str, gpus: int, *, images: bool = False) -> NodeDescription:
     capacity = Resource(
         memory_mb=_memory_mb(settings.cgroup_parent) if settings.memory_mb is None else settings.memory_mb,
         vcores=_vcores(settings.cgroup_parent) if settings.vcores is None else settings.vcores,
@@ -27,6 +28,7 @@ def describe(settings: AgentSettings, instance: str, gpus: int) -> NodeDescripti
         host=settings.advertise or socket.gethostname(),
         capacity=capacity,
         labels=tuple(settings.labels),
+        features=(IMAGES.name,) if images else (),
     )
     return replace(node, rack=settings.rack) if settings.rack else node
 

@@ -55,9 +55,12 @@ class NodeCache:
         self._changed = threading.Event()
         self._closed = False
 
-    def entry(self, user: str, source: str) -> CacheEntry:
-        """A user's entry for something to build. If `source` is a shipped file's digest, `app clean` removes it."""
-        return CacheEntry(f"{self._directory}/{_hash(source)}-{_hash(user)}", self._boot)
+    def entry(self, user: str, source: str, form: str = "") -> CacheEntry:
+        """A user's entry for something to build. If `source` is a shipped file's digest, `app clean` removes it.
+
+        `form` tells apart what is built from one source, such as an archive's files and the image that it holds.
+        """
+        return CacheEntry(f"{self._directory}/{_hash(source)}-{_hash(f'{user}/{form}')}", self._boot)
 
     def building(self, name: str) -> Path:
         return self._directory / name / BUILDING

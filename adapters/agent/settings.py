@@ -46,3 +46,5 @@ class AgentSettings(Struct, frozen=True, kw_only=True):
     """The URL of the store."""
     cache_bytes: int = 20 * 2**30
     """The size of the cache of shipped files, unpacked archives and images. What is in use is kept even beyond it."""
+    images: bool = True
+    """False takes no jobs with images, even if Apptainer works."""

@@ -70,6 +70,7 @@ class AgentOptions:
         str | None,
         container_option(metavar="PATH", help="The cgroup to put containers under. By default, the agent's."),
     ] = None
+    images: Annotated[bool, container_option(help="Take jobs with images, if `apptainer` is on PATH and works.")] = True
 
     def settings(self, *, advertise: str | None, store: str | None) -> AgentSettings:
         name = self.name or socket.gethostname()
@@ -89,6 +90,7 @@ class AgentOptions:
             cpu_limit=self.cpu_limit,
             max_processes=self.max_processes,
             cgroup_parent=self.cgroup_parent,
+            images=self.images,
             store=store,
         )
 

@@ -12,6 +12,7 @@ import msgspec
 from . import cache_entries
 from .archive_copies import provide
 from .container_cgroups import ContainerCgroups
+from .images import command_in_image
 from .messages import (
     COULD_NOT_START,
     DISK_ERRORS,
@@ -21,6 +22,7 @@ from .messages import (
     ContainerPaths,
     ExitInfo,
     LaunchSpec,
+    StartError,
     exit_info,
     monotonic_ms,
 )
@@ -28,11 +30,6 @@ from .messages import (
 EXECUTING = b"!"
 """Just before exec, the child sends the supervisor this byte and its clock. If it fails, it sends an `ExitInfo`."""
 CLOCK_BYTES = 8
-
-
-class StartError(Exception):
-    def __init__(self, status: int | str, diagnostics: str, node_fault: bool = False) -> None:
-        self.exit = exit_info(status, diagnostics, node_fault)
 
 
 def start_failure(error: Exception, action: str, node_fault: bool = False) -> ExitInfo:
@@ -73,11 +70,12 @@ def exec_container(
         for number in (signal.SIGCHLD, signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(number, signal.SIG_DFL)
         cgroups.join()
-        for entry in (file.entry for file in spec.files if file.entry):
+        for entry in filter(None, [*(file.entry for file in spec.files), spec.image and spec.image.entry]):
             cache_entries.create(entry, account)
         # From here on a failure can come from the submission, such as a tiny memory limit or very many files.
         node_fault = False
         blobs = [open(file.blob, "rb") for file in spec.files]  # noqa: SIM115  (Closed by exec.)
+        image_blob = open(spec.image.blob, "rb") if spec.image and spec.image.blob else None  # noqa: SIM115
         env = dict(spec.inherited_env)
         if account:
             change_account(account)
@@ -88,8 +86,11 @@ def exec_container(
             _localize(file, blob, work, spec.loan(index))
         if spec.chdir:
             _enter(spec.chdir, "Give --chdir a directory that this user can enter on every node.")
+        command, env = spec.command, env | spec.env
+        if spec.image:
+            command, env = command_in_image(spec, spec.image, image_blob, env)
         os.write(exec_pipe, EXECUTING + monotonic_ms().to_bytes(CLOCK_BYTES))
-        _execute(spec.command, env | spec.env)
+        _execute(command, env)
     except Exception as error:
         os.write(exec_pipe, msgspec.msgpack.encode(start_failure(error, "start the container", node_fault)))
     finally:

@@ -7,11 +7,13 @@ setuid helper, and Apptainer mounts it read-only.
 import os
 import shutil
 import subprocess
+from contextlib import suppress
 from functools import partial
 from typing import IO
 
 from .cache_entries import cached, remove
 from .messages import COULD_NOT_START, ContainerPaths, ImageSpec, LaunchSpec, StartError
+from .processes import read_stat
 
 _ROOT_FILE_SYSTEM = "rootfs"
 _LOGIN_VARIABLES = ("APPTAINER_DOCKER_USERNAME", "APPTAINER_DOCKER_PASSWORD")
@@ -47,6 +49,23 @@ def exec_command(runtime: str, options: list[str], sandbox: str, command: tuple[
     # Root would otherwise ask for every capability, which fails on a machine that is itself a container.
     as_root = ["--userns"] if os.geteuid() == 0 else []
     return runtime, "--silent", "--nocolor", "exec", *as_root, *options, sandbox, *command
+
+
+def inside_image(pids: list[int], runtime_pid: int) -> tuple[set[int], int | None]:
+    """Of a container's processes, those that are not Apptainer's own, and which of them runs the command.
+
+    Apptainer stays as the command's parent, and passes signals on. Signalling both would deliver each signal twice.
+    """
+    runtime = _executable(runtime_pid)
+    inside = {pid for pid in pids if _executable(pid) != runtime}
+    children = [(stat.started, pid) for pid in inside if (stat := read_stat(pid)) and stat.parent == runtime_pid]
+    return inside, min(children)[1] if children else None
+
+
+def _executable(pid: int) -> str | int:
+    with suppress(OSError):
+        return os.readlink(f"/proc/{pid}/exe")
+    return pid
 
 
 def _passed_through(env: dict[str, str]) -> dict[str, str]:

@@ -105,6 +105,21 @@ class CachedFile(Struct, frozen=True):
     """Where an archive is unpacked. Without it, each container unpacks its own."""
 
 
+class ImageSpec(Struct, frozen=True, kw_only=True):
+    """The image to run a container's command in. See `images.py`."""
+
+    runtime: str
+    """The path of Apptainer."""
+    runtime_env: dict[str, str]
+    transport: str
+    location: str
+    blob: str | None
+    """The image's file in the node's cache, if it was shipped."""
+    entry: CacheEntry
+    mounts: tuple[str, ...]
+    """What the command must see of the node, besides its own directories."""
+
+
 class CgroupSpec(Struct, frozen=True, kw_only=True):
     """Where a container's cgroups go, and what they enforce besides its size."""
 
@@ -133,6 +148,7 @@ class LaunchSpec(Struct, frozen=True, kw_only=True):
     """An agent of 0.1.0 does not send this. Its containers' memory is then enforced by watching processes."""
     max_output_bytes: int
     desired: DesiredState = field(name="directive")
+    image: ImageSpec | None = None
 
     def loan(self, file_number: int) -> str:
         """A name for this container's copy of an archive, which no other copy on the node has."""
@@ -146,6 +162,11 @@ class ExitInfo(Struct, frozen=True):
     diagnostics: str = ""
     node_fault: bool = False
     """The container could not start because of this node's setup, and not because of the submission."""
+
+
+class StartError(Exception):
+    def __init__(self, status: int | str, diagnostics: str, node_fault: bool = False) -> None:
+        self.exit = exit_info(status, diagnostics, node_fault)
 
 
 class SupervisorState(Struct, kw_only=True):

@@ -19,6 +19,7 @@ from .cgroup import Cgroup
 from .container_cgroups import ContainerCgroups
 from .container_exec import CLOCK_BYTES, EXECUTING, exec_container, other_account, start_failure
 from .cpu_time import CpuMeter
+from .images import inside_image
 from .memory import memory_used
 from .messages import (
     Abort,
@@ -243,7 +244,8 @@ class Supervisor:
             self._update_status()
             if self._kill_at == math.inf:
                 processes = self._processes()
-                send_signal(processes, signal.SIGTERM)
+                own, _ = self._own([each.pid for each in processes])
+                send_signal([each for each in processes if each.pid in own] or processes, signal.SIGTERM)
                 send_signal(processes, signal.SIGCONT)
         self._kill_at = min(self._kill_at, kill_at)
 
@@ -252,8 +254,16 @@ class Supervisor:
 
     def _warn(self) -> None:
         # Until the child has exec'd, the handlers that it has are this program's.
-        if self._warnings.pending and self._state.started and self._warnings.targets(self._pids(), self._state.pid):
-            self._warnings.deliver(self._processes(), self._state.pid)
+        if self._warnings.pending and self._state.started and self._warnings.targets(*self._own(self._pids())):
+            processes = self._processes()
+            own, command = self._own([each.pid for each in processes])
+            self._warnings.deliver([each for each in processes if each.pid in own], command)
+
+    def _own(self, pids: list[int]) -> tuple[set[int], int | None]:
+        """Which of these processes are the job's own and not an image runtime's, and which runs the command."""
+        if self._spec.image and self._state.pid:
+            return inside_image(pids, self._state.pid)
+        return set(pids), self._state.pid
 
     def _read_requests(self) -> None:
         *lines, self._partial_request = (self._partial_request + os.read(self._request_fd, 2**16)).split(b"\n")
