@@ -80,6 +80,7 @@ if TYPE_CHECKING:
     from clew.core.reservations.plan_reports import PlanReport
     from clew.core.reservations.reports import ReservationReport
     from clew.core.resources import Resource
+    from clew.core.results.outcomes import Results, ResultsState, ResultsSummary, ResultsTotals
     from clew.core.scheduling.reasons import Reason
     from clew.core.scheduling.why import Explanation
 
@@ -152,6 +153,10 @@ __all__ = [
     "ReservationState",
     "Resource",
     "ResourceMetadata",
+    "Results",
+    "ResultsState",
+    "ResultsSummary",
+    "ResultsTotals",
     "Submission",
     "TaskCounts",
     "TaskReport",
@@ -210,6 +215,7 @@ _MODULES = {
     "clew.core.reservations.plan_reports": "PlanReport",
     "clew.core.reservations.reports": "ReservationReport",
     "clew.core.resources": "Resource",
+    "clew.core.results.outcomes": "Results ResultsState ResultsSummary ResultsTotals",
     "clew.core.scheduling.reasons": "Reason",
     "clew.core.scheduling.why": "Explanation",
     "clew.core.queries.transitions": "Transition",

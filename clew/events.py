@@ -86,6 +86,7 @@ from clew.core.reservations.events import (
     ReservationUpdated,
     ReservedRoomChanged,
 )
+from clew.core.results.events import ResultsChanged, ResultsRemoved
 
 __all__ = [
     "ApplicationAccepted",
@@ -159,6 +160,8 @@ __all__ = [
     "ReservedRoomChanged",
     "ResizeOrdered",
     "ResizeRolledBack",
+    "ResultsChanged",
+    "ResultsRemoved",
     "RetryDelayEnded",
     "RetryDelayed",
     "RoomHeld",

@@ -75,12 +75,16 @@ class Submission(Struct, frozen=True, kw_only=True):
     """Run only on nodes with these names."""
     avoid_nodes: Sequence[str] = ()
     """Do not run on nodes with these names."""
+    keep: Sequence[str] = ()
+    """Patterns for the files and folders to save in the cluster's store when each task, or the master, ends."""
+    output: str | os.PathLike[str] | None = None
+    """A path on the node to which output is also appended, such as `logs/%A_%a.log`."""
 
     def spec(self, files: tuple[ShippedFile, ...] = ()) -> ApplicationSpec:
         """The specification that is logged. `files` are the shipped files, once they have been uploaded."""
         fields = {name: getattr(self, name, None) for name in ApplicationSpec.__struct_fields__} | {
             "kind": Kind.UNMANAGED if self.unmanaged else Kind.MASTER if self.master else Kind.TASKS,
-            "launch": launch_of(self.command, files, self.chdir, self.disk_mb),
+            "launch": launch_of(self.command, files, self.chdir, self.disk_mb, keep=self.keep, output=self.output),
             "view_acl": _acl(self.view_acl),
             "modify_acl": _acl(self.modify_acl),
             "reservation_id": self.reservation_id and str(ReservationId(self.reservation_id)),
@@ -114,9 +118,24 @@ def _acl(given: Acl | str) -> Acl:
 
 
 def launch_of(
-    command: Words, files: tuple[ShippedFile, ...], chdir: str | os.PathLike[str] | None, disk_mb: int | None = None
+    command: Words,
+    files: tuple[ShippedFile, ...],
+    chdir: str | os.PathLike[str] | None,
+    disk_mb: int | None = None,
+    *,
+    keep: Sequence[str] = (),
+    output: str | os.PathLike[str] | None = None,
 ) -> Launch:
+    if isinstance(keep, str):
+        raise InvalidRequestError(f"Give the patterns to keep as a list, such as [{keep[:80]!r}].")
     if isinstance(command, str | os.PathLike):
         raise InvalidRequestError(f'Give the command as a list of words, such as ["sh", "-c", {str(command)[:80]!r}].')
     words = (os.fsdecode(word) if isinstance(word, bytes | os.PathLike) else str(word) for word in command)
-    return Launch(tuple(words), files, None if chdir is None else os.fspath(chdir), disk_mb)
+    return Launch(
+        tuple(words),
+        files,
+        None if chdir is None else os.fspath(chdir),
+        disk_mb,
+        keep=tuple(map(os.fspath, keep)),
+        output=None if output is None else os.fspath(output),
+    )

@@ -24,11 +24,12 @@ from clew.core.containers.state import Container
 from clew.core.queries.usage import charge_intervals, cpu_rate, peak_memory_mb
 from clew.core.reservations.state import Reservation
 from clew.core.resources import Resource
+from clew.core.results.state import ResultsUpdate
 from clew.core.state.application_filter import ApplicationFilter, ApplicationOrder, ApplicationSort, SortKey
 from clew.core.state.finished import FinishedRecord
 from clew.core.values.units import FOREVER
 
-T = TypeVar("T", Application, Container, Reservation)
+T = TypeVar("T", Application, Container, Reservation, ResultsUpdate)
 Condition = tuple[str, Sequence[object]]
 """A SQL expression, and the values for its placeholders."""
 
@@ -65,6 +66,9 @@ CREATE TABLE IF NOT EXISTS charges (
 CREATE TABLE IF NOT EXISTS reservations (changed INTEGER, id TEXT, record BLOB, checksum INTEGER);
 CREATE INDEX IF NOT EXISTS reservations_by_id ON reservations (id);
 CREATE INDEX IF NOT EXISTS reservations_by_id_again ON reservations (id);
+CREATE TABLE IF NOT EXISTS updates (changed INTEGER, id TEXT, record BLOB, checksum INTEGER);
+CREATE INDEX IF NOT EXISTS updates_by_id ON updates (id, changed);
+CREATE INDEX IF NOT EXISTS updates_by_id_again ON updates (id, changed);
 """
 _CHARGE_IS_INTACT = "checksum IS checksum_of(until, changed, since, user, queue, app, resource, cpu_rate, peak_mb)"
 _ROWS_PER_READ = 100
@@ -100,7 +104,13 @@ class LongSearchError(Exception):
 
 def rows_of(records: Iterable[FinishedRecord], owners: Mapping[str, str]) -> dict[str, list[Row]]:
     """The rows for the records, by table. `owners` maps each container's application id to its user."""
-    rows: dict[str, list[Row]] = {"applications": [], "containers": [], "charges": [], "reservations": []}
+    rows: dict[str, list[Row]] = {
+        "applications": [],
+        "containers": [],
+        "charges": [],
+        "reservations": [],
+        "updates": [],
+    }
     for record in records:
         if isinstance(record, Container):
             app = record.application_id
@@ -111,6 +121,8 @@ def rows_of(records: Iterable[FinishedRecord], owners: Mapping[str, str]) -> dic
                 rows["charges"].append((*held, cpu_rate(record), peak_memory_mb(record, resource)))
         elif isinstance(record, Reservation):
             rows["reservations"].append((record.changed, record.id, to_json(record)))
+        elif isinstance(record, ResultsUpdate):
+            rows["updates"].append((record.changed, record.id, to_json(record)))
         else:
             rows["applications"].append(_application_row(record))
     return rows
@@ -234,6 +246,10 @@ class SqliteArchive:
             where = "changed <= ? AND rowid BETWEEN ? AND ? ORDER BY rowid DESC"
             yield from self._select(Reservation, "reservations", where, until, newest - _ROWS_PER_READ + 1, newest)
 
+    def update(self, subject: str) -> ResultsUpdate | None:
+        latest = "id = ?1 AND changed <= ?2 ORDER BY changed DESC LIMIT 1"
+        return self._look_up(ResultsUpdate, "updates", "id", latest, subject, self.position)
+
     def _conditions(self, wanted: ApplicationFilter, order: ApplicationOrder) -> list[Condition]:
         """`ApplicationFilter.matches`, as SQL."""
         conditions: list[Condition] = [("changed <= ?", [self.position])]
@@ -265,7 +281,7 @@ class SqliteArchive:
             conditions.append((f"{_NUMBER} = ?", [wanted.number]))
         return conditions
 
-    def _look_up(self, kind: type[T], table: str, key: str, where: str, *values: str) -> T | None:
+    def _look_up(self, kind: type[T], table: str, key: str, where: str, *values: object) -> T | None:
         index = f"SELECT rowid FROM {table} INDEXED BY {table}_by_{key}"
         [(rowid, again, reached)] = self.database.rows(
             f"SELECT ({index} WHERE {where}), ({index}_again WHERE {where}), (SELECT position FROM stamp)", *values

@@ -20,6 +20,8 @@ from clew.core.ids import AttemptId
 from clew.core.queries.base import LongQuery, Query, QueryContext, Watch
 from clew.core.queues.validation import full_path
 from clew.core.resources import ZERO, Resource
+from clew.core.results.outcomes import ResultsSummary
+from clew.core.results.reports import summary
 from clew.core.state import run_times
 from clew.core.state.application_filter import ApplicationFilter, ApplicationOrder, ApplicationSort, SortKey
 from clew.core.values import bit_sets, limits
@@ -112,6 +114,8 @@ class ApplicationReport(Struct, frozen=True, kw_only=True):
     keep_going: bool = False
     """Whether its other tasks go on when one fails, as they do in every array."""
     max_parallel: int | None = None
+    results: ResultsSummary | None = None
+    """Whether its containers' output and kept files are in the store. Null if none has any, or if hidden."""
 
 
 class AttemptReport(Struct, frozen=True, kw_only=True):
@@ -361,6 +365,7 @@ def report(view: QueryContext, app: Application) -> ApplicationReport:
         tracking_url=url or (f"{leader.url}/apps/{app.id}" if leader else ""),
         original_tracking_url=url,
         client_token=None,
+        results=summary(view.cluster, app),
         outcome_container_id=None if app.live else app.outcome_container_id,
         task_counts=app.task_counts() if spec.kind is Kind.TASKS else None,
     )

@@ -9,13 +9,17 @@ from clew.core import resources
 from clew.core.access.acl import NOBODY, Acl
 from clew.core.applications.dependencies import MAX_DEPENDENCIES, Condition
 from clew.core.applications.images import require_image
+from clew.core.applications.output_paths import require_output_path
 from clew.core.applications.task_indexes import TaskIndexes, first_indexes, parse_array
+from clew.core.containers.file_listing import FileSelection
 from clew.core.errors import InvalidRequestError
 from clew.core.formats.compatibility import added_fields
-from clew.core.nodes.features import IMAGES, Feature
+from clew.core.nodes.features import IMAGES, STORE, Feature
 from clew.core.nodes.protocol import ShippedFile
 from clew.core.resources import DEFAULT_CONTAINER, Resource
 from clew.core.values import limits
+
+_MAX_KEEP_PATTERNS = 32
 
 
 class Kind(StrEnum):
@@ -37,6 +41,10 @@ class Launch(Struct, frozen=True, forbid_unknown_fields=True):
     image: str | None = None
     """The container image to run the command in: `docker://NAME` or `oras://NAME`, or `sif:`, `oci-archive:` or
     `docker-archive:` followed by the name of one of `files` or by an absolute path on the node."""
+    keep: tuple[str, ...] = ()
+    """Patterns for the files and folders, in the container's directory, to save in the store when it ends."""
+    output: str | None = None
+    """A path on the node to which the output is also appended. It may have placeholders, such as `%A` and `%a`."""
 
     @property
     def format_level(self) -> int:
@@ -50,7 +58,7 @@ class Launch(Struct, frozen=True, forbid_unknown_fields=True):
     @property
     def features(self) -> tuple[Feature, ...]:
         """What a node must be able to do to run this."""
-        return (IMAGES,) if self.image else ()
+        return ((IMAGES,) if self.image else ()) + ((STORE,) if self.keep else ())
 
     def require_valid(self) -> None:
         if not self.command or not self.command[0]:
@@ -71,6 +79,14 @@ class Launch(Struct, frozen=True, forbid_unknown_fields=True):
             names.add(path)
         if self.image is not None:
             require_image(self.image, {file.name for file in self.files})
+        limits.require_count(self.keep, "patterns to keep", _MAX_KEEP_PATTERNS)
+        for pattern in self.keep:
+            limits.require_length(pattern, "A pattern to keep")
+            if not pattern:
+                raise InvalidRequestError('A pattern to keep is empty. To keep the whole working directory, give ".".')
+            FileSelection(pattern).require_valid()
+        if self.output is not None:
+            require_output_path(self.output)
 
 
 class ApplicationSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

@@ -22,6 +22,7 @@ from clew.core.applications.task_state import TaskCounts, Tasks, TaskState
 from clew.core.containers.state import Container
 from clew.core.errors import NotFoundError
 from clew.core.resources import ZERO, Resource
+from clew.core.results.outcomes import ResultsTotals
 from clew.core.values import bit_sets
 
 
@@ -114,6 +115,8 @@ class Application(Struct, eq=False):
     """If it has `tasks_per_node` and is not a gang, how many live containers it has on each node."""
     gang_nodes: dict[str, GangNode] | None = None
     """While a gang has containers, where it was placed."""
+    results: ResultsTotals | None = None
+    """As of when it left the live state. `totals_of` gives them as they are now."""
 
     @property
     def awaits_dependencies(self) -> bool:

@@ -26,6 +26,7 @@ from clew.core.queues import events as queues
 from clew.core.request_topic import events as producers
 from clew.core.reservations import events as reservations
 from clew.core.reservations.definition import Segment
+from clew.core.results.events import ResultsChanged, ResultsRemoved
 from clew.core.scheduling.reasons import describe_conditions, some_of
 from clew.core.values.cluster_ids import same_history
 from clew.core.values.units import format_duration, format_time, plural
@@ -219,6 +220,9 @@ _add(
 )
 _add(DependenciesEnded, _dependencies_ended)
 _add(DependenciesMet, lambda e, who: f"The dependencies of {e.application_id} were met.")
+
+_add(ResultsChanged, lambda e, who: f"The results of {e.container_id} {e.results.predicate}. {_quote(e.results.note)}")
+_add(ResultsRemoved, lambda e, who: f"The results of {e.application_id} were removed from the store. {e.note}")
 
 _add(containers.ContainerGranted, _granted)
 _add(containers.ContainerLaunched, lambda e, who: f"{e.container_id} was launched.")

@@ -26,6 +26,7 @@ from clew.core.request_topic import events as request_topic
 from clew.core.reservations import events as reservations
 from clew.core.reservations.lifecycle import RESERVATION
 from clew.core.reservations.reports import may_see
+from clew.core.results import events as results
 
 
 class VisibleTo(Enum):
@@ -102,6 +103,8 @@ _RULES: dict[VisibleTo, list[type[Event]]] = {
         containers.ContainerResized,
         containers.ResizeRolledBack,
         containers.ContainerFinished,
+        results.ResultsChanged,
+        results.ResultsRemoved,
         refusals.CommandRefused,
         request_topic.RequestAccepted,
         request_topic.ApplicationUnchanged,

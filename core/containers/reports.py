@@ -16,6 +16,8 @@ from clew.core.containers.state import Container
 from clew.core.formats.versions import level_of
 from clew.core.queries.base import LongQuery, Query, QueryContext, Watch
 from clew.core.resources import Resource
+from clew.core.results.decisions import results_of
+from clew.core.results.outcomes import Results
 from clew.core.state import run_times
 from clew.core.values import limits
 from clew.core.values.steps import Steps, map_in_steps, scan_in_steps
@@ -67,6 +69,8 @@ class ContainerReport(Struct, frozen=True, kw_only=True):
     """How long its processes ran, or have run so far. Null if it has not started."""
     ordinal: int = 0
     """Its index among all its application's containers: the `skip` at which `ListContainers` returns it."""
+    results: Results | None = None
+    """Whether its output and kept files are in the store. Null until it ends, and if there is no store."""
 
 
 class GetContainer(Query[ContainerReport], frozen=True):
@@ -238,4 +242,5 @@ def report(view: QueryContext, app: Application, container: Container) -> Contai
         node_fault=container.node_fault,
         run_ms=run_times.of_container(app, container, view.now),
         ordinal=container.number,
+        results=results_of(cluster, app, container),
     )

@@ -6,6 +6,7 @@ from clew.core.applications.asks import Purpose
 from clew.core.applications.spec import Launch
 from clew.core.containers.lifecycle import GRANTED, ContainerPhase
 from clew.core.resources import Resource
+from clew.core.results.outcomes import Results
 from clew.core.values.units import FOREVER
 
 
@@ -93,6 +94,8 @@ class Container(Struct, eq=False):
     """When its process started, by its application's clock. See `core/state/run_times.py`."""
     run_ms: int | None = None
     """How long its processes ran. Set when a container that started has ended."""
+    results: Results | None = None
+    """As of its end. `results_of` gives them as they are now."""
 
     @property
     def size(self) -> Resource:

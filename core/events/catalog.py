@@ -14,12 +14,14 @@ from clew.core.nodes import events as nodes
 from clew.core.queues import events as queues
 from clew.core.request_topic import events as request_topic
 from clew.core.reservations import events as reservations
+from clew.core.results import events as results
 
 _MODULES = {
     "The log": leadership,
     "Applications": applications,
     "Dependencies": dependency_events,
     "Containers": containers,
+    "Results": results,
     "Nodes": nodes,
     "Queues": queues,
     "Reservations": reservations,

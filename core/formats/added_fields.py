@@ -26,6 +26,8 @@ ADDED: dict[str, dict[str, int]] = {
     "Launch": {
         "disk_mb": 2,
         "image": 2,
+        "keep": 2,
+        "output": 2,
     },
     "NodeDescription": {
         "version": 2,

@@ -12,6 +12,7 @@ from msgspec import json
 from msgspec.structs import replace
 
 from clew.core.applications.dependencies import outcome_variables
+from clew.core.applications.output_paths import output_path
 from clew.core.applications.state import Application
 from clew.core.containers.lifecycle import GRANTED, LAUNCHING
 from clew.core.containers.state import Container
@@ -106,6 +107,7 @@ def _shared_launch(app: Application, container: Container, environment: Variable
         files=launch.files,
         chdir=launch.chdir,
         disk_mb=launch.disk_mb,
+        keep=launch.keep,
         image=launch.image,
     )
 
@@ -124,7 +126,7 @@ def _own_launch(node: Node, app: Application, container: Container, token: Varia
         env |= {"CLEW_GANG_HOST": host, "MASTER_ADDR": host, **dict.fromkeys(_PORT_VARIABLES, str(port))}
         env |= {"RANK": str(container.task), "WORLD_SIZE": str(app.spec.tasks)}
         env |= _local_ranks(node, app, container.task or 0)
-    return OwnLaunch(env, _PORT_VARIABLES if leads_gang else ())
+    return OwnLaunch(env, _PORT_VARIABLES if leads_gang else (), _output(node, app, container))
 
 
 def _local_ranks(node: Node, app: Application, task: int) -> dict[str, str]:
@@ -143,3 +145,17 @@ def _local_ranks(node: Node, app: Application, task: int) -> dict[str, str]:
         "GROUP_RANK": str(part.rank),
         "GROUP_WORLD_SIZE": str(len(app.gang_nodes)),
     }
+
+
+def _output(node: Node, app: Application, container: Container) -> str | None:
+    pattern = (container.launch or app.spec.launch).output
+    return pattern and output_path(
+        pattern,
+        application_id=app.id,
+        container_id=container.id,
+        task=container.task,
+        many=app.spec.array is not None or app.spec.tasks > 1,
+        name=app.name,
+        user=app.user,
+        node=node.name,
+    )

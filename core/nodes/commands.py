@@ -28,6 +28,7 @@ from clew.core.nodes.lifecycle import CONNECTED_STATES, NodeState
 from clew.core.nodes.protocol import NodeDescription, NodeStatus
 from clew.core.nodes.state import Node
 from clew.core.nodes.suspension_decisions import end_suspension
+from clew.core.results import decisions as results
 from clew.core.state.cluster import Cluster
 from clew.core.values import limits
 
@@ -80,6 +81,8 @@ class ReportNode(Command[None], frozen=True):
             limits.require_range(status.peak_memory_mb, "A container's memory", 0, resources.MAX_AMOUNT)
             limits.require_range(status.cpu_ms, "A container's CPU time", 0, limits.MAX_CPU_MS)
             limits.require_range(status.run_ms, "A container's run time", 0, limits.MAX_DURATION)
+            if status.results:
+                results.require_valid(status.results)
         if (self.status.problem is None) != (node.problem is None):
             yield from _change_health(cluster, node, self.status.problem and limits.truncate(self.status.problem))
         for status in self.status.containers:
@@ -90,7 +93,9 @@ class ReportNode(Command[None], frozen=True):
                 yield from container_started(cluster, container, status.port, now, self.status.since_start(status))
             if status.exit_status is None:
                 yield from complete_resize(container, status)
-            else:
+            elif not (status.wait_for_results and results.may_wait_for_results(cluster, container, now)):
+                if status.results:
+                    yield from results.change_results(cluster, container, status.results)
                 yield from container_ended(
                     cluster,
                     container,
@@ -105,7 +110,7 @@ class ReportNode(Command[None], frozen=True):
 
 
 class LeaveCluster(Command[None], frozen=True):
-    """An agent is stopping. A node that still has containers stays registered, since they outlive the agent."""
+    """An agent is stopping. Its node stays registered if it has containers, which outlive it, or unsaved results."""
 
     node: str
     instance: str
@@ -116,7 +121,7 @@ class LeaveCluster(Command[None], frozen=True):
         if cluster.node(self.node).state is NodeState.SHUTDOWN:
             return
         node = require_current_agent(cluster, caller, self.node, self.instance)
-        if not node.containers:
+        if not node.containers and not node.unsaved:
             yield NodeShutDown(node.name)
 
 

@@ -8,11 +8,14 @@ from clew.core.containers.exits import COULD_NOT_START, ExitStatus
 from clew.core.containers.state import Container
 from clew.core.events.base import Event
 from clew.core.nodes.state import Node
+from clew.core.results.decisions import lose_results
 from clew.core.state.cluster import Cluster
 
 
 def abort_node_containers(cluster: Cluster, node: Node, diagnostics: str, now: int) -> Iterator[Event]:
     """End the containers of a node that is gone, with the status ABORTED."""
+    lost = f"{node.name} was lost before it saved them. They are saved if its agent returns with its work directory."
+    yield from lose_results(cluster, node, lost)
     for container_id in list(node.containers):
         if container := cluster.containers.get(container_id):
             yield from container_ended(cluster, container, ExitStatus.ABORTED, diagnostics, now)

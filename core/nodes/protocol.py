@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from clew.core.containers.file_listing import FilePage, FileSelection
 from clew.core.formats.versions import Ignorable
 from clew.core.resources import Resource
+from clew.core.results.outcomes import Results
 
 DEFAULT_POLL_WAIT_MS = 5_000
 """How long a poll for orders stays open. The next poll is the agent's heartbeat."""
@@ -60,6 +61,10 @@ class LaunchOrder(Struct, frozen=True, kw_only=True):
     """If any, the agent finds a free port, sets these variables to it, and reports it."""
     disk_mb: int | None = None
     """The most that the container's directory may hold."""
+    keep: tuple[str, ...] = ()
+    """Patterns for the files to save in the store when it ends."""
+    output: str | None = None
+    """A path to which its output is also written."""
     image: str | None = None
 
 
@@ -68,9 +73,10 @@ class OwnLaunch(Struct, frozen=True):
 
     env: dict[str, str]
     port_variables: tuple[str, ...] = ()
+    output: str | None = None
 
     def complete(self, shared: LaunchOrder) -> LaunchOrder:
-        return replace(shared, env=shared.env | self.env, port_variables=self.port_variables)
+        return replace(shared, env=shared.env | self.env, port_variables=self.port_variables, output=self.output)
 
 
 class SharedLaunch(Struct, frozen=True):
@@ -223,6 +229,10 @@ class ContainerStatus(Struct, frozen=True, kw_only=True):
     node_fault: bool = False
     """The node could not set the container up, for a reason that another node need not share: a missing account, no
     file descriptors, a full disk. False if the submitter's command, archive or directory was at fault."""
+    results: Results | None = None
+    """Set with `exit_status`, if it started and the node has a store."""
+    wait_for_results: bool = False
+    """The save should be over in seconds. The leader may leave the container's end to a later report."""
 
 
 class NodeStatus(Struct, frozen=True, kw_only=True):

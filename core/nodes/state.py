@@ -62,6 +62,8 @@ class Node(Struct, eq=False):
     """How many of its containers have no vcores."""
     changed: int = 0
     """The position at which its orders last changed."""
+    unsaved: dict[str, None] = {}
+    """The containers that have ended, and whose results it is still trying to save."""
 
     @property
     def capacity(self) -> Resource:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from clew.core import ids
 from clew.core.access.caller import CLEW
 from clew.core.applications.events import ApplicationFinished, ApplicationMoved
 from clew.core.applications.reports import ApplicationReport, GetApplication
@@ -17,6 +18,7 @@ from clew.core.queries.transitions import Transition
 from clew.core.queues import reports as queue_reports
 from clew.core.queues.reports import QueueInfo
 from clew.core.reservations.reports import ListReservations, ReservationReport
+from clew.core.results.events import ResultsChanged, ResultsRemoved
 from clew.core.state.cluster import Cluster
 from clew.core.state.volatile import VolatileState
 
@@ -72,6 +74,11 @@ class ReportTracker:
         applications, containers = changes.applications, dict.fromkeys(self._growing)
         self._growing = []
         for event in events:
+            if type(event) is ResultsChanged:
+                applications[ids.application_of(event.container_id) or ""] = True
+            elif type(event) is ResultsRemoved:
+                applications[event.application_id] = True
+                containers |= dict.fromkeys(each.id for each in cluster.finished_store.containers(event.application_id))
             if container_id := getattr(event, "container_id", None):
                 containers[container_id] = None
             elif (name := getattr(event, "node", None)) in cluster.nodes:

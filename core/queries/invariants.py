@@ -116,6 +116,8 @@ def _lifecycles(cluster: Cluster) -> Iterator[str]:
     for node in cluster.nodes.values():
         if node.state is NodeState.RUNNING and (node.drained or node.suspension or node.problem is not None):
             yield f"{node.name} is in service, though it is drained, suspended or unhealthy"
+        if node.unsaved and node.state not in CONNECTED_STATES:
+            yield f"{node.name} is gone, and the results that it had yet to save are not marked as lost"
     for app in cluster.applications.values():
         if app.state is ApplicationState.SUBMITTED or not app.attempts:
             yield f"{app.id} has no attempt"

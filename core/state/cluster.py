@@ -72,6 +72,8 @@ class Cluster:
         self.tokens: dict[str, Token] = {}
         self.finished_counts: dict[ApplicationState, int] = {}
         self.request_topic = RequestTopicState()
+        self.results_expired_until = 0
+        """Retention has removed the results of the applications that finished before this time."""
         self.finished_store = finished_store or FinishedStore()
 
         # Indexes over the above.

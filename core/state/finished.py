@@ -1,6 +1,7 @@
 """Applications, containers and reservations that have ended.
 
-They never change again, so they can leave memory as soon as the archive holds them.
+They never change again, so they can leave memory as soon as the archive holds them. What later becomes of their results
+is kept beside them, in records of its own.
 """
 
 from __future__ import annotations
@@ -15,9 +16,10 @@ from clew.core.applications.lifecycle import FinalStatus
 from clew.core.applications.state import Application
 from clew.core.containers.state import Container
 from clew.core.reservations.state import Reservation
+from clew.core.results.state import ResultsUpdate
 from clew.core.state.application_filter import ApplicationFilter, ApplicationSort, SortKey
 
-FinishedRecord = Application | Container | Reservation
+FinishedRecord = Application | Container | Reservation | ResultsUpdate
 
 _PAGE_SIZE = 100
 
@@ -56,6 +58,9 @@ class Archive(Protocol):
     def reservations(self, until: int) -> Iterator[Reservation]:
         """The reservations that had left their plans by the position, the last to leave first."""
 
+    def update(self, subject: str) -> ResultsUpdate | None:
+        """The latest for this container or application."""
+
 
 class FinishedStore:
     """Finished work: recent records in memory, and older ones in the archive, if there is one.
@@ -71,6 +76,7 @@ class FinishedStore:
         self._requests: dict[tuple[str, str | None], Application] = {}
         self._containers: dict[str, dict[str, Container]] = {}
         self._reservations: dict[str, Reservation] = {}
+        self._updates: dict[str, ResultsUpdate] = {}
 
     def keep_application(self, app: Application) -> None:
         self._applications[app.id] = self._requests[app.user, app.request_id] = app
@@ -84,6 +90,10 @@ class FinishedStore:
         self._reservations[reservation.id] = reservation
         self.unarchived.append(reservation)
 
+    def keep_update(self, update: ResultsUpdate) -> None:
+        self._updates[update.id] = update
+        self.unarchived.append(update)
+
     def forget(self, archived: Iterable[FinishedRecord]) -> None:
         """Drop records from memory, now that the archive holds them."""
         for record in archived:
@@ -95,8 +105,10 @@ class FinishedStore:
             elif isinstance(record, Application):
                 del self._applications[record.id]
                 self._requests.pop((record.user, record.request_id), None)
-            else:
+            elif isinstance(record, Reservation):
                 del self._reservations[record.id]
+            elif self._updates[record.id] is record:
+                del self._updates[record.id]
 
     def application(self, application_id: str) -> Application | None:
         found = self._applications.get(application_id)
@@ -160,6 +172,10 @@ class FinishedStore:
             return {each.task: each for each in (*archived, *(loaded[task] for task in tasks if task in loaded))}
 
         return last_of
+
+    def update(self, subject: str) -> ResultsUpdate | None:
+        """The latest change to the results of a container or an application, since it finished."""
+        return self._updates.get(subject) or (self.archive.update(subject) if self.archive else None)
 
     def reservation(self, reservation_id: str) -> Reservation | None:
         found = self._reservations.get(reservation_id)

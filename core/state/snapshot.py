@@ -38,6 +38,7 @@ class Snapshot(Struct, frozen=True):
     finished: dict[ApplicationState, int]
     request_topic: RequestTopicState = field(name="intake")
     """Stored snapshots have it under its other name."""
+    results_expired_until: int = 0
 
     @staticmethod
     def of(cluster: Cluster) -> Snapshot:
@@ -56,6 +57,7 @@ class Snapshot(Struct, frozen=True):
             list(cluster.tokens.values()),
             cluster.finished_counts,
             cluster.request_topic,
+            results_expired_until=cluster.results_expired_until,
         )
 
     def restore(self, finished_store: FinishedStore) -> Cluster:
@@ -64,6 +66,7 @@ class Snapshot(Struct, frozen=True):
         cluster.position, cluster.time, cluster.resigned = self.position, self.time, self.resigned
         cluster.identity, cluster.leader, cluster.finished_counts = self.identity, self.leader, self.finished
         cluster.request_topic = self.request_topic
+        cluster.results_expired_until = self.results_expired_until
         cluster.queues = QueueTree(self.config, self.capacity, self.created_queues)
         for node in self.nodes:
             cluster.nodes[node.name] = node

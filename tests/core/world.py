@@ -224,8 +224,8 @@ class World:
     def resize(self, container, *sizes, caller=ALICE, **options):
         return self.do(ResizeContainer(container.container_id, size(*sizes), **options), caller)
 
-    def exit(self, container, status=0, diagnostics=""):
-        self.agents[container.assigned_node].end(container.container_id, status, diagnostics)
+    def exit(self, container, status=0, diagnostics="", **more):
+        self.agents[container.assigned_node].end(container.container_id, status, diagnostics, **more)
         self.settle()
 
 
@@ -257,9 +257,11 @@ class Agent:
         status = NodeStatus(containers=statuses, problem=self.problem)
         self.world.send(ReportNode(self.name, self.offer.instance, status), self.caller)
 
-    def end(self, container_id, status, diagnostics=""):
+    def end(self, container_id, status, diagnostics="", **more):
         self.report(
-            ContainerStatus(container_id=container_id, started=True, exit_status=status, diagnostics=diagnostics)
+            ContainerStatus(
+                container_id=container_id, started=True, exit_status=status, diagnostics=diagnostics, **more
+            )
         )
 
     def execute(self, order):

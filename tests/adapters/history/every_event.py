@@ -22,6 +22,9 @@ from clew.core.request_topic import events as producers
 from clew.core.request_topic.commands import AcceptRequest
 from clew.core.request_topic.state import Seal
 from clew.core.reservations.commands import DeleteReservation, UpdateReservation
+from clew.core.results.commands import ReportResults
+from clew.core.results.decisions import remove_results
+from clew.core.results.outcomes import Results, ResultsState
 from clew.core.values.units import HOUR, MINUTE, SECOND
 from tests.adapters.history.logs import mark
 from tests.core.world import ALICE, BOB, MIDNIGHT, NO_ACCOUNT, World, bound
@@ -39,6 +42,7 @@ def world_of_every_event():
         _tasks,
         _sweep,
         _pipeline,
+        _results,
         _master,
         _resizes,
         _preemption,
@@ -90,6 +94,15 @@ def _pipeline(world):
     world.run(after_failure=(first.id,))
     first.finish()
     second.finish()
+
+
+def _results(world):
+    job = world.run()
+    container, agent = job.container, world.agents[job.container.assigned_node]
+    world.exit(container, results=Results(ResultsState.DELAYED, "The store does not answer."))
+    saved = Results(ResultsState.SAVED, key="results.tar", size_bytes=4096, files=1, manifest_offset=2048)
+    world.do(ReportResults(agent.name, agent.offer.instance, {container.container_id: saved}), agent.caller)
+    world.engine.record(remove_results(world.cluster, world.cluster.application(job.id), "Expired."), world.now)
 
 
 def _master(world):
