@@ -1,5 +1,6 @@
 """Uploads local files and folders, which agents then put in containers' directories."""
 
+import io
 import os
 import stat
 import tarfile
@@ -9,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 from clew.adapters.agent.supervision.compression import decompressor
 from clew.adapters.api_contract.requests import MAX_FILE_BYTES
@@ -20,8 +21,17 @@ from clew.core.nodes.protocol import ShippedFile
 from clew.core.values import limits
 from clew.core.values.units import format_size
 
-Source = str | os.PathLike[str]
-"""A path, or `PATH#NAME` to give it another name in the container."""
+
+class FileContent(NamedTuple):
+    """A file to ship that is in memory."""
+
+    name: str
+    data: bytes
+    executable: bool = False
+
+
+Source = str | os.PathLike[str] | FileContent
+"""A path, `PATH#NAME` to give it another name in the container, or the file itself."""
 
 _ARCHIVE_SUFFIXES = (
     *(f".tar.{each}" for each in ("gz", "bz2", "xz", "lzma", "zst", "lz4", "lz", "lzo", "z")),
@@ -43,11 +53,14 @@ def ship_and_hash(
         raise InvalidRequestError("Give the files to ship as a list, even if there is only one.")
     sources = [(each, False) for each in files] + [(each, True) for each in archives]
     limits.require_count(sources, "files to ship", limits.MAX_FILES)
-    shipped = [_ship(transport, os.fspath(source), is_archive) for source, is_archive in sources]
+    shipped = [_ship(transport, source, is_archive) for source, is_archive in sources]
     return tuple(file for file, _ in shipped), {file.name: contents for file, contents in shipped if contents}
 
 
-def _ship(transport: Transport, source: str, is_archive: bool) -> tuple[ShippedFile, str | None]:
+def _ship(transport: Transport, source: Source, is_archive: bool) -> tuple[ShippedFile, str | None]:
+    if isinstance(source, FileContent):
+        return ShippedFile(source.name, transport.upload(io.BytesIO(source.data)), is_archive, source.executable), None
+    source = os.fspath(source)
     text, _, name = source.rpartition("#") if "#" in source and not os.path.exists(source) else (source, "", "")
     if not text or "\0" in text:
         # An unset shell variable would otherwise ship the whole working directory.

@@ -70,7 +70,7 @@ def prepare_submission(job: Job, client: clew.Client, options: clew.Submission) 
     if options.command or options.tasks != 1 or options.unmanaged:
         raise clew.InvalidRequestError("An iterative job starts its own processes: leave out command and tasks.")
     job.require_valid()
-    shipped = (Path(file).expanduser().absolute() for file in options.files)
+    shipped = (Path(file).expanduser().absolute() for file in options.files if isinstance(file, str | os.PathLike))
     classes = JobClasses.of(job, [path.parent for path in shipped if path.suffix == ".py" or path.is_dir()])
     spec = JobSpec(
         worker_classes=[name_of(kind) for kind in classes.worker],
