@@ -34,6 +34,21 @@ class Submit(Request[str], frozen=True):
     changes_state = True
 
 
+class Rerun(Request[str], frozen=True):
+    """Submit one of your applications again, with its environment and files, and return the new one's id.
+
+    With a `new_id` or a `request_id`, it is safe to retry.
+    """
+
+    application_id: str
+    failed: bool = False
+    """Run only the tasks that did not succeed."""
+    new_id: str | None = None
+    """An id that was issued for the new application."""
+    request_id: str | None = None
+    changes_state = True
+
+
 class LaunchWorker(Request[None], frozen=True):
     """Start a process in a container that was granted to this master."""
 
@@ -45,7 +60,7 @@ class LaunchWorker(Request[None], frozen=True):
 
 
 class PutFile(Request[str], frozen=True):
-    """Store a file or a checkpoint, and return its digest. It is kept for an hour, and while live work needs it."""
+    """Store a file or a checkpoint, and return its digest. It is kept for an hour, or while work needs it."""
 
     data: bytes
     roles = frozenset({Role.USER, Role.MASTER})

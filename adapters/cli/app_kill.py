@@ -11,6 +11,7 @@ from clew.adapters.cli.option_groups import with_option_groups
 from clew.adapters.cli.options import Server, split
 from clew.adapters.cli.output import show_list, show_message
 from clew.adapters.client.client import Client
+from clew.core.applications.task_state import TaskState
 from clew.core.errors import AccessDeniedError, InvalidRequestError, NotFoundError
 from clew.core.values.units import plural
 
@@ -26,6 +27,9 @@ def kill(
     filters: AppFilters,
     everything: Annotated[bool, Option("--all", "-a", help="Every live application that you may kill.")] = False,
     yes: Annotated[bool, Option("--yes", "-y", help="With filters or --all: do not ask for confirmation.")] = False,
+    tasks: Annotated[
+        list[int] | None, Option("--task", metavar="N", help="Kill only this task of a sweep. May be repeated.")
+    ] = None,
     reason: Annotated[str, Option(help="Recorded in the application's diagnostics.")] = "",
     server: Server = None,
 ) -> None:
@@ -35,18 +39,30 @@ def kill(
     """
     if bool(apps) == (everything or filters != AppFilters()):
         raise InvalidRequestError("Either name the applications, or give filters or --all. See `clew app kill --help`.")
+    if tasks and not apps:
+        raise InvalidRequestError("--task needs the application that the task belongs to. Name it, without filters.")
     refused = False
     with Client(server) as client:
         for reference in dict.fromkeys(apps) if apps else _confirmed_matches(client, filters, ask=not yes):
             try:
                 app = client.resolve_application(reference, to_change=True)
-                client.kill_application(app, reason)
-                show_message(f"{app} is {client.get_application_report(app).state}.")
+                if tasks:
+                    _kill_tasks(client, app, tasks, reason)
+                else:
+                    client.kill_application(app, reason)
+                    show_message(f"{app} is {client.get_application_report(app).state}.")
             except _REFUSALS as error:
                 refused = True
                 show_message(str(error))
     if refused:
         raise Exit(1)
+
+
+def _kill_tasks(client: Client, app: str, tasks: list[int], reason: str) -> None:
+    for task in tasks:
+        client.kill_task(app, task, reason)
+        state = client.get_task_report(app, task).state
+        show_message(f"Task {task} of {app} is {'being stopped' if state is TaskState.RUNNING else state}.")
 
 
 def _confirmed_matches(client: Client, filters: AppFilters, *, ask: bool) -> list[str]:

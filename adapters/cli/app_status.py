@@ -5,7 +5,7 @@ import shlex
 from clew.adapters.cli.app_list import COLUMNS, wait_text
 from clew.adapters.cli.options import App, At, Json, Log, Server, queries
 from clew.adapters.cli.output import Columns, local_time, show_list, show_record
-from clew.core.applications.reports import AttemptReport
+from clew.core.applications.reports import ApplicationReport, AttemptReport
 from clew.core.values.units import format_duration
 
 _ATTEMPT_COLUMNS: Columns[AttemptReport] = {
@@ -32,7 +32,10 @@ def status(app: App, as_json: Json = False, server: Server = None, log: Log = No
         usage = report.usage
         fields |= {
             "Command": shlex.join(report.command),
-            "Tasks": report.tasks if report.tasks > 1 else None,
+            "Tasks": _tasks(report) if report.tasks > 1 or report.keep_going else None,
+            "Array": report.array,
+            "Max parallel": report.max_parallel,
+            "Rerun of": report.rerun_of,
             "Waiting for": report.pending or None,
             "Progress": f"{report.progress:.0%}",
             "Usage": f"{usage.vcore_seconds:,.1f} vcore-seconds, {usage.memory_mb_seconds / 1024:,.1f} GiB-seconds",
@@ -43,6 +46,10 @@ def status(app: App, as_json: Json = False, server: Server = None, log: Log = No
             "URL": report.tracking_url,
         }
     show_record(report, fields | {"Diagnostics": report.diagnostics}, as_json=as_json)
+
+
+def _tasks(report: ApplicationReport) -> str:
+    return f"{report.tasks}" + (f" ({report.task_counts})" if report.task_counts else "")
 
 
 def attempts(app: App, as_json: Json = False, server: Server = None, log: Log = None, at: At = None) -> None:

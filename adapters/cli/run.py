@@ -2,8 +2,8 @@
 
 import signal
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 
 from msgspec.structs import replace
 from typer import Exit
@@ -51,10 +51,14 @@ def _warn_if_lifetime_capped(client: Client, application_id: str, lifetime_ms: i
             show_message(f"{report.queue} allows a lifetime of {format_duration(given)} at most, so this job has that.")
 
 
-@contextmanager
-def submitted(client: Client, submission: Submission) -> Iterator[str]:
+def submitted(client: Client, submission: Submission) -> AbstractContextManager[str]:
     """Submit, and yield the application's id. If the block is interrupted, the application is killed."""
+    return killed_if_interrupted(client, lambda new: client.submit_application(replace(submission, application_id=new)))
 
+
+@contextmanager
+def killed_if_interrupted(client: Client, submit: Callable[[str], str]) -> Iterator[str]:
+    """As `submitted`, for a function that submits under the id that it is given, and returns the application's id."""
     handled = threading.Event()
 
     def raise_again(number: int) -> None:
@@ -71,7 +75,7 @@ def submitted(client: Client, submission: Submission) -> Iterator[str]:
     for number in _INTERRUPTS:
         signal.signal(number, interrupt)
     try:
-        application_id = client.submit_application(replace(submission, application_id=application_id))
+        application_id = submit(application_id)
         try:
             yield application_id
         except (ClewError, OSError) as error:

@@ -17,6 +17,7 @@ from clew.adapters.cli.submission_options import (
     resource_option,
     scheduling_option,
 )
+from clew.adapters.cli.sweep_options import SweepOptions
 from clew.adapters.client.submission import Submission
 from clew.core.values.units import parse_size
 
@@ -45,6 +46,7 @@ class RunOptions:
     gang: Annotated[
         bool, _tasks_option("--gang", help="Start all tasks together or not at all, and give them task 0's address.")
     ] = False
+    sweep: SweepOptions
     master: Annotated[
         bool, _tasks_option("--master", help="The command is an application master, which asks for its own containers.")
     ] = False
@@ -60,7 +62,7 @@ class RunOptions:
 
     def submission(self) -> Submission:
         return replace(
-            self.placement.apply_to(self.dependencies.apply_to(self.shared.submission())),
+            self.sweep.apply_to(self.placement.apply_to(self.dependencies.apply_to(self.shared.submission()))),
             command=self.command,
             name=self.name,
             disk_mb=None if self.disk is None else parse_size(self.disk),

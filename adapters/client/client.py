@@ -101,6 +101,16 @@ class Client(Queries):
         request = requests.Submit(spec, dict(submission.env), submission.application_id, request_id, folder_hashes)
         return ApplicationId(self._ask(request))
 
+    def rerun_application(
+        self, application_id: str, *, failed: bool = False, new_id: str | None = None, request_id: str | None = None
+    ) -> ApplicationId:
+        """Submit one of your applications again, with its environment and files, and return the new one's id.
+
+        With `failed`, only the tasks that did not succeed are run. `new_id` is an id from `create_application`.
+        """
+        request_id = request_id or (None if new_id else secrets.token_hex(12))
+        return ApplicationId(self._ask(requests.Rerun(application_id, failed, new_id, request_id)))
+
     def wait_for_application(self, application_id: str, timeout: float | None = None) -> ApplicationReport:
         """Return its report once it ends. After `timeout` seconds, raise `WaitTimeoutError` and leave it running."""
         started = time.monotonic()

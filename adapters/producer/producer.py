@@ -103,6 +103,13 @@ class Producer:
     def kill(self, application_id: str, reason: str = "", *, request_id: str | None = None) -> str:
         return self._send(requests.KillRequest, request_id, application_id=application_id, reason=reason)
 
+    def kill_task(self, application_id: str, task: int, reason: str = "", *, request_id: str | None = None) -> str:
+        return self._send(requests.KillTaskRequest, request_id, application_id=application_id, task=task, reason=reason)
+
+    def rerun(self, application_id: str, *, failed: bool = False, request_id: str | None = None) -> str:
+        """Submit one of your applications again, or its tasks that did not succeed. The outcome has the new id."""
+        return self._send(requests.RerunRequest, request_id, application_id=application_id, failed=failed)
+
     def move(self, application_id: str, queue: str, *, request_id: str | None = None) -> str:
         return self._send(requests.MoveRequest, request_id, application_id=application_id, queue=queue)
 

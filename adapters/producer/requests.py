@@ -44,6 +44,22 @@ class KillRequest(PlainRequest, frozen=True, kw_only=True):
     reason: str = ""
 
 
+class KillTaskRequest(PlainRequest, frozen=True, kw_only=True):
+    """End one independent task of an application, and let the others go on."""
+
+    application_id: str
+    task: int
+    reason: str = ""
+
+
+class RerunRequest(PlainRequest, frozen=True, kw_only=True):
+    """Submit one of the sender's applications again. The outcome gives the new one's id."""
+
+    application_id: str
+    failed: bool = False
+    """Run only the tasks that did not succeed."""
+
+
 class MoveRequest(PlainRequest, frozen=True, kw_only=True):
     """Charge an application to another queue."""
 

@@ -15,13 +15,14 @@ from typing import Any
 from msgspec import json, structs
 
 from clew.adapters.api_contract.errors import Refusal
-from clew.adapters.api_contract.requests import Submit
+from clew.adapters.api_contract.requests import Rerun, Submit
 from clew.adapters.format_levels import compatible_plain
 from clew.adapters.log.interface import RequestReader, RequestRecord, TopicRange
 from clew.adapters.producer import requests
 from clew.adapters.producer.requests import PlainRequest, SubmitRequest, UnreadableError
 from clew.adapters.schema_registry.client import SchemaRegistry
 from clew.adapters.server.handlers.files import FileStore
+from clew.adapters.server.handlers.reruns import RerunHandler
 from clew.adapters.server.handlers.submissions import SubmissionHandlers
 from clew.adapters.server.leader import MAX_UNCOMMITTED, Leader
 from clew.adapters.server.long_polls import EVERYTHING
@@ -29,6 +30,7 @@ from clew.adapters.server.registry_cache import RegistryCache, SchemaPendingErro
 from clew.adapters.server.request_auth import AuthenticatedRequest, authenticate_record
 from clew.adapters.server.server import Server
 from clew.core.applications.commands import KillApplication, MoveApplication
+from clew.core.applications.task_commands import KillTask
 from clew.core.commands.base import Command
 from clew.core.containers.commands import ResizeContainer
 from clew.core.errors import ClewError, ConflictError, LogError
@@ -71,8 +73,9 @@ class _RejectedRange:
 
 
 class RequestConsumer:
-    def __init__(self, server: Server, submissions: SubmissionHandlers, files: FileStore) -> None:
+    def __init__(self, server: Server, submissions: SubmissionHandlers, reruns: RerunHandler, files: FileStore) -> None:
         self._server, self._submissions, self._files, self._runtime = server, submissions, files, server.runtime
+        self._reruns = reruns
         registry = server.settings.registry
         self._schemas = RegistryCache(SchemaRegistry(registry), self._runtime) if registry else None
         self._rejected: _RejectedRange | None = None
@@ -172,7 +175,9 @@ class RequestConsumer:
             self._reject(offset, _INTERNAL_ERROR)
             return True
         request = incoming.request
-        if isinstance(request, SubmitRequest) and request.spec.launch.files:
+        if isinstance(request, requests.RerunRequest) or (
+            isinstance(request, SubmitRequest) and request.spec.launch.files
+        ):
             # If the stored files cannot be listed, the submission is refused below because they seem missing.
             with suppress(LogError):
                 await self._files.load()
@@ -214,8 +219,12 @@ class RequestConsumer:
         match request:
             case requests.SubmitRequest(spec=spec, env=env):
                 submit = self._submissions.command_for(Submit(spec, env, None, request.request_id), incoming.caller)
-                earlier = submit.earlier(leader.cluster, incoming.caller)
-                return submit, earlier.id if earlier else submit.application_id, None
+                return submit, submit.submitted_id(leader.cluster, incoming.caller), None
+            case requests.RerunRequest(application_id=app, failed=failed):
+                rerun = self._reruns.command_for(Rerun(app, failed, None, request.request_id), incoming.caller)
+                return rerun, rerun.submitted_id(leader.cluster, incoming.caller), None
+            case requests.KillTaskRequest(application_id=app, task=task, reason=reason):
+                return KillTask(app, task, reason), str(ApplicationId(app)), None
             case requests.KillRequest(application_id=app, reason=reason):
                 return KillApplication(app, reason), str(ApplicationId(app)), None
             case requests.MoveRequest(application_id=app, queue=queue):

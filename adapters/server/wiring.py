@@ -6,6 +6,7 @@ from clew.adapters.history.reader import HistoryReader
 from clew.adapters.server.handlers.agents import AgentHandlers
 from clew.adapters.server.handlers.explanations import ExplanationHandlers
 from clew.adapters.server.handlers.files import FileStore
+from clew.adapters.server.handlers.reruns import RerunHandler
 from clew.adapters.server.handlers.status import StatusHandlers
 from clew.adapters.server.handlers.submissions import SubmissionHandlers
 from clew.adapters.server.handlers.tokens import TokenHandlers
@@ -22,7 +23,8 @@ class ServerParts:
         self.service = service = Service(server, history)
         self.files = FileStore(service)
         self.submissions = SubmissionHandlers(service, self.files)
-        self._request_consumer = RequestConsumer(server, self.submissions, self.files)
+        reruns = RerunHandler(service, self.submissions, self.files)
+        self._request_consumer = RequestConsumer(server, self.submissions, reruns, self.files)
         AgentHandlers(service)
         ExplanationHandlers(service)
         StatusHandlers(service)

@@ -50,13 +50,15 @@ class SubmitApplication(Command[str], frozen=True):
     """The names of shipped folders. Their blobs contain timestamps, so retries are compared by `folders_digest`."""
     folders_digest: str = ""
     """A digest of those folders' contents."""
+    rerun_of: str | None = None
+    omitted: bytes = b""
+    """The tasks that a rerun leaves out."""
 
     def decide(self, cluster: Cluster, caller: Caller, now: int) -> Iterator[Event]:
         spec, digest = self.spec, self.digest + self.folders_digest
         if earlier := self.earlier(cluster, caller):
-            same_spec = self._comparable(earlier.spec) == self._comparable(spec)
             # A submission that 0.1.0 sent or accepted has no digest of its folders.
-            if earlier.user != caller.user or earlier.digest not in (digest, self.digest) or not same_spec:
+            if earlier.user != caller.user or earlier.digest not in (digest, self.digest) or not self._repeats(earlier):
                 key = earlier.id if earlier.id == self.application_id else f'The request id "{self.request_key}"'
                 raise ConflictError(f"{key} was already used for a different submission. Use a new one.")
             return
@@ -76,7 +78,10 @@ class SubmitApplication(Command[str], frozen=True):
         met = already_met(cluster, spec) if spec.has_dependencies else {}
         deadline = None if spec.has_dependencies else deadline_for(spec, queue, now)
 
-        yield ApplicationSubmitted(self.application_id, caller.user, spec, self.sealed_env, self.request_key, digest)
+        rerun = self.rerun_of, self.omitted
+        yield ApplicationSubmitted(
+            self.application_id, caller.user, spec, self.sealed_env, self.request_key, digest, *rerun
+        )
         if path not in cluster.queues:
             yield QueueCreated(path)
         yield ApplicationAccepted(self.application_id, path, priority, attempts, deadline)
@@ -88,11 +93,22 @@ class SubmitApplication(Command[str], frozen=True):
     def reply(self, view: QueryContext) -> str:
         return (self.earlier(view.cluster, view.caller) or view.cluster.application(self.application_id)).id
 
+    def submitted_id(self, cluster: Cluster, caller: Caller) -> str:
+        """The id that the application will have, which for a retry is the earlier one's."""
+        earlier = self.earlier(cluster, caller)
+        return earlier.id if earlier else self.application_id
+
     def earlier(self, cluster: Cluster, caller: Caller) -> Application | None:
         """The application of which this may be a retry."""
         by_key = cluster.find_by_request_id(caller.user, self.request_key) if self.request_key is not None else None
         by_id = cluster.applications.get if self.id_is_new else cluster.find_application
         return by_key or by_id(self.application_id)
+
+    def _repeats(self, earlier: Application) -> bool:
+        if self.rerun_of or earlier.rerun_of:
+            # The specs may differ, since a rerun loses its reservation once that has ended.
+            return (earlier.rerun_of, earlier.tasks.omitted) == (self.rerun_of, self.omitted)
+        return self._comparable(earlier.spec) == self._comparable(self.spec)
 
     def _comparable(self, spec: ApplicationSpec) -> ApplicationSpec:
         """The spec without what may differ in a retry: the dates in shipped folders, and how "no queue" is written."""

@@ -33,6 +33,10 @@ class ApplicationSubmitted(Event, frozen=True):
     """The request id. A later submission by this user with the same id is a retry."""
     digest: str = ""
     """A keyed hash of the submission, which distinguishes a retry from a different submission."""
+    rerun_of: str | None = None
+    """The application that this runs again."""
+    omitted: bytes = b""
+    """The tasks that a rerun leaves out. Bit N % 8 of byte N / 8 stands for the Nth task of the spec, from 0."""
 
     def apply(self, cluster: Cluster) -> None:
         state = cluster.transition(APPLICATION, self.application_id, APPLICATION.initial, "submit")
@@ -46,8 +50,10 @@ class ApplicationSubmitted(Event, frozen=True):
             state,
             cluster.position,
             cluster.time,
-            Tasks(),
+            Tasks(omitted=self.omitted),
+            rerun_of=self.rerun_of,
         )
+        app.tasks.advance_to(0)
         if self.spec.has_dependencies:
             app.dependencies = Dependencies(self.spec.dependencies)
         accounting.add_application(cluster, app)

@@ -116,6 +116,8 @@ class ApplicationReport(Struct, frozen=True, kw_only=True):
     max_parallel: int | None = None
     results: ResultsSummary | None = None
     """Whether its containers' output and kept files are in the store. Null if none has any, or if hidden."""
+    rerun_of: str | None = None
+    """The application that it runs again."""
 
 
 class AttemptReport(Struct, frozen=True, kw_only=True):
@@ -336,6 +338,7 @@ def report(view: QueryContext, app: Application) -> ApplicationReport:
         array=spec.array,
         keep_going=spec.independent,
         max_parallel=spec.max_parallel,
+        rerun_of=app.rerun_of,
     )
     if not may_view(view.cluster, view.caller, app):
         return public

@@ -127,6 +127,8 @@ class Application(Struct, eq=False):
         """When it began to wait for resources: on submission, or once its dependencies were met. 0 until then."""
         return self.dependencies.met_time if self.dependencies else self.start_time
 
+    rerun_of: str | None = None
+
     @property
     def lifetime_start(self) -> int:
         """The time from which its lifetime counts. It is meaningless while the application awaits dependencies."""

@@ -28,6 +28,7 @@ from clew.core.reservations import events as reservations
 from clew.core.reservations.definition import Segment
 from clew.core.results.events import ResultsChanged, ResultsRemoved
 from clew.core.scheduling.reasons import describe_conditions, some_of
+from clew.core.values import bit_sets
 from clew.core.values.cluster_ids import same_history
 from clew.core.values.units import format_duration, format_time, plural
 
@@ -87,7 +88,9 @@ def _submitted(e: applications.ApplicationSubmitted, who: str) -> str:
     name = f' "{_quote(spec.name)}"' if spec.name else ""
     command = f", to run `{_quote(shlex.join(spec.launch.command))}`" if spec.launch.command else ""
     after = f" It was to wait for {describe_conditions(spec.dependencies)}." if spec.has_dependencies else ""
-    return f"{e.user} submitted {e.application_id}{name}: {what}{command}.{after}"
+    omitted = f", without {plural(bit_sets.count(e.omitted), 'task')}" if e.omitted else ""
+    rerun = f" It reruns {e.rerun_of}{omitted}." if e.rerun_of else ""
+    return f"{e.user} submitted {e.application_id}{name}: {what}{command}.{after}{rerun}"
 
 
 def _dependencies_ended(e: DependenciesEnded, who: str) -> str:

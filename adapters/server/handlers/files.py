@@ -1,7 +1,8 @@
 """Stores shipped files and checkpoints as encrypted blobs beside the log, and deletes those that nothing needs.
 
 A client uploads a file, gets its digest, and names that in a submission, launch or checkpoint. The file is kept while
-live work refers to it, and otherwise for an hour, or less if its owner's quota or the disk runs short.
+live work refers to it, and then for a day, so that the work can be rerun. One that nothing used is kept for an hour.
+Either is deleted sooner if its owner's quota or the disk runs short.
 """
 
 import asyncio
@@ -30,11 +31,12 @@ from clew.core.errors import AccessDeniedError, ClewError, ConflictError, Invali
 from clew.core.masters.commands import SaveCheckpoint
 from clew.core.values.request import Request
 from clew.core.values.steps import scan_in_steps
-from clew.core.values.units import HOUR, MINUTE, format_size
+from clew.core.values.units import DAY, HOUR, MINUTE, format_size
 
 log = logging.getLogger(__name__)
 
 KEEP_UNUSED = HOUR
+KEEP_AFTER_USE = DAY
 KEEP_AFTER_TAKEOVER = MINUTE
 """A new leader keeps every file this long, even when space is short: any of them may have just been uploaded."""
 MIN_CHARGE_BYTES = 2**16
@@ -75,6 +77,8 @@ class _StoredFile(Struct):
     """False for a file from an earlier term, which may be damaged, or encrypted with a key that has been removed."""
     unclaimed: int
     """How many uploads of it have not yet been followed by their submission, launch or checkpoint."""
+    was_used: bool
+    """Whether `KEEP_AFTER_USE` has yet to begin. A file from an earlier term is taken to have been used."""
 
 
 class FileStore:
@@ -112,7 +116,7 @@ class FileStore:
             if digest not in self._stored or not digest.startswith(self._owner_prefix(caller.user)):
                 raise InvalidRequestError(f"{caller.user} has stored no file with the digest {digest[:80]}. Upload it.")
             file = self._stored[digest]
-            file.unclaimed = max(file.unclaimed - 1, 0)
+            file.unclaimed, file.was_used = max(file.unclaimed - 1, 0), True
             if not file.unclaimed:
                 file.evictable_from = 0
             self._to_delete.discard(digest)
@@ -135,11 +139,14 @@ class FileStore:
         """Delete the unused files that have expired, and the evictable ones whose digests start with `evict`."""
         leader, runtime = self._server.require_leader(), self._server.runtime
         now = runtime.now()
-        self._to_delete = to_delete = {
-            digest
-            for digest, file in self._stored.items()
-            if file.expires <= now or (evict is not None and file.evictable_from <= now and digest.startswith(evict))
-        }
+
+        def is_due(digest: str) -> bool:
+            file = self._stored[digest]
+            return file.expires <= now or (
+                evict is not None and file.evictable_from <= now and digest.startswith(evict)
+            )
+
+        self._to_delete = to_delete = set(filter(is_due, self._stored))
         if not to_delete:
             return
         apps = leader.cluster.applications.values()
@@ -148,6 +155,10 @@ class FileStore:
         if self._server.leader is not leader or self._loaded_in_term is not leader:
             return
         self._to_delete = set()
+        for file in (self._stored[digest] for digest in to_delete):
+            if file.was_used:
+                file.was_used, file.expires = False, now + KEEP_AFTER_USE
+        to_delete = set(filter(is_due, to_delete))
         for digest in to_delete:
             self._charges[digest[:_OWNER_DIGITS]] -= self._stored.pop(digest).charge
         try:
@@ -168,7 +179,12 @@ class FileStore:
         at_least = KEEP_UNUSED if is_new else KEEP_AFTER_TAKEOVER
         unclaimed = 1 + (earlier.unclaimed if earlier and now < earlier.evictable_from else 0)
         self._stored[digest] = _StoredFile(
-            charge, now + KEEP_UNUSED, now + at_least, is_new, unclaimed if is_new else 0
+            charge,
+            now + KEEP_UNUSED,
+            now + at_least,
+            is_new,
+            unclaimed if is_new else 0,
+            not is_new or bool(earlier and earlier.was_used),
         )
 
     async def _has_room(self, size: int) -> bool:
@@ -237,7 +253,7 @@ class FileStore:
         self._service.execute(request, caller)
         # A checkpoint is kept only while it is the application's newest.
         file = self._stored[request.digest]
-        file.expires = file.evictable_from
+        file.expires, file.was_used = file.evictable_from, False
 
 
 def _digests(app: Application) -> Iterator[str]:

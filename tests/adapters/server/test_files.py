@@ -11,6 +11,7 @@ from clew.adapters.log.blob_file import PIECE_BYTES
 from clew.adapters.server.handlers import downloads
 from clew.adapters.server.handlers.files import (
     KEEP_AFTER_TAKEOVER,
+    KEEP_AFTER_USE,
     KEEP_UNUSED,
     MIN_CHARGE_BYTES,
     OpenFile,
@@ -65,6 +66,12 @@ def test_a_file_is_sealed_and_kept_while_live_work_needs_it_and_a_retry_outlives
             await call(shipping(unused), ANN)
 
         await call(KillApplication(app), ANN)
+        await parts.files.sweep()
+        runtime.ahead += KEEP_AFTER_USE - KEEP_UNUSED
+        await parts.files.sweep()
+        assert names(log) == {used}
+
+        runtime.ahead += KEEP_UNUSED
         await parts.files.sweep()
         assert (names(log), await call(shipping(used, "once"), ANN)) == (set(), app)
 
