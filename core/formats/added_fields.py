@@ -12,6 +12,10 @@ ADDED: dict[str, dict[str, int]] = {
         "nodes": 2,
         "avoid_nodes": 2,
     },
+    "ApplicationSubmitted": {
+        "rerun_of": 2,
+        "omitted": 2,
+    },
     "ContainerFinished": {
         "cpu_ms": 2,
         "node_fault": 2,
