@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from clew.adapters.client.follower import Decision, Follower, UnknownEvent
     from clew.adapters.client.master import Master, MasterUpdate
     from clew.adapters.client.queries import Queries
+    from clew.adapters.client.results import FileListing
     from clew.adapters.client.submission import Submission
     from clew.adapters.producer.outcome_reader import Outcome
     from clew.adapters.producer.producer import Producer
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
     from clew.core.applications.task_state import TaskCounts, TaskState
     from clew.core.containers.commands import ContainerResourceDecrease, ContainerResourceIncrease
     from clew.core.containers.exits import ExitStatus
+    from clew.core.containers.file_listing import FileEntry, FileKind
     from clew.core.containers.lifecycle import ContainerState
     from clew.core.containers.reports import ApplicationChanges, ContainerReport
     from clew.core.errors import (
@@ -61,6 +63,7 @@ if TYPE_CHECKING:
         QueueFileError,
         QueueNotFoundError,
         ReservationNotFoundError,
+        ResultsUnavailableError,
         UnavailableError,
         UpgradeRequiredError,
         WaitTimeoutError,
@@ -115,6 +118,9 @@ __all__ = [
     "ExitStatus",
     "Explanation",
     "FairnessReport",
+    "FileEntry",
+    "FileKind",
+    "FileListing",
     "FinalStatus",
     "Follower",
     "Interpreter",
@@ -157,6 +163,7 @@ __all__ = [
     "ResultsState",
     "ResultsSummary",
     "ResultsTotals",
+    "ResultsUnavailableError",
     "Submission",
     "TaskCounts",
     "TaskReport",
@@ -187,6 +194,7 @@ _MODULES = {
     "clew.adapters.client.follower": "Decision Follower UnknownEvent",
     "clew.adapters.client.master": "Master MasterUpdate",
     "clew.adapters.client.queries": "Queries",
+    "clew.adapters.client.results": "FileListing",
     "clew.adapters.client.submission": "Submission",
     "clew.adapters.bootstrap.follow": "follow",
     "clew.adapters.bootstrap.local_cluster": "LocalCluster",
@@ -198,6 +206,7 @@ _MODULES = {
     "clew.core.applications.task_reports": "TaskReport",
     "clew.core.applications.task_state": "TaskCounts TaskState",
     "clew.core.containers.exits": "ExitStatus",
+    "clew.core.containers.file_listing": "FileEntry FileKind",
     "clew.core.containers.lifecycle": "ContainerState",
     "clew.core.containers.reports": "ApplicationChanges ContainerReport",
     "clew.core.containers.commands": "ContainerResourceDecrease ContainerResourceIncrease",

@@ -115,7 +115,7 @@ class Agent:
 
     def _receive(self, received: ReceivedOrders) -> None:
         orders = received.orders
-        self._new_reads += ((orders.cluster_id, read) for read in (*orders.reads, *orders.listings))
+        self._new_reads += ((orders.cluster_id, read) for read in orders.reads + orders.listings)
         for cleaning in orders.cleanings:
             self._loop.in_background("clean", partial(self._clean, orders.cluster_id, cleaning))
         if not self._reconciler.receive(orders):

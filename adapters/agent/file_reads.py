@@ -2,7 +2,6 @@
 
 import logging
 import os
-import stat
 import threading
 import time
 from collections.abc import Set
@@ -153,7 +152,6 @@ def _read(paths: ContainerPaths, read: ReadOrder, ended: bool) -> Chunk | None:
             data,
             at_end=ended and len(data) == waiting,
             size=found.st_size,
-            executable=bool(found.st_mode & stat.S_IXUSR),
             version=str(found.st_ino) if read.stream is Stream.FILE and not ended else "",
         )
     finally:

@@ -8,7 +8,7 @@ import re
 from functools import cache
 from typing import Any, NamedTuple, get_args
 
-from clew.adapters.api_contract import cleaning, decisions, history, requests
+from clew.adapters.api_contract import cleaning, decisions, history, requests, results
 from clew.core.access import commands as tokens
 from clew.core.access import reports as token_reports
 from clew.core.applications import commands as applications
@@ -93,6 +93,8 @@ ROUTES = [
     Route("GET", "/v1/containers", containers.ListContainers),
     Route("GET", "/v1/containers/{container_id}", containers.GetContainer),
     Route("GET", "/v1/containers/{container_id}/output", requests.ReadOutput),
+    Route("GET", "/v1/containers/{container_id}/files", results.ListFiles),
+    Route("GET", "/v1/containers/{container_id}/file", results.DownloadFile),
     Route("PUT", "/v1/containers/{container_id}/size", container_commands.ResizeContainer),
     Route("POST", "/v1/files", requests.PutFile),
     Route("GET", "/v1/files/{digest}", requests.GetFile),

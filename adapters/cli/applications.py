@@ -8,6 +8,7 @@ from clew.adapters.cli.app_fetch import fetch
 from clew.adapters.cli.app_kill import kill
 from clew.adapters.cli.app_list import list_
 from clew.adapters.cli.app_logs import logs
+from clew.adapters.cli.app_ls import ls
 from clew.adapters.cli.app_rerun import rerun
 from clew.adapters.cli.app_status import attempts, status
 from clew.adapters.cli.app_tasks import tasks
@@ -19,6 +20,7 @@ group.command()(status)
 group.command()(tasks)
 group.command()(wait)
 group.command()(logs)
+group.command()(ls)
 group.command()(fetch)
 group.command()(kill)
 group.command()(rerun)

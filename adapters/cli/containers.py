@@ -1,12 +1,12 @@
 """`clew container`: list, show and resize containers, and print their output."""
 
-import sys
 from enum import StrEnum
 from typing import Annotated
 
-from typer import Argument, Exit, Option, Typer
+from typer import Argument, Option, Typer
 
-from clew.adapters.cli import follow_output, options
+from clew.adapters.cli import options
+from clew.adapters.cli.container_output import follow_container, print_output, require_one_source
 from clew.adapters.cli.options import At, Json, Log, Server, queries
 from clew.adapters.cli.output import Columns, local_time, show_json, show_list, show_message, show_record
 from clew.adapters.client.client import Client
@@ -25,6 +25,10 @@ class StreamName(StrEnum):
 Id = Annotated[str, Argument(metavar="CONTAINER", help="A container's id.", show_default=False)]
 Streams = Annotated[StreamName | None, Option("--stream", help="Only this stream. By default, stdout and then stderr.")]
 Follow = Annotated[bool, Option("--follow", "-f", help="Keep printing new output until it ends.")]
+LogFile = Annotated[
+    str | None,
+    Option("--log-file", metavar="NAME", help="Print this file of the log folder instead. It may be a quoted pattern."),
+]
 
 _COLUMNS: Columns[ContainerReport] = {
     "id": lambda each: each.container_id,
@@ -38,10 +42,6 @@ _COLUMNS: Columns[ContainerReport] = {
     "started": lambda each: local_time(each.start_time),
     "exit": lambda each: each.exit_status,
 }
-
-
-def streams_of(stream: StreamName | None) -> list[str]:
-    return [stream] if stream else list(StreamName)
 
 
 @group.command("list")
@@ -91,21 +91,17 @@ def status(container: Id, as_json: Json = False, server: Server = None, log: Log
 
 
 @group.command()
-def logs(container: Id, stream: Streams = None, follow: Follow = False, server: Server = None) -> None:
+def logs(
+    container: Id, stream: Streams = None, follow: Follow = False, log_file: LogFile = None, server: Server = None
+) -> None:
     """Print a container's output."""
+    require_one_source(stream, follow, log_file)
     with Client(server) as client:
-        if not follow:
-            follow_output.copy_output(client, container, streams_of(stream))
-        elif stream:
-            for data in client.read_output(container, stream, follow=True):
-                sys.stdout.buffer.write(data)
-                sys.stdout.buffer.flush()
+        report = client.get_container_report(container)
+        if follow:
+            follow_container(client, report, stream)
         else:
-            copier = follow_output.Copier(client, whole_lines=False)
-            copier.add(client.get_container_report(container).container_id)
-            copier.finish()
-            if copier.troubles:
-                raise Exit(1)
+            print_output(client, report, stream, log_file)
 
 
 @group.command()

@@ -159,10 +159,3 @@ class Copier:
             with self._progress.out_of_the_way():
                 out.write(data)
                 out.flush()
-
-
-def copy_output(client: Client, container_id: str, streams: Iterable[str]) -> None:
-    """Print what a container has written so far. Both its streams go to standard output, since they are the result."""
-    for stream in streams:
-        sys.stdout.buffer.writelines(client.read_output(container_id, stream))
-    sys.stdout.buffer.flush()

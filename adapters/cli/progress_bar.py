@@ -9,8 +9,8 @@ from clew.adapters.export_import.progress import ProgressCallback, no_progress
 
 
 @contextmanager
-def progress_bar() -> Iterator[ProgressCallback]:
-    if not sys.stderr.isatty():
+def progress_bar(shown: bool = True) -> Iterator[ProgressCallback]:
+    if not (shown and sys.stderr.isatty()):
         yield no_progress
         return
     from rich import progress

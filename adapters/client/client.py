@@ -10,9 +10,12 @@ from typing import Self, TypeVar
 from clew.adapters.api_contract import requests
 from clew.adapters.api_contract.cleaning import CleanApplication, CleanReport
 from clew.adapters.api_contract.requests import IssuedToken, UpgradePlan
+from clew.adapters.api_contract.results import ListFiles
 from clew.adapters.api_contract.timestamps import AsOf, When, parse_time
+from clew.adapters.client import results
 from clew.adapters.client.container_changes import all_changes
 from clew.adapters.client.queries import Queries, names
+from clew.adapters.client.results import FileListing
 from clew.adapters.client.shipping import ship_and_hash
 from clew.adapters.client.submission import Submission
 from clew.adapters.client.transport import Transport
@@ -161,11 +164,29 @@ class Client(Queries):
         """A container's `stdout` or `stderr` so far, in chunks. With `follow`, read until the container ends."""
         if stream not in (Stream.STDOUT, Stream.STDERR):
             raise InvalidRequestError(f'The stream is "stdout" or "stderr", and not {stream!r}.')
-        return self._read(container_id, Stream(stream), "", POLL_MS if follow else 0)
+        request = requests.ReadOutput(
+            container_id=container_id, stream=Stream(stream), wait_ms=POLL_MS if follow else 0
+        )
+        return (results.read_in_chunks if follow else results.read_all)(self._transport, request)
 
     def read_file(self, container_id: str, path: str) -> Iterator[bytes]:
-        """A file in a container's working directory, in chunks."""
-        return self._read(container_id, Stream.FILE, path, 0)
+        """A file in a container's working directory, in chunks. It comes from the store or from the node."""
+        request = requests.ReadOutput(container_id=container_id, stream=Stream.FILE, path=path)
+        return results.read_all(self._transport, request)
+
+    def list_files(self, container_id: str, path: str = "", *, recursive: bool = False) -> FileListing:
+        """The entries of a folder in a container's working directory, or a file, or the matches of a pattern."""
+        return results.list_files(self._transport, ListFiles(container_id=container_id, path=path, recursive=recursive))
+
+    def fetch_files(self, container_id: str, path: str, folder: str | os.PathLike[str] = ".") -> list[Path]:
+        """Copy a file, a folder or a pattern's matches into a folder, as `clew app fetch` does. Returns the files."""
+        from clew.adapters.client.fetching import Fetch
+
+        job = Fetch(self)
+        job.save(job.select({container_id: ()}, path), Path(folder))
+        if job.failures:
+            raise job.failures[0]
+        return sorted(job.written)
 
     def get_queue_config(self) -> SharingConfig:
         return self._ask(GetQueueConfig())
@@ -251,18 +272,6 @@ class Client(Queries):
 
     def list_tokens(self) -> list[TokenReport]:
         return self._ask(ListTokens())
-
-    def _read(self, container_id: str, stream: Stream, path: str, wait_ms: int) -> Iterator[bytes]:
-        offset = 0
-        while True:
-            chunk = self._ask(
-                requests.ReadOutput(container_id=container_id, stream=stream, path=path, offset=offset, wait_ms=wait_ms)
-            )
-            offset += len(chunk.data)
-            if chunk.data:
-                yield chunk.data
-            if chunk.at_end or not (chunk.data or wait_ms):
-                return
 
 
 class AsOfClient(Queries):

@@ -39,7 +39,14 @@ from clew.adapters.client.file_body import CHUNK_BYTES, FileBody
 from clew.adapters.format_levels import compatible_plain
 from clew.adapters.home import Home
 from clew.adapters.serialization import from_json, to_json
-from clew.core.errors import ClewError, InvalidRequestError, NotLeaderError, UnavailableError, UpgradeRequiredError
+from clew.core.errors import (
+    ClewError,
+    InvalidRequestError,
+    NotLeaderError,
+    ResultsUnavailableError,
+    UnavailableError,
+    UpgradeRequiredError,
+)
 from clew.core.formats.compatibility import level_needed, without_ignorable
 from clew.core.formats.versions import FIRST_VERSION, VERSION
 from clew.core.values.request import Request
@@ -136,7 +143,10 @@ class Transport:
 
     def download(self, digest: str) -> Iterator[bytes]:
         """Send `GetFile`, and yield the file in chunks. After an `UnavailableError`, the caller must start again."""
-        request = GetFile(digest)
+        return self.stream(GetFile(digest), digest)
+
+    def stream(self, request: Request[bytes], name: str) -> Iterator[bytes]:
+        """Yield a reply's bytes as they arrive. `name` is for the `UnavailableError` that says it was cut off."""
         _, reply = self._retry(request, _Call(*_encode(request, None), 0, _LONG_WORK_TIMEOUT, streams=True))
         with reply:
             try:
@@ -145,7 +155,7 @@ class Transport:
                 if reply.length:
                     raise ConnectionError("the server closed the connection")
             except _NETWORK_ERRORS as error:
-                raise UnavailableError(f"The download of {digest} was cut off: {error}. Try again.") from None
+                raise UnavailableError(f"The download of {name} was cut off: {error}. Try again.") from None
 
     def _retry(self, request: Request[R], call: _Call) -> tuple[R, http.client.HTTPResponse]:
         failing_since, pause = None, 0.01
@@ -153,9 +163,10 @@ class Transport:
             try:
                 reply, data, server = self._try_each_server(call)
                 return self._accept(request, reply, data, server), reply
-            except UnavailableError:
+            except UnavailableError as error:
                 failing_since = failing_since or time.monotonic()
                 default = RETRY_TIMEOUT if self._answered else _FIRST_CONTACT_TIMEOUT
+                default = 0 if isinstance(error, ResultsUnavailableError) else default
                 patience = default if self._patience is None else self._patience
                 if self._closed or time.monotonic() - failing_since >= patience:
                     raise

@@ -13,7 +13,8 @@ from clew.adapters.api_contract.errors import Refusal
 from clew.adapters.api_contract.routes import ROUTES, STANDBY_HEADER
 from clew.adapters.avro.registry import KINDS, versions_in
 from clew.adapters.http_server.authentication import version_of
-from clew.adapters.http_server.endpoints import JSON, container_log, endpoint_for, error_response
+from clew.adapters.http_server.endpoints import JSON, endpoint_for, error_response
+from clew.adapters.http_server.job_content import container_log
 from clew.adapters.serialization import to_json
 from clew.adapters.server.service import Service
 from clew.core.errors import ClewError, NotFoundError, UnavailableError

@@ -1,12 +1,12 @@
 """Builds the endpoint for each route: it authenticates, parses the request, calls `Service`, and encodes the reply."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
 from typing import Any
 
 import msgspec
 from starlette.requests import Request
-from starlette.responses import Response, StreamingResponse
+from starlette.responses import Response
 
 from clew.adapters.api_contract.errors import Refusal, status_of
 from clew.adapters.api_contract.requests import (
@@ -16,16 +16,18 @@ from clew.adapters.api_contract.requests import (
     AnswerRead,
     GetFile,
     PutFile,
-    ReadOutput,
 )
+from clew.adapters.api_contract.results import DownloadFile
 from clew.adapters.api_contract.routes import CLUSTER_HEADER, NEEDS_LEVEL, POSITION_HEADER, SERVERS_HEADER, Route
 from clew.adapters.api_contract.timestamps import AsOf
 from clew.adapters.http_server.authentication import identify_caller
 from clew.adapters.http_server.bodies import DownloadResponse, body_pieces, declared_size, read_body
 from clew.adapters.http_server.disconnects import while_connected
+from clew.adapters.http_server.job_content import BYTES, attachment, content_response
 from clew.adapters.http_server.large_replies import json_response
 from clew.adapters.serialization import from_plain, to_json
 from clew.adapters.server.handlers.files import OpenFile, ReceiveFile
+from clew.adapters.server.handlers.result_reads import OpenContent
 from clew.adapters.server.service import Service, needs_history
 from clew.core.access.caller import Caller
 from clew.core.errors import (
@@ -38,7 +40,6 @@ from clew.core.errors import (
 )
 from clew.core.formats.versions import RELEASES, VERSION
 from clew.core.nodes.commands import ReportNode
-from clew.core.nodes.protocol import Chunk, Stream
 from clew.core.queues.commands import ConfigureQueues
 from clew.core.values.request import Request as ClewRequest
 
@@ -81,13 +82,15 @@ def endpoint_for(service: Service, route: Route) -> Endpoint:
             headers[SERVERS_HEADER] = ",".join(others)
         if route.request is GetFile:
             return DownloadResponse(value, headers)
+        if route.request is DownloadFile:
+            return content_response(value, BYTES, headers | attachment(values.get("path") or values["stream"]))
         return await json_response(service, caller, value, headers)
 
     return endpoint
 
 
 async def _parse_request(http: Request, route: Route, caller: Caller, values: dict[str, Any]) -> ClewRequest[Any]:
-    """Files are never held in memory, so `PutFile` and `GetFile` are replaced by their streaming forms."""
+    """Files are never held in memory, so the requests that carry one are replaced by their streaming forms."""
     if route.request is PutFile:
         return ReceiveFile(body_pieces(http, MAX_FILE_BYTES), declared_size(http) or 0)
     if route.has_body:
@@ -98,6 +101,8 @@ async def _parse_request(http: Request, route: Route, caller: Caller, values: di
         request = from_plain(values | http.path_params, route.request, strict=route.has_body)
     except msgspec.ValidationError as error:
         raise InvalidRequestError(f"The request is malformed: {error}.") from None
+    if isinstance(request, DownloadFile):
+        return OpenContent(request)
     return OpenFile(request.digest) if isinstance(request, GetFile) else request
 
 
@@ -111,34 +116,6 @@ async def _read_fields(http: Request, route: Route, caller: Caller) -> dict[str,
         return msgspec.json.decode(body or b"{}", type=dict[str, Any])
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
         raise InvalidRequestError(f"The body is not a JSON object: {error}.") from None
-
-
-async def container_log(service: Service, http: Request) -> Response:
-    caller = identify_caller(service, http)
-    return await output_text(service, caller, http.path_params["container_id"], http.query_params.get("stream"))
-
-
-async def output_text(service: Service, caller: Caller, container_id: str, name: str | None) -> Response:
-    """A container's output so far, as plain text: the named stream, or else stdout followed by stderr."""
-    streams = [stream for stream in (Stream.STDOUT, Stream.STDERR) if name in (None, stream)]
-    if not streams:
-        raise InvalidRequestError("The stream is stdout or stderr.")
-
-    async def read(stream: Stream, offset: int) -> Chunk:
-        request = ReadOutput(container_id=container_id, stream=stream, offset=offset)
-        return await service.call(request, caller)
-
-    async def text(first: Chunk) -> AsyncIterator[bytes]:
-        for stream in streams:
-            chunk, offset = first if stream is streams[0] else await read(stream, 0), 0
-            yield chunk.data
-            while chunk.data and not chunk.at_end:
-                offset += len(chunk.data)
-                chunk = await read(stream, offset)
-                yield chunk.data
-
-    headers = {"X-Content-Type-Options": "nosniff", "Content-Security-Policy": "sandbox"}
-    return StreamingResponse(text(await read(streams[0], 0)), headers=headers, media_type="text/plain; charset=utf-8")
 
 
 async def error_response(http: Request, error: Exception) -> Response:

@@ -165,7 +165,6 @@ class Chunk(Struct, frozen=True):
     """Whether this is the end, and nothing more will be written."""
     size: int = 0
     """The total size so far, in bytes."""
-    executable: bool = False
     version: str = ""
     """Set for a running container's file. It changes if the container replaces the file with another."""
 

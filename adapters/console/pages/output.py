@@ -7,7 +7,6 @@ import asyncio
 import re
 from contextlib import suppress
 from typing import NamedTuple
-from urllib.parse import quote
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -15,7 +14,7 @@ from starlette.responses import Response
 from clew.adapters.api_contract.requests import ReadOutput
 from clew.adapters.console import forms, short_ids
 from clew.adapters.console.page_context import PageContext
-from clew.adapters.http_server.endpoints import output_text
+from clew.adapters.http_server.job_content import attachment, output_text
 from clew.adapters.server.service import Service
 from clew.core.access.caller import Caller
 from clew.core.applications.reports import ApplicationReport, GetApplication
@@ -90,9 +89,7 @@ async def serve(service: Service, caller: Caller, http: Request) -> Response:
     if "download" in http.query_params:
         container = await service.call(GetContainer(container_id), caller)
         name = _file_name(await service.call(GetApplication(container.application_id), caller), container, stream)
-        ascii_name = name.encode("ascii", "replace").decode().replace("?", "_")
-        disposition = f"attachment; filename=\"{ascii_name}\"; filename*=UTF-8''{quote(name)}"
-        response.headers["Content-Disposition"] = disposition
+        response.headers.update(attachment(name))
     return response
 
 

@@ -9,6 +9,7 @@ from clew.adapters.api_contract.requests import MAX_WAIT_MS, GetOrders
 from clew.adapters.server.credentials import token_for
 from clew.adapters.server.handlers.agent_relay import AgentRelay
 from clew.adapters.server.handlers.node_files import NodeFileHandlers
+from clew.adapters.server.handlers.result_reads import ResultReads
 from clew.adapters.server.keys import KeyFileError
 from clew.adapters.server.leader import Leader
 from clew.adapters.server.service import Service
@@ -55,6 +56,7 @@ class AgentHandlers:
         service.handle(GetOrders, self._orders)
         service.handle(ReportNode, self._report)
         NodeFileHandlers(service, self._relay)
+        ResultReads(service, self._relay)
 
     def _require_leader(self) -> Leader:
         leader = self._server.require_leader()

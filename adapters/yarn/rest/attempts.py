@@ -2,7 +2,7 @@
 
 from starlette.responses import Response
 
-from clew.adapters.http_server.endpoints import output_text
+from clew.adapters.http_server.job_content import log_text
 from clew.adapters.yarn.rest.calls import RestCall
 from clew.adapters.yarn.rest.json_types import Json, address, by_yarn_name, entries, key_if_any
 from clew.core.applications.reports import AttemptReport, GetApplication, GetAttempt, ListAttempts
@@ -70,7 +70,7 @@ async def get_container(call: RestCall) -> Json:
 
 async def container_logs(call: RestCall) -> Response:
     stream = call.path.get("stream")
-    return await output_text(call.service, call.caller, call.path["container_id"], stream)
+    return await log_text(call.service, call.caller, call.path["container_id"], stream)
 
 
 def log_link(call: RestCall, container_id: str, owner: str) -> str:

@@ -54,6 +54,8 @@ TABLE = {
     "GET /v1/containers": INSIDERS,
     "GET /v1/containers/{container_id}": INSIDERS,
     "GET /v1/containers/{container_id}/output": INSIDERS,
+    "GET /v1/containers/{container_id}/files": INSIDERS,
+    "GET /v1/containers/{container_id}/file": INSIDERS,
     "GET /v1/containers/{container_id}/log": INSIDERS,
     "PUT /v1/containers/{container_id}/size": INSIDERS,
     "POST /v1/files": f"master {USERS}",
