@@ -66,6 +66,13 @@ def work(terminal: Terminal) -> tuple[str, str]:
     terminal.run("run -- echo hello")
     terminal.run("run --tasks 3 -- sh -c 'echo task $CLEW_TASK_INDEX of $CLEW_TASK_COUNT'")
 
+    terminal.say("Submit a pipeline. The cluster runs its steps in order, and the last reports on the rest.")
+    terminal.run("run --detach --name prepare -- sleep 1")
+    terminal.run("run --detach --name train --after prepare -- sh -c 'exit 3'")
+    terminal.run("run --detach --name publish --after train -- echo published")
+    terminal.run("run --name notify --after-any train,publish -- printenv CLEW_DEPENDENCIES")
+    terminal.run("why publish")
+
     terminal.say("One job takes most of the node, so the next must wait. Ask why.")
     big = terminal.run("run --detach --queue research --name big --memory 6G -- sleep 600")
     urgent = terminal.run("run --detach --queue prod --name urgent --memory 4G -- echo urgent work done")

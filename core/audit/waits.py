@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from clew.core.applications.ask_state import Ask
 from clew.core.applications.asks import Purpose
+from clew.core.applications.dependency_events import DependenciesMet
 from clew.core.applications.events import ApplicationMoved, AskPlaced
 from clew.core.containers.events import ContainerGranted, IncreaseRequested
 from clew.core.events.base import Event
@@ -80,6 +81,10 @@ class WaitFinder:
                 if ask := self._placed_by(event):
                     asks[ask] = None
                     self._schedule([ask], cluster.time)
+            elif type(event) is DependenciesMet and (app := apps.get(event.application_id)):
+                if waited := cluster.time - app.start_time:
+                    sentence = f"It waited {format_duration(waited)} for its dependencies."
+                    yield Wait(app.id, "", app.start_time, "dependency", cluster.position, cluster.time, sentence)
             elif type(event) is ApplicationMoved and event.application_id in apps:
                 asks |= dict.fromkeys(apps[event.application_id].asks.values())
             elif type(event) in _CLUSTER_CHANGES and cluster.queues.root.pending:
@@ -130,7 +135,7 @@ def past_reasons(waits: list[Wait]) -> list[Reason]:
         message, wait = each.sentence, (each.key, each.since)
         if wait in granted and last_cause[wait] is each:
             message += f" The wait lasted {format_duration(granted[wait] - each.since)}."
-        found.append(Reason(each.code.partition(" ")[0], message, ask=each.key))
+        found.append(Reason(each.code.partition(" ")[0], message, ask=each.key or None))
     return found
 
 

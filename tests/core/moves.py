@@ -9,6 +9,7 @@ from clew.core.access.tokens import Grant
 from clew.core.applications import commands as applications
 from clew.core.applications import reports as application_reports
 from clew.core.applications.asks import Demand, Purpose
+from clew.core.applications.dependency_reports import GetDependencies
 from clew.core.applications.spec import Kind
 from clew.core.containers.commands import ResizeContainer
 from clew.core.containers.lifecycle import GRANTED
@@ -175,12 +176,24 @@ class Moves:
         self.world.send(nodes.RegisterNode(agent.offer), agent.caller)
         self.world.send(nodes.ResumeNode(agent.name))
 
+    def dependencies(self):
+        """On recent submissions, some of which have ended or were refused."""
+        recent = [command.application_id for command, _ in self.submissions[-6:]]
+        chosen = {}
+        for other in dict.fromkeys(self.one(*recent) for _ in range(self.one(1, 1, 3))):
+            kind = self.one("after", "after_failure", "after_any")
+            chosen[kind] = (*chosen.get(kind, ()), other)
+        return chosen
+
     def submit(self, caller=None, **spec):
         spec = {"queue": self.one(*LEAVES, "elsewhere")} | spec
         spec |= self.some(0.3, time_limit=["10s", "1m", "10m"], attempts=[1, 3], request_key=["a", "b", None, None])
         spec |= self.some(0.1, priority=[1, -1], lifetime_ms=[MINUTE], labels=[("ssd",)], gpus=[1])
         if spec.get("kind") is not Kind.UNMANAGED:
             spec |= self.some(0.1, launch=[replace(WORK, disk_mb=100)])
+            spec |= self.dependencies() if self.submissions and self.sometimes(0.2) else {}
+        spec |= self.some(0.1, nodes=[("n1",), ("n2", "n3")], avoid_nodes=[("n1",), ("n4", "n5")])
+        spec |= {} if "kind" in spec else self.some(0.3, tasks_per_node=[1, 2, 3, 25])
         sizes = self.one("1G", "1G", "2G", "3G", "6G"), self.one(1, 1, 2, 4, 0)
         self.submissions.append((self.world.submission(*sizes, **spec), caller or self.person()))
         self.world.send(*self.submissions[-1])
@@ -191,7 +204,7 @@ class Moves:
 
     @move(5)
     def submit_gang(self):
-        self.submit(tasks=self.one(2, 4), gang=True)
+        self.submit(tasks=self.one(2, 4, 5), gang=True)
 
     @move(1)
     def submit_tiny_tasks(self):
@@ -330,5 +343,5 @@ class Moves:
             world.query(query, caller)
         world.query(GetPoolMetadata("lab"))
         for app in world.query(application_reports.ListApplications(limit=5), caller):
-            for query in Explain, ListContainers, application_reports.ListAttempts:
+            for query in Explain, GetDependencies, ListContainers, application_reports.ListAttempts:
                 world.query(query(app.application_id))

@@ -59,7 +59,8 @@ def _is_overcommitted(cluster):
 
 def _count(cluster, app, ask, amount_of):
     size = ask.demand.resource
-    rooms = {node.name: size.count_that_fit(amount_of(node)) for node in _usable(cluster, app, ask, in_service=True)}
+    amounts = {node.name: amount_of(node) for node in _usable(cluster, app, ask, in_service=True)}
+    rooms = {name: size.count_that_fit(each) for name, each in amounts.items() if size.fits_in(each)}
     per_node = app.spec.tasks_per_node if ask.purpose is Purpose.TASK else None
     if per_node is None:
         return sum(rooms.values())

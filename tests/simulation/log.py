@@ -5,6 +5,7 @@ from clew.adapters.log.positions import position_of
 from clew.adapters.server.long_polls import EVERYTHING, Watchers
 from clew.core.errors import FencedError, LogUnavailableError
 from clew.core.queries import invariants
+from tests.simulation import pipelines
 
 
 class WouldBlock(Exception):
@@ -58,6 +59,7 @@ class FaultyLog:
         assert not (broken := invariants.violations(cluster)), broken
         for node in cluster.nodes.values():
             assert node.used.fits_in(node.capacity), f"{node.name} is over its capacity."
+        pipelines.check_live(cluster)
         self.appended.wake([EVERYTHING])
 
 

@@ -4,6 +4,7 @@ import weakref
 import pytest
 
 from clew.adapters.server.leader import Leader
+from clew.core.applications.dependencies import Condition
 from clew.core.state import accounting
 from tests.simulation import log
 from tests.simulation.world import SimulationError, simulate
@@ -51,6 +52,12 @@ def test_it_catches_missing_fencing(monkeypatch):
     monkeypatch.setattr(log.Writer, "is_fenced", lambda self: False)
 
     assert is_caught("Two leaders wrote")
+
+
+def test_it_catches_a_dependent_that_runs_after_the_wrong_outcome(monkeypatch):
+    monkeypatch.setattr(Condition, "is_met_by", lambda self, outcome: True)
+
+    assert is_caught("started before its dependencies were met")
 
 
 def test_it_catches_a_double_release(monkeypatch):

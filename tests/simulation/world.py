@@ -26,7 +26,7 @@ from clew.core.queues.config import QueueConfig, QueueSettings, SharingConfig
 from clew.core.state.snapshot import Snapshot
 from clew.core.values.clock import confirmation_time
 from clew.core.values.units import DAY, HOUR
-from tests.simulation import restores
+from tests.simulation import pipelines, restores
 from tests.simulation.faults import Faults
 from tests.simulation.log import FaultyLog
 from tests.simulation.loop import VirtualLoop
@@ -108,6 +108,9 @@ class SimulatedWorld:
         """Run jobs under faults, and then check how they ended."""
         random, self.faults.active = self.random, True
         users += [asyncio.create_task(self._act_as_user(f"{prefix}{number}")) for number in range(random.randint(4, 8))]
+        if random.random() < pipelines.SHARE_OF_RUNS:
+            client = SimulatedClient(self, self.admin_token)
+            users.append(asyncio.create_task(pipelines.submit_pipeline(self, client, prefix, LIMITS)))
         faults = [asyncio.create_task(self._inject_fault()) for _ in range(random.randint(1, 8))]
         await asyncio.sleep(FAULT_SECONDS)
         await asyncio.gather(*faults)
@@ -255,7 +258,7 @@ class SimulatedWorld:
             for container in finished.containers(app.id):
                 charged = sum(end - start for _, size, start, end in charge_intervals(container, 0) if size)
                 assert charged <= self.loop.time() * 1000, f"{container.id} was charged for more than the run's length."
-            if self.persistent_faults.explains_outcome(app):
+            if pipelines.explains_outcome(self.log.truth.cluster, app) or self.persistent_faults.explains_outcome(app):
                 continue
             fails = app.spec.launch.command[-1] == "1" and app.spec.launch.command[0] == "task"
             expected = {"FAILED" if fails else "SUCCEEDED", *(["KILLED"] if app.id in self.killed else [])}
