@@ -11,6 +11,7 @@ from clew.core.applications.decisions import containers_to_stop, is_stopped_in_b
 from clew.core.applications.lifecycle import ApplicationState
 from clew.core.containers.lifecycle import COMPLETE
 from clew.core.nodes.lifecycle import CONNECTED_STATES, NodeState
+from clew.core.queries.task_invariants import task_violations
 from clew.core.resources import ZERO, Resource
 from clew.core.state.accounting import size_of
 from clew.core.state.backlog_memory import BacklogUsage
@@ -130,6 +131,8 @@ def _lifecycles(cluster: Cluster) -> Iterator[str]:
             yield f"{app.id} was let go ahead before its dependencies were met"
         if app.dependencies and app.awaits_dependencies and not app.dependencies.unmet:
             yield f"{app.id} still waits, though its dependencies are met"
+        if app.spec.independent or app.spec.max_parallel:
+            yield from task_violations(app)
         settled = not is_stopped_in_batches(cluster, app)
         if settled and app.live and not app.attempt.is_active and not app.containers:
             yield f"{app.id} is live, and has no active attempt"

@@ -11,6 +11,7 @@ from clew.core.applications import reports as application_reports
 from clew.core.applications.asks import Demand, Purpose
 from clew.core.applications.dependency_reports import GetDependencies
 from clew.core.applications.spec import Kind
+from clew.core.applications.task_commands import KillTask
 from clew.core.containers.commands import ResizeContainer
 from clew.core.containers.lifecycle import GRANTED
 from clew.core.containers.reports import ListContainers
@@ -31,6 +32,7 @@ from clew.core.reservations.reports import ListReservations
 from clew.core.resources import Resource
 from clew.core.scheduling.why import Explain
 from clew.core.values.units import HOUR, MINUTE, SECOND
+from tests.core.task_checks import indexes_of
 from tests.core.world import ADMIN, ALICE, BOB, MIDNIGHT, NO_ACCOUNT, NO_DESCRIPTORS, NO_PROGRAM, WORK, Job, bound, size
 
 LEAVES = ["prod", "default", "lab.x", "lab.y"]
@@ -201,6 +203,23 @@ class Moves:
     @move(14)
     def submit_tasks(self):
         self.submit(tasks=self.one(1, 1, 3, 10))
+
+    @move(6)
+    def submit_sweep(self):
+        arrays = ({"array": each} for each in ("7", "0-2", "20,0-9:3", "1-12"))
+        tasks = self.one(*arrays, {"tasks": 4, "keep_going": True}, {"tasks": 5})
+        self.submit(**tasks, **self.some(0.6, max_parallel=[1, 2, 3]))
+
+    @move(5)
+    def kill_task(self):
+        app = self.one(*(app for app in self.world.cluster.applications.values() if app.spec.independent))
+        self.world.send(KillTask(app.id, self.one(*indexes_of(app.spec), 99)), self.one(ADMIN, ADMIN, BOB))
+
+    @move(3)
+    def rerun(self):
+        cluster = self.world.cluster
+        app = self.one(*cluster.finished_store.recent_applications()[-8:], *list(cluster.applications.values())[:2])
+        self.world.send(self.world.rerunning(app.id, failed=self.sometimes(0.7)), BOB if app.user == "bob" else ALICE)
 
     @move(5)
     def submit_gang(self):

@@ -6,6 +6,7 @@ from clew.core.access.caller import Caller, Role
 from clew.core.applications.asks import Demand, Purpose
 from clew.core.applications.commands import KillApplication, SubmitApplication
 from clew.core.applications.reports import GetApplication
+from clew.core.applications.rerun_decisions import plan_rerun
 from clew.core.applications.spec import ApplicationSpec, Kind, Launch
 from clew.core.commands.engine import Engine
 from clew.core.containers.commands import ResizeContainer
@@ -195,6 +196,12 @@ class World:
 
     def run(self, *sizes, caller=ALICE, **options):
         return Job(self, self.do(self.submission(*sizes, **options), caller))
+
+    def rerunning(self, application_id, *, failed=False, caller=None, **rest):
+        """The command that a server would make, by default for the application's owner."""
+        app = self.cluster.application(application_id)
+        spec, omitted = plan_rerun(self.cluster, caller or Caller(app.user), app, failed_only=failed)
+        return SubmitApplication(self.ids.issue(ApplicationId), spec, rerun_of=app.id, omitted=omitted, **rest)
 
     def run_master(self, *sizes, kind=Kind.MASTER, **options):
         """Submit a master, and register it at once if it was granted a container."""

@@ -27,7 +27,7 @@ from clew.core.results.decisions import remove_results
 from clew.core.results.outcomes import Results, ResultsState
 from clew.core.values.units import HOUR, MINUTE, SECOND
 from tests.adapters.history.logs import mark
-from tests.core.world import ALICE, BOB, MIDNIGHT, NO_ACCOUNT, World, bound
+from tests.core.world import ALICE, BOB, MIDNIGHT, NO_ACCOUNT, Job, World, bound
 
 
 def world_of_every_event():
@@ -86,6 +86,7 @@ def _sweep(world):
     world.exit(job.container, 1)
     world.do(KillTask(job.id, 10, "Not needed."), ALICE)
     job.finish()
+    Job(world, world.do(world.rerunning(job.id, failed=True), ALICE)).finish()
 
 
 def _pipeline(world):
