@@ -1,9 +1,10 @@
 """Turns sbatch's nodes, tasks, CPUs, GPUs and memory into the size of a container.
 
 sbatch runs a script once, on the first node, however many tasks it asks for. So the container gets all that the job
-would have on that node. With Clew's own `--tasks`, each copy of the script is one of Slurm's tasks, as under `srun`.
+would have on that node. In a gang, each copy of the script is instead one of Slurm's tasks, as under `srun`.
 """
 
+import re
 from collections.abc import Mapping
 from functools import partial
 from math import ceil
@@ -31,7 +32,7 @@ def allocation(directives: Directives, submission: Submission, given: Mapping[st
     ntasks = directives.take("ntasks", values.positive)
     per_node = directives.take("ntasks-per-node", values.positive)
     copies, tasks_per_node = submission.tasks, submission.tasks_per_node
-    if copies > 1:
+    if submission.gang:
         tasks_per_node = tasks_per_node or per_node or (nodes and ceil(copies / nodes))
         ntasks, on_node, in_container = copies, tasks_per_node or 1, 1
         slurm_tasks: int | None = copies
@@ -94,7 +95,7 @@ def _generic_gpus(directives: Directives, text: str) -> int:
     for part in text.split(","):
         name, _, rest = part.removeprefix("gres/").removeprefix("gres:").partition(":")
         if name == "gpu":
-            only_type = ":" not in rest and rest[:1].isalpha()
+            only_type = re.fullmatch(r"[\w.-]*[a-zA-Z][\w.-]*", rest)
             total += _gpu_count(directives, "gres", f"{rest}:1" if only_type else rest or "1")
         elif name.lower() != "none":
             directives.remark("gres", f"is not honoured for {name}: only gpu has an equivalent.")

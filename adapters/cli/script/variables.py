@@ -14,9 +14,9 @@ MENTION = re.compile(r"\bSLURMD?_[A-Z_]+")
 
 def slurm_variables(submission: Submission, allocation: Allocation) -> dict[str, str]:
     """Each variable's value as a shell word, since some are known only in the container."""
-    resource, copies = allocation.resource, submission.tasks
-    nodes = -(-copies // (allocation.tasks_per_node or 1))
-    job_id = "${CLEW_APPLICATION_ID}" + ("_${CLEW_TASK_INDEX}" if submission.array else "")
+    resource = allocation.resource
+    several_jobs = submission.array or (submission.tasks > 1 and not submission.gang)
+    job_id = "${CLEW_APPLICATION_ID}" + ("_${CLEW_TASK_INDEX}" if several_jobs else "")
     words: dict[str, object] = {
         "SLURM_JOB_ID SLURM_JOBID": job_id,
         "SLURM_JOB_NAME": shlex.quote(submission.name),
@@ -25,9 +25,9 @@ def slurm_variables(submission: Submission, allocation: Allocation) -> dict[str,
         "SLURM_RESTART_COUNT": "${CLEW_RESTART_COUNT:-0}",
         "SLURM_CPUS_PER_TASK": allocation.cpus_per_task,
         "SLURM_NTASKS SLURM_NPROCS": allocation.slurm_tasks,
-        "SLURM_PROCID": "$CLEW_TASK_INDEX" if copies > 1 else 0,
+        "SLURM_PROCID": "$CLEW_TASK_INDEX" if submission.gang else 0,
     }
-    if copies == 1:
+    if not submission.gang:
         words |= {
             "SLURM_JOB_NODELIST SLURM_NODELIST": "$CLEW_NODE",
             "SLURM_JOB_NUM_NODES SLURM_NNODES": 1,
@@ -38,9 +38,9 @@ def slurm_variables(submission: Submission, allocation: Allocation) -> dict[str,
             "SLURM_MEM_PER_NODE": resource.memory_mb,
             "SLURM_GPUS_ON_NODE": resource.gpus or None,
         }
-    elif submission.gang and allocation.tasks_per_node:
+    elif allocation.tasks_per_node:
         words |= {
-            "SLURM_JOB_NUM_NODES SLURM_NNODES": nodes,
+            "SLURM_JOB_NUM_NODES SLURM_NNODES": -(-submission.tasks // allocation.tasks_per_node),
             "SLURM_NODEID": "$NODE_RANK",
             "SLURM_LOCALID": "$LOCAL_RANK",
             "SLURM_NTASKS_PER_NODE": allocation.tasks_per_node,

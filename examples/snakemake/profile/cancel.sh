@@ -1,0 +1,3 @@
+#!/bin/sh
+# Snakemake's cancel command must be a single program.
+exec clew app kill --reason "Snakemake was stopped." "$@"
