@@ -41,7 +41,7 @@ COMMANDS = {
     "History": {
         "audit": Subcommand("audit", "Show what happened to an application, container, node, queue or reservation."),
         "events": Subcommand("events", "List or follow the log's events."),
-        "usage": Subcommand("usage", "Total the resources used, by user, queue or application."),
+        "usage": Subcommand("usage", "Total the resources used, by user, queue, tag or application."),
         "verify": Subcommand("verify", "Check the log and the caches for damage."),
         "simulate": Subcommand("simulate", "Simulate past jobs with other queues or nodes."),
     },

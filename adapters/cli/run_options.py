@@ -5,10 +5,11 @@ from functools import partial
 from typing import Annotated
 
 from msgspec.structs import replace
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 from clew.adapters.cli import options
 from clew.adapters.cli.dependency_options import DependencyOptions
+from clew.adapters.cli.output import show_message
 from clew.adapters.cli.placement_options import PlacementOptions
 from clew.adapters.cli.submission_options import (
     ApplicationType,
@@ -19,6 +20,7 @@ from clew.adapters.cli.submission_options import (
 )
 from clew.adapters.cli.sweep_options import SweepOptions
 from clew.adapters.client.submission import Submission
+from clew.core.resources import GPUS, MEMORY, VCORES
 from clew.core.values.units import parse_size
 
 _tasks_option = partial(Option, rich_help_panel="Tasks or a master")
@@ -27,8 +29,17 @@ _tasks_option = partial(Option, rich_help_panel="Tasks or a master")
 @dataclass(frozen=True, kw_only=True)
 class RunOptions:
     command: Annotated[
-        list[str], Argument(metavar="-- COMMAND...", help="The program to run, and its arguments.", show_default=False)
-    ]
+        list[str] | None,
+        Argument(
+            metavar="-- COMMAND...",
+            help="The program to run, and its arguments. With --script, the script's arguments.",
+            show_default=False,
+        ),
+    ] = None
+    script: Annotated[
+        str | None,
+        Option(metavar="FILE", help="Ship and run this script. Its #SBATCH lines set the options that you leave out."),
+    ] = None
     shared: SubmissionOptions
     disk: Annotated[
         str | None, resource_option(metavar="SIZE", help="Stop a container whose folder grows past this size.")
@@ -61,9 +72,25 @@ class RunOptions:
     application_type: ApplicationType = "YARN"
 
     def submission(self) -> Submission:
+        """With a script, this also prints a note on each thing in it that is not honoured."""
+        if self.script is None:
+            if not self.command:
+                raise BadParameter("Give a command after --, or a script with --script.")
+            return self._from_command_line()
+        from clew.adapters.cli.script.submission import with_script
+
+        submission = self._from_command_line()
+        sizes = {MEMORY: self.shared.memory, VCORES: self.shared.vcores, GPUS: self.shared.gpus}
+        given = {name: submission.resource.as_dict().get(name, 0) for name, size in sizes.items() if size is not None}
+        submission, notes = with_script(submission, self.script, given)
+        for note in notes:
+            show_message(note)
+        return submission
+
+    def _from_command_line(self) -> Submission:
         return replace(
             self.sweep.apply_to(self.placement.apply_to(self.dependencies.apply_to(self.shared.submission()))),
-            command=self.command,
+            command=self.command or (),
             name=self.name,
             disk_mb=None if self.disk is None else parse_size(self.disk),
             tasks=self.tasks,

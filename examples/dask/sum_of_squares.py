@@ -11,7 +11,9 @@ if __name__ == "__main__":
     interface = sys.argv[1] if len(sys.argv) > 1 else "lo"
     dashboard = {"dashboard_address": f"{get_ip_interface(interface)}:0"}
     with (
-        ClewCluster(cores=1, memory="1GiB", walltime="00:10:00", interface=interface, scheduler_options=dashboard) as cluster,
+        ClewCluster(
+            cores=1, memory="1GiB", walltime="00:10:00", interface=interface, scheduler_options=dashboard
+        ) as cluster,
         Client(cluster) as client,
     ):
         cluster.scale(jobs=2)

@@ -101,8 +101,8 @@ def test_commands_in_the_prose_exist_and_have_those_options(page):
 def test_options_in_the_prose_exist():
     of_benchmarks = re.findall(r'"(--[\w-]+)"', "".join(path.read_text() for path in tracked("benchmarks/*.py")))
     known = options_of(CLEW) | set(of_benchmarks)
-    # The glossary names Slurm's options too.
-    spans = [code for name, page in PAGES.items() if name != "docs/glossary.md" for code in page.inline_code]
+    with_slurms_options = "docs/glossary.md", "docs/running/slurm.md"
+    spans = [code for name, page in PAGES.items() if name not in with_slurms_options for code in page.inline_code]
 
     assert {found[0] for code in spans if (found := re.match(r"--[\w-]+", code))} - known == set()
 

@@ -83,8 +83,11 @@ def _read(path: str) -> str:
 def _with_directives(given: Submission, directives: Directives, script_name: str) -> Submission:
     """Fill in what the command line left out, other than the size."""
     choose = directives.unless_given
-    array, max_parallel = choose(given.array and (given.array, None), "array", values.array) or (None, None)
-    own_dependencies = {name: apps for name in ("after", "after_failure", "after_any") if (apps := getattr(given, name))}
+    own_array: tuple[str, int | None] | None = (given.array, None) if given.array else None
+    array, max_parallel = choose(own_array, "array", values.array) or (None, None)
+    own_dependencies = {
+        name: apps for name in ("after", "after_failure", "after_any") if (apps := getattr(given, name))
+    }
     dependencies: dict[str, Any] = choose(own_dependencies, "dependency", values.dependencies) or {}
     output = choose(given.output, "output", str)
 
@@ -109,7 +112,6 @@ def _with_directives(given: Submission, directives: Directives, script_name: str
         nodes=choose(given.nodes, "nodelist", values.hosts) or (),
         avoid_nodes=choose(given.avoid_nodes, "exclude", values.hosts) or (),
         chdir=choose(given.chdir, "chdir", os.path.abspath),
-        signal=choose(given.signal, "signal", values.signal),
         env={**(directives.take("export", values.exported) or {}), **given.env},
         array=array,
         max_parallel=max_parallel if given.max_parallel is None else given.max_parallel,
