@@ -17,6 +17,7 @@ from clew.adapters.agent.node_cache import NodeCache
 from clew.adapters.agent.process_runtime import ProcessRuntime
 from clew.adapters.agent.reconciler import ContainerKey, Reconciler
 from clew.adapters.agent.settings import AgentSettings
+from clew.adapters.agent.shipped_files import download
 from clew.adapters.agent.supervision.messages import monotonic_ms
 from clew.adapters.agent.work_dir import WorkDir
 from clew.adapters.store.urls import open_store
@@ -55,7 +56,7 @@ class Agent:
             self.session = self._work_dir.session
             cgroup = parent_cgroup.parent_for_containers(settings.cgroup_parent) if settings.cgroups else None
             self._loop = stack.enter_context(closing(EventLoop()))
-            blobs = BlobCache(self._work_dir.blobs, link.blob)
+            blobs = BlobCache(self._work_dir.blobs, partial(download, link, self._store))
             self._cache = cache = stack.enter_context(closing(NodeCache(self._work_dir, blobs, settings.cache_bytes)))
             self._launch_builder = LaunchBuilder(settings, self.node.name, devices, cgroup, cache, apptainer)
             runtime = ProcessRuntime(self._work_dir, self._launch_builder, cache, self._loop, self._changed.add)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Protocol
 
+from clew.adapters.api_contract.uploads import FileAccess
 from clew.core.nodes.protocol import NodeDescription, NodeStatus, Orders, ReadResult
 
 
@@ -27,3 +28,6 @@ class LeaderLink(Protocol):
 
     def blob(self, digest: str) -> Iterable[bytes]:
         """Download a shipped file in chunks. An error may be raised after some have arrived."""
+
+    def file_access(self, digest: str) -> FileAccess:
+        """Where a large shipped file is in the store, and its key."""

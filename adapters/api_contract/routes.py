@@ -8,7 +8,7 @@ import re
 from functools import cache
 from typing import Any, NamedTuple, get_args
 
-from clew.adapters.api_contract import cleaning, decisions, history, requests, results
+from clew.adapters.api_contract import cleaning, decisions, history, requests, results, uploads
 from clew.core.access import commands as tokens
 from clew.core.access import reports as token_reports
 from clew.core.applications import commands as applications
@@ -98,6 +98,11 @@ ROUTES = [
     Route("PUT", "/v1/containers/{container_id}/size", container_commands.ResizeContainer),
     Route("POST", "/v1/files", requests.PutFile),
     Route("GET", "/v1/files/{digest}", requests.GetFile),
+    Route("GET", "/v1/files/{digest}/access", uploads.GetFileAccess),
+    Route("POST", "/v1/file-lookup", uploads.FindFile),
+    Route("GET", "/v1/upload-check", uploads.CheckUpload),
+    Route("POST", "/v1/uploads", uploads.OfferFile),
+    Route("PUT", "/v1/uploads/{digest}/parts/{number}", uploads.PutPart),
     # Masters
     Route("PUT", "/v1/master", masters.RegisterMaster),
     Route("GET", "/v1/master/changes", master_reports.GetChanges),

@@ -9,12 +9,12 @@ from clew.adapters.bootstrap.home_checks import load_marks, locked
 from clew.adapters.client.transport import leads
 from clew.adapters.export_import.log_scanner import LogScanner
 from clew.adapters.export_import.new_log import require_finished
-from clew.adapters.export_import.progress import ProgressCallback, no_progress
 from clew.adapters.export_import.recorder import Recorder
 from clew.adapters.export_import.restoring import EndedApplication, live_applications
 from clew.adapters.home import Home
 from clew.adapters.log.interface import Log, LogNotFoundError
 from clew.adapters.log.urls import open_log
+from clew.adapters.progress import ProgressCallback, no_progress
 from clew.core.commands.restores import restore
 from clew.core.errors import ConflictError
 from clew.core.state.cluster import Cluster

@@ -12,9 +12,9 @@ from clew.adapters.cli.options import At, Json
 from clew.adapters.cli.output import local_time, show_json, show_message
 from clew.adapters.cli.progress_bar import progress_bar
 from clew.adapters.export_import.exporting import ExportFormat, export_log, write_json_lines
-from clew.adapters.export_import.progress import no_progress
 from clew.adapters.home import Home
 from clew.adapters.log.urls import open_log
+from clew.adapters.progress import no_progress
 from clew.core.errors import InvalidRequestError
 from clew.core.values.units import plural
 

@@ -135,7 +135,7 @@ def iterate(
     # Standard output is for the result alone, whatever the user's modules and processes print.
     with redirect_stdout(sys.stderr), Client(server) as client, prepare_submission(job, client, common) as submission:
         if detach:
-            application_id: str = client.submit_application(submission)
+            application_id: str = run.submit(client, submission)
         else:
             with run.submitted(client, submission) as application_id:
                 _watch(server, application_id, iterations)

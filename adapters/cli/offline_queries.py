@@ -6,7 +6,7 @@ from contextlib import contextmanager, nullcontext
 from clew.adapters.api_contract.timestamps import AsOf
 from clew.adapters.bootstrap.replay import Replay
 from clew.adapters.cli.progress_bar import progress_bar
-from clew.adapters.export_import.progress import no_progress
+from clew.adapters.progress import no_progress
 
 
 @contextmanager

@@ -2,17 +2,26 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import cache
 
 from clew.adapters.cli.output import safe
-from clew.adapters.export_import.progress import ProgressCallback, no_progress
+from clew.adapters.progress import ProgressCallback, no_progress
 
 
 @contextmanager
 def progress_bar(shown: bool = True) -> Iterator[ProgressCallback]:
+    """Nothing is drawn, or imported, until the first report."""
     if not (shown and sys.stderr.isatty()):
         yield no_progress
         return
+    with ExitStack() as stack:
+        start = cache(lambda: stack.enter_context(_drawn()))
+        yield lambda stage, done, total: start()(stage, done, total)
+
+
+@contextmanager
+def _drawn() -> Iterator[ProgressCallback]:
     from rich import progress
     from rich.console import Console
 

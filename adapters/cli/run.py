@@ -13,6 +13,7 @@ from clew.adapters.cli.dependency_options import resolve_dependencies
 from clew.adapters.cli.follow_output import exit_code, follow
 from clew.adapters.cli.option_groups import with_option_groups
 from clew.adapters.cli.output import show_message
+from clew.adapters.cli.progress_bar import progress_bar
 from clew.adapters.cli.run_options import RunOptions
 from clew.adapters.cli.submission_options import Detach
 from clew.adapters.client.client import Client
@@ -34,7 +35,7 @@ def run(job: RunOptions, detach: Detach = False, server: options.Server = None) 
     with Client(server) as client:
         submission = resolve_dependencies(client, submission)
         if detach:
-            application_id: str = client.submit_application(submission)
+            application_id: str = submit(client, submission)
             print(application_id)
             _warn_if_lifetime_capped(client, application_id, submission.lifetime_ms)
             return
@@ -42,6 +43,11 @@ def run(job: RunOptions, detach: Detach = False, server: options.Server = None) 
             _warn_if_lifetime_capped(client, application_id, submission.lifetime_ms)
             report = follow(server, application_id)
     raise Exit(exit_code(report))
+
+
+def submit(client: Client, submission: Submission) -> str:
+    with progress_bar() as progress:
+        return client.submit_application(submission, progress)
 
 
 def _warn_if_lifetime_capped(client: Client, application_id: str, lifetime_ms: int | None) -> None:
@@ -53,7 +59,7 @@ def _warn_if_lifetime_capped(client: Client, application_id: str, lifetime_ms: i
 
 def submitted(client: Client, submission: Submission) -> AbstractContextManager[str]:
     """Submit, and yield the application's id. If the block is interrupted, the application is killed."""
-    return killed_if_interrupted(client, lambda new: client.submit_application(replace(submission, application_id=new)))
+    return killed_if_interrupted(client, lambda new: submit(client, replace(submission, application_id=new)))
 
 
 @contextmanager

@@ -99,6 +99,10 @@ class ServerOptions:
         ),
     ] = None
 
+    large_upload_quota: Annotated[
+        str, _store_option(metavar="SIZE", help="The most of the store for one user's shipped files of over 256 MiB.")
+    ] = "100G"
+
     publish: Annotated[
         bool, _kafka_option("--publish", help="Run `clew publish` beside this server whenever it leads.")
     ] = False
@@ -146,6 +150,7 @@ class ServerOptions:
             registry=self.registry,
             publish=self._publish_settings(),
             store=self.store,
+            large_upload_quota=_parse_limit(self.large_upload_quota, "--large-upload-quota"),
         )
 
     def _publish_settings(self) -> PublishSettings | None:

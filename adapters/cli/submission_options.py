@@ -64,6 +64,14 @@ class SubmissionOptions:
             "--archive", metavar="PATH[#NAME]", help="Unpack a tar or zip file into each container. May be repeated."
         ),
     ] = None
+    exclude: Annotated[
+        list[str] | None,
+        _environment_option(
+            "--exclude",
+            metavar="PATTERN",
+            help="Leave this out of shipped folders, as gitignore would. May be repeated.",
+        ),
+    ] = None
     chdir: Annotated[
         str | None, _environment_option(metavar="DIR", help="Start in this folder, which must exist on the node.")
     ] = None
@@ -91,6 +99,7 @@ class SubmissionOptions:
             env=dict(map(_variable, self.env or ())),
             files=self.files or (),
             archives=self.archives or (),
+            exclude=self.exclude or (),
             chdir=self.chdir and os.path.abspath(self.chdir),
             tags=options.split(self.tags),
             view_acl=self.view_acl,

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from clew.adapters.api_contract.requests import AnswerRead, GetOrders
+from clew.adapters.api_contract.uploads import FileAccess, GetFileAccess
 from clew.adapters.client.transport import Transport
 from clew.core.errors import ClewError
 from clew.core.nodes.commands import LeaveCluster, RegisterNode, ReportNode
@@ -42,6 +43,9 @@ class HttpLink:
 
     def blob(self, digest: str) -> Iterable[bytes]:
         return self.transport.download(digest)
+
+    def file_access(self, digest: str) -> FileAccess:
+        return self.transport.send(GetFileAccess(digest))
 
     def leave(self) -> None:
         """Report that the agent has stopped. If that fails, the node's timeout has the same effect later."""

@@ -19,6 +19,7 @@ from clew.adapters.client.results import FileListing
 from clew.adapters.client.shipping import ship_and_hash
 from clew.adapters.client.submission import Submission
 from clew.adapters.client.transport import Transport
+from clew.adapters.progress import ProgressCallback
 from clew.core.access.commands import CancelToken, RenewToken
 from clew.core.access.reports import ListTokens, TokenReport
 from clew.core.access.tokens import TOKEN_INVALID_MESSAGE
@@ -95,10 +96,15 @@ class Client(Queries):
         """Get an id for `Submission.application_id`. This is optional: a submission without one is given one."""
         return ApplicationId(self._ask(requests.NewApplicationId()))
 
-    def submit_application(self, submission: Submission) -> ApplicationId:
-        """Ship the files and submit. Returns once the application is durably accepted. Retries never duplicate it."""
+    def submit_application(self, submission: Submission, progress: ProgressCallback | None = None) -> ApplicationId:
+        """Ship the files and submit. Returns once the application is durably accepted. Retries never duplicate it.
+
+        While a large file is shipped, `progress` is called with the stage, the bytes done and the total.
+        """
         submission.spec().require_valid()
-        files, folder_hashes = ship_and_hash(self._transport, submission.files, submission.archives)
+        files, folder_hashes = ship_and_hash(
+            self._transport, submission.files, submission.archives, submission.exclude, progress
+        )
         spec = submission.spec(files)
         request_id = submission.request_id or (None if submission.application_id else secrets.token_hex(12))
         request = requests.Submit(spec, dict(submission.env), submission.application_id, request_id, folder_hashes)

@@ -11,6 +11,7 @@ from typing import NamedTuple, Protocol, TypeVar
 
 from clew.adapters.client.results import FileListing
 from clew.adapters.client.target_folder import TargetFolder
+from clew.adapters.progress import ProgressCallback
 from clew.core.containers.file_listing import FileEntry, FileKind, Parts, is_pattern, split_path
 from clew.core.errors import (
     AuthenticationError,
@@ -24,8 +25,6 @@ from clew.core.errors import (
 from clew.core.values.units import format_bytes, plural
 
 T = TypeVar("T")
-Progress = Callable[[str, int, int | None], None]
-"""Called with a description of the stage, the amount done, and the total if it is known."""
 
 _THREADS = 8
 _FULL_DISK = (errno.ENOSPC, errno.EDQUOT)
@@ -49,7 +48,9 @@ class SelectedFile(NamedTuple):
 class Fetch:
     """One container's or file's failure is recorded, and the others go on. A full disk or a lost server stops all."""
 
-    def __init__(self, source: FileSource, progress: Progress | None = None, *, skip_existing: bool = False) -> None:
+    def __init__(
+        self, source: FileSource, progress: ProgressCallback | None = None, *, skip_existing: bool = False
+    ) -> None:
         self.written: list[Path] = []
         self.skipped: list[Path] = []
         self.bytes_read = 0

@@ -1,7 +1,7 @@
 """Streams a file as the body of a request."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import IO
 
 from clew.core.errors import InvalidRequestError
@@ -12,8 +12,9 @@ CHUNK_BYTES = 2**18
 class FileBody:
     """Each iteration reads the file from its start, so the request can be retried."""
 
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
+    def __init__(self, file: IO[bytes], on_sent: Callable[[int], None] | None = None) -> None:
+        """`on_sent` is called with the number of bytes sent so far."""
+        self._file, self._on_sent = file, on_sent
         self.size = file.seek(0, os.SEEK_END)
 
     def __iter__(self) -> Iterator[bytes]:
@@ -29,3 +30,5 @@ class FileBody:
                 raise InvalidRequestError(f"{self._file.name} shrank while it was being shipped. Try again.")
             left -= len(chunk)
             yield chunk
+            if self._on_sent:
+                self._on_sent(self.size - left)

@@ -3,23 +3,30 @@
 import hashlib
 import stat
 import tarfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from decimal import Decimal
 from pathlib import Path
 from typing import IO
 
+from clew.adapters.client.ignore_rules import IGNORE_FILE, IgnoreRules
 from clew.core.errors import InvalidRequestError
 
+_SELDOM_MEANT = (".git", ".env")
 
-def pack(folder: Path, out: IO[bytes], require_size: Callable[[int], None]) -> str:
+
+def pack(folder: Path, out: IO[bytes], require_size: Callable[[int], None], exclude: Iterable[str] = ()) -> str:
     """Write the archive, and return a hash of everything in it except the files' dates.
 
     The hash identifies a retry, which may come after the same files were checked out or generated again. `require_size`
     is called with the size that the archive is about to reach, and raises if that is too large.
     """
     contents = hashlib.sha256()
+    top, doubtful = folder.resolve(), list[str]()
+    entries = list(_walk(top, ".", IgnoreRules.above(top, exclude), doubtful))
+    if doubtful:
+        _warn(folder, doubtful)
     with tarfile.open(fileobj=out, mode="w", format=tarfile.PAX_FORMAT) as archive:
-        for path, name in _walk(folder.resolve(), "."):
+        for path, name in entries:
             if not (member := _describe(archive, path, name)):
                 continue
             require_size(out.tell() + member.size)
@@ -35,12 +42,33 @@ def pack(folder: Path, out: IO[bytes], require_size: Callable[[int], None]) -> s
     return contents.hexdigest()
 
 
-def _walk(path: Path, name: str) -> Iterator[tuple[Path, str]]:
+def _walk(path: Path, name: str, rules: IgnoreRules, doubtful: list[str]) -> Iterator[tuple[Path, str]]:
+    """Adds to `doubtful` the names of what is seldom meant to be shipped, unless a rule asks for it."""
     yield path, name
-    if path.is_dir() and not path.is_symlink():
+    if _is_folder(path):
+        rules = rules.inside(path)
         for child in sorted(path.iterdir()):
-            if child.name != "__pycache__":
-                yield from _walk(child, f"{name}/{child.name}".removeprefix("./"))
+            child_name = f"{name}/{child.name}".removeprefix("./")
+            excluded = rules.verdict(child, _is_folder(child))
+            if excluded is None and child.name in _SELDOM_MEANT:
+                doubtful.append(child_name)
+            if not (child.name == "__pycache__" if excluded is None else excluded):
+                yield from _walk(child, child_name, rules, doubtful)
+
+
+def _is_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()
+
+
+def _warn(folder: Path, names: list[str]) -> None:
+    import logging
+
+    shown = " and ".join(names) if len(names) <= 2 else f"{names[0]}, {names[1]} and {len(names) - 2:,} others"
+    options = " ".join(f"--exclude {each}" for each in sorted({name.rpartition("/")[2] for name in names}))
+    logging.getLogger("clew").warning(
+        "Warning: %s holds %s, which will be shipped, and may be large or secret. To prevent it, use %s or a %s file.",
+        *(folder, shown, options, IGNORE_FILE),
+    )
 
 
 def _describe(archive: tarfile.TarFile, path: Path, name: str) -> tarfile.TarInfo | None:

@@ -79,6 +79,8 @@ class Submission(Struct, frozen=True, kw_only=True):
     """Patterns for the files and folders to save in the cluster's store when each task, or the master, ends."""
     output: str | os.PathLike[str] | None = None
     """A path on the node to which output is also appended, such as `logs/%A_%a.log`."""
+    exclude: Sequence[str] = ()
+    """Patterns, in gitignore's syntax, for what to leave out of shipped folders. They override `.clewignore` files."""
 
     def spec(self, files: tuple[ShippedFile, ...] = ()) -> ApplicationSpec:
         """The specification that is logged. `files` are the shipped files, once they have been uploaded."""

@@ -12,7 +12,7 @@ import selectors
 import ssl
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from functools import cache
 from typing import IO, Any, NamedTuple, TypeVar
@@ -35,6 +35,7 @@ from clew.adapters.api_contract.routes import (
     reply_type,
 )
 from clew.adapters.api_contract.timestamps import AsOf
+from clew.adapters.api_contract.uploads import PutPart
 from clew.adapters.client.file_body import CHUNK_BYTES, FileBody
 from clew.adapters.format_levels import compatible_plain
 from clew.adapters.home import Home
@@ -135,11 +136,11 @@ class Transport:
         call = _Call(*_encode(request, at), wait, _LONG_WORK_TIMEOUT if slow else _REPLY_TIMEOUT + wait)
         return self._retry(request, call)[0]
 
-    def upload(self, file: IO[bytes]) -> str:
+    def upload(self, file: IO[bytes], on_sent: Callable[[int], None] | None = None) -> str:
         """Send `PutFile` with the whole of a seekable file, without holding it in memory. Returns its digest."""
         request = PutFile(b"")
         method, target, _ = _encode(request, None)
-        return self._retry(request, _Call(method, target, FileBody(file), 0, _LONG_WORK_TIMEOUT))[0]
+        return self._retry(request, _Call(method, target, FileBody(file, on_sent), 0, _LONG_WORK_TIMEOUT))[0]
 
     def download(self, digest: str) -> Iterator[bytes]:
         """Send `GetFile`, and yield the file in chunks. After an `UnavailableError`, the caller must start again."""
@@ -304,7 +305,7 @@ def _encode(request: Request[Any], at: AsOf | None) -> tuple[str, str, bytes | N
                 raise InvalidRequestError(f"{value[:80]!r} is not a {name.replace('_', ' ')}.")
         target = route.path.format_map({name: quote(value, safe="") for name, value in in_path.items()})
         if route.has_body:
-            body, fields = request.data if isinstance(request, PutFile) else to_json(fields), {}
+            body, fields = request.data if isinstance(request, PutFile | PutPart) else to_json(fields), {}
         if (level := level_needed(request)) > 1:
             fields[NEEDS_LEVEL] = level
         fields["at"] = None if at is None else str(at)

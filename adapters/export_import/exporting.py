@@ -18,9 +18,9 @@ from clew.adapters.export_import.avro_file import AvroExport
 from clew.adapters.export_import.input_file import FileError
 from clew.adapters.export_import.json_lines import JsonExport
 from clew.adapters.export_import.log_scanner import LogScanner
-from clew.adapters.export_import.progress import ProgressCallback, no_progress
 from clew.adapters.log.interface import Log
 from clew.adapters.log.sqlite.database import sync_folder
+from clew.adapters.progress import ProgressCallback, no_progress
 from clew.core.events.leadership import ClusterCreated
 
 

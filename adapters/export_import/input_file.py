@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, cast
 
-from clew.adapters.export_import.progress import ProgressCallback, no_progress
+from clew.adapters.progress import ProgressCallback, no_progress
 from clew.core.errors import InvalidRequestError
 
 MAX_LINE = 2**23

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 
 from clew.adapters.api_contract.timestamps import AsOf
-from clew.adapters.export_import.progress import ProgressCallback
 from clew.adapters.export_import.recorder import take_finished
 from clew.adapters.history.replica import Replica, StoredDecision
 from clew.adapters.log.interface import Log
+from clew.adapters.progress import ProgressCallback
 from clew.core.errors import InvalidRequestError
 from clew.core.events.base import Entry
 from clew.core.state.finished import FinishedRecord

@@ -10,10 +10,10 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from clew.adapters.avro.event_codec import decode, key_of
-from clew.adapters.export_import.progress import ProgressCallback, no_progress
 from clew.adapters.log.interface import Log, Record, Writer
 from clew.adapters.log.sqlite.database import sync_folder, translate_errors
 from clew.adapters.log.urls import open_log
+from clew.adapters.progress import ProgressCallback, no_progress
 from clew.core.errors import ConflictError, DamagedLogError, LogError
 
 UNFINISHED_MARKER = "unfinished-import"

@@ -10,9 +10,9 @@ from clew.adapters.avro.event_codec import key_of
 from clew.adapters.export_import.input_file import InputFile
 from clew.adapters.export_import.log_scanner import LogScanner
 from clew.adapters.export_import.new_log import new_log
-from clew.adapters.export_import.progress import ProgressCallback, no_progress
 from clew.adapters.export_import.recorder import Recorder, take_finished
 from clew.adapters.log.interface import Record
+from clew.adapters.progress import ProgressCallback, no_progress
 from clew.core.commands.restores import restore
 from clew.core.errors import DamagedLogError
 from clew.core.state.cluster import Cluster

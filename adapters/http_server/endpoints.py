@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from starlette.requests import Request
@@ -20,6 +20,7 @@ from clew.adapters.api_contract.requests import (
 from clew.adapters.api_contract.results import DownloadFile
 from clew.adapters.api_contract.routes import CLUSTER_HEADER, NEEDS_LEVEL, POSITION_HEADER, SERVERS_HEADER, Route
 from clew.adapters.api_contract.timestamps import AsOf
+from clew.adapters.api_contract.uploads import PART_BYTES, PutPart
 from clew.adapters.http_server.authentication import identify_caller
 from clew.adapters.http_server.bodies import DownloadResponse, body_pieces, declared_size, read_body
 from clew.adapters.http_server.disconnects import while_connected
@@ -27,6 +28,7 @@ from clew.adapters.http_server.job_content import BYTES, attachment, content_res
 from clew.adapters.http_server.large_replies import json_response
 from clew.adapters.serialization import from_plain, to_json
 from clew.adapters.server.handlers.files import OpenFile, ReceiveFile
+from clew.adapters.server.handlers.large_files import ReceivePart
 from clew.adapters.server.handlers.result_reads import OpenContent
 from clew.adapters.server.service import Service, needs_history
 from clew.core.access.caller import Caller
@@ -43,6 +45,7 @@ from clew.core.nodes.commands import ReportNode
 from clew.core.queues.commands import ConfigureQueues
 from clew.core.values.request import Request as ClewRequest
 
+R = TypeVar("R")
 JSON = "application/json"
 _BODY_LIMITS: dict[type, int] = {
     AnswerRead: 2 * MAX_READ_BYTES,
@@ -93,17 +96,24 @@ async def _parse_request(http: Request, route: Route, caller: Caller, values: di
     """Files are never held in memory, so the requests that carry one are replaced by their streaming forms."""
     if route.request is PutFile:
         return ReceiveFile(body_pieces(http, MAX_FILE_BYTES), declared_size(http) or 0)
+    if route.request is PutPart:
+        part = _convert(http.path_params | {"data": b""}, PutPart, strict=False)
+        return ReceivePart(part.digest, part.number, body_pieces(http, PART_BYTES))
     if route.has_body:
         if caller.role not in route.request.roles and route.request in _BODY_LIMITS:
             raise AccessDeniedError(f"{caller.actor} may not do this.")
         values |= await _read_fields(http, route, caller)
-    try:
-        request = from_plain(values | http.path_params, route.request, strict=route.has_body)
-    except msgspec.ValidationError as error:
-        raise InvalidRequestError(f"The request is malformed: {error}.") from None
+    request = _convert(values | http.path_params, route.request, strict=route.has_body)
     if isinstance(request, DownloadFile):
         return OpenContent(request)
     return OpenFile(request.digest) if isinstance(request, GetFile) else request
+
+
+def _convert(fields: dict[str, Any], kind: type[R], *, strict: bool) -> R:
+    try:
+        return from_plain(fields, kind, strict=strict)
+    except msgspec.ValidationError as error:
+        raise InvalidRequestError(f"The request is malformed: {error}.") from None
 
 
 async def _read_fields(http: Request, route: Route, caller: Caller) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from clew import __version__
 from clew.adapters.api_contract.errors import Refusal
 from clew.adapters.api_contract.requests import PutFile
 from clew.adapters.api_contract.routes import ROUTES, Route, reply_type
+from clew.adapters.api_contract.uploads import PutPart
 from clew.adapters.avro.schema_builder import field_docs
 from clew.adapters.serialization import to_json
 from clew.core.queries.base import Query
@@ -80,7 +81,7 @@ def _inputs(route: Route, request: dict[str, Any]) -> dict[str, Any]:
             "properties": {name: schema for name, schema in fields.items() if name not in route.in_path},
             "required": [name for name in required if name not in route.in_path],
         }
-        inputs["requestBody"] = {"content": _BYTES if route.request is PutFile else _json(body)}
+        inputs["requestBody"] = {"content": _BYTES if route.request in (PutFile, PutPart) else _json(body)}
     return inputs
 
 

@@ -55,3 +55,5 @@ class ServerSettings(Struct, frozen=True, kw_only=True):
     """The number of events between snapshots."""
     store: str | None = None
     """The URL of the store."""
+    large_upload_quota: int = 100 * 1024
+    """The MiB of the store that one user's large shipped files may take."""

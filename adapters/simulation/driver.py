@@ -8,8 +8,8 @@ from itertools import count
 
 from msgspec.structs import replace
 
-from clew.adapters.export_import.progress import ProgressCallback
 from clew.adapters.export_import.recorder import Recorder
+from clew.adapters.progress import ProgressCallback
 from clew.adapters.simulation.jobs import RecordedJob
 from clew.adapters.simulation.masters import SimulatedMaster
 from clew.adapters.simulation.metrics import MetricsCollector

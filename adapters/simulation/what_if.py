@@ -6,8 +6,8 @@ from copy import deepcopy
 from msgspec.structs import asdict
 
 from clew.adapters.export_import.new_log import new_log
-from clew.adapters.export_import.progress import ProgressCallback, no_progress
 from clew.adapters.export_import.recorder import Recorder
+from clew.adapters.progress import ProgressCallback, no_progress
 from clew.adapters.serialization import to_json
 from clew.adapters.simulation.driver import SimulationDriver
 from clew.adapters.simulation.job_sizing import JobFitter

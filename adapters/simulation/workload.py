@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 
 from clew.adapters.export_import.log_scanner import LogScanner
-from clew.adapters.export_import.progress import ProgressCallback, no_progress
 from clew.adapters.export_import.recorder import Recorder
 from clew.adapters.log.interface import Log
+from clew.adapters.progress import ProgressCallback, no_progress
 from clew.adapters.simulation.jobs import RecordedJob, WorkerRequest, job_of
 from clew.adapters.simulation.metrics import MetricsCollector
 from clew.adapters.traces.importing import record_trace

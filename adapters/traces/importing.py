@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from clew.adapters.export_import.new_log import new_log
-from clew.adapters.export_import.progress import ProgressCallback, no_progress
 from clew.adapters.export_import.recorder import Recorder
+from clew.adapters.progress import ProgressCallback, no_progress
 from clew.adapters.traces.trace import Finding, Trace
 from clew.core.state.leadership import Origin
 

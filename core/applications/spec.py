@@ -18,6 +18,7 @@ from clew.core.nodes.features import IMAGES, STORE, Feature
 from clew.core.nodes.protocol import ShippedFile
 from clew.core.resources import DEFAULT_CONTAINER, Resource
 from clew.core.values import limits
+from clew.core.values.file_digests import size_in_store
 
 _MAX_KEEP_PATTERNS = 32
 
@@ -58,7 +59,8 @@ class Launch(Struct, frozen=True, forbid_unknown_fields=True):
     @property
     def features(self) -> tuple[Feature, ...]:
         """What a node must be able to do to run this."""
-        return ((IMAGES,) if self.image else ()) + ((STORE,) if self.keep else ())
+        uses_store = self.keep or any(size_in_store(file.digest) for file in self.files)
+        return ((IMAGES,) if self.image else ()) + ((STORE,) if uses_store else ())
 
     def require_valid(self) -> None:
         if not self.command or not self.command[0]:

@@ -13,4 +13,4 @@ class Feature(NamedTuple):
 
 
 IMAGES = Feature("images", "run images", "Install Apptainer on a node, and restart its agent.")
-STORE = Feature("store", "save results", "Start the agents with the servers' --store.")
+STORE = Feature("store", "use the store", "Start the agents with the servers' --store.")

@@ -17,6 +17,8 @@ from .messages import CachedFile
 from .safe_paths import path_parts
 
 MAX_UNPACKED_BYTES = 8 * 2**30
+MAX_EXPANSION = 10
+"""An archive may also unpack to this many times its own size."""
 MAX_ENTRIES = 500_000
 _MAX_LINK_BYTES = 4096
 _MAX_PADDING_BYTES = 4 * 2**20
@@ -46,19 +48,20 @@ def unpack(blob: IO[bytes], root: str, names: list[str]) -> None:
     """Unpack an archive into the directory `root`/`names`."""
     writer = EntryWriter(root, names)
     program = decompressor(blob.read(tarfile.BLOCKSIZE))
+    limit = _SizeLimit(blob.seek(0, os.SEEK_END))
     blob.seek(0)
     # Tar comes first, since a plain tar that ends with a zip file also passes for a zip.
     if tarfile.is_tarfile(blob):
         with tarfile.open(fileobj=blob, tarinfo=_TarEntry, encoding="utf-8") as archive:
-            _unpack_tar(archive, writer)
+            _unpack_tar(archive, writer, limit)
     elif program:
         with (
             decompressed(blob, program) as stream,
             tarfile.open(fileobj=stream, mode="r|", tarinfo=_TarEntry, encoding="utf-8") as archive,
         ):
-            _unpack_tar(archive, writer)
+            _unpack_tar(archive, writer, limit)
     elif zipfile.is_zipfile(blob):
-        _unpack_zip(blob, writer)
+        _unpack_zip(blob, writer, limit)
     else:
         raise ValueError("it is not a zip file or a tar file")
     writer.finish()
@@ -67,14 +70,15 @@ def unpack(blob: IO[bytes], root: str, names: list[str]) -> None:
 class _SizeLimit:
     """Limits an archive's unpacked size. Stated sizes suffice, since neither library reads beyond them."""
 
-    def __init__(self) -> None:
+    def __init__(self, archive_bytes: int) -> None:
+        self._max_bytes = max(MAX_UNPACKED_BYTES, MAX_EXPANSION * archive_bytes)
         self._bytes = self._entries = 0
 
     def add(self, size: int) -> None:
         self._bytes += max(size, 0)
         self._entries += 1
-        if self._bytes > MAX_UNPACKED_BYTES or self._entries > MAX_ENTRIES:
-            raise ValueError(f"it holds more than {MAX_UNPACKED_BYTES >> 30} GiB or {MAX_ENTRIES:,} entries")
+        if self._bytes > self._max_bytes or self._entries > MAX_ENTRIES:
+            raise ValueError(f"it holds more than {self._max_bytes >> 30} GiB or {MAX_ENTRIES:,} entries")
 
 
 class _TarEntry(tarfile.TarInfo):
@@ -99,8 +103,7 @@ class _TarEntry(tarfile.TarInfo):
             raise ValueError(f"it is damaged or cut short, {archive.offset:,} bytes into its contents") from None
 
 
-def _unpack_tar(archive: tarfile.TarFile, writer: EntryWriter) -> None:
-    limit = _SizeLimit()
+def _unpack_tar(archive: tarfile.TarFile, writer: EntryWriter, limit: _SizeLimit) -> None:
     while entry := archive.next():
         # tarfile would keep every header, in memory that is charged to the container.
         archive.members.clear()  # type: ignore[attr-defined]
@@ -161,8 +164,7 @@ def _on_disk(name: str) -> str:
     return os.fsdecode(name.encode("utf-8", "surrogateescape"))
 
 
-def _unpack_zip(blob: IO[bytes], writer: EntryWriter) -> None:
-    limit = _SizeLimit()
+def _unpack_zip(blob: IO[bytes], writer: EntryWriter, limit: _SizeLimit) -> None:
     with zipfile.ZipFile(blob) as archive:
         for entry in archive.infolist():
             limit.add(entry.file_size)

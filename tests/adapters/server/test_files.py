@@ -9,14 +9,8 @@ from clew import ConflictError, InvalidRequestError, Submission
 from clew.adapters.api_contract.requests import Submit
 from clew.adapters.log.blob_file import PIECE_BYTES
 from clew.adapters.server.handlers import downloads
-from clew.adapters.server.handlers.files import (
-    KEEP_AFTER_TAKEOVER,
-    KEEP_AFTER_USE,
-    KEEP_UNUSED,
-    MIN_CHARGE_BYTES,
-    OpenFile,
-    ReceiveFile,
-)
+from clew.adapters.server.handlers.file_ledger import KEEP_AFTER_TAKEOVER, KEEP_AFTER_USE, KEEP_UNUSED, MIN_CHARGE_BYTES
+from clew.adapters.server.handlers.files import OpenFile, ReceiveFile
 from clew.adapters.server.handlers.upload_spool import UploadSpool
 from clew.adapters.server.keys import KeyFileError, Keys
 from clew.core.access.caller import Caller, Role
