@@ -87,6 +87,16 @@ from clew.core.reservations.events import (
     ReservedRoomChanged,
 )
 from clew.core.results.events import ResultsChanged, ResultsRemoved
+from clew.core.schedules.events import (
+    OccurrenceSkipped,
+    OccurrenceSubmitted,
+    ScheduleAdded,
+    SchedulePaused,
+    ScheduleReencrypted,
+    ScheduleRemoved,
+    ScheduleReplaced,
+    ScheduleResumed,
+)
 
 __all__ = [
     "ApplicationAccepted",
@@ -140,6 +150,8 @@ __all__ = [
     "NodeShutDown",
     "NodeSuspended",
     "NodeSuspensionEnded",
+    "OccurrenceSkipped",
+    "OccurrenceSubmitted",
     "PreemptionWarned",
     "PreemptionWithdrawn",
     "PriorityChanged",
@@ -165,6 +177,12 @@ __all__ = [
     "RetryDelayEnded",
     "RetryDelayed",
     "RoomHeld",
+    "ScheduleAdded",
+    "SchedulePaused",
+    "ScheduleReencrypted",
+    "ScheduleRemoved",
+    "ScheduleReplaced",
+    "ScheduleResumed",
     "TaskFailed",
     "TaskKilled",
     "TaskRequeued",

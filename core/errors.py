@@ -55,6 +55,10 @@ class ReservationNotFoundError(NotFoundError):
     """No reservation has this id."""
 
 
+class ScheduleNotFoundError(NotFoundError):
+    """No schedule has this name."""
+
+
 class PlanningError(ConflictError):
     """A reservation does not fit in its queue's plan."""
 

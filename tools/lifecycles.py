@@ -7,15 +7,16 @@ from clew.core.containers.lifecycle import CONTAINER
 from clew.core.nodes.lifecycle import NODE
 from clew.core.queues.lifecycle import QUEUE
 from clew.core.reservations.lifecycle import RESERVATION
+from clew.core.schedules.lifecycle import SCHEDULE
 from clew.core.values.lifecycle import Lifecycle
 from tests.core.every_transition import causes
 
 _INTRO = """# Lifecycles
 
-These diagrams show every state change that an application, attempt, container, node, queue or reservation can make.
-Each arrow is labelled with the [events](events.md) that cause it, so a consumer can follow the states from the
-events alone. For example, `ApplicationStarted` takes an application from ACCEPTED to RUNNING. An event that asks
-for any other change is an error in the log.
+These diagrams show every state change that an application, attempt, container, node, queue, reservation or
+schedule can make. Each arrow is labelled with the [events](events.md) that cause it, so a consumer can follow the
+states from the events alone. For example, `ApplicationStarted` takes an application from ACCEPTED to RUNNING. An event
+that asks for any other change is an error in the log.
 
 Where one event labels several arrows, its fields or the current state choose between them. One event may also take
 two arrows in a row. For example, stopping an empty queue takes it through DRAINING to STOPPED."""
@@ -43,6 +44,7 @@ DESCRIPTIONS: dict[Lifecycle[Any], str] = {
         "`ReservationAccepted` creates a reservation. It is ACTIVE while it holds capacity, and ACCEPTED before and "
         "between those periods."
     ),
+    SCHEDULE: "`ScheduleAdded` creates a schedule, and `ScheduleRemoved` removes it in either state.",
 }
 
 

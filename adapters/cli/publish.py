@@ -51,7 +51,7 @@ def publish(
 ) -> None:
     """Follow a log, and write topics that any Kafka tool can read. It runs until it is stopped.
 
-    PREFIX.applications, .containers, .nodes, .queues and .reservations hold the latest report of each id.
+    PREFIX.applications, .containers, .nodes, .queues, .reservations and .schedules hold the latest report of each id.
     PREFIX.transitions has a record for each change of state. Reading these topics bypasses Clew's ACLs.
     """
     if registry and value_format is not PublishFormat.CONFLUENT:

@@ -12,6 +12,7 @@ from clew.core.nodes.reports import NodeReport
 from clew.core.queries.transitions import Transition
 from clew.core.queues.reports import QueueInfo
 from clew.core.reservations.reports import ReservationReport
+from clew.core.schedules.reports import ScheduleReport
 
 NAMESPACE = "clew.published"
 UNPUBLISHED_FIELDS = ("client_token",)
@@ -39,6 +40,7 @@ REPORT_TOPICS = {
     "node": Topic("nodes", "Node", NodeReport),
     "queue": Topic("queues", "Queue", QueueInfo),
     "reservation": Topic("reservations", "Reservation", ReservationReport),
+    "schedule": Topic("schedules", "Schedule", ScheduleReport),
 }
 """The compacted topics, by the kind of their keys."""
 TOPICS = (TRANSITIONS, *REPORT_TOPICS.values())

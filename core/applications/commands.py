@@ -66,7 +66,7 @@ class SubmitApplication(Command[str], frozen=True):
         limits.require_length(self.request_key or "", "The request id")
         for name in spec.nodes + spec.avoid_nodes:
             cluster.node(name)
-        path = _place(cluster, caller, spec)
+        path = queue_for(cluster, caller, spec)
         queue = cluster.queues.get(path) or cluster.queues.preview_leaf(path)
         require_submit(caller, queue)
         _require_open(queue)
@@ -191,7 +191,8 @@ def _modifiable(cluster: Cluster, caller: Caller, application_id: str) -> Applic
     return cluster.live_application(application_id)
 
 
-def _place(cluster: Cluster, caller: Caller, spec: ApplicationSpec) -> str:
+def queue_for(cluster: Cluster, caller: Caller, spec: ApplicationSpec) -> str:
+    """The path of the queue in which a submission is placed. That queue may not exist yet."""
     queues = cluster.queues
     if spec.reservation_id is None:
         return place(queues.config.placement, spec.queue, caller.user, caller.groups, queues.is_parent)

@@ -117,6 +117,8 @@ class Application(Struct, eq=False):
     """While a gang has containers, where it was placed."""
     results: ResultsTotals | None = None
     """As of when it left the live state. `totals_of` gives them as they are now."""
+    schedule_id: str | None = None
+    scheduled_time: int | None = None
 
     @property
     def awaits_dependencies(self) -> bool:

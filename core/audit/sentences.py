@@ -27,6 +27,7 @@ from clew.core.request_topic import events as producers
 from clew.core.reservations import events as reservations
 from clew.core.reservations.definition import Segment
 from clew.core.results.events import ResultsChanged, ResultsRemoved
+from clew.core.schedules import events as schedules
 from clew.core.scheduling.reasons import describe_conditions, some_of
 from clew.core.values import bit_sets
 from clew.core.values.cluster_ids import same_history
@@ -163,6 +164,18 @@ def _booked(allocation: tuple[Segment, ...]) -> str:
     return f"{'up to ' if len(allocation) > 1 else ''}{most} from {_time(start)} to {_time(end)}"
 
 
+def _defined(e: schedules.ScheduleAdded | schedules.ScheduleReplaced, who: str) -> str:
+    verb = "added" if isinstance(e, schedules.ScheduleAdded) else "replaced"
+    times = f'"{_quote(e.timetable.cron)}" in {e.timetable.timezone}, first at {_time(e.next_time)}'
+    return f"{who} {verb} the schedule {e.schedule_id}: {times}, to run `{_quote(shlex.join(e.spec.launch.command))}`."
+
+
+def _occurred(e: schedules.OccurrenceSubmitted, who: str) -> str:
+    if e.next_time is None:
+        return f"{who} ran the schedule {e.schedule_id}, as {e.application_id}."
+    return f"The schedule {e.schedule_id} submitted {e.application_id} for {_time(e.scheduled_time)}."
+
+
 def _issued(e: tokens.TokenIssued, who: str) -> str:
     holder = f"{'the agent of ' if e.grant.agent else 'the administrator ' if e.grant.admin else ''}{e.grant.name}"
     return f"{who} issued the token {e.token_id} to {holder}{_until(e.expiry_time, 'to last until')}."
@@ -285,6 +298,18 @@ _add(reservations.ReservationExpired, lambda e, who: f"{e.reservation_id} expire
 _add(reservations.ReservationRetired, lambda e, who: f"{e.reservation_id} left the plan.")
 _add(reservations.ReservationDeleted, lambda e, who: f"{who} deleted {e.reservation_id}.")
 _add(reservations.ReservationDropped, lambda e, who: f"{e.reservation_id} was dropped. {_quote(e.reason)}")
+
+_add(schedules.ScheduleAdded, _defined)
+_add(schedules.ScheduleReplaced, _defined)
+_add(schedules.ScheduleReencrypted, lambda e, who: f"The schedule {e.schedule_id} was encrypted with key {e.key_id}.")
+_add(schedules.SchedulePaused, lambda e, who: f"The schedule {e.schedule_id} was paused. {_quote(e.diagnostics)}")
+_add(schedules.ScheduleResumed, lambda e, who: f"{who} resumed the schedule {e.schedule_id}.")
+_add(schedules.ScheduleRemoved, lambda e, who: f"{who} removed the schedule {e.schedule_id}.")
+_add(schedules.OccurrenceSubmitted, _occurred)
+_add(
+    schedules.OccurrenceSkipped,
+    lambda e, who: f"The schedule {e.schedule_id} skipped {_time(e.scheduled_time)}. {_quote(e.message)}",
+)
 
 _add(tokens.TokenIssued, _issued)
 _add(tokens.TokenRenewed, lambda e, who: f"{who} renewed the token {e.token_id}{_until(e.expiry_time)}.")

@@ -13,6 +13,8 @@ from clew.core.queries.base import QueryContext
 from clew.core.queues.validation import full_path
 from clew.core.request_topic.events import RequestAccepted
 from clew.core.reservations.events import ReservationAccepted
+from clew.core.schedules.definition import schedule_id
+from clew.core.schedules.events import OccurrenceSubmitted
 
 
 class SubjectKind(StrEnum):
@@ -21,6 +23,7 @@ class SubjectKind(StrEnum):
     NODE = "node"
     QUEUE = "queue"
     RESERVATION = "reservation"
+    SCHEDULE = "schedule"
     OTHER = "other"
 
 
@@ -34,6 +37,8 @@ def subjects_of(event: Event) -> list[str]:
         found += event.source, event.target
     elif type(event) is ReservationAccepted:
         found.append(event.queue)
+    elif type(event) is OccurrenceSubmitted:
+        found.append(event.application_id)
     elif type(event) is RequestAccepted:
         found += filter(None, (event.application_id, event.reservation_id))
     return found
@@ -77,5 +82,7 @@ def identify(view: QueryContext, name: str) -> tuple[SubjectKind, str]:
     try:
         return SubjectKind.QUEUE, cluster.queues.named(name).path
     except QueueNotFoundError:
+        if (schedule := schedule_id(name, view.caller.user)) in cluster.schedules:
+            return SubjectKind.SCHEDULE, schedule
         # The queue may have been removed, and still have a history.
         return SubjectKind.QUEUE if name == full_path(name) else SubjectKind.OTHER, name

@@ -27,6 +27,9 @@ from clew.core.reservations import events as reservations
 from clew.core.reservations.lifecycle import RESERVATION
 from clew.core.reservations.reports import may_see
 from clew.core.results import events as results
+from clew.core.schedules import events as schedules
+from clew.core.schedules.decisions import may_view_history
+from clew.core.schedules.lifecycle import SCHEDULE
 
 
 class VisibleTo(Enum):
@@ -34,6 +37,7 @@ class VisibleTo(Enum):
     APPLICATION_VIEWERS = auto()
     """Those who may view the application that the event names. Nobody, if it names none."""
     RESERVATION_VIEWERS = auto()
+    SCHEDULE_VIEWERS = auto()
     TOKEN_OWNER = auto()
     ADMINISTRATORS = auto()
 
@@ -118,6 +122,16 @@ _RULES: dict[VisibleTo, list[type[Event]]] = {
         reservations.ReservationDeleted,
         reservations.ReservationDropped,
     ],
+    VisibleTo.SCHEDULE_VIEWERS: [
+        schedules.ScheduleAdded,
+        schedules.ScheduleReplaced,
+        schedules.ScheduleReencrypted,
+        schedules.SchedulePaused,
+        schedules.ScheduleResumed,
+        schedules.ScheduleRemoved,
+        schedules.OccurrenceSubmitted,
+        schedules.OccurrenceSkipped,
+    ],
     VisibleTo.TOKEN_OWNER: [tokens.TokenIssued],
     VisibleTo.ADMINISTRATORS: [
         queues.QueueConfigPart,
@@ -162,6 +176,8 @@ class Audience:
                 return application_id is not None and self._may_view(application_id)
             case VisibleTo.RESERVATION_VIEWERS:
                 return may_see(self._view, self._view.cluster.reservation(event.subject))
+            case VisibleTo.SCHEDULE_VIEWERS:
+                return may_view_history(self._view.cluster, caller, event.subject, entry.position)
             case VisibleTo.TOKEN_OWNER:
                 return isinstance(event, tokens.TokenIssued) and event.grant.is_for_user(caller.user)
             case VisibleTo.ADMINISTRATORS:
@@ -173,6 +189,8 @@ class Audience:
             return self._may_view(transition.application_id)
         if transition.kind == RESERVATION.name:
             return may_see(self._view, self._view.cluster.reservation(transition.id))
+        if transition.kind == SCHEDULE.name:
+            return may_view_history(self._view.cluster, self._view.caller, transition.id, transition.position)
         return transition.kind in (NODE.name, QUEUE.name)
 
     def _may_view(self, application_id: str) -> bool:

@@ -70,17 +70,20 @@ class Engine:
         return min(self._scheduler.due, self._next_timer)
 
     @property
-    def _next_timer(self) -> int:
-        """When the first timer fires.
+    def timers_start(self) -> int:
+        """No timer fires before this time.
 
         A job may have finished within its time limit while there was no leader. A new leader therefore waits for the
         nodes' reports before it acts on a limit, a preemption or a drain that has come due meanwhile.
         """
-        order = self.cluster.timers.order
-        time = order[0][0][0] if order else FOREVER
         if self._unreported and self._first_decision_time is not None:
-            return max(time, self._first_decision_time + FIRST_REPORT_TIMEOUT)
-        return time
+            return self._first_decision_time + FIRST_REPORT_TIMEOUT
+        return 0
+
+    @property
+    def _next_timer(self) -> int:
+        order = self.cluster.timers.order
+        return max(order[0][0][0], self.timers_start) if order else FOREVER
 
     def execute(self, command: Command[Any], caller: Caller, now: int, request_id: str | None = None) -> None:
         """Run a command as one decision. If it is refused, this raises the error and nothing has changed."""

@@ -19,6 +19,7 @@ from clew.core.events.restores import ClusterRestored
 from clew.core.nodes.events import NodeLost
 from clew.core.nodes.lifecycle import CONNECTED_STATES
 from clew.core.reservations.events import ReservationDropped
+from clew.core.schedules.events import SchedulePaused
 from clew.core.state.cluster import Cluster
 from clew.core.values.cluster_ids import same_history
 from clew.core.values.units import format_time
@@ -51,5 +52,7 @@ def _change_identity(cluster: Cluster, new_id: str, why: str, silent_ms: int, ke
     yield ClusterRestored(new_id, cluster.id)
     yield from [NodeLost(node.name, silent_ms) for node in cluster.nodes.values() if node.state in CONNECTED_STATES]
     yield from [ReservationDropped(each.id, why) for each in cluster.reservations.values() if each.live]
+    # A schedule may have been removed since the backup, and its later occurrences may have run.
+    yield from [SchedulePaused(each.id, why) for each in cluster.schedules.values() if each.due]
     if not keeps_tokens:
         yield from [TokenCancelled(token_id) for token_id in cluster.tokens]

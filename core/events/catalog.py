@@ -15,6 +15,7 @@ from clew.core.queues import events as queues
 from clew.core.request_topic import events as request_topic
 from clew.core.reservations import events as reservations
 from clew.core.results import events as results
+from clew.core.schedules import events as schedules
 
 _MODULES = {
     "The log": leadership,
@@ -25,6 +26,7 @@ _MODULES = {
     "Nodes": nodes,
     "Queues": queues,
     "Reservations": reservations,
+    "Schedules": schedules,
     "Tokens": tokens,
     "Refusals": refusals,
     "Requests from producers": request_topic,

@@ -19,10 +19,12 @@ from clew.core.queues import reports as queue_reports
 from clew.core.queues.reports import QueueInfo
 from clew.core.reservations.reports import ListReservations, ReservationReport
 from clew.core.results.events import ResultsChanged, ResultsRemoved
+from clew.core.schedules import reports as schedule_reports
+from clew.core.schedules.reports import ScheduleReport
 from clew.core.state.cluster import Cluster
 from clew.core.state.volatile import VolatileState
 
-Report = ApplicationReport | ContainerReport | NodeReport | QueueInfo | ReservationReport
+Report = ApplicationReport | ContainerReport | NodeReport | QueueInfo | ReservationReport | ScheduleReport
 
 _CHANGE_ADDRESSES = {LeaderElected, NodeRegistered, NodeRemoved}
 """The events that change the hosts and URLs in the reports of applications and containers."""
@@ -34,7 +36,7 @@ class ChangedReport(NamedTuple):
     position: int
     """The report is what its query answers at this position."""
     report: Report | None
-    """None if the node or the queue was removed."""
+    """None if the node, queue or schedule was removed."""
 
 
 class ReportTracker:
@@ -54,9 +56,10 @@ class ReportTracker:
         self._nodes: dict[str, None] = {}
         self._queues: dict[str, None] = {}
         self._reservations: dict[str, None] = {}
+        self._schedules: dict[str, None] = {}
         self._all_queues = self._all_reservations = False
         self._last: dict[tuple[str, str], Report] = {}
-        """What was last given for each node, queue and live reservation. A report that is still the same is skipped."""
+        """What was last given for each node, queue, schedule and live reservation. An equal report is skipped."""
         self._growing: list[str] = []
         cluster.changes.clear()
 
@@ -84,6 +87,8 @@ class ReportTracker:
             elif (name := getattr(event, "node", None)) in cluster.nodes:
                 self._nodes[name] = None
                 containers |= cluster.nodes[name].containers if type(event) is NodeRegistered else {}
+            elif schedule_id := getattr(event, "schedule_id", None):
+                self._schedules[schedule_id] = None
             elif type(event) is ApplicationMoved:
                 self._queues[event.source] = None
                 self._all_reservations = True
@@ -94,7 +99,7 @@ class ReportTracker:
         for each in transitions:
             if each.kind == "reservation":
                 self._reservations[each.id] = None
-            elif each.to_state is None:
+            elif each.to_state is None and each.kind in ("node", "queue"):
                 (self._nodes if each.kind == "node" else self._queues)[each.id] = None
         now = cluster.position, cluster.time
         self._work.update((("application", each), now) for each in applications)
@@ -112,6 +117,7 @@ class ReportTracker:
             ("node", self._node_reports(view)),
             ("queue", self._queue_reports()),
             ("reservation", self._reservation_reports(view)),
+            ("schedule", self._schedule_reports()),
         ):
             for subject, report in reports:
                 if report is None or report != self._last.get((kind, subject)):
@@ -120,12 +126,12 @@ class ReportTracker:
                     self._last.pop((kind, subject), None)
                 else:
                     self._last[kind, subject] = report
-        self._nodes, self._queues, self._reservations = {}, {}, {}
+        self._nodes, self._queues, self._reservations, self._schedules = {}, {}, {}, {}
         self._all_queues = self._all_reservations = False
         return found
 
     def _report_work(self) -> None:
-        """Report the applications and containers, and note the nodes, queues and reservations that they use."""
+        """Report the applications and containers, and note the nodes, queues, reservations and schedules of each."""
         for (kind, subject), (position, time) in self._work.items():
             report: Report
             if kind == "container":
@@ -137,6 +143,8 @@ class ReportTracker:
                 self._queues[report.queue] = None
                 if report.reservation_id in self._cluster.reservations:
                     self._reservations[report.reservation_id] = None
+                if (schedule_id := self._cluster.application(subject).schedule_id) in self._cluster.schedules:
+                    self._schedules[schedule_id] = None
             self._ready[kind, subject] = ChangedReport(kind, subject, position, report)
         self._work = {}
 
@@ -157,6 +165,11 @@ class ReportTracker:
             if subject not in reports:
                 [reports[subject]] = ListReservations(reservation_id=subject).answer(view)
         return iter(reports.items())
+
+    def _schedule_reports(self) -> Iterator[tuple[str, Report | None]]:
+        for subject in self._schedules:
+            schedule = self._cluster.schedules.get(subject)
+            yield subject, schedule_reports.report(self._cluster, schedule) if schedule else None
 
     def _view(self, now: int) -> QueryContext:
         return QueryContext(self._cluster, CLEW, now, self._volatile)

@@ -102,6 +102,8 @@ def _indexes(cluster: Cluster) -> Iterator[tuple[str, object, object]]:
     ended = {other for other, _ in unmet if other not in cluster.applications}
     yield "The ended applications that have dependents", set(cluster.dependents.due), ended
     yield "The suspended nodes", cluster.suspended, {name for name, node in cluster.nodes.items() if node.suspension}
+    indexed = {(subject, key[0]) for key, subject in cluster.next_occurrences.order}
+    yield "The next occurrences", indexed, {(each.id, each.due) for each in cluster.schedules.values() if each.due}
     deadlines = [(each.id, each.due) for each in containers] + [(app.id, app.deadline) for app in apps if app.live]
     deadlines += [(app.retry_timer, app.retries.due) for app in apps if app.retries]
     deadlines += [(node.timer, node.due) for node in cluster.nodes.values()]

@@ -12,6 +12,8 @@ from clew.core.nodes.lifecycle import NODE
 from clew.core.queues.lifecycle import QUEUE
 from clew.core.reservations.lifecycle import RESERVATION
 from clew.core.resources import Resource
+from clew.core.schedules.definition import owner_of
+from clew.core.schedules.lifecycle import SCHEDULE
 from clew.core.state.cluster import Cluster
 from clew.core.values.lifecycle import Lifecycle
 
@@ -23,12 +25,12 @@ class Transition(Struct, frozen=True):
     """Of the event that caused it. One event may cause several steps."""
     time: int
     kind: str
-    """`application`, `attempt`, `container`, `node`, `queue` or `reservation`."""
+    """`application`, `attempt`, `container`, `node`, `queue`, `reservation` or `schedule`."""
     id: str
     from_state: str | None
-    """Null when a container, queue or reservation is created. The other kinds begin in NEW."""
+    """Null when a container, queue, reservation or schedule is created. The other kinds begin in NEW."""
     to_state: str | None
-    """Null when a node or a queue is removed."""
+    """Null when a node, queue or schedule is removed."""
     application_id: str | None = None
     user: str | None = None
     queue: str | None = None
@@ -77,4 +79,7 @@ class TransitionRecorder:
         if lifecycle is RESERVATION:
             reservation = cluster.reservation(subject)
             return Transition(*step, user=reservation.user, queue=reservation.queue, resource=reservation.room)
+        if lifecycle is SCHEDULE:
+            schedule = cluster.schedules.get(subject)
+            return Transition(*step, user=owner_of(subject), queue=schedule.queue if schedule else None)
         return Transition(*step, queue=subject if lifecycle is QUEUE else None)

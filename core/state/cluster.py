@@ -30,6 +30,7 @@ from clew.core.request_topic.state import RequestTopicState
 from clew.core.reservations.plan import Plan
 from clew.core.reservations.state import Reservation
 from clew.core.resources import ZERO, Resource
+from clew.core.schedules.state import Schedule
 from clew.core.state.backlog_memory import Backlog
 from clew.core.state.changes import Changes
 from clew.core.state.finished import FinishedStore
@@ -69,6 +70,7 @@ class Cluster:
         self.applications: dict[str, Application] = {}
         """Oldest first. One that has ended stays until its last container has."""
         self.reservations: dict[str, Reservation] = {}
+        self.schedules: dict[str, Schedule] = {}
         self.tokens: dict[str, Token] = {}
         self.finished_counts: dict[ApplicationState, int] = {}
         self.request_topic = RequestTopicState()
@@ -97,6 +99,8 @@ class Cluster:
         """The reservation plan of each queue."""
         self.timers: Ranking[str] = Ranking()
         """Each subject that has a deadline, earliest first. `decisions/timers.py` says what happens when one is due."""
+        self.next_occurrences: Ranking[str] = Ranking()
+        """The active schedules, by their next times. The server acts on these, since that needs time zones."""
         self.dirty_nodes: set[str] = set()
         """Nodes whose state, free resources or holds have changed. The scheduler's node index clears it."""
 
@@ -186,6 +190,10 @@ class Cluster:
         reservation = self.reservations.get(app.spec.reservation_id or "")
         return reservation if reservation and reservation.live and reservation.queue == app.queue else None
 
+    def live_applications_of(self, schedule: Schedule) -> list[Application]:
+        """Oldest first."""
+        return [app for each in schedule.applications if (app := self.applications.get(each)) and app.live]
+
     # Only `apply` methods call the methods below.
 
     def transition(self, lifecycle: Lifecycle[S], subject: str, state: S, trigger: str) -> S:
@@ -221,6 +229,12 @@ class Cluster:
         if container.node is not None and container.phase is not GRANTED:
             self.nodes[container.node].changed = self.position
             self.changed_subjects[container.node] = None
+
+    def index_schedule(self, schedule: Schedule) -> None:
+        if schedule.due is None:
+            self.next_occurrences.discard(schedule.id)
+        else:
+            self.next_occurrences.set(schedule.id, (schedule.due,))
 
     def set_timer(self, subject: str, due: int | None) -> None:
         if due is None:

@@ -14,6 +14,7 @@ from clew.core.request_topic.state import RequestTopicState
 from clew.core.reservations.plan import Plan
 from clew.core.reservations.state import Reservation
 from clew.core.resources import Resource
+from clew.core.schedules.state import Schedule
 from clew.core.state import accounting
 from clew.core.state.cluster import Cluster
 from clew.core.state.finished import FinishedStore
@@ -39,6 +40,7 @@ class Snapshot(Struct, frozen=True):
     request_topic: RequestTopicState = field(name="intake")
     """Stored snapshots have it under its other name."""
     results_expired_until: int = 0
+    schedules: list[Schedule] = []
 
     @staticmethod
     def of(cluster: Cluster) -> Snapshot:
@@ -58,6 +60,7 @@ class Snapshot(Struct, frozen=True):
             cluster.finished_counts,
             cluster.request_topic,
             results_expired_until=cluster.results_expired_until,
+            schedules=list(cluster.schedules.values()),
         )
 
     def restore(self, finished_store: FinishedStore) -> Cluster:
@@ -80,6 +83,9 @@ class Snapshot(Struct, frozen=True):
             cluster.reservations[reservation.id] = reservation
             cluster.plans.setdefault(reservation.queue, Plan()).add(reservation.id, reservation.booking)
             cluster.set_timer(reservation.id, reservation.due)
+        for schedule in self.schedules:
+            cluster.schedules[schedule.id] = schedule
+            cluster.index_schedule(schedule)
         for app in self.applications:
             _restore_application(cluster, app)
         accounting.recount_queues(cluster)

@@ -25,8 +25,11 @@ from clew.core.reservations.commands import DeleteReservation, UpdateReservation
 from clew.core.results.commands import ReportResults
 from clew.core.results.decisions import remove_results
 from clew.core.results.outcomes import Results, ResultsState
+from clew.core.schedules.commands import PauseSchedule, RemoveSchedule
+from clew.core.schedules.events import ScheduleReencrypted
 from clew.core.values.units import HOUR, MINUTE, SECOND
 from tests.adapters.history.logs import mark
+from tests.core.schedules.leader import Schedules
 from tests.core.world import ALICE, BOB, MIDNIGHT, NO_ACCOUNT, Job, World, bound
 
 
@@ -50,6 +53,7 @@ def world_of_every_event():
         _queues_in_parts,
         _nodes,
         _retries,
+        _schedules,
         _tokens,
         _requests,
         _clock,
@@ -191,6 +195,19 @@ def _queues_in_parts(world):
     part = QueueConfigPart(config.queues, config.placement, {})
     world.engine.record([part, QueuesConfigured(SharingConfig(queues=(), placement=()), parts=1)], world.now)
     world.settle()
+
+
+def _schedules(world):
+    schedules = Schedules(world)
+    schedules.add("often", "* * * * *", memory="1T")
+    schedules.wait("2m")
+    schedules.add("often", "0 2 * * *", timezone="Europe/Berlin", replace=True)
+    world.engine.record([ScheduleReencrypted("alice:often", "k", b"")], world.now)
+    world.do(PauseSchedule("often", "It is broken."), ALICE)
+    schedules.resume("often")
+    schedules.jobs("often")[0].kill()
+    world.do(RemoveSchedule("often"), ALICE)
+    schedules.add("yearly", "@yearly")
 
 
 def _tokens(world):

@@ -18,6 +18,7 @@ from clew.core.nodes.reports import ListNodes
 from clew.core.queries.base import QueryContext
 from clew.core.queues.reports import ListQueues
 from clew.core.reservations.reports import ListReservations
+from clew.core.schedules.reports import ListSchedules
 from clew.core.state.volatile import VolatileState
 from tools.lifecycles import DESCRIPTIONS
 
@@ -57,6 +58,7 @@ def answers(cluster):
         "node": {node.name: node for node in ListNodes().answer(view)},
         "queue": {queue.name: queue for queue in ListQueues().answer(view)},
         "reservation": {each.reservation_id: each for each in ListReservations(ended=True).answer(view)},
+        "schedule": {each.schedule_id: each for each in ListSchedules().answer(view)},
     }
     return reports, {attempt.attempt_id: attempt.state for each in ids for attempt in ListAttempts(each).answer(view)}
 
