@@ -34,6 +34,8 @@ if TYPE_CHECKING:
     from clew.adapters.producer.producer import Producer
     from clew.core.access.acl import Acl
     from clew.core.access.reports import TokenReport
+    from clew.core.applications.dependencies import Condition
+    from clew.core.applications.dependency_reports import Dependency, DependencyReport
     from clew.core.applications.lifecycle import ApplicationState, AttemptState, FinalStatus
     from clew.core.applications.reports import ApplicationReport, AttemptReport
     from clew.core.applications.task_reports import TaskReport
@@ -105,6 +107,7 @@ __all__ = [
     "ClewError",
     "Client",
     "ClusterMetrics",
+    "Condition",
     "ConflictError",
     "ContainerId",
     "ContainerNotFoundError",
@@ -114,6 +117,8 @@ __all__ = [
     "ContainerState",
     "DamagedLogError",
     "Decision",
+    "Dependency",
+    "DependencyReport",
     "EventReport",
     "ExitStatus",
     "Explanation",
@@ -201,6 +206,8 @@ _MODULES = {
     "clew.adapters.bootstrap.replay": "Replay replay",
     "clew.core.access.acl": "Acl",
     "clew.core.access.reports": "TokenReport",
+    "clew.core.applications.dependencies": "Condition",
+    "clew.core.applications.dependency_reports": "Dependency DependencyReport",
     "clew.core.applications.lifecycle": "ApplicationState AttemptState FinalStatus",
     "clew.core.applications.reports": "ApplicationReport AttemptReport",
     "clew.core.applications.task_reports": "TaskReport",

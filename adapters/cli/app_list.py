@@ -11,7 +11,7 @@ from clew.adapters.cli.options import At, Json, Log, Server, queries
 from clew.adapters.cli.output import Columns, local_time, show_list, show_message
 from clew.core.applications.lifecycle import LIVE_STATES
 from clew.core.applications.reports import ApplicationReport
-from clew.core.values.units import format_duration
+from clew.core.values.units import format_duration, plural
 
 TABLE_ROWS = 100
 COLUMNS: Columns[ApplicationReport] = {
@@ -65,4 +65,6 @@ def list_(
 
 
 def wait_text(app: ApplicationReport) -> str:
+    if app.unmet_dependencies:
+        return f"for {plural(app.unmet_dependencies, 'other application')}"
     return format_duration(app.wait_ms or 0) + ("" if app.waiting_since is None else " so far")

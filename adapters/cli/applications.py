@@ -4,6 +4,7 @@ from typer import Typer
 
 from clew.adapters.cli.app_changes import move, priority
 from clew.adapters.cli.app_clean import clean
+from clew.adapters.cli.app_dependencies import dependencies
 from clew.adapters.cli.app_fetch import fetch
 from clew.adapters.cli.app_kill import kill
 from clew.adapters.cli.app_list import list_
@@ -28,3 +29,4 @@ group.command()(clean)
 group.command()(move)
 group.command(context_settings={"ignore_unknown_options": True})(priority)
 group.command()(attempts)
+group.command()(dependencies)

@@ -80,7 +80,7 @@ class _StatusReporter:
             for container in changed:
                 if container.exit_status and container.task is not None:
                     self._report_failure(report, container, container.task)
-        if report.pending and time.monotonic() >= self._explain_at:
+        if (report.pending or report.unmet_dependencies) and time.monotonic() >= self._explain_at:
             self._explain_at = time.monotonic() + 2
             reasons = self._client.explain(report.application_id).reasons
             for reason in reasons:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from clew.adapters.api_contract import history
 from clew.adapters.api_contract.timestamps import When, parse_time
+from clew.core.applications.dependency_reports import DependencyReport, GetDependencies
 from clew.core.applications.lifecycle import ApplicationState, FinalStatus
 from clew.core.applications.lookup_reports import ResolveApplication
 from clew.core.applications.reports import (
@@ -140,6 +141,10 @@ class Queries:
 
     def get_application_attempts(self, application_id: str) -> list[AttemptReport]:
         return self._ask(ListAttempts(str(application_id)))
+
+    def get_dependencies(self, application_id: str) -> DependencyReport:
+        """The applications on which one depends, and those that still wait for it."""
+        return self._ask(GetDependencies(str(application_id)))
 
     def get_task_report(self, application_id: str, task: int) -> TaskReport:
         """The task with this index, and its last container."""

@@ -19,6 +19,7 @@ from clew.adapters.api_contract.history import UsageKey
 from clew.adapters.history.database import CacheError, Database, Row, placeholders
 from clew.adapters.history.stamps import CacheStamp
 from clew.adapters.serialization import from_json, to_json
+from clew.core.applications.lifecycle import FinalStatus
 from clew.core.applications.state import Application
 from clew.core.containers.state import Container
 from clew.core.queries.usage import charge_intervals, cpu_rate, peak_memory_mb
@@ -189,6 +190,21 @@ class SqliteArchive:
 
     def find_by_request_id(self, user: str, request_id: str) -> Application | None:
         return self._look_up(Application, "applications", "request", "user = ?1 AND request_id = ?2", user, request_id)
+
+    def outcomes(self, application_ids: Sequence[str]) -> dict[str, FinalStatus]:
+        """The records are not read, so neither are their checksums. A damaged status is no longer a valid one."""
+        index = "SELECT rowid FROM applications INDEXED BY applications_by_id"
+        rows = self.database.rows(
+            f"""SELECT value, ({index} WHERE id = value) IS ({index}_again WHERE id = value),
+            (SELECT final_status FROM applications WHERE id = value AND changed <= ?2), (SELECT position FROM stamp)
+            FROM json_each(?1)""",
+            *(json.dumps(list(application_ids)), self.position),
+        )
+        self.database.require_intact(all(row[1] for row in rows), "two indexes of its applications disagree")
+        for *_, reached in rows[:1]:
+            self._require_complete(reached)
+        with self.database.translating_errors():
+            return {each: FinalStatus(status) for each, _, status, _ in rows if status is not None}
 
     def applications(
         self, wanted: ApplicationFilter, sort: ApplicationSort, after: SortKey | None, limit: int

@@ -22,6 +22,7 @@ class Dependency(Struct, frozen=True, kw_only=True):
     name: str
     state: ApplicationState
     final_status: FinalStatus
+    unmet_dependencies: int
     condition: Condition
     """How the earlier of the two applications must end."""
     met: bool
@@ -77,6 +78,7 @@ def _describe(app: Application, condition: Condition, *, met: bool) -> Dependenc
         name=app.name,
         state=app.state,
         final_status=app.final_status,
+        unmet_dependencies=app.unmet_dependencies,
         condition=condition,
         met=met,
     )

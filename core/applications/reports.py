@@ -118,6 +118,12 @@ class ApplicationReport(Struct, frozen=True, kw_only=True):
     """Whether its containers' output and kept files are in the store. Null if none has any, or if hidden."""
     rerun_of: str | None = None
     """The application that it runs again."""
+    unmet_dependencies: int = 0
+    """How many other applications it still waits for. Meanwhile it is ACCEPTED, and its wait has not begun."""
+    tasks_per_node: int | None = None
+    nodes: tuple[str, ...] = ()
+    """The only nodes that it may use, if it names any."""
+    avoid_nodes: tuple[str, ...] = ()
 
 
 class AttemptReport(Struct, frozen=True, kw_only=True):
@@ -176,7 +182,7 @@ class _ApplicationSearch(LongQuery[R], frozen=True, kw_only=True):
     running_on: str | None = None
     """It has a live container on this node."""
     waiting: bool = False
-    """It has not started, or it is running and waits for more containers."""
+    """It waits for resources: to start, or for more containers. One that awaits dependencies does not yet."""
     search: str | None = None
     """Part of the name or the id, in any case."""
     since: int | None = None
@@ -335,6 +341,7 @@ def report(view: QueryContext, app: Application) -> ApplicationReport:
         run_ms=run_times.of_span(app, app.run, view.now),
         waiting_since=app.waiting_since,
         wait_ms=app.wait_ms(view.now),
+        unmet_dependencies=app.unmet_dependencies,
         array=spec.array,
         keep_going=spec.independent,
         max_parallel=spec.max_parallel,
@@ -353,6 +360,9 @@ def report(view: QueryContext, app: Application) -> ApplicationReport:
         progress=_progress(view, app),
         command=spec.launch.command,
         labels=spec.labels,
+        tasks_per_node=spec.tasks_per_node,
+        nodes=spec.nodes,
+        avoid_nodes=spec.avoid_nodes,
         containers=len(app.containers),
         used=app.used,
         pending=app.pending,

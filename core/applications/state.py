@@ -125,6 +125,10 @@ class Application(Struct, eq=False):
         return self.dependencies is not None and not self.dependencies.met_time and self.live
 
     @property
+    def unmet_dependencies(self) -> int:
+        return len(self.dependencies.unmet) if self.dependencies and self.live else 0
+
+    @property
     def eligible_time(self) -> int:
         """When it began to wait for resources: on submission, or once its dependencies were met. 0 until then."""
         return self.dependencies.met_time if self.dependencies else self.start_time

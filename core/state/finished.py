@@ -34,6 +34,9 @@ class Archive(Protocol):
 
     def find_by_request_id(self, user: str, request_id: str) -> Application | None: ...
 
+    def outcomes(self, application_ids: Sequence[str]) -> dict[str, FinalStatus]:
+        """The final status of each of these applications that is here. It is quick however large they are."""
+
     def applications(
         self, wanted: ApplicationFilter, sort: ApplicationSort, after: SortKey | None, limit: int
     ) -> list[Application]:
@@ -120,7 +123,9 @@ class FinishedStore:
 
     def outcomes(self, application_ids: Sequence[str]) -> dict[str, FinalStatus]:
         """The final status of each of these applications that is here."""
-        return {app.id: app.final_status for app in map(self.application, application_ids) if app}
+        found = {each: self._applications[each].final_status for each in application_ids if each in self._applications}
+        older = [each for each in application_ids if each not in found]
+        return found | self.archive.outcomes(older) if older and self.archive else found
 
     def recent_applications(self) -> list[Application]:
         """The finished applications that the archive does not hold yet, in no order."""

@@ -6,12 +6,14 @@ from clew.adapters.console.linkify import names_in
 from clew.adapters.console.page_context import PageContext
 from clew.adapters.console.pages import container_chart, output
 from clew.adapters.console.rendering import Page
+from clew.core.applications.dependency_reports import GetDependencies
 from clew.core.applications.lifecycle import LIVE_STATES
 from clew.core.applications.reports import GetApplication, ListAttempts
 from clew.core.errors import AccessDeniedError, ApplicationNotFoundError
 from clew.core.scheduling.why import Explain
 
 _AUDIT_LINES = 200
+_DEPENDENCY_ROWS = 20
 
 
 async def show(ctx: PageContext) -> Page:
@@ -42,6 +44,7 @@ async def show(ctx: PageContext) -> Page:
         **public,
         refusal=None,
         attempts=attempts,
+        pipeline=await ctx.query(GetDependencies(app.application_id, _DEPENDENCY_ROWS)),
         reasons=explanation.reasons,
         waits=explanation.waits,
         output=await output.tail(ctx, chosen) if chosen and not ctx.is_recording else None,
