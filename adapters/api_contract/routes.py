@@ -12,7 +12,7 @@ from clew.adapters.api_contract import cleaning, decisions, history, requests, r
 from clew.core.access import commands as tokens
 from clew.core.access import reports as token_reports
 from clew.core.applications import commands as applications
-from clew.core.applications import lookup_reports, task_commands, task_reports
+from clew.core.applications import dependency_reports, lookup_reports, task_commands, task_reports
 from clew.core.applications import reports as application_reports
 from clew.core.commands import upgrades
 from clew.core.containers import commands as container_commands
@@ -78,6 +78,7 @@ ROUTES = [
     Route("GET", "/v1/applications/{application_id}/changes", containers.WatchApplication),
     Route("GET", "/v1/applications/{application_id}/why", why.Explain),
     Route("GET", "/v1/applications/{application_id}/attempts", application_reports.ListAttempts),
+    Route("GET", "/v1/applications/{application_id}/dependencies", dependency_reports.GetDependencies),
     Route("GET", "/v1/applications/{application_id}/master-token", requests.GetMasterToken),
     Route("POST", "/v1/applications/{application_id}/kill", applications.KillApplication),
     Route("POST", "/v1/applications/{application_id}/rerun", requests.Rerun),

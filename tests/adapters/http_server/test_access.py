@@ -42,6 +42,7 @@ TABLE = {
     "GET /v1/applications/{application_id}/changes": INSIDERS,
     "GET /v1/applications/{application_id}/why": INSIDERS,
     "GET /v1/applications/{application_id}/attempts": INSIDERS,
+    "GET /v1/applications/{application_id}/dependencies": INSIDERS,
     "GET /v1/applications/{application_id}/tasks": INSIDERS,
     "GET /v1/applications/{application_id}/tasks/{task}": INSIDERS,
     "POST /v1/applications/{application_id}/kill-task": OWNERS,
