@@ -12,12 +12,16 @@ from clew.core.nodes.protocol import ContainerStatus, NodeDescription
 from clew.core.resources import Resource
 from tests.simulation.masters import run_master
 from tests.simulation.servers import SimulatedClient
+from tests.simulation.sweeps import exit_code_of_trial
 
 CAPACITY = Resource(4096, 4)
 
 
 class SimulatedRuntime:
-    """A machine's container records and processes. A command is `task SECONDS CODE` or `master WORKERS`."""
+    """A machine's container records and processes.
+
+    A command is `task SECONDS CODE`, `trial SECONDS` or `master WORKERS`.
+    """
 
     def __init__(self, world, wake):
         self._world, self._wake = world, wake
@@ -80,7 +84,8 @@ class SimulatedRuntime:
             code = await run_master(self._world, launch.env["CLEW_TOKEN"], int(launch.command[1]))
         else:
             await asyncio.sleep(float(launch.command[1]))
-            code = int(launch.command[2])
+            is_trial = launch.command[0] == "trial"
+            code = exit_code_of_trial(int(launch.env["CLEW_TASK_INDEX"])) if is_trial else int(launch.command[2])
         if code == 0:
             self._world.succeeded.add(key.container_id)
         self._end(key, code)

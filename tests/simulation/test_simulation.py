@@ -5,6 +5,7 @@ import pytest
 
 from clew.adapters.server.leader import Leader
 from clew.core.applications.dependencies import Condition
+from clew.core.applications.task_state import Tasks
 from clew.core.state import accounting
 from tests.simulation import log
 from tests.simulation.world import SimulationError, simulate
@@ -58,6 +59,12 @@ def test_it_catches_a_dependent_that_runs_after_the_wrong_outcome(monkeypatch):
     monkeypatch.setattr(Condition, "is_met_by", lambda self, outcome: True)
 
     assert is_caught("started before its dependencies were met")
+
+
+def test_it_catches_a_killed_task_that_starts(monkeypatch):
+    monkeypatch.setattr(Tasks, "kill_waiting", lambda self, indexes, index: None)
+
+    assert is_caught("is KILLED, and becomes RUNNING")
 
 
 def test_it_catches_a_double_release(monkeypatch):

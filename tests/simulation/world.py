@@ -26,7 +26,7 @@ from clew.core.queues.config import QueueConfig, QueueSettings, SharingConfig
 from clew.core.state.snapshot import Snapshot
 from clew.core.values.clock import confirmation_time
 from clew.core.values.units import DAY, HOUR
-from tests.simulation import pipelines, restores
+from tests.simulation import pipelines, restores, sweeps
 from tests.simulation.faults import Faults
 from tests.simulation.log import FaultyLog
 from tests.simulation.loop import VirtualLoop
@@ -111,6 +111,9 @@ class SimulatedWorld:
         if random.random() < pipelines.SHARE_OF_RUNS:
             client = SimulatedClient(self, self.admin_token)
             users.append(asyncio.create_task(pipelines.submit_pipeline(self, client, prefix, LIMITS)))
+        if random.random() < sweeps.SHARE_OF_RUNS:
+            client = SimulatedClient(self, self.admin_token)
+            users.append(asyncio.create_task(sweeps.run_sweep(self, client, prefix, LIMITS)))
         faults = [asyncio.create_task(self._inject_fault()) for _ in range(random.randint(1, 8))]
         await asyncio.sleep(FAULT_SECONDS)
         await asyncio.gather(*faults)
@@ -250,14 +253,17 @@ class SimulatedWorld:
     def _check_outcomes(self):
         finished = self.log.truth.cluster.finished_store
         apps = [app for app in finished.recent_applications() if app.id not in self.earlier]
-        assert Counter(app.name for app in apps) == Counter(list(self.acknowledged)), (
+        assert Counter(map(sweeps.name_of, apps)) == Counter(list(self.acknowledged)), (
             "A submission was lost or doubled."
         )
+        sweeps.check_outcomes(self, apps)
         for app in apps:
-            assert self.acknowledged[app.name] == app.id, "An acknowledged id was lost."
+            assert self.acknowledged[sweeps.name_of(app)] == app.id, "An acknowledged id was lost."
             for container in finished.containers(app.id):
                 charged = sum(end - start for _, size, start, end in charge_intervals(container, 0) if size)
                 assert charged <= self.loop.time() * 1000, f"{container.id} was charged for more than the run's length."
+            if app.spec.independent:
+                continue
             if pipelines.explains_outcome(self.log.truth.cluster, app) or self.persistent_faults.explains_outcome(app):
                 continue
             fails = app.spec.launch.command[-1] == "1" and app.spec.launch.command[0] == "task"
