@@ -16,6 +16,8 @@ from clew.core.containers.file_listing import FileEntry, FileKind, Parts, split_
 from clew.core.errors import InvalidRequestError
 
 MAX_FOLDER_ENTRIES = 200_000
+_LATEST_TIME = 2**47
+"""A job can give its files any date. This one, in the year 6429, can still be shown."""
 _NO_LINKS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 _NOT_REGULAR = (errno.ELOOP, errno.ENOTDIR, errno.ENXIO)
 _KINDS = {stat.S_IFREG: FileKind.FILE, stat.S_IFDIR: FileKind.FOLDER, stat.S_IFLNK: FileKind.LINK}
@@ -62,7 +64,7 @@ class WorkFiles:
             path="/".join(parts),
             kind=kind,
             size=found.st_size if is_file else 0,
-            modified_time=0 if kind is FileKind.OTHER else found.st_mtime_ns // 1_000_000,
+            modified_time=0 if kind is FileKind.OTHER else min(max(found.st_mtime_ns // 1_000_000, 0), _LATEST_TIME),
             executable=is_file and bool(found.st_mode & stat.S_IXUSR),
         )
 

@@ -12,7 +12,7 @@ from typing import NamedTuple, Protocol, TypeVar
 from clew.adapters.client.results import FileListing
 from clew.adapters.client.target_folder import TargetFolder
 from clew.adapters.progress import ProgressCallback
-from clew.core.containers.file_listing import FileEntry, FileKind, Parts, is_pattern, split_path
+from clew.core.containers.file_listing import FileEntry, FileKind, Parts, is_pattern, selects, split_path
 from clew.core.errors import (
     AuthenticationError,
     ClewError,
@@ -138,7 +138,7 @@ class Fetch:
         selected = []
         for entry in listing.entries:
             names = tuple(entry.path.split("/"))
-            if names[: len(base)] != base:
+            if not selects(parts, names):
                 raise InvalidRequestError(f'The listing of {container_id} has "{entry.path}", which was not asked for.')
             is_named = listing.exists and names == parts
             selected.append(SelectedFile(container_id, entry, folder + names[len(base) :], is_named))

@@ -148,7 +148,7 @@ class PageContext(NamedTuple):
         totals = charts.totals([[each.vcores for each in amounts] for amounts in self.use.queues.values()])
         return charts.area(totals, 1.1 * max([1, *totals]))
 
-    def url_for(self, path: str, **parameters: object) -> str:
+    def url_for(self, path: str, /, **parameters: object) -> str:
         """The URL of another page, at the same point in time."""
         given = self.http.query_params
         return build_url(path, {name: given.get(name) for name in CARRIED_PARAMETERS} | parameters)

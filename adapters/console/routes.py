@@ -18,6 +18,7 @@ from clew.adapters.console.pages import (
     application,
     applications,
     events,
+    files,
     node,
     nodes,
     output,
@@ -44,6 +45,7 @@ PAGES: dict[str, PageLoader] = {
     "/queues": queues.show,
     "/apps": applications.show,
     "/apps/{application_id}": application.show,
+    "/apps/{application_id}/files": files.show,
     "/nodes": nodes.show,
     "/nodes/{node}": node.show,
     "/reservations": reservations.show,
@@ -75,6 +77,9 @@ def routes(service: Service) -> list[BaseRoute]:
     async def container_output(http: Request) -> Response:
         return await output.serve(service, identify(http), http)
 
+    async def container_file(http: Request) -> Response:
+        return await files.serve(service, identify(http), http)
+
     async def scrape(http: Request) -> Response:
         return await exporter.scrape(service, identify(http))
 
@@ -105,6 +110,7 @@ def routes(service: Service) -> list[BaseRoute]:
             for name, action in actions.ACTIONS.items()
         ),
         ("GET", "/containers/{container_id}/output", container_output),
+        ("GET", "/containers/{container_id}/file", container_file),
         ("GET", "/sign-in", login.show),
         ("POST", "/sign-in", login.sign_in),
         ("POST", "/sign-out", login.sign_out),

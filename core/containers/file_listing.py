@@ -107,6 +107,14 @@ def is_pattern(path: str) -> bool:
     return any(character in path for character in "*?[")
 
 
+def selects(pattern: Parts, parts: Parts) -> bool:
+    """Whether the pattern matches the path, or a folder above it."""
+    positions = _expand(pattern, [0])
+    for name in parts:
+        positions = _step(pattern, positions, name, recursive=True)
+    return len(pattern) in positions
+
+
 def list_page(tree: FileTree, selection: FileSelection) -> FilePage:
     """A page also ends once it has looked at `MAX_PAGE_ENTRIES` entries, so a pattern that matches few is quick too."""
     parts, after = split_path(selection.path), split_path(selection.after)
@@ -117,7 +125,7 @@ def list_page(tree: FileTree, selection: FileSelection) -> FilePage:
     entries: list[FileEntry] = []
     characters = 0
     walk = _Walk(tree, pattern, selection.recursive, after)
-    for count, (entry, matches) in enumerate(walk.beneath(start, walk.expand([0])), 1):
+    for count, (entry, matches) in enumerate(walk.beneath(start, _expand(pattern, [0])), 1):
         if matches:
             entries.append(entry)
             characters += len(entry.path)
@@ -127,18 +135,10 @@ def list_page(tree: FileTree, selection: FileSelection) -> FilePage:
 
 
 class _Walk:
-    """Visits only the folders that can hold a match. A position counts the pattern's parts that have matched."""
+    """Visits only the folders that can hold a match."""
 
     def __init__(self, tree: FileTree, pattern: Parts, recursive: bool, after: Parts) -> None:
         self._tree, self._pattern, self._recursive, self._after = tree, pattern, recursive, after
-
-    def expand(self, positions: Iterable[int]) -> set[int]:
-        """Add the positions at which a `**` has matched no folder."""
-        found = set(positions)
-        for position, part in enumerate(self._pattern):
-            if position in found and part == _ANY_FOLDERS:
-                found.add(position + 1)
-        return found
 
     def beneath(self, folder: Parts, positions: set[int]) -> Iterator[tuple[FileEntry, bool]]:
         """Each entry that is looked at, and whether it matches."""
@@ -148,7 +148,7 @@ class _Walk:
         for name in self._names(folder, positions):
             parts = (*folder, name)
             if entry := self._tree.entry(parts):
-                reached = self.expand(self._advance(positions, name))
+                reached = _step(self._pattern, positions, name, self._recursive)
                 if parts > self._after:
                     yield entry, end in reached
                 if entry.kind is FileKind.FOLDER and (reached if self._recursive else reached - {end}):
@@ -161,12 +161,24 @@ class _Walk:
             return names[bisect_left(names, self._after[len(folder)]) :]
         return names
 
-    def _advance(self, positions: set[int], name: str) -> Iterator[int]:
-        for position in positions:
-            if position == len(self._pattern):
-                if self._recursive:
-                    yield position
-            elif (part := self._pattern[position]) == _ANY_FOLDERS:
-                yield position
-            elif name == part or fnmatchcase(name, part):
-                yield position + 1
+
+def _step(pattern: Parts, positions: set[int], name: str, recursive: bool) -> set[int]:
+    """The positions after one more name of a path. A position counts the parts of the pattern that have matched."""
+    reached = []
+    for position in positions:
+        if position == len(pattern):
+            reached += [position] if recursive else []
+        elif pattern[position] == _ANY_FOLDERS:
+            reached.append(position)
+        elif name == pattern[position] or fnmatchcase(name, pattern[position]):
+            reached.append(position + 1)
+    return _expand(pattern, reached)
+
+
+def _expand(pattern: Parts, positions: Iterable[int]) -> set[int]:
+    """Add the positions at which a `**` has matched no folder."""
+    found = set(positions)
+    for position, part in enumerate(pattern):
+        if position in found and part == _ANY_FOLDERS:
+            found.add(position + 1)
+    return found

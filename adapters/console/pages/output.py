@@ -1,6 +1,6 @@
 """A container's output: which container and stream a page opens on, the end of it, and the download of all of it.
 
-Output is stored on the node and not in the log, so a page about a past time still shows the present output.
+Output is on the node or in the store, and not in the log, so a page about a past time still shows the present output.
 """
 
 import asyncio
@@ -12,6 +12,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from clew.adapters.api_contract.requests import ReadOutput
+from clew.adapters.api_contract.results import LOG_FOLDER, ListFiles
 from clew.adapters.console import forms, short_ids
 from clew.adapters.console.page_context import PageContext
 from clew.adapters.http_server.job_content import attachment, output_text
@@ -22,6 +23,7 @@ from clew.core.containers.reports import ContainerReport, GetContainer, ListCont
 from clew.core.errors import ClewError, ContainerNotFoundError, NotLeaderError
 from clew.core.ids import application_of
 from clew.core.nodes.protocol import Stream
+from clew.core.results.outcomes import STORED_STATES
 
 TAIL_BYTES = 32 * 1024
 _READ_TIMEOUT = 2.0
@@ -37,6 +39,8 @@ class Output(NamedTuple):
     problem: str = ""
     leader: str | None = None
     """Set on a standby. Agents send output only to the leader."""
+    has_log_files: bool = False
+    """Set if it has no output, and has written to its log folder."""
 
 
 async def choose_container(ctx: PageContext, app: ApplicationReport, granted: int) -> ContainerReport | None:
@@ -60,7 +64,8 @@ async def tail(ctx: PageContext, container: ContainerReport) -> Output:
 
     async def read(stream: Stream, offset: int) -> tuple[bytes, int]:
         request = ReadOutput(container_id=container.container_id, stream=stream, offset=offset, limit=TAIL_BYTES)
-        chunk = await ctx.service.call(request, ctx.caller)
+        # Shielded, so that a call which outlasts the page still finds out what is down, for the next refresh.
+        chunk = await asyncio.shield(ctx.service.call(request, ctx.caller))
         return chunk.data, chunk.size
 
     try:
@@ -72,13 +77,18 @@ async def tail(ctx: PageContext, container: ContainerReport) -> Output:
                 if data:
                     return Output(container, stream, _as_on_a_terminal(data), size > TAIL_BYTES)
     except TimeoutError:
-        return Output(
-            container, streams[0], problem=f"The output is on {container.assigned_node}, which does not answer."
-        )
+        stored = container.results and container.results.state in STORED_STATES
+        place = "in the store" if stored else f"on {container.assigned_node}"
+        return Output(container, streams[0], problem=f"The output is {place}, which does not answer.")
     except NotLeaderError as error:
         return Output(container, streams[0], problem=str(error), leader=error.leader)
     except ClewError as error:
         return Output(container, streams[0], problem=str(error))
+    with suppress(ClewError, TimeoutError):
+        async with asyncio.timeout(_READ_TIMEOUT):
+            request = ListFiles(container_id=container.container_id, path=LOG_FOLDER, limit=1)
+            logs = await ctx.service.call(request, ctx.caller)
+            return Output(container, streams[0], has_log_files=bool(logs.entries))
     return Output(container, streams[0])
 
 

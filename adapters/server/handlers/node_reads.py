@@ -17,9 +17,6 @@ from clew.core.nodes.lifecycle import CONNECTED_STATES
 from clew.core.nodes.protocol import Chunk, ListOrder, ReadOrder, ReadResult
 from clew.core.values.units import SECOND
 
-SHARED_READ_BYTES = 8 * 2**20
-"""Reads pass through the leader's memory, so all the open ones share this budget."""
-MIN_READ_BYTES = 2**15
 ANSWER_TIMEOUT = 5 * SECOND
 _LIST_TIMEOUT = 20 * SECOND
 
@@ -31,7 +28,6 @@ class NotOnNodeError(NotFoundError):
 class NodeReads:
     def __init__(self, server: Server, relay: AgentRelay) -> None:
         self._server, self._relay = server, relay
-        self._open_reads = 0
 
     async def read(self, container: Container, request: ReadOutput) -> Chunk:
         order = ReadOrder(
@@ -40,14 +36,10 @@ class NodeReads:
             stream=request.stream,
             path=request.path,
             offset=request.offset,
-            limit=min(request.limit, max(MIN_READ_BYTES, SHARED_READ_BYTES // (self._open_reads + 1))),
+            limit=request.limit,
             wait_ms=request.wait_ms,
         )
-        self._open_reads += 1
-        try:
-            return (await self._ask(self._node_of(container), order, request.wait_ms + ANSWER_TIMEOUT)).chunk
-        finally:
-            self._open_reads -= 1
+        return (await self._ask(self._node_of(container), order, request.wait_ms + ANSWER_TIMEOUT)).chunk
 
     async def list(self, container: Container, selection: FileSelection) -> FilePage:
         node = self._node_of(container)
@@ -73,7 +65,7 @@ class NodeReads:
         result = await self._relay.ask(node, order, wait_ms)
         if result is None and self._relay.is_silent(node):
             raise ResultsUnavailableError(
-                f"The agent of {node}, which has the output, does not answer. Try again when it is back."
+                f"The agent of {node}, which has the output, does not answer. Check that it runs."
             )
         if result is None:
             # The agent is there. It may have restarted, and missed the order.

@@ -4,7 +4,7 @@ import asyncio
 
 from clew import Submission
 from clew.adapters.api_contract.requests import MAX_READ_BYTES, AnswerRead, GetOrders, ReadOutput, Submit
-from clew.adapters.server.handlers.node_reads import MIN_READ_BYTES
+from clew.adapters.server.handlers.result_reads import MIN_READ_BYTES
 from clew.core.access.caller import CLEW
 from clew.core.nodes.commands import RegisterNode
 from clew.core.nodes.protocol import Chunk, NodeDescription, ReadResult
