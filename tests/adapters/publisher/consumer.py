@@ -111,7 +111,7 @@ class Consumed:
             if old and new:
                 assert any(steps.get(old) == new for steps in lifecycle.table.values()), each
             else:
-                assert new == lifecycle.initial or each["kind"] in ("node", "queue"), each
+                assert new == lifecycle.initial or each["kind"] in ("node", "queue", "schedule"), each
             if new:
                 states[key] = new
         return states
