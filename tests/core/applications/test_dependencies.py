@@ -1,13 +1,16 @@
 import pytest
 
 from clew.core.applications.commands import KillApplication, MoveApplication, SetDeadline
-from clew.core.applications.dependencies import MAX_DEPENDENCIES
+from clew.core.applications.dependencies import MAX_DEPENDENCIES, outcome_variables
 from clew.core.applications.dependency_events import DependenciesEnded
+from clew.core.applications.dependency_reports import GetDependencies
 from clew.core.applications.events import ApplicationFinished
-from clew.core.applications.lifecycle import ApplicationState, FinalStatus
-from clew.core.applications.spec import Kind
-from clew.core.errors import ApplicationNotFoundError, InvalidRequestError, UpgradeRequiredError
+from clew.core.applications.lifecycle import LIVE_STATES, ApplicationState, FinalStatus
+from clew.core.applications.spec import Kind, require_env
+from clew.core.applications.task_commands import KillTask
+from clew.core.errors import AccessDeniedError, ApplicationNotFoundError, InvalidRequestError, UpgradeRequiredError
 from clew.core.events.clock_steps import ClockStepped
+from clew.core.ids import ApplicationId
 from clew.core.masters.commands import FinishApplication
 from clew.core.resources import ZERO
 from clew.core.scheduling.why import Explain
@@ -216,3 +219,38 @@ def test_format_level_1_refuses_a_dependency():
     world = World(format_level=1)
     with pytest.raises(UpgradeRequiredError, match="The field after needs format level 2"):
         world.run(after=(world.run().id,))
+
+
+def test_a_large_fan_in_fits_in_one_variable():
+    outcomes = {ApplicationId.text(2**62, 2**30 + number): FinalStatus.SUCCEEDED for number in range(MAX_DEPENDENCIES)}
+    outcomes[last := next(reversed(outcomes))] = FinalStatus.KILLED
+    env = outcome_variables(outcomes)
+    require_env(env)
+    assert env["CLEW_DEPENDENCIES"].startswith(f"{last}=KILLED ")
+    assert (env["CLEW_DEPENDENCY_COUNT"], env["CLEW_DEPENDENCY_FAILURES"]) == ("10000", "1")
+
+
+def test_the_report_puts_unmet_dependencies_first_and_hides_private_dependents(world):
+    good, bad, live = world.run(), world.run(), world.run(caller=BOB)
+    job = world.run(after_any=(good.id, bad.id, live.id))
+    good.finish()
+    bad.kill()
+
+    report = world.query(GetDependencies(job.id, limit=2), ALICE)
+    assert [(each.application_id, each.met) for each in report.dependencies] == [(live.id, False), (bad.id, True)]
+    assert (report.dependency_count, job.unmet_dependencies) == (3, 1)
+    assert [each.application_id for each in world.query(GetDependencies(live.id)).dependents] == [job.id]
+    assert world.query(GetDependencies(live.id), BOB).dependent_count == 0
+    with pytest.raises(AccessDeniedError):
+        world.query(GetDependencies(job.id), BOB)
+
+
+def test_a_sweep_that_waits_can_lose_tasks_or_end(world):
+    first = world.run()
+    some, every = world.run(array="1-3", after=(first.id,)), world.run(array="7", after=(first.id,))
+    world.do(KillTask(some.id, 2))
+    world.do(KillTask(every.id, 7))
+    assert (some.why, every.state in LIVE_STATES) == (["dependency"], False)
+
+    first.finish()
+    assert [each.task for each in some.containers] == [1, 3]

@@ -54,9 +54,9 @@ def test_a_node_filter(world):
 
 
 def test_an_ask_limit(world):
-    class MaxParallel(ask_limits.AskLimit, frozen=True):
+    class TwoAtOnce(ask_limits.AskLimit, frozen=True):
         application_id: str
-        code = "max_parallel"
+        code = "two_at_once"
 
         @classmethod
         def of(cls, cluster, app, ask, leaf):
@@ -77,7 +77,7 @@ def test_an_ask_limit(world):
     world.add_node()
     capped, other = world.run(tasks=3, tags=("capped",)), world.run(tasks=3)
 
-    assert (len(capped.containers), len(other.containers), capped.why) == (2, 3, ["max_parallel"])
+    assert (len(capped.containers), len(other.containers), capped.why) == (2, 3, ["two_at_once"])
     assert past_causes(world) == ["1 task waited: it could run 2 tasks at once."]
 
     world.exit(capped.container)
@@ -94,10 +94,10 @@ def add_the_architecture_pages_example(module):
 def test_the_architecture_pages_filter(world):
     add_the_architecture_pages_example(node_filters)
     world.add_node(name="a")
-    job = world.run(tags=("not-on:a",))
-    assert past_causes(world) == ["1 task waited: there was no node in service other than a."]
+    job = world.run(tags=("rack:/r2",))
+    assert past_causes(world) == ["1 task waited: there was no node in service in /r2."]
 
-    world.add_node(name="b")
+    world.add_node(name="b", rack="/r2")
 
     assert job.container.assigned_node == "b"
 
@@ -105,21 +105,22 @@ def test_the_architecture_pages_filter(world):
 def test_the_architecture_pages_limit(world):
     add_the_architecture_pages_example(ask_limits)
     world.add_node()
-    first, second = world.run(), world.run(caller=BOB)
-    last = world.run(tags=(f"after:{first.id}", f"after:{second.id}"))
-    assert past_causes(world) == [f"1 task waited: {each.id} had not ended." for each in (first, second)]
+    first, second = world.run(tags=("lock:a",)), world.run(tags=("lock:b",))
+    last = world.run(tags=("lock:a", "lock:b"))
+    assert len(world.run(tags=("lock:a",), caller=BOB).containers) == 1
+    assert past_causes(world) == [f"1 task waited: another application had lock:{each}." for each in "ab"]
 
     world.exit(first.container)
-    assert [reason.message for reason in last.reasons] == [f"It waits for {second.id} to end."]
+    assert [reason.message for reason in last.reasons] == ["Another application has lock:b."]
 
     second.kill()
     assert len(last.containers) == 1
 
 
 def test_a_limit_may_name_one_signal_twice(world):
-    class After(ask_limits.AskLimit, frozen=True):
+    class OthersEnd(ask_limits.AskLimit, frozen=True):
         application_ids: tuple[str, ...]
-        code = "after"
+        code = "others_end"
 
         @classmethod
         def of(cls, cluster, app, ask, leaf):
@@ -143,7 +144,7 @@ def test_a_limit_may_name_one_signal_twice(world):
     last = world.run(tags=(first.id, second.id))
 
     world.exit(first.container)
-    assert last.why == ["after"]
+    assert last.why == ["others_end"]
 
     world.exit(second.container)
     assert len(last.containers) == 1
