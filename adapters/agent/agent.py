@@ -16,6 +16,7 @@ from clew.adapters.agent.link import LeaderLink
 from clew.adapters.agent.node_cache import NodeCache
 from clew.adapters.agent.process_runtime import ProcessRuntime
 from clew.adapters.agent.reconciler import ContainerKey, Reconciler
+from clew.adapters.agent.result_saver import ResultSaver
 from clew.adapters.agent.settings import AgentSettings
 from clew.adapters.agent.shipped_files import download
 from clew.adapters.agent.supervision.messages import monotonic_ms
@@ -59,7 +60,10 @@ class Agent:
             blobs = BlobCache(self._work_dir.blobs, partial(download, link, self._store))
             self._cache = cache = stack.enter_context(closing(NodeCache(self._work_dir, blobs, settings.cache_bytes)))
             self._launch_builder = LaunchBuilder(settings, self.node.name, devices, cgroup, cache, apptainer)
-            runtime = ProcessRuntime(self._work_dir, self._launch_builder, cache, self._loop, self._changed.add)
+            self._saver = saver = stack.enter_context(
+                closing(ResultSaver(self._store, self._work_dir, link, self._loop))
+            )
+            runtime = ProcessRuntime(self._work_dir, self._launch_builder, cache, saver, self._loop, self._changed.add)
             self._runtime = stack.enter_context(closing(runtime))
             self._reconciler = Reconciler(runtime, monotonic_ms, identity.cluster_id, identity.epoch)
             self._reads = stack.enter_context(
@@ -79,6 +83,7 @@ class Agent:
                 self._loop.in_background("disk-space", self._runtime.disk.keep_free_space)
                 self._loop.in_background("cache", self._cache.keep_within_limit)
                 self._loop.in_background("sweep", self._sweep)
+                self._saver.start(self._runtime.is_live, self._runtime.is_acknowledged, self._reconciler.report_again)
                 self._serve()
             except ConflictError:
                 # The leader has marked this node's containers as lost, so no order will come to stop them.
@@ -104,7 +109,7 @@ class Agent:
                 self._runtime.refresh()
                 refresh_at = time.monotonic() + _REFRESH_SECONDS
             if report := self._reconciler.step():
-                self._heartbeater.report(report, self._registration)
+                self._heartbeater.report(self._saver.annotate(report), self._registration)
                 self._runtime.reconciled = True
             self._reads.update(self._reconciler.unfinished(), self._changed)
             self._changed.clear()

@@ -110,6 +110,7 @@ class LaunchBuilder:
             inherited_env={name: os.environ[name] for name in _INHERITED if name in os.environ},
             env=env,
             chdir=launch.chdir,
+            output=launch.output,
             files=tuple(self._cached_file(launch, file) for file in launch.files if file is not _image_file(launch)),
             mark=record.mark,
             cgroups=CgroupSpec(

@@ -3,8 +3,10 @@
 from collections.abc import Iterable
 from typing import Protocol
 
+from clew.adapters.api_contract.result_claims import ResultsAllowance
 from clew.adapters.api_contract.uploads import FileAccess
 from clew.core.nodes.protocol import NodeDescription, NodeStatus, Orders, ReadResult
+from clew.core.results.outcomes import Results
 
 
 class LeaderLink(Protocol):
@@ -23,6 +25,10 @@ class LeaderLink(Protocol):
         """Long-poll for orders newer than position `after`, or for reads. This call is also the heartbeat."""
 
     def report(self, status: NodeStatus) -> None: ...
+
+    def claim_results(self, cluster_id: str, container_id: str, size_bytes: int) -> ResultsAllowance: ...
+
+    def report_results(self, results: dict[str, Results]) -> None: ...
 
     def answer(self, read_id: str, result: ReadResult) -> None: ...
 

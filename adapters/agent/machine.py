@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from clew.adapters.agent import parent_cgroup
 from clew.adapters.agent.settings import AgentSettings
 from clew.core.errors import InvalidRequestError
-from clew.core.nodes.features import IMAGES
+from clew.core.nodes.features import IMAGES, STORE
 from clew.core.nodes.protocol import NodeDescription
 from clew.core.resources import Resource, require_valid
 
@@ -28,7 +28,7 @@ def describe(settings: AgentSettings, instance: str, gpus: int, *, images: bool 
         host=settings.advertise or socket.gethostname(),
         capacity=capacity,
         labels=tuple(settings.labels),
-        features=(IMAGES.name,) if images else (),
+        features=tuple(feature.name for feature, has in ((IMAGES, images), (STORE, settings.store)) if has),
     )
     return replace(node, rack=settings.rack) if settings.rack else node
 

@@ -23,6 +23,7 @@ from clew.adapters.agent.launch_builder import LaunchBuilder
 from clew.adapters.agent.node_cache import NodeCache
 from clew.adapters.agent.orphans import find_orphans
 from clew.adapters.agent.reconciler import ContainerKey
+from clew.adapters.agent.result_saver import ResultSaver
 from clew.adapters.agent.retained_files import RetainedFiles
 from clew.adapters.agent.spawner import Spawner, open_notify_fifo
 from clew.adapters.agent.supervision.messages import (
@@ -58,6 +59,7 @@ class ProcessRuntime:
         work_dir: WorkDir,
         launch_builder: LaunchBuilder,
         cache: NodeCache,
+        saver: ResultSaver,
         loop: EventLoop,
         on_change: Callable[[ContainerKey], None],
     ) -> None:
@@ -65,6 +67,7 @@ class ProcessRuntime:
         self._work_dir = work_dir
         self._launch_builder = launch_builder
         self._cache, self._blobs = cache, cache.blobs
+        self._saver = saver
         self._loop = loop
         self._on_change = on_change
         self._containers: dict[ContainerKey, ContainerHandle] = {}
@@ -75,7 +78,7 @@ class ProcessRuntime:
         """The disk use of each container that has not ended."""
         self.reconciled = False
         """True once the leader's first orders have been applied. Until then, orders may name any old container."""
-        self.retained = RetainedFiles(work_dir, cache, self._disks.__contains__, self._is_acknowledged)
+        self.retained = RetainedFiles(work_dir, cache, self.is_live, self.is_acknowledged, saver.is_unsaved)
         self.disk = DiskMonitor(work_dir, self.retained, self._disks, self._stop_for_disk)
         self._spawner = Spawner()
         self._problem = work_dir.problem()
@@ -136,6 +139,14 @@ class ProcessRuntime:
     def problem(self) -> str | None:
         return self._problem
 
+    def is_live(self, key: ContainerKey) -> bool:
+        """May be called from any thread."""
+        return key in self._disks
+
+    def is_acknowledged(self, key: ContainerKey) -> bool:
+        """Whether the leader has recorded the container's end. May be called from any thread."""
+        return self.reconciled and key not in self._containers
+
     def refresh(self) -> None:
         """Poll memory use and disk health."""
         for key in [key for key, container in self._containers.items() if container.notify_fd is not None]:
@@ -158,10 +169,6 @@ class ProcessRuntime:
             self._disks[key] = ContainerDisk(container)
             self._use_entries(key)
         return container
-
-    def _is_acknowledged(self, key: ContainerKey) -> bool:
-        """May be called from any thread."""
-        return self.reconciled and key not in self._containers
 
     def _stop_for_disk(self, key: ContainerKey, reason: str) -> None:
         """May be called from any thread."""
@@ -214,6 +221,7 @@ class ProcessRuntime:
             self._work_dir.create(key)
             container.record.save(container.paths)
             write_state(container.paths, container.state)
+            self._saver.container_launched(key, launch)
             notify_fd = self._spawner.spawn(self._launch_builder.spec(order, launch, container.paths, container.record))
         except (OSError, ClewError) as error:
             self._on_exit(key, _node_failure(error))
@@ -308,6 +316,7 @@ class ProcessRuntime:
         disk = self._disks.pop(key)
         self._cache.unpin(disk.entries)
         status = self._statuses[key] = container.status()
+        self._saver.container_ended(key, started=status.started)
         if disk.stop_reason or status.exit_status == ExitStatus.DISKS_FAILED:
             self._check_health()
         if status.node_fault or status.exit_status == ExitStatus.DISKS_FAILED:

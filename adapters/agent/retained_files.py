@@ -34,30 +34,32 @@ class RetainedFiles:
         cache: NodeCache,
         is_live: Callable[[ContainerKey], bool],
         is_acknowledged: Callable[[ContainerKey], bool],
+        is_unsaved: Callable[[ContainerKey], bool],
     ) -> None:
         """A container is acknowledged once the leader has recorded its end."""
         self._work_dir = work_dir
         self._cache = cache
         self._is_live = is_live
         self._is_acknowledged = is_acknowledged
+        self._is_unsaved = is_unsaved
         self._sizes: dict[str, DiskUsage] = {}
         """Sizes by path. A finished container's files do not change, so they are measured once."""
         self._removing = threading.Lock()
 
     def oldest_first(self) -> Iterator[Removable]:
-        """Cached files come before all others, since they can be fetched again."""
+        """Cached files come first, since they can be fetched again. What the store still waits for comes last."""
         yield from self._cache.oldest_first()
-        for _, key in sorted(self._finished()):
-            paths = self._work_dir.paths(key)
+        for unsaved, _, key in sorted((self._is_unsaved(key), ended, key) for ended, key in self._finished()):
+            paths, the = self._work_dir.paths(key), "the unsaved" if unsaved else "the"
             size = self._size(paths.work)
-            yield Removable(f"the files of {key.container_id}", size, partial(self.remove_work, key, _DISK_FULL_NOTE))
+            yield Removable(f"{the} files of {key.container_id}", size, partial(self.remove_work, key, _DISK_FULL_NOTE))
             if self._is_acknowledged(key):
                 size = self._size(paths.root, skip=os.path.basename(paths.work))
-                yield Removable(f"the output of {key.container_id}", size, partial(self._remove_all, key))
+                yield Removable(f"{the} output of {key.container_id}", size, partial(self._remove_all, key))
 
     def expire(self, ended_before: float) -> None:
         for ended, key in self._finished():
-            if ended < ended_before and self._is_acknowledged(key):
+            if ended < ended_before and self._is_acknowledged(key) and not self._is_unsaved(key):
                 self._remove_all(key)
         self._cache.expire(ended_before)
 

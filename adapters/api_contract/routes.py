@@ -9,6 +9,7 @@ from functools import cache
 from typing import Any, NamedTuple, get_args
 
 from clew.adapters.api_contract import cleaning, decisions, history, requests, results, uploads
+from clew.adapters.api_contract.result_claims import ClaimResults
 from clew.core.access import commands as tokens
 from clew.core.access import reports as token_reports
 from clew.core.applications import commands as applications
@@ -28,6 +29,7 @@ from clew.core.queues import reports as queue_reports
 from clew.core.reservations import commands as reservations
 from clew.core.reservations import plan_reports
 from clew.core.reservations import reports as reservation_reports
+from clew.core.results.commands import ReportResults
 from clew.core.scheduling import why
 from clew.core.values.request import Request
 
@@ -66,6 +68,8 @@ ROUTES = [
     Route("GET", "/v1/nodes/{node}/orders", requests.GetOrders),
     Route("PUT", "/v1/nodes/{node}/status", nodes.ReportNode),
     Route("PUT", "/v1/nodes/{node}/reads/{read_id}", requests.AnswerRead),
+    Route("POST", "/v1/nodes/{node}/result-claims", ClaimResults),
+    Route("PUT", "/v1/nodes/{node}/results", ReportResults),
     Route("POST", "/v1/nodes/{node}/leave", nodes.LeaveCluster),
     # Applications
     Route("POST", "/v1/application-ids", requests.NewApplicationId),

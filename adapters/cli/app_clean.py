@@ -14,7 +14,7 @@ def clean(
     as_json: Json = False,
     server: Server = None,
 ) -> None:
-    """Remove finished applications' output and files from their nodes. Their history stays."""
+    """Remove finished applications' output and files from their nodes and the store. Their history stays."""
     reports = []
     with Client(server) as client:
         for app in apps:
@@ -24,10 +24,15 @@ def clean(
                 show_message(str(error))
                 continue
             freed, nodes = format_bytes(report.freed_bytes), plural(len(report.cleaned), "node")
-            show_message(f"Removed {freed} of {report.application_id} from {nodes}.")
+            stored = (
+                f", and {format_bytes(report.store_freed_bytes)} from the store" if report.store_freed_bytes else ""
+            )
+            show_message(f"Removed {freed} of {report.application_id} from {nodes}{stored}.")
+            if report.store_problem:
+                show_message(f"Could not clean the store: {report.store_problem}")
             for node, why in report.not_cleaned.items():
                 show_message(f"Could not clean {node}: {why}")
     if as_json:
         show_json(reports)
-    if len(reports) < len(apps) or any(report.not_cleaned for report in reports):
+    if len(reports) < len(apps) or any(report.not_cleaned or report.store_problem for report in reports):
         raise Exit(1)

@@ -11,6 +11,7 @@ from clew.adapters.cli import options
 from clew.adapters.cli.dependency_options import DependencyOptions
 from clew.adapters.cli.output import show_message
 from clew.adapters.cli.placement_options import PlacementOptions
+from clew.adapters.cli.results_options import ResultsOptions
 from clew.adapters.cli.submission_options import (
     ApplicationType,
     SubmissionOptions,
@@ -66,6 +67,7 @@ class RunOptions:
     ] = False
     placement: PlacementOptions
     dependencies: DependencyOptions
+    results: ResultsOptions
     name: Annotated[
         str, metadata_option("--name", help="The application's name. By default, the program's.", show_default=False)
     ] = ""
@@ -89,7 +91,9 @@ class RunOptions:
 
     def _from_command_line(self) -> Submission:
         return replace(
-            self.sweep.apply_to(self.placement.apply_to(self.dependencies.apply_to(self.shared.submission()))),
+            self.sweep.apply_to(
+                self.placement.apply_to(self.dependencies.apply_to(self.results.apply_to(self.shared.submission())))
+            ),
             command=self.command or (),
             name=self.name,
             disk_mb=None if self.disk is None else parse_size(self.disk),

@@ -98,6 +98,12 @@ class ServerOptions:
             "Give every server and agent the same store.",
         ),
     ] = None
+    max_results: Annotated[
+        str, _store_option(metavar="SIZE", help="The most that one job's output and kept files may take in the store.")
+    ] = "10G"
+    keep_results: Annotated[
+        str, _store_option(metavar="DURATION|forever", help="How long the store keeps a job's results after it ends.")
+    ] = "30d"
 
     large_upload_quota: Annotated[
         str, _store_option(metavar="SIZE", help="The most of the store for one user's shipped files of over 256 MiB.")
@@ -150,6 +156,8 @@ class ServerOptions:
             registry=self.registry,
             publish=self._publish_settings(),
             store=self.store,
+            max_results_mb=_parse_limit(self.max_results, "--max-results"),
+            keep_results_ms=None if self.keep_results == "forever" else _parse_retention(self.keep_results),
             large_upload_quota=_parse_limit(self.large_upload_quota, "--large-upload-quota"),
         )
 
@@ -180,6 +188,13 @@ def _parse_limit(text: str, option: str) -> int:
     if not megabytes:
         raise InvalidRequestError(f"{option} is {text}, which would allow nothing. Give 1M or more.")
     return megabytes
+
+
+def _parse_retention(text: str) -> int:
+    milliseconds = parse_duration(text)
+    if not milliseconds:
+        raise InvalidRequestError(f"--keep-results is {text}, which would keep nothing. Give a duration, or forever.")
+    return milliseconds
 
 
 def _parse_timeout(text: str) -> int:

@@ -4,11 +4,14 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from clew.adapters.api_contract.requests import AnswerRead, GetOrders
+from clew.adapters.api_contract.result_claims import ClaimResults, ResultsAllowance
 from clew.adapters.api_contract.uploads import FileAccess, GetFileAccess
 from clew.adapters.client.transport import Transport
 from clew.core.errors import ClewError
 from clew.core.nodes.commands import LeaveCluster, RegisterNode, ReportNode
 from clew.core.nodes.protocol import DEFAULT_POLL_WAIT_MS, NodeDescription, NodeStatus, Orders, ReadResult
+from clew.core.results.commands import ReportResults
+from clew.core.results.outcomes import Results
 
 
 class HttpLink:
@@ -37,6 +40,12 @@ class HttpLink:
 
     def report(self, status: NodeStatus) -> None:
         self.transport.send(ReportNode(self._node, self._instance, status))
+
+    def claim_results(self, cluster_id: str, container_id: str, size_bytes: int) -> ResultsAllowance:
+        return self.transport.send(ClaimResults(self._node, cluster_id, container_id, size_bytes))
+
+    def report_results(self, results: dict[str, Results]) -> None:
+        self.transport.send(ReportResults(self._node, self._instance, results))
 
     def answer(self, read_id: str, result: ReadResult) -> None:
         self.transport.send(AnswerRead(self._node, read_id, result))

@@ -52,6 +52,7 @@ class ClusterCollector(Struct, frozen=True):
     fairness: FairnessReport
     waits: dict[str, int]
     is_leader: bool
+    unsaved_results: int
 
     def collect(self) -> Iterator[Metric]:
         cluster, queues = self.cluster, self.queues
@@ -66,6 +67,11 @@ class ClusterCollector(Struct, frozen=True):
             cluster.clock_offset_ms / SECOND,
         )
         yield GaugeMetricFamily("clew_containers", "Live containers.", cluster.containers)
+        yield GaugeMetricFamily(
+            "clew_results_unsaved",
+            "Ended containers whose results their nodes are still trying to save.",
+            self.unsaved_results,
+        )
         yield _gauge("nodes", "Nodes, by state.", ["state"], {(k,): n for k, n in cluster.nodes.items()})
         by_state = {(state.value,): count for state, count in cluster.applications.items()}
         yield _gauge("applications", "Applications in all history, by state.", ["state"], by_state)
@@ -107,6 +113,7 @@ async def scrape(service: Service, caller: Caller) -> Response:
         await service.call(GetFairness(), caller),
         await service.call(GetLongestWaits(), caller),
         server.leader is not None,
+        sum(len(node.unsaved) for node in server.cluster.nodes.values()),
     )
     text = await server.runtime.run_blocking(
         lambda: generate_latest(collector) + generate_latest(server.metrics.registry)

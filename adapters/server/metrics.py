@@ -25,6 +25,9 @@ class ServerMetrics:
             "Age of the last event applied by a standby, while it has more to read.",
             registry=registry,
         )
+        self.store_down = Gauge(
+            "clew_store_down", "1 if the leader's last check of the store failed.", registry=registry
+        )
         self._waits = Histogram(
             "clew_queue_wait_seconds",
             "Time from an application's submission to its first container.",

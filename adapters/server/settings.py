@@ -8,6 +8,7 @@ from msgspec import Struct
 from clew.adapters.publisher.settings import PublishSettings
 from clew.core.commands.engine import MASTER_TIMEOUT, NODE_TIMEOUT
 from clew.core.queues.config import SharingConfig
+from clew.core.values.units import DAY
 
 
 class Auth(StrEnum):
@@ -55,5 +56,9 @@ class ServerSettings(Struct, frozen=True, kw_only=True):
     """The number of events between snapshots."""
     store: str | None = None
     """The URL of the store."""
+    max_results_mb: int = 10 * 1024
+    """The most that one application's results may take in the store."""
+    keep_results_ms: int | None = 30 * DAY
+    """How long after an application's end its results are removed from the store. None keeps them for ever."""
     large_upload_quota: int = 100 * 1024
     """The MiB of the store that one user's large shipped files may take."""

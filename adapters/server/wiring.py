@@ -7,12 +7,14 @@ from clew.adapters.server.handlers.agents import AgentHandlers
 from clew.adapters.server.handlers.explanations import ExplanationHandlers
 from clew.adapters.server.handlers.files import FileStore
 from clew.adapters.server.handlers.reruns import RerunHandler
+from clew.adapters.server.handlers.result_saving import ResultHandlers
 from clew.adapters.server.handlers.status import StatusHandlers
 from clew.adapters.server.handlers.submissions import SubmissionHandlers
 from clew.adapters.server.handlers.tokens import TokenHandlers
 from clew.adapters.server.handlers.upgrades import UpgradeHandlers
 from clew.adapters.server.index_refresher import IndexRefresher
 from clew.adapters.server.request_consumer import RequestConsumer
+from clew.adapters.server.result_removal import ResultRemover
 from clew.adapters.server.server import Server
 from clew.adapters.server.service import Service
 
@@ -25,7 +27,8 @@ class ServerParts:
         self.submissions = SubmissionHandlers(service, self.files)
         reruns = RerunHandler(service, self.submissions, self.files)
         self._request_consumer = RequestConsumer(server, self.submissions, reruns, self.files)
-        AgentHandlers(service)
+        self._results, self._remover = ResultHandlers(service), ResultRemover(service)
+        AgentHandlers(service, self._remover)
         ExplanationHandlers(service)
         StatusHandlers(service)
         TokenHandlers(service)
@@ -34,7 +37,12 @@ class ServerParts:
 
     async def run(self) -> None:
         """Run the server and its background tasks until `Server.stop` is called."""
-        upkeep = self.files.sweep_periodically(), self._index_refresher.run()
+        upkeep = (
+            self.files.sweep_periodically(),
+            self._index_refresher.run(),
+            self._results.check_store_periodically(),
+            self._remover.expire_periodically(),
+        )
         background = [asyncio.create_task(each) for each in upkeep]
         consuming = asyncio.create_task(self._request_consumer.run())
         try:

@@ -24,6 +24,7 @@ from clew.core.nodes.events import (
     NodeResumed,
     NodeShutDown,
 )
+from clew.core.nodes.features import STORE
 from clew.core.nodes.lifecycle import CONNECTED_STATES, NodeState
 from clew.core.nodes.protocol import NodeDescription, NodeStatus
 from clew.core.nodes.state import Node
@@ -59,6 +60,9 @@ class RegisterNode(Command[None], frozen=True):
                 yield NodeRebooted(node.name)
                 why = f"{node.name}'s agent restarted with a new work directory, so the container was lost."
                 yield from abort_node_containers(cluster, node, why, now)
+            elif node.unsaved and STORE.name not in offer.features:
+                why = f"The agent of {node.name} restarted with no --store. They are saved if it is given one again."
+                yield from results.lose_unsaved_results(cluster, node, why)
         if node:
             yield from _register_again(node, offer, node.problem)
         else:

@@ -13,14 +13,13 @@ from clew.core.events.base import Event
 from clew.core.nodes.features import STORE
 from clew.core.nodes.state import Node
 from clew.core.results.events import ResultsChanged, ResultsRemoved
-from clew.core.results.outcomes import OPEN_STATES, STORED_STATES, Results, ResultsState, ResultsTotals
+from clew.core.results.outcomes import MAX_NOTE_LENGTH, OPEN_STATES, STORED_STATES, Results, ResultsState, ResultsTotals
 from clew.core.state.cluster import Cluster
 from clew.core.values import limits
 from clew.core.values.units import FOREVER, SECOND
 
 _DEADLINE_MARGIN = 15 * SECOND
 """Longer than a node holds back a container's end."""
-_MAX_NOTE_LENGTH = 1000
 _MAX_BYTES = 2**40
 
 
@@ -66,7 +65,7 @@ def change_results(cluster: Cluster, container: Container, results: Results) -> 
     yield ResultsChanged(
         container.id,
         container.node or "",
-        replace(results, note=results.note[:_MAX_NOTE_LENGTH]),
+        replace(results, note=results.note[:MAX_NOTE_LENGTH]),
         known.state if known else None,
         None if app.id in cluster.applications else totals_of(cluster, app),
     )
@@ -74,9 +73,14 @@ def change_results(cluster: Cluster, container: Container, results: Results) -> 
 
 def lose_results(cluster: Cluster, node: Node, note: str) -> Iterator[Event]:
     """Mark as lost what a node had yet to save, including the results of the containers that it is running."""
-    running = [each for each in map(cluster.container, node.containers) if saves_results(cluster, each)]
-    for container in [*map(cluster.container, node.unsaved), *running]:
+    yield from lose_unsaved_results(cluster, node, note)
+    for container in [each for each in map(cluster.container, node.containers) if saves_results(cluster, each)]:
         yield from change_results(cluster, container, Results(ResultsState.LOST, note))
+
+
+def lose_unsaved_results(cluster: Cluster, node: Node, note: str) -> Iterator[Event]:
+    for container_id in list(node.unsaved):
+        yield from change_results(cluster, cluster.container(container_id), Results(ResultsState.LOST, note))
 
 
 def remove_results(cluster: Cluster, app: Application, note: str, *, expired: bool = False) -> Iterator[Event]:

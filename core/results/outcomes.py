@@ -6,6 +6,8 @@ from msgspec import Struct
 
 from clew.core.values.units import format_bytes
 
+MAX_NOTE_LENGTH = 1000
+
 
 class ResultsState(StrEnum):
     """Whether results are in the store. An application has the first of these that any of its containers has."""

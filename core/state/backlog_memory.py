@@ -52,7 +52,8 @@ def submission_size(spec: ApplicationSpec, sealed_env: bytes) -> int:
 
 
 def launch_size(launch: Launch, sealed_env: bytes) -> int:
-    return _strings_size(launch.command) + _BYTES_PER_FILE * len(launch.files) + len(sealed_env)
+    texts = launch.command + launch.keep + ((launch.output,) if launch.output else ())
+    return _strings_size(texts) + _BYTES_PER_FILE * len(launch.files) + len(sealed_env)
 
 
 def ask_size(demand: Demand) -> int:

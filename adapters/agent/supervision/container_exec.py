@@ -26,6 +26,8 @@ from .messages import (
     exit_info,
     monotonic_ms,
 )
+from .output_copy import copy_output_to
+from .processes import MARK_VARIABLE
 
 EXECUTING = b"!"
 """Just before exec, the child sends the supervisor this byte and its clock. If it fails, it sends an `ExitInfo`."""
@@ -89,6 +91,8 @@ def exec_container(
         command, env = spec.command, env | spec.env
         if spec.image:
             command, env = command_in_image(spec, spec.image, image_blob, env)
+        if spec.output:
+            _copy_output(spec.output, spec.mark)
         os.write(exec_pipe, EXECUTING + monotonic_ms().to_bytes(CLOCK_BYTES))
         _execute(command, env)
     except Exception as error:
@@ -113,6 +117,14 @@ def _enter(directory: str, advice: str, node_fault: bool = False) -> None:
     except OSError as error:
         reason = f'Could not enter "{directory}": {error.strerror}. {advice}'
         raise StartError(COULD_NOT_START, reason, node_fault) from None
+
+
+def _copy_output(path: str, mark: str) -> None:
+    try:
+        copy_output_to(path, {MARK_VARIABLE: mark})
+    except OSError as error:
+        advice = "Give --output a path that this user can write on every node."
+        raise StartError(COULD_NOT_START, f'Could not write to "{path}": {error.strerror or error}. {advice}') from None
 
 
 def _localize(file: CachedFile, blob: IO[bytes], work: str, loan: str) -> None:

@@ -146,6 +146,8 @@ class LaunchSpec(Struct, frozen=True, kw_only=True):
     mark: str
     cgroups: CgroupSpec = CgroupSpec()
     """An agent of 0.1.0 does not send this. Its containers' memory is then enforced by watching processes."""
+    output: str | None = None
+    """A file to which the output is also appended."""
     max_output_bytes: int
     desired: DesiredState = field(name="directive")
     image: ImageSpec | None = None

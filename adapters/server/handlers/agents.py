@@ -10,8 +10,10 @@ from clew.adapters.server.credentials import token_for
 from clew.adapters.server.handlers.agent_relay import AgentRelay
 from clew.adapters.server.handlers.node_files import NodeFileHandlers
 from clew.adapters.server.handlers.result_reads import ResultReads
+from clew.adapters.server.handlers.result_saving import explain_missing_results
 from clew.adapters.server.keys import KeyFileError
 from clew.adapters.server.leader import Leader
+from clew.adapters.server.result_removal import ResultRemover
 from clew.adapters.server.service import Service
 from clew.core.access.caller import Caller
 from clew.core.access.decisions import require_agent
@@ -43,7 +45,7 @@ _LIVENESS_CHECK_SECONDS = 1.5
 
 
 class AgentHandlers:
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: Service, remover: ResultRemover) -> None:
         self._service, self._server = service, service.server
         self._longest_poll_ms = min(MAX_WAIT_MS, self._server.settings.node_timeout_ms // 3)
         self._relay = AgentRelay(service)
@@ -55,7 +57,7 @@ class AgentHandlers:
         service.handle(RegisterNode, self._register)
         service.handle(GetOrders, self._orders)
         service.handle(ReportNode, self._report)
-        NodeFileHandlers(service, self._relay)
+        NodeFileHandlers(service, self._relay, remover)
         ResultReads(service, self._relay)
 
     def _require_leader(self) -> Leader:
@@ -169,7 +171,7 @@ class AgentHandlers:
 
     async def _report(self, request: ReportNode, caller: Caller) -> None:
         leader = self._server.require_leader()
-        self._service.execute(request, caller)
+        self._service.execute(explain_missing_results(request, self._server.store is not None), caller)
         node, live, running = leader.cluster.nodes[request.node], leader.engine.volatile, leader.cluster.containers
         for status in request.status.containers:
             if status.container_id in node.containers:

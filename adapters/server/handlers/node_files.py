@@ -1,10 +1,12 @@
-"""Deletes containers' output and files. The leader asks the agents of the nodes that have them."""
+"""Deletes containers' output and files. The leader removes the store's copies, and each agent its node's."""
 
 import asyncio
 
 from clew.adapters.api_contract.cleaning import CleanApplication, CleanReport
 from clew.adapters.server.handlers.agent_relay import AgentRelay
+from clew.adapters.server.result_removal import ResultRemover
 from clew.adapters.server.service import Service
+from clew.adapters.store.interface import StoreError
 from clew.core.access.caller import Caller
 from clew.core.access.decisions import require_modify
 from clew.core.applications.events import CleaningOrdered
@@ -21,8 +23,8 @@ _CLEAN_TIMEOUT = 20 * SECOND
 
 
 class NodeFileHandlers:
-    def __init__(self, service: Service, relay: AgentRelay) -> None:
-        self._service, self._server, self._relay = service, service.server, relay
+    def __init__(self, service: Service, relay: AgentRelay, remover: ResultRemover) -> None:
+        self._service, self._server, self._relay, self._remover = service, service.server, relay, remover
         service.handle(CleanApplication, self._clean)
 
     async def _clean(self, request: CleanApplication, caller: Caller) -> CleanReport:
@@ -37,6 +39,11 @@ class NodeFileHandlers:
             raise ConflictError(f"{app.id} has {plural(len(app.containers), 'container')} still stopping. Try again.")
         if leader.cluster.format_level >= 2:
             leader.record([CleaningOrdered(app.id)], caller.actor)
+        store_freed, store_problem = 0, None
+        try:
+            store_freed = await self._remover.remove(app.id, "They were removed with `clew app clean`.", caller.actor)
+        except StoreError as error:
+            store_problem = str(error)
         digests = tuple(file.digest for file in app.spec.launch.files)
         results = dict.fromkeys(sorted(app.nodes), ReadResult())
         remaining = iter(results)
@@ -51,6 +58,8 @@ class NodeFileHandlers:
             freed_bytes=sum(result.freed_bytes for result in results.values()),
             cleaned=[node for node, result in results.items() if result.error is None],
             not_cleaned={node: result.error for node, result in results.items() if result.error is not None},
+            store_freed_bytes=store_freed,
+            store_problem=store_problem,
         )
 
     async def _clean_node(self, name: str, application_id: str, digests: tuple[str, ...]) -> ReadResult:

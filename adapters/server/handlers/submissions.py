@@ -14,7 +14,7 @@ from clew.core.applications.spec import require_env
 from clew.core.containers.commands import ResizeContainer
 from clew.core.containers.lifecycle import COMPLETE, GRANTED
 from clew.core.containers.reports import ContainerReport
-from clew.core.errors import ClewError, ConflictError
+from clew.core.errors import ClewError, ConflictError, InvalidRequestError
 from clew.core.ids import ApplicationId, ContainerId, ReservationId
 from clew.core.masters.commands import LaunchContainer, PlaceAsks, ReleaseContainer, ReportProgress
 from clew.core.queries.base import QueryContext
@@ -42,6 +42,8 @@ class SubmissionHandlers:
         """Turn a submission into the core's command. If it ships files, call `FileStore.load` in this term first."""
         leader, keys = self._server.require_leader(), self._server.keys
         require_env(request.env)
+        if request.spec.launch.keep and self._server.store is None:
+            raise InvalidRequestError("--keep needs a store, and this cluster has none. Start it with --store URL.")
         if request.application_id is None:
             application_id = leader.ids.issue(ApplicationId)
         else:

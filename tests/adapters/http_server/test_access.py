@@ -90,6 +90,8 @@ TABLE = {
     "GET /v1/nodes/{node}/orders": AGENTS,
     "PUT /v1/nodes/{node}/status": AGENTS,
     "PUT /v1/nodes/{node}/reads/{read_id}": AGENTS,
+    "POST /v1/nodes/{node}/result-claims": AGENTS,
+    "PUT /v1/nodes/{node}/results": AGENTS,
     "POST /v1/nodes/{node}/leave": AGENTS,
     "POST /v1/reservation-ids": USERS,
     "POST /v1/reservations": USERS,
@@ -192,6 +194,9 @@ def test_each_route_lets_in_exactly_those_whom_it_should(cluster, tmp_path):
         "config": {},
         "status": {},
         "result": {},
+        "results": {},
+        "cluster_id": "x",
+        "size_bytes": 1,
         "user": "new",
         "reference": "1",
     }
