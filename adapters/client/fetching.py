@@ -69,7 +69,11 @@ class Fetch:
 
         def select_one(container_id: str) -> None:
             self._advance(1)
-            found[container_id] = self._select(container_id, path, folders[container_id])
+            folder = folders[container_id]
+            try:
+                found[container_id] = self._select(container_id, path, folder)
+            except NotFoundError as error:
+                raise NotFoundError(f"{folder[-1]}: {error}") if folder else error from None
 
         self._stage, self._done, self._total = "Listing", 0, len(folders)
         self._for_each(select_one, list(folders))

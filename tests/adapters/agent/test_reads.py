@@ -1,7 +1,13 @@
 """Reading a container's output, and the files that it leaves."""
 
+import os
+
 import pytest
 
+from clew.adapters.agent import work_files
+from clew.adapters.agent.work_files import WorkFiles
+from clew.core.containers.file_listing import FileSelection, list_page
+from clew.core.errors import InvalidRequestError
 from clew.core.nodes.protocol import Chunk, Stream
 from tests.adapters.agent.harness import LONG, until, wait_for
 
@@ -77,3 +83,38 @@ def test_old_directories_and_blobs_go_unless_the_leader_still_names_them(unstart
     assert "--keep-output" in node.read(old).error
     assert node.output(unacknowledged) == "kept\n"
     assert node.directory(live).exists()
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="Only root can give files to another account.")
+def test_what_belongs_to_another_account_is_neither_read_nor_listed(tmp_path):
+    for folder in ("mine", "theirs"):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "file").write_text("x")
+    (tmp_path / "hard-link").write_text("private")
+    for mine in (".", "mine", "mine/file", "theirs/file"):
+        os.chown(tmp_path / mine, 1234, 1234)
+    files = WorkFiles(str(tmp_path))
+
+    listed = list_page(files, FileSelection(recursive=True)).entries
+
+    assert [(each.path, each.kind, each.size) for each in listed] == [
+        ("hard-link", "OTHER", 0),
+        ("mine", "FOLDER", 0),
+        ("mine/file", "FILE", 1),
+        ("theirs", "OTHER", 0),
+    ]
+    for path in ("hard-link", "theirs/file"):
+        with pytest.raises(InvalidRequestError):
+            files.open(path)
+
+
+def test_a_huge_folder_is_not_listed_but_its_files_are_found_by_name(tmp_path, monkeypatch):
+    monkeypatch.setattr(work_files, "MAX_FOLDER_ENTRIES", 2)
+    for name in "abc":
+        (tmp_path / name).mkdir()
+    (tmp_path / "b/file").touch()
+    files = WorkFiles(str(tmp_path))
+
+    assert [each.path for each in list_page(files, FileSelection("b/*")).entries] == ["b/file"]
+    with pytest.raises(InvalidRequestError, match="too many to list"):
+        list_page(files, FileSelection())
