@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from clew.core.applications.reports import ApplicationReport, AttemptReport
     from clew.core.applications.task_reports import TaskReport
     from clew.core.applications.task_state import TaskCounts, TaskState
+    from clew.core.applications.warning_signal import WarningCause, WarningSignal
     from clew.core.containers.commands import ContainerResourceDecrease, ContainerResourceIncrease
     from clew.core.containers.exits import ExitStatus
     from clew.core.containers.file_listing import FileEntry, FileKind
@@ -184,6 +185,8 @@ __all__ = [
     "Verification",
     "WaitTimeoutError",
     "WaitingPeak",
+    "WarningCause",
+    "WarningSignal",
     "follow",
     "replay",
 ]
@@ -212,6 +215,7 @@ _MODULES = {
     "clew.core.applications.reports": "ApplicationReport AttemptReport",
     "clew.core.applications.task_reports": "TaskReport",
     "clew.core.applications.task_state": "TaskCounts TaskState",
+    "clew.core.applications.warning_signal": "WarningCause WarningSignal",
     "clew.core.containers.exits": "ExitStatus",
     "clew.core.containers.file_listing": "FileEntry FileKind",
     "clew.core.containers.lifecycle": "ContainerState",

@@ -88,13 +88,26 @@ def _incompatibilities(old: Schema, new: Schema) -> Iterator[str]:
         for member, shape in before.items():
             if member not in after:
                 yield f"{name}.{member} is gone"
-            elif after[member] != shape:
+            elif not _is_same_field(shape or {}, after[member] or {}):
                 yield f"the type or the default of {name}.{member} has changed"
         if [member for member in after if member in before] != list(before):
             yield f"the order within {name} has changed"
         for member, shape in after.items():
             if member not in before and shape and "default" not in shape:
                 yield f"the new field {name}.{member} has no default"
+
+
+def _is_same_field(old: Schema, new: Schema) -> bool:
+    return old.keys() == new.keys() and old.get("type") == new.get("type") and _only_gained_fields(old, new)
+
+
+def _only_gained_fields(old: Any, new: Any) -> bool:
+    """A record within a default gains that record's new fields, which are checked on their own."""
+    if isinstance(old, list) and isinstance(new, list):
+        return len(old) == len(new) and all(map(_only_gained_fields, old, new))
+    if old and isinstance(old, dict) and isinstance(new, dict):
+        return all(key in new and _only_gained_fields(value, new[key]) for key, value in old.items())
+    return bool(old == new)
 
 
 def _definitions(schema: Any) -> dict[str, Schema]:
@@ -113,10 +126,6 @@ def _members(definition: Schema) -> dict[str, Schema | None]:
         field["name"]: {"type": _by_name(field["type"])} | ({"default": field["default"]} if "default" in field else {})
         for field in definition.get("fields", ())
     }
-    for shape in fields.values():
-        # The default of a record gains that record's new fields, which are checked on their own.
-        if isinstance(shape["type"], str) and isinstance(shape.get("default"), dict):
-            shape["default"] = "a record"
     return fields | dict.fromkeys(definition.get("symbols", ()))
 
 

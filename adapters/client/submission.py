@@ -10,6 +10,7 @@ from clew.adapters.client.shipping import Source
 from clew.adapters.serialization import from_json, to_json
 from clew.core.access.acl import NOBODY, Acl
 from clew.core.applications.spec import ApplicationSpec, Kind, Launch
+from clew.core.applications.warning_signal import WarningSignal
 from clew.core.errors import InvalidRequestError
 from clew.core.ids import ApplicationId, ReservationId
 from clew.core.nodes.protocol import ShippedFile
@@ -81,12 +82,17 @@ class Submission(Struct, frozen=True, kw_only=True):
     """A path on the node to which output is also appended, such as `logs/%A_%a.log`."""
     exclude: Sequence[str] = ()
     """Patterns, in gitignore's syntax, for what to leave out of shipped folders. They override `.clewignore` files."""
+    signal: WarningSignal | str | None = None
+    """Such as `USR1@2m`: sent that long before the time limit, and when a preemption or a drain is announced."""
+    kill_grace_ms: int | None = None
+    """The time from TERM to KILL when a container is stopped. The default is 5 seconds."""
 
     def spec(self, files: tuple[ShippedFile, ...] = ()) -> ApplicationSpec:
         """The specification that is logged. `files` are the shipped files, once they have been uploaded."""
         fields = {name: getattr(self, name, None) for name in ApplicationSpec.__struct_fields__} | {
             "kind": Kind.UNMANAGED if self.unmanaged else Kind.MASTER if self.master else Kind.TASKS,
             "launch": launch_of(self.command, files, self.chdir, self.disk_mb, keep=self.keep, output=self.output),
+            "signal": WarningSignal.parse(self.signal) if isinstance(self.signal, str) else self.signal,
             "view_acl": _acl(self.view_acl),
             "modify_acl": _acl(self.modify_acl),
             "reservation_id": self.reservation_id and str(ReservationId(self.reservation_id)),

@@ -23,6 +23,12 @@ from clew.core.errors import ConflictError, InvalidRequestError
 from clew.core.events.base import Event
 from clew.core.queries.base import QueryContext
 from clew.core.queues.events import QueueCreated
+from clew.core.queues.job_limit_decisions import (
+    allowed_priority,
+    default_time_limit,
+    require_allowed_times,
+    time_limit_after_move,
+)
 from clew.core.queues.placement import place
 from clew.core.queues.size_decisions import counts_vcores, granted_size, require_grantable
 from clew.core.queues.state import Queue
@@ -72,8 +78,9 @@ class SubmitApplication(Command[str], frozen=True):
         _require_open(queue)
         if spec.kind is not Kind.UNMANAGED:
             _require_grantable(cluster, queue, spec)
-        settings = queue.settings
-        priority = settings.default_priority or 0 if spec.priority is None else spec.priority
+        require_allowed_times(queue, spec)
+        priority = allowed_priority(queue, spec.priority)
+        time_limit = None if spec.time_limit_ms else default_time_limit(queue)
         attempts = spec.attempts or (DEFAULT_MASTER_ATTEMPTS if spec.kind is Kind.MASTER else 1)
         met = already_met(cluster, spec) if spec.has_dependencies else {}
         deadline = None if spec.has_dependencies else deadline_for(spec, queue, now)
@@ -84,7 +91,7 @@ class SubmitApplication(Command[str], frozen=True):
         )
         if path not in cluster.queues:
             yield QueueCreated(path)
-        yield ApplicationAccepted(self.application_id, path, priority, attempts, deadline)
+        yield ApplicationAccepted(self.application_id, path, priority, attempts, deadline, time_limit)
         app = cluster.applications[self.application_id]
         yield from begin_attempt(cluster, app)
         if met:
@@ -154,11 +161,13 @@ class MoveApplication(Command[None], frozen=True):
         for queue in target.chain:
             if queue not in source.chain:
                 _require_within_limits(queue, app)
-        yield ApplicationMoved(app.id, source.path, target.path)
+        yield ApplicationMoved(app.id, source.path, target.path, time_limit_after_move(target, app))
+        if (priority := allowed_priority(target, app.priority)) != app.priority:
+            yield PriorityChanged(app.id, priority)
 
 
 class SetPriority(Command[None], frozen=True):
-    """Change an application's priority. Within a queue, the higher priority goes first."""
+    """Change an application's priority. Within a queue, the higher goes first. The queue's maximum caps it."""
 
     application_id: str
     priority: int
@@ -166,8 +175,8 @@ class SetPriority(Command[None], frozen=True):
     def decide(self, cluster: Cluster, caller: Caller, now: int) -> Iterator[Event]:
         app = _modifiable(cluster, caller, self.application_id)
         limits.require_range(self.priority, "The priority", -limits.MAX_PRIORITY, limits.MAX_PRIORITY)
-        if self.priority != app.priority:
-            yield PriorityChanged(app.id, self.priority)
+        if (priority := allowed_priority(cluster.queues[app.queue], self.priority)) != app.priority:
+            yield PriorityChanged(app.id, priority)
 
 
 class SetDeadline(Command[None], frozen=True):

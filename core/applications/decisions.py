@@ -28,6 +28,7 @@ from clew.core.containers.events import (
 from clew.core.containers.exits import ExitStatus
 from clew.core.containers.lifecycle import GRANTED, LAUNCHING, RUNNING
 from clew.core.containers.state import Container
+from clew.core.containers.warning_decisions import exit_after_warning, grace_for_stop
 from clew.core.events.base import Event
 from clew.core.nodes.events import NodeDrained
 from clew.core.nodes.lifecycle import NodeState
@@ -35,9 +36,8 @@ from clew.core.nodes.suspension_decisions import suspend_if_failing
 from clew.core.queues.size_decisions import granted_size
 from clew.core.state.cluster import Cluster
 from clew.core.values import bit_sets, limits
-from clew.core.values.units import SECOND, plural
+from clew.core.values.units import plural
 
-STOP_GRACE = 5 * SECOND
 MAX_STOPS_PER_DECISION = 500
 _SHORT_REASON_LENGTH = 200
 _FINAL_STATUSES = {
@@ -90,12 +90,13 @@ def container_started(
 
 
 def stop_container(
-    cluster: Cluster, container: Container, exit_status: int, diagnostics: str, now: int, grace_ms: int = STOP_GRACE
+    cluster: Cluster, container: Container, exit_status: int, diagnostics: str, now: int
 ) -> Iterator[Event]:
     """Order the node to stop a container. One that was never launched ends at once."""
     if container.phase is GRANTED:
         yield from container_ended(cluster, container, exit_status, diagnostics, now)
     elif container.phase in (LAUNCHING, RUNNING):
+        grace_ms = grace_for_stop(container, now)
         yield ContainerStopOrdered(container.id, int(exit_status), limits.truncate(diagnostics), grace_ms)
 
 
@@ -115,6 +116,8 @@ def container_ended(
     app = cluster.applications[container.application_id]
     if container.stop:
         exit_status, diagnostics = container.stop.exit_status, container.stop.diagnostics
+    elif interrupted := exit_after_warning(cluster, container, exit_status):
+        exit_status, diagnostics = interrupted
     node_fault = node_fault and not container.stop and not container.started
     yield ContainerFinished(
         container.id, int(exit_status), limits.truncate(diagnostics), peak_memory_mb, cpu_ms, node_fault, run_ms

@@ -70,12 +70,15 @@ class ApplicationAccepted(Event, frozen=True):
     max_attempts: int
     deadline: int | None = None
     """When its lifetime ends."""
+    default_time_limit_ms: int | None = None
+    """The time limit that the queue gave it, if it asked for none."""
 
     def apply(self, cluster: Cluster) -> None:
         app = cluster.app_for_update(self.application_id)
         app.state = cluster.transition(APPLICATION, app.id, app.state, "accept")
         app.queue, app.priority, app.max_attempts = self.queue, self.priority, self.max_attempts
         app.deadline = self.deadline
+        app.time_limit_ms = app.spec.time_limit_ms or self.default_time_limit_ms
         accounting.enter_queue(cluster, app)
         cluster.set_timer(app.id, app.deadline)
 
@@ -338,9 +341,13 @@ class ApplicationMoved(Event, frozen=True):
     application_id: str
     source: str
     target: str
+    time_limit_ms: int | None = None
+    """Its new time limit, if the target allows less than it had."""
 
     def apply(self, cluster: Cluster) -> None:
-        accounting.move(cluster, cluster.app_for_update(self.application_id), self.target)
+        app = cluster.app_for_update(self.application_id)
+        app.time_limit_ms = self.time_limit_ms or app.time_limit_ms
+        accounting.move(cluster, app, self.target)
 
 
 class PriorityChanged(Event, frozen=True):

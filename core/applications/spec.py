@@ -11,6 +11,7 @@ from clew.core.applications.dependencies import MAX_DEPENDENCIES, Condition
 from clew.core.applications.images import require_image
 from clew.core.applications.output_paths import require_output_path
 from clew.core.applications.task_indexes import TaskIndexes, first_indexes, parse_array
+from clew.core.applications.warning_signal import WarningSignal
 from clew.core.containers.file_listing import FileSelection
 from clew.core.errors import InvalidRequestError
 from clew.core.formats.compatibility import added_fields
@@ -19,8 +20,12 @@ from clew.core.nodes.protocol import ShippedFile
 from clew.core.resources import DEFAULT_CONTAINER, Resource
 from clew.core.values import limits
 from clew.core.values.file_digests import size_in_store
+from clew.core.values.units import SECOND
 
 _MAX_KEEP_PATTERNS = 32
+
+STOP_GRACE = 5 * SECOND
+"""The time from TERM to KILL for an application that asks for no other."""
 
 
 class Kind(StrEnum):
@@ -137,6 +142,10 @@ class ApplicationSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     """If there are any, its containers run only on these nodes."""
     avoid_nodes: tuple[str, ...] = ()
     """Its containers do not run on these nodes."""
+    signal: WarningSignal | None = None
+    """How each of its containers is warned that it will be stopped."""
+    kill_grace_ms: int | None = None
+    """The time from TERM to KILL when one of its containers is stopped. The default is 5 seconds."""
 
     @property
     def task_indexes(self) -> TaskIndexes:
@@ -146,6 +155,10 @@ class ApplicationSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     def independent(self) -> bool:
         """Whether the other tasks go on when one fails."""
         return self.keep_going or self.array is not None
+
+    @property
+    def grace_ms(self) -> int:
+        return STOP_GRACE if self.kill_grace_ms is None else self.kill_grace_ms
 
     @property
     def dependencies(self) -> dict[str, Condition]:
@@ -182,6 +195,9 @@ class ApplicationSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
         limits.require_range(self.attempts, "The number of attempts", 1, limits.MAX_ATTEMPTS)
         limits.require_range(self.priority, "The priority", -limits.MAX_PRIORITY, limits.MAX_PRIORITY)
         limits.require_range(self.time_limit_ms, "The time limit in milliseconds", 1, limits.MAX_DURATION)
+        limits.require_range(self.kill_grace_ms, "The kill grace in milliseconds", 0, limits.MAX_DURATION)
+        if self.signal:
+            self.signal.require_valid()
         limits.require_range(self.lifetime_ms, "The lifetime in milliseconds", 1, limits.MAX_DURATION)
         limits.require_range(self.failure_window_ms, "The failure window in milliseconds", 1, limits.MAX_DURATION)
         for acl in (self.view_acl, self.modify_acl):

@@ -119,6 +119,8 @@ class Application(Struct, eq=False):
     """As of when it left the live state. `totals_of` gives them as they are now."""
     schedule_id: str | None = None
     scheduled_time: int | None = None
+    time_limit_ms: int | None = None
+    """The time limit in force: the one that it asked for, or else its queue's."""
 
     @property
     def awaits_dependencies(self) -> bool:

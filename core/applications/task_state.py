@@ -39,6 +39,8 @@ class Tasks(Struct):
     """The tasks that a rerun leaves out."""
     first_failure: tuple[int, str, int] | None = None
     """The index, last container and exit status of the first independent task that failed."""
+    restarts: dict[int, int] = {}
+    """For each task that has not ended, how many times it has been requeued, for whatever cause."""
 
     def next_index(self, indexes: TaskIndexes) -> int:
         """The task that the next container is for."""
@@ -64,6 +66,7 @@ class Tasks(Struct):
     def requeue(self, indexes: TaskIndexes, index: int, *, counted: bool) -> None:
         self.failed = bit_sets.removing(self.failed, indexes.ordinal(index))
         self.again.append(index)
+        self.restarts[index] = self.restarts.get(index, 0) + 1
         if counted:
             self.failures[index] = self.failures.get(index, 0) + 1
 
@@ -76,6 +79,7 @@ class Tasks(Struct):
     def forget(self, index: int) -> None:
         """Drop what is kept for a task's retries, now that it has ended."""
         self.failures.pop(index, None)
+        self.restarts.pop(index, None)
 
     def advance_to(self, ordinal: int) -> None:
         """Make `fresh` the first task from here on that is neither killed nor omitted."""

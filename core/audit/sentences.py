@@ -13,6 +13,7 @@ from clew.core.applications.asks import HoldKind, Purpose
 from clew.core.applications.dependency_events import DependenciesEnded, DependenciesMet
 from clew.core.applications.spec import ApplicationSpec, Kind
 from clew.core.applications.state import Application
+from clew.core.applications.warning_signal import WarningCause
 from clew.core.containers import events as containers
 from clew.core.containers.exits import ExitStatus
 from clew.core.containers.state import Container
@@ -37,6 +38,11 @@ E = TypeVar("E", bound=Event)
 _MAX_QUOTE_LENGTH = 300
 _YEAR_10000 = 253_402_300_800_000
 _EXIT_NAMES = {status.value: f" ({status.name})" for status in ExitStatus if status < 0}
+_WARNING_CAUSES = {
+    WarningCause.TIME_LIMIT: "its time limit",
+    WarningCause.PREEMPTION: "its preemption",
+    WarningCause.DRAIN: "the deadline of its node's drain",
+}
 _HOLD_REASONS = {
     HoldKind.RESERVATION: "it has a reservation",
     HoldKind.PREEMPTION: "its queue was below its share",
@@ -131,6 +137,22 @@ def _granted(e: containers.ContainerGranted, who: str) -> str:
     return f"{e.container_id} was granted {e.resource}{where}{task}."
 
 
+def _accepted(e: applications.ApplicationAccepted, who: str) -> str:
+    return f"{e.queue} accepted {e.application_id}{_with_time_limit(e.default_time_limit_ms)}."
+
+
+def _moved(e: applications.ApplicationMoved, who: str) -> str:
+    return f"{who} moved {e.application_id} from {e.source} to {e.target}{_with_time_limit(e.time_limit_ms)}."
+
+
+def _with_time_limit(limit_ms: int | None) -> str:
+    return f", and gave it a time limit of {format_duration(limit_ms)}" if limit_ms else ""
+
+
+def _signalled(e: containers.ContainerWarned, who: str) -> str:
+    return f"{e.container_id} was warned with {e.signal} of {_WARNING_CAUSES[e.cause]}{_until(e.stop_at, 'at')}."
+
+
 def _warned(e: containers.PreemptionWarned, who: str) -> str:
     warning = e.preemption
     when = _until(warning.stop_at, "at")
@@ -200,7 +222,7 @@ _add(
 )
 
 _add(applications.ApplicationSubmitted, _submitted)
-_add(applications.ApplicationAccepted, lambda e, who: f"{e.queue} accepted {e.application_id}.")
+_add(applications.ApplicationAccepted, _accepted)
 _add(applications.AttemptStarted, lambda e, who: f"{e.attempt_id} began.")
 _add(applications.ApplicationStarted, lambda e, who: f"{e.application_id} began to run.")
 _add(applications.MasterRegistered, lambda e, who: f"The master of {e.application_id} registered.")
@@ -223,7 +245,7 @@ _add(applications.RetryDelayed, lambda e, who: f"{e.application_id} backed off{_
 _add(applications.RetryDelayEnded, lambda e, who: f"{e.application_id} stopped backing off.")
 _add(applications.NodeAvoided, lambda e, who: f"{e.application_id} began to avoid {e.node}{_until(e.until)}.")
 _add(applications.NodeAvoidanceEnded, lambda e, who: f"{e.application_id} stopped avoiding {e.node}.")
-_add(applications.ApplicationMoved, lambda e, who: f"{who} moved {e.application_id} from {e.source} to {e.target}.")
+_add(applications.ApplicationMoved, _moved)
 _add(applications.PriorityChanged, lambda e, who: f"{who} gave {e.application_id} the priority {e.priority}.")
 _add(
     applications.DeadlineChanged, lambda e, who: f"{who} set the deadline of {e.application_id} to {_time(e.deadline)}."
@@ -251,6 +273,11 @@ _add(
     containers.ContainerStopOrdered,
     lambda e, who: f"{_decider(who)} told {e.container_id} to stop. {_quote(e.diagnostics)}",
 )
+_add(
+    containers.GraceShortened,
+    lambda e, who: f"{e.container_id} was left {format_duration(e.grace_ms)} to stop, for {e.for_application}.",
+)
+_add(containers.ContainerWarned, _signalled)
 _add(containers.PreemptionWarned, _warned)
 _add(containers.PreemptionWithdrawn, lambda e, who: f"The preemption of {e.container_id} was cancelled.")
 _add(containers.IncreaseRequested, lambda e, who: f"{who} asked for {e.container_id} to grow to {e.target}.")

@@ -99,6 +99,8 @@ _RULES: dict[VisibleTo, list[type[Event]]] = {
         containers.ContainerStarted,
         containers.ContainerStartIgnored,
         containers.ContainerStopOrdered,
+        containers.GraceShortened,
+        containers.ContainerWarned,
         containers.PreemptionWarned,
         containers.PreemptionWithdrawn,
         containers.IncreaseRequested,

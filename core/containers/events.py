@@ -1,9 +1,12 @@
 """What happens to containers."""
 
+from msgspec.structs import replace
+
 from clew.core.applications.ask_state import Ask
 from clew.core.applications.asks import Demand, Purpose
 from clew.core.applications.lifecycle import ATTEMPT
 from clew.core.applications.spec import Launch
+from clew.core.applications.warning_signal import WarningCause
 from clew.core.containers.exits import ExitStatus
 from clew.core.containers.lifecycle import CONTAINER, GRANTED
 from clew.core.containers.state import Container, Preemption, Resize, Stop
@@ -53,14 +56,18 @@ class ContainerGranted(Event, frozen=True):
             [],
             cluster.position,
             sum(each.granted for each in app.attempts),
+            grace_ms=app.spec.grace_ms,
+            lead_ms=app.spec.signal.lead_ms if app.spec.signal else None,
         )
         cluster.note_creation(CONTAINER, container.id)
         attempt.granted += 1
         if self.task is not None:
             app.tasks.grant(app.spec.task_indexes, self.task)
+            container.restarts = attempt.number - 1 if app.spec.gang else app.tasks.restarts.get(self.task, 0)
         elif ask.purpose is Purpose.MASTER:
             attempt.state = cluster.transition(ATTEMPT, attempt.id, attempt.state, "allocate")
             attempt.master_container_id = container.id
+            container.restarts = attempt.number - 1
         accounting.record_grant(cluster, app, ask, self.node)
         accounting.add_container(cluster, app, container)
         if self.expires or self.deadline:
@@ -140,6 +147,31 @@ class ContainerStopOrdered(_ContainerChanged, frozen=True):
         container.stop = Stop(self.exit_status, self.diagnostics, self.grace_ms, cluster.time + self.grace_ms)
         _withdraw_increase(cluster, container)
         accounting.expect_release(cluster, container)
+
+
+class GraceShortened(_ContainerChanged, frozen=True):
+    """A container that is being stopped must be gone sooner, because a reservation or a preemption needs its place."""
+
+    grace_ms: int
+    """The time from this event until KILL."""
+    for_application: str
+
+    def change(self, cluster: Cluster, container: Container) -> None:
+        assert container.stop
+        container.stop = replace(container.stop, grace_ms=self.grace_ms, kill_at=cluster.time + self.grace_ms)
+        accounting.expect_release(cluster, container)
+
+
+class ContainerWarned(_ContainerChanged, frozen=True):
+    """A container's node was ordered to send it, once, the signal that its application asked to be warned with."""
+
+    cause: WarningCause
+    stop_at: int
+    """When it is to get TERM."""
+    signal: str
+
+    def change(self, cluster: Cluster, container: Container) -> None:
+        container.warnings[self.cause] = cluster.position
 
 
 class PreemptionWarned(_ContainerChanged, frozen=True):

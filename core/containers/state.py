@@ -3,7 +3,8 @@
 from msgspec import Struct
 
 from clew.core.applications.asks import Purpose
-from clew.core.applications.spec import Launch
+from clew.core.applications.spec import STOP_GRACE, Launch
+from clew.core.applications.warning_signal import WarningCause
 from clew.core.containers.lifecycle import GRANTED, ContainerPhase
 from clew.core.resources import Resource
 from clew.core.results.outcomes import Results
@@ -38,6 +39,14 @@ class Preemption(Struct, frozen=True):
     reason: str
     grace_ms: int
     """The time between TERM and KILL."""
+
+    @property
+    def kill_at(self) -> int:
+        return self.stop_at + self.grace_ms
+
+    @property
+    def diagnostics(self) -> str:
+        return f"Preempted for {self.for_application}: {self.reason}"
 
 
 class Resize(Struct, frozen=True):
@@ -96,6 +105,14 @@ class Container(Struct, eq=False):
     """How long its processes ran. Set when a container that started has ended."""
     results: Results | None = None
     """As of its end. `results_of` gives them as they are now."""
+    restarts: int = 0
+    """How many times its task, gang or master was restarted before it."""
+    grace_ms: int = STOP_GRACE
+    """Its application's time from TERM to KILL."""
+    lead_ms: int | None = None
+    """How long before its time limit it is warned. None if its application asked for no signal."""
+    warnings: dict[WarningCause, int] = {}
+    """For each cause, the position of the last event that ordered its signal."""
 
     @property
     def size(self) -> Resource:
@@ -107,15 +124,29 @@ class Container(Struct, eq=False):
         """The latest time at which its resources should be released."""
         if self.stop:
             return self.stop.kill_at
-        deadline = self.deadline or FOREVER
-        return min(deadline, self.preemption.stop_at) if self.preemption else deadline
+        kill_at = self.deadline + self.grace_ms if self.deadline else FOREVER
+        return min(kill_at, self.preemption.kill_at) if self.preemption else kill_at
+
+    @property
+    def warn_at(self) -> int | None:
+        """When it is due to be warned of its time limit. None if it has been, or is not to be."""
+        if self.lead_ms is None or self.deadline is None or WarningCause.TIME_LIMIT in self.warnings:
+            return None
+        return max(self.deadline - self.lead_ms, self.start_time)
+
+    def standing_warnings(self, drain_deadline: int | None) -> dict[WarningCause, int]:
+        """Those of `warnings` that have not been withdrawn. It takes the drain deadline of the container's node."""
+        withdrawn = {WarningCause.PREEMPTION: self.preemption is None, WarningCause.DRAIN: drain_deadline is None}
+        return {cause: position for cause, position in self.warnings.items() if not withdrawn.get(cause)}
 
     @property
     def due(self) -> int | None:
-        """When its timer is next due: for a time limit, a preemption, or the expiry of its grant or resize."""
+        """When its timer is next due: a time limit or its warning, a preemption, or a grant's or resize's expiry."""
         if self.stop:
             return None
-        due = self.ends_by
+        due = self.warn_at or self.deadline or FOREVER
+        if self.preemption:
+            due = min(due, self.preemption.stop_at)
         if self.expires and self.phase is GRANTED:
             due = min(due, self.expires)
         if self.resize and self.resize.expires:

@@ -9,9 +9,11 @@ from clew.core.applications import retry_state
 from clew.core.applications.decisions import end_application, fail_attempt, stop_container
 from clew.core.applications.lifecycle import ApplicationState, AttemptState
 from clew.core.applications.retry_decisions import lift_restrictions
+from clew.core.applications.warning_signal import WarningCause
 from clew.core.containers.decisions import roll_back_resize
 from clew.core.containers.exits import ExitStatus
 from clew.core.containers.state import Container
+from clew.core.containers.warning_decisions import warn
 from clew.core.events.base import Event
 from clew.core.nodes.decisions import abort_node_containers
 from clew.core.nodes.events import NodeDrainTimedOut, NodeLost
@@ -55,13 +57,14 @@ def _container_due(cluster: Cluster, container: Container, now: int) -> Iterator
     app, preemption = cluster.applications[container.application_id], container.preemption
     if (container.deadline or FOREVER) <= now:
         who = "It" if container.task is None else f"Task {container.task}"
-        why = f"{who} reached its time limit of {format_duration(app.spec.time_limit_ms or 0)}."
+        why = f"{who} reached its time limit of {format_duration(app.time_limit_ms or 0)}."
         if app.live and not app.spec.independent:
             yield from end_application(cluster, app, ApplicationState.KILLED, why, now)
         yield from stop_container(cluster, container, ExitStatus.KILLED_BY_RESOURCEMANAGER, why, now)
     elif preemption and preemption.stop_at <= now:
-        why = f"Preempted for {preemption.for_application}: {preemption.reason}"
-        yield from stop_container(cluster, container, ExitStatus.PREEMPTED, why, now, preemption.grace_ms)
+        yield from stop_container(cluster, container, ExitStatus.PREEMPTED, preemption.diagnostics, now)
+    elif container.deadline and (container.warn_at or FOREVER) <= now:
+        yield from warn(cluster, container, WarningCause.TIME_LIMIT, container.deadline)
     elif container.resize:
         yield roll_back_resize(container, f"{container.node} did not confirm the increase in time.")
     else:

@@ -46,6 +46,8 @@ class ClockStepped(Event, frozen=True):
 def _skip_time(container: Container, step: int, now: int) -> None:
     container.deadline = container.deadline and container.deadline + step
     container.expires = container.expires and container.expires + step
+    if container.stop:
+        container.stop = replace(container.stop, kill_at=container.stop.kill_at + step)
     if container.resize and container.resize.expires:
         container.resize = replace(container.resize, expires=container.resize.expires + step)
     if container.charges:

@@ -1,6 +1,12 @@
 """Made by `make schemas`: the format level at which each field or symbol was added to its type."""
 
 ADDED: dict[str, dict[str, int]] = {
+    "ApplicationAccepted": {
+        "default_time_limit_ms": 2,
+    },
+    "ApplicationMoved": {
+        "time_limit_ms": 2,
+    },
     "ApplicationSpec": {
         "after": 2,
         "after_failure": 2,
@@ -11,6 +17,8 @@ ADDED: dict[str, dict[str, int]] = {
         "tasks_per_node": 2,
         "nodes": 2,
         "avoid_nodes": 2,
+        "signal": 2,
+        "kill_grace_ms": 2,
     },
     "ApplicationSubmitted": {
         "rerun_of": 2,
@@ -39,6 +47,12 @@ ADDED: dict[str, dict[str, int]] = {
     },
     "NodeDrainStarted": {
         "reason": 2,
+    },
+    "QueueSettings": {
+        "max_priority": 2,
+        "default_time_limit_ms": 2,
+        "max_time_limit_ms": 2,
+        "max_kill_grace_ms": 2,
     },
     "QueuesConfigured": {
         "parts": 2,

@@ -11,12 +11,13 @@ from typing import NamedTuple
 from msgspec import json
 from msgspec.structs import replace
 
+from clew.core.applications.asks import Purpose
 from clew.core.applications.dependencies import outcome_variables
 from clew.core.applications.output_paths import output_path
 from clew.core.applications.state import Application
 from clew.core.containers.lifecycle import GRANTED, LAUNCHING
 from clew.core.containers.state import Container
-from clew.core.nodes.protocol import ContainerOrder, LaunchOrder, OwnLaunch, SharedLaunch
+from clew.core.nodes.protocol import ContainerOrder, LaunchOrder, OwnLaunch, SharedLaunch, SignalOrder
 from clew.core.nodes.state import Node
 from clew.core.state.cluster import Cluster
 
@@ -50,7 +51,7 @@ def paged_orders(cluster: Cluster, node: Node, after: int, environment: Variable
             size += len(json.encode(launches[owner]))
         own = launches[owner].containers[container.id] = _own_launch(node, app, container, token)
         size += len(json.encode(own))
-    containers = tuple(_order(container) for container in _launched(cluster, node))
+    containers = tuple(_order(cluster, node, container) for container in _launched(cluster, node))
     return OrdersPage(containers, tuple(launches.values()), more_after)
 
 
@@ -67,7 +68,7 @@ def orders_for(cluster: Cluster, node: Node, secrets: Variables) -> tuple[Contai
         )
         size += len(json.encode(launches[container.id]))
     return tuple(
-        replace(_order(container), launch=launches.get(container.id))
+        replace(_order(cluster, node, container), launch=launches.get(container.id))
         for container in _launched(cluster, node)
         if container.phase is not LAUNCHING or container.id in launches
     )
@@ -84,7 +85,11 @@ def _launched(cluster: Cluster, node: Node) -> Iterator[Container]:
     return (container for container in containers if container.phase is not GRANTED)
 
 
-def _order(container: Container) -> ContainerOrder:
+def _order(cluster: Cluster, node: Node, container: Container) -> ContainerOrder:
+    spec = cluster.applications[container.application_id].spec
+    signal = None
+    if spec.signal and (standing := container.standing_warnings(node.drain_deadline)):
+        signal = SignalOrder(max(standing.values()), spec.signal.name, spec.signal.command_only)
     return ContainerOrder(
         container_id=container.id,
         resource=container.size,
@@ -94,6 +99,10 @@ def _order(container: Container) -> ContainerOrder:
         launching=container.phase is LAUNCHING,
         preempt_at=container.preemption.stop_at if container.preemption else None,
         stop_grace_ms=container.stop.grace_ms if container.stop else None,
+        time_limit_at=container.deadline,
+        drain_at=node.drain_deadline,
+        signal=signal,
+        kill_grace_ms=spec.kill_grace_ms,
     )
 
 
@@ -118,6 +127,8 @@ def _own_launch(node: Node, app: Application, container: Container, token: Varia
         "CLEW_ATTEMPT_ID": container.attempt_id,
         "CLEW_CONTAINER_ID": container.id,
     }
+    if container.purpose is not Purpose.WORKER:
+        env["CLEW_RESTART_COUNT"] = str(container.restarts)
     if container.task is not None:
         env |= {"CLEW_TASK_INDEX": str(container.task), "CLEW_TASK_COUNT": str(len(app.spec.task_indexes))}
     leads_gang = app.spec.gang and container.task == 0

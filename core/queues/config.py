@@ -8,11 +8,12 @@ from msgspec import Struct
 
 from clew.core.access.acl import Acl
 from clew.core.resources import Resource
-from clew.core.values.units import DAY, SECOND
+from clew.core.values.units import DAY, MINUTE, SECOND
 
 ROOT = "root"
 DEFAULT_QUEUE = "root.default"
 EVERY_TYPE = "*"
+DEFAULT_MAX_KILL_GRACE = 5 * MINUTE
 
 
 class Bound(Struct, frozen=True):
@@ -107,6 +108,14 @@ class QueueSettings(Struct, frozen=True, kw_only=True):
     """How long it may stay below `preempt_share_threshold` of its share before it preempts. For ever unless set."""
     preempt_share_threshold: float | None = None
     """The fraction of its fair share below which the queue counts as starved: 0.5 unless set."""
+    max_priority: int | None = None
+    """A higher priority is lowered to this."""
+    default_time_limit_ms: int | None = None
+    """The time limit of applications that give none: `max_time_limit_ms` unless set."""
+    max_time_limit_ms: int | None = None
+    """An application that asks for a longer time limit is refused."""
+    max_kill_grace_ms: int | None = None
+    """An application that asks for a longer time from TERM to KILL is refused: 5 minutes unless set."""
 
 
 class QueueConfig(Struct, frozen=True):

@@ -11,7 +11,7 @@ from clew.core.applications.ask_state import Ask, Hold
 from clew.core.applications.state import Application
 from clew.core.errors import InvalidRequestError
 from clew.core.queues import placement
-from clew.core.queues.config import ROOT, QueueConfig, QueueSettings, SharingConfig
+from clew.core.queues.config import DEFAULT_MAX_KILL_GRACE, ROOT, QueueConfig, QueueSettings, SharingConfig
 from clew.core.queues.lifecycle import QUEUE
 from clew.core.resources import ZERO, Resource
 
@@ -25,6 +25,10 @@ _INHERITED = (
     "preempt_for_min_after_ms",
     "preempt_for_share_after_ms",
     "preempt_share_threshold",
+    "max_priority",
+    "default_time_limit_ms",
+    "max_time_limit_ms",
+    "max_kill_grace_ms",
 )
 
 
@@ -84,6 +88,10 @@ class Queue:
             least = Resource.of({name: min(n, most.get(name, n)) for name, n in least.as_dict().items()})
             self._bounds = ResolvedBounds(capacity, least, most, settings.user_max.resolve(capacity))
         return self._bounds
+
+    @property
+    def max_kill_grace_ms(self) -> int:
+        return self.settings.max_kill_grace_ms or DEFAULT_MAX_KILL_GRACE
 
     def max_container(self) -> dict[str, int]:
         """The largest container allowed: for each limited type, the lowest limit from here up to the root."""

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from clew.core import resources
 from clew.core.access.acl import Acl
+from clew.core.applications.spec import STOP_GRACE
 from clew.core.errors import InvalidRequestError, QueueFileError, suggestion
 from clew.core.queues.config import (
     EVERY_TYPE,
@@ -151,12 +152,25 @@ def _check_settings(settings: QueueSettings) -> None:
     _check_duration("preempt_for_share_after", settings.preempt_for_share_after_ms, 0)
     if settings.max_lifetime_ms and (settings.default_lifetime_ms or 0) > settings.max_lifetime_ms:
         raise QueueFileError("default_lifetime is longer than max_lifetime. Shorten it, or raise max_lifetime.")
+    _check_job_limits(settings)
     _check_acl("submit", settings.submit)
     _check_acl("administer", settings.administer)
     _check_labels(settings.labels, settings.default_labels)
     if settings.plan is not None:
         with error_context("reservable"):
             _check_plan(settings.plan)
+
+
+def _check_job_limits(settings: QueueSettings) -> None:
+    _check_whole("max_priority", settings.max_priority, -MAX_COUNT, MAX_COUNT)
+    _check_duration("default_time_limit", settings.default_time_limit_ms, 1)
+    _check_duration("max_time_limit", settings.max_time_limit_ms, 1)
+    _check_duration("max_kill_grace", settings.max_kill_grace_ms, STOP_GRACE)
+    default, most = settings.default_priority, settings.max_priority
+    if default is not None and most is not None and default > most:
+        raise QueueFileError("default_priority is above max_priority. Lower it, or raise max_priority.")
+    if settings.max_time_limit_ms and (settings.default_time_limit_ms or 0) > settings.max_time_limit_ms:
+        raise QueueFileError("default_time_limit is longer than max_time_limit. Shorten it, or raise max_time_limit.")
 
 
 def _check_plan(plan: PlanSettings) -> None:

@@ -40,6 +40,7 @@ class Candidate:
         "app",
         "ask",
         "cluster",
+        "deadline",
         "ends_by",
         "filters",
         "index",
@@ -67,13 +68,15 @@ class Candidate:
         """Whether its application's reservation covers the next grant."""
         self.rank = min(ask.rank, rank_of_new(HoldKind.RESERVATION, cluster.position)) if self.reserved else ask.rank
         """Its precedence among holds. It must not delay a hold whose rank is lower."""
-        self.ends_by = FOREVER
+        self.deadline: int | None = None
         """When a container that is granted now reaches its time limit."""
         if ask.purpose is Purpose.INCREASE:
-            self.ends_by = app.containers[ask.key].deadline or FOREVER
-        elif app.spec.time_limit_ms:
+            self.deadline = app.containers[ask.key].deadline
+        elif app.time_limit_ms:
             start = now if app.spec.kind is Kind.TASKS else app.time_limit_start or now
-            self.ends_by = start + app.spec.time_limit_ms
+            self.deadline = start + app.time_limit_ms
+        self.ends_by = self.deadline + app.spec.grace_ms if self.deadline else FOREVER
+        """When that container is sure to be gone."""
         self.filters = filters = node_filters(app, ask, self.leaf) if filters is None else filters
         if filters and any(each.is_preference for each in filters) and not self.could_ever_fit(ask.batch):
             self.filters = tuple(each for each in filters if not each.is_preference)

@@ -134,6 +134,8 @@ class AgentVersion(NodeFilter, frozen=True):
     def of(cls, app: Application, ask: Ask, leaf: Queue) -> Self | None:
         # A master gives each worker its launch only after the grant.
         level = 1 if ask.purpose is Purpose.WORKER else app.spec.launch.format_level
+        if app.spec.signal:
+            level = max(level, 2)
         return cls(level) if level > 1 else None
 
     def accepts(self, node: NodeDescription) -> bool:

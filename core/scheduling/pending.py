@@ -344,8 +344,9 @@ class PendingAsks:
             urgency = min(urgency, (*rank_of_new(HoldKind.RESERVATION, FOREVER), ask.position))
         # An increase has its own node, and an application that a hold waits for may use what is held.
         unshared = ask if ask.purpose is Purpose.INCREASE or app.id in cluster.awaited else None
-        # The time limit decides which holds the ask may backfill.
-        time_limit = spec.time_limit_ms and (spec.time_limit_ms, spec.kind is Kind.TASKS or app.launch_time)
+        # The time limit and the grace decide which holds the ask may backfill.
+        limit_ms = app.time_limit_ms
+        time_limit = limit_ms and (limit_ms, spec.grace_ms, spec.kind is Kind.TASKS or app.launch_time)
         filters, limits = node_filters(app, ask, leaf), ask_limits(cluster, app, ask, leaf)
         node_key = ask.demand, ask.batch, filters, time_limit, unshared, spec.tasks_per_node and layout_key(app, ask)
         # Only the first ask of a class is checked for starvation, so each user and each kind of work has its own.

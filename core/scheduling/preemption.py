@@ -8,11 +8,13 @@ from collections.abc import Callable, Iterator
 
 from clew.core.applications.ask_state import Ask
 from clew.core.applications.asks import HoldKind, Purpose
-from clew.core.applications.decisions import STOP_GRACE
 from clew.core.applications.events import HoldEnded, RoomHeld
+from clew.core.applications.spec import STOP_GRACE, ApplicationSpec
 from clew.core.applications.state import Application
-from clew.core.containers.events import PreemptionWarned, PreemptionWithdrawn
+from clew.core.applications.warning_signal import WarningCause
+from clew.core.containers.events import GraceShortened, PreemptionWarned, PreemptionWithdrawn
 from clew.core.containers.state import Container, Preemption
+from clew.core.containers.warning_decisions import warn
 from clew.core.events.base import Event
 from clew.core.queues.state import Queue
 from clew.core.reservations.state import Reservation
@@ -84,7 +86,8 @@ def _is_needed(cluster: Cluster, container: Container, warning: Preemption) -> b
         return False
     node, unit = cluster.nodes[warning.for_node], set(evicted_together(cluster, container))
     others = (cluster.containers[each] for each in node.containers)
-    leaving = Resource.total(c.resource for c in others if (c.stop or c.preemption) and c not in unit)
+    in_time = (c for c in others if c.preemption or (c.stop and c.stop.kill_at <= warning.kill_at))
+    leaving = Resource.total(c.resource for c in in_time if c not in unit)
     return not Resource.total(claims).fits_in(node.free + leaving)
 
 
@@ -118,17 +121,19 @@ def _preempt_for_reservation(cluster: Cluster, reservation: Reservation, now: in
     for start, room in moments:
         left = room - reservation.used - _being_freed_for(ask for app in apps for ask in app.asks.values())
         for ask in (ask for app in apps for ask in _asks_without_hold(app, HoldKind.RESERVATION)):
-            if is_blocked_despite_reservation(Candidate(cluster, ask, now)):
+            candidate = Candidate(cluster, ask, now)
+            if is_blocked_despite_reservation(candidate):
                 continue
             count = min(ask.pending, ask.demand.resource.count_that_fit(left))
             stop_at, reason = max(now, start - RESERVATION_GRACE), f"{reservation.id} holds {room}"
+            kill_at = stop_at + RESERVATION_GRACE
             reason += f" from {format_time(start)}." if start > now else "."
             # Try the reservation's own queue and those above their shares. A reservation is a promise, so if what they
             # would free is too scattered to use, any queue may lose containers.
             for rule in (borrowers, lambda *_: True):
-                eviction = Eviction(Candidate(cluster, ask, now), HoldKind.RESERVATION, start, stop_at, rule)
+                eviction = Eviction(candidate, HoldKind.RESERVATION, start, kill_at, rule)
                 if eviction.plan(count):
-                    yield from _evict(eviction, ask, HoldKind.RESERVATION, start, stop_at, reason, RESERVATION_GRACE)
+                    yield from _evict(eviction, candidate, HoldKind.RESERVATION, start, stop_at, kill_at, reason)
                     left -= ask.demand.resource * sum(eviction.nodes.values())
                     break
 
@@ -137,6 +142,7 @@ def _preempt_for_queue(cluster: Cluster, leaf: Queue, now: int, wake_at: WakeAt)
     settings, least, share = leaf.settings, leaf.bounds.min, instantaneous_share(cluster, leaf)
     threshold = SHARE_THRESHOLD if settings.preempt_share_threshold is None else settings.preempt_share_threshold
     stop_at, failed_keys = now + cluster.queues.config.preemption_grace_ms, set()
+    kill_at = stop_at + STOP_GRACE
     has = leaf.used + _being_freed_for(iter(leaf.holds))
 
     def has_waited(ask: Ask, timeout: int | None) -> bool:
@@ -175,10 +181,10 @@ def _preempt_for_queue(cluster: Cluster, leaf: Queue, now: int, wake_at: WakeAt)
         most = min(ask.pending, size.count_that_fit(share - has), _within_user_limits(candidate))
         for count, may_go_below, reason in claims:
             eviction = Eviction(
-                candidate, HoldKind.PREEMPTION, stop_at, stop_at, _over_share(cluster, may_go_below=may_go_below)
+                candidate, HoldKind.PREEMPTION, stop_at, kill_at, _over_share(cluster, may_go_below=may_go_below)
             )
             if eviction.plan(min(count, most)):
-                yield from _evict(eviction, ask, HoldKind.PREEMPTION, stop_at, stop_at, reason, STOP_GRACE)
+                yield from _evict(eviction, candidate, HoldKind.PREEMPTION, stop_at, stop_at, kill_at, reason)
                 has += size * sum(eviction.nodes.values())
                 break
         else:
@@ -213,8 +219,23 @@ def _over_share(cluster: Cluster, *, may_go_below: bool) -> EvictionRule:
 
 
 def _evict(
-    eviction: Eviction, ask: Ask, kind: HoldKind, start: int, stop_at: int, reason: str, grace_ms: int
+    eviction: Eviction, candidate: Candidate, kind: HoldKind, start: int, stop_at: int, kill_at: int, reason: str
 ) -> Iterator[Event]:
+    """Hold the resources, and arrange for every victim to be gone by `kill_at`, whatever grace it asked for."""
+    cluster, ask, now = candidate.cluster, candidate.ask, candidate.now
     yield RoomHeld(ask.application_id, ask.key, kind, sum(eviction.nodes.values()), eviction.nodes, start)
     for victim, node in eviction.victims.items():
-        yield PreemptionWarned(victim.id, Preemption(stop_at, ask.application_id, ask.key, node, reason, grace_ms))
+        if victim.stop:
+            yield GraceShortened(victim.id, kill_at - now, ask.application_id)
+            continue
+        term_at = _term_time(cluster.applications[victim.application_id].spec, now, stop_at, kill_at)
+        grace_ms = min(victim.grace_ms, kill_at - term_at)
+        yield PreemptionWarned(victim.id, Preemption(term_at, ask.application_id, ask.key, node, reason, grace_ms))
+        yield from warn(cluster, victim, WarningCause.PREEMPTION, term_at)
+
+
+def _term_time(spec: ApplicationSpec, now: int, stop_at: int, kill_at: int) -> int:
+    """A victim that asked for a longer grace gets TERM before `stop_at`, but not within its signal's lead time."""
+    if spec.kill_grace_ms is None:
+        return stop_at
+    return min(stop_at, max(kill_at - spec.kill_grace_ms, now + (spec.signal.lead_ms if spec.signal else 0)))

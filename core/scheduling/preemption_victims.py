@@ -6,6 +6,7 @@ from itertools import chain
 
 from clew.core.applications.ask_state import rank_of_new
 from clew.core.applications.asks import HoldKind, Purpose
+from clew.core.applications.spec import STOP_GRACE
 from clew.core.applications.state import Application
 from clew.core.containers.state import Container
 from clew.core.nodes.lifecycle import NodeState
@@ -27,19 +28,19 @@ def evicted_together(cluster: Cluster, container: Container) -> list[Container]:
     """The containers that are lost with this one, itself included."""
     app = cluster.applications[container.application_id]
     takes_all = app.spec.gang or (container.purpose is Purpose.MASTER and not app.spec.keep_containers)
-    return list(app.containers.values()) if takes_all else [container]
+    return list(app.containers.values()) if takes_all and not container.stop else [container]
 
 
 class Eviction:
     """A plan to free enough, by `start`, for some of an ask's containers."""
 
-    def __init__(self, candidate: Candidate, kind: HoldKind, start: int, stop_at: int, rule: EvictionRule) -> None:
+    def __init__(self, candidate: Candidate, kind: HoldKind, start: int, kill_at: int, rule: EvictionRule) -> None:
         self.nodes: dict[str, int] = {}
         self.victims: dict[Container, str | None] = {}
         """Each with the node on which it frees resources, or None if it frees part of a queue's maximum."""
         self._candidate, self._cluster = candidate, candidate.cluster
         self._rank = rank_of_new(kind, candidate.cluster.position)
-        self._start, self._stop_at, self._rule = start, stop_at, rule
+        self._start, self._kill_at, self._rule = start, kill_at, rule
         self._lost: dict[str, Resource] = {}
         """What each queue and each reservation would lose."""
 
@@ -107,11 +108,13 @@ class Eviction:
         return self._cheapest_first(container for app in apps for container in app.containers.values())
 
     def _cheapest_first(self, containers: Iterable[Container]) -> list[Container]:
-        """Newest first, since it has done the least work. Gangs and masters are last, since others die with them."""
+        """Those that are stopping, then the newest. Gangs and masters are last, since others die with them."""
         apps = self._cluster.applications
-        return sorted(
-            containers, key=lambda c: (c.purpose is Purpose.MASTER or apps[c.application_id].spec.gang, -c.position)
-        )
+
+        def cost(each: Container) -> tuple[bool, bool, int]:
+            return not each.stop, each.purpose is Purpose.MASTER or apps[each.application_id].spec.gang, -each.position
+
+        return sorted(containers, key=cost)
 
     def _free(self, missing: Resource, containers: list[Container], node: str | None) -> bool:
         """Add victims among the containers until nothing is missing. If that cannot be done, add none."""
@@ -148,7 +151,10 @@ class Eviction:
         return app is not self._candidate.app and self._rule(leaf, used, amount, types)
 
     def _is_leaving(self, container: Container) -> bool:
-        return container in self.victims or container.stop is not None or container.ends_by <= self._stop_at
+        """One that is stopping with a long grace is not counted on, until it is a victim and its grace is cut."""
+        if container.stop and container.stop.grace_ms <= STOP_GRACE:
+            return True
+        return container in self.victims or container.ends_by <= self._kill_at
 
     def _leaving(self, containers: list[Container]) -> Resource:
         return Resource.total(container.resource for container in containers if self._is_leaving(container))

@@ -209,7 +209,7 @@ def _grant(candidate: Candidate, nodes: list[Node]) -> Iterator[Event]:
         target = container.resource + candidate.size
         yield ResizeOrdered(container.id, target, container.version + 1, expires=now + RESIZE_TIMEOUT)
         return
-    attempt, deadline = app.attempt, candidate.ends_by if candidate.ends_by < FOREVER else None
+    attempt, deadline = app.attempt, candidate.deadline
     expires = now + LAUNCH_WITHIN if ask.purpose is Purpose.WORKER else None
     for node in nodes:
         task = app.tasks.next_index(app.spec.task_indexes) if ask.purpose is Purpose.TASK else None

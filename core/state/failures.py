@@ -5,6 +5,7 @@ It makes no decisions. `applications/retry_decisions.py` and `nodes/suspension_d
 
 from clew.core.applications.retry_state import WORKERS, Failure, Retries, unit_of
 from clew.core.applications.state import Application
+from clew.core.applications.warning_signal import WarningCause
 from clew.core.containers.exits import ExitStatus
 from clew.core.containers.state import Container
 from clew.core.nodes.lifecycle import CONNECTED_STATES
@@ -30,7 +31,8 @@ def note_end(cluster: Cluster, app: Application, container: Container, *, launch
     if container.node is None or not app.live or container.exit_status == ExitStatus.PREEMPTED:
         return
     node, unit = cluster.nodes[container.node], unit_of(container, gang=app.spec.gang)
-    if node.drained and container.stop and container.exit_status == ExitStatus.ABORTED:
+    told_to_leave = container.stop or WarningCause.DRAIN in container.warnings
+    if node.drained and told_to_leave and container.exit_status == ExitStatus.ABORTED:
         return
     if container.task in app.tasks.being_killed:
         return

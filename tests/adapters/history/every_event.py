@@ -7,8 +7,10 @@ from clew.core.applications.asks import TASKS_KEY
 from clew.core.applications.events import CleaningOrdered, HoldEnded
 from clew.core.applications.spec import Kind
 from clew.core.applications.task_commands import KillTask
+from clew.core.applications.warning_signal import WarningSignal
 from clew.core.commands.restores import restore
 from clew.core.commands.upgrades import RaiseFormatLevel
+from clew.core.containers.events import GraceShortened
 from clew.core.decisions.refusals import RefusalBudget
 from clew.core.decisions.timers import heartbeat_expired
 from clew.core.errors import AccessDeniedError
@@ -56,6 +58,7 @@ def world_of_every_event():
         _schedules,
         _tokens,
         _requests,
+        _checkpoint,
         _clock,
         _restore,
     ):
@@ -231,6 +234,14 @@ def _requests(world):
     app = world.run()
     retry = producers.RequestAccepted("third", 5, "Submit", "alice", None, "digest", app.id, None)
     world.do(AcceptRequest(None, retry))
+
+
+def _checkpoint(world):
+    app = world.run(time_limit="1m", signal=WarningSignal("USR1", HOUR), kill_grace_ms=60_000)
+    container_id = app.container.container_id
+    world.send(applications.KillApplication(app.id))
+    world.engine.record([GraceShortened(container_id, 1000, app.id)], world.now)
+    world.settle()
 
 
 def _clock(world):

@@ -3,7 +3,7 @@
 import pytest
 
 from clew.core.applications.events import RoomHeld
-from clew.core.applications.spec import Kind
+from clew.core.applications.spec import STOP_GRACE, Kind
 from clew.core.masters.commands import FinishApplication
 from clew.core.queues.config import Bound, Order
 from clew.core.values.units import MINUTE
@@ -138,7 +138,7 @@ def test_held_room_is_backfilled_by_work_that_ends_in_time(world):
     long, endless, short = world.run(time_limit="11m"), world.run(), world.run(time_limit="10m")
 
     assert [job.state for job in (long, endless, short)] == ["ACCEPTED", "ACCEPTED", "RUNNING"]
-    assert large.reasons[-1].expected_start == running.start_time + 10 * MINUTE
+    assert large.reasons[-1].expected_start == running.start_time + 10 * MINUTE + STOP_GRACE
     world.wait("10m")
     assert large.state == "RUNNING"
 
