@@ -37,8 +37,8 @@ def start(cluster, tmp_path):
 
     yield start
     for process in started:
-        process.kill()
-        process.communicate()
+        with process:
+            process.kill()
 
 
 def sizes(client, apps):
