@@ -14,7 +14,7 @@ from clew.core.queries.base import LongQuery, QueryContext
 from clew.core.state.application_filter import ApplicationFilter, ApplicationSort
 from clew.core.values import limits
 from clew.core.values.steps import Steps, scan_in_steps
-from clew.core.values.units import FOREVER, SECOND, format_duration
+from clew.core.values.units import FOREVER, format_duration
 
 MAX_LISTED = 10
 _NUMBER = re.compile(r"\d{1,10}", re.ASCII)
@@ -79,7 +79,7 @@ def _choose(view: QueryContext, problem: str, candidates: list[Application]) -> 
     """The error that lists the candidates, live ones first. It shows only what every user may list."""
     lines = [f"{problem} Give the id of the one that you mean:"]
     for app in sorted(candidates, key=lambda app: not app.live)[:MAX_LISTED]:
-        age = format_duration(max(view.now - app.start_time, 0) // SECOND * SECOND)
+        age = format_duration(max(view.now - app.start_time, 0))
         lines.append(f"  {app.id}  {app.name}  {app.user}  {app.state}  submitted {age} ago")
     if len(candidates) > MAX_LISTED:
         lines.append("  There are more. `clew app list --all --search TEXT` shows them.")

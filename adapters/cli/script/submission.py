@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
@@ -49,18 +50,18 @@ def with_script(submission: Submission, path: str, given: Mapping[str, int]) -> 
     for option in directives.not_taken():
         directives.remark(option, f"is ignored: Clew has no equivalent. {_INSTEAD.get(option, '')}".rstrip())
 
-    # The command starts in --chdir if there is one, so shipped files are named by their full paths.
-    start = 'exec "$CLEW_WORK_DIR/$0" "$@"'
-    if not text.startswith("#!"):
+    interpreter = text.partition("\n")[0].removeprefix("#!").strip().split(maxsplit=1) if text.startswith("#!") else []
+    if not interpreter:
         directives.note(1, "There is no #! line, so bash runs the script.")
-        start = 'exec bash "$CLEW_WORK_DIR/$0" "$@"'
+    # The command starts in --chdir if there is one, so shipped files are named by their full paths.
+    start = f'exec {shlex.join(interpreter or ["bash"])} "$CLEW_WORK_DIR/$0" "$@"'
     files = [FileContent(name, text.encode(errors="surrogateescape"), executable=True)]
     # Some libraries act differently when they see Slurm's variables, so other scripts do not get them.
     if PREFIX in text or MENTION.search(text):
         variables = slurm_variables(submission, size)
         _note_what_is_missing(directives, text, {*variables, *submission.env})
         exports = "".join(f"{variable}={word}; export {variable}\n" for variable, word in variables.items())
-        files.append(FileContent(_VARIABLES_FILE, os.fsencode(exports)))
+        files.append(FileContent(_VARIABLES_FILE, exports.encode(errors="surrogateescape")))
         start = f'. "$CLEW_WORK_DIR/{_VARIABLES_FILE}"; {start}'
     command = ["sh", "-c", start, name, *submission.command]
     return replace(submission, command=command, files=[*submission.files, *files]), directives.notes()
@@ -68,6 +69,8 @@ def with_script(submission: Submission, path: str, given: Mapping[str, int]) -> 
 
 def _read(path: str) -> str:
     """The script without a byte order mark or Windows line ends, either of which would stop it from running."""
+    if not path:
+        raise InvalidRequestError("--script is empty. Give the path of a script.")
     with open(path, "rb") as file:
         data = file.read(MAX_SCRIPT_BYTES + 1)
     if b"\0" in data:
@@ -77,6 +80,8 @@ def _read(path: str) -> str:
     text = data.decode("utf-8-sig", errors="surrogateescape").replace("\r\n", "\n")
     if not text.strip():
         raise InvalidRequestError(f"{path} is empty, so there is nothing to run.")
+    if "\r" in text.partition("\n")[0]:
+        raise InvalidRequestError(f"The lines of {path} end in CR alone. Save it with Unix line ends (LF).")
     return text
 
 

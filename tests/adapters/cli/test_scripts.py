@@ -167,7 +167,10 @@ def test_what_sbatch_would_refuse_is_refused_with_its_line(read, line):
         read(line)
 
 
-@pytest.mark.parametrize(("data", "message"), [(b"\n", "is empty"), ("#!/bin/sh".encode("utf-16"), "as UTF-8")])
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [(b"\n", "is empty"), ("#!/bin/sh".encode("utf-16"), "as UTF-8"), (b"#!/bin/sh\rtrue\r", "CR alone")],
+)
 def test_a_file_that_is_no_script_is_refused(tmp_path, data, message):
     (tmp_path / "job.sh").write_bytes(data)
 
@@ -204,6 +207,14 @@ def test_a_script_without_a_first_line_is_run_by_bash_and_gets_no_slurm_variable
     done = clew("run", "--script", tmp_path / "plain", check=False)
 
     assert done.returncode == 7 and "There is no #! line" in done.stderr
+
+
+def test_an_interpreter_that_the_node_lacks_is_named(clew, tmp_path):
+    (tmp_path / "job").write_text("#! /opt/absent/python -u\n")
+
+    done = clew("run", "--script", tmp_path / "job", check=False)
+
+    assert done.returncode == 127 and "/opt/absent/python" in done.stderr
 
 
 def test_a_command_or_a_script_is_needed(clew):
