@@ -94,7 +94,7 @@ def _with_directives(given: Submission, directives: Directives, script_name: str
         name: apps for name in ("after", "after_failure", "after_any") if (apps := getattr(given, name))
     }
     dependencies: dict[str, Any] = choose(own_dependencies, "dependency", values.dependencies) or {}
-    output = choose(given.output, "output", str)
+    output = choose(given.output, "output", values.output_path)
 
     def same_as_output(path: str) -> None:
         if path != output:
@@ -117,6 +117,7 @@ def _with_directives(given: Submission, directives: Directives, script_name: str
         nodes=choose(given.nodes, "nodelist", values.hosts) or (),
         avoid_nodes=choose(given.avoid_nodes, "exclude", values.hosts) or (),
         chdir=choose(given.chdir, "chdir", os.path.abspath),
+        signal=choose(given.signal, "signal", values.signal),
         env={**(directives.take("export", values.exported) or {}), **given.env},
         array=array,
         max_parallel=max_parallel if given.max_parallel is None else given.max_parallel,

@@ -2,10 +2,13 @@
 
 import os
 import re
+from collections.abc import Callable
 from itertools import islice, product
 
 from clew.adapters.cli.script.directives import NoEquivalentError
+from clew.core.applications.output_paths import require_output_path
 from clew.core.applications.task_indexes import parse_array
+from clew.core.applications.warning_signal import WarningSignal
 from clew.core.errors import InvalidRequestError
 from clew.core.values import limits
 from clew.core.values.units import DAY, HOUR, MINUTE, SECOND, parse_size
@@ -89,7 +92,20 @@ def dependencies(text: str) -> dict[str, list[str]]:
 def signal(text: str) -> str:
     """Drop the flag R, which is about Slurm's reservations."""
     flags, _, rest = text.rpartition(":") if text[:1].upper() in ("R", "B") else ("", "", text)
-    return f"B:{rest}" if "B" in flags.upper() else rest
+    return _if_accepted(WarningSignal.parse, f"B:{rest}" if "B" in flags.upper() else rest)
+
+
+def output_path(text: str) -> str:
+    return _if_accepted(require_output_path, text)
+
+
+def _if_accepted(check: Callable[[str], object], text: str) -> str:
+    """For an option of which Slurm allows more values than Clew does."""
+    try:
+        check(text)
+    except InvalidRequestError as error:
+        raise NoEquivalentError(str(error)) from None
+    return text
 
 
 def hosts(text: str) -> list[str]:

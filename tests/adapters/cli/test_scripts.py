@@ -133,6 +133,8 @@ def test_export_all_copies_the_environment_without_the_users_token(read, monkeyp
         ("-C 'a|b'", "-C a|b is ignored"),
         ("-d singleton", "-d singleton is ignored"),
         ("-d afterok:1?afterok:2", "-d afterok:1?afterok:2 is ignored"),
+        ("--signal=KILL@30", "--signal=KILL@30 is ignored"),
+        ("-o step%s.out", "-o step%s.out is ignored"),
         ("-e errors.txt", "-e errors.txt is ignored"),
         ("--gres=gpu:a100:2", "--gres=gpu:a100:2 is honoured without the type a100"),
         ("--gres=gpu:1,scratch:10G", "--gres=gpu:1,scratch:10G is not honoured for scratch"),
