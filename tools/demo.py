@@ -29,16 +29,19 @@ class Terminal:
     def say(self, text: str) -> None:
         print(f"\n# {text}", flush=True)
 
-    def run(self, line: str) -> str:
+    def run(self, line: str, exit_code: int = 0) -> str:
         """Print a command and its output, and return the output."""
         print(f"$ clew {line}", flush=True)
-        output = self.run_silently(line)
+        output = self.run_silently(line, exit_code)
         print(output, end="", flush=True)
         return output.strip()
 
-    def run_silently(self, line: str) -> str:
+    def run_silently(self, line: str, exit_code: int = 0) -> str:
         command = [sys.executable, "-m", "clew", *shlex.split(line)]
-        return subprocess.run(command, env=self.env, stdout=subprocess.PIPE, text=True, check=True, timeout=120).stdout
+        done = subprocess.run(command, env=self.env, stdout=subprocess.PIPE, text=True, check=False, timeout=120)
+        if done.returncode != exit_code:
+            raise subprocess.CalledProcessError(done.returncode, command)
+        return done.stdout
 
 
 @contextmanager
@@ -65,6 +68,11 @@ def work(terminal: Terminal) -> tuple[str, str]:
     terminal.say("Run a command, and then three copies of one.")
     terminal.run("run -- echo hello")
     terminal.run("run --tasks 3 -- sh -c 'echo task $CLEW_TASK_INDEX of $CLEW_TASK_COUNT'")
+
+    terminal.say("Run a sweep, three trials at a time. Trial 4 is bad, and fails alone.")
+    trial = "test $CLEW_TASK_INDEX != 4 && echo trial $CLEW_TASK_INDEX converged"
+    terminal.run(f"run --name sweep --array 1-6 --max-parallel 3 -- sh -c '{trial}'", exit_code=1)
+    terminal.run("app tasks sweep")
 
     terminal.say("Submit a pipeline. The cluster runs its steps in order, and the last reports on the rest.")
     terminal.run("run --detach --name prepare -- sleep 1")

@@ -8,13 +8,14 @@ from collections.abc import Callable
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from clew.adapters.console.forms import read_form
+from clew.adapters.console.forms import read_form, whole_number
 from clew.adapters.console.page_context import PageContext, build_url
 from clew.adapters.server.service import Service
 from clew.core.access.caller import Caller
 from clew.core.applications.commands import KillApplication, MoveApplication
 from clew.core.applications.dry_run_commands import AvailableActions, GetAvailableActions
 from clew.core.applications.reports import ApplicationReport
+from clew.core.applications.task_commands import KillTask
 from clew.core.commands.base import Command
 
 Action = Callable[[str, dict[str, str]], Command[None]]
@@ -22,6 +23,9 @@ Action = Callable[[str, dict[str, str]], Command[None]]
 
 ACTIONS: dict[str, Action] = {
     "kill": lambda app, form: KillApplication(app, form.get("reason", "").strip()),
+    "kill-task": lambda app, form: KillTask(
+        app, whole_number(form.get("task", ""), "task"), form.get("reason", "").strip()
+    ),
     "move": lambda app, form: MoveApplication(app, form.get("queue", "")),
 }
 

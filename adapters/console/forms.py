@@ -28,6 +28,10 @@ def choice(http: Request, name: str, among: Collection[str]) -> str | None:
 
 def number(http: Request, name: str) -> int | None:
     given = text(http, name)
-    if given is not None and not (given.isascii() and given.isdigit() and len(given) < 19):
-        raise InvalidRequestError(f'The {name} in the address is "{given[:80]}". Use a whole number.')
-    return None if given is None else int(given)
+    return None if given is None else whole_number(given, f"{name} in the address")
+
+
+def whole_number(given: str, name: str) -> int:
+    if not (given.isascii() and given.isdigit() and len(given) < 19):
+        raise InvalidRequestError(f'The {name} is "{given[:80]}". Use a whole number.')
+    return int(given)

@@ -4,7 +4,7 @@ from clew.adapters.api_contract.history import GetAudit
 from clew.adapters.console import actions, forms
 from clew.adapters.console.linkify import names_in
 from clew.adapters.console.page_context import PageContext
-from clew.adapters.console.pages import container_chart, output
+from clew.adapters.console.pages import container_chart, output, task_table
 from clew.adapters.console.rendering import Page
 from clew.core.applications.dependency_reports import GetDependencies
 from clew.core.applications.lifecycle import LIVE_STATES
@@ -49,6 +49,7 @@ async def show(ctx: PageContext) -> Page:
         waits=explanation.waits,
         output=await output.tail(ctx, chosen) if chosen and not ctx.is_recording else None,
         chart=await container_chart.build(ctx, app.application_id, skip, granted),
+        tasks=await task_table.build(ctx, app),
         trail=trail,
         names=await names_in(ctx, texts),
     )
