@@ -8,7 +8,7 @@ import re
 from functools import cache
 from typing import Any, NamedTuple, get_args
 
-from clew.adapters.api_contract import cleaning, decisions, history, requests, results, uploads
+from clew.adapters.api_contract import cleaning, decisions, history, requests, results, schedules, uploads
 from clew.adapters.api_contract.result_claims import ClaimResults
 from clew.core.access import commands as tokens
 from clew.core.access import reports as token_reports
@@ -30,6 +30,8 @@ from clew.core.reservations import commands as reservations
 from clew.core.reservations import plan_reports
 from clew.core.reservations import reports as reservation_reports
 from clew.core.results.commands import ReportResults
+from clew.core.schedules import commands as schedule_commands
+from clew.core.schedules import reports as schedule_reports
 from clew.core.scheduling import why
 from clew.core.values.request import Request
 
@@ -143,6 +145,16 @@ ROUTES = [
     Route("GET", "/v1/plans", plan_reports.ListPlans),
     Route("PUT", "/v1/reservations/{reservation_id}", reservations.UpdateReservation),
     Route("DELETE", "/v1/reservations/{reservation_id}", reservations.DeleteReservation),
+    # Schedules
+    Route("GET", "/v1/schedules", schedule_reports.ListSchedules),
+    Route("PUT", "/v1/schedules/{schedule}", schedules.AddSchedule),
+    Route("GET", "/v1/schedules/{schedule}", schedule_reports.GetSchedule),
+    Route("GET", "/v1/schedules/{schedule}/occurrences", schedule_reports.ListOccurrences),
+    Route("GET", "/v1/schedules/{schedule}/why", schedule_reports.ExplainSchedule),
+    Route("POST", "/v1/schedules/{schedule}/pause", schedule_commands.PauseSchedule),
+    Route("POST", "/v1/schedules/{schedule}/resume", schedules.ResumeSchedule),
+    Route("POST", "/v1/schedules/{schedule}/run", schedules.RunSchedule),
+    Route("DELETE", "/v1/schedules/{schedule}", schedule_commands.RemoveSchedule),
     # History
     Route("GET", "/v1/events", history.ListEvents),
     Route("GET", "/v1/event-count", history.CountEvents),

@@ -36,6 +36,7 @@ COMMANDS = {
         "app": Subcommand("applications", "List, watch, move and kill applications."),
         "container": Subcommand("containers", "List, read and resize containers."),
         "reservation": Subcommand("reservations", "Book capacity for a later time."),
+        "schedule": Subcommand("schedules", "Run a command regularly, at the times of a cron expression."),
         "why": Subcommand("why", "Explain why an application is waiting."),
     },
     "History": {

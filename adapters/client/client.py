@@ -11,11 +11,13 @@ from clew.adapters.api_contract import requests
 from clew.adapters.api_contract.cleaning import CleanApplication, CleanReport
 from clew.adapters.api_contract.requests import IssuedToken, UpgradePlan
 from clew.adapters.api_contract.results import ListFiles
+from clew.adapters.api_contract.schedules import AddSchedule, ResumeSchedule, RunSchedule
 from clew.adapters.api_contract.timestamps import AsOf, When, parse_time
 from clew.adapters.client import results
 from clew.adapters.client.container_changes import all_changes
 from clew.adapters.client.queries import Queries, names
 from clew.adapters.client.results import FileListing
+from clew.adapters.client.schedules import checked_timetable
 from clew.adapters.client.shipping import ship_and_hash
 from clew.adapters.client.submission import Submission
 from clew.adapters.client.transport import Transport
@@ -40,6 +42,9 @@ from clew.core.queues.reports import GetQueueConfig
 from clew.core.reservations.commands import DeleteReservation, SubmitReservation, UpdateReservation
 from clew.core.reservations.definition import ReservationDefinition
 from clew.core.resources import Resource
+from clew.core.schedules.commands import PauseSchedule, RemoveSchedule
+from clew.core.schedules.definition import Timetable
+from clew.core.schedules.reports import ScheduleReport
 from clew.core.values.request import Request
 
 R = TypeVar("R")
@@ -235,6 +240,38 @@ class Client(Queries):
 
     def delete_reservation(self, reservation_id: str) -> None:
         self._ask(DeleteReservation(reservation_id))
+
+    def add_schedule(
+        self,
+        name: str,
+        timetable: Timetable | str,
+        submission: Submission,
+        *,
+        replace: bool = False,
+        progress: ProgressCallback | None = None,
+    ) -> ScheduleReport:
+        """Ship the files now, and have the cluster submit at a timetable's times, or a cron expression's in UTC.
+
+        Adding the same schedule again does nothing. A different one with this name is refused, unless `replace` is set.
+        """
+        timetable = checked_timetable(timetable, submission)
+        files, _ = ship_and_hash(self._transport, submission.files, submission.archives, submission.exclude, progress)
+        return self._ask(AddSchedule(name, timetable, submission.spec(files), dict(submission.env), replace))
+
+    def pause_schedule(self, schedule: str, reason: str = "") -> None:
+        self._ask(PauseSchedule(schedule, reason))
+
+    def resume_schedule(self, schedule: str) -> None:
+        """The occurrences that it missed do not run."""
+        self._ask(ResumeSchedule(schedule))
+
+    def run_schedule(self, schedule: str, request_id: str | None = None) -> ApplicationId:
+        """Submit a schedule's job now, as its owner, even if it is paused. Its times do not change."""
+        return ApplicationId(self._ask(RunSchedule(schedule, request_id or secrets.token_hex(12))))
+
+    def remove_schedule(self, schedule: str) -> None:
+        """Its applications keep running."""
+        self._ask(RemoveSchedule(schedule))
 
     def get_amrm_token(self, application_id: str) -> str | None:
         """The token for `Master(token=...)`. None unless the caller owns the application, unmanaged and ACCEPTED."""

@@ -35,6 +35,15 @@ from clew.core.queues.fairness_reports import FairnessReport, GetFairness, GetPo
 from clew.core.queues.reports import GetQueue, ListQueueAcls, ListQueues, QueueAcls, QueueInfo
 from clew.core.reservations.plan_reports import ListPlans, PlanReport
 from clew.core.reservations.reports import ListReservations, ReservationReport
+from clew.core.schedules.reports import (
+    ExplainSchedule,
+    GetSchedule,
+    ListOccurrences,
+    ListSchedules,
+    OccurrenceReport,
+    ScheduleExplanation,
+    ScheduleReport,
+)
 from clew.core.scheduling.why import Explain, Explanation
 from clew.core.state.application_filter import ApplicationOrder
 from clew.core.values.request import Request
@@ -245,6 +254,22 @@ class Queries:
     ) -> list[PlanReport]:
         """What is reserved and what is free over time, in one queue or in every queue that has reservations."""
         return self._ask(ListPlans(queue=queue, start=milliseconds(start), end=milliseconds(end), buckets=buckets))
+
+    def list_schedules(self, users: Names = None) -> list[ScheduleReport]:
+        """The schedules that the caller may view."""
+        return self._ask(ListSchedules(names(users)))
+
+    def get_schedule_report(self, schedule: str) -> ScheduleReport:
+        """Every method takes a schedule as `OWNER:NAME`, or as the name of one of the caller's own."""
+        return self._ask(GetSchedule(schedule))
+
+    def list_occurrences(self, schedule: str) -> list[OccurrenceReport]:
+        """A schedule's last 20 occurrences, newest first. `audit` has them all."""
+        return self._ask(ListOccurrences(schedule))
+
+    def explain_schedule(self, schedule: str) -> ScheduleExplanation:
+        """Why a schedule skipped its latest occurrences, and what would keep the next from running."""
+        return self._ask(ExplainSchedule(schedule))
 
     def explain(self, application_id: str) -> Explanation:
         """Why an application is waiting, as `clew why` shows it."""

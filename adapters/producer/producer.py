@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from clew.adapters.api_contract import timestamps
 from clew.adapters.api_contract.requests import MAX_REQUEST_BYTES
+from clew.adapters.client.schedules import checked_timetable
 from clew.adapters.client.submission import Submission
 from clew.adapters.home import Home
 from clew.adapters.log.kafka import topics
@@ -29,6 +30,7 @@ from clew.core.events.base import Entry
 from clew.core.request_topic.state import MAX_REQUEST_AGE
 from clew.core.reservations.definition import ReservationDefinition
 from clew.core.resources import Resource
+from clew.core.schedules.definition import Timetable
 from clew.core.values import limits
 from clew.core.values.units import HOUR
 
@@ -144,6 +146,35 @@ class Producer:
 
     def delete_reservation(self, reservation_id: str, *, request_id: str | None = None) -> str:
         return self._send(requests.DeleteReservationRequest, request_id, reservation_id=reservation_id)
+
+    def add_schedule(
+        self,
+        name: str,
+        timetable: Timetable | str,
+        submission: Submission,
+        *,
+        replace: bool = False,
+        request_id: str | None = None,
+    ) -> str:
+        """Add a schedule, as `Client.add_schedule` does."""
+        if submission.files or submission.archives:
+            raise InvalidRequestError("A producer cannot ship files. Use Client.")
+        timetable = checked_timetable(timetable, submission)
+        fields = {"timetable": timetable, "spec": submission.spec(), "env": dict(submission.env), "replace": replace}
+        return self._send(requests.AddScheduleRequest, request_id, schedule=name, **fields)
+
+    def pause_schedule(self, schedule: str, reason: str = "", *, request_id: str | None = None) -> str:
+        return self._send(requests.PauseScheduleRequest, request_id, schedule=schedule, reason=reason)
+
+    def resume_schedule(self, schedule: str, *, request_id: str | None = None) -> str:
+        return self._send(requests.ResumeScheduleRequest, request_id, schedule=schedule)
+
+    def run_schedule(self, schedule: str, *, request_id: str | None = None) -> str:
+        """Submit a schedule's job now. The outcome has the application's id."""
+        return self._send(requests.RunScheduleRequest, request_id, schedule=schedule)
+
+    def remove_schedule(self, schedule: str, *, request_id: str | None = None) -> str:
+        return self._send(requests.RemoveScheduleRequest, request_id, schedule=schedule)
 
     def wait(self, request_id: str, timeout: float | None = 60) -> Outcome:
         """Wait for a request's outcome. If it was refused, raise the error that `Client` would raise.

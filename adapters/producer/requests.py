@@ -21,6 +21,7 @@ from clew.core.errors import InvalidRequestError
 from clew.core.formats.compatibility import level_needed
 from clew.core.reservations.definition import ReservationDefinition
 from clew.core.resources import Resource
+from clew.core.schedules.definition import Timetable
 
 
 class PlainRequest(Struct, frozen=True, kw_only=True):
@@ -96,6 +97,47 @@ class DeleteReservationRequest(PlainRequest, frozen=True, kw_only=True):
     """Give up a reservation."""
 
     reservation_id: str
+
+
+class AddScheduleRequest(PlainRequest, frozen=True, kw_only=True):
+    """Add a schedule, which submits an application at the times of a cron expression."""
+
+    schedule: str
+    """A name that none of the sender's other schedules has."""
+    timetable: Timetable
+    spec: ApplicationSpec
+    env: dict[str, str] = {}
+    replace: bool = False
+    """If the sender has a different schedule with this name, replace it."""
+
+
+class PauseScheduleRequest(PlainRequest, frozen=True, kw_only=True):
+    """Submit nothing until the schedule is resumed."""
+
+    schedule: str
+    """`OWNER:NAME`, or the name of one of the sender's own."""
+    reason: str = ""
+
+
+class ResumeScheduleRequest(PlainRequest, frozen=True, kw_only=True):
+    """Resume a paused schedule. The occurrences that it missed do not run."""
+
+    schedule: str
+    """`OWNER:NAME`, or the name of one of the sender's own."""
+
+
+class RunScheduleRequest(PlainRequest, frozen=True, kw_only=True):
+    """Submit a schedule's job now, as its owner. The outcome gives the application's id."""
+
+    schedule: str
+    """`OWNER:NAME`, or the name of one of the sender's own."""
+
+
+class RemoveScheduleRequest(PlainRequest, frozen=True, kw_only=True):
+    """Remove a schedule. Its applications keep running."""
+
+    schedule: str
+    """`OWNER:NAME`, or the name of one of the sender's own."""
 
 
 class SealedRequest(Struct, frozen=True, kw_only=True):

@@ -41,8 +41,9 @@ def next_time(timetable: Timetable, after: int) -> int:
         raise InvalidRequestError(f"The cron expression {cron!r} does not have five fields. {_ADVICE}")
     try:
         for moment in CronSim(expression, local_time(timetable, after)):
-            # In the second of a repeated hour, the library gives times in the first.
-            if (time := int(moment.timestamp()) * SECOND) > after:
+            time = int(moment.timestamp()) * SECOND
+            # The library gives times in the first of a repeated hour during the second, and a midnight that is skipped.
+            if time > after and local_time(timetable, time).time() == moment.time():
                 return time
     except CronSimError as error:
         raise InvalidRequestError(f"The cron expression {cron!r} is invalid: {str(error).lower()}. {_ADVICE}") from None
@@ -51,10 +52,11 @@ def next_time(timetable: Timetable, after: int) -> int:
 
 def latest_time(timetable: Timetable, first: int, now: int) -> int:
     """The last of the times from `first` up to `now`. It takes a few steps however many there are."""
-    seconds = range(first, now + 1, SECOND)
     if next_time(timetable, first) > now:
         return first
-    return seconds[bisect_right(seconds, now, key=lambda time: next_time(timetable, time))]
+    seconds = range(first, now + 1, SECOND)
+    just_before = seconds[bisect_right(seconds, now, key=lambda time: next_time(timetable, time)) - 1]
+    return next_time(timetable, just_before)
 
 
 def local_time(timetable: Timetable, time: int) -> datetime:

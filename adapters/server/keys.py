@@ -112,6 +112,9 @@ class Keys:
         except InvalidTag:
             raise _tampered_error(belongs_to) from None
 
+    def uses_newest(self, blob: BlobFile) -> bool:
+        return blob.read(0, _ID_BYTES).hex() == self.current
+
     def _new_header(self) -> bytes:
         return bytes.fromhex(self.current) + self._random(_SALT_BYTES)
 

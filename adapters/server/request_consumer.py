@@ -16,6 +16,7 @@ from msgspec import json, structs
 
 from clew.adapters.api_contract.errors import Refusal
 from clew.adapters.api_contract.requests import Rerun, Submit
+from clew.adapters.api_contract.schedules import AddSchedule, ResumeSchedule, RunSchedule
 from clew.adapters.format_levels import compatible_plain
 from clew.adapters.log.interface import RequestReader, RequestRecord, TopicRange
 from clew.adapters.producer import requests
@@ -23,6 +24,7 @@ from clew.adapters.producer.requests import PlainRequest, SubmitRequest, Unreada
 from clew.adapters.schema_registry.client import SchemaRegistry
 from clew.adapters.server.handlers.files import FileStore
 from clew.adapters.server.handlers.reruns import RerunHandler
+from clew.adapters.server.handlers.schedules import ScheduleHandlers
 from clew.adapters.server.handlers.submissions import SubmissionHandlers
 from clew.adapters.server.leader import MAX_UNCOMMITTED, Leader
 from clew.adapters.server.long_polls import EVERYTHING
@@ -44,6 +46,7 @@ from clew.core.request_topic.events import (
 )
 from clew.core.request_topic.state import Seal
 from clew.core.reservations.commands import DeleteReservation, SubmitReservation, UpdateReservation
+from clew.core.schedules.commands import PauseSchedule, RemoveSchedule
 from clew.core.state.cluster import Cluster
 
 log = logging.getLogger(__name__)
@@ -57,6 +60,12 @@ _MIN_REJECTION_INTERVAL = 5.0
 _MAX_REJECTION_DELAY = 60.0
 """Seconds after which unreadable records are logged even though more keep arriving."""
 _MAX_MESSAGE_LENGTH = 1_000
+_MAY_NEED_FILES = (
+    requests.RerunRequest,
+    requests.AddScheduleRequest,
+    requests.ResumeScheduleRequest,
+    requests.RunScheduleRequest,
+)
 _INTERNAL_ERROR = "Internal server error. The server's log has the details."
 
 
@@ -73,9 +82,16 @@ class _RejectedRange:
 
 
 class RequestConsumer:
-    def __init__(self, server: Server, submissions: SubmissionHandlers, reruns: RerunHandler, files: FileStore) -> None:
+    def __init__(
+        self,
+        server: Server,
+        submissions: SubmissionHandlers,
+        reruns: RerunHandler,
+        schedules: ScheduleHandlers,
+        files: FileStore,
+    ) -> None:
         self._server, self._submissions, self._files, self._runtime = server, submissions, files, server.runtime
-        self._reruns = reruns
+        self._reruns, self._schedules = reruns, schedules
         registry = server.settings.registry
         self._schemas = RegistryCache(SchemaRegistry(registry), self._runtime) if registry else None
         self._rejected: _RejectedRange | None = None
@@ -175,9 +191,7 @@ class RequestConsumer:
             self._reject(offset, _INTERNAL_ERROR)
             return True
         request = incoming.request
-        if isinstance(request, requests.RerunRequest) or (
-            isinstance(request, SubmitRequest) and request.spec.launch.files
-        ):
+        if isinstance(request, _MAY_NEED_FILES) or (isinstance(request, SubmitRequest) and request.spec.launch.files):
             # If the stored files cannot be listed, the submission is refused below because they seem missing.
             with suppress(LogError):
                 await self._files.load()
@@ -239,6 +253,17 @@ class RequestConsumer:
                 return UpdateReservation(reservation, definition), None, str(ReservationId(reservation))
             case requests.DeleteReservationRequest(reservation_id=reservation):
                 return DeleteReservation(reservation), None, str(ReservationId(reservation))
+            case requests.AddScheduleRequest():
+                add = AddSchedule(request.schedule, request.timetable, request.spec, request.env, request.replace)
+                return self._schedules.command_to_add(add, incoming.caller), None, None
+            case requests.PauseScheduleRequest(schedule=schedule, reason=reason):
+                return PauseSchedule(schedule, reason), None, None
+            case requests.ResumeScheduleRequest(schedule=schedule):
+                return self._schedules.command_to_resume(ResumeSchedule(schedule), incoming.caller), None, None
+            case requests.RunScheduleRequest(schedule=schedule):
+                return *self._schedules.command_to_run(RunSchedule(schedule, request.request_id), incoming.caller), None
+            case requests.RemoveScheduleRequest(schedule=schedule):
+                return RemoveSchedule(schedule), None, None
         raise TypeError(f"Nothing handles {type(request).__name__}.")
 
     def _refuse(self, leader: Leader, incoming: AuthenticatedRequest, offset: int, error: ClewError) -> None:

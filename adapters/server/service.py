@@ -32,6 +32,7 @@ from clew.core.errors import AuthenticationError, ClewError, InvalidRequestError
 from clew.core.masters.commands import RegisterMaster
 from clew.core.masters.reports import Registration, registration_in_steps
 from clew.core.queries.base import LongQuery, Query, QueryContext, Watch
+from clew.core.schedules.definition import schedule_id
 from clew.core.state.volatile import VolatileState
 from clew.core.values.request import Request
 from clew.core.values.steps import Steps
@@ -166,6 +167,8 @@ class Service:
         server.metrics.refusals.labels(type(error).__name__).inc()
         if server.leader and request.changes_state:
             subject = next((name for field in _SUBJECT_FIELDS if (name := getattr(request, field, None))), "")
+            if schedule := getattr(request, "schedule", None):
+                subject = schedule_id(schedule, caller.user)
             server.leader.record_refusal(subject, type(request).__name__, error, caller)
 
     async def _dispatch(self, request: Request[Any], caller: Caller) -> Any:

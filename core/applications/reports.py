@@ -124,6 +124,10 @@ class ApplicationReport(Struct, frozen=True, kw_only=True):
     nodes: tuple[str, ...] = ()
     """The only nodes that it may use, if it names any."""
     avoid_nodes: tuple[str, ...] = ()
+    schedule_id: str | None = None
+    """The schedule that submitted it."""
+    scheduled_time: int | None = None
+    """The time of the schedule's occurrence that it runs."""
 
 
 class AttemptReport(Struct, frozen=True, kw_only=True):
@@ -346,6 +350,8 @@ def report(view: QueryContext, app: Application) -> ApplicationReport:
         keep_going=spec.independent,
         max_parallel=spec.max_parallel,
         rerun_of=app.rerun_of,
+        schedule_id=app.schedule_id,
+        scheduled_time=app.scheduled_time,
     )
     if not may_view(view.cluster, view.caller, app):
         return public

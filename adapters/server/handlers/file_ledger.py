@@ -1,8 +1,8 @@
 """Keeps account of stored files: whose they are, what they count against a quota, and when they may be deleted.
 
-A file is kept while live work refers to it, and then for a day, so that the work can be rerun. One that nothing used is
-kept for an hour. Either is deleted sooner if its owner's quota or the disk runs short. None of this is logged: each
-leader lists the files, and starts their times again.
+A file is kept while live work or a schedule refers to it, and then for a day, so that the work can be rerun. One that
+nothing used is kept for an hour. Either is deleted sooner if its owner's quota or the disk runs short. None of this is
+logged: each leader lists the files, and starts their times again.
 """
 
 import asyncio
@@ -147,7 +147,8 @@ class FileLedger:
         self._to_delete = to_delete = set(filter(is_due, self.files))
         if not to_delete:
             return
-        apps = leader.cluster.applications.values()
+        apps, schedules = leader.cluster.applications.values(), leader.cluster.schedules.values()
+        to_delete.difference_update(file.digest for each in schedules for file in each.spec.launch.files)
         used = scan_in_steps(lambda batch: {digest for app in batch for digest in _digests(app)}, apps)
         to_delete.difference_update(await self._service.slicer.run(used, CLEW.user))
         if self._server.leader is not leader or self._loaded_in_term is not leader:

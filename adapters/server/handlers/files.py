@@ -75,6 +75,11 @@ class FileStore:
         for digest in digests:
             (self._ledger if size_in_store(digest) is None else self.large).require(digest, caller)
 
+    def is_lost(self, digest: str) -> bool:
+        """False for a large file while the store has yet to be listed."""
+        ledger = self._ledger if size_in_store(digest) is None else self.large.ledger
+        return ledger.is_loaded and digest not in ledger.files
+
     async def sweep_periodically(self) -> None:
         """The two places are swept apart, so that an outage of one does not hold up the other."""
         await asyncio.gather(self._repeat(self.sweep), self._repeat(self.large.sweep))

@@ -38,8 +38,11 @@ class SubmissionHandlers:
         service.handle(ReportProgress, self._progress)
         service.handle(ResizeContainer, self._resize)
 
-    def command_for(self, request: Submit, caller: Caller) -> SubmitApplication:
-        """Turn a submission into the core's command. If it ships files, call `FileStore.load` in this term first."""
+    def command_for(self, request: Submit, caller: Caller, *, holds_files: bool = False) -> SubmitApplication:
+        """Turn a submission into the core's command. If it ships files, call `FileStore.load` in this term first.
+
+        Set `holds_files` for an occurrence, whose files were checked when its schedule was added, and kept since.
+        """
         leader, keys = self._server.require_leader(), self._server.keys
         require_env(request.env)
         if request.spec.launch.keep and self._server.store is None:
@@ -63,7 +66,8 @@ class SubmissionHandlers:
             folders_digest=keys.digest(f"folders of {caller.user}", folders) if folders else "",
         )
         try:
-            self._files.require((file.digest for file in request.spec.launch.files), caller)
+            if not holds_files:
+                self._files.require((file.digest for file in request.spec.launch.files), caller)
             self._require_within_limits(
                 caller, BacklogUsage(applications=1, size=submission_size(request.spec, sealed))
             )
