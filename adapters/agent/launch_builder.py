@@ -7,6 +7,9 @@ import socket
 from collections.abc import Collection, Mapping
 from contextlib import ExitStack
 
+import msgspec
+from msgspec.structs import replace
+
 from clew.adapters.agent import gpus, image_runtime
 from clew.adapters.agent.container_handle import LaunchRecord
 from clew.adapters.agent.gpus import Gpu
@@ -15,6 +18,7 @@ from clew.adapters.agent.node_cache import NodeCache
 from clew.adapters.agent.parent_cgroup import CgroupParent
 from clew.adapters.agent.settings import AgentSettings, CpuLimit
 from clew.adapters.agent.supervision.messages import (
+    LISTED_VARIABLE,
     CachedFile,
     CacheEntry,
     CgroupSpec,
@@ -23,11 +27,13 @@ from clew.adapters.agent.supervision.messages import (
     ImageSpec,
     LaunchSpec,
     SignalRequest,
+    YarnResource,
 )
 from clew.adapters.agent.supervision.processes import MARK_VARIABLE
 from clew.core.applications.images import ImageReference
 from clew.core.errors import ConflictError, InvalidRequestError
 from clew.core.nodes.protocol import ContainerOrder, LaunchOrder, ShippedFile
+from clew.core.values import limits
 from clew.core.values.units import plural
 
 log = logging.getLogger(__name__)
@@ -122,11 +128,13 @@ class LaunchBuilder:
             max_output_bytes=self._settings.max_output_bytes,
             desired=self.desired_state(order),
             image=self._image(launch),
+            resources=self._resources(launch),
         )
 
     def _entries(self, launch: LaunchOrder) -> list[CacheEntry]:
         """The entries of the cache to keep while the container lives."""
         archives = [self._cache.entry(launch.user, file.digest) for file in launch.files if file.unpack]
+        archives += (each.entry for each in self._resources(launch) if each.entry)
         return [*archives, image.entry] if (image := self._image(launch)) else archives
 
     def _image(self, launch: LaunchOrder) -> ImageSpec | None:
@@ -142,6 +150,22 @@ class LaunchBuilder:
             entry=self._cache.entry(launch.user, shipped.digest if shipped else launch.image, image.transport),
             mounts=tuple(filter(None, [self.server_env.get("CLEW_CA_FILE")])),
         )
+
+    def _resources(self, launch: LaunchOrder) -> tuple[YarnResource, ...]:
+        """As in YARN, an archive is known by its path and its date. One inside another resource is not cached."""
+        try:
+            listed = msgspec.json.decode(launch.env.get(LISTED_VARIABLE, "[]"), type=list[YarnResource])
+        except msgspec.DecodeError:
+            return ()
+        listed = listed[: limits.MAX_LIST]
+        folders = tuple(f"{each.name}/" for each in listed)
+
+        def entry(each: YarnResource) -> CacheEntry | None:
+            if each.unpack and each.modified and not each.name.startswith(folders):
+                return self._cache.entry(launch.user, f"{each.path} at {each.modified}")
+            return None
+
+        return tuple(replace(each, entry=entry(each)) for each in listed)
 
     def _cached_file(self, launch: LaunchOrder, file: ShippedFile) -> CachedFile:
         entry = self._cache.entry(launch.user, file.digest) if file.unpack else None

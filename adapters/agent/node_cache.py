@@ -103,16 +103,17 @@ class NodeCache:
             if item.used < unused_since:
                 item.removable.remove()
 
-    def remove_files(self, digests: Iterable[str]) -> int:
-        """Remove these shipped files and all that was built from them, unless in use. Returns the bytes freed."""
-        freed = 0
+    def remove(self, digests: Iterable[str], names: Iterable[str]) -> int:
+        """Remove these files, what was built from them, and these entries, unless in use. Returns the bytes freed."""
+        freed, entries = 0, {self._directory / name for name in names}
         for digest in set(digests):
+            entries.update(self._directory.glob(f"{_hash(digest)}-*"))
             if (blob := self.blobs.path(digest)) in self.blobs.unused():
                 freed += usage(tree(blob)).bytes
                 self.blobs.remove(blob)
-            for entry in self._directory.glob(f"{_hash(digest)}-*"):
-                size = usage(tree(entry)).bytes
-                freed += size if self._remove(entry, unless_pinned=entry) else 0
+        for entry in entries.intersection(self._entries()):
+            size = usage(tree(entry)).bytes
+            freed += size if self._remove(entry, unless_pinned=entry) else 0
         return freed
 
     def _trim(self) -> None:

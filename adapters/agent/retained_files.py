@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from clew.adapters.agent.container_handle import ContainerHandle
 from clew.adapters.agent.disk_usage import DiskUsage, tree, usage
 from clew.adapters.agent.node_cache import NodeCache
 from clew.adapters.agent.reconciler import ContainerKey
@@ -71,17 +72,19 @@ class RetainedFiles:
 
     def remove_application(self, cluster_id: str, application_id: str, digests: Iterable[str]) -> int:
         """Remove the files and output of an application's finished containers. Returns the bytes freed."""
-        freed = 0
+        freed, cached = 0, list[str]()
         for _, key in self._finished():
             if same_history(key.cluster_id, cluster_id) and ids.application_of(key.container_id) == application_id:
                 paths = self._work_dir.paths(key)
+                if record := ContainerHandle(key.container_id, paths).record:
+                    cached += record.cached
                 targets = [paths.work, paths.output(Stream.STDOUT), paths.output(Stream.STDERR)]
                 freed += sum(usage(tree(path)).bytes for path in targets)
                 if problem := self._remove(*targets):
                     raise OSError(problem)
                 self._sizes.pop(paths.root, None)
                 _leave_note(paths, "Its files and output were removed with `clew app clean`.")
-        return freed + self._cache.remove_files(digests)
+        return freed + self._cache.remove(digests, cached)
 
     def _finished(self) -> Iterator[tuple[float, ContainerKey]]:
         """Each finished container, with the time of its end, which is when its state file was last written."""

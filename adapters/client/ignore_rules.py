@@ -1,5 +1,7 @@
 """What to leave out of a shipped folder: `--exclude` patterns and `.clewignore` files, in gitignore's syntax."""
 
+import codecs
+import os
 import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -47,10 +49,12 @@ class IgnoreRules(NamedTuple):
         file = folder / IGNORE_FILE
         if not file.is_file():
             return self
-        text = file.read_text(encoding="utf-8-sig", errors="surrogateescape")
-        if "\0" in text:
+        content = file.read_bytes().removeprefix(codecs.BOM_UTF8)
+        if b"\0" in content:
             raise InvalidRequestError(f"{file} is not UTF-8 text. It may be UTF-16. Save it as UTF-8.")
-        rules = (_rule(line, folder, f"{file}, line {number}") for number, line in enumerate(text.split("\n"), 1))
+        # Decoded as the names of files are, so that the two match in any locale.
+        lines = map(os.fsdecode, content.splitlines())
+        rules = (_rule(line, folder, f"{file}, line {number}") for number, line in enumerate(lines, 1))
         return self._replace(from_files=(*self.from_files, *filter(None, rules)))
 
     def verdict(self, path: Path, is_folder: bool) -> bool | None:

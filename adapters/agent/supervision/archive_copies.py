@@ -29,7 +29,7 @@ _TRIES = 2
 
 def provide(file: CachedFile, blob: IO[bytes], work: str, loan: str) -> None:
     """Put a shipped file or archive in `work`. `loan` names this use of it, among all on the node."""
-    if not (file.entry and _lend(file.entry, blob, work, path_parts(file.name), loan)):
+    if not (file.entry and lend(file.entry, blob, work, path_parts(file.name), loan)):
         blob.seek(0)
         localize(file, blob, work)
 
@@ -41,8 +41,8 @@ def loans(entry: CacheEntry, loan: str) -> list[str]:
     return []
 
 
-def _lend(entry: CacheEntry, blob: IO[bytes], work: str, names: list[str], loan: str) -> bool:
-    """False if the archive has to be unpacked in place instead."""
+def lend(entry: CacheEntry, blob: IO[bytes], work: str, names: list[str], loan: str) -> bool:
+    """Put a copy at `work`/`names`. False if the archive has to be unpacked there instead."""
     target = os.path.join(work, *names)
     with open_directory_inside(work, names[:-1], create=True):
         if os.path.lexists(target):

@@ -8,20 +8,22 @@ from contextlib import suppress
 
 from .archive_copies import Return, loans
 from .container_exec import change_account
-from .messages import CacheEntry, ContainerPaths, LaunchSpec
+from .messages import CachedFile, CacheEntry, ContainerPaths, LaunchSpec, YarnResource
+from .yarn_resources import remove_large_copies
 
 _MAX_CHECK_SECONDS = 20
 
 
 def return_archives(spec: LaunchSpec, account: pwd.struct_passwd | None) -> None:
     """Call this once the container has no processes. A copy that cannot be returned stays in its directory."""
+    placed: list[CachedFile | YarnResource] = [*spec.files, *spec.resources]
     lent = [
         (file.entry, name, file.name)
-        for number, file in enumerate(spec.files)
+        for number, file in enumerate(placed)
         if file.entry
         for name in loans(file.entry, spec.loan(number))
     ]
-    if not lent:
+    if not (lent or spec.resources):
         return
     with suppress(OSError):
         if (child := os.fork()) == 0:
@@ -31,6 +33,7 @@ def return_archives(spec: LaunchSpec, account: pwd.struct_passwd | None) -> None
                 # In reverse, since a later archive may be inside an earlier one.
                 for entry, name, path in reversed(lent):
                     _return(entry, name, os.path.normpath(f"{ContainerPaths(spec.root).work}/{path}"))
+                remove_large_copies(spec)
             finally:
                 os._exit(0)
         # The user's other containers can signal the child.

@@ -28,6 +28,7 @@ from .messages import (
 )
 from .output_copy import copy_output_to
 from .processes import MARK_VARIABLE
+from .yarn_resources import lend_archives
 
 EXECUTING = b"!"
 """Just before exec, the child sends the supervisor this byte and its clock. If it fails, it sends an `ExitInfo`."""
@@ -72,7 +73,7 @@ def exec_container(
         for number in (signal.SIGCHLD, signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(number, signal.SIG_DFL)
         cgroups.join()
-        for entry in filter(None, [*(file.entry for file in spec.files), spec.image and spec.image.entry]):
+        for entry in spec.cache_entries():
             cache_entries.create(entry, account)
         # From here on a failure can come from the submission, such as a tiny memory limit or very many files.
         node_fault = False
@@ -86,6 +87,7 @@ def exec_container(
         _enter(work, "Give the agent a --work-dir that the container's user can reach.", node_fault=True)
         for index, (file, blob) in enumerate(zip(spec.files, blobs, strict=True)):
             _localize(file, blob, work, spec.loan(index))
+        env |= lend_archives(spec)
         if spec.chdir:
             _enter(spec.chdir, "Give --chdir a directory that this user can enter on every node.")
         command, env = spec.command, env | spec.env

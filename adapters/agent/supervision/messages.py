@@ -16,6 +16,10 @@ COULD_NOT_START = 125
 NOT_EXECUTABLE = 126
 NOT_FOUND = 127
 DISK_ERRORS = frozenset({errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO})
+LISTED_VARIABLE = "CLEW_YARN_RESOURCES"
+"""In a YARN container's environment, its `YarnResource`s as JSON."""
+PLACED_VARIABLE = "CLEW_YARN_PLACED"
+"""The numbers of those that the supervisor has already put in place."""
 
 _MAX_DIAGNOSTICS = 3000
 _STATE_FILE_BYTES = 4096
@@ -120,6 +124,17 @@ class ImageSpec(Struct, frozen=True, kw_only=True):
     """What the command must see of the node, besides its own directories."""
 
 
+class YarnResource(Struct, frozen=True, array_like=True, omit_defaults=True):
+    """A file on shared storage that a YARN container's script puts in its directory. See `yarn_resources.py`."""
+
+    name: str
+    path: str
+    modified: int | None
+    """The file's date in epoch seconds, if the submitter gave it."""
+    unpack: bool
+    entry: CacheEntry | None = None
+
+
 class CgroupSpec(Struct, frozen=True, kw_only=True):
     """Where a container's cgroups go, and what they enforce besides its size."""
 
@@ -151,10 +166,15 @@ class LaunchSpec(Struct, frozen=True, kw_only=True):
     max_output_bytes: int
     desired: DesiredState = field(name="directive")
     image: ImageSpec | None = None
+    resources: tuple[YarnResource, ...] = ()
 
-    def loan(self, file_number: int) -> str:
-        """A name for this container's copy of an archive, which no other copy on the node has."""
-        return f"{self.mark}.{file_number}"
+    def cache_entries(self) -> list[CacheEntry]:
+        entries = [file.entry for file in self.files] + [resource.entry for resource in self.resources]
+        return [*filter(None, entries), *([self.image.entry] if self.image else [])]
+
+    def loan(self, number: int) -> str:
+        """A name for the container's copy of an archive, unique on the node. Resources are numbered after files."""
+        return f"{self.mark}.{number}"
 
 
 class ExitInfo(Struct, frozen=True):

@@ -12,7 +12,8 @@ from clew.adapters.agent.settings import AgentSettings
 from clew.core.errors import InvalidRequestError
 from clew.core.nodes.protocol import Stream
 from tests.adapters.agent.harness import ME, AgentHarness, MemoryLink, wait_for
-from tests.adapters.agent.test_shipping import ARCHIVES
+from tests.adapters.agent.test_cache import CHANGES, DESCRIBE, ENV, run
+from tests.adapters.agent.test_shipping import ARCHIVES, entry, tar
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="Only root can change account.")
 
@@ -79,3 +80,17 @@ def test_an_ordinary_agent_runs_everything_as_itself(node):
     assert node.output(node.launch("id -un", user="someone-else")) == f"{ME}\n"
     with pytest.raises(InvalidRequestError, match="Only root"):
         Agent(AgentSettings(work_dir=node.work_dir / "other", run_as="root"), MemoryLink())
+
+
+@as_root
+def test_another_account_gets_copies_even_of_read_only_and_unreadable_files(reachable):
+    node = reachable.start()
+    env = (node.ship("env", ENV, unpack=True),)
+    locked = (node.ship("env", tar(entry("locked", b"x", mode=0)), unpack=True),)
+    expected = run(node, DESCRIBE, env, user="nobody")
+
+    for kind, change in CHANGES.items():
+        run(node, change, env, user="nobody")
+        assert run(node, DESCRIBE, env, user="nobody") == expected, kind
+    assert {path.owner() for path in node.work_dir.glob("cache/*/spare-*/tree/lib/*")} == {"nobody"}
+    assert run(node, "stat -c %a env/locked", locked, user="nobody") == "0\n"

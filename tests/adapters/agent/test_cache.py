@@ -3,6 +3,7 @@
 import os
 import subprocess
 import tarfile
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -13,6 +14,7 @@ from clew.adapters.agent.disk_usage import tree, usage
 from clew.adapters.agent.supervision import cache_entries
 from clew.adapters.agent.supervision.archive_copies import SMALL_BYTES
 from clew.adapters.agent.supervision.messages import CacheEntry
+from clew.adapters.yarn.launch_script import LocalResource, launch_of
 from clew.core.nodes.protocol import Stream
 from tests.adapters.agent.harness import ME, until, wait_for
 from tests.adapters.agent.test_shipping import entry, tar
@@ -229,3 +231,39 @@ def test_a_copy_keeps_the_holes_of_a_sparse_file(node, tmp_path):
     blocks, end = run(node, "stat -c %b env/holes; tail -c 4 env/holes", files).split()
 
     assert (int(blocks) < 1000, end) == (True, "end")
+
+
+def test_cleaning_an_application_clears_its_part_of_the_cache_unless_that_is_in_use(node, env):
+    app, ended = "application_1700000000000_0001", "container_1700000000000_0001_01_000001"
+    running = node.launch(f"echo ready; {wait_for()}", files=env, container_id=ended.replace("_0001_", "_0002_"))
+    node.lines(running, 1)
+    run(node, "true", env, container_id=ended)
+    clean = partial(node.agent._runtime.retained.remove_application, node.link.cluster_id, app, [])
+
+    clean()
+    assert len(builds(node)) == 1
+
+    node.signal(running)
+    node.ended(running)
+    assert clean() > 2 * SMALL_BYTES
+    assert not any((node.work_dir / "cache").iterdir())
+
+
+def test_a_yarn_container_uses_the_cache_and_leaves_no_large_copy(node, tmp_path):
+    files = {"libs.tar.gz": ENV, "large.jar": bytes(2**21), "changed.jar": bytes(2**21), "conf.xml": b"<a/>"}
+    resources = []
+    for name, content in files.items():
+        (tmp_path / name).write_bytes(content)
+        os.utime(tmp_path / name, (1000, 1000))
+        resources.append(LocalResource(f"lib/{name}", f"file://{tmp_path / name}", name == "libs.tar.gz", 1_000_000))
+    commands = ["stat -c %i lib/libs.tar.gz/lib/big lib/large.jar && echo more >> lib/changed.jar"]
+    launch, variables = launch_of(commands, {}, resources)
+
+    first, second = (run(node, launch.command, (), env=variables).split()[0] for _ in range(2))
+
+    assert (first, len(builds(node))) == (second, 1)
+    for work in node.work_dir.glob("containers/*/work"):
+        assert {path.name for path in work.rglob("*") if path.is_file()} == {"changed.jar", "conf.xml"}
+    os.utime(tmp_path / "libs.tar.gz")
+    refused = node.launch(launch.command, env=variables)
+    assert (node.ended(refused).exit_status, "has changed" in node.output(refused, Stream.STDERR)) == (125, True)
