@@ -19,6 +19,7 @@ from clew.core.events.restores import ClusterRestored
 from clew.core.nodes.events import NodeLost
 from clew.core.nodes.lifecycle import CONNECTED_STATES
 from clew.core.reservations.events import ReservationDropped
+from clew.core.results.decisions import lose_results
 from clew.core.schedules.events import SchedulePaused
 from clew.core.state.cluster import Cluster
 from clew.core.values.cluster_ids import same_history
@@ -40,6 +41,8 @@ def restore(engine: Engine, new_id: str, now: int, actor: str) -> None:
 
 def _end_work(cluster: Cluster, why: str, now: int) -> Iterator[Event]:
     """End every live application. It may have completed after the backup, so it is not run again automatically."""
+    for node in cluster.nodes.values():
+        yield from lose_results(cluster, node, f"{why} Whether they were saved after that is unknown.")
     for app in list(cluster.applications.values()):
         if app.live:
             unknown = f"{why} What became of this application is unknown. Submit it again if it is needed."

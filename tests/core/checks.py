@@ -19,6 +19,7 @@ from clew.core.state.finished import FinishedStore
 from clew.core.state.snapshot import Snapshot
 from clew.core.values.steps import run_to_completion
 from tests.core.reason_checks import check_reason
+from tests.core.result_checks import check_results
 from tests.core.task_checks import check_tasks
 
 
@@ -132,6 +133,7 @@ def state_of(cluster):
 
 def check_replays(world):
     check_tasks([entry.event for entry in world.events()], world.cluster)
+    check_results([entry.event for entry in world.events()], world.cluster)
     live, past = state_of(world.cluster), to_json(world.cluster.finished_store.unarchived)
     for cluster in Cluster(), Cluster(fire_triggers=True):
         replica = world.replay(cluster)

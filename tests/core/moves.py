@@ -15,6 +15,7 @@ from clew.core.applications.task_commands import KillTask
 from clew.core.containers.commands import ResizeContainer
 from clew.core.containers.lifecycle import GRANTED
 from clew.core.containers.reports import ListContainers
+from clew.core.containers.state import Container
 from clew.core.decisions.refusals import RefusalBudget
 from clew.core.decisions.timers import heartbeat_expired
 from clew.core.errors import ClewError
@@ -30,6 +31,9 @@ from clew.core.reservations import commands as reservations
 from clew.core.reservations.plan_reports import ListPlans
 from clew.core.reservations.reports import ListReservations
 from clew.core.resources import Resource
+from clew.core.results.commands import ReportResults
+from clew.core.results.decisions import remove_results
+from clew.core.results.outcomes import STORED_STATES, Results, ResultsState
 from clew.core.scheduling.why import Explain
 from clew.core.values.units import HOUR, MINUTE, SECOND
 from tests.core.task_checks import indexes_of
@@ -146,6 +150,7 @@ class Moves:
             self.world.send(nodes.RegisterNode(old.offer), old.caller)
             return
         rest = self.some(0.25, gpus=[1, 2], labels=[("ssd",)], rack=["/r2"], instance=["second"], version=["0.1.0"])
+        rest |= self.some(0.6, features=[("store",)]) if "version" not in rest else {}
         self.world.add_node(self.one("8G", "4G", "16G"), self.one(8, 4), name=name, **rest)
 
     @move(2)
@@ -192,7 +197,7 @@ class Moves:
         spec |= self.some(0.3, time_limit=["10s", "1m", "10m"], attempts=[1, 3], request_key=["a", "b", None, None])
         spec |= self.some(0.1, priority=[1, -1], lifetime_ms=[MINUTE], labels=[("ssd",)], gpus=[1])
         if spec.get("kind") is not Kind.UNMANAGED:
-            spec |= self.some(0.1, launch=[replace(WORK, disk_mb=100)])
+            spec |= self.some(0.1, launch=[replace(WORK, keep=("out",)), replace(WORK, disk_mb=100)])
             spec |= self.dependencies() if self.submissions and self.sometimes(0.2) else {}
         spec |= self.some(0.1, nodes=[("n1",), ("n2", "n3")], avoid_nodes=[("n1",), ("n4", "n5")])
         spec |= {} if "kind" in spec else self.some(0.3, tasks_per_node=[1, 2, 3, 25])
@@ -262,7 +267,27 @@ class Moves:
     @move(25)
     def end_container(self):
         container = self.container()
-        self.world.agents[container.node].end(container.id, self.one(0, 0, 0, 0, 1, -104, -101, -100))
+        agent = self.world.agents[container.node]
+        saving = {"results": self.results()} | self.some(0.2, wait_for_results=[True])
+        status = self.one(0, 0, 0, 0, 1, -104, -101, -100)
+        agent.end(container.id, status, **saving if "store" in agent.offer.features else {})
+
+    def results(self):
+        state = self.one(*(state for state in ResultsState if state not in ("LOST", "REMOVED")))
+        return Results(state, self.one("", "A note."), size_bytes=1024 * (state in STORED_STATES))
+
+    @move(4)
+    def report_results(self):
+        agent, store = self.agent(), self.world.cluster.finished_store
+        ended = [each.id for each in store.unarchived[-30:] if isinstance(each, Container)]
+        reported = {self.one(*agent.node.unsaved, *ended): self.results() for _ in range(3)}
+        self.world.send(ReportResults(agent.name, agent.offer.instance, reported), agent.caller)
+
+    @move(1)
+    def remove_results(self):
+        world = self.world
+        app = self.one(*world.cluster.finished_store.recent_applications()[-5:])
+        world.engine.record(remove_results(world.cluster, app, "Gone.", expired=self.sometimes(0.5)), world.now)
 
     @move(6)
     def resize(self):

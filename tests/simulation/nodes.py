@@ -35,6 +35,9 @@ class SimulatedRuntime:
     def statuses(self):
         return {key: self._records[key] for key in self._listed}
 
+    def ended(self):
+        return [key for key, each in self._records.items() if each.started and each.exit_status is not None]
+
     def recover(self, key):
         if key in self._records:
             self._listed[key] = None
@@ -115,11 +118,14 @@ class Machine:
 
     def start_agent(self):
         node = NodeDescription(name=self.name, instance=str(self._disks), host=self.name, capacity=CAPACITY)
+        node = replace(node, features=("store",)) if self._world.results.enabled else node
         reconciler = Reconciler(self.runtime, lambda: int(self._world.loop.time() * 1000), *self.runtime.accepted_epoch)
         self.agent, self._wakeup, outbox = self._world.loop.process(), asyncio.Event(), asyncio.Queue()
         self.agent.spawn(self._receive(node, reconciler))
         self.agent.spawn(self._reconcile(reconciler, outbox))
         self.agent.spawn(self._report(node, outbox))
+        if self._world.results.enabled:
+            self.agent.spawn(self._world.results.save(self, node, reconciler, self._wakeup))
 
     async def _receive(self, node, reconciler):
         while True:
@@ -141,7 +147,7 @@ class Machine:
             await self._wakeup.wait()
             self._wakeup.clear()
             if report := reconciler.step():
-                outbox.put_nowait(report)
+                outbox.put_nowait(self._world.results.annotate(report, self.runtime.accepted_epoch[0]))
 
     async def _report(self, node, outbox):
         while True:

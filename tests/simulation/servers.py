@@ -13,6 +13,7 @@ from clew.adapters.server.runtime import ProbeReply
 from clew.adapters.server.server import Server
 from clew.adapters.server.settings import ServerSettings
 from clew.adapters.server.wiring import ServerParts
+from clew.adapters.store.folder import FolderStore
 from clew.core.errors import ClewError, NotLeaderError, UnavailableError
 from clew.core.values.clock import Clock
 from tests.simulation.log import WouldBlock
@@ -46,8 +47,16 @@ class ServerHost:
         self._world.closing.callback(caches.close)
         # Checked tokens are cached with their keys, so a method of this object would keep every world alive.
         keys = Keys([KEY], self._faults.random.randbytes)
+        store = FolderStore(self._world.folder / "store", create=True) if self._world.results.enabled else None
         self.server = Server(
-            log, caches, lambda is_new: keys, self, self._settings, url=self.url, home_files=self._home_files
+            log,
+            caches,
+            lambda is_new: keys,
+            self,
+            self._settings,
+            url=self.url,
+            home_files=self._home_files,
+            store=store,
         )
         self.parts = ServerParts(self.server, InProcessReader(log, caches))
         return self.parts

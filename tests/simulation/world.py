@@ -12,6 +12,8 @@ from collections import Counter
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from clew import ConflictError, Resource, Submission
 from clew.adapters.api_contract.requests import Submit
 from clew.adapters.serialization import to_json
@@ -31,6 +33,7 @@ from tests.simulation.faults import Faults
 from tests.simulation.log import FaultyLog
 from tests.simulation.loop import VirtualLoop
 from tests.simulation.persistent_faults import CrashableMachine, PersistentFaults
+from tests.simulation.results import SimulatedResults
 from tests.simulation.servers import KEY, ServerHost, SimulatedClient
 
 FAULT_SECONDS = 25
@@ -80,7 +83,7 @@ class SimulatedWorld:
     def __init__(self, seed, folder, closing):
         self.loop, self.faults, self.folder, self.closing = VirtualLoop(), Faults(seed), folder, closing
         self.random, self.log = self.faults.random, FaultyLog(self.faults)
-        self.servers, self.machines = {}, []
+        self.servers, self.machines, self.results = {}, [], SimulatedResults(self, seed)
         self.started, self.succeeded, self.acknowledged, self.killed = {}, set(), {}, set()
         self.busy = set()
         """The servers and machines that are in the middle of a fault."""
@@ -90,6 +93,7 @@ class SimulatedWorld:
     async def run(self):
         random = self.random
         settings = ServerSettings(queues=QUEUES, node_timeout_ms=12_000, snapshot_every=random.choice([40, 10_000]))
+        settings = replace(settings, keep_results_ms=self.results.keep_ms)
         for number in range(random.choice([1, 2, 2, 3])):
             self.servers[f"server{number}"] = ServerHost(self, f"server{number}", settings)
         await self._until(lambda: self.log.values)
@@ -122,8 +126,10 @@ class SimulatedWorld:
         cluster = self.log.truth.cluster
         await self._until(lambda: all(user.done() for user in users) and not cluster.applications)
         await asyncio.gather(*users)
+        await self._until(self.results.is_settled)
         await self._until(lambda: all(self._is_caught_up(host) for host in self.servers.values()))
         self._check_outcomes()
+        self.results.check()
 
     async def _until(self, condition):
         deadline = self.loop.time() + SETTLE_TIMEOUT
