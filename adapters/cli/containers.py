@@ -84,6 +84,9 @@ def status(container: Id, as_json: Json = False, server: Server = None, log: Log
         "Resizing to": report.resizing_to,
         "Last resize": report.resize_problem,
         "Preempted at": local_time(report.preempt_at),
+        "Time limit at": local_time(report.time_limit_at),
+        "Warned of": ", ".join(cause.lower().replace("_", " ") for cause in report.warned_of),
+        "Restarts": report.restart_count or None,
         "Output": report.log_url,
         "Diagnostics": report.diagnostics,
     }

@@ -25,6 +25,7 @@ from clew.core.queues.lifecycle import QueueState
 from clew.core.queues.reports import QueueAcls, QueueInfo
 from clew.core.queues.state import QueueTree
 from clew.core.resources import MEMORY, VCORES, ZERO, format_amount
+from clew.core.values.units import format_duration
 
 group = Typer()
 
@@ -100,6 +101,10 @@ def status(queue: Name, as_json: Json = False, server: Server = None, log: Log =
         "Max for one user": _describe_limits(user_max) if user_max != info.effective_max else None,
         "Max container": _describe_limits(info.max_container),
         "May run": info.max_running_apps,
+        "Default time limit": info.default_time_limit_ms and format_duration(info.default_time_limit_ms),
+        "Max time limit": info.max_time_limit_ms and format_duration(info.max_time_limit_ms),
+        "Max kill grace": info.max_kill_grace_ms and format_duration(info.max_kill_grace_ms),
+        "Max priority": info.max_priority,
         "Order": info.order.lower(),
         "Labels": None if info.labels is None else ", ".join(info.labels) or "none",
         "Reservable": "yes" if info.reservable else None,

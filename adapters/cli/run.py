@@ -11,6 +11,7 @@ from typer import Exit
 from clew.adapters.cli import options
 from clew.adapters.cli.dependency_options import resolve_dependencies
 from clew.adapters.cli.follow_output import exit_code, follow
+from clew.adapters.cli.lowered_limits import show_lowered_limits
 from clew.adapters.cli.option_groups import with_option_groups
 from clew.adapters.cli.output import show_message
 from clew.adapters.cli.progress_bar import progress_bar
@@ -19,7 +20,6 @@ from clew.adapters.cli.submission_options import Detach
 from clew.adapters.client.client import Client
 from clew.adapters.client.submission import Submission
 from clew.core.errors import ApplicationNotFoundError, ClewError
-from clew.core.values.units import format_duration
 
 CONTEXT = {"allow_interspersed_args": False}
 _INTERRUPTS = signal.SIGINT, signal.SIGTERM
@@ -37,10 +37,10 @@ def run(job: RunOptions, detach: Detach = False, server: options.Server = None) 
         if detach:
             application_id: str = submit(client, submission)
             print(application_id)
-            _warn_if_lifetime_capped(client, application_id, submission.lifetime_ms)
+            show_lowered_limits(client, application_id, submission)
             return
         with submitted(client, submission) as application_id:
-            _warn_if_lifetime_capped(client, application_id, submission.lifetime_ms)
+            show_lowered_limits(client, application_id, submission)
             report = follow(server, application_id)
     raise Exit(exit_code(report))
 
@@ -48,13 +48,6 @@ def run(job: RunOptions, detach: Detach = False, server: options.Server = None) 
 def submit(client: Client, submission: Submission) -> str:
     with progress_bar() as progress:
         return client.submit_application(submission, progress)
-
-
-def _warn_if_lifetime_capped(client: Client, application_id: str, lifetime_ms: int | None) -> None:
-    if lifetime_ms:
-        report = client.get_application_report(application_id)
-        if report.deadline and (given := report.deadline - report.start_time) < lifetime_ms:
-            show_message(f"{report.queue} allows a lifetime of {format_duration(given)} at most, so this job has that.")
 
 
 def submitted(client: Client, submission: Submission) -> AbstractContextManager[str]:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from typer import Argument, BadParameter, Option
 
 from clew.adapters.cli import options
+from clew.adapters.cli.checkpoint_options import CheckpointOptions
 from clew.adapters.cli.dependency_options import DependencyOptions
 from clew.adapters.cli.output import show_message
 from clew.adapters.cli.placement_options import PlacementOptions
@@ -67,6 +68,7 @@ class RunOptions:
     ] = False
     placement: PlacementOptions
     dependencies: DependencyOptions
+    checkpoint: CheckpointOptions
     results: ResultsOptions
     name: Annotated[
         str, metadata_option("--name", help="The application's name. By default, the program's.", show_default=False)
@@ -90,10 +92,11 @@ class RunOptions:
         return submission
 
     def _from_command_line(self) -> Submission:
+        submission = self.shared.submission()
+        for group in (self.results, self.dependencies, self.placement, self.sweep, self.checkpoint):
+            submission = group.apply_to(submission)
         return replace(
-            self.sweep.apply_to(
-                self.placement.apply_to(self.dependencies.apply_to(self.results.apply_to(self.shared.submission())))
-            ),
+            submission,
             command=self.command or (),
             name=self.name,
             disk_mb=None if self.disk is None else parse_size(self.disk),

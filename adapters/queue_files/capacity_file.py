@@ -1,5 +1,6 @@
 """Translates Hadoop's capacity-scheduler.xml into Clew's queue configuration."""
 
+import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
 
@@ -24,6 +25,8 @@ _DEFAULT_MAX_APPS = 10_000
 _DEFAULT_MASTER_SHARE = 0.1
 _LEAF_ORDERS = dict.fromkeys(("fifo", "fifo-with-partitions", "fifo-for-pending-apps"), Order.FIFO)
 _LEAF_ORDERS["fair"] = Order.FAIR
+_MAX_PRIORITY = re.compile(r"\bmax_priority=(-?\d{1,19})\b", re.ASCII)
+_PRIORITY_FOR_EVERYONE = re.compile(r"\[\s*user=\*\s+max_priority=-?\d{1,19}\s*\]", re.ASCII)
 
 
 class _QueueKeys(NamedTuple):
@@ -172,6 +175,10 @@ class _CapacityTranslator:
     def _leaf(self, queue: _QueueKeys) -> QueueSettings:
         get = self._settings.get
         labelled = [name for name in queue.inherited("accessible-node-labels") if name != "root.accessible-node-labels"]
+        default_priority = self._get(queue, read.integer, "default-application-priority")
+        max_priority = self._max_priority(queue)
+        if default_priority is not None and max_priority is not None:
+            default_priority = min(default_priority, max_priority)
         return replace(
             self._common(queue),
             user_max=self._user_max(queue),
@@ -182,10 +189,21 @@ class _CapacityTranslator:
             max_master_share=self._get(queue, read.master_share, "maximum-am-resource-percent"),
             labels=get(_labels, *labelled),
             default_labels=get(_labels, *queue.inherited("default-node-label-expression")),
-            default_priority=self._get(queue, read.integer, "default-application-priority"),
+            default_priority=default_priority,
+            max_priority=max_priority,
             default_lifetime_ms=self._lifetime(queue, "default-application-lifetime"),
             max_lifetime_ms=self._lifetime(queue, "maximum-application-lifetime"),
         )
+
+    def _max_priority(self, queue: _QueueKeys) -> int | None:
+        """Hadoop has a maximum for each user or group. Clew has one for the queue, and takes the highest."""
+        acl = (self._get(queue, str, "acl_application_max_priority") or "*").strip()
+        most = max(map(int, _MAX_PRIORITY.findall(acl)), default=None)
+        if acl != "*" and not _PRIORITY_FOR_EVERYONE.fullmatch(acl):
+            allowed = "any priority" if most is None else f"a priority of up to {most}"
+            why = f"Clew has no priorities by user or group. Whoever may submit may choose {allowed}."
+            self._settings.note(why, *queue.keys("acl_application_max_priority"))
+        return most
 
     def _lifetime(self, queue: _QueueKeys, key: str) -> int | None:
         """A negative lifetime means that the parent's applies, and 0 means unlimited."""

@@ -18,7 +18,7 @@ _REASONS = {
     r"minimum-user-limit-percent|user-settings\.": (
         'A user has one fixed limit, from user-limit-factor. An ordering-policy of "fair" shares a busy queue.'
     ),
-    r"acl_application_max_priority": "Whoever may submit may choose any priority.",
+    r"acl_application_max_priority": "Only a leaf uses this, on Hadoop and here. Set it on each leaf.",
     r"intra-queue-preemption": "Preemption is allowed or not for a whole queue, by disable_preemption.",
     r"\.priority$|workflow-priority": "Queues and workflows have no priority. Applications do.",
     r"size-based-weight": "An application's weight does not grow with its demand.",

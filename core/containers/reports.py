@@ -11,6 +11,7 @@ from clew.core.access.decisions import may_view
 from clew.core.applications.asks import Purpose
 from clew.core.applications.reports import MAX_PAGE, PAGE, ApplicationReport, GetApplication, viewable, viewable_attempt
 from clew.core.applications.state import Application
+from clew.core.applications.warning_signal import WarningCause
 from clew.core.containers.lifecycle import COMPLETE, ContainerPhase, ContainerState
 from clew.core.containers.state import Container
 from clew.core.formats.versions import level_of
@@ -71,6 +72,12 @@ class ContainerReport(Struct, frozen=True, kw_only=True):
     """Its index among all its application's containers: the `skip` at which `ListContainers` returns it."""
     results: Results | None = None
     """Whether its output and kept files are in the store. Null until it ends, and if there is no store."""
+    restart_count: int = 0
+    """How many times its task, gang or master was restarted before it."""
+    time_limit_at: int | None = None
+    """When it reaches its time limit. Null once it has ended."""
+    warned_of: tuple[WarningCause, ...] = ()
+    """The causes for which its application's signal was ordered."""
 
 
 class GetContainer(Query[ContainerReport], frozen=True):
@@ -238,6 +245,9 @@ def report(view: QueryContext, app: Application, container: Container) -> Contai
         resizing_to=resizing_to,
         resize_problem=container.resize_problem,
         preempt_at=container.preemption.stop_at if container.preemption and live else None,
+        restart_count=container.restarts,
+        time_limit_at=container.deadline if live else None,
+        warned_of=tuple(container.warnings),
         cpu_ms=view.volatile.cpu_ms.get(container.id) if live else container.cpu_ms,
         node_fault=container.node_fault,
         run_ms=run_times.of_container(app, container, view.now),

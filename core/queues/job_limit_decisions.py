@@ -18,15 +18,21 @@ def allowed_priority(queue: Queue, asked: int | None) -> int:
 
 
 def require_allowed_times(queue: Queue, spec: ApplicationSpec) -> None:
+    if refusal := _too_much_time(queue, spec):
+        raise InvalidRequestError(f"{refusal} Ask for less, or choose another queue.")
+
+
+def _too_much_time(queue: Queue, spec: ApplicationSpec) -> str | None:
     for what, asked, most in (
         ("a time limit", spec.time_limit_ms, queue.settings.max_time_limit_ms),
         ("a kill grace", spec.kill_grace_ms, queue.max_kill_grace_ms),
     ):
         if asked is not None and most is not None and asked > most:
-            raise InvalidRequestError(
-                f"{queue.path} allows {what} of {format_duration(most)} at most, and the job asks for "
-                f"{format_duration(asked)}. Ask for less, or choose another queue."
+            return (
+                f"{queue.path} allows {what} of {format_duration(most)} at most, "
+                f"and the job asks for {format_duration(asked)}."
             )
+    return None
 
 
 def default_time_limit(queue: Queue) -> int | None:
@@ -37,7 +43,8 @@ def default_time_limit(queue: Queue) -> int | None:
 
 def time_limit_after_move(target: Queue, app: Application) -> int | None:
     """The lower time limit that a move gives an application, or None if it keeps its own. Raises if it may not move."""
-    require_allowed_times(target, app.spec)
+    if refusal := _too_much_time(target, app.spec):
+        raise ConflictError(f"{refusal} Choose another queue, or submit it again.")
     most = target.settings.max_time_limit_ms or FOREVER
     if (app.time_limit_ms or FOREVER) <= most:
         return None

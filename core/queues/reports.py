@@ -10,6 +10,7 @@ from clew.core.access.caller import USERS_AND_JOBS
 from clew.core.access.decisions import may_administer, may_submit, require_admin
 from clew.core.queries.base import LongQuery, Query, QueryContext
 from clew.core.queues.config import Order, SharingConfig
+from clew.core.queues.job_limit_decisions import default_time_limit
 from clew.core.queues.lifecycle import QueueState
 from clew.core.queues.state import Queue
 from clew.core.resources import Resource
@@ -57,6 +58,12 @@ class QueueInfo(Struct, frozen=True, kw_only=True):
     """The most that one user can really use in it, given `effective_max` and its own and its ancestors' `user_max`."""
     max_inherited_from: dict[str, str] = {}
     """For each resource type whose `effective_max` is set by an ancestor's maximum, the path of that ancestor."""
+    default_time_limit_ms: int | None = None
+    """The time limit that it gives to an application that asks for none."""
+    max_time_limit_ms: int | None = None
+    max_priority: int | None = None
+    max_kill_grace_ms: int | None = None
+    """The longest time from TERM to KILL that an application may ask for. Null only from a 0.1.0 server."""
 
     def __post_init__(self) -> None:
         if not self.effective_max:
@@ -147,6 +154,10 @@ def report(cluster: Cluster, queue: Queue) -> QueueInfo:
         reservable=settings.plan is not None,
         effective_max=effective_max,
         effective_user_max=effective_user_max,
+        default_time_limit_ms=default_time_limit(queue),
+        max_time_limit_ms=settings.max_time_limit_ms,
+        max_priority=settings.max_priority,
+        max_kill_grace_ms=queue.max_kill_grace_ms,
         max_inherited_from={name: path for name, path in set_by.items() if path != queue.path},
     )
 

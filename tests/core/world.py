@@ -32,7 +32,7 @@ from clew.core.scheduling.why import Explain
 from clew.core.state.cluster import Cluster
 from clew.core.state.leadership import Origin
 from clew.core.state.volatile import VolatileState
-from clew.core.values.units import DAY, SECOND, parse_duration, parse_size
+from clew.core.values.units import DAY, FOREVER, SECOND, parse_duration, parse_size
 from tests.core.checks import CheckedJournal, check_nothing_is_left_waiting
 
 ADMIN = Caller("admin", admin=True)
@@ -136,7 +136,7 @@ class World:
     def wait(self, duration):
         end = self.now + (parse_duration(duration) if isinstance(duration, str) else duration)
         while self.now < end:
-            self.now = min(end, self.engine.due)
+            self.now = min(end, self.engine.due, *(agent.next_kill for agent in self.agents.values()))
             self.settle()
 
     def wait_until(self, time):
@@ -246,12 +246,26 @@ class Agent:
         self.problem = None
         self.start_failure = lambda launch: None
         """Gives the fields of the status with which a launch fails to start here, such as NO_ACCOUNT."""
+        self.ignores_term = False
+        """Whether its containers run until KILL, and so use all their grace."""
+        self.kill_times = {}
         self.memory_mb = {}
         self.launches = {}
 
     @property
     def node(self):
         return self.world.cluster.nodes[self.name]
+
+    @property
+    def next_kill(self):
+        return min((time for time in self.kill_times.values() if time > self.world.now), default=FOREVER)
+
+    def _is_stopped(self, order):
+        if order.stop_grace_ms is None or not self.ignores_term:
+            return order.stop_grace_ms is not None
+        now, times = self.world.now, self.kill_times
+        times[order.container_id] = min(now + order.stop_grace_ms, times.get(order.container_id, FOREVER))
+        return times[order.container_id] <= now
 
     def orders(self):
         return orders_for(self.world.cluster, self.node, lambda app, container: {})
@@ -285,7 +299,7 @@ class Agent:
             version=order.version - refused,
             refused_version=order.version if refused else None,
             memory_mb=using,
-            exit_status=None if order.stop_grace_ms is None else 143,
+            exit_status=143 if self._is_stopped(order) else None,
         )
 
 

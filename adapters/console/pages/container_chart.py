@@ -13,7 +13,7 @@ from clew.core.resources import ZERO, Resource
 
 ROWS = 25
 _SIZE_EVENTS = ("ContainerGranted", "ContainerResized")
-_MARKS = {"ContainerResized": "resize", "PreemptionWarned": "warning"}
+_MARKS = {"ContainerResized": "resize", "PreemptionWarned": "warning", "ContainerWarned": "warning"}
 _MIN_THICKNESS = 25
 
 
@@ -48,7 +48,7 @@ async def build(ctx: PageContext, application_id: str, skip: int, total: int) ->
     )
     events: dict[str, list[EventReport]] = {each.container_id: [] for each in shown}
     for each in shown:
-        if each.version or each.preempt_at or each.exit_status == ExitStatus.PREEMPTED:
+        if each.version or each.preempt_at or each.warned_of or each.exit_status == ExitStatus.PREEMPTED:
             wanted = ListEvents(subject=each.container_id, types=tuple({*_SIZE_EVENTS, *_MARKS}), limit=MAX_EVENTS_PAGE)
             events[each.container_id] = (await ctx.query(wanted)).events
     sizes = {each.container_id: _sizes(each, events[each.container_id]) for each in shown}

@@ -3,8 +3,9 @@
 from clew.adapters.console import forms
 from clew.adapters.console.page_context import PageContext
 from clew.adapters.console.rendering import Page
+from clew.core.queues.config import DEFAULT_MAX_KILL_GRACE
 from clew.core.queues.fairness_reports import GetFairness
-from clew.core.queues.reports import ListQueues
+from clew.core.queues.reports import ListQueues, QueueInfo
 from clew.core.resources import MEMORY, VCORES
 
 
@@ -18,11 +19,18 @@ def resource_choices(ctx: PageContext) -> tuple[str, list[str]]:
 
 async def show(ctx: PageContext) -> Page:
     resource, resources = resource_choices(ctx)
+    queues = await ctx.query(ListQueues())
     return Page(
         "queues",
         resource=resource,
         resources=resources,
-        queues=await ctx.query(ListQueues()),
+        queues=queues,
+        limited=[queue for queue in queues if not queue.is_parent and _limits_jobs(queue)],
         fairness=(await ctx.query(GetFairness())).weighted.by_type.get(resource),
         whole=max(ctx.cluster.capacity[resource], ctx.cluster.used[resource]),
     )
+
+
+def _limits_jobs(queue: QueueInfo) -> bool:
+    limits = queue.default_time_limit_ms, queue.max_priority, queue.max_kill_grace_ms
+    return limits != (None, None, DEFAULT_MAX_KILL_GRACE)

@@ -147,3 +147,19 @@ REFUSALS = {
 @pytest.mark.parametrize("message", REFUSALS)
 def test_a_mistake_is_refused_with_its_place(refusal, message):
     assert message in refusal(capacity(TWO | REFUSALS[message]))
+
+
+@pytest.mark.parametrize(
+    ("acl", "most", "is_exact"),
+    [
+        ("*", None, True),
+        (" [user=* max_priority=4] ", 4, True),
+        ("[user=ann,bo max_priority=3 default_priority=1]\n[group=ops max_priority=7]", 7, False),
+        ("ann", None, False),
+    ],
+)
+def test_the_highest_priority_in_the_acl_is_the_queues_maximum(load, acl, most, is_exact):
+    file = load(capacity(TWO | {"root.b.acl_application_max_priority": acl, "root.b.default-application-priority": 5}))
+    settings = tree(file)["root.b"].settings
+    assert (settings.max_priority, settings.default_priority) == (most, min(most or 5, 5))
+    assert (file.ignored == ()) == is_exact
