@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from clew.adapters.agent.retained_files import removal_note
 from clew.adapters.agent.supervision.messages import ContainerPaths
 from clew.adapters.agent.work_files import WorkFiles
+from clew.adapters.api_contract.results import LOG_FOLDER
 from clew.adapters.file_names import from_text
 from clew.adapters.store.interface import CHUNK_BYTES
 from clew.adapters.store.saved_results import Manifest, SavedFile
@@ -23,7 +24,6 @@ from clew.core.errors import InvalidRequestError
 from clew.core.results.outcomes import MAX_NOTE_LENGTH, Results, ResultsState
 from clew.core.values.units import format_bytes, format_size, plural
 
-LOG_FOLDER = "logs"
 MAX_FILES = 20_000
 _MAX_PATH_CHARACTERS = 1_000_000
 """For all of a container's files together. It bounds the size of the manifest."""
@@ -39,6 +39,8 @@ class Selection(NamedTuple):
     problems: list[str]
     """Why something that should have been saved is not among them."""
     remarks: list[str]
+    cut: dict[str, int]
+    """The whole size of each stream that is not all among them."""
 
     @property
     def max_bytes(self) -> int:
@@ -48,7 +50,7 @@ class Selection(NamedTuple):
     def within(self, available: int, limit: int) -> "Selection":
         """As much as fits: first the output, which may be cut short, and then each file that fits whole."""
         available -= _FIXED_BYTES
-        output, files, left_out = [], [], []
+        output, files, left_out, cut = [], [], [], {}
         # The shorter stream goes first, since that is usually the one with the error message.
         for stream in sorted(self.output, key=lambda each: each.size):
             kept = replace(stream, size=min(stream.size, available - _cost(replace(stream, size=0))))
@@ -56,6 +58,7 @@ class Selection(NamedTuple):
                 output.append(kept)
                 available -= _cost(kept)
             if kept != stream:
+                cut[stream.path] = stream.size
                 left_out.append(f"the rest of {stream.path}" if kept.size > 0 else stream.path)
         for file in self.files:
             if _cost(file) <= available:
@@ -64,12 +67,12 @@ class Selection(NamedTuple):
             else:
                 left_out.append(f'"{file.path}" ({format_bytes(file.size)})')
         problem = f"Left out {_some(left_out)}: a job may save {format_size(limit >> 20)} (the servers' --max-results)."
-        return Selection(output, files, [problem, *self.problems], self.remarks)
+        return Selection(output, files, [problem, *self.problems], self.remarks, cut)
 
 
 def select(paths: ContainerPaths, keep: Sequence[str]) -> Selection:
     """The output, the log folder, and what the patterns name."""
-    selection = Selection([], [], [], [])
+    selection = Selection([], [], [], [], {})
     for stream in ("stdout", "stderr"):
         with suppress(FileNotFoundError):
             if (found := os.stat(paths.output(stream))).st_size:
@@ -132,7 +135,7 @@ class ResultArchive:
 
     def __init__(self, paths: ContainerPaths, selection: Selection) -> None:
         self._paths, self._selection = paths, selection
-        self._manifest = Manifest()
+        self._manifest = Manifest(cut=selection.cut)
         self._unread: list[str] = []
         self._size = self._manifest_offset = 0
 

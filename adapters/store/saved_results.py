@@ -34,6 +34,8 @@ class Manifest(Struct, frozen=True):
     """By "stdout" and "stderr". An empty stream is left out."""
     files: dict[str, SavedFile] = {}
     """By path in the working directory. Only regular files are saved."""
+    cut: dict[str, int] = {}
+    """The whole size of each stream of which the size limit left only the start, or nothing."""
 
 
 def store_id_key(cluster_id: str) -> str:

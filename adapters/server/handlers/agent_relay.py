@@ -17,6 +17,8 @@ RelayedOrder = ReadOrder | ListOrder | CleanOrder
 
 SILENCE_SECONDS = 3.0
 """A live agent polls again as soon as a poll ends. One that has not for this long is down or cut off."""
+_FAILOVER_SECONDS = 10.0
+"""How long agents may take to find a new leader."""
 _CHECK_SECONDS = 0.5
 
 
@@ -27,8 +29,7 @@ class AgentRelay:
         self._waiting: dict[tuple[str, str], asyncio.Future[ReadResult]] = {}
         self._open_polls: Counter[str] = Counter()
         self._last_poll: dict[str, float] = {}
-        """When each node's last poll ended, or else when this leader first had a request for it."""
-        self._epoch = 0
+        """When each node's last poll ended."""
         service.handle(AnswerRead, self._answer)
 
     @contextmanager
@@ -42,10 +43,10 @@ class AgentRelay:
 
     def is_silent(self, node: str) -> bool:
         """Whether the node's agent has stopped polling. This is known long before the node's timeout."""
-        now, epoch = self._server.runtime.elapsed(), self._server.cluster.epoch
-        if epoch != self._epoch:
-            self._epoch, self._last_poll = epoch, {}
-        return not self._open_polls[node] and now - self._last_poll.setdefault(node, now) >= SILENCE_SECONDS
+        now, since = self._server.runtime.elapsed(), self._server.require_leader().started_at
+        last = self._last_poll.get(node, -math.inf)
+        due = last + SILENCE_SECONDS if last >= since else since + _FAILOVER_SECONDS
+        return not self._open_polls[node] and now >= due
 
     def end_poll(self, node: str) -> None:
         """Answer the node's open poll now, or its next poll at once if none is open."""

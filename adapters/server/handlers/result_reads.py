@@ -102,8 +102,8 @@ class ResultReads:
     async def _read_from_either(self, container: Container, results: Results | None, request: ReadOutput) -> Chunk:
         stored, store_failure = _if_stored(results), None
         try:
-            if stored and (file := await self._store.find(stored, request.stream, request.path)):
-                return await self._store.read(stored, file, request)
+            if stored and (chunk := await self._store.read(stored, request)):
+                return chunk
         except _STORE_FAILURES as error:
             store_failure = error
         try:
@@ -119,8 +119,8 @@ class ResultReads:
             raise NotFoundError(f"{container.id} has not started, so it has no files.")
         stored, store_failure = _if_stored(results), None
         try:
-            if stored and (file := await self._store.find(stored, Stream.FILE, selection.path)):
-                return list_page(KnownFiles([file.entry]), selection)
+            if stored and (found := await self._store.find(stored, Stream.FILE, selection.path)):
+                return list_page(KnownFiles([found.file.entry]), selection)
         except _STORE_FAILURES as error:
             stored, store_failure = None, error
         try:
@@ -150,12 +150,12 @@ class ResultReads:
         if offset >= first.size:
             return
         async with self._per_user.acquire(caller.user), self._downloads:
-            # One call to the store is quicker than one for each chunk. If it fails, the loop below goes on.
+            # One call to the store is quicker than one for each chunk. The loop below reads whatever is left.
             with suppress(*_STORE_FAILURES):
                 stored = _if_stored(self._container(read.container_id, caller)[1])
-                file = stored and await self._store.find(stored, read.stream, read.path)
-                if stored and file and not first.version and file.entry.size == first.size:
-                    async with aclosing(self._store.stream(stored, file, offset)) as pieces:
+                found = stored and await self._store.find(stored, read.stream, read.path)
+                if stored and found and not first.version and found.whole_size == first.size:
+                    async with aclosing(self._store.stream(stored, found.file, offset)) as pieces:
                         async for piece in pieces:
                             offset += len(piece)
                             yield piece
@@ -189,8 +189,8 @@ def _in_neither(node: ClewError, store: ClewError | None, results: Results | Non
         return type(store if isinstance(store, UnavailableError) else node)(f"{store} {node}")
     if results is None:
         return node
-    if results.state in STORED_STATES:
-        reason = f'The store has no "{path}". It has only the files that `clew run --keep` names.'
+    if path and results.state in STORED_STATES:
+        reason = f'The store has no "{path}". It saves the files that `clew run --keep` names.'
     else:
         reason = f"Its results {results.predicate}."
     return type(node)(f"{node} {reason} {results.note}".rstrip())

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from clew.adapters.api_contract.requests import ReadOutput
 from clew.adapters.server.server import Server
@@ -24,6 +24,12 @@ _THREADS = 8
 _NO_OUTPUT = SavedFile(FileEntry(""), 0)
 
 
+class Found(NamedTuple):
+    file: SavedFile
+    whole_size: int
+    """Its size on the node. The store may have only the start of an output stream."""
+
+
 class StoreReads:
     """Each method takes results that are in the store. It may raise `NotInStoreError` or `ResultsUnavailableError`."""
 
@@ -32,16 +38,22 @@ class StoreReads:
         self._threads = asyncio.Semaphore(_THREADS)
         self._down_until = 0.0
 
-    async def find(self, results: Results, stream: Stream, path: str) -> SavedFile | None:
+    async def find(self, results: Results, stream: Stream, path: str) -> Found | None:
         manifest = await self._call(partial(read_manifest, self._store(), results))
         if stream is Stream.FILE:
-            return manifest.files.get("/".join(split_path(path)))
-        return manifest.output.get(stream, _NO_OUTPUT)
+            file = manifest.files.get("/".join(split_path(path)))
+            return Found(file, file.entry.size) if file else None
+        file = manifest.output.get(stream, _NO_OUTPUT)
+        return Found(file, manifest.cut.get(stream, file.entry.size))
 
-    async def read(self, results: Results, file: SavedFile, request: ReadOutput) -> Chunk:
-        pieces, size = read_file(self._store(), results, file, request.offset, request.limit), file.entry.size
-        data = await self._call(partial(b"".join, pieces)) if request.offset < size else b""
-        return Chunk(data, at_end=request.offset + len(data) >= size, size=size)
+    async def read(self, results: Results, request: ReadOutput) -> Chunk | None:
+        """None if these bytes were not saved."""
+        found = await self.find(results, request.stream, request.path)
+        if found is None or found.file.entry.size <= request.offset < found.whole_size:
+            return None
+        pieces = read_file(self._store(), results, found.file, request.offset, request.limit)
+        data = await self._call(partial(b"".join, pieces)) if request.offset < found.whole_size else b""
+        return Chunk(data, at_end=request.offset + len(data) >= found.whole_size, size=found.whole_size)
 
     async def stream(self, results: Results, file: SavedFile, offset: int) -> AsyncGenerator[bytes, None]:
         pieces = read_file(self._store(), results, file, offset)
