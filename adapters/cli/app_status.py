@@ -27,6 +27,7 @@ def status(app: App, as_json: Json = False, server: Server = None, log: Log = No
     fields |= {"Started": local_time(report.launch_time), "Finished": local_time(report.finish_time)}
     fields |= {"Wait": None if report.wait_ms is None else wait_text(report)}
     fields |= {"Ran": None if report.run_ms is None else format_duration(report.run_ms)}
+    fields |= {"Time limit": report.time_limit_ms and format_duration(report.time_limit_ms)}
     fields |= {"Deadline": local_time(report.deadline), "Type": report.application_type, "Priority": report.priority}
     if report.containers >= 0:
         usage = report.usage
@@ -39,6 +40,8 @@ def status(app: App, as_json: Json = False, server: Server = None, log: Log = No
             "Tasks per node": report.tasks_per_node,
             "Only on": ", ".join(report.nodes),
             "Not on": ", ".join(report.avoid_nodes),
+            "Signal": report.signal,
+            "Kill grace": None if report.kill_grace_ms is None else format_duration(report.kill_grace_ms),
             "Waiting for": report.pending or None,
             "Progress": f"{report.progress:.0%}",
             "Usage": f"{usage.vcore_seconds:,.1f} vcore-seconds, {usage.memory_mb_seconds / 1024:,.1f} GiB-seconds",

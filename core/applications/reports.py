@@ -15,6 +15,7 @@ from clew.core.applications.lifecycle import ApplicationState, AttemptState, Fin
 from clew.core.applications.spec import Kind
 from clew.core.applications.state import Application, Attempt
 from clew.core.applications.task_state import TaskCounts
+from clew.core.applications.warning_signal import WarningSignal
 from clew.core.errors import AttemptNotFoundError, QueueNotFoundError
 from clew.core.ids import AttemptId
 from clew.core.queries.base import LongQuery, Query, QueryContext, Watch
@@ -128,6 +129,12 @@ class ApplicationReport(Struct, frozen=True, kw_only=True):
     """The schedule that submitted it."""
     scheduled_time: int | None = None
     """The time of the schedule's occurrence that it runs."""
+    time_limit_ms: int | None = None
+    """The time limit in force: the one that it asked for, or else its queue's."""
+    signal: WarningSignal | None = None
+    """How its containers are warned that they will be stopped."""
+    kill_grace_ms: int | None = None
+    """The time from TERM to KILL, if it asked for one."""
 
 
 class AttemptReport(Struct, frozen=True, kw_only=True):
@@ -340,6 +347,7 @@ def report(view: QueryContext, app: Application) -> ApplicationReport:
         launch_time=app.launch_time,
         finish_time=app.finish_time,
         deadline=app.deadline,
+        time_limit_ms=app.time_limit_ms,
         tasks=app.task_count,
         reservation_id=spec.reservation_id,
         run_ms=run_times.of_span(app, app.run, view.now),
@@ -366,6 +374,8 @@ def report(view: QueryContext, app: Application) -> ApplicationReport:
         progress=_progress(view, app),
         command=spec.launch.command,
         labels=spec.labels,
+        signal=spec.signal,
+        kill_grace_ms=spec.kill_grace_ms,
         tasks_per_node=spec.tasks_per_node,
         nodes=spec.nodes,
         avoid_nodes=spec.avoid_nodes,

@@ -181,6 +181,7 @@ def test_times_are_timestamps_and_no_field_could_hold_a_secret():
     }
     assert times == {
         *("time", "start_time", "launch_time", "finish_time", "accept_time", "deadline", "waiting_since"),
+        "time_limit_at",
         *("preempt_at", "since", "last_heard", "drain_deadline", "suspended_until", "add_time", "next_time"),
         "scheduled_time",
     }
