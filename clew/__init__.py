@@ -1,7 +1,8 @@
 """Clew: a cluster resource manager with YARN's semantics, whose only truth is an Avro event log.
 
-Start with `Client` and `Submission` to run jobs, `Master` to write an application master, `LocalCluster` for a cluster
-inside a test, `replay` to query a log without a server, and `follow` to keep your own projection of it.
+Start with `Client` and `Submission` to run jobs, `Executor` to run functions, `Master` to write an application master,
+`LocalCluster` for a cluster inside a test, `replay` to query a log without a server, and `follow` to keep your own
+projection of it.
 
 The names in `__all__` are public, as are those of `clew.events`. `clew.core` and `clew.adapters` are internal.
 """
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from clew.adapters.client.queries import Queries
     from clew.adapters.client.results import FileListing
     from clew.adapters.client.submission import Submission
+    from clew.adapters.executor.executor import Executor
     from clew.adapters.producer.outcome_reader import Outcome
     from clew.adapters.producer.producer import Producer
     from clew.core.access.acl import Acl
@@ -67,6 +69,7 @@ if TYPE_CHECKING:
         QueueNotFoundError,
         ReservationNotFoundError,
         ResultsUnavailableError,
+        TaskFailedError,
         UnavailableError,
         UpgradeRequiredError,
         WaitTimeoutError,
@@ -121,6 +124,7 @@ __all__ = [
     "Dependency",
     "DependencyReport",
     "EventReport",
+    "Executor",
     "ExitStatus",
     "Explanation",
     "FairnessReport",
@@ -172,6 +176,7 @@ __all__ = [
     "ResultsUnavailableError",
     "Submission",
     "TaskCounts",
+    "TaskFailedError",
     "TaskReport",
     "TaskState",
     "TokenReport",
@@ -204,6 +209,7 @@ _MODULES = {
     "clew.adapters.client.queries": "Queries",
     "clew.adapters.client.results": "FileListing",
     "clew.adapters.client.submission": "Submission",
+    "clew.adapters.executor.executor": "Executor",
     "clew.adapters.bootstrap.follow": "follow",
     "clew.adapters.bootstrap.local_cluster": "LocalCluster",
     "clew.adapters.bootstrap.replay": "Replay replay",

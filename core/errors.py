@@ -99,6 +99,10 @@ class WaitTimeoutError(ClewError, TimeoutError):
     """A wait timed out."""
 
 
+class TaskFailedError(ClewError):
+    """A function that was run as a job gave no result, and raised no error that could be passed on."""
+
+
 class LogError(ClewError):
     """The log cannot be used."""
 

@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 APPLICATION_TYPE = "PYTHON"
 _BUNDLE = "clew-calls.zip"
-_RUN_FIRST_FOUND = f'for python; do command -v "$python" >/dev/null && break; done; exec "$python" "$CLEW_WORK_DIR/$0"'
+_RUN_FIRST_FOUND = 'for python; do command -v "$python" >/dev/null && break; done; exec "$python" "$CLEW_WORK_DIR/$0"'
 _SET_BY_EXECUTOR = ("command", "tasks", "array", "gang", "master", "unmanaged", "application_id", "request_id")
 
 

@@ -14,7 +14,7 @@ T = TypeVar("T")
 _STDERR_BYTES = 2000
 
 
-class RemoteTraceback(Exception):  # noqa: N818  (The standard library's process pool uses this name.)
+class RemoteTraceback(Exception):
     """The `__cause__` of an error that a function raised on a node. Its text is the traceback there."""
 
 
@@ -38,7 +38,9 @@ def read_results(client: Client, application_id: str, task: TaskReport, diagnost
     try:
         value, remote_traceback = pickle.loads(b"".join(client.read_file(task.container_id, OUTCOME_FILE)))
     except (NotFoundError, pickle.UnpicklingError, EOFError) as error:
-        return _failure(client, where, task, f"It left no result. {error}" if task.exit_status == 0 else task.diagnostics)
+        return _failure(
+            client, where, task, f"It left no result. {error}" if task.exit_status == 0 else task.diagnostics
+        )
     if remote_traceback is None:
         results: list[Any] = pickle.loads(value)
         return results

@@ -19,7 +19,9 @@ def pack(function: Callable[..., object], tasks: Iterable[Sequence[Call]]) -> by
     entries = {runner.PYTHON: runner.python_version().encode(), runner.FUNCTION: cloudpickle.dumps(function)}
     entries |= {f"{runner.ARGUMENTS}/{index}": cloudpickle.dumps(calls) for index, calls in enumerate(tasks)}
     entries["__main__.py"] = Path(runner.__file__).read_bytes()
-    entries |= {f"cloudpickle/{each.name}": each.read_bytes() for each in Path(cloudpickle.__file__).parent.glob("*.py")}
+    entries |= {
+        f"cloudpickle/{each.name}": each.read_bytes() for each in Path(cloudpickle.__file__).parent.glob("*.py")
+    }
     for name, source in _own_modules():
         # A package with no `__init__.py` is found only if the zip file lists its folder.
         entries |= {f"{runner.MODULES}/{folder}/": b"" for folder in name.parents[:-1]}

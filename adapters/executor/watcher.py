@@ -14,7 +14,7 @@ from clew.core.applications.lifecycle import LIVE_STATES
 from clew.core.applications.reports import ApplicationReport
 from clew.core.applications.task_reports import TaskReport
 from clew.core.applications.task_state import TaskCounts, TaskState
-from clew.core.errors import ClewError, ConflictError, UnavailableError
+from clew.core.errors import ConflictError, UnavailableError
 
 log = logging.getLogger(__name__)
 
@@ -84,9 +84,10 @@ class Watcher:
                 if not failing:
                     log.warning("%s Trying again; the jobs go on meanwhile.", error)
                 failing = True
-                for job in jobs.values():
+                for application_id, job in jobs.items():
                     # A program that is being interrupted must be able to exit.
-                    if all(future.done() for future in job.futures.values()):
+                    if job.futures and all(future.done() for future in job.futures.values()):
+                        log.warning("%s was not stopped. Kill it with `clew app kill`.", application_id)
                         job.futures.clear()
             except Exception as error:
                 for job in jobs.values():

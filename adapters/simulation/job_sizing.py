@@ -20,6 +20,7 @@ class JobFitter:
     def __init__(self, nodes: list[NodeDescription]) -> None:
         self.counts_memory = all(node.capacity.memory_mb for node in nodes)
         self.nodes = [replace(node, capacity=self._with_memory(node.capacity)) for node in nodes]
+        self._names = {node.name for node in nodes}
         self._node_counts = Counter((node.capacity, frozenset(node.labels)) for node in self.nodes)
 
     def _with_memory(self, size: Resource) -> Resource:
@@ -63,7 +64,12 @@ class JobFitter:
         # If the recorded job ran past its time limit, raise the limit, so that it does the same work here.
         limit = spec.time_limit_ms and max(spec.time_limit_ms, *durations)
         spec = replace(spec, time_limit_ms=limit, reservation_id=None)
+        if spec.nodes or spec.avoid_nodes:
+            spec = replace(spec, nodes=self._known(spec.nodes), avoid_nodes=self._known(spec.avoid_nodes))
         return replace(job, spec=spec, durations=durations, workers=workers)
+
+    def _known(self, names: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(name for name in names if name in self._names)
 
     def _shapes(self, job: RecordedJob) -> Iterator[tuple[Resource, int, int]]:
         """Yield ways to run the job, best first, as (size of a task, number of tasks, size of the gang)."""
