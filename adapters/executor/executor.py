@@ -16,7 +16,7 @@ from clew.adapters.client.shipping import FileContent
 from clew.adapters.client.submission import Submission
 from clew.adapters.executor.futures import TaskFuture
 from clew.adapters.executor.packing import Call, pack
-from clew.adapters.executor.runner import OUTCOME_FILE, python_version
+from clew.adapters.executor.runner import python_version
 from clew.adapters.executor.watcher import Watcher
 from clew.core.errors import InvalidRequestError
 from clew.core.values import limits
@@ -47,15 +47,14 @@ class Executor(concurrent.futures.Executor):
         options = options or blank
         if given := [name for name in _SET_BY_EXECUTOR if getattr(options, name) != getattr(blank, name)]:
             raise InvalidRequestError(f"An Executor sets {' and '.join(given)} itself. Leave that out of its options.")
-        if any(isinstance(each, str) for each in (options.files, options.tags, options.keep)):
-            raise InvalidRequestError("Give files, tags and patterns to keep as lists, even if there is only one.")
+        if any(isinstance(each, str) for each in (options.files, options.tags)):
+            raise InvalidRequestError("Give files and tags as lists, even if there is only one.")
         pythons = [python] if python else [sys.executable, f"python{python_version()}", "python3"]
         has_type = options.application_type != blank.application_type
         self._options = replace(
             options,
             command=["sh", "-c", _RUN_FIRST_FOUND, _BUNDLE, *pythons],
             tags=[*options.tags, tag],
-            keep=[*options.keep, OUTCOME_FILE],
             application_type=options.application_type if has_type else APPLICATION_TYPE,
         )
         self._client, self._owns_client = client or Client(), client is None

@@ -9,11 +9,14 @@ import pickle
 import sys
 import traceback
 import zipfile
+from pathlib import Path
 
 FUNCTION, ARGUMENTS, MODULES, PYTHON = "function", "arguments", "modules", "python"
 """The entries of the zip file."""
-OUTCOME_FILE = "clew-outcome.pickle"
-"""Holds (the pickled results or error, the error's traceback). Either is None if there is none."""
+OUTCOME_FILE = "logs/clew-outcome.pickle"
+"""Holds (the pickled results or error, the error's traceback). Either is None if there is none.
+
+It is in the log folder, which is saved if the cluster has a store."""
 
 
 def python_version() -> str:
@@ -45,8 +48,9 @@ def main() -> int:
             value = cloudpickle.dumps(error)
         except Exception:
             value = None
-    with open(f"{work}/{OUTCOME_FILE}", "wb") as file:
-        pickle.dump((value, remote_traceback), file)
+    outcome = Path(work, OUTCOME_FILE)
+    outcome.parent.mkdir(exist_ok=True)
+    outcome.write_bytes(pickle.dumps((value, remote_traceback)))
     return 1 if remote_traceback else 0
 
 

@@ -113,7 +113,7 @@ class Watcher:
             self._kill_cancelled(application_id, job)
             if job.futures.keys() - job.unread.keys():
                 self._find_ended(application_id, job, live.get(application_id))
-            for task, (report, give_up_at) in list(job.unread.items()):
+            for report, give_up_at in list(job.unread.values()):
                 self._read(application_id, job, report, give_up_at)
 
     def _kill_cancelled(self, application_id: str, job: _Job) -> None:
