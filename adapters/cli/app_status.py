@@ -33,6 +33,7 @@ def status(app: App, as_json: Json = False, server: Server = None, log: Log = No
         usage = report.usage
         fields |= {
             "Command": shlex.join(report.command),
+            "Image": report.image,
             "Tasks": _tasks(report) if report.tasks > 1 or report.keep_going else None,
             "Array": report.array,
             "Max parallel": report.max_parallel,

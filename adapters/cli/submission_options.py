@@ -72,6 +72,13 @@ class SubmissionOptions:
             help="Leave this out of shipped folders, as gitignore would. May be repeated.",
         ),
     ] = None
+    image: Annotated[
+        str | None,
+        _environment_option(
+            metavar="REF",
+            help="Run in a container image: docker://NAME, a SIF file or OCI archive to ship, or file://SIF on nodes.",
+        ),
+    ] = None
     chdir: Annotated[
         str | None, _environment_option(metavar="DIR", help="Start in this folder, which must exist on the node.")
     ] = None
@@ -100,6 +107,7 @@ class SubmissionOptions:
             files=self.files or (),
             archives=self.archives or (),
             exclude=self.exclude or (),
+            image=self.image,
             chdir=self.chdir and os.path.abspath(self.chdir),
             tags=options.split(self.tags),
             view_acl=self.view_acl,

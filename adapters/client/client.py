@@ -19,7 +19,7 @@ from clew.adapters.client.queries import Queries, names
 from clew.adapters.client.results import FileListing
 from clew.adapters.client.schedules import checked_timetable
 from clew.adapters.client.shipping import ship_and_hash
-from clew.adapters.client.submission import Submission
+from clew.adapters.client.submission import Submission, local_files, spec_before_shipping
 from clew.adapters.client.transport import Transport
 from clew.adapters.progress import ProgressCallback
 from clew.core.access.commands import CancelToken, RenewToken
@@ -28,6 +28,7 @@ from clew.core.access.tokens import TOKEN_INVALID_MESSAGE
 from clew.core.applications.commands import KillApplication, MoveApplication, SetDeadline, SetPriority
 from clew.core.applications.lifecycle import LIVE_STATES
 from clew.core.applications.reports import ApplicationReport, WaitForApplication
+from clew.core.applications.spec import ApplicationSpec
 from clew.core.applications.task_commands import KillTask
 from clew.core.commands.upgrades import RaiseFormatLevel
 from clew.core.containers.commands import ContainerResourceDecrease, ContainerResourceIncrease, ResizeContainer
@@ -93,6 +94,14 @@ class Client(Queries):
     def _ask(self, request: Request[R]) -> R:
         return self._transport.send(request)
 
+    def _ship(
+        self, submission: Submission, progress: ProgressCallback | None
+    ) -> tuple[ApplicationSpec, dict[str, str]]:
+        files, folder_hashes = ship_and_hash(
+            self._transport, local_files(submission), submission.archives, submission.exclude, progress
+        )
+        return submission.spec(files), folder_hashes
+
     def at(self, when: When) -> Queries:
         """The same queries, answered as of a position in the log, a datetime, an ISO time, or `10m ago`."""
         return AsOfClient(self._transport, AsOf.parse(when))
@@ -106,11 +115,8 @@ class Client(Queries):
 
         While a large file is shipped, `progress` is called with the stage, the bytes done and the total.
         """
-        submission.spec().require_valid()
-        files, folder_hashes = ship_and_hash(
-            self._transport, submission.files, submission.archives, submission.exclude, progress
-        )
-        spec = submission.spec(files)
+        spec_before_shipping(submission).require_valid()
+        spec, folder_hashes = self._ship(submission, progress)
         request_id = submission.request_id or (None if submission.application_id else secrets.token_hex(12))
         request = requests.Submit(spec, dict(submission.env), submission.application_id, request_id, folder_hashes)
         return ApplicationId(self._ask(request))
@@ -255,8 +261,8 @@ class Client(Queries):
         Adding the same schedule again does nothing. A different one with this name is refused, unless `replace` is set.
         """
         timetable = checked_timetable(timetable, submission)
-        files, _ = ship_and_hash(self._transport, submission.files, submission.archives, submission.exclude, progress)
-        return self._ask(AddSchedule(name, timetable, submission.spec(files), dict(submission.env), replace))
+        spec, _ = self._ship(submission, progress)
+        return self._ask(AddSchedule(name, timetable, spec, dict(submission.env), replace))
 
     def pause_schedule(self, schedule: str, reason: str = "") -> None:
         self._ask(PauseSchedule(schedule, reason))

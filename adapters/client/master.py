@@ -13,11 +13,13 @@ from msgspec import Struct
 from clew.adapters.api_contract.requests import MAX_FILE_BYTES, GetFile, LaunchWorker, PutFile
 from clew.adapters.client.client import POLL_MS, Resize, resize
 from clew.adapters.client.container_changes import all_changes
+from clew.adapters.client.images import resolve_image
 from clew.adapters.client.queries import members, names
 from clew.adapters.client.shipping import Source, ship
 from clew.adapters.client.submission import Words, launch_of
 from clew.adapters.client.transport import Transport
 from clew.core.applications.asks import Demand
+from clew.core.applications.images import ImageReference
 from clew.core.applications.lifecycle import FinalStatus
 from clew.core.applications.reports import GetAttempt
 from clew.core.containers.lifecycle import COMPLETE, GRANTED
@@ -209,16 +211,27 @@ class Master:
         archives: Sequence[Source] = (),
         chdir: str | os.PathLike[str] | None = None,
         disk_mb: int | None = None,
+        image: str | os.PathLike[str] | None = None,
     ) -> None:
         """Start a command in a granted container.
 
         `files` may include those of `Registration.files`, which are passed on without another upload. `disk_mb` limits
-        the size of the container's folder.
+        the size of the container's folder. `image` is as in `Submission`, or `Registration.image` for the master's own.
         """
         stored = tuple(each for each in files if isinstance(each, ShippedFile))
         local = files if isinstance(files, str) else [each for each in files if not isinstance(each, ShippedFile)]
-        launch = launch_of(command, stored + ship(self._transport, local, archives), chdir, disk_mb)
+        reference, image_files = (None, ()) if image is None else self._ship_image(image)
+        shipped = stored + ship(self._transport, local, archives)
+        shipped += tuple(each for each in image_files if each not in shipped)
+        launch = launch_of(command, shipped, chdir, disk_mb, reference)
         self._transport.send(LaunchWorker(_id(container), launch, dict(env or {})))
+
+    def _ship_image(self, image: str | os.PathLike[str]) -> tuple[str, tuple[ShippedFile, ...]]:
+        """The image's reference, and its file if it has one."""
+        if (own := self._registration) and own.image and image == own.image:
+            return own.image, tuple(each for each in own.files if each.name == ImageReference.parse(own.image).location)
+        reference, local_file = resolve_image(image)
+        return reference, ship(self._transport, [local_file] if local_file else [], ())
 
     def release(self, container: ContainerReport | str) -> None:
         """Give a container back, and stop it if it is running. It later appears in `completed`, as ABORTED."""

@@ -1,6 +1,6 @@
 """Checks a schedule before its files are shipped or its request is sent."""
 
-from clew.adapters.client.submission import Submission
+from clew.adapters.client.submission import Submission, spec_before_shipping
 from clew.core.applications.spec import require_env
 from clew.core.errors import InvalidRequestError
 from clew.core.schedules.commands import require_repeatable
@@ -13,7 +13,7 @@ def checked_timetable(timetable: Timetable | str, submission: Submission) -> Tim
             "Each occurrence is given its own ids, so leave out the request id and the application's id. "
             "Adding the same schedule again is safe without them."
         )
-    spec = submission.spec()
+    spec = spec_before_shipping(submission)
     require_repeatable(spec)
     spec.require_valid()
     require_env(dict(submission.env))

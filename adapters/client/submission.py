@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
+from clew.adapters.client.images import resolve_image
 from clew.adapters.client.shipping import Source
 from clew.adapters.serialization import from_json, to_json
 from clew.core.access.acl import NOBODY, Acl
@@ -86,12 +88,16 @@ class Submission(Struct, frozen=True, kw_only=True):
     """Such as `USR1@2m`: sent that long before the time limit, and when a preemption or a drain is announced."""
     kill_grace_ms: int | None = None
     """The time from TERM to KILL when a container is stopped. The default is 5 seconds."""
+    image: str | os.PathLike[str] | None = None
+    """The container image to run in: `docker://NAME`, a SIF file or OCI archive to ship, or `file://PATH` on nodes."""
 
     def spec(self, files: tuple[ShippedFile, ...] = ()) -> ApplicationSpec:
         """The specification that is logged. `files` are the shipped files, once they have been uploaded."""
+        image = None if self.image is None else resolve_image(self.image).reference
+        launch = launch_of(self.command, files, self.chdir, self.disk_mb, image, keep=self.keep, output=self.output)
         fields = {name: getattr(self, name, None) for name in ApplicationSpec.__struct_fields__} | {
             "kind": Kind.UNMANAGED if self.unmanaged else Kind.MASTER if self.master else Kind.TASKS,
-            "launch": launch_of(self.command, files, self.chdir, self.disk_mb, keep=self.keep, output=self.output),
+            "launch": launch,
             "signal": WarningSignal.parse(self.signal) if isinstance(self.signal, str) else self.signal,
             "view_acl": _acl(self.view_acl),
             "modify_acl": _acl(self.modify_acl),
@@ -106,6 +112,19 @@ class Submission(Struct, frozen=True, kw_only=True):
             raise InvalidRequestError(f"{error.object[:80]!r} is not valid Unicode text. Give it in UTF-8.") from None
         except (msgspec.ValidationError, TypeError) as error:
             raise InvalidRequestError(f"The submission is malformed: {error}.") from None
+
+
+def local_files(submission: Submission) -> Sequence[Source]:
+    """The files to ship, other than archives. The image may be one."""
+    image = None if submission.image is None else resolve_image(submission.image).local_file
+    if image is None or isinstance(submission.files, str | os.PathLike):
+        return submission.files
+    return [*submission.files, image]
+
+
+def spec_before_shipping(submission: Submission) -> ApplicationSpec:
+    """For checks that should not wait for an upload. It has no files, and so no image."""
+    return replace(submission, image=None).spec()
 
 
 def _application_ids(given: Sequence[str]) -> list[str]:
@@ -130,6 +149,7 @@ def launch_of(
     files: tuple[ShippedFile, ...],
     chdir: str | os.PathLike[str] | None,
     disk_mb: int | None = None,
+    image: str | None = None,
     *,
     keep: Sequence[str] = (),
     output: str | os.PathLike[str] | None = None,
@@ -144,6 +164,7 @@ def launch_of(
         files,
         None if chdir is None else os.fspath(chdir),
         disk_mb,
+        image,
         keep=tuple(map(os.fspath, keep)),
         output=None if output is None else os.fspath(output),
     )

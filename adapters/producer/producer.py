@@ -11,7 +11,7 @@ from typing import Any, Self
 from clew.adapters.api_contract import timestamps
 from clew.adapters.api_contract.requests import MAX_REQUEST_BYTES
 from clew.adapters.client.schedules import checked_timetable
-from clew.adapters.client.submission import Submission
+from clew.adapters.client.submission import Submission, local_files
 from clew.adapters.home import Home
 from clew.adapters.log.kafka import topics
 from clew.adapters.log.kafka.client_factory import (
@@ -95,7 +95,7 @@ class Producer:
 
     def submit(self, submission: Submission, *, request_id: str | None = None) -> str:
         """Submit an application. The outcome has its id."""
-        if submission.files or submission.archives or submission.application_id:
+        if local_files(submission) or submission.archives or submission.application_id:
             raise InvalidRequestError("A producer can neither ship files nor name an application's id. Use Client.")
         spec, env = submission.spec(), dict(submission.env)
         spec.require_valid()
@@ -157,7 +157,7 @@ class Producer:
         request_id: str | None = None,
     ) -> str:
         """Add a schedule, as `Client.add_schedule` does."""
-        if submission.files or submission.archives:
+        if local_files(submission) or submission.archives:
             raise InvalidRequestError("A producer cannot ship files. Use Client.")
         timetable = checked_timetable(timetable, submission)
         fields = {"timetable": timetable, "spec": submission.spec(), "env": dict(submission.env), "replace": replace}

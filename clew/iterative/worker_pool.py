@@ -34,7 +34,7 @@ class WorkerPool:
         address: str,
     ) -> None:
         self._master, self._spec, self._checkpointer, self._barrier = master, spec, checkpointer, barrier
-        self._files = registration.files
+        self._files, self._image = registration.files, registration.image
         self._env = {name: os.environ[name] for name in spec.env_names if name in os.environ}
         self._env |= {ADDRESS_VARIABLE: address, SECRET_VARIABLE: checkpointer.secret.hex()}
         kept = {each.container_id for each in registration.containers}
@@ -101,7 +101,9 @@ class WorkerPool:
             env, command = self._env | {ID_VARIABLE: str(worker)}, self._spec.command("worker")
             # If the grant has ended meanwhile, the next poll reports it as completed.
             with suppress(ConflictError):
-                self._master.launch(container_id, command, env=env, files=self._files, chdir=self._spec.chdir)
+                self._master.launch(
+                    container_id, command, env=env, files=self._files, chdir=self._spec.chdir, image=self._image
+                )
 
     def _on_container_exit(self, container: ContainerReport) -> None:
         worker = self._assignments.pop(container.container_id, None)

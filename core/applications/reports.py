@@ -135,6 +135,8 @@ class ApplicationReport(Struct, frozen=True, kw_only=True):
     """How its containers are warned that they will be stopped."""
     kill_grace_ms: int | None = None
     """The time from TERM to KILL, if it asked for one."""
+    image: str | None = None
+    """The container image that its command runs in."""
 
 
 class AttemptReport(Struct, frozen=True, kw_only=True):
@@ -373,6 +375,7 @@ def report(view: QueryContext, app: Application) -> ApplicationReport:
         exit_status=app.exit_status,
         progress=_progress(view, app),
         command=spec.launch.command,
+        image=spec.launch.image,
         labels=spec.labels,
         signal=spec.signal,
         kill_grace_ms=spec.kill_grace_ms,

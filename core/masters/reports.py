@@ -42,6 +42,8 @@ class Registration(Struct, frozen=True, kw_only=True):
     """The files that were shipped with the application. A launch can pass them on to a worker."""
     checkpoint: str | None
     position: int
+    image: str | None = None
+    """The image that the master runs in. A launch can pass it on to a worker."""
 
 
 class MasterChanges(Struct, frozen=True, kw_only=True):
@@ -128,6 +130,7 @@ def registration_in_steps(view: QueryContext) -> Steps[Registration]:
         containers=[],
         asks=_asks(app),
         files=app.spec.launch.files,
+        image=app.spec.launch.image,
         checkpoint=app.checkpoint,
         position=cluster.position,
     )

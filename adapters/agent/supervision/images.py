@@ -9,13 +9,14 @@ import shutil
 import subprocess
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import IO
 
-from .cache_entries import cached, remove
+from .cache_entries import cached, current_build, discard, remove
 from .messages import COULD_NOT_START, ContainerPaths, ImageSpec, LaunchSpec, StartError
 from .processes import read_stat
 
-_ROOT_FILE_SYSTEM = "rootfs"
+_ROOT_FILE_SYSTEM, _VERSION = "rootfs", "version"
 _LOGIN_VARIABLES = ("APPTAINER_DOCKER_USERNAME", "APPTAINER_DOCKER_PASSWORD")
 # Apptainer sets the variables that it is given with a shell of its own, which stops at any of these.
 _READ_ONLY_VARIABLES = ("UID", "EUID", "GID")
@@ -28,8 +29,7 @@ def command_in_image(
 
     `blob` is the image's file, if it was shipped. `env` is what the command would get without an image.
     """
-    tree = cached(image.entry, partial(_build, image, blob, spec.env))
-    sandbox = f"{tree}/{_ROOT_FILE_SYSTEM}"
+    sandbox = _sandbox(image, blob, spec.env)
     directory = os.getcwd()
     options = ["--no-eval", "--cwd", directory]
     for path in dict.fromkeys([spec.root, directory, *image.mounts]):
@@ -81,7 +81,26 @@ def _csv_field(text: str) -> str:
     return '"' + text.replace('"', '""') + '"'
 
 
-def _build(image: ImageSpec, blob: IO[bytes] | None, job_env: dict[str, str], tree: str) -> None:
+def _sandbox(image: ImageSpec, blob: IO[bytes] | None, job_env: dict[str, str]) -> str:
+    version = "" if blob or not image.location.startswith("/") else _file_version(image.location)
+    build = partial(_build, image, blob, job_env, version)
+    known = current_build(image.entry, build)
+    if Path(known.tree, _VERSION).read_text() != version:
+        discard(image.entry, known)
+    return f"{cached(image.entry, build)}/{_ROOT_FILE_SYSTEM}"
+
+
+def _file_version(path: str) -> str:
+    """A file on the node, unlike a shipped one, can be replaced under the same name."""
+    try:
+        status = os.stat(path)
+    except OSError as error:
+        raise StartError(COULD_NOT_START, f'Could not read the image "{path}" on the node: {error.strerror}.') from None
+    return f"{status.st_size} {status.st_mtime_ns}"
+
+
+def _build(image: ImageSpec, blob: IO[bytes] | None, job_env: dict[str, str], version: str, tree: str) -> None:
+    Path(tree, _VERSION).write_text(version)
     scratch = f"{tree}/scratch"
     os.mkdir(scratch)
     # Only the registry's login is taken from the job, so that it cannot change what a later job gets.
