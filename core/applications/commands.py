@@ -151,7 +151,8 @@ class MoveApplication(Command[None], frozen=True):
         if target is source:
             return
         _require_open(target, leaving=source)
-        if app.awaits_dependencies:
+        if app.awaits_dependencies or (app.spec.max_parallel and app.task_counts().waiting):
+            # It will ask for containers that it does not ask for now.
             _require_grantable(cluster, target, app.spec)
         for ask in app.asks.values():
             if ask.pending:

@@ -81,6 +81,7 @@ class WaitFinder:
                 if ask := self._placed_by(event):
                     asks[ask] = None
                     self._schedule([ask], cluster.time)
+                    yield from _kept_back_by_cap(cluster, ask)
             elif type(event) is DependenciesMet and (app := apps.get(event.application_id)):
                 if waited := cluster.time - app.start_time:
                     sentence = f"It waited {format_duration(waited)} for its dependencies."
@@ -123,6 +124,14 @@ class WaitFinder:
                 found.add((ask.since, code))
                 sentence = f"{_what_waited(ask)} waited: {obstacle.past_cause(candidate)}."
                 yield Wait(ask.application_id, ask.key, ask.since, code, cluster.position, now, sentence)
+
+
+def _kept_back_by_cap(cluster: Cluster, ask: Ask) -> Iterator[Wait]:
+    """Tasks beyond `max_parallel` are not asked for, so their wait is recorded when the first ones are."""
+    app = cluster.applications[ask.application_id]
+    if (cap := app.spec.max_parallel) and not app.launch_time and (rest := app.task_counts().waiting - cap) > 0:
+        sentence = f"{plural(rest, 'task')} waited: it could run {cap:,} at once."
+        yield Wait(app.id, "", app.start_time, "max_parallel", cluster.position, cluster.time, sentence)
 
 
 def past_reasons(waits: list[Wait]) -> list[Reason]:

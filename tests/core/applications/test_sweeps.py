@@ -3,6 +3,7 @@
 import pytest
 
 from clew.adapters.serialization import to_json
+from clew.core.applications.commands import MoveApplication
 from clew.core.applications.spec import Kind
 from clew.core.applications.task_commands import KillTask
 from clew.core.applications.task_reports import GetTask, ListTasks
@@ -131,6 +132,15 @@ def test_a_queues_maximum_binds_the_tasks_and_its_limit_on_applications_counts_t
     job = world.run(array="0-99", max_parallel=5)
 
     assert (len(job.containers), job.why) == (3, ["queue_max"])
+
+
+def test_a_sweep_at_its_cap_cannot_move_to_a_queue_that_would_refuse_its_other_tasks(world):
+    world.configure({"default": {}, "small": {"max_container": bound("1G")}})
+    world.add_node()
+    job = world.run("2G", array="0-1", max_parallel=1)
+
+    with pytest.raises(InvalidRequestError, match="small"):
+        world.do(MoveApplication(job.id, "small"), ALICE)
 
 
 def test_killing_a_running_task_starts_the_next_and_is_not_retried(world):
