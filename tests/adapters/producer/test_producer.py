@@ -66,6 +66,18 @@ def test_a_producer_submits_resizes_moves_kills_and_reserves(start, tmp_path):
             assert all(each.state == "DELETED" for each in client.list_reservations())
 
 
+def test_a_producer_submits_a_sweep_kills_its_tasks_and_reruns_it(start):
+    with start(1) as cluster, Producer(cluster.log_url, token=cluster.token) as producer:
+        sweep = producer.submit(Submission(command=["sh", "-c", "sleep $CLEW_TASK_INDEX"], array="0,600"))
+        app = producer.wait(sweep).application_id
+        producer.wait(producer.kill_task(app, 600))
+        assert producer.wait_for_end(sweep, 60).state == "KILLED"
+
+        again = producer.wait(producer.rerun(app, failed=True)).application_id
+
+        assert [each.task for each in cluster.client().get_tasks(again)] == [600]
+
+
 def test_a_refusal_is_raised_as_a_client_would_raise_it(start):
     with start() as cluster:
         admin = cluster.client()
