@@ -76,10 +76,5 @@ class ResultRemover:
                 self._seen_until, last = app.finish_time, app.application_id
 
     async def _delete(self, store: Store, folder: str) -> int:
-        def delete() -> int:
-            sizes = {each.key: each.size for each in store.list(folder)}
-            store.delete(sizes)
-            return sum(sizes.values())
-
         async with self._deleting:
-            return await self._server.runtime.run_blocking(delete)
+            return await self._server.runtime.run_blocking(partial(store.clear, folder))

@@ -82,10 +82,20 @@ class FolderStore(Store):
         with self._errors():
             self._root.stat()
             for key in keys:
-                (self._root / checked(key)).unlink(missing_ok=True)
-                with suppress(OSError):  # Stops at the first folder that is not empty.
-                    for folder in Path(key).parents[:-1]:
-                        (self._root / folder).rmdir()
+                self._remove(self._root / checked(key))
+
+    def clear(self, folder: str) -> int:
+        """This also deletes the partial files of writers that were killed."""
+        with self._errors():
+            for partial in list((self._root / checked(folder)).rglob(f".*{_PARTIAL}")):
+                self._remove(partial)
+        return super().clear(folder)
+
+    def _remove(self, path: Path) -> None:
+        path.unlink(missing_ok=True)
+        with suppress(OSError):  # Stops at the first folder that is not empty.
+            for folder in path.relative_to(self._root).parents[:-1]:
+                (self._root / folder).rmdir()
 
     def _create(self, path: Path) -> int:
         """Open a new file for writing, and make the folders above it."""

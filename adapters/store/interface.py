@@ -56,6 +56,12 @@ class Store(ABC):
     def delete(self, keys: Iterable[str]) -> None:
         """Delete those of the objects that exist."""
 
+    def clear(self, folder: str) -> int:
+        """Delete all that `list` gives, and return its size. A `put` into the folder that is under way may fail."""
+        sizes = {each.key: each.size for each in self.list(folder)}
+        self.delete(sizes)
+        return sum(sizes.values())
+
     def read(self, key: str, offset: int = 0, length: int | None = None) -> bytes:
         """`get`, for a range that fits in memory."""
         return b"".join(self.get(key, offset, length))

@@ -1,8 +1,11 @@
 """What every kind of store guarantees."""
 
 import random
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -79,6 +82,28 @@ def test_a_folder_is_listed_and_deleted_without_its_neighbours(store):
     store.delete([*keys(store, "a"), "a/never"])
 
     assert (keys(store, "a"), keys(store, "ab")) == ([], ["ab/3"])
+
+
+def test_a_folder_is_cleared_without_its_neighbours(store):
+    for key in ("a/1", "a/b/2", "ab/3"):
+        store.put(key, [b"xy"])
+
+    assert (store.clear("a"), store.clear("never")) == (4, 0)
+    assert (keys(store, "a"), keys(store, "ab")) == ([], ["ab/3"])
+
+
+def test_clearing_a_folder_deletes_what_a_killed_writer_left(folder_url):
+    store, root = open_store(folder_url), Path(folder_url.removeprefix("file://"))
+    writer = (
+        "import os, sys; from clew.adapters.store.urls import open_store; "
+        "open_store(sys.argv[1]).put('a/b/c', (b'x' if first else os._exit(9) for first in (True, False)))"
+    )
+    assert subprocess.run([sys.executable, "-c", writer, folder_url], check=False).returncode == 9
+    assert any((root / "a/b").iterdir())
+
+    store.clear("a")
+
+    assert not any(root.iterdir())
 
 
 def test_threads_can_put_and_delete_in_one_folder(store):
