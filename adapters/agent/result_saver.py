@@ -4,8 +4,8 @@ A marker file is written with the launch, and removed once the leader has acknow
 saves whatever still has one, and the node's clean-up spares it.
 
 A container's exit is reported at once, with the state of its save. For the first seconds the report asks the leader to
-wait, so that a job's results are usually in the store by the time that it is finished. A save that ends later is
-reported by itself.
+wait, so that a job's results are usually in the store by the time that it is finished. It does not ask if the user's earlier
+saves are overdue. A save that ends later is reported by itself.
 """
 
 import logging
@@ -130,13 +130,12 @@ class ResultSaver:
             save = self._saves.get(key)
             if save is None or save.results:
                 return
-            if started:
-                save.results, save.wait_until = self._outage or _SAVING, time.monotonic() + WAIT_SECONDS
-            else:
+            if not started:
                 # The leader may have marked them as lost, with its node.
                 save.results = Results(ResultsState.NOT_SAVED, "The container never started, so it has none.")
                 return
-            self._queue[key] = save
+            save.wait_until = 0 if self._is_behind(save.marker.user) else time.monotonic() + WAIT_SECONDS
+            save.results, self._queue[key] = self._outage or _SAVING, save
             self._lock.notify()
 
     def is_unsaved(self, key: ContainerKey) -> bool:
@@ -156,6 +155,14 @@ class ResultSaver:
             return replace(status, results=results, wait_for_results=wait)
 
         return replace(report, containers=tuple(map(annotated, report.containers))) if self._saves else report
+
+    def _is_behind(self, user: str) -> bool:
+        """Whether one of the user's saves has used up its wait without starting, as when the store hangs."""
+        now = time.monotonic()
+        return not self._outage and any(
+            save.results is _SAVING and save.wait_until <= now and save.marker.user == user
+            for save in self._queue.values()
+        )
 
     def _work(self, store: Store) -> None:
         while taken := self._take():
