@@ -51,3 +51,4 @@ def _show(report: ApplicationReport, prefix: str) -> None:
     print(prefix + report.final_status, flush=True)
     if report.diagnostics:
         show_message(report.diagnostics)
+    follow_output.warn_of_missing_results(report, prefix)

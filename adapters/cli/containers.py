@@ -88,6 +88,7 @@ def status(container: Id, as_json: Json = False, server: Server = None, log: Log
         "Warned of": ", ".join(cause.lower().replace("_", " ") for cause in report.warned_of),
         "Restarts": report.restart_count or None,
         "Output": report.log_url,
+        "Results": report.results,
         "Diagnostics": report.diagnostics,
     }
     show_record(report, fields, as_json=as_json)

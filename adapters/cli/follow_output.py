@@ -55,7 +55,14 @@ def follow(server: str | None, application_id: str, *, narrate: bool = True) -> 
             show_message(f"To run only the tasks that did not succeed: clew app rerun {report.application_id} --failed")
     elif narrate and report.keep_going:
         show_message(f"{report.application_id} {report.final_status}: {plural(report.tasks, 'task')} succeeded.")
+    if narrate:
+        warn_of_missing_results(report)
     return report
+
+
+def warn_of_missing_results(report: ApplicationReport, prefix: str = "") -> None:
+    if report.results and report.results.needs_attention:
+        show_message(f"{prefix}Results: {report.results}")
 
 
 def exit_code(report: ApplicationReport) -> int:

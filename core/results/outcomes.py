@@ -58,6 +58,9 @@ class Results(Struct, frozen=True):
         size = f" ({format_bytes(self.size_bytes)})" if self.size_bytes else ""
         return _PREDICATES[self.state] + size
 
+    def __str__(self) -> str:
+        return _describe(self.state, self.size_bytes, self.note)
+
 
 class ResultsTotals(Struct, frozen=True):
     """The results of an application's containers, added up."""
@@ -95,3 +98,17 @@ class ResultsSummary(Struct, frozen=True):
     size_bytes: int
     containers: dict[str, int]
     """How many containers' results are in each state."""
+
+    @property
+    def needs_attention(self) -> bool:
+        return self.state is not ResultsState.SAVED or bool(self.note)
+
+    def __str__(self) -> str:
+        count, total = self.containers.get(self.state, 0), sum(self.containers.values())
+        share = f" for {count:,} of {total:,} containers" if count < total else ""
+        return _describe(self.state + share, self.size_bytes, self.note)
+
+
+def _describe(state: str, size_bytes: int, note: str) -> str:
+    size = f", {format_bytes(size_bytes)} in the store" if size_bytes else ""
+    return state + size + (f". {note}" if note else "")
