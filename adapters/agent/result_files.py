@@ -14,12 +14,12 @@ from msgspec.structs import replace
 
 from clew.adapters.agent.retained_files import removal_note
 from clew.adapters.agent.supervision.messages import ContainerPaths
-from clew.adapters.agent.work_files import WorkFiles
+from clew.adapters.agent.work_files import MAX_FOLDER_ENTRIES, WorkFiles
 from clew.adapters.api_contract.results import LOG_FOLDER
 from clew.adapters.file_names import from_text
 from clew.adapters.store.interface import CHUNK_BYTES
 from clew.adapters.store.saved_results import Manifest, SavedFile
-from clew.core.containers.file_listing import FileEntry, FileKind, FileSelection, list_page
+from clew.core.containers.file_listing import MAX_DEPTH, FileEntry, FileKind, FileSelection, FileTree, Parts, list_page
 from clew.core.errors import InvalidRequestError
 from clew.core.results.outcomes import MAX_NOTE_LENGTH, Results, ResultsState
 from clew.core.values.units import format_bytes, format_size, plural
@@ -82,11 +82,46 @@ def select(paths: ContainerPaths, keep: Sequence[str]) -> Selection:
     elif not os.path.isdir(paths.work):
         selection.problems.append("The container's directory was removed from the node.")
     else:
-        _add_files(selection, WorkFiles(paths.work), keep)
+        tree = _ListableFiles(WorkFiles(paths.work))
+        _add_files(selection, tree, keep)
+        if tree.unlisted:
+            selection.problems.append(f"Could not list {_some(list(tree.unlisted))}.")
     return selection
 
 
-def _add_files(selection: Selection, tree: WorkFiles, keep: Sequence[str]) -> None:
+class _ListableFiles:
+    """A `FileTree` that leaves out what cannot be listed, so that one such folder does not cost the job the others."""
+
+    def __init__(self, tree: WorkFiles) -> None:
+        self._tree = tree
+        self.unlisted: dict[str, None] = {}
+        """Each folder, with the reason."""
+
+    def entry(self, parts: Parts) -> FileEntry | None:
+        try:
+            entry = self._tree.entry(parts)
+        except PermissionError:
+            self._skip(parts[:-1], "permission denied")
+            return None
+        if entry and entry.kind is FileKind.FOLDER and len(parts) >= MAX_DEPTH:
+            self._skip(parts[:1], f"folders nested over {MAX_DEPTH} deep")
+            return None
+        return entry
+
+    def names(self, folder: Parts) -> list[str]:
+        try:
+            return self._tree.names(folder)
+        except PermissionError:
+            self._skip(folder, "permission denied")
+        except InvalidRequestError:
+            self._skip(folder, f"over {MAX_FOLDER_ENTRIES:,} entries")
+        return []
+
+    def _skip(self, folder: Parts, reason: str) -> None:
+        self.unlisted[f'"{"/".join(folder) or "."}" ({reason})'] = None
+
+
+def _add_files(selection: Selection, tree: FileTree, keep: Sequence[str]) -> None:
     seen: set[str] = set()
     special: list[str] = []
     pages = characters = 0
@@ -94,12 +129,7 @@ def _add_files(selection: Selection, tree: WorkFiles, keep: Sequence[str]) -> No
         after: str | None = ""
         matched = False
         while after is not None:
-            try:
-                page = list_page(tree, FileSelection(pattern, recursive=True, after=after))
-            except (InvalidRequestError, PermissionError) as error:
-                cause = f"{error.strerror}." if isinstance(error, OSError) else error
-                selection.problems.append(f'Not all of "{pattern}" could be listed. {cause}')
-                break
+            page = list_page(tree, FileSelection(pattern, recursive=True, after=after))
             matched |= page.exists or bool(page.entries)
             for entry in page.entries:
                 if entry.path in seen or entry.kind is FileKind.FOLDER:
@@ -117,7 +147,7 @@ def _add_files(selection: Selection, tree: WorkFiles, keep: Sequence[str]) -> No
             if after is not None and (pages := pages + 1) >= _MAX_PAGES:
                 selection.problems.append(_too_many(pattern))
                 return
-        if not matched and after is None and pattern in keep:
+        if not matched and pattern in keep:
             selection.remarks.append(f'Nothing matched "{pattern}".')
     if special:
         selection.remarks.append(f"Only the job's own regular files are saved, so not {_some(special)}.")

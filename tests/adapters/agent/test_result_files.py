@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from clew.adapters.agent import result_files
+from clew.adapters.agent import result_files, work_files
 from clew.adapters.agent.supervision.messages import ContainerPaths
 from clew.adapters.file_names import from_text
 from clew.adapters.store.interface import StoreError
@@ -135,11 +135,14 @@ def test_too_many_files_are_cut_off_and_said_to_be(container, monkeypatch):
     assert 'too many files at "out"' in container.results.note
 
 
-def test_folders_that_are_nested_too_deep_cost_only_their_own_pattern(container):
-    container.write({"d/" * 150 + "file": b"", "model": b"weights"})
+def test_a_folder_that_cannot_be_listed_costs_only_its_own_files(container, monkeypatch):
+    monkeypatch.setattr(work_files, "MAX_FOLDER_ENTRIES", 4)
+    wanted = {"a": b"1", "deep/" * 99 + "file": b"2", "z": b"3"}
+    container.write(wanted | {"deep/" * 150 + "file": b""} | {f"wide/{number}": b"" for number in range(5)})
 
-    assert container.save("d", "model") == {"model": b"weights"}
+    assert container.save(".") == wanted
     assert container.results.state == "PARTIAL"
+    assert 'Could not list "deep" (folders nested over 100 deep), "wide" (over' in container.results.note
 
 
 def test_a_container_that_left_nothing_takes_no_object(container):
