@@ -4,8 +4,8 @@ A marker file is written with the launch, and removed once the leader has acknow
 saves whatever still has one, and the node's clean-up spares it.
 
 A container's exit is reported at once, with the state of its save. For the first seconds the report asks the leader to
-wait, so that a job's results are usually in the store by the time that it is finished. It does not ask if the user's earlier
-saves are overdue. A save that ends later is reported by itself.
+wait, so that a job's results are usually in the store by the time that it is finished. It does not ask if the user's
+earlier saves are overdue. A save that ends later is reported by itself.
 """
 
 import logging

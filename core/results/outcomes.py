@@ -101,7 +101,8 @@ class ResultsSummary(Struct, frozen=True):
 
     @property
     def needs_attention(self) -> bool:
-        return self.state is not ResultsState.SAVED or bool(self.note)
+        """Whether something is missing or late. SAVING is normal for a job that was stopped, or kept large files."""
+        return self.state is not ResultsState.SAVING and (self.state is not ResultsState.SAVED or bool(self.note))
 
     def __str__(self) -> str:
         count, total = self.containers.get(self.state, 0), sum(self.containers.values())
