@@ -41,7 +41,7 @@ class Agent:
             raise InvalidRequestError("--keep-output and --max-output cannot be negative.")
         machine.require_usable_account(settings.run_as)
         devices = gpus.detect(settings.gpus)
-        apptainer = image_runtime.detect(settings.run_as) if settings.images else None
+        apptainer = image_runtime.detect(settings.run_as, settings.work_dir.resolve()) if settings.images else None
         self._settings = settings
         self._store = open_store(settings.store) if settings.store else None
         self._stopping = False

@@ -6,6 +6,7 @@ import pwd
 import shutil
 import subprocess
 import tempfile
+from pathlib import Path
 
 from clew.adapters.agent.supervision.images import exec_command
 
@@ -14,12 +15,16 @@ log = logging.getLogger(__name__)
 _TRIAL_TIMEOUT_SECONDS = 20
 _SYSTEM_DIRECTORIES = ("/usr", "/bin", "/lib", "/lib64")
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
+_NETWORK_VARIABLES = (*_PROXY_VARIABLES, "SSL_CERT_FILE", "SSL_CERT_DIR")
 
 
-def detect(run_as: str | None) -> str | None:
+def detect(run_as: str | None, work_dir: Path) -> str | None:
     """The path of an Apptainer that works. One that is merely installed may lack user namespaces."""
     runtime = shutil.which("apptainer")
     if runtime is None:
+        return None
+    if "," in str(work_dir) or ":" in str(work_dir):
+        log.warning("This node takes no jobs with images: Apptainer cannot use a --work-dir with a comma or a colon.")
         return None
     try:
         _try(runtime, pwd.getpwnam(run_as or "nobody") if os.geteuid() == 0 else None)
@@ -34,7 +39,7 @@ def detect(run_as: str | None) -> str | None:
 def environment(runtime: str) -> dict[str, str]:
     """Apptainer's own variables. Its helper programs may be installed beside it."""
     path = os.pathsep.join([os.path.dirname(runtime), os.environ.get("PATH", os.defpath)])
-    return {"PATH": path} | {name: os.environ[name] for name in _PROXY_VARIABLES if name in os.environ}
+    return {"PATH": path} | {name: os.environ[name] for name in _NETWORK_VARIABLES if name in os.environ}
 
 
 def _try(runtime: str, account: pwd.struct_passwd | None) -> None:
