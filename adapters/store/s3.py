@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 import boto3
 from boto3.s3.transfer import TransferConfig
 from botocore.config import Config
-from botocore.exceptions import BotoCoreError, ClientError, HTTPClientError, NoCredentialsError
+from botocore.exceptions import ClientError, HTTPClientError, NoCredentialsError
 from botocore.exceptions import ConnectionError as EndpointError
 
 from clew.adapters.store.interface import CHUNK_BYTES, NotInStoreError, Store, StoredObject, StoreError, checked
+from clew.core.errors import ClewError
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
@@ -111,8 +112,11 @@ class S3Store(Store):
             raise self._failure(cause) from None
         except (EndpointError, HTTPClientError) as error:
             raise self._failure(f"its endpoint does not answer ({type(error).__name__})") from None
-        except BotoCoreError as error:
-            raise self._failure(f"boto3 raised {type(error).__name__}") from None
+        except ClewError:
+            raise
+        except Exception as error:  # Not only its own: expired credentials are a RuntimeError.
+            advice = "Check its settings, and that its credentials are complete and have not expired"
+            raise self._failure(f"boto3 raised {type(error).__name__}. {advice}") from None
 
     def _connect(self) -> "S3Client":
         """The client is made on first use, since looking for credentials may block."""
