@@ -48,6 +48,7 @@ def status(app: App, as_json: Json = False, server: Server = None, log: Log = No
             "Usage": f"{usage.vcore_seconds:,.1f} vcore-seconds, {usage.memory_mb_seconds / 1024:,.1f} GiB-seconds",
             "Attempt": report.current_attempt_id,
             "Settled by": report.outcome_container_id,
+            "Results": report.results,
             "Master": report.host and f"{report.host}:{report.rpc_port}",
             "Reservation": report.reservation_id,
             "URL": report.tracking_url,
