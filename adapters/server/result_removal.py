@@ -41,7 +41,7 @@ class ResultRemover:
         app = leader.cluster.application(application_id)
         if (before := totals_of(leader.cluster, app)) is None:
             return 0
-        store, folder = self._server.store, application_folder(leader.cluster.id, app.id)
+        store, folder = self._server.store, application_folder(before.cluster_id or leader.cluster.id, app.id)
         if store is None:
             if before.size_bytes:
                 raise StoreError("It has results in a store, and this server has no --store.")

@@ -27,8 +27,8 @@ class ResultsChanged(Event, frozen=True):
             cluster.finished_store.keep_update(ResultsUpdate(self.container_id, cluster.position, self.results))
         application_id = ids.application_of(self.container_id) or ""
         app = cluster.applications.get(application_id)
-        before = app.results if app else self.totals_before
-        _set_totals(cluster, application_id, (before or ResultsTotals()).after(self.previous, self.results))
+        before = (app.results if app else self.totals_before) or ResultsTotals(cluster_id=cluster.id)
+        _set_totals(cluster, application_id, before.after(self.previous, self.results))
         unsaved = cluster.nodes[self.node].unsaved
         if self.results.state in PENDING_STATES:
             unsaved[self.container_id] = None

@@ -70,6 +70,8 @@ class ResultsTotals(Struct, frozen=True):
     notes: dict[str, str] = {}
     """The latest note for each state."""
     size_bytes: int = 0
+    cluster_id: str = ""
+    """The cluster's id when they were saved, which starts their keys. `clew import` gives a cluster a new one."""
 
     @property
     def state(self) -> ResultsState:
@@ -86,7 +88,7 @@ class ResultsTotals(Struct, frozen=True):
             if not counts[previous]:
                 del counts[previous]
                 notes.pop(previous, None)
-        return ResultsTotals(counts, notes, self.size_bytes + results.size_bytes)
+        return ResultsTotals(counts, notes, self.size_bytes + results.size_bytes, self.cluster_id)
 
 
 class ResultsSummary(Struct, frozen=True):

@@ -8,6 +8,7 @@ import pytest
 
 from clew import ClewError, InvalidRequestError, Resource, Submission
 from clew.adapters.store.urls import open_store
+from tests.adapters.console.jobs import words
 from tests.processes import Processes, end_containers, eventually, output, running
 from tools.seaweedfs import ACCESS_KEY, SECRET_KEY
 
@@ -84,6 +85,20 @@ def test_a_sweeps_results_outlive_its_node_until_they_are_cleaned(processes, sto
         output(client, client.get_containers(app.application_id)[0])
 
 
+def test_a_cluster_restored_from_an_export_reads_and_removes_its_earlier_results(processes, folder_url, tmp_path):
+    _, client = start(processes, folder_url)
+    app = run(client, array="0-1")
+    restored_log = f"sqlite:///{tmp_path / 'restored.db'}"
+    processes.clew("export", tmp_path / "backup.avro", "--log", processes.log_url)
+    processes.clew("import", tmp_path / "backup.avro", "--log", restored_log)
+
+    with Processes(tmp_path / "restored", restored_log) as restored:
+        restored.add_server("--store", folder_url)
+        check_sweep_is_read(restored.client(), app, 2)
+        assert restored.client().clean_application(app.application_id).store_freed_bytes == app.results.size_bytes
+    assert stored(folder_url, client) == []
+
+
 @pytest.mark.parametrize("breakable_store", ["folder", pytest.param("s3", marks=pytest.mark.slow)], indirect=True)
 def test_results_survive_an_outage_and_restarts_of_the_agent_and_the_server(processes, breakable_store):
     agent, client = start(processes, breakable_store.url, agent_options=("--keep-output", "1s"))
@@ -142,6 +157,10 @@ def test_the_limit_is_for_the_whole_job_and_retention_empties_the_store(processe
     report = client.get_application_report(app)
     assert report.results.containers == {"SAVED": 2, "PARTIAL": 2}
     assert "a job may save 1 MiB" in report.results.note
+    assert (
+        'PARTIAL for 2 of 4 containers, 798 KiB in the store. Left out "out"'
+        in processes.clew("app", "status", app).stdout
+    )
     assert len(stored(folder_url, client)) == 4
 
     running(client, app)
@@ -165,4 +184,8 @@ def test_a_store_on_only_one_side_is_reported(processes, folder_url):
     agent.start()
 
     app = run(client, keep=())
-    assert (app.results.state, "The agent of one had no --store" in app.results.note) == ("NOT_SAVED", True)
+    told = "NOT_SAVED. The agent of one had no --store"
+    assert f"Results: {told}" in processes.clew("app", "wait", app.application_id).stderr
+    assert told in processes.clew("container", "status", app.outcome_container_id).stdout
+    page = httpx.get(f"{server.url}/apps/{app.application_id}", headers={"Authorization": f"Bearer {server.token}"})
+    assert told in words(page, "results")
