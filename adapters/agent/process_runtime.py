@@ -115,7 +115,8 @@ class ProcessRuntime:
         fetch = self._fetches[key] = _Fetch(order, launch, threading.Event())
         self._pinned[key] = [file.digest for file in launch.files]
         self._blobs.pin(self._pinned[key])
-        self._disks[key].blobs = [self._blobs.path(digest) for digest in set(self._pinned[key])]
+        for digest in set(self._pinned[key]):
+            self._disks[key].blobs += [self._blobs.partial_path(digest), self._blobs.path(digest)]
         self._loop.in_background("fetch", lambda: self._fetch(key, fetch))
 
     def mark_aborted(self, key: ContainerKey, reason: str) -> None:

@@ -110,7 +110,7 @@ class MemoryLink:
             raise NotFoundError("No blob has this digest.")
         if self.blobs[digest] is None:
             raise UnavailableError("The blob store is away.")
-        return [self.blobs[digest]]
+        return [self.blobs[digest]] if isinstance(self.blobs[digest], bytes) else self.blobs[digest]
 
     def set(self, **changes):
         with self.changed:

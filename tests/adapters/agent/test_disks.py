@@ -2,6 +2,7 @@
 
 import io
 import os
+import shutil
 import tarfile
 from contextlib import ExitStack
 
@@ -160,6 +161,20 @@ def test_shipped_files_that_the_disk_cannot_hold_use_up_a_try(small, unpack):
 
     assert (status.exit_status, status.started, status.node_fault) == (OVER_DISK_LIMIT, False, False)
     assert "was filling the node's disk" in status.diagnostics
+    back_in_service(small)
+
+
+def test_a_download_that_cannot_fit_stops_at_the_reserve(small):
+    free = []
+
+    def pieces():
+        for _ in range(70):
+            free.append(shutil.disk_usage(small.work_dir).free)
+            yield bytes(2**20)
+
+    status = small.ended(small.launch("true", files=(small.ship("data", pieces()),)))
+
+    assert (status.exit_status, min(free) > 2**20) == (OVER_DISK_LIMIT, True)
     back_in_service(small)
 
 
