@@ -14,7 +14,7 @@ import threading
 import time
 import uuid
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -32,6 +32,8 @@ log = logging.getLogger(__name__)
 KEEP_SPARES_SECONDS = 30.0
 """How long an archive keeps more than one spare copy, for the next tasks of an array."""
 _TRIM_EVERY_SECONDS = 10.0
+_MAX_CPU_SHARE = 0.05
+"""Trimming visits every entry, so a cache with very many is trimmed less often."""
 _TRASH = "trash-"
 
 
@@ -53,7 +55,7 @@ class NodeCache:
         self._sizes: dict[str, DiskUsage] = {}
         """By the id of a build. A build does not change, and its spare copies are no larger."""
         self._changed = threading.Event()
-        self._closed = False
+        self._closed = threading.Event()
 
     def entry(self, user: str, source: str, form: str = "") -> CacheEntry:
         """A user's entry for something to build. If `source` is a shipped file's digest, `app clean` removes it.
@@ -75,27 +77,30 @@ class NodeCache:
             self._pins -= Counter(names)
         for name in names:
             with suppress(OSError):
-                os.utime(self._directory / name)
-        self._changed.set()
+                # The link records the last use. The entry's own times also change when a part of it is removed.
+                os.utime(self._directory / name / CURRENT, follow_symlinks=False)
+            self._changed.set()
 
     def keep_within_limit(self) -> None:
         """Runs until `close`."""
         for trash in self._directory.glob(f"{_TRASH}*"):
             remove_trees(trash)
-        while not self._closed:
+        while not self._closed.is_set():
             self._changed.clear()
+            began = time.thread_time()
             try:
                 self._trim()
             except OSError as error:
                 log.warning("Could not trim the cache in %s: %s", self._directory, error)
+            self._closed.wait(min((time.thread_time() - began) / _MAX_CPU_SHARE, _TRIM_EVERY_SECONDS))
             self._changed.wait(_TRIM_EVERY_SECONDS)
 
     def close(self) -> None:
-        self._closed = True
+        self._closed.set()
         self._changed.set()
 
     def oldest_first(self) -> list[Removable]:
-        """What no live container needs. Spare copies come first, since they are the quickest to make again."""
+        """What no live container needs, least recently used first."""
         return [item.removable for item in self._unused()]
 
     def expire(self, unused_since: float) -> None:
@@ -145,7 +150,7 @@ class NodeCache:
         for part in set(parts) - {current, entry / CURRENT, *spares}:
             self._remove(part, unless_pinned=entry, unless=lambda: _current(entry) != current)
 
-    def _unused(self) -> Iterator[_Item]:
+    def _unused(self) -> list[_Item]:
         items = [
             _Item(_used(path), Removable("a cached shipped file", usage(tree(path)), partial(self.blobs.remove, path)))
             for path in self.blobs.unused()
@@ -155,14 +160,14 @@ class NodeCache:
             for part in _parts(entry):
                 if _is_spare(part):
                     spare = Removable("a spare copy of an archive", self._size(part), partial(self._remove, part))
-                    yield _Item(_used(part), spare)
+                    items.append(_Item(_used(part), spare))
                 elif entry.name not in self._pins:
                     sizes.append(self._size(part))
             if entry.name not in self._pins:
                 size = DiskUsage(sum(each.bytes for each in sizes), sum(each.inodes for each in sizes))
                 remove = partial(self._remove, entry, unless_pinned=entry)
-                items.append(_Item(_used(entry), Removable("a cached archive or image", size, remove)))
-        yield from sorted(items, key=lambda item: item.used)
+                items.append(_Item(_used(entry / CURRENT), Removable("a cached archive or image", size, remove)))
+        return sorted(items, key=lambda item: item.used)
 
     def _entries(self) -> list[Path]:
         return [path for path in _parts(self._directory) if not path.name.startswith(_TRASH)]

@@ -81,7 +81,7 @@ def _copy(entry: CacheEntry, build: Build, target: bytes, loan: str) -> bool:
             return False
         os.mkdir(target)
     manifest = restore(os.fsencode(build.tree), build.manifest, target, known or {})
-    if known or size >= SMALL_BYTES:
+    if known or (size >= SMALL_BYTES and manifests.shows_mapped_writes(entry.path)):
         manifests.save(manifest, os.fsencode(f"{entry.path}/{LENT}{loan}-{build.id}"))
     return True
 

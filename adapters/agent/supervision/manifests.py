@@ -1,9 +1,10 @@
 """Record what a directory tree holds, so that a later change to it is found without reading any file's content.
 
 A file is identified by its inode and its change time (ctime). The kernel updates that time on every write and every
-change of attributes, and no program can set it back.
+change of attributes, and no program can set it back. `shows_mapped_writes` tests for the one exception.
 """
 
+import mmap
 import os
 import stat
 import time
@@ -81,6 +82,17 @@ def save(manifest: Manifest, path: bytes) -> None:
         if os.stat(path).st_ctime_ns != written_ns:
             return
         time.sleep(_TICK_SECONDS)
+
+
+def shows_mapped_writes(directory: str) -> bool:
+    """Whether a write through `mmap` changes a file's times here. On tmpfs it does not, if the page was read first."""
+    with open(f"{directory}/probe-{os.getpid()}", "w+b", buffering=0) as file:
+        os.unlink(file.name)
+        file.write(b"\0")
+        with mmap.mmap(file.fileno(), 1) as mapped:
+            os.utime(file.fileno(), (0, 0))
+            mapped[0] += 1
+        return os.fstat(file.fileno()).st_mtime != 0
 
 
 def load(path: bytes) -> Manifest | None:

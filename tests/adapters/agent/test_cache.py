@@ -11,13 +11,14 @@ import pytest
 
 from clew.adapters.agent import node_cache
 from clew.adapters.agent.disk_usage import tree, usage
-from clew.adapters.agent.supervision import cache_entries
+from clew.adapters.agent.supervision import cache_entries, manifests
 from clew.adapters.agent.supervision.archive_copies import SMALL_BYTES
 from clew.adapters.agent.supervision.messages import CacheEntry
 from clew.adapters.yarn.launch_script import LocalResource, launch_of
 from clew.core.nodes.protocol import Stream
-from tests.adapters.agent.harness import ME, until, wait_for
+from tests.adapters.agent.harness import ME, python, until, wait_for
 from tests.adapters.agent.test_shipping import entry, tar
+from tests.small_disks import small_disk
 
 ENV = tar(
     entry("lib", type=tarfile.DIRTYPE, mode=0o755, mtime=1000),
@@ -44,6 +45,15 @@ CHANGES = {
     "a link from outside": "ln env/lib/big mine",
     "move it all": "mv env moved; mkdir env",
 }
+CHANGE_BY_MMAP = python(
+    "import mmap; f = open('env/lib/a', 'r+b'); m = mmap.mmap(f.fileno(), 0); m[0] += 1; print(m[:5])"
+)
+
+
+@pytest.fixture(autouse=True)
+def reusable_copies(tmp_path):
+    if not manifests.shows_mapped_writes(tmp_path):
+        pytest.skip("Copies are not reused on a tmpfs. Set TMPDIR to a folder on a disk.")
 
 
 @pytest.fixture
@@ -107,6 +117,18 @@ def test_no_change_by_one_job_reaches_the_next(node, env):
         run(node, change, env)
         assert run(node, DESCRIBE, env) == expected, kind
     assert builds(node) == built
+
+
+def test_a_write_through_mmap_does_not_reach_the_next_job(node, env):
+    assert [run(node, CHANGE_BY_MMAP, env) for _ in range(2)] == ["b'girst'\n"] * 2
+
+
+def test_nor_does_it_on_a_tmpfs_where_it_changes_no_date(unstarted):
+    with small_disk(unstarted.work_dir, "128m"):
+        node = unstarted.start()
+        env = (node.ship("env", ENV, unpack=True),)
+
+        assert [run(node, CHANGE_BY_MMAP, env) for _ in range(2)] == ["b'girst'\n"] * 2
 
 
 def test_a_finished_container_keeps_only_what_it_added_or_changed(node, env):
@@ -202,6 +224,18 @@ def test_the_cache_drops_the_oldest_and_never_what_is_in_use(unstarted):
     until(lambda: size(node.work_dir / "cache") <= 3.5 * SMALL_BYTES)
     assert pinned.exists()
     assert not dropped.exists()
+
+
+def test_a_full_cache_drops_an_old_archive_before_the_spare_copy_of_a_new_one(unstarted):
+    node = unstarted.start(cache_bytes=int(2.5 * SMALL_BYTES))
+    old, new = ((node.ship("env", ENV, unpack=True),) for _ in range(2))
+    run(node, "true", old)
+    (dropped,) = builds(node)
+
+    run(node, "true", new)
+
+    until(lambda: not dropped.exists() and len(builds(node)) == 1)
+    assert len(spares(node)) == 1
 
 
 def test_one_spare_copy_outlasts_an_array(node, env, monkeypatch):
