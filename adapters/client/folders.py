@@ -3,7 +3,7 @@
 import hashlib
 import stat
 import tarfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
 from pathlib import Path
 from typing import IO
@@ -14,7 +14,7 @@ from clew.core.errors import InvalidRequestError
 _SELDOM_MEANT = (".git", ".env")
 
 
-def pack(folder: Path, out: IO[bytes], require_size: Callable[[int], None], exclude: Iterable[str] = ()) -> str:
+def pack(folder: Path, out: IO[bytes], require_size: Callable[[int], None], exclude: Sequence[str] = ()) -> str:
     """Write the archive, and return a hash of everything in it except the files' dates.
 
     The hash identifies a retry, which may come after the same files were checked out or generated again. `require_size`
@@ -22,6 +22,8 @@ def pack(folder: Path, out: IO[bytes], require_size: Callable[[int], None], excl
     """
     contents = hashlib.sha256()
     top, doubtful = folder.resolve(), list[str]()
+    for pattern in exclude:
+        _require_relative_to(folder, pattern)
     entries = list(_walk(top, ".", IgnoreRules.above(top, exclude), doubtful))
     if doubtful:
         _warn(folder, doubtful)
@@ -40,6 +42,16 @@ def pack(folder: Path, out: IO[bytes], require_size: Callable[[int], None], excl
                 archive.addfile(member)
     require_size(out.tell())
     return contents.hexdigest()
+
+
+def _require_relative_to(folder: Path, pattern: str) -> None:
+    """A shell completes a path from the current directory. As a pattern, it would silently exclude nothing."""
+    prefix = f"{folder.as_posix()}/"
+    if pattern.startswith(prefix) and not (folder / prefix.lstrip("/")).exists():
+        raise InvalidRequestError(
+            f"--exclude: the pattern {pattern[:80]!r} matches nothing, because it is relative to the shipped folder. "
+            f"Write {pattern[len(prefix) - 1 :][:80]!r}."
+        )
 
 
 def _walk(path: Path, name: str, rules: IgnoreRules, doubtful: list[str]) -> Iterator[tuple[Path, str]]:

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import tarfile
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -95,6 +96,17 @@ def test_the_current_directorys_file_applies_to_a_folder_inside_it(project, monk
     monkeypatch.chdir(project)
 
     assert shipped(project / "data") == {"a.log", "raw/keep.log"}
+
+
+def test_a_pattern_that_repeats_the_folders_own_path_is_refused_unless_it_can_match(project, monkeypatch):
+    monkeypatch.chdir(project.parent)
+    for folder in (project, Path("project")):
+        with pytest.raises(InvalidRequestError, match="Write '/data/raw'"):
+            shipped(folder, f"{folder}/data/raw")
+
+    (project / "project").mkdir()
+    (project / "project" / "secret").touch()
+    assert shipped(Path("project"), "project/secret") == set(FILES)
 
 
 def test_bytecode_is_left_out_unless_it_is_asked_for(tmp_path):
