@@ -1,6 +1,7 @@
 """A 2 GiB file's way up, to a node and back through a store, and how soon containers start with a 200 MB archive.
 
 Memory is each process's own high-water mark. The archive is like a conda environment: 20,000 files, compressed by gzip.
+Last, a plain job's start with no store is compared with the same on 0.1.0.
 """
 
 import argparse
@@ -8,6 +9,7 @@ import filecmp
 import io
 import os
 import random
+import statistics
 import subprocess
 import tarfile
 import tempfile
@@ -18,11 +20,15 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks.start import CLOCK, started_ms
 from clew import Client, Resource, Submission
 from tests.processes import CLEW, Processes
+from tests.released import released_clew
 from tools import seaweedfs
 
 FILES_PER_MB = 100
+PLAIN_JOBS = 100
+PARTS = ["folder", "s3", "archive", "plain"]
 _SAMPLE_SECONDS = 0.05
 
 
@@ -115,13 +121,28 @@ def archive_starts(cluster: Processes, archive_mb: int) -> None:
         print(f"  {what}: {seconds:.2f} s, or 1/{first / seconds:.0f} of the first", flush=True)
 
 
+def plain_starts(today: Processes, released: Processes) -> None:
+    """The two clusters take turns, so that other load on the machine slows both alike."""
+    delays: dict[Client, list[float]] = {}
+    for cluster, program in ((today, CLEW), (released, released_clew())):
+        cluster.add_server(program=program)
+        cluster.add_agent(program=program)
+        delays[cluster.client()] = []
+    for _ in range(PLAIN_JOBS):
+        for client, measured in delays.items():
+            before = time.time() * 1000
+            measured.append(started_ms(client, Submission(command=CLOCK)) - before)
+    now, then = map(statistics.median, delays.values())
+    print(f"With no store, from submission to process start: median {now:.1f} ms, and {then:.1f} ms on 0.1.0")
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--file-mb", type=int, default=2048, help="over 256, or it does not go through the store")
     parser.add_argument("--archive-mb", type=int, default=200)
-    parser.add_argument("--only", choices=["folder", "s3", "archive"], action="append")
+    parser.add_argument("--only", choices=PARTS, action="append")
     options = parser.parse_args()
-    for kind in options.only or ["folder", "s3", "archive"]:
+    for kind in options.only or PARTS:
         with ExitStack() as stack:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             url = f"file://{folder}/store"
@@ -131,6 +152,9 @@ if __name__ == "__main__":
             processes = stack.enter_context(Processes(folder))
             if kind == "archive":
                 archive_starts(processes, options.archive_mb)
+            elif kind == "plain":
+                (folder / "released").mkdir()
+                plain_starts(processes, stack.enter_context(Processes(folder / "released")))
             else:
                 print(f"A file of {options.file_mb:,} MiB, with {'SeaweedFS' if kind == 's3' else 'a folder'}:")
                 round_trip(processes, url, options.file_mb)
