@@ -5,9 +5,11 @@ from 0, which is also the order in which tasks start. Without an array, the two 
 """
 
 import re
+from array import array
+from bisect import bisect_right
 from collections.abc import Iterable
 from functools import lru_cache
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 from clew.core.errors import InvalidRequestError
 from clew.core.values import limits
@@ -19,32 +21,38 @@ _PART = re.compile(r"([0-9]{1,20})(?:-([0-9]{1,20})(?::([0-9]{1,20}))?)?")
 class TaskIndexes:
     """A sequence of distinct indexes. Its size in memory follows the number of its ranges."""
 
-    __slots__ = ("_count", "ranges")
+    __slots__ = ("_by_start", "_offsets", "ranges")
 
     def __init__(self, ranges: Iterable[range]) -> None:
         self.ranges = tuple(ranges)
-        self._count = sum(map(len, self.ranges))
+        self._offsets = array("q", accumulate(map(len, self.ranges), initial=0))
+        """The ordinal at which each range begins, and then the number of indexes."""
+        self._by_start = array("q", sorted(range(len(self.ranges)), key=self._start))
 
     def __len__(self) -> int:
-        return self._count
+        return self._offsets[-1]
 
     def __contains__(self, index: int) -> bool:
-        return any(index in part for part in self.ranges)
+        return self._part_with(index) is not None
 
     def __getitem__(self, ordinal: int) -> int:
-        for part in self.ranges:
-            if ordinal < len(part):
-                return part[ordinal]
-            ordinal -= len(part)
-        raise IndexError("There are fewer tasks than that.")
+        part = bisect_right(self._offsets, ordinal) - 1
+        return self.ranges[part][ordinal - self._offsets[part]]
 
     def ordinal(self, index: int) -> int:
-        before = 0
-        for part in self.ranges:
-            if index in part:
-                return before + part.index(index)
-            before += len(part)
-        raise ValueError(f"There is no task {index}.")
+        if (part := self._part_with(index)) is None:
+            raise ValueError(f"There is no task {index}.")
+        return self._offsets[part] + self.ranges[part].index(index)
+
+    def _part_with(self, index: int) -> int | None:
+        """It is the nearest range that starts at or below the index, unless ranges with steps are interleaved."""
+        for at in reversed(range(bisect_right(self._by_start, index, key=self._start))):
+            if index in self.ranges[part := self._by_start[at]]:
+                return part
+        return None
+
+    def _start(self, part: int) -> int:
+        return self.ranges[part].start
 
 
 @lru_cache(maxsize=1024)

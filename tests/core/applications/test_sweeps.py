@@ -6,6 +6,7 @@ from clew.adapters.serialization import to_json
 from clew.core.applications.commands import MoveApplication
 from clew.core.applications.spec import Kind
 from clew.core.applications.task_commands import KillTask
+from clew.core.applications.task_indexes import parse_array
 from clew.core.applications.task_reports import GetTask, ListTasks
 from clew.core.applications.task_state import TaskCounts, TaskState
 from clew.core.errors import AccessDeniedError, ConflictError, InvalidRequestError, NotFoundError, UpgradeRequiredError
@@ -243,6 +244,14 @@ def test_tasks_are_listed_in_pages_and_by_state(world):
     assert listed(TaskState.RUNNING) == [50, 0]
     assert listed(TaskState.WAITING, after=50, limit=250) == list(range(100, 25_100, 100))
     assert listed(TaskState.FAILED) == []
+
+
+def test_indexes_and_ordinals_correspond_in_parts_that_are_out_of_order_or_interleaved():
+    indexes, written = parse_array("20-22,1-13:4,30,2-10:4,0"), [20, 21, 22, 1, 5, 9, 13, 30, 2, 6, 10, 0]
+
+    assert [indexes[ordinal] for ordinal in range(len(indexes))] == written
+    assert [indexes.ordinal(index) for index in written] == list(range(12))
+    assert [index for index in range(-1, 40) if index in indexes] == sorted(written)
 
 
 def test_the_state_keeps_one_bit_for_a_task_that_failed_and_nothing_for_the_others(world):
