@@ -113,7 +113,7 @@ def _tasks(spec: ApplicationSpec) -> str:
 
 def _asked(e: applications.AskPlaced, who: str) -> str:
     if e.purpose is Purpose.TASK and e.count > 1:
-        total = f"{e.count:,} task containers so far, counting reruns"
+        total = f"{e.count:,} task containers so far, counting retries"
         return f"{e.application_id} has asked for {total}, each of {e.demand.resource}."
     what = "a master" if e.purpose is Purpose.MASTER else plural(e.count, e.purpose.lower())
     under = f' in all under "{_quote(e.key)}"' if e.purpose is Purpose.WORKER else ""

@@ -58,4 +58,4 @@ def test_the_audit_trail_shows_the_command_as_code_and_the_size_of_each_task(clu
     page = visitor(cluster.url, cluster.token).get(f"/apps/{app}")
 
     assert "to run <code>sh -c &#39;exec sleep `expr 600` &lt;&amp;0&#39;</code>." in page.text
-    assert "2 task containers so far, counting reruns, each of 1 GiB, 1 vcore." in words(page, "story")
+    assert "2 task containers so far, counting retries, each of 1 GiB, 1 vcore." in words(page, "story")
