@@ -28,7 +28,7 @@ def logs(
     with Client(server) as client:
         app = client.resolve_application(app)
         if container is None:
-            containers = [each for each in started_containers(client, app) if task in (None, each.task)]
+            containers = started_containers(client, app, task)
         else:
             containers = [one_container(client, app, task, container)]
         if follow and task is None and container is None:
@@ -38,8 +38,8 @@ def logs(
                 check_readable(client, containers[-1], may_wait=client.get_application_report(app).state in LIVE_STATES)
             follow_output.follow(server, app, narrate=False)
         elif not containers:
-            which = "No container" if task is None else f"No task {task}"
-            show_message(f"{which} of {app} has started. `clew why {app}` says what it waits for.")
+            what = f"No container of {app} has" if task is None else f"Task {task} of {app} has not"
+            show_message(f"{what} started. `clew why {app}` says why.")
         elif follow:
             follow_container(client, containers[-1], stream)
         else:

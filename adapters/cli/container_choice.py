@@ -26,25 +26,28 @@ def one_container(client: Client, app: str, task: int | None, container: str | N
         if report.application_id != app:
             raise InvalidRequestError(f"{container} is not of {app}. `clew container list {app}` shows those that are.")
         return report
-    # A server of 0.1.0 knows no tasks, but lists containers.
-    with suppress(UpgradeRequiredError):
-        tasks = client.get_tasks(app, limit=1) if task is None else [client.get_task_report(app, task)]
-        for first in tasks:
-            task, last = first.task, first.container_id and client.get_container_report(first.container_id)
-            if last and last.state is not ContainerState.NEW:
-                return last
-    started = started_containers(client, app)
-    if tries := [
-        each for each in started if each.task == (task or 0) or (task is None and each.purpose is Purpose.MASTER)
-    ]:
+    if task is None:
+        # A server of 0.1.0 knows no tasks. Its first is always task 0.
+        with suppress(UpgradeRequiredError):
+            task = next((first.task for first in client.get_tasks(app, limit=1)), None)
+    tries = started_containers(client, app, task)
+    if task is None:
+        tries = [each for each in tries if each.task == 0 or each.purpose is Purpose.MASTER]
+    if tries:
         return tries[-1]
     if task is not None:
         raise NotFoundError(f"Task {task} of {app} has not run, so it has left no files.")
     raise NotFoundError(f"No master of {app} has run on a node. For a worker's files, give --container.")
 
 
-def started_containers(client: Client, app: str) -> list[ContainerReport]:
-    return [each for each in client.get_containers(app) if each.state is not ContainerState.NEW]
+def started_containers(client: Client, app: str, task: int | None = None) -> list[ContainerReport]:
+    """Those of one task, or else all of them."""
+    try:
+        found = client.get_containers(app, task=task)
+    except UpgradeRequiredError:
+        # A server of 0.1.0 cannot choose by task.
+        found = [each for each in client.get_containers(app) if each.task == task]
+    return [each for each in found if each.state is not ContainerState.NEW]
 
 
 def last_of_each_task(client: Client, app: str) -> dict[str, str]:

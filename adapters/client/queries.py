@@ -178,11 +178,14 @@ class Queries:
     def get_container_report(self, container_id: str) -> ContainerReport:
         return self._ask(GetContainer(str(container_id)))
 
-    def get_containers(self, attempt_id: str) -> list[ContainerReport]:
-        """An attempt's containers, live and finished. An application's id gives those of all its attempts."""
+    def get_containers(self, attempt_id: str, *, task: int | None = None) -> list[ContainerReport]:
+        """An attempt's containers, live and finished. An application's id gives those of all its attempts.
+
+        With `task`, only the containers of the task with that index are read.
+        """
         found: list[ContainerReport] = []
         while True:
-            found += (page := self._ask(ListContainers(str(attempt_id), skip=len(found))))
+            found += (page := self._ask(ListContainers(str(attempt_id), skip=len(found), task=task)))
             if len(page) < PAGE:
                 return found
 

@@ -253,6 +253,11 @@ class SqliteArchive:
             WHERE application_id = ? AND task IN ({placeholders(tasks)}) AND changed <= ? GROUP BY task)"""
         return self._select(Container, "containers", where, application_id, *tasks, until)
 
+    def tries_of_task(self, application_id: str, task: int) -> list[Container]:
+        where = """position IN (SELECT position FROM containers INDEXED BY containers_by_task
+            WHERE application_id = ? AND task = ? AND changed <= ?) ORDER BY position"""
+        return self._select(Container, "containers", where, application_id, task, self.position)
+
     def reservation(self, reservation_id: str) -> Reservation | None:
         return self._look_up(Reservation, "reservations", "id", "id = ?1", reservation_id)
 

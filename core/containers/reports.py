@@ -101,6 +101,8 @@ class ListContainers(LongQuery[list[ContainerReport]], frozen=True):
     """An application id or an attempt id."""
     skip: int = 0
     limit: int = PAGE
+    task: int | None = None
+    """Only the containers of the task with this index."""
     roles = USERS_AND_JOBS
 
     def steps(self, view: QueryContext) -> Steps[list[ContainerReport]]:
@@ -113,8 +115,14 @@ class ListContainers(LongQuery[list[ContainerReport]], frozen=True):
         else:
             app = viewable(view, self.owner_id)
             numbers = range(sum(each.granted for each in app.attempts))
+        store, page = view.cluster.finished_store, slice(self.skip, self.skip + self.limit)
+        if self.task is None:
+            containers = store.container_page(app, numbers[page])
+        else:
+            app.require_task(self.task)
+            containers = iter([each for each in store.tries_of_task(app, self.task) if each.number in numbers][page])
         found = []
-        for container in view.cluster.finished_store.container_page(app, numbers[self.skip : self.skip + self.limit]):
+        for container in containers:
             found.append(report(view, app, container))
             yield
         return found

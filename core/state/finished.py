@@ -56,6 +56,9 @@ class Archive(Protocol):
     def task_containers(self, application_id: str, tasks: Sequence[int], until: int) -> list[Container]:
         """For each of these tasks, the last of its containers that had ended by the position, if any had."""
 
+    def tries_of_task(self, application_id: str, task: int) -> list[Container]:
+        """All the containers of one task, oldest first."""
+
     def reservation(self, reservation_id: str) -> Reservation | None: ...
 
     def reservations(self, until: int) -> Iterator[Reservation]:
@@ -177,6 +180,12 @@ class FinishedStore:
             return {each.task: each for each in (*archived, *(loaded[task] for task in tasks if task in loaded))}
 
         return last_of
+
+    def tries_of_task(self, app: Application, task: int) -> list[Container]:
+        """The live and finished containers of one task, oldest first."""
+        archived = self.archive.tries_of_task(app.id, task) if self.archive else []
+        loaded = *self._containers.get(app.id, {}).values(), *app.containers.values()
+        return archived + [each for each in loaded if each.task == task]
 
     def update(self, subject: str) -> ResultsUpdate | None:
         """The latest change to the results of a container or an application, since it finished."""

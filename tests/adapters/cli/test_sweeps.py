@@ -32,12 +32,14 @@ def test_a_bad_trial_fails_alone_and_is_rerun_with_its_environment_and_files(cle
     ran = clew("run", "--name=trials", "--array=1,5-9:2%2", "--env=WORD=trial", "--file", script, "sh", "trial.sh")
     failed = json.loads(clew("app", "tasks", "trials", "--state", "failed", "--json").stdout)
     status = clew("app", "status", "trials").stdout
+    output, lacking = clew("app", "logs", "trials", "--task", "7"), clew("app", "logs", "trials", "--task", "6")
     script.rename(tmp_path / "mended")
     again = clew("app", "rerun", "trials", "--failed")
 
     assert (ran.returncode, sorted(ran.stdout.splitlines())) == (1, [f"trial {n}/4" for n in (1, 5, 7, 9)])
     assert "Task 7 ended on node1 with status 1.\n" in ran.stderr and "FAILED: 1 of 4 tasks failed." in ran.stderr
     assert [(each["task"], each["exit_status"]) for each in failed] == [(7, 1)]
+    assert (output.stdout, lacking.returncode) == ("trial 7/4\n", 1) and "has no task 6" in lacking.stderr
     assert "Tasks 4 (3 succeeded, 1 failed) Array 1,5-9:2 Max parallel 2" in " ".join(status.split())
     assert (again.returncode, again.stdout) == (0, "trial 7/4\n")
 

@@ -1,6 +1,7 @@
 """Tasks whose containers are in the archive, now and in the past."""
 
 from clew.core.applications.task_reports import GetTask, ListTasks
+from clew.core.containers.reports import ListContainers
 
 
 def test_tasks_are_listed_from_the_archive_as_they_were_at_any_position(world, recording, miniature):
@@ -16,6 +17,20 @@ def test_tasks_are_listed_from_the_archive_as_they_were_at_any_position(world, r
     recording.reopen()
     for position, tasks in seen.items():
         assert recording.seen_by(position=position).get_tasks(job.id) == tasks
+
+
+def test_one_tasks_containers_are_listed_from_the_archive_and_from_memory(world, recording, miniature):
+    world.add_node(vcores=3)
+    job, seen = world.run(array="10-30:10", attempts=20), {}
+    while job.containers:
+        world.exit(job.container, 1)
+        seen[world.cluster.position] = [each for each in world.query(ListContainers(job.id)) if each.task == 20]
+
+    tries = seen[world.cluster.position]
+    assert len(tries) == 20 and recording.ask(ListContainers(job.id, skip=2, limit=3, task=20)) == tries[2:5]
+    recording.reopen()
+    for position in list(seen)[::7]:
+        assert recording.seen_by(position=position).get_containers(job.id, task=20) == seen[position]
 
 
 def test_why_says_that_a_finished_sweep_waited_for_its_cap(world, recording):
