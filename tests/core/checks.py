@@ -18,6 +18,7 @@ from clew.core.state.cluster import Cluster
 from clew.core.state.finished import FinishedStore
 from clew.core.state.snapshot import Snapshot
 from clew.core.values.steps import run_to_completion
+from tests.core.checkpoint_checks import CheckpointChecks, check_none_is_left_unwarned, check_warnings_and_restarts
 from tests.core.reason_checks import check_reason
 from tests.core.result_checks import check_results
 from tests.core.task_checks import check_tasks
@@ -27,9 +28,11 @@ class CheckedJournal(AvroJournal):
     def __init__(self, cluster, chain, log):
         super().__init__(cluster, chain)
         self.cluster, self.log = cluster, log
+        self.checkpoints = CheckpointChecks(cluster)
 
     def stage(self, event):
         cluster = self.cluster
+        self.checkpoints.before(event)
         if isinstance(event, ContainerGranted):
             app = cluster.applications[event.application_id]
             _check_admission(cluster, app, app.asks[event.key], event)
@@ -48,6 +51,7 @@ class CheckedJournal(AvroJournal):
         super().close_decision(time, actor, request_id)
         self.log += [record.value for record in self.take()]
         assert invariants.violations(self.cluster) == []
+        self.checkpoints.after_decision()
         for app in self.cluster.applications.values():
             if app.spec.gang and app.containers and app.attempt.is_active:
                 assert not app.asks[TASKS_KEY].pending, "half a gang"
@@ -62,6 +66,7 @@ def _check_admission(cluster, app, ask, grant):
     places = {offer.name, offer.host, offer.rack}
     assert ask.pending and not app.is_backing_off(ask)
     assert ask.purpose is Purpose.WORKER or level_of(offer.version) >= level_needed(app.spec.launch)
+    assert not app.spec.signal or level_of(offer.version) > 1
     assert set(ask.demand.labels) <= set(offer.labels) and leaf.may_use(offer.labels)
     assert places.isdisjoint(app.blacklist)
     assert offer.name in (app.spec.nodes or [offer.name]) and offer.name not in app.spec.avoid_nodes
@@ -107,6 +112,7 @@ def _is_reserved(cluster, app, more):
 
 
 def check_nothing_is_left_waiting(cluster, now):
+    check_none_is_left_unwarned(cluster, now)
     for app in cluster.applications.values():
         if app.awaits_dependencies:
             assert not app.asks and cluster.applications.keys() >= set(app.dependencies.unmet) != set(), "left waiting"
@@ -132,7 +138,9 @@ def state_of(cluster):
 
 
 def check_replays(world):
-    check_tasks([entry.event for entry in world.events()], world.cluster)
+    events = [entry.event for entry in world.events()]
+    check_tasks(events, world.cluster)
+    check_warnings_and_restarts(events, world.cluster)
     check_results([entry.event for entry in world.events()], world.cluster)
     live, past = state_of(world.cluster), to_json(world.cluster.finished_store.unarchived)
     for cluster in Cluster(), Cluster(fire_triggers=True):
