@@ -4,6 +4,7 @@ Most signals kill a process that has no handler for them. The signal therefore g
 and waits until there is such a process. So a shell wrapper survives it, as does a program that is still starting.
 """
 
+import os
 import signal
 from collections.abc import Iterable
 
@@ -28,7 +29,8 @@ class WarningSignals:
         if self.pending.command_only or not psutil.LINUX:
             pids = (pid for pid in pids if pid == command_pid)
         number = _number(self.pending)
-        return {pid for pid in pids if _handles(pid, number)}
+        handlers = {pid for pid in pids if _handles(pid, number)}
+        return {pid for pid in handlers if not _is_bash_with_exit_trap(pid)} or handlers
 
     def deliver(self, processes: list[psutil.Process], command_pid: int | None) -> None:
         """Send the pending signal. If no process handles it, it stays pending."""
@@ -40,6 +42,17 @@ class WarningSignals:
 
 def _number(request: SignalRequest) -> int:
     return signal.Signals[f"SIG{request.name}"]
+
+
+def _is_bash_with_exit_trap(pid: int) -> bool:
+    """Such a shell catches every fatal signal, only to run the trap and die. So it is signalled only as a last resort.
+
+    Nothing shows whether it also traps the signal in question. No script traps VTALRM for its own sake.
+    """
+    try:
+        return os.path.basename(psutil.Process(pid).exe()) == "bash" and _handles(pid, signal.SIGVTALRM)
+    except psutil.Error:
+        return False
 
 
 def _handles(pid: int, number: int) -> bool:
