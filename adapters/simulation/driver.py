@@ -19,6 +19,7 @@ from clew.core.applications.ask_state import Ask
 from clew.core.applications.asks import Purpose
 from clew.core.applications.commands import KillApplication, SubmitApplication
 from clew.core.applications.decisions import container_ended, container_started
+from clew.core.applications.events import ApplicationAccepted, ApplicationSubmitted
 from clew.core.applications.lifecycle import ApplicationState
 from clew.core.applications.spec import ApplicationSpec, Kind
 from clew.core.applications.state import Application
@@ -30,10 +31,26 @@ from clew.core.events.base import Event
 from clew.core.queues.config import DEFAULT_QUEUE
 from clew.core.resources import ZERO
 from clew.core.scheduling.candidate import Candidate
+from clew.core.state.cluster import Cluster
 from clew.core.values.units import DAY, FOREVER
 
 STALL_TIMEOUT = DAY
 """How long the scheduler may make no progress, when nothing is due to end or be submitted, before jobs are killed."""
+
+
+class _SubmitRecordedJob(SubmitApplication, frozen=True):
+    """The queue judges the time limit that the job asked for. The job then has its recorded overrun as well."""
+
+    overrun_ms: int = 0
+
+    def decide(self, cluster: Cluster, caller: Caller, now: int) -> Iterator[Event]:
+        for event in super().decide(cluster, caller, now):
+            if isinstance(event, ApplicationSubmitted) and self.spec.time_limit_ms:
+                yield replace(event, spec=replace(self.spec, time_limit_ms=self.spec.time_limit_ms + self.overrun_ms))
+            elif isinstance(event, ApplicationAccepted) and event.default_time_limit_ms:
+                yield replace(event, default_time_limit_ms=event.default_time_limit_ms + self.overrun_ms)
+            else:
+                yield event
 
 
 class SimulationDriver:
@@ -80,11 +97,12 @@ class SimulationDriver:
         # Submit as an administrator. The log does not record users' groups, so ACLs cannot be checked.
         caller = Caller(job.user, admin=True)
         spec = self._with_live_dependencies(replace(job.spec, queue=job.queue) if keeps_queue else job.spec)
+        submission = _SubmitRecordedJob(job.id, spec, overrun_ms=job.overrun_ms)
         try:
             try:
-                self._engine.execute(SubmitApplication(job.id, spec), caller, self.now)
+                self._engine.execute(submission, caller, self.now)
             except QueueNotFoundError:
-                self._engine.execute(SubmitApplication(job.id, replace(spec, queue=None)), caller, self.now)
+                self._engine.execute(replace(submission, spec=replace(spec, queue=None)), caller, self.now)
         except ClewError as refusal:
             self._skipped.add(f"it was refused: {refusal}".removesuffix("."), job.id)
             return

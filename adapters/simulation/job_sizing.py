@@ -61,9 +61,7 @@ class JobFitter:
             # Of an array, only the tasks that ran are simulated.
             spec = replace(spec, array=None, keep_going=spec.independent, tasks=tasks, gang=together > 1)
             spec = replace(spec, resource=size, launch=launch)
-        # If the recorded job ran past its time limit, raise the limit, so that it does the same work here.
-        limit = spec.time_limit_ms and max(spec.time_limit_ms, *durations)
-        spec = replace(spec, time_limit_ms=limit, reservation_id=None)
+        spec = replace(spec, reservation_id=None)
         if spec.nodes or spec.avoid_nodes:
             spec = replace(spec, nodes=self._known(spec.nodes), avoid_nodes=self._known(spec.avoid_nodes))
         return replace(job, spec=spec, durations=durations, workers=workers)

@@ -35,6 +35,8 @@ class RecordedJob(Struct, gc=False):
     durations: list[int]
     """The run time of each task. For a master, how long it ran after its last worker ended."""
     workers: list[RecordedWorker]
+    overrun_ms: int = 0
+    """How far its longest duration passed its time limit, as a grace or retries allow."""
 
 
 def job_of(
@@ -58,7 +60,8 @@ def job_of(
         durations = [elapsed(now) - elapsed(max((each.finish_time or now for each in kept), default=0))]
     if not sizes and not (app.spec.kind is Kind.UNMANAGED and workers):
         return None
-    return RecordedJob(app.id, app.user, app.queue, app.start_time, app.spec, sizes, durations, workers)
+    overrun_ms = max(max(durations) - app.time_limit_ms, 0) if app.time_limit_ms else 0
+    return RecordedJob(app.id, app.user, app.queue, app.start_time, app.spec, sizes, durations, workers, overrun_ms)
 
 
 def _without_preempted(app: Application, containers: list[Container]) -> list[Container]:

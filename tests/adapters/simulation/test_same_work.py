@@ -76,6 +76,19 @@ def test_a_pipeline_keeps_its_order_and_a_sweep_its_cap(tmp_path):
         assert last.launch_time - last.start_time == start * 1000
 
 
+@pytest.mark.parametrize("time_limit", [None, "1m"])
+def test_a_job_that_used_all_the_time_that_its_queue_allows_and_its_grace_is_simulated(time_limit, tmp_path):
+    world = World()
+    world.configure({"default": {"max_time_limit_ms": 60_000}})
+    world.add_node().ignores_term = True
+    world.run(time_limit=time_limit, kill_grace_ms=20_000, signal=clew.WarningSignal("USR1"))
+    world.wait("2m")
+
+    result, _, _ = simulate(world, tmp_path)
+
+    assert (result.skipped, result.unfinished, result.vcore_seconds) == (0, [], 80)
+
+
 def check_random_history(seed, folder):
     """Returns how many jobs were compared."""
     chance = random.Random(seed)
@@ -94,7 +107,9 @@ def check_random_history(seed, folder):
     compared = 0
     for each in finished:
         before, after = recorded.get_containers(each), simulated.get_containers(each)
-        if all(container.exit_status != ExitStatus.PREEMPTED for container in before + after):
+        # A change to its queue can give a task's retry a vcore that its first run lacked.
+        has_one_size = len({container.allocated_resource for container in before if container.purpose == "TASK"}) <= 1
+        if has_one_size and all(container.exit_status != ExitStatus.PREEMPTED for container in before + after):
             assert work(after) == work(before), each
             compared += 1
     return compared
