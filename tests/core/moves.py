@@ -12,6 +12,7 @@ from clew.core.applications.asks import Demand, Purpose
 from clew.core.applications.dependency_reports import GetDependencies
 from clew.core.applications.spec import Kind
 from clew.core.applications.task_commands import KillTask
+from clew.core.applications.warning_signal import WarningSignal
 from clew.core.containers.commands import ResizeContainer
 from clew.core.containers.lifecycle import GRANTED
 from clew.core.containers.reports import ListContainers
@@ -126,6 +127,10 @@ class Moves:
             labels=[()],
             max_container=[bound("4G")],
             max_lifetime_ms=[5 * MINUTE],
+            default_time_limit_ms=[30 * SECOND],
+            max_time_limit_ms=[MINUTE, 10 * MINUTE],
+            max_priority=[0, 1],
+            max_kill_grace_ms=[20 * SECOND],
         )
 
     @move(2)
@@ -151,14 +156,15 @@ class Moves:
             return
         rest = self.some(0.25, gpus=[1, 2], labels=[("ssd",)], rack=["/r2"], instance=["second"], version=["0.1.0"])
         rest |= self.some(0.6, features=[("store",)]) if "version" not in rest else {}
-        self.world.add_node(self.one("8G", "4G", "16G"), self.one(8, 4), name=name, **rest)
+        agent = self.world.add_node(self.one("8G", "4G", "16G"), self.one(8, 4), name=name, **rest)
+        agent.ignores_term = self.sometimes(0.4)
 
     @move(2)
     def disrupt_node(self):
         world, agent = self.world, self.agent()
         match self.one("drain", "ill", "slow", "leave", "lose", "remove"):
             case "drain":
-                world.send(nodes.DrainNode(agent.name, self.one(None, 0, 20 * SECOND), self.one("", "new disk")))
+                world.send(nodes.DrainNode(agent.name, self.one(None, 0, 20 * SECOND, HOUR), self.one("", "new disk")))
             case "remove":
                 world.send(nodes.RemoveNode(agent.name))
                 del world.agents[agent.name]
@@ -195,7 +201,9 @@ class Moves:
     def submit(self, caller=None, **spec):
         spec = {"queue": self.one(*LEAVES, "elsewhere")} | spec
         spec |= self.some(0.3, time_limit=["10s", "1m", "10m"], attempts=[1, 3], request_key=["a", "b", None, None])
-        spec |= self.some(0.1, priority=[1, -1], lifetime_ms=[MINUTE], labels=[("ssd",)], gpus=[1])
+        spec |= self.some(0.1, priority=[1, -1, 9], lifetime_ms=[MINUTE], labels=[("ssd",)], gpus=[1])
+        signals = WarningSignal("USR1", 5 * SECOND), WarningSignal("TERM", 2 * MINUTE, command_only=True)
+        spec |= self.some(0.25, signal=signals, kill_grace_ms=[0, 20 * SECOND, 2 * MINUTE])
         if spec.get("kind") is not Kind.UNMANAGED:
             spec |= self.some(0.1, launch=[replace(WORK, keep=("out",)), replace(WORK, disk_mb=100)])
             spec |= self.dependencies() if self.submissions and self.sometimes(0.2) else {}

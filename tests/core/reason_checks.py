@@ -87,7 +87,7 @@ def _usable(cluster, app, ask, *, in_service):
         and node.name in (app.spec.nodes or [node.name])
         and set(demand.labels) <= set(node.description.labels)
         and leaf.may_use(node.description.labels)
-        and node.format_level >= app.spec.launch.format_level
+        and node.format_level >= max(app.spec.launch.format_level, 2 if app.spec.signal else 1)
         and {feature.name for feature in app.spec.launch.features} <= set(node.description.features)
         and demand.resource.fits_in(node.capacity)
     ]
