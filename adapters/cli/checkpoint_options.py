@@ -20,8 +20,8 @@ class CheckpointOptions:
         _option(
             "--signal",
             metavar="NAME[@TIME]",
-            help="Send this signal that long before the time limit, as in USR1@2m, and when a preemption or a drain's "
-            "deadline is announced. Only processes that handle it get it.",
+            help="Send this signal that long before the time limit or a drain's deadline, as in USR1@2m, and at a "
+            "warning of preemption. Only processes that handle it get it.",
         ),
     ] = None
     kill_grace: Annotated[

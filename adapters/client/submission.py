@@ -85,7 +85,7 @@ class Submission(Struct, frozen=True, kw_only=True):
     exclude: Sequence[str] = ()
     """Patterns, in gitignore's syntax, for what to leave out of shipped folders. They override `.clewignore` files."""
     signal: WarningSignal | str | None = None
-    """Such as `USR1@2m`: sent that long before the time limit, and when a preemption or a drain is announced."""
+    """Such as `USR1@2m`: sent that long before a time limit or a drain's deadline, and at a warning of preemption."""
     kill_grace_ms: int | None = None
     """The time from TERM to KILL when a container is stopped. The default is 5 seconds."""
     image: str | os.PathLike[str] | None = None

@@ -96,7 +96,7 @@ def stop_container(
     if container.phase is GRANTED:
         yield from container_ended(cluster, container, exit_status, diagnostics, now)
     elif container.phase in (LAUNCHING, RUNNING):
-        grace_ms = grace_for_stop(container, now)
+        grace_ms = grace_for_stop(cluster, container, now)
         yield ContainerStopOrdered(container.id, int(exit_status), limits.truncate(diagnostics), grace_ms)
 
 
@@ -116,7 +116,7 @@ def container_ended(
     app = cluster.applications[container.application_id]
     if container.stop:
         exit_status, diagnostics = container.stop.exit_status, container.stop.diagnostics
-    elif interrupted := exit_after_warning(cluster, container, exit_status):
+    elif interrupted := exit_after_warning(container, exit_status, now):
         exit_status, diagnostics = interrupted
     node_fault = node_fault and not container.stop and not container.started
     yield ContainerFinished(

@@ -37,12 +37,12 @@ class WarningCause(StrEnum):
 
 
 class WarningSignal(Struct, frozen=True, forbid_unknown_fields=True):
-    """A signal that is sent before a time limit, and when a preemption or a drain's deadline is announced."""
+    """A signal that is sent before a time limit or a drain's deadline, and at a warning of preemption."""
 
     name: str
     """Without the prefix SIG, such as USR1."""
     lead_ms: int = MINUTE
-    """How long before the time limit it is sent."""
+    """How long before the time limit or the deadline it is sent."""
     command_only: bool = False
     """Send it only to the command's own process, and not to the processes that it starts."""
 

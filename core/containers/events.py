@@ -150,7 +150,7 @@ class ContainerStopOrdered(_ContainerChanged, frozen=True):
 
 
 class GraceShortened(_ContainerChanged, frozen=True):
-    """A container that is being stopped must be gone sooner, because a reservation or a preemption needs its place."""
+    """A container that is being stopped must be gone sooner, because a reservation needs its place."""
 
     grace_ms: int
     """The time from this event until KILL."""
@@ -171,7 +171,8 @@ class ContainerWarned(_ContainerChanged, frozen=True):
     signal: str
 
     def change(self, cluster: Cluster, container: Container) -> None:
-        container.warnings[self.cause] = cluster.position
+        container.warnings[self.cause] = self.stop_at + container.grace_ms
+        container.standing_warnings[self.cause] = cluster.position
 
 
 class PreemptionWarned(_ContainerChanged, frozen=True):
@@ -190,6 +191,7 @@ class PreemptionWithdrawn(_ContainerChanged, frozen=True):
 
     def change(self, cluster: Cluster, container: Container) -> None:
         container.preemption = None
+        container.standing_warnings.pop(WarningCause.PREEMPTION, None)
         del cluster.preempting[container.id]
 
 

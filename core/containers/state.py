@@ -110,9 +110,13 @@ class Container(Struct, eq=False):
     grace_ms: int = STOP_GRACE
     """Its application's time from TERM to KILL."""
     lead_ms: int | None = None
-    """How long before its time limit it is warned. None if its application asked for no signal."""
+    """How long before a time limit or a drain's deadline it is warned. None if its application asked for no signal."""
+    drain_at: int | None = None
+    """The deadline of its node's drain. Kept only if it has a `lead_ms`."""
     warnings: dict[WarningCause, int] = {}
-    """For each cause, the position of the last event that ordered its signal."""
+    """For each cause of which it has been warned, the time by which it was last told to be gone."""
+    standing_warnings: dict[WarningCause, int] = {}
+    """For each warning that has not been withdrawn, the position of the event that ordered its signal."""
 
     @property
     def size(self) -> Resource:
@@ -128,23 +132,30 @@ class Container(Struct, eq=False):
         return min(kill_at, self.preemption.kill_at) if self.preemption else kill_at
 
     @property
-    def warn_at(self) -> int | None:
-        """When it is due to be warned of its time limit. None if it has been, or is not to be."""
-        if self.lead_ms is None or self.deadline is None or WarningCause.TIME_LIMIT in self.warnings:
+    def next_warning(self) -> tuple[int, WarningCause] | None:
+        """The earliest time limit or drain deadline of which it has yet to be warned, `lead_ms` beforehand."""
+        if self.lead_ms is None:
             return None
-        return max(self.deadline - self.lead_ms, self.start_time)
+        ahead = (self.deadline, WarningCause.TIME_LIMIT), (self.drain_at, WarningCause.DRAIN)
+        return min(((at, cause) for at, cause in ahead if at and cause not in self.standing_warnings), default=None)
 
-    def standing_warnings(self, drain_deadline: int | None) -> dict[WarningCause, int]:
-        """Those of `warnings` that have not been withdrawn. It takes the drain deadline of the container's node."""
-        withdrawn = {WarningCause.PREEMPTION: self.preemption is None, WarningCause.DRAIN: drain_deadline is None}
-        return {cause: position for cause, position in self.warnings.items() if not withdrawn.get(cause)}
+    @property
+    def warn_at(self) -> int:
+        warning = self.next_warning
+        return max(warning[0] - (self.lead_ms or 0), self.start_time) if warning else FOREVER
+
+    def expect_drain(self, deadline: int | None, now: int) -> None:
+        """A deadline that is lifted, or put off beyond the lead time, withdraws the warning of it."""
+        self.drain_at = deadline if deadline and deadline > now else None
+        if not self.drain_at or self.drain_at - (self.lead_ms or 0) > now:
+            self.standing_warnings.pop(WarningCause.DRAIN, None)
 
     @property
     def due(self) -> int | None:
-        """When its timer is next due: a time limit or its warning, a preemption, or a grant's or resize's expiry."""
+        """When its timer is next due: a time limit, a warning, a preemption, or a grant's or resize's expiry."""
         if self.stop:
             return None
-        due = self.warn_at or self.deadline or FOREVER
+        due = min(self.warn_at, self.deadline or FOREVER)
         if self.preemption:
             due = min(due, self.preemption.stop_at)
         if self.expires and self.phase is GRANTED:

@@ -8,7 +8,6 @@ from clew.core.containers.events import ContainerWarned
 from clew.core.containers.exits import ExitStatus
 from clew.core.containers.state import Container
 from clew.core.events.base import Event
-from clew.core.nodes.state import Node
 from clew.core.state.cluster import Cluster
 
 
@@ -19,33 +18,29 @@ def warn(cluster: Cluster, container: Container, cause: WarningCause, stop_at: i
         yield ContainerWarned(container.id, cause, stop_at, signal.name)
 
 
-def warn_of_drain(cluster: Cluster, node: Node, previous_deadline: int | None, now: int) -> Iterator[Event]:
-    """Warn a node's containers of a deadline that is new or earlier. A repeated command only moves it later."""
-    deadline = node.drain_deadline
-    if deadline is not None and now < deadline and (previous_deadline is None or deadline < previous_deadline):
-        for container_id in list(node.containers):
-            yield from warn(cluster, cluster.containers[container_id], WarningCause.DRAIN, deadline)
-
-
-def grace_for_stop(container: Container, now: int) -> int:
-    """The container's own grace, cut short if its resources are promised to a job that preempts it."""
-    if (preemption := container.preemption) is None:
+def grace_for_stop(cluster: Cluster, container: Container, now: int) -> int:
+    """The container's own grace, cut short if its resources are promised to a reservation."""
+    preemption = container.preemption
+    preemptor = cluster.applications.get(preemption.for_application) if preemption else None
+    if preemption is None or not (preemptor and preemptor.spec.reservation_id):
         return container.grace_ms
     # A stop that is late, as after a failover, still has a short grace.
     return min(container.grace_ms, max(preemption.kill_at - now, min(preemption.grace_ms, STOP_GRACE)))
 
 
-def exit_after_warning(cluster: Cluster, container: Container, exit_code: int) -> tuple[ExitStatus, str] | None:
+def exit_after_warning(container: Container, exit_code: int, now: int) -> tuple[ExitStatus, str] | None:
     """The status and diagnostics of a container that left early, when it was signalled for a preemption or a drain.
 
-    It has saved its work as it was asked to, so it is retried as if it had waited to be stopped.
+    It has saved its work as it was asked to, so it is retried as if it had waited to be stopped. A signal cannot be
+    taken back, so this holds for as long as the warning gave it, even if the warning has been withdrawn.
     """
     if exit_code <= 0 or not container.warnings or not container.started:
         return None
-    node, exited = cluster.nodes[container.node or ""], f"It exited with code {exit_code} after the warning."
-    standing = container.standing_warnings(node.drain_deadline)
-    if container.preemption and WarningCause.PREEMPTION in standing:
-        return ExitStatus.PREEMPTED, f"{container.preemption.diagnostics} {exited}"
-    if WarningCause.DRAIN in standing:
-        return ExitStatus.ABORTED, f"{node.name} was drained. {exited}"
+    causes = {*container.standing_warnings, *(cause for cause, until in container.warnings.items() if now <= until)}
+    exited = f"It exited with code {exit_code} after the warning."
+    if WarningCause.PREEMPTION in causes:
+        why = container.preemption.diagnostics if container.preemption else "Its preemption was called off."
+        return ExitStatus.PREEMPTED, f"{why} {exited}"
+    if WarningCause.DRAIN in causes:
+        return ExitStatus.ABORTED, f"{container.node} was drained. {exited}"
     return None

@@ -9,7 +9,6 @@ from clew.core.applications import retry_state
 from clew.core.applications.decisions import end_application, fail_attempt, stop_container
 from clew.core.applications.lifecycle import ApplicationState, AttemptState
 from clew.core.applications.retry_decisions import lift_restrictions
-from clew.core.applications.warning_signal import WarningCause
 from clew.core.containers.decisions import roll_back_resize
 from clew.core.containers.exits import ExitStatus
 from clew.core.containers.state import Container
@@ -63,8 +62,9 @@ def _container_due(cluster: Cluster, container: Container, now: int) -> Iterator
         yield from stop_container(cluster, container, ExitStatus.KILLED_BY_RESOURCEMANAGER, why, now)
     elif preemption and preemption.stop_at <= now:
         yield from stop_container(cluster, container, ExitStatus.PREEMPTED, preemption.diagnostics, now)
-    elif container.deadline and (container.warn_at or FOREVER) <= now:
-        yield from warn(cluster, container, WarningCause.TIME_LIMIT, container.deadline)
+    elif container.warn_at <= now and container.next_warning:
+        stop_at, cause = container.next_warning
+        yield from warn(cluster, container, cause, stop_at)
     elif container.resize:
         yield roll_back_resize(container, f"{container.node} did not confirm the increase in time.")
     else:

@@ -45,6 +45,7 @@ class ClockStepped(Event, frozen=True):
 
 def _skip_time(container: Container, step: int, now: int) -> None:
     container.deadline = container.deadline and container.deadline + step
+    container.drain_at = container.drain_at and container.drain_at + step
     container.expires = container.expires and container.expires + step
     if container.stop:
         container.stop = replace(container.stop, kill_at=container.stop.kill_at + step)

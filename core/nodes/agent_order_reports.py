@@ -88,7 +88,7 @@ def _launched(cluster: Cluster, node: Node) -> Iterator[Container]:
 def _order(cluster: Cluster, node: Node, container: Container) -> ContainerOrder:
     spec = cluster.applications[container.application_id].spec
     signal = None
-    if spec.signal and (standing := container.standing_warnings(node.drain_deadline)):
+    if spec.signal and (standing := container.standing_warnings):
         signal = SignalOrder(max(standing.values()), spec.signal.name, spec.signal.command_only)
     return ContainerOrder(
         container_id=container.id,

@@ -9,7 +9,6 @@ from clew.core.applications.decisions import container_ended, container_started
 from clew.core.commands.base import Command
 from clew.core.containers.decisions import complete_resize
 from clew.core.containers.lifecycle import GRANTED
-from clew.core.containers.warning_decisions import warn_of_drain
 from clew.core.errors import ConflictError, NodeNotFoundError
 from clew.core.events.base import Event
 from clew.core.formats.versions import Ignorable
@@ -155,9 +154,7 @@ class DrainNode(Command[None], frozen=True):
         if not node.drained or (deadline, reason) != (node.drain_deadline, node.drain_reason):
             if node.state not in CONNECTED_STATES:
                 cluster.require_level(2, f"Draining a node that is {node.state}")
-            previous_deadline = node.drain_deadline
             yield from _drain(node, deadline, reason)
-            yield from warn_of_drain(cluster, node, previous_deadline, now)
 
 
 class ResumeNode(Command[None], frozen=True):

@@ -19,6 +19,7 @@ class _NodeChanged(Event, frozen=True):
         node = cluster.nodes[self.node]
         before = node.capacity if node.state is NodeState.RUNNING else ZERO
         was, node.state = node.state, cluster.transition(NODE, node.name, node.state, self.trigger)
+        old_deadline = node.drain_deadline
         self.change(node)
         if node.suspension and node.state is NodeState.RUNNING:
             node.state = cluster.transition(NODE, node.name, node.state, "mark_unhealthy")
@@ -26,6 +27,8 @@ class _NodeChanged(Event, frozen=True):
             node.since = cluster.time
         if node.state is not NodeState.DECOMMISSIONING:
             node.drain_deadline = None
+        if node.drain_deadline != old_deadline:
+            _time_drain_warnings(cluster, node)
         node.changed = cluster.position
         after = node.capacity if node.state is NodeState.RUNNING else ZERO
         cluster.queues.resize(cluster.capacity - before + after)
@@ -38,6 +41,13 @@ class _NodeChanged(Event, frozen=True):
 
     def change(self, node: Node) -> None:
         pass
+
+
+def _time_drain_warnings(cluster: Cluster, node: Node) -> None:
+    for container in (cluster.containers[each] for each in node.containers):
+        if container.lead_ms is not None:
+            container.expect_drain(node.drain_deadline, cluster.time)
+            cluster.set_timer(container.id, container.due)
 
 
 class NodeRegistered(_NodeChanged, frozen=True):

@@ -86,7 +86,10 @@ def _is_needed(cluster: Cluster, container: Container, warning: Preemption) -> b
         return False
     node, unit = cluster.nodes[warning.for_node], set(evicted_together(cluster, container))
     others = (cluster.containers[each] for each in node.containers)
-    in_time = (c for c in others if c.preemption or (c.stop and c.stop.kill_at <= warning.kill_at))
+    can_wait = all(hold.kind is not HoldKind.RESERVATION for hold in holds.values())
+    in_time = (
+        c for c in others if (c.preemption and can_wait) or ((c.stop or c.preemption) and c.ends_by <= warning.kill_at)
+    )
     leaving = Resource.total(c.resource for c in in_time if c not in unit)
     return not Resource.total(claims).fits_in(node.free + leaving)
 
@@ -133,7 +136,7 @@ def _preempt_for_reservation(cluster: Cluster, reservation: Reservation, now: in
             for rule in (borrowers, lambda *_: True):
                 eviction = Eviction(candidate, HoldKind.RESERVATION, start, kill_at, rule)
                 if eviction.plan(count):
-                    yield from _evict(eviction, candidate, HoldKind.RESERVATION, start, stop_at, kill_at, reason)
+                    yield from _evict_for_reservation(eviction, candidate, start, stop_at, reason)
                     left -= ask.demand.resource * sum(eviction.nodes.values())
                     break
 
@@ -184,7 +187,7 @@ def _preempt_for_queue(cluster: Cluster, leaf: Queue, now: int, wake_at: WakeAt)
                 candidate, HoldKind.PREEMPTION, stop_at, kill_at, _over_share(cluster, may_go_below=may_go_below)
             )
             if eviction.plan(min(count, most)):
-                yield from _evict(eviction, candidate, HoldKind.PREEMPTION, stop_at, stop_at, kill_at, reason)
+                yield from _evict_for_queue(eviction, candidate, stop_at, reason)
                 has += size * sum(eviction.nodes.values())
                 break
         else:
@@ -218,20 +221,39 @@ def _over_share(cluster: Cluster, *, may_go_below: bool) -> EvictionRule:
     return rule
 
 
-def _evict(
-    eviction: Eviction, candidate: Candidate, kind: HoldKind, start: int, stop_at: int, kill_at: int, reason: str
+def _evict_for_queue(eviction: Eviction, candidate: Candidate, stop_at: int, reason: str) -> Iterator[Event]:
+    """Each victim has all its grace, so the ask waits for the slowest."""
+    gone = max((each.ends_by if each.stop else stop_at + each.grace_ms for each in eviction.victims), default=0)
+    yield _hold(eviction, candidate, HoldKind.PREEMPTION, max(stop_at, gone - STOP_GRACE))
+    for victim, node in eviction.victims.items():
+        if not victim.stop:
+            yield from _warn_victim(candidate, victim, node, stop_at, victim.grace_ms, reason)
+
+
+def _evict_for_reservation(
+    eviction: Eviction, candidate: Candidate, start: int, stop_at: int, reason: str
 ) -> Iterator[Event]:
-    """Hold the resources, and arrange for every victim to be gone by `kill_at`, whatever grace it asked for."""
-    cluster, ask, now = candidate.cluster, candidate.ask, candidate.now
-    yield RoomHeld(ask.application_id, ask.key, kind, sum(eviction.nodes.values()), eviction.nodes, start)
+    """Every victim is gone `RESERVATION_GRACE` after `stop_at`, whatever grace it asked for."""
+    now, kill_at = candidate.now, stop_at + RESERVATION_GRACE
+    yield _hold(eviction, candidate, HoldKind.RESERVATION, start)
     for victim, node in eviction.victims.items():
         if victim.stop:
-            yield GraceShortened(victim.id, kill_at - now, ask.application_id)
-            continue
-        term_at = _term_time(cluster.applications[victim.application_id].spec, now, stop_at, kill_at)
-        grace_ms = min(victim.grace_ms, kill_at - term_at)
-        yield PreemptionWarned(victim.id, Preemption(term_at, ask.application_id, ask.key, node, reason, grace_ms))
-        yield from warn(cluster, victim, WarningCause.PREEMPTION, term_at)
+            yield GraceShortened(victim.id, kill_at - now, candidate.app.id)
+        else:
+            term_at = _term_time(candidate.cluster.applications[victim.application_id].spec, now, stop_at, kill_at)
+            yield from _warn_victim(candidate, victim, node, term_at, min(victim.grace_ms, kill_at - term_at), reason)
+
+
+def _hold(eviction: Eviction, candidate: Candidate, kind: HoldKind, start: int) -> RoomHeld:
+    return RoomHeld(candidate.app.id, candidate.ask.key, kind, sum(eviction.nodes.values()), eviction.nodes, start)
+
+
+def _warn_victim(
+    candidate: Candidate, victim: Container, node: str | None, term_at: int, grace_ms: int, reason: str
+) -> Iterator[Event]:
+    yield PreemptionWarned(victim.id, Preemption(term_at, candidate.app.id, candidate.ask.key, node, reason, grace_ms))
+    if WarningCause.PREEMPTION not in victim.standing_warnings:
+        yield from warn(candidate.cluster, victim, WarningCause.PREEMPTION, term_at)
 
 
 def _term_time(spec: ApplicationSpec, now: int, stop_at: int, kill_at: int) -> int:

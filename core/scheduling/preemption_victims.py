@@ -40,7 +40,7 @@ class Eviction:
         """Each with the node on which it frees resources, or None if it frees part of a queue's maximum."""
         self._candidate, self._cluster = candidate, candidate.cluster
         self._rank = rank_of_new(kind, candidate.cluster.position)
-        self._start, self._kill_at, self._rule = start, kill_at, rule
+        self._kind, self._start, self._kill_at, self._rule = kind, start, kill_at, rule
         self._lost: dict[str, Resource] = {}
         """What each queue and each reservation would lose."""
 
@@ -151,8 +151,10 @@ class Eviction:
         return app is not self._candidate.app and self._rule(leaf, used, amount, types)
 
     def _is_leaving(self, container: Container) -> bool:
-        """One that is stopping with a long grace is not counted on, until it is a victim and its grace is cut."""
+        """One with a long grace is counted on only as a victim: a reservation cuts its grace, and a queue waits."""
         if container.stop and container.stop.grace_ms <= STOP_GRACE:
+            return True
+        if container.preemption and self._kind is HoldKind.PREEMPTION:
             return True
         return container in self.victims or container.ends_by <= self._kill_at
 

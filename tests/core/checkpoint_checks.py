@@ -28,7 +28,7 @@ class CheckpointChecks:
         if not isinstance(event, PreemptionWarned | ContainerWarned | GraceShortened):
             self._check_hold()
         match event:
-            case RoomHeld(kind=HoldKind.PREEMPTION | HoldKind.RESERVATION):
+            case RoomHeld(kind=HoldKind.RESERVATION):
                 self.hold = event
             case ApplicationAccepted() | ApplicationMoved():
                 self.placed[event.application_id] = True
@@ -37,7 +37,9 @@ class CheckpointChecks:
             case ContainerStopOrdered():
                 container = cluster.containers[event.container_id]
                 asked = _grace(cluster, container)
-                assert event.grace_ms <= asked if container.preemption else event.grace_ms == asked, "the wrong grace"
+                preemptor = container.preemption and cluster.application(container.preemption.for_application)
+                may_be_cut = preemptor and preemptor.spec.reservation_id
+                assert event.grace_ms <= asked if may_be_cut else event.grace_ms == asked, "the wrong grace"
 
     def after_decision(self):
         self._check_hold()
@@ -47,7 +49,7 @@ class CheckpointChecks:
         self.placed.clear()
 
     def _check_hold(self):
-        """Once its victims are chosen, what a preemption holds is free in time even if each uses all its grace."""
+        """Once its victims are chosen, what a reservation holds is free in time even if each uses all its grace."""
         cluster, held, self.hold = self.cluster, self.hold, None
         if held:
             size = cluster.applications[held.application_id].asks[held.key].demand.resource
@@ -55,7 +57,7 @@ class CheckpointChecks:
             for name, count in held.nodes.items():
                 there = [cluster.containers[each] for each in cluster.nodes[name].containers]
                 freed = Resource.total(each.resource for each in there if _killed_at(cluster, each) <= in_time)
-                assert not (size * count).shortfall(cluster.nodes[name].free + freed), "a preemption would start late"
+                assert not (size * count).shortfall(cluster.nodes[name].free + freed), "a reservation would start late"
 
 
 def _grace(cluster, container):
@@ -84,10 +86,9 @@ def check_none_is_left_unwarned(cluster, now):
         if (signal := cluster.applications[container.application_id].spec.signal) and not container.stop:
             is_near = container.deadline is not None and container.deadline - signal.lead_ms <= now
             assert is_near == ("TIME_LIMIT" in container.warnings), "warned of its time limit at the wrong time"
-            assert not container.preemption or "PREEMPTION" in container.warnings
-            assert not cluster.nodes[container.node].drain_deadline or (
-                "DRAIN" in container.warnings or cluster.nodes[container.node].drain_deadline <= now
-            )
+            assert bool(container.preemption) == ("PREEMPTION" in container.standing_warnings)
+            is_near = (cluster.nodes[container.node].drain_deadline or FOREVER) - signal.lead_ms <= now
+            assert is_near == ("DRAIN" in container.standing_warnings), "warned of a drain at the wrong time"
 
 
 def check_warnings_and_restarts(events, cluster):

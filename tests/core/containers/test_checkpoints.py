@@ -2,10 +2,11 @@
 
 import pytest
 
+from clew.core.applications.events import RoomHeld
 from clew.core.applications.spec import Kind
 from clew.core.applications.task_commands import KillTask
 from clew.core.applications.warning_signal import WarningCause, WarningSignal
-from clew.core.containers.events import ContainerStopOrdered, ContainerWarned, GraceShortened
+from clew.core.containers.events import ContainerStopOrdered, ContainerWarned
 from clew.core.containers.exits import ExitStatus
 from clew.core.decisions.timers import heartbeat_expired
 from clew.core.errors import InvalidRequestError, UpgradeRequiredError
@@ -122,19 +123,37 @@ def test_a_preemption_that_is_withdrawn_and_comes_again_is_signalled_twice(world
     assert [cause for _, cause in warnings(world)] == [WarningCause.PREEMPTION] * 2
 
 
-def test_a_drain_warns_when_its_deadline_is_new_or_earlier(world, node):
+def test_a_drain_warns_once_before_its_deadline_and_again_if_that_is_put_off(world, node):
     world.run(signal=USR1)
     world.do(DrainNode(node.name))
-    assert not warnings(world)
+    world.wait("1h")
+    world.do(DrainNode(node.name, 10 * MINUTE))
+    world.restart()
+    world.wait("9m")
+    world.do(DrainNode(node.name, 2 * MINUTE))
+    assert warnings(world) == [(68 * MINUTE, WarningCause.DRAIN)]
+    assert node.orders()[0].drain_at == MIDNIGHT + 71 * MINUTE
 
-    for timeout in (HOUR, HOUR, 10 * MINUTE):
-        world.do(DrainNode(node.name, timeout))
-        world.wait("1s")
-    assert warnings(world) == [(0, WarningCause.DRAIN), (2 * SECOND, WarningCause.DRAIN)]
-    assert node.orders()[0].drain_at == MIDNIGHT + 2 * SECOND + 10 * MINUTE
+    world.do(DrainNode(node.name, 10 * MINUTE))
+    assert node.orders()[0].signal is None
+    world.wait("9m")
+    assert warnings(world)[1:] == [(77 * MINUTE, WarningCause.DRAIN)]
 
     world.do(ResumeNode(node.name))
     assert (node.orders()[0].signal, node.orders()[0].drain_at) == (None, None)
+
+
+@pytest.mark.parametrize(("seconds", "status"), [(19, ExitStatus.PREEMPTED), (21, 75)])
+def test_a_task_that_was_saving_its_work_when_its_preemption_was_withdrawn_does_not_fail(world, node, seconds, status):
+    world.configure(PREEMPTS)
+    job = world.run("8G", signal=USR1)
+    world.wait("1s")
+    world.run("4G", queue="prod", caller=BOB).kill()
+    world.wait(seconds * SECOND)
+
+    world.exit(job.container, 75)
+
+    assert job.all_containers[0].exit_status == status
 
 
 def test_a_task_that_exits_when_warned_of_preemption_runs_again_for_free(world, node):
@@ -154,18 +173,16 @@ def test_a_task_that_exits_when_warned_of_preemption_runs_again_for_free(world, 
 def test_leaving_drained_nodes_early_is_never_held_against_a_task(world, node):
     job = world.run(signal=USR1)
     for _ in range(12):
-        world.do(DrainNode(node.name, HOUR))
+        world.do(DrainNode(node.name, MINUTE))
         world.exit(job.container, 75)
         world.do(ResumeNode(node.name))
     assert restart_counts(node) == list(range(13))
 
 
-@pytest.mark.parametrize(("signal", "resumed", "status"), [(None, False, 1), (USR1, True, 1), (USR1, False, 0)])
-def test_any_other_exit_during_a_drain_is_the_tasks_own(world, node, signal, resumed, status):
+@pytest.mark.parametrize(("signal", "timeout", "status"), [(None, MINUTE, 1), (USR1, HOUR, 1), (USR1, MINUTE, 0)])
+def test_any_other_exit_during_a_drain_is_the_tasks_own(world, node, signal, timeout, status):
     job = world.run(signal=signal)
-    world.do(DrainNode(node.name, HOUR))
-    if resumed:
-        world.do(ResumeNode(node.name))
+    world.do(DrainNode(node.name, timeout))
     world.exit(job.container, status)
     assert job.exit_status == status
 
@@ -191,27 +208,54 @@ def test_every_stop_has_the_grace(world, node, way):
     assert [grace for _, grace in stops(world)] == [40 * SECOND]
 
 
+@pytest.mark.parametrize("outage", [0, MINUTE])
+@pytest.mark.parametrize("grace", [2 * SECOND, 30 * SECOND, 5 * MINUTE])
+def test_a_queue_that_preempts_waits_for_the_whole_grace(world, node, grace, outage):
+    world.configure(PREEMPTS)
+    victim = world.run("8G", kill_grace_ms=grace, signal=USR1)
+    world.wait("1s")
+    urgent = world.run("4G", queue="prod", caller=BOB)
+    world.now += outage
+    world.settle()
+
+    world.wait((0 if outage else 15 * SECOND) + grace - 1)
+    assert victim.containers
+    world.wait(1)
+
+    assert stops(world) == [(SECOND + (outage or 15 * SECOND), grace)]
+    assert (urgent.state, len(warnings(world))) == ("RUNNING", 1)
+
+
 @pytest.mark.parametrize(
     ("asked", "term", "grace"),
     [
-        ({}, 60, 5),
-        ({"kill_grace_ms": 2 * SECOND}, 60, 2),
-        ({"kill_grace_ms": 30 * SECOND}, 35, 30),
-        ({"kill_grace_ms": 5 * MINUTE}, 0, 65),
-        ({"kill_grace_ms": 5 * MINUTE, "signal": WarningSignal("USR1", 20 * SECOND)}, 20, 45),
-        ({"kill_grace_ms": 5 * MINUTE, "signal": USR1}, 60, 5),
+        ({}, 599, 1),
+        ({"kill_grace_ms": 30 * SECOND}, 570, 30),
+        ({"kill_grace_ms": 5 * MINUTE}, 540, 60),
+        ({"kill_grace_ms": 5 * MINUTE, "signal": WarningSignal("USR1", 20 * SECOND)}, 560, 40),
+        ({"kill_grace_ms": 5 * MINUTE, "signal": USR1}, 599, 1),
     ],
 )
-def test_a_long_grace_brings_term_forward_and_does_not_delay_a_preemption(world, node, asked, term, grace):
-    world.configure(PREEMPTS, preemption_grace_ms=MINUTE)
-    world.run("8G", **asked)
-    world.wait("1s")
-    urgent = world.run("4G", queue="prod", caller=BOB)
+def test_before_a_reservation_a_long_grace_brings_term_forward(world, node, asked, term, grace):
+    world.configure(RESERVABLE, preemption_grace_ms=MINUTE)
+    world.run("8G", reservation_id=world.reserve(8, "10m", "10m"))
+    world.run("8G", caller=BOB, **asked)
 
-    world.wait("65s")
+    world.wait_until("10m")
 
-    assert stops(world) == [((1 + term) * SECOND, grace * SECOND)]
-    assert urgent.state == "RUNNING"
+    assert stops(world) == [(term * SECOND, grace * SECOND)]
+
+
+def test_a_reservation_does_not_wait_for_the_grace_of_another_queues_victim(world, node):
+    world.configure(RESERVABLE | {"urgent": {"preempt_for_share_after_ms": 0}})
+    reserved = world.run("8G", reservation_id=world.reserve(8, "10m", "10m"))
+    world.run("8G", caller=BOB, kill_grace_ms=5 * MINUTE, signal=USR1)
+    world.wait_until("9m40s")
+    world.run("2G", queue="urgent", caller=BOB)
+
+    world.wait_until("10m")
+
+    assert (reserved.state, len(warnings(world))) == ("RUNNING", 1)
 
 
 @pytest.mark.parametrize("killed_at", [None, "9m", "9m50s"])
@@ -231,16 +275,17 @@ def test_a_reservation_starts_on_time_whatever_its_borrower_asked_for(world, nod
     assert reserved.state == "RUNNING"
 
 
-def test_a_stopping_container_loses_its_grace_before_a_running_one_is_preempted(world, node):
+def test_a_queue_waits_for_a_stopping_container_and_preempts_no_other(world, node):
     world.configure(PREEMPTS)
     killed, running = world.run("4G", kill_grace_ms=5 * MINUTE), world.run("4G")
     killed.kill()
     urgent = world.run("4G", queue="prod", caller=BOB)
 
-    world.wait("21s")
+    world.wait("299s")
+    assert killed.containers
+    world.wait("1s")
 
-    assert [entry.event.grace_ms for entry in world.events(GraceShortened)] == [20 * SECOND]
-    assert (urgent.state, len(running.all_containers)) == ("RUNNING", 1)
+    assert (urgent.state, len(running.all_containers), len(world.events(RoomHeld))) == ("RUNNING", 1, 1)
 
 
 def test_a_warning_is_not_withdrawn_for_a_container_that_will_be_gone_too_late(world, node):
