@@ -5,12 +5,13 @@ import os
 import shutil
 import tempfile
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
 from clew import ExitStatus, InvalidRequestError, Resource, Submission
 from tests import images
-from tests.processes import Processes, eventually, output, running
+from tests.processes import Processes, eventually, free_port, output, running
 
 WAIT_FOR_GO = "until [ -e go ]; do sleep 0.05; done"
 
@@ -24,7 +25,8 @@ def cluster():
         with Processes(Path(folder)) as processes:
             processes.add_server()
             account = ["--run-as", "nobody"] if os.geteuid() == 0 else []
-            processes.add_agent("node", *account, "--work-dir", processes.folder / "work")
+            with patch.dict(os.environ, HTTPS_PROXY="http://127.0.0.1:1"):
+                processes.add_agent("node", *account, "--work-dir", processes.folder / "work")
             yield processes
 
 
@@ -84,7 +86,7 @@ def test_a_job_sees_the_images_files_and_its_own_and_gives_its_exit_code(cluster
 def test_its_variables_and_arguments_are_those_of_a_job_without_an_image(client, archive):
     text = "$(echo no) `x` 'a' \"b\" \\ , é\nsecond line"
     env = {"TEXT": text, "EMPTY": "", "UID": "mine", "APPTAINER_BIND": "/missing", "LANG": "de"}
-    names = [*env, "USER", "HOME", "CLEW_TASK_COUNT", "CLEW_NODE", "OMP_NUM_THREADS", "CUDA_VISIBLE_DEVICES"]
+    names = [*env, "USER", "HOME", "HTTPS_PROXY", "CLEW_NODE", "OMP_NUM_THREADS", "CUDA_VISIBLE_DEVICES"]
     show = " ".join(f'print ENVIRON["{name}"] "|";' for name in names)
     command = ["awk", f"BEGIN {{ {show} print ARGV[1]; }}", text]
 
@@ -172,6 +174,8 @@ def test_a_bad_image_fails_the_job_with_the_runtimes_message_and_is_never_run(cl
     assert container.exit_status == 125
     assert "Apptainer says: FATAL" in container.diagnostics
     assert "image format not recognized" in container.diagnostics
+    unreachable = ended(client, submit(client, f"docker://127.0.0.1:{free_port()}/tiny", "true"))
+    assert "connection refused" in unreachable.diagnostics
     with pytest.raises(InvalidRequestError, match="docker://NAME"):
         submit(client, "python:3.12", "true")
 

@@ -41,7 +41,8 @@ def command_in_image(
     # Apptainer exits with 255 if it cannot execute the program. A shell gives the usual 126 and 127.
     shell = ("/bin/sh", "-c", 'exec "$@"', "sh") if os.path.lexists(f"{sandbox}/bin/sh") else ()
     own = {name: env[name] for name in ("USER", "LOGNAME", "LANG") if name in env} | spec.env
-    runtime_env = image.runtime_env | {"HOME": env.get("HOME", ContainerPaths(spec.root).work)}
+    # Apptainer passes its own variables on, so it gets none of the agent's network settings.
+    runtime_env = {"PATH": image.runtime_env["PATH"], "HOME": env.get("HOME", ContainerPaths(spec.root).work)}
     return exec_command(image.runtime, options, sandbox, (*shell, *spec.command)), _passed_through(own) | runtime_env
 
 
@@ -82,7 +83,8 @@ def _csv_field(text: str) -> str:
 
 
 def _sandbox(image: ImageSpec, blob: IO[bytes] | None, job_env: dict[str, str]) -> str:
-    version = "" if blob or not image.location.startswith("/") else _file_version(image.location)
+    is_on_node = not blob and not image.location.startswith("//")
+    version = _file_version(image.location) if is_on_node else ""
     build = partial(_build, image, blob, job_env, version)
     known = current_build(image.entry, build)
     if Path(known.tree, _VERSION).read_text() != version:
