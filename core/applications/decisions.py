@@ -192,8 +192,9 @@ def continue_tasks(cluster: Cluster, app: Application, now: int) -> Iterator[Eve
             yield AskPlaced(app.id, ask.key, ask.purpose, ask.demand, ask.granted + wanted)
     elif app.tasks.first_failure:
         task, container_id, status = app.tasks.first_failure
-        summary = f"{counts.failed:,} of {plural(counts.ended, 'task')} failed. The first was task {task}"
-        diagnostics = f"{summary} ({container_id}), which {_how_it_ended(status)}."
+        how = "reached its time limit" if status == ExitStatus.KILLED_BY_RESOURCEMANAGER else _how_it_ended(status)
+        first = f"{'It' if counts.failed == 1 else 'The first'} was task {task} ({container_id}), which {how}."
+        diagnostics = f"{counts.failed:,} of {plural(counts.ended, 'task')} failed. {first}"
         yield from end_application(cluster, app, ApplicationState.FAILED, diagnostics, now, exit_status=status)
     elif counts.killed:
         diagnostics = f"Of its {plural(counts.ended, 'task')}, {counts}."

@@ -47,7 +47,10 @@ class Explain(LongQuery[Explanation], frozen=True):
         """The state does not hold past waits, so whoever has the log's index adds `waits`."""
         app = viewable(view, self.application_id)
         found = yield from reasons(view.cluster, app, view.now)
-        return Explanation(app.id, app.state, _summary(app), found)
+        summary = _summary(app)
+        if app.live and app.spec.independent:
+            summary += f" It has {plural(app.task_count, 'task')}: {app.task_counts()}."
+        return Explanation(app.id, app.state, summary, found)
 
 
 def _summary(app: Application) -> str:

@@ -10,6 +10,7 @@ from clew.core.applications.task_indexes import parse_array
 from clew.core.applications.task_reports import GetTask, ListTasks
 from clew.core.applications.task_state import TaskCounts, TaskState
 from clew.core.errors import AccessDeniedError, ConflictError, InvalidRequestError, NotFoundError, UpgradeRequiredError
+from clew.core.scheduling.why import Explain
 from clew.core.values.units import SECOND
 from tests.core.world import ALICE, BOB, World, bound, size
 
@@ -47,7 +48,7 @@ def test_a_failure_ends_only_its_task_and_fails_the_application_at_the_end(world
     job.finish()
     job.finish()
     assert (job.state, job.exit_status, job.outcome_container_id) == ("FAILED", 3, bad.container_id)
-    assert job.diagnostics.startswith(f"1 of 4 tasks failed. The first was task 1 ({bad.container_id}), which exited")
+    assert job.diagnostics.startswith(f"1 of 4 tasks failed. It was task 1 ({bad.container_id}), which exited")
     task = world.query(GetTask(job.id, 1))
     assert (task.container_id, task.node, task.exit_status) == (bad.container_id, "node1", 3)
     assert task.diagnostics == "Diverged."
@@ -74,6 +75,7 @@ def test_a_time_limit_ends_only_its_task_which_is_not_retried(world):
     assert world.query(GetTask(job.id, 5)).diagnostics == "Task 5 reached its time limit of 1m."
     job.finish()
     assert (job.state, len(job.all_containers)) == ("FAILED", 2)
+    assert job.diagnostics.endswith("which reached its time limit.")
 
 
 def test_each_task_has_its_own_tries_within_one_attempt(world):
@@ -230,6 +232,14 @@ def test_killing_the_application_kills_the_tasks_that_had_not_ended(world):
 
     assert states(job) == {0: "FAILED", 1: "SUCCEEDED", 2: "KILLED", 3: "KILLED"}
     assert (job.state, job.task_counts) == ("KILLED", TaskCounts(succeeded=1, failed=1, killed=2))
+
+
+def test_why_counts_a_live_sweeps_tasks(world):
+    world.add_node(vcores=2)
+    job = world.run(array="0-4")
+    world.exit(running(job)[0], 1)
+
+    assert world.query(Explain(job.id)).summary.endswith(" It has 5 tasks: 1 failed, 2 running, 2 waiting.")
 
 
 def test_tasks_are_listed_in_pages_and_by_state(world):
