@@ -94,7 +94,7 @@ def test_only_actions_and_queues_that_would_work_are_offered(cluster, open_tab, 
     expect(stranger.locator("#state")).to_have_text("Running")
     expect(stranger.locator("#actions summary")).to_have_count(0)
     admin.kill_application(app)
-    expect(tab.locator("#actions summary")).to_have_count(0)
+    expect(tab.locator("#actions summary")).to_have_text(["Rerun…"])
 
 
 def test_escape_closes_a_form_and_returns_the_focus_to_its_button(cluster, open_tab):

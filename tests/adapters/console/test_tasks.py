@@ -41,6 +41,18 @@ def test_one_task_can_be_killed_from_the_page(cluster, visitor):
     assert words(http.get(f"/apps/{app}"), "task-20").endswith(": <b>Slow</b>")
 
 
+def test_the_tasks_that_did_not_succeed_are_rerun_once_however_often_the_form_is_sent(cluster, visitor):
+    admin, http = cluster.client(), visitor(cluster.url, cluster.token)
+    admin.kill_application(app := sweep(admin))
+
+    page = http.get(f"/apps/{app}")
+    first, second = (http.post(f"/apps/{app}/rerun", data={"tasks": "failed", "position": "7"}) for _ in range(2))
+
+    assert "The 59 that did not succeed All 60" in words(page, "rerun")
+    again = admin.get_application_report(first.headers["location"].removeprefix("/apps/"))
+    assert (again.rerun_of, again.tasks, second.headers["location"]) == (app, 59, first.headers["location"])
+
+
 def test_other_applications_have_neither_the_table_nor_the_form(cluster, visitor):
     page = visitor(cluster.url, cluster.token).get(f"/apps/{start(cluster.client(), tasks=2)}")
 

@@ -45,11 +45,12 @@ def test_an_action_is_offered_if_and_only_if_its_command_takes_effect(seed):
     assert outcomes == {True, False}
 
 
-def test_a_finished_application_has_no_actions(world):
+def test_a_finished_application_can_only_be_rerun_and_only_by_its_owner(world):
     world.add_node()
     job = world.run()
     assert world.query(GetAvailableActions(job.id), ALICE).kill
 
     job.kill()
 
-    assert world.query(GetAvailableActions(job.id), ALICE) == AvailableActions()
+    assert world.query(GetAvailableActions(job.id), ALICE) == AvailableActions(rerun=True)
+    assert world.query(GetAvailableActions(job.id), ADMIN) == AvailableActions()
