@@ -115,11 +115,10 @@ class SimulationDriver:
             self._kill(app)
 
     def _with_live_dependencies(self, spec: ApplicationSpec) -> ApplicationSpec:
-        """The job ran, so its conditions were met. Simulated jobs never fail, so it just waits for the others."""
+        """Leave out those that have ended, and those that are not simulated."""
         if not spec.has_dependencies:
             return spec
-        live = tuple(other for other in spec.dependencies if other in self._cluster.applications)
-        return replace(spec, after=(), after_failure=(), after_any=live)
+        return replace(spec, after_any=tuple(other for other in spec.after_any if other in self._cluster.applications))
 
     def _exceeds_queue_limits(self, ask: Ask) -> bool:
         """Whether the ask could never be granted. The nodes are fixed, so limits given as percentages are fixed too."""

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from clew.adapters.export_import.log_scanner import LogScanner
 from clew.adapters.export_import.recorder import Recorder
 from clew.adapters.log.interface import Log
@@ -11,6 +13,7 @@ from clew.adapters.simulation.metrics import MetricsCollector
 from clew.adapters.traces.importing import record_trace
 from clew.adapters.traces.trace import Findings, Trace
 from clew.core.applications.asks import Purpose
+from clew.core.applications.state import Application
 from clew.core.containers.events import ContainerGranted
 from clew.core.events.base import Entry
 from clew.core.nodes.lifecycle import NodeState
@@ -33,6 +36,8 @@ class RecordedWorkload:
         self._largest = ZERO
         self._worker_requests: dict[str, WorkerRequest] = {}
         self._positions: dict[str, int] = {}
+        self._killed_by: dict[str, str] = {}
+        """For each dependent that never ran because of how another job ended, the job whose end began that."""
         recorder, scanner = Recorder(None), LogScanner(self._observe)
         self._cluster = cluster = recorder.cluster if isinstance(history, Trace) else scanner.cluster
         self._collector = MetricsCollector(cluster, since, until)
@@ -73,9 +78,22 @@ class RecordedWorkload:
     def _add_finished(self, ended: Iterable[FinishedRecord]) -> None:
         for app, containers in self._collector.add_finished(ended):
             if job := job_of(app, containers, self._worker_requests, self._cluster.time):
-                self.jobs.append(job)
+                self.jobs.append(self._with_dependencies_that_ran(job))
                 self._positions[job.id] = app.position
             else:
                 self.skipped.add("it never ran, so how long it takes is unknown", app.id)
+                self._note_cause_of_kill(app)
             for container in containers:
                 self._worker_requests.pop(container.id, None)
+
+    def _note_cause_of_kill(self, app: Application) -> None:
+        if app.dependencies:
+            for other in app.dependencies.unmet.keys() & app.dependencies.outcomes.keys():
+                self._killed_by[app.id] = self._killed_by.get(other, other)
+
+    def _with_dependencies_that_ran(self, job: RecordedJob) -> RecordedJob:
+        """The job ran, so its conditions were met. Simulated jobs never fail, so it just waits for the others' ends."""
+        if not job.spec.has_dependencies:
+            return job
+        others = tuple(dict.fromkeys(self._killed_by.get(other, other) for other in job.spec.dependencies))
+        return replace(job, spec=replace(job.spec, after=(), after_failure=(), after_any=others))

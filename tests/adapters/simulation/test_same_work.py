@@ -89,6 +89,23 @@ def test_a_job_that_used_all_the_time_that_its_queue_allows_and_its_grace_is_sim
     assert (result.skipped, result.unfinished, result.vcore_seconds) == (0, [], 80)
 
 
+def test_a_notification_waits_for_the_failure_that_killed_the_steps_before_it(tmp_path):
+    world = World()
+    world.add_node()
+    first = last = world.run()
+    for _ in range(2):
+        last = world.run(after=(last.id,))
+    notice = world.run(after_any=(last.id,))
+    world.wait("10s")
+    world.exit(first.containers[0], 3)
+    world.wait("5s")
+    world.exit(notice.containers[0], 0)
+
+    report = simulate(world, tmp_path, "1x16cores")[2].get_application_report(notice.id)
+
+    assert report.launch_time - report.start_time == 10_000
+
+
 def check_random_history(seed, folder):
     """Returns how many jobs were compared."""
     chance = random.Random(seed)
