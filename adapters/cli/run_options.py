@@ -53,9 +53,11 @@ class RunOptions:
         str | None, scheduling_option(metavar="DURATION", help="Kill it this long after submission, waiting included.")
     ] = None
     tasks: Annotated[
-        int,
-        _tasks_option("--tasks", "-n", help="How many copies to run. Each gets CLEW_TASK_INDEX and CLEW_TASK_COUNT."),
-    ] = 1
+        int | None,
+        _tasks_option(
+            "--tasks", "-n", help="How many copies to run, 1 by default. Each gets CLEW_TASK_INDEX and CLEW_TASK_COUNT."
+        ),
+    ] = None
     gang: Annotated[
         bool, _tasks_option("--gang", help="Start all tasks together or not at all, and give them task 0's address.")
     ] = False
@@ -86,7 +88,7 @@ class RunOptions:
         submission = self._from_command_line()
         sizes = {MEMORY: self.shared.memory, VCORES: self.shared.vcores, GPUS: self.shared.gpus}
         given = {name: submission.resource.as_dict().get(name, 0) for name, size in sizes.items() if size is not None}
-        submission, notes = with_script(submission, self.script, given)
+        submission, notes = with_script(submission, self.script, given, self.tasks)
         for note in notes:
             show_message(note)
         return submission
@@ -100,7 +102,7 @@ class RunOptions:
             command=self.command or (),
             name=self.name,
             disk_mb=None if self.disk is None else parse_size(self.disk),
-            tasks=self.tasks,
+            tasks=1 if self.tasks is None else self.tasks,
             gang=self.gang,
             master=self.master,
             keep_containers=self.keep_containers,

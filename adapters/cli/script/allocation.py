@@ -19,6 +19,8 @@ from clew.core.resources import DEFAULT_CONTAINER, GPUS, MEMORY, VCORES, Resourc
 
 class Allocation(NamedTuple):
     resource: Resource
+    copies: int
+    """For `Submission.tasks`."""
     tasks_per_node: int | None
     """For `Submission.tasks_per_node`."""
     slurm_tasks: int | None
@@ -26,13 +28,17 @@ class Allocation(NamedTuple):
     cpus_per_task: int
 
 
-def allocation(directives: Directives, submission: Submission, given: Mapping[str, int]) -> Allocation:
-    """`given` has the amounts that the command line set."""
+def allocation(
+    directives: Directives, submission: Submission, given: Mapping[str, int], given_tasks: int | None
+) -> Allocation:
+    """`given` and `given_tasks` are the amounts and the number of tasks that the command line set."""
     nodes = directives.take("nodes", values.node_count)
     ntasks = directives.take("ntasks", values.positive)
     per_node = directives.take("ntasks-per-node", values.positive)
     copies, tasks_per_node = submission.tasks, submission.tasks_per_node
     if submission.gang:
+        if given_tasks is None:
+            copies = ntasks or (nodes or 1) * (tasks_per_node or per_node or 1)
         tasks_per_node = tasks_per_node or per_node or (nodes and ceil(copies / nodes))
         ntasks, on_node, in_container = copies, tasks_per_node or 1, 1
         slurm_tasks: int | None = copies
@@ -41,7 +47,7 @@ def allocation(directives: Directives, submission: Submission, given: Mapping[st
         slurm_tasks = on_node if ntasks or per_node else None
         ntasks = ntasks or on_node * (nodes or 1)
         if ntasks > on_node or (nodes or 1) > 1:
-            advice = f"To run a copy for each task, add --gang --tasks {ntasks}."
+            advice = f"To run a copy for each of its {ntasks:,} tasks, add --gang."
             cause = "nodes" if nodes and nodes > 1 else "ntasks"
             directives.remark(cause, f"is not honoured: the script runs once, with one node's share. {advice}")
 
@@ -68,7 +74,7 @@ def allocation(directives: Directives, submission: Submission, given: Mapping[st
         raise InvalidRequestError("The script may give only one of --mem, --mem-per-cpu and --mem-per-gpu.")
     memory = share(of_node) or (per_cpu or 0) * vcores or (per_gpu or 0) * gpus or DEFAULT_CONTAINER.memory_mb
     resource = Resource.of({MEMORY: given.get(MEMORY, memory), VCORES: vcores, GPUS: gpus})
-    return Allocation(resource, tasks_per_node, slurm_tasks, max(vcores // in_container, 1))
+    return Allocation(resource, copies, tasks_per_node, slurm_tasks, max(vcores // in_container, 1))
 
 
 def _tasks_on_first_node(nodes: int | None, ntasks: int | None, per_node: int | None) -> int:

@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 from collections.abc import Collection, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,12 @@ from clew.core.errors import InvalidRequestError
 
 MAX_SCRIPT_BYTES = 4 * 2**20
 _VARIABLES_FILE = ".slurm-variables"
-_SRUN = re.compile(r"[^#]*(?<![\w.-])srun\s")
+_COMMANDS = {
+    "srun": "Run the command itself, and add --gang for a copy for each task.",
+    "sbatch": "Submit every job at the start, with --after to order them.",
+    "scontrol": "A gang's tasks get MASTER_ADDR, and a task that is preempted runs again by itself.",
+}
+_COMMAND = re.compile(rf"(?<![\w.-])({'|'.join(_COMMANDS)})\s")
 _INSTEAD = {
     "account": "To add up usage by project, use --tag.",
     "begin": "To run a job at set times, use `clew schedule add`.",
@@ -36,17 +42,19 @@ _INSTEAD = {
 }
 
 
-def with_script(submission: Submission, path: str, given: Mapping[str, int]) -> tuple[Submission, list[str]]:
+def with_script(
+    submission: Submission, path: str, given: Mapping[str, int], given_tasks: int | None = None
+) -> tuple[Submission, list[str]]:
     """The completed submission, and a note for each thing in the script that is not honoured.
 
     `submission` is the command line's, with the script's arguments as its command. `given` has the amounts of resources
-    that the command line set.
+    that the command line set, and `given_tasks` is its `--tasks`.
     """
     name, text = Path(path).name, _read(path)
     directives = Directives(path, text)
     submission = _with_directives(submission, directives, name)
-    size = allocation(directives, submission, given)
-    submission = replace(submission, resource=size.resource, tasks_per_node=size.tasks_per_node)
+    size = allocation(directives, submission, given, given_tasks)
+    submission = replace(submission, resource=size.resource, tasks=size.copies, tasks_per_node=size.tasks_per_node)
     for option in directives.not_taken():
         directives.remark(option, f"is ignored: Clew has no equivalent. {_INSTEAD.get(option, '')}".rstrip())
 
@@ -93,8 +101,12 @@ def _with_directives(given: Submission, directives: Directives, script_name: str
     own_dependencies = {
         name: apps for name in ("after", "after_failure", "after_any") if (apps := getattr(given, name))
     }
-    dependencies: dict[str, Any] = choose(own_dependencies, "dependency", values.dependencies) or {}
+    read_dependencies = partial(values.dependencies, partial(directives.remark, "dependency"))
+    dependencies: dict[str, Any] = choose(own_dependencies, "dependency", read_dependencies) or {}
+    chdir = choose(given.chdir, "chdir", os.path.abspath)
     output = choose(given.output, "output", values.output_path)
+    if output and not (given.output or chdir or os.path.isabs(output)):
+        directives.remark("output", "is in the job's own folder. If the nodes share yours, add `--chdir .`.")
 
     def same_as_output(path: str) -> None:
         if path != output:
@@ -116,7 +128,7 @@ def _with_directives(given: Submission, directives: Directives, script_name: str
         labels=choose(given.labels, "constraint", values.features) or (),
         nodes=choose(given.nodes, "nodelist", values.hosts) or (),
         avoid_nodes=choose(given.avoid_nodes, "exclude", values.hosts) or (),
-        chdir=choose(given.chdir, "chdir", os.path.abspath),
+        chdir=chdir,
         signal=choose(given.signal, "signal", values.signal),
         env={**(directives.take("export", values.exported) or {}), **given.env},
         array=array,
@@ -142,14 +154,15 @@ def _reservation(text: str) -> str:
 
 
 def _note_what_is_missing(directives: Directives, text: str, variables: Collection[str]) -> None:
-    """Note the first use of `srun`, and of each of Slurm's variables that is not set."""
+    """Note the first use of each of Slurm's commands, and of each of its variables that is not set."""
     seen = {*variables, *re.findall(rf"({MENTION.pattern})=", text)}
     for number, line in enumerate(text.split("\n"), 1):
         if line.lstrip().startswith("#"):
             continue
-        if "srun" not in seen and _SRUN.match(line):
-            seen.add("srun")
-            directives.note(number, "Clew has no srun. Run the command itself, with --tasks for several copies.")
+        for command in _COMMAND.findall(line.partition("#")[0]):
+            if command not in seen:
+                seen.add(command)
+                directives.note(number, f"Clew has no {command}. {_COMMANDS[command]}")
         for variable in MENTION.findall(line):
             if variable not in seen:
                 seen.add(variable)

@@ -9,13 +9,14 @@ from clew.adapters.cli.script.directives import NoEquivalentError
 from clew.core.applications.output_paths import require_output_path
 from clew.core.applications.task_indexes import parse_array
 from clew.core.applications.warning_signal import WarningSignal
-from clew.core.errors import InvalidRequestError
+from clew.core.errors import InvalidRequestError, suggestion
 from clew.core.values import limits
 from clew.core.values.units import DAY, HOUR, MINUTE, SECOND, parse_size
 
 _TIME = re.compile(r"(?:(\d{1,9})-)?(\d{1,9}(?::\d{1,9}){0,2})", re.ASCII)
 _HOST = r"(?:[^\s,\[\]]|\[\d{1,9}(?:-\d{1,9})?(?:,\d{1,9}(?:-\d{1,9})?)*\])+"
 _CONDITIONS = {"afterok": "after", "afternotok": "after_failure", "afterany": "after_any"}
+_OTHER_CONDITIONS = "after", "afterburstbuffer", "expand", "singleton"
 
 
 def count(text: str) -> int:
@@ -72,8 +73,13 @@ def array(text: str) -> tuple[str, int | None]:
     return indexes, (count(cap) or None) if capped else None
 
 
-def dependencies(text: str) -> dict[str, list[str]]:
-    """The applications, by the field of `Submission` that takes them."""
+def dependencies(remark: Callable[[str], None], text: str) -> dict[str, list[str]]:
+    """The applications, by the field of `Submission` that takes them.
+
+    A part that has no equivalent gets a remark. The other parts still count, or the job would start too early.
+    """
+    if "$" in text:
+        raise InvalidRequestError("Variables are not expanded in these lines. Give --after on the command line.")
     if "?" in text:
         raise NoEquivalentError('Clew has no "any of" dependency, so the job will not wait.')
     found: dict[str, list[str]] = {}
@@ -81,8 +87,14 @@ def dependencies(text: str) -> dict[str, list[str]]:
         kind, *apps = part.split(":")
         if not apps and kind != "singleton":
             kind, apps = "afterany", [kind]
+        if kind == "aftercorr":
+            remark("is stricter here: every task waits until the whole earlier array has succeeded.")
+            kind = "afterok"
+        if kind in _OTHER_CONDITIONS:
+            remark(f"is not honoured for {part}: Clew has no equivalent, so the job will not wait for that.")
+            continue
         if kind not in _CONDITIONS:
-            raise NoEquivalentError(f"Clew has only {', '.join(_CONDITIONS)}, so the job will not wait.")
+            raise InvalidRequestError(f'"{kind}" is not a kind of dependency.{suggestion(kind, _CONDITIONS)}')
         if not all(apps):
             raise InvalidRequestError("Name the jobs to wait for, as in afterok:12:13.")
         found.setdefault(_CONDITIONS[kind], []).extend(apps)

@@ -18,7 +18,7 @@ def read(tmp_path, monkeypatch):
     def read(*lines, given=None, **command_line):
         lines = [f"#SBATCH {line}" if line.startswith("-") else line for line in lines]
         (tmp_path / "job.sh").write_text("\n".join(["#!/bin/sh", *lines]))
-        return with_script(Submission(**command_line), "job.sh", given or {})
+        return with_script(Submission(**command_line), "job.sh", given or {}, command_line.get("tasks"))
 
     return read
 
@@ -47,7 +47,8 @@ def read(tmp_path, monkeypatch):
         ("-d 4", "after_any", ["4"]),
         ("--signal=USR1@90", "signal", "USR1@90"),
         ("--signal=RB:10", "signal", "B:10"),
-        ("-o logs/%x_%j.out -e logs/%x_%j.out --open-mode=append --requeue", "output", "logs/%x_%j.out"),
+        ("-o logs/%j.out -e logs/%j.out -D /data --open-mode=append --requeue", "output", "logs/%j.out"),
+        ("-o /logs/%x.out", "output", "/logs/%x.out"),
         ("-D /data", "chdir", "/data"),
         ("--export=A=1,B=x=y", "env", {"A": "1", "B": "x=y"}),
         ("--export=NONE", "env", {}),
@@ -92,11 +93,20 @@ def test_several_nodes_need_a_gang_whose_copies_share_each_nodes_amounts(read):
     line = "--nodes=2 --ntasks-per-node=4 --gres=gpu:4 --mem=8G -c 3"
 
     once, (note,) = read(line)
-    gang, notes = read(line, gang=True, tasks=8)
+    gang, notes = read(line, gang=True)
 
     assert (once.tasks, once.resource) == (1, Resource(8192, 12, gpus=4))
-    assert note.startswith("job.sh:2: --nodes=2 is not honoured") and note.endswith("--gang --tasks 8.")
-    assert (gang.tasks_per_node, gang.resource, notes) == (4, Resource(2048, 3, gpus=1), [])
+    assert note.startswith("job.sh:2: --nodes=2 is not honoured") and note.endswith("8 tasks, add --gang.")
+    assert (gang.tasks, gang.tasks_per_node, gang.resource, notes) == (8, 4, Resource(2048, 3, gpus=1), [])
+    assert [read(each, gang=True)[0].tasks for each in ("-N 3", "-N 2 -n 6", "-c 2")] == [3, 6, 1]
+    assert read(line, gang=True, tasks=1)[0].tasks == 1
+
+
+@pytest.mark.parametrize("line", ["-d singleton,afterok:1", "-d afterok:1,after:2+10", "-d aftercorr:1"])
+def test_a_dependency_with_no_exact_equivalent_still_waits_for_what_it_can(read, line):
+    submission, (note,) = read(line)
+
+    assert submission.after == ["1"] and note.startswith(f"job.sh:2: {line} is ")
 
 
 def test_the_command_line_wins(read):
@@ -131,16 +141,18 @@ def test_export_all_copies_the_environment_without_the_users_token(read, monkeyp
         ("--mem=0", "--mem=0 is ignored"),
         ("-p a,b", "-p a,b is ignored"),
         ("-C 'a|b'", "-C a|b is ignored"),
-        ("-d singleton", "-d singleton is ignored"),
+        ("-d singleton", "-d singleton is not honoured for singleton"),
         ("-d afterok:1?afterok:2", "-d afterok:1?afterok:2 is ignored"),
         ("--signal=KILL@30", "--signal=KILL@30 is ignored"),
         ("-o step%s.out", "-o step%s.out is ignored"),
+        ("-o out.txt", "-o out.txt is in the job's own folder"),
         ("-e errors.txt", "-e errors.txt is ignored"),
         ("--gres=gpu:a100:2", "--gres=gpu:a100:2 is honoured without the type a100"),
         ("--gres=gpu:1,scratch:10G", "--gres=gpu:1,scratch:10G is not honoured for scratch"),
         ("  #SBATCH --mem=9G", "#SBATCH --mem=9G is ignored, as by sbatch: it is indented"),
         ("#PBS -l mem=9gb", "#PBS -l mem=9gb is ignored"),
         ("time srun python train.py", "Clew has no srun"),
+        ("first=$(scontrol show hostnames | head -1)  # not srun at all", "Clew has no scontrol"),
         ("cd $SLURM_TMPDIR $SLURM_TMPDIR $SLURM_JOB_ID", "SLURM_TMPDIR is not set"),
     ],
 )
@@ -162,6 +174,7 @@ def test_directives_stop_at_the_first_command_and_not_at_comments_or_blank_lines
     [
         *("--time=2h", "--time = 5", "--mem=lots", "-c $N", "-c 0", "-c", "-J 'open", "-J two words", "--cpus=4"),
         *("-a 5-1", "-w n[1-", "-w n[1-999999999]", "-d afterok:", "#SBATCH hetjob", "#SBATCH \u2013mem=1G"),
+        *("-d afterok:$PREVIOUS", "-d afterokay:1"),
     ],
 )
 def test_what_sbatch_would_refuse_is_refused_with_its_line(read, line):
