@@ -65,6 +65,8 @@ def test_snakemake_and_its_job_end_together(cluster, start, tmp_path, end):
     if end != "exit 3":
         eventually((tmp_path / "started").exists)
         if end == "Ctrl-C":
+            # The job can start before Snakemake has read its id, which it needs to cancel it.
+            eventually(lambda: any("external jobid" in log.read_text() for log in tmp_path.glob(".snakemake/log/*")))
             snakemake.send_signal(signal.SIGINT)
         else:
             client.kill_application(client.resolve_application("work"))
