@@ -27,7 +27,7 @@ class AppFilters:
     node: Annotated[
         str | None, _filter(help="Has a live container on this node. With finished applications: has ever had one.")
     ] = None
-    waiting: Annotated[bool, _filter("--waiting", help="Has not started, or waits for more containers.")] = False
+    waiting: Annotated[bool, _filter("--waiting", help="Waits for resources, to start or to grow.")] = False
     name: Annotated[str | None, _filter(help="The whole name.")] = None
     search: Annotated[str | None, _filter(help="Part of the name or the id.")] = None
     since: Annotated[str | None, _filter(metavar="TIME", help="Was live at or after this time.")] = None

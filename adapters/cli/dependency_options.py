@@ -43,10 +43,14 @@ def _applications(values: list[str] | None) -> tuple[str, ...]:
 
 
 def resolve_dependencies(client: Client, submission: Submission) -> Submission:
-    """Replace the numbers and names of the applications that it depends on with their ids."""
+    """Replace the numbers and names of the applications that it depends on with their ids.
+
+    A name must be of the user's own application. Otherwise a stranger's job of that name could start this one.
+    """
+    resolve = partial(client.resolve_application, to_change=True)
     return replace(
         submission,
-        after=list(map(client.resolve_application, submission.after)),
-        after_failure=list(map(client.resolve_application, submission.after_failure)),
-        after_any=list(map(client.resolve_application, submission.after_any)),
+        after=list(map(resolve, submission.after)),
+        after_failure=list(map(resolve, submission.after_failure)),
+        after_any=list(map(resolve, submission.after_any)),
     )

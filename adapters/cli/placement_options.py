@@ -9,6 +9,7 @@ from typer import Option
 
 from clew.adapters.cli import options
 from clew.adapters.client.submission import Submission
+from clew.core.errors import InvalidRequestError
 
 _option = partial(Option, rich_help_panel="Placement")
 
@@ -26,6 +27,8 @@ class PlacementOptions:
     ] = None
 
     def apply_to(self, submission: Submission) -> Submission:
+        if self.nodes and not options.split(self.nodes):
+            raise InvalidRequestError("--node is empty. Give a node's name, or leave it out to use any node.")
         return replace(
             submission,
             tasks_per_node=self.tasks_per_node,

@@ -1,5 +1,7 @@
 """Pipelines and placement, through the commands and real agents."""
 
+from clew import Client, Submission
+
 
 def submit(cluster, name, *arguments):
     return cluster.clew("run", "--detach", "--name", name, *arguments).stdout.strip()
@@ -34,10 +36,15 @@ def test_a_gang_is_spread_and_ranked(cluster):
 
 
 def test_a_mistake_in_a_dependency_or_a_node_submits_nothing(cluster, client):
+    token = cluster.clew("token", "create", "--user", "nobody").stdout.strip()
+    with Client(client.server, token=token) as stranger:
+        stranger.submit_application(Submission(name="not-mine", command=["true"]))
     before = client.count_applications()
     for message, option in {
         "There is no application_1_0001 to depend on": ("--after", "application_1_1"),
         "A dependency is empty": ("--after", ""),
+        'None of your applications is named "not-mine"': ("--after", "not-mine"),
+        "--node is empty": ("--node", ""),
         'Did you mean "two"?': ("--avoid-node", "twoo"),
     }.items():
         refused = cluster.clew("run", *option, "--", "true", check=False)
