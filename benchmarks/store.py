@@ -119,6 +119,7 @@ def archive_starts(cluster: Processes, archive_mb: int) -> None:
     for what in ("The second, after it", "A third, while the second runs"):
         _, seconds = start(client, archive, "sleep 600")
         print(f"  {what}: {seconds:.2f} s, or 1/{first / seconds:.0f} of the first", flush=True)
+    cluster.clear()
 
 
 def plain_starts(today: Processes, released: Processes) -> None:
