@@ -7,9 +7,11 @@ from msgspec.structs import replace
 from clew.adapters.agent.reconciler import Reconciler, next_after
 from clew.adapters.api_contract.requests import GetOrders
 from clew.core.errors import ConflictError, NodeNotFoundError, UnavailableError
+from clew.core.formats.versions import VERSION
 from clew.core.nodes.commands import RegisterNode, ReportNode
 from clew.core.nodes.protocol import ContainerStatus, NodeDescription
 from clew.core.resources import Resource
+from tests.simulation.checkpoints import SAVED
 from tests.simulation.masters import run_master
 from tests.simulation.servers import SimulatedClient
 from tests.simulation.sweeps import exit_code_of_trial
@@ -63,6 +65,8 @@ class SimulatedRuntime:
         if key in self._live:
             self._records[key] = replace(self._records[key], version=order.version)
             self._live[key] = self._live[key][0], order.resource
+            if self._world.warnings.should_leave(order):
+                self._world.loop.call_later(self._world.faults.random.uniform(0, 1), self._end, key, SAVED)
             if order.stop_grace_ms is not None:
                 self.abort(key, "", order.stop_grace_ms)
 
@@ -119,6 +123,7 @@ class Machine:
     def start_agent(self):
         node = NodeDescription(name=self.name, instance=str(self._disks), host=self.name, capacity=CAPACITY)
         node = replace(node, features=("store",)) if self._world.results.enabled else node
+        node = replace(node, version=VERSION) if self._paged else node
         reconciler = Reconciler(self.runtime, lambda: int(self._world.loop.time() * 1000), *self.runtime.accepted_epoch)
         self.agent, self._wakeup, outbox = self._world.loop.process(), asyncio.Event(), asyncio.Queue()
         self.agent.spawn(self._receive(node, reconciler))

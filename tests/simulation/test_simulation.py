@@ -4,6 +4,7 @@ import weakref
 import pytest
 
 from clew.adapters.server.leader import Leader
+from clew.core.applications import decisions
 from clew.core.applications.dependencies import Condition
 from clew.core.applications.task_state import Tasks
 from clew.core.state import accounting
@@ -65,6 +66,12 @@ def test_it_catches_a_killed_task_that_starts(monkeypatch):
     monkeypatch.setattr(Tasks, "kill_waiting", lambda self, indexes, index: None)
 
     assert is_caught("is KILLED, and becomes RUNNING")
+
+
+def test_it_catches_a_task_that_fails_by_heeding_a_warning(monkeypatch):
+    monkeypatch.setattr(decisions, "exit_after_warning", lambda container, exit_code, now: None)
+
+    assert is_caught("failed by leaving in time")
 
 
 def test_it_catches_a_double_release(monkeypatch):

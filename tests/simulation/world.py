@@ -28,7 +28,7 @@ from clew.core.queues.config import QueueConfig, QueueSettings, SharingConfig
 from clew.core.state.snapshot import Snapshot
 from clew.core.values.clock import confirmation_time
 from clew.core.values.units import DAY, HOUR
-from tests.simulation import pipelines, restores, sweeps
+from tests.simulation import checkpoints, pipelines, restores, sweeps
 from tests.simulation.faults import Faults
 from tests.simulation.log import FaultyLog
 from tests.simulation.loop import VirtualLoop
@@ -42,11 +42,12 @@ LIMITS = {"time_limit_ms": 2 * HOUR, "lifetime_ms": 2 * HOUR}
 """No run lasts this long, so a job that reaches one of these limits was ended by a faulty clock."""
 
 _GREEDY = QueueSettings(preempt_for_share_after_ms=1000)
+_LIMITED = replace(_GREEDY, max_time_limit_ms=checkpoints.TIME_LIMIT, max_priority=checkpoints.MAX_PRIORITY)
 QUEUES = SharingConfig(
     queues=(
         QueueConfig("root", True),
         QueueConfig("root.a", settings=_GREEDY),
-        QueueConfig("root.b", settings=_GREEDY),
+        QueueConfig("root.b", settings=_LIMITED),
     ),
     preemption_grace_ms=1000,
 )
@@ -85,6 +86,7 @@ class SimulatedWorld:
         self.random, self.log = self.faults.random, FaultyLog(self.faults)
         self.servers, self.machines, self.results = {}, [], SimulatedResults(self, seed)
         self.started, self.succeeded, self.acknowledged, self.killed = {}, set(), {}, set()
+        self.warnings = checkpoints.SimulatedWarnings(self)
         self.busy = set()
         """The servers and machines that are in the middle of a fault."""
         self.earlier = set()
@@ -118,6 +120,8 @@ class SimulatedWorld:
         if random.random() < sweeps.SHARE_OF_RUNS:
             client = SimulatedClient(self, self.admin_token)
             users.append(asyncio.create_task(sweeps.run_sweep(self, client, prefix, LIMITS)))
+        if random.random() < checkpoints.SHARE_OF_RUNS:
+            users.append(asyncio.create_task(self.warnings.run_job(SimulatedClient(self, self.admin_token), prefix)))
         faults = [asyncio.create_task(self._inject_fault()) for _ in range(random.randint(1, 8))]
         await asyncio.sleep(FAULT_SECONDS)
         await asyncio.gather(*faults)
@@ -263,6 +267,7 @@ class SimulatedWorld:
             "A submission was lost or doubled."
         )
         sweeps.check_outcomes(self, apps)
+        self.warnings.check(apps)
         for app in apps:
             assert self.acknowledged[sweeps.name_of(app)] == app.id, "An acknowledged id was lost."
             for container in finished.containers(app.id):
