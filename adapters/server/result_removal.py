@@ -6,7 +6,7 @@ from functools import partial
 
 from clew.adapters.server.service import Service
 from clew.adapters.store.interface import Store, StoreError
-from clew.adapters.store.saved_results import application_folder
+from clew.adapters.store.saved_results import application_folder, store_id_key
 from clew.core.access.caller import CLEW
 from clew.core.applications.lifecycle import LIVE_STATES, ApplicationState
 from clew.core.applications.reports import ListApplications
@@ -76,5 +76,13 @@ class ResultRemover:
                 self._seen_until, last = app.finish_time, app.application_id
 
     async def _delete(self, store: Store, folder: str) -> int:
+        id_key = store_id_key(self._server.cluster.id)
+
+        def delete() -> int:
+            # Otherwise an empty mount point would pass for a store from which the results have gone.
+            if store.size(id_key) is None:
+                raise StoreError(f"The store at {store.url} has lost {id_key}, or is not mounted.")
+            return store.clear(folder)
+
         async with self._deleting:
-            return await self._server.runtime.run_blocking(partial(store.clear, folder))
+            return await self._server.runtime.run_blocking(delete)

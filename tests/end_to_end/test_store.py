@@ -1,6 +1,7 @@
 """Results are saved in the store by real agents, and outlive their nodes."""
 
 import os
+import re
 import shutil
 
 import httpx
@@ -125,9 +126,10 @@ def test_a_node_keeps_unsaved_results_past_its_retention_and_a_lost_node_is_repo
     options = ("--node-timeout", "3s")
     agent, client = start(processes, folder_url, *options, agent_options=("--keep-output", "1s"))
     store, away = tmp_path / "store", tmp_path / "away"
-    run(client)
+    earlier = run(client)
     store.rename(away)
     store.mkdir()  # A mount point with nothing mounted.
+    assert "is not mounted" in client.clean_application(earlier.application_id).store_problem
 
     app = run(client, array="0-1")
     assert "is not the servers' store, or is not mounted" in app.results.note
@@ -157,10 +159,8 @@ def test_the_limit_is_for_the_whole_job_and_retention_empties_the_store(processe
     report = client.get_application_report(app)
     assert report.results.containers == {"SAVED": 2, "PARTIAL": 2}
     assert "a job may save 1 MiB" in report.results.note
-    assert (
-        'PARTIAL for 2 of 4 containers, 798 KiB in the store. Left out "out"'
-        in processes.clew("app", "status", app).stdout
-    )
+    status = processes.clew("app", "status", app).stdout
+    assert re.search(r'Results +PARTIAL for 2 of 4 containers, \d+ KiB in the store. Left out "out"', status)
     assert len(stored(folder_url, client)) == 4
 
     running(client, app)

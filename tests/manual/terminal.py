@@ -68,6 +68,7 @@ class Terminal(ExitStack):
 
     def start_cluster(self, command, log_url):
         command = command.replace("examples/", f"{self.cwd}/examples/").replace("8032", str(free_port()))
+        command = command.replace("$PWD", str(self.cwd))
         options = [*_NODE.split(), *OWN_ACCOUNT.split(), "--port", self.address.partition(":")[2]]
         options += ["--log", log_url] if log_url else []
         options += shlex.split(command, comments=True)[2:]

@@ -154,7 +154,7 @@ def test_format_level_1_logs_no_results_and_does_not_wait_for_them():
 def test_a_job_with_files_to_keep_waits_for_a_node_that_has_the_store(world):
     world.add_node()
     job = world.run(launch=Launch(("work",), keep=("out",)))
-    assert "save results" in " ".join(reason.message for reason in job.reasons)
+    assert "use the store" in " ".join(reason.message for reason in job.reasons)
 
     node = world.add_node(features=("store",))
 
