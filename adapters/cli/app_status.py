@@ -6,7 +6,7 @@ from clew.adapters.cli.app_list import COLUMNS, wait_text
 from clew.adapters.cli.options import App, At, Json, Log, Server, queries
 from clew.adapters.cli.output import Columns, local_time, show_list, show_record
 from clew.core.applications.reports import ApplicationReport, AttemptReport
-from clew.core.values.units import format_duration
+from clew.core.values.units import format_duration, format_progress
 
 _ATTEMPT_COLUMNS: Columns[AttemptReport] = {
     "id": lambda attempt: attempt.attempt_id,
@@ -44,7 +44,7 @@ def status(app: App, as_json: Json = False, server: Server = None, log: Log = No
             "Signal": report.signal,
             "Kill grace": None if report.kill_grace_ms is None else format_duration(report.kill_grace_ms),
             "Waiting for": report.pending or None,
-            "Progress": f"{report.progress:.0%}",
+            "Progress": format_progress(report.progress),
             "Usage": f"{usage.vcore_seconds:,.1f} vcore-seconds, {usage.memory_mb_seconds / 1024:,.1f} GiB-seconds",
             "Attempt": report.current_attempt_id,
             "Settled by": report.outcome_container_id,

@@ -18,7 +18,7 @@ from clew.adapters.console.page_context import (
 )
 from clew.adapters.http_server.authentication import ANONYMOUS
 from clew.core.resources import GPUS, MEMORY, VCORES, format_amount
-from clew.core.values.units import SECOND, format_duration, format_size, plural
+from clew.core.values.units import SECOND, format_duration, format_progress, format_size, plural
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -72,6 +72,7 @@ def _templates() -> "Environment":
         "count": "{:,.0f}".format,
         "size": format_size,
         "duration": _duration,
+        "progress": format_progress,
         "iso": lambda time: str(AsOf(time=time)),
         "amount": lambda count, name: format_size(count) if name == MEMORY else f"{count:,}",
         "resource_name": lambda name: _RESOURCE_NAMES.get(name, name),

@@ -99,5 +99,10 @@ def format_time(milliseconds: int) -> str:
     return moment.strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
+def format_progress(fraction: float) -> str:
+    """A whole percentage, which is 100% only when all is done."""
+    return f"{fraction if fraction >= 1 else min(fraction, 0.99):.0%}"
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"

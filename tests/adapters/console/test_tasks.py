@@ -48,7 +48,7 @@ def test_the_tasks_that_did_not_succeed_are_rerun_once_however_often_the_form_is
     page = http.get(f"/apps/{app}")
     first, second = (http.post(f"/apps/{app}/rerun", data={"tasks": "failed", "position": "7"}) for _ in range(2))
 
-    assert "The 59 that did not succeed All 60" in words(page, "rerun")
+    assert "59 unsuccessful All 60" in words(page, "rerun")
     again = admin.get_application_report(first.headers["location"].removeprefix("/apps/"))
     assert (again.rerun_of, again.tasks, second.headers["location"]) == (app, 59, first.headers["location"])
 

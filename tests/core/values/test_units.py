@@ -1,7 +1,16 @@
 import pytest
 
 from clew.core.errors import InvalidRequestError
-from clew.core.values.units import DAY, HOUR, format_duration, format_size, format_time, parse_duration, parse_size
+from clew.core.values.units import (
+    DAY,
+    HOUR,
+    format_duration,
+    format_progress,
+    format_size,
+    format_time,
+    parse_duration,
+    parse_size,
+)
 
 
 def test_sizes_are_binary_and_round_up_to_a_megabyte():
@@ -50,3 +59,7 @@ def test_amounts_are_written_in_their_largest_units():
     ]
     assert [format_duration(n) for n in (5, 1500, 90_000, HOUR + 1000)] == ["5ms", "1.5s", "1m30s", "1h"]
     assert format_time(1_700_000_000_999) == "2023-11-14T22:13:20Z"
+
+
+def test_progress_is_100_percent_only_when_all_is_done():
+    assert [format_progress(each) for each in (0, 0.29, 0.99999, 1)] == ["0%", "29%", "99%", "100%"]
