@@ -1,14 +1,16 @@
-"""The Kill, Move and Rerun forms: which of them to offer, and what each does when it is sent.
+"""The forms that change an application or a schedule: which of them to offer, and what each does when it is sent.
 
 Sending one does not use the log's index, so it works while the index is being built.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from clew.adapters.api_contract.requests import Rerun
+from clew.adapters.api_contract.schedules import ResumeSchedule, RunSchedule
 from clew.adapters.console.forms import read_form, whole_number
 from clew.adapters.console.page_context import PageContext, build_url
 from clew.adapters.server.service import Service
@@ -17,10 +19,11 @@ from clew.core.applications.commands import KillApplication, MoveApplication
 from clew.core.applications.dry_run_commands import AvailableActions, GetAvailableActions
 from clew.core.applications.reports import ApplicationReport
 from clew.core.applications.task_commands import KillTask
-from clew.core.commands.base import Command
+from clew.core.schedules.commands import PauseSchedule, RemoveSchedule
+from clew.core.values.request import Request as ServiceRequest
 
-Action = Callable[[str, dict[str, str]], Command[None] | Rerun]
-"""Builds a request from an application's id and a form's fields."""
+Action = Callable[[str, dict[str, str]], ServiceRequest[Any]]
+"""Builds a request from the id in a form's address, and the form's fields."""
 
 
 def _rerun(app: str, form: dict[str, str]) -> Rerun:
@@ -29,7 +32,7 @@ def _rerun(app: str, form: dict[str, str]) -> Rerun:
     return Rerun(app, failed, request_id=f"console-rerun-{'failed' if failed else 'all'}-{app}-{shown}")
 
 
-ACTIONS: dict[str, Action] = {
+_APPLICATION_ACTIONS: dict[str, Action] = {
     "kill": lambda app, form: KillApplication(app, form.get("reason", "").strip()),
     "kill-task": lambda app, form: KillTask(
         app, whole_number(form.get("task", ""), "task"), form.get("reason", "").strip()
@@ -37,6 +40,14 @@ ACTIONS: dict[str, Action] = {
     "move": lambda app, form: MoveApplication(app, form.get("queue", "")),
     "rerun": _rerun,
 }
+_SCHEDULE_ACTIONS: dict[str, Action] = {
+    "run": lambda schedule, form: RunSchedule(schedule),
+    "pause": lambda schedule, form: PauseSchedule(schedule, form.get("reason", "").strip()),
+    "resume": lambda schedule, form: ResumeSchedule(schedule),
+    "remove": lambda schedule, form: RemoveSchedule(schedule),
+}
+ACTIONS = {"/apps": _APPLICATION_ACTIONS, "/schedules": _SCHEDULE_ACTIONS}
+"""By the list in which their subject's page is."""
 
 
 async def available(ctx: PageContext, app: ApplicationReport) -> AvailableActions:
@@ -44,8 +55,9 @@ async def available(ctx: PageContext, app: ApplicationReport) -> AvailableAction
     return await ctx.query(GetAvailableActions(app.application_id)) if ctx.is_live else AvailableActions()
 
 
-async def execute(service: Service, action: Action, http: Request, caller: Caller) -> Response:
-    """Go back to the application's page, or on to that of its rerun."""
-    app = http.path_params["application_id"]
-    app = await service.call(action(app, await read_form(http)), caller) or app
-    return RedirectResponse(build_url(f"/apps/{app}", {"span": http.query_params.get("span")}), 303)
+async def execute(service: Service, pages: str, action: Action, http: Request, caller: Caller) -> Response:
+    """Go on to the page of the application that the form submitted, or else back to the form's page."""
+    subject = http.path_params["subject"]
+    submitted = await service.call(action(subject, await read_form(http)), caller)
+    page = f"/apps/{submitted}" if submitted else f"{pages}/{subject}"
+    return RedirectResponse(build_url(page, {"span": http.query_params.get("span")}), 303)

@@ -20,6 +20,7 @@ _MENTION = re.compile(
     r"`(?P<command>clew [^`]+)`"
     # A job's command ends its sentence, and may contain backticks of its own.
     r"|(?<=, to run )`(?P<job_command>.+)`(?=\.$)"
+    r"|(?<=\bschedule )(?P<schedule>[\w.@+-]+:[\w.@+-]*\w)(?=[.,:]?(?: |$))"
     r"|\b(?P<time>2\d{3}-\d\d-\d\dT\d\d:\d\d:\d\dZ)"
     r"|\b(?P<id>(?:reservation|application)_\d+_\d+"
     r"|appattempt_\d+_\d+_\d{1,19}"
@@ -48,6 +49,8 @@ def linkify(text: object, ctx: PageContext | None = None, names: Names | None = 
             shown = Markup("<code>{}</code>").format(command)
         elif ctx and found["time"]:
             shown = _local_time(shown, ctx)
+        elif ctx and found["schedule"]:
+            shown = _link(ctx.url_for(f"/schedules/{shown}"), shown, shown)
         elif links:
             shown = links.to(found["id"], capitalize=not found.start())
             end += len(links.quoted_name(found["id"], end))

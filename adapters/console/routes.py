@@ -25,6 +25,7 @@ from clew.adapters.console.pages import (
     overview,
     queues,
     reservations,
+    schedules,
 )
 from clew.adapters.console.rendering import HEADERS, Page, render
 from clew.adapters.console.sessions import Sessions
@@ -49,6 +50,8 @@ PAGES: dict[str, PageLoader] = {
     "/nodes": nodes.show,
     "/nodes/{node}": node.show,
     "/reservations": reservations.show,
+    "/schedules": schedules.show_all,
+    "/schedules/{schedule}": schedules.show,
     "/events": events.show,
 }
 
@@ -71,8 +74,8 @@ def routes(service: Service) -> list[BaseRoute]:
                 shown, status = error_page(http, error)
         return await service.server.runtime.run_blocking(partial(render, shown, ctx, status))
 
-    async def submit(action: actions.Action, http: Request) -> Response:
-        return await actions.execute(service, action, http, identify(http))
+    async def submit(pages: str, action: actions.Action, http: Request) -> Response:
+        return await actions.execute(service, pages, action, http, identify(http))
 
     async def container_output(http: Request) -> Response:
         return await output.serve(service, identify(http), http)
@@ -106,8 +109,9 @@ def routes(service: Service) -> list[BaseRoute]:
     endpoints: list[tuple[str, str, Endpoint]] = [
         *(("GET", path, partial(page, show)) for path, show in PAGES.items()),
         *(
-            ("POST", f"/apps/{{application_id}}/{name}", partial(submit, action))
-            for name, action in actions.ACTIONS.items()
+            ("POST", f"{pages}/{{subject}}/{name}", partial(submit, pages, action))
+            for pages, by_name in actions.ACTIONS.items()
+            for name, action in by_name.items()
         ),
         ("GET", "/containers/{container_id}/output", container_output),
         ("GET", "/containers/{container_id}/file", container_file),

@@ -7,7 +7,7 @@ from msgspec import Struct
 from clew.core.applications.lifecycle import ApplicationState, FinalStatus
 from clew.core.queries.base import LongQuery, Query, QueryContext
 from clew.core.resources import Resource
-from clew.core.schedules.decisions import may_view, overlap_problem, owner_token, viewable
+from clew.core.schedules.decisions import may_modify, may_view, overlap_problem, owner_token, viewable
 from clew.core.schedules.definition import Credential, Overlap, SkipCause
 from clew.core.schedules.lifecycle import ScheduleState
 from clew.core.schedules.state import Occurrence, Schedule
@@ -101,6 +101,15 @@ class ListOccurrences(Query[list[OccurrenceReport]], frozen=True):
     def answer(self, view: QueryContext) -> list[OccurrenceReport]:
         schedule = viewable(view.cluster, view.caller, self.schedule)
         return [_occurrence_report(view.cluster, each) for each in reversed(schedule.recent)]
+
+
+class MayModifySchedule(Query[bool], frozen=True):
+    """Whether the caller may run, pause, resume and remove a schedule that they may view."""
+
+    schedule: str
+
+    def answer(self, view: QueryContext) -> bool:
+        return may_modify(view.cluster, view.caller, viewable(view.cluster, view.caller, self.schedule))
 
 
 class ScheduleExplanation(Struct, frozen=True):
