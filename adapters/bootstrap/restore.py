@@ -10,7 +10,7 @@ from clew.adapters.client.transport import leads
 from clew.adapters.export_import.log_scanner import LogScanner
 from clew.adapters.export_import.new_log import require_finished
 from clew.adapters.export_import.recorder import Recorder
-from clew.adapters.export_import.restoring import EndedApplication, live_applications
+from clew.adapters.export_import.restoring import EndedApplication, active_schedules, live_applications
 from clew.adapters.home import Home
 from clew.adapters.log.interface import Log, LogNotFoundError
 from clew.adapters.log.urls import open_log
@@ -32,6 +32,8 @@ class RestoredInPlace(Struct, frozen=True, kw_only=True):
     dropped_reservations: list[str]
     valid_tokens: list[str]
     """The ids of the tokens in the backup. Any that was cancelled after the backup is valid again."""
+    paused_schedules: list[str] = []
+    """The schedules that were active in the backup."""
 
 
 def restore_in_place(
@@ -63,6 +65,7 @@ def restore_in_place(
                 ended=live_applications(cluster),
                 dropped_reservations=[each.id for each in cluster.reservations.values() if each.live],
                 valid_tokens=list(cluster.tokens),
+                paused_schedules=active_schedules(cluster),
             )
             recorder = Recorder(writer, cluster, scanner.chain)
             restore(recorder.engine, new_id, now, actor)

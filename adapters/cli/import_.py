@@ -10,6 +10,7 @@ from typer import Argument, Option
 from clew.adapters.api_contract.timestamps import now
 from clew.adapters.cli.options import Json
 from clew.adapters.cli.output import local_time, safe, show_json, show_message, show_record, show_table
+from clew.adapters.cli.paused_schedules import show_paused
 from clew.adapters.cli.progress_bar import progress_bar
 from clew.adapters.export_import.avro_file import AvroImport
 from clew.adapters.export_import.input_file import InputFile
@@ -85,6 +86,7 @@ def _show_restored(done: RestoreSummary, log: str) -> None:
         print(f"\n{plural(len(done.ended), 'application')} had not ended, and will not run unless submitted again:")
         rows = ((each.application_id, each.user, each.name, shlex.join(each.command)) for each in done.ended)
         show_table(["application", "user", "name", "command"], rows)
+    show_paused(done.paused_schedules)
     if done.origin is Origin.LIVE:
         show_message(
             f"\nStop the old cluster's servers, and run: clew serve --log {shlex.quote(log)}\n"

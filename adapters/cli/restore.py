@@ -9,6 +9,7 @@ from clew.adapters.api_contract.timestamps import now
 from clew.adapters.bootstrap.restore import restore_in_place
 from clew.adapters.cli.options import Json
 from clew.adapters.cli.output import local_time, show_message, show_record, show_table
+from clew.adapters.cli.paused_schedules import show_paused
 from clew.adapters.cli.progress_bar import progress_bar
 from clew.adapters.home import Home
 from clew.adapters.server.credentials import own_user
@@ -44,6 +45,7 @@ def restore(
         print(f"\n{plural(len(done.ended), 'application')} had not ended, and will not run unless submitted again:")
         rows = ((each.application_id, each.user, each.name, shlex.join(each.command)) for each in done.ended)
         show_table(["application", "user", "name", "command"], rows)
+    show_paused(done.paused_schedules)
     show_message(
         "\nStart the servers. Tokens are as they were in the backup: create again those that were made after it, "
         "and cancel again those that were cancelled (`clew token list`)."

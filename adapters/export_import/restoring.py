@@ -48,6 +48,8 @@ class RestoreSummary(Struct, frozen=True, kw_only=True):
     cluster_id: str
     ended: list[EndedApplication]
     """The applications that were live when the export was made."""
+    paused_schedules: list[str] = []
+    """The schedules that were active then."""
 
 
 def restore_export(
@@ -75,17 +77,27 @@ def restore_export(
         if cluster.identity is None or export.head != head:
             problem = f"its {events:,} events are not those that were exported. It is cut short, or was changed."
             raise source.error(export.location, f"{problem} {_EDITED_ADVICE}")
-        origin, ended = cluster.identity.origin, []
+        origin, ended, paused = cluster.identity.origin, [], active_schedules(cluster)
         if origin is Origin.LIVE:
             ended = live_applications(cluster)
             recorder = Recorder(writer, cluster, scanner.chain)
             restore(recorder.engine, str(uuid.uuid4()), now, actor)
             recorder.finish()
     return RestoreSummary(
-        events=events, head=head, end_time=end_time, origin=origin, cluster_id=cluster.id, ended=ended
+        events=events,
+        head=head,
+        end_time=end_time,
+        origin=origin,
+        cluster_id=cluster.id,
+        ended=ended,
+        paused_schedules=paused,
     )
 
 
 def live_applications(cluster: Cluster) -> list[EndedApplication]:
     live = (app for app in cluster.applications.values() if app.live)
     return [EndedApplication(app.id, app.user, app.name, app.spec.launch.command) for app in live]
+
+
+def active_schedules(cluster: Cluster) -> list[str]:
+    return [each.id for each in cluster.schedules.values() if each.due]
