@@ -122,7 +122,7 @@ class Audit(Struct, frozen=True):
     subject: str
     """The full id, node name or queue path."""
     kind: str
-    """application, container, node, queue, reservation, or other."""
+    """application, container, node, queue, reservation, schedule, or other."""
     lines: list[AuditLine]
     """Oldest first."""
     omitted: int = 0
@@ -130,7 +130,7 @@ class Audit(Struct, frozen=True):
 
 
 class GetAudit(HistoryQuery[Audit], frozen=True):
-    """The audit trail of an application, a container, a node, a queue, a reservation or a token."""
+    """The audit trail of an application, a container, a node, a queue, a reservation, a schedule or a token."""
 
     subject: str
     limit: int = EVENTS_PAGE

@@ -21,7 +21,7 @@ def audit(
     log: Log = None,
     at: At = None,
 ) -> None:
-    """Show who did what to an application, container, node, queue or reservation, and what it waited for."""
+    """Show who did what to an application, container, node, queue, reservation or schedule."""
     with queries(server, log, at) as cluster:
         try:
             trail = cluster.audit(subject, limit)

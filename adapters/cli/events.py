@@ -17,7 +17,8 @@ def events(
     last: Annotated[int | None, Option("--last", "-n", metavar="N", min=0, help="Only the newest N.")] = None,
     types: Annotated[list[str] | None, Option("--type", metavar="TYPE", help="Such as ContainerFinished.")] = None,
     subject: Annotated[
-        str | None, Option("--subject", metavar="ID", help="An application, container, node, queue or reservation.")
+        str | None,
+        Option("--subject", metavar="ID", help="An application, container, node, queue, reservation or schedule."),
     ] = None,
     search: Annotated[
         str | None, Option("--search", metavar="TEXT", help="Like --subject, or part of an application's name or id.")

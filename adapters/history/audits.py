@@ -46,7 +46,7 @@ def audit(request: GetAudit, index: Index, view: QueryContext) -> Audit:
         trail = _trail(index, view, SubjectKind.QUEUE, full_path(subject), request.limit)
     if not trail.lines and trail.subject not in cluster.queues:
         hint = suggestion(subject, [*cluster.nodes, *cluster.queues])
-        hint = hint or " Name an application, container, node, queue or reservation."
+        hint = hint or " Name an application, container, node, queue, reservation or schedule."
         raise NotFoundError(f'The log has no events about "{subject}".{hint}')
     return trail
 
