@@ -1,6 +1,7 @@
 """Everything that can be done to a cluster, as moves with random arguments. Many of them are refused."""
 
 from contextlib import suppress
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -35,8 +36,12 @@ from clew.core.resources import Resource
 from clew.core.results.commands import ReportResults
 from clew.core.results.decisions import remove_results
 from clew.core.results.outcomes import STORED_STATES, Results, ResultsState
+from clew.core.schedules.commands import PauseSchedule, RemoveSchedule
+from clew.core.schedules.definition import Overlap
+from clew.core.schedules.reports import ExplainSchedule, ListSchedules
 from clew.core.scheduling.why import Explain
 from clew.core.values.units import HOUR, MINUTE, SECOND
+from tests.core.schedules.leader import Schedules
 from tests.core.task_checks import indexes_of
 from tests.core.world import ADMIN, ALICE, BOB, MIDNIGHT, NO_ACCOUNT, NO_DESCRIPTORS, NO_PROGRAM, WORK, Job, bound, size
 
@@ -355,6 +360,40 @@ class Moves:
         reservation_id = self.one(*self.world.cluster.reservations)
         update = reservations.UpdateReservation(reservation_id, self.world.booking(*self.booking()))
         self.world.send(self.one(update, reservations.DeleteReservation(reservation_id)), self.person())
+
+    @move(1.5)
+    def add_schedule(self):
+        tokens_of_alice = (token.caller() for token in self.world.cluster.tokens.values())
+        Schedules(self.world).add(
+            self.one("a", "b"),
+            self.one("*/1 * * * *", "*/2 * * * *", "*/5 * * * *"),
+            overlap=self.one(*Overlap),
+            replace=self.sometimes(0.7),
+            caller=self.one(self.person(), *tokens_of_alice),
+            queue=self.one(*LEAVES),
+            **self.some(0.3, within=["10s", "2m"], memory=["6G"], time_limit=["30s"], tasks=[3]),
+        )
+
+    @move(1.5)
+    def change_schedule(self):
+        world, caller = self.world, self.one(ADMIN, self.person())
+        schedules, name = Schedules(world), self.one(*world.cluster.schedules)
+        resume = partial(schedules.resume, name, caller)
+        self.one(
+            partial(schedules.run, name, self.one("once", "twice", f"at {world.now}"), caller),
+            resume,
+            resume,
+            partial(world.send, PauseSchedule(name), caller),
+            partial(world.send, RemoveSchedule(name), caller),
+        )()
+
+    @move(6)
+    def decide_occurrences(self):
+        """Time passes in other moves with nobody deciding them, as it does in an outage."""
+        world, schedules = self.world, Schedules(self.world)
+        schedules.decide_due()
+        for each in world.query(ListSchedules()):
+            world.query(ExplainSchedule(each.schedule_id))
 
     @move(2)
     def handle_token(self):

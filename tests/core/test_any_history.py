@@ -12,6 +12,7 @@ from clew.core.applications.events import RoomHeld
 from clew.core.resources import ZERO
 from tests.core.checks import check_replays
 from tests.core.moves import WEIGHTS, Moves
+from tests.core.schedule_checks import check_occurrences, is_multiple_of_its_minutes
 from tests.core.world import World
 
 
@@ -28,6 +29,7 @@ class AnyHistory(RuleBasedStateMachine):
     def teardown(self):
         if hasattr(self, "moves"):
             check_replays(self.moves.world)
+            check_occurrences(self.moves.world.events(), is_multiple_of_its_minutes)
 
 
 def explore(examples):
@@ -50,6 +52,7 @@ def run_random_history(seed, steps=250):
         moves.make(name)
     check_comes_to_rest(world)
     check_replays(world)
+    check_occurrences(world.events(), is_multiple_of_its_minutes)
     check_empties(world)
 
 

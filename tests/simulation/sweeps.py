@@ -35,8 +35,8 @@ async def run_sweep(world, client, prefix, limits):
 
 
 def name_of(app):
-    """A rerun has its original's name, so it goes by its request id."""
-    return app.request_id if app.rerun_of else app.name
+    """A rerun has its original's name, and an occurrence its schedule's, so each goes by its request id."""
+    return app.request_id if app.rerun_of or app.schedule_id else app.name
 
 
 def check_outcomes(world, apps):

@@ -28,7 +28,7 @@ from clew.core.queues.config import QueueConfig, QueueSettings, SharingConfig
 from clew.core.state.snapshot import Snapshot
 from clew.core.values.clock import confirmation_time
 from clew.core.values.units import DAY, HOUR
-from tests.simulation import checkpoints, pipelines, restores, sweeps
+from tests.simulation import checkpoints, pipelines, restores, schedules, sweeps
 from tests.simulation.faults import Faults
 from tests.simulation.log import FaultyLog
 from tests.simulation.loop import VirtualLoop
@@ -89,6 +89,8 @@ class SimulatedWorld:
         self.warnings = checkpoints.SimulatedWarnings(self)
         self.busy = set()
         """The servers and machines that are in the middle of a fault."""
+        self.occurrences = {}
+        """The application of each occurrence of a schedule that has run."""
         self.earlier = set()
         """The ids of the applications from before a restore, whether or not the backup holds them."""
 
@@ -98,7 +100,7 @@ class SimulatedWorld:
         settings = replace(settings, keep_results_ms=self.results.keep_ms)
         for number in range(random.choice([1, 2, 2, 3])):
             self.servers[f"server{number}"] = ServerHost(self, f"server{number}", settings)
-        await self._until(lambda: self.log.values)
+        await self.until(lambda: self.log.values)
         self.admin_token = token_for(Keys([KEY]), self.log.truth.cluster.id, "owner_admin")
         self.machines = [CrashableMachine(self, f"node{number}") for number in range(random.randint(2, 3))]
         self.persistent_faults = PersistentFaults(self)
@@ -108,7 +110,7 @@ class SimulatedWorld:
             self.earlier = await restores.restore_from_backup(self)
             self.acknowledged = {}
             await self._run_jobs("later", [])
-            await self._until(lambda: not any(machine.runtime.is_busy for machine in self.machines))
+            await self.until(lambda: not any(machine.runtime.is_busy for machine in self.machines))
 
     async def _run_jobs(self, prefix, users):
         """Run jobs under faults, and then check how they ended."""
@@ -122,20 +124,24 @@ class SimulatedWorld:
             users.append(asyncio.create_task(sweeps.run_sweep(self, client, prefix, LIMITS)))
         if random.random() < checkpoints.SHARE_OF_RUNS:
             users.append(asyncio.create_task(self.warnings.run_job(SimulatedClient(self, self.admin_token), prefix)))
-        faults = [asyncio.create_task(self._inject_fault()) for _ in range(random.randint(1, 8))]
+        delays = [random.uniform(0, FAULT_SECONDS) for _ in range(random.randint(1, 8))]
+        faults = [asyncio.create_task(self.inject_fault(after)) for after in delays]
+        if random.random() < schedules.SHARE_OF_RUNS or self.log.truth.cluster.schedules:
+            client = SimulatedClient(self, self.admin_token)
+            faults.append(asyncio.create_task(schedules.run_schedule(self, client, prefix, LIMITS)))
         await asyncio.sleep(FAULT_SECONDS)
         await asyncio.gather(*faults)
         self.faults.active = False
 
         cluster = self.log.truth.cluster
-        await self._until(lambda: all(user.done() for user in users) and not cluster.applications)
+        await self.until(lambda: all(user.done() for user in users) and not cluster.applications)
         await asyncio.gather(*users)
-        await self._until(self.results.is_settled)
-        await self._until(lambda: all(self._is_caught_up(host) for host in self.servers.values()))
+        await self.until(self.results.is_settled)
+        await self.until(lambda: all(self._is_caught_up(host) for host in self.servers.values()))
         self._check_outcomes()
         self.results.check()
 
-    async def _until(self, condition):
+    async def until(self, condition):
         deadline = self.loop.time() + SETTLE_TIMEOUT
         while not condition():
             assert self.loop.time() < deadline, f"Work is stuck: {list(self.log.truth.cluster.applications)}"
@@ -177,9 +183,9 @@ class SimulatedWorld:
                         size = Resource(random.choice([512, 3072]), 1)
                         await client.send(ResizeContainer(container.container_id, size, container.version))
 
-    async def _inject_fault(self):
+    async def inject_fault(self, after):
         random = self.random
-        await asyncio.sleep(random.uniform(0, FAULT_SECONDS))
+        await asyncio.sleep(after)
         fault = random.choice(
             [self._crash, self._stop, self._pause, self._set_clock, self._take_log_down, self._take_node_down]
         )
@@ -201,7 +207,7 @@ class SimulatedWorld:
     async def _stop(self, host, downtime):
         host.server.stop()
         await downtime
-        await self._until(host.running.done)
+        await self.until(host.running.done)
         await self._crash(host, asyncio.sleep(0))
 
     async def _pause(self, host, downtime):
@@ -263,6 +269,7 @@ class SimulatedWorld:
     def _check_outcomes(self):
         finished = self.log.truth.cluster.finished_store
         apps = [app for app in finished.recent_applications() if app.id not in self.earlier]
+        schedules.check_outcomes(self, apps)
         assert Counter(map(sweeps.name_of, apps)) == Counter(list(self.acknowledged)), (
             "A submission was lost or doubled."
         )

@@ -96,8 +96,11 @@ def test_a_field_added_to_a_real_event_gives_a_log_of_every_version_that_opens_v
     assert (made.returncode, used.returncode) == (0, 0), made.stderr + used.stderr
     assert released.items() < checkout.schemas().items()
     assert sorted(checkout.schemas().keys() - released.keys()) == [
+        "AddScheduleRequest.v3.avsc",
         "ApplicationSubmitted.v3.avsc",
         "ContainerLaunched.v3.avsc",
+        "ScheduleAdded.v3.avsc",
+        "ScheduleReplaced.v3.avsc",
         "SubmitRequest.v3.avsc",
     ]
     assert json.loads(used.stdout) == [None, None, 0o027]
