@@ -69,6 +69,7 @@ if TYPE_CHECKING:
         QueueNotFoundError,
         ReservationNotFoundError,
         ResultsUnavailableError,
+        ScheduleNotFoundError,
         TaskFailedError,
         UnavailableError,
         UpgradeRequiredError,
@@ -90,6 +91,9 @@ if TYPE_CHECKING:
     from clew.core.reservations.reports import ReservationReport
     from clew.core.resources import Resource
     from clew.core.results.outcomes import Results, ResultsState, ResultsSummary, ResultsTotals
+    from clew.core.schedules.definition import Overlap, SkipCause, Timetable
+    from clew.core.schedules.lifecycle import ScheduleState
+    from clew.core.schedules.reports import OccurrenceReport, ScheduleExplanation, ScheduleReport
     from clew.core.scheduling.reasons import Reason
     from clew.core.scheduling.why import Explanation
 
@@ -144,8 +148,10 @@ __all__ = [
     "NodeReport",
     "NodeState",
     "NotFoundError",
+    "OccurrenceReport",
     "Outcome",
     "OverCommitError",
+    "Overlap",
     "OverloadedError",
     "PlanReport",
     "PlanningError",
@@ -174,11 +180,17 @@ __all__ = [
     "ResultsSummary",
     "ResultsTotals",
     "ResultsUnavailableError",
+    "ScheduleExplanation",
+    "ScheduleNotFoundError",
+    "ScheduleReport",
+    "ScheduleState",
+    "SkipCause",
     "Submission",
     "TaskCounts",
     "TaskFailedError",
     "TaskReport",
     "TaskState",
+    "Timetable",
     "TokenReport",
     "Transition",
     "UnavailableError",
@@ -242,6 +254,9 @@ _MODULES = {
     "clew.core.reservations.reports": "ReservationReport",
     "clew.core.resources": "Resource",
     "clew.core.results.outcomes": "Results ResultsState ResultsSummary ResultsTotals",
+    "clew.core.schedules.definition": "Overlap SkipCause Timetable",
+    "clew.core.schedules.lifecycle": "ScheduleState",
+    "clew.core.schedules.reports": "OccurrenceReport ScheduleExplanation ScheduleReport",
     "clew.core.scheduling.reasons": "Reason",
     "clew.core.scheduling.why": "Explanation",
     "clew.core.queries.transitions": "Transition",

@@ -38,6 +38,7 @@ def status(app: App, as_json: Json = False, server: Server = None, log: Log = No
             "Array": report.array,
             "Max parallel": report.max_parallel,
             "Rerun of": report.rerun_of,
+            "Schedule": report.schedule_id and f"{report.schedule_id}, for {local_time(report.scheduled_time)}",
             "Tasks per node": report.tasks_per_node,
             "Only on": ", ".join(report.nodes),
             "Not on": ", ".join(report.avoid_nodes),

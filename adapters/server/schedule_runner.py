@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 
 _TIME_SLICE = 0.005
 """Seconds for which occurrences are decided before other requests get a turn."""
+_RETRY_DELAY = 5 * SECOND
 
 
 class ScheduleRunner:
@@ -35,8 +36,11 @@ class ScheduleRunner:
                 try:
                     await self._decide_due(leader)
                     wait = min(_next_due(leader) - self._runtime.now(), SECOND)
-                except (UnavailableError, LogError, OSError) as error:
+                except UnavailableError as error:
                     log.debug("Schedules must wait. %s", error)
+                except (LogError, OSError) as error:
+                    log.warning("No schedule can run. %s", error)
+                    wait = _RETRY_DELAY
             await asyncio.sleep(max(wait, 1) / SECOND)
 
     async def _decide_due(self, leader: Leader) -> None:

@@ -57,6 +57,9 @@ class ScheduleReport(Struct, frozen=True, kw_only=True):
     queue: str
     """Where its last application was placed, or else where its first would have been."""
     command: tuple[str, ...]
+    image: str | None
+    tasks: int
+    array: str | None
     resource: Resource
     """The size of each task, or of the master."""
     files: tuple[str, ...]
@@ -142,7 +145,7 @@ class ExplainSchedule(Query[ScheduleExplanation], frozen=True):
 
 
 def report(cluster: Cluster, schedule: Schedule) -> ScheduleReport:
-    timetable, launch = schedule.timetable, schedule.spec.launch
+    timetable, spec, launch = schedule.timetable, schedule.spec, schedule.spec.launch
     return ScheduleReport(
         schedule_id=schedule.id,
         name=schedule.name,
@@ -155,7 +158,10 @@ def report(cluster: Cluster, schedule: Schedule) -> ScheduleReport:
         start_within_ms=timetable.start_within_ms,
         queue=schedule.queue,
         command=launch.command,
-        resource=schedule.spec.resource,
+        image=launch.image,
+        tasks=len(spec.task_indexes),
+        array=spec.array,
+        resource=spec.resource,
         files=tuple(file.name for file in launch.files),
         add_time=schedule.add_time,
         next_time=schedule.due,

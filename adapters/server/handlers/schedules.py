@@ -47,6 +47,7 @@ class ScheduleHandlers:
         timetable.require_valid()
         new_id, next_time = new_schedule_id(request.schedule, caller.user), cron.next_time(timetable, self._now())
         require_env(request.env | _variables(new_id, timetable, next_time))
+        self._submissions.require_supported(request.spec)
         self._files.require((file.digest for file in request.spec.launch.files), caller)
         env = json.encode(request.env, order="sorted") if request.env else b""
         return DefineSchedule(

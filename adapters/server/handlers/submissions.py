@@ -10,7 +10,7 @@ from clew.adapters.server.service import Service
 from clew.core.access.caller import Caller
 from clew.core.applications.commands import SubmitApplication
 from clew.core.applications.decisions import MAX_STOPS_PER_DECISION
-from clew.core.applications.spec import require_env
+from clew.core.applications.spec import ApplicationSpec, require_env
 from clew.core.containers.commands import ResizeContainer
 from clew.core.containers.lifecycle import COMPLETE, GRANTED
 from clew.core.containers.reports import ContainerReport
@@ -45,8 +45,7 @@ class SubmissionHandlers:
         """
         leader, keys = self._server.require_leader(), self._server.keys
         require_env(request.env)
-        if request.spec.launch.keep and self._server.store is None:
-            raise InvalidRequestError("--keep needs a store, and this cluster has none. Start it with --store URL.")
+        self.require_supported(request.spec)
         if request.application_id is None:
             application_id = leader.ids.issue(ApplicationId)
         else:
@@ -76,6 +75,11 @@ class SubmissionHandlers:
             if not command.earlier(leader.cluster, caller):
                 raise
         return command
+
+    def require_supported(self, spec: ApplicationSpec) -> None:
+        """Refuse a job that needs something which this server was started without."""
+        if spec.launch.keep and self._server.store is None:
+            raise InvalidRequestError("--keep needs a store, and this cluster has none. Start it with --store URL.")
 
     async def _new_application_id(self, request: NewApplicationId, caller: Caller) -> str:
         return self._server.require_leader().ids.issue(ApplicationId)
