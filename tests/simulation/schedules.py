@@ -1,6 +1,5 @@
 """Schedules in the fault simulation: one runs every minute, and its leader meets a fault around each occurrence."""
 
-import asyncio
 from contextlib import suppress
 
 from clew import ConflictError, Submission
