@@ -50,25 +50,21 @@ class Recorder:
         self.engine.record([ClusterCreated(str(uuid.uuid5(uuid.NAMESPACE_OID, seed)), FORMAT_LEVEL, origin)], time)
 
     def take_finished(self) -> list[FinishedRecord]:
-        """Return the work that has finished since the last call. Call this regularly, between decisions.
+        """Return the work that has finished since the last call, and drop it from the state, which has no archive.
 
-        It also appends the buffered events to the log, once there are enough for a group.
+        Call this regularly, between decisions. It also appends the buffered events, once there are enough for a group.
         """
         if len(self._journal.records) >= EVENTS_PER_GROUP:
             self.finish()
         self.recent_events.clear()
-        return take_finished(self.cluster)
+        store = self.cluster.finished_store
+        finished, store.unarchived = store.unarchived, []
+        store.forget(finished)
+        self.cluster.changed_subjects.clear()
+        return finished
 
     def finish(self) -> None:
         """Append the buffered events to the log, followed by a checksum."""
         if self._writer:
             self.engine.record([ChainMarked(self.cluster.id, self.head)], self.cluster.time)
             self._writer.append(self._journal.take())
-
-
-def take_finished(cluster: Cluster) -> list[FinishedRecord]:
-    """Remove finished work from a state that has no archive, so that memory does not grow with the log."""
-    finished, cluster.finished_store.unarchived = cluster.finished_store.unarchived, []
-    cluster.finished_store.forget(finished)
-    cluster.changed_subjects.clear()
-    return finished

@@ -10,7 +10,7 @@ from clew.adapters.avro.event_codec import key_of
 from clew.adapters.export_import.input_file import InputFile
 from clew.adapters.export_import.log_scanner import LogScanner
 from clew.adapters.export_import.new_log import new_log
-from clew.adapters.export_import.recorder import Recorder, take_finished
+from clew.adapters.export_import.recorder import Recorder
 from clew.adapters.log.interface import Record
 from clew.adapters.progress import ProgressCallback, no_progress
 from clew.core.commands.restores import restore
@@ -72,7 +72,7 @@ def restore_export(
                 raise source.error(export.location, f"{cause}. {_EDITED_ADVICE}") from None
             writer.append(records)
             records.clear()
-            take_finished(cluster)
+            scanner.take_finished()
         events, head, end_time = cluster.position, scanner.chain.hex(), cluster.time
         if cluster.identity is None or export.head != head:
             problem = f"its {events:,} events are not those that were exported. It is cut short, or was changed."
