@@ -16,6 +16,8 @@ EVENTS_PAGE = 1_000
 MAX_EVENTS_PAGE = 10_000
 MAX_BUCKETS = 2_000
 SEALED = "sealed"
+SEALED_FIELD = "sealed_env"
+"""The one encrypted field that events have. Readers get the word `SEALED` in place of its value."""
 WAITED = "Waited"
 
 

@@ -8,13 +8,12 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any, NamedTuple, Protocol, Self
 
-from msgspec import Struct, ValidationError
-from msgspec.structs import fields
+from msgspec import ValidationError
 
 from clew.adapters.api_contract.decisions import Bookmark, DecisionEvent, DecisionHeader, ListDecisions
+from clew.adapters.api_contract.history import SEALED, SEALED_FIELD
 from clew.adapters.client.client import POLL_MS, Client
 from clew.adapters.client.queries import Queries
 from clew.adapters.serialization import from_plain
@@ -186,12 +185,7 @@ def new_decision(
 
 def _typed(event: DecisionEvent) -> Event:
     if kind := EVENTS.get(event.type):
-        sealed = {name: event.fields[name].encode() for name in _sealed_fields(kind) if name in event.fields}
+        sealed = {SEALED_FIELD: SEALED.encode()} if event.fields.get(SEALED_FIELD) else {}
         with suppress(ValidationError):
             return from_plain(event.fields | sealed, kind)
     return UnknownEvent(event.type, event.fields)
-
-
-@cache
-def _sealed_fields(kind: type[Struct]) -> list[str]:
-    return [each.name for each in fields(kind) if each.type is bytes]

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from clew.adapters.api_contract.history import (
     MAX_EVENTS_PAGE,
     SEALED,
+    SEALED_FIELD,
     CountEvents,
     EventCount,
     EventPage,
@@ -18,7 +19,7 @@ from clew.adapters.api_contract.history import (
 )
 from clew.adapters.avro.event_codec import decode
 from clew.adapters.history.index import ABOUT, ACTOR, PLACE, TYPE, Index
-from clew.adapters.serialization import to_plain
+from clew.adapters.serialization import from_json, to_json
 from clew.core import ids
 from clew.core.applications.reports import ListApplications
 from clew.core.audit.sentences import sentence
@@ -121,16 +122,9 @@ def report(entry: Entry) -> EventReport:
 
 
 def redacted_fields(event: Event) -> dict[str, Any]:
-    return {name: _redacted(value) for name, value in to_plain(event).items()}
-
-
-def _redacted(value: Any) -> Any:
-    """The value as JSON would decode it. The only bytes that events hold are encrypted, and those are replaced."""
-    if isinstance(value, dict):
-        return {name: _redacted(each) for name, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [_redacted(each) for each in value]
-    return (SEALED if value else "") if isinstance(value, bytes) else value
+    """The event as JSON would decode it, without its encrypted environment."""
+    fields = from_json(to_json(event), dict[str, Any])
+    return fields | {SEALED_FIELD: SEALED} if fields.get(SEALED_FIELD) else fields
 
 
 def _parse(request: EventSearch[Any], index: Index, view: QueryContext) -> _Search:
