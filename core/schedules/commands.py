@@ -37,6 +37,8 @@ class DefineSchedule(Command[ScheduleReport], frozen=True, kw_only=True):
     sealed_env: bytes = b""
     digest: str = ""
     replace: bool = False
+    mends: bool = False
+    """Whether the schedule's stored environment can no longer be decrypted, so that even the same one replaces it."""
 
     def decide(self, cluster: Cluster, caller: Caller, now: int) -> Iterator[Event]:
         cluster.require_level(2, "A schedule")
@@ -46,7 +48,7 @@ class DefineSchedule(Command[ScheduleReport], frozen=True, kw_only=True):
         next_time, earlier = self.next_time, cluster.schedules.get(new_id)
         if earlier:
             is_same = (earlier.timetable, earlier.spec, earlier.digest) == (self.timetable, self.spec, self.digest)
-            if is_same and (earlier.login == login or not self.replace):
+            if is_same and not (self.replace and (self.mends or earlier.login != login)):
                 return
             if not self.replace:
                 raise ConflictError(f"A different schedule {new_id} exists. Give --replace, or choose another name.")

@@ -58,6 +58,7 @@ class ScheduleHandlers:
             sealed_env=keys.seal(env, new_id) if env else b"",
             digest=keys.digest(f"env of {caller.user}", env) if env else "",
             replace=request.replace,
+            mends=new_id in cluster.schedules and self._environment(cluster.schedules[new_id]) is None,
         )
 
     def command_to_resume(self, request: ResumeSchedule, caller: Caller) -> ActivateSchedule:
@@ -95,17 +96,23 @@ class ScheduleHandlers:
 
     def _job_of(self, schedule: Schedule) -> Submit:
         """Raises if the environment or a file has been lost, as it may be in a restore."""
-        spec, sealed = schedule.spec, schedule.sealed_env
+        spec = schedule.spec
         for file in spec.launch.files:
             if self._files.is_lost(file.digest):
                 raise ConflictError(f"The file {file.name!r} of {schedule.id} is no longer stored. {_ADD_AGAIN}")
-        try:
-            env = json.decode(self._server.keys.unseal(sealed, schedule.id), type=dict[str, str]) if sealed else {}
-        except KeyFileError:
+        if (env := self._environment(schedule)) is None:
             raise ConflictError(
                 f"The key file lacks the key that encrypted the environment of {schedule.id}. {_ADD_AGAIN}"
-            ) from None
+            )
         return Submit(replace(spec, name=spec.name or schedule.name), env)
+
+    def _environment(self, schedule: Schedule) -> dict[str, str] | None:
+        """None if the key file lacks its key."""
+        sealed = schedule.sealed_env
+        try:
+            return json.decode(self._server.keys.unseal(sealed, schedule.id), type=dict[str, str]) if sealed else {}
+        except KeyFileError:
+            return None
 
     def _now(self) -> int:
         return max(self._server.runtime.now(), self._server.cluster.time)
