@@ -1,6 +1,9 @@
 PYTHON ?= python3
 PORT ?= 9092
 BIN := .venv/bin
+# One more than there are cores, since many tests wait for other processes.
+WORKERS ?= $(shell expr $$(getconf _NPROCESSORS_ONLN) + 1)
+PYTEST := $(BIN)/pytest -n $(WORKERS) --maxprocesses 8 --dist worksteal
 
 # Tests start thousands of Python processes. Without cached bytecode, each would compile Clew again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -24,11 +27,10 @@ kafka: .venv/development
 	$(BIN)/python -m tools.broker --port $(PORT)
 
 test: .venv/development
-	$(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal
+	$(PYTEST)
 
 test-quick: .venv/development
-	$(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal -m 'not (slow or kafka or registry or vectors)' \
-		-k 'not hypothesis_chooses' $(QUICK)
+	$(PYTEST) -m 'not (slow or kafka or registry or vectors)' -k 'not hypothesis_chooses' $(QUICK)
 
 test-slow: .venv/development
 	$(BIN)/pytest -m slow

@@ -40,8 +40,8 @@ def all_versions(kind: str) -> list[SchemaVersion]:
         raise SchemaChangeError(f"{', '.join(gone)} was released, and cannot be removed or renamed.")
     for name in sorted(records):
         schema, old = derive(records[name]), newest.get(name)
-        if old and (problem := next(_incompatibilities(old.schema, schema), None)):
-            raise SchemaChangeError(f"{name} cannot change in this way: {problem}.")
+        if old and (problems := "; ".join(_incompatibilities(old.schema, schema))):
+            raise SchemaChangeError(f"{name} cannot change in this way: {problems}.")
         if old and old.prefix == prefix_of(schema):
             continue
         if FORMAT_LEVEL <= RELEASED_LEVEL:

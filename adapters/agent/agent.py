@@ -41,7 +41,6 @@ class Agent:
             raise InvalidRequestError("--keep-output and --max-output cannot be negative.")
         machine.require_usable_account(settings.run_as)
         devices = gpus.detect(settings.gpus)
-        apptainer = image_runtime.detect(settings.run_as, settings.work_dir.resolve()) if settings.images else None
         self._settings = settings
         self._store = open_store(settings.store) if settings.store else None
         self._stopping = False
@@ -52,7 +51,8 @@ class Agent:
         self._new_reads: list[tuple[str, ReadOrder | ListOrder]] = []
         with ExitStack() as stack:
             self._work_dir = stack.enter_context(closing(WorkDir(settings.work_dir)))
-            identity = self._work_dir.identity
+            identity, path = self._work_dir.identity, self._work_dir.path.resolve()
+            apptainer = image_runtime.detect(settings.run_as, path) if settings.images else None
             self.node = machine.describe(settings, identity.instance, len(devices), images=bool(apptainer))
             self.session = self._work_dir.session
             cgroup = parent_cgroup.parent_for_containers(settings.cgroup_parent) if settings.cgroups else None

@@ -8,7 +8,7 @@ from typer import Argument
 from clew.adapters.cli.options import At, Json, Log, Server, queries
 from clew.adapters.cli.output import safe_lines, show_json
 from clew.adapters.client.queries import Queries
-from clew.core.errors import NotFoundError, UpgradeRequiredError
+from clew.core.errors import InvalidRequestError, NotFoundError, UpgradeRequiredError
 from clew.core.ids import application_of
 from clew.core.schedules.reports import ScheduleExplanation
 from clew.core.scheduling.why import Explanation
@@ -36,6 +36,6 @@ def why(app: Subject, as_json: Json = False, server: Server = None, log: Log = N
 def _explain(cluster: Queries, name: str) -> Explanation | ScheduleExplanation:
     """A schedule comes first, because its applications have its name too."""
     if not application_of(name) and not name.isdigit():
-        with suppress(NotFoundError, UpgradeRequiredError):
+        with suppress(InvalidRequestError, NotFoundError, UpgradeRequiredError):
             return cluster.explain_schedule(name)
     return cluster.explain(cluster.resolve_application(name))

@@ -3,7 +3,13 @@
 from collections import Counter
 
 from clew.core.applications.asks import HoldKind, Purpose
-from clew.core.applications.events import ApplicationAccepted, ApplicationMoved, PriorityChanged, RoomHeld
+from clew.core.applications.events import (
+    ApplicationAccepted,
+    ApplicationMoved,
+    AttemptStarted,
+    PriorityChanged,
+    RoomHeld,
+)
 from clew.core.containers.events import (
     ContainerGranted,
     ContainerStopOrdered,
@@ -93,7 +99,7 @@ def check_none_is_left_unwarned(cluster, now):
 
 def check_warnings_and_restarts(events, cluster):
     """Over a whole log: each warning is signalled once, and a restart count is the number of earlier tries."""
-    signals, preemptions, tries = Counter(), Counter(), Counter()
+    signals, preemptions, tries, attempts = Counter(), Counter(), Counter(), Counter()
     for event in events:
         match event:
             case PreemptionWarned():
@@ -102,8 +108,12 @@ def check_warnings_and_restarts(events, cluster):
                 signals[event.container_id, event.cause] += 1
                 most = preemptions[event.container_id] if event.cause == "PREEMPTION" else 1
                 assert signals[event.container_id, event.cause] <= most, "a warning was signalled twice"
+            case AttemptStarted():
+                attempts[event.application_id] += 1
             case ContainerGranted():
                 container = cluster.container(event.container_id)
-                if container.purpose is not Purpose.WORKER:
+                if container.purpose is Purpose.MASTER:
+                    assert container.restarts == attempts[event.application_id] - 1, "the wrong restart count"
+                elif container.purpose is Purpose.TASK:
                     assert container.restarts == tries[event.application_id, event.task], "the wrong restart count"
                     tries[event.application_id, event.task] += 1

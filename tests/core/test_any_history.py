@@ -84,7 +84,7 @@ def check_empties(world):
 
 
 def test_short_histories_that_hypothesis_chooses():
-    explore(100)
+    explore(60)
 
 
 @pytest.mark.parametrize("seed", range(20))

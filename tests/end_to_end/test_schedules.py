@@ -139,6 +139,7 @@ def test_each_occurrence_runs_once_through_outages_daylight_saving_and_a_failove
         assert printed(client, autumn.application_id) == ["2040-10-28T02:30:00+02:00"]
         cluster.add_server(env=calendar.clock.env)
         cluster.servers[0].kill()
+        client = cluster.client()
         client.add_schedule("witness", Timetable("30 * * * *", "Europe/Berlin"), PRINT_TIME)
         calendar.outage_until("2040-10-28T02:31+01:00")
 
@@ -212,7 +213,7 @@ def test_a_schedule_outlives_the_key_that_encrypted_it_and_can_be_mended_if_it_d
         server.start()
 
     def reencryptions():
-        return client.count_events(types=["ScheduleReencrypted"])
+        return client.count_events(types=["ScheduleReencrypted"]).count
 
     (data := tmp_path / "data").write_text("shipped")
     job = Submission(command=["sh", "-c", "echo $WORD $(cat data)"], env={"WORD": "secret"}, files=[data])
@@ -230,7 +231,10 @@ def test_a_schedule_outlives_the_key_that_encrypted_it_and_can_be_mended_if_it_d
         assert printed(client, client.run_schedule("etl")) == ["secret shipped"]
 
         restart_with(second, third)
-        client.add_schedule("etl", "@yearly", job, replace=True)
+        eventually(lambda: reencryptions() == 2)
+        server.stop()
+        # Only a restored log can be served without its last leader's key.
+        run_clew("restore", "--force", env=server.env)
         restart_with(second)
         with pytest.raises(ConflictError, match="add it again, with --replace"):
             client.run_schedule("etl")

@@ -83,7 +83,7 @@ def test_a_sweeps_results_outlive_its_node_until_they_are_cleaned(processes, sto
     assert len(stored(store_url, client)) == 1
     assert client.get_application_report(app.application_id).results.state == "REMOVED"
     with pytest.raises(ClewError, match="clew app clean"):
-        output(client, client.get_containers(app.application_id)[0])
+        output(processes.client(patience=0), client.get_containers(app.application_id)[0])
 
 
 def test_a_cluster_restored_from_an_export_reads_and_removes_its_earlier_results(processes, folder_url, tmp_path):

@@ -15,7 +15,7 @@ from tests.manual.pages import ROOT
 from tests.processes import Daemon, clean_env, end_containers, eventually, free_port
 
 _USER = "alice"
-_NODE = "--name node1 --advertise 127.0.0.1 --memory 8G --vcores 8 --gpus 0 --stop-containers"
+_NODE = "--name node1 --advertise 127.0.0.1 --memory 8G --vcores 8 --gpus 0 --no-images --stop-containers"
 _END = "<end of the example>"
 _VARYING = {
     "cluster timestamp": r"(?<=_)\d{13}(?=_)",

@@ -40,7 +40,7 @@ def clew_calls(script):
     for line in script.replace("\\\n", " ").splitlines():
         lexer = shlex.shlex(line, posix=True, punctuation_chars=True)
         lexer.whitespace_split = True
-        words = None
+        words = previous = None
         for word in [*lexer, ";"]:
             if set(word) <= set(lexer.punctuation_chars):
                 if words:
@@ -48,8 +48,9 @@ def clew_calls(script):
                 words = None
             elif words is not None:
                 words.append(word)
-            elif word == "clew" or word.endswith("bin/clew"):
+            elif (word == "clew" and previous not in ("-o", "-g")) or word.endswith("bin/clew"):
                 words = []
+            previous = word
 
 
 @pytest.fixture(params=PAGES.values(), ids=str)

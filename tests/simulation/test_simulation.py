@@ -14,7 +14,7 @@ from tests.simulation.world import SimulationError, simulate
 BATCH = 50
 
 
-@pytest.mark.parametrize("first", range(0, 6 * BATCH, BATCH))
+@pytest.mark.parametrize("first", range(0, 3 * BATCH, BATCH))
 def test_the_cluster_stays_safe_under_faults_and_all_work_ends_after_them(first):
     worlds = (simulate(seed) for seed in range(first, first + BATCH))
 

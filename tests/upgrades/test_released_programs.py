@@ -152,7 +152,7 @@ def test_a_cluster_that_is_not_upgraded_can_go_back_to_0_1_0(tmp_path):
         server.arguments = [each for each in server.arguments if each not in ("--format-level", "1")]
         server.start()
 
-        unknown_to_0_1_0 = dict.fromkeys(["run_ms", "wait_ms", "outcome_container_id"])
+        unknown_to_0_1_0 = dict.fromkeys(["run_ms", "wait_ms", "outcome_container_id", "task_counts"])
         assert cluster.json("app", "list", "--all") == [app | unknown_to_0_1_0 for app in before]
         assert cluster.clew("run", "--", "echo", "hello").stdout == "hello\n"
         assert cluster.client().verify().ok

@@ -20,3 +20,8 @@ def words(response, within="main"):
     found = re.search(rf'<(\w+) [^>]*id="{re.escape(within)}".*?</\1>', response.text, re.DOTALL)
     assert found, response.text
     return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", found[0])).split())
+
+
+def add_schedule(client, text="report", name="yearly"):
+    """A schedule that prints the text. Returns its id."""
+    return client.add_schedule(name, "@yearly", Submission(command=["echo", text]), replace=True).schedule_id

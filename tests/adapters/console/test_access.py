@@ -4,25 +4,33 @@ from types import SimpleNamespace
 
 import pytest
 
-from clew import Resource
+from clew import Submission
 from clew.adapters.console.routes import routes
-from tests.adapters.console.jobs import start
+from tests.adapters.console.jobs import add_schedule, start
 from tests.processes import eventually
 
 CALLERS = ("nobody", "stranger", "owner", "agent", "container", "admin")
 FOR_PEOPLE = 401, 200, 200, 403, 403, 200
+CHANGES = 401, 403, 303, 403, 403, 303
 TABLE = {
     "GET /": FOR_PEOPLE,
     "GET /queues": FOR_PEOPLE,
     "GET /apps": FOR_PEOPLE,
     "GET /apps/{application_id}": FOR_PEOPLE,
-    "POST /apps/{application_id}/kill": (401, 403, 303, 403, 403, 303),
-    "POST /apps/{application_id}/move": (401, 403, 303, 403, 403, 303),
+    "GET /apps/{application_id}/files": (401, 403, 200, 403, 403, 200),
+    "POST /apps/{subject}/kill": CHANGES,
+    "POST /apps/{subject}/kill-task": CHANGES,
+    "POST /apps/{subject}/move": CHANGES,
+    "POST /apps/{subject}/rerun": (401, 403, 303, 403, 403, 403),
+    "GET /schedules": FOR_PEOPLE,
+    "GET /schedules/{schedule}": (401, 403, 200, 403, 403, 200),
+    **{f"POST /schedules/{{subject}}/{action}": CHANGES for action in ("run", "pause", "resume", "remove")},
     "GET /nodes": FOR_PEOPLE,
     "GET /nodes/{node}": FOR_PEOPLE,
     "GET /reservations": FOR_PEOPLE,
     "GET /events": FOR_PEOPLE,
     "GET /containers/{container_id}/output": (401, 403, 200, 403, 403, 200),
+    "GET /containers/{container_id}/file": (401, 403, 200, 403, 403, 200),
     "GET /metrics": FOR_PEOPLE,
     "GET /sign-in": (200,) * 6,
     "POST /sign-in": (401, 303, 303, 403, 403, 303),
@@ -38,12 +46,32 @@ def scenario(running_cluster):
     admin = running_cluster.client()
     tokens = {name: admin.create_token(user=name).token for name in ("stranger", "owner")}
     owner = running_cluster.client("owner")
-    app = start(owner, f"echo {SECRET} $CLEW_TOKEN; exec sleep 600")
+    app = start(owner, f"echo {SECRET} | tee note > {SECRET}; echo {SECRET} $CLEW_TOKEN; exec sleep 600")
     container = owner.get_containers(app)[0].container_id
     tokens["container"] = eventually(lambda: b"".join(owner.read_output(container)).split())[1].decode()
     tokens |= {"nobody": "", "agent": admin.create_token(agent="spare").token, "admin": running_cluster.token}
     ids = {"application_id": app, "container_id": container, "node": "node1", "path": "console.js"}
+    ids["schedule"] = add_schedule(owner, SECRET)
     return SimpleNamespace(url=running_cluster.url, owner=owner, tokens=tokens, ids=ids)
+
+
+def new_subject(owner, path):
+    """A schedule or an application to which the path's form applies. No node can run it, so nothing else changes it."""
+    job = Submission(command=["true"], queue="default", array="0-1", labels=["nowhere"])
+    if path.startswith("/apps"):
+        app = owner.submit_application(job)
+        if path.endswith("rerun"):
+            owner.kill_application(app)
+        return app
+    schedule = owner.add_schedule(f"s{owner.get_cluster_metrics().position}", "@yearly", job).schedule_id
+    if path.endswith("resume"):
+        owner.pause_schedule(schedule)
+    return schedule
+
+
+def state_of(owner):
+    apps = [(app.state, app.queue, app.task_counts) for app in owner.get_applications()]
+    return apps, [schedule.state for schedule in owner.list_schedules()]
 
 
 def test_the_table_has_every_route():
@@ -68,21 +96,23 @@ def test_each_caller_gets_what_is_theirs(scenario, visitor, route, means):
         elif token and http.post("/sign-in", data={"token": token}).status_code == 403:
             # With no session, an agent or a container is nobody.
             expected = expected if path == "/sign-in" else TABLE[route][0]
-        if changes := path.endswith(("kill", "move")):
-            ids = {"application_id": start(scenario.owner, queue="default", resource=Resource(64, 1))}
-        form = {"token": token, "queue": "prod"} if method == "POST" else None
+        if "{subject}" in path:
+            ids = {"subject": new_subject(scenario.owner, path)}
+            before = state_of(scenario.owner)
+        form = {"token": token, "queue": "prod", "task": "0", "position": "1"} if method == "POST" else None
+        query = {"path": "note"} if path.endswith("/file") else None
 
-        response = http.request(method, path.format(**ids), data=form)
+        response = http.request(method, path.format(**ids), data=form, params=query)
 
         assert response.status_code == expected, name
         if name not in ("owner", "admin"):
             assert SECRET not in response.text, name
-        elif path.startswith(("/apps/{", "/containers")) and method == "GET":
+        elif path.startswith(("/apps/{", "/containers", "/schedules/{")) and method == "GET":
             assert SECRET in response.text, name
-        if changes:
-            app = scenario.owner.get_application_report(ids["application_id"])
-            assert ((app.state, app.queue) != ("RUNNING", "root.default")) == (expected == 303), name
-            scenario.owner.kill_application(app.application_id)
+        if "{subject}" in path:
+            assert (state_of(scenario.owner) != before) == (expected == 303), name
+            for app in scenario.owner.get_applications(states="ACCEPTED"):
+                scenario.owner.kill_application(app.application_id)
 
 
 @pytest.mark.parametrize(

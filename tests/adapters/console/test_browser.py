@@ -10,14 +10,15 @@ from playwright.sync_api import expect
 from clew import Resource, Submission
 from clew.adapters.console.routes import PAGES
 from tests.adapters.console.browser import PHONE, signed_in
-from tests.adapters.console.jobs import start
+from tests.adapters.console.jobs import add_schedule, start
 from tests.processes import Processes, ServerProcess, eventually
 
 MARKUP = """<img src=x onerror="alert(1)">'"</title></pre><script>alert(2)</script>{{7*7}}"""
 
 
-def every_page(app):
-    return [path.format(application_id=app, node="node1") for path in PAGES]
+def every_page(client, app):
+    schedule = add_schedule(client, MARKUP)
+    return [path.format(application_id=app, node="node1", schedule=schedule) for path in PAGES]
 
 
 def test_watch_a_job_run_kill_it_and_go_back_to_see_it_running(open_tab, tmp_path):
@@ -94,7 +95,7 @@ def test_markup_in_names_diagnostics_and_output_stays_text(cluster, open_tab):
     expect(tab.locator("#diagnostics")).to_contain_text(MARKUP)
     expect(tab.locator("h1")).to_contain_text(MARKUP)
     expect(tab).to_have_title(f"{MARKUP} · Clew")
-    for path in every_page(app):
+    for path in every_page(admin, app):
         tab.goto(cluster.url + path)
         expect(tab.locator("main img, main script")).to_have_count(0)
     tab.goto(f"{cluster.url}/containers/{admin.get_containers(app)[0].container_id}/output")
@@ -143,7 +144,7 @@ def test_every_page_fits_a_phone_and_loads_nothing_from_elsewhere(cluster, open_
     tab, fetched = signed_in(open_tab, cluster, viewport={"width": 360, "height": 700}, color_scheme="dark"), []
     tab.on("request", lambda request: fetched.append(request.url))
 
-    for path in every_page(app):
+    for path in every_page(cluster.client(), app):
         tab.goto(cluster.url + path)
         assert tab.evaluate("document.documentElement.scrollWidth") == 360, path
 

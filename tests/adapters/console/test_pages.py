@@ -11,7 +11,7 @@ from clew.adapters.export_import.input_file import InputFile
 from clew.adapters.traces.importing import import_trace
 from clew.adapters.traces.swf_trace import swf_trace
 from clew.core.values.units import DAY, HOUR
-from tests.adapters.console.jobs import start, words
+from tests.adapters.console.jobs import add_schedule, start, words
 from tests.processes import eventually
 from tests.shared_data import shared_path
 
@@ -170,9 +170,9 @@ def test_the_past_offers_nothing_to_change(cluster, http):
 
 @pytest.mark.parametrize("path", PAGES)
 def test_no_address_makes_a_page_fail_or_hold_markup(cluster, http, path):
-    path = path.format(application_id=start(cluster.client()), node="node1")
+    path = path.format(application_id=start(cluster.client()), node="node1", schedule=add_schedule(cluster.client()))
     names = "at span until resource state search queue user node before skip container stream type subject actor"
-    names += " after from to order"
+    names += " after from to order path task"
     for name in names.split():
         for value in ('"><u>\0', "9" * 18):
             response = http.get(path, params={name: value}, follow_redirects=True)
@@ -210,7 +210,7 @@ def test_an_imported_trace_opens_read_only(tmp_path, visitor):
         http, app = visitor(cluster.url, cluster.token), cluster.client().get_applications()[100]
         at = str(AsOf(time=app.launch_time))
 
-        for path in PAGES:
+        for path in PAGES.keys() - {"/schedules/{schedule}"}:
             page = http.get(path.format(application_id=app.application_id, node="node1"), params={"at": at})
             assert (page.status_code, "Imported, read-only" in page.text) == (200, True), path
         assert words(http.get(f"/apps/{app.application_id}", params={"at": at}), "state") == "Running"

@@ -13,7 +13,7 @@ def test_a_schedule_is_run_paused_resumed_and_removed_in_a_browser(cluster, open
         with tab.expect_navigation():
             tab.get_by_role("button", name=confirmation).click()
 
-    ann = cluster.client(cluster.client().create_token(user="ann").token)
+    ann = cluster.client("ann")
     ann.add_schedule("nightly", Timetable("@yearly", "Europe/Berlin"), Submission(command=["echo", "<b>"], array="1-2"))
     tab = signed_in(open_tab, cluster)
     tab.get_by_role("link", name="Schedules").click()
@@ -21,7 +21,7 @@ def test_a_schedule_is_run_paused_resumed_and_removed_in_a_browser(cluster, open
     expect(tab.locator("#facts")).to_contain_text("echo '<b>'")
 
     press("Run now", "Run it")
-    tab.locator("#occurrences").get_by_role("link", name="Succeeded").click()
+    expect(tab.locator("#state")).to_have_text("Succeeded")
     tab.locator("#facts").get_by_role("link", name="ann:nightly").click()
     press("Pause", "Pause it")
     expect(tab.locator("#why")).to_contain_text("Nothing runs until")

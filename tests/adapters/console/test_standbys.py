@@ -10,7 +10,7 @@ from clew import Resource, Submission
 from clew.adapters.console.routes import PAGES
 from clew.adapters.log.sqlite.log import SqliteReader
 from tests.adapters.console.browser import expect_status, signed_in, type_time
-from tests.adapters.console.jobs import start
+from tests.adapters.console.jobs import add_schedule, start
 from tests.adapters.server.test_standbys import Servers
 from tests.processes import Processes, ServerProcess
 
@@ -37,6 +37,7 @@ def tls_cluster(tmp_path, kafka_url, monkeypatch):
 @pytest.mark.kafka
 def test_the_console_works_on_a_standby_over_tls_and_through_a_failover(tls_cluster, open_tab):
     (first, second), admin = tls_cluster.servers, tls_cluster.client()
+    schedule = add_schedule(admin)
     app = start(admin, "echo still here; exec sleep 600", name="survivor")
     started = admin.get_cluster_metrics().position
     tab = signed_in(open_tab, second, ignore_https_errors=True)
@@ -44,7 +45,8 @@ def test_the_console_works_on_a_standby_over_tls_and_through_a_failover(tls_clus
 
     # A standby shows every page, follows the leader's changes, and answers for the past.
     for path in PAGES:
-        assert tab.goto(second.url + path.format(application_id=app, node="node1")).status == 200, path
+        address = second.url + path.format(application_id=app, node="node1", schedule=schedule)
+        assert tab.goto(address).status == 200, path
         expect(tab.locator("#standby")).to_be_visible()
     tab.goto(f"{second.url}/apps")
     admin.submit_application(Submission(command=["true"], name="newcomer", resource=Resource(1024, 4)))

@@ -400,7 +400,9 @@ def test_a_user_gets_the_events_that_listing_shows_and_the_transitions_of_what_t
     assert [(position, type(event).__name__) for position, event in events] == listed
     steps = [step for _, _, transitions in expected(world) for step in transitions]
     assert [step for each in found for step in each.transitions] == [
-        step for step in steps if owners.get(step.application_id, caller.user) == caller.user
+        step
+        for step in steps
+        if (step.user if step.kind == "schedule" else owners.get(step.application_id, caller.user)) == caller.user
     ]
     assert all(each.events or each.transitions for each in found)
 

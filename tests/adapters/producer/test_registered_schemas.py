@@ -59,11 +59,11 @@ def test_a_variant_may_narrow_a_type_make_it_nullable_or_annotate_it():
 
 def test_a_field_that_clew_lacks_is_ignored_only_while_it_is_unset():
     file = record("File", {"mode": 420}, name="string", digest="string", mode="int")
-    schema = submit(record("Launch", command=STRINGS, image=["null", "string"], files={"type": "array", "items": file}))
+    schema = submit(record("Launch", command=STRINGS, shell=["null", "string"], files={"type": "array", "items": file}))
     plain, special = {"name": "a", "digest": "d"}, {"name": "b", "digest": "d", "mode": 493}
 
-    assert read(schema, job(image=None, files=[plain])).spec.launch.files == (ShippedFile("a", "d"),)
-    for launch in {"image": "debian", "files": []}, {"image": None, "files": [special, plain]}:
+    assert read(schema, job(shell=None, files=[plain])).spec.launch.files == (ShippedFile("a", "d"),)
+    for launch in {"shell": "zsh", "files": []}, {"shell": None, "files": [special, plain]}:
         with pytest.raises(UnreadableError, match="sets a field that the leader's SubmitRequest lacks"):
             read(schema, job(**launch))
 

@@ -48,6 +48,10 @@ def test_every_setting_has_a_key(load):
         default_priority = -3
         default_lifetime = "1h"
         max_lifetime = "1d"
+        max_priority = 7
+        default_time_limit = "1h"
+        max_time_limit = "02:00:00"
+        max_kill_grace = "30s"
         preempt_for_min_after = 0
         preempt_for_share_after = 90
         preempt_share_threshold = 0.8
@@ -82,6 +86,10 @@ def test_every_setting_has_a_key(load):
         default_priority=-3,
         default_lifetime_ms=HOUR,
         max_lifetime_ms=DAY,
+        max_priority=7,
+        default_time_limit_ms=HOUR,
+        max_time_limit_ms=2 * HOUR,
+        max_kill_grace_ms=30 * SECOND,
         preempt_for_min_after_ms=0,
         preempt_for_share_after_ms=90 * SECOND,
         preempt_share_threshold=0.8,

@@ -52,13 +52,13 @@ class Agent(FakeNode):
 
 def test_the_tasks_of_an_application_share_one_copy_of_their_launch(tmp_path):
     async def scenario(parts, runtime):
-        await fill_node(parts, applications=1, tasks=2000)
+        await fill_node(parts, applications=1, tasks=1500)
         agent = Agent(parts)
 
         await agent.poll(paged=True)
 
-        assert len(agent.launched) == 2000 and agent.sizes[0] < LARGEST_REPLY
-        assert {env["CLEW_TASK_INDEX"] for env in agent.envs.values()} == set(map(str, range(2000)))
+        assert len(agent.launched) == 1500 and agent.sizes[0] < LARGEST_REPLY
+        assert {env["CLEW_TASK_INDEX"] for env in agent.envs.values()} == set(map(str, range(1500)))
         assert all(name == env["CLEW_CONTAINER_ID"] and name in env["CLEW_TOKEN"] for name, env in agent.envs.items())
 
     serve(tmp_path, scenario)

@@ -29,9 +29,12 @@ def simulate(world, folder, nodes=None):
 
 
 def work(containers):
-    """The vcore-milliseconds of tasks and workers. A master's own depend on how long its workers wait."""
+    """The vcore-milliseconds of tasks and workers. A master's own depend on how long its workers wait.
+
+    A container with no vcore counts as one, which it gets once its queue limits vcores.
+    """
     return sum(
-        each.allocated_resource.vcores * (each.finish_time - each.start_time)
+        max(each.allocated_resource.vcores, 1) * (each.finish_time - each.start_time)
         for each in containers
         if each.purpose != "MASTER"
     )
@@ -124,9 +127,7 @@ def check_random_history(seed, folder):
     compared = 0
     for each in finished:
         before, after = recorded.get_containers(each), simulated.get_containers(each)
-        # A change to its queue can give a task's retry a vcore that its first run lacked.
-        has_one_size = len({container.allocated_resource for container in before if container.purpose == "TASK"}) <= 1
-        if has_one_size and all(container.exit_status != ExitStatus.PREEMPTED for container in before + after):
+        if all(container.exit_status != ExitStatus.PREEMPTED for container in before + after):
             assert work(after) == work(before), each
             compared += 1
     return compared

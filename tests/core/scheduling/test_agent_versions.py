@@ -12,7 +12,7 @@ from clew.core.masters.commands import LaunchContainer
 from tests.core.world import WORK, World
 
 OLD = "0.1.0"
-NEW_VALUES = {"disk_mb": 100, "image": "docker://alpine"}
+NEW_VALUES = {"disk_mb": 100, "image": "docker://alpine", "keep": ("model",), "output": "%A.log"}
 """A value for each field that `Launch` has gained."""
 LIMITED = replace(WORK, disk_mb=100)
 
