@@ -74,7 +74,8 @@ def round_trip(cluster: Processes, store: str, file_mb: int) -> None:
 
     job = ["--file", file, "--keep", "big.bin", "--", "sh", "-c", "echo $CLEW_APPLICATION_ID"]
     app = step("Up, to the node, and saved", "run", *job)
-    step("Until its results are in the store", "app", "wait", app)
+    while cluster.json("app", "status", app)["results"]["state"] == "SAVING":
+        step("Still saving", "run", "--", "sleep", 5)
     step("Submitted again, unchanged", "run", "--detach", "--file", file, "--label", "none", "--", "true")
     agent.stop()
     step("Back, from the store", "app", "fetch", app, "big.bin", back)
