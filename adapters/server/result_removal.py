@@ -50,6 +50,7 @@ class ResultRemover:
         leader = self._server.require_leader()
         saved_meanwhile = totals_of(leader.cluster, app) != before
         leader.record(remove_results(leader.cluster, app, note, expired=expired), actor)
+        await leader.wait_until_durable()
         return freed + (await self._delete(store, folder) if saved_meanwhile else 0)
 
     async def expire_periodically(self) -> None:
