@@ -5,8 +5,10 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
+import psutil
 import pytest
 
 from clew import LocalCluster, Resource
@@ -56,6 +58,14 @@ def test_snakemake_runs_each_job_with_its_rules_resources(cluster, start, tmp_pa
     assert sizes(cluster.client(), apps) == [Resource(1024, 1), Resource(512, 2), Resource(512, 2)]
 
 
+def is_between_checks(snakemake):
+    """Each check runs status.sh, and the next comes ten seconds later."""
+    eventually(snakemake.children)
+    eventually(lambda: not snakemake.children())
+    time.sleep(0.5)
+    return not snakemake.children()
+
+
 @pytest.mark.parametrize("end", ["exit 3", "clew app kill", "Ctrl-C"])
 def test_snakemake_and_its_job_end_together(cluster, start, tmp_path, end):
     command = end if end == "exit 3" else "touch started; sleep 600"
@@ -67,6 +77,8 @@ def test_snakemake_and_its_job_end_together(cluster, start, tmp_path, end):
         if end == "Ctrl-C":
             # The job can start before Snakemake has read its id, which it needs to cancel it.
             eventually(lambda: any("external jobid" in log.read_text() for log in tmp_path.glob(".snakemake/log/*")))
+            # While it checks the states of its jobs, it would cancel none of them.
+            eventually(lambda: is_between_checks(psutil.Process(snakemake.pid)))
             snakemake.send_signal(signal.SIGINT)
         else:
             client.kill_application(client.resolve_application("work"))

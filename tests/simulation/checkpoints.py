@@ -40,14 +40,18 @@ class SimulatedWarnings:
             kill_grace_ms=random.choice([0, 8 * SECOND]),
         ).spec()
         app = world.acknowledged[name] = await client.send(Submit(spec, request_id=name))
-        accepted = world.log.truth.cluster.application(app)
+        accepted = (cluster := world.log.truth.cluster).application(app)
         assert (accepted.time_limit_ms, accepted.priority) == (TIME_LIMIT, MAX_PRIORITY), "It escaped a queue's limit."
         await asyncio.sleep(random.uniform(0, 6))
         for node in [container.node for container in accepted.containers.values()][:1]:
             await client.send(DrainNode(node, random.choice([2 * SECOND, HOUR])))
             await asyncio.sleep(random.uniform(0, 4))
-            with suppress(ConflictError):
-                await client.send(ResumeNode(node))
+            # A late copy of the request can drain the node again.
+            while world.faults.active or cluster.applications:
+                if cluster.nodes[node].drained:
+                    with suppress(ConflictError):
+                        await client.send(ResumeNode(node))
+                await asyncio.sleep(1)
 
     def should_leave(self, order):
         """Take a running container's order as its supervisor does. True at a new signal that is not for a limit."""
