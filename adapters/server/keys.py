@@ -18,6 +18,7 @@ from pathlib import Path
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from msgspec import json
 
 from clew.adapters.home import write_privately
 from clew.adapters.log.blob_file import PIECE_BYTES, BlobFile
@@ -83,6 +84,10 @@ class Keys:
             return AESGCM(key).decrypt(_NONCE, memoryview(value)[_HEADER_BYTES:], belongs_to.encode())
         except InvalidTag:
             raise _tampered_error(belongs_to) from None
+
+    def unseal_env(self, value: bytes, belongs_to: str) -> dict[str, str]:
+        """An empty environment is stored as no bytes at all."""
+        return json.decode(self.unseal(value, belongs_to), type=dict[str, str]) if value else {}
 
     def seal_in_pieces(self, pieces: Iterable[bytes], belongs_to: str) -> Iterator[bytes]:
         """The streaming form of `seal`. The output has the same format."""

@@ -2,7 +2,6 @@
 
 import asyncio
 
-from msgspec import json
 from msgspec.structs import replace
 
 from clew.adapters.api_contract.requests import MAX_WAIT_MS, GetOrders
@@ -163,7 +162,7 @@ class AgentHandlers:
 
     def _environment(self, app: Application, container: Container) -> dict[str, str]:
         sealed, owner = (container.sealed_env, container.id) if container.launch else (app.sealed_env, app.id)
-        return json.decode(self._server.keys.unseal(sealed, owner), type=dict[str, str]) if sealed else {}
+        return self._server.keys.unseal_env(sealed, owner)
 
     def _token(self, app: Application, container: Container) -> dict[str, str]:
         subject = container.attempt_id if container.purpose is Purpose.MASTER else container.id

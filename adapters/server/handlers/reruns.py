@@ -1,6 +1,5 @@
 """Reruns an application. Only a server can, since the environment is encrypted for the id of its application."""
 
-from msgspec import json
 from msgspec.structs import replace
 
 from clew.adapters.api_contract.requests import Rerun, Submit
@@ -25,8 +24,8 @@ class RerunHandler:
         cluster = self._server.require_leader().cluster
         app = cluster.application(request.application_id)
         spec, omitted = plan_rerun(cluster, caller, app, failed_only=request.failed)
-        env = self._server.keys.unseal(app.sealed_env, app.id) if app.sealed_env else b"{}"
-        submit = Submit(spec, json.decode(env, type=dict[str, str]), request.new_id, request.request_id)
+        env = self._server.keys.unseal_env(app.sealed_env, app.id)
+        submit = Submit(spec, env, request.new_id, request.request_id)
         try:
             command = self._submissions.command_for(submit, caller)
         except InvalidRequestError:

@@ -108,9 +108,8 @@ class ScheduleHandlers:
 
     def _environment(self, schedule: Schedule) -> dict[str, str] | None:
         """None if the key file lacks its key."""
-        sealed = schedule.sealed_env
         try:
-            return json.decode(self._server.keys.unseal(sealed, schedule.id), type=dict[str, str]) if sealed else {}
+            return self._server.keys.unseal_env(schedule.sealed_env, schedule.id)
         except KeyFileError:
             return None
 
