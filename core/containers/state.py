@@ -155,7 +155,9 @@ class Container(Struct, eq=False):
         """When its timer is next due: a time limit, a warning, a preemption, or a grant's or resize's expiry."""
         if self.stop:
             return None
-        due = min(self.warn_at, self.deadline or FOREVER)
+        due = self.deadline or FOREVER
+        if self.lead_ms is not None:
+            due = min(due, self.warn_at)
         if self.preemption:
             due = min(due, self.preemption.stop_at)
         if self.expires and self.phase is GRANTED:
