@@ -118,18 +118,6 @@ def decode(value: bytes, position: int) -> Entry:
     )
 
 
-def ends_decision(value: bytes) -> bool:
-    """Whether an event is the last of its decision. Every schema has the same header, so this one may be unknown."""
-    header: Any = schemaless_reader(BytesIO(value[PREFIX_BYTES:]), _header_schema())
-    return bool(header["ends_decision"])
-
-
-@cache
-def _header_schema() -> Any:
-    schema = next(iter(versions_in("events").values())).schema
-    return parse_schema(schema | {"fields": schema["fields"][: len(HEADER)]})
-
-
 def extend_chain(chain: bytes, value: bytes) -> bytes:
     """Add an event to the hash chain, by which `clew verify` detects any change to the log."""
     return hashlib.sha256(chain + value).digest()

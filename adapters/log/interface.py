@@ -22,6 +22,10 @@ class LogBlockedError(LogUnavailableError):
     """The end of the log cannot be read until an open transaction is committed or aborted."""
 
 
+class HangingTransactionError(LogBlockedError):
+    """The open transaction is an earlier writer's, and only fencing the log will end it."""
+
+
 class Record(NamedTuple):
     key: str
     """The id of the event's subject."""

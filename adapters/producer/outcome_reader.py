@@ -10,11 +10,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from clew.adapters.api_contract.errors import Refusal
-from clew.adapters.avro.event_codec import decode, ends_decision, formats
+from clew.adapters.avro.event_codec import decode, formats
 from clew.adapters.avro.registry import PREFIX_BYTES
 from clew.adapters.log.kafka.client_factory import Deadline, KafkaClientFactory
 from clew.adapters.log.kafka.cursor import Cursor, Message
-from clew.adapters.log.positions import position_of
+from clew.adapters.log.positions import ends_decision, position_of
 from clew.adapters.producer.requests import UNKNOWN_SCHEMA
 from clew.core.applications.events import ApplicationFinished
 from clew.core.applications.lifecycle import LIVE_STATES, ApplicationState, FinalStatus

@@ -88,7 +88,7 @@ class TopicWriter:
 
     def fence(self) -> None:
         """Become the only writer. Call it before `commit`."""
-        self._topics.fence()
+        self._topics.fence(self._topic_ids)
 
     def commit(self, updates: Iterable[Update], checkpoint: PublisherCheckpoint) -> None:
         records = (

@@ -21,7 +21,7 @@ from clew.adapters.history.caches import Caches
 from clew.adapters.history.database import DamagedCacheError
 from clew.adapters.history.replica import Replica
 from clew.adapters.home import HomeFiles, MemoryHomeFiles
-from clew.adapters.log.interface import Log, Reader, Writer
+from clew.adapters.log.interface import HangingTransactionError, Log, Reader, Writer
 from clew.adapters.server.cache_writer import ARCHIVE_EVERY, CacheWriter
 from clew.adapters.server.clock_sync import ClockSync
 from clew.adapters.server.failure_detector import PROBE_EVERY, TAKEOVER_AFTER, LeaderProbe, watch_for_fencing
@@ -206,9 +206,13 @@ class Server:
     async def _run_once(self) -> None:
         """Load the state, stand by, and lead for one term. Any uncommitted events are discarded with the state."""
         blocking = self.runtime.run_blocking
-        # Check the log first, because opening the caches deletes those that do not match it.
-        await self._require_complete_log()
-        self._replica = replica = await blocking(self._caches.open)
+        try:
+            # Check the log first, because opening the caches deletes those that do not match it.
+            await self._require_complete_log()
+            self._replica = replica = await blocking(self._caches.open)
+        except HangingTransactionError:
+            await blocking(lambda: self.log.fence().close())
+            raise
         cache_writer = CacheWriter(self._caches, replica, self.runtime, self.settings.snapshot_every)
         try:
             reader = await blocking(partial(self.log.reader, replica.cluster.position))

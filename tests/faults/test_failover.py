@@ -88,8 +88,12 @@ def run_with_faults(kafka, folder, faults):
             traffic.wait_until_flowing()
             for fault in faults:
                 started = time.monotonic()
-                fault(injector)
-                traffic.wait_until_flowing()
+                try:
+                    fault(injector)
+                    traffic.wait_until_flowing()
+                except AssertionError as error:
+                    error.add_note("\n".join(f"{each.url}:\n{each.output[-3000:]}" for each in cluster.servers))
+                    raise
                 print(f"{fault.__name__}: over in {time.monotonic() - started:.1f} s", flush=True)
             entries = traffic.finish()
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from kafka import KafkaAdminClient, KafkaProducer, errors
+from kafka import KafkaAdminClient, KafkaProducer, TopicPartition, errors
 from kafka.net.compat import KafkaNetClient
 from kafka.net.manager import KafkaConnectionManager
 from kafka.net.selector import NetworkSelector
@@ -69,7 +69,23 @@ class BoundedProducer(KafkaProducer):  # type: ignore[misc]
             # The library's commit can succeed after a send was lost.
             for send in sends:
                 send.get(deadline.seconds)
-        result = self._transaction_manager.begin_commit()
+        self._finish(self._transaction_manager.begin_commit(), deadline)
+
+    def write_markers(self, topics: Iterable[str], *, commit: bool) -> None:
+        """Commit or abort an empty transaction. Its markers also end this id's hanging transactions in the topics."""
+        manager, deadline = self._transaction_manager, Deadline()
+        self.begin_transaction()
+        for partition in (TopicPartition(topic, 0) for topic in topics):
+            manager.maybe_add_partition_to_transaction(partition)
+            self._sender.wakeup()
+            # An abort would forget a partition that the coordinator had not been told of yet.
+            while not manager.is_partition_added(partition):
+                if manager.last_error or not deadline.seconds:
+                    raise manager.last_error or errors.KafkaTimeoutError
+                time.sleep(0.002)
+        self._finish(manager.begin_commit() if commit else manager.begin_abort(), deadline)
+
+    def _finish(self, result: Any, deadline: Deadline) -> None:
         self._sender.wakeup()
         if not result.wait(deadline.milliseconds):
             raise errors.KafkaTimeoutError

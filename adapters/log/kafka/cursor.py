@@ -133,6 +133,17 @@ class Cursor:
             consumer.poll(10, BATCH_RECORDS)
         return bool(consumer.visible_end > start)
 
+    def hidden(self) -> list[Message]:
+        """The records from the last stable offset on, committed or not."""
+        consumer, end, deadline = self._uncommitted, self.end(), Deadline()
+        consumer.seek(self._partition, self.stable_end())
+        messages: list[Message] = []
+        while (consumer.position(self._partition, deadline.milliseconds) or 0) < end:
+            if not deadline.seconds:
+                raise errors.KafkaTimeoutError
+            messages += consumer.poll(10, BATCH_RECORDS).get(self._partition, [])
+        return messages
+
     def _offset(self, deadline: Deadline) -> int:
         offset = self._consumer.position(self._partition, deadline.milliseconds)
         if offset is None:

@@ -7,6 +7,7 @@ from itertools import chain
 from clew.adapters.log.kafka import topics
 from clew.adapters.log.kafka.client_factory import BoundedProducer, KafkaClientFactory, OutgoingMessage
 from clew.adapters.log.kafka.cursor import Cursor
+from clew.adapters.log.kafka.hanging import hanging_topics, last_was_committed
 from clew.core.errors import LogUnavailableError
 
 _TRANSACTION_TIMEOUT_MS = 600_000
@@ -45,11 +46,21 @@ class DerivedTopics:
         with self._clients.translate_errors(), self._clients.admin() as admin:
             return topics.topic_ids(admin, list(names))
 
-    def fence(self) -> None:
+    def fence(self, names: Iterable[str]) -> None:
         """Become the only writer. Once this returns, an earlier writer's last transaction is committed or aborted."""
-        with self._clients.translate_errors():
-            self._producer = self._clients.producer(self._checkpoint_topic, _TRANSACTION_TIMEOUT_MS)
-            self._producer.init_transactions()
+        own_id, names = self._checkpoint_topic, list(names)
+        with self._clients.translate_errors(), self._clients.admin() as admin:
+            was_committed = bool(hanging_topics(admin, own_id, names)) and last_was_committed(admin, own_id)
+            producer = self._new_producer()
+            if hanging := hanging_topics(admin, own_id, names):
+                producer.write_markers(hanging, commit=was_committed)
+                self._new_producer()  # This waits for the markers.
+
+    def _new_producer(self) -> BoundedProducer:
+        self.close()
+        self._producer = self._clients.producer(self._checkpoint_topic, _TRANSACTION_TIMEOUT_MS)
+        self._producer.init_transactions()
+        return self._producer
 
     def checkpoint(self) -> bytes | None:
         return self.last_value(self._checkpoint_topic)

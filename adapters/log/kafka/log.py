@@ -1,19 +1,23 @@
 """The Kafka log. Each event is one record of `<cluster>.events`, and each append is one transaction."""
 
+import logging
 from collections.abc import Sequence
 from contextlib import closing, suppress
 
 from kafka import errors
 
 from clew.adapters.log.checked_writer import CheckedWriter
-from clew.adapters.log.interface import LogBlockedError, LogNotFoundError, Record
+from clew.adapters.log.interface import HangingTransactionError, LogBlockedError, LogNotFoundError, Record
 from clew.adapters.log.kafka import topics
 from clew.adapters.log.kafka.blobs import KafkaBlobs, files_topic
 from clew.adapters.log.kafka.client_factory import Deadline, KafkaClientFactory
 from clew.adapters.log.kafka.cursor import Cursor, Message
+from clew.adapters.log.kafka.hanging import hanging_topics
 from clew.adapters.log.kafka.request_topic import KafkaRequestReader, requests_topic
-from clew.adapters.log.positions import position_of
+from clew.adapters.log.positions import ends_decision, position_of
 from clew.core.errors import DamagedLogError, LogError, LogUnavailableError
+
+logger = logging.getLogger(__name__)
 
 NEAR_OFFSETS = 500
 """Reading through this many records costs about as much as one more step of a search."""
@@ -54,12 +58,21 @@ class KafkaLog:
             return KafkaReader(self._clients, self._topic, after)
 
     def event_at(self, position: int) -> bytes | None:
-        with closing(self.reader(position - 1)) as reader:
-            if values := reader.read():
-                return values[0]
-            # A commit is acknowledged before its marker is written, so even a server's own transaction may hold it.
-            reader.require_read_to_end()
-            return None
+        try:
+            with closing(self.reader(position - 1)) as reader:
+                if values := reader.read():
+                    return values[0]
+                # A commit is acknowledged before its marker is written, so even a server's own transaction may hold it.
+                reader.require_read_to_end()
+                return None
+        except LogBlockedError:
+            with self._clients.translate_errors():
+                if _is_hanging(self._clients, self._topic):
+                    raise HangingTransactionError(
+                        f"Kafka has lost the end of a transaction in topic {self._topic}. "
+                        "A server repairs this when it takes over."
+                    ) from None
+            raise
 
     def fence(self) -> "KafkaWriter":
         with self._clients.translate_errors():
@@ -82,7 +95,8 @@ class KafkaWriter(CheckedWriter):
         try:
             self._producer.partitions_for(topic)
             self._fence()
-            self._require_no_open_transaction()
+            with closing(Cursor(clients, topic)) as cursor:
+                self._require_no_open_transaction(cursor)
         except BaseException:
             self._producer.close()
             raise
@@ -98,12 +112,25 @@ class KafkaWriter(CheckedWriter):
                 "transaction.state.log.min.isr."
             ) from error
 
-    def _require_no_open_transaction(self) -> None:
+    def _require_no_open_transaction(self, cursor: Cursor) -> None:
         """Fencing aborts only Clew's own transactions. Another producer's would hide the end of the log."""
-        with closing(Cursor(self._clients, self._topic)) as cursor:
-            end = cursor.end()
-            if (stable_end := cursor.stable_end()) < end:
-                raise cursor.blocked_at(stable_end)
+        end = cursor.end()
+        if cursor.stable_end() < end and _is_hanging(self._clients, self._topic):
+            self._end_hanging_transaction(cursor.hidden())
+        if (stable_end := cursor.stable_end()) < end:
+            raise cursor.blocked_at(stable_end)
+
+    def _end_hanging_transaction(self, hidden: list[Message]) -> None:
+        """Commit it if it ends with a whole decision, since it may have been acknowledged. Otherwise it cannot have."""
+        events = [each.value for each in hidden if each.value and position_of(each.value)]
+        commit = bool(events) and ends_decision(events[-1])
+        self._producer.write_markers([self._topic], commit=commit)
+        outcome = "committed" if commit else "aborted"
+        logger.warning("Kafka had lost the end of a transaction in topic %s. It is now %s.", self._topic, outcome)
+        # A commit is acknowledged before its marker is written, and `_fence` is the only way to wait for that.
+        self._producer.close()
+        self._producer = self._clients.producer(transactional_id=self._topic)
+        self._fence()
 
     def _commit(self, records: Sequence[Record]) -> None:
         with self._clients.translate_errors():
@@ -111,6 +138,11 @@ class KafkaWriter(CheckedWriter):
 
     def _disconnect(self) -> None:
         self._producer.close()
+
+
+def _is_hanging(clients: KafkaClientFactory, topic: str) -> bool:
+    with clients.admin() as admin:
+        return bool(hanging_topics(admin, topic, [topic]))
 
 
 class KafkaReader:

@@ -2,7 +2,7 @@
 
 from contextlib import closing, contextmanager
 
-from kafka import KafkaProducer
+from kafka import KafkaProducer, TopicPartition
 from kafka.admin import ConfigResource
 
 from clew.adapters.log.kafka.cursor import Cursor
@@ -19,6 +19,23 @@ def die_in_mid_append(clients, topic, records):
         producer.init_transactions()
         producer.begin_transaction()
         send(producer, topic, records)
+
+
+def lose_marker(clients, transactional_id, records, *, committed):
+    """Leave what KAFKA-20734 does: the coordinator has ended a transaction, and these records' topics have no marker.
+
+    The broker must not verify that a partition was added to the transaction.
+    """
+    with clients.producer(transactional_id=transactional_id) as producer, clients.admin() as admin:
+        producer.init_transactions()
+        admin.create_topics({f"{transactional_id}.other": {"num_partitions": 1, "replication_factor": 1}})
+        producer.begin_transaction()
+        send(producer, f"{transactional_id}.other", [("key", b"value")])
+        for topic, key, value in records:
+            producer._transaction_manager._partitions_in_transaction.add(TopicPartition(topic, 0))
+            send(producer, topic, [(key, value)])
+        producer.commit_transaction() if committed else producer.abort_transaction()
+        wait_until(lambda: "Complete" in admin.describe_transactions([transactional_id])[transactional_id].state.value)
 
 
 def stored(clients, topic, partition=0):

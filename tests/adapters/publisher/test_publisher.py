@@ -110,12 +110,12 @@ def test_a_large_transaction_is_sent_as_it_is_made_and_stays_all_or_none(destina
 
     with closing(DerivedTopics(destination.brokers, f"{destination.prefix}.publisher")) as topics:
         topics.ensure([topic], [])
-        topics.fence()
+        topics.fence([])
         topics.commit(records(fails=False), b"first")
         with pytest.raises(RuntimeError):
             topics.commit(records(fails=True), b"second")
     with closing(DerivedTopics(destination.brokers, f"{destination.prefix}.publisher")) as topics:
-        topics.fence()
+        topics.fence([])
 
         assert (topics.checkpoint(), len(destination.messages("transitions"))) == (b"first", 7)
 
