@@ -57,7 +57,8 @@ class ContainerHandle:
             self.record = msgspec.json.decode(file.read(), type=LaunchRecord)
         self.notify_fd: int | None = None
         """The reading end of the notify FIFO. It is open while the supervisor is alive."""
-        self._sent: SupervisorRequest | None = None
+        self.sent: SupervisorRequest | None = None
+        """The last request that the supervisor was sent, with its launch or since."""
 
     def status(self) -> ContainerStatus:
         state, ended = self.state, self.state.exit
@@ -97,8 +98,8 @@ class ContainerHandle:
 
     def send_request(self, request: SupervisorRequest) -> None:
         """Send a request to the supervisor, unless it is the same as the last one sent."""
-        if request != self._sent and send_to_supervisor(self.paths, request):
-            self._sent = request
+        if request != self.sent and send_to_supervisor(self.paths, request):
+            self.sent = request
 
     def kill_leftovers(self) -> None:
         """Kill every process that can be found of a container without a supervisor. Blocks until they are gone."""

@@ -52,6 +52,7 @@ _THREAD_COUNTS = (
     "NUMBA_NUM_THREADS",
 )
 _MAX_PROCESSES = 2**22
+_yarn_resources = msgspec.json.Decoder(list[YarnResource])
 
 
 class LaunchBuilder:
@@ -154,7 +155,7 @@ class LaunchBuilder:
     def _resources(self, launch: LaunchOrder) -> tuple[YarnResource, ...]:
         """As in YARN, an archive is known by its path and its date. One inside another resource is not cached."""
         try:
-            listed = msgspec.json.decode(launch.env.get(LISTED_VARIABLE, "[]"), type=list[YarnResource])
+            listed = _yarn_resources.decode(launch.env.get(LISTED_VARIABLE, "[]"))
         except msgspec.DecodeError:
             return ()
         listed = listed[: limits.MAX_LIST]

@@ -35,7 +35,7 @@ class CgroupParent(Struct, frozen=True):
     """The groups that supervisors move to, if the parent is not the agent's own."""
 
     def paths(self, name: str) -> dict[str, str]:
-        return {controller: str(directory / name) for controller, directory in self.directories.items()}
+        return {controller: f"{directory}/{name}" for controller, directory in self.directories.items()}
 
 
 def lineage(controller: str, named: str | None = None, proc: Path = _PROC) -> list[Path]:

@@ -152,6 +152,7 @@ class ProcessRuntime:
         """Poll memory use and disk health."""
         for key in [key for key, container in self._containers.items() if container.notify_fd is not None]:
             self._poll(key)
+        self._spawner.refresh()
         self._check_health()
 
     def close(self) -> None:
@@ -223,10 +224,12 @@ class ProcessRuntime:
             container.record.save(container.paths)
             write_state(container.paths, container.state)
             self._saver.container_launched(key, launch)
-            notify_fd = self._spawner.spawn(self._launch_builder.spec(order, launch, container.paths, container.record))
+            spec = self._launch_builder.spec(order, launch, container.paths, container.record)
+            notify_fd = self._spawner.spawn(spec, owner=(key.cluster_id, launch.user))
         except (OSError, ClewError) as error:
             self._on_exit(key, _node_failure(error))
         else:
+            container.sent = spec.desired
             self._attach(key, notify_fd)
             log.debug("Launched %s.", key.container_id)
 
@@ -287,6 +290,7 @@ class ProcessRuntime:
         """Handle a container that has no processes left. Its exit is reported after any check of its disk use."""
         container = self._containers[key]
         self._detach(container)
+        self._spawner.container_ended(container.paths, reusable=container.state.reusable)
         if fetch := self._fetches.pop(key, None):
             fetch.cancelled.set()
         if not self.disk.needs_exit_check(self._disks[key], ended):

@@ -96,7 +96,7 @@ class WorkDir:
 
     def create(self, key: ContainerKey) -> None:
         self._repair()
-        _make_directory(Path(self.paths(key).root), self._mode)
+        _make_directory(self.paths(key).root, self._mode)
 
     def containers(self) -> list[ContainerKey]:
         return [key for root in self.container_dirs.iterdir() if (key := self.key_of(root))]
@@ -184,9 +184,9 @@ def _runs_elsewhere(paths: ContainerPaths) -> bool:
     return False
 
 
-def _make_directory(path: Path, mode: int) -> None:
-    path.mkdir(mode)
-    path.chmod(mode)  # Whatever the umask.
+def _make_directory(path: Path | str, mode: int) -> None:
+    os.mkdir(path, mode)
+    os.chmod(path, mode)  # Whatever the umask.
 
 
 def _boot_id() -> str:

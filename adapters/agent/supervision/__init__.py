@@ -1,4 +1,4 @@
-"""The supervisor: one small process for each container, which lets the container outlive the agent.
+"""The supervisor: a small process that watches one container at a time, and lets the container outlive the agent.
 
 It starts the command, enforces its limits, captures its output and records its exit status. Start with `messages.py`,
 the protocol between agent and supervisor, and then read `supervisor.py`.

@@ -7,12 +7,17 @@ import errno
 import os
 from abc import ABC, abstractmethod
 from contextlib import suppress
+from typing import ClassVar
 
 _CHARGE_SLACK = 4 * 2**20
 _CPU_PERIOD_US = 100_000
+_MAX_FILE_BYTES = 2**14
 
 
 class Cgroup(ABC):
+    moves_threads: ClassVar[bool]
+    """Whether `join` moves only the calling thread, and not its whole process."""
+
     def __init__(self, path: str) -> None:
         self.path = path
 
@@ -33,9 +38,12 @@ class Cgroup(ABC):
         return pids
 
     def remove(self) -> None:
-        for group, _, _ in os.walk(self.path, topdown=False):
-            with suppress(OSError):
-                os.rmdir(group)
+        try:
+            os.rmdir(self.path)
+        except OSError:  # The container may have made groups of its own.
+            for group, _, _ in os.walk(self.path, topdown=False):
+                with suppress(OSError):
+                    os.rmdir(group)
 
     def set_process_limit(self, limit: int) -> None:
         """Threads count too. Past the limit `fork` fails, and no process is killed."""
@@ -46,7 +54,7 @@ class Cgroup(ABC):
 
     @abstractmethod
     def join(self) -> None:
-        """Move the calling process, which has one thread, into the group."""
+        """Move the caller into the group."""
 
     @abstractmethod
     def forbid_swap(self) -> None: ...
@@ -74,13 +82,19 @@ class Cgroup(ABC):
         """The CPU time of every process that has been in the group."""
 
     def _read(self, name: str) -> str:
-        with open(f"{self.path}/{name}") as file:
-            return file.read()
+        file = os.open(f"{self.path}/{name}", os.O_RDONLY)
+        try:
+            return os.read(file, _MAX_FILE_BYTES).decode()
+        finally:
+            os.close(file)
 
     def _write(self, name: str, value: int | str) -> None:
         # Without O_CREAT, a controller that is not enabled gives "No such file" and not "Permission denied".
-        with open(os.open(f"{self.path}/{name}", os.O_WRONLY | os.O_TRUNC), "wb", buffering=0) as file:
-            file.write(str(value).encode())
+        file = os.open(f"{self.path}/{name}", os.O_WRONLY | os.O_TRUNC)
+        try:
+            os.write(file, str(value).encode())
+        finally:
+            os.close(file)
 
     def _sum(self, name: str, *counters: str) -> int:
         rows = (line.split() for line in self._read(name).splitlines())
@@ -88,6 +102,8 @@ class Cgroup(ABC):
 
 
 class _Version1(Cgroup):
+    moves_threads = True
+
     def join(self) -> None:
         # Moving one thread skips a machine-wide lock that costs tens of milliseconds through cgroup.procs.
         self._write("tasks", 0)
@@ -131,6 +147,8 @@ class _Version1(Cgroup):
 
 
 class _Version2(Cgroup):
+    moves_threads = False
+
     def join(self) -> None:
         self._write("cgroup.procs", 0)
 

@@ -4,7 +4,9 @@ A controller may be missing from the start, or be disabled later by whoever mana
 dropped and the container keeps running. Methods that needed it return None, and the supervisor measures for itself.
 """
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 from .cgroup import Cgroup
@@ -12,6 +14,8 @@ from .messages import CgroupSpec
 
 _MIN_CPUS = 0.1
 """The CPU share of a container with 0 vcores. With no CPU at all it could not even exit."""
+_MIN_PROCESSES_FOR_A_THREAD = 64
+"""A thread of the supervisor counts against the limit on processes. Under a small limit, a command would notice."""
 _T = TypeVar("_T")
 
 
@@ -36,6 +40,23 @@ class ContainerCgroups:
     def join(self) -> None:
         for group in set(self.controllers.values()):
             group.join()
+
+    def admit_a_thread(self) -> bool:
+        """Whether a thread can join the groups, and leave the rest of its process outside."""
+        roomy = "pids" not in self.controllers or self._spec.max_processes >= _MIN_PROCESSES_FOR_A_THREAD
+        return roomy and all(group.moves_threads for group in self.controllers.values())
+
+    @contextmanager
+    def holding_this_thread(self) -> Iterator[None]:
+        """The thread then moves to the groups' parents, so that the groups can be removed before it has exited."""
+        groups = set(self.controllers.values())
+        try:
+            for group in groups:
+                group.join()
+            yield
+        finally:
+            for group in groups:
+                type(group)(os.path.dirname(group.path)).join()
 
     def remove(self) -> None:
         for group in self._groups.values():

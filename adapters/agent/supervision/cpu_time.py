@@ -16,6 +16,8 @@ _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 
 class CpuMeter:
     def __init__(self) -> None:
+        self._earlier_seconds = _reaped_seconds()
+        """The time of this supervisor's earlier containers."""
         self._discarded_ticks = 0
         self._unwaited: dict[int, Stat] = {}
         """The live processes whose time the kernel will discard."""
@@ -38,6 +40,10 @@ class CpuMeter:
                 self._discarded_ticks += stat.cpu_ticks
             elif pid not in live:
                 self._unwaited[pid] = now
-        reaped = resource.getrusage(resource.RUSAGE_CHILDREN)
         ticks = self._discarded_ticks + sum(stat.cpu_ticks for stat in live.values())
-        return round((reaped.ru_utime + reaped.ru_stime + ticks / _TICKS_PER_SECOND) * 1000)
+        return round((_reaped_seconds() - self._earlier_seconds + ticks / _TICKS_PER_SECOND) * 1000)
+
+
+def _reaped_seconds() -> float:
+    reaped = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return reaped.ru_utime + reaped.ru_stime

@@ -209,6 +209,8 @@ class SupervisorState(Struct, kw_only=True):
     """What `monotonic_ms` read when the command started. 0.1.0 records neither this nor `run_ms`."""
     run_ms: int | None = None
     """From the command's start until its last process exited. Set with `exit`."""
+    reusable: bool = False
+    """Set with `exit` if the supervisor waits for another launch."""
 
 
 def monotonic_ms() -> int:

@@ -35,6 +35,10 @@ class OutputCapture:
         while copied <= _MAX_PIPE_BYTES and (count := self.copy()):
             copied += count
 
+    def close(self) -> None:
+        os.close(self.source)
+        os.close(self._file)
+
     def _write(self, data: bytes) -> None:
         remaining = self._limit - self.size
         if len(data) > remaining:

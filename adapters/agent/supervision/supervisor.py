@@ -16,8 +16,9 @@ import psutil
 
 from .archive_returns import return_archives
 from .cgroup import Cgroup
+from .command_start import CommandStart
 from .container_cgroups import ContainerCgroups
-from .container_exec import CLOCK_BYTES, EXECUTING, exec_container, other_account, start_failure
+from .container_exec import other_account, start_failure
 from .cpu_time import CpuMeter
 from .images import inside_image
 from .memory import memory_used
@@ -47,14 +48,37 @@ _SAMPLE_SECONDS = 0.2
 _SAMPLING_SHARE = 0.02
 """The most of one CPU that measuring may take. Large process trees are measured less often."""
 _RECHECK_SECONDS = 0.05
+_ANNOUNCE_SECONDS = 0.02
+"""How long the agent's notice of a start waits. A command that ends sooner needs only one notice, and one report."""
 _PR_SET_CHILD_SUBREAPER = 36
 _prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
 _requests = msgspec.json.Decoder(SupervisorRequest)
 
 
+class SupervisorProcess(msgspec.Struct):
+    """What a supervisor's process keeps from one container to the next."""
+
+    child_exits: int
+    """A pipe that becomes readable when a child exits."""
+    is_subreaper: bool
+    """A subreaper inherits every orphan, so no daemon can leave its tree."""
+    cgroups: tuple[str, ...] = ()
+    """The groups that it has moved to."""
+
+
+def become_supervisor() -> SupervisorProcess:
+    os.setsid()
+    child_exits, wakeup = os.pipe()
+    os.set_blocking(wakeup, False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
+    return SupervisorProcess(child_exits, _prctl is not None and _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0)
+
+
 class Supervisor:
-    def __init__(self, spec: LaunchSpec, request_fd: int, notify_fd: int) -> None:
+    def __init__(self, spec: LaunchSpec, process: SupervisorProcess, request_fd: int, notify_fd: int) -> None:
         self._spec = spec
+        self._process = process
         self._paths = ContainerPaths(spec.root)
         self._request_fd = request_fd
         self._notify_fd = notify_fd
@@ -70,8 +94,8 @@ class Supervisor:
         self._cgroups = ContainerCgroups(spec.cgroups, _log_dropped_controller)
         self._captures: dict[str, OutputCapture] = {}
         self._watches: dict[str, int] = {}
-        self._exec_pipe: int | None = None
-        self._exec_result = b""
+        self._start: CommandStart | None = None
+        """Set until the command has been executed, or has failed to be."""
         self._known_processes: list[psutil.Process] = []
         self._exit_code: int | None = None
         self._exit_override: ExitInfo | None = None
@@ -80,32 +104,38 @@ class Supervisor:
         self._announced_kill_at: int | None = None
         """The same time by the wall clock, for the status file."""
         self._sample_at = time.monotonic() + _RECHECK_SECONDS
+        self._announce_at = math.inf
         self._was_over = False
         self._terminated = False
-        # As a subreaper, this process inherits every orphan, so no daemon can leave its tree.
-        self._subreaper = _prctl is not None and _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0
+        self._subreaper = process.is_subreaper
 
-    def run(self) -> None:
-        child_exits, wakeup = os.pipe()
-        os.set_blocking(wakeup, False)
-        signal.signal(signal.SIGCHLD, lambda *_: None)
-        signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
+    def run(self) -> bool:
+        """Returns whether this process may run another container, as its last state tells the agent."""
         try:
             self._prepare()
-            self._fork()
+            signal.signal(signal.SIGTERM, self._on_term)
+            output, private = [each.sink for each in self._captures.values()], [self._request_fd, self._notify_fd]
+            self._start = CommandStart(self._spec, self._account, self._cgroups, output, private)
+            if not self._start.awaits_pid:
+                self._note_child(self._start)
         except Exception as error:
             self._exit_override = start_failure(error, "prepare the container", node_fault=True)
         else:
-            # Not before the fork, or the child could catch a TERM that should stop it.
-            signal.signal(signal.SIGTERM, self._on_term)
-            self._monitor(child_exits)
+            self._monitor(self._process.child_exits)
         if self._state.start_clock_ms is not None:
             self._state.run_ms = monotonic_ms() - self._state.start_clock_ms
         self._state.memory_mb = 0
         self._state.exit = self._exit_info()
         self._cgroups.remove()
         return_archives(self._spec, self._account)
+        self._state.reusable = self._state.started and not self._terminated
         self._publish()
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        for capture in self._captures.values():
+            capture.close()
+        os.close(self._request_fd)
+        os.close(self._notify_fd)
+        return self._state.reusable and not self._terminated
 
     def _prepare(self) -> None:
         # The directory is the record that this container was launched. It must survive a power cut.
@@ -122,29 +152,21 @@ class Supervisor:
                 self._chown(self._captures[stream].sink)
         self._write_status()
         try:
-            for path in self._spec.cgroups.supervisors:
-                Cgroup.at(path).join()
+            if self._process.cgroups != self._spec.cgroups.supervisors:
+                for path in self._spec.cgroups.supervisors:
+                    Cgroup.at(path).join()
+                self._process.cgroups = self._spec.cgroups.supervisors
         except OSError as error:
             print(f"The supervisor stays in the agent's cgroup: {error}", file=sys.stderr)
         self._cgroups.create(self._limit_mb * _MIB, self._resource.get("vcores", 0))
 
-    def _fork(self) -> None:
-        self._exec_pipe, exec_pipe = os.pipe()
-        pid = os.fork()
-        if pid == 0:
-            signal.set_wakeup_fd(-1)
-            os.close(self._request_fd)
-            os.close(self._notify_fd)
-            os.dup2(self._captures["stdout"].sink, 1)
-            os.dup2(self._captures["stderr"].sink, 2)
-            exec_container(self._spec, self._account, self._cgroups, exec_pipe)
-        for descriptor in (exec_pipe, *(capture.sink for capture in self._captures.values())):
-            os.close(descriptor)
-        self._known_processes = [psutil.Process(pid)]
-        self._state.pid, self._state.create_time = pid, self._known_processes[0].create_time()
+    def _note_child(self, start: CommandStart) -> None:
+        if start.pid is not None and self._state.pid is None:
+            self._known_processes = [psutil.Process(start.pid)]
+            self._state.pid, self._state.create_time = start.pid, self._known_processes[0].create_time()
 
     def _monitor(self, child_exits: int) -> None:
-        while self._reap() or self._exec_pipe is not None:
+        while (self._start and self._start.awaits_pid) or self._reap() or self._start:
             if self._terminated:
                 self._stop(self._grace_or(_SHUTDOWN_GRACE_MS))
             now = time.monotonic()
@@ -154,20 +176,22 @@ class Supervisor:
                 # Not before the kill, or the command could exit on a failed fork with a status of its own.
                 self._cgroups.forbid_forks()
                 self._kill_at = now + _RECHECK_SECONDS
+            if now >= self._announce_at:
+                self._notify()
             if now >= self._sample_at:
                 self._sample()
                 self._check_directory()
                 self._warn()
             captures = [capture for capture in self._captures.values() if capture.open]
             sources = [child_exits, self._request_fd, *(capture.source for capture in captures)]
-            if self._exec_pipe is not None:
-                sources.append(self._exec_pipe)
-            timeout = max(0.0, min(self._kill_at, self._sample_at) - time.monotonic())
+            if self._start:
+                sources.append(self._start.pipe)
+            timeout = max(0.0, min(self._kill_at, self._sample_at, self._announce_at) - time.monotonic())
             ready, _, _ = select.select(sources, [], [], timeout)
             if child_exits in ready:
                 os.read(child_exits, 4096)
-            if self._exec_pipe in ready:
-                self._read_exec_result(self._exec_pipe)
+            if self._start and self._start.pipe in ready:
+                self._follow_start(self._start)
             for capture in captures:
                 if capture.source in ready:
                     capture.copy()
@@ -191,20 +215,22 @@ class Supervisor:
             )
             self._exit_override = self._exit_override or ExitInfo("ABORTED", reason)
 
-    def _read_exec_result(self, exec_pipe: int) -> None:
-        if text := os.read(exec_pipe, 4096):
-            self._exec_result += text
+    def _follow_start(self, start: CommandStart) -> None:
+        is_over, was_unknown = start.read(), self._state.pid is None
+        self._note_child(start)
+        if was_unknown and self._kill_at < math.inf:
+            # The stop may have begun before there was a child to signal.
+            send_signal(self._known_processes, signal.SIGTERM)
+        if not is_over:
             return
-        os.close(exec_pipe)
-        self._exec_pipe = None
-        clock, failure = b"", self._exec_result
-        if failure.startswith(EXECUTING):
-            clock, failure = failure[1 : 1 + CLOCK_BYTES], failure[1 + CLOCK_BYTES :]
-        if failure:
-            self._exit_override = msgspec.msgpack.decode(failure, type=ExitInfo)
-        elif clock:
-            self._state.started, self._state.start_clock_ms = True, int.from_bytes(clock)
-            self._publish()
+        self._start = None
+        for capture in self._captures.values():
+            os.close(capture.sink)
+        self._exit_override = start.failure or self._exit_override
+        if start.clock_ms is not None:
+            self._state.started, self._state.start_clock_ms = True, start.clock_ms
+            self._save()
+            self._announce_at = time.monotonic() + _ANNOUNCE_SECONDS
 
     def _reap(self) -> bool:
         """Reap exited children. Returns True while any process of the container remains."""
@@ -226,7 +252,7 @@ class Supervisor:
         if self._subreaper:
             return psutil.Process().children(recursive=True)
         # Until the child has exec'd, it may still share this process's session.
-        if self._exec_pipe is None:
+        if self._start is None:
             self._known_processes = find_container_processes(self._spec.mark, self._known_processes)
         return self._known_processes
 
@@ -430,6 +456,7 @@ class Supervisor:
         self._notify()
 
     def _notify(self) -> None:
+        self._announce_at = math.inf
         # The pipe fills up only while no agent is listening.
         with suppress(BlockingIOError):
             os.write(self._notify_fd, b".")
