@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from clew.adapters.api_contract.errors import Refusal
 from clew.core.access.caller import MASTERS, USERS_AND_AGENTS, USERS_AND_JOBS, Role
 from clew.core.applications.spec import ApplicationSpec, Launch
 from clew.core.formats.versions import Ignorable
@@ -12,6 +13,7 @@ MAX_REQUEST_BYTES = 768 * 1024
 MAX_FILE_BYTES = 256 * 2**20
 MAX_READ_BYTES = 2**20
 MAX_WAIT_MS = 30_000
+MAX_BATCH = 1_000
 
 
 class NewApplicationId(Request[str], frozen=True):
@@ -31,6 +33,23 @@ class Submit(Request[str], frozen=True):
     request_id: str | None = None
     folder_hashes: Ignorable[dict[str, str]] = {}
     """For each shipped folder, a hash of its content without file dates, since those may differ in a retry."""
+    changes_state = True
+
+
+class BatchOutcome(Struct, frozen=True):
+    """The id of the application that one submission made, or else why it was refused."""
+
+    application_id: str | None = None
+    refusal: Refusal | None = None
+
+
+class SubmitBatch(Request[list[BatchOutcome]], frozen=True):
+    """Make up to 1,000 submissions, in order, and return each one's outcome once all are durable.
+
+    Each is accepted or refused on its own. If each has an `application_id` or a `request_id`, it is safe to retry.
+    """
+
+    submissions: tuple[Submit, ...]
     changes_state = True
 
 

@@ -76,6 +76,7 @@ ROUTES = [
     # Applications
     Route("POST", "/v1/application-ids", requests.NewApplicationId),
     Route("POST", "/v1/applications", requests.Submit),
+    Route("POST", "/v1/application-batches", requests.SubmitBatch),
     Route("GET", "/v1/applications", application_reports.ListApplications),
     Route("GET", "/v1/application-count", application_reports.CountApplications),
     Route("GET", "/v1/application-lookup", lookup_reports.ResolveApplication),

@@ -1,7 +1,6 @@
 """`Client`: submits and manages applications, and administers the cluster. Its methods follow YARN's `YarnClient`."""
 
 import os
-import secrets
 import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -13,12 +12,11 @@ from clew.adapters.api_contract.requests import IssuedToken, UpgradePlan
 from clew.adapters.api_contract.results import ListFiles
 from clew.adapters.api_contract.schedules import AddSchedule, ResumeSchedule, RunSchedule
 from clew.adapters.api_contract.timestamps import AsOf, When, parse_time
-from clew.adapters.client import results
+from clew.adapters.client import batches, results
 from clew.adapters.client.container_changes import all_changes
 from clew.adapters.client.queries import Queries, names
 from clew.adapters.client.results import FileListing
 from clew.adapters.client.schedules import checked_timetable
-from clew.adapters.client.shipping import ship_and_hash
 from clew.adapters.client.submission import Submission, local_files, spec_before_shipping
 from clew.adapters.client.transport import Transport
 from clew.adapters.progress import ProgressCallback
@@ -33,7 +31,7 @@ from clew.core.applications.task_commands import KillTask
 from clew.core.commands.upgrades import RaiseFormatLevel
 from clew.core.containers.commands import ContainerResourceDecrease, ContainerResourceIncrease, ResizeContainer
 from clew.core.containers.reports import ApplicationChanges, ContainerReport, GetContainer, WatchApplication
-from clew.core.errors import AuthenticationError, InvalidRequestError, WaitTimeoutError
+from clew.core.errors import AuthenticationError, ClewError, InvalidRequestError, UnavailableError, WaitTimeoutError
 from clew.core.ids import ApplicationId, ReservationId
 from clew.core.nodes.commands import DrainNode, RemoveNode, ResumeNode
 from clew.core.nodes.protocol import Stream
@@ -97,6 +95,8 @@ class Client(Queries):
     def _ship(
         self, submission: Submission, progress: ProgressCallback | None
     ) -> tuple[ApplicationSpec, dict[str, str]]:
+        from clew.adapters.client.shipping import ship_and_hash  # Its libraries would slow every command.
+
         files, folder_hashes = ship_and_hash(
             self._transport, local_files(submission), submission.archives, submission.exclude, progress
         )
@@ -115,11 +115,35 @@ class Client(Queries):
 
         While a large file is shipped, `progress` is called with the stage, the bytes done and the total.
         """
-        spec_before_shipping(submission).require_valid()
-        spec, folder_hashes = self._ship(submission, progress)
-        request_id = submission.request_id or (None if submission.application_id else secrets.token_hex(12))
-        request = requests.Submit(spec, dict(submission.env), submission.application_id, request_id, folder_hashes)
-        return ApplicationId(self._ask(request))
+        return ApplicationId(self._ask(self._request_for(submission, progress)))
+
+    def submit_applications(
+        self, submissions: Iterable[Submission], progress: ProgressCallback | None = None
+    ) -> list[ApplicationId | ClewError]:
+        """Submit many applications in a few requests. Returns each one's id, or else its error, in order.
+
+        Each is accepted or refused on its own. One whose error is an `UnavailableError` may have been accepted, so
+        give each a `request_id` if you might submit it again.
+        """
+        outcomes: batches.Outcomes = {}
+        prepared = {}
+        for number, submission in enumerate(submissions):
+            try:
+                prepared[number] = self._request_for(submission, progress)
+            except UnavailableError:
+                raise
+            except ClewError as error:
+                outcomes[number] = error
+        outcomes |= batches.submit_all(self._transport, prepared)
+        return [outcomes[number] for number in range(len(outcomes))]
+
+    def _request_for(self, submission: Submission, progress: ProgressCallback | None) -> requests.Submit:
+        spec, folder_hashes = spec_before_shipping(submission), dict[str, str]()
+        spec.require_valid()
+        if submission.files or submission.archives or submission.image is not None:
+            spec, folder_hashes = self._ship(submission, progress)
+        request_id = submission.request_id or (None if submission.application_id else _new_request_id())
+        return requests.Submit(spec, dict(submission.env), submission.application_id, request_id, folder_hashes)
 
     def rerun_application(
         self, application_id: str, *, failed: bool = False, new_id: str | None = None, request_id: str | None = None
@@ -128,7 +152,7 @@ class Client(Queries):
 
         With `failed`, only the tasks that did not succeed are run. `new_id` is an id from `create_application`.
         """
-        request_id = request_id or (None if new_id else secrets.token_hex(12))
+        request_id = request_id or (None if new_id else _new_request_id())
         return ApplicationId(self._ask(requests.Rerun(application_id, failed, new_id, request_id)))
 
     def wait_for_application(self, application_id: str, timeout: float | None = None) -> ApplicationReport:
@@ -273,7 +297,7 @@ class Client(Queries):
 
     def run_schedule(self, schedule: str, request_id: str | None = None) -> ApplicationId:
         """Submit a schedule's job now, as its owner, even if it is paused. Its times do not change."""
-        return ApplicationId(self._ask(RunSchedule(schedule, request_id or secrets.token_hex(12))))
+        return ApplicationId(self._ask(RunSchedule(schedule, request_id or _new_request_id())))
 
     def remove_schedule(self, schedule: str) -> None:
         """Its applications keep running."""
@@ -285,7 +309,7 @@ class Client(Queries):
 
     def get_delegation_token(self, renewer: str) -> str:
         """A token with the caller's rights. It lasts a day, and `renewer` can extend it for up to a week."""
-        return self._ask(requests.CreateDelegationToken(renewer, secrets.token_hex(12))).token
+        return self._ask(requests.CreateDelegationToken(renewer, _new_request_id())).token
 
     def create_token(
         self,
@@ -303,7 +327,7 @@ class Client(Queries):
                 groups=names(groups),
                 admin=admin,
                 life_ms=life_ms,
-                request_id=secrets.token_hex(12),
+                request_id=_new_request_id(),
             )
         )
 
@@ -350,3 +374,7 @@ def resize(transport: Transport, change: str | Resize, capability: Resource | No
 def _token_id(token: str) -> str:
     parts = token.strip().split(".")
     return ".".join(parts[1:-1]) if len(parts) > 2 else parts[0]
+
+
+def _new_request_id() -> str:
+    return os.urandom(12).hex()

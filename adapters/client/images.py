@@ -1,7 +1,6 @@
 """Turns the image that a user names into the reference that is logged, and the file to ship for it."""
 
 import os
-import tarfile
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -36,6 +35,8 @@ def resolve_image(given: str | os.PathLike[str]) -> Image:
 
 def _transport_of(path: str) -> str:
     """Anything but an archive is left for the runtime to judge. `docker save` writes both layouts, or its own."""
+    import tarfile  # Few commands need it, and it would slow them all.
+
     with suppress(tarfile.TarError, EOFError, OSError), tarfile.open(path) as archive:
         names = {os.path.normpath(name) for name in archive.getnames()}
         if "manifest.json" in names:

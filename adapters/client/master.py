@@ -15,7 +15,8 @@ from clew.adapters.client.client import POLL_MS, Resize, resize
 from clew.adapters.client.container_changes import all_changes
 from clew.adapters.client.images import resolve_image
 from clew.adapters.client.queries import members, names
-from clew.adapters.client.shipping import Source, ship
+from clew.adapters.client.shipping import ship
+from clew.adapters.client.sources import Source
 from clew.adapters.client.submission import Words, launch_of
 from clew.adapters.client.transport import Transport
 from clew.core.applications.asks import Demand

@@ -10,28 +10,17 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO
 
 from clew.adapters.agent.supervision.compression import decompressor
 from clew.adapters.client import folders
+from clew.adapters.client.sources import FileContent, Source
 from clew.adapters.client.transport import Transport
 from clew.adapters.client.uploads import Uploader
 from clew.adapters.progress import ProgressCallback, no_progress
 from clew.core.errors import InvalidRequestError
 from clew.core.nodes.protocol import ShippedFile
 from clew.core.values import limits
-
-
-class FileContent(NamedTuple):
-    """A file to ship that is in memory."""
-
-    name: str
-    data: bytes
-    executable: bool = False
-
-
-Source = str | os.PathLike[str] | FileContent
-"""A path, `PATH#NAME` to give it another name in the container, or the file itself."""
 
 _ARCHIVE_SUFFIXES = (
     *(f".tar.{each}" for each in ("gz", "bz2", "xz", "lzma", "zst", "lz4", "lz", "lzo", "z")),

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from clew.adapters.client.images import resolve_image
-from clew.adapters.client.shipping import Source
+from clew.adapters.client.sources import Source
 from clew.adapters.serialization import from_json, to_json
 from clew.core.access.acl import NOBODY, Acl
 from clew.core.applications.spec import ApplicationSpec, Kind, Launch

@@ -12,7 +12,7 @@ from typing import Any, ParamSpec, TypeVar
 from msgspec.structs import replace
 
 from clew.adapters.client.client import Client
-from clew.adapters.client.shipping import FileContent
+from clew.adapters.client.sources import FileContent
 from clew.adapters.client.submission import Submission
 from clew.adapters.executor.futures import TaskFuture
 from clew.adapters.executor.packing import Call, pack

@@ -3,10 +3,10 @@
 import os
 import secrets
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from getpass import getuser
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from clew.adapters.api_contract import timestamps
 from clew.adapters.api_contract.requests import MAX_REQUEST_BYTES
@@ -33,6 +33,15 @@ from clew.core.resources import Resource
 from clew.core.schedules.definition import Timetable
 from clew.core.values import limits
 from clew.core.values.units import HOUR
+
+_UNACKNOWLEDGED = 1_000
+"""The most requests that are sent before Kafka has acknowledged them."""
+
+
+class _Encoded(NamedTuple):
+    request_id: str
+    level: int
+    value: bytes
 
 
 class Producer:
@@ -95,12 +104,22 @@ class Producer:
 
     def submit(self, submission: Submission, *, request_id: str | None = None) -> str:
         """Submit an application. The outcome has its id."""
+        return self._send_all([self._submission(submission, request_id)])[0]
+
+    def submit_many(self, submissions: Iterable[Submission]) -> list[str]:
+        """Submit applications without waiting for Kafka after each, and return their requests' ids in order.
+
+        If one is invalid, none is sent. Give each a `request_id` if you might send them again.
+        """
+        return self._send_all([self._submission(each, None) for each in submissions])
+
+    def _submission(self, submission: Submission, request_id: str | None) -> _Encoded:
         if local_files(submission) or submission.archives or submission.application_id:
             raise InvalidRequestError("A producer can neither ship files nor name an application's id. Use Client.")
         spec, env = submission.spec(), dict(submission.env)
         spec.require_valid()
         require_env(env)
-        return self._send(requests.SubmitRequest, request_id or submission.request_id, spec=spec, env=env)
+        return self._encode(requests.SubmitRequest, request_id or submission.request_id, spec=spec, env=env)
 
     def kill(self, application_id: str, reason: str = "", *, request_id: str | None = None) -> str:
         return self._send(requests.KillRequest, request_id, application_id=application_id, reason=reason)
@@ -220,6 +239,9 @@ class Producer:
         return bool(outcome.seal.token_id == self._token_id if outcome.seal else outcome.user == self._user)
 
     def _send(self, kind: type[requests.PlainRequest], request_id: str | None, **fields: Any) -> str:
+        return self._send_all([self._encode(kind, request_id, **fields)])[0]
+
+    def _encode(self, kind: type[requests.PlainRequest], request_id: str | None, **fields: Any) -> _Encoded:
         request_id = request_id or secrets.token_hex(12)
         limits.require_length(request_id, "The request id")
         request = kind(request_id=request_id, user=self._user, **fields)
@@ -231,22 +253,37 @@ class Producer:
             raise InvalidRequestError(
                 f"The request is larger than the limit of {MAX_REQUEST_BYTES:,} bytes. Send less."
             )
-        tracked = self._outcomes.track(request_id) if self._outcomes else TrackedRequest()
-        tracked.level = requests.version_for(request).level
-        try:
-            tracked.offset = self._write(value)
-        except LogUnavailableError as error:
-            raise LogUnavailableError(
-                f'{error} The request may have been written, so send it again only with request_id="{request_id}".'
-            ) from error
-        return request_id
+        return _Encoded(request_id, requests.version_for(request).level, value)
 
-    def _write(self, value: bytes) -> int:
+    def _send_all(self, encoded: list[_Encoded]) -> list[str]:
+        for start in range(0, len(encoded), _UNACKNOWLEDGED):
+            some = encoded[start : start + _UNACKNOWLEDGED]
+            tracked = [self._track(each) for each in some]
+            try:
+                for each, offset in zip(tracked, self._write([each.value for each in some]), strict=True):
+                    each.offset = offset
+            except LogUnavailableError as error:
+                advice = (
+                    f'The request may have been written, so send it again only with request_id="{some[0].request_id}".'
+                    if len(encoded) == 1
+                    else "Some requests may have been written, so send them again only if each has its own request_id."
+                )
+                raise LogUnavailableError(f"{error} {advice}") from error
+        return [each.request_id for each in encoded]
+
+    def _track(self, request: _Encoded) -> TrackedRequest:
+        tracked = self._outcomes.track(request.request_id) if self._outcomes else TrackedRequest()
+        tracked.level = request.level
+        return tracked
+
+    def _write(self, values: list[bytes]) -> list[int]:
+        """Returns their offsets."""
         with self._clients.translate_errors():
             with self._connecting:
                 kafka = self._kafka = self._kafka or self._clients.producer()
             try:
-                return int(kafka.send(self._topic, value, partition=0).get(REQUEST_TIMEOUT_SECONDS).offset)
+                sent = [kafka.send(self._topic, value, partition=0) for value in values]
+                return [int(each.get(REQUEST_TIMEOUT_SECONDS).offset) for each in sent]
             except Exception:
                 # Left alone, the library would go on sending it for minutes after the caller was told of a failure.
                 self._disconnect(kafka)

@@ -64,7 +64,7 @@ class Service:
         try:
             return credentials.authenticate(server.keys, server.cluster, token, server.runtime.now())
         except AuthenticationError as error:
-            server.metrics.refusals.labels(type(error).__name__).inc()
+            self.count_refusal(error)
             # The token may be newer than a standby's state, or than that of a leader which has been replaced.
             leader = server.require_leader() if server.cluster.leader else None
             if leader and credentials.may_be_valid_on_newer_state(server.keys, leader.cluster, token, leader.committed):
@@ -91,7 +91,7 @@ class Service:
             await self._wait_until_durable(leader)
             return await self._answer_from_history(request, caller, None)
         except UnavailableError as error:
-            server.metrics.refusals.labels(type(error).__name__).inc()
+            self.count_refusal(error)
             raise
         except ClewError as error:
             self.record_refusal(request, caller, error)
@@ -161,10 +161,13 @@ class Service:
                     "If its log was put back from a backup, stop the servers and run `clew restore`."
                 )
 
+    def count_refusal(self, error: ClewError) -> None:
+        self.server.metrics.refusals.labels(type(error).__name__).inc()
+
     def record_refusal(self, request: Request[Any], caller: Caller, error: ClewError) -> None:
         """Count a refused request, and log it if it would have changed the state."""
         server = self.server
-        server.metrics.refusals.labels(type(error).__name__).inc()
+        self.count_refusal(error)
         if server.leader and request.changes_state:
             subject = next((name for field in _SUBJECT_FIELDS if (name := getattr(request, field, None))), "")
             if schedule := getattr(request, "schedule", None):

@@ -14,7 +14,7 @@ from clew.adapters.cli.script import values
 from clew.adapters.cli.script.allocation import allocation
 from clew.adapters.cli.script.directives import PREFIX, Directives, NoEquivalentError
 from clew.adapters.cli.script.variables import MENTION, slurm_variables
-from clew.adapters.client.shipping import FileContent
+from clew.adapters.client.sources import FileContent
 from clew.adapters.client.submission import Submission
 from clew.core.errors import InvalidRequestError
 

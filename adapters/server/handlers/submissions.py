@@ -3,7 +3,16 @@
 from msgspec import json
 from msgspec.structs import replace
 
-from clew.adapters.api_contract.requests import LaunchWorker, NewApplicationId, NewReservationId, Submit
+from clew.adapters.api_contract.errors import Refusal
+from clew.adapters.api_contract.requests import (
+    MAX_BATCH,
+    BatchOutcome,
+    LaunchWorker,
+    NewApplicationId,
+    NewReservationId,
+    Submit,
+    SubmitBatch,
+)
 from clew.adapters.server.handlers.admission import require_within_limits
 from clew.adapters.server.handlers.files import FileStore
 from clew.adapters.server.service import Service
@@ -14,12 +23,13 @@ from clew.core.applications.spec import ApplicationSpec, require_env
 from clew.core.containers.commands import ResizeContainer
 from clew.core.containers.lifecycle import COMPLETE, GRANTED
 from clew.core.containers.reports import ContainerReport
-from clew.core.errors import ClewError, ConflictError, InvalidRequestError
+from clew.core.errors import ClewError, ConflictError, InvalidRequestError, OverloadedError, UnavailableError
 from clew.core.ids import ApplicationId, ContainerId, ReservationId
 from clew.core.masters.commands import LaunchContainer, PlaceAsks, ReleaseContainer, ReportProgress
 from clew.core.queries.base import QueryContext
 from clew.core.reservations.commands import SubmitReservation
 from clew.core.state.backlog_memory import BacklogUsage, ask_size, launch_size, submission_size
+from clew.core.values import limits
 from clew.core.values.steps import Steps
 from clew.core.values.units import SECOND
 
@@ -32,6 +42,7 @@ class SubmissionHandlers:
         service.handle(NewApplicationId, self._new_application_id)
         service.handle(NewReservationId, self._new_reservation_id)
         service.handle(Submit, self._submit)
+        service.handle(SubmitBatch, self._submit_batch)
         service.handle(SubmitReservation, self._reserve)
         service.handle(LaunchWorker, self._launch)
         service.handle(PlaceAsks, self._place_asks)
@@ -65,7 +76,7 @@ class SubmissionHandlers:
             folders_digest=keys.digest(f"folders of {caller.user}", folders) if folders else "",
         )
         try:
-            if not holds_files:
+            if request.spec.launch.files and not holds_files:
                 self._files.require((file.digest for file in request.spec.launch.files), caller)
             self._require_within_limits(
                 caller, BacklogUsage(applications=1, size=submission_size(request.spec, sealed))
@@ -90,7 +101,35 @@ class SubmissionHandlers:
     async def _submit(self, request: Submit, caller: Caller) -> str:
         if request.spec.launch.files:
             await self._files.load()
-        return self._service.execute(self.command_for(request, caller), caller, request.request_id)
+        return self._execute(request, caller)
+
+    def _execute(self, request: Submit, caller: Caller) -> str:
+        """As `Service.execute`, without the view of the state that a reply needs in general."""
+        command, leader = self.command_for(request, caller), self._server.require_leader()
+        leader.execute(command, caller, request.request_id)
+        return command.submitted_id(leader.cluster, caller)
+
+    async def _submit_batch(self, batch: SubmitBatch, caller: Caller) -> list[BatchOutcome]:
+        limits.require_count(batch.submissions, "submissions in the batch", MAX_BATCH)
+        if any(request.spec.launch.files for request in batch.submissions):
+            await self._files.load()
+        return await self._service.run_in_slices(self._submit_each(batch, caller), self._service.view(caller))
+
+    def _submit_each(self, batch: SubmitBatch, caller: Caller) -> Steps[list[BatchOutcome]]:
+        service, outcomes = self._service, []
+        for request in batch.submissions:
+            try:
+                outcomes.append(BatchOutcome(self._execute(request, caller)))
+            except OverloadedError as error:
+                service.count_refusal(error)
+                outcomes.append(BatchOutcome(refusal=Refusal.of(error)))
+            except UnavailableError:
+                raise
+            except ClewError as error:
+                service.record_refusal(request, caller, error)
+                outcomes.append(BatchOutcome(refusal=Refusal.of(error)))
+            yield
+        return outcomes
 
     async def _reserve(self, request: SubmitReservation, caller: Caller) -> str:
         if request.reservation_id:

@@ -34,6 +34,7 @@ TABLE = {
     "POST /v1/upgrade": "admin",
     "POST /v1/application-ids": USERS,
     "POST /v1/applications": USERS,
+    "POST /v1/application-batches": USERS,
     "GET /v1/applications": USERS,
     "GET /v1/application-count": USERS,
     "GET /v1/application-lookup": USERS,
@@ -146,9 +147,8 @@ def test_the_table_has_every_route():
     class NoService:
         server = None
 
-    served = {
-        f"{method} {route.path}" for route in application(NoService()).routes for method in route.methods - {"HEAD"}
-    }
+    routes = application(NoService()).fallback.routes
+    served = {f"{method} {route.path}" for route in routes for method in route.methods - {"HEAD"}}
 
     assert served == set(TABLE)
 
@@ -186,6 +186,7 @@ def test_each_route_lets_in_exactly_those_whom_it_should(cluster, tmp_path):
         "token_id": admin.create_token(user="other").token_id,
         "description": {"name": "node1", "instance": "x", "host": "h", "capacity": {}},
         "spec": {"launch": {"command": ["true"]}},
+        "submissions": [{"spec": {"launch": {"command": ["true"]}}}],
         "launch": {"command": ["true"]},
         "queue": "default",
         "node": "node1",

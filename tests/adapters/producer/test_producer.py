@@ -166,3 +166,20 @@ def test_what_cannot_be_sent_is_refused_at_once(kafka, kafka_url, topic):
             producer.kill("application_1_0001", "\ud800")
         with pytest.raises(InvalidRequestError, match="larger than the limit"):
             producer.kill("application_1_0001", "x" * 2**20)
+
+
+def test_many_submissions_are_sent_in_order_or_not_at_all(start, monkeypatch):
+    monkeypatch.setattr("clew.adapters.producer.producer._UNACKNOWLEDGED", 8)
+    jobs = [Submission(command=["true"], name=f"job{number}", request_id=f"r{number}") for number in range(20)]
+    with start() as cluster, Producer(cluster.log_url, token=cluster.token) as producer:
+        with pytest.raises(InvalidRequestError):
+            producer.submit_many([JOB, Submission(command=[])])
+
+        *sent, unplaced = producer.submit_many([*jobs, *jobs[:2], Submission(command=["true"], queue="a.b.c")])
+
+        with pytest.raises(QueueNotFoundError):
+            producer.wait(unplaced)
+        ids = [producer.wait(each).application_id for each in sent]
+        found = {each.application_id: each.name for each in cluster.client().get_applications()}
+    assert [found[each] for each in ids] == [each.name for each in (*jobs, *jobs[:2])]
+    assert sorted(found) == ids[:20]
