@@ -8,10 +8,14 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
+from starlette.types import ASGIApp
 
 from clew.adapters.api_contract.errors import Refusal
+from clew.adapters.api_contract.requests import GetFile
+from clew.adapters.api_contract.results import DownloadFile
 from clew.adapters.api_contract.routes import ROUTES, STANDBY_HEADER
 from clew.adapters.avro.registry import KINDS, versions_in
+from clew.adapters.http_server.api_router import ApiRouter
 from clew.adapters.http_server.authentication import version_of
 from clew.adapters.http_server.endpoints import JSON, endpoint_for, error_response
 from clew.adapters.http_server.job_content import container_log
@@ -23,7 +27,7 @@ from clew.core.formats.versions import VERSION
 
 def application(
     service: Service, extra_routes: Sequence[BaseRoute] = (), is_ready: Callable[[], bool] = lambda: True
-) -> Starlette:
+) -> ASGIApp:
     """`/readyz` succeeds once the server has caught up with its log and `is_ready` returns True."""
     server = service.server
 
@@ -42,8 +46,9 @@ def application(
             raise UnavailableError("The server is starting. Try again shortly.")
         return Response(to_json({"position": position, "leader": server.leader is not None}), media_type=JSON)
 
+    endpoints = {each: endpoint_for(service, each) for each in ROUTES}
     routes = [
-        *(Route(each.path, endpoint_for(service, each), methods=[each.method]) for each in ROUTES),
+        *(Route(each.path, endpoint, methods=[each.method]) for each, endpoint in endpoints.items()),
         Route("/v1/containers/{container_id}/log", partial(container_log, service)),
         Route("/v1/openapi.json", _openapi),
         Route("/v1/schemas/{fingerprint}", _schema),
@@ -51,9 +56,13 @@ def application(
         Route("/readyz", readyz),
         *extra_routes,
     ]
-    return Starlette(
+    starlette = Starlette(
         routes=routes,
         exception_handlers={ClewError: error_response, HTTPException: _no_route, Exception: error_response},
+    )
+    # A download is opened when its response is sent, and may fail then.
+    return ApiRouter(
+        {each: endpoints[each] for each in ROUTES if each.request not in (GetFile, DownloadFile)}, starlette
     )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager
 
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
@@ -15,17 +15,24 @@ MAX_UNFINISHED_BODIES = 128
 
 
 def declared_size(http: Request) -> int | None:
-    return int(http.headers["content-length"]) if "content-length" in http.headers else None
+    size = http.headers.get("content-length")
+    return None if size is None else int(size)
 
 
 async def read_body(http: Request, limit: int) -> bytes:
-    unfinished, actor = http.state.unfinished_bodies, http.state.actor
+    unfinished, actor = http.scope["state"]["unfinished_bodies"], http.scope["state"]["actor"]
     # Unauthenticated connections are limited by the listener instead.
     if actor and unfinished[actor] >= MAX_UNFINISHED_BODIES:
         raise OverloadedError(f"{actor} is already sending {MAX_UNFINISHED_BODIES} requests. Finish those first.")
+    _require_within(declared_size(http) or 0, limit)
     unfinished[actor] += 1
     try:
-        return b"".join([piece async for piece in body_pieces(http, limit)])
+        body, more = bytearray(), True
+        while more:
+            piece, more = await _next_piece(http)
+            _require_within(len(body) + len(piece), limit)
+            body += piece
+        return bytes(body)
     finally:
         unfinished[actor] -= 1
         if not unfinished[actor]:
@@ -39,14 +46,20 @@ def body_pieces(http: Request, limit: int) -> AsyncIterator[bytes]:
 
 
 async def _pieces(http: Request, limit: int) -> AsyncIterator[bytes]:
-    size = 0
-    try:
-        async for piece in http.stream():
-            size += len(piece)
-            _require_within(size, limit)
-            yield piece
-    except ClientDisconnect:
-        raise InvalidRequestError("The request was cut short.") from None
+    size, more = 0, True
+    while more:
+        piece, more = await _next_piece(http)
+        size += len(piece)
+        _require_within(size, limit)
+        yield piece
+
+
+async def _next_piece(http: Request) -> tuple[bytes, bool]:
+    """The next part of the body, and whether more follows."""
+    message = await http.receive()
+    if message["type"] == "http.disconnect":
+        raise InvalidRequestError("The request was cut short.")
+    return message.get("body", b""), message.get("more_body", False)
 
 
 def _require_within(size: int, limit: int) -> None:

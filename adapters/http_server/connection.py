@@ -7,6 +7,7 @@ from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from clew.adapters.api_contract.errors import Refusal
 from clew.adapters.connection_limits import PendingConnection
+from clew.adapters.http_server.joined_writes import JoinedWrites
 from clew.adapters.serialization import to_json
 
 MAX_HEAD_BYTES = 2**16
@@ -93,6 +94,7 @@ class HttpConnection(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         super().on_headers_complete()
         self._head_bytes, self._in_body = 0, True
+        self.cycle.transport = JoinedWrites(self.transport, self.loop)
         # Keep it open until the body has arrived. Closing sooner resets it, and the peer would miss an early reply.
         self._is_last_request, self.cycle.keep_alive = not self.cycle.keep_alive, True
 

@@ -52,6 +52,7 @@ _BODY_LIMITS: dict[type, int] = {
     ReportNode: 16 * 2**20,
     ConfigureQueues: 32 * 2**20,
 }
+_json_objects = msgspec.json.Decoder(dict[str, Any])
 
 Endpoint = Callable[[Request], Awaitable[Response]]
 
@@ -64,9 +65,9 @@ def endpoint_for(service: Service, route: Route) -> Endpoint:
         cluster = service.server.cluster
         min_position = http.headers.get(POSITION_HEADER, "")
         if (
-            http.headers.get(CLUSTER_HEADER, cluster.id) == cluster.id
-            and min_position.isdecimal()
+            min_position.isdecimal()
             and len(min_position) < 19
+            and http.headers.get(CLUSTER_HEADER, cluster.id) == cluster.id
         ):
             await service.wait_for_position(int(min_position))
         caller = identify_caller(service, http)
@@ -118,12 +119,13 @@ def _convert(fields: dict[str, Any], kind: type[R], *, strict: bool) -> R:
 
 async def _read_fields(http: Request, route: Route, caller: Caller) -> dict[str, Any]:
     # A non-administrator's large body is refused unread. A small one is read, so that its refusal is logged as usual.
-    size = declared_size(http)
-    if route.request is ConfigureQueues and not caller.admin and (size is None or size > MAX_REQUEST_BYTES):
-        raise AccessDeniedError(f"{caller.actor} is not an administrator, and may not change the queues.")
+    if route.request is ConfigureQueues and not caller.admin:
+        size = declared_size(http)
+        if size is None or size > MAX_REQUEST_BYTES:
+            raise AccessDeniedError(f"{caller.actor} is not an administrator, and may not change the queues.")
     body = await read_body(http, _BODY_LIMITS.get(route.request, MAX_REQUEST_BYTES))
     try:
-        return msgspec.json.decode(body or b"{}", type=dict[str, Any])
+        return _json_objects.decode(body or b"{}")
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
         raise InvalidRequestError(f"The body is not a JSON object: {error}.") from None
 
