@@ -1,14 +1,15 @@
 """Encode and decode events in Avro's single-object encoding. Every version of an event decodes to the same Struct."""
 
 import hashlib
-from functools import cache
+from functools import cache, cached_property, partial
 from io import BytesIO
-from typing import Any, NamedTuple
+from typing import Any
 
 from fastavro import parse_schema, schemaless_reader, schemaless_writer
 
-from clew.adapters.avro.registry import PREFIX_BYTES, versions_in
-from clew.adapters.serialization import from_plain, to_plain
+from clew.adapters.avro.record_encoder import Encode, Encodings, encode_value, encodings_of, record_encoder
+from clew.adapters.avro.registry import PREFIX_BYTES, SchemaVersion, versions_in
+from clew.adapters.serialization import from_plain
 from clew.core.errors import DamagedLogError
 from clew.core.events.base import Entry, Event
 from clew.core.events.catalog import EVENTS
@@ -17,22 +18,25 @@ from clew.core.formats.versions import FORMAT_LEVEL, upgrade_required
 CHAIN_START = bytes(32)
 HEADER = Entry.__struct_fields__[:-1]
 _UUID_LENGTH = 36
+_LONGS, _STRINGS = encodings_of("long"), encodings_of("string")
+_REQUEST_IDS = Encodings(partial(encode_value, ["null", "string"]))
 
 
-class EventFormat(NamedTuple):
-    """One version of one event's schema, parsed."""
+class EventFormat:
+    """One version of one event's schema. It is parsed when it is first used."""
 
-    event: type[Event]
-    level: int
-    prefix: bytes
-    whole: Any
-    body: Any
+    def __init__(self, version: SchemaVersion) -> None:
+        self.event, self.level, self.prefix = EVENTS[version.name], version.level, version.prefix
+        self._schema = version.schema
 
-    def encode_body(self, event: Event) -> bytes:
-        """Encode an event's own fields, before it is applied. Its header is added when its decision ends."""
-        out = BytesIO()
-        schemaless_writer(out, self.body, to_plain(event), disable_tuple_notation=True)
-        return out.getvalue()
+    @cached_property
+    def whole(self) -> Any:
+        return parse_schema(self._schema)
+
+    @cached_property
+    def encode_body(self) -> Encode:
+        """Encodes an event's own fields, before it is applied. Its header is added when its decision ends."""
+        return record_encoder(self.event, self._schema | {"fields": self._schema["fields"][len(HEADER) :]})
 
     def join(self, position: int, decision: bytes, ends_decision: bool, body: bytes) -> bytes:
         """Join a header and a body. An Avro record is its fields in sequence, so they can be encoded separately."""
@@ -48,11 +52,7 @@ class EventFormat(NamedTuple):
 @cache
 def formats() -> dict[bytes, EventFormat]:
     """Every version of every event's schema, by its ten-byte prefix."""
-    found = {}
-    for name, level, prefix, schema in versions_in("events").values():
-        body = schema | {"fields": schema["fields"][len(HEADER) :]}
-        found[prefix] = EventFormat(EVENTS[name], level, prefix, parse_schema(schema), parse_schema(body))
-    return found
+    return {prefix: EventFormat(version) for prefix, version in versions_in("events").items()}
 
 
 @cache
@@ -66,17 +66,9 @@ def format_at(kind: type[Event], level: int) -> EventFormat:
     return [form for form in versions if form.level <= level][-1]
 
 
-@cache
-def _decision_schema() -> Any:
-    schema = next(iter(versions_in("events").values())).schema
-    return parse_schema(schema | {"fields": schema["fields"][1 : len(HEADER) - 1]})
-
-
 def encode_decision(epoch: int, time: int, actor: str, request_id: str | None) -> bytes:
     """The part of the header that is the same for all the events of a decision."""
-    out = BytesIO()
-    schemaless_writer(out, _decision_schema(), {"epoch": epoch, "time": time, "actor": actor, "request_id": request_id})
-    return out.getvalue()
+    return b"".join((_LONGS[epoch], _LONGS[time], _STRINGS[actor], _REQUEST_IDS[request_id]))
 
 
 def encode(entry: Entry, level: int = FORMAT_LEVEL) -> bytes:
@@ -91,8 +83,9 @@ def key_of(event: Event, value: bytes) -> str:
     later one.
     """
     key = event.subject
-    is_read = len(key.encode()) == _UUID_LENGTH or key == getattr(event, "request_key", None)
-    return f"{key}/" if is_read and formats()[value[:PREFIX_BYTES]].level > 1 else key
+    if formats()[value[:PREFIX_BYTES]].level == 1:
+        return key
+    return f"{key}/" if len(key.encode()) == _UUID_LENGTH or key == getattr(event, "request_key", None) else key
 
 
 def decode(value: bytes, position: int) -> Entry:
