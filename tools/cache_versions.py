@@ -15,13 +15,19 @@ from typing import Any, TypedDict
 from clew.adapters.history import stamps
 from clew.adapters.history.caches import Caches
 from clew.adapters.history.indexer import Indexer
+from clew.adapters.history.record_packing import unpack
 from clew.adapters.log.urls import open_log
 from clew.adapters.serialization import to_json
+from clew.core.applications.state import Application
+from clew.core.containers.state import Container
+from clew.core.reservations.state import Reservation
+from clew.core.results.state import ResultsUpdate
 from clew.core.state.snapshot import Snapshot
 from tools.fixture_log import FOLDER
 
 GOLDEN = FOLDER / "caches.json"
 CACHES = ("SNAPSHOT", "ARCHIVE", "INDEX")
+_RECORDS = {"applications": Application, "containers": Container, "reservations": Reservation, "updates": ResultsUpdate}
 
 
 class Content(TypedDict):
@@ -79,6 +85,8 @@ def _rows(path: Path) -> Iterator[object]:
                 rows = [row[:-1] for row in db.execute(f"SELECT * FROM {name}")]
                 if name == "blocks":
                     rows = [(*keys, zlib.decompress(events)) for *keys, events in rows]
+                elif name in _RECORDS:
+                    rows = [(*keys, to_json(unpack(record, _RECORDS[name]))) for *keys, record in rows]
                 yield sorted(map(repr, rows))
 
 

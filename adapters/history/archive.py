@@ -17,8 +17,9 @@ from typing import NamedTuple, TypeVar
 
 from clew.adapters.api_contract.history import UsageKey
 from clew.adapters.history.database import CacheError, Database, Row, placeholders
+from clew.adapters.history.record_packing import pack, unpack
 from clew.adapters.history.stamps import CacheStamp
-from clew.adapters.serialization import from_json, to_json
+from clew.adapters.serialization import to_json
 from clew.core.applications.lifecycle import FinalStatus
 from clew.core.applications.state import Application
 from clew.core.containers.state import Container
@@ -116,14 +117,14 @@ def rows_of(records: Iterable[FinishedRecord], owners: Mapping[str, str]) -> dic
         if isinstance(record, Container):
             app = record.application_id
             keys = record.position, record.id, record.changed, app, record.number, record.task
-            rows["containers"].append((*keys, to_json(record)))
+            rows["containers"].append((*keys, pack(record)))
             for queue, resource, since, until in charge_intervals(record, record.finish_time):
                 held = until, record.changed, since, owners[app], queue, app, _resource_json(resource)
                 rows["charges"].append((*held, cpu_rate(record), peak_memory_mb(record, resource)))
         elif isinstance(record, Reservation):
-            rows["reservations"].append((record.changed, record.id, to_json(record)))
+            rows["reservations"].append((record.changed, record.id, pack(record)))
         elif isinstance(record, ResultsUpdate):
-            rows["updates"].append((record.changed, record.id, to_json(record)))
+            rows["updates"].append((record.changed, record.id, pack(record)))
         else:
             rows["applications"].append(_application_row(record))
     return rows
@@ -136,7 +137,7 @@ def _application_row(app: Application) -> Row:
     return (
         *(app.position, app.id, app.changed, app.user, app.request_id, app.state.value, app.final_status.value),
         *(spec.application_type.lower(), app.queue, app.name.lower(), tags, nodes, app.start_time, app.finish_time),
-        *(app.wait_ms(app.finish_time), audience, to_json(app)),
+        *(app.wait_ms(app.finish_time), audience, pack(app)),
     )
 
 
@@ -323,7 +324,7 @@ class SqliteArchive:
     def _select(self, kind: type[T], table: str, where: str, *values: object) -> list[T]:
         rows = self.database.select(table, where, *values)
         with self.database.translating_errors():
-            return [from_json(row[-1], kind) for row in rows]
+            return [unpack(row[-1], kind) for row in rows]
 
     @contextmanager
     def _with_timeout(self) -> Iterator[None]:
