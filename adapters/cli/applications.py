@@ -1,32 +1,34 @@
-"""`clew app`: its subcommands, in the order of its help."""
+"""`clew app`. Its subcommands are many, so only the one that is asked for is imported."""
+
+from importlib import import_module
 
 from typer import Typer
 
-from clew.adapters.cli.app_changes import move, priority
-from clew.adapters.cli.app_clean import clean
-from clew.adapters.cli.app_dependencies import dependencies
-from clew.adapters.cli.app_fetch import fetch
-from clew.adapters.cli.app_kill import kill
-from clew.adapters.cli.app_list import list_
-from clew.adapters.cli.app_logs import logs
-from clew.adapters.cli.app_ls import ls
-from clew.adapters.cli.app_rerun import rerun
-from clew.adapters.cli.app_status import attempts, status
-from clew.adapters.cli.app_tasks import tasks
-from clew.adapters.cli.app_wait import wait
+_SUBCOMMANDS = {
+    "list": "app_list.list_",
+    "status": "app_status.status",
+    "tasks": "app_tasks.tasks",
+    "wait": "app_wait.wait",
+    "logs": "app_logs.logs",
+    "ls": "app_ls.ls",
+    "fetch": "app_fetch.fetch",
+    "kill": "app_kill.kill",
+    "rerun": "app_rerun.rerun",
+    "clean": "app_clean.clean",
+    "move": "app_changes.move",
+    "priority": "app_changes.priority",
+    "attempts": "app_status.attempts",
+    "dependencies": "app_dependencies.dependencies",
+}
+"""The module and the function of each, in the order of the help."""
+_CONTEXTS = {"priority": {"ignore_unknown_options": True}}
 
-group = Typer()
-group.command("list")(list_)
-group.command()(status)
-group.command()(tasks)
-group.command()(wait)
-group.command()(logs)
-group.command()(ls)
-group.command()(fetch)
-group.command()(kill)
-group.command()(rerun)
-group.command()(clean)
-group.command()(move)
-group.command(context_settings={"ignore_unknown_options": True})(priority)
-group.command()(attempts)
-group.command()(dependencies)
+
+def group_for(wanted: str | None) -> Typer:
+    """The group with only this subcommand, or with all if there is none of that name."""
+    group = Typer()
+    for name in [wanted] if wanted in _SUBCOMMANDS else _SUBCOMMANDS:
+        module, _, function = _SUBCOMMANDS[name].partition(".")
+        command = getattr(import_module(f"clew.adapters.cli.{module}"), function)
+        group.command(name, context_settings=_CONTEXTS.get(name))(command)
+    return group

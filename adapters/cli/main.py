@@ -1,5 +1,6 @@
 """The entry point. Only the command that is asked for is imported, so that each starts quickly."""
 
+import gc
 import os
 import sys
 from importlib import import_module
@@ -14,7 +15,8 @@ from clew.core.errors import ClewError
 
 class Subcommand(NamedTuple):
     module: str
-    """The module in this package. It defines a function of its own name, or a `typer.Typer` named `group`."""
+    """The module in this package. It defines a function of its own name, a `typer.Typer` named `group`, or a
+    function `group_for` that builds one."""
     summary: str
 
 
@@ -71,7 +73,36 @@ def _root(
 
 def command_line(*loaded: str) -> typer.Typer:
     """The command line. Every command is listed in its help, but only those in `loaded` are imported and can run."""
-    root = typer.Typer(
+    root = _without_commands()
+    for panel, subcommands in COMMANDS.items():
+        for name, subcommand in subcommands.items():
+            if name in loaded:
+                _add(root, name, subcommand)
+            else:
+                root.command(name, help=subcommand.summary, rich_help_panel=panel)(lambda: None)
+    return root
+
+
+def _command_line_for(arguments: list[str]) -> typer.Typer:
+    """As much of the command line as these arguments need."""
+    name, next_word, *_ = *arguments, None, None
+    for subcommands in COMMANDS.values():
+        if name in subcommands:
+            _add(root := _without_commands(), name, subcommands[name], next_word)
+            return root
+    return command_line(*[word for word in arguments if not word.startswith("-")][:1])
+
+
+def _add(root: typer.Typer, name: str, subcommand: Subcommand, next_word: str | None = None) -> None:
+    module = import_module(f"clew.adapters.cli.{subcommand.module}")
+    if group := module.group_for(next_word) if hasattr(module, "group_for") else getattr(module, "group", None):
+        root.add_typer(group, name=name, help=subcommand.summary, no_args_is_help=True)
+    else:
+        root.command(name, context_settings=getattr(module, "CONTEXT", None))(getattr(module, subcommand.module))
+
+
+def _without_commands() -> typer.Typer:
+    return typer.Typer(
         name="clew",
         callback=_root,
         no_args_is_help=True,
@@ -80,26 +111,18 @@ def command_line(*loaded: str) -> typer.Typer:
         rich_markup_mode="markdown",
         context_settings={"help_option_names": ["-h", "--help"]},
     )
-    for panel, subcommands in COMMANDS.items():
-        for name, subcommand in subcommands.items():
-            if name not in loaded:
-                root.command(name, help=subcommand.summary, rich_help_panel=panel)(lambda: None)
-                continue
-            module = import_module(f"clew.adapters.cli.{subcommand.module}")
-            if hasattr(module, "group"):
-                root.add_typer(module.group, name=name, help=subcommand.summary, no_args_is_help=True)
-            else:
-                root.command(name, context_settings=getattr(module, "CONTEXT", None))(
-                    getattr(module, subcommand.module)
-                )
-    return root
 
 
 def main() -> None:
     prepare_streams()
     try:
         try:
-            command_line(*[word for word in sys.argv[1:] if not word.startswith("-")][:1])()
+            # What imports create lasts until the end, so the garbage collector need never look at it.
+            gc.disable()
+            command = _command_line_for(sys.argv[1:])
+            gc.freeze()
+            gc.enable()
+            command()
         finally:
             sys.stdout.flush()
     except ClewError as error:

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from enum import StrEnum
+from functools import cached_property
 from types import SimpleNamespace
-from typing import Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar
 
-from transitions import Machine, MachineError
+if TYPE_CHECKING:
+    from transitions import Machine
 
 S = TypeVar("S", bound=StrEnum)
 
@@ -15,7 +17,10 @@ class IllegalTransitionError(Exception):
 
 
 class Lifecycle(Generic[S]):
-    """One machine that all objects of a kind share. Each object stores only its current state."""
+    """One machine that all objects of a kind share. Each object stores only its current state.
+
+    The machine is built on first use, so that a command that only names states need not import the library.
+    """
 
     def __init__(
         self, name: str, states: type[S], *, initial: S, transitions: Sequence[tuple[str, S | list[S], S]]
@@ -23,16 +28,23 @@ class Lifecycle(Generic[S]):
         self.name = name
         self.initial = initial
         self._states = states
-        self._machine = Machine(
-            model=None,
-            states=[state.value for state in states],
-            initial=initial.value,
-            auto_transitions=False,
-        )
-        for trigger, sources, target in transitions:
+        self._transitions = transitions
+
+    @cached_property
+    def _machine(self) -> "Machine":
+        from transitions import Machine
+
+        names = [state.value for state in self._states]
+        machine = Machine(model=None, states=names, initial=self.initial.value, auto_transitions=False)
+        for trigger, sources, target in self._transitions:
             for source in sources if isinstance(sources, list) else [sources]:
-                self._machine.add_transition(trigger, source.value, target.value)
-        self.table: dict[str, dict[S, S]] = {
+                machine.add_transition(trigger, source.value, target.value)
+        return machine
+
+    @cached_property
+    def table(self) -> dict[str, dict[S, S]]:
+        states = self._states
+        return {
             trigger: {states(t.source): states(t.dest or t.source) for t in self._machine.get_transitions(trigger)}
             for trigger in self._machine.events
         }
@@ -46,6 +58,8 @@ class Lifecycle(Generic[S]):
 
     def fire(self, state: S, trigger: str) -> S:
         """Find the next state by firing the machine's own trigger, as `clew verify` does."""
+        from transitions import MachineError
+
         model = SimpleNamespace(state=state.value)
         try:
             self._machine.events[trigger].trigger(model)
