@@ -6,6 +6,7 @@ import operator
 import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
+from typing import cast
 
 from clew.core.errors import InvalidRequestError
 from clew.core.values.units import FOREVER, format_size, plural
@@ -46,13 +47,9 @@ class Resource:
     def total(resources: Iterable[Resource]) -> Resource:
         return sum(resources, ZERO)
 
-    @property
-    def memory_mb(self) -> int:
-        return self._memory_mb
-
-    @property
-    def vcores(self) -> int:
-        return self._vcores
+    # Read very often, and `attrgetter` runs no Python.
+    memory_mb = cast(int, property(operator.attrgetter("_memory_mb")))
+    vcores = cast(int, property(operator.attrgetter("_vcores")))
 
     @property
     def gpus(self) -> int:

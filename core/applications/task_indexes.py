@@ -40,6 +40,8 @@ class TaskIndexes:
         return self.ranges[part][ordinal - self._offsets[part]]
 
     def ordinal(self, index: int) -> int:
+        if index in self.ranges[0]:
+            return self.ranges[0].index(index)
         if (part := self._part_with(index)) is None:
             raise ValueError(f"There is no task {index}.")
         return self._offsets[part] + self.ranges[part].index(index)

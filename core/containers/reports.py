@@ -31,7 +31,7 @@ _PAGE_DIAGNOSTICS = 2**22
 _changed = attrgetter("changed")
 
 
-class ContainerReport(Struct, frozen=True, kw_only=True):
+class ContainerReport(Struct, frozen=True, kw_only=True, gc=False):
     container_id: str
     application_id: str
     attempt_id: str

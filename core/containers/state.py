@@ -11,7 +11,7 @@ from clew.core.results.outcomes import Results
 from clew.core.values.units import FOREVER
 
 
-class Charge(Struct, frozen=True, array_like=True):
+class Charge(Struct, frozen=True, array_like=True, gc=False):
     """From `since` until the next charge, or the container's end, `queue` pays for `resource`."""
 
     since: int
@@ -58,7 +58,7 @@ class Resize(Struct, frozen=True):
     expires: int | None
 
 
-class Container(Struct, eq=False):
+class Container(Struct, eq=False, gc=False):
     id: str
     application_id: str
     attempt_id: str

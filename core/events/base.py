@@ -7,7 +7,7 @@ from msgspec import Struct
 from clew.core.state.cluster import Cluster
 
 
-class Event(Struct, frozen=True):
+class Event(Struct, frozen=True, gc=False):
     """A logged fact. It carries every value that was decided, so that replay never has to decide again.
 
     Its first field is the id of its subject. Its docstring and those of its fields become its schema's documentation.
@@ -21,7 +21,7 @@ class Event(Struct, frozen=True):
         """Update the state, whose position and time are already this event's. By default nothing changes."""
 
 
-class Entry(Struct, frozen=True):
+class Entry(Struct, frozen=True, gc=False):
     """An event as the log holds it. The event's own fields can be read from the entry too."""
 
     position: int

@@ -15,7 +15,7 @@ def drf_key(used: Resource, least: Resource, weight: float, capacity: Resource) 
     """Dominant resource fairness. A queue below its minimum of its dominant resource goes before all that are not."""
     parts = used.parts_of(capacity)
     _, most_used, dominant = parts[0]
-    if most_used < least[dominant] or (not most_used and any(least[name] for *_, name in parts)):
+    if most_used < least[dominant] or (not most_used and least and any(least[name] for *_, name in parts)):
         met = [amount / minimum for _, amount, name in parts if (minimum := least[name])]
         return _NEEDY, *met, *[0] * (len(parts) - len(met))
     return _WEIGHTED if weight else _WEIGHTLESS, *[part[0] / (weight or 1) for part in parts]

@@ -45,7 +45,7 @@ def hold_for_overtaken(
             yield held
             if cluster.position >= last_position or next(obstacles(candidate), None):
                 break
-    if cluster.position == before and (held := _hold_for_parked(pending, ask_class, candidate)):
+    if pending.parked and cluster.position == before and (held := _hold_for_parked(pending, ask_class, candidate)):
         yield held
     return cluster.position > before
 

@@ -234,10 +234,10 @@ class Cluster:
         if schedule.due is None:
             self.next_occurrences.discard(schedule.id)
         else:
-            self.next_occurrences.set(schedule.id, (schedule.due,))
+            self.next_occurrences.set(schedule.id, (schedule.due, schedule.id))
 
     def set_timer(self, subject: str, due: int | None) -> None:
         if due is None:
             self.timers.discard(subject)
         else:
-            self.timers.set(subject, (due,))
+            self.timers.set(subject, (due, subject))

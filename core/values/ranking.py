@@ -1,6 +1,6 @@
 """A sorted set whose members' sort keys can change. The timers and the scheduler use it as a priority queue."""
 
-from bisect import bisect_left, insort
+from bisect import bisect_left
 from collections.abc import Hashable
 from typing import Any, Generic, TypeVar
 
@@ -9,25 +9,31 @@ Key = tuple[Any, ...]
 
 
 class Ranking(Generic[M]):
-    """`order` lists (key, member), lowest key first. Keys must be unique, unless the members can be compared too."""
+    """`order` lists (key, member), lowest key first. No two members may have the same key."""
 
-    __slots__ = ("_entries", "order")
+    __slots__ = ("_key_of", "_keys", "order")
 
     def __init__(self) -> None:
         self.order: list[tuple[Key, M]] = []
-        self._entries: dict[M, tuple[Key, M]] = {}
+        self._keys: list[Key] = []
+        """The keys of `order`. Searching pairs would compare each key twice."""
+        self._key_of: dict[M, Key] = {}
 
     def set(self, member: M, key: Key) -> None:
-        old, order = self._entries.get(member), self.order
+        old, keys = self._key_of.get(member), self._keys
         if old is not None:
-            if old[0] == key:
+            if old == key:
                 return
             # The member that moves is usually the first, which has just been served.
-            del order[0 if order[0] is old else bisect_left(order, old)]
-        entry = self._entries[member] = (key, member)
-        insort(order, entry)
+            at = 0 if keys[0] is old else bisect_left(keys, old)
+            del keys[at], self.order[at]
+        at = bisect_left(keys, key)
+        keys.insert(at, key)
+        self.order.insert(at, (key, member))
+        self._key_of[member] = key
 
     def discard(self, member: M) -> None:
-        old = self._entries.pop(member, None)
+        old, keys = self._key_of.pop(member, None), self._keys
         if old is not None:
-            del self.order[0 if self.order[0] is old else bisect_left(self.order, old)]
+            at = 0 if keys[0] is old else bisect_left(keys, old)
+            del keys[at], self.order[at]
