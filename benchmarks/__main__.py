@@ -5,7 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-every = [module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)]) if module.name != "__main__"]
+modules = pkgutil.iter_modules([str(Path(__file__).parent)])
+every = [module.name for module in modules if module.name not in ("__main__", "table")]
 failed = []
 for name in sys.argv[1:] or every:
     print(f"\n== {name} ==", flush=True)

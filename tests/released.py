@@ -33,13 +33,19 @@ def released_clew(version="0.1.0"):
     return [*released_python(version), "-m", "clew"]
 
 
+def environment_in(folder):
+    """Make a virtual environment that has this one's libraries, and not its Clew. Returns its folder for packages."""
+    venv.create(folder, clear=True, symlinks=True)
+    packages = Path(sysconfig.get_path("purelib", vars={"base": folder}))
+    (packages / "libraries.pth").write_text(sysconfig.get_path("purelib"))
+    return packages
+
+
 def _install(commit, folder):
     archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True)
     if archive.returncode:
         unavailable(f"Commit {commit} is not in this checkout's history. Run `git fetch --unshallow`.")
-    venv.create(folder, clear=True, symlinks=True)
-    packages = Path(sysconfig.get_path("purelib", vars={"base": folder}))
-    (packages / "libraries.pth").write_text(sysconfig.get_path("purelib"))
+    packages = environment_in(folder)
     with tempfile.TemporaryDirectory() as source:
         subprocess.run(["tar", "-x", "-C", source], input=archive.stdout, check=True)
         subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--no-deps", "-t", packages, source], check=True)

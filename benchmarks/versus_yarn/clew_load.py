@@ -5,6 +5,7 @@ It shares the machine with the server, so it parses no more of a reply than it n
 
 import asyncio
 import os
+import secrets
 import sys
 import time
 import traceback
@@ -18,6 +19,7 @@ from msgspec import Struct, json
 
 from benchmarks.versus_yarn.clew_node import SimulatedNode
 from benchmarks.versus_yarn.connection import Connection
+from benchmarks.versus_yarn.load import BATCH
 
 POLLING_NODES = 15_000
 """Each polling node holds a connection, and ports are limited. Further nodes register and then stay silent."""
@@ -28,6 +30,10 @@ NODE = {"memory_mb": 16 * 1024, "vcores": 16}
 class _Container(Struct):
     container_id: str
     state: str
+
+
+class _Accepted(Struct):
+    application_id: str
 
 
 class _Position(Struct):
@@ -42,7 +48,7 @@ class ClewLoad:
     def __init__(self, connection: Connection, report_pool: "asyncio.Queue[Connection]") -> None:
         self._connection, self._report_pool = connection, report_pool
         self._waiting: deque[str] = deque()
-        self._node_numbers = numbers()
+        self._node_numbers, self._job_numbers = numbers(), numbers()
         self._background: set[asyncio.Task[None]] = set()
         self._counted = 0
         self._has_silent_nodes = self._holding = False
@@ -71,7 +77,9 @@ class ClewLoad:
             await _run_concurrently(count, callers, self._add_node)
             self._may_poll.set()
         else:
-            await _run_concurrently(count, callers, {"submit": self._submit, "kill": self._kill}[order])
+            await _run_concurrently(
+                count, callers, {"submit": self._submit, "submit_batch": self._submit_batch, "kill": self._kill}[order]
+            )
         return self._counted
 
     def _start(self, work: Coroutine[Any, Any, None]) -> None:
@@ -86,7 +94,16 @@ class ClewLoad:
         task.add_done_callback(exit_on_failure)
 
     async def _submit(self, connection: Connection) -> None:
-        self._waiting.append(await _submit(connection, {"launch": {"command": ["true"]}}))
+        self._waiting.append(await _submit(connection, self._next_job()))
+
+    async def _submit_batch(self, connection: Connection) -> None:
+        batch = {"submissions": [_submission(self._next_job()) for _ in range(BATCH)]}
+        outcomes = json.decode(await connection.call("POST /v1/application-batches", batch), type=list[_Accepted])
+        self._waiting += (each.application_id for each in outcomes)
+
+    def _next_job(self) -> dict[str, object]:
+        """No two are the same, so that the server cannot reuse its work on one for the next."""
+        return {"launch": {"command": ["true", str(next(self._job_numbers))]}}
 
     async def _kill(self, connection: Connection) -> None:
         await connection.call(f"POST /v1/applications/{self._waiting.popleft()}/kill")
@@ -154,8 +171,13 @@ class Master:
         return new
 
 
+def _submission(spec: dict[str, object]) -> dict[str, object]:
+    """With a request id, as `Client` sends."""
+    return {"spec": spec | {"name": "load"}, "request_id": secrets.token_hex(12)}
+
+
 async def _submit(connection: Connection, spec: dict[str, object]) -> str:
-    return json.decode(await connection.call("POST /v1/applications", {"spec": spec | {"name": "load"}}), type=str)
+    return json.decode(await connection.call("POST /v1/applications", _submission(spec)), type=str)
 
 
 async def _run_concurrently(count: int, callers: int, work: Callable[[Connection], Awaitable[None]]) -> None:

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 
 CLEW_LOAD = [sys.executable, "-m", "benchmarks.versus_yarn.clew_load"]
 CALLERS = 32
+BATCH = 100
 MASTERS = 4
 MAX_PER_MASTER = 25_000
 """Clew limits how many containers one application may ask for."""
@@ -32,6 +33,10 @@ class Load:
     def submit(self, count: int) -> None:
         """Submit applications of one container each."""
         self._order("submit", count, CALLERS)
+
+    def submit_in_batches(self, count: int) -> None:
+        """The same, `BATCH` to a request. Only Clew takes batches."""
+        self._order("submit_batch", count // BATCH, MASTERS)
 
     def kill(self, count: int) -> None:
         """Kill the oldest of the applications from `submit`."""

@@ -3,14 +3,16 @@
 import tempfile
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import httpx
+import psutil
 
 from benchmarks.versus_yarn.load import CLEW_LOAD, Load, load_from
-from tests.processes import CLEW, Processes
+from tests.processes import CLEW, Processes, ServerProcess
+from tests.released import released_clew
 from tools.hadoop import class_path, compiled
 from tools.real_yarn import SERVERS, Settings, real_yarn
 
@@ -32,6 +34,9 @@ class Side(NamedTuple):
     start: Callable[[bool], AbstractContextManager[Running]]
     """Starts a cluster. Its argument says whether to include a real node."""
     durability: str
+    warm_up: int = 2_000
+    """The submissions after which it is as quick as it gets."""
+    takes_batches: bool = False
 
 
 def _rest(url: str, **headers: str) -> httpx.Client:
@@ -39,34 +44,50 @@ def _rest(url: str, **headers: str) -> httpx.Client:
     return httpx.Client(base_url=f"{url}/ws/v1/cluster", headers=headers, timeout=120, trust_env=False, verify=False)
 
 
-def clew(kafka: str | None = None) -> Side:
+def crash(server: ServerProcess) -> None:
+    """Its history processes are killed too, or they would go on working beside the next measurement."""
+    with suppress(psutil.NoSuchProcess):
+        processes = psutil.Process(server.process.pid).children(recursive=True)
+        server.kill()
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+
+
+def clew(kafka: str | None = None, *, released: bool = False) -> Side:
+    program = released_clew() if released else CLEW
+    limits = ["--max-applications", 10**9, *([] if released else ["--max-user-applications", 10**9])]
+
     @contextmanager
     def start(with_node: bool) -> Iterator[Running]:
         log = f"kafka://{kafka}/versus-{uuid.uuid4().hex[:8]}" if kafka else None
         with tempfile.TemporaryDirectory(prefix="clew-versus-") as folder, Processes(Path(folder), log) as cluster:
             # YARN's own limit, since both sides have nodes that go silent under the largest load.
-            server = cluster.add_server("--node-timeout", "10m", "--max-user-applications", 10**9)
+            server = cluster.add_server("--node-timeout", "10m", *limits, program=program)
             if with_node:
-                cluster.add_agent(memory="8G", vcores=8)
+                cluster.add_agent(memory="8G", vcores=8, program=program)
 
             def crash_and_start() -> None:
-                server.kill()
+                crash(server)
                 server.start()
 
-            with _rest(server.url, Authorization=f"Bearer {server.token}") as rest:
+            with _rest(server.url, Authorization=f"Bearer {server.token}") as rest, ExitStack() as stack:
+                stack.callback(crash, server)
                 yield Running(
                     rest,
                     lambda: load_from(CLEW_LOAD, cluster.env()),
                     lambda: [each.process.pid for each in (server, *cluster.agents.values())],
                     crash_and_start,
-                    [*CLEW, "app", "list", "--limit", "1000"],
+                    [*program, "app", "list", "--limit", "1000"],
                     cluster.env(),
                 )
 
     every = "every submission, grant and release, before the reply"
     if kafka:
-        return Side("Clew on Kafka", start, f"{every}, in a transaction on one broker, which does not sync its disk")
-    return Side("Clew", start, f"{every}, in SQLite, synced to disk")
+        where = "in a transaction on one broker, which does not sync its disk"
+        return Side("Clew on Kafka", start, f"{every}, {where}", takes_batches=True)
+    name = "Clew 0.1.0" if released else "Clew"
+    return Side(name, start, f"{every}, in SQLite, synced to disk", takes_batches=not released)
 
 
 _RM = "yarn.resourcemanager"
@@ -104,7 +125,8 @@ def _yarn(name: str, with_real_node: Settings, queues: Settings, java: Sequence[
                     [*client, "org.apache.hadoop.yarn.client.cli.ApplicationCLI", "application", "-list"],
                 )
 
-    return Side(name, start, "applications and attempts, after the reply, in LevelDB, not synced; no grant or release")
+    durability = "applications and attempts, after the reply, in LevelDB, not synced; no grant or release"
+    return Side(name, start, durability, warm_up=50_000)
 
 
 def yarn_defaults() -> Side:

@@ -18,6 +18,7 @@ from benchmarks.versus_yarn.sides import Running, Side
 Figures = Iterator[tuple[str, float]]
 
 ROUND = 1_000
+KILLED_AT_ONCE = 500
 LISTED = 20
 WARM_UP_SECONDS = 12
 
@@ -39,33 +40,40 @@ def one_node(side: Side, scale: float) -> Figures:
         yield "launch", 1000 * statistics.median(waits[10:])
 
 
-def many_applications(side: Side, scale: float) -> Figures:
-    """There is no node, so applications wait. They are submitted in rounds, and all but the last round are killed."""
-    rounds, size, listed = 11, round(ROUND * scale), round(LISTED * scale)
-    rates: list[float] = []
-    costs: list[float] = []
+def submissions(side: Side, scale: float) -> Figures:
+    """There is no node, so applications wait."""
+    count = round(10 * ROUND * scale)
+    for key in ("submissions", "batches") if side.takes_batches else ("submissions",):
+        with side.start(False) as cluster, cluster.load() as load:
+            submit = load.submit if key == "submissions" else load.submit_in_batches
+            submit(warm_up := round(side.warm_up * min(scale, 1)))
+            _await_submitted(cluster, warm_up)
+            cpu = _settled_cpu_seconds(cluster)
+            began = time.monotonic()
+            submit(count)
+            _await_submitted(cluster, warm_up + count)
+            yield key, count / (time.monotonic() - began)
+            yield f"{key}_cpu", 1e6 * (_settled_cpu_seconds(cluster) - cpu) / count
+
+
+def restart(side: Side, scale: float) -> Figures:
+    """Applications are killed in small rounds, because YARN's time to kill one grows with the number that wait."""
+    live, listed = round(ROUND * scale), round(LISTED * scale)
     with side.start(False) as cluster:
         with cluster.load() as load:
             load.submit(listed)
             yield "list", 1000 * statistics.median(_time_to_list(cluster, listed) for _ in range(3))
             load.kill(listed)
-            while len(rates) < rounds:
-                if rates:
-                    load.kill(size)
-                    _await(lambda: _metrics(cluster)["appsKilled"] == listed + size * len(rates))
-                began, cpu = time.monotonic(), _cpu_seconds(cluster)
-                load.submit(size)
-                # YARN replies first and stores afterwards. It counts an application once it has been stored.
-                _await(lambda: _metrics(cluster)["appsSubmitted"] == listed + size * (len(rates) + 1))
-                rates.append(size / (time.monotonic() - began))
-                costs.append((_cpu_seconds(cluster) - cpu) / size)
-        # The first half warms the JVM.
-        yield "submissions", statistics.median(rates[len(rates) // 2 :])
-        yield "submission_cpu", 1e6 * statistics.fmean(costs[len(costs) // 2 :])
+            for killed in range(listed + KILLED_AT_ONCE, listed + 10 * live + 1, KILLED_AT_ONCE):
+                load.submit(KILLED_AT_ONCE)
+                _await_submitted(cluster, killed)
+                load.kill(KILLED_AT_ONCE)
+            load.submit(live)
+            _await(lambda: _metrics(cluster)["appsPending"] == live and _metrics(cluster)["appsKilled"] == killed)
         finished = cluster.rest.get("/apps", params={"states": "KILLED", "limit": 1}).json()["apps"]["app"][0]["id"]
         began = time.monotonic()
         cluster.crash_and_start()
-        _await(lambda: _metrics(cluster)["appsPending"] == size)
+        _await(lambda: _metrics(cluster)["appsPending"] == live)
         _await(lambda: cluster.rest.get(f"/apps/{finished}/state").json() == {"state": "KILLED"})
         yield "restart", time.monotonic() - began
 
@@ -76,12 +84,18 @@ def churn(side: Side, scale: float) -> Figures:
         load.churn()
         _await(load.counted)
         time.sleep(WARM_UP_SECONDS * min(scale, 1))
-        before, began, cpu = load.counted(), time.monotonic(), _cpu_seconds(cluster)
-        time.sleep(8 * min(scale, 1))
-        _await(lambda: load.counted() > before)
-        released = load.counted() - before
-        yield "containers", released / (time.monotonic() - began)
-        yield "container_cpu", 1e6 * (_cpu_seconds(cluster) - cpu) / released
+        rate, cost = max(_churn_once(cluster, load, 8 * min(scale, 1)) for _ in range(3))
+        yield "containers", rate
+        yield "containers_cpu", 1e6 * cost
+
+
+def _churn_once(cluster: Running, load: Load, seconds: float) -> tuple[float, float]:
+    """Containers a second, and CPU seconds for each."""
+    before, began, cpu = load.counted(), time.monotonic(), _cpu_seconds(cluster)
+    time.sleep(seconds)
+    _await(lambda: load.counted() > before)
+    released = load.counted() - before
+    return released / (time.monotonic() - began), (_cpu_seconds(cluster) - cpu) / released
 
 
 def large_cluster(side: Side, scale: float) -> Figures:
@@ -128,7 +142,7 @@ def _wait_for_start(cluster: Running, load: Load, mark: Path) -> float:
 
 
 def _time_to_list(cluster: Running, count: int) -> float:
-    _await(lambda: _metrics(cluster)["appsSubmitted"] == count)
+    _await_submitted(cluster, count)
     began = time.monotonic()
     done = subprocess.run(cluster.list_command, env=cluster.env, capture_output=True, text=True, check=True)
     assert done.stdout.count("application_") == count, done.stdout
@@ -149,9 +163,29 @@ def _await(condition: Callable[[], object]) -> None:
         time.sleep(0.02)
 
 
+def _await_submitted(cluster: Running, count: int) -> None:
+    """YARN replies first and stores afterwards. It counts an application once it has been stored."""
+    _await(lambda: _metrics(cluster)["appsSubmitted"] == count)
+
+
 def _cpu_seconds(cluster: Running) -> float:
-    times = psutil.Process(cluster.pids()[0]).cpu_times()
-    return times.user + times.system
+    """Of the server and the processes that it has started, such as Clew's indexer."""
+    server, total = psutil.Process(cluster.pids()[0]), 0.0
+    for process in (server, *server.children(recursive=True)):
+        with suppress(psutil.NoSuchProcess):
+            total += sum(process.cpu_times()[:4])
+    return total
+
+
+def _settled_cpu_seconds(cluster: Running) -> float:
+    """The same, once work that was left for later has been done too. Waits a minute at most."""
+    seconds = _cpu_seconds(cluster)
+    for _ in range(40):
+        time.sleep(1.5)
+        earlier, seconds = seconds, _cpu_seconds(cluster)
+        if seconds - earlier < 0.2:
+            break
+    return seconds
 
 
 def _megabytes(pids: list[int]) -> float:
