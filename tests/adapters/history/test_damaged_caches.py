@@ -79,10 +79,16 @@ def replace_bytes(path, old, new):
     path.write_bytes(content.replace(old, new))
 
 
+def change_the_jobs_record(path):
+    with closing(sqlite3.connect(path)) as db:
+        [(record,)] = db.execute("SELECT record FROM applications WHERE name = ?", [JOB.name])
+    replace_bytes(path, record, record[:40] + bytes([record[40] ^ 1]) + record[41:])
+
+
 DAMAGE = {
     "a page of an index": lambda home: zero_first_page(cache(home, "history.db"), "applications_by_request"),
     "a page of a table": lambda home: zero_first_page(cache(home, "history.db"), "applications"),
-    "one byte of a record": lambda home: replace_bytes(cache(home, "history.db"), b'"the needle"', b'"the noodle"'),
+    "one byte of a record": lambda home: change_the_jobs_record(cache(home, "history.db")),
     "the header": lambda home: replace_bytes(cache(home, "history.db"), b"SQLite format 3", bytes(15)),
     "the index of events": lambda home: zero_first_page(cache(home, "index.db"), "terms"),
 }

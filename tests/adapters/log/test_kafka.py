@@ -19,7 +19,7 @@ from clew.adapters.log.urls import open_log
 from clew.core.errors import DamagedLogError, LogError, LogUnavailableError
 from tests.adapters.log.blobs import get, names, put
 from tests.adapters.log.events import catch_up, event, events, read_all, values, wait_until, write
-from tests.adapters.log.raw_kafka import die_in_mid_append, send, stored
+from tests.adapters.log.raw_kafka import configure, die_in_mid_append, send, stored
 
 pytestmark = pytest.mark.kafka
 
@@ -177,9 +177,7 @@ def test_what_has_been_read_is_freed_without_the_cycle_collector(log, tmp_path):
 
 
 def test_a_group_that_the_broker_half_refuses_is_not_committed(log, admin, topic):
-    admin.alter_configs([ConfigResource("topic", topic, {"max.message.bytes": "400000"})])
-    described = [ConfigResource("topic", topic)]
-    wait_until(lambda: admin.describe_configs(described)["topic"][topic]["max.message.bytes"]["value"] == "400000")
+    configure(admin, topic, {"max.message.bytes": "400000"})
 
     with pytest.raises(LogError, match="too large"):
         write(log, [event(1, bytes(300_000)), event(2, bytes(500_000))])
