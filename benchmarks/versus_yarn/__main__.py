@@ -28,7 +28,6 @@ TRIALS = {
 SIDES = {
     "clew": list(TRIALS),
     "kafka": ["submissions", "restart"],
-    "released": ["submissions"],
     "yarn": list(TRIALS),
     "tuned": list(TRIALS),
 }
@@ -48,7 +47,7 @@ def main() -> int:
     options = parser.parse_args()
     if not 0.05 <= options.scale <= 10:
         parser.error("--scale must be from 0.05 to 10")
-    if not hadoop.can_run() and set(options.sides) - {"clew", "released"}:
+    if not hadoop.can_run() and set(options.sides) - {"clew"}:
         parser.error("YARN and Kafka need Java 17 and Maven. Install them, or give --sides clew.")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # Each simulated node has a connection of its own to Clew.
@@ -60,7 +59,7 @@ def main() -> int:
     for name in options.sides:
         if chosen := [each for each in options.trials if each in SIDES[name]]:
             with broker() if name == "kafka" else nullcontext() as kafka:
-                clew = partial(sides.clew, kafka, released=name == "released")
+                clew = partial(sides.clew, kafka)
                 side = {"yarn": sides.yarn_defaults, "tuned": sides.yarn_tuned}.get(name, clew)()
                 results[name] = measure(side, chosen, options.scale, options.minutes or 10 * max(options.scale, 1))
     print(render(rows(options.scale), results))

@@ -20,7 +20,7 @@ def rows(scale: float) -> list[Row]:
     ]
     return [
         Row("launch", "Submit to process start, median (ms)", False, of_yarn(1 / 15)),
-        Row("submissions", "Durable submissions/s, one to a request", True, [Ratio("released", 2)]),
+        Row("submissions", "Durable submissions/s, one to a request", True),
         Row("submissions_cpu", "CPU time of the server's processes for each (µs)"),
         Row("batches", "Durable submissions/s, in batches", True, batches),
         Row("batches_cpu", "CPU time of the server's processes for each (µs)"),

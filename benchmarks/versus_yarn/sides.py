@@ -86,8 +86,7 @@ def clew(kafka: str | None = None, *, released: bool = False) -> Side:
     if kafka:
         where = "in a transaction on one broker, which does not sync its disk"
         return Side("Clew on Kafka", start, f"{every}, {where}", takes_batches=True)
-    name = "Clew 0.1.0" if released else "Clew"
-    return Side(name, start, f"{every}, in SQLite, synced to disk", takes_batches=not released)
+    return Side("Clew", start, f"{every}, in SQLite, synced to disk", takes_batches=not released)
 
 
 _RM = "yarn.resourcemanager"

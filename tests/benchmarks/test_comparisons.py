@@ -53,4 +53,4 @@ def test_a_small_comparison_with_hyperqueue_measures_every_row():
 @pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_a_small_comparison_with_the_first_release_measures_every_row():
-    require_every_row(versus_release.rows(10_000), "versus_release", "--events=10000")
+    require_every_row(versus_release.rows(10_000), "versus_release", "--scale=0.1")
