@@ -43,7 +43,9 @@ class PersistentFaults:
         containers = list(self._world.log.truth.cluster.finished_store.containers(app.id))
         if app.name in HARMS:
             harmful = (each for each in containers if each.id in self.harmful_containers)
-            runs = Counter(each.task for each in harmful if each.exit_status != ExitStatus.PREEMPTED)
+            # Preemptions and drains are free.
+            counted = (each for each in harmful if not each.diagnostics.endswith("was drained."))
+            runs = Counter(each.task for each in counted if each.exit_status != ExitStatus.PREEMPTED)
             assert app.state == "FAILED", f"{app.id} is {app.state}, though it never succeeds."
             # The allowance goes by the date, so a step of the clock can renew it.
             cap = MAX_FREE_RETRIES_PER_DAY * (1 + (app.finish_time - app.start_time) // DAY) + _ATTEMPTS

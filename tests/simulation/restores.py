@@ -8,6 +8,7 @@ from clew.adapters.export_import.recorder import Recorder
 from clew.adapters.history.replica import Replica
 from clew.core.commands.restores import restore
 from clew.core.errors import DamagedLogError
+from clew.core.nodes.commands import ResumeNode
 from clew.core.values.cluster_ids import successor_id
 from tests.simulation.servers import SimulatedClient
 
@@ -39,6 +40,9 @@ async def restore_from_backup(world):
     world.faults.counts["restore"] += 1
     for host in servers:
         host.start()
+    # The backup may be from the middle of a drain, whose end is then lost.
+    for name in [node.name for node in replica.cluster.nodes.values() if node.drained]:
+        await SimulatedClient(world, world.admin_token).send(ResumeNode(name))
     return {lost, *world.acknowledged.values()}
 
 
