@@ -136,13 +136,13 @@ class Processes:
         self.servers.append(ServerProcess(folder, arguments, env or {}, program))
         return self.servers[-1].start()
 
-    def add_agent(self, name=None, *options, memory="4G", vcores=4, program=CLEW):
+    def add_agent(self, name=None, *options, memory="4G", vcores=4, program=CLEW, env=None):
         name, admin = name or f"node{len(self.agents) + 1}", self.client()
         # As root, an agent would look for an account of each submitter's name.
         account = ["--run-as", "root"] if os.geteuid() == 0 else []
         sizes = ["--memory", memory, "--vcores", vcores, "--gpus", 0]
         arguments = ["agent", "--name", name, "--advertise", "127.0.0.1", *sizes, *account, *options]
-        env = {"CLEW_SERVER": self.urls, "CLEW_TOKEN": admin.create_token(agent=name).token}
+        env = {"CLEW_SERVER": self.urls, "CLEW_TOKEN": admin.create_token(agent=name).token, **(env or {})}
         agent = self.agents[name] = Daemon(self.folder / name, arguments, env, program)
         agent.start()
 

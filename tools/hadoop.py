@@ -54,11 +54,7 @@ def compiled(sources: Sequence[Path], jars: str) -> Path:
 
 
 def spark_home() -> Path:
-    def fetch(folder: Path) -> None:
-        options = ["--quiet", "--no-deps", "--no-compile", "--no-cache-dir", "--disable-pip-version-check"]
-        run(sys.executable, "-m", "pip", "install", *options, "--target", folder, f"pyspark=={SPARK_VERSION}")
-
-    return cached(f"spark-{SPARK_VERSION}", fetch) / "pyspark"
+    return cached(f"spark-{SPARK_VERSION}", lambda folder: pip_install(folder, f"pyspark=={SPARK_VERSION}")) / "pyspark"
 
 
 def cached(name: str, build: Callable[[Path], None]) -> Path:
@@ -74,6 +70,20 @@ def cached(name: str, build: Callable[[Path], None]) -> Path:
                 build(unfinished)
                 unfinished.rename(folder)
     return folder
+
+
+def jar(artifact: str) -> Path:
+    """One jar, without what it depends on. Its name may go on with `:jar:CLASSIFIER`."""
+
+    def fetch(folder: Path) -> None:
+        run("mvn", "-B", "-q", "dependency:copy", f"-Dartifact={artifact}", f"-DoutputDirectory={folder}")
+
+    return next(cached(f"jar-{_digest(artifact.encode())}", fetch).glob("*.jar"))
+
+
+def pip_install(folder: Path, *requirements: str) -> None:
+    options = ["--quiet", "--no-deps", "--no-compile", "--no-cache-dir", "--disable-pip-version-check"]
+    run(sys.executable, "-m", "pip", "install", *options, "--target", folder, *requirements)
 
 
 def _pom(artifacts: Sequence[str]) -> str:

@@ -38,7 +38,7 @@ _ADDRESSES = (
 )
 # Hadoop's own scripts open these on Java 17.
 _OPENS = [f"--add-opens=java.base/{package}=ALL-UNNAMED" for package in ("java.lang", "java.io", "java.util")]
-_LOGGING = """log4j.rootLogger=${level},out
+LOGGING = """log4j.rootLogger=${level},out
 log4j.appender.out=org.apache.log4j.ConsoleAppender
 log4j.appender.out.target=System.err
 log4j.appender.out.layout=org.apache.log4j.PatternLayout
@@ -96,6 +96,7 @@ class RealYarn:
     ) -> None:
         ports = free_ports()
         addresses = {f"yarn.{name}address": f"{_LOOPBACK}:{next(ports)}" for name in _ADDRESSES}
+        self._addresses = addresses
         self.url = f"http://{addresses['yarn.resourcemanager.webapp.address']}"
         self.class_path = f"{home}{os.pathsep}{class_path(SERVERS)}"
         site = addresses | {
@@ -112,10 +113,12 @@ class RealYarn:
             "yarn.nodemanager.disk-health-checker.max-disk-utilization-per-disk-percentage": 100,
             "yarn.nodemanager.vmem-check-enabled": "false",
         }
-        _write(home / "core-site.xml", {"hadoop.tmp.dir": home / "tmp", "ipc.client.connect.retry.interval": 100})
-        _write(home / "yarn-site.xml", {**site, **settings})
+        write_site_file(
+            home / "core-site.xml", {"hadoop.tmp.dir": home / "tmp", "ipc.client.connect.retry.interval": 100}
+        )
+        write_site_file(home / "yarn-site.xml", {**site, **settings})
         capacity_file(home, queues)
-        (home / "log4j.properties").write_text(_LOGGING)
+        (home / "log4j.properties").write_text(LOGGING)
         java = ["java", *_OPENS, f"-Djava.io.tmpdir={home}", *java_options]
         self.client = [*java, "-Dlevel=ERROR"]
         """The start of the command line for a Java program that calls these daemons. Add `class_path` to it."""
@@ -124,6 +127,10 @@ class RealYarn:
             Daemon([*daemon, f"{_PACKAGE}.{name.lower()}.{name}"], home / f"{name}.log")
             for name in ("ResourceManager", "NodeManager")
         )
+
+    def port(self, service: str) -> int:
+        """Such as that of `resourcemanager.scheduler`."""
+        return int(self._addresses[f"yarn.{service}.address"].rpartition(":")[2])
 
     def get(self, path: str) -> Any:
         with urllib.request.urlopen(f"{self.url}/ws/v1/cluster{path}", timeout=TIMEOUT_SECONDS) as reply:
@@ -154,11 +161,13 @@ def real_yarn(
 
 def capacity_file(folder: Path, queues: Settings) -> Path:
     path = folder / "capacity-scheduler.xml"
-    _write(path, {f"yarn.scheduler.capacity.{name}": value for name, value in {**_ONE_QUEUE, **queues}.items()})
+    write_site_file(
+        path, {f"yarn.scheduler.capacity.{name}": value for name, value in {**_ONE_QUEUE, **queues}.items()}
+    )
     return path
 
 
-def _write(path: Path, settings: Settings) -> None:
+def write_site_file(path: Path, settings: Settings) -> None:
     lines = (f"<property><name>{key}</name><value>{escape(str(settings[key]))}</value></property>" for key in settings)
     path.write_text("\n".join(["<configuration>", *lines, "</configuration>"]))
 

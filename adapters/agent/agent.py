@@ -13,6 +13,7 @@ from clew.adapters.agent.file_reads import ReadHandler
 from clew.adapters.agent.heartbeat import Heartbeater, ReceivedOrders
 from clew.adapters.agent.launch_builder import LaunchBuilder
 from clew.adapters.agent.link import LeaderLink
+from clew.adapters.agent.map_outputs import MapOutputs
 from clew.adapters.agent.node_cache import NodeCache
 from clew.adapters.agent.process_runtime import ProcessRuntime
 from clew.adapters.agent.reconciler import ContainerKey, Reconciler
@@ -63,13 +64,16 @@ class Agent:
             self._saver = saver = stack.enter_context(
                 closing(ResultSaver(self._store, self._work_dir, link, self._loop))
             )
-            runtime = ProcessRuntime(self._work_dir, self._launch_builder, cache, saver, self._loop, self._changed.add)
+            self.map_outputs = MapOutputs(self._work_dir)
+            runtime = ProcessRuntime(
+                self._work_dir, self._launch_builder, cache, saver, self.map_outputs, self._loop, self._changed.add
+            )
             self._runtime = stack.enter_context(closing(runtime))
             self._reconciler = Reconciler(runtime, monotonic_ms, identity.cluster_id, identity.epoch)
             self._reads = stack.enter_context(
                 closing(ReadHandler(link, self._work_dir, self._loop, settings.keep_output_ms))
             )
-            self._heartbeater = Heartbeater(link, self.node)
+            self._heartbeater = Heartbeater(link, self.node, self.map_outputs.some_applications)
             self._resources = stack.pop_all()
 
     def run(self, stop_containers_on_exit: bool = False) -> None:
@@ -135,6 +139,8 @@ class Agent:
                     newest,
                 )
             return
+        if containers := self.map_outputs.release(orders.ended):
+            self._loop.in_background("shuffle", partial(self._runtime.retained.remove_map_outputs, containers))
         if orders.time is not None:
             self._launch_builder.leader_clock.observe(orders.time, time.time_ns() // 1_000_000)
         if orders.containers is not None:

@@ -37,8 +37,9 @@ class ReceivedOrders(Struct, frozen=True):
 class Heartbeater:
     """`receive_orders` and `send_reports` each need a thread. They raise only errors that must not be retried."""
 
-    def __init__(self, link: LeaderLink, node: NodeDescription) -> None:
-        self._link = link
+    def __init__(self, link: LeaderLink, node: NodeDescription, awaited: Callable[[], tuple[str, ...]]) -> None:
+        """`awaited` gives the applications whose end the node needs to hear of."""
+        self._link, self._awaited = link, awaited
         self._node = node
         self._closed = threading.Event()
         self._registering = threading.Lock()
@@ -56,7 +57,7 @@ class Heartbeater:
             try:
                 if (current := self._register()) != registration:
                     registration, after = current, 0
-                orders = self._link.orders(after)
+                orders = self._link.orders(after, self._awaited())
                 server_env = self._link.container_env()
             except ClewError as error:
                 self._handle_error(error, registration)

@@ -7,7 +7,6 @@ import socket
 from collections.abc import Collection, Mapping
 from contextlib import ExitStack
 
-import msgspec
 from msgspec.structs import replace
 
 from clew.adapters.agent import gpus, image_runtime
@@ -18,7 +17,6 @@ from clew.adapters.agent.node_cache import NodeCache
 from clew.adapters.agent.parent_cgroup import CgroupParent
 from clew.adapters.agent.settings import AgentSettings, CpuLimit
 from clew.adapters.agent.supervision.messages import (
-    LISTED_VARIABLE,
     CachedFile,
     CacheEntry,
     CgroupSpec,
@@ -30,17 +28,17 @@ from clew.adapters.agent.supervision.messages import (
     YarnResource,
 )
 from clew.adapters.agent.supervision.processes import MARK_VARIABLE
+from clew.adapters.agent.supervision.yarn_launch import LISTED_VARIABLE, decode_resources
 from clew.core.applications.images import ImageReference
 from clew.core.errors import ConflictError, InvalidRequestError
 from clew.core.nodes.protocol import ContainerOrder, LaunchOrder, ShippedFile
-from clew.core.values import limits
 from clew.core.values.units import plural
 
 log = logging.getLogger(__name__)
 
 # YARN's masters build their class paths from these.
-_HADOOP = ("HADOOP_CONF_DIR", "HADOOP_HOME", "HADOOP_COMMON_HOME", "HADOOP_HDFS_HOME", "HADOOP_YARN_HOME")
-_INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "LANG", *_HADOOP)
+_HADOOP = [f"HADOOP_{name}" for name in ("CONF_DIR", "HOME", "COMMON_HOME", "HDFS_HOME", "MAPRED_HOME", "YARN_HOME")]
+_INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "JAVA_HOME", *_HADOOP)
 # Without these, each library starts a thread for every CPU of the machine.
 _THREAD_COUNTS = (
     "OMP_NUM_THREADS",
@@ -52,7 +50,6 @@ _THREAD_COUNTS = (
     "NUMBA_NUM_THREADS",
 )
 _MAX_PROCESSES = 2**22
-_yarn_resources = msgspec.json.Decoder(list[YarnResource])
 
 
 class LaunchBuilder:
@@ -135,7 +132,7 @@ class LaunchBuilder:
     def _entries(self, launch: LaunchOrder) -> list[CacheEntry]:
         """The entries of the cache to keep while the container lives."""
         archives = [self._cache.entry(launch.user, file.digest) for file in launch.files if file.unpack]
-        archives += (each.entry for each in self._resources(launch) if each.entry)
+        archives += (entry for each in self._resources(launch) for entry in (each.entry, each.download) if entry)
         return [*archives, image.entry] if (image := self._image(launch)) else archives
 
     def _image(self, launch: LaunchOrder) -> ImageSpec | None:
@@ -153,20 +150,23 @@ class LaunchBuilder:
         )
 
     def _resources(self, launch: LaunchOrder) -> tuple[YarnResource, ...]:
-        """As in YARN, an archive is known by its path and its date. One inside another resource is not cached."""
-        try:
-            listed = _yarn_resources.decode(launch.env.get(LISTED_VARIABLE, "[]"))
-        except msgspec.DecodeError:
-            return ()
-        listed = listed[: limits.MAX_LIST]
+        """As in YARN, a resource is known by its source and its timestamp. One with no timestamp is never reused.
+
+        An archive inside another resource is unpacked in place.
+        """
+        listed = decode_resources(launch.env[LISTED_VARIABLE]) if LISTED_VARIABLE in launch.env else []
         folders = tuple(f"{each.name}/" for each in listed)
 
-        def entry(each: YarnResource) -> CacheEntry | None:
-            if each.unpack and each.modified and not each.name.startswith(folders):
-                return self._cache.entry(launch.user, f"{each.path} at {each.modified}")
-            return None
+        def with_entries(each: YarnResource) -> YarnResource:
+            version = f"{each.source} at {each.timestamp or launch.env.get('CLEW_CONTAINER_ID')}"
+            is_lent = each.unpacker and each.timestamp and not each.name.startswith(folders)
+            return replace(
+                each,
+                entry=self._cache.entry(launch.user, version) if is_lent else None,
+                download=self._cache.entry(launch.user, version, "download") if each.is_remote else None,
+            )
 
-        return tuple(replace(each, entry=entry(each)) for each in listed)
+        return tuple(map(with_entries, listed))
 
     def _cached_file(self, launch: LaunchOrder, file: ShippedFile) -> CachedFile:
         entry = self._cache.entry(launch.user, file.digest) if file.unpack else None

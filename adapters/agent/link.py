@@ -21,8 +21,11 @@ class LeaderLink(Protocol):
 
     def register(self, node: NodeDescription) -> None: ...
 
-    def orders(self, after: int) -> Orders:
-        """Long-poll for orders newer than position `after`, or for reads. This call is also the heartbeat."""
+    def orders(self, after: int, awaited: tuple[str, ...]) -> Orders:
+        """Long-poll for orders newer than position `after`, or for reads. This call is also the heartbeat.
+
+        The orders say which of the `awaited` applications have ended.
+        """
 
     def report(self, status: NodeStatus) -> None: ...
 

@@ -29,6 +29,8 @@ def describe(settings: AgentSettings, instance: str, gpus: int, *, images: bool 
         capacity=capacity,
         labels=tuple(settings.labels),
         features=tuple(feature.name for feature, has in ((IMAGES, images), (STORE, settings.store)) if has),
+        rpc_port=settings.rpc_port,
+        shuffle_port=settings.shuffle_port,
     )
     return replace(node, rack=settings.rack) if settings.rack else node
 

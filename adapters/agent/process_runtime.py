@@ -20,6 +20,7 @@ from clew.adapters.agent.disk_monitor import OVER_DISK_LIMIT, ContainerDisk, Dis
 from clew.adapters.agent.disk_usage import DiskUnit, space
 from clew.adapters.agent.event_loop import EventLoop
 from clew.adapters.agent.launch_builder import LaunchBuilder
+from clew.adapters.agent.map_outputs import MapOutputs
 from clew.adapters.agent.node_cache import NodeCache
 from clew.adapters.agent.orphans import find_orphans
 from clew.adapters.agent.reconciler import ContainerKey
@@ -60,6 +61,7 @@ class ProcessRuntime:
         launch_builder: LaunchBuilder,
         cache: NodeCache,
         saver: ResultSaver,
+        map_outputs: MapOutputs,
         loop: EventLoop,
         on_change: Callable[[ContainerKey], None],
     ) -> None:
@@ -68,6 +70,7 @@ class ProcessRuntime:
         self._launch_builder = launch_builder
         self._cache, self._blobs = cache, cache.blobs
         self._saver = saver
+        self._map_outputs = map_outputs
         self._loop = loop
         self._on_change = on_change
         self._containers: dict[ContainerKey, ContainerHandle] = {}
@@ -78,7 +81,9 @@ class ProcessRuntime:
         """The disk use of each container that has not ended."""
         self.reconciled = False
         """True once the leader's first orders have been applied. Until then, orders may name any old container."""
-        self.retained = RetainedFiles(work_dir, cache, self.is_live, self.is_acknowledged, saver.is_unsaved)
+        self.retained = RetainedFiles(
+            work_dir, cache, map_outputs, self.is_live, self.is_acknowledged, saver.is_unsaved
+        )
         self.disk = DiskMonitor(work_dir, self.retained, self._disks, self._stop_for_disk)
         self._spawner = Spawner()
         self._problem = work_dir.problem()
@@ -224,6 +229,7 @@ class ProcessRuntime:
             container.record.save(container.paths)
             write_state(container.paths, container.state)
             self._saver.container_launched(key, launch)
+            self._map_outputs.container_launched(key, launch)
             spec = self._launch_builder.spec(order, launch, container.paths, container.record)
             notify_fd = self._spawner.spawn(spec, owner=(key.cluster_id, launch.user))
         except (OSError, ClewError) as error:

@@ -9,10 +9,12 @@ from pathlib import Path
 
 from clew.adapters.agent.container_handle import ContainerHandle
 from clew.adapters.agent.disk_usage import DiskUsage, tree, usage
+from clew.adapters.agent.map_outputs import MapOutputs
 from clew.adapters.agent.node_cache import NodeCache
 from clew.adapters.agent.reconciler import ContainerKey
 from clew.adapters.agent.removal import Removable, remove_trees
 from clew.adapters.agent.supervision.messages import ContainerPaths
+from clew.adapters.agent.supervision.yarn_launch import SCRATCH_FOLDER
 from clew.adapters.agent.work_dir import WorkDir
 from clew.core import ids
 from clew.core.nodes.protocol import Stream
@@ -33,6 +35,7 @@ class RetainedFiles:
         self,
         work_dir: WorkDir,
         cache: NodeCache,
+        map_outputs: MapOutputs,
         is_live: Callable[[ContainerKey], bool],
         is_acknowledged: Callable[[ContainerKey], bool],
         is_unsaved: Callable[[ContainerKey], bool],
@@ -40,6 +43,7 @@ class RetainedFiles:
         """A container is acknowledged once the leader has recorded its end."""
         self._work_dir = work_dir
         self._cache = cache
+        self._map_outputs = map_outputs
         self._is_live = is_live
         self._is_acknowledged = is_acknowledged
         self._is_unsaved = is_unsaved
@@ -48,9 +52,13 @@ class RetainedFiles:
         self._removing = threading.Lock()
 
     def oldest_first(self) -> Iterator[Removable]:
-        """Cached files come first, since they can be fetched again. What the store still waits for comes last."""
+        """Cached files come first, since they can be fetched again. Finished containers follow, oldest first.
+
+        Those whose map output a job still needs come after the others, and those with unsaved results come last.
+        """
         yield from self._cache.oldest_first()
-        for unsaved, _, key in sorted((self._is_unsaved(key), ended, key) for ended, key in self._finished()):
+        ranked = ((self._is_unsaved(key), self._map_outputs.holds(key), ended, key) for ended, key in self._finished())
+        for unsaved, _, _, key in sorted(ranked):
             paths, the = self._work_dir.paths(key), "the unsaved" if unsaved else "the"
             size = self._size(paths.work)
             yield Removable(f"{the} files of {key.container_id}", size, partial(self.remove_work, key, _DISK_FULL_NOTE))
@@ -60,7 +68,8 @@ class RetainedFiles:
 
     def expire(self, ended_before: float) -> None:
         for ended, key in self._finished():
-            if ended < ended_before and self._is_acknowledged(key) and not self._is_unsaved(key):
+            is_needed = self._is_unsaved(key) or self._map_outputs.holds(key)
+            if ended < ended_before and self._is_acknowledged(key) and not is_needed:
                 self._remove_all(key)
         self._cache.expire(ended_before)
 
@@ -69,6 +78,12 @@ class RetainedFiles:
         paths = self._work_dir.paths(key)
         self._remove(paths.work)
         _leave_note(paths, note)
+
+    def remove_map_outputs(self, containers: Iterable[ContainerKey]) -> None:
+        """Remove the scratch folders of containers whose application has ended."""
+        for paths in map(self._work_dir.paths, containers):
+            remove_trees(f"{paths.work}/{SCRATCH_FOLDER}", paths.shuffle_secret)
+            self._sizes.pop(paths.work, None)
 
     def remove_application(self, cluster_id: str, application_id: str, digests: Iterable[str]) -> int:
         """Remove the files and output of an application's finished containers. Returns the bytes freed."""

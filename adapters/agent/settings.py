@@ -48,3 +48,7 @@ class AgentSettings(Struct, frozen=True, kw_only=True):
     """The size of the cache of shipped files, unpacked archives and images. What is in use is kept even beyond it."""
     images: bool = True
     """False takes no jobs with images, even if Apptainer works."""
+    rpc_port: int | None = None
+    """The port on the advertised host at which to relay Hadoop RPC to the leader."""
+    shuffle_port: int | None = None
+    """The port on the advertised host at which to serve MapReduce's map output."""

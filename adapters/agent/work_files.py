@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
 
+from clew.adapters.agent.supervision.yarn_launch import TOKENS_PREFIX
 from clew.adapters.file_names import from_text, to_text
 from clew.core.containers.file_listing import FileEntry, FileKind, Parts, split_path
 from clew.core.errors import InvalidRequestError
@@ -79,7 +80,8 @@ class WorkFiles:
                 f'"{"/".join(folder) or "."}" has over {MAX_FOLDER_ENTRIES:,} entries, which are too many to list. '
                 "Fetch its files by name, or have the job write an archive."
             )
-        return [name if name.isascii() else to_text(name) for name in names]
+        shown = names if folder else (name for name in names if not name.startswith(TOKENS_PREFIX))
+        return [name if name.isascii() else to_text(name) for name in shown]
 
     @contextmanager
     def _folder(self, parts: Parts) -> Iterator[int]:

@@ -119,6 +119,8 @@ class GetOrders(Request[Orders], frozen=True):
     """Return only the launches that are new since `after`, a page at a time, each once for all its containers."""
     session: Ignorable[str] = ""
     """The session that the agent registered with."""
+    awaited: Ignorable[tuple[str, ...]] = ()
+    """Applications for which the node keeps files until they end. The reply names those that have."""
     roles = USERS_AND_AGENTS
 
 

@@ -62,6 +62,9 @@ class ServerRunner:
             self._rpc_socket = (
                 None if settings.rpc_port is None else stack.enter_context(listen(settings.host, settings.rpc_port))
             )
+            self._proxy_socket = (
+                stack.enter_context(listen(settings.host, settings.proxy_port)) if settings.proxy_port else None
+            )
             self.local_url = self._url("127.0.0.1" if settings.host in ("0.0.0.0", "::") else settings.host)
             default_url = self._url(socket.getfqdn()) if settings.host in ("0.0.0.0", "::") else self.local_url
             self.url = (settings.advertise or default_url).rstrip("/")
@@ -118,11 +121,16 @@ class ServerRunner:
         if self._rpc_socket:
             port = self._rpc_socket.getsockname()[1]
             extra_routes.append(Route("/rpc-port", JSONResponse(port), methods=["GET"]))
-        web = WebServer(application(parts.service, extra_routes, lambda: self._announced), settings, self._socket)
+        apps = {self._socket: application(parts.service, extra_routes, lambda: self._announced)}
+        if self._proxy_socket:
+            from clew.adapters.web_proxy.proxy import WebProxy
+
+            apps[self._proxy_socket] = WebProxy(parts.service)
+        webs = [WebServer(app, listening, settings.tls_cert, settings.tls_key) for listening, app in apps.items()]
         self._interrupt = lambda: loop.call_soon_threadsafe(server.stop)
         if self._stopping.is_set():
             server.stop()
-        serving = asyncio.create_task(web.serve())
+        serving = asyncio.gather(*(web.serve() for web in webs))
         announcing = asyncio.create_task(self._once_caught_up(parts.service, on_ready))
         announcing.add_done_callback(lambda task: None if task.cancelled() or not task.exception() else server.stop())
         publishing = asyncio.create_task(self._publish(server))
@@ -134,7 +142,8 @@ class ServerRunner:
             self._interrupt = lambda: None
             announcing.cancel()
             publishing.cancel()
-            web.should_exit = True
+            for web in webs:
+                web.should_exit = True
             await serving
             await asyncio.gather(publishing, return_exceptions=True)
 

@@ -2,6 +2,8 @@
 
 from typing import Annotated
 
+from msgspec.structs import replace
+
 from clew.adapters.bootstrap.agent_runner import AgentRunner
 from clew.adapters.cli import daemon
 from clew.adapters.cli.agent_options import AgentOptions, node_option
@@ -20,8 +22,8 @@ def agent(
         int | None,
         node_option(
             metavar="N",
-            help="Relay Hadoop RPC from YARN's masters to the servers. Give the servers' --rpc-port. "
-            "Leave it out on a server's own machine.",
+            help="Relay Hadoop RPC from YARN's masters to the leader, on this port. "
+            "It may be left out on the machine of a cluster's only server.",
         ),
     ] = None,
     store: Annotated[
@@ -38,6 +40,6 @@ def agent(
     Set CLEW_TOKEN to a token from `clew token create --agent NAME`.
     """
     daemon.set_up_process(log_format)
-    runner = AgentRunner(options.settings(advertise=advertise, store=store), server, rpc_port=rpc_port)
+    runner = AgentRunner(replace(options.settings(advertise=advertise, store=store), rpc_port=rpc_port or None), server)
     daemon.stop_on_signals(runner.stop)
     runner.run()

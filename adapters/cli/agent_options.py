@@ -36,6 +36,10 @@ class AgentOptions:
     rack: Annotated[str | None, node_option("--rack", help="The node's rack, for masters that ask for locality.")] = (
         None
     )
+    shuffle_port: Annotated[
+        int | None,
+        node_option(metavar="N", min=1, max=65535, help="Serve MapReduce's map output to its reducers on this port."),
+    ] = None
 
     run_as: Annotated[
         str | None,
@@ -92,6 +96,7 @@ class AgentOptions:
             cgroup_parent=self.cgroup_parent,
             images=self.images,
             store=store,
+            shuffle_port=self.shuffle_port,
         )
 
 

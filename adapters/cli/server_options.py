@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
 from typing import Annotated
 
@@ -45,6 +46,20 @@ class ServerOptions:
     port: Annotated[int, network_option("--port", metavar="N", help="The HTTP port. 0 picks any free one.")] = 8088
     rpc_port: Annotated[
         int | None, network_option(metavar="N", help="Also serve Hadoop RPC, for YARN's clients, on this port.")
+    ] = None
+    proxy_port: Annotated[
+        int | None,
+        network_option(
+            metavar="N", min=1, max=65535, help="Show the web pages of Spark, Flink and the like on this port."
+        ),
+    ] = None
+    proxy_networks: Annotated[
+        list[str] | None,
+        network_option(
+            "--proxy-network",
+            metavar="CIDR",
+            help="Also show pages that are served from this network, as by Spark in client mode. May be repeated.",
+        ),
     ] = None
     auth: Annotated[
         Auth, network_option(help="How callers are identified: by token, or (simple) by the name that they claim.")
@@ -151,6 +166,8 @@ class ServerOptions:
             max_user_backlog_mb=_parse_limit(self.max_user_backlog, "--max-user-backlog"),
             upload_quota=_parse_limit(self.upload_quota, "--upload-quota"),
             rpc_port=self.rpc_port,
+            proxy_port=self.proxy_port,
+            proxy_networks=tuple(map(_parse_network, self.proxy_networks or ())),
             tls_cert=self.tls_cert,
             tls_key=self.tls_key,
             registry=self.registry,
@@ -195,6 +212,13 @@ def _parse_retention(text: str) -> int:
     if not milliseconds:
         raise InvalidRequestError(f"--keep-results is {text}, which would keep nothing. Give a duration, or forever.")
     return milliseconds
+
+
+def _parse_network(text: str) -> IPv4Network | IPv6Network:
+    try:
+        return ip_network(text, strict=False)
+    except ValueError:
+        raise InvalidRequestError(f"--proxy-network takes a network such as 10.1.0.0/16, and not {text!r}.") from None
 
 
 def _parse_timeout(text: str) -> int:

@@ -66,8 +66,8 @@ def _hadoop_writer(path: Path, user: str | None, server: str | None) -> Callable
         raise InvalidRequestError("A credentials file is for a user. Give --user NAME.")
     if path.exists() and not (path.is_file() and path.read_bytes().startswith(MAGIC)):
         raise ConflictError(f"{path} is not a credentials file, and is left as it is. Name another.")
-    addresses = [endpoint.address for endpoint in find_endpoints(server)]
-    return lambda token: write_privately(path, credentials_file(token, user, addresses))
+    servers = find_endpoints(server)
+    return lambda token: write_privately(path, credentials_file(token, user, servers))
 
 
 @group.command()

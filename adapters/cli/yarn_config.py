@@ -9,7 +9,7 @@ from typer import Argument
 from clew.adapters.cli.options import Server
 from clew.adapters.cli.output import show_message
 from clew.adapters.yarn.rpc.discovery import find_endpoints
-from clew.adapters.yarn.rpc.site_files import GENERATED_NOTICE, site_files
+from clew.adapters.yarn.rpc.site_files import GENERATED_NOTICE, YARN_SITE, site_files
 from clew.core.errors import ConflictError
 
 
@@ -19,14 +19,18 @@ def yarn_config(
     ],
     server: Server = None,
 ) -> None:
-    """Write the yarn-site.xml and core-site.xml that point Hadoop's clients and Spark at this cluster.
+    """Write the site files that point Hadoop's clients, MapReduce and Spark at this cluster.
 
-    The server must run with `--rpc-port`. List every server in `--server`, so that clients can fail over.
+    The server must run with `--rpc-port`. List every server in `--server`, so that clients can fail over. A
+    core-site.xml or mapred-site.xml of your own is left as it is.
     """
     files = {folder / name: content for name, content in site_files(find_endpoints(server)).items()}
-    for path in files:
-        if path.exists() and GENERATED_NOTICE.encode() not in path.read_bytes():
-            raise ConflictError(f"{path} was not written by Clew, and is left as it is. Name another folder.")
+    foreign = [path for path in files if path.exists() and GENERATED_NOTICE.encode() not in path.read_bytes()]
+    if folder / YARN_SITE in foreign:
+        raise ConflictError(f"{folder / YARN_SITE} was not written by Clew. Move it away, or name another folder.")
+    for path in foreign:
+        show_message(f"{path} was not written by Clew, and is left as it is.")
+        del files[path]
     folder.mkdir(parents=True, exist_ok=True)
     for path, content in files.items():
         path.write_bytes(content)

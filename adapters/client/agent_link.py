@@ -32,8 +32,10 @@ class HttpLink:
         self._node, self._instance = node.name, node.instance
         self.transport.send(RegisterNode(node, self.session))
 
-    def orders(self, after: int) -> Orders:
-        request = GetOrders(self._node, self._instance, after, self._wait_ms, paged=True, session=self.session)
+    def orders(self, after: int, awaited: tuple[str, ...] = ()) -> Orders:
+        request = GetOrders(
+            self._node, self._instance, after, self._wait_ms, paged=True, session=self.session, awaited=awaited
+        )
         orders = self.transport.send(request)
         self._wait_ms = orders.next_wait_ms
         return orders

@@ -33,6 +33,7 @@ from clew.adapters.http_server.authentication import mark_authenticated
 from clew.adapters.http_server.disconnects import while_connected
 from clew.adapters.prometheus import exporter
 from clew.adapters.server.service import Service
+from clew.adapters.web_proxy import links
 from clew.core.access.caller import Caller
 from clew.core.errors import AuthenticationError, ClewError, NotFoundError
 
@@ -83,6 +84,9 @@ def routes(service: Service) -> list[BaseRoute]:
     async def container_file(http: Request) -> Response:
         return await files.serve(service, identify(http), http)
 
+    async def masters_pages(http: Request) -> Response:
+        return await links.hand_over(service, identify(http), http)
+
     async def scrape(http: Request) -> Response:
         return await exporter.scrape(service, identify(http))
 
@@ -115,6 +119,7 @@ def routes(service: Service) -> list[BaseRoute]:
         ),
         ("GET", "/containers/{container_id}/output", container_output),
         ("GET", "/containers/{container_id}/file", container_file),
+        ("GET", "/proxy/{rest:path}", masters_pages),
         ("GET", "/sign-in", login.show),
         ("POST", "/sign-in", login.sign_in),
         ("POST", "/sign-out", login.sign_out),

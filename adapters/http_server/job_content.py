@@ -9,7 +9,7 @@ from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from clew.adapters.api_contract.results import LOG_FOLDER, DownloadFile
+from clew.adapters.api_contract.results import DownloadFile
 from clew.adapters.http_server.authentication import identify_caller
 from clew.adapters.server.handlers.result_reads import Content, OpenContent
 from clew.adapters.server.service import Service
@@ -71,11 +71,3 @@ async def output_text(service: Service, caller: Caller, container_id: str, name:
                     yield piece
 
     return ContentResponse(text(), TEXT, {})
-
-
-async def log_text(service: Service, caller: Caller, container_id: str, name: str | None) -> Response:
-    """Like `output_text`, but any other name is that of a file in the container's log folder."""
-    if name is None or name in _OUTPUT:
-        return await output_text(service, caller, container_id, name)
-    request = OpenContent(DownloadFile(container_id=container_id, path=f"{LOG_FOLDER}/{name}"))
-    return content_response(await service.call(request, caller), TEXT)

@@ -5,6 +5,7 @@ import socket
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import uvicorn
 from starlette.types import ASGIApp
@@ -12,14 +13,15 @@ from starlette.types import ASGIApp
 from clew.adapters.api_contract.routes import VERSION_HEADER
 from clew.adapters.connection_limits import Listener, PendingConnection
 from clew.adapters.http_server.connection import HttpConnection
-from clew.adapters.server.settings import ServerSettings
 from clew.core.formats.versions import VERSION
 
 
 class WebServer(uvicorn.Server):
     """Clew's `Listener` accepts the connections, since uvicorn does not see one until its TLS handshake is done."""
 
-    def __init__(self, app: ASGIApp, settings: ServerSettings, listening: socket.socket) -> None:
+    def __init__(
+        self, app: ASGIApp, listening: socket.socket, tls_cert: Path | None = None, tls_key: Path | None = None
+    ) -> None:
         super().__init__(
             uvicorn.Config(
                 app,
@@ -35,8 +37,8 @@ class WebServer(uvicorn.Server):
                 headers=[(VERSION_HEADER, VERSION)],
                 timeout_keep_alive=120,
                 timeout_graceful_shutdown=2,
-                ssl_certfile=settings.tls_cert,
-                ssl_keyfile=settings.tls_key,
+                ssl_certfile=tls_cert,
+                ssl_keyfile=tls_key,
             )
         )
         self._listening = listening

@@ -1,6 +1,7 @@
 """A server's settings. `clew serve` and `clew up` fill them from their options."""
 
 from enum import StrEnum
+from ipaddress import IPv4Network, IPv6Network
 from pathlib import Path
 
 from msgspec import Struct
@@ -36,6 +37,10 @@ class ServerSettings(Struct, frozen=True, kw_only=True):
     node_timeout_ms: int = NODE_TIMEOUT
     master_timeout_ms: int = MASTER_TIMEOUT
     rpc_port: int | None = None
+    proxy_port: int | None = None
+    """The port at which browsers see the pages of applications' masters."""
+    proxy_networks: tuple[IPv4Network | IPv6Network, ...] = ()
+    """Where those pages may be, besides on the master's own node."""
     tls_cert: Path | None = None
     tls_key: Path | None = None
     max_applications: int = 100_000

@@ -3,6 +3,7 @@
 from typing import TypeVar
 
 from clew.adapters.server.service import Service
+from clew.adapters.web_proxy.links import proxy_path
 from clew.core.access.caller import Caller
 from clew.core.values.request import Request
 from clew.core.values.steps import Steps
@@ -15,6 +16,8 @@ class YarnCall:
 
     def __init__(self, service: Service, caller: Caller) -> None:
         self.service, self.caller = service, caller
+        self.port = service.server.settings.rpc_port or 0
+        """This server's RPC port, or 0 if it has none."""
 
     async def send(self, request: Request[T]) -> T:
         """Run one of Clew's commands or queries as the caller."""
@@ -31,3 +34,9 @@ class YarnCall:
     @property
     def server_url(self) -> str:
         return self.service.server.url
+
+    def tracking_url(self, application_id: str, own_url: str, is_running: bool) -> str:
+        """Where to see a master's pages, given the URL that it registered: through the proxy, if there is one."""
+        if own_url and is_running and self.service.server.settings.proxy_port:
+            return f"{self.server_url}{proxy_path(application_id)}/"
+        return own_url

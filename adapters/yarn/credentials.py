@@ -9,15 +9,15 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
+from clew.adapters.agent.supervision.yarn_launch import TOKENS_PREFIX
+from clew.adapters.yarn.writables import WritableReader, encode_strings, encode_vint
+
 MAGIC = b"HDTS"
 MASTER_KIND = b"YARN_AM_RM_TOKEN"
 DELEGATION_KIND = "RM_DELEGATION_TOKEN"
-VINT_MARKER = 0x90
-"""An integer above 127 is written as one byte, this minus the integer's size in bytes, followed by the integer."""
 
-# Anyone who may view an application can fetch its files by name, so this file gets a name that cannot be guessed.
 _CREATE_FILE = f"""
-HADOOP_TOKEN_FILE_LOCATION=$(mktemp "$CLEW_WORK_DIR/.tokens.{"X" * 24}") || exit 125
+HADOOP_TOKEN_FILE_LOCATION=$(mktemp "$CLEW_WORK_DIR/{TOKENS_PREFIX}{"X" * 24}") || exit 125
 export HADOOP_TOKEN_FILE_LOCATION
 """.strip()
 # The master's token depends on the attempt, which is unknown at submission, so the node writes this entry. Its parts
@@ -35,6 +35,10 @@ class HadoopToken(Struct, frozen=True):
     password: bytes
     kind: bytes
     service: bytes
+
+    @staticmethod
+    def read(reader: WritableReader) -> "HadoopToken":
+        return HadoopToken(reader.string(), reader.string(), reader.string(), reader.string())
 
 
 class HadoopCredentials(Struct, frozen=True):
@@ -61,15 +65,11 @@ def master_setup(credentials: HadoopCredentials = NO_CREDENTIALS) -> list[str]:
     If the submitter is itself a master, its token is dropped, so that the new master cannot pick the wrong one.
     """
     others = {alias: token for alias, token in credentials.tokens.items() if token.kind != MASTER_KIND}
-    return [
-        *_write_file(
-            _print_bytes(_encode_tokens(others, appended_later=1)),
-            _PRINT_MASTER_TOKEN,
-            _print_bytes(_encode_secrets(credentials.secrets)),
-        ),
-        # Clew has no web proxy, so a master's pages are served from their own root.
-        'export APPLICATION_WEB_PROXY_BASE="" APP_SUBMIT_TIME_ENV="$(date +%s)000"',
-    ]
+    return _write_file(
+        _print_bytes(_encode_tokens(others, appended_later=1)),
+        _PRINT_MASTER_TOKEN,
+        _print_bytes(_encode_secrets(credentials.secrets)),
+    )
 
 
 def _write_file(*commands: str) -> list[str]:
@@ -81,18 +81,9 @@ def _print_bytes(data: bytes) -> str:
 
 
 def _encode_tokens(tokens: Mapping[bytes, HadoopToken], appended_later: int = 0) -> bytes:
-    entries = (_encode_strings(alias, t.identifier, t.password, t.kind, t.service) for alias, t in tokens.items())
-    return MAGIC + b"\0" + _encode_vint(len(tokens) + appended_later) + b"".join(entries)
+    entries = (encode_strings(alias, t.identifier, t.password, t.kind, t.service) for alias, t in tokens.items())
+    return MAGIC + b"\0" + encode_vint(len(tokens) + appended_later) + b"".join(entries)
 
 
 def _encode_secrets(secrets: Mapping[bytes, bytes]) -> bytes:
-    return _encode_vint(len(secrets)) + b"".join(_encode_strings(*entry) for entry in secrets.items())
-
-
-def _encode_strings(*strings: bytes) -> bytes:
-    return b"".join(_encode_vint(len(string)) + string for string in strings)
-
-
-def _encode_vint(number: int) -> bytes:
-    size = (number.bit_length() + 7) // 8
-    return bytes([number]) if number < 128 else bytes([VINT_MARKER - size]) + number.to_bytes(size)
+    return encode_vint(len(secrets)) + b"".join(encode_strings(*entry) for entry in secrets.items())

@@ -4,15 +4,20 @@ Each protocol copies its message into a `SubmissionContext` field by field, and 
 every normalisation is in `build_submission`.
 """
 
+from base64 import b64encode
 from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
+from clew.adapters.agent.supervision.yarn_launch import CREDENTIALS_VARIABLE, SHUFFLE_VARIABLE
 from clew.adapters.api_contract.requests import Submit
+from clew.adapters.web_proxy.links import proxy_path
 from clew.adapters.yarn.application_fields import yarn_tags
+from clew.adapters.yarn.calls import YarnCall
 from clew.adapters.yarn.credentials import NO_CREDENTIALS, HadoopCredentials, master_setup, worker_setup
 from clew.adapters.yarn.labels import parse_label_expression
-from clew.adapters.yarn.launch_script import LocalResource, launch_of
+from clew.adapters.yarn.launch_script import launch_of
+from clew.adapters.yarn.local_resources import LocalResource
 from clew.adapters.yarn.resources import container_size
 from clew.core.access.acl import Acl
 from clew.core.applications.spec import ApplicationSpec, Kind, Launch
@@ -27,6 +32,8 @@ class LaunchContext(Struct, frozen=True, kw_only=True):
     environment: Mapping[str, str] = {}
     local_resources: Sequence[LocalResource] = ()
     credentials: HadoopCredentials = NO_CREDENTIALS
+    shuffle_secret: bytes | None = None
+    """Set if the container is a MapReduce task, and so needs its node's shuffle service."""
 
 
 class SubmissionContext(Struct, frozen=True, kw_only=True):
@@ -54,15 +61,14 @@ class SubmissionContext(Struct, frozen=True, kw_only=True):
     modify_acl: str
 
 
-def build_submission(context: SubmissionContext, rpc_port: int | None) -> Submit:
-    """`rpc_port` is the port on which this server serves Hadoop RPC, if it does."""
+def build_submission(call: YarnCall, context: SubmissionContext) -> Submit:
     labels = parse_label_expression(context.label_expression)
     if context.unmanaged:
         # The master runs outside the cluster, so all that describes its container is ignored.
         kind, resource, launch, env = Kind.UNMANAGED, DEFAULT_CONTAINER, Launch(), dict[str, str]()
     else:
         kind, resource = Kind.MASTER, container_size(context.master_resource)
-        launch, env = build_launch(context.master_launch, rpc_port, master=True)
+        launch, env = build_launch(call, context.master_launch, master=True)
         # A Clew application has one set of labels, for its master and its workers.
         labels = labels or parse_label_expression(context.master_label_expression)
     spec = ApplicationSpec(
@@ -87,14 +93,22 @@ def build_submission(context: SubmissionContext, rpc_port: int | None) -> Submit
     return Submit(spec, env, context.application_id)
 
 
-def build_launch(context: LaunchContext, rpc_port: int | None, *, master: bool) -> tuple[Launch, dict[str, str]]:
+def build_launch(call: YarnCall, context: LaunchContext, *, master: bool) -> tuple[Launch, dict[str, str]]:
     """Return the launch, and the environment that goes with it."""
     setup = (master_setup if master else worker_setup)(context.credentials)
-    if rpc_port:
-        setup.append(f"export NM_PORT={rpc_port} NM_HTTP_PORT=0")
+    if master:
+        base = proxy_path("$CLEW_APPLICATION_ID") if call.service.server.settings.proxy_port else ""
+        setup.append(f'export APPLICATION_WEB_PROXY_BASE="{base}" APP_SUBMIT_TIME_ENV="$(date +%s)000"')
+    if call.port:
+        setup.append(f"export NM_PORT={call.port} NM_HTTP_PORT=0")
     # Clients send a map in no fixed order, and a retry must build the same submission.
     local_resources = sorted(context.local_resources, key=lambda each: each.name)
-    return launch_of(context.commands, context.environment, local_resources, setup)
+    launch, env = launch_of(context.commands, context.environment, local_resources, setup)
+    if any(each.is_remote for each in local_resources):
+        env[CREDENTIALS_VARIABLE] = b64encode(context.credentials.encode()).decode()
+    if context.shuffle_secret:
+        env[SHUFFLE_VARIABLE] = context.shuffle_secret.hex()
+    return launch, env
 
 
 def _if_positive(number: int) -> int | None:

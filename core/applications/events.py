@@ -424,7 +424,7 @@ class ApplicationFinished(Event, frozen=True):
             # It was killed. Its tasks share one time limit, so the oldest running task is the one that reached it.
             running = (each.id for each in app.containers.values() if each.stop is None)
             app.outcome_container_id = next(running, app.outcome_container_id)
-        cluster.finished_counts[app.state] = cluster.finished_counts.get(app.state, 0) + 1
+        accounting.count_outcome(cluster, app)
         cluster.set_timer(app.id, None)
         if app.retries:
             app.retries = None

@@ -44,6 +44,8 @@ ADDED: dict[str, dict[str, int]] = {
     "NodeDescription": {
         "version": 2,
         "features": 2,
+        "rpc_port": 2,
+        "shuffle_port": 2,
     },
     "NodeDrainStarted": {
         "reason": 2,

@@ -126,6 +126,8 @@ def _own_launch(node: Node, app: Application, container: Container, token: Varia
         "CLEW_APPLICATION_ID": app.id,
         "CLEW_ATTEMPT_ID": container.attempt_id,
         "CLEW_CONTAINER_ID": container.id,
+        "CLEW_APPLICATION_USER": app.user,
+        "CLEW_NODE_HOST": node.description.host,
     }
     if container.purpose is not Purpose.WORKER:
         env["CLEW_RESTART_COUNT"] = str(container.restarts)

@@ -49,6 +49,8 @@ class RegisterNode(Command[None], frozen=True):
         limits.require_names((offer.instance, offer.host, offer.rack), "node's instance, host and rack")
         limits.require_names(offer.labels, "labels")
         limits.require_names(offer.features, "features")
+        for port in (offer.rpc_port, offer.shuffle_port):
+            limits.require_range(port, "A port", 1, 65535)
         for label in offer.labels:
             limits.require_word(label, "A label")
         resources.require_valid(offer.capacity, "The node's capacity")

@@ -35,6 +35,10 @@ class NodeDescription(Struct, frozen=True, kw_only=True):
     """The release of Clew that its agent runs. The leader takes it from the agent's calls."""
     features: Ignorable[tuple[str, ...]] = ()
     """What it can do that not every node can, such as `images`."""
+    rpc_port: Ignorable[int | None] = None
+    """The port on `host` at which it relays Hadoop RPC to the leader, if it does."""
+    shuffle_port: Ignorable[int | None] = None
+    """The port on `host` at which it serves MapReduce's map output, if it does."""
 
 
 class ShippedFile(Struct, frozen=True):
@@ -202,6 +206,8 @@ class Orders(Struct, frozen=True, kw_only=True):
     listings: tuple[ListOrder, ...] = ()
     time: int | None = None
     """The leader's clock when it sent these orders. The times in them are by that clock."""
+    ended: tuple[str, ...] = ()
+    """Those of the applications that the agent asked about which have ended."""
 
 
 class ContainerStatus(Struct, frozen=True, kw_only=True):

@@ -42,6 +42,8 @@ class NodeReport(Struct, frozen=True, kw_only=True):
     """Every reason why it takes no new work, in words. Empty while it is RUNNING."""
     features: tuple[str, ...] = ()
     """What it can do that not every node can, such as `images`."""
+    shuffle_port: int | None = None
+    """The port on `host` at which it serves MapReduce's map output, if it does."""
 
 
 class GetNode(Query[NodeReport], frozen=True):
@@ -85,6 +87,7 @@ def _report(view: QueryContext, node: Node) -> NodeReport:
         suspended_until=node.suspension.until if node.suspension else None,
         reason=_reason(node),
         features=description.features,
+        shuffle_port=description.shuffle_port,
     )
 
 

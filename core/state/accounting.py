@@ -344,6 +344,13 @@ def count_finish(cluster: Cluster, app: Application) -> None:
         cluster.dependents.remove(app.id, app.dependencies.unmet)
 
 
+def count_outcome(cluster: Cluster, app: Application) -> None:
+    """Count an application under the state in which it has ended."""
+    queues = (cluster.finished_by_queue.setdefault(queue.path, {}) for queue in cluster.queues[app.queue].chain[:-1])
+    for counts in (cluster.finished_counts, *queues):
+        counts[app.state] = counts.get(app.state, 0) + 1
+
+
 def stop_waiting_for_dependencies(cluster: Cluster, app: Application) -> None:
     """Count an application whose dependencies are all met toward the fair shares of its queues."""
     for queue in cluster.queues[app.queue].chain:

@@ -73,6 +73,8 @@ class Cluster:
         self.schedules: dict[str, Schedule] = {}
         self.tokens: dict[str, Token] = {}
         self.finished_counts: dict[ApplicationState, int] = {}
+        self.finished_by_queue: dict[str, dict[ApplicationState, int]] = {}
+        """The same counts for each queue below the root, including its descendants."""
         self.request_topic = RequestTopicState()
         self.results_expired_until = 0
         """Retention has removed the results of the applications that finished before this time."""

@@ -41,6 +41,7 @@ class Snapshot(Struct, frozen=True):
     """Stored snapshots have it under its other name."""
     results_expired_until: int = 0
     schedules: list[Schedule] = []
+    finished_by_queue: dict[str, dict[ApplicationState, int]] = {}
 
     @staticmethod
     def of(cluster: Cluster) -> Snapshot:
@@ -61,6 +62,7 @@ class Snapshot(Struct, frozen=True):
             cluster.request_topic,
             results_expired_until=cluster.results_expired_until,
             schedules=list(cluster.schedules.values()),
+            finished_by_queue=cluster.finished_by_queue,
         )
 
     def restore(self, finished_store: FinishedStore) -> Cluster:
@@ -68,7 +70,7 @@ class Snapshot(Struct, frozen=True):
         cluster = Cluster(finished_store)
         cluster.position, cluster.time, cluster.resigned = self.position, self.time, self.resigned
         cluster.identity, cluster.leader, cluster.finished_counts = self.identity, self.leader, self.finished
-        cluster.request_topic = self.request_topic
+        cluster.finished_by_queue, cluster.request_topic = self.finished_by_queue, self.request_topic
         cluster.results_expired_until = self.results_expired_until
         cluster.queues = QueueTree(self.config, self.capacity, self.created_queues)
         for node in self.nodes:

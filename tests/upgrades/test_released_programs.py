@@ -9,6 +9,8 @@ import pytest
 
 import clew
 from clew import LocalCluster, Producer, Submission, UpgradeRequiredError
+from clew.adapters.yarn.launch_script import launch_of
+from clew.adapters.yarn.local_resources import LocalResource
 from clew.core.formats.versions import FORMAT_LEVEL, VERSION
 from tests.adapters.export_import.logs import export, restore
 from tests.adapters.history.logs import read_all
@@ -119,6 +121,17 @@ def test_a_folder_that_was_submitted_before_the_upgrade_is_still_a_retry_after_i
 
         assert (submit("by old", CLEW), submit("by new", CLEW)) == before
         assert not submit("by old", CLEW, "--env", "A=b", check=False)
+
+
+def test_an_old_agent_launches_a_yarn_container_with_its_local_resources(tmp_path):
+    (tmp_path / "data.txt").write_text("shipped ")
+    launch, env = launch_of(["cat data; echo $NM_HOST"], {}, [LocalResource("data", (tmp_path / "data.txt").as_uri())])
+    with Processes(tmp_path) as cluster:
+        cluster.add_server()
+        cluster.add_agent("old", program=released_clew())
+        variables = [f"--env={name}={value}" for name, value in env.items()]
+
+        assert cluster.clew("run", *variables, "--", *launch.command).stdout == "shipped 127.0.0.1\n"
 
 
 def test_new_commands_and_agents_work_with_an_old_server_which_is_named_when_it_lacks_something(tmp_path):

@@ -53,6 +53,10 @@ def cached(entry: CacheEntry, fill: Callable[[str], None]) -> str:
     return build.tree
 
 
+def is_built(entry: CacheEntry) -> bool:
+    return _load(entry) is not None
+
+
 def current_build(entry: CacheEntry, fill: Callable[[str], None]) -> Build:
     """Like `cached`, but the caller must compare whatever it uses with the manifest."""
     with _locked(entry):

@@ -28,6 +28,7 @@ from .messages import (
 )
 from .output_copy import copy_output_to
 from .processes import MARK_VARIABLE
+from .remote_resources import fetch_remote_resources
 from .yarn_resources import lend_archives
 
 EXECUTING = b"!"
@@ -72,6 +73,11 @@ def exec_container(
         os.setsid()
         for number in (signal.SIGCHLD, signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(number, signal.SIG_DFL)
+        env = dict(spec.inherited_env)
+        if account:
+            env.update(HOME=account.pw_dir, USER=account.pw_name, LOGNAME=account.pw_name)
+        if any(each.download for each in spec.resources):
+            _fetch_in_child(spec, account, env, exec_pipe)
         cgroups.join()
         for entry in spec.cache_entries():
             cache_entries.create(entry, account)
@@ -79,10 +85,8 @@ def exec_container(
         node_fault = False
         blobs = [open(file.blob, "rb") for file in spec.files]  # noqa: SIM115  (Closed by exec.)
         image_blob = open(spec.image.blob, "rb") if spec.image and spec.image.blob else None  # noqa: SIM115
-        env = dict(spec.inherited_env)
         if account:
             change_account(account)
-            env.update(HOME=account.pw_dir, USER=account.pw_name, LOGNAME=account.pw_name)
         work = ContainerPaths(spec.root).work
         _enter(work, "Give the agent a --work-dir that the container's user can reach.", node_fault=True)
         for index, (file, blob) in enumerate(zip(spec.files, blobs, strict=True)):
@@ -100,6 +104,24 @@ def exec_container(
     except Exception as error:
         os.write(exec_pipe, msgspec.msgpack.encode(start_failure(error, "start the container", node_fault)))
     finally:
+        os._exit(COULD_NOT_START)
+
+
+def _fetch_in_child(spec: LaunchSpec, account: pwd.struct_passwd | None, env: dict[str, str], exec_pipe: int) -> None:
+    """As in YARN, this is outside the container's limits, since Hadoop's client may need more memory than it has."""
+    for entry in filter(None, (each.download for each in spec.resources)):
+        cache_entries.create(entry, account)
+    if (child := os.fork()) == 0:
+        try:
+            if account:
+                change_account(account)
+            fetch_remote_resources(spec, env)
+            os._exit(0)
+        except Exception as error:
+            os.write(exec_pipe, msgspec.msgpack.encode(start_failure(error, "fetch the local resources")))
+        finally:
+            os._exit(COULD_NOT_START)
+    if os.waitpid(child, 0)[1]:
         os._exit(COULD_NOT_START)
 
 

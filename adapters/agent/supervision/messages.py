@@ -16,10 +16,6 @@ COULD_NOT_START = 125
 NOT_EXECUTABLE = 126
 NOT_FOUND = 127
 DISK_ERRORS = frozenset({errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO})
-LISTED_VARIABLE = "CLEW_YARN_RESOURCES"
-"""In a YARN container's environment, its `YarnResource`s as JSON."""
-PLACED_VARIABLE = "CLEW_YARN_PLACED"
-"""The numbers of those that the supervisor has already put in place."""
 
 _MAX_DIAGNOSTICS = 3000
 _STATE_FILE_BYTES = 4096
@@ -35,6 +31,7 @@ class ContainerPaths:
         self.record = f"{root}/launch.json"
         self.state = f"{root}/progress"
         self.supervisor_log = f"{root}/supervisor.log"
+        self.shuffle_secret = f"{root}/shuffle"
         # These are FIFOs, so that a restarted agent can reopen them. The supervisor reads lines of JSON from the first.
         # It writes a byte to the second when its state changes, and end of file there means that it has exited, with no
         # need to trust a process id.
@@ -125,14 +122,23 @@ class ImageSpec(Struct, frozen=True, kw_only=True):
 
 
 class YarnResource(Struct, frozen=True, array_like=True, omit_defaults=True):
-    """A file on shared storage that a YARN container's script puts in its directory. See `yarn_resources.py`."""
+    """A file that a YARN container's script puts in its directory. See `yarn_launch.py`."""
 
     name: str
-    path: str
-    modified: int | None
-    """The file's date in epoch seconds, if the submitter gave it."""
-    unpack: bool
+    source: str
+    """A path on the node, or a URL that Hadoop's client reads. Nothing in it is percent-encoded."""
+    timestamp: int
+    """Its modification time in epoch milliseconds, or 0 if the submitter did not give it."""
+    unpacker: str
+    """The program that unpacks it. Empty if it is only copied."""
     entry: CacheEntry | None = None
+    """Where it is unpacked."""
+    download: CacheEntry | None = None
+    """Where a URL is downloaded."""
+
+    @property
+    def is_remote(self) -> bool:
+        return not self.source.startswith("/")
 
 
 class CgroupSpec(Struct, frozen=True, kw_only=True):

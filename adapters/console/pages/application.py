@@ -6,6 +6,7 @@ from clew.adapters.console.linkify import names_in
 from clew.adapters.console.page_context import PageContext
 from clew.adapters.console.pages import container_chart, output, task_table
 from clew.adapters.console.rendering import Page
+from clew.adapters.web_proxy.links import proxy_path
 from clew.core.applications.dependency_reports import GetDependencies
 from clew.core.applications.lifecycle import LIVE_STATES
 from clew.core.applications.reports import GetApplication, ListAttempts
@@ -39,10 +40,12 @@ async def show(ctx: PageContext) -> Page:
     texts = [app.diagnostics, app.outcome_container_id or "", chosen.diagnostics if chosen else ""]
     texts += (reason.message for reason in (*explanation.reasons, *explanation.waits))
     texts += (line.sentence for line in trail.lines)
+    is_proxied = ctx.service.server.settings.proxy_port and app.original_tracking_url and not app.finish_time
     return Page(
         "application",
         **public,
         refusal=None,
+        masters_pages=f"{proxy_path(app.application_id)}/" if is_proxied else None,
         attempts=attempts,
         pipeline=await ctx.query(GetDependencies(app.application_id, _DEPENDENCY_ROWS)),
         reasons=explanation.reasons,

@@ -34,6 +34,7 @@ from clew.core.nodes.protocol import (
     ReadOrder,
 )
 from clew.core.nodes.state import Node
+from clew.core.values import limits
 from clew.core.values.units import SECOND
 
 # Budgets for the whole cluster. The more nodes there are, the less often each is told to call, so that routine calls
@@ -77,7 +78,7 @@ class AgentHandlers:
         if leader.cluster.format_level > 1:
             description = replace(description, version=caller.version)
         else:
-            description = replace(description, version=None, features=())
+            description = replace(description, version=None, features=(), rpc_port=None, shuffle_port=None)
         self._service.execute(RegisterNode(description), caller)
         self._sessions[description.name] = request.session
         leader.engine.volatile.agent_versions[description.name] = caller.version
@@ -98,6 +99,7 @@ class AgentHandlers:
 
     async def _orders(self, request: GetOrders, caller: Caller) -> Orders:
         server = self._server
+        limits.require_count(request.awaited, "awaited applications")
         leader = self._require_leader()
         node = self._node_for(leader, request, caller)
         leader.engine.volatile.last_heartbeat[node.timer] = server.runtime.now()
@@ -130,6 +132,7 @@ class AgentHandlers:
             cleanings=tuple(order for order in relayed if isinstance(order, CleanOrder)),
             listings=tuple(order for order in relayed if isinstance(order, ListOrder)),
             time=server.runtime.now(),
+            ended=tuple(each for each in request.awaited if each not in cluster.applications),
             next_wait_ms=poll_ms,
             report_every_ms=max(REPORT_EVERY_MS, busy_nodes * SECOND // ROUTINE_REPORTS_A_SECOND),
         )

@@ -4,7 +4,7 @@ from collections import Counter
 
 from msgspec import Raw, Struct
 
-from clew.adapters.yarn.application_fields import resource_seconds, yarn_tags
+from clew.adapters.yarn.application_fields import resource_seconds, usage_percentages, yarn_tags
 from clew.adapters.yarn.labels import label_expression
 from clew.adapters.yarn.lifetimes import Lifetime, lifetime_of
 from clew.adapters.yarn.listing import YarnApplicationFilter, application_pages, find_applications
@@ -24,7 +24,6 @@ from clew.core.queries.base import LongQuery, QueryContext
 from clew.core.queries.status import GetClusterMetrics
 from clew.core.queues.reports import GetQueue
 from clew.core.resources import MEMORY, VCORES, ZERO
-from clew.core.scheduling.queue_shares import steady_share
 from clew.core.values.steps import Steps, map_in_steps
 
 LIFETIME = "LIFETIME"
@@ -43,8 +42,8 @@ _BATCH_SIZE = 500
 
 class MasterAndShares(Struct, frozen=True):
     master: ContainerReport | None
-    share_of_queue: float
-    share_of_cluster: float
+    percent_of_queue: float
+    percent_of_cluster: float
 
 
 class GetMastersAndShares(LongQuery[list[MasterAndShares]], frozen=True):
@@ -59,12 +58,8 @@ class GetMastersAndShares(LongQuery[list[MasterAndShares]], frozen=True):
     def _of(self, view: QueryContext, app: ApplicationReport) -> MasterAndShares:
         attempt = app.current_attempt_id if app.kind is Kind.MASTER else None
         master_id = GetAttempt(attempt).answer(view).master_container_id if attempt else None
-        queues, used = view.cluster.queues, app.used.max(ZERO)
-        return MasterAndShares(
-            GetContainer(master_id).answer(view) if master_id else None,
-            used.share_of(steady_share(view.cluster, queues.nearest(app.queue))),
-            used.share_of(queues.capacity),
-        )
+        master = GetContainer(master_id).answer(view) if master_id else None
+        return MasterAndShares(master, *usage_percentages(view.cluster, app))
 
 
 async def application_in_path(call: RestCall) -> ApplicationReport:
@@ -187,7 +182,8 @@ def _master_fields(call: RestCall, app: ApplicationReport, container: ContainerR
     fields = {"trackingUI": "UNASSIGNED", "masterNodeId": address(container.assigned_node if container else None)}
     if app.state not in LIVE_STATES or app.state is ApplicationState.RUNNING:
         fields["trackingUI"] = "ApplicationMaster" if app.state in LIVE_STATES else "History"
-        masters_url = app.current_attempt_id and app.original_tracking_url
+        own_url = app.original_tracking_url if app.current_attempt_id else ""
+        masters_url = call.tracking_url(app.application_id, own_url, app.state in LIVE_STATES)
         fields["trackingUrl"] = masters_url or f"{call.server_url}/apps/{app.application_id}"
     if app.rpc_port >= 0:
         fields["amRPCAddress"] = f"{app.host}:{app.rpc_port}"
@@ -218,6 +214,6 @@ def _resource_fields(app: ApplicationReport, detail: MasterAndShares) -> Json:
         "preemptedResourceVCores": app.preempted.vcores,
         "numAMContainerPreempted": app.preempted_masters,
         "numNonAMContainerPreempted": app.preempted_containers,
-        "queueUsagePercentage": 100 * detail.share_of_queue if live else 0.0,
-        "clusterUsagePercentage": 100 * detail.share_of_cluster if live else 0.0,
+        "queueUsagePercentage": detail.percent_of_queue if live else 0.0,
+        "clusterUsagePercentage": detail.percent_of_cluster if live else 0.0,
     }

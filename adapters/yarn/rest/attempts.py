@@ -1,8 +1,5 @@
-"""The routes for an application's attempts, their containers and the containers' logs."""
+"""The routes for an application's attempts and their containers."""
 
-from starlette.responses import Response
-
-from clew.adapters.http_server.job_content import log_text
 from clew.adapters.yarn.rest.calls import RestCall
 from clew.adapters.yarn.rest.json_types import Json, address, by_yarn_name, entries, key_if_any
 from clew.core.applications.reports import AttemptReport, GetApplication, GetAttempt, ListAttempts
@@ -34,7 +31,8 @@ async def list_attempts(call: RestCall) -> Json:
 
 
 async def get_attempt(call: RestCall) -> Json:
-    attempt = await _attempt(call)
+    attempt, application_id = await _attempt(call), call.path["application_id"]
+    masters_url = call.tracking_url(application_id, attempt.tracking_url, not attempt.finish_time)
     return _with_and_without_root(
         "appAttempt",
         {
@@ -42,7 +40,7 @@ async def get_attempt(call: RestCall) -> Json:
             "appAttemptState": attempt.state,
             "host": attempt.host or "N/A",
             "rpcPort": attempt.rpc_port,
-            "trackingUrl": attempt.tracking_url or f"{call.server_url}/apps/{call.path['application_id']}",
+            "trackingUrl": masters_url or f"{call.server_url}/apps/{application_id}",
             "originalTrackingUrl": attempt.tracking_url or "N/A",
             "diagnosticsInfo": attempt.diagnostics,
             "amContainerId": attempt.master_container_id or "",
@@ -66,11 +64,6 @@ async def get_container(call: RestCall) -> Json:
         raise ContainerNotFoundError(f"{container_id} is not a container of {attempt.attempt_id}.")
     container = await call.send(GetContainer(str(container_id)))
     return _with_and_without_root("container", _container(call, container, await _owner(call), call.now))
-
-
-async def container_logs(call: RestCall) -> Response:
-    stream = call.path.get("stream")
-    return await log_text(call.service, call.caller, call.path["container_id"], stream)
 
 
 def log_link(call: RestCall, container_id: str, owner: str) -> str:

@@ -1,6 +1,7 @@
 """One REST call: who made it, and the parameters in its URL and body."""
 
 import re
+from base64 import urlsafe_b64decode
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 from urllib.parse import quote, unquote
@@ -14,11 +15,17 @@ from clew.adapters.http_server.authentication import identify_caller, mark_authe
 from clew.adapters.http_server.bodies import read_body
 from clew.adapters.http_server.endpoints import JSON
 from clew.adapters.serialization import to_json
+from clew.adapters.server import view_tickets
 from clew.adapters.server.service import Service
+from clew.adapters.server.settings import Auth
+from clew.adapters.server.view_tickets import Scope
 from clew.adapters.yarn.calls import YarnCall
+from clew.adapters.yarn.credentials import HadoopToken
 from clew.adapters.yarn.rest.error_responses import NotJsonError
+from clew.adapters.yarn.writables import WritableReader
 from clew.core.access.caller import Caller
-from clew.core.errors import InvalidRequestError
+from clew.core.errors import AuthenticationError, InvalidRequestError
+from clew.core.ids import ContainerId
 from clew.core.values.steps import map_in_steps
 
 T = TypeVar("T")
@@ -34,17 +41,23 @@ class RestCall(YarnCall):
         super().__init__(service, self._identify(service))
 
     def _identify(self, service: Service) -> Caller:
-        if token := self.http.headers.get(_TOKEN_HEADER):
+        if ticket := self.path.get("ticket"):
+            application_id = ContainerId(self.path["container_id"]).application_id
+            return mark_authenticated(self.http, view_tickets.verify(service, ticket, application_id, Scope.LOGS))
+        if token := self.http.headers.get(_TOKEN_HEADER) or self._webhdfs_token():
             require_own_origin(service, self.http)
             return mark_authenticated(self.http, service.authenticate(token))
         # The cookie needs no signature: it is trusted only under `--auth simple`, where anyone may claim any name.
         claimed = self.text("user.name") or unquote(self.http.cookies.get(_COOKIE, ""))
         return identify_caller(service, self.http, claimed)
 
-    def set_auth_cookie(self, response: Response) -> None:
-        """Hadoop's clients send `user.name` once, and from then on only the cookie."""
-        if self.text("user.name"):
-            response.set_cookie(_COOKIE, quote(self.caller.user), httponly=True, samesite="strict")
+    def _webhdfs_token(self) -> str | None:
+        if not (encoded := "webhdfs_path" in self.path and self.text("delegation")):
+            return None
+        try:
+            return HadoopToken.read(WritableReader(urlsafe_b64decode(encoded + "=="))).password.decode()
+        except (EOFError, ValueError):
+            raise AuthenticationError("The delegation parameter is not a token.") from None
 
     async def encode_each(self, describe: Callable[[T], object], items: list[T]) -> list[msgspec.Raw]:
         """Encode each item as soon as it is described. Even freeing a long list of dicts would pause the server."""
@@ -77,6 +90,16 @@ class RestCall(YarnCall):
             return msgspec.convert(plain.get(root, plain), kind, strict=False)
         except (ValueError, msgspec.DecodeError, RecursionError) as error:
             raise InvalidRequestError(f"The body is malformed: {error}.") from None
+
+
+def set_auth_cookie(service: Service, http: HttpRequest, response: Response) -> None:
+    """Hadoop's clients send `user.name` once, and from then on only the cookie."""
+    if (name := http.query_params.get("user.name")) and service.server.settings.auth is Auth.SIMPLE:
+        response.set_cookie(_COOKIE, quote(name), httponly=True, samesite="strict")
+
+
+def has_credentials(http: HttpRequest) -> bool:
+    return "authorization" in http.headers or _TOKEN_HEADER in http.headers
 
 
 def one_of(word: str, choices: Iterable[str], what: str) -> str:

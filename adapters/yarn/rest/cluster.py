@@ -4,10 +4,11 @@ from collections.abc import Iterable
 
 from clew import __version__
 from clew.adapters.server.credentials import own_user
+from clew.adapters.server.server import Server
 from clew.adapters.yarn.labels import IN_SERVICE, node_names_by_label
+from clew.adapters.yarn.queue_loads import GetQueueLoads
 from clew.adapters.yarn.rest.calls import RestCall, one_of
 from clew.adapters.yarn.rest.json_types import Json, address, key_if_any, resource
-from clew.adapters.yarn.rest.scheduler import GetQueueLoads
 from clew.core.applications.lifecycle import ApplicationState
 from clew.core.nodes.lifecycle import NodeState
 from clew.core.nodes.reports import GetNode, ListNodes, NodeReport
@@ -30,12 +31,18 @@ _NODE_COUNTS = {
 
 
 async def info(call: RestCall) -> Json:
-    cluster, server = await call.send(GetClusterMetrics()), call.service.server
+    await call.send(GetClusterMetrics())
+    return public_info(call.service.server)
+
+
+def public_info(server: Server) -> Json:
+    """This needs no token. `yarn top` has none to send, and reads it to find the leader."""
+    started = server.cluster.leader.id_timestamp if server.cluster.leader else 0
     build = f"{HADOOP_VERSION} from Clew {__version__}"
     return {
         "clusterInfo": {
-            "id": cluster.id_timestamp,
-            "startedOn": cluster.id_timestamp,
+            "id": started,
+            "startedOn": started,
             "state": "STARTED",
             "haState": "ACTIVE" if server.leader else "STANDBY",
             "rmStateStoreName": f"Clew's log ({server.log.url.partition(':')[0]})",

@@ -23,6 +23,10 @@ class UnsupportedError(ClewError):
     """YARN has this route, and Clew does not implement it."""
 
 
+class NoSuchFileError(errors.NotFoundError):
+    """WebHDFS has no such path."""
+
+
 class PlainTextError(ClewError):
     """An error that YARN sends as plain text, and not as a `RemoteException` in JSON."""
 
@@ -36,6 +40,7 @@ _EXCEPTIONS: list[tuple[type[ClewError], int, str]] = [
     (UnsupportedError, 501, "java.lang.UnsupportedOperationException"),
     (errors.InvalidRequestError, 400, f"{_WEBAPP_PACKAGE}.BadRequestException"),
     (errors.ConflictError, 400, f"{_WEBAPP_PACKAGE}.BadRequestException"),
+    (NoSuchFileError, 404, "java.io.FileNotFoundException"),
     (errors.NotFoundError, 404, f"{_WEBAPP_PACKAGE}.NotFoundException"),
     (errors.AuthenticationError, 401, "org.apache.hadoop.security.authorize.AuthorizationException"),
     (errors.AccessDeniedError, 403, f"{_WEBAPP_PACKAGE}.ForbiddenException"),

@@ -7,24 +7,29 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
+from starlette.responses import HTMLResponse, JSONResponse, PlainTextResponse, RedirectResponse, Response
 from starlette.routing import BaseRoute, Route
 
+from clew.adapters.http_server.authentication import require_own_origin
 from clew.adapters.http_server.large_replies import json_response
 from clew.adapters.server.service import Service
+from clew.adapters.server.settings import Auth
+from clew.adapters.yarn.container_logs import TICKET_PATH
 from clew.adapters.yarn.rest import (
     application_updates,
     applications,
     attempts,
     cluster,
     delegation_tokens,
+    node_logs,
     reservations,
     scheduler,
     submission,
 )
-from clew.adapters.yarn.rest.calls import RestCall
+from clew.adapters.yarn.rest.calls import RestCall, has_credentials, set_auth_cookie
 from clew.adapters.yarn.rest.error_responses import UnsupportedError, error_response
 from clew.adapters.yarn.rest.json_types import Json
+from clew.adapters.yarn.rest.webhdfs import FIXED_REPLIES, AggregatedLogs
 from clew.core.access.caller import Role
 from clew.core.errors import AccessDeniedError, ClewError, ConflictError, NotFoundError
 
@@ -33,7 +38,12 @@ Handler = Callable[[RestCall], Awaitable[Json | Response]]
 API = "/ws/v1/cluster"
 _APP = f"{API}/apps/{{application_id}}"
 _ATTEMPT = f"{_APP}/appattempts/{{attempt_id}}"
-_LOGS = "/node/containerlogs/{container_id}/{owner}"
+_LOG_PATHS: dict[str, Handler] = {
+    "/node/containerlogs/{container_id}/{owner}": node_logs.all_as_text,
+    "/node/containerlogs/{container_id}/{owner}/{stream}": node_logs.one_as_text,
+    "/ws/v1/node/containers/{container_id}/logs": node_logs.list_logs,
+    "/ws/v1/node/containers/{container_id}/logs/{stream}": node_logs.one_with_heading,
+}
 
 
 class Operation(NamedTuple):
@@ -76,8 +86,12 @@ OPERATIONS = [
     Operation("GET", _ATTEMPT, attempts.get_attempt),
     Operation("GET", f"{_ATTEMPT}/containers", attempts.list_containers),
     Operation("GET", f"{_ATTEMPT}/containers/{{container_id}}", attempts.get_container),
-    Operation("GET", _LOGS, attempts.container_logs),
-    Operation("GET", f"{_LOGS}/{{stream}}", attempts.container_logs),
+    # Logs. `yarn logs` can send no token, so it is given an address with a ticket.
+    *(
+        Operation("GET", prefix + path, handler)
+        for prefix in ("", f"{TICKET_PATH}/{{ticket}}")
+        for path, handler in _LOG_PATHS.items()
+    ),
     # Nodes
     Operation("GET", f"{API}/nodes", cluster.list_nodes),
     Operation("GET", f"{API}/nodes/{{node}}", cluster.get_node),
@@ -105,6 +119,11 @@ OPERATIONS = [
 def routes(service: Service) -> list[BaseRoute]:
     return [
         *(Route(each.path, partial(_serve, service, each.handler), methods=[each.method]) for each in OPERATIONS),
+        Route("/webhdfs/v1/{webhdfs_path:path}", partial(_webhdfs, service, AggregatedLogs())),
+        *(
+            Route(f"{path}/{{rest:path}}", partial(_options, service), methods=["OPTIONS"])
+            for path in ("/ws", TICKET_PATH)
+        ),
         Route(f"{API}/{{rest:path}}", _unknown, methods=["GET", "POST", "PUT", "DELETE"]),
         Route("/cluster", partial(_front_page, service)),
         Route("/cluster/app/{application_id}", _application_page),
@@ -116,6 +135,9 @@ async def _serve(service: Service, handler: Handler, http: Request) -> Response:
     try:
         if handler is not cluster.info:
             _require_active(service)
+        elif service.server.settings.auth is Auth.TOKEN and not has_credentials(http):
+            require_own_origin(service, http)
+            return JSONResponse(cluster.public_info(service.server))
         call = RestCall(service, http)
         if http.method not in ("GET", "HEAD") and call.caller.role is not Role.USER:
             raise AccessDeniedError(f"{call.caller.actor} may not change anything here. Use a user's token.")
@@ -123,7 +145,19 @@ async def _serve(service: Service, handler: Handler, http: Request) -> Response:
     except ClewError as error:
         return error_response(http, error)
     response = answer if isinstance(answer, Response) else await json_response(service, call.caller, answer)
-    call.set_auth_cookie(response)
+    set_auth_cookie(service, http, response)
+    return response
+
+
+async def _webhdfs(service: Service, logs: AggregatedLogs, http: Request) -> Response:
+    fixed = FIXED_REPLIES.get(http.query_params.get("op", "").upper())
+    return JSONResponse(fixed) if fixed else await _serve(service, logs.serve, http)
+
+
+async def _options(service: Service, http: Request) -> Response:
+    """Hadoop's clients send OPTIONS before each call, to get the cookie. They give up unless it succeeds."""
+    response = Response()
+    set_auth_cookie(service, http, response)
     return response
 
 
@@ -152,7 +186,8 @@ async def _front_page(service: Service, http: Request) -> Response:
     try:
         _require_active(service)
         if "user.name" in http.query_params:
-            RestCall(service, http).set_auth_cookie(page)
+            RestCall(service, http)
+            set_auth_cookie(service, http, page)
     except ClewError as error:
         return error_response(http, error)
     return page

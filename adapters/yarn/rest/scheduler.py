@@ -1,57 +1,19 @@
 """The `scheduler` routes. The queue tree has the capacity scheduler's JSON, which is what monitoring tools read."""
 
-from msgspec import Raw, Struct
+from msgspec import Raw
 
 from clew.adapters.serialization import to_json
+from clew.adapters.yarn.queue_loads import GetQueueLoads, QueueLoad
 from clew.adapters.yarn.queues import JAVA_MAX_INT, capacity_queue, java_limit
 from clew.adapters.yarn.resources import GetLargestContainer
 from clew.adapters.yarn.rest.calls import RestCall
 from clew.adapters.yarn.rest.json_types import Json, key_if_any, resource, usage_by_partition
-from clew.core.access.decisions import may_view
-from clew.core.queries.base import LongQuery, QueryContext
 from clew.core.queries.status import GetClusterMetrics
 from clew.core.queues.config import ROOT, Order
-from clew.core.queues.reports import ListQueues, QueueInfo
+from clew.core.queues.reports import QueueInfo
 from clew.core.resources import ZERO, Resource
 from clew.core.scheduling.why import Explain
 from clew.core.values.steps import Steps
-
-
-class UserLoad(Struct):
-    used: Resource = ZERO
-    running: int = 0
-    waiting: int = 0
-
-
-class QueueLoad(Struct):
-    queue: QueueInfo
-    containers: int = 0
-    pending_containers: int = 0
-    users: dict[str, UserLoad] = {}
-    """Only for a leaf queue. It counts the applications that the caller may view."""
-
-
-class GetQueueLoads(LongQuery[dict[str, QueueLoad]], frozen=True):
-    """Each queue by its path, with the container and user counts that YARN reports and `QueueInfo` lacks."""
-
-    def steps(self, view: QueryContext) -> Steps[dict[str, QueueLoad]]:
-        leaves = view.cluster.queues.root.leaves()
-        loads = {queue.name: QueueLoad(queue) for queue in (yield from ListQueues().steps(view))}
-        for leaf in leaves:
-            containers = pending = 0
-            for app in list(leaf.applications.values()):
-                yield
-                containers += len(app.containers)
-                pending += sum(ask.pending for ask in app.asks.values())
-                if may_view(view.cluster, view.caller, app):
-                    user = loads[leaf.path].users.setdefault(app.user, UserLoad())
-                    user.used += app.used
-                    user.running += bool(app.launch_time)
-                    user.waiting += not app.launch_time
-            for queue in leaf.chain:
-                loads[queue.path].containers += containers
-                loads[queue.path].pending_containers += pending
-        return loads
 
 
 async def scheduler(call: RestCall) -> Json:

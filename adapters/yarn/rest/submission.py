@@ -1,12 +1,10 @@
 """The routes that submit an application, and the JSON of their body. `yarn.submission` gives the fields a meaning."""
 
-from typing import Literal
-
 from msgspec import Struct, field
 from starlette.responses import Response
 
 from clew.adapters.api_contract.requests import NewApplicationId
-from clew.adapters.yarn.launch_script import LocalResource
+from clew.adapters.yarn.local_resources import LocalResource, ResourceType
 from clew.adapters.yarn.resources import GetLargestContainer
 from clew.adapters.yarn.rest.calls import RestCall
 from clew.adapters.yarn.rest.error_responses import as_bad_request
@@ -17,7 +15,7 @@ from clew.core.errors import AccessDeniedError, NotFoundError
 
 class _LocalResourceJson(Struct):
     resource: str
-    type: Literal["FILE", "ARCHIVE", "PATTERN"] = "FILE"
+    type: ResourceType = ResourceType.FILE
     timestamp: int = 0
 
 
@@ -40,7 +38,7 @@ class _LaunchJson(Struct, rename="kebab"):
             commands=as_list(self.commands.command),
             environment={name: str(value) for name, value in self.environment.as_dict().items()},
             local_resources=[
-                LocalResource(name, file.resource, file.type != "FILE", file.timestamp)
+                LocalResource(name, file.resource, file.type, file.timestamp)
                 for name, file in self.local_resources.as_dict().items()
             ],
         )
@@ -96,6 +94,6 @@ async def new_application(call: RestCall) -> Json:
 async def submit(call: RestCall) -> Response:
     context = (await call.body(_SubmissionJson, "application-submission-context")).as_context()
     with as_bad_request(NotFoundError, AccessDeniedError):
-        application_id = await call.send(build_submission(context, call.service.server.settings.rpc_port))
+        application_id = await call.send(build_submission(call, context))
     collection = str(call.http.url.replace(query="")).rstrip("/")
     return Response(status_code=202, headers={"Location": f"{collection}/{application_id}"})

@@ -92,11 +92,11 @@ def add_grants(
     call: RpcCall, grants: list[wire.Container], node_tokens: list[wire.NMToken], granted: list[ContainerReport]
 ) -> Steps[None]:
     """Append the containers to `grants`, and one token to `node_tokens` for each address that the master must call."""
-    hosts = set()
+    addresses = set()
     for container in granted:
         grants.append(message := granted_container(call, container))
-        if message.node_id.host not in hosts:
-            hosts.add(message.node_id.host)
+        if (address := (message.node_id.host, message.node_id.port)) not in addresses:
+            addresses.add(address)
             node_tokens.append(wire.NMToken(node_id=message.node_id, token=tokens.node_token(call.token)))
         yield
 
@@ -104,8 +104,8 @@ def add_grants(
 def granted_container(call: RpcCall, container: ContainerReport) -> wire.Container:
     return wire.Container(
         id=convert.container_id(container.container_id),
-        node_id=call.node_address(container.host),
-        node_http_address=call.web_address,
+        node_id=call.node_address(container.assigned_node),
+        node_http_address=call.node_http_address(container.assigned_node),
         resource=convert.resource(container.allocated_resource),
         priority=Priority(priority=container.priority),
         container_token=containers.container_token(container.container_id),

@@ -32,7 +32,7 @@ async def new(call: RpcCall, request: Empty) -> wire.GetNewApplicationResponse:
 
 
 async def submit(call: RpcCall, request: wire.SubmitApplicationRequest) -> Empty:
-    await call.send(build_submission(submission_context(request.application_submission_context), call.port))
+    await call.send(build_submission(call, submission_context(request.application_submission_context)))
     return Empty()
 
 
@@ -40,7 +40,7 @@ async def get(call: RpcCall, request: wire.GetApplicationReportRequest) -> wire.
     app = await call.send(GetApplication(convert.application_text(request.application_id)))
     awaits_master = (app.kind, app.state) == (Kind.UNMANAGED, ApplicationState.ACCEPTED)
     token = await call.send(GetMasterToken(app.application_id)) if awaits_master else None
-    report = application_report(app, call.now, master_token(token) if token else None)
+    report = application_report(call, app, call.now, master_token(token) if token else None)
     return wire.GetApplicationReportResponse(application_report=report)
 
 
@@ -104,11 +104,11 @@ async def get_attempt(
     call: RpcCall, request: wire.GetApplicationAttemptReportRequest
 ) -> wire.GetApplicationAttemptReportResponse:
     attempt = await call.send(GetAttempt(convert.attempt_text(request.application_attempt_id)))
-    return wire.GetApplicationAttemptReportResponse(application_attempt_report=attempt_report(attempt))
+    return wire.GetApplicationAttemptReportResponse(application_attempt_report=attempt_report(call, attempt))
 
 
 async def list_attempts(
     call: RpcCall, request: wire.GetApplicationReportRequest
 ) -> wire.GetApplicationAttemptsResponse:
     attempts = await call.send(ListAttempts(convert.application_text(request.application_id)))
-    return wire.GetApplicationAttemptsResponse(application_attempts=[attempt_report(each) for each in attempts])
+    return wire.GetApplicationAttemptsResponse(application_attempts=[attempt_report(call, each) for each in attempts])

@@ -8,16 +8,18 @@ from contextlib import contextmanager
 from functools import partial
 
 from clew.adapters.api_contract.requests import LaunchWorker
+from clew.adapters.yarn.container_logs import logs_url
 from clew.adapters.yarn.listing import all_containers
 from clew.adapters.yarn.rpc import convert
 from clew.adapters.yarn.rpc.calls import RpcCall
-from clew.adapters.yarn.rpc.java_exceptions import YARN_PACKAGE
+from clew.adapters.yarn.rpc.java_exceptions import YARN_PACKAGE, JavaError
 from clew.adapters.yarn.rpc.large_replies import fill_in_steps
 from clew.adapters.yarn.rpc.messages import applications as client
 from clew.adapters.yarn.rpc.messages import containers as node
 from clew.adapters.yarn.rpc.messages.records import ContainerId, ContainerState, ContainerStatus, Priority
+from clew.adapters.yarn.rpc.messages.schema import Empty
 from clew.adapters.yarn.rpc.messages.security import ContainerTokenIdentifier, Token
-from clew.adapters.yarn.rpc.submission import launch_context
+from clew.adapters.yarn.rpc.submission import SHUFFLE_SERVICE, launch_context
 from clew.adapters.yarn.rpc.tokens import read_identifier
 from clew.adapters.yarn.submission import build_launch
 from clew.core.containers.exits import ExitStatus
@@ -29,23 +31,38 @@ from clew.core.masters.commands import ReleaseContainer
 
 async def get(call: RpcCall, request: client.GetContainerReportRequest) -> client.GetContainerReportResponse:
     container = await call.send(GetContainer(convert.container_text(request.container_id)))
-    return client.GetContainerReportResponse(container_report=_report(call, container))
+    report = _report(call, logs_url(call, container.application_id), container)
+    return client.GetContainerReportResponse(container_report=report)
 
 
 async def list_all(call: RpcCall, request: client.GetApplicationAttemptReportRequest) -> client.GetContainersResponse:
     found = await all_containers(call, convert.attempt_text(request.application_attempt_id))
     response = client.GetContainersResponse(containers=[])
-    await call.in_steps(fill_in_steps(response.containers, partial(_report, call), found))
+    url = logs_url(call, convert.application_text(request.application_attempt_id.application_id))
+    await call.in_steps(fill_in_steps(response.containers, partial(_report, call, url), found))
     return response
 
 
 async def start(call: RpcCall, request: node.StartContainersRequest) -> node.StartContainersResponse:
-    outcomes = _Outcomes()
+    outcomes, services = _Outcomes(), []
     for each in request.start_container_request:
         with outcomes.of(_container_id_in(each.container_token)) as container_id:
-            launch, env = build_launch(launch_context(each.container_launch_context), call.port, master=False)
-            await call.send(LaunchWorker(container_id, launch, env))
-    return node.StartContainersResponse(succeeded_requests=outcomes.succeeded, failed_requests=outcomes.failed)
+            context = launch_context(each.container_launch_context)
+            if context.shuffle_secret is not None:
+                services = [await _shuffle_service(call, container_id)]
+            await call.send(LaunchWorker(container_id, *build_launch(call, context, master=False)))
+    return node.StartContainersResponse(
+        services_meta_data=services, succeeded_requests=outcomes.succeeded, failed_requests=outcomes.failed
+    )
+
+
+async def _shuffle_service(call: RpcCall, container_id: str) -> node.StringBytesMap:
+    name = (await call.send(GetContainer(container_id))).assigned_node
+    if (described := call.node(name)) and described.shuffle_port:
+        return node.StringBytesMap(key=SHUFFLE_SERVICE, value=described.shuffle_port.to_bytes(4))
+    call.service.server.cluster.require_level(2, "MapReduce's shuffle")
+    problem = f"{name} has no shuffle service, which MapReduce's tasks need. Start its agent with --shuffle-port 13562."
+    raise JavaError(f"{YARN_PACKAGE}InvalidAuxServiceException", problem)
 
 
 async def stop(call: RpcCall, request: node.StopContainersRequest) -> node.StopContainersResponse:
@@ -57,6 +74,15 @@ async def stop(call: RpcCall, request: node.StopContainersRequest) -> node.StopC
             if (await call.send(GetContainer(container_id))).phase not in (STOPPING, COMPLETE):
                 await call.send(ReleaseContainer(container_id, kill=True))
     return node.StopContainersResponse(succeeded_requests=outcomes.succeeded, failed_requests=outcomes.failed)
+
+
+async def signal(call: RpcCall, request: node.SignalContainerRequest) -> Empty:
+    """A request for a thread dump is accepted and not passed on. If it failed, MapReduce would not stop a hung task."""
+    container = await call.send(GetContainer(convert.container_text(request.container_id)))
+    is_dump = node.SignalContainerCommand(request.command) is node.SignalContainerCommand.OUTPUT_THREAD_DUMP
+    if not is_dump and container.phase not in (STOPPING, COMPLETE):
+        await call.send(ReleaseContainer(container.container_id, kill=True))
+    return Empty()
 
 
 async def statuses(call: RpcCall, request: node.StopContainersRequest) -> node.GetContainerStatusesResponse:
@@ -114,9 +140,8 @@ class _Outcomes:
         except UnavailableError:
             raise
         except ClewError as error:
-            exception = node.SerializedException(
-                message=str(error), trace="", class_name=f"{YARN_PACKAGE}InvalidContainerException"
-            )
+            name = error.java_class if isinstance(error, JavaError) else f"{YARN_PACKAGE}InvalidContainerException"
+            exception = node.SerializedException(message=str(error), trace="", class_name=name)
             self.failed.append(node.ContainerExceptionMap(container_id=container_id, exception=exception))
         else:
             self.succeeded.append(container_id)
@@ -127,7 +152,7 @@ def _state(container: ContainerReport) -> ContainerState:
     return ContainerState.COMPLETE if container.phase is COMPLETE else ContainerState.RUNNING
 
 
-def _report(call: RpcCall, container: ContainerReport) -> client.ContainerReport:
+def _report(call: RpcCall, url: str, container: ContainerReport) -> client.ContainerReport:
     return client.ContainerReport(
         container_id=convert.container_id(container.container_id),
         resource=convert.resource(container.allocated_resource),
@@ -139,5 +164,5 @@ def _report(call: RpcCall, container: ContainerReport) -> client.ContainerReport
         log_url=container.log_url,
         container_exit_status=container.exit_status or 0,
         container_state=_state(container),
-        node_http_address=call.server_url,
+        node_http_address=url,
     )

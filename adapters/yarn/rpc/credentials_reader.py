@@ -1,11 +1,10 @@
 """Parses the credentials file in a launch context. `yarn.credentials` writes the same format."""
 
-from io import BytesIO
-
 from clew.adapters.yarn import credentials
 from clew.adapters.yarn.credentials import HadoopCredentials, HadoopToken
 from clew.adapters.yarn.rpc.frames import Frame, ProtocolError
 from clew.adapters.yarn.rpc.messages import security
+from clew.adapters.yarn.writables import WritableReader
 from clew.core.errors import InvalidRequestError
 
 
@@ -14,7 +13,7 @@ def read_credentials(data: bytes) -> HadoopCredentials:
     version, rest = data[: len(credentials.MAGIC) + 1], data[len(credentials.MAGIC) + 1 :]
     try:
         if version == credentials.MAGIC + b"\0":
-            return _from_writable(BytesIO(rest))
+            return _from_writable(WritableReader(rest))
         if version == credentials.MAGIC + b"\1":
             return _from_message(Frame(rest).take(security.Credentials))
     except (EOFError, ProtocolError):
@@ -26,21 +25,9 @@ def read_credentials(data: bytes) -> HadoopCredentials:
     return credentials.NO_CREDENTIALS
 
 
-def _from_writable(source: BytesIO) -> HadoopCredentials:
-    def take(size: int) -> bytes:
-        if not 0 <= size <= len(source.getbuffer()) - source.tell():
-            raise EOFError
-        return source.read(size)
-
-    def count() -> int:
-        first = take(1)[0]
-        return first if first < 128 else int.from_bytes(take(credentials.VINT_MARKER - first))
-
-    def string() -> bytes:
-        return take(count())
-
-    tokens = {string(): HadoopToken(string(), string(), string(), string()) for _ in range(count())}
-    return HadoopCredentials(tokens, {string(): string() for _ in range(count())})
+def _from_writable(reader: WritableReader) -> HadoopCredentials:
+    tokens = {reader.string(): HadoopToken.read(reader) for _ in range(reader.vint())}
+    return HadoopCredentials(tokens, {reader.string(): reader.string() for _ in range(reader.vint())})
 
 
 def _from_message(stored: security.Credentials) -> HadoopCredentials:

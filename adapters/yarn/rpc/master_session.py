@@ -10,6 +10,8 @@ from clew.adapters.yarn.rpc.allocate_response import ResponseBuilder, add_grants
 from clew.adapters.yarn.rpc.calls import RpcCall
 from clew.adapters.yarn.rpc.java_exceptions import YARN_PACKAGE, JavaError
 from clew.adapters.yarn.rpc.messages import masters as wire
+from clew.adapters.yarn.rpc.messages.containers import ApplicationAccessType, ApplicationACLMap
+from clew.adapters.yarn.rpc.node_updates import NodeUpdates
 from clew.adapters.yarn.rpc.resizes import ResizeTracker
 from clew.core.applications.asks import Demand
 from clew.core.applications.lifecycle import ApplicationState
@@ -41,6 +43,7 @@ class MasterSession:
         self._ask_table: dict[str, asks.AskRows] = {}
         self._blacklist: frozenset[str] = frozenset()
         self._resizes = ResizeTracker(registration.containers)
+        self._nodes = NodeUpdates()
 
     @staticmethod
     async def open(call: RpcCall, command: RegisterMaster) -> "MasterSession":
@@ -71,7 +74,10 @@ class MasterSession:
         registration = self._registration
         if self._last_response.response_id or command != self._command:
             raise JavaError(_BAD_REQUEST, f"Application Master is already registered : {registration.application_id}")
+        spec = call.service.server.cluster.application(registration.application_id).spec
+        acls = {ApplicationAccessType.VIEW_APP: spec.view_acl, ApplicationAccessType.MODIFY_APP: spec.modify_acl}
         response = wire.RegisterApplicationMasterResponse(
+            application_acls=[ApplicationACLMap(access_type=kind, acl=str(acl)) for kind, acl in acls.items()],
             maximum_capability=convert.resource(registration.max_container),
             containers_from_previous_attempts=[],
             nm_tokens_from_previous_attempts=[],
@@ -111,7 +117,12 @@ class MasterSession:
             await call.send(replace(self._command, tracking_url=request.tracking_url))
         await self._resizes.request(call, request.update_requests)
         changes = await call.send(GetChangesWithoutAsks(self._responses.position, MAX_CONTAINERS_PER_RESPONSE))
+        app = await call.send(GetApplication(self._registration.application_id))
+        changed_nodes = await call.send(self._nodes.query)
+        # Nothing below may fail, since it counts what it adds as reported.
         response = await call.in_steps(self._responses.build(call, changes))
+        response.application_priority.priority = app.priority
+        response.updated_nodes.extend(await call.in_steps(self._nodes.updates(call, changed_nodes)))
         await call.in_steps(self._resizes.add_outcomes(call, changes.containers, response))
         return response
 

@@ -1,13 +1,13 @@
 """The table of RPC methods. The annotation of a handler's `request` parameter says which message to parse."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any, NamedTuple, get_type_hints
+from typing import Any, NamedTuple, NoReturn, get_type_hints
 
 from google.protobuf.message import Message
 
 from clew.adapters.yarn.rpc import applications, containers, delegation_tokens, nodes, queues, reservations
 from clew.adapters.yarn.rpc.calls import RpcCall
-from clew.adapters.yarn.rpc.java_exceptions import IPC_PACKAGE, JavaError
+from clew.adapters.yarn.rpc.java_exceptions import IPC_PACKAGE, YARN_PACKAGE, JavaError
 from clew.adapters.yarn.rpc.masters import MasterProtocol
 from clew.adapters.yarn.rpc.messages.schema import Empty
 from clew.adapters.yarn.rpc.messages.transport import RpcErrorCode
@@ -52,6 +52,19 @@ def _failing(error: JavaError) -> Method:
     return Method(Empty, refuse)
 
 
+def _not_enabled(feature: str, *names: str) -> dict[str, Handler]:
+    """Clients that can do without a feature look for this exception."""
+
+    async def refuse(call: RpcCall, request: Empty) -> NoReturn:
+        raise JavaError(f"{YARN_PACKAGE}YARNFeatureNotEnabledException", f"Clew does not support {feature}.")
+
+    return dict.fromkeys(names, refuse)
+
+
+async def _none_found(call: RpcCall, request: Empty) -> Empty:
+    return Empty()
+
+
 def _tables(masters: MasterProtocol) -> dict[str, dict[str, Handler]]:
     return {
         CLIENT_PROTOCOL: {
@@ -83,6 +96,10 @@ def _tables(masters: MasterProtocol) -> dict[str, dict[str, Handler]]:
             "getDelegationToken": delegation_tokens.create,
             "renewDelegationToken": delegation_tokens.renew,
             "cancelDelegationToken": delegation_tokens.cancel,
+            **dict.fromkeys(("getClusterNodeAttributes", "getAttributesToNodes", "getNodesToAttributes"), _none_found),
+            **_not_enabled("resource profiles", "getResourceProfiles", "getResourceProfile"),
+            **_not_enabled("failing an attempt. Use `clew app kill`", "failApplicationAttempt"),
+            **_not_enabled("signalling a container. Use `clew app kill`", "signalToContainer"),
         },
         MASTER_PROTOCOL: {
             "registerApplicationMaster": masters.register,
@@ -95,5 +112,11 @@ def _tables(masters: MasterProtocol) -> dict[str, dict[str, Handler]]:
             "getContainerStatuses": containers.statuses,
             "updateContainer": containers.confirm_update,
             "increaseContainersResource": containers.confirm_update,
+            "signalToContainer": containers.signal,
+            **_not_enabled("localising for a running container", "localize", "getLocalizationStatuses"),
+            **_not_enabled("restarting a container in place", "restartContainer", "reInitializeContainer"),
+            **_not_enabled(
+                "restarting a container in place", "rollbackLastReInitialization", "commitLastReInitialization"
+            ),
         },
     }

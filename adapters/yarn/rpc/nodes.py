@@ -31,7 +31,7 @@ async def metrics(call: RpcCall, request: Empty) -> wire.GetClusterMetricsRespon
 async def list_all(call: RpcCall, request: wire.GetClusterNodesRequest) -> wire.GetClusterNodesResponse:
     found = await call.send(ListNodes(tuple(NodeState[wire.NodeState(each).name] for each in request.node_states)))
     response = wire.GetClusterNodesResponse(node_reports=[])
-    await call.in_steps(fill_in_steps(response.node_reports, partial(_report, call), found))
+    await call.in_steps(fill_in_steps(response.node_reports, partial(node_report, call), found))
     return response
 
 
@@ -63,7 +63,7 @@ async def resource_types(call: RpcCall, request: Empty) -> wire.GetAllResourceTy
     return wire.GetAllResourceTypeInfoResponse(resource_type_info=convert.resource_types(capacity.as_dict()))
 
 
-def _report(call: RpcCall, node: NodeReport) -> wire.NodeReport:
+def node_report(call: RpcCall, node: NodeReport) -> wire.NodeReport:
     return wire.NodeReport(
         node_id=call.node_id(node.name),
         http_address=call.web_address,

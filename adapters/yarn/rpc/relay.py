@@ -1,7 +1,7 @@
 """Forwards Hadoop RPC connections from an agent's machine to the leader.
 
 A YARN master starts a container by connecting to the container's node. In Clew the leader serves those calls, so an
-agent on another machine listens on the RPC port and copies bytes in both directions. The master and the leader
+agent listens on a port of its own and copies bytes in both directions. The master and the leader
 authenticate each other, so the relay holds no secret.
 """
 

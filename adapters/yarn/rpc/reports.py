@@ -1,6 +1,6 @@
 """Converts application and attempt reports to Hadoop's messages."""
 
-from clew.adapters.yarn.application_fields import resource_seconds, yarn_tags
+from clew.adapters.yarn.application_fields import resource_seconds, usage_percentages, yarn_tags
 from clew.adapters.yarn.labels import label_expression
 from clew.adapters.yarn.lifetimes import lifetime_of
 from clew.adapters.yarn.rpc import convert
@@ -12,14 +12,19 @@ from clew.adapters.yarn.rpc.messages.records import ApplicationAttemptId, FinalA
 from clew.adapters.yarn.rpc.messages.security import Token
 from clew.core.applications.reports import HIDDEN, ApplicationReport, AttemptReport
 from clew.core.applications.spec import Kind
+from clew.core.ids import AttemptId
 from clew.core.resources import ZERO
 
 
-def application_report(app: ApplicationReport, now: int, master_token: Token | None = None) -> wire.ApplicationReport:
+def application_report(
+    call: RpcCall, app: ApplicationReport, now: int, master_token: Token | None = None
+) -> wire.ApplicationReport:
     application_id, (expiry, remaining) = convert.application_id(app.application_id), lifetime_of(app, now)
     lifetime = wire.ApplicationTimeout(
         application_timeout_type=ApplicationTimeoutType.LIFETIME, expire_time=expiry, remaining_time=remaining
     )
+    # A caller who may not view the application is not told its attempt, or its URL.
+    own_url = app.original_tracking_url if app.current_attempt_id else ""
     return wire.ApplicationReport(
         application_id=application_id,
         user=app.user,
@@ -28,12 +33,12 @@ def application_report(app: ApplicationReport, now: int, master_token: Token | N
         host=app.host or HIDDEN,
         rpc_port=app.rpc_port,
         yarn_application_state=wire.YarnApplicationState[app.state],
-        tracking_url=app.tracking_url,
+        tracking_url=call.tracking_url(app.application_id, own_url, not app.finish_time) or app.tracking_url,
         diagnostics=app.diagnostics,
         start_time=app.start_time,
         finish_time=app.finish_time,
         final_application_status=FinalApplicationStatus[app.final_status],
-        app_resource_usage=_usage(app),
+        app_resource_usage=_usage(call, app),
         original_tracking_url=app.original_tracking_url or HIDDEN,
         current_application_attempt_id=convert.attempt_id(app.current_attempt_id)
         if app.current_attempt_id
@@ -42,9 +47,11 @@ def application_report(app: ApplicationReport, now: int, master_token: Token | N
         application_type=app.application_type,
         am_rm_token=master_token,
         application_tags=list(yarn_tags(app.tags)),
+        log_aggregation_status=wire.LogAggregationStatus.DISABLED,
         unmanaged_application=app.kind is Kind.UNMANAGED,
         priority=Priority(priority=app.priority),
         app_node_label_expression=label_expression(app.labels) or "<Not set>",
+        am_node_label_expression=label_expression(app.labels) or "<Not set>",
         app_timeouts=[
             wire.AppTimeoutsMap(application_timeout_type=ApplicationTimeoutType.LIFETIME, application_timeout=lifetime)
         ],
@@ -55,16 +62,16 @@ def application_report(app: ApplicationReport, now: int, master_token: Token | N
 
 async def add_reports(call: RpcCall, repeated: list[wire.ApplicationReport], apps: list[ApplicationReport]) -> None:
     now = call.now
-    await call.in_steps(fill_in_steps(repeated, lambda app: application_report(app, now), apps))
+    await call.in_steps(fill_in_steps(repeated, lambda app: application_report(call, app, now), apps))
 
 
-def attempt_report(attempt: AttemptReport) -> wire.ApplicationAttemptReport:
-    master = attempt.master_container_id
+def attempt_report(call: RpcCall, attempt: AttemptReport) -> wire.ApplicationAttemptReport:
+    master, application_id = attempt.master_container_id, AttemptId(attempt.attempt_id).application_id
     return wire.ApplicationAttemptReport(
         application_attempt_id=convert.attempt_id(attempt.attempt_id),
         host=attempt.host or HIDDEN,
         rpc_port=attempt.rpc_port,
-        tracking_url=attempt.tracking_url or HIDDEN,
+        tracking_url=call.tracking_url(application_id, attempt.tracking_url, not attempt.finish_time) or HIDDEN,
         diagnostics=attempt.diagnostics,
         yarn_application_attempt_state=wire.YarnApplicationAttemptState[attempt.state],
         am_container_id=convert.container_id(master) if master else None,
@@ -74,8 +81,9 @@ def attempt_report(attempt: AttemptReport) -> wire.ApplicationAttemptReport:
     )
 
 
-def _usage(app: ApplicationReport) -> wire.ApplicationResourceUsageReport:
+def _usage(call: RpcCall, app: ApplicationReport) -> wire.ApplicationResourceUsageReport:
     usage, used = app.usage, convert.resource(app.used)
+    of_queue, of_cluster = usage_percentages(call.service.server.cluster, app)
     return wire.ApplicationResourceUsageReport(
         num_used_containers=app.containers,
         num_reserved_containers=min(app.containers, 0),
@@ -84,6 +92,8 @@ def _usage(app: ApplicationReport) -> wire.ApplicationResourceUsageReport:
         needed_resources=used,
         memory_seconds=int(usage.memory_mb_seconds),
         vcore_seconds=int(usage.vcore_seconds),
+        queue_usage_percentage=of_queue,
+        cluster_usage_percentage=of_cluster,
         application_resource_usage_map=[
             wire.StringLongMap(key=name, value=seconds) for name, seconds in resource_seconds(app).items()
         ],

@@ -2,7 +2,8 @@
 
 from urllib.parse import quote
 
-from clew.adapters.yarn.launch_script import LocalResource
+from clew.adapters.yarn.credentials import HadoopToken
+from clew.adapters.yarn.local_resources import LocalResource, ResourceType
 from clew.adapters.yarn.rpc import convert
 from clew.adapters.yarn.rpc.credentials_reader import read_credentials
 from clew.adapters.yarn.rpc.messages.applications import ApplicationSubmissionContext
@@ -13,6 +14,10 @@ from clew.adapters.yarn.rpc.messages.containers import (
     StringLocalResourceMap,
 )
 from clew.adapters.yarn.submission import LaunchContext, SubmissionContext
+from clew.adapters.yarn.writables import WritableReader
+from clew.core.errors import InvalidRequestError
+
+SHUFFLE_SERVICE = "mapreduce_shuffle"
 
 
 def submission_context(message: ApplicationSubmissionContext) -> SubmissionContext:
@@ -47,10 +52,25 @@ def launch_context(message: ContainerLaunchContext) -> LaunchContext:
         environment={variable.key: variable.value for variable in message.environment},
         local_resources=[_local_resource(entry) for entry in message.local_resources],
         credentials=read_credentials(message.tokens),
+        shuffle_secret=next(
+            (_secret(each.value) for each in message.service_data if each.key == SHUFFLE_SERVICE), None
+        ),
     )
 
 
 def _local_resource(entry: StringLocalResourceMap) -> LocalResource:
     url = entry.value.resource
-    unpack = LocalResourceType(entry.value.type) is not LocalResourceType.FILE
-    return LocalResource(entry.key, f"{url.scheme or 'file'}://{quote(url.file)}", unpack, entry.value.timestamp)
+    authority = f"{url.user_info}@" * bool(url.user_info) + url.host + f":{url.port}" * (url.port > 0)
+    return LocalResource(
+        entry.key,
+        f"{url.scheme or 'file'}://{quote(authority, safe='@:')}{quote(url.file)}",
+        ResourceType[LocalResourceType(entry.value.type).name],
+        entry.value.timestamp,
+    )
+
+
+def _secret(service_data: bytes) -> bytes:
+    try:
+        return HadoopToken.read(WritableReader(service_data)).password
+    except EOFError:
+        raise InvalidRequestError(f"The service data for {SHUFFLE_SERVICE} is not a job token.") from None

@@ -4,7 +4,7 @@ The password is the whole Clew token. The identifier, which clients send in the 
 """
 
 import socket
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from google.protobuf.message import DecodeError
@@ -13,6 +13,8 @@ from clew.adapters.yarn.credentials import DELEGATION_KIND, MASTER_KIND, HadoopC
 from clew.adapters.yarn.delegation_tokens import InvalidTokenError
 from clew.adapters.yarn.rpc.messages.schema import M
 from clew.adapters.yarn.rpc.messages.security import ClewIdentifier, Token, YARNDelegationTokenIdentifier
+from clew.adapters.yarn.rpc.site_files import Endpoint
+from clew.adapters.yarn.writables import encode_strings
 
 
 def user_token(token: str, owner: str, renewer: str = "") -> Token:
@@ -29,14 +31,21 @@ def node_token(token: str) -> Token:
     return _wrap(token, "NMToken")
 
 
-def credentials_file(token: str, owner: str, addresses: Iterable[tuple[str, int]]) -> bytes:
-    """The file for HADOOP_TOKEN_FILE_LOCATION. A client offers the token only to the servers at these addresses."""
+def credentials_file(token: str, owner: str, servers: Sequence[Endpoint]) -> bytes:
+    """The file for HADOOP_TOKEN_FILE_LOCATION. A client offers the token only to these servers.
+
+    It holds the token for RPC, and again for the WebHDFS interface from which `yarn logs` reads.
+    """
     wrapped = user_token(token, owner)
-    service = ",".join(
-        dict.fromkeys(f"{name}:{port}" for host, port in addresses for name in _host_and_addresses(host))
-    )
-    entry = HadoopToken(wrapped.identifier, wrapped.password, wrapped.kind.encode(), service.encode())
-    return HadoopCredentials({entry.service: entry}).encode()
+    service = ",".join(dict.fromkeys(name for each in servers for name in _service_names(*each.address)))
+    entries = [HadoopToken(wrapped.identifier, wrapped.password, wrapped.kind.encode(), service.encode())]
+    # Its format's version, its owner, no renewer or real user, and four numbers that only HDFS would read.
+    identifier = b"\0" + encode_strings(owner.encode(), b"", b"") + bytes(4)
+    for each in servers:
+        kind = f"{each.webhdfs_scheme.upper()} delegation".encode()
+        names = _service_names(each.address[0], each.web_port)
+        entries += (HadoopToken(identifier, wrapped.password, kind, name.encode()) for name in names)
+    return HadoopCredentials({entry.service: entry for entry in entries}).encode()
 
 
 def read_identifier(kind: type[M], identifier: bytes) -> M:
@@ -54,8 +63,8 @@ def _wrap(token: str, kind: str, hadoop_fields: bytes = b"", reported_position: 
     return Token(identifier=identifier, password=token.encode(), kind=kind, service="")
 
 
-def _host_and_addresses(host: str) -> Iterator[str]:
+def _service_names(host: str, port: int) -> Iterator[str]:
     """Hadoop matches a token to a server by IP address, or by name if `hadoop.security.token.service.use_ip` is off."""
-    yield host
+    yield f"{host}:{port}"
     with suppress(OSError):
-        yield from socket.gethostbyname_ex(host)[2]
+        yield from (f"{address}:{port}" for address in socket.gethostbyname_ex(host)[2])

@@ -74,7 +74,7 @@ class MemoryLink:
             self.known = True
             self.registrations.append(node)
 
-    def orders(self, after):
+    def orders(self, after, awaited=()):
         with self.changed:
             self._check_call()
             self.polls += 1

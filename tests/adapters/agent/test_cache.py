@@ -14,7 +14,8 @@ from clew.adapters.agent.disk_usage import tree, usage
 from clew.adapters.agent.supervision import cache_entries, manifests
 from clew.adapters.agent.supervision.archive_copies import SMALL_BYTES
 from clew.adapters.agent.supervision.messages import CacheEntry
-from clew.adapters.yarn.launch_script import LocalResource, launch_of
+from clew.adapters.yarn.launch_script import launch_of
+from clew.adapters.yarn.local_resources import LocalResource, ResourceType
 from clew.core.nodes.protocol import Stream
 from tests.adapters.agent.harness import ME, python, until, wait_for
 from tests.adapters.agent.test_shipping import entry, tar
@@ -285,11 +286,13 @@ def test_cleaning_an_application_clears_its_part_of_the_cache_unless_that_is_in_
 
 def test_a_yarn_container_uses_the_cache_and_leaves_no_large_copy(node, tmp_path):
     files = {"libs.tar.gz": ENV, "large.jar": bytes(2**21), "changed.jar": bytes(2**21), "conf.xml": b"<a/>"}
-    resources = []
+    resources, kinds = [], {"libs.tar.gz": ResourceType.ARCHIVE}
     for name, content in files.items():
         (tmp_path / name).write_bytes(content)
         os.utime(tmp_path / name, (1000, 1000))
-        resources.append(LocalResource(f"lib/{name}", f"file://{tmp_path / name}", name == "libs.tar.gz", 1_000_000))
+        resources.append(
+            LocalResource(f"lib/{name}", f"file://{tmp_path / name}", kinds.get(name, ResourceType.FILE), 1_000_000)
+        )
     commands = ["stat -c %i lib/libs.tar.gz/lib/big lib/large.jar && echo more >> lib/changed.jar"]
     launch, variables = launch_of(commands, {}, resources)
 

@@ -9,6 +9,7 @@ from contextlib import ExitStack
 import pytest
 
 from clew.adapters.agent.disk_monitor import OVER_DISK_LIMIT
+from clew.adapters.agent.supervision.yarn_launch import SHUFFLE_VARIABLE
 from clew.core.containers.exits import ExitStatus, counts_toward_max_attempts
 from clew.core.nodes.protocol import Stream
 from tests.adapters.agent.harness import python, running, until, wait_for
@@ -122,6 +123,17 @@ def test_the_oldest_finished_files_make_room_for_a_running_container(small):
     assert has_files(small, newer)
     assert small.output(oldest) == "kept\n"
     assert "the disk was nearly full" in small.read(oldest, Stream.FILE, path="a").error
+
+
+def test_map_output_goes_after_the_files_of_jobs_that_have_ended(small):
+    in_use = finish(small, write("a", 20), container_id="container_1_0001_01_000002", env={SHUFFLE_VARIABLE: "00"})
+    newer = finish(small, write("b", 20))
+
+    small.launch(f"{write('c', 22)}; {wait_for()}")
+
+    until(lambda: not has_files(small, newer))
+    back_in_service(small)
+    assert has_files(small, in_use)
 
 
 def test_unused_shipped_files_go_before_any_results(small):

@@ -1,11 +1,8 @@
-import os
-import shutil
-
 import httpx
 import pytest
 
 from clew import LocalCluster, Resource
-from tests.shared_data import unavailable
+from tests.browser import launched_chromium
 
 QUEUES = """
 [queues.default]
@@ -18,7 +15,6 @@ reservable = true
 [queues.private]
 submit = { users = ["nobody-else"] }
 """
-BROWSERS = ("chromium", "chromium-browser", "google-chrome")
 
 
 @pytest.fixture(scope="module")
@@ -57,16 +53,8 @@ def visitor():
 
 @pytest.fixture(scope="module")
 def chromium():
-    path = os.environ.get("CLEW_TEST_BROWSER") or next(filter(None, map(shutil.which, BROWSERS)), None)
-    if not path:
-        unavailable("There is no browser: install Chromium, or name one with CLEW_TEST_BROWSER.")
-    from playwright.sync_api import expect, sync_playwright
-
-    expect.set_options(timeout=30_000)
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=path, args=["--disable-quic"])
+    with launched_chromium() as browser:
         yield browser
-        browser.close()
 
 
 @pytest.fixture

@@ -1,10 +1,13 @@
 import os
 import shutil
 import subprocess
+import uuid
 
 import pytest
 
-from clew.adapters.yarn.launch_script import LocalResource, launch_of
+from clew.adapters.yarn.launch_script import launch_of
+from clew.adapters.yarn.local_resources import LocalResource, ResourceType
+from clew.core.applications.spec import require_env
 from clew.core.errors import InvalidRequestError
 
 
@@ -19,6 +22,7 @@ def run(work):
     def run(*commands, env=None, resources=(), setup=()):
         launch, sealed = launch_of(commands, env or {}, resources, setup)
         given = {"CLEW_WORK_DIR": str(work), "CLEW_CONTAINER_ID": "container_1", "CLEW_NODE": "node1"}
+        given |= {"CLEW_NODE_HOST": "host1", "CLEW_APPLICATION_USER": "ann"}
         given |= {"PATH": os.environ["PATH"]} | sealed
         return subprocess.run(launch.command, cwd=work, env=given, capture_output=True, text=True, check=False)
 
@@ -26,9 +30,9 @@ def run(work):
 
 
 def test_commands_are_one_line_of_shell_in_which_the_markers_are_replaced(run, work):
-    done = run("echo", "{{A}}<CPS>b '{{CONTAINER_ID}}'", "<LOG_DIR> $NM_HOST | cat", env={"A": "a<CPS>{{PWD}}"})
+    done = run("echo", "{{A}}<CPS>b '{{CONTAINER_ID}}'", "<LOG_DIR> $NM_HOST $USER | cat", env={"A": "a<CPS>{{PWD}}"})
 
-    assert done.stdout == f"a:{work}:b container_1 {work}/logs node1\n"
+    assert done.stdout == f"a:{work}:b container_1 {work}/logs host1 ann\n"
 
 
 def test_a_variable_may_use_one_that_arrives_after_it(run):
@@ -83,9 +87,39 @@ def test_an_archive_is_unpacked_into_a_folder(run, tmp_path, form):
     (tmp_path / "source/a.txt").write_text("inside")
     archive = shutil.make_archive(tmp_path / "conf", form, tmp_path / "source")
 
-    done = run("cat __conf__/a.txt", resources=[LocalResource("__conf__", f"file://{archive}", archive=True)])
+    done = run("cat __conf__/a.txt", resources=[LocalResource("__conf__", f"file://{archive}", ResourceType.ARCHIVE)])
 
     assert done.stdout == "inside"
+
+
+def test_a_jar_of_type_pattern_is_put_among_its_own_files(run, tmp_path):
+    (tmp_path / "source/classes").mkdir(parents=True)
+    os.rename(shutil.make_archive(tmp_path / "job", "zip", tmp_path / "source"), tmp_path / "job.jar")
+
+    done = run(
+        "ls job.jar", resources=[LocalResource("job.jar", (tmp_path / "job.jar").as_uri(), ResourceType.PATTERN)]
+    )
+
+    assert done.stdout.split() == ["classes", "job.jar"]
+
+
+def test_a_thousand_resources_fit_in_an_environment_and_more_are_refused(run, tmp_path):
+    (staging := tmp_path / "user/ann/.staging/job_1700000000000_0001/libjars").mkdir(parents=True)
+    resources = []
+    for _ in range(1000):
+        (file := staging / f"library-{uuid.uuid4()}.jar").touch()
+        resources.append(LocalResource(f"lib/{file.name}", file.as_uri()))
+
+    require_env(launch_of(["true"], {}, resources)[1])
+    assert run("ls lib | wc -l", resources=resources).stdout == "1000\n"
+    with pytest.raises(InvalidRequestError, match="1,001 local resources, and the limit is 1,000"):
+        launch_of(["true"], {}, [*resources, resources[0]])
+
+
+def test_an_agent_that_fetches_nothing_says_so(run):
+    done = run("echo ran", resources=[LocalResource("a", "hdfs://127.0.0.1:8020/a")])
+
+    assert (done.returncode, "Upgrade this node's agent" in done.stderr) == (125, True)
 
 
 @pytest.mark.parametrize(
@@ -93,7 +127,7 @@ def test_an_archive_is_unpacked_into_a_folder(run, tmp_path, form):
     [
         ("missing", {}, "cannot be read on this node"),
         ("a.zip", {"timestamp": 1000}, "has changed since"),
-        ("a.zip", {"archive": True}, "could not be unpacked"),
+        ("a.zip", {"type": ResourceType.ARCHIVE}, "could not be unpacked"),
     ],
 )
 def test_a_resource_that_cannot_be_placed_stops_the_launch(run, tmp_path, name, options, problem):
@@ -111,8 +145,9 @@ def test_a_resource_that_cannot_be_placed_stops_the_launch(run, tmp_path, name, 
         ([" "], {}, None, "no command"),
         (["true"], {"A;B": ""}, None, "cannot name a shell variable"),
         (["true"], {}, LocalResource("../a", "file:///a"), "not a path inside"),
-        (["true"], {}, LocalResource("a", "hdfs://name-node/a"), "does not read HDFS"),
-        (["true"], {}, LocalResource("a", "relative/a"), "not a file:/// URL"),
+        (["true"], {}, LocalResource("a", "hdfs://name-node"), "is not a URL such as"),
+        (["true"], {}, LocalResource("a\0", "file:///a"), "NUL"),
+        (["true"], {}, LocalResource("a", "relative/a"), "is not a URL such as"),
     ],
 )
 def test_what_could_never_launch_is_refused_at_once(commands, env, resource, problem):

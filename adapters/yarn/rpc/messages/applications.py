@@ -86,6 +86,8 @@ class ApplicationResourceUsageReport(Message):
     needed_resources: Resource = field(5)
     memory_seconds: Int64 = field(6)
     vcore_seconds: Int64 = field(7)
+    queue_usage_percentage: float = field(8)
+    cluster_usage_percentage: float = field(9)
     application_resource_usage_map: list[StringLongMap] = field(12)
 
 
@@ -100,6 +102,10 @@ class ApplicationTimeout(Message):
 class AppTimeoutsMap(Message):
     application_timeout_type: ApplicationTimeoutType = field(1)
     application_timeout: ApplicationTimeout = field(2)
+
+
+class LogAggregationStatus(ProtoEnum):
+    DISABLED = 1
 
 
 @message
@@ -123,9 +129,11 @@ class ApplicationReport(Message):
     application_type: str = field(18)
     am_rm_token: Token | None = field(19)
     application_tags: list[str] = field(20)
+    log_aggregation_status: LogAggregationStatus = field(21)
     unmanaged_application: bool = field(22)
     priority: Priority = field(23)
     app_node_label_expression: str = field(24)
+    am_node_label_expression: str = field(25)
     app_timeouts: list[AppTimeoutsMap] = field(26)
     launch_time: Int64 = field(27)
     submit_time: Int64 = field(28)

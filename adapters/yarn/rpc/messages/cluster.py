@@ -4,7 +4,7 @@ from google.protobuf.message import Message
 
 from clew.adapters.yarn.rpc.messages.applications import ApplicationReport
 from clew.adapters.yarn.rpc.messages.records import NodeId, Resource, ResourceTypeInfo
-from clew.adapters.yarn.rpc.messages.schema import Int32, Int64, ProtoEnum, field, message
+from clew.adapters.yarn.rpc.messages.schema import Int32, Int64, ProtoEnum, UInt32, field, message
 
 
 @message
@@ -35,6 +35,12 @@ class NodeState(ProtoEnum):
     SHUTDOWN = 8
 
 
+class NodeUpdateType(ProtoEnum):
+    NODE_USABLE = 0
+    NODE_UNUSABLE = 1
+    NODE_DECOMMISSIONING = 2
+
+
 @message
 class NodeReport(Message):
     node_id: NodeId = field(1)
@@ -47,6 +53,8 @@ class NodeReport(Message):
     health_report: str = field(8)
     last_health_report_time: Int64 = field(9)
     node_labels: list[str] = field(10)
+    decommissioning_timeout: UInt32 | None = field(13)
+    node_update_type: NodeUpdateType | None = field(14)
 
 
 @message
@@ -110,14 +118,24 @@ class QueueState(ProtoEnum):
 
 @message
 class QueueStatistics(Message):
+    num_apps_submitted: Int64 = field(1)
     num_apps_running: Int64 = field(2)
     num_apps_pending: Int64 = field(3)
+    num_apps_completed: Int64 = field(4)
+    num_apps_killed: Int64 = field(5)
+    num_apps_failed: Int64 = field(6)
+    num_active_users: Int64 = field(7)
     available_memory_mb: Int64 = field(8)
     allocated_memory_mb: Int64 = field(9)
     pending_memory_mb: Int64 = field(10)
+    reserved_memory_mb: Int64 = field(11)
     available_vcores: Int64 = field(12)
     allocated_vcores: Int64 = field(13)
     pending_vcores: Int64 = field(14)
+    reserved_vcores: Int64 = field(15)
+    allocated_containers: Int64 = field(16)
+    pending_containers: Int64 = field(17)
+    reserved_containers: Int64 = field(18)
 
 
 @message

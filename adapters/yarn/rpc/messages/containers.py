@@ -3,14 +3,17 @@
 from google.protobuf.message import Message
 
 from clew.adapters.yarn.rpc.messages.records import ContainerId, ContainerStatus
-from clew.adapters.yarn.rpc.messages.schema import Int64, ProtoEnum, field, message
+from clew.adapters.yarn.rpc.messages.schema import Int32, Int64, ProtoEnum, field, message
 from clew.adapters.yarn.rpc.messages.security import Token
 
 
 @message
 class URL(Message):
     scheme: str = field(1)
+    host: str = field(2)
+    port: Int32 = field(3)
     file: str = field(4)
+    user_info: str = field(5)
 
 
 class LocalResourceType(ProtoEnum):
@@ -38,6 +41,12 @@ class StringStringMap(Message):
     value: str = field(2)
 
 
+@message
+class StringBytesMap(Message):
+    key: str = field(1)
+    value: bytes = field(2)
+
+
 class ApplicationAccessType(ProtoEnum):
     VIEW_APP = 1
     MODIFY_APP = 2
@@ -53,6 +62,7 @@ class ApplicationACLMap(Message):
 class ContainerLaunchContext(Message):
     local_resources: list[StringLocalResourceMap] = field(1)
     tokens: bytes = field(2)
+    service_data: list[StringBytesMap] = field(3)
     environment: list[StringStringMap] = field(4)
     command: list[str] = field(5)
     application_acls: list[ApplicationACLMap] = field(6)
@@ -84,6 +94,7 @@ class ContainerExceptionMap(Message):
 
 @message
 class StartContainersResponse(Message):
+    services_meta_data: list[StringBytesMap] = field(1)
     succeeded_requests: list[ContainerId] = field(2)
     failed_requests: list[ContainerExceptionMap] = field(3)
 
@@ -107,6 +118,18 @@ class StopContainersResponse(Message):
 class GetContainerStatusesResponse(Message):
     status: list[ContainerStatus] = field(1)
     failed_requests: list[ContainerExceptionMap] = field(2)
+
+
+class SignalContainerCommand(ProtoEnum):
+    OUTPUT_THREAD_DUMP = 1
+    GRACEFUL_SHUTDOWN = 2
+    FORCEFUL_SHUTDOWN = 3
+
+
+@message
+class SignalContainerRequest(Message):
+    container_id: ContainerId = field(1)
+    command: SignalContainerCommand = field(2)
 
 
 @message

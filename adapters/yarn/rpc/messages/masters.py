@@ -2,6 +2,8 @@
 
 from google.protobuf.message import Message
 
+from clew.adapters.yarn.rpc.messages.cluster import NodeReport
+from clew.adapters.yarn.rpc.messages.containers import ApplicationACLMap
 from clew.adapters.yarn.rpc.messages.records import (
     ContainerId,
     ContainerStatus,
@@ -49,6 +51,7 @@ class SchedulerResourceTypes(ProtoEnum):
 @message
 class RegisterApplicationMasterResponse(Message):
     maximum_capability: Resource = field(1)
+    application_acls: list[ApplicationACLMap] = field(3)
     containers_from_previous_attempts: list[Container] = field(4)
     queue: str = field(5)
     nm_tokens_from_previous_attempts: list[NMToken] = field(6)
@@ -128,10 +131,12 @@ class AllocateResponse(Message):
     allocated_containers: list[Container] = field(3)
     completed_container_statuses: list[ContainerStatus] = field(4)
     limit: Resource = field(5)
+    updated_nodes: list[NodeReport] = field(6)
     num_cluster_nodes: Int32 = field(7)
     preempt: PreemptionMessage | None = field(8)
     nm_tokens: list[NMToken] = field(9)
     am_rm_token: Token | None = field(12)
+    application_priority: Priority = field(13)
     update_errors: list[UpdateContainerError] = field(15)
     updated_containers: list[UpdatedContainer] = field(16)
 

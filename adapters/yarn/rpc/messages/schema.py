@@ -2,7 +2,7 @@
 
 from enum import IntEnum
 from types import UnionType
-from typing import Annotated, Any, NamedTuple, NoReturn, TypeVar, cast, dataclass_transform, get_args, get_origin
+from typing import Annotated, Any, NamedTuple, NoReturn, TypeVar, Union, cast, dataclass_transform, get_args, get_origin
 from typing import get_type_hints as type_hints
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
@@ -69,7 +69,7 @@ def _describe(wire: descriptor_pb2.FieldDescriptorProto, hint: Any) -> None:
     origin, arguments = get_origin(hint), get_args(hint)
     if origin is list:
         wire.label = _Descriptor.LABEL_REPEATED
-    if origin in (list, UnionType):
+    if origin in (list, Union, UnionType):
         _describe(wire, arguments[0])
     elif origin is Annotated:
         wire.type = arguments[1]

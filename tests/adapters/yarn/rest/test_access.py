@@ -13,7 +13,11 @@ from tests.processes import eventually
 
 APP = f"{API}/apps/{{application_id}}"
 ATTEMPT = f"{APP}/appattempts/{{attempt_id}}"
-LOGS = "/node/containerlogs/{container_id}/{owner}"
+LOGS = [
+    folder + file
+    for folder in ("/node/containerlogs/{container_id}/{owner}", "/ws/v1/node/containers/{container_id}/logs")
+    for file in ("", "/{stream}")
+]
 
 CALLERS = ("nobody", "stranger", "agent", "container", "owner", "admin")
 ANYONE = (200, 200, 200, 200, 200, 200)
@@ -31,8 +35,10 @@ TABLE = {
     "GET /isActive": ANYONE,
     "GET /cluster/app/{application_id}": (307,) * 6,
     f"GET {API}/{{rest:path}}": (404,) * 6,
-    f"GET {API}": USERS,
-    f"GET {API}/info": USERS,
+    "OPTIONS /ws/{rest:path}": ANYONE,
+    "OPTIONS /logs-ticket/{rest:path}": ANYONE,
+    f"GET {API}": (200, *USERS[1:]),
+    f"GET {API}/info": (200, *USERS[1:]),
     f"GET {API}/userinfo": (401, 200, 200, 200, 200, 200),
     f"GET {API}/metrics": USERS,
     f"GET {API}/scheduler": USERS,
@@ -55,8 +61,9 @@ TABLE = {
     f"GET {ATTEMPT}": VIEWERS,
     f"GET {ATTEMPT}/containers": VIEWERS,
     f"GET {ATTEMPT}/containers/{{container_id}}": VIEWERS,
-    f"GET {LOGS}": VIEWERS,
-    f"GET {LOGS}/{{stream}}": VIEWERS,
+    **{f"GET {path}": VIEWERS for path in LOGS},
+    **{f"GET /logs-ticket/{{ticket}}{path}": (401,) * 6 for path in LOGS},
+    "GET /webhdfs/v1/{webhdfs_path:path}": VIEWERS,
     f"GET {API}/nodes": USERS,
     f"GET {API}/nodes/{{node}}": USERS,
     f"GET {API}/nodes/{{node}}/get-labels": USERS,
@@ -94,6 +101,7 @@ def scene(cluster):
     }
     names = {"application_id": app_id, "attempt_id": container.attempt_id, "container_id": container.container_id}
     names |= {"owner": "ann", "stream": "stderr", "node": "node1:0", "type": "LIFETIME", "signal": "X", "rest": "x"}
+    names |= {"ticket": "forged", "webhdfs_path": f"logs/ann/bucket-logs/0001/{app_id}"}
     with ExitStack() as stack:
         callers = {kind: stack.enter_context(RestClient(cluster.url, token=tokens[kind])) for kind in CALLERS}
         yield SimpleNamespace(url=cluster.url, names=names, callers=callers)
@@ -120,7 +128,9 @@ def attempt(scene, route, kind):
     elif "delegation-token" in path:
         headers["Hadoop-YARN-RM-Delegation-Token"] = owner.post("/delegation-token", json=body).json()["token"]
     url = scene.url + path.replace(":path", "").format(**names)
-    return scene.callers[kind].request(method, url, params={"queue": "plan"}, json=body, headers=headers)
+    return scene.callers[kind].request(
+        method, url, params={"queue": "plan", "op": "LISTSTATUS"}, json=body, headers=headers
+    )
 
 
 def test_the_table_has_every_route():

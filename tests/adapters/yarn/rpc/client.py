@@ -4,7 +4,7 @@ import hashlib
 import re
 import socket
 from base64 import b64encode
-from typing import get_type_hints
+from typing import NoReturn, get_type_hints
 
 from clew.adapters.yarn.rpc import tokens
 from clew.adapters.yarn.rpc.frames import Frame, framed
@@ -14,6 +14,9 @@ from clew.adapters.yarn.rpc.methods import CLIENT_PROTOCOL, MethodTable
 
 SERVED = MethodTable().served
 PLAIN, WITH_SASL = b"hrpc\x09\x00\x00", b"hrpc\x09\x00\xdf"
+CHOSEN_AUTH = {"method": "TOKEN", "mechanism": "DIGEST-MD5", "protocol": "", "server_id": "default"}
+KIND_AND_OPERATION = b"\x08\x02\x10\x00"
+"""Two fields of a request's header that Hadoop's server needs, and Clew's does not read."""
 
 
 class RemoteError(Exception):
@@ -21,7 +24,9 @@ class RemoteError(Exception):
 
 
 def header(call_id):
-    return transport.RpcRequestHeader(call_id=call_id, client_id=bytes(16), retry_count=0)
+    made = transport.RpcRequestHeader(call_id=call_id, client_id=bytes(16), retry_count=0)
+    made.MergeFromString(KIND_AND_OPERATION)
+    return made
 
 
 def context_frame(user="ann"):
@@ -29,7 +34,8 @@ def context_frame(user="ann"):
 
 
 def protocol_of(method):
-    return next((protocol for protocol, methods in SERVED.items() if method in methods), CLIENT_PROTOCOL)
+    """`signalToContainer` is in two. It is taken as a master's call to a node."""
+    return next((protocol for protocol, methods in reversed(SERVED.items()) if method in methods), CLIENT_PROTOCOL)
 
 
 def call_frame(method, request, call_id=0, protocol=None):
@@ -49,7 +55,8 @@ def digest_answer(challenge, token):
     user, nonce = b64encode(token.identifier), re.search(rb'nonce="(.*?)"', challenge)[1]
     session = text(md5(user, b"default", b64encode(token.password)).digest(), nonce, b"abc")
     response = text(session, nonce, b"00000001", b"abc", b"auth", text(b"AUTHENTICATE", b"/default"))
-    return b'username="%s",nonce="%s",cnonce="abc",digest-uri="/default",response=%s' % (user, nonce, response)
+    fixed = b'realm="default",nc=00000001,qop=auth,cnonce="abc",digest-uri="/default"'
+    return b'username="%s",nonce="%s",%s,response=%s' % (user, nonce, fixed, response)
 
 
 class RpcClient:
@@ -69,10 +76,10 @@ class RpcClient:
         return self.receive(transport.RpcSasl).auths[0].challenge
 
     def initiate(self, answer):
-        step = transport.RpcSasl(state=transport.SaslState.INITIATE, token=answer, auths=[{"method": "TOKEN"}])
+        step = transport.RpcSasl(state=transport.SaslState.INITIATE, token=answer, auths=[CHOSEN_AUTH])
         self.socket.sendall(framed(header(-33), step))
         self.receive(transport.RpcSasl)
-        self.socket.sendall(context_frame())
+        self.socket.sendall(framed(header(-3), transport.IpcConnectionContext()))
 
     def log_in(self, token):
         """Authenticate with a Clew token, or with Hadoop's `Token` message."""
@@ -83,7 +90,8 @@ class RpcClient:
     def call(self, method, **fields):
         served = SERVED[protocol_of(method)].get(method)
         self.socket.sendall(call_frame(method, served.request(**fields) if served else Empty()))
-        return self.receive(get_type_hints(served.handler)["return"] if served else Empty)
+        response = get_type_hints(served.handler)["return"] if served else NoReturn
+        return self.receive(Empty if response is NoReturn else response)
 
     def receive(self, kind=Empty):
         frame = Frame(self._input.read(int.from_bytes(self._input.read(4))))

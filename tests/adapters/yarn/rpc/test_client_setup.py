@@ -33,12 +33,22 @@ def test_https_and_ipv6_are_written_as_hadoop_reads_them():
 
 
 def test_someone_elses_configuration_is_not_overwritten(cluster, tmp_path):
-    (tmp_path / "core-site.xml").write_text("<configuration/>")
+    (tmp_path / "yarn-site.xml").write_text("<configuration/>")
 
     done = cluster.clew("yarn-config", tmp_path, check=False)
 
-    assert (done.returncode, "core-site.xml was not written by Clew" in done.stderr) == (1, True)
-    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("core-site.xml", "<configuration/>")]
+    assert (done.returncode, "yarn-site.xml was not written by Clew" in done.stderr) == (1, True)
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("yarn-site.xml", "<configuration/>")]
+
+
+def test_an_estate_keeps_its_own_file_system_settings(cluster, tmp_path):
+    (tmp_path / "core-site.xml").write_text("<configuration/>")
+
+    done = cluster.clew("yarn-config", tmp_path)
+
+    assert "core-site.xml was not written by Clew, and is left" in done.stderr
+    assert (tmp_path / "core-site.xml").read_text() == "<configuration/>"
+    assert settings((tmp_path / "mapred-site.xml").read_bytes())["mapreduce.framework.name"] == "yarn"
 
 
 def test_a_credentials_file_is_private_and_holds_the_printed_token(cluster, tmp_path):
@@ -47,8 +57,9 @@ def test_a_credentials_file_is_private_and_holds_the_printed_token(cluster, tmp_
 
     printed = cluster.clew("token", "create", "--user", "cy", "--credentials", path, "--server", by_name).stdout
 
-    (token,) = read_credentials(path.read_bytes()).tokens.values()
+    token, *others = read_credentials(path.read_bytes()).tokens.values()
     assert f"{token.password.decode()}\n" == printed
+    assert {(each.kind, each.password) for each in others} == {(b"WEBHDFS delegation", token.password)}
     assert {f"localhost:{port}", f"127.0.0.1:{port}"} <= set(token.service.decode().split(","))
     assert path.stat().st_mode & 0o077 == 0
 

@@ -70,9 +70,11 @@ def test_each_kind_of_token_keeps_to_its_own_protocol(cluster, ann, connect):
 
 
 def test_what_is_not_served_fails_and_the_connection_goes_on(ann):
-    with pytest.raises(RemoteError, match="RpcNoSuchMethodException: Clew does not support getResourceProfiles"):
-        ann.call("getResourceProfiles")
+    with pytest.raises(RemoteError, match="RpcNoSuchMethodException: Clew does not support somethingNew"):
+        ann.call("somethingNew")
     assert ann.header.error_detail == RpcErrorCode.ERROR_NO_SUCH_METHOD
+    with pytest.raises(RemoteError, match="YARNFeatureNotEnabledException: Clew does not support resource profiles"):
+        ann.call("getResourceProfiles")
     ann.socket.sendall(call_frame("refreshQueues", Empty(), protocol="ResourceManagerAdministrationProtocolPB"))
     with pytest.raises(RemoteError, match="RpcNoSuchProtocolException"):
         ann.receive()

@@ -30,8 +30,8 @@ def test_every_call_of_yarn_client(cluster):
         f"root{queue}[SUBMIT_APPLICATIONS]" for queue in (".default", ".prod", ".research.vision", ".research", "")
     )
     refusals = {
-        "signalToContainer": "RpcNoSuchMethodException Clew does not support signalToContainer.",
-        "failApplicationAttempt": "RpcNoSuchMethodException Clew does not support failApplicationAttempt.",
+        "signalToContainer": "YARNFeatureNotEnabledException Clew does not support signalling a container.",
+        "failApplicationAttempt": "YARNFeatureNotEnabledException Clew does not support failing an attempt.",
         "unknown application": "ApplicationNotFoundException",
         "unknown attempt": "ApplicationAttemptNotFoundException",
         "unknown container": "ContainerNotFoundException",

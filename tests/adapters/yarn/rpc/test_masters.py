@@ -5,6 +5,7 @@ import pytest
 from clew import Resource
 from clew.adapters.yarn.rpc import tokens
 from clew.adapters.yarn.rpc.master_session import MAX_CONTAINERS_PER_RESPONSE
+from clew.adapters.yarn.rpc.messages.cluster import NodeState, NodeUpdateType
 from clew.adapters.yarn.rpc.messages.masters import ContainerUpdateType
 from tests.adapters.yarn.rpc.client import RemoteError
 from tests.adapters.yarn.rpc.cluster import QUEUES, YarnCluster
@@ -132,8 +133,8 @@ def test_a_master_whose_application_was_killed_is_told_to_stop(cluster, master):
 def test_containers_fail_to_start_one_by_one(cluster, ann, connect, master):
     mine, remote = master.obtain(2)
     (foreign,) = start_master(cluster, ann, connect).obtain(1)
-    on_hdfs = {"key": "app.jar", "value": {"resource": {"scheme": "hdfs", "file": "/app.jar"}, "type": 2}}
-    contexts = [(foreign, {}), (mine, {}), (remote, {"local_resources": [on_hdfs]})]
+    escaping = {"key": "../app.jar", "value": {"resource": {"scheme": "file", "file": "/app.jar"}, "type": 2}}
+    contexts = [(foreign, {}), (mine, {}), (remote, {"local_resources": [escaping]})]
 
     response = master.wire.call(
         "startContainers",
@@ -145,7 +146,7 @@ def test_containers_fail_to_start_one_by_one(cluster, ann, connect, master):
 
     assert list(response.succeeded_requests) == [mine.id]
     assert ids_of(response.failed_requests) == ids_of([foreign, remote])
-    assert "does not read HDFS" in response.failed_requests[1].exception.message
+    assert "not a path inside" in response.failed_requests[1].exception.message
     unstarted = master.wire.call("getContainerStatuses", container_id=[remote.id]).failed_requests
     assert "has not been started" in unstarted[0].exception.message
 
@@ -292,3 +293,61 @@ def test_more_containers_than_fit_in_a_response_are_each_told_once(own_cluster, 
     assert len(master.ended) == MAX_CONTAINERS_PER_RESPONSE
     master.allocate()
     assert sorted(ids_of(master.ended)) == sorted(ids_of(master.granted))
+
+
+def test_a_master_is_told_its_priority_and_its_acls(cluster, ann, connect):
+    acls = {"application_acls": [{"access_type": 1, "acl": "bob staff"}]}
+    master = start_master(cluster, ann, connect, priority={"priority": 3}, launch=acls)
+    assert [each.acl for each in master.register().application_acls] == ["bob staff", " "]
+    assert master.allocate().application_priority.priority == 3
+
+    cluster.client().update_application_priority(master.application_id, 5)
+
+    assert master.allocate().application_priority.priority == 5
+
+
+def test_a_master_hears_once_of_each_change_to_a_node_that_it_has_used(own_cluster, connect):
+    server = own_cluster.add_server()
+    own_cluster.add_agent("used", "--label", "a")
+    own_cluster.add_agent("other")
+    admin = own_cluster.client()
+    master = start_master(own_cluster, connect(server).log_in(server.token), connect)
+    (container,) = master.obtain(1, node_label_expression="a")
+
+    def updates():
+        found = master.allocate().updated_nodes
+        assert all(each.node_id == container.node_id for each in found)
+        return [(NodeState(each.node_state).name, NodeUpdateType(each.node_update_type).name) for each in found]
+
+    admin.drain_node("other")
+    assert updates() == []
+    admin.drain_node("used")
+    assert (updates(), updates()) == ([("DECOMMISSIONING", "NODE_DECOMMISSIONING")], [])
+    admin.resume_node("used")
+    assert updates() == [("RUNNING", "NODE_USABLE")]
+    own_cluster.agents["used"].kill()
+    own_cluster.add_agent("used", "--work-dir", own_cluster.folder / "new-disk")
+    eventually(lambda: not admin.get_node_report("used").containers)
+    assert (updates(), updates()) == ([("LOST", "NODE_UNUSABLE")], [("RUNNING", "NODE_USABLE")])
+
+
+def test_a_request_for_a_thread_dump_succeeds_and_any_other_signal_stops_the_container(cluster, master):
+    (container,) = master.obtain(1)
+    master.start(container)
+
+    master.wire.call("signalToContainer", container_id=container.id, command=1)
+    assert cluster.client().get_container_report(*ids_of([container])).phase in ("LAUNCHING", "RUNNING")
+    master.wire.call("signalToContainer", container_id=container.id, command=3)
+
+    assert [each.exit_status for each in master.until(lambda: master.ended)] == [-105]
+
+
+def test_those_who_view_a_job_cannot_find_its_credentials(cluster, master):
+    (container,) = master.obtain(1)
+    master.start(container, "ls -A")
+    master.until(lambda: master.ended)
+    admin, (container_id,) = cluster.client(), ids_of([container])
+
+    assert b".tokens." in b"".join(admin.read_output(container_id))
+    for pattern in ("", ".tokens.*", "**"):
+        assert {each.path for each in admin.list_files(container_id, pattern).entries} <= {"logs", "tmp"}

@@ -5,14 +5,14 @@ import re
 import subprocess
 from importlib import import_module
 from pkgutil import iter_modules
-from typing import get_type_hints
+from typing import NoReturn, get_type_hints
 
 import pytest
 from google.protobuf import descriptor_pb2
 from google.protobuf.message import Message
 
 from clew.adapters.yarn.rpc import messages
-from clew.adapters.yarn.rpc.messages.schema import ProtoEnum
+from clew.adapters.yarn.rpc.messages.schema import Empty, ProtoEnum
 from clew.adapters.yarn.rpc.messages.security import ClewIdentifier
 from clew.adapters.yarn.rpc.methods import MethodTable
 from tests.adapters.yarn.rpc.cluster import java_command
@@ -90,12 +90,15 @@ def test_each_choice_has_hadoops_number(hadoop):
             assert f"_{theirs[member]}".endswith(f"_{member.name}"), name
 
 
-def test_each_method_takes_and_gives_what_hadoop_sends_and_expects(hadoop):
+def test_every_method_is_answered_and_takes_and_gives_what_hadoop_sends_and_expects(hadoop):
     for protocol, methods in MethodTable().served.items():
         theirs = {each.name: each for each in hadoop.services[short(protocol).replace("PB", "Service")].method}
+        assert methods.keys() == theirs.keys()
         for name, method in methods.items():
-            hadoop.require_within(method.request, short(theirs[name].input_type))
-            hadoop.require_within(get_type_hints(method.handler)["return"], short(theirs[name].output_type))
+            if method.request is not Empty:
+                hadoop.require_within(method.request, short(theirs[name].input_type))
+            if (response := get_type_hints(method.handler)["return"]) is not NoReturn:
+                hadoop.require_within(response, short(theirs[name].output_type))
 
 
 def test_clews_part_of_an_identifier_is_under_numbers_that_hadoop_does_not_use(hadoop):

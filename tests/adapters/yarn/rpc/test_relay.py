@@ -1,4 +1,4 @@
-"""`clew agent --rpc-port`. On one machine its port cannot be the server's, as it would be on another."""
+"""`clew agent --rpc-port`."""
 
 from types import SimpleNamespace
 
@@ -15,6 +15,7 @@ def test_a_master_reaches_whichever_server_leads_through_its_node(tmp_path, conn
         agent = cluster.add_agent("remote", "--rpc-port", node.rpc_port)
         master = start_master(cluster, connect(leader).log_in(leader.token), connect)
         first, second = master.obtain(2)
+        assert (first.node_id.host, first.node_id.port) == ("127.0.0.1", node.rpc_port)
 
         master.connect(connect(node))
         assert list(master.start(first).succeeded_requests) == [first.id]

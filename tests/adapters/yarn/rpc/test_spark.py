@@ -113,6 +113,19 @@ def test_spark_ships_its_own_jars_when_told_nothing_else(cluster):
 
 
 @pytest.mark.slow
+def test_spark_gives_up_an_executor_whose_node_is_drained(cluster):
+    spark = Run(cluster, "never", mode="cluster", settings={"spark.decommission.enabled": "true"})
+    spark.round_done("start")
+    executor, _ = spark.until(lambda: len(running := spark.running()) == 2 and running)
+
+    spark.admin.drain_node(executor.assigned_node)
+
+    spark.until(lambda: "Decommission executors" in spark.master_output())
+    spark.admin.kill_application(spark.app.application_id)
+    assert spark.finish() == 1
+
+
+@pytest.mark.slow
 def test_a_failing_job_is_tried_twice_and_says_why(cluster, tmp_path):
     (tmp_path / "failing.py").write_text("raise SystemExit('no such table')")
     spark = Run(cluster, mode="cluster", script=tmp_path / "failing.py")
