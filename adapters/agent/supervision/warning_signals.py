@@ -6,12 +6,15 @@ and waits until there is such a process. So a shell wrapper survives it, as does
 
 import os
 import signal
+import time
 from collections.abc import Iterable
 
 import psutil
 
 from .messages import SignalRequest
-from .processes import send_signal
+from .processes import read_stat, send_signal
+
+_FORK_SECONDS = 1.0
 
 
 class WarningSignals:
@@ -28,9 +31,20 @@ class WarningSignals:
         assert self.pending
         if self.pending.command_only or not psutil.LINUX:
             pids = (pid for pid in pids if pid == command_pid)
-        number = _number(self.pending)
-        handlers = {pid for pid in pids if _handles(pid, number)}
-        return {pid for pid in handlers if not _is_bash_with_exit_trap(pid)} or handlers
+        if not psutil.LINUX:
+            return set(pids)  # Only Linux tells which signals a process handles.
+        handlers, last_resorts = set[int](), set[int]()
+        for pid in pids:
+            # In this order, a child that execs meanwhile is seen to have no handler.
+            is_bash = _is_bash(pid)
+            is_unsettled, caught = is_bash and _is_new_fork(pid), _caught_signals(pid)
+            if _number(self.pending) in caught:
+                if is_unsettled:
+                    return set()
+                # With a trap on EXIT, bash catches every fatal signal, only to run the trap and die. Nothing shows
+                # whether it also traps this one. No script traps VTALRM for its own sake.
+                (last_resorts if is_bash and signal.SIGVTALRM in caught else handlers).add(pid)
+        return handlers or last_resorts
 
     def deliver(self, processes: list[psutil.Process], command_pid: int | None) -> None:
         """Send the pending signal. If no process handles it, it stays pending."""
@@ -44,24 +58,26 @@ def _number(request: SignalRequest) -> int:
     return signal.Signals[f"SIG{request.name}"]
 
 
-def _is_bash_with_exit_trap(pid: int) -> bool:
-    """Such a shell catches every fatal signal, only to run the trap and die. So it is signalled only as a last resort.
-
-    Nothing shows whether it also traps the signal in question. No script traps VTALRM for its own sake.
-    """
+def _is_bash(pid: int) -> bool:
     try:
-        return os.path.basename(psutil.Process(pid).exe()) == "bash" and _handles(pid, signal.SIGVTALRM)
+        return os.path.basename(psutil.Process(pid).exe()) == "bash"
     except psutil.Error:
         return False
 
 
-def _handles(pid: int, number: int) -> bool:
-    """Whether the process has a handler for the signal. Only Linux tells, so elsewhere it is assumed."""
-    if not psutil.LINUX:
-        return True
+def _is_new_fork(pid: int) -> bool:
+    """Whether it was forked just now, and so may be about to drop the handlers that it inherited."""
+    stat = read_stat(pid)
+    if stat is None or stat.has_executed:
+        return False
+    return time.clock_gettime(time.CLOCK_BOOTTIME) - stat.started / os.sysconf("SC_CLK_TCK") < _FORK_SECONDS
+
+
+def _caught_signals(pid: int) -> set[int]:
+    """The signals for which the process has handlers."""
     try:
         with open(f"/proc/{pid}/status", "rb") as file:
-            caught = next(line for line in file if line.startswith(b"SigCgt:"))
+            mask = int(next(line for line in file if line.startswith(b"SigCgt:")).split()[1], 16)
     except (OSError, StopIteration):
-        return False
-    return bool(int(caught.split()[1], 16) >> (number - 1) & 1)
+        return set()
+    return {number for number in range(1, mask.bit_length() + 1) if mask >> (number - 1) & 1}

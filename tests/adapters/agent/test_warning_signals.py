@@ -2,9 +2,13 @@
 
 import json
 import shlex
+import subprocess
 
 import pytest
 
+from clew.adapters.agent.supervision.messages import SignalRequest
+from clew.adapters.agent.supervision.processes import descendants
+from clew.adapters.agent.supervision.warning_signals import WarningSignals
 from clew.core.nodes.protocol import SignalOrder
 from tests.adapters.agent.harness import LONG, python, wait_for
 
@@ -60,6 +64,22 @@ def test_it_reaches_a_script_that_traps_both_it_and_exit(node, command_only):
 
     assert node.lines(job, 2) == ["ready", "trapped"]
     assert "SIGUSR1" not in words(node, job)
+
+
+def test_a_child_that_bash_has_just_forked_is_not_taken_for_the_handler():
+    warnings, chosen = WarningSignals(), set()
+    warnings.request(SignalRequest(1, "USR1", False))
+    script = "trap : EXIT; trap : USR1; echo; while :; do /bin/true; done"
+
+    with subprocess.Popen(["bash", "-c", script], stdout=subprocess.PIPE) as shell:
+        try:
+            shell.stdout.readline()
+            for _ in range(5000):
+                chosen |= warnings.targets([shell.pid, *descendants(shell.pid)], shell.pid)
+        finally:
+            shell.kill()
+
+    assert chosen == {shell.pid}
 
 
 def test_it_waits_until_the_program_has_a_handler(node):
