@@ -31,6 +31,7 @@ TABLE = {
     "GET /events": FOR_PEOPLE,
     "GET /containers/{container_id}/output": (401, 403, 200, 403, 403, 200),
     "GET /containers/{container_id}/file": (401, 403, 200, 403, 403, 200),
+    "GET /proxy/{rest}": (401, 403, 307, 403, 403, 307),
     "GET /metrics": FOR_PEOPLE,
     "GET /sign-in": (200,) * 6,
     "POST /sign-in": (401, 303, 303, 403, 403, 303),
@@ -50,7 +51,7 @@ def scenario(running_cluster):
     container = owner.get_containers(app)[0].container_id
     tokens["container"] = eventually(lambda: b"".join(owner.read_output(container)).split())[1].decode()
     tokens |= {"nobody": "", "agent": admin.create_token(agent="spare").token, "admin": running_cluster.token}
-    ids = {"application_id": app, "container_id": container, "node": "node1", "path": "console.js"}
+    ids = {"application_id": app, "container_id": container, "rest": app, "node": "node1", "path": "console.js"}
     ids["schedule"] = add_schedule(owner, SECRET)
     return SimpleNamespace(url=running_cluster.url, owner=owner, tokens=tokens, ids=ids)
 
