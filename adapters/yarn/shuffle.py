@@ -78,20 +78,14 @@ class ShuffleService:
 
     async def _answer(self, http: Request, held: ExitStack) -> Response:
         query = http.query_params
-        job, reducer, attempts = (
-            query.get("job", ""),
-            query.get("reduce", ""),
-            ",".join(query.getlist("map")).split(","),
-        )
+        application_id = query.get("job", "").replace("job_", "application_", 1)
+        reducer, attempts = query.get("reduce", ""), ",".join(query.getlist("map")).split(",")
         if (http.method, http.url.path) != ("GET", "/mapOutput") or not re.fullmatch("[0-9]{1,9}", reducer):
             return PlainTextResponse("This port serves only /mapOutput?job=ID&reduce=N&map=ATTEMPTS.", 400)
         if any(http.headers.get(name) != value for name, value in _PROTOCOL.items()) or len(attempts) > MAX_MAPS:
             return PlainTextResponse(f"Ask for at most {MAX_MAPS:,} maps, with the headers {_PROTOCOL}.", 400)
-        application_id, signature = job.replace("job_", "application_", 1), http.headers.get("UrlHash", "").encode()
-        secret, signed = (
-            self._outputs.secret(application_id),
-            b"%d/mapOutput?%s" % (self._port, http.scope["query_string"]),
-        )
+        secret, signature = self._outputs.secret(application_id), http.headers.get("UrlHash", "").encode()
+        signed = b"%d/mapOutput?%s" % (self._port, http.scope["query_string"])
         if not secret or not hmac.compare_digest(signature, _sign(secret, signed)):
             return PlainTextResponse("The request is not signed with the secret of a job that has output here.", 401)
         http.scope["state"]["authenticated"]()

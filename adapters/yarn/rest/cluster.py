@@ -31,7 +31,6 @@ _NODE_COUNTS = {
 
 
 async def info(call: RestCall) -> Json:
-    await call.send(GetClusterMetrics())
     return public_info(call.service.server)
 
 
