@@ -28,6 +28,8 @@ from tools.fixture_log import FOLDER
 GOLDEN = FOLDER / "caches.json"
 CACHES = ("SNAPSHOT", "ARCHIVE", "INDEX")
 _RECORDS = {"applications": Application, "containers": Container, "reservations": Reservation, "updates": ResultsUpdate}
+_DICTIONARY_ID = slice(2, 6)
+"""Where zlib's header names the dictionary that a record was packed with, and cannot be read without."""
 
 
 class Content(TypedDict):
@@ -86,7 +88,9 @@ def _rows(path: Path) -> Iterator[object]:
                 if name == "blocks":
                     rows = [(*keys, zlib.decompress(events)) for *keys, events in rows]
                 elif name in _RECORDS:
-                    rows = [(*keys, to_json(unpack(record, _RECORDS[name]))) for *keys, record in rows]
+                    rows = [
+                        (*keys, data[_DICTIONARY_ID], to_json(unpack(data, _RECORDS[name]))) for *keys, data in rows
+                    ]
                 yield sorted(map(repr, rows))
 
 

@@ -11,7 +11,7 @@ from clew.adapters.log.interface import Log
 # A cache of another version is rebuilt, so raise its version whenever what it holds for a given log changes.
 # `make schemas` does that for any change that shows on the fixture logs, and a test fails until it has.
 SNAPSHOT_VERSION = 5
-ARCHIVE_VERSION = 4
+ARCHIVE_VERSION = 5
 INDEX_VERSION = 3
 
 

@@ -1,10 +1,12 @@
 """A cache is trusted if it has the present version, so its version must change whenever its content does."""
 
 import json
+import zlib
 
 import pytest
 
 from clew.adapters.history import archive, index
+from clew.adapters.serialization import to_json
 from clew.core.state import accounting
 from tools.cache_versions import GOLDEN, contents, unversioned_changes
 
@@ -23,6 +25,7 @@ def keep_no_finished_counts(cluster, app, add=accounting.add_application):
     [
         ("SNAPSHOT", accounting, "add_application", keep_no_finished_counts),
         ("ARCHIVE", archive, "cpu_rate", lambda container: 0.5),
+        ("ARCHIVE", archive, "pack", lambda record: zlib.compress(to_json(record))),
         ("INDEX", index, "ACTOR", "by:"),
     ],
 )
