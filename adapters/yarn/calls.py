@@ -5,6 +5,7 @@ from typing import TypeVar
 from clew.adapters.server.service import Service
 from clew.adapters.web_proxy.links import proxy_path
 from clew.core.access.caller import Caller
+from clew.core.applications.reports import ApplicationReport
 from clew.core.values.request import Request
 from clew.core.values.steps import Steps
 
@@ -40,3 +41,8 @@ class YarnCall:
         if own_url and is_running and self.service.server.settings.proxy_port:
             return f"{self.server_url}{proxy_path(application_id)}/"
         return own_url
+
+    def masters_url(self, app: ApplicationReport) -> str:
+        """The same for the current attempt. A caller who may not view the application is told no attempt, or URL."""
+        own_url = app.original_tracking_url if app.current_attempt_id else ""
+        return self.tracking_url(app.application_id, own_url, not app.finish_time)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from clew.adapters.api_contract.requests import ReadOutput
+from clew.adapters.api_contract.requests import MAX_READ_BYTES, ReadOutput
 from clew.adapters.api_contract.results import LOG_FOLDER, ListFiles, changed_error
 from clew.adapters.server import view_tickets
 from clew.adapters.server.settings import Auth
@@ -18,7 +18,6 @@ from clew.core.nodes.protocol import Stream
 
 TICKET_PATH = "/logs-ticket"
 MAX_LOG_FILES = 1_000
-_PIECE_BYTES = 2**20
 _OUT_OF_REACH = (NotFoundError, ConflictError, ResultsUnavailableError)
 
 
@@ -69,7 +68,7 @@ async def read_log(call: YarnCall, log: Log, start: int, end: int) -> AsyncGener
         yield log.source[start:end]
         return
     while start < end:
-        chunk = await call.send(replace(log.source, offset=start, limit=min(end - start, _PIECE_BYTES)))
+        chunk = await call.send(replace(log.source, offset=start, limit=min(end - start, MAX_READ_BYTES)))
         if not chunk.data:
             raise changed_error(log.source.container_id, log.name)
         start += len(chunk.data)

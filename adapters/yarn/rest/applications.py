@@ -182,9 +182,7 @@ def _master_fields(call: RestCall, app: ApplicationReport, container: ContainerR
     fields = {"trackingUI": "UNASSIGNED", "masterNodeId": address(container.assigned_node if container else None)}
     if app.state not in LIVE_STATES or app.state is ApplicationState.RUNNING:
         fields["trackingUI"] = "ApplicationMaster" if app.state in LIVE_STATES else "History"
-        own_url = app.original_tracking_url if app.current_attempt_id else ""
-        masters_url = call.tracking_url(app.application_id, own_url, app.state in LIVE_STATES)
-        fields["trackingUrl"] = masters_url or f"{call.server_url}/apps/{app.application_id}"
+        fields["trackingUrl"] = call.masters_url(app) or f"{call.server_url}/apps/{app.application_id}"
     if app.rpc_port >= 0:
         fields["amRPCAddress"] = f"{app.host}:{app.rpc_port}"
     if container:

@@ -186,7 +186,7 @@ async def _front_page(service: Service, http: Request) -> Response:
     try:
         _require_active(service)
         if "user.name" in http.query_params:
-            RestCall(service, http)
+            RestCall(service, http)  # Refuses a caller who cannot be authenticated.
             set_auth_cookie(service, http, page)
     except ClewError as error:
         return error_response(http, error)

@@ -69,20 +69,23 @@ async def stop(call: RpcCall, request: node.StopContainersRequest) -> node.StopC
     outcomes = _Outcomes()
     for each in request.container_id:
         with outcomes.of(each) as container_id:
-            # Hadoop's client stops its containers when it closes. Its attempt may have ended by then, so that a release
-            # would be refused.
-            if (await call.send(GetContainer(container_id))).phase not in (STOPPING, COMPLETE):
-                await call.send(ReleaseContainer(container_id, kill=True))
+            await _kill(call, await call.send(GetContainer(container_id)))
     return node.StopContainersResponse(succeeded_requests=outcomes.succeeded, failed_requests=outcomes.failed)
 
 
 async def signal(call: RpcCall, request: node.SignalContainerRequest) -> Empty:
     """A request for a thread dump is accepted and not passed on. If it failed, MapReduce would not stop a hung task."""
     container = await call.send(GetContainer(convert.container_text(request.container_id)))
-    is_dump = node.SignalContainerCommand(request.command) is node.SignalContainerCommand.OUTPUT_THREAD_DUMP
-    if not is_dump and container.phase not in (STOPPING, COMPLETE):
-        await call.send(ReleaseContainer(container.container_id, kill=True))
+    if node.SignalContainerCommand(request.command) is not node.SignalContainerCommand.OUTPUT_THREAD_DUMP:
+        await _kill(call, container)
     return Empty()
+
+
+async def _kill(call: RpcCall, container: ContainerReport) -> None:
+    # Hadoop's client stops its containers when it closes. Its attempt may have ended by then, so that a release would
+    # be refused.
+    if container.phase not in (STOPPING, COMPLETE):
+        await call.send(ReleaseContainer(container.container_id, kill=True))
 
 
 async def statuses(call: RpcCall, request: node.StopContainersRequest) -> node.GetContainerStatusesResponse:

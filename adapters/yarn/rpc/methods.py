@@ -114,9 +114,12 @@ def _tables(masters: MasterProtocol) -> dict[str, dict[str, Handler]]:
             "increaseContainersResource": containers.confirm_update,
             "signalToContainer": containers.signal,
             **_not_enabled("localising for a running container", "localize", "getLocalizationStatuses"),
-            **_not_enabled("restarting a container in place", "restartContainer", "reInitializeContainer"),
             **_not_enabled(
-                "restarting a container in place", "rollbackLastReInitialization", "commitLastReInitialization"
+                "restarting a container in place",
+                "restartContainer",
+                "reInitializeContainer",
+                "rollbackLastReInitialization",
+                "commitLastReInitialization",
             ),
         },
     }

@@ -23,8 +23,7 @@ def application_report(
     lifetime = wire.ApplicationTimeout(
         application_timeout_type=ApplicationTimeoutType.LIFETIME, expire_time=expiry, remaining_time=remaining
     )
-    # A caller who may not view the application is not told its attempt, or its URL.
-    own_url = app.original_tracking_url if app.current_attempt_id else ""
+    labels = label_expression(app.labels) or "<Not set>"
     return wire.ApplicationReport(
         application_id=application_id,
         user=app.user,
@@ -33,7 +32,7 @@ def application_report(
         host=app.host or HIDDEN,
         rpc_port=app.rpc_port,
         yarn_application_state=wire.YarnApplicationState[app.state],
-        tracking_url=call.tracking_url(app.application_id, own_url, not app.finish_time) or app.tracking_url,
+        tracking_url=call.masters_url(app) or app.tracking_url,
         diagnostics=app.diagnostics,
         start_time=app.start_time,
         finish_time=app.finish_time,
@@ -50,8 +49,8 @@ def application_report(
         log_aggregation_status=wire.LogAggregationStatus.DISABLED,
         unmanaged_application=app.kind is Kind.UNMANAGED,
         priority=Priority(priority=app.priority),
-        app_node_label_expression=label_expression(app.labels) or "<Not set>",
-        am_node_label_expression=label_expression(app.labels) or "<Not set>",
+        app_node_label_expression=labels,
+        am_node_label_expression=labels,
         app_timeouts=[
             wire.AppTimeoutsMap(application_timeout_type=ApplicationTimeoutType.LIFETIME, application_timeout=lifetime)
         ],
